@@ -1,0 +1,18 @@
+//! The scheduler, memory sensing and jobserver broker behind `ramjob`.
+//!
+//! The modules that decide are pure: they read no clock, file or socket. The broker, the planner
+//! and the property tests all drive the same [`scheduler::Scheduler`].
+
+// What things are.
+pub mod digest;
+pub mod event;
+pub mod quantity;
+pub mod recording;
+pub mod unit;
+
+// Deciding.
+pub mod scheduler;
+pub mod simulator;
+
+// Storing.
+pub mod profile;

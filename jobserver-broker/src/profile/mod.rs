@@ -1,0 +1,1 @@
+//! History in a form that travels between machines.

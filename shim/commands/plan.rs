@@ -1,0 +1,10 @@
+//! `ramjob plan`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`ramjob plan` is not built yet")
+}

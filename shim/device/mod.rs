@@ -1,0 +1,1 @@
+//! Device code: compressing it, and reading it back.
