@@ -1,0 +1,80 @@
+//! A record as a profile spells it. Memory is in whole MiB, which keeps files and diffs small.
+
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::Millis;
+use crate::recording::{Phase, Record, Recording};
+use crate::unit::{Kind, Unit};
+
+const MOST_MIB: u32 = u32::MAX / 1024;
+const LONGEST_PHASE: Millis = Millis(30 * 24 * 3600 * 1000);
+const MOST_PHASES: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+pub struct Row {
+    source: String,
+    kind: Kind,
+    compiler: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    archs: Vec<String>,
+    flags: String,
+    source_size: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cut_short: bool,
+    phases: Vec<Stretch>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stretch {
+    tool: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arch: Option<String>,
+    ms: Millis,
+    mib: Vec<u32>,
+}
+
+impl Row {
+    /// Refuses figures that no compile has, so that no later sum can overflow.
+    pub fn check(&self) -> Result<(), &'static str> {
+        if self.phases.len() > MOST_PHASES {
+            Err("it is past the limit of 1024 phases")
+        } else if self.phases.iter().any(|phase| phase.ms > LONGEST_PHASE) {
+            Err("a phase is past the limit of 30 days")
+        } else if self.phases.iter().flat_map(|phase| &phase.mib).any(|&mib| mib > MOST_MIB) {
+            Err("a phase is past the limit of 4 TiB")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl From<&Record> for Row {
+    fn from(Record { unit, source_size, recording }: &Record) -> Self {
+        let Unit { source, kind, compiler, archs, flags } = unit.clone();
+        let stretch = |phase: &Phase| Stretch {
+            tool: phase.tool.clone(),
+            arch: phase.arch.clone(),
+            ms: phase.length.min(LONGEST_PHASE),
+            mib: phase.kib.iter().map(|kib| kib.div_ceil(1024).min(MOST_MIB)).collect(),
+        };
+        let phases = recording.phases.iter().take(MOST_PHASES).map(stretch).collect();
+        let (source_size, cut_short) = (*source_size, recording.cut_short);
+        Self { source, kind, compiler, archs, flags, source_size, cut_short, phases }
+    }
+}
+
+impl From<Row> for Record {
+    fn from(Row { source, kind, compiler, archs, flags, source_size, cut_short, phases }: Row) -> Self {
+        let phase = |Stretch { tool, arch, ms, mib }| Phase {
+            tool,
+            arch,
+            length: ms,
+            kib: mib.into_iter().map(|mib| mib.saturating_mul(1024)).collect(),
+        };
+        Self {
+            unit: Unit { source, kind, compiler, archs, flags },
+            source_size,
+            recording: Recording { phases: phases.into_iter().map(phase).collect(), cut_short },
+        }
+    }
+}
