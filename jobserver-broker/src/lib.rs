@@ -7,6 +7,7 @@
 pub mod digest;
 pub mod event;
 pub mod quantity;
+pub mod raw_path;
 pub mod recording;
 pub mod unit;
 
@@ -15,4 +16,18 @@ pub mod scheduler;
 pub mod simulator;
 
 // Storing.
+pub mod history;
+pub mod journal;
+pub mod lock;
 pub mod profile;
+pub mod runtime;
+pub mod state;
+
+// Sensing.
+pub mod budget;
+pub mod cgroup;
+mod gauge;
+pub mod monitor;
+pub mod process;
+pub mod sys;
+mod tree;

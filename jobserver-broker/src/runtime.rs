@@ -1,0 +1,108 @@
+//! The private directory for what must be local and need not last: sockets, FIFOs and scratch files.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, geteuid, gethostname};
+use serde::{Deserialize, Serialize};
+
+use crate::digest;
+use crate::raw_path::RawPath;
+
+/// It is apart from the state directory, which may be on NFS, read-only, shared between machines,
+/// or too long a path for a socket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuntimeDir(RawPath);
+
+impl RuntimeDir {
+    /// The fixed places come first, so that a login shell and a cron job find the same broker.
+    pub fn locate() -> io::Result<Self> {
+        let fixed = ["/tmp", "/dev/shm", "/var/tmp"].map(PathBuf::from);
+        let own =
+            ["XDG_RUNTIME_DIR", "TMPDIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+        Self::first_of(fixed.into_iter().chain(own.filter(|parent| parent.is_absolute())))
+    }
+
+    fn first_of(parents: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
+        let mut dirs = parents.map(|parent| Self(RawPath(parent.join(format!("ramjob-{}", geteuid())))));
+        let problem =
+            "no private directory can be made in /tmp, /dev/shm or /var/tmp; set TMPDIR to a writable one";
+        dirs.find(|dir| dir.ensure().is_ok()).ok_or_else(|| io::Error::other(problem))
+    }
+
+    /// Makes the directory if it is gone, and refuses one that somebody else could have planted.
+    pub fn ensure(&self) -> io::Result<()> {
+        let found = fs::symlink_metadata(&self.0).or_else(|_| {
+            let _ = DirBuilder::new().mode(0o700).create(&self.0);
+            fs::symlink_metadata(&self.0)
+        })?;
+        let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
+        private.then_some(()).ok_or_else(|| io::Error::other(format!("{} is not private", self.0.display())))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// Tells apart the machines and containers that share a directory, since their pids mean different things.
+pub fn machine() -> String {
+    let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    let host = gethostname().unwrap_or_default();
+    digest::hex([host.as_bytes(), namespace.as_os_str().as_bytes()])[..8].to_owned()
+}
+
+/// A name for a directory that [`sweep`] removes once the process `owner` is gone.
+pub fn scratch_name(owner: i32, tag: u64) -> String {
+    format!("ramjob-{}-{owner}-{tag:x}", machine())
+}
+
+/// Removes the scratch directories in `parent` whose owners died before they could.
+pub fn sweep(parent: &Path) {
+    let prefix = format!("ramjob-{}-", machine());
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner =
+            name.to_str().and_then(|name| name.strip_prefix(&prefix)?.split_once('-')?.0.parse().ok());
+        let dead = owner.is_some_and(|pid| pid > 0 && kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH));
+        if dead && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw()) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_planted_directory_is_passed_over() {
+        let [open, linked, clean] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let name = format!("ramjob-{}", geteuid());
+        fs::create_dir(open.path().join(&name)).unwrap();
+        fs::set_permissions(open.path().join(&name), fs::Permissions::from_mode(0o777)).unwrap();
+        symlink(clean.path(), linked.path().join(&name)).unwrap();
+
+        let chosen =
+            RuntimeDir::first_of([&open, &linked, &clean].map(|dir| dir.path().to_owned()).into_iter());
+        assert_eq!(chosen.unwrap().path(), clean.path().join(name));
+    }
+
+    #[test]
+    fn only_the_scratch_of_the_dead_is_swept() {
+        let parent = tempfile::tempdir().unwrap();
+        let names =
+            [scratch_name(i32::MAX, 1), scratch_name(Pid::this().as_raw(), 1), "ramjob-notes".to_owned()];
+        names.iter().for_each(|name| fs::create_dir(parent.path().join(name)).unwrap());
+
+        sweep(parent.path());
+        assert_eq!(names.map(|name| parent.path().join(name).exists()), [false, true, true]);
+    }
+}
