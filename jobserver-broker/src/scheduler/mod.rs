@@ -1,43 +1,159 @@
 //! Which jobs run, pause or are killed: a pure function from events to actions.
+//!
+//! Samples become phases (`recorder`). A job's own history (`guide`) or its most alike sibling
+//! (`kinship`) is lined up with them (`alignment`) to draw its future (`forecast`, `curve`). A decision
+//! adds the futures up for each room (`timeline`, `ledger`), settles which started jobs go on
+//! (`pacing`), and then which waiting ones begin (`admission`).
 
+mod admission;
+mod alignment;
+mod curve;
+mod drift;
+mod forecast;
+mod guide;
+mod job;
+mod kinship;
+mod ledger;
+mod pacing;
+mod recorder;
+mod reflex;
 mod terms;
+mod timeline;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use terms::{Action, Decision, Request, Room, Sample, Threads, Worker};
 
-use crate::event::{Binding, Killer, Outcome};
+use self::admission::{Admission, LULL};
+use self::drift::Drifts;
+use self::guide::Shape;
+use self::job::{Job, State};
+use self::kinship::{Elders, Kin, OUTGROWN, Sibling};
+use self::ledger::Ledger;
+use self::pacing::Pacing;
+use self::reflex::Reflex;
+use crate::event::{Binding, Killer, Outcome, Route};
 use crate::quantity::{Bytes, JobId};
-use crate::recording::{Phase, Recording};
+use crate::recording::Recording;
+use crate::unit::Kind;
+
+/// After this many kills, by anyone, a job runs alone.
+const MOST_KILLS: u32 = 4;
+/// The share of the budget that is kept for the largest unguided job to grow into: if the jobs
+/// around it can be killed, and if they cannot.
+const SCOUT_CLAIM: f32 = 0.4;
+const UNKILLABLE_CLAIM: f32 = 0.85;
+/// A job is sampled about this many times, so that its recording has a shape.
+const LOOKS_PER_JOB: f32 = 30.0;
 
 /// Every `now` is the time since one fixed moment, and never goes back.
 #[derive(Default)]
 pub struct Scheduler {
-    jobs: BTreeMap<JobId, (Request, Option<Duration>, Bytes)>,
+    waiting: BTreeMap<JobId, Box<Job>>,
+    started: BTreeMap<JobId, Box<Job>>,
+    elders: Elders,
+    drifts: Drifts,
+    reflex: Reflex,
+    arrivals: u64,
+    last_arrival: Duration,
+    starts: u64,
+    /// Each room's memory at the last two decisions.
+    readings: Vec<[f32; 2]>,
 }
 
 impl Scheduler {
     /// Queues a job. An adopted one is already there, stopped, and is sampled while it waits.
-    pub fn submit(&mut self, _now: Duration, job: JobId, request: Request) {
-        self.jobs.insert(job, (request, None, Bytes::ZERO));
+    pub fn submit(&mut self, now: Duration, job: JobId, request: Request) {
+        let job = self.welcome(now, job, request);
+        self.waiting.insert(job.id, job);
     }
 
     /// Takes over a job that is running already, part of the way through. It teaches nothing.
     pub fn rejoin(&mut self, now: Duration, job: JobId, request: Request) {
-        self.jobs.insert(job, (request, Some(now), Bytes::ZERO));
+        let mut job = self.welcome(now, job, request);
+        job.use_threads(match job.threads {
+            Threads::Exactly(count) if job.unit.can_thread() => count.clamp(1, job.unit.archs.len() as u32),
+            _ => 1,
+        });
+        job.enter(now, State::Running);
+        (job.partial, job.attempt.accompanied) = (true, true);
+        self.started.insert(job.id, job);
     }
 
-    pub fn observe(&mut self, _now: Duration, job: JobId, sample: &Sample) {
-        if let Some((_, _, peak)) = self.jobs.get_mut(&job) {
-            *peak = sample.total.max(*peak);
+    fn welcome(&mut self, now: Duration, id: JobId, request: Request) -> Box<Job> {
+        (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
+        let mut job = Box::new(Job::new(now, id, request, self.arrivals));
+        job.held_back_at = self.starts;
+        job.adopt(self.kin_of(&job));
+        job
+    }
+
+    pub fn observe(&mut self, now: Duration, job: JobId, sample: &Sample) {
+        let id = job;
+        let Some(job) = self.started.get_mut(&id) else {
+            if let Some(job) = self.waiting.get_mut(&id).filter(|job| job.route == Route::Adopted) {
+                job.observe(now, sample);
+            }
+            return;
+        };
+        let news = job.route != Route::Unwatched && job.observe(now, sample);
+        self.reflex.sharpest = self.reflex.sharpest.max(job.attempt.surge.bytes);
+        if !news {
+            return;
         }
+        let scale = self.drifts.of(job.build).scale.max(1.0);
+        if job
+            .history
+            .as_ref()
+            .is_some_and(|guide| job.reached > REFUTED * OUTGROWN * scale * guide.shape.peak)
+        {
+            job.history = None;
+        }
+        if let Some(sibling) = job.show() {
+            self.introduce(&sibling);
+        }
+        let kin = self.kin_of(&self.started[&id]);
+        self.started.entry(id).and_modify(|job| job.adopt(kin));
+    }
+
+    fn kin_of(&self, job: &Job) -> Kin {
+        let mut kin = Kin::default();
+        if job.history.is_none() {
+            for elder in self.elders.iter() {
+                kin.consider(&job.traits, job.attempt.worked, job.reached, elder);
+            }
+            for other in self.started.values().filter(|other| other.id != job.id) {
+                kin.notice(&job.traits, &other.traits);
+                if let Some(sibling) = &other.attempt.shown {
+                    kin.consider(&job.traits, job.attempt.worked, job.reached, sibling);
+                }
+            }
+        }
+        kin
+    }
+
+    fn introduce(&mut self, sibling: &Sibling) {
+        self.started.values_mut().chain(self.waiting.values_mut()).for_each(|job| job.consider(sibling));
     }
 
     /// Puts a killed job back in the queue. Returns false, and leaves the job for [`Self::finish`],
     /// if the kernel killed it while it ran alone, on one thread, so that a retry cannot help.
-    pub fn requeue(&mut self, _now: Duration, job: JobId, killer: Killer) -> bool {
-        self.jobs.get_mut(&job).map(|job| job.1 = None).is_some() && killer == Killer::Ramjob
+    pub fn requeue(&mut self, now: Duration, job: JobId, killer: Killer) -> bool {
+        let by_kernel = killer == Killer::Kernel;
+        let hopeless =
+            |job: &Job| by_kernel && (job.solitary || (!job.attempt.accompanied && job.attempt.threads == 1));
+        if self.started.get(&job).is_none_or(|job| hopeless(job)) {
+            return false;
+        }
+        let Some(mut job) = self.started.remove(&job) else { return false };
+        let memory = self.readings.first().map_or(0.0, |readings| readings[0]);
+        let suspect = job.kills > 0 || !job.attempt.accompanied || job.reached > 0.5 * memory;
+        job.reset(now);
+        job.solitary = (by_kernel && suspect) || job.kills >= MOST_KILLS;
+        job.adopt(self.kin_of(&job));
+        self.waiting.insert(job.id, job);
+        true
     }
 
     /// Forgets a job in any state, and returns what it taught, if anything. `largest` is the peak of
@@ -49,29 +165,161 @@ impl Scheduler {
         outcome: Outcome,
         largest: Bytes,
     ) -> Option<Recording> {
-        let (_, started, peak) = self.jobs.remove(&job)?;
-        let kib = vec![(peak.max(largest).0 >> 10) as u32];
-        let phase = Phase { tool: "compiler".into(), arch: None, length: (now - started?).into(), kib };
-        (outcome == Outcome::Succeeded).then(|| Recording { phases: vec![phase], cut_short: false })
+        self.waiting.remove(&job);
+        let mut job = self.started.remove(&job)?;
+        let recording = match outcome {
+            Outcome::Succeeded => job.close(now, largest, false)?,
+            Outcome::OutOfMemory => job.close(now, largest, true)?,
+            Outcome::Failed | Outcome::Abandoned => return None,
+        };
+        let sibling = Sibling { traits: job.traits.clone(), shape: Shape::new(recording.clone()) };
+        if let (Some(history), false) = (&job.history, recording.cut_short) {
+            self.drifts.note(job.build, &sibling.shape, &history.shape);
+        }
+        self.introduce(&sibling);
+        self.elders.remember(sibling);
+        (job.unit.kind != Kind::Preprocess).then_some(recording)
     }
 
     /// Decides what changes now. It is asked after every event and every round of samples, and takes
     /// its actions as done. The first room holds every build.
     pub fn decide(&mut self, now: Duration, rooms: &[Room]) -> Decision {
-        let mut running = self.jobs.values().filter(|job| job.1.is_some()).count() as u32;
-        let cores = rooms.iter().map(|room| room.cores).min().unwrap_or(1);
-        let mut actions = Vec::new();
-        for (&job, (_, started, _)) in &mut self.jobs {
-            if started.is_none() && running < cores {
-                (*started, running) = (Some(now), running + 1);
-                actions.push(Action::Start { job, threads: 1 });
-            }
+        if rooms.is_empty() {
+            return Decision {
+                next_look: Duration::from_secs_f32(reflex::LONGEST_LOOK),
+                ..Decision::default()
+            };
         }
+        self.reflex.wake(now.as_secs_f64());
+        let mut ledger = self.open_ledger(rooms);
+        self.forecast(&mut ledger);
+
+        let mut actions = Vec::new();
+        let (reflex, drifts, starts) = (&self.reflex, &self.drifts, self.starts);
+        let mut started: Vec<&mut Job> = self.started.values_mut().map(|job| &mut **job).collect();
+        Pacing { now, ledger: &mut ledger, reflex, actions: &mut actions, starts }.pace(&mut started);
+        let lull = now >= self.last_arrival + LULL;
+        let mut admission = Admission {
+            now,
+            ledger: &mut ledger,
+            reflex,
+            drifts,
+            actions: &mut actions,
+            starts,
+            lull,
+            gathering: false,
+        };
+        let chosen = admission.admit(&started, &mut self.waiting);
+        let gathering = admission.gathering;
+        self.begin(&chosen);
+
+        let mut look = self.next_look(&ledger);
+        if gathering {
+            look = look.min((self.last_arrival + LULL - now).as_secs_f32() + 1e-3);
+        }
+        self.reflex.sleep(now.as_secs_f64(), look, !self.started.is_empty());
         Decision {
             actions,
-            next_look: Duration::from_millis(50),
-            budgets: rooms.iter().map(|room| room.memory).collect(),
-            bindings: rooms[0].builds.iter().map(|&build| (build, Binding::Cores)).collect(),
+            next_look: Duration::from_secs_f32(look),
+            budgets: ledger
+                .accounts
+                .iter()
+                .map(|account| Bytes(account.budget as u64).min(account.room.memory))
+                .collect(),
+            bindings: self.bindings(&ledger),
         }
     }
+
+    /// Counts what each room holds.
+    fn open_ledger<'r>(&mut self, rooms: &'r [Room]) -> Ledger<'r> {
+        if self.readings.len() != rooms.len() {
+            self.readings = vec![[0.0; 2]; rooms.len()];
+        }
+        // A process that is exiting makes a room dip for a moment, which is no reason to replan.
+        let steady = rooms.iter().zip(&mut self.readings).map(|(room, readings)| {
+            let memory = room.memory.0 as f32;
+            let [last, before] = std::mem::replace(readings, [memory, readings[0]]);
+            memory.max(last.min(before))
+        });
+        let mut ledger = Ledger::new(rooms, steady);
+        let adopted = self.waiting.values().filter(|job| job.route == Route::Adopted);
+        for job in self.started.values().chain(adopted) {
+            for account in ledger.of_mut(job.build) {
+                account.held += job.held();
+                account.started += u32::from(job.state != State::Waiting);
+                account.dying += if job.state == State::Dying { job.held() } else { 0.0 };
+            }
+        }
+        ledger
+    }
+
+    /// Brings the started jobs' curves up to date.
+    fn forecast(&mut self, ledger: &mut Ledger) {
+        for job in self.started.values_mut() {
+            job.forecast(ledger.prior(job.build), self.drifts.of(job.build));
+        }
+        let unkillable = self.started.values().any(|job| matches!(job.route, Route::Once | Route::Adopted));
+        let unguided = self.started.values_mut().filter(|job| !job.guided && job.need > 0.0);
+        if let Some(scout) = unguided.max_by(|a, b| a.held().total_cmp(&b.held())) {
+            let mut prior = ledger.prior(scout.build);
+            prior.claim =
+                ledger.budget(scout.build) * if unkillable { UNKILLABLE_CLAIM } else { SCOUT_CLAIM };
+            scout.forecast(prior, self.drifts.of(scout.build));
+        }
+        ledger.look_ahead(
+            self.started
+                .values()
+                .fold(0.0, |longest, job| longest.max(job.attempt.worked + job.curve.span())),
+        );
+    }
+
+    fn begin(&mut self, chosen: &[JobId]) {
+        for job in chosen.iter().filter_map(|id| self.waiting.remove(id)).collect::<Vec<_>>() {
+            for other in self.waiting.values_mut().filter(|other| other.history.is_none()) {
+                other.kin.notice(&other.traits, &job.traits);
+            }
+            self.starts += 1;
+            self.started.insert(job.id, job);
+        }
+        if self.started.len() > 1 {
+            self.started.values_mut().for_each(|job| job.attempt.accompanied = true);
+        }
+    }
+
+    fn next_look(&self, ledger: &Ledger) -> f32 {
+        let rooms = ledger.accounts.iter().filter(|account| account.started > 0);
+        let safe =
+            rooms.map(|account| self.reflex.safe_look(account.spare(), account.overrun, account.running));
+        let running = self.started.values().filter(|job| job.state == State::Running);
+        let telling = running.map(|job| {
+            // A job that is held back must be caught early in its phase, while it holds little.
+            let expected = job.guide().filter(|_| job.guided).map_or(0.0, |guide| guide.shape.length);
+            (expected / LOOKS_PER_JOB).max(job.attempt.worked / YOUNG).max(0.01)
+        });
+        let rising = ledger.accounts.iter().map(|account| {
+            RISE_PER_LOOK * account.memory * self.reflex.reaction() / account.overrun.max(1.0)
+        });
+        reflex::bounded_look(
+            safe.chain(telling).chain(rising).fold(f32::INFINITY, f32::min),
+            self.started.len(),
+        )
+    }
+
+    fn bindings(&self, ledger: &Ledger) -> Vec<(crate::quantity::BuildId, Binding)> {
+        let binding = |&build: &crate::quantity::BuildId| {
+            let waits = self.waiting.values().any(|job| job.build == build);
+            let mut started = self.started.values().filter(|job| job.build == build).peekable();
+            let any = waits || started.peek().is_some();
+            let binding = match ledger.idle_cores(build) {
+                0 => Binding::Cores,
+                _ if waits || started.any(|job| job.state != State::Running) => Binding::Memory,
+                _ => Binding::Dependencies,
+            };
+            any.then_some((build, binding))
+        };
+        ledger.accounts[0].room.builds.iter().filter_map(binding).collect()
+    }
 }
+const REFUTED: f32 = 2.0;
+const YOUNG: f32 = 8.0;
+const RISE_PER_LOOK: f32 = 0.02;

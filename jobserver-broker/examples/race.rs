@@ -1,0 +1,77 @@
+//! Simulates the race, and prints each policy's time over the floor.
+//!
+//! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [RECORDINGS]`
+//!
+//! With `--varied`, each seed has recordings of its own: a part of the real ones, much distorted.
+
+#[path = "../tests/scheduler/workloads.rs"]
+mod workloads;
+
+use jobserver_broker::simulator::{Dice, Run, best_fixed, floor, reserving_peaks, simulate};
+use workloads::{Compile, RECORDINGS, SCENARIOS, one_build, remember};
+
+fn main() {
+    let (mut seeds, mut varied, mut path) = (20, false, RECORDINGS.to_owned());
+    for argument in std::env::args().skip(1) {
+        match argument.parse() {
+            Ok(count) => seeds = count,
+            Err(_) if argument == "--varied" => varied = true,
+            Err(_) => path = argument,
+        }
+    }
+    let recorded = Compile::read(path);
+    println!(
+        "Time over the floor, as the geometric mean of {seeds} seeds; pauses and retries for each build.\n"
+    );
+    println!(
+        "| scenario | floor | best fixed -j | peak reservation | cold | warm | pauses | retries | kernel kills |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|");
+    for scenario in &SCENARIOS {
+        let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
+        for seed in 1..=seeds {
+            let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };
+            let (files, machine) = (scenario.files(&recorded, seed), scenario.machine(seed));
+            let (first, mut second) = (one_build(&files, seed + 100), one_build(&files, seed + 200));
+            let cold = simulate(&first, &machine);
+            remember(&mut second, &cold);
+            let warm = simulate(&second, &machine);
+            let least = floor(&first, &machine);
+            let figures = [
+                least.as_secs_f64(),
+                best_fixed(&first, &machine).map_or(f64::NAN, |(_, time)| time.div_duration_f64(least)),
+                reserving_peaks(&first, &machine).div_duration_f64(least),
+                cold.time.div_duration_f64(least),
+                warm.time.div_duration_f64(floor(&second, &machine)),
+            ];
+            assert!(cold.finished() && warm.finished(), "{} did not finish with seed {seed}", scenario.name);
+            logs.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += figure.ln());
+            runs[0].push(cold);
+            runs[1].push(warm);
+        }
+        let [least, fixed, peaks, cold, warm] = logs.map(|sum| (sum / seeds as f64).exp());
+        let each = |count: fn(&Run) -> u32| {
+            let [cold, warm] =
+                runs.each_ref().map(|runs| f64::from(runs.iter().map(count).sum::<u32>()) / seeds as f64);
+            format!("{cold:.1}, {warm:.1}")
+        };
+        let kills: u32 = runs.iter().flatten().map(|run| run.kernel_kills).sum();
+        let (name, pauses, retries) = (scenario.name, each(|run| run.pauses), each(|run| run.retries));
+        println!(
+            "| {name} | {least:.1} s | {fixed:.2} | {peaks:.2} | {cold:.3} | {warm:.3} | {pauses} | {retries} | {kills} |"
+        );
+    }
+}
+
+/// Leaves out about a quarter of the recordings, and varies the rest twice as much as the race does.
+/// One that would then not fit the smallest scenario stays as it is.
+fn distort(recorded: &[Compile], seed: u64) -> Vec<Compile> {
+    let mut dice = Dice::new(!seed);
+    let kept = recorded.iter().enumerate().filter(|(at, _)| !(*at as u64 + seed).is_multiple_of(4));
+    kept.map(|(_, compile)| {
+        Some(compile.varied(&mut dice, 2.0))
+            .filter(|varied| varied.peak_gib() < 10.5)
+            .unwrap_or(compile.clone())
+    })
+    .collect()
+}

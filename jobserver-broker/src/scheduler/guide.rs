@@ -1,0 +1,115 @@
+//! A recording that a job is expected to follow: its own history, or a sibling's.
+
+use std::sync::Arc;
+
+use super::Request;
+use crate::recording::{Phase, Record, Recording};
+
+/// How far a peak may pass its guide's: for the same unit, for a near miss.
+const SAME_DOUBT: f32 = 0.02;
+const NEAR_DOUBT: f32 = 0.1;
+/// A compile that has fallen below this share of its peak has shown that peak.
+const FALLEN: f32 = 0.7;
+
+/// A recording, and the figures that are asked of it again and again.
+#[derive(Debug)]
+pub struct Shape {
+    pub recording: Recording,
+    pub peak: f32,
+    pub length: f32,
+    /// Memory times time.
+    pub area: f32,
+    /// Whether its peak is more than a lower bound.
+    pub crested: bool,
+}
+
+impl Shape {
+    pub fn new(mut recording: Recording) -> Arc<Self> {
+        recording.phases.retain(|phase| !phase.kib.is_empty());
+        let (peak, length) = (recording.peak().0 as f32, recording.length().as_secs() as f32);
+        let mean = |phase: &Phase| levels(phase).sum::<f32>() / phase.kib.len() as f32;
+        let area = recording.phases.iter().map(|phase| mean(phase) * seconds(phase)).sum();
+        let fallen = |phase: &Phase| {
+            let past_peak = levels(phase).skip_while(|&level| level < peak);
+            past_peak.skip(1).any(|level| level < FALLEN * peak)
+        };
+        let crested = !recording.cut_short || recording.phases.iter().any(fallen);
+        Arc::new(Self { recording, peak, length, area, crested })
+    }
+
+    /// What `threads` hold together when the heaviest architectures peak at once.
+    pub fn peak_on(&self, threads: u32, archs: &[String]) -> f32 {
+        let phases = &self.recording.phases;
+        let peak_of = |arch: &String| {
+            let own = phases.iter().filter(|phase| phase.arch.as_ref() == Some(arch));
+            own.map(|phase| phase.peak().0 as f32).reduce(f32::max).unwrap_or(self.peak)
+        };
+        let mut peaks: Vec<f32> = archs.iter().map(peak_of).collect();
+        peaks.sort_by(|a, b| b.total_cmp(a));
+        peaks.iter().take(threads as usize).sum::<f32>().max(self.peak)
+    }
+}
+
+pub fn levels(phase: &Phase) -> impl Iterator<Item = f32> {
+    phase.kib.iter().map(|&kib| kib as f32 * 1024.0)
+}
+
+pub fn seconds(phase: &Phase) -> f32 {
+    phase.length.0.max(1) as f32 / 1000.0
+}
+
+#[derive(Clone, Debug)]
+pub struct Guide {
+    pub shape: Arc<Shape>,
+    /// The share by which the job's peak may well pass the guide's.
+    pub doubt: f32,
+}
+
+impl Guide {
+    /// The best of the request's records that are whole, or the best of those that were cut short.
+    pub fn from_history(request: &Request, cut_short: bool) -> Option<Self> {
+        let same = |record: &Record| record.unit == request.unit && record.source_size == request.source_size;
+        let usable = request
+            .known
+            .iter()
+            .filter(|record| record.recording.cut_short == cut_short && record.recording.peak().0 > 0);
+        let shared = |record: &Record| {
+            request.unit.archs.iter().filter(|arch| record.unit.archs.contains(arch)).count()
+        };
+        let best =
+            usable.clone().min_by_key(|record| (record.unit != request.unit, usize::MAX - shared(record)))?;
+        let recording = if best.unit.archs == request.unit.archs {
+            best.recording.clone()
+        } else {
+            for_archs(best, &request.unit.archs, usable)
+        };
+        Some(Self { shape: Shape::new(recording), doubt: if same(best) { SAME_DOUBT } else { NEAR_DOUBT } })
+    }
+}
+
+/// Rebuilds `best` for another list of architectures. Each takes its phases from a record that has
+/// it, or else from the heaviest architecture of `best`.
+fn for_archs<'a>(
+    best: &'a Record,
+    archs: &[String],
+    records: impl Iterator<Item = &'a Record> + Clone,
+) -> Recording {
+    let phases = &best.recording.phases;
+    let named = || phases.iter().enumerate().filter(|(_, phase)| phase.arch.is_some());
+    let (Some((first, _)), Some((last, _)), false) = (named().next(), named().next_back(), archs.is_empty())
+    else {
+        return best.recording.clone();
+    };
+    let heaviest = named().max_by_key(|(_, phase)| phase.peak()).and_then(|(_, phase)| phase.arch.as_ref());
+    let mut rebuilt = phases[..first].to_vec();
+    for arch in archs {
+        let has_arch =
+            |record: &&Record| record.recording.phases.iter().any(|phase| phase.arch.as_ref() == Some(arch));
+        let (record, model) =
+            records.clone().find(has_arch).map_or((best, heaviest), |record| (record, Some(arch)));
+        let chain = record.recording.phases.iter().filter(|phase| phase.arch.as_ref() == model);
+        rebuilt.extend(chain.map(|phase| Phase { arch: Some(arch.clone()), ..phase.clone() }));
+    }
+    rebuilt.extend_from_slice(&phases[last + 1..]);
+    Recording { phases: rebuilt, cut_short: best.recording.cut_short }
+}

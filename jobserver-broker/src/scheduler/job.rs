@@ -1,0 +1,251 @@
+//! One job: what it is, what it has shown, and what is expected of it.
+
+use std::time::Duration;
+
+use super::alignment::Stretch;
+use super::curve::{self, Curve};
+use super::forecast::{Forecast, Prior};
+use super::guide::{Guide, Shape};
+use super::kinship::{Kin, Sibling, Traits};
+use super::recorder::Recorder;
+use super::reflex::Surge;
+use super::{Request, Sample, Threads};
+use crate::event::Route;
+use crate::quantity::{BuildId, Bytes, JobId};
+use crate::recording::Recording;
+use crate::unit::Unit;
+
+/// A job shows itself to its siblings again when it has worked this many times as long.
+const NEWSWORTHY: f32 = 1.15;
+/// The doubt of a killed attempt as a guide to the next.
+const RETRY_DOUBT: f32 = 0.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Waiting,
+    Running,
+    Paused,
+    /// Killed, and not yet gone.
+    Dying,
+}
+
+/// What is forgotten when a job is killed.
+#[derive(Default)]
+pub struct Attempt {
+    pub threads: u32,
+    pub recorder: Recorder,
+    pub held: f32,
+    pub surge: Surge,
+    /// Time spent unpaused, in all and since the last sample.
+    pub worked: f32,
+    unsampled: f32,
+    /// Whether another job has been started at any time during it.
+    pub accompanied: bool,
+    /// What its siblings have been shown.
+    pub shown: Option<Sibling>,
+}
+
+pub struct Job {
+    pub id: JobId,
+    pub build: BuildId,
+    pub unit: Unit,
+    pub route: Route,
+    pub threads: Threads,
+    pub traits: Traits,
+    pub state: State,
+    pub attempt: Attempt,
+    /// When its time was last counted.
+    counted: Duration,
+    /// How many jobs had been started when it was last held back.
+    pub held_back_at: u64,
+    /// Its first samples are missing, so its recording is false.
+    pub partial: bool,
+    pub kills: u32,
+    /// It runs with no other job, on one thread.
+    pub solitary: bool,
+    /// The most that it has held on one thread, in any attempt.
+    pub reached: f32,
+    pub history: Option<Guide>,
+    /// An attempt that was killed, in this build or an earlier one.
+    lower_bound: Option<Guide>,
+    pub kin: Kin,
+    pub curve: Curve,
+    /// What the curve was drawn with; nothing if it is out of date.
+    drawn: Option<(Prior, Stretch)>,
+    /// Whether the curve comes from a recording that has shown its peak.
+    pub guided: bool,
+    /// How much it has yet to grow in this phase.
+    pub need: f32,
+}
+
+impl Job {
+    pub fn new(now: Duration, id: JobId, request: Request, arrival: u64) -> Self {
+        Self {
+            id,
+            build: request.build,
+            route: request.route,
+            threads: request.threads,
+            traits: Traits::new(&request.unit, request.source_size, arrival),
+            state: State::Waiting,
+            attempt: Attempt::default(),
+            counted: now,
+            held_back_at: 0,
+            partial: false,
+            kills: 0,
+            solitary: false,
+            reached: 0.0,
+            history: Guide::from_history(&request, false),
+            lower_bound: Guide::from_history(&request, true),
+            kin: Kin::default(),
+            curve: Curve::default(),
+            drawn: None,
+            guided: false,
+            need: 0.0,
+            unit: request.unit,
+        }
+    }
+
+    pub fn held(&self) -> f32 {
+        self.attempt.held
+    }
+
+    pub fn killable(&self) -> bool {
+        self.route == Route::Shim
+    }
+
+    pub fn enter(&mut self, now: Duration, state: State) {
+        if self.state == State::Running {
+            let seconds = now.saturating_sub(self.counted).as_secs_f32();
+            self.attempt.worked += seconds;
+            self.attempt.unsampled += seconds;
+        }
+        (self.counted, self.state) = (now, state);
+    }
+
+    /// Sets how many threads the coming attempt has.
+    pub fn use_threads(&mut self, threads: u32) {
+        if self.attempt.threads != threads {
+            self.attempt.threads = threads;
+            self.attempt.recorder = Recorder::new(threads);
+            self.drawn = None;
+        }
+    }
+
+    /// Takes a sample. Returns whether it has news for its siblings.
+    pub fn observe(&mut self, now: Duration, sample: &Sample) -> bool {
+        self.enter(now, self.state);
+        let attempt = &mut self.attempt;
+        let (seconds, total) = (std::mem::take(&mut attempt.unsampled), sample.total.0 as f32);
+        if self.state == State::Dying || (seconds == 0.0 && total == attempt.held) {
+            attempt.held = total;
+            return false;
+        }
+        if seconds > 0.0 {
+            attempt.surge.note(seconds, total - attempt.held);
+        }
+        let fell = total < 0.7 * attempt.held;
+        attempt.held = total;
+        let began = attempt.recorder.record(seconds, sample);
+        self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));
+        self.drawn = None;
+        let shown = attempt.shown.as_ref().map_or(0.0, |shown| shown.shape.length);
+        began || fell || attempt.worked > NEWSWORTHY * shown
+    }
+
+    /// What it has shown so far, if that is any guide to others.
+    pub fn show(&mut self) -> Option<Sibling> {
+        let recording = self.attempt.recorder.recording(&self.unit.archs, true);
+        let usable = !self.partial && !recording.phases.is_empty();
+        self.attempt.shown =
+            usable.then(|| Sibling { traits: self.traits.clone(), shape: Shape::new(recording) });
+        self.attempt.shown.clone()
+    }
+
+    pub fn consider(&mut self, sibling: &Sibling) {
+        if self.history.is_none()
+            && self.kin.consider(&self.traits, self.attempt.worked, self.reached, sibling)
+        {
+            self.drawn = None;
+        }
+    }
+
+    pub fn adopt(&mut self, kin: Kin) {
+        (self.kin, self.drawn) = (kin, None);
+    }
+
+    /// The recording of the attempt that has just ended.
+    pub fn close(&mut self, now: Duration, largest: Bytes, cut_short: bool) -> Option<Recording> {
+        self.enter(now, State::Waiting);
+        let attempt = &mut self.attempt;
+        let recording = attempt.recorder.close(attempt.unsampled, largest, &self.unit.archs, cut_short);
+        recording.filter(|_| !self.partial && self.route != Route::Unwatched)
+    }
+
+    /// Forgets a killed attempt, except for how far it got.
+    pub fn reset(&mut self, now: Duration) {
+        let shape = self.close(now, Bytes::ZERO, true).map(Shape::new);
+        if let Some(shape) =
+            shape.filter(|new| self.lower_bound.as_ref().is_none_or(|old| old.shape.peak < new.peak))
+        {
+            self.lower_bound = Some(Guide { shape, doubt: RETRY_DOUBT });
+        }
+        self.kills += 1;
+        (self.attempt, self.partial, self.drawn) = (Attempt::default(), false, None);
+    }
+
+    /// The most that a killed attempt reached, if that is more than its guide allows for.
+    pub fn lower_bound(&self) -> Option<&Guide> {
+        let expected = self.history.as_ref().or(self.kin.guide.as_ref());
+        let passes = |bound: &&Guide| {
+            expected.is_none_or(|guide| bound.shape.peak > guide.shape.peak * (1.0 + guide.doubt))
+        };
+        self.lower_bound.as_ref().filter(passes)
+    }
+
+    /// The recording that it is expected to follow.
+    pub fn guide(&self) -> Option<&Guide> {
+        self.lower_bound().or(self.history.as_ref()).or(self.kin.guide.as_ref())
+    }
+
+    /// Brings the curve up to date. `drift` is how its build has differed from history so far.
+    pub fn forecast(&mut self, prior: Prior, drift: Stretch) {
+        let close = |a: f32, b: f32| (a - b).abs() <= 0.05 * a;
+        if self.drawn.is_some_and(|(old, by)| {
+            close(old.share, prior.share) && close(old.claim, prior.claim) && by == drift
+        }) {
+            return;
+        }
+        self.drawn = Some((prior, drift));
+        let mut curve = std::mem::take(&mut self.curve);
+        curve.clear();
+        let expected =
+            if self.history.is_some() && self.lower_bound().is_none() { drift } else { Stretch::default() };
+        let mut forecast = Forecast { curve: &mut curve, recorder: &self.attempt.recorder, prior };
+        let guide = self.guide();
+        let (held, threads) = (self.held(), self.attempt.threads);
+        let flat = threads > 1 || self.partial || self.route == Route::Unwatched;
+        let guided = if flat {
+            // Phases that overlap, or go unseen, cannot be lined up with a guide: reserve its peak.
+            let peak = guide
+                .map_or(0.0, |guide| guide.shape.peak_on(threads, &self.unit.archs) * (1.0 + guide.doubt));
+            let whole = guide.is_some_and(|guide| guide.shape.crested);
+            if peak > held {
+                forecast.curve.hold(peak * if whole { expected.scale } else { 1.5 }, f32::INFINITY);
+            } else {
+                forecast.extrapolate(held);
+            }
+            whole && peak > held
+        } else if self.history.is_none() && forecast.repeat() {
+            true
+        } else if let Some(guide) = guide.filter(|guide| forecast.follow(guide, expected)) {
+            guide.shape.crested
+        } else if forecast.repeat() {
+            true
+        } else {
+            forecast.extrapolate(held);
+            false
+        };
+        self.need = (curve::peak(curve.firm()) - held).max(0.0);
+        (self.curve, self.guided) = (curve, guided);
+    }
+}

@@ -1,0 +1,167 @@
+//! The accounts of one decision: what each room holds, and has promised, now and ahead.
+
+use super::Room;
+use super::curve::Step;
+use super::forecast::Prior;
+use super::job::Job;
+use super::timeline::{BUCKETS, Grid, Timeline};
+use crate::quantity::BuildId;
+
+/// The share of a room that forecasts may fill. The rest absorbs their errors.
+pub const PLANNED: f32 = 0.95;
+/// The share that running jobs may reach before they can be stopped.
+const GUARDED: f32 = 0.975;
+/// The share past which stopping is not enough, and memory must be given back.
+const CRITICAL: f32 = 0.99;
+/// A job that gains less than this share of a room within a reaction is calm.
+const CALM: f32 = 0.0005;
+
+pub struct Account<'a> {
+    pub room: &'a Room,
+    pub memory: f32,
+    pub budget: f32,
+    /// What its jobs hold now, and how much of that belongs to killed ones.
+    pub held: f32,
+    pub dying: f32,
+    /// What the running jobs may gain before they can be stopped.
+    pub overrun: f32,
+    /// How many jobs are started, how many of them run, and on how many cores.
+    pub started: u32,
+    pub running: u32,
+    pub busy: u32,
+    /// With the running jobs going to the ends of their phases, and the others standing still.
+    firm: Timeline,
+    /// With every started job going to its end, and with what is booked.
+    whole: Timeline,
+}
+
+impl Account<'_> {
+    pub fn covers(&self, build: BuildId) -> bool {
+        self.room.builds.contains(&build)
+    }
+
+    pub fn idle_cores(&self) -> u32 {
+        self.room.cores.max(1).saturating_sub(self.busy)
+    }
+
+    /// What is left once the running jobs have gained all that they can before they stop.
+    pub fn spare(&self) -> f32 {
+        GUARDED * self.memory - self.held - self.overrun
+    }
+
+    /// How much must be given back for a job to gain `overrun`.
+    pub fn excess(&self, overrun: f32) -> f32 {
+        self.held - self.dying + overrun - CRITICAL * self.memory
+    }
+}
+
+pub struct Ledger<'a> {
+    pub accounts: Vec<Account<'a>>,
+    grid: Grid,
+}
+
+impl<'a> Ledger<'a> {
+    /// `steady` is each room's memory without its passing dips.
+    pub fn new(rooms: &'a [Room], steady: impl Iterator<Item = f32>) -> Self {
+        let account = |(room, steady): (&'a Room, f32)| Account {
+            room,
+            memory: room.memory.0 as f32,
+            budget: PLANNED * steady,
+            held: 0.0,
+            dying: 0.0,
+            overrun: 0.0,
+            started: 0,
+            running: 0,
+            busy: 0,
+            firm: Timeline::flat(0.0),
+            whole: Timeline::flat(0.0),
+        };
+        Self { accounts: rooms.iter().zip(steady).map(account).collect(), grid: Grid::default() }
+    }
+
+    /// Starts the timelines from what is held, once that has been counted.
+    pub fn look_ahead(&mut self, horizon: f32) {
+        self.grid = Grid::reaching(horizon);
+        for account in &mut self.accounts {
+            account.firm = Timeline::flat(account.held - account.dying);
+            account.whole = account.firm.clone();
+        }
+    }
+
+    pub fn of(&self, build: BuildId) -> impl Iterator<Item = &Account<'a>> {
+        self.accounts.iter().filter(move |account| account.covers(build))
+    }
+
+    pub fn of_mut(&mut self, build: BuildId) -> impl Iterator<Item = &mut Account<'a>> {
+        self.accounts.iter_mut().filter(move |account| account.covers(build))
+    }
+
+    pub fn budget(&self, build: BuildId) -> f32 {
+        self.of(build).fold(f32::MAX, |least, account| account.budget.min(least))
+    }
+
+    pub fn cores(&self, build: BuildId) -> u32 {
+        self.of(build).map(|account| account.room.cores).min().unwrap_or(1).max(1)
+    }
+
+    pub fn idle_cores(&self, build: BuildId) -> u32 {
+        self.of(build).map(Account::idle_cores).min().unwrap_or(1)
+    }
+
+    pub fn prior(&self, build: BuildId) -> Prior {
+        Prior { share: self.budget(build) / self.cores(build) as f32, claim: 0.0 }
+    }
+
+    /// Whether the job's threads find cores. More threads than cores need a room to themselves.
+    pub fn has_cores(&self, job: &Job) -> bool {
+        self.of(job.build).all(|account| account.busy == 0 || account.idle_cores() >= job.attempt.threads)
+    }
+
+    /// The rooms in which the job has company. Where it has none it runs, whatever it needs.
+    fn shared(&self, job: &Job) -> impl Iterator<Item = &Account<'a>> {
+        let own = u32::from(job.state != super::job::State::Waiting);
+        self.of(job.build).filter(move |account| account.started > own)
+    }
+
+    /// Whether the job can be stopped in time if it gains `overrun`.
+    pub fn can_stop(&self, job: &Job, overrun: f32) -> bool {
+        self.shared(job).all(|account| overrun <= account.spare().max(CALM * account.memory))
+    }
+
+    pub fn rise(&self, steps: &[Step], held: f32) -> Timeline {
+        self.grid.project(steps, held, 0)
+    }
+
+    /// Whether the rest of a phase fits in `leeway` times the budget.
+    pub fn phase_fits(&self, job: &Job, rise: &Timeline, leeway: f32) -> bool {
+        self.shared(job).all(|account| account.firm.admits(rise, job.held(), leeway * account.budget))
+    }
+
+    /// Whether a job's whole course fits in `leeway` times the budget.
+    pub fn course_fits(&self, job: &Job, rise: &Timeline, leeway: f32) -> bool {
+        self.shared(job).all(|account| account.whole.admits(rise, job.held(), leeway * account.budget))
+    }
+
+    /// Counts the job as running, with the rest of its phase.
+    pub fn run(&mut self, job: &Job, rise: &Timeline, overrun: f32) {
+        for account in self.of_mut(job.build) {
+            account.firm.add(rise);
+            account.overrun += overrun;
+            account.running += 1;
+            account.busy += job.attempt.threads;
+        }
+    }
+
+    /// Counts a course that begins now.
+    pub fn expect(&mut self, job: &Job, rise: &Timeline) {
+        self.of_mut(job.build).for_each(|account| account.whole.add(rise));
+    }
+
+    /// Keeps room for a job that is held back, from the earliest time at which it fits.
+    pub fn book(&mut self, job: &Job, steps: &[Step], leeway: f32) {
+        let mut rises = (1..BUCKETS).step_by(3).map(|first| self.grid.project(steps, job.held(), first));
+        if let Some(rise) = rises.find(|rise| self.course_fits(job, rise, leeway)) {
+            self.expect(job, &rise);
+        }
+    }
+}
