@@ -1,0 +1,1 @@
+__global__ void shift(float* values, float step) { values[threadIdx.x] += step; }
