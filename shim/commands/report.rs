@@ -1,10 +1,99 @@
 //! `ramjob report`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Context;
+use jobserver_broker::journal;
+use jobserver_broker::quantity::Bytes;
+use jobserver_broker::state::StateDir;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`ramjob report` is not built yet")
+use crate::reports::{self, Build, GATE_FAILED, Log, Ruling, Thresholds, Usage, json, page, text, trace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An event log, or the id or label of a recent build [default: the last build]
+    build: Option<PathBuf>,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Exit with status 3 if the build swapped heavily or compiled nothing
+    #[arg(long)]
+    gate: bool,
+    /// The swap above which the gate can fail [default: 1G]
+    #[arg(long, value_name = "SIZE")]
+    gate_swap: Option<String>,
+    /// The available memory below which the gate can fail [default: 2G]
+    #[arg(long, value_name = "SIZE")]
+    gate_available: Option<String>,
+    /// Call the build by this name instead of the one in its log
+    #[arg(long, value_name = "NAME")]
+    label: Option<String>,
+    /// List the recent builds
+    #[arg(long, exclusive = true)]
+    list: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.list {
+        reports::print(&text::list(logs()?.iter().flat_map(|log| Build::read(log))))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
+    let (mut build, usage) = Usage::read(&find(args.build.as_deref())?)?;
+    if let Some(label) = args.label {
+        build.header.label = label;
+    }
+    let ruling = thresholds.map(|thresholds| Ruling::on(&build, thresholds));
+
+    if let Some(path) = &args.html {
+        reports::save(path, &page::render(&build, &usage, ruling.as_ref()), "--html")?;
+    }
+    if let Some(path) = &args.trace {
+        reports::save(path, &trace::render(&build, &usage), "--trace")?;
+    }
+    if args.json {
+        reports::print(&json::render(&build, ruling.as_ref())?)?;
+    } else if args.html.is_none() && args.trace.is_none() {
+        reports::print(&text::render(&build))?;
+    }
+    let passed = ruling.is_none_or(|ruling| reports::announce(&build, &ruling));
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
+}
+
+fn thresholds(args: &Args) -> anyhow::Result<Thresholds> {
+    let size = |text: &Option<String>, default| text.as_deref().map_or(Ok(default), str::parse);
+    Ok(Thresholds {
+        swap: size(&args.gate_swap, Bytes::gib(1)).context("--gate-swap")?,
+        available: size(&args.gate_available, Bytes::gib(2)).context("--gate-available")?,
+    })
+}
+
+fn logs() -> anyhow::Result<Vec<PathBuf>> {
+    Ok(journal::logs(&StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?))
+}
+
+fn find(name: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let Some(name) = name else {
+        let none = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
+        return logs()?.into_iter().next().context(none);
+    };
+    // A label is often the name of a directory.
+    if name.exists() && !name.is_dir() {
+        return Ok(name.to_owned());
+    }
+    let is_named = |log: &PathBuf| {
+        Log::open(log).is_ok_and(|(_, header)| {
+            [header.build.to_string(), header.label].iter().any(|known| name.as_os_str() == known.as_str())
+        })
+    };
+    logs()?.into_iter().find(is_named).with_context(|| {
+        format!("{name:?} is neither a log file nor a recent build's id or label; see `ramjob report --list`")
+    })
 }

@@ -1,0 +1,85 @@
+//! What to do about a build that died, swapped or was slow.
+//!
+//! All advice climbs one ladder: less parallelism, then shards, and more memory only for a single
+//! file that cannot fit. Dropping a GPU architecture is never on it.
+
+use jobserver_broker::event::{Binding, Route};
+
+use super::build::Build;
+use super::job::Job;
+use super::totals;
+use super::wording::plain;
+
+const SHARDS: &str = "split the build across machines with --shard M/N";
+
+/// A job that the kernel killed for good: what happened, and what to change.
+pub fn out_of_memory(job: &Job) -> String {
+    let phase = job.phase.as_ref().map(|phase| format!(" in {phase}")).unwrap_or_default();
+    let limit = job.fatal_limit.as_ref();
+    let against = limit.map(|limit| format!("; the limit is {} ({})", limit.size, plain(&limit.origin)));
+    let remedy = if job.had_company && job.route != Route::Shim {
+        format!("It could not be retried alone: lower --jobs, and if that is too slow, {SHARDS}")
+    } else if job.threads > 1 {
+        format!("It ran {} nvcc threads: set nvcc_threads to 1", job.threads)
+    } else if limit.is_some_and(|limit| limit.origin.contains("cgroup")) {
+        "It does not fit even alone: raise that limit (for Docker, --memory) or add swap".to_owned()
+    } else {
+        "It does not fit even alone: free some memory, add swap or use a machine with more".to_owned()
+    };
+    format!(
+        "{} ran out of memory{phase} at {}{}. {remedy}",
+        job.name(),
+        job.peak,
+        against.unwrap_or_default()
+    )
+}
+
+/// For a build that swapped.
+pub fn swapping(build: &Build) -> String {
+    let widest = build.machine.widest_while_swapping;
+    if !build.machine.swapped_off_the_floor {
+        "One file alone needs more memory than there is, so only more memory avoids the swap".to_owned()
+    } else if widest > 1 {
+        let threaded = build.jobs.iter().any(|job| job.threads > 1);
+        let first = if threaded { "Set nvcc_threads to 1, or lower" } else { "Lower" };
+        format!(
+            "{first} --budget or --jobs (swap grew at a width of {widest}); if that is too slow, {SHARDS}"
+        )
+    } else {
+        "Swap grew while no compile ran: lower the parallelism of the build's other steps".to_owned()
+    }
+}
+
+/// For a build that a typed number held back.
+pub fn ceiling(build: &Build) -> Option<String> {
+    let held = build.time_bound_by(Binding::Ceiling);
+    let name = match &build.header.ceiling {
+        Some(ceiling) => format!("the ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin)),
+        None => "a typed -j or MAX_JOBS".to_owned(),
+    };
+    (held.0 > 0)
+        .then(|| format!("{name} held the build back for {held}; remove it, or override it with --jobs"))
+}
+
+/// Everything worth trying, the most pressing first.
+pub fn all(build: &Build) -> Vec<String> {
+    let mut advice: Vec<_> = totals::out_of_memory(build).map(out_of_memory).collect();
+    if build.machine.worst.is_some_and(|worst| worst.swap.0 > 0) {
+        advice.push(swapping(build));
+    }
+    advice.extend(ceiling(build));
+    if advice.is_empty() {
+        advice.extend(speed(build));
+    }
+    advice
+}
+
+/// Shards take minutes to set up, so they are no advice for a shorter build.
+fn speed(build: &Build) -> Option<String> {
+    let [memory, cores] = [Binding::Memory, Binding::Cores].map(|by| build.time_bound_by(by));
+    let limit = if memory > cores { "Memory was" } else { "The cores were" };
+    let share = memory.max(cores).as_secs() / build.now.as_secs();
+    (build.now.as_secs() >= 600.0 && memory.0 + cores.0 > build.now.0 / 2).then(|| {
+        format!("{limit} the limit for {:.0}% of the time; to finish sooner, {SHARDS}", share * 100.0)
+    })
+}

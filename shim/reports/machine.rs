@@ -1,0 +1,37 @@
+//! The marks that a build left on its machine.
+
+use jobserver_broker::event::Vitals;
+use jobserver_broker::quantity::Bytes;
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// The most swap, the least available memory and the highest pressure. `None` without a reading.
+    pub worst: Option<Vitals>,
+    /// Whether swap grew at any time other than while one job ran, with one thread.
+    pub swapped_off_the_floor: bool,
+    /// The most threads that were started while swap grew.
+    pub widest_while_swapping: u32,
+    swap: Bytes,
+    widest_since_reading: u32,
+}
+
+impl Machine {
+    /// Notes the threads of all started jobs. Paused ones count, since they keep their memory.
+    pub(super) fn carry(&mut self, threads: u32) {
+        self.widest_since_reading = self.widest_since_reading.max(threads);
+    }
+
+    /// Takes a reading. Growth may date from any moment since the last one, so it goes to the widest.
+    pub(super) fn read(&mut self, vitals: Vitals, threads: u32) {
+        if vitals.swap > self.swap {
+            self.swapped_off_the_floor |= self.widest_since_reading != 1;
+            self.widest_while_swapping = self.widest_while_swapping.max(self.widest_since_reading);
+        }
+        self.swap = vitals.swap;
+        self.widest_since_reading = threads;
+        let worst = self.worst.get_or_insert(vitals);
+        worst.swap = worst.swap.max(vitals.swap);
+        worst.available = worst.available.min(vitals.available);
+        worst.pressure = worst.pressure.into_iter().chain(vitals.pressure).reduce(f32::max);
+    }
+}

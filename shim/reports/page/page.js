@@ -1,0 +1,38 @@
+"use strict";
+
+// Text from the log reaches this script only as the text of elements, and leaves it the same way.
+const tip = document.getElementById("tip");
+let lit = [];
+
+function light(job) {
+  if (lit[0]?.dataset.job === job) return;
+  for (const element of lit) element.classList.remove("lit");
+  lit = job === undefined ? [] : [...document.querySelectorAll(`[data-job="${job}"]`)];
+  for (const element of lit) element.classList.add("lit");
+}
+
+function describe(job) {
+  if (job === undefined) return [];
+  const cells = document.getElementById(`job${job}`).cells;
+  const [name, ran, paused, peak, phase] = [...cells].map((cell) => cell.textContent);
+  return [name, peak && `peak ${peak}${phase && ` in ${phase}`}`, `ran ${ran}${paused && `, paused ${paused}`}`];
+}
+
+document.addEventListener("pointermove", ({ target, clientX, clientY }) => {
+  const job = target.closest?.("[data-job]")?.dataset.job;
+  light(job);
+  const lines = target.closest?.("svg") ? [...describe(job), target.dataset.tip].filter(Boolean) : [];
+  tip.hidden = lines.length === 0;
+  tip.textContent = lines.join("\n");
+  const { clientWidth, clientHeight } = document.documentElement;
+  const below = clientY + 16 + tip.offsetHeight < clientHeight;
+  tip.style.left = `${Math.max(0, Math.min(clientX + 12, clientWidth - tip.offsetWidth - 8))}px`;
+  tip.style.top = `${below ? clientY + 16 : clientY - 12 - tip.offsetHeight}px`;
+});
+
+document.getElementById("filter")?.addEventListener("input", ({ target }) => {
+  const wanted = target.value.toLowerCase();
+  for (const row of document.querySelectorAll("#all tbody tr")) {
+    row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+  }
+});

@@ -1,0 +1,75 @@
+//! The build in the Trace Event format, which Perfetto opens.
+
+use jobserver_broker::quantity::Millis;
+use serde_json::{Value, json};
+
+use super::build::Build;
+use super::lanes;
+use super::usage::Usage;
+use super::wording::binding_name;
+
+/// The track that shows what bound the build. The lanes follow it.
+const LIMIT_TRACK: usize = 1;
+const FIRST_LANE: usize = 2;
+
+pub fn render(build: &Build, usage: &Usage) -> String {
+    let (attempts, lanes) = lanes::lay_out(build);
+    let mut events = Vec::new();
+    let mut add = |event: Value| events.push(event.to_string());
+
+    add(json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": build.header.label } }));
+    add(track(LIMIT_TRACK, "limited by"));
+    (0..lanes).for_each(|lane| add(track(FIRST_LANE + lane, "lane")));
+    for (from, to, binding) in build.stretches().filter(|(from, to, _)| from < to) {
+        add(slice(LIMIT_TRACK, "limit", binding_name(binding), from, to));
+    }
+
+    for attempt in attempts {
+        let (job, track) = (&build.jobs[attempt.job], FIRST_LANE + attempt.lane);
+        let mut whole = slice(track, "job", &job.unit.source, attempt.from, attempt.to);
+        let state = if attempt.spans[0].lost { "retried" } else { job.state.name() };
+        whole["args"] = json!({ "kind": job.unit.kind, "state": state, "peak_bytes": job.peak });
+        add(whole);
+        for span in attempt.spans.iter().filter(|span| span.length(build.now).0 > 0) {
+            let (category, name) = match &span.phase {
+                _ if span.paused => ("pause", "paused".to_owned()),
+                Some(phase) => ("phase", phase.to_string()),
+                None => continue,
+            };
+            add(slice(track, category, &name, span.from, span.end(build.now)));
+        }
+    }
+
+    for (index, moment) in usage.moments.iter().enumerate() {
+        let (held, budget) = (moment.held.as_mib(), moment.budget.as_mib());
+        add(counter("memory (MiB)", moment.from, json!({ "held": held, "budget": budget })));
+        if usage.moments.get(index + 1).is_none_or(|next| next.from > moment.to) {
+            add(counter("memory (MiB)", moment.to, json!({ "held": 0 })));
+        }
+    }
+    for &(at, vitals) in &usage.readings {
+        let (swap, available) = (vitals.swap.as_mib(), vitals.available.as_mib());
+        add(counter("machine (MiB)", at, json!({ "swap": swap, "available": available })));
+        if let Some(pressure) = vitals.pressure {
+            add(counter("memory pressure", at, json!({ "percent": pressure })));
+        }
+    }
+    format!("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+}
+
+fn micros(time: Millis) -> u64 {
+    time.0.saturating_mul(1000)
+}
+
+fn track(id: usize, name: &str) -> Value {
+    json!({ "ph": "M", "pid": 1, "tid": id, "name": "thread_name", "args": { "name": name } })
+}
+
+fn slice(track: usize, category: &str, name: &str, from: Millis, to: Millis) -> Value {
+    let length = micros(to) - micros(from);
+    json!({ "ph": "X", "pid": 1, "tid": track, "cat": category, "name": name, "ts": micros(from), "dur": length })
+}
+
+fn counter(name: &str, at: Millis, values: Value) -> Value {
+    json!({ "ph": "C", "pid": 1, "name": name, "ts": micros(at), "args": values })
+}

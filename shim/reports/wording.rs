@@ -1,0 +1,105 @@
+//! Putting numbers and other people's text into words.
+
+use jobserver_broker::event::Binding;
+
+/// Text made safe for one line of a terminal or a CI log.
+///
+/// Control and text-direction characters are spelt out. So is `##[`, which CI runners take for a
+/// command anywhere in a line.
+pub fn plain(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(c.escape_default());
+        } else {
+            if c == '[' && (safe.ends_with("##") || safe.ends_with("##vso")) {
+                safe.push('\\');
+            }
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// `1 pause`, `2 pauses`, `3 retries`.
+pub fn count(number: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{number} {stem}ies"),
+        None => format!("{number} {noun}s"),
+    }
+}
+
+/// The end of a long path, which tells files apart better than its start.
+pub fn shortened(text: &str, most: usize) -> String {
+    let length = text.chars().count();
+    if length <= most {
+        return text.to_owned();
+    }
+    "...".chars().chain(text.chars().skip(length + 3 - most.max(3))).collect()
+}
+
+pub const BINDINGS: [Binding; 4] = [Binding::Memory, Binding::Cores, Binding::Ceiling, Binding::Dependencies];
+
+pub fn binding_name(binding: Binding) -> &'static str {
+    match binding {
+        Binding::Memory => "memory",
+        Binding::Cores => "cores",
+        Binding::Ceiling => "ceiling",
+        Binding::Dependencies => "dependencies",
+    }
+}
+
+/// `2026-03-01 14:05 UTC`.
+pub fn date(unix_time: u64) -> String {
+    let (days, minutes) = (unix_time / 86_400, unix_time % 86_400 / 60);
+    // The calendar repeats every 400 years, which bounds the walk.
+    let (mut year, mut day) = (1970 + days / 146_097 * 400, days % 146_097);
+    let leap_day = |year: u64| u64::from(year.is_multiple_of(if year.is_multiple_of(100) { 400 } else { 4 }));
+    while day >= 365 + leap_day(year) {
+        day -= 365 + leap_day(year);
+        year += 1;
+    }
+    let mut month = 1;
+    for length in [31, 28 + leap_day(year), 31, 30, 31, 30, 31, 31, 30, 31, 30] {
+        if day < length {
+            break;
+        }
+        day -= length;
+        month += 1;
+    }
+    format!("{year}-{month:02}-{:02} {:02}:{:02} UTC", day + 1, minutes / 60, minutes % 60)
+}
+
+/// Rows in aligned columns, indented by two spaces. The columns in `numeric` align right.
+pub fn table<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
+            if numeric.contains(&column) { format!("  {cell:>width$}") } else { format!("  {cell:width$}") }
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_follow_the_leap_years() {
+        assert_eq!(date(0), "1970-01-01 00:00 UTC");
+        assert_eq!(date(951_868_799), "2000-02-29 23:59 UTC");
+        assert_eq!(date(1_735_689_540), "2024-12-31 23:59 UTC");
+        assert_eq!(date(4_107_542_400), "2100-03-01 00:00 UTC");
+    }
+
+    #[test]
+    fn a_long_path_keeps_its_end() {
+        assert_eq!(shortened("src/größe.cu", 12), "src/größe.cu");
+        assert_eq!(shortened("src/größe.cu", 11), "...größe.cu");
+    }
+}
