@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::event::{Entry, Event};
+use crate::event::Entry;
 use crate::quantity::{BuildId, Millis};
 use crate::runtime::RuntimeDir;
 use crate::state::{self, StateDir};
@@ -42,13 +42,13 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Starts a log with `began`, or goes on with the one that an earlier broker started.
-    pub fn open(state: &StateDir, unix_time: Millis, build: BuildId, began: Event) -> Option<Self> {
+    /// Starts a log with `began`. If an earlier broker started it, `began` marks where this one took over.
+    pub fn open(state: &StateDir, unix_time: Millis, build: BuildId, began: &Entry) -> Option<Self> {
         for old in logs(state).iter().skip(KEPT - 1).filter(|log| !is_live(log)) {
             let _ = fs::remove_file(old);
         }
         let name = format!("{:013}-{build}.jsonl", unix_time.0);
-        let first = serde_json::to_string(&Entry { at: Millis(0), event: began }).ok()?;
+        let first = serde_json::to_string(began).ok()?;
         dirs(state).find_map(|dir| Self::open_in(&dir, &name, &first).ok())
     }
 
@@ -57,10 +57,10 @@ impl Journal {
         let path = dir.join(name);
         let mut file = File::options().append(true).create(true).open(&path)?;
         let _ = lock::within(&file, Duration::from_millis(100));
-        if file.metadata()?.len() > 0 {
-            // The earlier broker may have died in the middle of a line.
-            file.write_all(b"\n")?;
-        } else if let Err(error) = file.write_all(format!("{first}\n").as_bytes()) {
+        // An earlier broker may have died in the middle of a line.
+        let fresh = file.metadata()?.len() == 0;
+        let written = file.write_all(format!("{}{first}\n", if fresh { "" } else { "\n" }).as_bytes());
+        if fresh && let Err(error) = written {
             let _ = fs::remove_file(&path);
             return Err(error);
         }

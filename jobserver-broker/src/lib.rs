@@ -2,6 +2,7 @@
 //!
 //! The modules that decide are pure: they read no clock, file or socket. The broker, the planner
 //! and the property tests all drive the same [`scheduler::Scheduler`].
+#![cfg(target_os = "linux")]
 
 // What things are.
 pub mod digest;
@@ -31,3 +32,10 @@ pub mod monitor;
 pub mod process;
 pub mod sys;
 mod tree;
+
+// Serving.
+pub mod broker;
+pub mod client;
+pub mod output;
+pub mod pool;
+pub mod protocol;

@@ -65,6 +65,13 @@ impl Process {
         }
     }
 
+    /// Parents come before their children.
+    pub fn descendants(self) -> Vec<Process> {
+        self.children()
+            .flat_map(|child| [child.process].into_iter().chain(child.process.descendants()))
+            .collect()
+    }
+
     pub fn children(self) -> impl Iterator<Item = Status> {
         children_of(self.pid).into_iter().filter_map(Status::of).filter(move |child| child.parent == self.pid)
     }
@@ -73,6 +80,11 @@ impl Process {
     pub fn number(self) -> u64 {
         self.started << 22 | self.pid as u64
     }
+}
+
+/// A process, its parent, and so on.
+pub fn lineage(pid: i32) -> impl Iterator<Item = Status> {
+    std::iter::successors(Status::of(pid), |status| Status::of(status.parent))
 }
 
 pub fn arguments_of(pid: i32) -> Vec<OsString> {

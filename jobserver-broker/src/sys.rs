@@ -159,12 +159,6 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
     unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal as i32, no_info, 0) == 0 }
 }
 
-/// Makes `command` the leader of a new session, where reading the terminal cannot stop it.
-pub fn in_own_session(command: &mut Command) {
-    // SAFETY: `setsid` is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
-}
-
 /// Sends `command` SIGTERM when this process dies.
 pub fn ending_with_us(command: &mut Command) {
     // SAFETY: `prctl` is async-signal-safe.
