@@ -4,6 +4,7 @@
 //! file that cannot fit. Dropping a GPU architecture is never on it.
 
 use jobserver_broker::event::{Binding, Route};
+use jobserver_broker::quantity::Bytes;
 
 use super::build::Build;
 use super::job::Job;
@@ -54,8 +55,8 @@ pub fn swapping(build: &Build) -> String {
 pub fn ceiling(build: &Build) -> Option<String> {
     let held = build.time_bound_by(Binding::Ceiling);
     let name = match &build.header.ceiling {
-        Some(ceiling) => format!("the ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin)),
-        None => "a typed -j or MAX_JOBS".to_owned(),
+        Some(ceiling) => format!("A ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin)),
+        None => "A typed -j or MAX_JOBS".to_owned(),
     };
     (held.0 > 0)
         .then(|| format!("{name} held the build back for {held}; remove it, or override it with --jobs"))
@@ -64,14 +65,20 @@ pub fn ceiling(build: &Build) -> Option<String> {
 /// Everything worth trying, the most pressing first.
 pub fn all(build: &Build) -> Vec<String> {
     let mut advice: Vec<_> = totals::out_of_memory(build).map(out_of_memory).collect();
-    if build.machine.worst.is_some_and(|worst| worst.swap.0 > 0) {
+    if swapped_for_want_of_memory(build) {
         advice.push(swapping(build));
     }
-    advice.extend(ceiling(build));
+    // A build that was short of memory is not also told to go faster.
     if advice.is_empty() {
-        advice.extend(speed(build));
+        advice.extend(ceiling(build).or_else(|| speed(build)));
     }
     advice
+}
+
+/// The kernel also swaps idle pages out with memory to spare, which calls for no change.
+pub fn swapped_for_want_of_memory(build: &Build) -> bool {
+    let scarce = build.limit.as_ref().map_or(Bytes(u64::MAX), |limit| limit.size.scaled(0.25));
+    build.machine.worst.is_some_and(|worst| worst.swap > Bytes::ZERO && worst.available < scarce)
 }
 
 /// Shards take minutes to set up, so they are no advice for a shorter build.

@@ -70,10 +70,9 @@ fn judge(build: &Build, thresholds: Thresholds) -> (Verdict, String) {
     let swap = if worst.swap < Bytes::mib(1) { "under 1 MiB".to_owned() } else { worst.swap.to_string() };
     let advice = advice::swapping(build);
     if !build.machine.swapped_off_the_floor {
-        (
-            Verdict::Warn,
-            format!("swapped {swap} while already at one compile and one thread; {low}. {advice}"),
-        )
+        let advice =
+            if advice::swapped_for_want_of_memory(build) { format!(". {advice}") } else { String::new() };
+        (Verdict::Warn, format!("swapped {swap} while already at one compile and one thread; {low}{advice}"))
     } else if worst.swap > thresholds.swap && worst.available < thresholds.available {
         let (most, least) = (thresholds.swap, thresholds.available);
         (

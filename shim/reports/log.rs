@@ -48,7 +48,9 @@ impl Log {
         loop {
             let mut file = self.file.by_ref().take(LONGEST_LINE as u64);
             if file.read_until(b'\n', &mut self.line).context("cannot read the log")? == 0 {
-                return Ok(None);
+                // The last line may be whole, and lack only its newline.
+                let entry = serde_json::from_slice(&self.line).ok();
+                return Ok(entry.inspect(|_| self.line.clear()));
             }
             if self.line.ends_with(b"\n") {
                 let entry = self.parse_line();

@@ -7,29 +7,25 @@ use jobserver_broker::quantity::Millis;
 use jobserver_broker::unit::Kind;
 use maud::{Markup, html};
 
-use super::memory::colour;
+use super::palette::Palette;
 use crate::reports::build::Build;
 use crate::reports::job::{Job, State};
-use crate::reports::totals;
 use crate::reports::wording::count;
 
-const MOST_HEAVY: usize = 10;
-
-pub fn heaviest(build: &Build) -> Markup {
-    let jobs = totals::heaviest(build, MOST_HEAVY);
-    let Some(first) = jobs.first() else { return html! {} };
+pub fn heaviest(build: &Build, palette: &Palette) -> Markup {
+    let Some(first) = palette.heaviest.first().map(|&index| &build.jobs[index]) else { return html! {} };
     html! {
         section #heaviest {
             h2 { "Heaviest files" }
             table {
                 thead { tr { (headings()) th.bar {} } }
                 tbody {
-                    @for &job in &jobs {
-                        @let index = build.jobs.iter().position(|other| std::ptr::eq(other, job)).unwrap_or(0);
+                    @for &index in &palette.heaviest {
+                        @let job = &build.jobs[index];
                         @let percent = 100.0 * job.peak.as_mib() / first.peak.as_mib();
                         tr data-job=(index) {
                             (cells(build, job))
-                            td.bar { i.(colour(index)) style=(format!("width:{percent:.0}%")) {} }
+                            td.bar { i.(palette.class(index)) style=(format!("width:{percent:.0}%")) {} }
                         }
                     }
                 }

@@ -6,13 +6,12 @@ use jobserver_broker::quantity::Bytes;
 use maud::{Markup, html};
 
 use super::axis::{Clock, WIDTH};
+use super::palette::Palette;
 use crate::reports::build::Build;
 use crate::reports::totals::Totals;
 use crate::reports::usage::Usage;
 
 const HEIGHT: f64 = 1000.0;
-/// The style sheet has this many colours for jobs.
-const COLOURS: usize = 8;
 /// A budget this many times the peak would flatten the chart, so it is left above the top.
 const OFF_THE_CHART: f64 = 4.0;
 
@@ -24,12 +23,7 @@ struct Block {
     top: i32,
 }
 
-/// The class that colours a job, here and in the tables.
-pub fn colour(job: usize) -> String {
-    format!("c{}", job % COLOURS)
-}
-
-pub fn chart(build: &Build, usage: &Usage, totals: &Totals, clock: Clock) -> Markup {
+pub fn chart(build: &Build, usage: &Usage, totals: &Totals, palette: &Palette, clock: Clock) -> Markup {
     let budgets = || usage.moments.iter().map(|moment| moment.budget);
     let in_view = budgets().filter(|&budget| budget <= totals.peak.scaled(OFF_THE_CHART)).max();
     let top = totals.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
@@ -49,6 +43,7 @@ pub fn chart(build: &Build, usage: &Usage, totals: &Totals, clock: Clock) -> Mar
                 (None, None) => span.key { "the log holds no samples" },
             }
             @if swapped { span.key { i.line.swap {} "swap" } }
+            @if palette.is_crowded { span.key { "the heaviest files are in colour" } }
         }
         div.plot {
             div.levels {
@@ -62,7 +57,7 @@ pub fn chart(build: &Build, usage: &Usage, totals: &Totals, clock: Clock) -> Mar
                 aria-label={ "Memory over time, with a peak of " (totals.peak) } {
                 path.grid d=(levels().map(|level| format!("M0 {}H{WIDTH}", y(level))).collect::<String>()) {}
                 @for (job, blocks) in bands(usage, clock, y) {
-                    path.(colour(job)) data-job=(job) d=(outline(&blocks)) {}
+                    path.(palette.class(job)) data-job=(job) d=(outline(&blocks)) {}
                 }
                 path.line.budget d=(budget) {}
                 @if swapped { path.line.swap d=(swap) {} }

@@ -6,6 +6,7 @@
 mod axis;
 mod files;
 mod memory;
+mod palette;
 mod timeline;
 
 use jobserver_broker::event::Binding;
@@ -18,12 +19,14 @@ use super::usage::Usage;
 use super::wording::{BINDINGS, binding_name, count, date, plain};
 use super::{advice, summary, text};
 use axis::{Clock, WIDTH, ZOOMS};
+use palette::Palette;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 const MOST_NOTICES: usize = 5;
 
 pub fn render(build: &Build, usage: &Usage, gate: Option<&Ruling>) -> String {
     let totals = Totals::of(build);
+    let palette = Palette::of(build);
     let label = plain(&build.header.label);
     let mood = match build.fate {
         Fate::Ended(Some(0)) => "good",
@@ -49,8 +52,8 @@ pub fn render(build: &Build, usage: &Usage, gate: Option<&Ruling>) -> String {
                 (tiles(build, &totals))
                 (notices(build, &totals, gate))
                 @if build.widest > 0 {
-                    (charts(build, usage, &totals))
-                    (files::heaviest(build))
+                    (charts(build, usage, &totals, &palette))
+                    (files::heaviest(build, &palette))
                 }
                 (files::all(build))
                 footer { (text::machine(build).join("; ")) }
@@ -72,10 +75,12 @@ fn tiles(build: &Build, totals: &Totals) -> Markup {
         (totals.other_shards, format!("{} in other shards", totals.other_shards)),
     ];
     let extras: Vec<_> = extras.into_iter().filter(|it| it.0 > 0).map(|it| it.1).collect();
+    let extras =
+        if extras.is_empty() && totals.compiles > 0 { "none failed".to_owned() } else { extras.join(", ") };
     let budget = totals.budget.map(|budget| format!("of a {budget} budget"));
     let tiles = [
         ("Time", build.now.to_string(), format!("on {}", count(build.header.cores as usize, "core"))),
-        ("Compiles", totals.compiles.to_string(), extras.join(", ")),
+        ("Compiles", totals.compiles.to_string(), extras),
         ("Mean width", format!("{:.1}", build.mean_width()), format!("up to {} at once", build.widest)),
         ("Peak memory", totals.peak.to_string(), budget.unwrap_or_default()),
         ("Pauses", totals.pauses.to_string(), format!("and {}", count(totals.retries, "retry"))),
@@ -112,7 +117,7 @@ fn notices(build: &Build, totals: &Totals, gate: Option<&Ruling>) -> Markup {
 }
 
 /// The three charts, which share one time axis and scroll together when zoomed.
-fn charts(build: &Build, usage: &Usage, totals: &Totals) -> Markup {
+fn charts(build: &Build, usage: &Usage, totals: &Totals, palette: &Palette) -> Markup {
     let clock = Clock::new(build.now);
     html! {
         section.charts {
@@ -123,7 +128,7 @@ fn charts(build: &Build, usage: &Usage, totals: &Totals) -> Markup {
             }
             div.scroller {
                 div.plots {
-                    (memory::chart(build, usage, totals, clock))
+                    (memory::chart(build, usage, totals, palette, clock))
                     (limits(build, clock))
                     (timeline::chart(build, clock))
                     (clock.axis())

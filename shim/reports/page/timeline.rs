@@ -9,13 +9,15 @@ use maud::{Markup, html};
 use super::axis::{Clock, WIDTH};
 use crate::reports::build::Build;
 use crate::reports::job::{Job, Span};
-use crate::reports::lanes;
+use crate::reports::lanes::{self, Attempt};
 use crate::reports::wording::plain;
 
 /// The style sheet has this many colours for tools.
 const COLOURS: usize = 5;
 /// A lane's height in the chart's units.
 const LANE: usize = 10;
+/// About two pixels at the highest zoom, in the chart's units.
+const THINNEST: f64 = 0.25;
 
 pub fn chart(build: &Build, clock: Clock) -> Markup {
     let (attempts, lanes) = lanes::lay_out(build);
@@ -43,23 +45,33 @@ pub fn chart(build: &Build, clock: Clock) -> Markup {
             style={ "height:" (pixels) "px" } role="img" aria-label="Each job's phases and pauses over time" {
             @for attempt in attempts {
                 @let job = &build.jobs[attempt.job];
-                // A sliver is left between one attempt and the next, unless that would hide the attempt.
-                @let length = clock.x(attempt.to) - clock.x(attempt.from);
-                @let end = clock.x(attempt.to) - (length / 8.0).min(2.0);
                 g data-job=(attempt.job) {
-                    @for span in attempt.spans {
-                        @let left = clock.x(span.from);
-                        @let width = clock.x(span.end(build.now)).min(end) - left;
+                    @for (left, width, span) in bars(&attempt, build, clock) {
                         @let inset = if span.paused { 3 } else { 1 };
-                        @if width >= 0.005 {
-                            rect.(class(job, span)) x=(format!("{left:.2}")) width=(format!("{width:.2}"))
-                                y=(attempt.lane * LANE + inset) height=(LANE - 2 * inset) data-tip=[tip(span)] {}
-                        }
+                        rect.(class(job, span)) x=(format!("{left:.2}")) width=(format!("{width:.2}"))
+                            y=(attempt.lane * LANE + inset) height=(LANE - 2 * inset) data-tip=[tip(span)] {}
                     }
                 }
             }
         }
     }
+}
+
+/// Each bar's left edge and width. Spans too thin to see share a bar, which the longest one colours.
+fn bars<'a>(attempt: &Attempt<'a>, build: &Build, clock: Clock) -> Vec<(f64, f64, &'a Span)> {
+    let mut left = clock.x(attempt.from);
+    // A sliver is left between one attempt and the next.
+    let end = clock.x(attempt.to) - ((clock.x(attempt.to) - left) / 8.0).min(2.0);
+    let (mut bars, mut first) = (Vec::new(), 0);
+    for (last, span) in attempt.spans.iter().enumerate() {
+        let right = clock.x(span.end(build.now)).min(end);
+        if right - left >= THINNEST || (right >= end && right > left) {
+            let longest = attempt.spans[first..=last].iter().max_by_key(|span| span.length(build.now));
+            bars.push((left, right - left, longest.unwrap_or(span)));
+            (left, first) = (right, last + 1);
+        }
+    }
+    bars
 }
 
 fn busiest_tools(build: &Build) -> Vec<&str> {

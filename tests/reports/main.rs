@@ -1,0 +1,10 @@
+//! Everything that reads the event log: the summary, the gate, the live view and the reports.
+
+mod damage;
+mod figures;
+mod gate;
+mod github;
+mod page;
+mod status;
+mod story;
+mod trace;
