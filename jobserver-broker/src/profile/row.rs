@@ -69,7 +69,7 @@ impl From<Row> for Record {
             tool,
             arch,
             length: ms,
-            kib: mib.into_iter().map(|mib| mib.saturating_mul(1024)).collect(),
+            kib: thinned(&mib).map(|mib| mib.saturating_mul(1024)).collect(),
         };
         Self {
             unit: Unit { source, kind, compiler, archs, flags },
@@ -77,4 +77,12 @@ impl From<Row> for Record {
             recording: Recording { phases: phases.into_iter().map(phase).collect(), cut_short },
         }
     }
+}
+
+/// The highest figure in each of as many equal slices as a phase may have.
+fn thinned(figures: &[u32]) -> impl Iterator<Item = u32> {
+    let slices = figures.len().min(Phase::MOST_SLICES);
+    (0..slices).filter_map(move |slice| {
+        figures[slice * figures.len() / slices..(slice + 1) * figures.len() / slices].iter().copied().max()
+    })
 }

@@ -72,6 +72,13 @@ fn newer_measurements_win_unless_they_are_a_lesser_lower_bound() {
 }
 
 #[test]
+fn a_finer_curve_is_thinned_and_keeps_its_peak() {
+    let fine = FIXTURE.replace("156,", &format!("{}9000,", "156,".repeat(200)));
+    let phase = scan(fine.as_bytes()).unwrap().records().next().unwrap().recording.phases[0].clone();
+    assert_eq!((phase.kib.len(), phase.peak()), (64, Bytes::mib(9000)));
+}
+
+#[test]
 fn each_fault_is_named() {
     let header = "{\"ramjob_profile\":1}\n";
     for (text, expected) in [
