@@ -55,7 +55,10 @@ impl Tree {
             let Some(memory) = member.private_pages().map(|pages| Bytes(pages * page)) else { continue };
             let children = member.children(pid);
             let parent_name = parent.and_then(|parent| self.members.get(&parent)).map(|parent| &parent.name);
-            if member.looks < 2 || member.looks % RENAME_PERIOD == 0 || parent_name == Some(&member.name) {
+            if member.looks < 2
+                || member.looks.is_multiple_of(RENAME_PERIOD)
+                || parent_name == Some(&member.name)
+            {
                 member.rename(pid);
             }
             member.looks += 1;

@@ -60,7 +60,7 @@ impl Build {
             cores: spec.cores,
             ceiling: spec.ceiling.clone(),
         };
-        let profile = spec.profile.as_ref().map(|path| Profile::read(path)).transpose();
+        let profile = spec.profile.as_ref().map(Profile::read).transpose();
         let first =
             Entry { at: uptime().saturating_sub(began.uptime.into()).into(), event: Event::Began(header) };
         let mut build = Self {
