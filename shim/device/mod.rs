@@ -19,5 +19,6 @@ mod hip;
 mod sycl;
 
 // Reading bytes that may be damaged.
+pub mod compress;
 mod span;
 mod zstd;

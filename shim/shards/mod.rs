@@ -2,6 +2,7 @@
 
 #[allow(dead_code)]
 pub mod balance;
+pub mod hooks;
 #[allow(dead_code)]
 pub mod measurements;
 #[allow(dead_code)]

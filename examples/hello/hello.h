@@ -1,0 +1,4 @@
+#pragma once
+
+const char* greeting();
+int answer();

@@ -1,0 +1,5 @@
+#include <cstdio>
+
+#include "hello.h"
+
+int main() { std::printf("%s %d\n", greeting(), answer()); }

@@ -1,0 +1,112 @@
+//! `ramjob run`.
+
+use std::ffi::OsString;
+use std::process::{ExitCode, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+use jobserver_broker::profile::Profile;
+use jobserver_broker::quantity::Bytes;
+
+use super::flags::Flags;
+use crate::device::compress;
+use crate::exit;
+use crate::lineage::Anchor;
+use crate::reports::{self, Conclusion, GATE_FAILED, Progress, Thresholds};
+use crate::session::Session;
+use crate::settings::{self, Settings};
+use crate::shards::hooks;
+use crate::supervisor::Supervisor;
+use crate::tool::Tool;
+use crate::wrappers::dash_j::DashJ;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// The build's command, such as `pip wheel .` or `ninja`
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(Args { flags, command }: Args) -> Result<ExitCode> {
+    let settings = flags.settings(&command)?;
+    check_early(&settings)?;
+    let tool = Tool::of(&command[0]).filter(|tool| tool.is_build_tool());
+    let dash_j = tool.and_then(|tool| DashJ::take(tool, &command[1..]).jobs);
+    // The supervisor cleans up as it is dropped, which must come before dying of the command's signal.
+    supervise(Session::new(settings, &Anchor::own(), dash_j)?, &command).map(exit::like)
+}
+
+/// Finds now what would otherwise go wrong hours from now.
+fn check_early(settings: &Settings) -> Result<()> {
+    if let Some(profile) = &settings.profile {
+        if profile.exists() {
+            Profile::read(profile).with_context(|| settings.origin("profile"))?;
+        } else {
+            // A CI cache is empty on its first run.
+            exit::say(format_args!(
+                "{}: there is no {} yet; building without it",
+                settings.origin("profile"),
+                profile.display()
+            ));
+        }
+    }
+    if let Some(report) = &settings.report_json {
+        let is_writable =
+            report.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok()) && !report.is_dir();
+        ensure!(is_writable, "{}: {} cannot be written", settings.origin("report_json"), report.display());
+    }
+    settings::stray_variables()
+        .iter()
+        .for_each(|name| exit::say(format_args!("{name} is not a setting, and is ignored")));
+    Ok(())
+}
+
+fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
+    let mut supervisor = Supervisor::new(session)?;
+    let session = supervisor.session.clone();
+    let more = match hooks::before_run(&session, command) {
+        Ok(Some(more)) => more,
+        other => {
+            supervisor.close(if other.is_ok() { 0 } else { 2 });
+            return other.map(|_| exit::status(0));
+        }
+    };
+    if let Some(ceiling) = session.build.ceiling.as_ref().filter(|ceiling| ceiling.jobs < session.build.cores)
+    {
+        let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
+        exit::say(format_args!("{origin} is a ceiling: at most {jobs} at once on {cores} cores"));
+    }
+    let progress = supervisor.log.as_ref().map(|log| Progress::new(log, command));
+    let status = supervisor.run(command, more, progress)?;
+
+    let log = supervisor.log.as_deref();
+    let passed = log
+        .context("the build has no log, so it has no summary")
+        .and_then(|log| reports::conclude(log, &conclusion(&session.settings)));
+    let status = hooks::after_run(&session, log, status)?;
+    let was_asked_for = session.settings.gate || session.settings.report_json.is_some();
+    let passed = match passed {
+        Err(error) if !(was_asked_for && status.success()) => {
+            exit::say(format_args!("{error:#}"));
+            true
+        }
+        other => other?,
+    };
+    if status.success()
+        && let Err(error) = compress::after_run(&session, log)
+    {
+        exit::say(format_args!("{error:#}"));
+        return Ok(exit::status(1));
+    }
+    Ok(if passed || !status.success() { status } else { exit::status(GATE_FAILED) })
+}
+
+fn conclusion(settings: &Settings) -> Conclusion {
+    let (swap, available) =
+        (settings.gate_swap.unwrap_or(Bytes::gib(1)), settings.gate_available.unwrap_or(Bytes::gib(2)));
+    Conclusion {
+        report_json: settings.report_json.as_ref().map(|path| path.0.clone()),
+        gate: settings.gate.then_some(Thresholds { swap, available }),
+    }
+}

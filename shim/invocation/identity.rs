@@ -1,0 +1,166 @@
+//! Names a compile in a way that survives a new build directory, checkout path or machine.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use jobserver_broker::digest;
+use jobserver_broker::unit::{Kind, Unit};
+
+use super::{Invocation, Work, options};
+use crate::session::Session;
+use crate::tool::{Family, name_of};
+
+/// Files that mark the top of a project. `CMakeCache.txt` marks a build tree, for generated sources.
+const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", ".git", "CMakeCache.txt"];
+/// Files that a project has at its top, and perhaps all the way down.
+const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build"];
+/// How the flags begin that change how much memory a compile needs.
+const WEIGHTY: &[&str] = &[
+    "-O",
+    "-g",
+    "-G",
+    "-f",
+    "-m",
+    "-D",
+    "-U",
+    "-S",
+    "-x",
+    "-std",
+    "--std",
+    "-lineinfo",
+    "-rdc",
+    "-dc",
+    "-dlto",
+    "-ptx",
+    "-cubin",
+    "--use_fast_math",
+    "--maxrregcount",
+    "-Xptxas",
+    "--ptxas-options",
+    "-Xcicc",
+];
+/// Those among them that do not, or that count as architectures.
+const WEIGHTLESS: &[&str] =
+    &["-gencode", "-fdiagnostics", "-fcolor", "-fno-diagnostics", "-fmessage", "-frandom-seed"];
+
+impl Invocation {
+    pub fn unit(&self, session: &Session) -> Unit {
+        let family = match self.family {
+            Family::Nvcc => "nvcc",
+            Family::Gcc => "gcc",
+            Family::Clang => "clang",
+            Family::Hipcc => "hipcc",
+            Family::Intel => "icx",
+            Family::Other if session.ask(&self.compiler, &["--version"]).contains("clang") => "clang",
+            Family::Other if session.ask(&self.compiler, &["--version"]).contains("Free Software") => "gcc",
+            Family::Other => name_of(&self.compiler),
+        };
+        Unit {
+            source: self.source_name(),
+            kind: match self.work {
+                Work::Link => Kind::Link,
+                Work::Preprocess => Kind::Preprocess,
+                Work::Compile | Work::Probe => Kind::Compile,
+            },
+            compiler: format!("{family} {}", session.version(&self.compiler)).trim_end().to_owned(),
+            archs: self.archs(),
+            flags: self.weighty_flags(),
+        }
+    }
+
+    /// The first source, by an absolute path with no `..` in it.
+    pub fn source_path(&self) -> Option<PathBuf> {
+        let mut path = PathBuf::new();
+        for part in self.cwd.join(self.sources.first()?).components() {
+            match part {
+                Component::ParentDir => drop(path.pop()),
+                part => path.push(part),
+            }
+        }
+        Some(path)
+    }
+
+    pub fn source_size(&self) -> u64 {
+        self.sources
+            .first()
+            .and_then(|source| fs::metadata(self.cwd.join(source)).ok())
+            .map_or(0, |file| file.len())
+    }
+
+    /// The directory from which the source's name counts.
+    pub fn project_root(&self) -> Option<PathBuf> {
+        let source = self.source_path()?;
+        let has = |dir: &Path, marks: &[&str]| marks.iter().any(|mark| dir.join(mark).exists());
+        let dirs = || source.ancestors().skip(1);
+        let top = dirs().find(|dir| has(dir, TOP_MARKS));
+        let outermost_level = || dirs().filter(|dir| has(dir, LEVEL_MARKS)).last();
+        let shared = || {
+            dirs()
+                .find(|dir| self.cwd.starts_with(dir))
+                .filter(|dir| self.cwd.ancestors().take(3).any(|near| near == *dir))
+        };
+        top.or_else(outermost_level).or_else(shared).or(source.parent()).map(Path::to_owned)
+    }
+
+    fn source_name(&self) -> String {
+        let within = self.source_path().zip(self.project_root());
+        let name = within.and_then(|(source, root)| Some(source.strip_prefix(root).ok()?.to_owned()));
+        let output = || self.output.as_deref().and_then(Path::file_name).map(PathBuf::from);
+        name.filter(|name| !name.ends_with("-"))
+            .or_else(output)
+            .unwrap_or_else(|| "a.out".into())
+            .to_string_lossy()
+            .into_owned()
+    }
+
+    fn weighty_flags(&self) -> String {
+        let begins = |flag: &str, list: &[&str]| list.iter().any(|start| flag.starts_with(start));
+        let weighty = options(&self.expanded, self.family)
+            .filter(|option| begins(option.flag, WEIGHTY) && !begins(option.flag, WEIGHTLESS));
+        // A path in a flag differs from one checkout to the next.
+        let portable =
+            weighty.filter(|option| option.words.iter().all(|word| !word.as_encoded_bytes().contains(&b'/')));
+        digest::hex(portable.flat_map(|option| option.words).map(|word| word.as_encoded_bytes()))[..8]
+            .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::invocation::tests::parse;
+
+    fn name(marks: &[&str], cwd: &str, source: &str) -> String {
+        let root = tempfile::tempdir().unwrap();
+        for mark in marks {
+            fs::create_dir_all(root.path().join(mark)).unwrap();
+        }
+        let mut invocation =
+            parse("g++", &format!("-c {}", source.replace('~', root.path().to_str().unwrap())));
+        invocation.cwd = root.path().join(cwd);
+        invocation.source_name()
+    }
+
+    #[test]
+    fn a_source_is_named_from_the_top_of_its_project() {
+        assert_eq!(name(&["pkg/setup.py"], "tmp/build-x7", "~/pkg/csrc/a.cu"), "csrc/a.cu");
+        assert_eq!(name(&["p/CMakeLists.txt", "p/lib/CMakeLists.txt"], "b", "../p/lib/a.cu"), "lib/a.cu");
+        assert_eq!(name(&["p/setup.py", "p/b9/CMakeCache.txt"], "p/b9", "gen/a.cu"), "gen/a.cu");
+        assert_eq!(name(&[], "p", "./src/a.cu"), "src/a.cu");
+        assert_eq!(name(&[], "p/build", "../src/a.cu"), "src/a.cu");
+    }
+
+    #[test]
+    fn only_flags_that_change_memory_count() {
+        let flags = |line| parse("nvcc", line).weighty_flags();
+        let plain = flags("-O3 -DN=4 -c a.cu");
+        assert_eq!(
+            plain,
+            flags(
+                "-O3 -I/x -DN=4 -DROOT=/x -Wall --threads 4 -gencode=arch=compute_80,code=sm_80 -c a.cu -o b.o"
+            )
+        );
+        assert_ne!(plain, flags("-O0 -DN=4 -c a.cu"));
+        assert_ne!(plain, flags("-O3 -DN=8 -c a.cu"));
+    }
+}

@@ -1,0 +1,92 @@
+//! Arguments that hide in files: `@file`, and nvcc's `--options-file`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use crate::tool::Family;
+
+/// A file that names itself must not be read for ever.
+const MOST_FILES: u32 = 64;
+const LARGEST_FILE: u64 = 64 << 20;
+
+/// A file that cannot be read stays an argument, for the compiler to complain of.
+pub fn expand<'a>(
+    args: impl DoubleEndedIterator<Item = &'a OsString>,
+    family: Family,
+    cwd: &Path,
+) -> Vec<OsString> {
+    let mut pending: Vec<_> = args.rev().cloned().collect();
+    let (mut expanded, mut files_left) = (Vec::new(), MOST_FILES);
+    while let Some(word) = pending.pop() {
+        let bytes = word.as_bytes();
+        let joined = || bytes.strip_prefix(b"--options-file=").or_else(|| bytes.strip_prefix(b"-optf="));
+        let separate = family == Family::Nvcc && (word == "--options-file" || word == "-optf");
+        let files: Option<Vec<&[u8]>> = match bytes.strip_prefix(b"@") {
+            Some(file) => Some(vec![file]),
+            None if separate => {
+                pending.last().map(|list| list.as_bytes().split(|&byte| byte == b',').collect())
+            }
+            None => joined()
+                .filter(|_| family == Family::Nvcc)
+                .map(|list| list.split(|&byte| byte == b',').collect()),
+        };
+        let texts = files.filter(|_| files_left > 0).and_then(|files| {
+            files.iter().map(|file| read(&cwd.join(OsStr::from_bytes(file)))).collect::<Option<Vec<_>>>()
+        });
+        let Some(texts) = texts else {
+            expanded.push(word);
+            continue;
+        };
+        files_left -= 1;
+        pending.truncate(pending.len() - usize::from(separate));
+        pending.extend(texts.iter().flat_map(|text| split(text)).rev());
+    }
+    expanded
+}
+
+/// Reading a pipe would take the words from the compiler.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
+    fs::read(path).ok()
+}
+
+/// Splits as gcc does: at white space, with both kinds of quote, and a backslash that works inside either.
+pub fn split(text: &[u8]) -> Vec<OsString> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.get_or_insert_default().extend(bytes.next()),
+            _ if quote == Some(byte) => quote = None,
+            b'"' | b'\'' if quote.is_none() => (quote, word) = (Some(byte), word.or(Some(Vec::new()))),
+            _ if quote.is_none() && byte.is_ascii_whitespace() => {
+                words.extend(word.take().map(OsString::from_vec))
+            }
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    words.extend(word.map(OsString::from_vec));
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_nest_and_a_loop_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in
+            [("a", "-DX='1 2' \"\"\r\n-optf b,c"), ("b", "-c"), ("c", "k\\ k.cu"), ("loop", "@loop")]
+        {
+            fs::write(dir.path().join(name), text).unwrap();
+        }
+        let args = split(b"@a @missing @loop");
+        assert_eq!(
+            expand(args.iter(), Family::Nvcc, dir.path()),
+            ["-DX=1 2", "", "-c", "k k.cu", "@missing", "@loop"]
+        );
+    }
+}

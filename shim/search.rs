@@ -1,0 +1,104 @@
+//! Finding the real tool behind a shim.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+
+use crate::shims;
+use crate::tool::{Tool, name_of};
+
+/// A program that could not be found. Shells exit with 127 for that, and so does ramjob.
+#[derive(Debug)]
+pub struct Missing(pub OsString);
+
+impl std::fmt::Display for Missing {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:?} was not found; install it, or add its directory to PATH", self.0)
+    }
+}
+
+impl std::error::Error for Missing {}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// Absolute, with its links unresolved: compilers go by the name that they are called by.
+    pub path: PathBuf,
+    /// A compiler cache that stands in front of it under its name.
+    pub cache: Option<PathBuf>,
+}
+
+/// What a shim called as `program` stands in for: the next of that name in PATH. A wrapper that comes
+/// before the shims has had its turn, and is used only if nothing comes after them.
+pub fn behind_shim(program: &OsStr) -> Result<Found, Missing> {
+    let name = name_of(&program);
+    let mut candidates = candidates(name);
+    let after_shim = candidates.iter().position(|(_, target)| is_ramjob(target)).map_or(0, |shim| shim + 1);
+    candidates.rotate_left(after_shim);
+    // A build tree may remember a shim for longer than PATH remembers the tool.
+    let remembered = || shims::remembered(Path::new(program)).map(|path| Found { path, cache: None });
+    first_real(name, candidates).or_else(remembered).ok_or_else(|| Missing(name.into()))
+}
+
+/// The program that a shell would run for `program` if there were no shims.
+pub fn real(program: &OsStr) -> Result<Found, Missing> {
+    let missing = || Missing(program.to_owned());
+    let name = name_of(&program);
+    if !program.as_encoded_bytes().contains(&b'/') {
+        return first_real(name, candidates(name)).ok_or_else(missing);
+    }
+    let (path, target) = executable(program.into()).ok_or_else(missing)?;
+    if is_ramjob(&target) {
+        return behind_shim(program);
+    }
+    let others = is_cache_for(name, &target).then(|| candidates(name));
+    first_real(name, [(path, target)].into_iter().chain(others.into_iter().flatten())).ok_or_else(missing)
+}
+
+/// The first `name` in PATH, shim or not.
+pub fn first(name: &str) -> Option<PathBuf> {
+    dirs().into_iter().find_map(|dir| executable(dir.join(name))).map(|(path, _)| path)
+}
+
+pub fn dirs() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())).collect()
+}
+
+pub fn path_without_shims() -> OsString {
+    env::join_paths(dirs().into_iter().filter(|dir| !shims::is_bin(dir))).unwrap_or_default()
+}
+
+/// Whether a path without links is a ramjob binary, of this release or another, replaced or not.
+pub fn is_ramjob(target: &Path) -> bool {
+    name_of(&target).starts_with("ramjob")
+}
+
+/// Each `name` in PATH, with the file that it leads to.
+fn candidates(name: &str) -> Vec<(PathBuf, PathBuf)> {
+    dirs().into_iter().filter_map(|dir| executable(dir.join(name))).collect()
+}
+
+fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
+    fs::metadata(&path).ok().filter(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)?;
+    Some((path::absolute(&path).ok()?, path.canonicalize().ok()?))
+}
+
+fn is_cache_for(name: &str, target: &Path) -> bool {
+    matches!(
+        (Tool::of(name), Tool::of(target)),
+        (Some(Tool::Compiler(_)), Some(Tool::Ccache | Tool::Sccache))
+    )
+}
+
+fn first_real(name: &str, candidates: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Option<Found> {
+    let mut cache = None;
+    for (path, target) in candidates {
+        if is_cache_for(name, &target) {
+            cache = cache.or(Some(target));
+        } else if !is_ramjob(&target) {
+            return Some(Found { path, cache });
+        }
+    }
+    None
+}
