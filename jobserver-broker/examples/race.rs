@@ -7,8 +7,8 @@
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
 
-use jobserver_broker::simulator::{Dice, Run, best_fixed, floor, reserving_peaks, simulate};
-use workloads::{Compile, RECORDINGS, SCENARIOS, one_build, remember};
+use jobserver_broker::simulator::{Run, best_fixed, floor, reserving_peaks, simulate};
+use workloads::{Compile, RECORDINGS, SCENARIOS, distort, one_build, remember};
 
 fn main() {
     let (mut seeds, mut varied, mut path) = (20, false, RECORDINGS.to_owned());
@@ -61,17 +61,4 @@ fn main() {
             "| {name} | {least:.1} s | {fixed:.2} | {peaks:.2} | {cold:.3} | {warm:.3} | {pauses} | {retries} | {kills} |"
         );
     }
-}
-
-/// Leaves out about a quarter of the recordings, and varies the rest twice as much as the race does.
-/// One that would then not fit the smallest scenario stays as it is.
-fn distort(recorded: &[Compile], seed: u64) -> Vec<Compile> {
-    let mut dice = Dice::new(!seed);
-    let kept = recorded.iter().enumerate().filter(|(at, _)| !(*at as u64 + seed).is_multiple_of(4));
-    kept.map(|(_, compile)| {
-        Some(compile.varied(&mut dice, 2.0))
-            .filter(|varied| varied.peak_gib() < 10.5)
-            .unwrap_or(compile.clone())
-    })
-    .collect()
 }

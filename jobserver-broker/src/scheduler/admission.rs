@@ -1,55 +1,40 @@
-//! The first line of defence: which waiting jobs start, in what order, and on how many threads.
+//! The first line of defence: which waiting jobs start, and on how many threads.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::drift::Drifts;
 use super::job::{Job, State};
 use super::kinship::ALIKE;
 use super::ledger::Ledger;
-use super::pacing::overrun;
+use super::queue::{Class, Rank};
 use super::reflex::Reflex;
 use super::{Action, Threads};
 use crate::event::Route;
 use crate::quantity::{BuildId, Bytes, JobId};
-use crate::unit::Kind;
 
-/// How far over the budget a newcomer's forecast may go. Pausing it at a phase's start is cheap.
+/// How far over the budget a newcomer's forecast may go, and a booking's.
 const START_LEEWAY: f32 = 1.0;
-const BOOK_LEEWAY: f32 = 1.0;
-/// What a job's length counts in its rank, beside its memory times its length.
-const LENGTH_WEIGHT: f32 = 1.0;
-/// How many jobs may be started, running or paused, for each core.
-const STARTED_PER_CORE: f32 = 1.0;
-/// Room is booked for this many paused jobs, and for this many of those refused.
-const BOOKED_PAUSED: usize = 16;
-const BOOKED_REFUSED: f32 = 1.0;
+const BOOK_LEEWAY: f32 = 1.12;
+/// With more paused jobs than this, nothing starts.
+const MOST_PAUSED: usize = 16;
+/// A job within this much of a core's share may use a paused job's core.
+const FILLER: f32 = 0.5;
+/// Room is booked for the first job refused, once this many starts for each core have passed it.
+const BOOK_AFTER: f32 = 4.0;
 /// After this many refusals only clearly smaller jobs are tried.
 const MOST_REFUSED: usize = 24;
-/// A job that has been passed by this many starts, beyond the length of the queue, is passed no more.
+/// A job that has been passed by this many starts, beyond twice the queue, is passed no more.
 const PATIENCE: u64 = 256;
 /// The share of a room that jobs which cannot be measured may fill, by their known peaks.
 const UNWATCHED_SHARE: f32 = 0.7;
-/// A build's first job arrives alone. Idle cores become threads once no job has come for this long.
+/// A build's jobs arrive one by one. A choice that depends on the rest of them waits until no job has
+/// come for this long, or at most for the second time.
 pub const LULL: Duration = Duration::from_millis(40);
+const LONGEST_GATHERING: Duration = Duration::from_millis(400);
 /// What an architecture is given room for when nothing is known: most CUDA files need less.
 const UNKNOWN_ARCH: Bytes = Bytes::gib(1);
-
-/// Why a job comes early, from first to last.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
-    /// It holds memory while it waits.
-    Adopted,
-    /// No job may pass it.
-    Overdue,
-    /// It is quick, and may find that there is nothing to compile.
-    Preprocess,
-    /// Nothing like it has run yet, and its kind may be the longest.
-    Scout,
-    Known,
-    /// Its scout has shown nothing yet.
-    Follower,
-}
 
 pub struct Admission<'a, 'r> {
     pub now: Duration,
@@ -59,88 +44,92 @@ pub struct Admission<'a, 'r> {
     pub actions: &'a mut Vec<Action>,
     /// How many jobs have been started so far.
     pub starts: u64,
-    /// Whether no job has arrived for a [`LULL`].
-    pub lull: bool,
-    /// Set if a job waits only for the lull.
+    pub last_arrival: Duration,
+}
+
+#[derive(Default)]
+pub struct Admitted {
+    pub jobs: Vec<JobId>,
+    /// Whether a job waits only for a [`LULL`].
     pub gathering: bool,
 }
 
 impl Admission<'_, '_> {
-    /// Starts what fits, and returns the jobs that it started.
-    pub fn admit(&mut self, started: &[&mut Job], waiting: &mut BTreeMap<JobId, Box<Job>>) -> Vec<JobId> {
-        let mut chosen = Vec::new();
-        if waiting.is_empty() || !self.has_place(self.ledger.accounts[0].room.builds.iter().copied()) {
-            return chosen;
+    pub fn admit(&mut self, started: &[&mut Job], waiting: &mut BTreeMap<JobId, Box<Job>>) -> Admitted {
+        let mut admitted = Admitted::default();
+        if waiting.is_empty() || !self.ledger.has_idle_core() || started.iter().any(|job| job.solitary) {
+            return admitted;
         }
         let patience = PATIENCE + 2 * waiting.len() as u64;
-        // The builds that start nothing more, so that a job which has waited too long gets its room.
-        let mut closed: Vec<BuildId> = Vec::new();
+        let mut closed = self.keep_promises(started, patience);
         let mut unwatched = Unwatched::default();
-        for job in started.iter().filter(|job| job.state == State::Running) {
-            let rise = self.ledger.rise(job.curve.whole(), job.held());
-            self.ledger.expect(job, &rise);
-            unwatched.count(job);
-        }
-        for (count, job) in started.iter().filter(|job| job.state == State::Paused).enumerate() {
-            if count >= BOOKED_PAUSED || self.starts - job.held_back_at > patience {
-                self.close(job, &mut closed);
-            } else {
-                self.ledger.book(job, job.curve.whole(), BOOK_LEEWAY);
-            }
-        }
-        if started.iter().any(|job| job.solitary) {
-            return chosen;
-        }
+        started.iter().for_each(|job| unwatched.count(job));
 
         let mut queue: Vec<_> =
             waiting.values_mut().map(|job| (self.rank(job, patience), &mut **job)).collect();
         queue.sort_unstable_by_key(|(rank, _)| *rank);
         let (mut refused, mut smallest_refused) = (0, f32::INFINITY);
         for at in 0..queue.len() {
-            let left = (queue.len() - chosen.len()) as u32;
-            let ((class, ..), job) = &mut queue[at];
-            let peak = job.guide().map_or(0.0, |guide| guide.shape.peak);
-            let hopeless = refused >= MOST_REFUSED
-                && peak >= 0.9 * smallest_refused
-                && self.ledger.of(job.build).all(|account| account.started > 0);
-            if hopeless || closed.contains(&job.build) || !self.has_place([job.build].into_iter()) {
+            let left = (queue.len() - admitted.jobs.len()) as u32;
+            let (Rank { class, .. }, job) = &mut queue[at];
+            let peak = job.guide().map_or(f32::INFINITY, |guide| guide.shape.peak);
+            let hopeless =
+                refused >= MOST_REFUSED && peak >= 0.9 * smallest_refused && self.ledger.is_in_use(job.build);
+            if hopeless || closed.contains(&job.build) || !self.has_place(job, peak) {
+                if *class == Class::Overdue {
+                    self.close(job, &mut closed);
+                }
                 continue;
             }
-            if unwatched.allows(job, self.ledger) && self.try_to_start(job, left) {
+            let threads = self.threads(job, left);
+            if self.gathers(job, &threads) {
+                admitted.gathering = true;
+            } else if unwatched.allows(job, self.ledger) && self.try_to_start(job, threads) {
                 unwatched.count(job);
-                chosen.push(job.id);
-                let (traits, scout) = (job.traits.clone(), *class == Class::Scout);
-                if job.solitary || !self.has_place(self.ledger.accounts[0].room.builds.iter().copied()) {
+                admitted.jobs.push(job.id);
+                if job.solitary || !self.ledger.has_idle_core() {
                     break;
                 }
-                if scout {
+                if *class == Class::Scout {
                     // The next scout is one that is unlike this one too.
-                    for (rank, job) in &mut queue[at + 1..] {
+                    let traits = job.traits.clone();
+                    for (rank, job) in
+                        queue[at + 1..].iter_mut().filter(|(rank, _)| rank.class == Class::Scout)
+                    {
                         job.kin.notice(&job.traits, &traits);
                         *rank = self.rank(job, patience);
                     }
                     queue[at + 1..].sort_by_key(|(rank, _)| *rank);
                 }
-                continue;
+            } else {
+                let passed = (self.starts - job.held_back_at) as f32;
+                if *class == Class::Overdue {
+                    self.close(job, &mut closed);
+                } else if refused == 0 && passed >= BOOK_AFTER * self.ledger.cores(job.build) as f32 {
+                    self.ledger.book(job, BOOK_LEEWAY);
+                }
+                (refused, smallest_refused) = (refused + 1, smallest_refused.min(peak));
             }
-            if *class == Class::Overdue {
-                self.close(job, &mut closed);
-            } else if (refused as f32) < BOOKED_REFUSED {
-                self.ledger.book(job, job.curve.whole(), BOOK_LEEWAY);
-            }
-            (refused, smallest_refused) = (refused + 1, smallest_refused.min(peak));
         }
-        chosen
+        admitted
     }
 
-    /// Whether any of the builds has an idle core, and not too many paused jobs.
-    fn has_place(&self, mut builds: impl Iterator<Item = BuildId>) -> bool {
-        builds.any(|build| {
-            self.ledger.of(build).all(|account| {
-                account.idle_cores() > 0
-                    && (account.started as f32) < STARTED_PER_CORE * account.room.cores.max(1) as f32
-            })
-        })
+    /// Counts the started jobs' whole courses, a paused one's from when it can go on. Returns the
+    /// builds that may start nothing, so that a job which has waited too long gets its room.
+    fn keep_promises(&mut self, started: &[&mut Job], patience: u64) -> Vec<BuildId> {
+        let mut closed = Vec::new();
+        for job in started.iter().filter(|job| job.state == State::Running) {
+            let rise = self.ledger.rise(job.curve.whole(), job.held());
+            self.ledger.expect(job, &rise);
+        }
+        for (count, job) in started.iter().filter(|job| job.state == State::Paused).enumerate() {
+            if count >= MOST_PAUSED || self.starts - job.held_back_at > patience {
+                self.close(job, &mut closed);
+            } else {
+                self.ledger.book(job, BOOK_LEEWAY);
+            }
+        }
+        closed
     }
 
     /// Closes the builds that share a room with the job.
@@ -150,67 +139,62 @@ impl Admission<'_, '_> {
         }
     }
 
-    /// Scouts come first, then the longest and heaviest, so that the build does not end on them.
-    fn rank(&self, job: &Job, patience: u64) -> (Class, u32, u64) {
-        let overdue = job.solitary || self.starts - job.held_back_at > patience;
-        let (class, order) = match job.guide() {
-            _ if overdue && job.route != Route::Adopted => (Class::Overdue, 0),
-            _ if job.route == Route::Adopted => (Class::Adopted, 0),
-            _ if job.unit.kind == Kind::Preprocess => (Class::Preprocess, 0),
-            _ if job.history.is_none() && job.kills == 0 && job.kin.familiarity < ALIKE => {
-                (Class::Scout, job.kin.familiarity.to_bits())
-            }
-            Some(guide) => {
-                let share = self.ledger.prior(job.build).share;
-                let shape = &guide.shape;
-                let unseen = if shape.recording.cut_short { UNSEEN } else { 1.0 };
-                let weight = (shape.area / share.max(1.0)
-                    + LENGTH_WEIGHT * shape.length
-                    + PEAK_WEIGHT * shape.length * shape.peak / share.max(1.0))
-                    * unseen;
-                (Class::Known, !weight.to_bits())
-            }
-            None => (Class::Follower, 0),
-        };
-        (class, order, job.traits.arrival)
+    fn rank(&self, job: &Job, patience: u64) -> Rank {
+        Rank::of(job, self.starts - job.held_back_at > patience, self.ledger.prior(job.build).share)
     }
 
-    /// Starts the job on as many threads as it may have and as fit. `left` jobs wait, itself included.
-    fn try_to_start(&mut self, job: &mut Job, left: u32) -> bool {
-        let archs = if job.unit.can_thread() { job.unit.archs.len() as u32 } else { 1 };
-        let (least, most) = match job.threads {
-            _ if job.solitary => (1, 1),
-            Threads::Exactly(count) => (count.clamp(1, archs), count.clamp(1, archs)),
-            Threads::UpTo(_) if job.kills > 0 || !job.killable() => (1, 1),
+    /// A paused job's core is lent only to a small job: a large one would soon be paused too.
+    fn has_place(&self, job: &Job, peak: f32) -> bool {
+        self.ledger.of(job.build).all(|account| {
+            let cores = account.room.cores.max(1);
+            account.idle_cores() > 0
+                && (account.started < cores || peak <= FILLER * account.budget / cores as f32)
+                && !(account.stranded && job.is_unkillable())
+        })
+    }
+
+    /// The thread counts that the job may have, when `left` jobs wait, itself included.
+    fn threads(&self, job: &Job, left: u32) -> RangeInclusive<u32> {
+        let archs = job.most_threads();
+        match job.threads {
+            _ if job.solitary => 1..=1,
+            Threads::Exactly(count) => count.clamp(1, archs)..=count.clamp(1, archs),
+            Threads::UpTo(_) if job.kills > 0 || job.route != Route::Shim => 1..=1,
             Threads::UpTo(count) => {
-                let room = self.ledger.budget(job.build) - self.ledger.accounts[0].held;
-                let blind = if job.guide().is_some() { archs } else { (room / UNKNOWN_ARCH.0 as f32) as u32 };
-                (1, (self.ledger.idle_cores(job.build) / left).min(count).min(blind).clamp(1, archs))
+                let room = self
+                    .ledger
+                    .of(job.build)
+                    .fold(f32::MAX, |least, account| least.min(account.budget - account.held));
+                let affordable =
+                    if job.guide().is_some() { archs } else { (room / UNKNOWN_ARCH.0 as f32) as u32 };
+                1..=(self.ledger.idle_cores(job.build) / left).min(count).min(affordable).clamp(1, archs)
             }
-        };
-        if most > least && !self.lull {
-            self.gathering = true;
-            return false;
         }
-        for threads in (least..=most).rev() {
-            // A thread that saves no round of architectures only costs memory.
-            if threads > least && archs.div_ceil(threads - 1) == archs.div_ceil(threads) {
-                continue;
-            }
-            job.use_threads(threads);
+    }
+
+    /// Whether the job waits to see what else arrives: before it takes idle cores as threads, or
+    /// takes a core that a scout could use. Only nvcc is slow enough for the wait not to show.
+    fn gathers(&self, job: &Job, threads: &RangeInclusive<u32>) -> bool {
+        let unproven = job.guide().is_none_or(|guide| guide.shape.recording.cut_short);
+        let follower = unproven && job.kin.familiarity >= ALIKE && job.unit.compiler.starts_with("nvcc");
+        (threads.start() < threads.end() || follower)
+            && self.now < (self.last_arrival + LULL).min(job.arrived + LONGEST_GATHERING)
+    }
+
+    /// Starts the job on as many threads as fit.
+    fn try_to_start(&mut self, job: &mut Job, threads: RangeInclusive<u32>) -> bool {
+        let (least, archs) = (*threads.start(), job.most_threads());
+        // A thread that saves no round of architectures only costs memory.
+        let useful = |&count: &u32| count == least || archs.div_ceil(count - 1) > archs.div_ceil(count);
+        threads.rev().filter(useful).any(|count| {
+            job.use_threads(count);
             job.forecast(self.ledger.prior(job.build), self.drifts.of(job.build));
-            if threads > least && job.need > self.ledger.budget(job.build) {
-                continue;
-            }
-            if self.start_if_it_fits(job) {
-                return true;
-            }
-        }
-        false
+            (count == least || job.need <= self.ledger.budget(job.build)) && self.start_if_it_fits(job)
+        })
     }
 
     fn start_if_it_fits(&mut self, job: &mut Job) -> bool {
-        let overrun = overrun(job, self.reflex).max(if job.guided { 0.0 } else { self.reflex.sharpest });
+        let overrun = if job.guided { job.overrun(self.reflex) } else { self.reflex.sharpest };
         let course = self.ledger.rise(job.curve.whole(), job.held());
         let fits = if job.solitary {
             self.ledger.accounts[0].started == 0
@@ -230,8 +214,6 @@ impl Admission<'_, '_> {
         fits
     }
 }
-const UNSEEN: f32 = 3.0;
-const PEAK_WEIGHT: f32 = 0.0;
 
 /// The running jobs that cannot be measured.
 #[derive(Default)]
@@ -242,9 +224,11 @@ struct Unwatched {
 
 impl Unwatched {
     fn peak(job: &Job) -> f32 {
-        job.history
-            .as_ref()
-            .map_or(f32::INFINITY, |guide| guide.shape.peak_on(job.attempt.threads, &job.unit.archs))
+        let threads = match job.threads {
+            Threads::Exactly(count) => count,
+            Threads::UpTo(_) => 1,
+        };
+        job.history.as_ref().map_or(f32::INFINITY, |guide| guide.shape.peak_on(threads, &job.unit.archs))
     }
 
     fn count(&mut self, job: &Job) {
@@ -255,9 +239,11 @@ impl Unwatched {
     }
 
     fn allows(&self, job: &Job, ledger: &Ledger) -> bool {
-        let needed = self.largest_peak.max(Self::peak(job)) * (self.count + 1) as f32;
+        let needed = || self.largest_peak.max(Self::peak(job)) * (self.count + 1) as f32;
         job.route != Route::Unwatched
             || self.count == 0
-            || ledger.of(job.build).all(|account| needed <= UNWATCHED_SHARE * (account.memory - account.held))
+            || ledger
+                .of(job.build)
+                .all(|account| needed() <= UNWATCHED_SHARE * (account.memory - account.held))
     }
 }

@@ -9,8 +9,10 @@ const MOST_SKIPPED: f32 = 0.1;
 /// How much the earlier expectation weighs against the job's own phases, as a share of the guide.
 const PRIOR_PEAK: f32 = 0.05;
 const PRIOR_LENGTH: f32 = 0.1;
+/// A doubtful guide's small phases say less of its large ones, so the expectation weighs more.
+const PRIOR_DOUBT: f32 = 2.0;
 /// What an error in scale, and one in time, count beside an error in shape.
-const SCALE_WEIGHT: f32 = 0.5;
+const SCALE_WEIGHT: f32 = 0.4;
 const TIME_WEIGHT: f32 = 0.3;
 
 /// How a job differs from a recording.
@@ -38,11 +40,11 @@ pub struct Alignment {
 }
 
 impl Alignment {
-    pub fn new(guide: &Shape, traces: &[Trace], expected: Stretch) -> Self {
+    pub fn new(guide: &Shape, traces: &[Trace], expected: Stretch, doubt: f32) -> Self {
         let phases = &guide.recording.phases;
+        let prior_peak = (PRIOR_PEAK + PRIOR_DOUBT * doubt) * guide.peak;
         let (mut present, mut next) = (None, 0);
-        let (mut own_peaks, mut guide_peaks) =
-            (PRIOR_PEAK * guide.peak * expected.scale, PRIOR_PEAK * guide.peak);
+        let (mut own_peaks, mut guide_peaks) = (prior_peak * expected.scale, prior_peak);
         let (mut own_time, mut guide_time) =
             (PRIOR_LENGTH * guide.length * expected.pace, PRIOR_LENGTH * guide.length);
         for trace in traces {

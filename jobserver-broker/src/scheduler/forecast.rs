@@ -10,12 +10,15 @@ use crate::recording::Phase;
 /// An unguided phase rises for at most this many times as long as it has lasted.
 const PERSISTENCE: f32 = 10.0;
 /// It reaches at least this many times its size...
-const LEAST_GROWTH: f32 = 1.5;
+const LEAST_GROWTH: f32 = 1.3;
 /// ...and, up to a few cores' shares of the budget, this many times.
-const MOST_GROWTH: f32 = 8.0;
+const MOST_GROWTH: f32 = 5.0;
 const SHARES: f32 = 2.0;
 /// The front end's peak foretells this many times as much in the phase after it.
 const FORETOLD: f32 = 2.5;
+/// It stays there for this share of the time that it took, and then holds this share for good.
+const LINGER: f32 = 0.2;
+const AFTER: f32 = 0.3;
 /// The doubt of a job's first architecture as a guide to its next.
 const REPEAT_DOUBT: f32 = 0.05;
 
@@ -24,14 +27,12 @@ const REPEAT_DOUBT: f32 = 0.05;
 pub struct Prior {
     /// One core's share of the budget.
     pub share: f32,
-    /// What an unguided rise is given room for, however small its share.
-    pub claim: f32,
 }
 
 impl Prior {
     /// Where a rise that nothing foretells is taken to end.
     fn ceiling(self, level: f32, earlier_peak: f32) -> f32 {
-        let modest = (MOST_GROWTH * level).min((SHARES * self.share).max(self.claim));
+        let modest = (MOST_GROWTH * level).min(SHARES * self.share);
         (LEAST_GROWTH * level).max(modest).max(FORETOLD * earlier_peak)
     }
 }
@@ -47,7 +48,7 @@ impl Forecast<'_> {
     pub fn follow(&mut self, guide: &Guide, expected: Stretch) -> bool {
         let Shape { recording, .. } = &*guide.shape;
         let Alignment { present, next, mut stretch } =
-            Alignment::new(&guide.shape, &self.recorder.traces, expected);
+            Alignment::new(&guide.shape, &self.recorder.traces, expected, guide.doubt);
         match (self.recorder.present(), present) {
             (Some(trace), Some(at)) => {
                 let phase = &recording.phases[at];
@@ -80,9 +81,24 @@ impl Forecast<'_> {
         }
         if let (true, Some(last)) = (recording.cut_short, recording.phases.last()) {
             let level = levels(last).last().unwrap_or(0.0) * stretch.scale;
-            let end = if guide.shape.crested { level } else { self.prior.ceiling(level, 0.0) };
+            let front_end = recording
+                .phases
+                .iter()
+                .find(|phase| phase.tool == "cudafe++")
+                .map_or(0.0, |phase| phase.peak().0 as f32);
+            let end = if guide.shape.crested {
+                level
+            } else {
+                self.prior.ceiling(level, front_end * stretch.scale)
+            };
             self.curve.ramp(level, end, seconds(last) * stretch.pace * (end / level.max(1.0) - 1.0));
-            self.curve.hold(end.max(if guide.shape.crested { 0.0 } else { guide.shape.peak }), f32::INFINITY);
+            if !guide.shape.crested {
+                self.curve.hold(end, LINGER * self.curve.span());
+            }
+            self.curve.hold(
+                if guide.shape.crested { end.max(AFTER * guide.shape.peak) } else { AFTER * end },
+                f32::INFINITY,
+            );
         }
         true
     }
@@ -129,6 +145,10 @@ impl Forecast<'_> {
         let end = (held + slope * age * PERSISTENCE).min(self.prior.ceiling(held, foretelling));
         if end > held {
             self.curve.ramp(held, end, (end - held) / slope);
+        }
+        if slope > 0.0 && end > 1.1 * held {
+            self.curve.hold(end, LINGER * (age + self.curve.span()));
+            self.curve.hold(end * AFTER, f32::INFINITY);
         }
         self.curve.hold(end, f32::INFINITY);
     }

@@ -6,8 +6,8 @@ use super::Request;
 use crate::recording::{Phase, Record, Recording};
 
 /// How far a peak may pass its guide's: for the same unit, for a near miss.
-const SAME_DOUBT: f32 = 0.02;
-const NEAR_DOUBT: f32 = 0.1;
+const SAME_DOUBT: f32 = 0.01;
+const NEAR_DOUBT: f32 = 0.05;
 /// A compile that has fallen below this share of its peak has shown that peak.
 const FALLEN: f32 = 0.7;
 

@@ -8,7 +8,7 @@ use super::forecast::{Forecast, Prior};
 use super::guide::{Guide, Shape};
 use super::kinship::{Kin, Sibling, Traits};
 use super::recorder::Recorder;
-use super::reflex::Surge;
+use super::reflex::{Reflex, Surge};
 use super::{Request, Sample, Threads};
 use crate::event::Route;
 use crate::quantity::{BuildId, Bytes, JobId};
@@ -54,6 +54,7 @@ pub struct Job {
     pub traits: Traits,
     pub state: State,
     pub attempt: Attempt,
+    pub arrived: Duration,
     /// When its time was last counted.
     counted: Duration,
     /// How many jobs had been started when it was last held back.
@@ -88,6 +89,7 @@ impl Job {
             traits: Traits::new(&request.unit, request.source_size, arrival),
             state: State::Waiting,
             attempt: Attempt::default(),
+            arrived: now,
             counted: now,
             held_back_at: 0,
             partial: false,
@@ -109,8 +111,24 @@ impl Job {
         self.attempt.held
     }
 
-    pub fn killable(&self) -> bool {
-        self.route == Route::Shim
+    /// Whether it holds memory that can be measured but never taken back.
+    pub fn is_unkillable(&self) -> bool {
+        matches!(self.route, Route::Once | Route::Adopted)
+    }
+
+    pub fn most_threads(&self) -> u32 {
+        if self.unit.can_thread() { self.unit.archs.len() as u32 } else { 1 }
+    }
+
+    pub fn has_lower_bound(&self) -> bool {
+        self.lower_bound.is_some()
+    }
+
+    /// What it may gain before it can be stopped, by its recent past or by its forecast. A forecast's
+    /// steps are coarse, so it is believed only up to the sharpest rise that has been seen.
+    pub fn overrun(&self, reflex: &Reflex) -> f32 {
+        let foreseen = if self.guided { self.curve.within(reflex.reaction()) - self.held() } else { 0.0 };
+        reflex.overrun(self.attempt.surge).max(foreseen.min(reflex.sharpest))
     }
 
     pub fn enter(&mut self, now: Duration, state: State) {
@@ -194,7 +212,7 @@ impl Job {
     }
 
     /// The most that a killed attempt reached, if that is more than its guide allows for.
-    pub fn lower_bound(&self) -> Option<&Guide> {
+    fn lower_bound(&self) -> Option<&Guide> {
         let expected = self.history.as_ref().or(self.kin.guide.as_ref());
         let passes = |bound: &&Guide| {
             expected.is_none_or(|guide| bound.shape.peak > guide.shape.peak * (1.0 + guide.doubt))
@@ -210,9 +228,7 @@ impl Job {
     /// Brings the curve up to date. `drift` is how its build has differed from history so far.
     pub fn forecast(&mut self, prior: Prior, drift: Stretch) {
         let close = |a: f32, b: f32| (a - b).abs() <= 0.05 * a;
-        if self.drawn.is_some_and(|(old, by)| {
-            close(old.share, prior.share) && close(old.claim, prior.claim) && by == drift
-        }) {
+        if self.drawn.is_some_and(|(old, by)| close(old.share, prior.share) && by == drift) {
             return;
         }
         self.drawn = Some((prior, drift));

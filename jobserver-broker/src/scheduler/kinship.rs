@@ -15,15 +15,15 @@ const MOST_WORDS: usize = 24;
 /// Below this likeness a job is a stranger, and scouts for its kind.
 pub const ALIKE: f32 = 0.5;
 /// What an unfinished sibling is marked down by: after it has shown its peak, and before.
-const UNFINISHED: f32 = 0.1;
+const UNFINISHED: f32 = 0.04;
 const UNCRESTED: f32 = 0.3;
 /// Like files sit together in a build, so a neighbour wins a tie.
 const NEIGHBOURLY: f32 = 0.03;
 /// The doubt of a guide that has the same name, and what each share of difference adds to it.
-const LEAST_DOUBT: f32 = 0.03;
-const DOUBT_PER_UNLIKENESS: f32 = 0.3;
+const LEAST_DOUBT: f32 = 0.02;
+const DOUBT_PER_UNLIKENESS: f32 = 0.12;
 /// A sibling whose peak the job has passed by this ratio is no guide to it.
-pub const OUTGROWN: f32 = 1.3;
+pub const OUTGROWN: f32 = 1.35;
 
 /// What can be told of a job before it runs.
 #[derive(Clone, Debug)]

@@ -3,14 +3,15 @@
 use super::Room;
 use super::curve::Step;
 use super::forecast::Prior;
-use super::job::Job;
+use super::gauge::Trend;
+use super::job::{Job, State};
 use super::timeline::{BUCKETS, Grid, Timeline};
 use crate::quantity::BuildId;
 
 /// The share of a room that forecasts may fill. The rest absorbs their errors.
-pub const PLANNED: f32 = 0.95;
+const PLANNED: f32 = 0.95;
 /// The share that running jobs may reach before they can be stopped.
-const GUARDED: f32 = 0.975;
+const GUARDED: f32 = 0.98;
 /// The share past which stopping is not enough, and memory must be given back.
 const CRITICAL: f32 = 0.99;
 /// A job that gains less than this share of a room within a reaction is calm.
@@ -29,6 +30,10 @@ pub struct Account<'a> {
     pub started: u32,
     pub running: u32,
     pub busy: u32,
+    /// Whether jobs that cannot be killed hold all that they may, until one has shown its peak.
+    pub stranded: bool,
+    /// How much more other programs will take before a kill frees anything, at their present rate.
+    pub shrinkage: f32,
     /// With the running jobs going to the ends of their phases, and the others standing still.
     firm: Timeline,
     /// With every started job going to its end, and with what is booked.
@@ -46,7 +51,7 @@ impl Account<'_> {
 
     /// What is left once the running jobs have gained all that they can before they stop.
     pub fn spare(&self) -> f32 {
-        GUARDED * self.memory - self.held - self.overrun
+        GUARDED * self.memory - self.held - self.overrun - self.shrinkage
     }
 
     /// How much must be given back for a job to gain `overrun`.
@@ -61,9 +66,8 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    /// `steady` is each room's memory without its passing dips.
-    pub fn new(rooms: &'a [Room], steady: impl Iterator<Item = f32>) -> Self {
-        let account = |(room, steady): (&'a Room, f32)| Account {
+    pub fn new(rooms: &'a [Room], trends: impl Iterator<Item = Trend>) -> Self {
+        let account = |(room, Trend { steady, shrinkage }): (&'a Room, Trend)| Account {
             room,
             memory: room.memory.0 as f32,
             budget: PLANNED * steady,
@@ -73,10 +77,12 @@ impl<'a> Ledger<'a> {
             started: 0,
             running: 0,
             busy: 0,
+            stranded: false,
+            shrinkage,
             firm: Timeline::flat(0.0),
             whole: Timeline::flat(0.0),
         };
-        Self { accounts: rooms.iter().zip(steady).map(account).collect(), grid: Grid::default() }
+        Self { accounts: rooms.iter().zip(trends).map(account).collect(), grid: Grid::default() }
     }
 
     /// Starts the timelines from what is held, once that has been counted.
@@ -108,8 +114,18 @@ impl<'a> Ledger<'a> {
         self.of(build).map(Account::idle_cores).min().unwrap_or(1)
     }
 
+    /// Whether any build could start a job.
+    pub fn has_idle_core(&self) -> bool {
+        self.accounts[0].room.builds.iter().any(|&build| self.idle_cores(build) > 0)
+    }
+
+    /// Whether each of the build's rooms has a started job.
+    pub fn is_in_use(&self, build: BuildId) -> bool {
+        self.of(build).all(|account| account.started > 0)
+    }
+
     pub fn prior(&self, build: BuildId) -> Prior {
-        Prior { share: self.budget(build) / self.cores(build) as f32, claim: 0.0 }
+        Prior { share: self.budget(build) / self.cores(build) as f32 }
     }
 
     /// Whether the job's threads find cores. More threads than cores need a room to themselves.
@@ -119,7 +135,7 @@ impl<'a> Ledger<'a> {
 
     /// The rooms in which the job has company. Where it has none it runs, whatever it needs.
     fn shared(&self, job: &Job) -> impl Iterator<Item = &Account<'a>> {
-        let own = u32::from(job.state != super::job::State::Waiting);
+        let own = u32::from(job.state != State::Waiting);
         self.of(job.build).filter(move |account| account.started > own)
     }
 
@@ -158,7 +174,8 @@ impl<'a> Ledger<'a> {
     }
 
     /// Keeps room for a job that is held back, from the earliest time at which it fits.
-    pub fn book(&mut self, job: &Job, steps: &[Step], leeway: f32) {
+    pub fn book(&mut self, job: &Job, leeway: f32) {
+        let steps = job.curve.whole();
         let mut rises = (1..BUCKETS).step_by(3).map(|first| self.grid.project(steps, job.held(), first));
         if let Some(rise) = rises.find(|rise| self.course_fits(job, rise, leeway)) {
             self.expect(job, &rise);

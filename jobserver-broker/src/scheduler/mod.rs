@@ -3,18 +3,20 @@
 //! Samples become phases (`recorder`). A job's own history (`guide`) or its most alike sibling
 //! (`kinship`) is lined up with them (`alignment`) to draw its future (`forecast`, `curve`). A decision
 //! adds the futures up for each room (`timeline`, `ledger`), settles which started jobs go on
-//! (`pacing`), and then which waiting ones begin (`admission`).
+//! (`pacing`), and then which waiting ones begin (`queue`, `admission`).
 
 mod admission;
 mod alignment;
 mod curve;
 mod drift;
 mod forecast;
+mod gauge;
 mod guide;
 mod job;
 mod kinship;
 mod ledger;
 mod pacing;
+mod queue;
 mod recorder;
 mod reflex;
 mod terms;
@@ -27,25 +29,22 @@ pub use terms::{Action, Decision, Request, Room, Sample, Threads, Worker};
 
 use self::admission::{Admission, LULL};
 use self::drift::Drifts;
+use self::gauge::Gauge;
 use self::guide::Shape;
 use self::job::{Job, State};
-use self::kinship::{Elders, Kin, OUTGROWN, Sibling};
+use self::kinship::{Elders, Kin, Sibling};
 use self::ledger::Ledger;
 use self::pacing::Pacing;
 use self::reflex::Reflex;
 use crate::event::{Binding, Killer, Outcome, Route};
-use crate::quantity::{Bytes, JobId};
+use crate::quantity::{BuildId, Bytes, JobId};
 use crate::recording::Recording;
 use crate::unit::Kind;
 
 /// After this many kills, by anyone, a job runs alone.
 const MOST_KILLS: u32 = 4;
-/// The share of the budget that is kept for the largest unguided job to grow into: if the jobs
-/// around it can be killed, and if they cannot.
-const SCOUT_CLAIM: f32 = 0.4;
-const UNKILLABLE_CLAIM: f32 = 0.85;
-/// A job is sampled about this many times, so that its recording has a shape.
-const LOOKS_PER_JOB: f32 = 30.0;
+/// History that a job has passed by this ratio is dropped, and its siblings guide it instead.
+const REFUTED: f32 = 2.7;
 
 /// Every `now` is the time since one fixed moment, and never goes back.
 #[derive(Default)]
@@ -58,8 +57,8 @@ pub struct Scheduler {
     arrivals: u64,
     last_arrival: Duration,
     starts: u64,
-    /// Each room's memory at the last two decisions.
-    readings: Vec<[f32; 2]>,
+    /// One for each room.
+    gauges: Vec<Gauge>,
 }
 
 impl Scheduler {
@@ -73,8 +72,8 @@ impl Scheduler {
     pub fn rejoin(&mut self, now: Duration, job: JobId, request: Request) {
         let mut job = self.welcome(now, job, request);
         job.use_threads(match job.threads {
-            Threads::Exactly(count) if job.unit.can_thread() => count.clamp(1, job.unit.archs.len() as u32),
-            _ => 1,
+            Threads::Exactly(count) => count.clamp(1, job.most_threads()),
+            Threads::UpTo(_) => 1,
         });
         job.enter(now, State::Running);
         (job.partial, job.attempt.accompanied) = (true, true);
@@ -103,11 +102,7 @@ impl Scheduler {
             return;
         }
         let scale = self.drifts.of(job.build).scale.max(1.0);
-        if job
-            .history
-            .as_ref()
-            .is_some_and(|guide| job.reached > REFUTED * OUTGROWN * scale * guide.shape.peak)
-        {
+        if job.history.as_ref().is_some_and(|guide| job.reached > REFUTED * scale * guide.shape.peak) {
             job.history = None;
         }
         if let Some(sibling) = job.show() {
@@ -147,7 +142,7 @@ impl Scheduler {
             return false;
         }
         let Some(mut job) = self.started.remove(&job) else { return false };
-        let memory = self.readings.first().map_or(0.0, |readings| readings[0]);
+        let memory = self.gauges.first().map_or(0.0, Gauge::latest);
         let suspect = job.kills > 0 || !job.attempt.accompanied || job.reached > 0.5 * memory;
         job.reset(now);
         job.solitary = (by_kernel && suspect) || job.kills >= MOST_KILLS;
@@ -191,31 +186,29 @@ impl Scheduler {
             };
         }
         self.reflex.wake(now.as_secs_f64());
-        let mut ledger = self.open_ledger(rooms);
+        let mut ledger = self.open_ledger(now, rooms);
         self.forecast(&mut ledger);
 
         let mut actions = Vec::new();
         let (reflex, drifts, starts) = (&self.reflex, &self.drifts, self.starts);
         let mut started: Vec<&mut Job> = self.started.values_mut().map(|job| &mut **job).collect();
         Pacing { now, ledger: &mut ledger, reflex, actions: &mut actions, starts }.pace(&mut started);
-        let lull = now >= self.last_arrival + LULL;
-        let mut admission = Admission {
+        let last_arrival = self.last_arrival;
+        let admitted = Admission {
             now,
             ledger: &mut ledger,
             reflex,
             drifts,
             actions: &mut actions,
             starts,
-            lull,
-            gathering: false,
-        };
-        let chosen = admission.admit(&started, &mut self.waiting);
-        let gathering = admission.gathering;
-        self.begin(&chosen);
+            last_arrival,
+        }
+        .admit(&started, &mut self.waiting);
+        self.begin(&admitted.jobs);
 
         let mut look = self.next_look(&ledger);
-        if gathering {
-            look = look.min((self.last_arrival + LULL - now).as_secs_f32() + 1e-3);
+        if admitted.gathering {
+            look = look.min((last_arrival + LULL - now).as_secs_f32() + 1e-3);
         }
         self.reflex.sleep(now.as_secs_f64(), look, !self.started.is_empty());
         Decision {
@@ -231,17 +224,15 @@ impl Scheduler {
     }
 
     /// Counts what each room holds.
-    fn open_ledger<'r>(&mut self, rooms: &'r [Room]) -> Ledger<'r> {
-        if self.readings.len() != rooms.len() {
-            self.readings = vec![[0.0; 2]; rooms.len()];
+    fn open_ledger<'r>(&mut self, now: Duration, rooms: &'r [Room]) -> Ledger<'r> {
+        if self.gauges.len() != rooms.len() {
+            self.gauges = vec![Gauge::default(); rooms.len()];
         }
-        // A process that is exiting makes a room dip for a moment, which is no reason to replan.
-        let steady = rooms.iter().zip(&mut self.readings).map(|(room, readings)| {
-            let memory = room.memory.0 as f32;
-            let [last, before] = std::mem::replace(readings, [memory, readings[0]]);
-            memory.max(last.min(before))
-        });
-        let mut ledger = Ledger::new(rooms, steady);
+        let reaction = self.reflex.reaction();
+        let read = |(room, gauge): (&Room, &mut Gauge)| {
+            gauge.read(now.as_secs_f64(), room.memory.0 as f32, reaction)
+        };
+        let mut ledger = Ledger::new(rooms, rooms.iter().zip(&mut self.gauges).map(read));
         let adopted = self.waiting.values().filter(|job| job.route == Route::Adopted);
         for job in self.started.values().chain(adopted) {
             for account in ledger.of_mut(job.build) {
@@ -258,14 +249,6 @@ impl Scheduler {
         for job in self.started.values_mut() {
             job.forecast(ledger.prior(job.build), self.drifts.of(job.build));
         }
-        let unkillable = self.started.values().any(|job| matches!(job.route, Route::Once | Route::Adopted));
-        let unguided = self.started.values_mut().filter(|job| !job.guided && job.need > 0.0);
-        if let Some(scout) = unguided.max_by(|a, b| a.held().total_cmp(&b.held())) {
-            let mut prior = ledger.prior(scout.build);
-            prior.claim =
-                ledger.budget(scout.build) * if unkillable { UNKILLABLE_CLAIM } else { SCOUT_CLAIM };
-            scout.forecast(prior, self.drifts.of(scout.build));
-        }
         ledger.look_ahead(
             self.started
                 .values()
@@ -278,6 +261,7 @@ impl Scheduler {
             for other in self.waiting.values_mut().filter(|other| other.history.is_none()) {
                 other.kin.notice(&other.traits, &job.traits);
             }
+
             self.starts += 1;
             self.started.insert(job.id, job);
         }
@@ -288,25 +272,15 @@ impl Scheduler {
 
     fn next_look(&self, ledger: &Ledger) -> f32 {
         let rooms = ledger.accounts.iter().filter(|account| account.started > 0);
-        let safe =
-            rooms.map(|account| self.reflex.safe_look(account.spare(), account.overrun, account.running));
         let running = self.started.values().filter(|job| job.state == State::Running);
-        let telling = running.map(|job| {
-            // A job that is held back must be caught early in its phase, while it holds little.
-            let expected = job.guide().filter(|_| job.guided).map_or(0.0, |guide| guide.shape.length);
-            (expected / LOOKS_PER_JOB).max(job.attempt.worked / YOUNG).max(0.01)
-        });
-        let rising = ledger.accounts.iter().map(|account| {
-            RISE_PER_LOOK * account.memory * self.reflex.reaction() / account.overrun.max(1.0)
-        });
-        reflex::bounded_look(
-            safe.chain(telling).chain(rising).fold(f32::INFINITY, f32::min),
-            self.started.len(),
-        )
+        let looks = rooms
+            .map(|account| self.reflex.safe_look(account))
+            .chain(running.map(|job| reflex::telling_look(job)));
+        reflex::bounded_look(looks.fold(f32::INFINITY, f32::min), self.started.len())
     }
 
-    fn bindings(&self, ledger: &Ledger) -> Vec<(crate::quantity::BuildId, Binding)> {
-        let binding = |&build: &crate::quantity::BuildId| {
+    fn bindings(&self, ledger: &Ledger) -> Vec<(BuildId, Binding)> {
+        let binding = |&build: &BuildId| {
             let waits = self.waiting.values().any(|job| job.build == build);
             let mut started = self.started.values().filter(|job| job.build == build).peekable();
             let any = waits || started.peek().is_some();
@@ -320,6 +294,3 @@ impl Scheduler {
         ledger.accounts[0].room.builds.iter().filter_map(binding).collect()
     }
 }
-const REFUTED: f32 = 2.0;
-const YOUNG: f32 = 8.0;
-const RISE_PER_LOOK: f32 = 0.02;

@@ -2,30 +2,24 @@
 
 use std::time::Duration;
 
-use super::Action;
 use super::job::{Job, State};
-use super::ledger::Ledger;
+use super::ledger::{Account, Ledger};
 use super::reflex::Reflex;
+use super::{Action, Threads};
 use crate::event::Route;
 
 /// A job whose phase will grow by less than this share of its size runs: it only gives memory back.
-const SETTLED: f32 = 0.05;
+const SETTLED: f32 = 0.12;
 /// How far over the budget a forecast may go before a running job pauses, and a paused one resumes.
-/// The gap between them keeps a job from flickering.
-const KEEP_LEEWAY: f32 = 1.02;
+/// The gap between them keeps a job from flickering, and so does the margin.
+const KEEP_LEEWAY: f32 = 1.05;
 const RESUME_LEEWAY: f32 = 1.0;
-
-/// What a job may gain before it can be stopped, by its recent past or by its forecast.
-pub fn overrun(job: &Job, reflex: &Reflex) -> f32 {
-    let foreseen = if job.guided && job.attempt.threads == 1 && !job.partial {
-        job.curve.within(reflex.reaction()) - job.held()
-    } else {
-        0.0
-    };
-    let seen = reflex.overrun(job.attempt.surge);
-    seen.max(foreseen.min(FORESEEN * reflex.sharpest))
-}
-const FORESEEN: f32 = 1.0;
+const RESUME_MARGIN: f32 = 1.5;
+/// A job that cannot be killed has this much less leeway, as there is no third line behind it.
+const UNKILLABLE_CAUTION: f32 = 0.08;
+/// The share of the budget that unguided jobs which cannot be killed may hold, besides the largest.
+/// All the rest is there for that one, so that they cannot block each other for good.
+const STRANDED: f32 = 0.18;
 
 pub struct Pacing<'a, 'r> {
     pub now: Duration,
@@ -40,58 +34,48 @@ impl Pacing<'_, '_> {
     /// Goes from the least growth left to the most: each job runs if the rest of its phase fits beside
     /// those chosen before it. So the job nearest to its peak is never held up by one behind it.
     pub fn pace(&mut self, jobs: &mut [&mut Job]) {
-        let urgency =
-            |job: &Job| if job.route == Route::Unwatched { -1.0 } else { job.need / job.held().max(1.0) };
-        jobs.sort_by(|a, b| urgency(a).total_cmp(&urgency(b)));
-        self.shed(jobs);
-        // A paused job takes no core from one that is running.
-        let mut taken: Vec<u32> = self
-            .ledger
-            .accounts
-            .iter()
-            .map(|account| {
-                let running =
-                    jobs.iter().filter(|job| job.state == State::Running && account.covers(job.build));
-                running.map(|job| job.attempt.threads).sum()
-            })
-            .collect();
+        jobs.sort_by_cached_key(|job| {
+            (job.route != Route::Unwatched, (job.need / job.held().max(1.0)).to_bits())
+        });
+        let rooms = 0..self.ledger.accounts.len();
+        rooms.clone().for_each(|room| self.shed(room, jobs));
+        let stranded = self.stranded(jobs);
+        // A running job keeps its cores until its turn, so that a paused one never displaces it.
+        for job in jobs.iter().filter(|job| job.state == State::Running) {
+            self.ledger.of_mut(job.build).for_each(|account| account.busy += job.attempt.threads);
+        }
         let mut runs = vec![false; jobs.len()];
-        for (job, runs) in jobs.iter().zip(&mut runs).filter(|(job, _)| job.state != State::Dying) {
-            let mut has_cores = true;
-            for (account, taken) in self.ledger.accounts.iter().zip(&mut taken) {
-                if account.covers(job.build) && job.state == State::Running {
-                    *taken -= job.attempt.threads;
-                } else if account.covers(job.build) {
-                    let used = account.busy + *taken;
-                    has_cores &= used == 0 || used + job.attempt.threads <= account.room.cores;
-                }
+        for (at, job) in jobs.iter().enumerate().filter(|(_, job)| job.state != State::Dying) {
+            if job.state == State::Running {
+                self.ledger.of_mut(job.build).for_each(|account| account.busy -= job.attempt.threads);
             }
-            *runs = has_cores && self.try_to_run(job);
+            runs[at] = !stranded.contains(&at) && self.try_to_run(job);
         }
-        for room in (0..self.ledger.accounts.len()).rev() {
-            self.unjam(room, jobs, &mut runs);
-        }
+        rooms.rev().for_each(|room| self.unjam(room, jobs, &mut runs));
+
         // Pauses come first, so that no more run at any moment than there are cores.
-        for (from, to, wanted) in
-            [(State::Running, State::Paused, false), (State::Paused, State::Running, true)]
+        for (job, _) in
+            jobs.iter_mut().zip(&runs).filter(|(job, runs)| job.state == State::Running && !**runs)
         {
-            for (job, _) in
-                jobs.iter_mut().zip(&runs).filter(|(job, runs)| job.state == from && **runs == wanted)
-            {
-                job.enter(self.now, to);
-                job.held_back_at = self.starts;
-                self.actions.push(if wanted { Action::Resume(job.id) } else { Action::Pause(job.id) });
-            }
+            job.enter(self.now, State::Paused);
+            job.held_back_at = self.starts;
+            self.actions.push(Action::Pause(job.id));
+        }
+        for (job, _) in jobs.iter_mut().zip(&runs).filter(|(job, runs)| job.state == State::Paused && **runs)
+        {
+            job.enter(self.now, State::Running);
+            self.actions.push(Action::Resume(job.id));
         }
     }
 
     fn try_to_run(&mut self, job: &Job) -> bool {
-        let rise = self.ledger.rise(job.curve.firm(), job.held());
-        let overrun = overrun(job, self.reflex);
+        let (rise, overrun) = (self.ledger.rise(job.curve.firm(), job.held()), job.overrun(self.reflex));
+        // At the start of a phase a job holds little, so it is held to the stricter test.
         let fresh = job.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
         let leeway = if job.state == State::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
-        let fits = job.need <= SETTLED * job.held() || self.ledger.phase_fits(job, &rise, leeway);
+        let leeway = if job.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway };
         let margin = if job.state == State::Running { 1.0 } else { RESUME_MARGIN };
+        let fits = job.need <= SETTLED * job.held() || self.ledger.phase_fits(job, &rise, leeway);
         let runs = job.route == Route::Unwatched
             || (fits && self.ledger.has_cores(job) && self.ledger.can_stop(job, margin * overrun));
         if runs {
@@ -100,37 +84,50 @@ impl Pacing<'_, '_> {
         runs
     }
 
+    /// The jobs that cannot be killed and must wait for the largest of their kind to show its peak.
+    fn stranded(&mut self, jobs: &[&mut Job]) -> Vec<usize> {
+        let mut stranded = Vec::new();
+        for account in &mut self.ledger.accounts {
+            let risky = |at: &usize| {
+                let job = &jobs[*at];
+                job.is_unkillable()
+                    && !job.guided
+                    && job.need > SETTLED * job.held()
+                    && account.covers(job.build)
+            };
+            let mut followers: Vec<_> = (0..jobs.len()).filter(risky).collect();
+            followers.sort_by(|&a, &b| jobs[a].held().total_cmp(&jobs[b].held()));
+            followers.pop();
+            let holding = |&at: &usize| jobs[at].held() + jobs[at].overrun(self.reflex);
+            account.stranded = followers.iter().map(holding).sum::<f32>() > STRANDED * account.budget;
+            stranded.extend(followers.iter().filter(|_| account.stranded));
+        }
+        stranded
+    }
+
     /// Kills where a room is about to overflow whatever runs, as when another program takes memory.
-    fn shed(&mut self, jobs: &mut [&mut Job]) {
-        for room in 0..self.ledger.accounts.len() {
-            let account = &self.ledger.accounts[room];
-            let alive = |job: &&&mut Job| job.state != State::Dying && account.covers(job.build);
-            let mut inside = jobs.iter().filter(alive);
-            match (inside.next(), inside.next()) {
-                // Threads that the scheduler chose are its own risk, so it takes them back.
-                (Some(only), None)
-                    if only.attempt.threads > 1 && matches!(only.threads, super::Threads::UpTo(_)) =>
-                {
-                    self.free(room, 2.0 * overrun(only, self.reflex), None, jobs);
-                }
-                (Some(_), Some(_)) if account.excess(0.0) > 0.0 => {
-                    let keeper = self.leader(room, jobs);
-                    self.free(room, 0.0, keeper, jobs);
-                }
-                _ => {}
+    fn shed(&mut self, room: usize, jobs: &mut [&mut Job]) {
+        let account = &self.ledger.accounts[room];
+        let mut inside = jobs.iter().filter(|job| job.state != State::Dying && account.covers(job.build));
+        match (inside.next(), inside.next()) {
+            // Threads that the scheduler chose are its own risk, so it takes them back.
+            (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
+                self.free(room, 2.0 * only.overrun(self.reflex), None, jobs);
             }
+            (Some(_), Some(_)) if account.excess(account.shrinkage) > 0.0 => {
+                self.free(room, account.shrinkage, self.leader(room, jobs), jobs);
+            }
+            _ => {}
         }
     }
 
     /// If nothing runs in a room, lets one job use the headroom, and kills for it if even that is gone.
     fn unjam(&mut self, room: usize, jobs: &mut [&mut Job], runs: &mut [bool]) {
-        let account = &self.ledger.accounts[room];
-        let Some(at) = (account.running == 0).then(|| self.leader(room, jobs)).flatten() else { return };
-        let build = jobs[at].build;
-        let overrun = overrun(jobs[at], self.reflex);
-        let rise = self.ledger.rise(jobs[at].curve.firm(), jobs[at].held());
+        let jammed = self.ledger.accounts[room].running == 0;
+        let Some(at) = jammed.then(|| self.leader(room, jobs)).flatten() else { return };
+        let (build, overrun) = (jobs[at].build, jobs[at].overrun(self.reflex));
         // Where other builds' jobs run, they make room in time.
-        let crowded = |account: &super::ledger::Account| account.running > 0 && account.spare() < overrun;
+        let crowded = |account: &Account| account.running > 0 && account.spare() < overrun;
         if !self.ledger.has_cores(jobs[at]) || self.ledger.of(build).any(crowded) {
             return;
         }
@@ -140,42 +137,36 @@ impl Pacing<'_, '_> {
                 self.free(room, overrun, Some(at), jobs);
             }
         }
-        let alone = |account: &super::ledger::Account| account.started == 1;
-        let freeing = |account: &super::ledger::Account| {
-            account.dying > 0.0 && account.excess(overrun + account.dying) > 0.0
-        };
-        if jobs[at].state != State::Dying
-            && !self.ledger.of(build).any(|account| !alone(account) && freeing(account))
-        {
+        let emptying =
+            |account: &Account| account.dying > 0.0 && account.excess(overrun + account.dying) > 0.0;
+        if jobs[at].state != State::Dying && !self.ledger.of(build).any(emptying) {
+            let rise = self.ledger.rise(jobs[at].curve.firm(), jobs[at].held());
             self.ledger.run(jobs[at], &rise, overrun);
             runs[at] = true;
         }
     }
 
-    /// The job to keep going when not all can: the largest, and one that cannot be killed if any.
-    fn leader(&self, room: usize, jobs: &[&mut Job]) -> Option<usize> {
+    fn living<'j>(&'j self, room: usize, jobs: &'j [&mut Job]) -> impl Iterator<Item = usize> + Clone + 'j {
         let account = &self.ledger.accounts[room];
-        let inside =
-            (0..jobs.len()).filter(|&at| jobs[at].state != State::Dying && account.covers(jobs[at].build));
-        inside.max_by(|&a, &b| {
-            let (a, b) = (&jobs[a], &jobs[b]);
-            a.held().total_cmp(&b.held()).then(b.traits.arrival.cmp(&a.traits.arrival))
-        })
+        (0..jobs.len()).filter(move |&at| jobs[at].state != State::Dying && account.covers(jobs[at].build))
     }
 
-    /// Kills the jobs that lose the least work for their memory, until `overrun` fits in the room.
-    fn free(&mut self, room: usize, overrun: f32, keeper: Option<usize>, jobs: &mut [&mut Job]) {
-        while self.ledger.accounts[room].excess(overrun) > 0.0 {
-            let account = &self.ledger.accounts[room];
-            let inside = |at: &usize| jobs[*at].state != State::Dying && account.covers(jobs[*at].build);
-            let loss = |at: usize| jobs[at].attempt.worked / jobs[at].held();
-            let killable = |at: &usize| jobs[*at].killable() && jobs[*at].held() > 0.0;
-            let others = || (0..jobs.len()).filter(inside).filter(|&at| Some(at) != keeper);
-            let cheapest = others().filter(killable).min_by(|&a, &b| loss(a).total_cmp(&loss(b)));
-            // The keeper itself makes way for jobs that cannot be killed.
-            let last_resort =
-                keeper.filter(inside).filter(killable).filter(|_| others().any(|at| jobs[at].held() > 0.0));
-            let Some(victim) = cheapest.or(last_resort) else { return };
+    /// The job to keep going when not all can: the largest.
+    fn leader(&self, room: usize, jobs: &[&mut Job]) -> Option<usize> {
+        self.living(room, jobs).max_by_key(|&at| (jobs[at].held().to_bits(), !jobs[at].traits.arrival))
+    }
+
+    /// Kills the jobs that lose the least work for their memory, until `more` fits in the room.
+    fn free(&mut self, room: usize, more: f32, keeper: Option<usize>, jobs: &mut [&mut Job]) {
+        while self.ledger.accounts[room].excess(more) > 0.0 {
+            let holders = self.living(room, jobs).filter(|&at| jobs[at].held() > 0.0);
+            let company = holders.clone().count() > 1;
+            // The keeper goes last, and only to make way for jobs that cannot be killed.
+            let killable =
+                holders.filter(|&at| jobs[at].route == Route::Shim && (company || Some(at) != keeper));
+            let loss =
+                |&at: &usize| (Some(at) == keeper, (jobs[at].attempt.worked / jobs[at].held()).to_bits());
+            let Some(victim) = killable.min_by_key(loss) else { return };
             let job = &mut *jobs[victim];
             job.enter(self.now, State::Dying);
             self.ledger.of_mut(job.build).for_each(|account| account.dying += job.held());
@@ -183,4 +174,3 @@ impl Pacing<'_, '_> {
         }
     }
 }
-const RESUME_MARGIN: f32 = 1.5;

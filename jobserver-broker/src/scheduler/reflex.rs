@@ -2,12 +2,21 @@
 //!
 //! The times here are those of the machine, not of the build: how long a signal or a sample takes.
 
+use super::job::Job;
+use super::ledger::Account;
+
 /// From a sample to a pause taking effect, with a look in between, on a machine that keeps up.
 const REACTION: f32 = 0.015;
 /// Looks come no closer than this, plus a little for each job, which costs time to sample.
 const SHORTEST_LOOK: f32 = 0.005;
 const LOOK_PER_JOB: f32 = 0.0002;
 pub const LONGEST_LOOK: f32 = 0.25;
+/// Looking this seldom for each job takes about a hundredth of a core.
+const CHEAP_LOOK_PER_JOB: f32 = 0.003;
+/// The share of a room that may be gained between two looks, and of a job's age and length that may pass.
+const RISE_PER_LOOK: f32 = 0.02;
+const AGE_PER_LOOK: f32 = 0.125;
+const LENGTH_PER_LOOK: f32 = 0.03;
 /// How fast one process can fault in pages, in bytes a second. A calm job may start to at any moment.
 const FAULT_RATE: f32 = 1.5e9;
 /// How long a job's surge, and the broker's lateness, are remembered.
@@ -64,10 +73,24 @@ impl Reflex {
         surge.bytes * self.reaction() / REACTION
     }
 
-    /// How long `running` jobs that gain `overrun` in a reaction need to use half of `spare`.
-    pub fn safe_look(&self, spare: f32, overrun: f32, running: u32) -> f32 {
-        let rate = 2.0 * overrun / self.reaction() + FAULT_RATE * (running as f32).sqrt();
-        spare / rate.max(1.0)
+    /// How long a room can go unsampled: until its running jobs have gained a small part of it, or
+    /// half of what is spare at their present rate, or all that is spare in a sudden rush.
+    pub fn safe_look(&self, account: &Account) -> f32 {
+        let (spare, running) = (account.spare(), account.running.max(1) as f32);
+        let rate = ((account.overrun + account.shrinkage) / self.reaction()).max(1.0);
+        // A few jobs may rush at any time. That all do is guarded against as far as it costs little.
+        let few = spare / (FAULT_RATE * running.sqrt() + 2.0 * rate);
+        let all = (spare / (FAULT_RATE * running)).max(CHEAP_LOOK_PER_JOB * account.started as f32);
+        few.min(all).min(RISE_PER_LOOK * account.memory / rate)
+    }
+}
+
+/// How long a running job can go unsampled if its recording is to show its shape.
+pub fn telling_look(job: &Job) -> f32 {
+    let by_age = job.attempt.worked * AGE_PER_LOOK;
+    match job.guide().filter(|_| job.guided) {
+        Some(guide) => by_age.max(guide.shape.length * LENGTH_PER_LOOK).max(2.0 * REACTION),
+        None => by_age.max(2.0 * SHORTEST_LOOK),
     }
 }
 

@@ -6,7 +6,7 @@ use super::curve::Step;
 
 pub const BUCKETS: usize = 64;
 /// Each bucket is this much wider than the one before, as the error in timing grows with distance.
-const WIDENING: f32 = 1.05;
+const WIDENING: f32 = 1.06;
 
 /// The ends of the buckets. The last bucket has no end.
 pub struct Grid([f32; BUCKETS]);

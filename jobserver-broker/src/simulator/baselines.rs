@@ -5,12 +5,20 @@ use std::time::Duration;
 use super::replay::Replay;
 use super::{Machine, Task};
 use crate::quantity::Bytes;
+use crate::recording::Record;
 
 /// The least time that any schedule needs on one thread a job: with all cores busy, or all memory
 /// busy, or for the longest job.
 pub fn floor(tasks: &[Task], machine: &Machine) -> Duration {
-    let lengths = tasks.iter().map(|task| task.actual.recording.length().as_secs());
-    let phases = tasks.iter().flat_map(|task| &task.actual.recording.phases);
+    least_time(tasks.iter().map(|task| &task.actual), machine)
+}
+
+pub(super) fn least_time<'a>(
+    records: impl Iterator<Item = &'a Record> + Clone,
+    machine: &Machine,
+) -> Duration {
+    let lengths = records.clone().map(|record| record.recording.length().as_secs());
+    let phases = records.flat_map(|record| &record.recording.phases);
     let area = phases.map(|phase| {
         let total: f64 = phase.kib.iter().map(|&kib| f64::from(kib) * 1024.0).sum();
         total / phase.kib.len().max(1) as f64 * phase.length.as_secs()

@@ -2,6 +2,7 @@
 
 mod baselines;
 mod dice;
+mod estimate;
 mod replay;
 mod world;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use baselines::{best_fixed, fixed, floor, reserving_peaks};
 pub use dice::Dice;
+pub use estimate::Estimate;
 pub use world::simulate;
 
 use crate::event::Route;

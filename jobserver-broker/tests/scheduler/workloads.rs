@@ -143,3 +143,16 @@ pub fn remember(tasks: &mut [Task], earlier: &Run) {
         task.known = fate.taught.clone().map(record).into_iter().collect();
     }
 }
+
+/// Leaves out about a quarter of the recordings, and varies the rest twice as much as the race does.
+/// One that would then not fit the smallest scenario stays as it is.
+pub fn distort(recorded: &[Compile], seed: u64) -> Vec<Compile> {
+    let mut dice = Dice::new(!seed);
+    let kept = recorded.iter().enumerate().filter(|(at, _)| !(*at as u64 + seed).is_multiple_of(4));
+    kept.map(|(_, compile)| {
+        Some(compile.varied(&mut dice, 2.0))
+            .filter(|varied| varied.peak_gib() < 10.5)
+            .unwrap_or(compile.clone())
+    })
+    .collect()
+}

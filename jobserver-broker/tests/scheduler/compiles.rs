@@ -1,0 +1,91 @@
+//! Made-up compiles, and what every simulated build must end with.
+
+use std::time::Duration;
+
+use jobserver_broker::event::Route;
+use jobserver_broker::quantity::{BuildId, Bytes, Millis};
+use jobserver_broker::recording::{Phase, Record, Recording};
+use jobserver_broker::scheduler::{Request, Sample, Threads, Worker};
+use jobserver_broker::simulator::{Machine, Run, Task, simulate};
+use jobserver_broker::unit::Unit;
+
+/// A phase that moves in straight lines through `mib`, which are evenly spread over its time.
+pub fn phase(tool: &str, ms: u64, mib: &[u64]) -> Phase {
+    phase_in_steps(60, tool, ms, mib)
+}
+
+pub fn phase_in_steps(steps: usize, tool: &str, ms: u64, mib: &[u64]) -> Phase {
+    let level = |slice: usize| {
+        let place = slice as f64 / steps as f64 * (mib.len() - 1) as f64;
+        let (from, to) = (mib[place.floor() as usize] as f64, mib[place.ceil() as usize] as f64);
+        ((from + (to - from) * place.fract()) * 1024.0) as u32
+    };
+    Phase { tool: tool.into(), arch: None, length: Millis(ms), kib: (0..=steps).map(level).collect() }
+}
+
+pub fn record(source: &str, compiler: &str, phases: Vec<Phase>) -> Record {
+    let mut archs: Vec<String> = phases.iter().filter_map(|phase| phase.arch.clone()).collect();
+    archs.dedup();
+    let unit = Unit { source: source.into(), compiler: compiler.into(), archs, ..Unit::default() };
+    Record { unit, source_size: 1000, recording: Recording { phases, cut_short: false } }
+}
+
+/// A C++ file, which grows steadily to its end.
+pub fn cpp(source: &str, ms: u64, peak_mib: u64) -> Task {
+    Task::new(record(source, "gcc 12.2.0", vec![phase("cc1plus", ms, &[1, peak_mib])]))
+}
+
+/// A CUDA file, which spikes early in each architecture.
+pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> Task {
+    let mut phases = vec![phase("cudafe++", 1000, &[1, peak_mib / 8])];
+    for arch in archs {
+        let spike = [0, 3, 6, 1, 2, 2, 1].map(|sixths| peak_mib * sixths / 6);
+        let chain = [phase("cicc", 12_000, &spike), phase("ptxas", 2000, &[1, peak_mib / 20])];
+        phases.extend(chain.map(|phase| Phase { arch: Some((*arch).into()), ..phase }));
+    }
+    phases.push(phase("cc1plus", 1000, &[1, peak_mib / 12]));
+    Task::new(record(source, "nvcc 13.0.88", phases))
+}
+
+/// The task with a true history.
+pub fn known(task: Task) -> Task {
+    Task { known: vec![task.actual.clone()], ..task }
+}
+
+pub fn machine(mib: u64, cores: u32) -> Machine {
+    let mut machine = Machine::new(Bytes::mib(mib), cores);
+    machine.spawn = Duration::from_millis(1);
+    machine.lateness = Duration::from_millis(1);
+    machine
+}
+
+/// Simulates a build that has to finish with no help from the kernel.
+#[track_caller]
+pub fn build(tasks: &[Task], machine: &Machine) -> Run {
+    let run = simulate(tasks, machine);
+    assert!(run.finished(), "the build did not finish");
+    assert_eq!(run.kernel_kills, 0, "the kernel killed");
+    run
+}
+
+pub fn request(build: u64, task: Task) -> Request {
+    let Task { actual: Record { unit, source_size, .. }, known, route, threads } = task;
+    Request { build: BuildId(build), unit, source_size, route, threads, known }
+}
+
+pub fn via(route: Route, task: Task) -> Task {
+    Task { route, ..task }
+}
+
+pub fn with_threads(threads: Threads, task: Task) -> Task {
+    Task { threads, ..task }
+}
+
+pub fn sample(pid: i32, tool: &str, mib: u64) -> Sample {
+    let memory = Bytes::mib(mib);
+    Sample { total: memory, workers: vec![Worker { pid, tool: tool.into(), arch: None, memory }] }
+}
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}

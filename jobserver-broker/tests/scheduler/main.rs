@@ -1,0 +1,11 @@
+//! The scheduler, driven through simulated builds and by hand.
+
+mod compiles;
+mod history;
+mod properties;
+mod race;
+mod rooms;
+mod routes;
+mod staying_alive;
+mod threads;
+mod workloads;

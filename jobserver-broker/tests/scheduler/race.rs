@@ -1,0 +1,36 @@
+//! The race in simulation, where time is counted rather than measured.
+
+use jobserver_broker::simulator::{best_fixed, floor, reserving_peaks};
+
+use crate::compiles::build;
+use crate::workloads::{Compile, RECORDINGS, SCENARIOS, distort, one_build, remember};
+
+#[test]
+fn each_scenario_meets_its_targets() {
+    let targets = [(1.17, 1.10), (1.45, 1.25), (1.85, 1.45), (1.08, 1.05)];
+    for (scenario, (cold_target, warm_target)) in SCENARIOS.iter().zip(targets) {
+        let (mut cold, mut warm) = (1.0, 1.0);
+        for seed in 1..=3 {
+            let (files, machine) = (scenario.files(&Compile::read(RECORDINGS), seed), scenario.machine(seed));
+            let (first, mut second) = (one_build(&files, seed + 100), one_build(&files, seed + 200));
+            let run = build(&first, &machine);
+            remember(&mut second, &run);
+            cold *= run.time.div_duration_f64(floor(&first, &machine)).cbrt();
+            warm *= build(&second, &machine).time.div_duration_f64(floor(&second, &machine)).cbrt();
+        }
+        assert!((1.0..cold_target).contains(&cold), "{} cold: {cold}", scenario.name);
+        assert!((1.0..warm_target).contains(&warm), "{} warm: {warm}", scenario.name);
+    }
+}
+
+#[test]
+fn a_first_build_of_other_recordings_beats_both_baselines() {
+    let scenario = &SCENARIOS[2];
+    for seed in 21..=23 {
+        let files = scenario.files(&distort(&Compile::read(RECORDINGS), seed), seed);
+        let (tasks, machine) = (one_build(&files, seed), scenario.machine(seed));
+        let time = build(&tasks, &machine).time;
+        assert!(time < best_fixed(&tasks, &machine).unwrap().1);
+        assert!(time < reserving_peaks(&tasks, &machine));
+    }
+}

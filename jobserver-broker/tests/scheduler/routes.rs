@@ -1,0 +1,56 @@
+//! Jobs that cannot be killed, or not even measured.
+
+use jobserver_broker::event::Route;
+use jobserver_broker::simulator::{Task, fixed};
+use jobserver_broker::unit::Kind;
+
+use crate::compiles::{build, cpp, cuda, known, machine, via};
+
+#[test]
+fn jobs_that_cannot_be_killed_are_held_back_early_enough() {
+    for route in [Route::Adopted, Route::Once] {
+        for peak in [1500, 2500, 3200] {
+            let tasks: Vec<_> =
+                (0..8).map(|n| via(route, cuda(&format!("k{n}.cu"), &["sm_80"], peak))).collect();
+            let machine = machine(4096, 8);
+            assert!(build(&tasks, &machine).time < fixed(&tasks, &machine, 1).unwrap());
+            let tasks: Vec<_> = (0..8).map(|n| via(route, cpp(&format!("k{n}.cpp"), 5000, peak))).collect();
+            build(&tasks, &machine);
+        }
+    }
+}
+
+#[test]
+fn small_adopted_jobs_run_at_full_width() {
+    let tasks: Vec<_> = (0..16).map(|n| via(Route::Adopted, cpp(&format!("{n}.cpp"), 2000, 300))).collect();
+    let machine = machine(16_384, 8);
+    assert!(build(&tasks, &machine).time < fixed(&tasks, &machine, 8).unwrap().mul_f64(1.05));
+}
+
+#[test]
+fn unwatched_jobs_fill_seven_tenths_by_their_peaks_and_teach_nothing() {
+    let width = |history: fn(Task) -> Task, peak| {
+        let task = |n| via(Route::Unwatched, history(cpp(&format!("{n}.cpp"), 1000, peak)));
+        let run = build(&(0..12).map(task).collect::<Vec<_>>(), &machine(10_000, 8));
+        assert!(run.tasks.iter().all(|fate| fate.taught.is_none()));
+        run.widest
+    };
+    assert_eq!(width(known, 2000), 3);
+    assert_eq!(width(known, 9000), 1);
+    assert_eq!(width(known, 100), 8);
+    assert_eq!(width(|task| task, 100), 1);
+}
+
+#[test]
+fn preprocessing_leaves_no_history_and_links_are_scheduled() {
+    let of_kind = |kind, mut task: Task| {
+        task.actual.unit.kind = kind;
+        task
+    };
+    let mut tasks: Vec<_> =
+        (0..8).map(|n| of_kind(Kind::Preprocess, cpp(&format!("{n}.cpp"), 100, 20))).collect();
+    tasks.extend((0..6).map(|n| of_kind(Kind::Link, cpp(&format!("lib{n}.so"), 4000, 2500))));
+    let run = build(&tasks, &machine(4096, 8));
+    assert!(run.tasks[..8].iter().all(|fate| fate.taught.is_none()));
+    assert!(run.tasks[8..].iter().all(|fate| fate.taught.is_some()));
+}

@@ -1,0 +1,141 @@
+//! `ramjob plan`, on profiles whose answers can be worked out by hand, and on a real build's.
+
+use harness::{Project, project};
+use jobserver_broker::profile::Profile;
+use jobserver_broker::quantity::Millis;
+use jobserver_broker::recording::{Phase, Record, Recording};
+use jobserver_broker::unit::{Kind, Unit};
+use serde_json::Value;
+
+/// A file that spends an equal part of `minutes` at each of these sizes.
+fn file(source: &str, minutes: u64, gib: &[u32]) -> Record {
+    let kib = gib.iter().map(|gib| gib << 20).collect();
+    let phase = Phase { tool: "cicc".into(), arch: None, length: Millis(minutes * 60_000), kib };
+    let unit = Unit { source: source.into(), compiler: "nvcc 13.0.88".into(), ..Unit::default() };
+    Record { unit, source_size: 1, recording: Recording { phases: vec![phase], cut_short: false } }
+}
+
+fn with_profile(records: impl IntoIterator<Item = Record>) -> Project {
+    let project = project!();
+    project.write("profile", Profile::from_iter(records).to_string());
+    project
+}
+
+fn flat_files(count: usize) -> impl Iterator<Item = Record> {
+    (0..count).map(|n| file(&format!("k{n}.cu"), 10, &[3]))
+}
+
+fn plan(project: &Project, arguments: &str) -> Value {
+    serde_json::from_str(&project.sh(&format!("ramjob plan --profile profile --json {arguments}")).stdout)
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_minutes(seconds: &Value, minutes: f64) {
+    assert!(
+        (seconds.as_f64().unwrap() / 60.0 / minutes - 1.0).abs() < 0.03,
+        "{seconds} s is not {minutes} min"
+    );
+}
+
+#[test]
+fn the_time_follows_whichever_of_cores_and_memory_binds() {
+    let project = with_profile(flat_files(24));
+    for (machine, minutes, jobs) in
+        [("64G --cores 4", 60.0, 4), ("10G --cores 4", 80.0, 3), ("3G --cores 8", 240.0, 1)]
+    {
+        let plan = plan(&project, &format!("--memory {machine}"));
+        assert_minutes(&plan["seconds"], minutes);
+        assert_minutes(&plan["max_jobs_seconds"], minutes);
+        assert_eq!(plan["max_jobs"], jobs);
+    }
+}
+
+#[test]
+fn spikes_are_interleaved_where_a_fixed_width_cannot() {
+    let spike = [1, 2, 3, 4, 5, 6, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1];
+    let project = with_profile((0..24).map(|n| file(&format!("k{n}.cu"), 10, &spike)));
+    let plan = plan(&project, "--memory 11G --cores 4");
+    assert_eq!(plan["max_jobs"], 1);
+    assert!(plan["seconds"].as_f64().unwrap() < 0.4 * plan["max_jobs_seconds"].as_f64().unwrap(), "{plan}");
+}
+
+#[test]
+fn links_follow_the_compiles() {
+    let mut link = file("lib.so", 5, &[1]);
+    link.unit.kind = Kind::Link;
+    let project = with_profile(flat_files(3).chain([link]));
+    assert_minutes(&plan(&project, "--memory 64G --cores 8")["seconds"], 15.0);
+}
+
+#[test]
+fn a_very_large_build_is_planned_from_a_part_of_it() {
+    let project = with_profile((0..5000).map(|n| file(&format!("{n}.cu"), 1 + n % 3, &[1])));
+    assert_minutes(&plan(&project, "--memory 64G --cores 8")["seconds"], 1250.0);
+}
+
+#[test]
+fn a_deadline_is_met_with_the_fewest_shards() {
+    let project = with_profile(flat_files(24));
+    let shards = |deadline| {
+        plan(&project, &format!("--memory 7G --cores 4 --deadline '{deadline}'"))["shards"].clone()
+    };
+    assert_eq!(["6h", "1h 5m", "0.6h", "11 min"].map(shards), [1, 2, 4, 12]);
+    assert_eq!(shards("9m"), Value::Null);
+
+    let command = "ramjob plan --profile profile --memory 7G --cores 4 --deadline";
+    project
+        .sh(&format!("{command} 65m"))
+        .ok()
+        .says("2 shards meet it")
+        .says("MAX_JOBS=2")
+        .never_says("more memory");
+    project.sh(&format!("{command} 9m")).ok().says("no number of shards meets it").never_says("more memory");
+}
+
+#[test]
+fn only_a_file_that_cannot_fit_calls_for_a_bigger_machine() {
+    let project = with_profile(flat_files(4).chain([file("big\n::error::.cu", 10, &[1, 17, 2])]));
+    let refused = project.sh("ramjob plan --profile profile --memory 16G --cores 4 --deadline 6h");
+    refused.exits(1).says(r"big\n::error::.cu alone takes 17.0 GiB").says("more memory").never_says("arch");
+    assert_eq!(plan(&project, "--memory 16G --cores 4")["smallest_memory_bytes"], 17u64 << 30);
+    project.sh("ramjob plan --profile profile --memory 17G --cores 1").ok().says("leaves little");
+}
+
+#[test]
+fn a_file_that_was_killed_needs_more_than_it_reached() {
+    let mut killed = file("killed.cu", 10, &[1, 8]);
+    killed.recording.cut_short = true;
+    let project = with_profile([killed]);
+    project.sh("ramjob plan --profile profile --memory 8.1G --cores 4").exits(1).says("more than 8.0 GiB");
+    project.sh("ramjob plan --profile profile --memory 16G --cores 4").ok().says("lower bounds");
+}
+
+#[test]
+fn bad_input_is_named_in_one_line() {
+    let project = with_profile(flat_files(1));
+    project.write("empty", Profile::default().to_string()).write("junk", "hello\n");
+    for (arguments, named) in [
+        ("profile --memory lots --cores 4", "--memory: \"lots\""),
+        ("profile --memory 8G --cores 0", "--cores: \"0\""),
+        ("profile --memory 8G --cores -1", "--cores: \"-1\""),
+        ("profile --memory 8G --cores 99999", "from 1 to 1024"),
+        ("profile --memory 8G --cores 4 --deadline 6", "--deadline: \"6\""),
+        ("profile --memory 8G --cores 4 --deadline 2h-1h", "--deadline"),
+        ("profile --memory 8G --cores 4 --deadline 0s", "--deadline"),
+        ("missing --memory 8G --cores 4", "missing"),
+        ("junk --memory 8G --cores 4", "junk"),
+        ("empty --memory 8G --cores 4", "no measurements"),
+    ] {
+        project.sh(&format!("ramjob plan --profile {arguments}")).exits(2).refuses(named);
+    }
+}
+
+#[test]
+fn a_real_build_is_planned_from_its_own_profile() {
+    let project = project!();
+    project.write("a.cpp", "#include <vector>\nstd::vector<int> numbers;\n");
+    project.sh("ramjob run -- g++ -c a.cpp && ramjob profile export > profile").ok();
+    project.sh("ramjob plan --profile profile --memory 4G --cores 2").ok().says("1 compile and 0 links");
+    project.sh("ramjob plan --profile profile --memory 2M --cores 2").exits(1).says("a.cpp alone takes");
+}
