@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use jobserver_broker::journal;
-use jobserver_broker::quantity::Bytes;
 use jobserver_broker::state::StateDir;
 
 use crate::reports::{self, Build, GATE_FAILED, Log, Ruling, Thresholds, Usage, json, page, text, trace};
+use crate::settings::Settings;
+use crate::settings::value::Value;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,10 +28,10 @@ pub struct Args {
     #[arg(long)]
     gate: bool,
     /// The swap above which the gate can fail [default: 1G]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", requires = "gate")]
     gate_swap: Option<String>,
     /// The available memory below which the gate can fail [default: 2G]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", requires = "gate")]
     gate_available: Option<String>,
     /// Call the build by this name instead of the one in its log
     #[arg(long, value_name = "NAME")]
@@ -68,11 +69,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn thresholds(args: &Args) -> anyhow::Result<Thresholds> {
-    let size = |text: &Option<String>, default| text.as_deref().map_or(Ok(default), str::parse);
-    Ok(Thresholds {
-        swap: size(&args.gate_swap, Bytes::gib(1)).context("--gate-swap")?,
-        available: size(&args.gate_available, Bytes::gib(2)).context("--gate-available")?,
-    })
+    let flags = [
+        ("gate_swap", "--gate-swap", &args.gate_swap),
+        ("gate_available", "--gate-available", &args.gate_available),
+    ];
+    let given =
+        flags.into_iter().filter_map(|(name, flag, text)| Some((name, Value::new(text.as_ref()?, flag))));
+    Ok(Thresholds::from(&Settings::load(given.collect(), &[])?))
 }
 
 fn logs() -> anyhow::Result<Vec<PathBuf>> {

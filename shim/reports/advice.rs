@@ -8,7 +8,7 @@ use jobserver_broker::quantity::Bytes;
 
 use super::build::Build;
 use super::job::Job;
-use super::totals;
+use super::totals::{self, Totals};
 use super::wording::plain;
 
 const SHARDS: &str = "split the build across machines with --shard M/N";
@@ -58,7 +58,10 @@ pub fn ceiling(build: &Build) -> Option<String> {
         Some(ceiling) => format!("A ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin)),
         None => "A typed -j or MAX_JOBS".to_owned(),
     };
-    (held.0 > 0)
+    // The broker sees only that the ceiling was reached, which with so few files costs nothing.
+    let had_more = Totals::of(build).compiles
+        > build.header.ceiling.as_ref().map_or(build.widest, |it| it.jobs as usize);
+    (held.0 > 0 && had_more)
         .then(|| format!("{name} held the build back for {held}; remove it, or override it with --jobs"))
 }
 

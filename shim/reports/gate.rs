@@ -7,6 +7,7 @@ use super::advice;
 use super::build::Build;
 use super::totals::Totals;
 use super::wording::plain;
+use crate::settings::Settings;
 
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;
@@ -16,6 +17,15 @@ pub const GATE_FAILED: u8 = 3;
 pub struct Thresholds {
     pub swap: Bytes,
     pub available: Bytes,
+}
+
+impl From<&Settings> for Thresholds {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            swap: settings.gate_swap.unwrap_or(Bytes::gib(1)),
+            available: settings.gate_available.unwrap_or(Bytes::gib(2)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use harness::project;
-use jobserver_broker::event::{Binding, Event, Limit, Outcome, Route};
+use jobserver_broker::event::{Binding, Ceiling, Event, Limit, Outcome, Route};
 use jobserver_broker::quantity::{BuildId, Bytes};
 use serde_json::json;
 
@@ -122,6 +122,15 @@ fn swap_with_memory_to_spare_calls_for_no_advice() {
     let mut story = Story::new();
     story.start(1, "a.cu").start(2, "b.cu").machine(300, 10_000).finish(1, 1).finish(2, 1);
     assert_eq!(story.end().json()["advice"], json!([]));
+}
+
+#[test]
+fn a_ceiling_holds_nothing_back_unless_there_are_more_files_than_it() {
+    let mut story = Story::new();
+    story.header.ceiling = Some(Ceiling { jobs: 1, origin: "-j".to_owned() });
+    story.start(1, "a.cu").then(Event::Bound { by: Binding::Ceiling }).after(5).finish(1, 1);
+    story.report("").ok().never_says("held the build back");
+    story.start(2, "b.cu").report("").says("A ceiling of 1 (-j) held the build back for 5.0s");
 }
 
 #[test]

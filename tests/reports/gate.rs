@@ -141,7 +141,11 @@ fn the_thresholds_can_be_set() {
     everywhere("failed", "--gate-swap 256M --gate-available 11G", two_wide(GIB * 3 / 10, 10 * GIB));
     everywhere("warning", "--gate-swap 4G", two_wide(4 * GIB, GIB));
     everywhere("warning", "--gate-available 1G", two_wide(4 * GIB, GIB));
-    Story::new().report("--gate --gate-swap lots").refuses("lots").exits(2);
+    Story::new().report("--gate --gate-swap lots").refuses("--gate-swap: \"lots\"").exits(2);
+
+    let project = Story::new().start(1, "a.cu").start(2, "b.cu").machine(300, 100).end().project();
+    project.write("ramjob.toml", "gate_swap = 0\n").sh("ramjob report log.jsonl --gate").exits(3);
+    project.sh("RAMJOB_GATE_SWAP=300M ramjob report log.jsonl --gate").ok();
 }
 
 #[test]

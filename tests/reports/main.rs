@@ -5,6 +5,8 @@ mod figures;
 mod gate;
 mod github;
 mod page;
+mod run;
 mod status;
 mod story;
+mod terminal;
 mod trace;
