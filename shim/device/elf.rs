@@ -17,6 +17,12 @@ pub const MAGIC: &[u8] = b"\x7fELF";
 /// A file has one section of device code for each back end or target.
 const MOST_SECTIONS: usize = 256;
 
+/// Whether the file that starts with `head` is a bare cubin or AMD code object.
+pub fn is_for_gpu(head: &[u8]) -> bool {
+    head.starts_with(MAGIC)
+        && [EM_CUDA, EM_AMDGPU].iter().any(|gpu| head.get(18..20) == Some(&gpu.to_le_bytes()))
+}
+
 pub fn read(file: Span, inventory: &mut Inventory) -> Result<()> {
     let sections = Sections::of(file)?;
     if let EM_CUDA | EM_AMDGPU = sections.machine {

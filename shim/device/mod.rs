@@ -1,5 +1,10 @@
 //! Device code: compressing it, and reading it back.
 
+// Compressing it during a build.
+pub mod compress;
+mod flags;
+mod notes;
+
 // What is found, and what is asked of it.
 pub mod arch;
 mod inventory;
@@ -19,6 +24,5 @@ mod hip;
 mod sycl;
 
 // Reading bytes that may be damaged.
-pub mod compress;
 mod span;
 mod zstd;

@@ -99,6 +99,16 @@ impl Scan {
         Self { exclude, ..Self::default() }
     }
 
+    /// Reads what a compiler wrote, if it is of a format in which device code can be compressed.
+    pub fn of_output(path: &Path) -> Self {
+        let head = || Span::of_file(&open(path)?)?.head(Format::SIGNATURE);
+        let mut scan = Self::default();
+        if head().is_ok_and(|head| Format::of(&head).is_some() && !elf::is_for_gpu(&head)) {
+            scan.add(path);
+        }
+        scan
+    }
+
     /// Reads a file, or everything under a directory.
     pub fn add(&mut self, path: &Path) {
         let name = path.to_string_lossy();

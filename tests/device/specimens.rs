@@ -1,5 +1,6 @@
 //! The committed fixtures, zip files made of them, and what `check` says of both.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
@@ -32,6 +33,26 @@ pub fn with_fixtures() -> Project {
         project.write(&name, fixture(&name));
     }
     project
+}
+
+/// A project with the kernels' sources, the fixtures, and nvcc, clang++ and icpx in PATH.
+pub fn with_compilers() -> Project {
+    let mut project = with_fixtures();
+    let llvm = tools::installed("hip/usr/lib/llvm-19");
+    let libraries = format!("{0}/lib:{0}/../x86_64-linux-gnu", llvm.display());
+    let clang = format!("LD_LIBRARY_PATH='{libraries}' exec '{}/bin/clang++' \"$@\"", llvm.display());
+    let icpx = format!("exec '{}' --gcc-toolchain=/usr \"$@\"", tools::installed("sycl/bin/icpx").display());
+    project.script("../bin/clang++", &clang).script("../bin/icpx", &icpx);
+    project.with_cuda().sh("cp \"$CHECKOUT\"/tests/device/sources/* .").ok();
+    project
+}
+
+/// The distinct ways in which the device code of `file` is stored, in alphabetical order.
+#[track_caller]
+pub fn compressions(project: &Project, file: &str) -> String {
+    let found = report(project, file, 0);
+    let distinct: BTreeSet<_> = each(&found["files"][0]["code"], "compression").into_iter().collect();
+    Vec::from_iter(distinct).join(" ")
 }
 
 pub fn zipped(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {

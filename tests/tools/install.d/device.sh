@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # `tools` is set by the script that sources this one
-# The compilers for HIP and SYCL.
+# The compilers for HIP and SYCL, an nvcc too old to compress well, and GNU time for the benchmark.
 
 # Unpacks Debian packages without installing them, since installing these would upgrade libc.
 unpacked_debian() {
@@ -15,6 +15,8 @@ unpacked_debian() {
   rm -r "$prefix/packages"
 }
 
+debian time
 once hip unpacked_debian hip clang-19 clang-tools-19 lld-19 libclang-cpp19 libclang-common-19-dev libllvm19 \
   llvm-19 libz3-4 libedit2 libxml2
 once sycl conda_forge sycl dpcpp_linux-64=2025.3
+once old-cuda conda_forge old-cuda cuda-nvcc-tools=12.4
