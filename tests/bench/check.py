@@ -31,8 +31,12 @@ def measure(*command: str | Path) -> Cost:
 
 
 def race(ramjob: str, cuobjdump: Path, library: Path) -> None:
-    print(f"{library.name}, {library.stat().st_size / 1e6:.0f} MB; median of {RUNS} runs in turn, after one more")
-    rounds = [(measure(ramjob, "check", library), measure(cuobjdump, "-lelf", library)) for _ in range(RUNS + 1)]
+    print(
+        f"{library.name}, {library.stat().st_size / 1e6:.0f} MB; median of {RUNS} runs in turn, after one more"
+    )
+    rounds = [
+        (measure(ramjob, "check", library), measure(cuobjdump, "-lelf", library)) for _ in range(RUNS + 1)
+    ]
     ours, theirs = (Cost(*map(statistics.median, zip(*costs))) for costs in zip(*rounds[1:]))
     for name, cost in [("ramjob check", ours), ("cuobjdump -lelf", theirs)]:
         print(f"  {name:16} {cost.seconds:6.3f} s, {cost.cpu_seconds:6.3f} s of CPU")

@@ -1,0 +1,100 @@
+name: ramjob
+description: Install ramjob, put the job's builds under it, and keep what it measures between runs.
+
+# Inputs reach the shell only through `env`, so that they are never read as code.
+inputs:
+  phase:
+    description: "`setup` before the build, and `save` after it, to cache the measurements."
+    default: setup
+  wheel:
+    description: A ramjob wheel to install. Without one, cargo builds the action's own source.
+    default: ""
+  cache-key:
+    description: Names the cached profile. Give each entry of a matrix its own, in both phases.
+    default: ${{ github.job }}
+
+outputs:
+  profile:
+    description: The path of the profile, which exists once one has been restored or saved.
+    value: ${{ steps.names.outputs.profile }}
+
+runs:
+  using: composite
+  steps:
+    - name: Name the files and caches
+      id: names
+      shell: bash
+      env:
+        PHASE: ${{ inputs.phase }}
+        CACHE_KEY: ${{ inputs.cache-key }}
+      run: |
+        refuse() { echo "::error::ramjob: $1"; exit 1; }
+        [ "$RUNNER_OS" = Linux ] || refuse "$RUNNER_OS is not supported yet; ramjob runs only on Linux"
+        case $PHASE in
+          setup) ;;
+          save) command -v ramjob >/dev/null || refuse "phase 'save' needs an earlier step with phase 'setup'" ;;
+          *) refuse "the input 'phase' must be 'setup' or 'save'" ;;
+        esac
+        digest() { sha256sum | cut -c 1-20; }
+        sources=$(cd "$GITHUB_ACTION_PATH" &&
+          { find Cargo.* shim jobserver-broker cmake -type f -print0 | sort -z | xargs -0 sha256sum; ldd --version; } | digest)
+        profiles=ramjob-profile-$(printf %s "$CACHE_KEY" | digest)-
+        mkdir -p "$RUNNER_TEMP/ramjob"
+        {
+          echo "root=$RUNNER_TEMP/ramjob/install"
+          echo "binary-key=ramjob-binary-$RUNNER_ARCH-$sources"
+          echo "profile=$RUNNER_TEMP/ramjob/profile.json"
+          echo "profile-prefix=$profiles"
+          # A cache entry is never replaced, so each save has a key of its own, and the newest is restored.
+          echo "profile-key=$profiles$GITHUB_RUN_ID-$(date +%s%N)"
+        } >>"$GITHUB_OUTPUT"
+
+    - name: Restore the binary
+      if: inputs.phase == 'setup' && inputs.wheel == ''
+      uses: actions/cache@v4
+      with:
+        path: ${{ steps.names.outputs.root }}
+        key: ${{ steps.names.outputs.binary-key }}
+
+    - name: Restore the profile
+      if: inputs.phase == 'setup'
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ steps.names.outputs.profile }}
+        key: ${{ steps.names.outputs.profile-key }}
+        restore-keys: ${{ steps.names.outputs.profile-prefix }}
+
+    - name: Install ramjob and set the environment
+      if: inputs.phase == 'setup'
+      shell: bash
+      env:
+        WHEEL: ${{ inputs.wheel }}
+        ROOT: ${{ steps.names.outputs.root }}
+        PROFILE: ${{ steps.names.outputs.profile }}
+      run: |
+        if [ -n "$WHEEL" ]; then
+          python3 -m pip install --quiet --no-index --upgrade --target "$ROOT" -- "$WHEEL"
+        elif [ ! -x "$ROOT/bin/ramjob" ]; then
+          command -v cargo >/dev/null || { echo "::error::ramjob: install Rust first, or set the input 'wheel'"; exit 1; }
+          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$ROOT"
+        fi
+        echo "$ROOT/bin" >>"$GITHUB_PATH"
+        PATH=$ROOT/bin:$PATH
+        if [ -e "$PROFILE" ] && ! ramjob profile import "$PROFILE"; then
+          echo "::warning::ramjob: the cached profile cannot be read, so this build starts without one"
+        fi
+        ramjob env --github
+
+    - name: Export the profile
+      if: inputs.phase == 'save'
+      shell: bash
+      env:
+        PROFILE: ${{ steps.names.outputs.profile }}
+      run: ramjob profile export --output "$PROFILE"
+
+    - name: Save the profile
+      if: inputs.phase == 'save'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ steps.names.outputs.profile }}
+        key: ${{ steps.names.outputs.profile-key }}

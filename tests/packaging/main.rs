@@ -1,0 +1,102 @@
+//! The GitHub Action and the crates' contents. The script `release` builds and installs every package.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use harness::{Project, project, tools};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+/// A copy of examples/hello on a machine without ramjob. `job` runs runner.py.
+fn runner() -> Project {
+    let mut project = project!();
+    fs::remove_file(project.outside("bin/ramjob")).unwrap();
+    project.newer("shellcheck").sh("cp -r \"$CHECKOUT\"/examples/hello/. .").ok();
+    let python = tools::installed("python/bin/python").display().to_string();
+    project.script("../bin/python3", &format!("exec '{python}' \"$@\""));
+    project.script("../bin/job", "exec python3 \"$CHECKOUT/tests/packaging/runner.py\" \"$@\"");
+    project
+}
+
+/// Packs the binary under test as maturin does, which saves a release build.
+fn write_wheel(project: &Project, folder: &str) {
+    fs::create_dir_all(project.path(folder)).unwrap();
+    let mut zip =
+        ZipWriter::new(File::create(project.path(folder).join("ramjob-0-py3-none-any.whl")).unwrap());
+    let members: [(&str, &[u8]); 4] = [
+        ("data/scripts/ramjob", &fs::read(env!("CARGO_BIN_EXE_ramjob")).unwrap()),
+        ("dist-info/METADATA", b"Metadata-Version: 2.1\nName: ramjob\nVersion: 0\n"),
+        ("dist-info/WHEEL", b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n"),
+        ("dist-info/RECORD", b""),
+    ];
+    let options =
+        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).unix_permissions(0o755);
+    for (name, content) in members {
+        zip.start_file(format!("ramjob-0.{name}"), options).unwrap();
+        zip.write_all(content).unwrap();
+    }
+    zip.finish().unwrap();
+}
+
+#[test]
+fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
+    let mut project = runner();
+    let awkward = "$(touch ran) `touch ran`, \"x\"";
+    write_wheel(&project, awkward);
+    project
+        .env("WHEEL", format!("{awkward}/ramjob-0-py3-none-any.whl"))
+        .env("KEY", format!("{awkward}\nroot=/"));
+    let job = |name: &str, build: &str, key: &str| {
+        project.sh(&format!("job {name} cache '{build}' \"wheel=$WHEEL\" \"cache-key=$KEY{key}\""))
+    };
+    // Only the environment that the action sets puts this make under ramjob.
+    job("first", "make -s", "").ok();
+    job("second", "ramjob profile show", "").ok().says("main.cpp");
+    job("other", "ramjob profile show", "-other").ok().never_says("main.cpp");
+    project.sh("for profile in cache/ramjob-profile-*; do echo damaged > $profile; done").ok();
+    job("third", "true", "").ok().says("::warning::ramjob: the cached profile cannot be read");
+    assert!(!project.path("ran").exists());
+}
+
+#[test]
+fn the_action_says_what_is_wrong() {
+    let project = runner();
+    project
+        .sh("RUNNER_OS=macOS job a cache true")
+        .fails()
+        .says("::error::ramjob: macOS is not supported yet");
+    project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");
+    project.sh("job c cache true phase=save").fails().says("needs an earlier step");
+    project.sh("job d cache true").fails().says("install Rust first, or set the input 'wheel'");
+}
+
+#[test]
+fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
+    let page = fs::read_to_string(tools::checkout().join("docs/install.md")).unwrap();
+    let workflow = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let mut project = project!();
+    project.newer("actionlint").newer("shellcheck").write(".github/workflows/manual.yml", workflow);
+    let copy = "mkdir -p .git ramjob; cp -r \"$CHECKOUT\"/{action.yml,.github} .; cp action.yml ramjob";
+    project.sh(&format!("{copy}; actionlint")).ok();
+    // This shows that actionlint has read action.yml.
+    project
+        .sh("sed -i s/phase:/fase:/ .github/workflows/*; actionlint")
+        .fails()
+        .says("\"fase\" is not defined");
+}
+
+#[test]
+fn each_crate_carries_its_licence_and_readme_and_no_test_data() {
+    for name in ["ramjob", "jobserver-broker"] {
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo
+            .args(["package", "--list", "--allow-dirty", "--offline", "-p", name])
+            .current_dir(tools::checkout());
+        let listed = cargo.output().unwrap();
+        let files: Vec<_> = str::from_utf8(&listed.stdout).unwrap().lines().collect();
+        assert!(files.contains(&"LICENSE") && files.contains(&"README.md"), "{listed:?}");
+        assert!(!files.iter().any(|file| file.starts_with("tests/device")), "{files:?}");
+    }
+    let licence = |path: &str| fs::read(tools::checkout().join(path)).unwrap();
+    assert_eq!(licence("LICENSE"), licence("jobserver-broker/LICENSE"));
+}
