@@ -210,7 +210,7 @@ impl Build {
             }),
             Event::Retried { job, reached, .. } => self.change(job, |job| {
                 job.retries += 1;
-                job.reach(reached);
+                job.reach(reached, true);
                 job.enter(State::Waiting, now);
                 job.lose_attempt();
             }),
@@ -248,7 +248,7 @@ impl Build {
         };
         let now = self.now;
         self.change(id, |job| {
-            job.reach(peak);
+            job.reach(peak, outcome == Outcome::OutOfMemory);
             job.enter(State::Over(outcome), now);
         });
         match outcome {
@@ -303,11 +303,8 @@ impl Build {
             self.fullest = Some(memory);
         }
         for &(id, held) in jobs {
-            let Some(index) = self.index(id) else { continue };
-            let job = &mut self.jobs[index];
-            job.reach(held);
-            if job.state.holds_memory() {
-                job.held = held;
+            if let Some(index) = self.index(id) {
+                self.jobs[index].sample(held);
             }
         }
     }

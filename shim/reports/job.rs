@@ -24,6 +24,8 @@ pub struct Job {
     pub held: Bytes,
     pub peak: Bytes,
     pub peak_phase: Option<Phase>,
+    /// Its phase at the latest sample.
+    pub(super) sampled_phase: Option<Phase>,
     pub pauses: usize,
     pub retries: usize,
     /// Whether another job held memory during its latest attempt.
@@ -162,10 +164,23 @@ impl Job {
         self.spans.iter_mut().rev().take_while(|span| !span.lost).for_each(|span| span.lost = true);
     }
 
-    pub(super) fn reach(&mut self, memory: Bytes) {
+    /// Takes the most that it held since the last sample. A new tool starts small, so if the phase
+    /// has changed meanwhile, the high is put down to the earlier one.
+    pub(super) fn sample(&mut self, memory: Bytes) {
+        let earlier = std::mem::replace(&mut self.sampled_phase, self.phase.clone());
+        if memory >= self.peak {
+            (self.peak, self.peak_phase) = (memory, earlier.or_else(|| self.phase.clone()));
+        }
+        if self.state.holds_memory() {
+            self.held = memory;
+        }
+    }
+
+    /// Takes the peak of an attempt that has ended, which samples may have missed.
+    pub(super) fn reach(&mut self, memory: Bytes, was_killed: bool) {
+        let sampled = self.sampled_phase.take();
         if memory > self.peak {
-            self.peak = memory;
-            self.peak_phase = self.phase.clone();
+            (self.peak, self.peak_phase) = (memory, if was_killed { self.phase.clone() } else { sampled });
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct Moment {
     pub to: Millis,
     pub budget: Bytes,
     pub held: Bytes,
-    /// Each job's share of `held`, by its place in the build's jobs, in that order.
+    /// Each job's share of `held`, by its place in the build's jobs, the first to start first.
     pub shares: Vec<(usize, Bytes)>,
 }
 
@@ -39,7 +39,7 @@ impl Usage {
                 let scale = (held.as_mib() / sum.as_mib()).min(1.0);
                 let share = |&(id, memory): &(_, Bytes)| Some((build.index(id)?, memory.scaled(scale)));
                 let mut shares: Vec<_> = jobs.iter().filter_map(share).collect();
-                shares.sort();
+                shares.sort_by_key(|&(job, _)| (build.jobs[job].started(), job));
                 // Nothing is sampled while nothing runs, so a sample reaches back no further than its jobs.
                 let earliest = shares.iter().filter_map(|&(job, _)| build.jobs[job].started()).min();
                 let from = self.moments.last().map(|moment| moment.to).max(earliest).unwrap_or_default();

@@ -69,6 +69,14 @@ fn a_job_that_ends_before_any_sample_still_sets_the_peak() {
 }
 
 #[test]
+fn a_peak_at_the_very_end_of_a_phase_is_not_put_down_to_the_next() {
+    let mut story = Story::new();
+    story.start(1, "a.cu").phase(1, "cicc").after(2).sample(&[(1, 800)]).after(1).phase(1, "ptxas");
+    story.after(1).sample(&[(1, 900)]).after(2).sample(&[(1, 100)]).finish(1, 900).end();
+    story.report("").says("cicc for sm_80  a.cu");
+}
+
+#[test]
 fn a_suspended_job_that_comes_back_is_one_compile() {
     let mut story = Story::new();
     story.start(1, "a.cu").after(5).finish_as(1, Outcome::Abandoned, 100);

@@ -61,7 +61,7 @@ fn cells(build: &Build, job: &Job) -> Markup {
     html! {
         td { code { (job.name()) } @for note in notes(job) { " " small { (note) } } }
         td { (job.run_time(build.now)) }
-        td { @if paused > Millis(0) { (paused) } }
+        td { @if paused >= Millis(50) { (paused) } }
         td { @if job.route != Route::Unwatched { (job.peak) } }
         td { @if let Some(phase) = &job.peak_phase { (phase) } }
     }

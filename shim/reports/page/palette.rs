@@ -1,5 +1,9 @@
 //! Which colour each job has, in the memory chart and in the table of the heaviest.
 
+use std::collections::HashMap;
+
+use jobserver_broker::quantity::Millis;
+
 use crate::reports::build::Build;
 use crate::reports::job::Job;
 use crate::reports::totals;
@@ -15,19 +19,31 @@ pub struct Palette {
     pub heaviest: Vec<usize>,
     /// Whether only the heaviest have a colour.
     pub is_crowded: bool,
+    colours: HashMap<usize, usize>,
 }
 
 impl Palette {
     pub fn of(build: &Build) -> Self {
         let place = |job: &Job| build.jobs.iter().position(|other| std::ptr::eq(other, job));
-        let heaviest = totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(place).collect();
-        Self { heaviest, is_crowded: build.jobs.len() > CROWD }
+        let heaviest: Vec<_> = totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(place).collect();
+        let is_crowded = build.jobs.len() > CROWD;
+        let mut coloured = if is_crowded { heaviest.clone() } else { (0..build.jobs.len()).collect() };
+        coloured.sort_by_key(|&job| build.jobs[job].started());
+
+        // Each job takes the colour that has been free longest, so that neighbours differ.
+        let mut taken_until = [Millis(0); COLOURS];
+        let choose = |job: usize| {
+            let colour = (0..COLOURS).min_by_key(|&colour| taken_until[colour]).unwrap_or(0);
+            let end = build.jobs[job].spans.last().map(|span| span.end(build.now));
+            taken_until[colour] = taken_until[colour].max(end.unwrap_or_default());
+            (job, colour)
+        };
+        Self { heaviest, is_crowded, colours: coloured.into_iter().map(choose).collect() }
     }
 
     pub fn class(&self, job: usize) -> String {
-        match self.heaviest.iter().position(|&heavy| heavy == job) {
-            _ if !self.is_crowded => format!("c{}", job % COLOURS),
-            Some(rank) => format!("c{}", rank % COLOURS),
+        match self.colours.get(&job) {
+            Some(colour) => format!("c{colour}"),
             None => format!("g{}", job % 2),
         }
     }
