@@ -1,0 +1,50 @@
+# A wheel built by eight runners, and put together by a ninth. Copy it to .github/workflows/.
+name: wheel
+on: workflow_dispatch
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx install ramjob
+      - id: plan
+        run: echo "matrix=$(ramjob shard matrix --sharding 8)" >>"$GITHUB_OUTPUT"
+
+  shard:
+    needs: plan
+    runs-on: ubuntu-24.04
+    strategy:
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@v4
+      # Install the CUDA toolkit here, and in the assemble job.
+      - run: sudo apt-get install -y ccache && pipx install ramjob
+      - run: ramjob run --shard "$SHARD" --shard-dir out -- pip wheel --no-deps -w dist .
+        env:
+          SHARD: ${{ matrix.shard }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ matrix.index }}
+          path: out
+
+  assemble:
+    needs: shard
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get install -y ccache && pipx install ramjob
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: out
+      - run: ramjob run --assemble --shard-dir out -- pip wheel --no-deps -w dist .
+      # Commit profile.jsonl and name it in ramjob.toml, and the next run is balanced by time.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel
+          path: |
+            dist
+            out/profile.jsonl

@@ -1,0 +1,93 @@
+//! Asking a build for all of its compiles, so that they can be divided as a whole.
+//!
+//! The compiler shim asks, because pip's isolated environments and CMake run a ninja that no shim sees.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::call;
+use crate::invocation::Invocation;
+use crate::search::Found;
+
+pub const DATABASE: &str = "compile_commands.json";
+const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];
+
+pub struct Listed {
+    /// Its path within its project.
+    pub source: String,
+    pub output: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    directory: PathBuf,
+    file: PathBuf,
+    output: Option<PathBuf>,
+    command: Option<String>,
+    arguments: Option<Vec<String>>,
+}
+
+pub fn is_shardable(source: &Path) -> bool {
+    source.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+}
+
+/// The compiles that ninja needs for the targets in `args`, whether or not they are up to date.
+pub fn of_ninja(ninja: &Path, folder: &Path, args: &[OsString]) -> Result<Vec<Listed>> {
+    let (mut args, mut file, mut targets) = (args.iter(), None, Vec::new());
+    while let Some(arg) = args.next() {
+        match arg.to_str() {
+            Some("-f") => file = args.next().map(OsString::as_os_str),
+            Some("-C" | "-j" | "-k" | "-l" | "-d" | "-w") => drop(args.next()),
+            _ if call::strip(arg, "-").is_some() => file = call::strip(arg, "-f").or(file),
+            _ => targets.push(arg),
+        }
+    }
+    let ask = |tool: &str, targets: &[&OsString]| {
+        let mut command = Command::new(ninja);
+        command.arg("-f").arg(file.unwrap_or("build.ninja".as_ref())).args(["-t", tool]).args(targets);
+        let output = command.current_dir(folder).stdin(Stdio::null()).output().context("cannot run ninja")?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{}", said.lines().next().unwrap_or("ninja failed"));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    };
+    let commands = ask("commands", &targets)?;
+    let needed: HashSet<_> = commands.lines().collect();
+    let mut entries: Vec<Entry> = serde_json::from_str(&ask("compdb", &[])?)?;
+    entries.retain(|entry| entry.command.as_deref().is_some_and(|command| needed.contains(command)));
+    // The folder as ninja prints it has lost any bytes that are not UTF-8.
+    entries.iter_mut().for_each(|entry| entry.directory = folder.to_owned());
+    Ok(compiles(entries))
+}
+
+pub fn of_database(path: &Path) -> Result<Vec<Listed>> {
+    let read = || Ok::<_, anyhow::Error>(serde_json::from_slice(&fs::read(path)?)?);
+    read().map(compiles).with_context(|| path.display().to_string())
+}
+
+/// The database of the CMake build that runs a compile in `cwd`.
+pub fn cmake_database(cwd: &Path) -> Option<PathBuf> {
+    let build = cwd.ancestors().find(|folder| folder.join("CMakeCache.txt").exists())?;
+    Some(build.join(DATABASE)).filter(|database| database.exists())
+}
+
+fn compiles(entries: Vec<Entry>) -> Vec<Listed> {
+    let listed = |entry: Entry| {
+        let words = entry.arguments.or_else(|| shlex::split(entry.command.as_deref()?))?;
+        words.iter().find(|word| ["-c", "--compile", "-dc", "--device-c", "-dw"].contains(&word.as_str()))?;
+        let spelt = words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]));
+        let folder = fs::canonicalize(&entry.directory).unwrap_or(entry.directory);
+        let output = folder.join(spelt.or(entry.output)?).components().collect();
+        let any_compiler = Found { path: "cc".into(), cache: None };
+        let compile = Invocation::new(any_compiler, vec![entry.file.into()], &folder);
+        let source =
+            compile.source_path()?.strip_prefix(compile.project_root()?).ok()?.to_string_lossy().into();
+        Some(Listed { source, output })
+    };
+    entries.into_iter().filter(|entry| is_shardable(&entry.file)).filter_map(listed).collect()
+}

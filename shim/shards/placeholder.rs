@@ -1,0 +1,190 @@
+//! Files that stand in for what a shard does not build, so that the build goes on to the shard's own files.
+//!
+//! Each holds a mark by which it, and every archive or wheel that it gets into, is found again. None
+//! can pass for the real thing: its code ends any process that loads it, and its date of 1970 makes
+//! every build tool replace it, should the shard be killed before it has swept up.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use jobserver_broker::digest;
+use jobserver_broker::raw_path::RawPath;
+use serde::{Deserialize, Serialize};
+
+use super::call::Call;
+use super::ledger::{self, Ledger};
+use super::text;
+
+const BLANK_ID: &str = "????????????????";
+const SCRIPT_START: &str = "#!/bin/sh\n# ramjob-shard-placeholder-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    Object,
+    Library,
+    /// A script that really builds the program if the build runs it.
+    Program,
+    /// A link to nothing. setuptools goes on to its next extension, but cannot pack or install this one.
+    Gap,
+}
+
+/// How to make the real thing.
+#[derive(Serialize, Deserialize)]
+pub struct Recipe {
+    pub shape: Shape,
+    pub is_link: bool,
+    pub is_nvcc: bool,
+    pub compiler: RawPath,
+    pub args: Vec<RawPath>,
+    pub cwd: RawPath,
+    pub output: RawPath,
+}
+
+/// The placeholders of one run. Shards that run side by side in one tree leave each other's alone.
+pub struct Placeholders<'a> {
+    ledger: &'a Ledger,
+    mark: String,
+}
+
+impl<'a> Placeholders<'a> {
+    pub fn new(ledger: &'a Ledger, run: &str) -> Self {
+        Self { ledger, mark: format!("ramjob-shard-placeholder-{run}-") }
+    }
+
+    pub fn write(&self, call: &Call, shape: Shape, is_link: bool) -> Result<()> {
+        let words = [call.output.as_os_str()].into_iter().chain(call.args.iter().map(OsString::as_os_str));
+        let id = digest::hex(words.map(OsStrExt::as_bytes));
+        let raw = |path: &Path| RawPath(path.to_owned());
+        let args = call.args.iter().map(|arg| raw(arg.as_ref())).collect();
+        let (compiler, cwd, output) = (raw(&call.compiler), raw(&call.cwd), raw(&call.output));
+        self.ledger.put(
+            "recipe",
+            &id,
+            &Recipe { shape, is_link, is_nvcc: call.is_nvcc, compiler, args, cwd, output },
+        )?;
+        self.ledger.add("outputs", &raw(&call.output))?;
+
+        let _ = fs::remove_file(&call.output);
+        let (content, mode) = match shape {
+            Shape::Gap => return Ok(symlink(format!("{}{id}/not-built", self.mark), &call.output)?),
+            Shape::Program => (self.script(&id)?, 0o777),
+            Shape::Library => (self.binary(call, "-shared", &id)?, 0o777),
+            Shape::Object => (self.binary(call, "-c", &id)?, 0o666),
+        };
+        let create = || {
+            let mut file = File::options().write(true).create_new(true).mode(mode).open(&call.output)?;
+            file.write_all(&content)?;
+            // To ninja, a time of zero means that the file is missing.
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1))
+        };
+        create().with_context(|| format!("cannot write {}", call.output.display()))
+    }
+
+    /// The id of the first placeholder that these bytes hold.
+    pub fn id_in(&self, bytes: &[u8]) -> Option<String> {
+        text::after(bytes, &self.mark).find_map(|rest| rest.get(..BLANK_ID.len())).map(Into::into)
+    }
+
+    pub fn recipe(&self, id: &str) -> Option<Recipe> {
+        self.ledger.get("recipe", id)
+    }
+
+    fn script(&self, id: &str) -> Result<Vec<u8>> {
+        let (ramjob, ledger) = (std::env::current_exe()?, self.ledger.path());
+        let words = [
+            ramjob.as_os_str().as_bytes(),
+            b"shard",
+            b"revive",
+            ledger.as_os_str().as_bytes(),
+            id.as_bytes(),
+        ];
+        let start = format!("#!/bin/sh\n# {}{id}\nexec ", self.mark);
+        Ok([start.as_bytes(), &shlex::bytes::try_join(words)?, b" -- \"$@\"\n"].concat())
+    }
+
+    /// The build's own compiler makes the first of each kind, so it suits the build's target.
+    fn binary(&self, call: &Call, kind: &str, id: &str) -> Result<Vec<u8>> {
+        let compiler = call.host_compiler();
+        let name = compiler.join(kind);
+        let template: RawPath =
+            self.ledger.once("template", &name, || self.template(&compiler, kind, &name))?;
+        let mut bytes = fs::read(template)?;
+        let at = bytes.windows(BLANK_ID.len()).position(|window| window == BLANK_ID.as_bytes());
+        let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
+        bytes[at..at + id.len()].copy_from_slice(id.as_bytes());
+        Ok(bytes)
+    }
+
+    fn template(&self, compiler: &Path, kind: &str, name: &Path) -> Result<RawPath> {
+        let (source, binary) =
+            (self.ledger.file("source", name).with_extension("c"), self.ledger.file("binary", name));
+        // A constructor survives stripping and the linker's garbage collection, and so does its message.
+        let code = format!(
+            r#"extern int dprintf(int, const char *, ...);
+extern void _exit(int);
+__attribute__((constructor)) static void refuse(void) {{
+  dprintf(2, "ramjob: this code was left out by a shard (%s); build with --assemble\n", "{}{BLANK_ID}");
+  _exit(70);
+}}
+"#,
+            self.mark
+        );
+        fs::write(&source, code)?;
+        let mut command = Command::new(compiler);
+        command.args(["-x", "c", "-fPIC", "-w", kind]).arg(&source).arg("-o").arg(&binary);
+        let output = command.env(ledger::VARIABLE, "").stdin(Stdio::null()).output();
+        let output = output.with_context(|| format!("cannot run {}", compiler.display()))?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "cannot make a placeholder: {}",
+            said.lines().next().unwrap_or_default()
+        );
+        Ok(RawPath(binary))
+    }
+}
+
+/// What a file could carry a placeholder as, by its first bytes. A log that quotes the mark carries none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Carrier {
+    Plain,
+    Archive,
+    Zip,
+}
+
+impl Carrier {
+    pub const START: usize = SCRIPT_START.len();
+
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let kinds = [
+            ("\x7fELF", Self::Plain),
+            (SCRIPT_START, Self::Plain),
+            ("!<arch>\n", Self::Archive),
+            ("!<thin>\n", Self::Archive),
+            ("PK\x03\x04", Self::Zip),
+        ];
+        kinds.into_iter().find(|(magic, _)| start.starts_with(magic.as_bytes())).map(|(_, kind)| kind)
+    }
+}
+
+/// The content of each member of a static library.
+pub fn members(path: &Path, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let archive = object::read::archive::ArchiveFile::parse(bytes)?;
+    let member = |member: object::Result<object::read::archive::ArchiveMember<'_>>| {
+        let member = member?;
+        let name = Path::new(std::ffi::OsStr::from_bytes(member.name()));
+        Ok(if member.is_thin() {
+            fs::read(path.with_file_name("").join(name))?
+        } else {
+            member.data(bytes)?.to_vec()
+        })
+    };
+    archive.members().map(member).collect()
+}

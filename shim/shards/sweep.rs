@@ -1,0 +1,119 @@
+//! Finding whatever a shard's placeholders have got into.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use jobserver_broker::digest;
+
+use super::ledger::Ledger;
+use super::placeholder::{self, Carrier, Placeholders};
+
+/// How far another file system's clock may be behind.
+const CLOCK_SLACK: Duration = Duration::from_secs(10);
+
+/// The test for a file that lacks something which only another shard builds.
+pub struct Incomplete<'a> {
+    pub placeholders: Placeholders<'a>,
+    pub ledger: &'a Ledger,
+    pub began: SystemTime,
+}
+
+impl Incomplete<'_> {
+    /// Notes an object of a build that selects its own sources. What is linked from it lacks the others.
+    pub fn note_selected(&self, object: &Path) -> anyhow::Result<()> {
+        self.ledger.put("selected", object, &true)?;
+        self.ledger.put("selected", digest::hex([fs::read(object)?]), &true)
+    }
+
+    pub fn is(&self, path: &Path) -> bool {
+        if fs::read_link(path).is_ok_and(|target| self.has_mark(target.as_os_str().as_bytes())) {
+            return true;
+        }
+        if !fs::metadata(path).is_ok_and(|facts| facts.is_file() && self.is_recent(&facts)) {
+            return false;
+        }
+        let mut start = Vec::new();
+        let _ = File::open(path).and_then(|file| file.take(Carrier::START as u64).read_to_end(&mut start));
+        let whole = || fs::read(path).unwrap_or_default();
+        match Carrier::of(&start) {
+            None => false,
+            Some(Carrier::Plain) => self.is_selected(path) || self.has_mark(&whole()),
+            Some(Carrier::Archive) => placeholder::members(path, &whole()).is_ok_and(|members| {
+                members
+                    .iter()
+                    .any(|content| self.has_mark(content) || self.is_selected(digest::hex([content])))
+            }),
+            Some(Carrier::Zip) => self.zip_has_mark(path).unwrap_or(false),
+        }
+    }
+
+    /// Every such file under the places, and wherever CMake installs from there.
+    pub fn find(&self, places: &[PathBuf]) -> BTreeSet<PathBuf> {
+        let mut pending: Vec<_> = places.iter().flat_map(fs::canonicalize).collect();
+
+        let (mut seen, mut found) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(path) = pending.pop() {
+            let Ok(facts) = path.symlink_metadata() else { continue };
+            if !facts.is_dir() {
+                pending.extend(installed_by(&path));
+                found.extend(self.is(&path).then_some(path));
+            } else if !is_off_limits(&path, self.ledger) && seen.insert((facts.dev(), facts.ino())) {
+                pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+            }
+        }
+        found
+    }
+
+    fn has_mark(&self, bytes: &[u8]) -> bool {
+        self.placeholders.id_in(bytes).is_some()
+    }
+
+    fn is_selected(&self, path_or_digest: impl AsRef<Path>) -> bool {
+        self.ledger.file("selected", path_or_digest).exists()
+    }
+
+    /// Copying can keep a file's date, but not the time of its last change of status.
+    fn is_recent(&self, facts: &Metadata) -> bool {
+        let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(facts.ctime().try_into().unwrap_or(0));
+        changed + CLOCK_SLACK >= self.began
+    }
+
+    fn zip_has_mark(&self, path: &Path) -> anyhow::Result<bool> {
+        let mut zip = zip::ZipArchive::new(File::open(path)?)?;
+        for index in 0..zip.len() {
+            let (mut member, mut bytes) = (zip.by_index(index)?, Vec::new());
+            member.by_ref().take(Carrier::START as u64).read_to_end(&mut bytes)?;
+            if Carrier::of(&bytes).is_some()
+                && member.read_to_end(&mut bytes).is_ok()
+                && self.has_mark(&bytes)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Where one of CMake's files says that it installs.
+fn installed_by(file: &Path) -> Vec<PathBuf> {
+    let prefix = match file.file_name().and_then(|name| name.to_str()) {
+        Some("CMakeCache.txt") => "CMAKE_INSTALL_PREFIX:PATH=",
+        Some("install_manifest.txt") => "",
+        _ => return Vec::new(),
+    };
+    let text = fs::read_to_string(file).unwrap_or_default();
+    let paths = text.lines().filter_map(|line| line.strip_prefix(prefix)).map(PathBuf::from);
+    paths.filter(|path| path.file_name() != file.file_name()).collect()
+}
+
+/// The root is a word of many a command, and is not where a build puts things.
+fn is_off_limits(folder: &Path, ledger: &Ledger) -> bool {
+    folder.ends_with(".git")
+        || folder == ledger.path()
+        || ["/", "/proc", "/sys", "/dev"].iter().any(|system| folder == Path::new(system))
+}

@@ -1,0 +1,137 @@
+//! Objects pass through ccache, and are never stale.
+
+use std::net::{TcpListener, TcpStream};
+
+use harness::{Project, tools, wait_until};
+
+use crate::farm::{self, Farm, SUM};
+
+fn sharded() -> Project {
+    let mut project = farm::project();
+    project.env("RAMJOB_MIN_REUSE", "0").shards(2, "ninja");
+    project
+}
+
+#[test]
+fn a_changed_header_source_or_flag_is_compiled_anew_and_named() {
+    let project = sharded();
+    for (change, sum, cause) in [
+        ("echo '#define SCALE 20' >include/scale.h", "420\n", "scale.h is not as the shard had it"),
+        ("sed -i 's/1 \\*/2 */' src/f1.c", "220\n", "another version of the source"),
+        ("export CFLAGS=-Dreturn=return-", "-210\n", "had other flags"),
+    ] {
+        project.assemble(change, "ninja").ok().says(cause);
+        assert_eq!(project.sh("last/app").stdout, sum);
+    }
+}
+
+#[test]
+fn a_header_that_now_comes_first_or_can_now_be_had_is_noticed() {
+    let mut project = farm::project();
+    project.write("origin/empty/.keep", "").write("origin/shadow/scale.h", "#define SCALE 30\n");
+    project.write("origin/feature/double.h", "");
+    project.write(
+        "origin/include/scale.h",
+        "#if __has_include(<double.h>)\n#define SCALE 20\n#else\n#define SCALE 10\n#endif\n",
+    );
+    project.env("RAMJOB_MIN_REUSE", "0").env("CFLAGS", "-Iempty").shards(2, "ninja");
+    for (change, sum) in [
+        ("export CFLAGS=-Ishadow", "630\n"),
+        ("export CFLAGS=-Ifeature", "420\n"),
+        ("cp shadow/* empty", "630\n"),
+    ] {
+        project.assemble(change, "ninja").ok().says("reused 1 of 7").says("on the include path of only one");
+        assert_eq!(project.sh("last/app").stdout, sum);
+    }
+}
+
+#[test]
+fn a_system_header_counts_though_the_build_lists_only_its_own() {
+    let mut project = farm::project();
+    project.sh("cd origin; mv include system").ok();
+    project.env("RAMJOB_MIN_REUSE", "0").env("CFLAGS", "-isystem system").shards(2, "ninja");
+    project.assemble("echo '#define SCALE 20' >system/scale.h", "ninja").ok();
+    assert_eq!(project.sh("last/app").stdout, "420\n");
+}
+
+#[test]
+fn awkward_paths_are_handed_over() {
+    let project = farm::project();
+    project.write(
+        "origin/build.ninja",
+        project.read("origin/build.ninja").replace("-I$$PWD/include", "\"-I$$PWD/include\""),
+    );
+    let run = |folder: &str, flag: &str| {
+        project.sh(&format!(
+            "cp -r origin {folder}; cd {folder}; ramjob run {flag} --shard-dir '../o u$t%20' -- ninja"
+        ))
+    };
+    run("'a b#$c'", "--shard 1/2").ok();
+    run("$'\\xff'", "--shard 2/2").ok();
+    run("é", "--assemble").ok().says("reused 7 of 7");
+}
+
+#[test]
+fn both_generations_of_ccache_work_through_a_folder_and_through_redis() {
+    for newer in [false, true] {
+        let mut project = farm::project();
+        if newer {
+            project.newer("ccache").shards(2, "ninja");
+            project.assemble("", "ninja").ok().says("reused 7 of 7");
+            project.assemble("PATH=/usr/bin:$PATH", "ninja").refuses("use one version");
+        }
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = tools::installed("new/bin/redis-server");
+        let redis = project.start(&format!(
+            "exec '{}' --bind 127.0.0.1 --port {port} --requirepass sesame --save ''",
+            server.display()
+        ));
+        wait_until("Redis listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        project
+            .newer("redis-cli")
+            .env("RAMJOB_SHARD_STORAGE", format!("redis://sesame@127.0.0.1:{port}|connect-timeout=10000"));
+
+        project.shards(2, "ninja");
+        assert_eq!(project.sh("find out -path '*objects*' -type f; ! grep -r sesame out").ok().stdout, "");
+        project.compiled();
+        project.assemble("", "ninja").ok().says("reused 7 of 7");
+        assert_eq!((project.compiled().len(), project.sh("last/app").stdout), (0, SUM.into()));
+        project.assemble("unset RAMJOB_SHARD_STORAGE", "ninja").refuses("set shard_storage");
+
+        project.sh(&format!("redis-cli -h 127.0.0.1 -p {port} -a sesame flushall")).ok();
+        project.assemble("", "ninja").refuses("shard 1/2 is empty");
+        let wrong =
+            "RAMJOB_SHARD_STORAGE=${RAMJOB_SHARD_STORAGE/sesame/barley} ramjob run --shard 1/2 -- ninja";
+        project.on("m", wrong).refuses("check shard_storage").never_says("barley");
+        drop(redis);
+    }
+}
+
+#[test]
+fn a_missing_or_old_ccache_says_how_to_get_one() {
+    let project = farm::project();
+    let without = "PATH=${PATH%%:*} ramjob run --shard 1/2 -- /bin/true";
+    project.on("m", without).refuses("there is none in PATH").says("apt install ccache");
+    project.script("../bin/ccache", "echo 'ccache version 4.6.3'");
+    project.shard(1, 2, "ninja").refuses("is 4.6.3").says("apt install ccache");
+}
+
+#[test]
+fn a_compile_with_a_second_result_is_left_to_the_assembly() {
+    let mut project = farm::project();
+    project.env("CFLAGS", "-g -gsplit-dwarf").shard(1, 1, "ninja").ok().says("left for --assemble");
+    project.assemble("", "ninja").refuses("-gsplit-dwarf");
+    project.assemble("export RAMJOB_MIN_REUSE=0", "ninja").ok();
+    assert!(project.path("last/f1.dwo").exists());
+}
+
+#[test]
+fn the_shards_measurements_merge_into_one_profile() {
+    let project = sharded();
+    project.assemble("", "ninja").ok();
+    let merged = project.sh("ramjob profile merge out/*/profile.jsonl | cmp - out/profile.jsonl; ramjob profile show out/profile.jsonl");
+    for source in farm::SOURCES {
+        assert_eq!(merged.ok().count(&format!("src/{source}")), 1, "{merged}");
+    }
+    assert!(!project.read("out/profile.jsonl").contains("deeper"));
+}

@@ -1,0 +1,12 @@
+//! Sharding and profiles, end to end.
+
+mod assembling;
+mod engines;
+mod farm;
+mod filters;
+mod handover;
+mod profiles;
+mod python;
+mod skipping;
+mod splitting;
+mod toolchains;

@@ -1,0 +1,150 @@
+//! What a shard skips is never missed by the build, and never outlives the shard.
+
+use harness::wait_until;
+use nix::sys::signal::Signal;
+
+use crate::farm::{self, Farm, SUM};
+
+#[test]
+fn a_shard_leaves_nothing_built_and_a_later_build_in_its_tree_is_right() {
+    let project = farm::project();
+    for tool in ["make", "ninja"] {
+        project
+            .shard(
+                1,
+                2,
+                &format!("sh -c '{tool} && mkdir $HOME/kept && cp lib* app $HOME/kept/ && echo done'")
+                    .replace("$HOME", &project.outside("home").to_string_lossy()),
+            )
+            .ok();
+        let left = project.sh("find m1 ~/kept -name '*.o' -o -name 'lib*' -o -name app; rmdir ~/kept");
+        assert_eq!(left.ok().stdout, "");
+        assert_eq!(project.sh(&format!("cd m1/deeper; {tool} >&2; ./app")).ok().stdout, SUM);
+    }
+}
+
+#[test]
+fn every_shard_and_the_assembly_can_share_one_tree() {
+    let project = farm::project();
+    let script =
+        "for m in 1 2 3 2; do ramjob run --shard $m/3 -- ninja; done; ramjob run --assemble -- ninja; ./app";
+    project.on("one", script).ok().says("reused 7 of 7").says(SUM);
+}
+
+#[test]
+fn what_a_killed_shard_leaves_cannot_be_loaded_and_is_rebuilt() {
+    let project = farm::project();
+    for (tool, loading) in
+        [("make", "python3 -c 'import ctypes; ctypes.CDLL(\"./libf.so\")'"), ("ninja", "./app")]
+    {
+        let script = format!(
+            "cp -r origin {tool}; cd {tool}; exec ramjob run --shard 1/2 -- sh -c '{tool}; touch built; exec sleep 600'"
+        );
+        let shard = project.start(&script);
+        wait_until("the shard has built", || project.path(tool).join("built").exists());
+        shard.signal_group(Signal::SIGKILL);
+        shard.finish().fails();
+        project.sh(&format!("cd {tool}; {loading}")).fails().says("left out by a shard");
+        assert_eq!(project.sh(&format!("cd {tool}; {tool} >&2; ./app")).ok().stdout, SUM);
+    }
+}
+
+#[test]
+fn a_program_that_the_build_runs_is_really_built() {
+    let project = farm::project();
+    project.write("origin/src/user.c", "#include \"../sum.h\"\n_Static_assert(SUM == 210, \"\");\n");
+    let recipe = "echo \"#define SUM $$(./app)\" >sum.h";
+    let ninja = format!(
+        "rule gen\n  command = {recipe}\nbuild sum.h: gen app\nbuild user.o: cc src/user.c | sum.h\n"
+    );
+    project.write("origin/build.ninja", project.read("origin/build.ninja") + &ninja);
+    project.write(
+        "origin/Makefile",
+        project.read("origin/Makefile") + &format!("user.o: sum.h\nsum.h: app\n\t{recipe}\n"),
+    );
+    for command in ["ninja", "make user.o"] {
+        project.shards(2, command);
+        assert_eq!(project.read("m1/deeper/sum.h"), "#define SUM 210\n");
+        project.assemble("", command).ok().says("reused 8 of 8");
+    }
+}
+
+#[test]
+fn home_made_probes_get_true_answers_on_every_shard() {
+    let project = farm::project();
+    project.write("origin/checks/absent.c", "#include <no_such_header.h>\n").script(
+        "origin/configure",
+        r#"try() { if gcc "$@" 2>/dev/null; then echo yes; else echo no; fi; }
+echo 'int main(void) { return no_such_function(); }' >t.c
+try -c t.c -o t.o
+try t.o -o t
+try -fno-such-flag -c t.c -o t.o
+try -c checks/absent.c -o t.o"#,
+    );
+    for index in 1..=3 {
+        let outcome = project.on(
+            "m",
+            &format!(
+                "RAMJOB_SHARD_EXCLUDE=checks ramjob run --shard {index}/3 -- sh -c './configure && make >&2'"
+            ),
+        );
+        assert_eq!(outcome.ok().stdout, "yes\nno\nno\nno\n");
+    }
+}
+
+#[test]
+fn the_users_own_ccache_never_gets_a_placeholder() {
+    let project = farm::project();
+    project.write("origin/Makefile", project.read("origin/Makefile").replace("gcc $(CFLAGS)", "ccache gcc"));
+    project.shards(2, "make");
+    assert_eq!(project.sh("cd m1/deeper; make >&2; ./app").ok().stdout, SUM);
+    project.assemble("", "make").ok().says("reused 7 of 7");
+    assert_eq!(project.sh("last/app").ok().stdout, SUM);
+}
+
+#[test]
+fn a_compile_that_bypasses_the_shims_is_named() {
+    let project = farm::project();
+    let bypass = |edit: &str| format!("sed -i '{edit}' Makefile; ramjob run --shard 1/1 -- make");
+    project.on("m", &bypass("s|gcc|/usr/bin/gcc|")).fails().says("bypasses the shims cannot be sharded");
+    assert!(project.sh("find m -name manifest.jsonl").stdout.is_empty());
+
+    project.script("origin/direct", "exec /usr/bin/gcc \"$@\"");
+    let extra =
+        "rule direct\n  command = ./direct -Iinclude -c $in -o $out\nbuild again.o: direct src/f1.c\n";
+    project.write("origin/build.ninja", project.read("origin/build.ninja") + extra);
+    project.shard(1, 1, "ninja").ok().says("cannot be sharded: src/f1.c");
+}
+
+#[test]
+fn a_failure_of_the_build_is_the_shards_failure() {
+    let project = farm::project();
+    project.shard(1, 2, "sh -c 'ninja; exit 7'").exits(7).says("wrote no manifest");
+    project.write("origin/src/f3.c", "not C");
+    let statuses = [1, 2].map(|index| project.shard(index, 2, "ninja").status);
+    assert!(statuses == [0, 1] || statuses == [1, 0], "{statuses:?}");
+    project.assemble("", "ninja").refuses("is missing its manifest");
+}
+
+#[test]
+fn what_cmake_installs_from_a_shard_is_taken_back() {
+    let project = farm::project();
+    project.write(
+        "origin/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)
+project(p C)
+include_directories(include)
+file(GLOB parts src/f*.c)
+add_library(f SHARED ${parts})
+add_executable(app src/main.c)
+target_link_libraries(app f)
+install(TARGETS f app)
+",
+    );
+    project.script(
+        "origin/recipe",
+        "cmake -G Ninja -B b -DCMAKE_INSTALL_PREFIX=$HOME/prefix && ninja -C b install",
+    );
+    project.shard(1, 2, "./recipe").ok().says("Installing");
+    assert_eq!(project.sh("find ~/prefix -type f").ok().stdout, "");
+}
