@@ -23,7 +23,8 @@ impl Outlook {
         let in_state = |state| build.jobs.iter().filter(|job| job.state == state).count();
         let work = || build.jobs.iter().filter(|job| job.is_work());
         let seen = work().count() + build.bypassed.len();
-        let done = seen - work().filter(|job| job.outcome().is_none()).count();
+        let done =
+            seen - work().filter(|job| matches!(job.outcome(), None | Some(Outcome::Abandoned))).count();
         let total = (build.expected >= seen.max(1)).then_some(build.expected);
         let (running, paused) = (in_state(State::Running), in_state(State::Paused));
         Self {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use harness::{Project, project, wait_until};
-use jobserver_broker::event::{Binding, Event, Route};
+use jobserver_broker::event::{Binding, Event, Outcome, Route};
 use jobserver_broker::quantity::{Bytes, JobId, Millis};
 
 use crate::story::{Story, unit};
@@ -45,6 +45,13 @@ fn without_a_list_of_jobs_no_total_or_time_is_made_up() {
     let project = project!();
     let _log = live(&project, Story::new().start(1, "a.cu").after(9).finish(1, 1).start(2, "b.cu"));
     project.sh("ramjob status").ok().says(": 1 done").never_says("left");
+}
+
+#[test]
+fn a_suspended_compile_is_not_done() {
+    let project = project!();
+    let _log = live(&project, Story::new().start(1, "a.cu").finish_as(1, Outcome::Abandoned, 1));
+    project.sh("ramjob status").ok().says(": 0 done");
 }
 
 #[test]
