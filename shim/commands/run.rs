@@ -5,7 +5,6 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::profile::Profile;
-use jobserver_broker::quantity::Bytes;
 
 use super::flags::Flags;
 use crate::device::compress;
@@ -94,7 +93,7 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
         other => other?,
     };
     if status.success()
-        && let Err(error) = compress::after_run(&session, log)
+        && let Err(error) = compress::after_run(&session)
     {
         exit::say(format_args!("{error:#}"));
         return Ok(exit::status(1));
@@ -103,10 +102,8 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
 }
 
 fn conclusion(settings: &Settings) -> Conclusion {
-    let (swap, available) =
-        (settings.gate_swap.unwrap_or(Bytes::gib(1)), settings.gate_available.unwrap_or(Bytes::gib(2)));
     Conclusion {
         report_json: settings.report_json.as_ref().map(|path| path.0.clone()),
-        gate: settings.gate.then_some(Thresholds { swap, available }),
+        gate: settings.gate.then(|| Thresholds::from(settings)),
     }
 }

@@ -77,7 +77,7 @@ pub fn bypassed(session: &Session, invocation: &Invocation) {
 /// Called when a supervised command has succeeded and its log is saved. An error fails the build.
 ///
 /// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
-pub fn after_run(session: &Session, _log: Option<&Path>) -> Result<()> {
+pub fn after_run(session: &Session) -> Result<()> {
     let notes = Notes::of_supervisor(session, process::id()).take();
     let faults: Vec<_> = notes
         .iter()

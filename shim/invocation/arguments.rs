@@ -114,7 +114,7 @@ const SOURCE_SUFFIXES: &[&str] = &[
 ];
 /// Directories and files that build systems use to try the compiler out.
 const PROBE_DIRS: &[&str] = &["CMakeScratch", "CMakeTmp", "meson-private"];
-const PROBE_PREFIXES: &[&str] = &["CompilerId", "cmTC_", "conftest.", "flag_check."];
+const PROBE_PREFIXES: &[&str] = &["CompilerId", "cmTC_", "conftest.", "flag_check.", "__cmake_determine_"];
 
 /// A flag with its value, or a file.
 pub struct Opt<'a> {

@@ -11,9 +11,9 @@ use crate::session::Session;
 use crate::tool::{Family, name_of};
 
 /// Files that mark the top of a project. `CMakeCache.txt` marks a build tree, for generated sources.
-const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", ".git", "CMakeCache.txt"];
+const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", "CMakeCache.txt"];
 /// Files that a project has at its top, and perhaps all the way down.
-const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build"];
+const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build", "build.ninja"];
 /// How the flags begin that change how much memory a compile needs.
 const WEIGHTY: &[&str] = &[
     "-O",
@@ -92,8 +92,12 @@ impl Invocation {
         let source = self.source_path()?;
         let has = |dir: &Path, marks: &[&str]| marks.iter().any(|mark| dir.join(mark).exists());
         let dirs = || source.ancestors().skip(1);
-        let top = dirs().find(|dir| has(dir, TOP_MARKS));
-        let outermost_level = || dirs().filter(|dir| has(dir, LEVEL_MARKS)).last();
+        // Marks above a checkout are not its project's.
+        let checkout = dirs().position(|dir| dir.join(".git").exists());
+        let within = || dirs().take(checkout.map_or(usize::MAX, |depth| depth + 1));
+        let top = within().find(|dir| has(dir, TOP_MARKS));
+        let outermost_level =
+            || within().filter(|dir| has(dir, LEVEL_MARKS)).last().or_else(|| dirs().nth(checkout?));
         let shared = || {
             dirs()
                 .find(|dir| self.cwd.starts_with(dir))
@@ -102,7 +106,7 @@ impl Invocation {
         top.or_else(outermost_level).or_else(shared).or(source.parent()).map(Path::to_owned)
     }
 
-    fn source_name(&self) -> String {
+    pub fn source_name(&self) -> String {
         let within = self.source_path().zip(self.project_root());
         let name = within.and_then(|(source, root)| Some(source.strip_prefix(root).ok()?.to_owned()));
         let output = || self.output.as_deref().and_then(Path::file_name).map(PathBuf::from);
@@ -146,6 +150,8 @@ mod tests {
         assert_eq!(name(&["pkg/setup.py"], "tmp/build-x7", "~/pkg/csrc/a.cu"), "csrc/a.cu");
         assert_eq!(name(&["p/CMakeLists.txt", "p/lib/CMakeLists.txt"], "b", "../p/lib/a.cu"), "lib/a.cu");
         assert_eq!(name(&["p/setup.py", "p/b9/CMakeCache.txt"], "p/b9", "gen/a.cu"), "gen/a.cu");
+        assert_eq!(name(&[".git", "copy/CMakeLists.txt"], "b", "../copy/src/a.cu"), "src/a.cu");
+        assert_eq!(name(&["setup.py", "p/.git"], "p/src", "a.cu"), "src/a.cu");
         assert_eq!(name(&[], "p", "./src/a.cu"), "src/a.cu");
         assert_eq!(name(&[], "p/build", "../src/a.cu"), "src/a.cu");
     }

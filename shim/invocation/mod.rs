@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use arguments::{Work, is_probe_path, options};
+pub use arguments::{Opt, Work, is_probe_path, options};
 
 use crate::search::{self, Found, Missing};
 use crate::tool::{Family, Tool, name_of};

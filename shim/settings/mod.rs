@@ -75,6 +75,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// `RAMJOB_` variables that are ramjob's own without being settings.
+const OTHER_VARIABLES: [&str; 3] = ["STATE_DIR", "SHARD_INDEX", "SHARD_COUNT"];
+
 /// Settings by name, the one that wins first.
 type Layer = Vec<(&'static str, Value)>;
 
@@ -152,7 +155,7 @@ fn from_environment() -> Result<Layer> {
                 layer.push((name, Value::new(text, variable)));
                 continue;
             }
-            _ if key == "STATE_DIR" => continue,
+            _ if OTHER_VARIABLES.contains(&key) => continue,
             _ if strsim::damerau_levenshtein(key, "STATE_DIR") <= 3 => "state_dir",
             Err((name, distance)) if distance <= 3 && distance * 2 <= key.len() => name,
             // Too far from any setting to be a slip: a workflow's own RAMJOB_VERSION, say.
@@ -168,7 +171,8 @@ pub fn stray_variables() -> Vec<String> {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     names
         .filter(|name| {
-            name.strip_prefix("RAMJOB_").is_some_and(|key| key != "STATE_DIR" && lookup(key).is_err())
+            name.strip_prefix("RAMJOB_")
+                .is_some_and(|key| !OTHER_VARIABLES.contains(&key) && lookup(key).is_err())
         })
         .collect()
 }

@@ -17,6 +17,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::leftovers::is_compile_shim;
+use crate::device::compress;
 use crate::invocation::{Invocation, Work};
 use crate::search::Found;
 use crate::session::Session;
@@ -118,11 +119,6 @@ impl Adoption {
         if !matches!(invocation.work, Work::Compile | Work::Link) || has_shim() {
             return true;
         }
-        compiler.signal_tree(Signal::SIGSTOP);
-        if has_shim() {
-            compiler.signal_tree(Signal::SIGCONT);
-            return true;
-        }
         let job = JobSpec {
             unit: invocation.unit(&self.session),
             source_size: invocation.source_size(),
@@ -136,7 +132,17 @@ impl Adoption {
         let exit = sys::pidfd_open(Pid::from_raw(compiler.pid)).ok();
         let mut ward =
             Ward { compiler, job, invocation, found_at: SystemTime::now(), wire: None, brokers: 0, exit };
+        // The broker hears of it first, so that somebody continues it if this process is killed.
         ward.connect(&self.session);
+        if ward.wire.is_some() {
+            compiler.signal_tree(Signal::SIGSTOP);
+        }
+        if has_shim() {
+            compiler.signal_tree(Signal::SIGCONT);
+            ward.leave();
+            return true;
+        }
+        compress::bypassed(&self.session, &ward.invocation);
         self.wards.push(ward);
         self.found_any = true;
         true

@@ -123,7 +123,7 @@ fn supervise(real: &Path, args: Vec<OsString>, dash_j: Option<u32>) -> Result<Ex
     let mut supervisor = Supervisor::new(session)?;
     let status = supervisor.run(&[vec![real.into()], args].concat(), Vec::new(), None)?;
     if status.success() {
-        crate::device::compress::after_run(&supervisor.session, supervisor.log.as_deref())?;
+        crate::device::compress::after_run(&supervisor.session)?;
     }
     Ok(status)
 }
