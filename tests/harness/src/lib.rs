@@ -2,10 +2,12 @@
 
 mod outcome;
 mod project;
+mod standin;
 pub mod tools;
 
 pub use outcome::Outcome;
 pub use project::{Project, Running, wait_until};
+pub use standin::Found;
 
 /// A new [`Project`] that runs the `ramjob` binary under test.
 #[macro_export]

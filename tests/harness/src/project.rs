@@ -17,7 +17,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::{Outcome, tools};
 
 /// Long enough for the slowest test on a busy machine: past this, a command has hung.
-const PATIENCE: Duration = Duration::from_secs(400);
+const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Scripts run in `work`, with a clean environment. `bin` is first in PATH, and holds `ramjob`.
 pub struct Project {

@@ -1,0 +1,53 @@
+//! Compilers that bypass every shim.
+
+use harness::{project, wait_until};
+use nix::sys::signal::Signal;
+
+#[test]
+fn compilers_given_by_path_are_held_back_without_a_kill() {
+    let mut project = project!();
+    let compiler = project.outside("bin/g++");
+    project.with_standin().like_sources(compiler.to_str().unwrap(), 6, "hog 2 0 100; cicc 150 600 50");
+    assert!(project.capped(400, "ninja -j4").fails().oom_kills() > 0);
+
+    let run = project.capped(400, "rm -f *.o; : > $TRACE; ramjob run --jobs 4 -- ninja");
+    assert_eq!(
+        (run.ok().says("6 compiles (6 adopted)").says("0 retries").oom_kills(), project.starts("")),
+        (0, 6)
+    );
+    project.sh("ramjob profile export").says("f5.cpp");
+}
+
+#[test]
+fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
+    let mut project = project!();
+    let nvcc = harness::tools::installed("cuda/bin/nvcc");
+    project.sources(
+        nvcc.to_str().unwrap(),
+        [("k.cu", "__global__ void k() {}"), ("bad.cu", "#include <map>\nnonsense")],
+    );
+    project.sh("ramjob run --jobs 1 -- ninja -k0").exits(1).says("2 compiles (1 failed, 2 adopted)");
+    project.with_cuda().sh("ramjob profile export").says("k.cu").never_says("bad.cu");
+}
+
+#[test]
+fn a_wrapper_script_that_calls_a_shim_does_not_wait_for_itself() {
+    let project = project!();
+    project.script("tools/g++", r#"[ "$1" = --version ] || sleep 0.4; gcc "$@""#).like_sources(
+        "tools/g++",
+        2,
+        "int x;",
+    );
+    project.sh("ramjob run --jobs 1 -- ninja").ok().says("2 compiles");
+}
+
+#[test]
+fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
+    let mut project = project!();
+    let compiler = project.outside("bin/g++");
+    project.with_standin().like_sources(compiler.to_str().unwrap(), 3, "hog 1 0 2000");
+    let run = project.start("exec ramjob run --jobs 1 -- sh -c 'env -u MAKEFLAGS /usr/bin/ninja -j3; true'");
+    wait_until("one is held back", || project.processes().iter().any(|process| process.stopped));
+    run.signal(Signal::SIGKILL);
+    wait_until("nothing is left", || project.processes().is_empty());
+}

@@ -1,0 +1,112 @@
+//! Ctrl-C, Ctrl-Z, and processes that are killed.
+
+use harness::{Project, Running, project, wait_until};
+use nix::sys::signal::Signal;
+
+/// A build in which one file is done, and of the others one runs and one is paused.
+fn midway(tool: &str) -> (Project, Running) {
+    let mut project = project!();
+    let endless = "touch $TMPDIR/tmpxft; until [ -e quick.cpp.o -a -e b.cpp.o -a -e c.cpp.o ]; do sleep 0.02; done; hog 85 1500 300000";
+    project
+        .with_standin()
+        .sources("g++", [("quick.cpp", "hog 5 0 50"), ("b.cpp", endless), ("c.cpp", endless)]);
+    let run = project.start(&format!("exec ramjob run --jobs 3 --budget 150M -- {tool}"));
+    wait_until("a compile is paused", || {
+        project.processes().iter().any(|process| process.name == "hog" && process.stopped)
+    });
+    (project, run)
+}
+
+#[test]
+fn an_interruption_ends_every_compiler_and_keeps_the_history() {
+    for (tool, signal, to_group) in [
+        ("ninja", Signal::SIGINT, true),
+        ("make", Signal::SIGINT, true),
+        ("sh -c 'ninja; true'", Signal::SIGTERM, false),
+    ] {
+        let (project, run) = midway(tool);
+        if to_group {
+            run.signal_group(signal)
+        } else {
+            run.signal(signal)
+        }
+        run.finish().fails();
+
+        assert_eq!(format!("{:?}", project.processes()), "[]", "{tool}");
+        assert_eq!(project.sh("ls ../tmp *.o").stdout, "quick.cpp.o\n\n../tmp:\n");
+        project.sh("ramjob profile export").says("quick.cpp").never_says("b.cpp");
+    }
+}
+
+#[test]
+fn sigkill_while_compiles_are_paused_leaves_nothing() {
+    for to_group in [true, false] {
+        let (project, run) = midway("ninja");
+        if to_group {
+            run.signal_group(Signal::SIGKILL)
+        } else {
+            run.signal(Signal::SIGKILL)
+        }
+        wait_until("nothing is left", || project.processes().is_empty() && project.brokers().is_empty());
+        assert_eq!(project.sh("ls ../tmp").stdout, "");
+    }
+}
+
+#[test]
+fn a_killed_shim_takes_its_compiler_with_it() {
+    let (project, run) = midway("ninja");
+    let shims =
+        project.processes().into_iter().filter(|process| process.is_ramjob() && process.name == "g++");
+    shims.for_each(|shim| shim.signal(Signal::SIGKILL));
+    run.finish().exits(1);
+    wait_until("nothing is left", || {
+        project.processes().is_empty() && project.sh("ls -A ../tmp").stdout.is_empty()
+    });
+    assert_eq!(project.sh("ls *.o").stdout, "quick.cpp.o\n");
+}
+
+#[test]
+fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 4, "hog 5 0 1000");
+    let run = project.start("exec ramjob run --jobs 2 -- ninja");
+    wait_until("two compile", || {
+        project.processes().iter().filter(|process| process.name == "hog").count() == 2
+    });
+    run.signal_group(Signal::SIGTSTP);
+    wait_until("all are stopped", || {
+        project.processes().iter().all(|process| process.stopped || process.name == "sh")
+    });
+
+    // Another build is not held up meanwhile.
+    project.write("other.cpp", "").sh("ramjob run --jobs 1 -- g++ -c other.cpp").ok();
+    run.signal_group(Signal::SIGCONT);
+    run.finish().ok();
+    assert_eq!(project.starts(""), 5);
+}
+
+#[test]
+fn a_build_outlives_its_broker_without_compiling_anything_twice() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 6, "hog 5 0 400");
+    let run = project.start("ramjob run --jobs 2 -- ninja");
+    wait_until("two compile", || project.starts("") == 2);
+    project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGKILL));
+    run.finish().ok().says("6 compiles");
+    assert_eq!(project.starts(""), 6);
+}
+
+#[test]
+fn a_pipe_closes_when_the_build_ends() {
+    let mut project = project!();
+    project
+        .with_standin()
+        .like_sources("g++", 1, "")
+        .write("held.cpp", "until [ -e done ]; do sleep 0.02; done");
+    // The second build keeps the first one's broker alive, so a pipe that the broker held would stay open.
+    let hold = "until [ -e f0.cpp.o ]; do sleep 0.02; done; ramjob g++ -c held.cpp";
+    project
+        .sh(&format!("({hold}) >/dev/null 2>&1 & ramjob run -- ninja 2>&1 9>&1 | tee log; touch done; wait"))
+        .ok()
+        .says("1 compile");
+}
