@@ -1,0 +1,150 @@
+#!/usr/bin/env python3
+"""Measures what ramjob itself costs. Needs cc, ninja and a release build of ramjob in PATH."""
+
+import argparse
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+# A compiler that does nothing; given DEPTH, it is a tree of three processes that sleep until they are ended.
+IDLE_COMPILER = """
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+  if (!getenv("DEPTH") || !strcmp(argv[1], "--version")) return 0;
+  if (!fork()) fork();
+  pause();
+}
+"""
+
+
+def install_idle_compiler(root: Path) -> Path:
+    (root / "bin").mkdir(exist_ok=True)
+    subprocess.run(["cc", "-O2", "-xc", "-", "-o", root / "bin/gcc"], input=IDLE_COMPILER, text=True, check=True)
+    return root / "bin/gcc"
+
+
+def field_kib(pid: int, file: str, *names: str) -> int:
+    text = Path(f"/proc/{pid}/{file}").read_text()
+    return sum(int(size) for size in re.findall(rf"^(?:{'|'.join(names)}):\s+(\d+)", text, re.MULTILINE))
+
+
+def processes(matches: Callable[[bytes], bool]) -> list[int]:
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if matches((entry / "cmdline").read_bytes()):
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
+
+
+def broker() -> int:
+    state = os.environ["RAMJOB_STATE_DIR"].encode()
+    return processes(lambda words: words.startswith(b"ramjob\0broker\0") and state in words)[0]
+
+
+def per_compile(root: Path) -> None:
+    install_idle_compiler(root)
+    (root / "a.c").touch()
+    env = dict(os.environ, PATH=f"{root / 'bin'}:{os.environ['PATH']}")
+    inner = [sys.executable, Path(__file__).resolve(), "--inside", root]
+    subprocess.run(["ramjob", "run", "--", *inner], cwd=root, env=env, check=True, stderr=subprocess.DEVNULL)
+
+
+def time_calls(root: Path) -> None:
+    """Runs under `ramjob run`, and calls the compiler with and without its shim by turns."""
+    times: dict[str, list[float]] = {str(root / "bin/gcc"): [], str(shutil.which("gcc")): []}
+    for _ in range(1000):
+        for program, taken in times.items():
+            start = time.perf_counter()
+            os.waitpid(os.posix_spawn(program, [program, "-O2", "-c", "a.c", "-o", "a.o"], os.environ), 0)
+            taken.append(time.perf_counter() - start)
+    bare, shimmed = (statistics.median(taken) * 1000 for taken in times.values())
+    print(f"per compile  added_ms={shimmed - bare:.2f} bare_ms={bare:.2f}", flush=True)
+
+
+def tiny_files(root: Path, count: int, rounds: int) -> None:
+    lines = ["rule cc\n  command = cc -c $in -o $out"]
+    for index in range(count):
+        (root / f"f{index}.c").write_text(f"int f{index}(void) {{ return {index}; }}\n")
+        lines.append(f"build out/f{index}.o: cc f{index}.c")
+    (root / "build.ninja").write_text("\n".join(lines) + "\n")
+
+    def build(*command: str) -> float:
+        for stale in (root / "out", root / "state/history"):
+            shutil.rmtree(stale, ignore_errors=True)
+        start = time.monotonic()
+        subprocess.run(command, cwd=root, check=True, capture_output=True)
+        return time.monotonic() - start
+
+    pairs = [(build("ninja", f"-j{CORES}"), build("ramjob", "run", "--", "ninja")) for _ in range(rounds)]
+    ratio = statistics.median(ours / plain for plain, ours in pairs)
+    plain_ms, ours_ms = (statistics.median(times) * 1000 / count for times in zip(*pairs, strict=True))
+    peak = field_kib(broker(), "status", "VmHWM") / 1024
+    figures = f"plain_ms_per_file={plain_ms:.2f} ramjob_ms_per_file={ours_ms:.2f} broker_peak_mib={peak:.1f}"
+    print(f"{count} files  ratio={ratio:.3f} {figures}", flush=True)
+
+
+def crowd(root: Path) -> None:
+    compiler = install_idle_compiler(root)
+    script = f"for n in $(seq 320); do ramjob {compiler} -c f$n.c -o f$n.o & done; wait"
+    command = ["ramjob", "run", "--jobs", "64", "--", "sh", "-c", script]
+    with subprocess.Popen(command, cwd=root, env=dict(os.environ, DEPTH="3"), stderr=subprocess.DEVNULL) as run:
+        try:
+            deadline = time.monotonic() + 120
+            while len(processes(lambda words: words.startswith(bytes(compiler)))) < 64 * 3:
+                if time.monotonic() > deadline:
+                    sys.exit("overhead.py: 64 compiles never ran at once")
+                time.sleep(0.5)
+            time.sleep(2)
+            pid = broker()
+
+            def cpu_ns() -> int:
+                return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+
+            cpu, start = cpu_ns(), time.monotonic_ns()
+            time.sleep(10)
+            share = 100 * (cpu_ns() - cpu) / (time.monotonic_ns() - start)
+            shims = processes(lambda words: words.startswith(b"ramjob\0" + bytes(compiler)))
+            private = max(field_kib(shim, "smaps_rollup", "Private_Clean", "Private_Dirty") for shim in shims)
+            figures = f"broker_cpu_percent={share:.1f} broker_mib={field_kib(pid, 'status', 'VmHWM') / 1024:.1f}"
+            print(f"64 running, {len(shims) - 64} waiting  {figures} shim_private_mib={private / 1024:.2f}")
+        finally:
+            run.terminate()
+
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    "compile": per_compile,
+    "crowd": crowd,
+    "2000": lambda root: tiny_files(root, 2000, rounds=3),
+    "20000": lambda root: tiny_files(root, 20000, rounds=1),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.inside:
+        time_calls(args.inside)
+        return
+    for part in args.only or PARTS:
+        with tempfile.TemporaryDirectory(prefix="overhead-") as root:
+            os.environ["RAMJOB_STATE_DIR"] = f"{root}/state"
+            PARTS[part](Path(root))
+
+
+if __name__ == "__main__":
+    main()
