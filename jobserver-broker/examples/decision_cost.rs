@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use jobserver_broker::event::{Outcome, Route};
+use jobserver_broker::event::{Killer, Outcome, Route};
 use jobserver_broker::quantity::{BuildId, Bytes, JobId, Millis};
 use jobserver_broker::recording::{Phase, Record, Recording};
 use jobserver_broker::scheduler::{Action, Request, Room, Sample, Scheduler, Threads, Worker};
@@ -15,8 +15,8 @@ const WAITING: u64 = 1024;
 const LOOK: Duration = Duration::from_millis(250);
 
 fn main() {
-    for (history, memory_gib) in [(true, 420), (false, 420)] {
-        wide(history, Bytes::gib(memory_gib));
+    for history in [true, false] {
+        wide(history, Bytes::gib(450));
     }
     [8, 128].into_iter().for_each(tiny);
 }
@@ -85,7 +85,7 @@ fn wide(history: bool, memory: Bytes) {
                 }
                 Action::Kill(job) => {
                     started.retain(|(id, ..)| *id != job.0);
-                    scheduler.requeue(now, job, jobserver_broker::event::Killer::Ramjob);
+                    scheduler.requeue(now, job, Killer::Ramjob);
                 }
             }
         }
@@ -117,7 +117,8 @@ fn tiny(cores: u32) {
     let mut running = std::collections::VecDeque::new();
     let mut costs = Vec::new();
     for job in 0..20_000 {
-        let (now, request) = (Duration::from_millis(10 * job) / cores, request(job, false));
+        let (now, mut request) = (Duration::from_millis(10 * job) / cores, request(job, false));
+        request.unit.compiler = "gcc 12.2.0".into();
         let mut decide = |scheduler: &mut Scheduler| {
             for action in scheduler.decide(now, &rooms).actions {
                 if let Action::Start { job, .. } = action {

@@ -8,7 +8,7 @@
 mod workloads;
 
 use jobserver_broker::simulator::{Run, best_fixed, floor, reserving_peaks, simulate};
-use workloads::{Compile, RECORDINGS, SCENARIOS, distort, one_build, remember};
+use workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};
 
 fn main() {
     let (mut seeds, mut varied, mut path) = (20, false, RECORDINGS.to_owned());
@@ -27,7 +27,7 @@ fn main() {
         "| scenario | floor | best fixed -j | peak reservation | cold | warm | pauses | retries | kernel kills |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
-    for scenario in &SCENARIOS {
+    for scenario in SCENARIOS.iter().chain(&TWO_CORES) {
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };

@@ -17,7 +17,9 @@ use crate::quantity::{BuildId, Bytes, JobId};
 /// How far over the budget a newcomer's forecast may go, and a booking's.
 const START_LEEWAY: f32 = 1.0;
 const BOOK_LEEWAY: f32 = 1.12;
-/// With more paused jobs than this, nothing starts.
+/// A booking tries one in this many moments, and fewer when there are many to book.
+const BOOK_STRIDE: usize = 3;
+/// With more paused jobs than this, and than a quarter of the cores, nothing starts.
 const MOST_PAUSED: usize = 16;
 /// A job within this much of a core's share may use a paused job's core.
 const FILLER: f32 = 0.5;
@@ -45,6 +47,8 @@ pub struct Admission<'a, 'r> {
     /// How many jobs have been started so far.
     pub starts: u64,
     pub last_arrival: Duration,
+    /// The started jobs, until their courses are on the timelines.
+    pub unprojected: &'a [&'a mut Job],
 }
 
 #[derive(Default)]
@@ -55,21 +59,25 @@ pub struct Admitted {
 }
 
 impl Admission<'_, '_> {
-    pub fn admit(&mut self, started: &[&mut Job], waiting: &mut BTreeMap<JobId, Box<Job>>) -> Admitted {
-        let mut admitted = Admitted::default();
+    pub fn admit(&mut self, waiting: &mut BTreeMap<JobId, Box<Job>>) -> Admitted {
+        let (mut admitted, started) = (Admitted::default(), self.unprojected);
         if waiting.is_empty() || !self.ledger.has_idle_core() || started.iter().any(|job| job.solitary) {
             return admitted;
         }
         let patience = PATIENCE + 2 * waiting.len() as u64;
-        let mut closed = self.keep_promises(started, patience);
+        let mut closed = self.closed_for_paused(started, patience);
         let mut unwatched = Unwatched::default();
         started.iter().for_each(|job| unwatched.count(job));
 
         let mut queue: Vec<_> =
             waiting.values_mut().map(|job| (self.rank(job, patience), &mut **job)).collect();
-        queue.sort_unstable_by_key(|(rank, _)| *rank);
+        // Most often the first job takes the only idle core, and the order of the rest never matters.
+        queue.select_nth_unstable_by_key(0, |(rank, _)| *rank);
         let (mut refused, mut smallest_refused) = (0, f32::INFINITY);
         for at in 0..queue.len() {
+            if at == 1 {
+                queue[1..].sort_unstable_by_key(|(rank, _)| *rank);
+            }
             let left = (queue.len() - admitted.jobs.len()) as u32;
             let (Rank { class, .. }, job) = &mut queue[at];
             let peak = job.guide().map_or(f32::INFINITY, |guide| guide.shape.peak);
@@ -106,7 +114,8 @@ impl Admission<'_, '_> {
                 if *class == Class::Overdue {
                     self.close(job, &mut closed);
                 } else if refused == 0 && passed >= BOOK_AFTER * self.ledger.cores(job.build) as f32 {
-                    self.ledger.book(job, BOOK_LEEWAY);
+                    self.project_started();
+                    self.ledger.book(job, BOOK_LEEWAY, BOOK_STRIDE);
                 }
                 (refused, smallest_refused) = (refused + 1, smallest_refused.min(peak));
             }
@@ -114,22 +123,28 @@ impl Admission<'_, '_> {
         admitted
     }
 
-    /// Counts the started jobs' whole courses, a paused one's from when it can go on. Returns the
-    /// builds that may start nothing, so that a job which has waited too long gets its room.
-    fn keep_promises(&mut self, started: &[&mut Job], patience: u64) -> Vec<BuildId> {
+    /// The builds that may start nothing, so that jobs which are paused get their room.
+    fn closed_for_paused(&self, started: &[&mut Job], patience: u64) -> Vec<BuildId> {
         let mut closed = Vec::new();
-        for job in started.iter().filter(|job| job.state == State::Running) {
-            let rise = self.ledger.rise(job.curve.whole(), job.held());
-            self.ledger.expect(job, &rise);
-        }
         for (count, job) in started.iter().filter(|job| job.state == State::Paused).enumerate() {
-            if count >= MOST_PAUSED || self.starts - job.held_back_at > patience {
+            let most = MOST_PAUSED.max(self.ledger.cores(job.build) as usize / 4);
+            if count >= most || self.starts - job.held_back_at > patience {
                 self.close(job, &mut closed);
-            } else {
-                self.ledger.book(job, BOOK_LEEWAY);
             }
         }
         closed
+    }
+
+    /// Puts the started jobs' whole courses on the timelines, a paused one's from when it can go on.
+    fn project_started(&mut self) {
+        let started = std::mem::take(&mut self.unprojected);
+        let in_state = |state| started.iter().filter(move |job| job.state == state);
+        for job in in_state(State::Running) {
+            let rise = self.ledger.rise(job.curve.whole(), job.held());
+            self.ledger.expect(job, &rise);
+        }
+        let stride = in_state(State::Paused).count().clamp(BOOK_STRIDE, 10 * BOOK_STRIDE);
+        in_state(State::Paused).for_each(|job| self.ledger.book(job, BOOK_LEEWAY, stride));
     }
 
     /// Closes the builds that share a room with the job.
@@ -188,26 +203,33 @@ impl Admission<'_, '_> {
         let useful = |&count: &u32| count == least || archs.div_ceil(count - 1) > archs.div_ceil(count);
         threads.rev().filter(useful).any(|count| {
             job.use_threads(count);
-            job.forecast(self.ledger.prior(job.build), self.drifts.of(job.build));
-            (count == least || job.need <= self.ledger.budget(job.build)) && self.start_if_it_fits(job)
+            job.forecast(self.ledger.prior(job.build), self.drifts.of(job));
+            (count == least || job.need() <= self.ledger.budget(job.build)) && self.start_if_it_fits(job)
         })
     }
 
     fn start_if_it_fits(&mut self, job: &mut Job) -> bool {
         let overrun = if job.guided { job.overrun(self.reflex) } else { self.reflex.sharpest };
-        let course = self.ledger.rise(job.curve.whole(), job.held());
-        let fits = if job.solitary {
+        let allowed = if job.solitary {
             self.ledger.accounts[0].started == 0
         } else {
-            self.ledger.has_cores(job)
-                && self.ledger.can_stop(job, overrun)
-                && (job.route == Route::Unwatched || self.ledger.course_fits(job, &course, START_LEEWAY))
+            self.ledger.has_cores(job) && self.ledger.can_stop(job, overrun)
+        };
+        if !allowed {
+            return false;
+        }
+        let course = self.ledger.rise(job.curve.whole(), job.held());
+        let fits = job.route == Route::Unwatched || self.ledger.is_ample(job.peak) || {
+            self.project_started();
+            self.ledger.course_fits(job, &course, START_LEEWAY)
         };
         if fits {
             self.ledger.expect(job, &course);
-            let firm = self.ledger.rise(job.curve.firm(), job.held());
-            self.ledger.run(job, &firm, overrun);
-            self.ledger.of_mut(job.build).for_each(|account| account.started += 1);
+            self.ledger.run(job, overrun);
+            for account in self.ledger.of_mut(job.build) {
+                account.started += 1;
+                account.peaks += job.peak;
+            }
             job.enter(self.now, State::Running);
             self.actions.push(Action::Start { job: job.id, threads: job.attempt.threads });
         }

@@ -2,10 +2,13 @@
 
 use super::alignment::Stretch;
 use super::guide::Shape;
+use super::job::Job;
 use crate::quantity::BuildId;
 
 /// What an earlier job counts beside the one after it.
 const FADING: f32 = 0.8;
+/// What a job's own history weighs against the finished jobs, as a share of itself.
+const PRIOR: f32 = 0.2;
 const MOST_BUILDS: usize = 32;
 
 /// Sums over a build's finished jobs, each as measured and as history had it.
@@ -35,14 +38,17 @@ impl Drifts {
         self.0.truncate(MOST_BUILDS);
     }
 
-    pub fn of(&self, build: BuildId) -> Stretch {
-        let ratio = |[measured, history]: [f32; 2]| {
-            if measured > 0.0 && history > 0.0 { measured / history } else { 1.0 }
+    /// How the job is expected to differ from its history. Small files say little of a large one.
+    pub fn of(&self, job: &Job) -> Stretch {
+        let sums = self.0.iter().find(|(id, _)| *id == job.build);
+        let (Some((_, sums)), Some(history)) = (sums, &job.history) else { return Stretch::default() };
+        let ratio = |[measured, recorded]: [f32; 2], own: f32| {
+            let prior = (PRIOR * own).max(1e-6);
+            (measured + prior) / (recorded + prior)
         };
-        let sums = self.0.iter().find(|(id, _)| *id == build);
-        sums.map_or_else(Stretch::default, |(_, sums)| Stretch {
-            scale: ratio(sums.peaks),
-            pace: ratio(sums.lengths),
-        })
+        Stretch {
+            scale: ratio(sums.peaks, history.shape.peak),
+            pace: ratio(sums.lengths, history.shape.length),
+        }
     }
 }

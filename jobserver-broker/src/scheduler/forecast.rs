@@ -16,6 +16,9 @@ const MOST_GROWTH: f32 = 5.0;
 const SHARES: f32 = 2.0;
 /// The front end's peak foretells this many times as much in the phase after it.
 const FORETOLD: f32 = 2.5;
+/// The share of the budget that a guess may take, until a phase has passed its front end by this ratio.
+const MOST_GUESSED: f32 = 0.45;
+const HEAVY: f32 = 1.3;
 /// It stays there for this share of the time that it took, and then holds this share for good.
 const LINGER: f32 = 0.2;
 const AFTER: f32 = 0.3;
@@ -27,13 +30,17 @@ const REPEAT_DOUBT: f32 = 0.05;
 pub struct Prior {
     /// One core's share of the budget.
     pub share: f32,
+    pub budget: f32,
 }
 
 impl Prior {
-    /// Where a rise that nothing foretells is taken to end.
-    fn ceiling(self, level: f32, earlier_peak: f32) -> f32 {
-        let modest = (MOST_GROWTH * level).min(SHARES * self.share);
-        (LEAST_GROWTH * level).max(modest).max(FORETOLD * earlier_peak)
+    /// Where an unguided rise is taken to end. `front_end` is the peak of nvcc's, if that is over.
+    fn ceiling(self, level: f32, front_end: f32) -> f32 {
+        let guess = (MOST_GROWTH * level).min(SHARES * self.share).max(FORETOLD * front_end);
+        // Most files end near their front end's peak. A mere guess must not cost half of two cores.
+        let proven_heavy = front_end > 0.0 && level > HEAVY * front_end;
+        let most = if proven_heavy { self.budget } else { MOST_GUESSED * self.budget };
+        guess.min(most).max(LEAST_GROWTH * level)
     }
 }
 
@@ -132,6 +139,12 @@ impl Forecast<'_> {
         let scale = (present.top / model.top.max(1.0)).max(1.0);
         self.draw(&phase, place.slice, Stretch { scale, ..place.stretch }, REPEAT_DOUBT);
         true
+    }
+
+    /// Draws a guide's `peak` for good.
+    pub fn reserve(&mut self, peak: f32, guide: &Guide) {
+        let growth = if guide.shape.crested { 1.0 + guide.doubt } else { LEAST_GROWTH };
+        self.curve.hold(peak * growth, f32::INFINITY);
     }
 
     /// Draws a rise that goes on as it has, up to a ceiling, and stays there.

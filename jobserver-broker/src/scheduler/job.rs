@@ -17,6 +17,9 @@ use crate::unit::Unit;
 
 /// A job shows itself to its siblings again when it has worked this many times as long.
 const NEWSWORTHY: f32 = 1.15;
+/// A curve is drawn again once the job's memory has moved by this share, or its time by that one.
+const STALE_MEMORY: f32 = 0.02;
+const STALE_TIME: f32 = 0.005;
 /// The doubt of a killed attempt as a guide to the next.
 const RETRY_DOUBT: f32 = 0.05;
 
@@ -43,6 +46,15 @@ pub struct Attempt {
     pub accompanied: bool,
     /// What its siblings have been shown.
     pub shown: Option<Sibling>,
+}
+
+/// What a curve was drawn from.
+#[derive(Clone, Copy)]
+struct Basis {
+    share: f32,
+    drift: Stretch,
+    held: f32,
+    worked: f32,
 }
 
 pub struct Job {
@@ -72,11 +84,12 @@ pub struct Job {
     pub kin: Kin,
     pub curve: Curve,
     /// What the curve was drawn with; nothing if it is out of date.
-    drawn: Option<(Prior, Stretch)>,
+    drawn: Option<Basis>,
     /// Whether the curve comes from a recording that has shown its peak.
     pub guided: bool,
-    /// How much it has yet to grow in this phase.
-    pub need: f32,
+    /// The curve's highest level in this phase, and in all.
+    phase_peak: f32,
+    pub peak: f32,
 }
 
 impl Job {
@@ -102,13 +115,19 @@ impl Job {
             curve: Curve::default(),
             drawn: None,
             guided: false,
-            need: 0.0,
+            phase_peak: 0.0,
+            peak: 0.0,
             unit: request.unit,
         }
     }
 
     pub fn held(&self) -> f32 {
         self.attempt.held
+    }
+
+    /// How much it has yet to grow in this phase.
+    pub fn need(&self) -> f32 {
+        (self.phase_peak - self.held()).max(0.0)
     }
 
     /// Whether it holds memory that can be measured but never taken back.
@@ -165,7 +184,9 @@ impl Job {
         attempt.held = total;
         let began = attempt.recorder.record(seconds, sample);
         self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));
-        self.drawn = None;
+        if began {
+            self.drawn = None;
+        }
         let shown = attempt.shown.as_ref().map_or(0.0, |shown| shown.shape.length);
         began || fell || attempt.worked > NEWSWORTHY * shown
     }
@@ -227,41 +248,48 @@ impl Job {
 
     /// Brings the curve up to date. `drift` is how its build has differed from history so far.
     pub fn forecast(&mut self, prior: Prior, drift: Stretch) {
-        let close = |a: f32, b: f32| (a - b).abs() <= 0.05 * a;
-        if self.drawn.is_some_and(|(old, by)| close(old.share, prior.share) && by == drift) {
+        let basis = Basis { share: prior.share, drift, held: self.held(), worked: self.attempt.worked };
+        let close = |a: f32, b: f32| (a - b).abs() <= STALE_MEMORY * a;
+        let fresh = |old: Basis| {
+            close(old.share, basis.share)
+                && close(old.held, basis.held)
+                && close(old.drift.scale, drift.scale)
+                && close(old.drift.pace, drift.pace)
+                && basis.worked - old.worked <= STALE_TIME * (old.worked + self.curve.span())
+        };
+        if self.drawn.is_some_and(fresh) {
             return;
         }
-        self.drawn = Some((prior, drift));
         let mut curve = std::mem::take(&mut self.curve);
         curve.clear();
-        let expected =
-            if self.history.is_some() && self.lower_bound().is_none() { drift } else { Stretch::default() };
-        let mut forecast = Forecast { curve: &mut curve, recorder: &self.attempt.recorder, prior };
-        let guide = self.guide();
-        let (held, threads) = (self.held(), self.attempt.threads);
-        let flat = threads > 1 || self.partial || self.route == Route::Unwatched;
-        let guided = if flat {
-            // Phases that overlap, or go unseen, cannot be lined up with a guide: reserve its peak.
-            let peak = guide
-                .map_or(0.0, |guide| guide.shape.peak_on(threads, &self.unit.archs) * (1.0 + guide.doubt));
-            let whole = guide.is_some_and(|guide| guide.shape.crested);
-            if peak > held {
-                forecast.curve.hold(peak * if whole { expected.scale } else { 1.5 }, f32::INFINITY);
-            } else {
-                forecast.extrapolate(held);
+        self.guided =
+            self.draw(Forecast { curve: &mut curve, recorder: &self.attempt.recorder, prior }, drift);
+        (self.phase_peak, self.peak) = (curve::peak(curve.firm()), curve::peak(curve.whole()));
+        (self.curve, self.drawn) = (curve, Some(basis));
+    }
+
+    /// Draws from the best source that still holds. Returns whether that has shown its peak.
+    fn draw(&self, mut forecast: Forecast, drift: Stretch) -> bool {
+        let by_history = self.history.is_some() && self.lower_bound().is_none();
+        let expected = if by_history { drift } else { Stretch::default() };
+        let threads = self.attempt.threads;
+        if threads > 1 || self.partial || self.route == Route::Unwatched {
+            // Phases that overlap, or go unseen, cannot be lined up with a guide.
+            if let Some(guide) = self.guide() {
+                let peak = guide.shape.peak_on(threads, &self.unit.archs) * expected.scale;
+                if peak > self.held() {
+                    forecast.reserve(peak, guide);
+                    return guide.shape.crested;
+                }
             }
-            whole && peak > held
-        } else if self.history.is_none() && forecast.repeat() {
-            true
-        } else if let Some(guide) = guide.filter(|guide| forecast.follow(guide, expected)) {
-            guide.shape.crested
+        } else if !by_history && forecast.repeat() {
+            return true;
+        } else if let Some(guide) = self.guide().filter(|guide| forecast.follow(guide, expected)) {
+            return guide.shape.crested;
         } else if forecast.repeat() {
-            true
-        } else {
-            forecast.extrapolate(held);
-            false
-        };
-        self.need = (curve::peak(curve.firm()) - held).max(0.0);
-        (self.curve, self.guided) = (curve, guided);
+            return true;
+        }
+        forecast.extrapolate(self.held());
+        false
     }
 }

@@ -11,9 +11,11 @@ use crate::quantity::BuildId;
 /// The share of a room that forecasts may fill. The rest absorbs their errors.
 const PLANNED: f32 = 0.95;
 /// The share that running jobs may reach before they can be stopped.
-const GUARDED: f32 = 0.98;
+const GUARDED: f32 = 0.975;
 /// The share past which stopping is not enough, and memory must be given back.
 const CRITICAL: f32 = 0.99;
+/// The share of the budget within which no test of a forecast can fail, whatever its leeway.
+const AMPLE: f32 = 0.9;
 /// A job that gains less than this share of a room within a reaction is calm.
 const CALM: f32 = 0.0005;
 
@@ -34,6 +36,8 @@ pub struct Account<'a> {
     pub stranded: bool,
     /// How much more other programs will take before a kill frees anything, at their present rate.
     pub shrinkage: f32,
+    /// What the started jobs would hold if all peaked at once.
+    pub peaks: f32,
     /// With the running jobs going to the ends of their phases, and the others standing still.
     firm: Timeline,
     /// With every started job going to its end, and with what is booked.
@@ -78,6 +82,7 @@ impl<'a> Ledger<'a> {
             running: 0,
             busy: 0,
             stranded: false,
+            peaks: 0.0,
             shrinkage,
             firm: Timeline::flat(0.0),
             whole: Timeline::flat(0.0),
@@ -125,7 +130,8 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn prior(&self, build: BuildId) -> Prior {
-        Prior { share: self.budget(build) / self.cores(build) as f32 }
+        let budget = self.budget(build);
+        Prior { share: budget / self.cores(build) as f32, budget }
     }
 
     /// Whether the job's threads find cores. More threads than cores need a room to themselves.
@@ -158,14 +164,23 @@ impl<'a> Ledger<'a> {
         self.shared(job).all(|account| account.whole.admits(rise, job.held(), leeway * account.budget))
     }
 
-    /// Counts the job as running, with the rest of its phase.
-    pub fn run(&mut self, job: &Job, rise: &Timeline, overrun: f32) {
+    /// Whether every started job, and `more`, could peak at once. No timeline is needed then.
+    pub fn is_ample(&self, more: f32) -> bool {
+        self.accounts.iter().all(|account| account.peaks + more <= AMPLE * account.budget)
+    }
+
+    /// Counts the job as running.
+    pub fn run(&mut self, job: &Job, overrun: f32) {
         for account in self.of_mut(job.build) {
-            account.firm.add(rise);
             account.overrun += overrun;
             account.running += 1;
             account.busy += job.attempt.threads;
         }
+    }
+
+    /// Counts the rest of a phase that goes on now.
+    pub fn commit(&mut self, job: &Job, rise: &Timeline) {
+        self.of_mut(job.build).for_each(|account| account.firm.add(rise));
     }
 
     /// Counts a course that begins now.
@@ -173,10 +188,11 @@ impl<'a> Ledger<'a> {
         self.of_mut(job.build).for_each(|account| account.whole.add(rise));
     }
 
-    /// Keeps room for a job that is held back, from the earliest time at which it fits.
-    pub fn book(&mut self, job: &Job, leeway: f32) {
+    /// Keeps room for a job that is held back, from the earliest time at which it fits. Every
+    /// `stride`th bucket is tried.
+    pub fn book(&mut self, job: &Job, leeway: f32, stride: usize) {
         let steps = job.curve.whole();
-        let mut rises = (1..BUCKETS).step_by(3).map(|first| self.grid.project(steps, job.held(), first));
+        let mut rises = (1..BUCKETS).step_by(stride).map(|first| self.grid.project(steps, job.held(), first));
         if let Some(rise) = rises.find(|rise| self.course_fits(job, rise, leeway)) {
             self.expect(job, &rise);
         }

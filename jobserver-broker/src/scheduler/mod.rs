@@ -32,7 +32,7 @@ use self::drift::Drifts;
 use self::gauge::Gauge;
 use self::guide::Shape;
 use self::job::{Job, State};
-use self::kinship::{Elders, Kin, Sibling};
+use self::kinship::{ALIKE, Elders, Kin, Sibling};
 use self::ledger::Ledger;
 use self::pacing::Pacing;
 use self::reflex::Reflex;
@@ -45,6 +45,11 @@ use crate::unit::Kind;
 const MOST_KILLS: u32 = 4;
 /// History that a job has passed by this ratio is dropped, and its siblings guide it instead.
 const REFUTED: f32 = 2.7;
+
+/// Jobs that end within this many seconds come by the thousand. Telling every other job of one in
+/// so many is enough.
+const BRIEF: f32 = 0.1;
+const BRIEF_STRIDE: usize = 8;
 
 /// Every `now` is the time since one fixed moment, and never goes back.
 #[derive(Default)]
@@ -59,6 +64,8 @@ pub struct Scheduler {
     starts: u64,
     /// One for each room.
     gauges: Vec<Gauge>,
+    /// Whether a sample has come since the last decision.
+    sampled: bool,
 }
 
 impl Scheduler {
@@ -90,6 +97,7 @@ impl Scheduler {
 
     pub fn observe(&mut self, now: Duration, job: JobId, sample: &Sample) {
         let id = job;
+        self.sampled = true;
         let Some(job) = self.started.get_mut(&id) else {
             if let Some(job) = self.waiting.get_mut(&id).filter(|job| job.route == Route::Adopted) {
                 job.observe(now, sample);
@@ -101,7 +109,7 @@ impl Scheduler {
         if !news {
             return;
         }
-        let scale = self.drifts.of(job.build).scale.max(1.0);
+        let scale = self.drifts.of(job).scale.max(1.0);
         if job.history.as_ref().is_some_and(|guide| job.reached > REFUTED * scale * guide.shape.peak) {
             job.history = None;
         }
@@ -142,7 +150,7 @@ impl Scheduler {
             return false;
         }
         let Some(mut job) = self.started.remove(&job) else { return false };
-        let memory = self.gauges.first().map_or(0.0, Gauge::latest);
+        let memory = self.gauges.first().map_or(0.0, Gauge::steady);
         let suspect = job.kills > 0 || !job.attempt.accompanied || job.reached > 0.5 * memory;
         job.reset(now);
         job.solitary = (by_kernel && suspect) || job.kills >= MOST_KILLS;
@@ -171,7 +179,12 @@ impl Scheduler {
         if let (Some(history), false) = (&job.history, recording.cut_short) {
             self.drifts.note(job.build, &sibling.shape, &history.shape);
         }
-        self.introduce(&sibling);
+        if sibling.shape.length > BRIEF
+            || self.elders.iter().nth(BRIEF_STRIDE).is_none()
+            || job.traits.arrival.is_multiple_of(BRIEF_STRIDE as u64)
+        {
+            self.introduce(&sibling);
+        }
         self.elders.remember(sibling);
         (job.unit.kind != Kind::Preprocess).then_some(recording)
     }
@@ -195,6 +208,7 @@ impl Scheduler {
         Pacing { now, ledger: &mut ledger, reflex, actions: &mut actions, starts }.pace(&mut started);
         let last_arrival = self.last_arrival;
         let admitted = Admission {
+            unprojected: &started,
             now,
             ledger: &mut ledger,
             reflex,
@@ -203,7 +217,7 @@ impl Scheduler {
             starts,
             last_arrival,
         }
-        .admit(&started, &mut self.waiting);
+        .admit(&mut self.waiting);
         self.begin(&admitted.jobs);
 
         let mut look = self.next_look(&ledger);
@@ -229,14 +243,16 @@ impl Scheduler {
             self.gauges = vec![Gauge::default(); rooms.len()];
         }
         let reaction = self.reflex.reaction();
+        let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
         let read = |(room, gauge): (&Room, &mut Gauge)| {
-            gauge.read(now.as_secs_f64(), room.memory.0 as f32, reaction)
+            gauge.read(now.as_secs_f64(), room.memory.0 as f32, in_step, reaction)
         };
         let mut ledger = Ledger::new(rooms, rooms.iter().zip(&mut self.gauges).map(read));
         let adopted = self.waiting.values().filter(|job| job.route == Route::Adopted);
         for job in self.started.values().chain(adopted) {
             for account in ledger.of_mut(job.build) {
                 account.held += job.held();
+                account.peaks += job.held();
                 account.started += u32::from(job.state != State::Waiting);
                 account.dying += if job.state == State::Dying { job.held() } else { 0.0 };
             }
@@ -247,7 +263,9 @@ impl Scheduler {
     /// Brings the started jobs' curves up to date.
     fn forecast(&mut self, ledger: &mut Ledger) {
         for job in self.started.values_mut() {
-            job.forecast(ledger.prior(job.build), self.drifts.of(job.build));
+            let drift = self.drifts.of(job);
+            job.forecast(ledger.prior(job.build), drift);
+            ledger.of_mut(job.build).for_each(|account| account.peaks += (job.peak - job.held()).max(0.0));
         }
         ledger.look_ahead(
             self.started
@@ -258,7 +276,11 @@ impl Scheduler {
 
     fn begin(&mut self, chosen: &[JobId]) {
         for job in chosen.iter().filter_map(|id| self.waiting.remove(id)).collect::<Vec<_>>() {
-            for other in self.waiting.values_mut().filter(|other| other.history.is_none()) {
+            for other in self
+                .waiting
+                .values_mut()
+                .filter(|other| other.history.is_none() && other.kin.familiarity < ALIKE)
+            {
                 other.kin.notice(&other.traits, &job.traits);
             }
 

@@ -12,11 +12,15 @@ use crate::event::Route;
 const SETTLED: f32 = 0.12;
 /// How far over the budget a forecast may go before a running job pauses, and a paused one resumes.
 /// The gap between them keeps a job from flickering, and so does the margin.
-const KEEP_LEEWAY: f32 = 1.05;
+const KEEP_LEEWAY: f32 = 1.04;
 const RESUME_LEEWAY: f32 = 1.0;
 const RESUME_MARGIN: f32 = 1.5;
 /// A job that cannot be killed has this much less leeway, as there is no third line behind it.
 const UNKILLABLE_CAUTION: f32 = 0.08;
+/// A job that runs in the headroom is given this share of the room for a step that nothing foretells.
+const JAM_MARGIN: f32 = 0.01;
+/// Threads that were a guess are given up this share of a room early: they all grow at once.
+const THREADS_MARGIN: f32 = 0.1;
 /// The share of the budget that unguided jobs which cannot be killed may hold, besides the largest.
 /// All the rest is there for that one, so that they cannot block each other for good.
 const STRANDED: f32 = 0.18;
@@ -35,7 +39,7 @@ impl Pacing<'_, '_> {
     /// those chosen before it. So the job nearest to its peak is never held up by one behind it.
     pub fn pace(&mut self, jobs: &mut [&mut Job]) {
         jobs.sort_by_cached_key(|job| {
-            (job.route != Route::Unwatched, (job.need / job.held().max(1.0)).to_bits())
+            (job.route != Route::Unwatched, (job.need() / job.held().max(1.0)).to_bits())
         });
         let rooms = 0..self.ledger.accounts.len();
         rooms.clone().for_each(|room| self.shed(room, jobs));
@@ -69,19 +73,21 @@ impl Pacing<'_, '_> {
     }
 
     fn try_to_run(&mut self, job: &Job) -> bool {
-        let (rise, overrun) = (self.ledger.rise(job.curve.firm(), job.held()), job.overrun(self.reflex));
-        // At the start of a phase a job holds little, so it is held to the stricter test.
-        let fresh = job.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
-        let leeway = if job.state == State::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
-        let leeway = if job.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway };
+        let overrun = job.overrun(self.reflex);
         let margin = if job.state == State::Running { 1.0 } else { RESUME_MARGIN };
-        let fits = job.need <= SETTLED * job.held() || self.ledger.phase_fits(job, &rise, leeway);
-        let runs = job.route == Route::Unwatched
-            || (fits && self.ledger.has_cores(job) && self.ledger.can_stop(job, margin * overrun));
-        if runs {
-            self.ledger.run(job, &rise, overrun);
+        let unwatched = job.route == Route::Unwatched;
+        if !(unwatched || self.ledger.has_cores(job) && self.ledger.can_stop(job, margin * overrun)) {
+            return false;
         }
-        runs
+        if !self.ledger.is_ample(0.0) {
+            let rise = self.ledger.rise(job.curve.firm(), job.held());
+            if !(unwatched || is_settled(job) || self.ledger.phase_fits(job, &rise, leeway(job))) {
+                return false;
+            }
+            self.ledger.commit(job, &rise);
+        }
+        self.ledger.run(job, overrun);
+        true
     }
 
     /// The jobs that cannot be killed and must wait for the largest of their kind to show its peak.
@@ -90,10 +96,7 @@ impl Pacing<'_, '_> {
         for account in &mut self.ledger.accounts {
             let risky = |at: &usize| {
                 let job = &jobs[*at];
-                job.is_unkillable()
-                    && !job.guided
-                    && job.need > SETTLED * job.held()
-                    && account.covers(job.build)
+                job.is_unkillable() && !job.guided && !is_settled(job) && account.covers(job.build)
             };
             let mut followers: Vec<_> = (0..jobs.len()).filter(risky).collect();
             followers.sort_by(|&a, &b| jobs[a].held().total_cmp(&jobs[b].held()));
@@ -112,7 +115,8 @@ impl Pacing<'_, '_> {
         match (inside.next(), inside.next()) {
             // Threads that the scheduler chose are its own risk, so it takes them back.
             (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
-                self.free(room, 2.0 * only.overrun(self.reflex), None, jobs);
+                let margin = if only.guided { 0.0 } else { THREADS_MARGIN * account.memory };
+                self.free(room, margin + 2.0 * only.overrun(self.reflex), None, jobs);
             }
             (Some(_), Some(_)) if account.excess(account.shrinkage) > 0.0 => {
                 self.free(room, account.shrinkage, self.leader(room, jobs), jobs);
@@ -134,14 +138,13 @@ impl Pacing<'_, '_> {
         for room in 0..self.ledger.accounts.len() {
             let account = &self.ledger.accounts[room];
             if account.covers(build) && account.running == 0 {
-                self.free(room, overrun, Some(at), jobs);
+                self.free(room, overrun + JAM_MARGIN * account.memory, Some(at), jobs);
             }
         }
         let emptying =
             |account: &Account| account.dying > 0.0 && account.excess(overrun + account.dying) > 0.0;
         if jobs[at].state != State::Dying && !self.ledger.of(build).any(emptying) {
-            let rise = self.ledger.rise(jobs[at].curve.firm(), jobs[at].held());
-            self.ledger.run(jobs[at], &rise, overrun);
+            self.ledger.run(jobs[at], overrun);
             runs[at] = true;
         }
     }
@@ -173,4 +176,15 @@ impl Pacing<'_, '_> {
             self.actions.push(Action::Kill(job.id));
         }
     }
+}
+
+fn is_settled(job: &Job) -> bool {
+    job.need() <= SETTLED * job.held()
+}
+
+fn leeway(job: &Job) -> f32 {
+    // At the start of a phase a job holds little, so it is held to the stricter test.
+    let fresh = job.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
+    let leeway = if job.state == State::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
+    if job.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway }
 }

@@ -37,20 +37,16 @@ impl Grid {
     pub fn project(&self, steps: &[Step], held: f32, first: usize) -> Timeline {
         let delay = first.checked_sub(1).map_or(0.0, |before| self.0[before]);
         let mut levels = [0.0; BUCKETS];
-        let mut next = 0;
-        for (level, end) in levels.iter_mut().zip(self.0).skip(first) {
-            let mut highest = 0.0;
-            while let Some(step) = steps.get(next) {
-                if step.level > highest {
-                    highest = step.level;
-                }
-                if step.until + delay > end {
-                    break;
-                }
-                next += 1;
+        let mut bucket = first;
+        for step in steps {
+            levels[bucket] = step.level.max(levels[bucket]);
+            // The last bucket has no end, so this stays within the grid.
+            while self.0[bucket] < step.until + delay {
+                bucket += 1;
+                levels[bucket] = step.level;
             }
-            *level = highest - held;
         }
+        levels[first..].iter_mut().for_each(|level| *level -= held);
         Timeline(levels)
     }
 }

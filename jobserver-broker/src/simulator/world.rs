@@ -215,7 +215,7 @@ impl World<'_> {
         // The broker takes whatever the samples do not explain for other programs' memory.
         let held: Bytes = self.processes.values().map(|process| process.level).sum();
         let seen: Bytes = self.processes.values().map(|process| process.seen).sum();
-        let memory = (self.machine.memory + seen - held - self.others()).min(self.machine.memory);
+        let memory = self.machine.memory - (held - seen) - self.others();
         let room = Room { builds: vec![BUILD], memory, cores: self.machine.cores };
         let decision = self.scheduler.decide(self.clock(), &[room]);
         decision.actions.into_iter().for_each(|action| self.obey(action));

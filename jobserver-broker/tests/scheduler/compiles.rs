@@ -40,7 +40,7 @@ pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> Task {
     let mut phases = vec![phase("cudafe++", 1000, &[1, peak_mib / 8])];
     for arch in archs {
         let spike = [0, 3, 6, 1, 2, 2, 1].map(|sixths| peak_mib * sixths / 6);
-        let chain = [phase("cicc", 12_000, &spike), phase("ptxas", 2000, &[1, peak_mib / 20])];
+        let chain = [phase_in_steps(180, "cicc", 12_000, &spike), phase("ptxas", 2000, &[1, peak_mib / 20])];
         phases.extend(chain.map(|phase| Phase { arch: Some((*arch).into()), ..phase }));
     }
     phases.push(phase("cc1plus", 1000, &[1, peak_mib / 12]));

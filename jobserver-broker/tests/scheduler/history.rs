@@ -65,7 +65,7 @@ fn a_history_for_other_architectures_is_nearly_as_good() {
             }
         };
         let run = build(&(0..16).map(task).collect::<Vec<_>>(), &machine(8192, 8));
-        assert_eq!(run.retries, 0);
+        assert_eq!(run.retries, 0, "{earlier:?}");
         run.time
     };
     let exact = time(&["sm_80", "sm_90"]);

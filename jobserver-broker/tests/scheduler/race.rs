@@ -3,7 +3,7 @@
 use jobserver_broker::simulator::{best_fixed, floor, reserving_peaks};
 
 use crate::compiles::build;
-use crate::workloads::{Compile, RECORDINGS, SCENARIOS, distort, one_build, remember};
+use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -32,5 +32,17 @@ fn a_first_build_of_other_recordings_beats_both_baselines() {
         let time = build(&tasks, &machine).time;
         assert!(time < best_fixed(&tasks, &machine).unwrap().1);
         assert!(time < reserving_peaks(&tasks, &machine));
+    }
+}
+
+#[test]
+fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
+    for (scenario, most) in TWO_CORES.iter().zip([1.3, 1.15]) {
+        for seed in 1..=3 {
+            let files = scenario.files(&Compile::read(RECORDINGS), seed);
+            let (tasks, machine) = (one_build(&files, seed), scenario.machine(seed));
+            let over_floor = build(&tasks, &machine).time.div_duration_f64(floor(&tasks, &machine));
+            assert!(over_floor < most, "{}: {over_floor}", scenario.name);
+        }
     }
 }

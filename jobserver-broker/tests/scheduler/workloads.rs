@@ -32,6 +32,12 @@ pub const SCENARIOS: [Scenario; 4] = [
     Scenario { name: "roomy", cores: 4, limit_gib: 64, files: 48, projects: &["gsplat.", "causal-conv1d."] },
 ];
 
+/// Two small machines, where one core is half of the speed.
+pub const TWO_CORES: [Scenario; 2] = [
+    Scenario { name: "heavy pair", cores: 2, limit_gib: 10, files: 10, projects: &["flash-attn."] },
+    Scenario { name: "light pair", cores: 2, limit_gib: 4, files: 16, projects: &["gsplat."] },
+];
+
 /// A compile as it was recorded: one figure for each second.
 #[derive(Clone, Deserialize)]
 pub struct Compile {
