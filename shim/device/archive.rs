@@ -1,16 +1,17 @@
 //! Static archives. All of an archive's members count as one library.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use object::ReadCache;
 use object::read::archive::ArchiveFile;
+use object::{ReadCache, ReadRef};
 
 use super::inventory::Inventory;
 use super::scan::{Format, open};
-use super::span::{Fields, Span};
+use super::span::{Fields, LARGEST_TABLE, Span};
 
 pub const MAGIC: &[u8] = b"!<arch>\n";
 /// A thin archive, as Meson makes, holds only the paths of its members.
@@ -20,7 +21,7 @@ pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
 pub fn read(span: Span, folder: Option<&Path>, inventory: &mut Inventory) -> Result<()> {
     const DAMAGED: &str = "the archive is cut off or damaged";
     let cache = ReadCache::new(span.reader());
-    let archive = ArchiveFile::parse(&cache).context(DAMAGED)?;
+    let archive = ArchiveFile::parse(Limited(&cache)).context(DAMAGED)?;
     // An archive has no total size, but its index shows when it has lost whole members.
     if let Some(offset) = last_indexed_member(span)? {
         span.part(offset, 60, "the archive")?;
@@ -58,4 +59,22 @@ fn last_indexed_member(archive: Span) -> Result<Option<u64>> {
     };
     let symbols = number(0)?;
     (symbols > 0).then(|| number(symbols)).transpose()
+}
+
+/// Keeps the archive reader from loading a table of names of whatever size its header claims.
+#[derive(Clone, Copy)]
+struct Limited<R>(R);
+
+impl<'a, R: ReadRef<'a>> ReadRef<'a> for Limited<R> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        if size > LARGEST_TABLE { Err(()) } else { self.0.read_bytes_at(offset, size) }
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
 }

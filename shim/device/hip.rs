@@ -8,6 +8,7 @@ use flate2::bufread::ZlibDecoder;
 use super::arch::Arch;
 use super::inventory::{Image, Inventory, Kind, Packing};
 use super::span::{Span, find};
+use super::wheel;
 use super::zstd::Frame;
 
 /// It starts a raw bundle, and the name of each section that holds an entry of one.
@@ -99,6 +100,7 @@ fn compressed(span: Span) -> Result<Bundle> {
 
 /// The opening of a zlib stream, and its stored length, which only reading to its end can tell.
 fn inflate(data: Span, unpacked: u64) -> Result<(Vec<u8>, u64)> {
+    ensure!(unpacked <= wheel::plausible(data.size), "it claims {unpacked} bytes, like a zip bomb");
     let mut decoder = ZlibDecoder::new(data.reader());
     let mut content = decoder.by_ref().take(unpacked.saturating_add(1));
     let mut opening = Vec::new();

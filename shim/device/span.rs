@@ -6,6 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
+/// The most that is held in memory of a table of sections or names.
+pub const LARGEST_TABLE: u64 = 64 << 20;
+
 #[derive(Clone, Copy)]
 enum Store<'a> {
     File(&'a File),
@@ -71,8 +74,7 @@ impl<'a> Span<'a> {
 
     /// All the bytes of a table, unless it is too large to hold.
     pub fn table(self, what: &str) -> Result<Vec<u8>> {
-        const LIMIT: u64 = 64 << 20;
-        ensure!(self.size <= LIMIT, "{what} is over the limit of {} MiB", LIMIT >> 20);
+        ensure!(self.size <= LARGEST_TABLE, "{what} is over the limit of {} MiB", LARGEST_TABLE >> 20);
         self.head(self.size)
     }
 

@@ -19,12 +19,17 @@ const HARMLESS: u64 = 64 << 20;
 /// A larger member is unpacked into a temporary file.
 const IN_MEMORY: u64 = 16 << 20;
 
+/// The most that deflated data of this size may unpack to, and not be taken for a bomb.
+pub fn plausible(packed: u64) -> u64 {
+    packed.saturating_mul(MOST_EXPANSION).max(HARMLESS)
+}
+
 /// How much may still be unpacked from a zip file, and from the zip files within it.
 pub struct Allowance(u64);
 
 impl Allowance {
     pub fn for_size(packed: u64) -> Self {
-        Self(packed.saturating_mul(MOST_EXPANSION).max(HARMLESS))
+        Self(plausible(packed))
     }
 
     fn spend(&mut self, size: u64) -> Result<()> {

@@ -28,6 +28,16 @@ fn cmake_under_run_and_with_the_module_s_option() {
 }
 
 #[test]
+fn ccache_never_returns_an_object_of_the_other_setting() {
+    let project = with_compilers();
+    for (flag, expected) in [("--no-compress", "raw"), ("--compress", "zstd"), ("--compress", "zstd")] {
+        project.sh(&format!("rm -f scale.o; ramjob {flag} ccache nvcc -c scale.cu -o scale.o")).ok();
+        assert_eq!(compressions(&project, "scale.o"), expected);
+    }
+    project.sh("ccache --print-stats").says("direct_cache_hit\t1");
+}
+
+#[test]
 fn meson() {
     let project = with_compilers();
     project.write(

@@ -114,6 +114,24 @@ fn no_lying_size_is_accepted() {
 }
 
 #[test]
+fn a_huge_size_is_refused_even_where_the_file_is_that_long() {
+    let elf = fixture("cuda-zstd.o");
+    let table = number(&elf, 40, 8) as usize;
+    let names = table + 64 * number(&elf, 62, 2) as usize;
+    let zlib_bundle = [&b"CCOB\x03\0\0\0"[..], &1000u64.to_le_bytes(), &(1u64 << 30).to_le_bytes()].concat();
+    let project = project!();
+    for (file, complaint) in [
+        (patched(&elf, names + 32, 8, 900 << 20), "over the limit of 64 MiB"),
+        (patched(&patched(&elf, 60, 2, 0), table + 32, 8, 14 << 20), "over the limit of 64 MiB"),
+        (format!("!<arch>\n{:48}{:<10}`\n", "//", 900 << 20).into_bytes(), "cut off or damaged"),
+        (zlib_bundle, "like a zip bomb"),
+    ] {
+        let outcome = project.write("f", file).sh("truncate -s 1G f; ulimit -d 204800; ramjob check f");
+        outcome.exits(2).refuses(complaint);
+    }
+}
+
+#[test]
 fn a_raw_cubin_that_is_marked_as_compressed_is_refused() {
     let file = fixture("cuda-raw.o");
     let entry = position(&file, FATBIN) + 16;
