@@ -114,7 +114,7 @@ const SOURCE_SUFFIXES: &[&str] = &[
 ];
 /// Directories and files that build systems use to try the compiler out.
 const PROBE_DIRS: &[&str] = &["CMakeScratch", "CMakeTmp", "meson-private"];
-const PROBE_PREFIXES: &[&str] = &["CompilerId", "cmTC_", "conftest.", "flag_check.", "__cmake_determine_"];
+const PROBE_PREFIXES: &[&str] = &["CompilerId", "cmTC_", "conftest.", "flag_check."];
 
 /// A flag with its value, or a file.
 pub struct Opt<'a> {
@@ -197,8 +197,8 @@ pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf
         (false, _) if preprocess => Work::Preprocess,
         (false, _) => Work::Compile,
         (true, _) if others == 0 || preprocess || no_link => Work::Probe,
-        // The launcher form may be given any program, and only a linker is sure to name its output.
-        (true, None) if family == Family::Other => Work::Probe,
+        // A build's links name their output; `nvcc -v nothing` and `ar qc` do not.
+        (true, None) => Work::Probe,
         (true, _) => Work::Link,
     };
     let implied = || match &sources[..] {

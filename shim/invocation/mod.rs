@@ -165,6 +165,7 @@ mod tests {
             ("g++", "-c src.c -o CMakeFiles/cmTC_12ab.dir/src.c.o", Work::Probe),
             ("g++", "-c tests/conftest_helper.c", Work::Compile),
             ("nvcc", "--dryrun -c a.cu", Work::Probe),
+            ("nvcc", "-v __cmake_determine_cuda", Work::Probe),
             ("ar", "qc liba.a a.o", Work::Probe),
         ] {
             assert_eq!(parse(compiler, line).work, work, "{compiler} {line}");

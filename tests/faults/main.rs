@@ -56,7 +56,7 @@ fn one_run(seed: u64, fault: Fault) {
 
     let mut project = project!();
     let source = |(index, (mib, ms))| {
-        (format!("f{index}.cpp"), format!("touch $TMPDIR/tmpxft; cicc {mib} {ms} 30; rm $TMPDIR/tmpxft"))
+        (format!("f{index}.cpp"), format!("touch $TMPDIR/tmpxft$$; cicc {mib} {ms} 30; rm $TMPDIR/tmpxft$$"))
     };
     project.with_standin();
     if tool == 2 {
