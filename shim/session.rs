@@ -142,19 +142,19 @@ impl Session {
         })
     }
 
-    /// The first dotted number in `program --version`, preferring one with three parts.
     pub fn version(&self, program: &Path) -> String {
-        let answer = self.ask(program, &["--version"]);
-        let numbers = || {
-            answer
-                .split(|letter: char| !letter.is_ascii_digit() && letter != '.')
-                .map(|run| run.trim_matches('.'))
-        };
-        let with_dots = |dots| numbers().find(|run| run.matches('.').count() >= dots);
-        with_dots(2).or_else(|| with_dots(1)).unwrap_or_default().to_owned()
+        version_in(&self.ask(program, &["--version"])).to_owned()
     }
 
     pub fn is_at_least(&self, program: &Path, wanted: [u32; 2]) -> bool {
         self.version(program).split('.').map(|part| part.parse::<u32>().unwrap_or(0)).ge(wanted)
     }
+}
+
+/// The first dotted number in what `--version` prints, preferring one with three parts.
+pub fn version_in(answer: &str) -> &str {
+    let runs = || answer.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
+    let with_dots =
+        |dots| runs().map(|run| run.trim_matches('.')).find(|run| run.matches('.').count() >= dots);
+    with_dots(2).or_else(|| with_dots(1)).unwrap_or_default()
 }

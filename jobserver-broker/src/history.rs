@@ -122,17 +122,17 @@ fn is_newer(line: &str) -> bool {
 
 /// The records that no later line replaces, newest first. A lower bound does not replace a whole recording.
 fn current<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<Record> {
-    let parsed = lines.rev().filter_map(|line| serde_json::from_str::<Line<Record>>(line).ok());
     let sound = |phase: &Phase| (1..=Phase::MOST_SLICES).contains(&phase.kib.len());
-    let mut seen = HashSet::new();
-    parsed
-        .filter_map(|line| (line.version == VERSION).then_some(line.record))
-        .filter(|record| record.recording.phases.iter().all(sound))
-        .filter(|record| {
-            !seen.contains(&(record.unit.clone(), false))
-                && seen.insert((record.unit.clone(), record.recording.cut_short))
-        })
-        .collect()
+    let (mut whole, mut bounded) = (HashSet::new(), HashSet::new());
+    let keep = |line: &'a str| {
+        // A line begins with its unit, so the replaced ones, which are most, need no parsing.
+        let unit = line.split_once(r#","source_size":"#).map_or(line, |(unit, _)| unit);
+        let line = (!whole.contains(unit)).then(|| serde_json::from_str::<Line<Record>>(line).ok())??;
+        let record = (line.version == VERSION).then_some(line.record)?;
+        let seen = if record.recording.cut_short { &mut bounded } else { &mut whole };
+        (record.recording.phases.iter().all(sound) && seen.insert(unit)).then_some(record)
+    };
+    lines.rev().filter_map(keep).collect()
 }
 
 #[cfg(test)]

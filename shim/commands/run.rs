@@ -71,10 +71,9 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
             return other.map(|_| exit::status(0));
         }
     };
-    if let Some(ceiling) = session.build.ceiling.as_ref().filter(|ceiling| ceiling.jobs < session.build.cores)
-    {
+    if let Some(ceiling) = &session.build.ceiling {
         let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
-        exit::say(format_args!("{origin} is a ceiling: at most {jobs} at once on {cores} cores"));
+        exit::say(format_args!("{origin} is a ceiling: at most {jobs} at once, with {cores} cores"));
     }
     let progress = supervisor.log.as_ref().map(|log| Progress::new(log, command));
     let status = supervisor.run(command, more, progress)?;

@@ -7,7 +7,7 @@ use jobserver_broker::digest;
 use jobserver_broker::unit::{Kind, Unit};
 
 use super::{Invocation, Work, options};
-use crate::session::Session;
+use crate::session::{Session, version_in};
 use crate::tool::{Family, name_of};
 
 /// Files that mark the top of a project. `CMakeCache.txt` marks a build tree, for generated sources.
@@ -45,14 +45,15 @@ const WEIGHTLESS: &[&str] =
 
 impl Invocation {
     pub fn unit(&self, session: &Session) -> Unit {
+        let about = session.ask(&self.compiler, &["--version"]);
         let family = match self.family {
             Family::Nvcc => "nvcc",
             Family::Gcc => "gcc",
             Family::Clang => "clang",
             Family::Hipcc => "hipcc",
             Family::Intel => "icx",
-            Family::Other if session.ask(&self.compiler, &["--version"]).contains("clang") => "clang",
-            Family::Other if session.ask(&self.compiler, &["--version"]).contains("Free Software") => "gcc",
+            Family::Other if about.contains("clang") => "clang",
+            Family::Other if about.contains("Free Software") => "gcc",
             Family::Other => name_of(&self.compiler),
         };
         Unit {
@@ -62,7 +63,7 @@ impl Invocation {
                 Work::Preprocess => Kind::Preprocess,
                 Work::Compile | Work::Probe => Kind::Compile,
             },
-            compiler: format!("{family} {}", session.version(&self.compiler)).trim_end().to_owned(),
+            compiler: format!("{family} {}", version_in(&about)).trim_end().to_owned(),
             archs: self.archs(),
             flags: self.weighty_flags(),
         }

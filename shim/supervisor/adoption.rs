@@ -2,9 +2,11 @@
 //! for their grants itself. It cannot replay them, so they are paused but never killed.
 
 use std::collections::HashMap;
-use std::mem;
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
+use std::{io, mem};
 
 use jobserver_broker::event::Route;
 use jobserver_broker::process::{self, Process, Status};
@@ -29,6 +31,15 @@ const SLOWEST_SCAN: Duration = Duration::from_millis(100);
 /// A compiler is stopped some time after it began, and a quick one may have written its output by then.
 const HEAD_START: Duration = Duration::from_millis(500);
 const MOST_BROKERS: u32 = 8;
+
+/// Says that every command below this process goes through a shim, so that scans can pass it over.
+pub fn vouch(session: &Session) {
+    let _ = voucher(session, Process::current()).and_then(File::create);
+}
+
+fn voucher(session: &Session, process: Process) -> io::Result<PathBuf> {
+    Ok(session.scratch()?.join(format!("shimmed-{}", process.number())))
+}
 
 pub struct Adoption {
     pub scan_at: Instant,
@@ -94,7 +105,7 @@ impl Adoption {
             if is_a_fork_of_ours || self.wards.iter().any(|ward| ward.compiler == status.process) {
                 continue;
             }
-            if is_compile_shim(&status) {
+            if is_compile_shim(&status) || self.is_vouched_for(&status) {
                 self.settled.insert(pid, pid);
             } else if !self.adopt(&status) {
                 let shim = self.scan(pid, before).filter(|_| status.name == "sh");
@@ -102,6 +113,11 @@ impl Adoption {
             }
         }
         children.first().copied().filter(|only| children.len() == 1 && self.settled.get(only) == Some(only))
+    }
+
+    fn is_vouched_for(&self, status: &Status) -> bool {
+        Tool::of(&status.name) == Some(Tool::Ninja)
+            && voucher(&self.session, status.process).is_ok_and(|file| file.exists())
     }
 
     /// Says whether the process is a compiler.

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use adoption::Adoption;
+pub use adoption::vouch;
 use anyhow::{Context, Result};
 use jobserver_broker::pool::Pool;
 use jobserver_broker::process::Process;

@@ -55,7 +55,9 @@ impl Listing {
                     || runs(Tool::Make)
                     || runs(Tool::Ninja)
                     || step.iter().any(|word| word == "--build");
-                let waits = !tool.is_some_and(Tool::is_build_tool) && is_shim(program);
+                // The shims let preprocessing through at once.
+                let preprocesses = step.iter().any(|word| ["-E", "-M", "-MM"].contains(&word.as_str()));
+                let waits = !tool.is_some_and(Tool::is_build_tool) && !preprocesses && is_shim(program);
                 scheduled |= waits;
                 unscheduled |= !waits && !is_light;
             }
@@ -79,5 +81,28 @@ fn is_cmake_chore(step: &[String]) -> bool {
             || mode.starts_with("__run")
             || mode.contains("autogen")
     };
+    let step = &step[usize::from(step.first().is_some_and(|first| name_of(first) == "ramjob"))..];
     matches!(step, [cmake, flag, mode, ..] if Tool::of(Path::new(cmake)) == Some(Tool::Cmake) && flag == "-E" && !runs_others(mode))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_commands_that_wait_for_a_grant_or_need_nothing_are_safe_to_start_early() {
+        let dir = tempfile::tempdir().unwrap();
+        let ramjob = dir.path().join("ramjob");
+        std::fs::write(&ramjob, "").unwrap();
+        let counts = |line: &str| {
+            let listing = Listing::of(&line.replace('@', ramjob.to_str().unwrap()));
+            (listing.scheduled, listing.unscheduled, listing.hides_failures)
+        };
+        assert_eq!(counts(": && LANG=C @ /usr/bin/g++ a.o -o a && :"), (1, 0, false));
+        assert_eq!(counts("cmake -E rm -f a.a && /usr/bin/ar qc a.a a.o"), (0, 0, false));
+        assert_eq!(counts("/usr/bin/g++ -c a.cpp"), (0, 1, false));
+        assert_eq!(counts("@ g++ -E a.cpp -o a.ddi"), (0, 1, false));
+        assert_eq!(counts("cmake -E env python generate.py"), (0, 1, false));
+        assert_eq!(counts("@ g++ -c a.cpp || true"), (1, 1, true));
+    }
 }

@@ -41,7 +41,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     match Tool::of(program) {
         // `cmake -E env NAME=VALUE g++ ...` is a launcher like any other.
         Some(Tool::Cmake)
-            if args.first().is_some_and(|first| first == "-E") && args.iter().any(is_compiler) => {}
+            if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
         Some(tool) if tool.is_build_tool() => return build(tool, &real()?, args),
         Some(Tool::Ccache | Tool::Sccache) if starts_with_a_flag => {
             return exit::replace_with(Command::new(real()?).args(args));

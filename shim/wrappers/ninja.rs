@@ -22,7 +22,7 @@ use crate::makeflags::Makeflags;
 use crate::session::Session;
 use crate::shims::Shims;
 use crate::tool::name_of;
-use crate::{compile, exit};
+use crate::{compile, exit, supervisor};
 
 /// Look-ahead is this many waiting commands for each core, or `LEAST_LOOK_AHEAD` if that is more...
 const LOOK_AHEAD_PER_CORE: u32 = 8;
@@ -74,6 +74,9 @@ pub fn run(call: Call<'_>) -> Result<ExitStatus> {
     let (jobs, tokens) = match all {
         _ if call.narrowed.is_some() => (call.narrowed, None),
         Some(all) if all.unscheduled <= width && all.scheduled > 0 && !call.pool.foreign => {
+            if all.unscheduled == 0 {
+                supervisor::vouch(call.session);
+            }
             if !all.hides_failures && !line.keeps_going {
                 command.env(compile::STOPS_AT_FAILURE, process::id().to_string());
             }

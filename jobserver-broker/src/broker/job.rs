@@ -1,6 +1,6 @@
 //! What the broker keeps for one compile or link.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 
@@ -12,6 +12,9 @@ use crate::recording::Record;
 use crate::scheduler::Sample;
 use crate::tree::Tree;
 use crate::unit::Unit;
+
+/// A tiny compile is over in this time, and its first sample would cost more than all else that it needs.
+pub const INFANCY: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -55,6 +58,11 @@ impl Job {
 
     pub fn has_processes_to_watch(&self) -> bool {
         self.spec.route != Route::Unwatched && (self.stage != Stage::Waiting || self.spec.adopted.is_some())
+    }
+
+    pub fn is_infant(&self) -> bool {
+        let age = self.attempt.began.and_then(|began| began.elapsed().ok());
+        self.spec.adopted.is_none() && !self.spec.running && age.is_some_and(|age| age < INFANCY)
     }
 
     /// Takes in a sample, and returns the phase if it is a new one.

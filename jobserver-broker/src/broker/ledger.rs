@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::build::Build;
-use super::job::{Attempt, Job, Stage, dropped_architectures};
+use super::job::{Attempt, INFANCY, Job, Stage, dropped_architectures};
 use super::rooms::{Layout, Seats, Tenant};
 use crate::client::Address;
 use crate::event::{Binding, Event, Killer, Outcome, Route};
@@ -31,6 +31,8 @@ pub struct Ledger {
     /// Something has happened that the scheduler has not yet decided on.
     changed: bool,
     look_at: Duration,
+    /// The scheduler is in no hurry for samples, so a job that has only just begun can miss a round.
+    calm: bool,
     closing: Vec<(JobId, i32)>,
     /// Directories in which a killed process has left its scratch.
     littered: BTreeSet<PathBuf>,
@@ -50,6 +52,7 @@ impl Ledger {
             descriptors,
             changed: false,
             look_at: Duration::ZERO,
+            calm: false,
             closing: Vec::new(),
             littered: [address.runtime.path().to_owned()].into(),
         }
@@ -149,6 +152,7 @@ impl Ledger {
         let tenant = |((seat, build), held)| Tenant { seat, spec: &self.builds[&build].spec, held };
         let layout = self.seats.lay_out(&held.into_iter().map(tenant).collect::<Vec<_>>(), due);
         let decision = self.scheduler.decide(now, &layout.rooms);
+        self.calm = decision.next_look > INFANCY;
         let asked = now + decision.next_look;
         self.look_at = if due { asked } else { asked.min(self.look_at) };
         decision.actions.iter().for_each(|&action| self.act(action));
@@ -323,6 +327,9 @@ impl Ledger {
         let mut spare = self.descriptors.saturating_sub(2 * self.jobs.len() as u64 + 256) / Tree::DESCRIPTORS;
         let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
         for (&id, job) in self.jobs.iter_mut().filter(|(_, job)| job.has_processes_to_watch()) {
+            if self.calm && job.is_infant() {
+                continue;
+            }
             let sample = job.tree.sample();
             spare = spare.checked_sub(1).unwrap_or_else(|| {
                 job.tree.forget();
