@@ -65,7 +65,8 @@ def build(root: Path, label: str, command: str, limit_mib: int) -> Result:
     env = dict(os.environ, RAMJOB_STATE_DIR=str(root / "state"))
     start = time.monotonic()
     done = subprocess.run(
-        [CAPPED, str(limit_mib), "sh", "-c", command], cwd=root, env=env, capture_output=True, text=True
+        [CAPPED, str(limit_mib), "sh", "-c", command],
+        cwd=root, env=env, capture_output=True, text=True, check=False,
     )
     seconds = time.monotonic() - start
     verdict = re.search(r"oom_kills=(\d+)", done.stderr)

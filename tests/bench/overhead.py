@@ -2,6 +2,7 @@
 """Measures what ramjob itself costs. Needs cc, ninja and a release build of ramjob in PATH."""
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -58,7 +59,7 @@ def per_compile(root: Path) -> None:
     install_idle_compiler(root)
     (root / "a.c").touch()
     env = dict(os.environ, PATH=f"{root / 'bin'}:{os.environ['PATH']}")
-    inner = [sys.executable, Path(__file__).resolve(), "--inside", root]
+    inner = [sys.executable, str(Path(__file__).resolve()), "--inside", str(root)]
     subprocess.run(["ramjob", "run", "--", *inner], cwd=root, env=env, check=True, stderr=subprocess.DEVNULL)
 
 
@@ -74,7 +75,7 @@ def time_calls(root: Path) -> None:
     print(f"per compile  added_ms={shimmed - bare:.2f} bare_ms={bare:.2f}", flush=True)
 
 
-def tiny_files(root: Path, count: int, rounds: int) -> None:
+def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
     lines = ["rule cc\n  command = cc -c $in -o $out"]
     for index in range(count):
         (root / f"f{index}.c").write_text(f"int f{index}(void) {{ return {index}; }}\n")
@@ -88,12 +89,16 @@ def tiny_files(root: Path, count: int, rounds: int) -> None:
         subprocess.run(command, cwd=root, check=True, capture_output=True)
         return time.monotonic() - start
 
-    pairs = [(build("ninja", f"-j{CORES}"), build("ramjob", "run", "--", "ninja")) for _ in range(rounds)]
-    ratio = statistics.median(ours / plain for plain, ours in pairs)
-    plain_ms, ours_ms = (statistics.median(times) * 1000 / count for times in zip(*pairs, strict=True))
+    plain, ours = [], []
+    for _ in range(rounds):
+        if compare:
+            plain.append(build("ninja", f"-j{CORES}"))
+        ours.append(build("ramjob", "run", "--", "ninja"))
     peak = field_kib(broker(), "status", "VmHWM") / 1024
-    figures = f"plain_ms_per_file={plain_ms:.2f} ramjob_ms_per_file={ours_ms:.2f} broker_peak_mib={peak:.1f}"
-    print(f"{count} files  ratio={ratio:.3f} {figures}", flush=True)
+    figures = f"ms_per_file={statistics.median(ours) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
+    if compare:
+        figures += f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
+    print(f"{count} files  {figures}", flush=True)
 
 
 def crowd(root: Path) -> None:
@@ -124,11 +129,32 @@ def crowd(root: Path) -> None:
             run.terminate()
 
 
+def full_history(root: Path) -> None:
+    """Times a whole run with one compile, with an empty history and with 100,000 units, by turns."""
+    compiler = install_idle_compiler(root)
+    phases = [{"tool": "cc1plus", "ms": 9000, "mib": list(range(100, 900, 50))}]
+    unit = {"kind": "compile", "compiler": "gcc 12.2.0", "flags": "0", "source_size": 1, "phases": phases}
+    units = (json.dumps({"source": f"src/f{index}.cpp", **unit}) for index in range(100_000))
+    (root / "profile").write_text("\n".join(['{"ramjob_profile":1}', *units]))
+    subprocess.run(["ramjob", "profile", "import", root / "profile"], check=True, capture_output=True)
+    times: dict[str, list[float]] = {f"{root}/empty": [], os.environ["RAMJOB_STATE_DIR"]: []}
+    for _ in range(40):
+        for state, taken in times.items():
+            command = ["ramjob", "run", "--", str(compiler), "-c", "a.c", "-o", "a.o"]
+            env = dict(os.environ, RAMJOB_STATE_DIR=state)
+            start = time.perf_counter()
+            subprocess.run(command, cwd=root, env=env, check=True, capture_output=True)
+            taken.append(time.perf_counter() - start)
+    empty, full = (statistics.median(taken) * 1000 for taken in times.values())
+    print(f"history  empty_run_ms={empty:.1f} full_run_ms={full:.1f} ratio={full / empty:.2f}", flush=True)
+
+
 PARTS: dict[str, Callable[[Path], None]] = {
     "compile": per_compile,
     "crowd": crowd,
-    "2000": lambda root: tiny_files(root, 2000, rounds=3),
-    "20000": lambda root: tiny_files(root, 20000, rounds=1),
+    "history": full_history,
+    "2000": lambda root: tiny_files(root, 2000, rounds=3, compare=True),
+    "20000": lambda root: tiny_files(root, 20000, rounds=1, compare=False),
 }
 
 
