@@ -33,7 +33,7 @@ impl Callers {
 
     /// The nearest caller that is more than a shell or a launcher.
     pub fn nearest(&self) -> Option<&Caller> {
-        let is_conduit = |name: &str| ["sh", "dash", "bash", "busybox", "ramjob", "ccache"].contains(&name);
+        let is_conduit = |name: &str| ["sh", "dash", "bash", "busybox", "ramjob"].contains(&name);
         self.0.iter().find(|caller| !is_conduit(&caller.name))
     }
 
@@ -45,6 +45,11 @@ impl Callers {
         self.0
             .iter()
             .find(|caller| ["ninja", "make", "gmake"].iter().any(|tool| caller.name.starts_with(tool)))
+    }
+
+    /// A compiler cache that would keep whatever the shim answers.
+    pub fn cache(&self) -> Option<&Caller> {
+        self.nearest().filter(|caller| caller.name.ends_with("cache"))
     }
 
     pub fn any_is_python(&self) -> bool {

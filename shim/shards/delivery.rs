@@ -212,6 +212,7 @@ fn disagreements(deliveries: &[Delivery]) -> Vec<String> {
     let Some(reference) = reference(deliveries) else { return Vec::new() };
     let (agreed, whole) = (owners(reference), expected(deliveries));
     let sources: BTreeSet<_> = whole.iter().map(|unit| &unit.key.source).collect();
+    let known: BTreeSet<_> = agreed.iter().map(|(source, ..)| source).collect();
     let fault = |delivery: &Delivery| {
         let Header { shard, filter, .. } = delivery.header();
         let units = &delivery.manifest.units;
@@ -234,7 +235,7 @@ fn disagreements(deliveries: &[Delivery]) -> Vec<String> {
                 "shard {shard} was made from another plan: it gives {source} to shard {owner}, but shard {by} gives it to shard {other}"
             ));
         }
-        if !units.iter().any(|unit| agreed.iter().any(|(source, ..)| *source == unit.key.source)) {
+        if !units.iter().any(|unit| known.contains(&unit.key.source)) {
             return Some(format!(
                 "shard {shard} met none of the files that the others met: it built something else, or the build selects its own sources too, which is two filters at once"
             ));

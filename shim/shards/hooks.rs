@@ -30,6 +30,9 @@ use crate::tool::Family;
 
 const INDEX: &str = "RAMJOB_SHARD_INDEX";
 const COUNT: &str = "RAMJOB_SHARD_COUNT";
+/// A ccache in front of a shim would keep placeholders, so every ccache is off but those behind the shims.
+const CACHE_OFF: &str = "CCACHE_DISABLE";
+const CACHE_WAS_ON: &str = "_RAMJOB_CCACHE_WAS_ON";
 const DEFAULT_SHARD_DIR: &str = "ramjob-shards";
 const DEFAULT_MIN_REUSE: &str = "90%";
 
@@ -64,6 +67,9 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
     let ccache = Ccache::find(settings.shard_storage.clone())?;
     let ledger = Ledger::in_scratch(session.scratch()?);
     let mut variables = vec![(ledger::VARIABLE, ledger.path().into())];
+    if env::var_os(CACHE_OFF).is_none() {
+        variables.extend([CACHE_OFF, CACHE_WAS_ON].map(|name| (name, "1".into())));
+    }
     if let Some(place) = place {
         let profile = &profile(settings)?;
         shift::begin(
@@ -123,6 +129,9 @@ pub fn compile(
         Some(path) if !path.is_empty() => Ledger::at(path.into()),
         _ => return proceed(invocation),
     };
+    let mut invocation = invocation.clone();
+    invocation.env.extend(env::var_os(CACHE_WAS_ON).map(|_| (CACHE_OFF.into(), None)));
+    let invocation = &invocation;
     let (seat, assembly) = (Seat::load(&ledger), Assembly::load(&ledger));
     let began = seat.as_ref().map(|seat| seat.began).or(assembly.as_ref().map(|assembly| assembly.began));
     let (Some(began), Work::Compile | Work::Link) = (began, invocation.work) else {
@@ -139,6 +148,10 @@ pub fn compile(
         };
     };
     if probe::is_probe(&call, &source, &callers, began) {
+        return proceed(invocation);
+    }
+    if let Some(cache) = callers.cache() {
+        ledger.add("undivided", &format!("{} (behind {})", source.display(), cache.name))?;
         return proceed(invocation);
     }
     let (unit, project) = (invocation.unit(session), invocation.project_root().unwrap_or_default());

@@ -33,7 +33,7 @@ impl Inventory {
             let name = || input.display().to_string();
             let content = fs::read(input).with_context(name)?;
             let changed = fs::metadata(input)?.modified()?;
-            ensure!(!(began..SystemTime::now()).contains(&changed), "{} changed during the compile", name());
+            ensure!(changed <= began || changed > SystemTime::now(), "{} changed during the compile", name());
             ensure!(text::after(&content, ".incbin").next().is_none(), "{} uses .incbin", name());
             inventory.asked.extend(text::after(&content, "__has_include").filter_map(asked_name));
             inventory.files.push((RawPath(portable(input, &request.anchors, &real)), digest::hex([content])));
@@ -49,7 +49,7 @@ impl Inventory {
     /// A file whose content here is not what the shard had.
     pub fn changed_file(&self, request: &Request) -> Option<PathBuf> {
         let differs = |path: &Path, expected: &str| {
-            !fs::read(path).is_ok_and(|content| digest::hex([content]) == expected)
+            !path.is_file() || !fs::read(path).is_ok_and(|content| digest::hex([content]) == expected)
         };
         self.files
             .iter()

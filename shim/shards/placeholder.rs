@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
@@ -73,7 +73,7 @@ impl<'a> Placeholders<'a> {
 
         let _ = fs::remove_file(&call.output);
         let (content, mode) = match shape {
-            Shape::Gap => return Ok(symlink(format!("{}{id}/not-built", self.mark), &call.output)?),
+            Shape::Gap => return Ok(symlink(nowhere(call, &format!("{}{id}", self.mark)), &call.output)?),
             Shape::Program => (self.script(&id)?, 0o777),
             Shape::Library => (self.binary(call, "-shared", &id)?, 0o777),
             Shape::Object => (self.binary(call, "-c", &id)?, 0o666),
@@ -149,6 +149,13 @@ __attribute__((constructor)) static void refuse(void) {{
         );
         Ok(RawPath(binary))
     }
+}
+
+/// After a kill, the next build's linker writes through the link. So it leads to a place where that
+/// works, and that is not packed: beside the objects.
+fn nowhere(link: &Call, name: &str) -> PathBuf {
+    let object = link.args.iter().find(|arg| arg.as_bytes().ends_with(b".o"));
+    object.map_or_else(|| link.cwd.join(name), |object| link.absolute(object).with_file_name(name))
 }
 
 /// What a file could carry a placeholder as, by its first bytes. A log that quotes the mark carries none.

@@ -28,8 +28,9 @@ pub fn run(ledger: &Ledger, id: &str, args: &[OsString]) -> Result<()> {
         .filter(|seat| seat.run.is_alive())
         .context("this program was left out by a shard; build with --assemble")?;
     let revival = Revival { ledger, placeholders: seat.placeholders(ledger) };
-    let program =
-        revival.real(id).inspect_err(|_| drop(ledger.add("failed", &"a program that the build runs")))?;
+    ledger.add("started", &id)?;
+    let program = revival.real(id)?;
+    ledger.add("done", &id)?;
     Err(Command::new(&program).args(args).exec()).context(program.display().to_string())
 }
 

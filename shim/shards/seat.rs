@@ -85,9 +85,9 @@ impl Seat {
             if met.owner == self.header.shard.index && met.obstacle.is_none() {
                 // It is swept too, so that the next shard in this tree meets every file again.
                 ledger.add("outputs", &RawPath(call.output.clone()))?;
+                ledger.add("started", &RawPath(call.output.clone()))?;
                 let compiled = job.compile(proceed)?;
                 if !compiled.status.success() {
-                    ledger.add("failed", &unit.source)?;
                     return Ok(Some(compiled.status));
                 }
                 match job.hand_over(&request, &compiled, &self.store(ledger))? {
@@ -97,7 +97,9 @@ impl Seat {
                 if is_selected {
                     self.incomplete(ledger).note_selected(&call.output)?;
                 }
-                return ledger.add("met", &met).map(|()| Some(compiled.status));
+                ledger.add("met", &met)?;
+                ledger.add("done", &RawPath(call.output.clone()))?;
+                return Ok(Some(compiled.status));
             }
             ledger.add("met", &met)?;
         }
@@ -120,7 +122,9 @@ impl Seat {
         if call.makes_objects() || call.makes_other_code() {
             let mut shardable = sources.iter().filter(|source| listing::is_shardable(source));
             return shardable
-                .try_for_each(|source| ledger.add("undivided", &source.to_string_lossy()))
+                .try_for_each(|source| {
+                    ledger.add("undivided", &format!("{} (not one object)", source.display()))
+                })
                 .map(|()| false);
         }
         let (incomplete, mut is_incomplete) = (self.incomplete(ledger), false);

@@ -105,26 +105,22 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
             "ramjob: the build stopped where it needs the other shards' files, which is no failure of a shard"
         );
     }
+    let undivided: BTreeSet<_> = ledger.list::<String>("undivided").into_iter().collect();
+    if !undivided.is_empty() {
+        eprintln!("ramjob: these cannot be sharded, so every shard compiles them: {}", some(undivided));
+    }
     let units: Vec<_> = ledger.list::<Met>("met").into_iter().collect::<BTreeSet<_>>().into_iter().collect();
     let sources: Vec<String> = ledger.list("sources");
     let unseen: BTreeSet<_> =
         undone().filter(|due| due.is_certain).map(|due| &due.source).chain(&ending.bypassing).collect();
     ensure!(
         !sources.is_empty() || seat.header.filter == Filter::Source && unseen.is_empty(),
-        "shard {place} is empty: no compile reached ramjob's shims. A compile that bypasses the shims cannot be sharded, and one that is up to date does not run; start from a clean build"
+        "shard {place} is empty: it met no compile to shard. A compile that bypasses the shims cannot be sharded, and one that is up to date does not run; start from a clean build"
     );
     if !unseen.is_empty() {
         eprintln!(
             "ramjob: these bypass the shims or were up to date, and so cannot be sharded: {}",
             some(unseen)
-        );
-    }
-
-    let undivided: BTreeSet<_> = ledger.list::<String>("undivided").into_iter().collect();
-    if !undivided.is_empty() {
-        eprintln!(
-            "ramjob: every shard compiles these, since their commands make no single object: {}",
-            some(undivided)
         );
     }
 
@@ -154,7 +150,8 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
 
 /// Whether a failed command is what placeholders bring about, rather than a fault of the build.
 fn stopped_for_want_of_others(ledger: &Ledger, status: ExitStatus, was_copied: bool) -> bool {
-    if status.code().is_none_or(|code| code > 128) || !ledger.list::<String>("failed").is_empty() {
+    let [started, done] = ["started", "done"].map(|list| BTreeSet::from_iter(ledger.paths(list)));
+    if status.code().is_none_or(|code| code > 128) || started != done {
         return false;
     }
     let links: Vec<Shape> = ledger.list("links");

@@ -93,3 +93,16 @@ fn uv_and_scikit_build_do_so_too() {
     project.shard(1, 2, install);
     assert_eq!(project.sh("find ~ -path '*site*' -name 'lib*.so'").ok().stdout, "");
 }
+
+#[test]
+fn an_extension_that_a_killed_shard_left_out_is_built_by_the_next_build() {
+    let mut project = package("setuptools");
+    let requirement = project.path("scale");
+    project.env("PYTHONPATH", requirement);
+    let build = format!("'{}' setup.py -q build_ext", tools::installed("python/bin/python").display());
+    project.script("origin/dies", &format!("{build}; kill -9 $PPID"));
+    project.shard(1, 6, "./dies").exits(137);
+    let check = "python3 -c 'import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).f2())' build/lib*/low*.so";
+    project.sh(&format!("cd m1/deeper; {check}")).fails();
+    assert_eq!(project.sh(&format!("cd m1/deeper; {build} >&2; {check}")).ok().stdout, "20\n");
+}

@@ -93,13 +93,29 @@ try -c checks/absent.c -o t.o"#,
 }
 
 #[test]
-fn the_users_own_ccache_never_gets_a_placeholder() {
+fn the_users_own_ccache_never_gets_a_placeholder_whichever_side_of_the_shim_it_is_on() {
+    for (ccache, keeps) in [("ccache", true), ("/usr/bin/ccache", false)] {
+        let project = farm::project();
+        let makefile = project.read("origin/Makefile").replace("gcc $(CFLAGS)", &format!("{ccache} gcc"));
+        project.write("origin/Makefile", makefile);
+        project.shards(2, "make");
+        assert_eq!(project.compiled(), farm::SOURCES);
+        let stats = project.sh("ccache --print-stats").stdout;
+        assert_eq!(stats.contains("\ncache_miss\t7\n"), keeps, "{stats}");
+        assert_eq!(project.sh("cd m1/deeper; ramjob run -- make >&2; ./app").ok().stdout, SUM);
+        project.assemble("", "make").ok().says("reused 7 of 7");
+        assert_eq!(project.sh("last/app").ok().stdout, SUM);
+    }
+}
+
+#[test]
+fn a_cache_that_cannot_be_turned_off_gets_real_objects() {
     let project = farm::project();
-    project.write("origin/Makefile", project.read("origin/Makefile").replace("gcc $(CFLAGS)", "ccache gcc"));
-    project.shards(2, "make");
-    assert_eq!(project.sh("cd m1/deeper; make >&2; ./app").ok().stdout, SUM);
-    project.assemble("", "make").ok().says("reused 7 of 7");
-    assert_eq!(project.sh("last/app").ok().stdout, SUM);
+    let front = "env -u CCACHE_DISABLE /usr/bin/ccache gcc";
+    project.write("origin/Makefile", project.read("origin/Makefile").replace("gcc $(CFLAGS)", front));
+    project.shard(1, 2, "make").fails().says("(behind ccache)");
+    assert_eq!(project.compiled().iter().filter(|name| *name == "f1.c").count(), 1);
+    assert_eq!(project.sh("m1/deeper/app").ok().stdout, SUM);
 }
 
 #[test]

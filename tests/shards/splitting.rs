@@ -104,11 +104,11 @@ fn a_place_that_cannot_be_gets_one_line() {
 }
 
 #[test]
-fn the_balance_benchmark_runs() {
+fn with_a_profile_the_recorded_workloads_are_within_five_percent_of_the_bound() {
     let outcome = farm::project().sh("\"$CHECKOUT/tests/bench/shard-balance\" --seeds 1");
     for row in outcome.ok().says("| workstation | 96 | 20 |").stdout.lines().skip(2) {
         let figures: Vec<f64> = row.split('|').flat_map(|cell| cell.trim().parse()).collect();
-        let [_, _, with_profile, least, _, _] = figures[..] else { panic!("{row}") };
-        assert!(with_profile <= least * 1.05, "{row}");
+        let [_, _, with_profile, _, _] = figures[..] else { panic!("{row}") };
+        assert!(with_profile <= 1.05, "{row}");
     }
 }

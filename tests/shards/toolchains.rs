@@ -21,22 +21,28 @@ void {name}(float *x) {{ {name}_kernel<<<1, 32>>>(x); }}
     project
 }
 
-/// `library` is a glob, and `finish` puts it in place.
+/// The device code of `library` and the host code of `host` are compared, once `finish` has put them in place.
 #[track_caller]
-fn shards_into_the_same_code(project: &Project, command: &str, sharded: u32, finish: &str, library: &str) {
+fn shards_into_the_same_code(
+    project: &Project,
+    command: &str,
+    sharded: u32,
+    finish: &str,
+    [library, host]: [&str; 2],
+) {
     for index in 1..=3 {
         project.shard(index, 3, command).ok().never_says("compiled 0 of");
     }
     assert_eq!(project.sh("find m? -name '*.so' -o -name '*.whl' -o -name '*.cu.o'").ok().stdout, "");
     project.assemble("", command).ok().says(&format!("reused {sharded} of {sharded} sharded files (100%)"));
     project.on("plain", command).ok();
-    let code = |folder: &str| {
+    for folder in ["last", "plain"] {
         let dump = format!(
-            "cd {folder}; {finish}; cuobjdump -sass {library} | grep -v identifier; objdump -s -j .text {library}"
+            "cd {folder}; {finish}; {{ cuobjdump -sass {library} | grep -v identifier; objdump -s -j .text {host}; }} | tee code"
         );
-        project.sh(&dump).ok().says("mul_kernel").says("FMUL").says("section .text").stdout.clone()
-    };
-    assert!(code("last") == code("plain"), "the machine code differs");
+        project.sh(&dump).ok().says("mul_kernel").says("FMUL").says("section .text");
+    }
+    project.sh("diff last/code plain/code").ok();
 }
 
 #[test]
@@ -50,7 +56,7 @@ fn bare_nvcc_in_its_own_ninja_file() {
              rule link\n  command = g++ -shared $in -o $out\n{builds}build libk.so: link add.cu.o mul.cu.o sub.cu.o\n"
         ),
     );
-    shards_into_the_same_code(&project, "ninja", 3, "true", "libk.so");
+    shards_into_the_same_code(&project, "ninja", 3, "true", ["libk.so"; 2]);
 }
 
 #[test]
@@ -72,7 +78,8 @@ target_link_libraries(app k)
 ",
         );
     let command = "sh -c 'cmake -G Ninja -S . -B build && cmake --build build'";
-    shards_into_the_same_code(&project, command, 4, "true", "build/libk.so");
+    // Symbols of separable code hold a hash of their path, which reorders the linked library's call table.
+    shards_into_the_same_code(&project, command, 4, "true", ["build/libk.so", "build/CMakeFiles/*/src/*.o"]);
 }
 
 #[test]
@@ -95,6 +102,6 @@ setuptools.setup(name='kernels', packages=[], ext_modules=[extension], cmdclass=
         command,
         4,
         "python -m zipfile -e dist/*.whl wheel",
-        "wheel/kernels*.so",
+        ["wheel/kernels*.so"; 2],
     );
 }
