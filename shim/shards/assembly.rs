@@ -13,7 +13,7 @@ use super::ccache::{Ccache, Store};
 use super::delivery::{self, Delivery};
 use super::filter::{Filter, Globs};
 use super::job::Job;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, List, Shelf};
 use super::manifest::Met;
 use super::request::Key;
 use super::text::{printable, some};
@@ -93,24 +93,26 @@ impl Assembly {
                 idle.header().shard
             );
         }
-        by_source.iter().try_for_each(|(source, candidates)| ledger.put("candidates", source, candidates))?;
-        ledger.put("assembly", "", &assembly)?;
+        by_source
+            .iter()
+            .try_for_each(|(source, candidates)| ledger.put(Shelf::Candidates, source, candidates))?;
+        ledger.put(Shelf::Assembly, "", &assembly)?;
         Ok(assembly)
     }
 
     pub fn load(ledger: &Ledger) -> Option<Self> {
-        ledger.get("assembly", "")
+        ledger.get(Shelf::Assembly, "")
     }
 
     /// Whether the job's object is now in place. It is an error once too many are not.
     pub fn reuse(&self, job: &Job<'_>) -> Result<bool> {
         let stop =
             || bail!("too few objects from the shards can be reused; the reasons follow the build's output");
-        if self.judge(&job.ledger.list("misses")).is_err() {
+        if self.judge(&job.ledger.list(List::Misses)).is_err() {
             return stop();
         }
         let request = job.request()?;
-        let candidates: Vec<Met> = job.ledger.get("candidates", &job.unit.source).unwrap_or_default();
+        let candidates: Vec<Met> = job.ledger.get(Shelf::Candidates, &job.unit.source).unwrap_or_default();
         let mut why = None;
         for candidate in candidates.iter().filter(|candidate| candidate.key == request.key) {
             let Some((parcel, store)) =
@@ -119,20 +121,20 @@ impl Assembly {
                 continue;
             };
             match job.take_over(&request, parcel, &store)? {
-                Ok(()) => return job.ledger.add("reused", &job.unit.source).map(|()| true),
+                Ok(()) => return job.ledger.add(List::Reused, &job.unit.source).map(|()| true),
                 Err(cause) => why = Some(cause),
             }
         }
         let why = why
             .unwrap_or_else(|| self.why_none_matches(&request.key, &candidates.iter().collect::<Vec<_>>()));
-        job.ledger.add("misses", &Miss { source: job.unit.source.clone(), why })?;
-        if self.judge(&job.ledger.list("misses")).is_err() { stop() } else { Ok(false) }
+        job.ledger.add(List::Misses, &Miss { source: job.unit.source.clone(), why })?;
+        if self.judge(&job.ledger.list(List::Misses)).is_err() { stop() } else { Ok(false) }
     }
 
     /// `bypassing` counts the compiles that were seen to bypass the shims.
     pub fn finish(&self, ledger: &Ledger, bypassing: &[String], is_built: bool) -> Result<()> {
-        let mut misses: Vec<Miss> = ledger.list("misses");
-        let was_sharded = |source: &&String| ledger.file("candidates", source).exists();
+        let mut misses: Vec<Miss> = ledger.list(List::Misses);
+        let was_sharded = |source: &&String| ledger.file(Shelf::Candidates, source).exists();
         let why = "it bypassed the shims";
         misses.extend(
             bypassing
@@ -144,7 +146,7 @@ impl Assembly {
         if !is_built {
             return Ok(());
         }
-        let reused = ledger.list::<String>("reused").len();
+        let reused = ledger.list::<String>(List::Reused).len();
         if reused + misses.len() == 0 {
             eprintln!(
                 "ramjob: the build asked for none of the {} sharded files: it was up to date, or its compiles bypass the shims",

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::depfile::{self, Wanted};
-use crate::invocation;
+use crate::invocation::{self, Opt};
 use crate::tool::Family;
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ const DEPENDENCIES: Names = &[
 
 impl Call {
     pub fn options(&self) -> impl Iterator<Item = Opt<'_>> {
-        options(&self.args, if self.is_nvcc { Family::Nvcc } else { Family::Other })
+        invocation::options(&self.args, if self.is_nvcc { Family::Nvcc } else { Family::Other })
     }
 
     pub fn has(&self, names: Names) -> bool {
@@ -118,20 +118,6 @@ impl Call {
         }
         Some(Wanted { path, targets, phony: self.has(PHONY) })
     }
-}
-
-pub struct Opt<'a> {
-    pub flag: &'a str,
-    pub value: Option<&'a OsStr>,
-    pub words: &'a [OsString],
-}
-
-pub fn options(args: &[OsString], family: Family) -> impl Iterator<Item = Opt<'_>> {
-    invocation::options(args, family).map(|option| Opt {
-        flag: option.flag,
-        value: option.value,
-        words: option.words,
-    })
 }
 
 /// The option's value if it has one of these names, written `-x value`, `-x=value` or `-xvalue`.

@@ -16,10 +16,10 @@ use super::callers::Callers;
 use super::ccache::Ccache;
 use super::filter::{self, Filter, Globs};
 use super::job::Job;
-use super::ledger::{self, Ledger};
+use super::ledger::{self, Ledger, List};
 use super::place::Place;
 use super::seat::Seat;
-use super::shift::{self, Ending, Terms};
+use super::shard_run::{self, Ending, Terms};
 use super::{delivery, listing, measurements, probe};
 use crate::environment::Variables;
 use crate::invocation::{Invocation, NVCC_VARIABLES, Work};
@@ -72,7 +72,7 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
     }
     if let Some(place) = place {
         let profile = &profile(settings)?;
-        shift::begin(
+        shard_run::begin(
             &ledger,
             Terms { place, filter, globs, profile, shard_dir: &shard_dir, command },
             ccache,
@@ -105,7 +105,7 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
     if let Some(seat) = Seat::load(&ledger) {
         let measured =
             build.zip(StateDir::locate().ok()).map(|(build, state)| measurements::of_build(&state, &build));
-        return shift::finish(
+        return shard_run::finish(
             &ledger,
             &seat,
             &Ending { status, measured: measured.unwrap_or_default(), bypassing },
@@ -151,7 +151,7 @@ pub fn compile(
         return proceed(invocation);
     }
     if let Some(cache) = callers.cache() {
-        ledger.add("undivided", &format!("{} (behind {})", source.display(), cache.name))?;
+        ledger.add(List::Undivided, &format!("{} (behind {})", source.display(), cache.name))?;
         return proceed(invocation);
     }
     let (unit, project) = (invocation.unit(session), invocation.project_root().unwrap_or_default());

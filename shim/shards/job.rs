@@ -15,7 +15,7 @@ use super::call::Call;
 use super::ccache::Store;
 use super::depfile;
 use super::inventory::Inventory;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Shelf};
 use super::request::Request;
 
 /// Runs the compiler in the ordinary way, with other arguments if some are given, and gives its exit status.
@@ -41,7 +41,8 @@ impl Job<'_> {
         let mut compiler = self.unit.compiler.clone();
         if self.call.is_nvcc {
             let host = self.call.host_compiler();
-            compiler += &format!(", host {}", self.ledger.once("version", &host, || Ok(version(&host)))?);
+            compiler +=
+                &format!(", host {}", self.ledger.once(Shelf::Version, &host, || Ok(version(&host)))?);
         }
         compiler += &format!(", {}", std::env::consts::ARCH);
         // Only the name tells gcc from g++, or a cross compiler from the native one.

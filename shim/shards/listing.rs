@@ -84,9 +84,7 @@ fn compiles(entries: Vec<Entry>) -> Vec<Listed> {
         let folder = fs::canonicalize(&entry.directory).unwrap_or(entry.directory);
         let output = folder.join(spelt.or(entry.output)?).components().collect();
         let any_compiler = Found { path: "cc".into(), cache: None };
-        let compile = Invocation::new(any_compiler, vec![entry.file.into()], &folder);
-        let source =
-            compile.source_path()?.strip_prefix(compile.project_root()?).ok()?.to_string_lossy().into();
+        let source = Invocation::new(any_compiler, vec![entry.file.into()], &folder).source_name();
         Some(Listed { source, output })
     };
     entries.into_iter().filter(|entry| is_shardable(&entry.file)).filter_map(listed).collect()

@@ -32,7 +32,7 @@ mod assembly;
 pub mod hooks;
 pub mod ledger;
 mod seat;
-mod shift;
+mod shard_run;
 
 pub mod measurements;
 pub mod text;

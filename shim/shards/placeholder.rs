@@ -19,7 +19,7 @@ use jobserver_broker::raw_path::RawPath;
 use serde::{Deserialize, Serialize};
 
 use super::call::Call;
-use super::ledger::{self, Ledger};
+use super::ledger::{self, Ledger, List, Shelf};
 use super::text;
 
 const BLANK_ID: &str = "????????????????";
@@ -65,11 +65,11 @@ impl<'a> Placeholders<'a> {
         let args = call.args.iter().map(|arg| raw(arg.as_ref())).collect();
         let (compiler, cwd, output) = (raw(&call.compiler), raw(&call.cwd), raw(&call.output));
         self.ledger.put(
-            "recipe",
+            Shelf::Recipe,
             &id,
             &Recipe { shape, is_link, is_nvcc: call.is_nvcc, compiler, args, cwd, output },
         )?;
-        self.ledger.add("outputs", &raw(&call.output))?;
+        self.ledger.add(List::Outputs, &raw(&call.output))?;
 
         let _ = fs::remove_file(&call.output);
         let (content, mode) = match shape {
@@ -93,7 +93,7 @@ impl<'a> Placeholders<'a> {
     }
 
     pub fn recipe(&self, id: &str) -> Option<Recipe> {
-        self.ledger.get("recipe", id)
+        self.ledger.get(Shelf::Recipe, id)
     }
 
     fn script(&self, id: &str) -> Result<Vec<u8>> {
@@ -114,7 +114,7 @@ impl<'a> Placeholders<'a> {
         let compiler = call.host_compiler();
         let name = compiler.join(kind);
         let template: RawPath =
-            self.ledger.once("template", &name, || self.template(&compiler, kind, &name))?;
+            self.ledger.once(Shelf::Template, &name, || self.template(&compiler, kind, &name))?;
         let mut bytes = fs::read(template)?;
         let at = bytes.windows(BLANK_ID.len()).position(|window| window == BLANK_ID.as_bytes());
         let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
@@ -123,8 +123,10 @@ impl<'a> Placeholders<'a> {
     }
 
     fn template(&self, compiler: &Path, kind: &str, name: &Path) -> Result<RawPath> {
-        let (source, binary) =
-            (self.ledger.file("source", name).with_extension("c"), self.ledger.file("binary", name));
+        let (source, binary) = (
+            self.ledger.file(Shelf::Source, name).with_extension("c"),
+            self.ledger.file(Shelf::Binary, name),
+        );
         // A constructor survives stripping and the linker's garbage collection, and so does its message.
         let code = format!(
             r#"extern int dprintf(int, const char *, ...);

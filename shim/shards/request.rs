@@ -12,8 +12,9 @@ use std::{env, fs};
 use jobserver_broker::digest;
 use serde::{Deserialize, Serialize};
 
-use super::call::{self, Call, Names, Opt};
+use super::call::{self, Call, Names};
 
+use crate::invocation::{self, Opt};
 use crate::tool::Family;
 
 const SEARCHED: Names = &[
@@ -139,7 +140,7 @@ impl Reading<'_> {
             let words = list.as_bytes().split(|byte| b", ".contains(byte));
             let words: Vec<_> = words.map(|word| OsStr::from_bytes(word).into()).collect();
             self.words.push("-Xcompiler".into());
-            call::options(&words, Family::Other).for_each(|option| self.read(&option));
+            invocation::options(&words, Family::Other).for_each(|option| self.read(&option));
             self.words.push("-Xcompiler ends".into());
         } else {
             option.words.iter().for_each(|word| self.plain(word));

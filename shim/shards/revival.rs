@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::raw_path::RawPath;
 
 use super::call::Call;
-use super::ledger::{self, Ledger};
+use super::ledger::{self, Ledger, List, Shelf};
 use super::linkage;
 use super::placeholder::{self, Carrier, Placeholders, Recipe, Shape};
 use super::seat::Seat;
@@ -28,9 +28,9 @@ pub fn run(ledger: &Ledger, id: &str, args: &[OsString]) -> Result<()> {
         .filter(|seat| seat.run.is_alive())
         .context("this program was left out by a shard; build with --assemble")?;
     let revival = Revival { ledger, placeholders: seat.placeholders(ledger) };
-    ledger.add("started", &id)?;
+    ledger.add(List::Started, &id)?;
     let program = revival.real(id)?;
-    ledger.add("done", &id)?;
+    ledger.add(List::Done, &id)?;
     Err(Command::new(&program).args(args).exec()).context(program.display().to_string())
 }
 
@@ -43,7 +43,7 @@ impl Revival<'_> {
     /// Where the real thing is, once it is built.
     fn real(&self, id: &str) -> Result<PathBuf> {
         let recipe = self.placeholders.recipe(id).context("a placeholder has lost its recipe")?;
-        Ok(self.ledger.once("revived", id, || self.build(id, recipe).map(RawPath))?.0)
+        Ok(self.ledger.once(Shelf::Revived, id, || self.build(id, recipe).map(RawPath))?.0)
     }
 
     fn build(
@@ -58,7 +58,7 @@ impl Revival<'_> {
         // Objects are built aside, since the build may be reading theirs. What is loaded must be in its place.
         let draft = match shape {
             Shape::Object => {
-                self.ledger.file("real", id).with_extension(call.output.extension().unwrap_or_default())
+                self.ledger.file(Shelf::Real, id).with_extension(call.output.extension().unwrap_or_default())
             }
             _ => call.output.with_file_name(format!(".ramjob-{id}")),
         };

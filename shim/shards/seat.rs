@@ -15,7 +15,7 @@ use super::callers::Callers;
 use super::ccache::{Ccache, Store};
 use super::filter::{Filter, Selection};
 use super::job::{Job, Proceed};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, List, Shelf};
 use super::listing::{self, Listed};
 use super::manifest::{Header, Met};
 use super::placeholder::{Placeholders, Shape};
@@ -45,7 +45,7 @@ pub struct Due {
 
 impl Seat {
     pub fn load(ledger: &Ledger) -> Option<Self> {
-        ledger.get("seat", "")
+        ledger.get(Shelf::Seat, "")
     }
 
     pub fn placeholders<'a>(&self, ledger: &'a Ledger) -> Placeholders<'a> {
@@ -69,7 +69,7 @@ impl Seat {
     ) -> Result<Option<ExitStatus>> {
         let Job { call, ledger, unit, source, .. } = *job;
         let selection = self.header.globs.compile()?;
-        ledger.add("sources", &unit.source)?;
+        ledger.add(List::Sources, &unit.source)?;
         self.note_places(ledger, callers)?;
         if selection.has(&unit.source) {
             let request = job.request()?;
@@ -84,8 +84,8 @@ impl Seat {
             let is_selected = self.header.filter == Filter::Source;
             if met.owner == self.header.shard.index && met.obstacle.is_none() {
                 // It is swept too, so that the next shard in this tree meets every file again.
-                ledger.add("outputs", &RawPath(call.output.clone()))?;
-                ledger.add("started", &RawPath(call.output.clone()))?;
+                ledger.add(List::Outputs, &RawPath(call.output.clone()))?;
+                ledger.add(List::Started, &RawPath(call.output.clone()))?;
                 let compiled = job.compile(proceed)?;
                 if !compiled.status.success() {
                     return Ok(Some(compiled.status));
@@ -97,11 +97,11 @@ impl Seat {
                 if is_selected {
                     self.incomplete(ledger).note_selected(&call.output)?;
                 }
-                ledger.add("met", &met)?;
-                ledger.add("done", &RawPath(call.output.clone()))?;
+                ledger.add(List::Met, &met)?;
+                ledger.add(List::Done, &RawPath(call.output.clone()))?;
                 return Ok(Some(compiled.status));
             }
-            ledger.add("met", &met)?;
+            ledger.add(List::Met, &met)?;
         }
         if probe::might_say_no(call, source, callers) {
             return proceed(None).map(Some);
@@ -123,7 +123,7 @@ impl Seat {
             let mut shardable = sources.iter().filter(|source| listing::is_shardable(source));
             return shardable
                 .try_for_each(|source| {
-                    ledger.add("undivided", &format!("{} (not one object)", source.display()))
+                    ledger.add(List::Undivided, &format!("{} (not one object)", source.display()))
                 })
                 .map(|()| false);
         }
@@ -140,20 +140,20 @@ impl Seat {
         if shape == Shape::Library && callers.nearest().is_some_and(|caller| caller.is_python()) {
             shape = Shape::Gap;
         } else if shape == Shape::Library && callers.any_installs() {
-            ledger.add("links", &Shape::Gap)?;
+            ledger.add(List::Links, &Shape::Gap)?;
             bail!("a shard must not install {}; build a wheel instead", call.output.display());
         }
-        ledger.add("links", &shape)?;
+        ledger.add(List::Links, &shape)?;
         self.placeholders(ledger).write(call, shape, true).map(|()| true)
     }
 
     fn note_places(&self, ledger: &Ledger, callers: &Callers) -> Result<()> {
         let Some(caller) = callers.nearest() else {
-            return callers.places().try_for_each(|place| ledger.add("places", &RawPath(place)));
+            return callers.places().try_for_each(|place| ledger.add(List::Places, &RawPath(place)));
         };
-        ledger.once("caller", caller.process.number().to_string(), || {
-            ledger.add("under-python", &callers.any_is_python())?;
-            callers.places().try_for_each(|place| ledger.add("places", &RawPath(place)))
+        ledger.once(Shelf::Caller, caller.process.number().to_string(), || {
+            ledger.add(List::UnderPython, &callers.any_is_python())?;
+            callers.places().try_for_each(|place| ledger.add(List::Places, &RawPath(place)))
         })
     }
 
@@ -164,17 +164,17 @@ impl Seat {
         let ledger = job.ledger;
         // A build that cannot be listed on one machine cannot be on any, and is hashed on all of them.
         if let Some(ninja) = callers.ninja() {
-            ledger.once("list", ninja.process.number().to_string(), || {
+            ledger.once(Shelf::Divided, ninja.process.number().to_string(), || {
                 let listed =
                     listing::of_ninja(&ninja.program, &ninja.cwd, ninja.args.get(1..).unwrap_or_default());
                 self.divide(ledger, &listed.unwrap_or_default(), selection, true)
             })?;
         } else if let Some(database) = listing::cmake_database(&job.call.cwd) {
-            ledger.once("list", &database, || {
+            ledger.once(Shelf::Divided, &database, || {
                 self.divide(ledger, &listing::of_database(&database).unwrap_or_default(), selection, false)
             })?;
         }
-        match ledger.get("owner", &job.call.output) {
+        match ledger.get(Shelf::Owner, &job.call.output) {
             Some(owner) => Ok(owner),
             None => Ok(plan(ledger)?.owner(job.unit)),
         }
@@ -189,16 +189,16 @@ impl Seat {
     ) -> Result<()> {
         let named = listed.iter().map(|listed| (listed.source.clone(), &listed.output));
         // A list that overlaps an earlier one divides only what is new.
-        let is_new = |output: &Path| !ledger.file("owner", output).exists();
+        let is_new = |output: &Path| !ledger.file(Shelf::Owner, output).exists();
         let named: Vec<_> =
             named.filter(|(source, output)| selection.has(source) && is_new(output)).collect();
         let sources: Vec<_> = named.iter().map(|(source, _)| source.as_str()).collect();
-        sources.first().map_or(Ok(()), |_| ledger.add("listed", &true))?;
+        sources.first().map_or(Ok(()), |_| ledger.add(List::Listed, &true))?;
         for ((source, output), owner) in named.iter().zip(plan(ledger)?.owners(&sources)) {
-            ledger.put("owner", output, &owner)?;
+            ledger.put(Shelf::Owner, output, &owner)?;
             if owner == self.header.shard.index {
                 ledger.add(
-                    "due",
+                    List::Due,
                     &Due { source: source.clone(), output: RawPath((*output).clone()), is_certain },
                 )?;
             }
@@ -208,5 +208,7 @@ impl Seat {
 }
 
 fn plan(ledger: &Ledger) -> Result<Plan> {
-    ledger.get("plan", "").ok_or_else(|| anyhow::anyhow!("the plan in {} is gone", ledger.path().display()))
+    ledger
+        .get(Shelf::Plan, "")
+        .ok_or_else(|| anyhow::anyhow!("the plan in {} is gone", ledger.path().display()))
 }

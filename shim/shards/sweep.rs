@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use jobserver_broker::digest;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Shelf};
 use super::placeholder::{self, Carrier, Placeholders};
 
 /// How far another file system's clock may be behind.
@@ -26,8 +26,8 @@ pub struct Incomplete<'a> {
 impl Incomplete<'_> {
     /// Notes an object of a build that selects its own sources. What is linked from it lacks the others.
     pub fn note_selected(&self, object: &Path) -> anyhow::Result<()> {
-        self.ledger.put("selected", object, &true)?;
-        self.ledger.put("selected", digest::hex([fs::read(object)?]), &true)
+        self.ledger.put(Shelf::Selected, object, &true)?;
+        self.ledger.put(Shelf::Selected, digest::hex([fs::read(object)?]), &true)
     }
 
     pub fn is(&self, path: &Path) -> bool {
@@ -74,7 +74,7 @@ impl Incomplete<'_> {
     }
 
     fn is_selected(&self, path_or_digest: impl AsRef<Path>) -> bool {
-        self.ledger.file("selected", path_or_digest).exists()
+        self.ledger.file(Shelf::Selected, path_or_digest).exists()
     }
 
     /// Copying can keep a file's date, but not the time of its last change of status.

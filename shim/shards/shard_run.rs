@@ -14,7 +14,7 @@ use jobserver_broker::raw_path::RawPath;
 
 use super::ccache::Ccache;
 use super::filter::{Filter, Globs};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, List, Shelf};
 use super::manifest::{self, Header, Manifest, Met};
 use super::place::Place;
 use super::placeholder::Shape;
@@ -65,20 +65,20 @@ pub fn begin(ledger: &Ledger, terms: Terms<'_>, ccache: Ccache) -> Result<()> {
         remote: ccache.remote.is_some(),
     };
     let seat = Seat { header, began, run, ccache, folder: RawPath(folder) };
-    ledger.put("plan", "", &plan)?;
+    ledger.put(Shelf::Plan, "", &plan)?;
     // Storage that does not work must show before hours of compiling.
     seat.store(ledger).put(&seat.header.run, "unit.c".as_ref(), b"receipt")?;
     let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
     for place in callers::places(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from)) {
-        ledger.add("places", &RawPath(place))?;
+        ledger.add(List::Places, &RawPath(place))?;
     }
-    ledger.put("seat", "", &seat)
+    ledger.put(Shelf::Seat, "", &seat)
 }
 
 /// The shard's exit status.
 pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatus> {
-    let outputs: BTreeSet<_> = ledger.paths("outputs").into_iter().collect();
-    let found = seat.incomplete(ledger).find(&ledger.paths("places"));
+    let outputs: BTreeSet<_> = ledger.paths(List::Outputs).into_iter().collect();
+    let found = seat.incomplete(ledger).find(&ledger.paths(List::Places));
     let is_copy =
         |path: &PathBuf| path.extension().is_none_or(|extension| extension != "a") && !outputs.contains(path);
     let was_copied = found.iter().any(is_copy);
@@ -92,7 +92,7 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
 
     let place = seat.header.shard;
 
-    let due: Vec<Due> = ledger.list("due");
+    let due: Vec<Due> = ledger.list(List::Due);
     let undone = || due.iter().filter(|due| !outputs.contains(&*due.output));
     if !ending.status.success() {
         if !stopped_for_want_of_others(ledger, ending.status, was_copied)
@@ -105,12 +105,13 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
             "ramjob: the build stopped where it needs the other shards' files, which is no failure of a shard"
         );
     }
-    let undivided: BTreeSet<_> = ledger.list::<String>("undivided").into_iter().collect();
+    let undivided: BTreeSet<_> = ledger.list::<String>(List::Undivided).into_iter().collect();
     if !undivided.is_empty() {
         eprintln!("ramjob: these cannot be sharded, so every shard compiles them: {}", some(undivided));
     }
-    let units: Vec<_> = ledger.list::<Met>("met").into_iter().collect::<BTreeSet<_>>().into_iter().collect();
-    let sources: Vec<String> = ledger.list("sources");
+    let units: Vec<_> =
+        ledger.list::<Met>(List::Met).into_iter().collect::<BTreeSet<_>>().into_iter().collect();
+    let sources: Vec<String> = ledger.list(List::Sources);
     let unseen: BTreeSet<_> =
         undone().filter(|due| due.is_certain).map(|due| &due.source).chain(&ending.bypassing).collect();
     ensure!(
@@ -150,14 +151,14 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
 
 /// Whether a failed command is what placeholders bring about, rather than a fault of the build.
 fn stopped_for_want_of_others(ledger: &Ledger, status: ExitStatus, was_copied: bool) -> bool {
-    let [started, done] = ["started", "done"].map(|list| BTreeSet::from_iter(ledger.paths(list)));
+    let [started, done] = [List::Started, List::Done].map(|list| BTreeSet::from_iter(ledger.paths(list)));
     if status.code().is_none_or(|code| code > 128) || started != done {
         return false;
     }
-    let links: Vec<Shape> = ledger.list("links");
-    let is_listed = !ledger.list::<bool>("listed").is_empty();
+    let links: Vec<Shape> = ledger.list(List::Links);
+    let is_listed = !ledger.list::<bool>(List::Listed).is_empty();
     // Placeholders fail a link that bypasses the shims, an installer that edits them, and a Python tool that loads them.
     let met_a_placeholder =
-        links.is_empty() || was_copied || ledger.list::<bool>("under-python").contains(&true);
+        links.is_empty() || was_copied || ledger.list::<bool>(List::UnderPython).contains(&true);
     links.contains(&Shape::Gap) || is_listed && met_a_placeholder
 }
