@@ -164,3 +164,25 @@ install(TARGETS f app)
     project.shard(1, 2, "./recipe").ok().says("Installing");
     assert_eq!(project.sh("find ~/prefix -type f").ok().stdout, "");
 }
+
+#[test]
+fn a_meson_generator_is_built_from_its_thin_archive() {
+    let project = farm::project();
+    project.write("origin/src/user.c", "int sum =\n#include \"sum.h\"\n;\n").write(
+        "origin/meson.build",
+        "project('p', 'c')
+parts = []
+foreach n : [1, 2, 3, 4, 5, 6]
+  parts += 'src/f@0@.c'.format(n)
+endforeach
+f = static_library('f', parts, include_directories: 'include')
+app = executable('app', 'src/main.c', link_with: f)
+sum = custom_target(output: 'sum.h', command: [app], capture: true)
+shared_library('user', 'src/user.c', sum)
+",
+    );
+    let command = "sh -c 'meson setup b && ninja -C b'";
+    project.shards(2, command);
+    assert_eq!(project.read("m1/deeper/b/sum.h"), SUM);
+    project.assemble("", command).ok().says("reused 8 of 8");
+}

@@ -105,3 +105,17 @@ setuptools.setup(name='kernels', packages=[], ext_modules=[extension], cmdclass=
         ["wheel/kernels*.so"; 2],
     );
 }
+
+#[test]
+fn flags_in_response_files_and_nvccs_variables_count_and_compression_holds() {
+    let mut project = project();
+    project.with_cuda().env("RAMJOB_COMPRESS_DEVICE_CODE", "1").env("NVCC_APPEND_FLAGS", "-O2");
+    project.script("origin/build", "echo \"-I\\\"$PWD/include\\\"\" >includes.rsp; make").write(
+        "origin/Makefile",
+        "k.o:\n\tnvcc -arch=sm_80 --options-file includes.rsp --generate-dependencies-with-compile -c src/mul.cu -o $@\n",
+    );
+    project.shards(2, "./build");
+    project.assemble("", "./build").ok().says("reused 1 of 1");
+    project.sh("cd last; ramjob check --compressed --arch 80 k.o; grep '^ include/scale.h' k.d").ok();
+    project.assemble("export NVCC_APPEND_FLAGS=-O1", "./build").fails().says("had other flags");
+}
