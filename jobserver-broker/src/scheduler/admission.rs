@@ -23,8 +23,8 @@ const BOOK_STRIDE: usize = 3;
 const MOST_PAUSED: usize = 16;
 /// A job within this much of a core's share may use a paused job's core.
 const FILLER: f32 = 0.5;
-/// Room is booked for the first job refused, once this many starts for each core have passed it.
-const BOOK_AFTER: f32 = 4.0;
+/// Room is booked for the first job refused once this many starts for each core have passed it.
+const BOOK_AFTER: u64 = 8;
 /// After this many refusals only clearly smaller jobs are tried.
 const MOST_REFUSED: usize = 24;
 /// A job that has been passed by this many starts, beyond twice the queue, is passed no more.
@@ -35,6 +35,8 @@ const UNWATCHED_SHARE: f32 = 0.7;
 /// come for this long, or at most for the second time.
 pub const LULL: Duration = Duration::from_millis(40);
 const LONGEST_GATHERING: Duration = Duration::from_millis(400);
+/// The share of the cores that a build with history fills before it has seen its heaviest files.
+const EAGER: f32 = 0.25;
 /// What an architecture is given room for when nothing is known: most CUDA files need less.
 const UNKNOWN_ARCH: Bytes = Bytes::gib(1);
 
@@ -47,6 +49,8 @@ pub struct Admission<'a, 'r> {
     /// How many jobs have been started so far.
     pub starts: u64,
     pub last_arrival: Duration,
+    /// Whether jobs have been arriving since there were none, and none has finished.
+    pub opening: bool,
     /// The started jobs, until their courses are on the timelines.
     pub unprojected: &'a [&'a mut Job],
 }
@@ -110,10 +114,9 @@ impl Admission<'_, '_> {
                     queue[at + 1..].sort_by_key(|(rank, _)| *rank);
                 }
             } else {
-                let passed = (self.starts - job.held_back_at) as f32;
                 if *class == Class::Overdue {
                     self.close(job, &mut closed);
-                } else if refused == 0 && passed >= BOOK_AFTER * self.ledger.cores(job.build) as f32 {
+                } else if refused == 0 && self.deserves_booking(job) {
                     self.project_started();
                     self.ledger.book(job, BOOK_LEEWAY, BOOK_STRIDE);
                 }
@@ -147,6 +150,11 @@ impl Admission<'_, '_> {
         in_state(State::Paused).for_each(|job| self.ledger.book(job, BOOK_LEEWAY, stride));
     }
 
+    /// Booking idles memory, so it is for jobs that no gap will open for by chance.
+    fn deserves_booking(&self, job: &Job) -> bool {
+        self.starts - job.held_back_at >= BOOK_AFTER * u64::from(self.ledger.cores(job.build))
+    }
+
     /// Closes the builds that share a room with the job.
     fn close(&self, job: &Job, closed: &mut Vec<BuildId>) {
         if !closed.contains(&job.build) {
@@ -162,8 +170,9 @@ impl Admission<'_, '_> {
     fn has_place(&self, job: &Job, peak: f32) -> bool {
         self.ledger.of(job.build).all(|account| {
             let cores = account.room.cores.max(1);
+            let small = job.is_well_guided() && peak <= FILLER * account.budget / cores as f32;
             account.idle_cores() > 0
-                && (account.started < cores || peak <= FILLER * account.budget / cores as f32)
+                && (account.started < cores || small)
                 && !(account.stranded && job.is_unkillable())
         })
     }
@@ -188,11 +197,22 @@ impl Admission<'_, '_> {
     }
 
     /// Whether the job waits to see what else arrives: before it takes idle cores as threads, or
-    /// takes a core that a scout could use. Only nvcc is slow enough for the wait not to show.
+    /// takes a core that a scout or a heavier file could use. Only a job that is slow enough for the
+    /// wait not to show does: by its history, or because it is nvcc.
     fn gathers(&self, job: &Job, threads: &RangeInclusive<u32>) -> bool {
         let unproven = job.guide().is_none_or(|guide| guide.shape.recording.cut_short);
         let follower = unproven && job.kin.familiarity >= ALIKE && job.unit.compiler.starts_with("nvcc");
-        (threads.start() < threads.end() || follower)
+        let long = job
+            .history
+            .as_ref()
+            .is_some_and(|guide| guide.shape.length > LONGEST_GATHERING.as_secs_f32() / 2.0);
+        let crowding = self.opening
+            && long
+            && self
+                .ledger
+                .of(job.build)
+                .any(|account| account.busy as f32 >= EAGER * account.room.cores as f32);
+        (threads.start() < threads.end() || follower || crowding)
             && self.now < (self.last_arrival + LULL).min(job.arrived + LONGEST_GATHERING)
     }
 

@@ -6,11 +6,15 @@ use crate::recording::Phase;
 
 /// A tool that would skip more than this share of the guide is taken for one that the guide missed.
 const MOST_SKIPPED: f32 = 0.1;
+/// Below this share of the guide's peak, a tool may be a driver or a shell, and skips nothing.
+const DRIVER: f32 = 0.005;
 /// How much the earlier expectation weighs against the job's own phases, as a share of the guide.
 const PRIOR_PEAK: f32 = 0.05;
 const PRIOR_LENGTH: f32 = 0.1;
 /// A doubtful guide's small phases say less of its large ones, so the expectation weighs more.
 const PRIOR_DOUBT: f32 = 2.0;
+/// The error of a phase's peak, times the number of its samples.
+const SAMPLING_ERROR: f32 = 1.0;
 /// What an error in scale, and one in time, count beside an error in shape.
 const SCALE_WEIGHT: f32 = 0.4;
 const TIME_WEIGHT: f32 = 0.3;
@@ -51,6 +55,7 @@ impl Alignment {
             let reach = MOST_SKIPPED * guide.length;
             // A phase that has gone on for long is no interlude, wherever its tool comes.
             let reach = if trace.age > reach * expected.pace { f32::INFINITY } else { reach };
+            let reach = if trace.top < DRIVER * guide.peak * expected.scale { 0.0 } else { reach };
             let mut skipped = 0.0;
             let mut ahead = phases[next..].iter().take_while(|phase| {
                 let within = skipped <= reach;
@@ -62,7 +67,10 @@ impl Alignment {
             next = at + 1;
             let whole = !guide.recording.cut_short || next < phases.len();
             if !trace.open && whole && trace.samples() > 2 && phases[at].kib.len() > 2 {
-                own_peaks += trace.top;
+                // Samples miss the top of a short phase, so a difference within their error counts for none.
+                let error = SAMPLING_ERROR / trace.samples().min(phases[at].kib.len()) as f32;
+                let foreseen = phases[at].peak().0 as f32 * expected.scale;
+                own_peaks += foreseen.clamp(trace.top / (1.0 + error), trace.top * (1.0 + error));
                 guide_peaks += phases[at].peak().0 as f32;
                 own_time += trace.age;
                 guide_time += seconds(&phases[at]);

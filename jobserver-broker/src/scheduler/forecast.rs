@@ -122,8 +122,9 @@ impl Forecast<'_> {
         }
     }
 
-    /// Draws the curve along the job's heaviest phase so far, if its tool is running again.
-    pub fn repeat(&mut self) -> bool {
+    /// Draws the curve along the job's heaviest phase so far, if its tool is running again and it
+    /// reached `least`.
+    pub fn repeat(&mut self, least: f32) -> bool {
         let Some((present, earlier)) = self.recorder.traces.split_last() else { return false };
         let heaviest = earlier.iter().max_by(|a, b| a.top.total_cmp(&b.top));
         let Some(model) =
@@ -131,7 +132,7 @@ impl Forecast<'_> {
         else {
             return false;
         };
-        if model.age * OUTGROWN < present.age {
+        if model.top < least || model.samples() <= 2 || model.age * OUTGROWN < present.age {
             return false;
         }
         let phase = model.phase();

@@ -11,12 +11,18 @@ pub struct Trend {
 
 /// Readings closer together than this say nothing of a rate.
 const SPACING: f64 = 0.004;
+/// About how many seconds the kernel may take to free a large process's memory.
+const TEARDOWN: f64 = 0.3;
 
 #[derive(Clone, Default)]
 pub struct Gauge {
     /// The last two readings, each with its time, the newer first.
     readings: [(f64, f32); 2],
     trend: Trend,
+    /// When it was last read, what its jobs held then, and what they had lately let go of.
+    read_at: f64,
+    held: f32,
+    released: f32,
 }
 
 impl Gauge {
@@ -26,7 +32,12 @@ impl Gauge {
 
     /// Between samples, what the jobs have gained looks like memory that the room has lost. So only
     /// a reading that is `in_step` with the samples moves the trend down.
-    pub fn read(&mut self, now: f64, memory: f32, in_step: bool, reaction: f32) -> Trend {
+    pub fn read(&mut self, now: f64, memory: f32, held: f32, in_step: bool, reaction: f32) -> Trend {
+        // A process that is exiting is out of the samples before the kernel has its memory back.
+        self.released =
+            self.released * ((self.read_at - now) / TEARDOWN).exp() as f32 + (self.held - held).max(0.0);
+        (self.read_at, self.held) = (now, held);
+        let memory = memory.max(self.trend.steady.min(memory + self.released));
         if in_step {
             let [last, before] = self.readings;
             let fall =

@@ -139,6 +139,12 @@ impl Job {
         if self.unit.can_thread() { self.unit.archs.len() as u32 } else { 1 }
     }
 
+    /// Whether it has history, or a sibling that is alike and has shown its peak.
+    pub fn is_well_guided(&self) -> bool {
+        self.history.is_some()
+            || (self.kin.is_close() && self.guide().is_some_and(|guide| guide.shape.crested))
+    }
+
     pub fn has_lower_bound(&self) -> bool {
         self.lower_bound.is_some()
     }
@@ -282,11 +288,11 @@ impl Job {
                     return guide.shape.crested;
                 }
             }
-        } else if !by_history && forecast.repeat() {
+        } else if !by_history && forecast.repeat(self.guide().map_or(0.0, |guide| 0.5 * guide.shape.peak)) {
             return true;
         } else if let Some(guide) = self.guide().filter(|guide| forecast.follow(guide, expected)) {
             return guide.shape.crested;
-        } else if forecast.repeat() {
+        } else if forecast.repeat(0.0) {
             return true;
         }
         forecast.extrapolate(self.held());

@@ -92,6 +92,10 @@ pub struct Kin {
 }
 
 impl Kin {
+    pub fn is_close(&self) -> bool {
+        self.merit >= ALIKE
+    }
+
     pub fn notice(&mut self, own: &Traits, started: &Traits) {
         self.familiarity = self.familiarity.max(own.likeness(started));
     }

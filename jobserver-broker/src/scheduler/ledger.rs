@@ -49,6 +49,10 @@ impl Account<'_> {
         self.room.builds.contains(&build)
     }
 
+    pub fn follow(&mut self, trend: Trend) {
+        (self.budget, self.shrinkage) = (PLANNED * trend.steady, trend.shrinkage);
+    }
+
     pub fn idle_cores(&self) -> u32 {
         self.room.cores.max(1).saturating_sub(self.busy)
     }
@@ -70,11 +74,11 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(rooms: &'a [Room], trends: impl Iterator<Item = Trend>) -> Self {
-        let account = |(room, Trend { steady, shrinkage }): (&'a Room, Trend)| Account {
+    pub fn new(rooms: &'a [Room]) -> Self {
+        let account = |room: &'a Room| Account {
             room,
             memory: room.memory.0 as f32,
-            budget: PLANNED * steady,
+            budget: 0.0,
             held: 0.0,
             dying: 0.0,
             overrun: 0.0,
@@ -83,11 +87,11 @@ impl<'a> Ledger<'a> {
             busy: 0,
             stranded: false,
             peaks: 0.0,
-            shrinkage,
+            shrinkage: 0.0,
             firm: Timeline::flat(0.0),
             whole: Timeline::flat(0.0),
         };
-        Self { accounts: rooms.iter().zip(trends).map(account).collect(), grid: Grid::default() }
+        Self { accounts: rooms.iter().map(account).collect(), grid: Grid::default() }
     }
 
     /// Starts the timelines from what is held, once that has been counted.

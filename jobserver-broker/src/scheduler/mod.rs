@@ -61,6 +61,8 @@ pub struct Scheduler {
     reflex: Reflex,
     arrivals: u64,
     last_arrival: Duration,
+    /// Whether jobs have been arriving since there were none, and none has finished.
+    opening: bool,
     starts: u64,
     /// One for each room.
     gauges: Vec<Gauge>,
@@ -88,6 +90,7 @@ impl Scheduler {
     }
 
     fn welcome(&mut self, now: Duration, id: JobId, request: Request) -> Box<Job> {
+        self.opening |= self.waiting.is_empty() && self.started.is_empty();
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
         let mut job = Box::new(Job::new(now, id, request, self.arrivals));
         job.held_back_at = self.starts;
@@ -168,6 +171,7 @@ impl Scheduler {
         outcome: Outcome,
         largest: Bytes,
     ) -> Option<Recording> {
+        self.opening = false;
         self.waiting.remove(&job);
         let mut job = self.started.remove(&job)?;
         let recording = match outcome {
@@ -179,8 +183,9 @@ impl Scheduler {
         if let (Some(history), false) = (&job.history, recording.cut_short) {
             self.drifts.note(job.build, &sibling.shape, &history.shape);
         }
+        let among_the_first = self.elders.iter().nth(BRIEF_STRIDE).is_none();
         if sibling.shape.length > BRIEF
-            || self.elders.iter().nth(BRIEF_STRIDE).is_none()
+            || among_the_first
             || job.traits.arrival.is_multiple_of(BRIEF_STRIDE as u64)
         {
             self.introduce(&sibling);
@@ -208,6 +213,7 @@ impl Scheduler {
         Pacing { now, ledger: &mut ledger, reflex, actions: &mut actions, starts }.pace(&mut started);
         let last_arrival = self.last_arrival;
         let admitted = Admission {
+            opening: self.opening,
             unprojected: &started,
             now,
             ledger: &mut ledger,
@@ -244,10 +250,7 @@ impl Scheduler {
         }
         let reaction = self.reflex.reaction();
         let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
-        let read = |(room, gauge): (&Room, &mut Gauge)| {
-            gauge.read(now.as_secs_f64(), room.memory.0 as f32, in_step, reaction)
-        };
-        let mut ledger = Ledger::new(rooms, rooms.iter().zip(&mut self.gauges).map(read));
+        let mut ledger = Ledger::new(rooms);
         let adopted = self.waiting.values().filter(|job| job.route == Route::Adopted);
         for job in self.started.values().chain(adopted) {
             for account in ledger.of_mut(job.build) {
@@ -256,6 +259,9 @@ impl Scheduler {
                 account.started += u32::from(job.state != State::Waiting);
                 account.dying += if job.state == State::Dying { job.held() } else { 0.0 };
             }
+        }
+        for (account, gauge) in ledger.accounts.iter_mut().zip(&mut self.gauges) {
+            account.follow(gauge.read(now.as_secs_f64(), account.memory, account.held, in_step, reaction));
         }
         ledger
     }

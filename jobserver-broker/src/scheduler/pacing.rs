@@ -127,8 +127,10 @@ impl Pacing<'_, '_> {
 
     /// If nothing runs in a room, lets one job use the headroom, and kills for it if even that is gone.
     fn unjam(&mut self, room: usize, jobs: &mut [&mut Job], runs: &mut [bool]) {
-        let jammed = self.ledger.accounts[room].running == 0;
-        let Some(at) = jammed.then(|| self.leader(room, jobs)).flatten() else { return };
+        if self.ledger.accounts[room].running > 0 {
+            return;
+        }
+        let Some(at) = self.finisher(room, jobs).or_else(|| self.leader(room, jobs)) else { return };
         let (build, overrun) = (jobs[at].build, jobs[at].overrun(self.reflex));
         // Where other builds' jobs run, they make room in time.
         let crowded = |account: &Account| account.running > 0 && account.spare() < overrun;
@@ -154,12 +156,21 @@ impl Pacing<'_, '_> {
         (0..jobs.len()).filter(move |&at| jobs[at].state != State::Dying && account.covers(jobs[at].build))
     }
 
+    /// The first job that is expected to get through its phase in the headroom, and so give memory back.
+    fn finisher(&self, room: usize, jobs: &[&mut Job]) -> Option<usize> {
+        let account = &self.ledger.accounts[room];
+        self.living(room, jobs).find(|&at| {
+            let more = jobs[at].need().max(jobs[at].overrun(self.reflex));
+            jobs[at].guided && account.excess(more + JAM_MARGIN * account.memory) <= 0.0
+        })
+    }
+
     /// The job to keep going when not all can: the largest.
     fn leader(&self, room: usize, jobs: &[&mut Job]) -> Option<usize> {
         self.living(room, jobs).max_by_key(|&at| (jobs[at].held().to_bits(), !jobs[at].traits.arrival))
     }
 
-    /// Kills the jobs that lose the least work for their memory, until `more` fits in the room.
+    /// Kills the jobs that lose the least work for the memory that is wanted, until `more` fits in the room.
     fn free(&mut self, room: usize, more: f32, keeper: Option<usize>, jobs: &mut [&mut Job]) {
         while self.ledger.accounts[room].excess(more) > 0.0 {
             let holders = self.living(room, jobs).filter(|&at| jobs[at].held() > 0.0);
@@ -167,8 +178,9 @@ impl Pacing<'_, '_> {
             // The keeper goes last, and only to make way for jobs that cannot be killed.
             let killable =
                 holders.filter(|&at| jobs[at].route == Route::Shim && (company || Some(at) != keeper));
-            let loss =
-                |&at: &usize| (Some(at) == keeper, (jobs[at].attempt.worked / jobs[at].held()).to_bits());
+            let wanted = self.ledger.accounts[room].excess(more) + keeper.map_or(0.0, |at| jobs[at].need());
+            let cost = |job: &Job| job.attempt.worked / job.held().min(wanted);
+            let loss = |&at: &usize| (Some(at) == keeper, cost(jobs[at]).to_bits());
             let Some(victim) = killable.min_by_key(loss) else { return };
             let job = &mut *jobs[victim];
             job.enter(self.now, State::Dying);

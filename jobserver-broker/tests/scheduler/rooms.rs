@@ -77,3 +77,28 @@ fn a_job_that_the_kernel_keeps_killing_ends_up_alone_and_on_one_thread() {
     assert_eq!(scheduler.decide(ms(450), &rooms).actions, []);
     assert!(!scheduler.requeue(ms(500), JobId(1), Killer::Kernel));
 }
+
+#[test]
+fn a_room_that_dips_while_a_process_exits_pauses_nothing() {
+    let mut scheduler = Scheduler::default();
+    scheduler.submit(
+        ms(0),
+        JobId(1),
+        request(1, known(Task::new(record("big.cpp", "gcc 12.2.0", vec![phase("cc1plus", 3000, &[4000])])))),
+    );
+    (2..4)
+        .for_each(|n| scheduler.submit(ms(0), JobId(n), request(1, known(cpp("rising.cpp", 10_000, 2600)))));
+    assert_eq!(scheduler.decide(ms(0), &[room(&[1], 8000, 4)]).actions.len(), 3);
+    for look in 1..=310 {
+        // The kernel takes a tenth of a second to get the exiting process's memory back.
+        let lingering = if look > 300 { 4000 - 400 * (look - 301) } else { 0 };
+        scheduler.observe(ms(10 * look), JobId(1), &sample(9, "cc1plus", if look > 300 { 0 } else { 4000 }));
+        (2..4)
+            .for_each(|n| scheduler.observe(ms(10 * look), JobId(n), &sample(9, "cc1plus", 26 * look / 10)));
+        if look == 301 {
+            scheduler.finish(ms(10 * look), JobId(1), Outcome::Succeeded, Bytes::ZERO);
+        }
+        let decision = scheduler.decide(ms(10 * look), &[room(&[1], 8000 - lingering, 4)]);
+        assert!(look <= 300 || decision.actions.is_empty(), "{decision:?} at {look}");
+    }
+}
