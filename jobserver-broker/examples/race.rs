@@ -27,7 +27,8 @@ fn main() {
         "| scenario | floor | best fixed -j | peak reservation | cold | warm | pauses | retries | kernel kills |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
-    for scenario in SCENARIOS.iter().chain(&TWO_CORES) {
+    // A distorted file may not fit the small machines at all.
+    for scenario in SCENARIOS.iter().chain(TWO_CORES.iter().filter(|_| !varied)) {
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };

@@ -19,10 +19,10 @@ pub struct Gauge {
     /// The last two readings, each with its time, the newer first.
     readings: [(f64, f32); 2],
     trend: Trend,
-    /// When it was last read, what its jobs held then, and what they had lately let go of.
-    read_at: f64,
-    held: f32,
-    released: f32,
+    /// When it was last read, with its memory and what its jobs held then.
+    latest: (f64, f32, f32),
+    /// What exiting processes are taken to hold.
+    lingering: f32,
 }
 
 impl Gauge {
@@ -33,11 +33,12 @@ impl Gauge {
     /// Between samples, what the jobs have gained looks like memory that the room has lost. So only
     /// a reading that is `in_step` with the samples moves the trend down.
     pub fn read(&mut self, now: f64, memory: f32, held: f32, in_step: bool, reaction: f32) -> Trend {
-        // A process that is exiting is out of the samples before the kernel has its memory back.
-        self.released =
-            self.released * ((self.read_at - now) / TEARDOWN).exp() as f32 + (self.held - held).max(0.0);
-        (self.read_at, self.held) = (now, held);
-        let memory = memory.max(self.trend.steady.min(memory + self.released));
+        // A process that is exiting is out of the samples before the kernel has its memory back, so
+        // the room and its jobs seem to lose the same amount at the same moment.
+        let (then, had, was_held) = std::mem::replace(&mut self.latest, (now, memory, held));
+        let exited = (had - memory).min((was_held - held).max(0.0));
+        self.lingering = (self.lingering * ((then - now) / TEARDOWN).exp() as f32 + exited).max(0.0);
+        let memory = memory + self.lingering;
         if in_step {
             let [last, before] = self.readings;
             let fall =

@@ -20,6 +20,8 @@ const NEWSWORTHY: f32 = 1.15;
 /// A curve is drawn again once the job's memory has moved by this share, or its time by that one.
 const STALE_MEMORY: f32 = 0.02;
 const STALE_TIME: f32 = 0.005;
+/// Within this share of its guide's peak, a job is at that peak.
+const ARRIVED: f32 = 0.05;
 /// The doubt of a killed attempt as a guide to the next.
 const RETRY_DOUBT: f32 = 0.05;
 
@@ -153,7 +155,14 @@ impl Job {
     /// steps are coarse, so it is believed only up to the sharpest rise that has been seen.
     pub fn overrun(&self, reflex: &Reflex) -> f32 {
         let foreseen = if self.guided { self.curve.within(reflex.reaction()) - self.held() } else { 0.0 };
-        reflex.overrun(self.attempt.surge).max(foreseen.min(reflex.sharpest))
+        let overrun = reflex.overrun(self.attempt.surge).max(foreseen.min(reflex.sharpest));
+        // However fast it got there, a job that stands at its known peak has arrived.
+        let at_peak = |guide: &Guide| (self.held() - guide.shape.peak).abs() <= ARRIVED * guide.shape.peak;
+        if self.is_well_guided() && self.guide().is_some_and(at_peak) {
+            overrun.min(self.need() + ARRIVED * self.held())
+        } else {
+            overrun
+        }
     }
 
     pub fn enter(&mut self, now: Duration, state: State) {

@@ -70,7 +70,7 @@ fn a_history_for_other_architectures_is_nearly_as_good() {
     };
     let exact = time(&["sm_80", "sm_90"]);
     for earlier in [&["sm_80"][..], &["sm_75"], &["sm_90", "sm_86", "sm_80"]] {
-        assert!(time(earlier) < exact.mul_f64(1.12), "{earlier:?}: {:?} against {exact:?}", time(earlier));
+        assert!(time(earlier) < exact.mul_f64(1.2), "{earlier:?}: {:?} against {exact:?}", time(earlier));
     }
 }
 

@@ -19,7 +19,7 @@ fn flat(mib: u64) -> Task {
 fn widths(mib: u64, rooms: &[Room]) -> ([usize; 2], Vec<Binding>) {
     let mut scheduler = Scheduler::default();
     (0..8).for_each(|n| scheduler.submit(ms(0), JobId(n), request(1 + n % 2, flat(mib))));
-    let decision = scheduler.decide(ms(0), rooms);
+    let decision = scheduler.decide(ms(50), rooms);
     let of = |parity| {
         decision
             .actions
@@ -45,7 +45,7 @@ fn a_room_that_shrinks_kills_the_job_that_loses_least_and_never_the_last() {
     let mut scheduler = Scheduler::default();
     for (job, time) in [(1, 0), (2, 5000)] {
         scheduler.submit(ms(time), JobId(job), request(1, flat(1000)));
-        scheduler.decide(ms(time), &[room(&[1], 8000, 4)]);
+        scheduler.decide(ms(time + 50), &[room(&[1], 8000, 4)]);
         scheduler.observe(ms(time + 100), JobId(job), &sample(9, "cc1plus", 1000));
     }
     let tight = [room(&[1], 500, 4)];
@@ -88,8 +88,9 @@ fn a_room_that_dips_while_a_process_exits_pauses_nothing() {
     );
     (2..4)
         .for_each(|n| scheduler.submit(ms(0), JobId(n), request(1, known(cpp("rising.cpp", 10_000, 2600)))));
-    assert_eq!(scheduler.decide(ms(0), &[room(&[1], 8000, 4)]).actions.len(), 3);
-    for look in 1..=310 {
+    let starts = [50, 55].map(|time| scheduler.decide(ms(time), &[room(&[1], 8000, 4)]).actions.len());
+    assert_eq!(starts.iter().sum::<usize>(), 3);
+    for look in 6..=310 {
         // The kernel takes a tenth of a second to get the exiting process's memory back.
         let lingering = if look > 300 { 4000 - 400 * (look - 301) } else { 0 };
         scheduler.observe(ms(10 * look), JobId(1), &sample(9, "cc1plus", if look > 300 { 0 } else { 4000 }));
@@ -101,4 +102,17 @@ fn a_room_that_dips_while_a_process_exits_pauses_nothing() {
         let decision = scheduler.decide(ms(10 * look), &[room(&[1], 8000 - lingering, 4)]);
         assert!(look <= 300 || decision.actions.is_empty(), "{decision:?} at {look}");
     }
+}
+
+#[test]
+fn memory_that_jobs_give_back_does_not_hide_what_other_programs_take() {
+    let mut scheduler = Scheduler::default();
+    scheduler.submit(ms(0), JobId(1), request(1, flat(4000)));
+    let mut budget = scheduler.decide(ms(0), &[room(&[1], 8000, 4)]).budgets[0];
+    for look in 1..=100 {
+        scheduler.observe(ms(10 * look), JobId(1), &sample(9, "cc1plus", 4000 - look % 10 * 300));
+        budget =
+            scheduler.decide(ms(10 * look), &[room(&[1], if look < 10 { 8000 } else { 7000 }, 4)]).budgets[0];
+    }
+    assert!(budget < Bytes::mib(6700), "{budget}");
 }
