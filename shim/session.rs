@@ -10,7 +10,7 @@ use std::{env, fs, io, thread};
 use anyhow::Result;
 use jobserver_broker::client::Address;
 use jobserver_broker::event::{Event, Limit};
-use jobserver_broker::process::Process;
+use jobserver_broker::process::{self, Process};
 use jobserver_broker::protocol::{self, BuildSpec, Moment, ToBroker};
 use jobserver_broker::quantity::BuildId;
 use jobserver_broker::raw_path::RawPath;
@@ -61,7 +61,8 @@ impl Session {
             (&ceiling, settings.budget, &settings.profile)
         );
         let folder = || {
-            settings::working_dir().file_name().unwrap_or(OsStr::new("build")).to_string_lossy().into_owned()
+            let dir = process::link_of(anchor.process.pid, "cwd").unwrap_or_else(settings::working_dir);
+            dir.file_name().unwrap_or(OsStr::new("build")).to_string_lossy().into_owned()
         };
         let build = BuildSpec {
             id: BuildId(digest::number([traits]) >> 16),

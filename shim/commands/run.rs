@@ -5,6 +5,7 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::profile::Profile;
+use jobserver_broker::scheduler::Threads;
 
 use super::flags::Flags;
 use crate::device::compress;
@@ -74,6 +75,11 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     if let Some(ceiling) = &session.build.ceiling {
         let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
         exit::say(format_args!("{origin} is a ceiling: at most {jobs} at once, with {cores} cores"));
+    }
+    if let Threads::UpTo(most) = session.threads
+        && most < session.build.width()
+    {
+        exit::say(format_args!("NVCC_THREADS is a ceiling: nvcc gets at most {most}"));
     }
     let progress = supervisor.log.as_ref().map(|log| Progress::new(log, command));
     let status = supervisor.run(command, more, progress)?;
