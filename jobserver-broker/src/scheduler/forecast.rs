@@ -2,7 +2,7 @@
 
 use super::alignment::{Alignment, Place, Stretch};
 use super::curve::Curve;
-use super::guide::{Guide, Shape, levels, seconds};
+use super::guide::{FALLEN, Guide, Shape, levels, seconds};
 use super::kinship::OUTGROWN;
 use super::recorder::{Recorder, Trace};
 use crate::recording::Phase;
@@ -22,6 +22,8 @@ const HEAVY: f32 = 1.3;
 /// It stays there for this share of the time that it took, and then holds this share for good.
 const LINGER: f32 = 0.2;
 const AFTER: f32 = 0.3;
+/// A phase that has fallen from its peak rises again only to this share of it.
+const SECOND_RISE: f32 = 0.4;
 /// The doubt of a job's first architecture as a guide to its next.
 const REPEAT_DOUBT: f32 = 0.05;
 
@@ -156,7 +158,13 @@ impl Forecast<'_> {
         let age = open().fold(0.0, |age, trace| trace.age.max(age));
         let earlier = traces.iter().filter(|trace| !trace.open).max_by(|a, b| a.top.total_cmp(&b.top));
         let foretelling = earlier.filter(|trace| trace.tool == "cudafe++").map_or(0.0, |trace| trace.top);
-        let end = (held + slope * age * PERSISTENCE).min(self.prior.ceiling(held, foretelling));
+        let top: f32 = open().map(|trace| trace.top).sum();
+        let ceiling = if held < FALLEN * top {
+            (SECOND_RISE * top).max(LEAST_GROWTH * held)
+        } else {
+            self.prior.ceiling(held, foretelling)
+        };
+        let end = (held + slope * age * PERSISTENCE).min(ceiling);
         if end > held {
             self.curve.ramp(held, end, (end - held) / slope);
         }

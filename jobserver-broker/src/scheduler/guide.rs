@@ -9,7 +9,7 @@ use crate::recording::{Phase, Record, Recording};
 const SAME_DOUBT: f32 = 0.01;
 const NEAR_DOUBT: f32 = 0.05;
 /// A compile that has fallen below this share of its peak has shown that peak.
-const FALLEN: f32 = 0.7;
+pub const FALLEN: f32 = 0.7;
 
 /// A recording, and the figures that are asked of it again and again.
 #[derive(Debug)]

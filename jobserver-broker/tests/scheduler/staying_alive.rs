@@ -117,3 +117,16 @@ fn calm_jobs_are_sampled_seldom() {
     assert_eq!(run.widest, 64);
     assert!(run.looks < 6 * 30, "{} looks", run.looks);
 }
+
+#[test]
+fn the_gentle_rise_after_a_spike_is_not_taken_for_another() {
+    let file = |source, mib: &[u64]| {
+        let phases = vec![phase("cudafe++", 500, &[1, 800]), phase("cicc", 24_000, mib)];
+        Task::new(record(source, "nvcc 13.0.88", phases))
+    };
+    let first = file("a.cu", &[0, 3000, 6000, 400, 700, 1000, 1300, 1500, 1700, 1800, 1900, 2000, 2000]);
+    let second = file("b.cu", &[0, 1800, 3600, 400, 700, 1000, 1100, 1200, 1300, 1400, 1500, 1600, 1600]);
+    // One waits out the other's spike, which is over after a quarter of its time, and no more.
+    let run = build(&[first, second], &machine(8192, 2));
+    assert!(run.time < ms(24_500 + 6500), "{:?}", run.time);
+}
