@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::alignment::Stretch;
 use super::curve::{self, Curve};
 use super::forecast::{Forecast, Prior};
-use super::guide::{Guide, Shape};
+use super::guide::{FALLEN, Guide, Shape};
 use super::kinship::{Kin, Sibling, Traits};
 use super::recorder::Recorder;
 use super::reflex::{Reflex, Surge};
@@ -147,6 +147,11 @@ impl Job {
             || (self.kin.is_close() && self.guide().is_some_and(|guide| guide.shape.crested))
     }
 
+    /// Whether its phase has fallen from its peak.
+    pub fn has_crested(&self) -> bool {
+        self.attempt.recorder.present().is_some_and(|trace| trace.level < FALLEN * trace.top)
+    }
+
     pub fn has_lower_bound(&self) -> bool {
         self.lower_bound.is_some()
     }
@@ -195,7 +200,7 @@ impl Job {
         if seconds > 0.0 {
             attempt.surge.note(seconds, total - attempt.held);
         }
-        let fell = total < 0.7 * attempt.held;
+        let fell = total < FALLEN * attempt.held;
         attempt.held = total;
         let began = attempt.recorder.record(seconds, sample);
         self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));

@@ -15,6 +15,9 @@ const SETTLED: f32 = 0.12;
 const KEEP_LEEWAY: f32 = 1.04;
 const RESUME_LEEWAY: f32 = 1.0;
 const RESUME_MARGIN: f32 = 1.5;
+/// The share of the budget up to which a job goes on although its peak does not fit, and resumes to.
+const ADVANCE: f32 = 0.98;
+const ADVANCE_AGAIN: f32 = 0.92;
 /// A job that cannot be killed has this much less leeway, as there is no third line behind it.
 const UNKILLABLE_CAUTION: f32 = 0.08;
 /// A job that runs in the headroom is given this share of the room for a step that nothing foretells.
@@ -55,6 +58,10 @@ impl Pacing<'_, '_> {
             }
             runs[at] = !stranded.contains(&at) && self.try_to_run(job);
         }
+        let mut held_back = (0..jobs.len()).filter(|&at| !runs[at]);
+        if let (Some(only), None) = (held_back.next(), held_back.next()) {
+            runs[only] = self.try_to_advance(only, jobs);
+        }
         rooms.rev().for_each(|room| self.unjam(room, jobs, &mut runs));
 
         // Pauses come first, so that no more run at any moment than there are cores.
@@ -88,6 +95,30 @@ impl Pacing<'_, '_> {
         }
         self.ledger.run(job, overrun);
         true
+    }
+
+    /// Lets the only job that is held back go on as far as the others will not need the memory. It may
+    /// have to stop short of its peak, but the way there is done, and its forecast may be too high.
+    fn try_to_advance(&mut self, only: usize, jobs: &[&mut Job]) -> bool {
+        let (job, overrun) = (&jobs[only], jobs[only].overrun(self.reflex));
+        let others = || jobs.iter().filter(|other| other.id != job.id);
+        let foreseeable = others().all(|other| other.guided || other.has_crested() || is_settled(other));
+        let share = if job.state == State::Running { ADVANCE } else { ADVANCE_AGAIN };
+        let leaves_room = |account: &Account| {
+            let needs: f32 =
+                others().filter(|other| account.covers(other.build)).map(|other| other.need()).sum();
+            account.held + needs + overrun <= share * account.budget
+        };
+        let runs = job.state != State::Dying
+            && !job.is_unkillable()
+            && foreseeable
+            && self.ledger.of(job.build).all(leaves_room)
+            && self.ledger.has_cores(job)
+            && self.ledger.can_stop(job, RESUME_MARGIN * overrun);
+        if runs {
+            self.ledger.run(job, overrun);
+        }
+        runs
     }
 
     /// The jobs that cannot be killed and must wait for the largest of their kind to show its peak.
