@@ -19,7 +19,7 @@ use crate::shards::hooks;
 use crate::{exit, search};
 
 /// Set for everything that a granted compiler starts.
-const INSIDE: &str = "_RAMJOB_INSIDE";
+pub const INSIDE: &str = "_RAMJOB_INSIDE";
 
 /// Whether this process is part of a compile. nvcc sets the second variable for its steps, which gives
 /// away one that bypassed the shims.

@@ -19,6 +19,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::leftovers::is_compile_shim;
+use crate::compile;
 use crate::device::compress;
 use crate::invocation::{Invocation, Work};
 use crate::search::Found;
@@ -132,7 +133,9 @@ impl Adoption {
                 .filter_map(|process| Status::of(process.pid))
                 .any(|status| is_compile_shim(&status))
         };
-        if !matches!(invocation.work, Work::Compile | Work::Link) || has_shim() {
+        // A daemon that a compile has started, as sccache does, works under that compile's grant.
+        let is_granted = || process::initial_variable(compiler.pid, compile::INSIDE).is_some();
+        if !matches!(invocation.work, Work::Compile | Work::Link) || is_granted() || has_shim() {
             return true;
         }
         let job = JobSpec {

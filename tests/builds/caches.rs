@@ -55,9 +55,12 @@ fn with_sccache_ramjob_says_that_it_cannot_watch_and_stays_narrow() {
     let mut project = project!();
     let socket = project.outside("sccache.sock");
     project.newer("sccache").env("SCCACHE_SERVER_UDS", socket).env("SCCACHE_IDLE_TIMEOUT", "20");
-    project.sources("sccache gcc", (0..4).map(|index| (format!("f{index}.c"), format!("int a{index};"))));
+    project.sources(
+        "sccache gcc",
+        (0..4).map(|index| (format!("f{index}.c"), format!("#include <stdlib.h>\nint a{index};"))),
+    );
     let run = project.sh("trap 'sccache --stop-server' EXIT; ramjob run --jobs 4 -- ninja");
-    run.ok().says("up to 1 at once").says("could not be watched for 4 jobs");
+    run.ok().says("up to 1 at once").never_says("adopted").says("could not be watched for 4 jobs");
     assert!(
         run.stdout.lines().any(|line| line.starts_with("Cache misses ") && line.ends_with(" 4")),
         "{run}"

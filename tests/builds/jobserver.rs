@@ -1,6 +1,6 @@
 //! make, ninja, meson and cargo on one pool, ours or somebody else's.
 
-use harness::{Project, project, tools};
+use harness::{Project, project};
 
 use crate::{last_report, meeting_of};
 
@@ -112,12 +112,12 @@ fn cargo_cmake_and_nvcc_share_one_pool() {
     let mut project = project!();
     let cargo = std::path::Path::new(env!("CARGO"));
     project.with_cuda().link("cargo", cargo).link("rustc", cargo.with_file_name("rustc"));
-    project.env("EXAMPLE", tools::checkout().join("examples/cmake-cuda"));
+    project.sh("cp -r $CHECKOUT/examples/cmake-cuda example").ok();
     project
         .write("Cargo.toml", "[package]\nname = 'p'\nversion = '0.1.0'\nedition = '2021'")
         .write("src/lib.rs", "");
     project.write("build.rs", r#"fn main() {
-        let script = "echo $CARGO_MAKEFLAGS > flags; export MAKEFLAGS=$CARGO_MAKEFLAGS; cmake -S $EXAMPLE -B b && cmake --build b -j $NUM_JOBS";
+        let script = "echo $CARGO_MAKEFLAGS > flags; export MAKEFLAGS=$CARGO_MAKEFLAGS; cmake -S example -B b && cmake --build b -j $NUM_JOBS";
         let output = std::process::Command::new("sh").args(["-c", script]).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }"#);
