@@ -22,7 +22,8 @@ pub fn variables(shims: &Shims, build: &BuildSpec) -> Result<Variables> {
     variables.extend(for_cmake(shims));
 
     // With MAX_JOBS unset a setup.py guesses one, and torch accepts only digits.
-    let jobs = OsString::from(build.ceiling.as_ref().map_or(build.cores, |ceiling| ceiling.jobs).to_string());
+    let typed = build.ceiling.as_ref().filter(|ceiling| ceiling.origin == "MAX_JOBS");
+    let jobs = OsString::from(typed.map_or(build.width(), |ceiling| ceiling.jobs).to_string());
     if build.ceiling.is_some() || set("CMAKE_BUILD_PARALLEL_LEVEL").is_some() {
         variables.push(("CMAKE_BUILD_PARALLEL_LEVEL", jobs.clone()));
     }
