@@ -163,7 +163,7 @@ pub fn is_probe_path(path: &Path) -> bool {
 
 /// The work, the sources and the output.
 pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf>, Option<PathBuf>) {
-    let (mut sources, mut others, mut output) = (Vec::new(), 0, None);
+    let (mut sources, mut others, mut output) = (Vec::new(), Vec::new(), None);
     let (mut language, mut question, mut preprocess, mut no_link) = (false, false, false, false);
     for Opt { flag, value, .. } in options(args, family) {
         let value = value.map(Path::new);
@@ -175,7 +175,7 @@ pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf
                 if SOURCE_SUFFIXES.contains(&suffix) || (language && !is_built) {
                     sources.push(file.to_owned());
                 } else {
-                    others += 1;
+                    others.push(file);
                 }
             }
             ("-o" | "--output" | "--output-file", _) => output = value,
@@ -196,9 +196,9 @@ pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf
         _ if question || tries_out || discards_stdin => Work::Probe,
         (false, _) if preprocess => Work::Preprocess,
         (false, _) => Work::Compile,
-        (true, _) if others == 0 || preprocess || no_link => Work::Probe,
-        // A build's links name their output; `nvcc -v nothing` and `ar qc` do not.
-        (true, None) => Work::Probe,
+        (true, _) if others.is_empty() || preprocess || no_link => Work::Probe,
+        // The launcher form may be given `ar qc`, and CMake asks `nvcc -v` about a file that is not there.
+        (true, None) if family == Family::Other || !cwd.join(others[0]).exists() => Work::Probe,
         (true, _) => Work::Link,
     };
     let implied = || match &sources[..] {
