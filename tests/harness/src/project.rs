@@ -143,8 +143,9 @@ impl Project {
     pub fn start(&self, script: &str) -> Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new_in(self.root.path()).unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        let child = Command::new("/bin/bash")
-            .args(["-ec", script])
+        // A test run in the background of a shell would otherwise hand down an ignored SIGINT.
+        let child = Command::new("/usr/bin/env")
+            .args(["--default-signal", "/bin/bash", "-ec", script])
             .current_dir(self.path(""))
             .env_clear()
             .envs(&self.env)
