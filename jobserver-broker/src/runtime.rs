@@ -6,12 +6,11 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use nix::errno::Errno;
-use nix::sys::signal::kill;
-use nix::unistd::{Pid, geteuid, gethostname};
+use nix::unistd::{geteuid, gethostname};
 use serde::{Deserialize, Serialize};
 
 use crate::digest;
+use crate::process::Status;
 use crate::raw_path::RawPath;
 
 /// It is apart from the state directory, which may be on NFS, read-only, shared between machines,
@@ -69,7 +68,8 @@ pub fn sweep(parent: &Path) {
         let name = entry.file_name();
         let owner =
             name.to_str().and_then(|name| name.strip_prefix(&prefix)?.split_once('-')?.0.parse().ok());
-        let dead = owner.is_some_and(|pid| pid > 0 && kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH));
+        // A zombie counts as dead: in a container nothing may ever reap it.
+        let dead = owner.is_some_and(|pid| Status::of(pid).is_none());
         if dead && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw()) {
             let _ = fs::remove_dir_all(entry.path());
         }
@@ -98,11 +98,17 @@ mod tests {
     #[test]
     fn only_the_scratch_of_the_dead_is_swept() {
         let parent = tempfile::tempdir().unwrap();
-        let names =
-            [scratch_name(i32::MAX, 1), scratch_name(Pid::this().as_raw(), 1), "ramjob-notes".to_owned()];
+        let mut zombie = std::process::Command::new("true").spawn().unwrap();
+        while Status::of(zombie.id() as i32).is_some() {
+            std::thread::yield_now();
+        }
+        let [gone, unreaped, alive] =
+            [i32::MAX, zombie.id() as i32, std::process::id() as i32].map(|pid| scratch_name(pid, 1));
+        let names = [gone, unreaped, alive, "ramjob-notes".to_owned()];
         names.iter().for_each(|name| fs::create_dir(parent.path().join(name)).unwrap());
 
         sweep(parent.path());
-        assert_eq!(names.map(|name| parent.path().join(name).exists()), [false, true, true]);
+        assert_eq!(names.map(|name| parent.path().join(name).exists()), [false, false, true, true]);
+        zombie.wait().unwrap();
     }
 }

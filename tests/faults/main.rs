@@ -16,7 +16,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 /// The stand-ins mostly sleep, so several builds can run at once.
-const WORKERS: usize = 4;
+const WORKERS: usize = 10;
 const FILES: usize = 6;
 
 #[test]
