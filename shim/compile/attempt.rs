@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IsTerminal, Seek};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::SystemTime;
@@ -97,8 +97,9 @@ impl Attempt {
         self.ended.is_some()
     }
 
+    /// Whether it died of a signal, or says with a shell's status that one of its steps did.
     pub fn died_of_a_signal(&self) -> bool {
-        self.ended.as_ref().is_some_and(|ended| ended.status.signal().is_some())
+        self.ended.as_ref().is_some_and(|ended| exit::number(ended.status) > 128)
     }
 
     /// Removes an output that may be half-written.
