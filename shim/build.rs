@@ -1,5 +1,5 @@
 //! Links a release build statically where that works. ramjob starts once for every compile, and loading
-//! shared libraries is a third of what that costs. `cargo install` offers no way to ask for `crt-static`.
+//! shared libraries is a quarter of what that costs. `cargo install` offers no way to ask for `crt-static`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
