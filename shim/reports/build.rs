@@ -178,6 +178,7 @@ impl Build {
             // A new broker has taken over, and the old one's jobs come back under new ids.
             Event::Began(_) => {
                 self.abandon_all();
+                self.machine.change_brokers();
                 self.fate = Fate::Running;
             }
             Event::Limited(ref limit) => self.limit = Some(limit.clone()),

@@ -12,6 +12,8 @@ pub struct Machine {
     /// The most threads that were started while swap grew.
     pub widest_while_swapping: u32,
     swap: Bytes,
+    /// What earlier brokers had seen. Each counts swap from its own start.
+    swap_before: Bytes,
     widest_since_reading: u32,
 }
 
@@ -21,8 +23,13 @@ impl Machine {
         self.widest_since_reading = self.widest_since_reading.max(threads);
     }
 
+    pub(super) fn change_brokers(&mut self) {
+        self.swap_before = self.swap;
+    }
+
     /// Takes a reading. Growth may date from any moment since the last one, so it goes to the widest.
-    pub(super) fn read(&mut self, vitals: Vitals, threads: u32) {
+    pub(super) fn read(&mut self, mut vitals: Vitals, threads: u32) {
+        vitals.swap += self.swap_before;
         if vitals.swap > self.swap {
             self.swapped_off_the_floor |= self.widest_since_reading != 1;
             self.widest_while_swapping = self.widest_while_swapping.max(self.widest_since_reading);

@@ -137,6 +137,15 @@ fn the_marks_need_not_fall_at_one_moment() {
 }
 
 #[test]
+fn swap_adds_up_over_a_broker_that_is_replaced() {
+    let mut story = Story::new();
+    let began = Event::Began(story.header.clone());
+    story.start(1, "a.cu").start(2, "b.cu").machine(600, 1000).then(began);
+    story.start(3, "a.cu").start(4, "b.cu").machine(0, 1000).machine(600, 1000).finish(3, 1).finish(4, 1);
+    story.end().report("--gate").exits(3).says("swapped 1.2 GiB");
+}
+
+#[test]
 fn the_thresholds_can_be_set() {
     everywhere("failed", "--gate-swap 256M --gate-available 11G", two_wide(GIB * 3 / 10, 10 * GIB));
     everywhere("warning", "--gate-swap 4G", two_wide(4 * GIB, GIB));
