@@ -19,8 +19,9 @@ use jobserver_broker::raw_path::RawPath;
 use serde::{Deserialize, Serialize};
 
 use super::call::Call;
-use super::ledger::{self, Ledger, List, Shelf};
+use super::ledger::{Ledger, List, Shelf};
 use super::text;
+use crate::compile;
 
 const BLANK_ID: &str = "????????????????";
 const SCRIPT_START: &str = "#!/bin/sh\n# ramjob-shard-placeholder-";
@@ -141,7 +142,8 @@ __attribute__((constructor)) static void refuse(void) {{
         fs::write(&source, code)?;
         let mut command = Command::new(compiler);
         command.args(["-x", "c", "-fPIC", "-w", kind]).arg(&source).arg("-o").arg(&binary);
-        let output = command.env(ledger::VARIABLE, "").stdin(Stdio::null()).output();
+        // It is no part of the build, so it is neither counted nor made to wait behind real compiles.
+        let output = compile::mark_inside(&mut command).stdin(Stdio::null()).output();
         let output = output.with_context(|| format!("cannot run {}", compiler.display()))?;
         let said = String::from_utf8_lossy(&output.stderr);
         ensure!(

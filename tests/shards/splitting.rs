@@ -39,6 +39,13 @@ fn a_ninja_build_is_spread_evenly_as_shard_list_foretells() {
 }
 
 #[test]
+fn a_shard_counts_only_its_own_files_as_compiles() {
+    let project = farm::project();
+    let run = project.shard(1, 3, "ninja");
+    run.ok().says(&format!("ramjob: {} compiles in", project.compiled().len()));
+}
+
+#[test]
 fn a_make_build_is_hashed() {
     let project = farm::project();
     shares(&project, 3, "make");
