@@ -1,6 +1,8 @@
 //! Ctrl-C, Ctrl-Z, and processes that are killed.
 
-use harness::{Project, Running, project, wait_until};
+use std::fs;
+
+use harness::{Found, Project, Running, project, wait_until};
 use nix::sys::signal::Signal;
 
 /// A build in which one file is done, and of the others one runs and one is paused.
@@ -109,4 +111,21 @@ fn a_pipe_closes_when_the_build_ends() {
         .sh(&format!("({hold}) >/dev/null 2>&1 & ramjob run -- ninja 2>&1 9>&1 | tee log; touch done; wait"))
         .ok()
         .says("1 compile");
+}
+
+#[test]
+fn a_broker_that_is_stuck_in_a_read_is_replaced() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 1, "hog 5 0 50").sh("ramjob run -- ninja && rm *.o").ok();
+    // Opening a FIFO waits for good, as a read from a file server that has gone does.
+    project.sh("for file in ../state/history/*; do rm $file; mkfifo $file; done").ok();
+    let run = project.start("ramjob run -- ninja");
+    let is_stuck = |broker: &Found| {
+        fs::read_to_string(format!("/proc/{}/wchan", broker.pid))
+            .is_ok_and(|place| place == "wait_for_partner")
+    };
+    wait_until("the broker is stuck", || project.brokers().iter().any(is_stuck));
+    project.sh("rm ../state/history/*").ok();
+
+    run.finish().ok().says("1 compile").never_says("one at a time");
 }

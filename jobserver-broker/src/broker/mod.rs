@@ -7,6 +7,7 @@ mod build;
 mod job;
 mod ledger;
 mod rooms;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -22,6 +23,7 @@ use crate::client::Address;
 use crate::protocol::{Wire, uptime};
 use crate::quantity::JobId;
 use ledger::Ledger;
+use watchdog::Watchdog;
 
 /// How long the broker outlives its last build.
 const LINGER: Duration = Duration::from_secs(2);
@@ -46,7 +48,9 @@ pub fn serve(listener: UnixListener, address: &Address) -> io::Result<()> {
         ledger: Ledger::new(address, descriptors),
     };
     let (mut busy_at, mut upkeep_at) = (uptime(), uptime());
+    let watchdog = Watchdog::start();
     while uptime() < busy_at + LINGER {
+        watchdog.feed();
         server.listen(server.ledger.next_look().map_or(upkeep_at, |look| look.min(upkeep_at)));
         server.ledger.schedule();
         server.deliver();
