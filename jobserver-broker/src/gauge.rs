@@ -23,7 +23,7 @@ impl Gauge {
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let mut buffer = [0; 8192];
         let length = self.0.as_ref()?.read_at(&mut buffer, 0).ok()?;
-        parse(std::str::from_utf8(&buffer[..length]).ok()?)
+        parse(&String::from_utf8_lossy(&buffer[..length]))
     }
 
     pub fn number(&self) -> Option<u64> {

@@ -19,6 +19,8 @@ pub(crate) struct Tree {
     root: i32,
     /// False when the root is a shim, and only its descendants are the compile.
     counts_root: bool,
+    /// The list of that shim's children.
+    shim: Option<Gauge>,
     members: HashMap<i32, Member>,
 }
 
@@ -26,6 +28,7 @@ struct Member {
     statm: Gauge,
     children: Gauge,
     threads: Gauge,
+    comm: Gauge,
     name: String,
     arch: Option<String>,
     looks: u32,
@@ -33,14 +36,15 @@ struct Member {
 
 impl Tree {
     /// How many descriptors a typical tree keeps open.
-    pub const DESCRIPTORS: u64 = 16;
+    pub const DESCRIPTORS: u64 = 17;
 
     pub fn new(root: i32, counts_root: bool) -> Self {
-        Self { root, counts_root, members: HashMap::new() }
+        Self { root, counts_root, shim: None, members: HashMap::new() }
     }
 
     /// Closes its descriptors, at the cost of a slower next sample.
     pub fn forget(&mut self) {
+        self.shim = None;
         self.members.clear();
     }
 
@@ -48,47 +52,46 @@ impl Tree {
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let mut before = std::mem::take(&mut self.members);
         let mut sample = Sample::default();
-        let mut queue = vec![(self.root, None)];
+        let mut queue = match self.counts_root {
+            true => vec![(self.root, None)],
+            false => self.children_of_shim().into_iter().map(|child| (child, None)).collect(),
+        };
         while let Some((pid, parent)) = queue.pop() {
-            let counts = self.counts_root || pid != self.root;
-            let mut member = before.remove(&pid).unwrap_or_else(|| Member::open(pid, counts));
+            let mut member = before.remove(&pid).unwrap_or_else(|| Member::open(pid));
             let Some(memory) = member.private_pages().map(|pages| Bytes(pages * page)) else { continue };
             let children = member.children(pid);
             let parent_name = parent.and_then(|parent| self.members.get(&parent)).map(|parent| &parent.name);
-            if member.looks < 2
-                || member.looks.is_multiple_of(RENAME_PERIOD)
-                || parent_name == Some(&member.name)
-            {
+            // Until it has called exec, a child has its parent's name.
+            if member.is_due() || parent_name == Some(&member.name) {
                 member.rename(pid);
             }
             member.looks += 1;
-            if counts {
-                sample.total += memory;
-                if children.is_empty() {
-                    sample.workers.push(Worker {
-                        pid,
-                        tool: member.name.clone(),
-                        arch: member.arch.clone(),
-                        memory,
-                    });
-                }
+            sample.total += memory;
+            if children.is_empty() {
+                let (tool, arch) = (member.name.clone(), member.arch.clone());
+                sample.workers.push(Worker { pid, tool, arch, memory });
             }
             queue.extend(children.into_iter().map(|child| (child, Some(pid))));
             self.members.insert(pid, member);
         }
         sample
     }
+
+    /// A shim has one thread.
+    fn children_of_shim(&mut self) -> Vec<i32> {
+        let list = self.shim.get_or_insert_with(|| children_list(self.root));
+        list.read(pids).unwrap_or_else(|| process::children_of(self.root))
+    }
 }
 
 impl Member {
-    fn open(pid: i32, compiler: bool) -> Self {
-        if compiler {
-            // If the kernel must kill, a compiler can be retried; ninja or pip cannot.
-            let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
-        }
+    fn open(pid: i32) -> Self {
+        // If the kernel must kill, a compiler can be retried; ninja or pip cannot.
+        let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
         Self {
             statm: Gauge::open(format!("/proc/{pid}/statm")),
-            children: Gauge::open(format!("/proc/{pid}/task/{pid}/children")),
+            children: children_list(pid),
+            comm: Gauge::open(format!("/proc/{pid}/comm")),
             threads: Gauge::open(format!("/proc/{pid}/task")),
             name: String::new(),
             arch: None,
@@ -108,20 +111,31 @@ impl Member {
     fn children(&self, pid: i32) -> Vec<i32> {
         // The task directory has a link for each thread, and two of its own.
         let single = self.threads.links().is_some_and(|links| links == 3);
-        let listed =
-            single.then(|| self.children.read(|text| Some(text.split(' ').flat_map(str::parse).collect())));
+        let listed = single.then(|| self.children.read(pids));
         listed.flatten().unwrap_or_else(|| process::children_of(pid))
     }
 
+    fn is_due(&self) -> bool {
+        self.looks < 2 || self.looks.is_multiple_of(RENAME_PERIOD)
+    }
+
     fn rename(&mut self, pid: i32) {
-        let Ok(name) = fs::read(format!("/proc/{pid}/comm")) else { return };
-        let name = String::from_utf8_lossy(name.trim_ascii_end());
-        // The arguments are not in place until the very end of an exec.
-        if name != self.name || self.arch.is_none() {
-            self.name = name.into_owned();
+        let Some(name) = self.comm.read(|text| Some(text.trim_end().to_owned())) else { return };
+        // The arguments are not in place until the very end of an exec, and clang's steps are all called clang.
+        if name != self.name || (self.arch.is_none() && self.is_due()) {
+            self.name = name;
             self.arch = architecture(&process::arguments_of(pid));
         }
     }
+}
+
+/// The children of a process's first thread.
+fn children_list(pid: i32) -> Gauge {
+    Gauge::open(format!("/proc/{pid}/task/{pid}/children"))
+}
+
+fn pids(list: &str) -> Option<Vec<i32>> {
+    Some(list.split(' ').flat_map(str::parse).collect())
 }
 
 /// The GPU architecture that one step of a compile works on.
