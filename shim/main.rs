@@ -1,41 +1,28 @@
 //! The `ramjob` binary: its commands, and the wrappers that it becomes under another name.
 
-#[cfg(target_os = "linux")]
-mod ceiling;
-#[cfg(target_os = "linux")]
-mod commands;
-#[cfg(target_os = "linux")]
-mod compile;
-#[cfg(target_os = "linux")]
-mod device;
-#[cfg(target_os = "linux")]
-mod environment;
-#[cfg(target_os = "linux")]
-mod exit;
-#[cfg(target_os = "linux")]
-mod invocation;
-#[cfg(target_os = "linux")]
-mod lineage;
-#[cfg(target_os = "linux")]
-mod makeflags;
-#[cfg(target_os = "linux")]
-mod reports;
-#[cfg(target_os = "linux")]
-mod search;
-#[cfg(target_os = "linux")]
-mod session;
-#[cfg(target_os = "linux")]
-mod settings;
-#[cfg(target_os = "linux")]
-mod shards;
-#[cfg(target_os = "linux")]
-mod shims;
-#[cfg(target_os = "linux")]
-mod supervisor;
-#[cfg(target_os = "linux")]
-mod tool;
-#[cfg(target_os = "linux")]
-mod wrappers;
+cfg_if::cfg_if! {
+    if #[cfg(target_os = "linux")] {
+        mod ceiling;
+        mod commands;
+        mod compile;
+        mod device;
+        mod environment;
+        mod exit;
+        mod invocation;
+        mod lineage;
+        mod makeflags;
+        mod reports;
+        mod search;
+        mod session;
+        mod settings;
+        mod shards;
+        mod shims;
+        mod spool;
+        mod supervisor;
+        mod tool;
+        mod wrappers;
+    }
+}
 
 use std::process::ExitCode;
 

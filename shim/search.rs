@@ -1,13 +1,15 @@
 //! Finding the real tool behind a shim.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
+use std::{env, fs, iter};
 
 use crate::shims;
 use crate::tool::{Tool, name_of};
+
+/// The kernel follows no more links than this.
+const LONGEST_CHAIN: usize = 41;
 
 /// A program that could not be found. Shells exit with 127 for that, and so does ramjob.
 #[derive(Debug)]
@@ -33,12 +35,11 @@ pub struct Found {
 /// before the shims has had its turn, and is used only if nothing comes after them.
 pub fn behind_shim(program: &OsStr) -> Result<Found, Missing> {
     let name = name_of(&program);
-    let mut candidates = candidates(name);
-    let after_shim = candidates.iter().position(|(_, target)| is_ramjob(target)).map_or(0, |shim| shim + 1);
-    candidates.rotate_left(after_shim);
+    let mut behind = candidates(name);
+    let before: Vec<_> = behind.by_ref().take_while(|(_, target)| !is_ramjob(target)).collect();
     // A build tree may remember a shim for longer than PATH remembers the tool.
     let remembered = || shims::remembered(Path::new(program)).map(|path| Found { path, cache: None });
-    first_real(name, candidates).or_else(remembered).ok_or_else(|| Missing(name.into()))
+    first_real(name, behind.chain(before)).or_else(remembered).ok_or_else(|| Missing(name.into()))
 }
 
 /// The program that a shell would run for `program` if there were no shims.
@@ -58,7 +59,7 @@ pub fn real(program: &OsStr) -> Result<Found, Missing> {
 
 /// The first `name` in PATH, shim or not.
 pub fn first(name: &str) -> Option<PathBuf> {
-    dirs().into_iter().find_map(|dir| executable(dir.join(name))).map(|(path, _)| path)
+    candidates(name).next().map(|(path, _)| path)
 }
 
 pub fn dirs() -> Vec<PathBuf> {
@@ -75,13 +76,20 @@ pub fn is_ramjob(target: &Path) -> bool {
 }
 
 /// Each `name` in PATH, with the file that it leads to.
-fn candidates(name: &str) -> Vec<(PathBuf, PathBuf)> {
-    dirs().into_iter().filter_map(|dir| executable(dir.join(name))).collect()
+fn candidates(name: &str) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    dirs().into_iter().filter_map(move |dir| executable(dir.join(name)))
 }
 
 fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
     fs::metadata(&path).ok().filter(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)?;
-    Some((path::absolute(&path).ok()?, path.canonicalize().ok()?))
+    let path = path::absolute(path).ok()?;
+    Some((path.clone(), target(path)?))
+}
+
+/// Where a chain of links ends. Only the name there matters, and `canonicalize` would look at each directory too.
+fn target(path: PathBuf) -> Option<PathBuf> {
+    let follow = |link: &PathBuf| Some(link.with_file_name(fs::read_link(link).ok()?));
+    iter::successors(Some(path), follow).take(LONGEST_CHAIN).last()
 }
 
 fn is_cache_for(name: &str, target: &Path) -> bool {
@@ -95,7 +103,7 @@ fn first_real(name: &str, candidates: impl IntoIterator<Item = (PathBuf, PathBuf
     let mut cache = None;
     for (path, target) in candidates {
         if is_cache_for(name, &target) {
-            cache = cache.or(Some(target));
+            cache = cache.or(target.canonicalize().ok());
         } else if !is_ramjob(&target) {
             return Some(Found { path, cache });
         }

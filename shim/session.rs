@@ -36,6 +36,8 @@ pub struct Session {
     pub overrides_typed_jobs: bool,
     /// Set while a supervisor runs the build.
     pub pool: Option<PoolAddress>,
+    /// That supervisor's directory for compilers' temporary files.
+    pub spool: Option<RawPath>,
     scratch: RawPath,
 }
 
@@ -79,6 +81,7 @@ impl Session {
             threads: ceiling::threads(&settings, anchor, build.width())?,
             overrides_typed_jobs: ceiling::overridden(&settings),
             pool: None,
+            spool: None,
             scratch: RawPath(
                 address.runtime.path().join(runtime::scratch_name(anchor.process.pid, build.id.0)),
             ),

@@ -1,18 +1,15 @@
 //! One run of the real compiler, in a process group of its own.
 
-use std::fs::{self, DirBuilder, File};
-use std::hash::{BuildHasher, RandomState};
+use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use jobserver_broker::output;
 use jobserver_broker::sys::{self, Lifeline, Reaped};
-use jobserver_broker::{output, runtime};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -21,22 +18,21 @@ use nix::unistd::Pid;
 use super::capture::Capture;
 use crate::exit;
 use crate::invocation::Invocation;
+use crate::spool::Spool;
 
 pub struct Attempt {
     /// The compiler. It is not reaped until the group has had its last signal, so the number stays ours.
     group: Pid,
     lifeline: Lifeline,
     captures: Vec<Capture>,
-    /// A killed nvcc leaves its intermediate files behind, and on a tmpfs they are memory.
-    temp_dir: Option<PathBuf>,
+    _spool: Option<Spool>,
     began: SystemTime,
     pub ended: Option<Reaped>,
 }
 
 impl Attempt {
-    /// `input` is standard input, saved so that it can be replayed. The attempt gets a directory of its
-    /// own in `temp_parent`.
-    pub fn start(invocation: &Invocation, input: Option<&File>, temp_parent: Option<&Path>) -> Result<Self> {
+    /// `input` is standard input, saved so that it can be replayed.
+    pub fn start(invocation: &Invocation, input: Option<&File>, spool: Option<Spool>) -> Result<Self> {
         let mut command = invocation.command();
         super::mark_inside(&mut command).process_group(0);
         if let Some(mut input) = input {
@@ -48,16 +44,18 @@ impl Attempt {
         }
         let captures = Capture::attach(&mut command)?;
         let lifeline = Lifeline::new()?;
-        let name = || runtime::scratch_name(Pid::this().as_raw(), RandomState::new().hash_one(()) >> 32);
-        let temp_dir = temp_parent
-            .map(|parent| parent.join(name()))
-            .filter(|dir| DirBuilder::new().mode(0o700).create(dir).is_ok());
-        command.envs(temp_dir.iter().map(|dir| ("TMPDIR", dir)));
+        command.envs(spool.iter().map(|spool| ("TMPDIR", spool.path())));
         // What outlives the compiler comes to us, so that we can tell when its memory is free.
         let _ = nix::sys::prctl::set_child_subreaper(true);
 
-        let mut attempt =
-            Self { group: Pid::this(), lifeline, captures, temp_dir, began: SystemTime::now(), ended: None };
+        let mut attempt = Self {
+            group: Pid::this(),
+            lifeline,
+            captures,
+            _spool: spool,
+            began: SystemTime::now(),
+            ended: None,
+        };
         let child = command.spawn().map_err(|error| exit::cannot_run(&command, error))?;
         attempt.group = Pid::from_raw(child.id() as i32);
         attempt.lifeline.tie(attempt.group);
@@ -109,13 +107,5 @@ impl Attempt {
 
     pub fn release(&mut self) {
         self.captures.iter_mut().for_each(Capture::release);
-    }
-}
-
-impl Drop for Attempt {
-    fn drop(&mut self) {
-        if let Some(dir) = &self.temp_dir {
-            let _ = fs::remove_dir(dir).or_else(|_| fs::remove_dir_all(dir));
-        }
     }
 }

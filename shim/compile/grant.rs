@@ -20,9 +20,11 @@ use nix::sys::signal::Signal;
 use super::attempt::Attempt;
 use super::capture;
 use super::withdrawal::{self, Withdrawn};
+use crate::device::Backend;
 use crate::exit;
-use crate::invocation::Invocation;
+use crate::invocation::{Invocation, Work};
 use crate::session::Session;
+use crate::spool::Spool;
 use crate::tool::Tool;
 
 /// How many brokers in a row may die without a word before the shim does without one.
@@ -194,9 +196,18 @@ impl Grant<'_> {
 
     fn start(&mut self, threads: u32) -> Result<()> {
         let invocation = self.invocation.on_threads(threads);
-        self.attempt = Some(Attempt::start(&invocation, self.input.as_ref(), self.job.temp_dir.as_deref())?);
+        self.attempt = Some(Attempt::start(&invocation, self.input.as_ref(), self.spool())?);
         self.killed = false;
         Ok(())
+    }
+
+    /// Device compiles and links leave gigabytes when killed, and on a tmpfs those are memory, so each
+    /// attempt has a spool of its own. The rest share the build's, which saves a sixth of the shim's cost.
+    fn spool(&self) -> Option<Spool> {
+        let parent = self.job.temp_dir.as_deref()?;
+        let is_light = self.invocation.work != Work::Link && Backend::of(self.invocation).is_none();
+        let shared = self.session.spool.as_deref().filter(|spool| is_light && spool.parent() == Some(parent));
+        shared.and_then(Spool::borrow).or_else(|| Spool::make(parent))
     }
 
     /// Sleeps until something happens, and says whether the broker has spoken.

@@ -26,3 +26,5 @@ mod sycl;
 // Reading bytes that may be damaged.
 mod span;
 mod zstd;
+
+pub use flags::Backend;

@@ -29,6 +29,7 @@ use crate::makeflags::Makeflags;
 use crate::reports::Progress;
 use crate::session::{self, PoolAddress, Session};
 use crate::shims::Shims;
+use crate::spool::Spool;
 use crate::tool::Tool;
 use crate::{exit, search};
 
@@ -46,6 +47,7 @@ pub struct Supervisor {
     wire: Option<Wire>,
     /// A pool of the build's own, unless it runs under somebody else's.
     pool: Option<Pool>,
+    _spool: Option<Spool>,
     interrupted: Option<Signal>,
 }
 
@@ -80,6 +82,8 @@ impl Supervisor {
         }
         session.pool =
             Some(PoolAddress { foreign: foreign.is_some(), fifo: RawPath(foreign.unwrap_or(fifo)) });
+        let spool = Some(env::temp_dir()).filter(|dir| dir.is_absolute()).and_then(|dir| Spool::make(&dir));
+        session.spool = spool.as_ref().map(|spool| RawPath(spool.path().to_owned()));
         variables.push((session::VARIABLE, session.encoded()?.into()));
         variables.push((RELAUNCHED, process::id().to_string().into()));
 
@@ -90,6 +94,7 @@ impl Supervisor {
             launcher: shims.launcher(),
             wire: None,
             pool,
+            _spool: spool,
             interrupted: None,
         };
         supervisor.connect();

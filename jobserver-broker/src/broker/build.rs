@@ -1,7 +1,7 @@
 //! What the broker keeps for one build: its log, its monitor and its profile.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::event::{Binding, Entry, Event, Header, LOG_VERSION, Limit, Vitals};
@@ -26,6 +26,8 @@ pub struct Build {
     /// The connections that hold it open.
     pub holders: BTreeSet<JobId>,
     pub aborted: bool,
+    /// Where its compilers keep temporary files. Its supervisor tidies them, unless it is killed.
+    pub temp_dirs: BTreeSet<PathBuf>,
     /// A build tool that has seen a compile fail, and only waits for the commands that it has started.
     pub stopping: Option<Process>,
     pub active_at: Duration,
@@ -68,6 +70,7 @@ impl Build {
             spec,
             holders: BTreeSet::new(),
             aborted: false,
+            temp_dirs: BTreeSet::new(),
             stopping: None,
             active_at: uptime(),
             budget: Bytes::ZERO,

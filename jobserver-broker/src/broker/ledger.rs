@@ -126,6 +126,7 @@ impl Ledger {
             if over {
                 build.end(None);
                 self.seats.forget(*id);
+                self.littered.append(&mut build.temp_dirs);
                 self.littered.insert(self.address.runtime.path().to_owned());
             } else {
                 build.watch_machine();
@@ -191,6 +192,7 @@ impl Ledger {
         let mut known = self.history.about(&unit.source);
         known.retain(|record| record.unit.kind == unit.kind);
         let build = self.enter(build, pid);
+        build.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
         if build.aborted {
             return self.outbox.push((id, ToClient::Abort));
         }
