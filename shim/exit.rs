@@ -9,6 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use crate::search::Missing;
+use crate::wording::plain;
 
 pub fn status(code: u8) -> ExitStatus {
     ExitStatus::from_raw(i32::from(code) << 8)
@@ -40,9 +41,9 @@ pub fn with_error(error: anyhow::Error) -> ExitCode {
     ExitCode::from(if error.is::<Missing>() { 127 } else { 2 })
 }
 
-/// Writes one line to stderr in one piece, and goes on if nobody is listening.
+/// Writes one line to stderr in one piece, whatever names it holds, and goes on if nobody is listening.
 pub fn say(text: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("ramjob: {text}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("ramjob: {}\n", plain(&text.to_string())).as_bytes());
 }
 
 /// Replaces this process with `command`. It returns only with an error.

@@ -11,6 +11,7 @@ cfg_if::cfg_if! {
         mod invocation;
         mod lineage;
         mod makeflags;
+        mod planning;
         mod reports;
         mod search;
         mod session;
@@ -20,6 +21,7 @@ cfg_if::cfg_if! {
         mod spool;
         mod supervisor;
         mod tool;
+        mod wording;
         mod wrappers;
     }
 }

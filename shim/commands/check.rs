@@ -8,9 +8,10 @@ use anyhow::Context;
 use globset::{Glob, GlobSetBuilder};
 
 use crate::device::arch::Wanted;
-use crate::device::listing::{self, printable};
+use crate::device::listing;
 use crate::device::scan::Scan;
 use crate::device::verdict::Checks;
+use crate::exit::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if all is well, 1 if a check fails, 2 if a file cannot be read.")]
@@ -51,11 +52,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     // The verdict stands even if `head` has stopped reading the listing.
     printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
-    for failure in &failures {
-        eprintln!("ramjob: {failure}");
-    }
+    failures.iter().for_each(say);
     for file in &scan.unreadable {
-        eprintln!("ramjob: {}", printable(&format!("cannot read {}: {:#}", file.name, file.error)));
+        say(format_args!("cannot read {}: {:#}", file.name, file.error));
     }
     Ok(ExitCode::from(if scan.unreadable.is_empty() { u8::from(!failures.is_empty()) } else { 2 }))
 }

@@ -12,9 +12,10 @@ use jobserver_broker::profile::Profile;
 use jobserver_broker::quantity::{Bytes, Millis};
 use jobserver_broker::state::StateDir;
 
+use crate::exit::say;
 use crate::reports::{Build, print};
 use crate::shards::measurements;
-use crate::shards::text::printable;
+use crate::wording::{count, plain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -77,7 +78,7 @@ fn import(profile: &Profile) -> Result<()> {
     profile.records().try_for_each(|record| history.save(record)).with_context(|| {
         format!("cannot write the history in {}; set RAMJOB_STATE_DIR", state.path().display())
     })?;
-    eprintln!("ramjob: imported {} units", profile.records().count());
+    say(format_args!("imported {}", count(profile.records().count(), "unit")));
     Ok(())
 }
 
@@ -104,7 +105,7 @@ fn table(profile: &Profile) -> Result<String> {
         let (unit, recording) = (&record.unit, &record.recording);
         let details = [&unit.compiler].into_iter().chain(&unit.archs).map(String::as_str);
         let details: Vec<_> = details.chain(recording.cut_short.then_some("cut short")).collect();
-        let name = printable(&format!("{} ({})", unit.source, details.join(", ")));
+        let name = plain(&format!("{} ({})", unit.source, details.join(", ")));
         writeln!(text, "{:>9} {:>8}  {name}", recording.peak(), recording.length())?;
     }
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());

@@ -16,8 +16,8 @@ use crate::settings::value::Value;
 use crate::shards::filter::{self, Filter, Globs};
 use crate::shards::ledger::Ledger;
 use crate::shards::plan::Plan;
-use crate::shards::text::printable;
 use crate::shards::{balance, listing, place, revival};
+use crate::wording::{count, plain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -195,18 +195,13 @@ fn table(division: &Division) -> Result<String> {
     let mut text = String::new();
     for Share { shard, ms, files } in &division.shards {
         let time = ms.map(|time| format!(", {time}")).unwrap_or_default();
-        writeln!(
-            text,
-            "shard {shard}: {} file{}{time}",
-            files.len(),
-            if files.len() == 1 { "" } else { "s" }
-        )?;
+        writeln!(text, "shard {shard}: {}{time}", count(files.len(), "file"))?;
         for File { source, ms } in files {
             writeln!(
                 text,
                 "  {}{}",
                 ms.map(|time| format!("{time:>7}  ")).unwrap_or_default(),
-                printable(source)
+                plain(source)
             )?;
         }
     }

@@ -8,13 +8,13 @@ use anyhow::{Result, anyhow, bail};
 use jobserver_broker::raw_path::RawPath;
 
 use super::flags::{Backend, OLDEST_NVCC};
-use super::listing::{count, printable};
 use super::notes::{Note, Notes};
 use super::scan::Scan;
 use super::verdict::raw_code;
 use crate::exit;
 use crate::invocation::{Invocation, NVCC_VARIABLES, Work, options};
 use crate::session::Session;
+use crate::wording::count;
 
 const OPT_OUT: &str =
     "to opt out, drop --compress, or set compress_device_code (RAMJOB_COMPRESS_DEVICE_CODE) to false";
@@ -65,10 +65,10 @@ pub fn bypassed(session: &Session, invocation: &Invocation) {
     let notes = Notes::of_supervisor(session, process::id());
     if invocation.work == Work::Compile && Backend::of(invocation).is_some() {
         let (source, compiler) = (name(invocation), invocation.compiler.display());
-        notes.add(&Note::Failed(printable(&format!(
+        notes.add(&Note::Failed(format!(
             "{source} was built by {compiler}, which bypasses the shims and so is not told to compress; \
              call it by its bare name, or put `ramjob` in front"
-        ))));
+        )));
     } else if let Some(output) = &invocation.output {
         notes.add(&Note::Unchecked(RawPath(output.clone())));
     }
@@ -89,7 +89,7 @@ pub fn after_run(session: &Session) -> Result<()> {
         .collect();
     match faults.split_first() {
         Some((first, [])) => bail!("{first}; {OPT_OUT}"),
-        Some((first, rest)) => bail!("{first} (and {}); {OPT_OUT}", count(rest.len() as u64, "more fault")),
+        Some((first, rest)) => bail!("{first} (and {}); {OPT_OUT}", count(rest.len(), "more fault")),
         None => {}
     }
     let is_a_run = session.build.owned_since.is_some();
@@ -102,7 +102,6 @@ pub fn after_run(session: &Session) -> Result<()> {
 }
 
 fn refusal(session: &Session, fault: String) -> anyhow::Error {
-    let fault = printable(&fault);
     let error = anyhow!("{fault}; {OPT_OUT}");
     Notes::of_shim(session).add(&Note::Failed(fault));
     error
@@ -162,7 +161,7 @@ fn output(invocation: &Invocation) -> Option<PathBuf> {
 /// What is wrong with the device code in a compiler's output, if anything.
 fn fault(output: &Path) -> Option<String> {
     let scan = Scan::of_output(output);
-    let name = printable(&output.to_string_lossy());
+    let name = output.display();
     if let Some(file) = scan.unreadable.first() {
         return Some(format!("{name} cannot be checked for raw device code: {:#}", file.error));
     }

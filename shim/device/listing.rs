@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::inventory::{Inventory, Role};
 use super::scan::{Library, Scan};
 use super::verdict::{Checks, is_raw};
+use crate::wording::{count, plain};
 
 const JSON_VERSION: u32 = 1;
 
@@ -14,8 +15,8 @@ pub fn text(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
     for Library { name, inventory } in &scan.libraries {
         let total = inventory.total(|_| true);
         let (images, stored, unpacked) =
-            (count(total.images, "image"), size(total.stored), size(total.unpacked));
-        writeln!(out, "{}: {images}, {stored} stored, {unpacked} unpacked", printable(name))?;
+            (count(total.images as usize, "image"), size(total.stored), size(total.unpacked));
+        writeln!(out, "{}: {images}, {stored} stored, {unpacked} unpacked", plain(name))?;
         table(inventory, out)?;
         let partial: Vec<_> = inventory
             .partial()
@@ -30,7 +31,7 @@ pub fn text(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
             )?;
         }
     }
-    scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", printable(name)))
+    scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
 }
 
 fn table(inventory: &Inventory, out: &mut impl Write) -> io::Result<()> {
@@ -101,15 +102,6 @@ fn file(Library { name, inventory }: &Library, checks: &Checks) -> Value {
         "unpacked_bytes": total.unpacked,
         "code": code.collect::<Value>(),
     })
-}
-
-/// A name from a file, with nothing in it that could start a line or steer a terminal.
-pub fn printable(name: &str) -> String {
-    name.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
-}
-
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Kernels are far smaller than the amounts of memory that the rest of ramjob prints in MiB.

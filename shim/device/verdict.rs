@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::arch::Wanted;
 use super::inventory::{Class, Inventory, Packing};
-use super::listing::{count, printable, size};
+use super::listing::size;
 use super::scan::{Library, Scan};
+use crate::wording::{count, plain};
 
 #[derive(Default)]
 pub struct Checks {
@@ -26,7 +27,7 @@ impl Checks {
     pub fn failures(&self, scan: &Scan) -> Vec<String> {
         let mut failures = Vec::new();
         for Library { name, inventory } in &scan.libraries {
-            let name = printable(name);
+            let name = plain(name);
             let missing = self.missing(inventory);
             if !missing.is_empty() {
                 let present: Vec<_> =
@@ -41,7 +42,7 @@ impl Checks {
         let has_functions = scan.libraries.iter().any(|library| library.inventory.containers > 0);
         if asked && scan.unreadable.is_empty() {
             if scan.libraries.is_empty() {
-                let searched: Vec<_> = scan.without_code.iter().map(|name| printable(name)).collect();
+                let searched: Vec<_> = scan.without_code.iter().map(|name| plain(name)).collect();
                 let place =
                     if searched.is_empty() { "what --exclude leaves".into() } else { searched.join(", ") };
                 failures.push(format!("no device code was found in {place}"));
@@ -66,7 +67,7 @@ pub fn raw_code(inventory: &Inventory) -> Option<String> {
     (raw.images > 0).then(|| {
         format!(
             "raw device code: {}, {}, for {}",
-            count(raw.images, "image"),
+            count(raw.images as usize, "image"),
             size(raw.stored),
             targets.join(", ")
         )

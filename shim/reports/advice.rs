@@ -9,7 +9,7 @@ use jobserver_broker::quantity::Bytes;
 use super::build::Build;
 use super::job::Job;
 use super::totals::{self, Totals};
-use super::wording::plain;
+use crate::wording::plain;
 
 const SHARDS: &str = "split the build across machines with --shard M/N";
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::advice;
 use super::build::Build;
 use super::totals::Totals;
-use super::wording::plain;
 use crate::settings::Settings;
+use crate::wording::plain;
 
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;

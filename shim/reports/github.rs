@@ -34,7 +34,7 @@ pub fn publish(build: &Build, ruling: &Ruling) {
     }
 }
 
-/// `message` has been through [`super::wording::plain`], so `%` is all that the runner would decode.
+/// `message` has been through [`crate::wording::plain`], so `%` is all that the runner would decode.
 fn annotate(level: &str, title: &'static str, message: &str) {
     let line = format!("::{level} title=ramjob {title}::{}\n", message.replace('%', "%25"));
     let _ = io::stderr().write_all(line.as_bytes());

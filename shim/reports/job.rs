@@ -6,7 +6,7 @@ use jobserver_broker::event::{Limit, Outcome, Route};
 use jobserver_broker::quantity::{Bytes, Millis};
 use jobserver_broker::unit::{Kind, Unit};
 
-use super::wording::plain;
+use crate::wording::plain;
 
 #[derive(Clone, Debug, Default)]
 pub struct Job {

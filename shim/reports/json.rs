@@ -5,11 +5,11 @@ use jobserver_broker::unit::Kind;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::binding::{BINDINGS, binding_name};
 use super::build::{Build, Fate};
 use super::gate::Ruling;
 use super::job::Job;
 use super::totals::{self, Totals};
-use super::wording::{BINDINGS, binding_name};
 use super::{advice, summary};
 
 const VERSION: u32 = 1;

@@ -17,7 +17,7 @@ use super::footer::Size;
 use super::job::{Job, State};
 use super::log::Log;
 use super::outlook::Outlook;
-use super::wording::{count, plain, shortened, table};
+use crate::wording::{count, plain, shortened, table};
 
 const MOST_WAITING: usize = 8;
 

@@ -3,6 +3,7 @@
 //! [`log`] yields the entries, [`Build`] puts them together, and the rest are views of a build.
 
 mod advice;
+mod binding;
 mod build;
 mod footer;
 mod gate;
@@ -21,7 +22,6 @@ pub mod text;
 mod totals;
 pub mod trace;
 mod usage;
-mod wording;
 
 use std::fs;
 use std::io::{self, Write};

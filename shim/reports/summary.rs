@@ -5,7 +5,7 @@ use jobserver_broker::quantity::Bytes;
 use super::advice;
 use super::build::{Build, Fate};
 use super::totals::{self, Totals};
-use super::wording::{count, plain, shortened};
+use crate::wording::{count, plain, shortened};
 
 const MOST_FILES: usize = 3;
 const MOST_WARNINGS: usize = 6;

@@ -2,10 +2,11 @@
 
 use std::iter::once;
 
+use super::binding::{BINDINGS, binding_name};
 use super::build::Build;
 use super::totals::{self, Totals};
-use super::wording::{BINDINGS, binding_name, count, date, plain, table};
 use super::{advice, summary};
+use crate::wording::{count, date, plain, table};
 
 const MOST_FILES: usize = 10;
 

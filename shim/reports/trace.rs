@@ -3,10 +3,10 @@
 use jobserver_broker::quantity::Millis;
 use serde_json::{Value, json};
 
+use super::binding::binding_name;
 use super::build::Build;
 use super::lanes;
 use super::usage::Usage;
-use super::wording::binding_name;
 
 /// The track that shows what bound the build. The lanes follow it.
 const LIMIT_TRACK: usize = 1;

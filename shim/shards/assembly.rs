@@ -16,7 +16,8 @@ use super::job::Job;
 use super::ledger::{Ledger, List, Shelf};
 use super::manifest::Met;
 use super::request::Key;
-use super::text::{printable, some};
+use crate::exit::say;
+use crate::wording::some;
 
 #[derive(Serialize, Deserialize)]
 pub struct Assembly {
@@ -88,10 +89,10 @@ impl Assembly {
         for idle in deliveries.iter().filter(|delivery| {
             delivery.manifest.units.iter().all(|unit| unit.owner != delivery.header().shard.index)
         }) {
-            eprintln!(
-                "ramjob: shard {} is empty, since the plan gave it no file; fewer shards would do",
+            say(format_args!(
+                "shard {} is empty, since the plan gave it no file; fewer shards would do",
                 idle.header().shard
-            );
+            ));
         }
         by_source
             .iter()
@@ -148,20 +149,20 @@ impl Assembly {
         }
         let reused = ledger.list::<String>(List::Reused).len();
         if reused + misses.len() == 0 {
-            eprintln!(
-                "ramjob: the build asked for none of the {} sharded files: it was up to date, or its compiles bypass the shims",
+            say(format_args!(
+                "the build asked for none of the {} sharded files: it was up to date, or its compiles bypass the shims",
                 self.sharded
-            );
+            ));
             return Ok(());
         }
         let asked = reused + misses.len();
-        eprintln!(
-            "ramjob: reused {reused} of {asked} sharded files ({}%) from {} shards",
+        say(format_args!(
+            "reused {reused} of {asked} sharded files ({}%) from {} shards",
             reused * 100 / asked,
             self.stores.len()
-        );
+        ));
         if !misses.is_empty() {
-            eprintln!("ramjob: compiled here: {}", reasons(&misses));
+            say(format_args!("compiled here: {}", reasons(&misses)));
         }
         Ok(())
     }
@@ -191,7 +192,7 @@ impl Assembly {
                 });
             }
         }
-        ensure!(faults.is_empty(), "{}", printable(&faults.join("; ")));
+        ensure!(faults.is_empty(), "{}", faults.join("; "));
         Ok(())
     }
 
@@ -234,7 +235,7 @@ fn reasons(misses: &[Miss]) -> String {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     misses.iter().for_each(|miss| by_cause.entry(&miss.why).or_default().push(&miss.source));
     let causes: Vec<_> =
-        by_cause.into_iter().map(|(why, sources)| format!("{}: {}", some(sources), printable(why))).collect();
+        by_cause.into_iter().map(|(why, sources)| format!("{}: {why}", some(sources))).collect();
     causes[..causes.len().min(8)].join("; ")
 }
 

@@ -15,7 +15,7 @@ use jobserver_broker::raw_path::RawPath;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::text::printable;
+use crate::wording::plain;
 
 /// The first with `remote_only`.
 const OLDEST: [u32; 2] = [4, 7];
@@ -149,5 +149,5 @@ impl Store<'_> {
 /// ccache's words, without the storage's credentials.
 fn discreet(text: &str) -> String {
     let words = text.split(' ').map(|word| if word.contains(['@', '|']) { "..." } else { word });
-    printable(&words.collect::<Vec<_>>().join(" "))
+    plain(&words.collect::<Vec<_>>().join(" "))
 }

@@ -10,7 +10,7 @@ use jobserver_broker::digest;
 use super::filter::Filter;
 use super::manifest::{self, Artifact, Header, Manifest, Met};
 use super::place::Place;
-use super::text::{printable, some};
+use crate::wording::some;
 
 pub const OBJECTS: &str = "objects";
 pub const PROFILE: &str = "profile.jsonl";
@@ -93,7 +93,7 @@ pub fn gather(shard_dir: &Path, sharding: Option<u32>) -> Result<Vec<Delivery>> 
     if faults.is_empty() {
         faults.extend(disagreements(&deliveries));
     }
-    ensure!(faults.is_empty(), "{}", printable(&faults.join("; ")));
+    ensure!(faults.is_empty(), "{}", faults.join("; "));
     Ok(deliveries)
 }
 

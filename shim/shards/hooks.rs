@@ -22,6 +22,7 @@ use super::seat::Seat;
 use super::shard_run::{self, Ending, Terms};
 use super::{delivery, listing, measurements, probe};
 use crate::environment::Variables;
+use crate::exit::say;
 use crate::invocation::{Invocation, NVCC_VARIABLES, Work};
 use crate::reports::Build;
 use crate::session::Session;
@@ -55,10 +56,10 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
     let resolve = |text| Place::resolve(text, sharding, &|name| env::var(name).ok());
     let place = settings.shard.as_deref().map(resolve).transpose()?;
     if !is_sharded {
-        eprintln!(
-            "ramjob: {} is not in sharding_platforms, so --assemble compiles everything",
+        say(format_args!(
+            "{} is not in sharding_platforms, so --assemble compiles everything",
             filter::this_platform()
-        );
+        ));
         let whole = [(ledger::VARIABLE, OsString::new())].into_iter().chain(selecting(filter, Place::WHOLE));
         return Ok(place.is_none().then(|| whole.collect()));
     }
@@ -88,7 +89,7 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
         let assembly = Assembly::begin(&ledger, &deliveries, ccache, min_reuse)?;
         variables.extend(selecting(assembly.filter, Place::WHOLE));
         if let Err(error) = assembly::merge_profiles(&deliveries, &shard_dir.join(delivery::PROFILE)) {
-            eprintln!("ramjob: the shards' measurements are not merged: {error:#}");
+            say(format_args!("the shards' measurements are not merged: {error:#}"));
         }
     }
     Ok(Some(variables))

@@ -35,4 +35,4 @@ mod seat;
 mod shard_run;
 
 pub mod measurements;
-pub mod text;
+mod text;

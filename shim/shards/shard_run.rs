@@ -20,8 +20,9 @@ use super::place::Place;
 use super::placeholder::Shape;
 use super::plan::Plan;
 use super::seat::{Due, Seat};
-use super::text::some;
 use super::{callers, delivery};
+use crate::exit::say;
+use crate::wording::some;
 
 pub struct Terms<'a> {
     pub place: Place,
@@ -98,16 +99,16 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
         if !stopped_for_want_of_others(ledger, ending.status, was_copied)
             || undone().any(|due| due.is_certain)
         {
-            eprintln!("ramjob: shard {place} failed, and wrote no manifest");
+            say(format_args!("shard {place} failed, and wrote no manifest"));
             return Ok(ending.status);
         }
-        eprintln!(
-            "ramjob: the build stopped where it needs the other shards' files, which is no failure of a shard"
-        );
+        say(format_args!(
+            "the build stopped where it needs the other shards' files, which is no failure of a shard"
+        ));
     }
     let undivided: BTreeSet<_> = ledger.list::<String>(List::Undivided).into_iter().collect();
     if !undivided.is_empty() {
-        eprintln!("ramjob: these cannot be sharded, so every shard compiles them: {}", some(undivided));
+        say(format_args!("these cannot be sharded, so every shard compiles them: {}", some(undivided)));
     }
     let units: Vec<_> =
         ledger.list::<Met>(List::Met).into_iter().collect::<BTreeSet<_>>().into_iter().collect();
@@ -119,27 +120,27 @@ pub fn finish(ledger: &Ledger, seat: &Seat, ending: &Ending) -> Result<ExitStatu
         "shard {place} is empty: it met no compile to shard. A compile that bypasses the shims cannot be sharded, and one that is up to date does not run; start from a clean build"
     );
     if !unseen.is_empty() {
-        eprintln!(
-            "ramjob: these bypass the shims or were up to date, and so cannot be sharded: {}",
+        say(format_args!(
+            "these bypass the shims or were up to date, and so cannot be sharded: {}",
             some(unseen)
-        );
+        ));
     }
 
     ending.measured.write(seat.folder.join(delivery::PROFILE))?;
     let manifest = Manifest { header: seat.header.clone(), units, files: delivery::artifacts(&seat.folder)? };
     manifest.write(&seat.folder.join(manifest::FILE_NAME))?;
     let stored = manifest.units.iter().filter(|unit| unit.parcel.is_some()).count();
-    eprintln!(
-        "ramjob: shard {place} compiled {stored} of {} sharded files, and wrote {}",
+    say(format_args!(
+        "shard {place} compiled {stored} of {} sharded files, and wrote {}",
         manifest.units.len(),
         seat.folder.display()
-    );
+    ));
     if let Some(why) = manifest.units.iter().find_map(|unit| unit.obstacle.as_ref()) {
         let hindered = manifest.units.iter().filter(|unit| unit.obstacle.is_some());
-        eprintln!(
-            "ramjob: left for --assemble to compile: {}: {why}",
+        say(format_args!(
+            "left for --assemble to compile: {}: {why}",
             some(hindered.map(|unit| &unit.key.source))
-        );
+        ));
     }
     seat.header.globs.check_against(&sources.iter().map(String::as_str).collect::<Vec<_>>())?;
     ensure!(

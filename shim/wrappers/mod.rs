@@ -82,7 +82,7 @@ fn build(tool: Tool, real: &Path, args: &[OsString]) -> Result<ExitStatus> {
         return exit::replace_with(&mut if tool == Tool::Cmake {
             cmake::configure(real, args)
         } else {
-            plain(real, args)
+            unchanged(real, args)
         });
     }
     let DashJ { jobs, rest } = DashJ::take(tool, args);
@@ -103,7 +103,7 @@ fn build(tool: Tool, real: &Path, args: &[OsString]) -> Result<ExitStatus> {
     }
 }
 
-fn plain(real: &Path, args: &[OsString]) -> Command {
+fn unchanged(real: &Path, args: &[OsString]) -> Command {
     let mut command = Command::new(real);
     command.args(args);
     command
@@ -115,7 +115,7 @@ fn supervise(real: &Path, args: Vec<OsString>, dash_j: Option<u32>) -> Result<Ex
         .is_some_and(|pid| pid == std::os::unix::process::parent_id().to_string().as_str())
     {
         // The pool has vanished already. Another supervisor would fare no better.
-        return exit::replace_with(&mut plain(real, &args));
+        return exit::replace_with(&mut unchanged(real, &args));
     }
     let anchor = Anchor::find().unwrap_or_else(Anchor::own);
     let typed = dash_j.filter(|_| lineage::author() != Author::Packager);

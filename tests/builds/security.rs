@@ -129,3 +129,17 @@ fn the_broker_survives_mangled_and_misplaced_messages() {
     run.finish().ok().says("1 compile ");
     assert_eq!(project.brokers()[0].pid, broker);
 }
+
+#[test]
+fn a_name_cannot_pass_for_a_command_to_a_ci_runner_in_any_message() {
+    let mut project = project!();
+    project.with_standin().env("NAME", "a\n::error::b ##[error]c");
+    let script = r#"echo 'hog 200 300 0' > "$NAME.cpp"; cp /bin/true "$NAME.so"
+        ramjob g++ -c "$NAME.cpp" -o a.o || true
+        ramjob profile show
+        ramjob check --compressed "$NAME.so" "$NAME.whl" || true
+        ramjob run --profile "$NAME" -- true"#;
+    let run = project.capped(100, script);
+    run.ok().says("even alone").never_says("\n::error").never_says("##[");
+    assert!(run.count(r"a\n::error::b ##\[error]c") >= 5, "{run}");
+}

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use super::palette::Palette;
 use crate::reports::build::Build;
 use crate::reports::job::{Job, State};
-use crate::reports::wording::count;
+use crate::wording::count;
 
 pub fn heaviest(build: &Build, palette: &Palette) -> Markup {
     let Some(first) = palette.heaviest.first().map(|&index| &build.jobs[index]) else { return html! {} };

@@ -12,14 +12,16 @@ mod timeline;
 use jobserver_broker::event::Binding;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::binding::{BINDINGS, binding_name};
 use super::build::{Build, Fate};
 use super::gate::{Ruling, Verdict};
 use super::totals::{self, Totals};
 use super::usage::Usage;
-use super::wording::{BINDINGS, binding_name, count, date, plain};
 use super::{advice, summary, text};
 use axis::{Clock, WIDTH, ZOOMS};
 use palette::Palette;
+
+use crate::wording::{count, date, plain};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 const MOST_NOTICES: usize = 5;

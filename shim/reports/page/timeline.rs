@@ -10,7 +10,7 @@ use super::axis::{Clock, WIDTH};
 use crate::reports::build::Build;
 use crate::reports::job::{Job, Span};
 use crate::reports::lanes::{self, Attempt};
-use crate::reports::wording::plain;
+use crate::wording::plain;
 
 /// The style sheet has this many colours for tools.
 const COLOURS: usize = 5;

@@ -1,7 +1,5 @@
 //! Putting numbers and other people's text into words.
 
-use jobserver_broker::event::Binding;
-
 /// Text made safe for one line of a terminal or a CI log.
 ///
 /// Control and text-direction characters are spelt out. So is `##[`, which CI runners take for a
@@ -39,14 +37,13 @@ pub fn shortened(text: &str, most: usize) -> String {
     "...".chars().chain(text.chars().skip(length + 3 - most.max(3))).collect()
 }
 
-pub const BINDINGS: [Binding; 4] = [Binding::Memory, Binding::Cores, Binding::Ceiling, Binding::Dependencies];
-
-pub fn binding_name(binding: Binding) -> &'static str {
-    match binding {
-        Binding::Memory => "memory",
-        Binding::Cores => "cores",
-        Binding::Ceiling => "ceiling",
-        Binding::Dependencies => "dependencies",
+/// The first few of some names, and how many more there are.
+pub fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 4;
+    let names: Vec<_> = names.into_iter().map(|name| plain(&name.to_string())).collect();
+    match names.len().checked_sub(SHOWN) {
+        Some(more @ 2..) => format!("{} and {more} more", names[..SHOWN].join(", ")),
+        _ => names.join(", "),
     }
 }
 
