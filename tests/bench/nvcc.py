@@ -47,7 +47,8 @@ def write_manifest(root: Path, sources: list[Path], flags: str, includes: list[P
     headers = Path(torch.origin).parent / "include"
     includes += [headers, headers / "torch/csrc/api/include", Path(sysconfig.get_path("include"))]
     paths = shlex.join(f"-I{path}" for path in includes)
-    lines = [f"rule cu\n  command = nvcc {FLAGS} {flags} {paths} -c $in -o $out"]
+    # Without a seed nvcc puts a process id into the names of symbols, and no two builds have the same cubins.
+    lines = [f"rule cu\n  command = nvcc --frandom-seed=$out {FLAGS} {flags} {paths} -c $in -o $out"]
     lines += [f"build out/{source.stem}.o: cu {source}" for source in sources]
     (root / "build.ninja").write_text("\n".join(lines) + "\n")
 
@@ -65,7 +66,7 @@ def build(root: Path, label: str, command: str, limit_mib: int) -> Result:
     env = dict(os.environ, RAMJOB_STATE_DIR=str(root / "state"))
     start = time.monotonic()
     done = subprocess.run(
-        [CAPPED, str(limit_mib), "sh", "-c", command],
+        [CAPPED, str(limit_mib), "bash", "-c", command],
         cwd=root, env=env, capture_output=True, text=True, check=False,
     )
     seconds = time.monotonic() - start
@@ -80,6 +81,10 @@ def build(root: Path, label: str, command: str, limit_mib: int) -> Result:
     if not finished and not result.oom_kills:
         sys.exit(done.stdout[-2000:])
     return result
+
+
+def cold_and_warm(root: Path, limit_mib: int) -> dict[str, Result]:
+    return {label: build(root, label, "ramjob run -- ninja", limit_mib) for label in ["cold", "warm"]}
 
 
 def compare(baseline: Result | None, contenders: dict[str, Result]) -> int:
@@ -98,20 +103,20 @@ def kernels(root: Path, args: argparse.Namespace) -> int:
     includes = [csrc / "flash_attn", csrc / "flash_attn/src", csrc / "cutlass/include"]
     write_manifest(root, sources, "-gencode arch=compute_80,code=sm_80", includes)
     fixed = None
-    for jobs in range(CORES, 1 if args.survival else 0, -1):
-        fixed = build(root, f"ninja -j{jobs}", f"ninja -j{jobs}", args.limit_mib)
+    for jobs in range(CORES, 0, -1):
+        # After a kill ninja waits minutes for the other compiles, which nobody needs.
+        until_a_failure = f"! grep -m1 -E '^(FAILED|ninja: error)' < <(ninja -j{jobs} 2>&1)"
+        fixed = build(root, f"ninja -j{jobs}", until_a_failure, args.limit_mib)
         if fixed.finished:
             break
-    labels = ["cold"] if args.survival else ["cold", "warm"]
-    return compare(fixed, {label: build(root, label, "ramjob run -- ninja", args.limit_mib) for label in labels})
+    return compare(fixed, cold_and_warm(root, args.limit_mib))
 
 
 def threads(root: Path, args: argparse.Namespace) -> int:
     archs = " ".join(f"-gencode arch=compute_{arch},code=sm_{arch}" for arch in (80, 86, 89, 90))
     write_manifest(root, [args.file.resolve()], archs, [args.file.resolve().parent])
     by_hand = build(root, "--threads 4", "NVCC_APPEND_FLAGS=--threads=4 ninja", args.limit_mib)
-    runs = {label: build(root, label, "ramjob run -- ninja", args.limit_mib) for label in ["cold", "warm"]}
-    return compare(by_hand, runs)
+    return compare(by_hand, cold_and_warm(root, args.limit_mib))
 
 
 def main() -> int:
@@ -119,7 +124,6 @@ def main() -> int:
     parser.add_argument("--limit-mib", type=int, default=8192)
     modes = parser.add_subparsers(required=True)
     many = modes.add_parser("kernels")
-    many.add_argument("--survival", action="store_true", help="leave out -j1 and the warm build")
     many.add_argument("sdist", type=Path)
     many.add_argument("files", nargs="+", help="names in csrc/flash_attn/src")
     many.set_defaults(mode=kernels)
