@@ -36,7 +36,7 @@ fn each_fault_of_a_shard_is_named_before_the_build_starts() {
         ("rm -r $OUT/*", "there is no shard in"),
     ] {
         project.sh("rm -r out; cp -r whole out").ok();
-        project.assemble(damage, "touch ran").refuses(expected);
+        project.assemble(damage, "touch ran").exits(2).refuses(expected);
         assert!(!project.path("last/ran").exists());
     }
 }
@@ -55,7 +55,7 @@ fn too_little_reuse_fails_before_the_misses_are_compiled() {
     project.shards(2, "ninja");
     project.compiled();
     let outcome = project.assemble("echo >>include/scale.h", "ninja -k 0");
-    outcome.fails().says("below min_reuse (90%)").says("scale.h is not as the shard had it");
+    outcome.exits(2).says("below min_reuse (90%)").says("scale.h is not as the shard had it");
     assert_eq!(project.compiled(), [""; 0]);
 
     project.assemble("echo >>src/f1.c", "sh -c 'ninja || true'").fails().says("1 of 7");
