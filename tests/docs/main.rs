@@ -5,6 +5,10 @@ use std::path::PathBuf;
 
 use harness::{project, tools};
 
+const PYPROJECT: &str = "
+build-system = { requires = ['scikit-build-core'], build-backend = 'scikit_build_core.build' }
+project = { name = 'hello', version = '1' }";
+
 fn pages() -> Vec<PathBuf> {
     let docs = fs::read_dir(tools::checkout().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     docs.chain([tools::checkout().join("README.md")])
@@ -26,10 +30,11 @@ fn the_commands_of_each_page_work() {
     assert!(scripts.len() > 5);
     for script in scripts {
         let mut project = project!();
-        project
-            .with_cuda()
-            .sh("cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,build.ninja,CMakeLists.txt} .")
-            .ok();
+        project.with_torch().env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools::installed("build-wheels"));
+        project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,build.ninja,CMakeLists.txt} .").ok();
+        if script.contains("pip wheel") {
+            project.write("pyproject.toml", PYPROJECT);
+        }
         project.sh(&format!("set -o pipefail\n{script}")).ok();
     }
 }
