@@ -32,6 +32,7 @@ struct Member {
     name: String,
     arch: Option<String>,
     looks: u32,
+    has_had_children: bool,
 }
 
 impl Tree {
@@ -66,6 +67,7 @@ impl Tree {
                 member.rename(pid);
             }
             member.looks += 1;
+            member.has_had_children |= !children.is_empty();
             sample.total += memory;
             if children.is_empty() {
                 let (tool, arch) = (member.name.clone(), member.arch.clone());
@@ -75,6 +77,10 @@ impl Tree {
             self.members.insert(pid, member);
         }
         sample
+    }
+
+    pub fn has_had_children(&self, pid: i32) -> bool {
+        self.members.get(&pid).is_some_and(|member| member.has_had_children)
     }
 
     /// A shim has one thread.
@@ -96,6 +102,7 @@ impl Member {
             name: String::new(),
             arch: None,
             looks: 0,
+            has_had_children: false,
         }
     }
 

@@ -139,7 +139,10 @@ fn a_file_that_cannot_fit_alone_is_named_with_its_phase_and_limit() {
     project
         .write("ptxas.c", "int hog(int, char **); int main(int n, char **words) { return hog(4, words); }");
     project.sh("cc ptxas.c hog.o -o ../bin/ptxas").ok();
-    project.sources("nvcc", [("huge.cu", "ptxas 400 800 0 -arch=sm_90 || exit 137")]);
+    // The driver lingers after the kill, so that samples find it alone.
+    let linger = "n=0; while [ $((n += 1)) -lt 400000 ]; do :; done";
+    project
+        .sources("nvcc", [("huge.cu", format!("ptxas 400 800 0 -arch=sm_90 || {{ {linger}; exit 137; }}"))]);
     let run = project.capped(200, "ramjob run -- ninja");
 
     run.fails()

@@ -78,6 +78,10 @@ impl Job {
             return None;
         }
         let largest = sample.workers.iter().max_by_key(|worker| worker.memory)?;
+        // The driver, alone between two tools or after one was killed, is no phase.
+        if self.tree.has_had_children(largest.pid) && largest.memory < attempt.peak.scaled(0.5) {
+            return None;
+        }
         attempt.phase = Some((largest.tool.clone(), largest.arch.clone()));
         attempt.phase.clone()
     }
