@@ -128,10 +128,16 @@ impl Grant<'_> {
             }
             let broker_spoke = self.wait();
             let links = self.links;
+            let mut has_suspended = false;
             while let Some(caught) = self.signals.next() {
                 match caught.signal {
                     Signal::SIGCHLD => {}
-                    Signal::SIGTSTP => self.suspend(),
+                    // One Ctrl-Z can come twice: from the terminal, and from the supervisor.
+                    Signal::SIGTSTP if has_suspended => {}
+                    Signal::SIGTSTP => {
+                        has_suspended = true;
+                        self.suspend();
+                    }
                     signal => self.interrupt(signal),
                 }
             }
