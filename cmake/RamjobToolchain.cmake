@@ -1,5 +1,5 @@
-# The toolchain file that `ramjob run` names in the environment, so that it reaches any CMake. It chooses
-# no compiler. It lives in the shim directory, beside Ramjob.cmake and a link to the binary.
+# The toolchain file of the trees that the first release configured; no new tree gets it. It chooses no
+# compiler. It lives in the shim directory, beside Ramjob.cmake and a link to the binary.
 
 if(NOT "$ENV{_RAMJOB_TOOLCHAIN}" STREQUAL "" AND NOT DEFINED RAMJOB_CHAINED_TOOLCHAIN_FILE
     AND "${CMAKE_TOOLCHAIN_FILE}" MATCHES "RamjobToolchain\\.cmake$")

@@ -38,7 +38,12 @@ pub fn with_error(error: anyhow::Error) -> ExitCode {
         return like(killed_by(Signal::SIGPIPE));
     }
     say(format_args!("{error:#}"));
-    ExitCode::from(if error.is::<Missing>() { 127 } else { 2 })
+    ExitCode::from(code_of(&error) as u8)
+}
+
+/// The status with which ramjob exits for an error of its own.
+pub fn code_of(error: &anyhow::Error) -> i32 {
+    if error.is::<Missing>() { 127 } else { 2 }
 }
 
 /// Writes one line to stderr in one piece, whatever names it holds, and goes on if nobody is listening.

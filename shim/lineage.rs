@@ -1,4 +1,4 @@
-//! What a shim's ancestors say: which build it is part of, and whether a person typed its `-j`.
+//! What a shim's ancestors say: which build it is part of, and whether its `-j` is a package's guess.
 
 use std::env;
 use std::os::unix::process::parent_id;
@@ -13,18 +13,25 @@ enum Role {
     /// Only passes a command on: `sh -c`, env, ccache, ramjob.
     Relay,
     Tool(Tool),
-    /// Builds a package, and picks numbers of its own: pip, setup.py, uv, cargo, meson.
+    /// Builds a Python package, and picks numbers of its own: pip, setup.py, uv.
     Packager,
+    /// cargo or a build script, whose `-j` is cargo's own.
+    Cargo,
     /// A shell or a shell script.
     Shell,
     Other,
 }
 
+pub fn is_shell(name: &str) -> bool {
+    ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"].contains(&name)
+}
+
 fn role(status: &Status) -> Role {
     let arguments = || process::arguments_of(status.process.pid);
-    let is_shell = |name: &str| ["sh", "bash", "dash", "zsh", "ash", "ksh", "fish"].contains(&name);
     let name = status.name.as_str();
     match Tool::of(name) {
+        // A build tool's shim that stays as the tool's parent has the tool's name.
+        Some(_) if search::runs_ramjob(status.process.pid) => return Role::Relay,
         Some(tool) if tool.is_build_tool() => return Role::Tool(tool),
         Some(_) => return Role::Relay,
         None => {}
@@ -32,7 +39,7 @@ fn role(status: &Status) -> Role {
     if is_shell(name) && arguments().get(1).is_some_and(|flag| flag == "-c") {
         return Role::Relay;
     }
-    let packagers = ["pip", "pip3", "uv", "cargo", "meson", "setup.py", "pyproject-build"];
+    let packagers = ["pip", "pip3", "uv", "setup.py", "pyproject-build"];
     let builds_a_package = || {
         let marks = ["setup.py", "_in_process.py", "setuptools", "build_wheel", "build_editable"];
         let words: Vec<_> =
@@ -40,12 +47,11 @@ fn role(status: &Status) -> Role {
         words.iter().any(|word| marks.iter().any(|mark| word.contains(mark)))
             || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&module.as_str()))
     };
-    if packagers.contains(&name)
-        || name.starts_with("build-script-")
-        || (name.starts_with("python") && builds_a_package())
-    {
+    if packagers.contains(&name) || (name.starts_with("python") && builds_a_package()) {
         Role::Packager
-    } else if ["ramjob", "env", "nice", "time", "timeout"].contains(&name) {
+    } else if name == "cargo" || name.starts_with("build-script-") {
+        Role::Cargo
+    } else if ["env", "nice", "time", "timeout"].contains(&name) || search::runs_ramjob(status.process.pid) {
         Role::Relay
     } else if process::link_of(status.process.pid, "exe")
         .is_some_and(|exe| is_shell(crate::tool::name_of(&exe)))
@@ -95,36 +101,20 @@ impl Anchor {
     }
 }
 
-/// Who chose the `-j` on this process's command line.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Author {
-    /// At a prompt, in a shell script or in a makefile.
-    Person,
-    Packager,
-    /// `ramjob run`, which has made it the build's ceiling already.
-    Supervisor,
-    Unknown,
+/// Whether a setup.py or the like chose this process's arguments. Any other caller is taken to pass on
+/// what a person wrote.
+pub fn is_called_by_a_packager() -> bool {
+    let is_a_run = |status: &Status| {
+        search::runs_ramjob(status.process.pid)
+            && process::arguments_of(status.process.pid).get(1).is_some_and(|word| word == "run")
+    };
+    // `cmake --build` passes on what it was given.
+    let mut callers = ancestors()
+        .filter(|(status, role)| !matches!(role, Role::Relay | Role::Tool(Tool::Cmake)) || is_a_run(status));
+    callers.next().is_some_and(|(_, role)| role == Role::Packager)
 }
 
-pub fn author() -> Author {
-    for (status, role) in ancestors() {
-        let is_ours =
-            || process::link_of(status.process.pid, "exe").is_some_and(|exe| search::is_ramjob(&exe));
-        match role {
-            _ if is_ours() && status.process.pid == parent_id() as i32 => return Author::Supervisor,
-            _ if is_ours() => return Author::Person,
-            // `cmake --build` passes on what it was given.
-            Role::Relay | Role::Tool(Tool::Cmake) => {}
-            Role::Shell | Role::Tool(_) => return Author::Person,
-            Role::Packager => return Author::Packager,
-            Role::Other => break,
-        }
-    }
-    Author::Unknown
-}
-
-/// The build tool that runs this process as one of its own commands, and not through some script.
-pub fn commander() -> Option<Process> {
-    let (status, role) = ancestors().find(|(_, role)| *role != Role::Relay)?;
-    matches!(role, Role::Tool(_)).then_some(status.process)
+/// Whether a build tool runs this process as one of its own commands, and not through some script.
+pub fn is_under_a_build_tool() -> bool {
+    ancestors().find(|(_, role)| *role != Role::Relay).is_some_and(|(_, role)| matches!(role, Role::Tool(_)))
 }

@@ -8,15 +8,18 @@ cfg_if::cfg_if! {
         mod device;
         mod environment;
         mod exit;
+        mod headroom;
         mod invocation;
         mod lineage;
         mod makeflags;
+        mod notes;
         mod planning;
         mod reports;
         mod search;
         mod session;
         mod settings;
         mod shards;
+        mod shell;
         mod shims;
         mod spool;
         mod supervisor;
@@ -31,9 +34,10 @@ use std::process::ExitCode;
 #[cfg(target_os = "linux")]
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
-    let outcome = match &words[..] {
-        [name, args @ ..] if tool::Tool::of(name).is_some() => wrappers::shim(name, args).map(exit::like),
-        [_, command @ ..] if commands::is_launch(command) => wrappers::launch(command).map(exit::like),
+    jobserver_broker::sys::keep_exit_statuses();
+    let outcome = match (&words[..], words.first().and_then(tool::Tool::of)) {
+        ([name, args @ ..], Some(tool)) => wrappers::shim(tool, name, args).map(exit::like),
+        ([_, command @ ..], _) if commands::is_launch(command) => wrappers::launch(command).map(exit::like),
         _ => commands::main(),
     };
     outcome.unwrap_or_else(exit::with_error)

@@ -1,15 +1,29 @@
-//! MAKEFLAGS, the variable by which make, ninja and cargo find a jobserver.
+//! MAKEFLAGS, the variable by which make hands its options and its jobserver down.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
+use std::process::Command;
 
-/// make reads this as `--jobserver-auth`, and the last one wins; ninja and cargo do not know it. So one
-/// MAKEFLAGS can give make 4.3 descriptors, which are all that it accepts, and the others a FIFO.
-const FOR_MAKE_ONLY: &str = "--jobserver-aut=";
+use crate::tool::Tool;
+use crate::wrappers::dash_j::{DashJ, Jobs};
+
+/// Says that a jobserver is one which ramjob offered and nobody asked for: its [`Offer`], a space, and
+/// its descriptors.
+const OFFER: &str = "_RAMJOB_JOBSERVER";
+
+/// Which makefiles may use a jobserver that ramjob offered. No compiler may: gcc would run the
+/// partitions of a `-flto` link at once, where without ramjob it runs them in turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offer {
+    ToCmakeMakefiles,
+    ToAllMakefiles,
+}
 
 pub struct Makeflags {
+    /// Each as it is written, so with a backslash before any space in it.
     flags: Vec<String>,
     /// From ` -- ` on: variables given on make's command line.
     variables: String,
@@ -17,74 +31,104 @@ pub struct Makeflags {
 
 impl Makeflags {
     pub fn inherited() -> Self {
-        Self::parse(&env::var("MAKEFLAGS").unwrap_or_default())
+        Self::of("MAKEFLAGS")
+    }
+
+    /// make reads `GNUMAKEFLAGS` in the same way, and first.
+    pub fn of(variable: &str) -> Self {
+        Self::parse(&env::var(variable).unwrap_or_default())
     }
 
     fn parse(text: &str) -> Self {
         let text = format!(" {text}");
         let (flags, variables) = text.split_at(text.find(" -- ").unwrap_or(text.len()));
-        Self { flags: flags.split_whitespace().map(String::from).collect(), variables: variables.to_owned() }
+        let mut is_escaped = false;
+        let separates = |letter: char| {
+            let separates = letter.is_ascii_whitespace() && !is_escaped;
+            is_escaped = letter == '\\' && !is_escaped;
+            separates
+        };
+        let mut flags: Vec<_> =
+            flags.split(separates).filter(|flag| !flag.is_empty()).map(String::from).collect();
+        // A first word with no dash is a bundle of one-letter flags.
+        if let Some(first) = flags.first_mut().filter(|first| !first.starts_with('-') && !first.contains('='))
+        {
+            first.insert(0, '-');
+        }
+        Self { flags, variables: variables.to_owned() }
     }
 
-    fn auth(&self) -> Option<&str> {
-        let named = |prefix| self.flags.iter().rev().find_map(|flag| flag.strip_prefix(prefix));
-        named("--jobserver-auth=").or_else(|| named("--jobserver-fds="))
+    fn auths(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.flags.iter().filter_map(|flag| {
+            flag.strip_prefix("--jobserver-auth=").or_else(|| flag.strip_prefix("--jobserver-fds="))
+        })
     }
 
     pub fn has_jobserver(&self) -> bool {
-        self.auth().is_some()
+        self.auths().next().is_some()
+    }
+
+    pub fn jobs(&self) -> Option<Jobs> {
+        DashJ::take(Tool::Make, &self.flags).jobs
     }
 
     /// A `-jN` that a person exported, rather than one that describes a jobserver.
     pub fn own_jobs(&self) -> Option<u32> {
-        let jobs = self.flags.iter().enumerate().find_map(|(index, flag)| {
-            match flag.strip_prefix("--jobs=").or(flag.strip_prefix("-j"))? {
-                "" => self.flags.get(index + 1)?.parse().ok(),
-                number => number.parse().ok(),
-            }
-        });
-        jobs.filter(|&jobs| jobs > 0 && !self.has_jobserver() && env::var_os("MAKELEVEL").is_none())
+        self.jobs()?.count().filter(|_| !self.has_jobserver() && env::var_os("MAKELEVEL").is_none())
     }
 
-    /// The FIFO of the jobserver that this process runs under, if that can be reached. A pipe is named
-    /// through this process's own descriptor, so that it can be opened again where Python has closed it.
-    pub fn foreign_pool() -> Option<PathBuf> {
-        ["CARGO_MAKEFLAGS", "MAKEFLAGS"].into_iter().flat_map(env::var).find_map(|text| {
-            let flags = Self::parse(&text);
-            let path = match flags.auth()?.strip_prefix("fifo:") {
-                Some(fifo) => PathBuf::from(fifo),
-                None => {
-                    let read_end: u32 = flags.auth()?.split_once(',')?.0.parse().ok()?;
-                    PathBuf::from(format!("/proc/{}/fd/{read_end}", std::process::id()))
-                }
-            };
-            fs::metadata(&path).is_ok_and(|file| file.file_type().is_fifo()).then_some(path)
-        })
+    /// Whom the jobserver is for, if ramjob offered it.
+    pub fn offer(&self) -> Option<Offer> {
+        let marker = env::var(OFFER).ok()?;
+        let (offer, descriptors) = marker.split_once(' ')?;
+        self.auths().any(|auth| auth == descriptors).then_some(())?;
+        Some(if offer == "all" { Offer::ToAllMakefiles } else { Offer::ToCmakeMakefiles })
     }
 
-    /// The same flags with no jobserver and no `-j`.
-    pub fn serial(&self) -> String {
-        self.with(&[])
-    }
-
-    /// The same flags with this jobserver. `fifo` suits ninja, cargo and make 4.4; `descriptors` any make.
-    pub fn joined(&self, jobs: u32, fifo: Option<&str>, descriptors: Option<&str>) -> String {
-        let for_make = if fifo.is_some() { FOR_MAKE_ONLY } else { "--jobserver-auth=" };
-        let auth = [
-            fifo.map(|path| format!("--jobserver-auth=fifo:{path}")),
-            descriptors.map(|fds| format!("{for_make}{fds}")),
-        ];
-        self.with(&[format!("-j{jobs}")].into_iter().chain(auth.into_iter().flatten()).collect::<Vec<_>>())
-    }
-
-    fn with(&self, added: &[String]) -> String {
-        let is_ours = |flag: &&String| {
-            flag.starts_with("--jobs") || flag.starts_with("-j") || flag.parse::<u32>().is_ok()
+    /// The FIFO of the jobserver, if that can be reached. A pipe is named through this process's own
+    /// descriptor.
+    pub fn fifo(&self) -> Option<PathBuf> {
+        let auth = self.auths().next_back()?;
+        let path = match auth.strip_prefix("fifo:") {
+            Some(fifo) => PathBuf::from(fifo),
+            None => format!("/proc/self/fd/{}", auth.split_once(',')?.0.parse::<u32>().ok()?).into(),
         };
+        fs::metadata(&path).is_ok_and(|file| file.file_type().is_fifo()).then_some(path)
+    }
+
+    /// The same flags with no jobserver and no `-j`, followed by `added`.
+    pub fn with(&self, added: &[String]) -> String {
+        let kept = DashJ::take(Tool::Make, &self.flags).rest;
+        let kept = kept.iter().filter_map(|flag| flag.to_str());
+        let is_auth =
+            |flag: &&str| flag.starts_with("--jobserver-auth=") || flag.starts_with("--jobserver-fds=");
         let flags: Vec<_> =
-            self.flags.iter().filter(|flag| !is_ours(flag)).chain(added).map(String::as_str).collect();
+            kept.filter(|flag| !is_auth(flag)).chain(added.iter().map(String::as_str)).collect();
         format!("{}{}", flags.join(" "), self.variables)
     }
+}
+
+/// Makes `command`, a make or a program that runs one, draw `jobs` at once from the jobserver on
+/// `descriptors`. `offer` is for a jobserver that nobody asked for.
+pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<Offer>) {
+    let flags = [format!("-j{jobs}"), format!("--jobserver-auth={descriptors}")];
+    command.env("MAKEFLAGS", Makeflags::inherited().with(&flags)).env_remove(OFFER);
+    if Makeflags::of("GNUMAKEFLAGS").jobs().is_some() {
+        command.env("GNUMAKEFLAGS", Makeflags::of("GNUMAKEFLAGS").with(&[]));
+    }
+    if let Some(offer) = offer {
+        let offer = if offer == Offer::ToAllMakefiles { "all" } else { "cmake" };
+        command.env(OFFER, format!("{offer} {descriptors}"));
+    }
+}
+
+/// Hides a jobserver that ramjob offered from `command`, which then runs as it would have without ramjob.
+pub fn withhold_offer(command: &mut Command) -> &mut Command {
+    let inherited = env::var_os(OFFER).map(|_| Makeflags::inherited());
+    if let Some(flags) = inherited.filter(|flags| flags.offer().is_some()) {
+        command.env("MAKEFLAGS", OsStr::new(&flags.with(&[]))).env_remove(OFFER);
+    }
+    command
 }
 
 #[cfg(test)]
@@ -92,9 +136,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn another_jobserver_replaces_the_old_one_and_leaves_the_rest() {
-        let flags = Makeflags::parse("ks -j 8 --jobserver-auth=3,4 -- V=1 CFLAGS=-j2");
-        assert_eq!(flags.joined(2, None, Some("7,8")), "ks -j2 --jobserver-auth=7,8 -- V=1 CFLAGS=-j2");
-        assert_eq!(flags.serial(), "ks -- V=1 CFLAGS=-j2");
+    fn only_the_jobs_and_the_jobserver_are_taken_out() {
+        let flags = Makeflags::parse(r"ks -l 4 -j 8 -Ia\ -j3 --jobserver-auth=3,4 -- V=1 CFLAGS=-j2");
+        assert_eq!(flags.jobs(), Some(Jobs::Count(8)));
+        assert_eq!(flags.with(&["-j2".into()]), r"-ks -l 4 -Ia\ -j3 -j2 -- V=1 CFLAGS=-j2");
+        assert_eq!(Makeflags::parse("kj1").jobs(), Some(Jobs::Count(1)));
     }
 }

@@ -1,11 +1,12 @@
 //! Finding the real tool behind a shim.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs, iter};
 
-use crate::shims;
+use crate::shims::{self, isolation};
 use crate::tool::{Tool, name_of};
 
 /// The kernel follows no more links than this.
@@ -34,12 +35,19 @@ pub struct Found {
 /// What a shim called as `program` stands in for: the next of that name in PATH. A wrapper that comes
 /// before the shims has had its turn, and is used only if nothing comes after them.
 pub fn behind_shim(program: &OsStr) -> Result<Found, Missing> {
-    let name = name_of(&program);
+    let (name, shim) = (name_of(&program), Path::new(program));
+    let found = |path| Found { path, cache: None };
+    // A build that has found nvcc's shim takes its directory for the toolkit, whatever PATH says later.
+    let chosen = || shims::remembered(shim).filter(|_| name == "nvcc");
+    if let Some(path) = shim.is_absolute().then(|| isolation::displaced_by(shim).or_else(chosen)).flatten() {
+        return Ok(found(path));
+    }
     let mut behind = candidates(name);
     let before: Vec<_> = behind.by_ref().take_while(|(_, target)| !is_ramjob(target)).collect();
     // A build tree may remember a shim for longer than PATH remembers the tool.
-    let remembered = || shims::remembered(Path::new(program)).map(|path| Found { path, cache: None });
-    first_real(name, behind.chain(before)).or_else(remembered).ok_or_else(|| Missing(name.into()))
+    first_real(name, behind.chain(before))
+        .or_else(|| shims::remembered(shim).map(found))
+        .ok_or_else(|| Missing(name.into()))
 }
 
 /// The program that a shell would run for `program` if there were no shims.
@@ -62,22 +70,55 @@ pub fn first(name: &str) -> Option<PathBuf> {
     candidates(name).next().map(|(path, _)| path)
 }
 
+/// The first `name` in the list `path` that is no shim.
+pub fn first_without_shims(name: &str, path: &OsStr) -> Option<PathBuf> {
+    env::split_paths(path)
+        .filter_map(|dir| executable(dir.join(name)))
+        .find(|(_, target)| !is_ramjob(target))
+        .map(|(path, _)| path)
+}
+
+pub fn path() -> OsString {
+    env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
 pub fn dirs() -> Vec<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())).collect()
+    env::split_paths(&path()).collect()
 }
 
 pub fn path_without_shims() -> OsString {
     env::join_paths(dirs().into_iter().filter(|dir| !shims::is_bin(dir))).unwrap_or_default()
 }
 
-/// Whether a path without links is a ramjob binary, of this release or another, replaced or not.
-pub fn is_ramjob(target: &Path) -> bool {
-    name_of(&target).starts_with("ramjob")
+/// Whether running `path` runs ramjob.
+pub fn is_shim(path: &Path) -> bool {
+    path.exists() && target(path.to_owned()).is_some_and(|target| is_ramjob(&target))
 }
 
-/// Each `name` in PATH, with the file that it leads to.
+/// Whether process `pid` is ramjob.
+pub fn runs_ramjob(pid: i32) -> bool {
+    let exe = PathBuf::from(format!("/proc/{pid}/exe"));
+    fs::read_link(&exe).is_ok_and(|target| name_of(&target).starts_with("ramjob")) || is_this_binary(&exe)
+}
+
+/// Whether the end of a chain of links is a ramjob: this binary under any name, or another release.
+fn is_ramjob(target: &Path) -> bool {
+    name_of(&target).starts_with("ramjob") || shims::is_toolkit_shim(target) || is_this_binary(target)
+}
+
+fn is_this_binary(path: &Path) -> bool {
+    static OWN: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    OWN.get_or_init(|| identity("/proc/self/exe".as_ref())).is_some_and(|own| identity(path) == Some(own))
+}
+
+/// Each `name` in PATH, with the file that it leads to. A tool that was moved aside follows its shim.
 fn candidates(name: &str) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    dirs().into_iter().filter_map(move |dir| executable(dir.join(name)))
+    let may_be_displaced = Tool::of(name).is_some_and(Tool::is_build_tool);
+    dirs().into_iter().filter_map(move |dir| executable(dir.join(name))).flat_map(move |found| {
+        let displaced = may_be_displaced.then(|| isolation::displaced_by(&found.0)).flatten();
+        iter::once(found).chain(displaced.and_then(executable))
+    })
 }
 
 fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
@@ -86,9 +127,12 @@ fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
     Some((path.clone(), target(path)?))
 }
 
-/// Where a chain of links ends. Only the name there matters, and `canonicalize` would look at each directory too.
+/// Where a chain of links ends, or first reaches ramjob's name. Only the name there matters, and `canonicalize` would look at each directory too.
 fn target(path: PathBuf) -> Option<PathBuf> {
-    let follow = |link: &PathBuf| Some(link.with_file_name(fs::read_link(link).ok()?));
+    let follow = |link: &PathBuf| {
+        (name_of(link) != "ramjob").then_some(())?;
+        Some(link.with_file_name(fs::read_link(link).ok()?))
+    };
     iter::successors(Some(path), follow).take(LONGEST_CHAIN).last()
 }
 

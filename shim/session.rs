@@ -27,35 +27,24 @@ pub const VARIABLE: &str = "_RAMJOB_SESSION";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
-    protocol: u32,
+    release: String,
     pub build: BuildSpec,
     pub address: Address,
     pub settings: Settings,
     pub threads: Threads,
-    /// `--jobs` was given, so a `-j` inside the build is no ceiling.
-    pub overrides_typed_jobs: bool,
-    /// Set while a supervisor runs the build.
-    pub pool: Option<PoolAddress>,
-    /// That supervisor's directory for compilers' temporary files.
-    pub spool: Option<RawPath>,
+    /// The most commands that a build tool may run at once, by ramjob's own settings or the limit on
+    /// processes. A `-j` that a person typed stands if it is no higher.
+    pub cap: Option<u32>,
+    pub supervisor: Option<Process>,
     scratch: RawPath,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PoolAddress {
-    pub fifo: RawPath,
-    /// It is somebody else's jobserver, and the build must not run wider than its tokens.
-    pub foreign: bool,
 }
 
 impl Session {
     /// `dash_j` is a `-j` that a person typed on the build's command line.
     pub fn new(settings: Settings, anchor: &Anchor, dash_j: Option<u32>) -> Result<Self> {
         let address = Address::new(StateDir::locate()?)?;
-        let cores = settings
-            .jobs
-            .unwrap_or_else(|| thread::available_parallelism().map_or(1, |cores| cores.get() as u32));
-        let ceiling = ceiling::jobs(&settings, anchor, dash_j)?;
+        let cores = settings.jobs.unwrap_or_else(available_cores);
+        let ceiling = ceiling::jobs(&settings, anchor, dash_j);
         // One shell may run commands with different settings one after another.
         let traits = format!(
             "{} {cores} {:?}",
@@ -77,11 +66,10 @@ impl Session {
             profile: settings.profile.clone().filter(|profile| profile.exists()),
         };
         Ok(Self {
-            protocol: protocol::VERSION,
-            threads: ceiling::threads(&settings, anchor, build.width())?,
-            overrides_typed_jobs: ceiling::overridden(&settings),
-            pool: None,
-            spool: None,
+            release: protocol::RELEASE.to_owned(),
+            threads: ceiling::threads(&settings, anchor, build.width()),
+            cap: settings.jobs.into_iter().chain(settings.max_jobs).min(),
+            supervisor: None,
             scratch: RawPath(
                 address.runtime.path().join(runtime::scratch_name(anchor.process.pid, build.id.0)),
             ),
@@ -94,7 +82,12 @@ impl Session {
     /// The session that was handed down, unless it is another release's.
     pub fn inherited() -> Option<Self> {
         let session: Self = serde_json::from_str(&env::var(VARIABLE).ok()?).ok()?;
-        (session.protocol == protocol::VERSION).then_some(session)
+        (session.release == protocol::RELEASE).then_some(session)
+    }
+
+    /// The session that was handed down, if its supervisor still runs.
+    pub fn supervised() -> Option<Self> {
+        Self::inherited().filter(|session| session.supervisor.is_some_and(Process::is_alive))
     }
 
     pub fn current() -> Result<Self> {
@@ -115,6 +108,11 @@ impl Session {
             state::make_private(&self.scratch)?;
         }
         Ok(&self.scratch)
+    }
+
+    /// The same, for a caller that can do without it if it cannot be made.
+    pub fn scratch_path(&self) -> &Path {
+        self.scratch().unwrap_or(&self.scratch)
     }
 
     /// Adds an event to the build's log, if the broker can be reached.
@@ -153,6 +151,13 @@ impl Session {
     pub fn is_at_least(&self, program: &Path, wanted: [u32; 2]) -> bool {
         self.version(program).split('.').map(|part| part.parse::<u32>().unwrap_or(0)).ge(wanted)
     }
+}
+
+/// Slurm does not always confine a job to the cores that it was given.
+fn available_cores() -> u32 {
+    let allocated =
+        env::var("SLURM_CPUS_ON_NODE").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);
+    thread::available_parallelism().map_or(1, |cores| cores.get() as u32).min(allocated.unwrap_or(u32::MAX))
 }
 
 /// The first dotted number in what `--version` prints, preferring one with three parts.

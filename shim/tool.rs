@@ -11,6 +11,7 @@ pub enum Tool {
     Ninja,
     Make,
     Cmake,
+    Meson,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ impl Tool {
             "ninja" | "ninja-build" => return Some(Self::Ninja),
             "make" | "gmake" => return Some(Self::Make),
             "cmake" | "cmake3" => return Some(Self::Cmake),
+            "meson" => return Some(Self::Meson),
             "ccache" => return Some(Self::Ccache),
             "sccache" => return Some(Self::Sccache),
             _ => {}
@@ -58,7 +60,7 @@ impl Tool {
     }
 
     pub fn is_build_tool(self) -> bool {
-        matches!(self, Self::Ninja | Self::Make | Self::Cmake)
+        matches!(self, Self::Ninja | Self::Make | Self::Cmake | Self::Meson)
     }
 }
 

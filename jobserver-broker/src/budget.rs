@@ -1,4 +1,4 @@
-//! How much memory a process may use: the machine's, and that of each cgroup around it.
+//! How much memory a process may use: the machine's, that of each cgroup around it, and its Slurm job's.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,7 @@ use crate::cgroup::{Cgroup, Placement};
 use crate::event::Limit;
 use crate::gauge::{Gauge, field};
 use crate::quantity::Bytes;
+use crate::slurm::Allocation;
 
 /// The state of one limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,13 +28,24 @@ pub struct Limits {
     root: PathBuf,
     meminfo: Gauge,
     groups: Vec<Cgroup>,
+    slurm: Option<Allocation>,
 }
 
 impl Limits {
     /// The limits on this process.
     pub fn own() -> Self {
-        let root = Path::new("/");
-        Self::new(root, Placement::of(root, "self").as_ref())
+        let pid = std::process::id() as i32;
+        Self::of(pid, Placement::of(Path::new("/"), "self").as_ref())
+    }
+
+    /// The limits on process `pid`, which is in the cgroup `placement`.
+    pub(crate) fn of(pid: i32, placement: Option<&Placement>) -> Self {
+        let mut limits = Self::new(Path::new("/"), placement);
+        // Where Slurm has made a cgroup of about that size, the kernel's own figures are better.
+        let least = limits.read().map(|(_, reading)| reading.limit.size).min();
+        limits.slurm = Allocation::of(pid)
+            .filter(|job| least.is_none_or(|least| job.reading.limit.size < least.scaled(0.95)));
+        limits
     }
 
     /// `root` is `/`, or a made-up tree with `proc` and `sys` in it.
@@ -42,6 +54,7 @@ impl Limits {
             root: root.to_owned(),
             meminfo: Gauge::open(root.join("proc/meminfo")),
             groups: placement.map(|placement| placement.ancestry(root)).unwrap_or_default(),
+            slurm: None,
         }
     }
 
@@ -53,7 +66,21 @@ impl Limits {
 
     /// The limit with the least room left.
     pub fn tightest(&self) -> Option<Reading> {
-        self.read().map(|(_, reading)| reading).min_by_key(Reading::available)
+        self.readings().min_by_key(Reading::available)
+    }
+
+    /// Every limit, Slurm's included.
+    pub fn readings(&self) -> impl Iterator<Item = Reading> {
+        self.read().map(|(_, reading)| reading).chain(self.slurm.iter().map(|job| job.reading.clone()))
+    }
+
+    pub(crate) fn slurm(&self) -> Option<&Allocation> {
+        self.slurm.as_ref()
+    }
+
+    /// The cgroup in which the kernel kills every process at once, as Kubernetes has it, if there is one.
+    pub fn oom_group(&self) -> Option<&Path> {
+        self.groups.iter().find(|group| group.dies_whole).map(|group| group.dir.as_path())
     }
 
     /// How many processes the kernel has killed here for memory, if it says.
@@ -135,6 +162,20 @@ mod tests {
         ]);
         assert_eq!((limit, available), (16, 10));
         assert!(origin.starts_with("cgroup memory.high") && origin.ends_with("/ci"), "{origin}");
+    }
+
+    #[test]
+    fn a_second_mount_of_another_part_of_the_tree_hides_no_limit() {
+        let own = "9 8 0:7 / /own\\040group rw - cgroup2 cgroup2 rw\n";
+        for other in ["/../.. /host", "/other /elsewhere"] {
+            let (limit, ..) = tightest(&[
+                ("proc/self/cgroup", "0::/\n".into()),
+                ("proc/self/mountinfo", format!("{own}10 8 0:7 {other} rw - cgroup2 cgroup2 rw\n")),
+                ("own group/memory.max", gib(8)),
+                ("own group/memory.current", gib(1)),
+            ]);
+            assert_eq!(limit, 8, "{other}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Memory cgroups, version 1 or 2.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -31,30 +32,72 @@ impl Placement {
     /// The group and each ancestor that can be seen, innermost first.
     pub(crate) fn ancestry(&self, root: &Path) -> Vec<Cgroup> {
         let mounts = fs::read_to_string(root.join("proc/self/mountinfo")).unwrap_or_default();
-        let usual = ("/", if self.v1 { "/sys/fs/cgroup/memory" } else { "/sys/fs/cgroup" });
-        let (shown, mount) = mounts.lines().rev().find_map(|line| self.mount(line)).unwrap_or(usual);
-        let mount = root.join(mount.trim_start_matches('/'));
+        let mut mounts: Vec<_> = mounts.lines().rev().filter_map(|line| self.mount(line)).collect();
+        // A later mount hides an earlier one at the same place.
+        let mut places = HashSet::new();
+        mounts.retain(|(_, place)| places.insert(place.clone()));
+        let usual = if self.v1 { "/sys/fs/cgroup/memory" } else { "/sys/fs/cgroup" };
+        if mounts.is_empty() {
+            mounts.push(("/".into(), usual.into()));
+        }
+        let at = |place: &str| root.join(place.trim_start_matches('/'));
+        let open = |(mount, below): (PathBuf, PathBuf)| -> Vec<_> {
+            let dirs = below.ancestors().map(|part| (mount.join(part), part.as_os_str().is_empty()));
+            dirs.filter_map(|(dir, top)| Cgroup::open(dir, self.v1, top)).collect()
+        };
+        // The hierarchy may be mounted more than once. The best mount shows the group and most ancestors.
+        let showing = mounts.iter().filter_map(|(shown, place)| {
+            Some((at(place), Path::new(&self.path).strip_prefix(shown).ok()?.to_owned()))
+        });
+        let best = showing.map(open).filter(|groups| !groups.is_empty()).max_by_key(Vec::len);
+        let searched = || {
+            let found =
+                |(shown, place): &(String, String)| Some((at(place), self.search(&at(place), shown)?));
+            mounts.iter().find_map(found).map(open)
+        };
         // A container often has its own group mounted as the top, while its path names the host's tree.
-        let below = Path::new(&self.path).strip_prefix(shown).unwrap_or(Path::new(""));
-        let dirs = below.ancestors().map(|part| (mount.join(part), part.as_os_str().is_empty()));
-        dirs.filter_map(|(dir, top)| Cgroup::open(dir, self.v1, top)).collect()
+        let top = mounts.iter().find(|(_, place)| place == usual).unwrap_or(&mounts[0]);
+        best.or_else(searched).unwrap_or_else(|| open((at(&top.1), PathBuf::new())))
+    }
+
+    /// In a cgroup namespace, a mount of the host's tree shows as `/../..`, which gives only the depth
+    /// of the namespace's top. That is the directory at this depth which has this process below it.
+    fn search(&self, mount: &Path, shown: &str) -> Option<PathBuf> {
+        let depth =
+            shown.split('/').skip(1).try_fold(0, |depth, part| (part == "..").then_some(depth + 1))?;
+        let children = |dir: PathBuf| {
+            let entries = fs::read_dir(mount.join(&dir)).into_iter().flatten().flatten();
+            let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            dirs.map(move |entry| dir.join(entry.file_name()))
+        };
+        let tops =
+            (0..depth).fold(vec![PathBuf::new()], |dirs, _| dirs.into_iter().flat_map(children).collect());
+        let (own, pid) = (Self::of(Path::new("/"), "self")?, std::process::id().to_string());
+        let holds_us = |top: &PathBuf| {
+            let list = mount.join(top).join(own.path.trim_start_matches('/')).join("cgroup.procs");
+            fs::read_to_string(list).is_ok_and(|pids| pids.lines().any(|line| line == pid))
+        };
+        Some(tops.into_iter().find(holds_us)?.join(self.path.trim_start_matches('/')).components().collect())
     }
 
     /// The part of the hierarchy that a line of mountinfo shows, and where.
-    fn mount<'a>(&self, line: &'a str) -> Option<(&'a str, &'a str)> {
+    fn mount(&self, line: &str) -> Option<(String, String)> {
         let (place, kind) = line.split_once(" - ")?;
         let mut kind = kind.split(' ');
         let ours = match kind.next()? {
             "cgroup" => self.v1 && kind.nth(1)?.split(',').any(|option| option == "memory"),
             other => !self.v1 && other == "cgroup2",
         };
-        let mut place = place.split(' ').skip(3);
+        let mut place =
+            place.split(' ').skip(3).map(|path| path.replace("\\040", " ").replace("\\134", "\\"));
         ours.then_some((place.next()?, place.next()?))
     }
 }
 
 pub(crate) struct Cgroup {
     pub dir: PathBuf,
+    /// `memory.oom.group` is set.
+    pub dies_whole: bool,
     v1: bool,
     limits: Vec<(&'static str, Gauge)>,
     /// The limit of ancestors outside the mount, which only version 1 reveals.
@@ -83,7 +126,8 @@ impl Cgroup {
             (v1 && top).then(|| stat.read(|text| field(text, "hierarchical_memory_limit"))).flatten();
         let inherited = inherited.filter(|&size| Some(size) < limits[0].1.number());
         let (usage, extra, events) = (open(usage), open(extra), open(events));
-        usage.exists().then_some(Self { dir, v1, limits, inherited, usage, stat, extra, events })
+        let dies_whole = open("memory.oom.group").number() == Some(1);
+        usage.exists().then_some(Self { dir, dies_whole, v1, limits, inherited, usage, stat, extra, events })
     }
 
     /// Nothing, if the group has no limit just now.

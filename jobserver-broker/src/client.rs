@@ -27,7 +27,7 @@ pub struct Address {
 impl Address {
     pub fn new(state: StateDir) -> io::Result<Self> {
         let state_key = digest::hex([state.path().as_os_str().as_encoded_bytes()]);
-        let name = format!("{}-{state_key}-v{}.sock", runtime::machine(), protocol::VERSION);
+        let name = format!("{}-{state_key}-{}.sock", runtime::machine(), protocol::RELEASE);
         Ok(Self { state, runtime: RuntimeDir::locate()?, name })
     }
 

@@ -25,12 +25,15 @@ pub mod runtime;
 pub mod state;
 
 // Sensing.
+pub mod activity;
 pub mod budget;
 pub mod cgroup;
 mod gauge;
 pub mod monitor;
 pub mod process;
+mod slurm;
 pub mod sys;
+pub mod systemd;
 mod tree;
 
 // Serving.

@@ -1,8 +1,8 @@
 //! A GNU jobserver pool.
 //!
-//! Tokens are anonymous bytes in a FIFO, so the pool only bounds how many commands make, ninja and cargo
-//! start; memory is granted at the compiler's shim. Each build has a pool of its own, so the tokens that
-//! a killed client takes with it are not missed by any other build.
+//! Tokens are anonymous bytes in a FIFO, so the pool only bounds how many recipes make starts; memory is
+//! granted at the compiler's shim. Each make that ramjob widens or narrows has a pool of its own, so the
+//! tokens that a killed client takes with it are not missed by any other.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -67,6 +67,11 @@ impl Tokens {
         let count = fifo.read(&mut taken).unwrap_or(0);
         taken.truncate(count);
         Ok(Self { fifo, taken })
+    }
+
+    /// Takes the tokens out of the pool for good, and returns how many they were.
+    pub fn destroy(mut self) -> u32 {
+        std::mem::take(&mut self.taken).len() as u32
     }
 
     /// How many commands may run, counting the token that every client starts with.

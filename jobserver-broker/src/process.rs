@@ -82,6 +82,12 @@ impl Process {
     }
 }
 
+/// The pid of every process that can be seen.
+pub fn all() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// A process, its parent, and so on.
 pub fn lineage(pid: i32) -> impl Iterator<Item = Status> {
     std::iter::successors(Status::of(pid), |status| Status::of(status.parent))
@@ -114,9 +120,7 @@ pub fn children_of(pid: i32) -> Vec<i32> {
     let lists: Vec<_> =
         threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
     if lists.is_empty() && !kernel_lists_children() {
-        let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        return pids.filter(|&other| Status::of(other).is_some_and(|status| status.parent == pid)).collect();
+        return all().filter(|&other| Status::of(other).is_some_and(|status| status.parent == pid)).collect();
     }
     lists.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse).collect()
 }

@@ -1,6 +1,6 @@
 //! What shims and the broker say to each other: one JSON message a line.
 //!
-//! The version is part of the socket's name, so two releases that differ here run a broker each.
+//! [`RELEASE`] is part of the socket's name, so each release runs a broker of its own.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,6 +21,8 @@ use crate::scheduler::Threads;
 use crate::unit::Unit;
 
 pub const VERSION: u32 = 1;
+/// Tells this release from every other: its version number, and a fingerprint of its source.
+pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_FINGERPRINT"));
 /// A peer that sends a longer line is dropped.
 const LONGEST_MESSAGE: usize = 64 << 10;
 
@@ -83,6 +85,7 @@ pub struct JobSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub success: bool,
+    /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
     pub by_sigkill: bool,
     /// The peak of its largest process, as the kernel counted it.
     pub largest: Bytes,
@@ -119,7 +122,8 @@ pub enum ToClient {
     },
     /// The process that asks is part of a compile that has its grant.
     Inside,
-    /// This build tool has seen a failure, so the jobs that it started ahead of time need not run.
+    /// This build tool has seen a failure, so the jobs that it started ahead of time should leave the
+    /// queue, and wait to be interrupted.
     Withdraw(Process),
     Pause,
     Resume,

@@ -10,7 +10,7 @@ use nix::unistd::{geteuid, gethostname};
 use serde::{Deserialize, Serialize};
 
 use crate::digest;
-use crate::process::Status;
+use crate::process::{self, Status};
 use crate::raw_path::RawPath;
 
 /// It is apart from the state directory, which may be on NFS, read-only, shared between machines,
@@ -61,7 +61,8 @@ pub fn scratch_name(owner: i32, tag: u64) -> String {
     format!("ramjob-{}-{owner}-{tag:x}", machine())
 }
 
-/// Removes the scratch directories in `parent` whose owners died before they could.
+/// Removes the scratch directories in `parent` whose owners died before they could, unless one is
+/// still a process's TMPDIR.
 pub fn sweep(parent: &Path) {
     let prefix = format!("ramjob-{}-", machine());
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
@@ -70,10 +71,17 @@ pub fn sweep(parent: &Path) {
             name.to_str().and_then(|name| name.strip_prefix(&prefix)?.split_once('-')?.0.parse().ok());
         // A zombie counts as dead: in a container nothing may ever reap it.
         let dead = owner.is_some_and(|pid| Status::of(pid).is_none());
-        if dead && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw()) {
+        let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == geteuid().as_raw();
+        if dead && entry.metadata().is_ok_and(is_ours) && !is_a_tmpdir(&entry.path()) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
+}
+
+/// Whether a living process was started with `dir` as its TMPDIR, as a daemon that a compile starts is.
+pub fn is_a_tmpdir(dir: &Path) -> bool {
+    process::all()
+        .any(|pid| process::initial_variable(pid, "TMPDIR").is_some_and(|value| Path::new(&value) == dir))
 }
 
 #[cfg(test)]

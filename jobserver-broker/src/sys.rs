@@ -49,7 +49,7 @@ fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
 }
 
 impl Signals {
-    /// Catches SIGCHLD, and those of `signals` that were not ignored, as under `nohup`.
+    /// Catches SIGCHLD, even if it was blocked, and those of `signals` that were not ignored, as under `nohup`.
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let (source, sink) = UnixStream::pair()?;
         source.set_nonblocking(true)?;
@@ -58,6 +58,7 @@ impl Signals {
         let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
         let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::empty());
         set_action(Signal::SIGCHLD, &action)?;
+        SigSet::from(Signal::SIGCHLD).thread_unblock()?;
         for &signal in signals {
             let before = set_action(signal, &action)?;
             if matches!(before.handler(), SigHandler::SigIgn) {
@@ -81,9 +82,16 @@ impl AsFd for Signals {
     }
 }
 
+/// Undoes an inherited order to ignore SIGCHLD, under which no child's exit status can be collected.
+pub fn keep_exit_statuses() {
+    let _ =
+        set_action(Signal::SIGCHLD, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+}
+
 /// Lets `signal` do to this process what it does by default. Returns if the process lives on.
 pub fn yield_to(signal: Signal) {
     let before = set_action(signal, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+    let _ = SigSet::from(signal).thread_unblock();
     let _ = raise(signal);
     if let Ok(before) = before {
         let _ = set_action(signal, &before);

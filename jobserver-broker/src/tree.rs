@@ -79,6 +79,15 @@ impl Tree {
         sample
     }
 
+    pub fn root(&self) -> i32 {
+        self.root
+    }
+
+    /// The processes at the last sample.
+    pub fn pids(&self) -> impl Iterator<Item = i32> {
+        self.members.keys().copied()
+    }
+
     pub fn has_had_children(&self, pid: i32) -> bool {
         self.members.get(&pid).is_some_and(|member| member.has_had_children)
     }

@@ -35,6 +35,16 @@ pub struct Unit {
 impl Unit {
     /// Whether the compiler can work on several architectures at once, given threads.
     pub fn can_thread(&self) -> bool {
-        self.compiler.starts_with("nvcc") && self.archs.len() > 1
+        self.compiler.starts_with("nvcc") && self.arch_count() > 1
+    }
+
+    /// How many architectures it is compiled for. `all` and `all-major` count as they do in nvcc 13.
+    pub(crate) fn arch_count(&self) -> u32 {
+        let count = |arch: &String| match arch.as_str() {
+            "all" => 12,
+            "all-major" => 6,
+            _ => 1,
+        };
+        self.archs.iter().map(count).sum()
     }
 }

@@ -8,11 +8,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use jobserver_broker::broker::FRAGILE_SHARE;
 use jobserver_broker::budget::Limits;
-use jobserver_broker::state;
+use jobserver_broker::{state, systemd};
 
 use super::flags::Flags;
 use crate::lineage::Anchor;
+use crate::search::is_shim;
 use crate::session::Session;
 use crate::settings::{self, Settings};
 use crate::tool::{Tool, name_of};
@@ -52,7 +54,7 @@ fn limits(session: &Session) -> Rows {
             ("budget".into(), format!("{} ({}), whatever is free", budget.size, budget.origin))
         }),
     );
-    let mut readings: Vec<_> = limits.read().map(|(_, reading)| reading).collect();
+    let mut readings: Vec<_> = limits.readings().collect();
     readings.sort_by_key(|reading| reading.available());
     for (index, reading) in readings.iter().enumerate() {
         let name = if index == 0 { "memory" } else { "also" };
@@ -61,6 +63,18 @@ fn limits(session: &Session) -> Rows {
             format!("{} ({}), {} available", reading.limit.size, reading.limit.origin, reading.available()),
         ));
     }
+    let fragile =
+        (limits.oom_group().map(|dir| format!("memory.oom.group in {}", dir.display()))).or_else(|| {
+            systemd::unit_that_stops_on_oom(std::process::id() as i32)
+                .map(|unit| format!("OOMPolicy of {unit}"))
+        });
+    rows.extend(fragile.map(|cause| {
+        let spare = (1.0 - FRAGILE_SHARE) * 100.0;
+        (
+            "margin".into(),
+            format!("{spare:.0}% more is left free, since one kill would end the build ({cause})"),
+        )
+    }));
     let origin =
         session.settings.jobs.map_or("what this process may use".into(), |_| session.settings.origin("jobs"));
     rows.push(("cores".into(), format!("{} ({origin})", session.build.cores)));
@@ -90,10 +104,6 @@ fn settings(session: &Session) -> Rows {
     Settings::NAMES.iter().map(row).chain([state]).collect()
 }
 
-fn is_shim(path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|target| search::is_ramjob(&target))
-}
-
 fn tools() -> Rows {
     let mut rows = Rows::new();
     let installed = shims::installed_tools();
@@ -101,6 +111,7 @@ fn tools() -> Rows {
     for (name, real) in &installed {
         let verdict = match search::first(name) {
             Some(first) if is_shim(&first) => "intercepted",
+            _ if !shims::suits_any_program(name) => "intercepted under a make or ninja that names it",
             _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
             _ => "intercepted under `ramjob run`",
         };
@@ -116,7 +127,9 @@ fn advice(session: &Session) -> Rows {
     let mut advise = |subject: &str, text: String| rows.push((subject.into(), text));
     let hidden: Vec<_> = shims::installed_tools()
         .into_keys()
-        .filter(|name| search::first(name).is_some_and(|first| !is_shim(&first)))
+        .filter(|name| {
+            shims::suits_any_program(name) && search::first(name).is_some_and(|first| !is_shim(&first))
+        })
         .collect();
     if !search::dirs().iter().any(|dir| shims::is_bin(dir)) {
         advise("PATH", "has no shims. Use `ramjob run -- COMMAND`, or `eval \"$(ramjob env)\"`".into());
@@ -172,6 +185,9 @@ fn advice(session: &Session) -> Rows {
                 ceiling.jobs, session.build.cores
             ),
         );
+    }
+    if settings::is_disabled() {
+        advise(settings::DISABLE, "is set, so every shim and launcher is the real tool".into());
     }
     let state = session.address.state.path();
     if let Err(error) = state::make_private(state).and_then(|()| tempfile::tempfile_in(state)) {

@@ -15,7 +15,7 @@ use crate::environment;
 use crate::lineage::Anchor;
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::shims::Shims;
+use crate::shims::{self, Shims};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn print_shims() -> Result<ExitCode> {
-    let shims = Shims::make(&Address::new(StateDir::locate()?)?)?;
+    let shims = Shims::make(&Address::new(StateDir::locate()?)?, shims::suits_any_program)?;
     writeln!(io::stdout(), "{}", shims.bin().display())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -34,8 +34,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // What is exported outlasts this package, so its own ceiling is left for its build to find.
     let settings = Settings { max_jobs: None, ..Settings::load(Vec::new(), &[])? };
     let session = Session::new(settings, &Anchor::own(), None)?;
-    let shims = Shims::make(&session.address)?;
-    let variables = environment::variables(&shims, &session.build)?;
+    let shims = Shims::make(&session.address, shims::suits_any_program)?;
+    let variables = environment::variables(&shims, &session)?;
     if !args.github {
         for (name, value) in variables {
             let quoted = shlex::bytes::try_quote(value.as_bytes())?;

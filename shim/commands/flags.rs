@@ -8,17 +8,20 @@ use crate::settings::Settings;
 use crate::settings::value::Value;
 
 /// Values stay text here, so that a flag, a variable and a file get the same reading and the same errors.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Flags {
     /// Memory for compiles, such as 12G, instead of what is found free
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     budget: Option<OsString>,
-    /// Cores to use; overrides MAX_JOBS and -j
+    /// Cores to use, and the most commands that make or ninja may run at once; overrides MAX_JOBS
     #[arg(long, short, value_name = "N", allow_hyphen_values = true)]
     jobs: Option<OsString>,
     /// Architectures that one nvcc works on at once
     #[arg(long, value_name = "N|auto")]
     nvcc_threads: Option<OsString>,
+    /// Run hand-written makefiles in parallel, as if they had been given -j
+    #[arg(long)]
+    parallel_make: bool,
     /// Forecast from this profile as well as from history
     #[arg(long, value_name = "FILE")]
     profile: Option<OsString>,
@@ -67,12 +70,19 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// The flags of a launcher, which has only `--compress` and `--no-compress`.
+    pub fn of_launcher(flags: &[OsString]) -> Self {
+        let has = |name| flags.iter().any(|flag| flag == name);
+        Self { compress: has("--compress"), no_compress: has("--no-compress"), ..Self::default() }
+    }
+
     pub fn settings(self, command: &[OsString]) -> Result<Settings> {
         let on = |given: bool, text: &str| given.then(|| text.into());
         let flags = [
             ("budget", "--budget", self.budget),
             ("jobs", "--jobs", self.jobs),
             ("nvcc_threads", "--nvcc-threads", self.nvcc_threads),
+            ("parallel_make", "--parallel-make", on(self.parallel_make, "true")),
             ("profile", "--profile", self.profile),
             ("report_json", "--report-json", self.report_json),
             ("label", "--label", self.label),

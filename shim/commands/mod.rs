@@ -20,8 +20,10 @@ use anyhow::{Result, bail};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use run::run_as_build;
+
 use crate::tool::Tool;
-use crate::{search, shims};
+use crate::{search, shell, shims};
 
 /// Runs C++ and CUDA builds as wide as memory allows, and never lets them die of it.
 #[derive(Parser)]
@@ -31,8 +33,8 @@ pub struct Cli {
     command: Command,
 }
 
-const LAUNCHER_FORM: &str =
-    "`ramjob COMPILER ARGS...` schedules one compile or link, as CMAKE_<LANG>_COMPILER_LAUNCHER needs.";
+const LAUNCHER_FORM: &str = "`ramjob COMPILER ARGS...` schedules one compile or link, as CMAKE_<LANG>_COMPILER_LAUNCHER needs. \
+    In front of any other program, `ramjob` is short for `ramjob run --`.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -78,7 +80,8 @@ pub fn is_launch(words: &[OsString]) -> bool {
     };
     Tool::of(first).is_some()
         || (words.len() > 1 && (first == "--compress" || first == "--no-compress"))
-        || (!is_ours() && (is_program() || has_compiler_flags()))
+        || (!is_ours()
+            && (is_program() || has_compiler_flags() || first.to_str().and_then(shell::assignment).is_some()))
 }
 
 pub fn main() -> Result<ExitCode> {

@@ -1,7 +1,7 @@
 //! `ramjob run`.
 
 use std::ffi::OsString;
-use std::process::{ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::profile::Profile;
@@ -9,7 +9,6 @@ use jobserver_broker::scheduler::Threads;
 
 use super::flags::Flags;
 use crate::device::compress;
-use crate::exit;
 use crate::lineage::Anchor;
 use crate::reports::{self, Conclusion, GATE_FAILED, Progress, Thresholds};
 use crate::session::Session;
@@ -18,6 +17,7 @@ use crate::shards::hooks;
 use crate::supervisor::Supervisor;
 use crate::tool::Tool;
 use crate::wrappers::dash_j::DashJ;
+use crate::{ceiling, environment, exit, search, shims};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,12 +29,27 @@ pub struct Args {
 }
 
 pub fn run(Args { flags, command }: Args) -> Result<ExitCode> {
-    let settings = flags.settings(&command)?;
+    // The supervisor cleans up as it is dropped, which must come before dying of the command's signal.
+    build(flags, &command).map(exit::like)
+}
+
+/// `ramjob COMMAND...`, where that is no compiler.
+pub fn run_as_build(flags: &[OsString], command: &[OsString]) -> Result<ExitStatus> {
+    build(Flags::of_launcher(flags), command)
+}
+
+fn build(flags: Flags, command: &[OsString]) -> Result<ExitStatus> {
+    if settings::is_disabled() {
+        exit::say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
+        return exit::replace_with(
+            Command::new(&command[0]).args(&command[1..]).env("PATH", search::path_without_shims()),
+        );
+    }
+    let settings = flags.settings(command)?;
     check_early(&settings)?;
     let tool = Tool::of(&command[0]).filter(|tool| tool.is_build_tool());
-    let dash_j = tool.and_then(|tool| DashJ::take(tool, &command[1..]).jobs);
-    // The supervisor cleans up as it is dropped, which must come before dying of the command's signal.
-    supervise(Session::new(settings, &Anchor::own(), dash_j)?, &command).map(exit::like)
+    let dash_j = tool.and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
+    supervise(Session::new(settings, &Anchor::own(), dash_j)?, command)
 }
 
 /// Finds now what would otherwise go wrong hours from now.
@@ -56,6 +71,13 @@ fn check_early(settings: &Settings) -> Result<()> {
             report.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok()) && !report.is_dir();
         ensure!(is_writable, "{}: {} cannot be written", settings.origin("report_json"), report.display());
     }
+    for name in ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NVCC_THREADS"] {
+        if let Some(text) = ceiling::unreadable(name) {
+            exit::say(format_args!(
+                "{name}: {text:?} is not a count, so it is no ceiling; write a number, or unset it"
+            ));
+        }
+    }
     settings::stray_variables()
         .iter()
         .for_each(|name| exit::say(format_args!("{name} is not a setting, and is ignored")));
@@ -65,8 +87,10 @@ fn check_early(settings: &Settings) -> Result<()> {
 fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     let mut supervisor = Supervisor::new(session)?;
     let session = supervisor.session.clone();
-    let more = match hooks::before_run(&session, command) {
-        Ok(Some(more)) => more,
+    let prepared = hooks::before_run(&session, command)
+        .and_then(|more| more.map(|more| prepare(&session, command, more)).transpose());
+    let mut build = match prepared {
+        Ok(Some(build)) => build,
         other => {
             supervisor.close(if other.is_ok() { 0 } else { 2 });
             return other.map(|_| exit::status(0));
@@ -82,7 +106,7 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
         exit::say(format_args!("NVCC_THREADS is a ceiling: nvcc gets at most {most}"));
     }
     let progress = supervisor.log.as_ref().map(|log| Progress::new(log, command));
-    let status = supervisor.run(command, more, progress)?;
+    let status = supervisor.run(&mut build, progress)?;
 
     let log = supervisor.log.as_deref();
     let passed = log
@@ -104,6 +128,22 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
         return Ok(exit::status(1));
     }
     Ok(if passed || !status.success() { status } else { exit::status(GATE_FAILED) })
+}
+
+/// The build's command, with the shims in its PATH and `more` in its environment.
+fn prepare(session: &Session, words: &[OsString], more: environment::Variables) -> Result<Command> {
+    let shims = shims::Shims::make(&session.address, |name| {
+        shims::suits_command(name, &words[0], &session.settings)
+    })?;
+    let mut command = Command::new(&words[0]);
+    if Tool::of(&words[0]).is_some() {
+        // Through ramjob, so that one given by its path is scheduled too.
+        search::real(&words[0])?;
+        command = Command::new(std::env::current_exe()?);
+        command.arg(&words[0]);
+    }
+    command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more);
+    Ok(command)
 }
 
 fn conclusion(settings: &Settings) -> Conclusion {

@@ -15,15 +15,13 @@ use jobserver_broker::event::{Bypass, Event};
 use jobserver_broker::sys;
 
 use super::grant;
-use super::withdrawal::Withdrawn;
 use crate::invocation::{Invocation, Work};
 use crate::session::{self, Session};
 use crate::tool::Tool;
 use crate::{exit, search};
 
-/// The file in which the shim behind the cache tells the one in front of it what happened.
+/// The file in which the shim behind the cache tells the one in front of it that there was a miss.
 const NOTE: &str = "_RAMJOB_CACHE_NOTE";
-const WITHDRAWN: &str = "withdrawn";
 
 pub fn fronts(invocation: &Invocation) -> bool {
     invocation.work == Work::Compile && invocation.wrappers.first().and_then(Tool::of) == Some(Tool::Ccache)
@@ -54,13 +52,8 @@ pub fn look_up(session: &Session, invocation: &Invocation) -> Result<ExitStatus>
     sys::ending_with_us(&mut command);
     let status = command.status().map_err(|error| exit::cannot_run(&command, error))?;
 
-    let said = fs::read_to_string(&note).inspect(|_| drop(fs::remove_file(&note)));
-    match said.as_deref() {
-        Ok(WITHDRAWN) => return Err(Withdrawn.into()),
-        Err(_) if status.success() => {
-            session.note(Event::Bypassed { source: invocation.unit(session).source, why: Bypass::CacheHit });
-        }
-        _ => {}
+    if fs::remove_file(&note).is_err() && status.success() {
+        session.note(Event::Bypassed { source: invocation.unit(session).source, why: Bypass::CacheHit });
     }
     Ok(status)
 }
@@ -77,11 +70,6 @@ impl Miss {
         if invocation.work != Work::Preprocess {
             let _ = fs::write(&self.0, "missed");
         }
-        match grant::run(session, invocation) {
-            Err(error) if error.is::<Withdrawn>() && fs::write(&self.0, WITHDRAWN).is_ok() => {
-                Ok(exit::status(1))
-            }
-            other => other,
-        }
+        grant::run(session, invocation)
     }
 }

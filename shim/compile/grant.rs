@@ -4,7 +4,6 @@ use std::env;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -19,29 +18,36 @@ use nix::sys::signal::Signal;
 
 use super::attempt::Attempt;
 use super::capture;
-use super::withdrawal::{self, Withdrawn};
-use crate::device::Backend;
 use crate::exit;
 use crate::invocation::{Invocation, Work};
 use crate::session::Session;
 use crate::spool::Spool;
 use crate::tool::Tool;
+use crate::wrappers::early_stop::{NinjaCommand, Parked};
 
 /// How many brokers in a row may die without a word before the shim does without one.
 const MOST_BROKERS: u32 = 8;
 /// How long a compiler has to clean up when its build is gone.
 const GRACE: Duration = Duration::from_secs(2);
 const RECHECK_MS: u16 = 50;
+/// When a build is cancelled, its compilers may be signalled a little before their shims are.
+const CANCELLATION_LAG_MS: u16 = 200;
 
 pub fn run(session: &Session, invocation: &Invocation) -> Result<ExitStatus> {
     let input = invocation.sources.iter().any(|source| is_stdin(source)).then(save_stdin).transpose()?;
-    let is_pipe = |arg: &std::ffi::OsString| {
-        arg.to_str().is_some_and(|arg| arg.contains("/dev/fd/") || arg.contains("/proc/self/fd/"))
+    let names_a_descriptor = |arg: &std::ffi::OsString| {
+        let names = ["/dev/fd/", "/proc/self/fd/", "/dev/stdout", "/dev/stderr"];
+        arg.to_str().is_some_and(|arg| names.iter().any(|name| arg.contains(name)))
     };
-    let is_special = |source: &std::path::PathBuf| !is_stdin(source) && source.exists() && !source.is_file();
+    // What has been read from a pipe, or written to one, cannot be had back.
+    let is_special = |file: &std::path::PathBuf| {
+        !is_stdin(file) && file != Path::new("/dev/null") && file.metadata().is_ok_and(|file| !file.is_file())
+    };
+    let has_stream = invocation.args.iter().any(names_a_descriptor)
+        || invocation.sources.iter().chain(&invocation.output).any(is_special);
     let route = match invocation.cache() {
         Some(Tool::Sccache) => Route::Unwatched,
-        _ if invocation.args.iter().any(is_pipe) || invocation.sources.iter().any(is_special) => Route::Once,
+        _ if has_stream => Route::Once,
         _ => Route::Shim,
     };
     let job = JobSpec {
@@ -71,6 +77,7 @@ pub fn run(session: &Session, invocation: &Invocation) -> Result<ExitStatus> {
         kill_is_orphaned: false,
         interrupted: None,
         kill_at: None,
+        may_park: true,
         warnings: Vec::new(),
     };
     grant.connect();
@@ -94,6 +101,8 @@ enum Link {
     Broker(Wire),
     /// With no broker, compiles run one at a time, by a lock on this file.
     Turnstile(File),
+    /// The build has failed, and is about to interrupt this compile.
+    Parked(Parked),
     None,
 }
 
@@ -117,12 +126,16 @@ struct Grant<'a> {
     kill_is_orphaned: bool,
     interrupted: Option<Signal>,
     kill_at: Option<Instant>,
+    may_park: bool,
     warnings: Vec<String>,
 }
 
 impl Grant<'_> {
     fn see_through(&mut self) -> Result<ExitStatus> {
         loop {
+            if matches!(&self.link, Link::Parked(parked) if parked.is_called_off()) {
+                self.connect();
+            }
             if self.attempt.is_none() && self.may_start_alone() {
                 self.start(1)?;
             }
@@ -162,8 +175,8 @@ impl Grant<'_> {
         self.attempt.as_ref().is_some_and(|attempt| attempt.ended.is_none())
     }
 
-    fn signal(&self, signal: Signal) {
-        self.attempt.iter().for_each(|attempt| attempt.signal(signal));
+    fn signal(&mut self, signal: Signal) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.signal(signal));
     }
 
     fn send(&self, message: &ToBroker) {
@@ -194,26 +207,25 @@ impl Grant<'_> {
 
     fn may_start_alone(&self) -> bool {
         match &self.link {
-            Link::Broker(_) => false,
+            Link::Broker(_) | Link::Parked(_) => false,
             Link::Turnstile(file) => !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
             Link::None => true,
         }
     }
 
     fn start(&mut self, threads: u32) -> Result<()> {
-        let invocation = self.invocation.on_threads(threads);
-        self.attempt = Some(Attempt::start(&invocation, self.input.as_ref(), self.spool())?);
+        let invocation = self.invocation.on_threads(threads, self.session.scratch_path());
+        let spool = self.job.temp_dir.as_deref().and_then(Spool::make);
+        let may_be_discarded = self.job.route != Route::Once;
+        self.attempt = Some(Attempt::start(&invocation, self.input.as_ref(), spool, may_be_discarded)?);
         self.killed = false;
         Ok(())
     }
 
-    /// Device compiles and links leave gigabytes when killed, and on a tmpfs those are memory, so each
-    /// attempt has a spool of its own. The rest share the build's, which saves a sixth of the shim's cost.
-    fn spool(&self) -> Option<Spool> {
-        let parent = self.job.temp_dir.as_deref()?;
-        let is_light = self.invocation.work != Work::Link && Backend::of(self.invocation).is_none();
-        let shared = self.session.spool.as_deref().filter(|spool| is_light && spool.parent() == Some(parent));
-        shared.and_then(Spool::borrow).or_else(|| Spool::make(parent))
+    /// The command of a watched ninja that fails with this compile.
+    fn ninja_command(&self) -> Option<NinjaCommand> {
+        // ccache runs the compiler again if its preprocessing fails.
+        (self.invocation.work != Work::Preprocess).then(NinjaCommand::current).flatten()
     }
 
     /// Sleeps until something happens, and says whether the broker has spoken.
@@ -254,14 +266,14 @@ impl Grant<'_> {
                 ToClient::Grant { threads } if self.attempt.is_none() && self.interrupted.is_none() => {
                     self.start(threads)?
                 }
-                ToClient::Inside => {
-                    return exit::replace_with(super::mark_inside(&mut self.invocation.command())).map(Some);
-                }
-                ToClient::Withdraw(tool)
-                    if self.attempt.is_none() && withdrawal::is_asked_by(tool, self.invocation) =>
-                {
-                    self.send(&ToBroker::Leave);
-                    return Err(Withdrawn.into());
+                ToClient::Inside => return super::run_untouched(self.invocation).map(Some),
+                ToClient::Withdraw(ninja) if self.attempt.is_none() && self.may_park => {
+                    let command = self.ninja_command().filter(|command| command.ninja == ninja);
+                    if let Some(parked) = command.and_then(|command| command.park(self.session)) {
+                        self.send(&ToBroker::Leave);
+                        (self.link, self.may_park) = (Link::Parked(parked), false);
+                        break;
+                    }
                 }
                 ToClient::Pause if self.interrupted.is_none() => self.signal(Signal::SIGSTOP),
                 ToClient::Resume => self.signal(Signal::SIGCONT),
@@ -295,10 +307,15 @@ impl Grant<'_> {
 
     /// Tells the broker that the compiler has exited, and says whether that is the end of it.
     fn report(&mut self) -> bool {
-        let Some(ended) = self.attempt.as_ref().and_then(|attempt| attempt.ended.as_ref()) else {
+        let Some((attempt, ended)) =
+            self.attempt.as_ref().and_then(|attempt| Some((attempt, attempt.ended.as_ref()?)))
+        else {
             return false;
         };
-        let success = ended.status.success();
+        let (success, largest, by_sigkill) = (ended.status.success(), ended.largest, attempt.looks_killed());
+        if by_sigkill && !self.killed {
+            self.await_cancellation();
+        }
         if !success && self.interrupted.is_some() {
             self.send(&ToBroker::Leave);
             return true;
@@ -309,11 +326,19 @@ impl Grant<'_> {
             self.connect();
             return false;
         }
-        let by_sigkill =
-            ended.status.signal() == Some(Signal::SIGKILL as i32) || ended.status.code() == Some(137);
-        let stops = if success { None } else { withdrawal::ninja(self.invocation) };
-        self.send(&ToBroker::Exited(Exit { success, by_sigkill, largest: ended.largest, stops }));
+        let stops = if success { None } else { self.ninja_command().map(|command| command.ninja) };
+        self.send(&ToBroker::Exited(Exit { success, by_sigkill, largest, stops }));
         success || !matches!(self.link, Link::Broker(_))
+    }
+
+    /// Waits a moment for the signal that would show a kill to be a cancellation, which is not retried.
+    fn await_cancellation(&mut self) {
+        let deadline = Instant::now() + Duration::from_millis(CANCELLATION_LAG_MS.into());
+        while self.interrupted.is_none() && Instant::now() < deadline {
+            let _ = poll(&mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)], CANCELLATION_LAG_MS);
+            let mut caught = std::iter::from_fn(|| self.signals.next()).map(|caught| caught.signal);
+            self.interrupted = caught.find(|signal| ![Signal::SIGCHLD, Signal::SIGTSTP].contains(signal));
+        }
     }
 
     fn discard(&mut self) {
@@ -323,11 +348,25 @@ impl Grant<'_> {
     fn conclude(&mut self) -> ExitStatus {
         let Some(mut attempt) = self.attempt.take() else { return exit::status(1) };
         let status = attempt.ended.as_ref().map_or(exit::status(1), |ended| ended.status);
-        if attempt.died_of_a_signal() || (!status.success() && self.interrupted.is_some()) {
+        if attempt.died_of_a_signal()
+            || attempt.looks_killed()
+            || (!status.success() && self.interrupted.is_some())
+        {
             attempt.discard_output(self.invocation);
         }
-        attempt.release();
-        status
+        match attempt.release(self.invocation) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe && status.success() => {
+                exit::killed_by(Signal::SIGPIPE)
+            }
+            Err(error) if status.success() => {
+                exit::say(format_args!(
+                    "cannot write the output of {}: {error}",
+                    self.invocation.compiler.display()
+                ));
+                exit::status(1)
+            }
+            _ => status,
+        }
     }
 
     fn interrupt(&mut self, signal: Signal) {
@@ -346,7 +385,7 @@ impl Grant<'_> {
     /// Ctrl-Z. The job leaves the broker meanwhile, so that other builds do not wait for it.
     fn suspend(&mut self) {
         self.signal(Signal::SIGSTOP);
-        if self.attempt.is_some() && !self.is_running() {
+        if matches!(self.link, Link::Parked(_)) || (self.attempt.is_some() && !self.is_running()) {
             // The verdict on a failure is on its way, and would be lost with the connection.
             return sys::yield_to(Signal::SIGTSTP);
         }

@@ -1,18 +1,17 @@
 //! `compress_device_code`: the flags that it adds, and the checks that they took effect.
 
-use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, process};
 
 use anyhow::{Result, anyhow, bail};
 use jobserver_broker::raw_path::RawPath;
 
 use super::flags::{Backend, OLDEST_NVCC};
-use super::notes::{Note, Notes};
+use super::notes::{Note, notes};
 use super::scan::Scan;
 use super::verdict::raw_code;
 use crate::exit;
-use crate::invocation::{Invocation, NVCC_VARIABLES, Work, options};
+use crate::invocation::{Invocation, Work, options};
 use crate::session::Session;
 use crate::wording::count;
 
@@ -20,7 +19,7 @@ const OPT_OUT: &str =
     "to opt out, drop --compress, or set compress_device_code (RAMJOB_COMPRESS_DEVICE_CODE) to false";
 
 /// Called before every compile and link that is not a probe. An error fails it.
-pub fn before(session: &Session, mut invocation: Invocation) -> Result<Invocation> {
+pub fn before(session: &Session, invocation: Invocation) -> Result<Invocation> {
     let Some(compress) = session.settings.compress_device_code else { return Ok(invocation) };
     let Some(backend) = Backend::of(&invocation) else { return Ok(invocation) };
     if compress {
@@ -34,13 +33,11 @@ pub fn before(session: &Session, mut invocation: Invocation) -> Result<Invocatio
         if let Some(obstacle) = obstacle(session, backend, &invocation.compiler) {
             return Err(refusal(session, obstacle));
         }
-        Notes::of_shim(session).add(&Note::Compressed);
+        notes(session).add(&Note::Compressed);
     }
-    let mut args = without(backend.table().replaced, &mut invocation);
-    // For clang, all that follows `--` is a file.
-    let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
-    args.splice(end..end, backend.flags(compress).into_iter().map(OsString::from));
-    Ok(invocation.with_args(args))
+    let others =
+        invocation.without(session.scratch_path(), |option| backend.table().replaced.contains(&option.flag));
+    Ok(others.with_more(backend.flags(compress)))
 }
 
 /// Called after one has succeeded. An error fails it.
@@ -62,7 +59,7 @@ pub fn bypassed(session: &Session, invocation: &Invocation) {
     if session.settings.compress_device_code != Some(true) {
         return;
     }
-    let notes = Notes::of_supervisor(session, process::id());
+    let notes = notes(session);
     if invocation.work == Work::Compile && Backend::of(invocation).is_some() {
         let (source, compiler) = (name(invocation), invocation.compiler.display());
         notes.add(&Note::Failed(format!(
@@ -78,7 +75,7 @@ pub fn bypassed(session: &Session, invocation: &Invocation) {
 ///
 /// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
 pub fn after_run(session: &Session) -> Result<()> {
-    let notes = Notes::of_supervisor(session, process::id()).take();
+    let notes = notes(session).take();
     let faults: Vec<_> = notes
         .iter()
         .filter_map(|note| match note {
@@ -103,7 +100,7 @@ pub fn after_run(session: &Session) -> Result<()> {
 
 fn refusal(session: &Session, fault: String) -> anyhow::Error {
     let error = anyhow!("{fault}; {OPT_OUT}");
-    Notes::of_shim(session).add(&Note::Failed(fault));
+    notes(session).add(&Note::Failed(fault));
     error
 }
 
@@ -132,21 +129,6 @@ fn obstacle(session: &Session, backend: Backend, compiler: &Path) -> Option<Stri
             session.version(compiler)
         )
     })
-}
-
-/// The arguments without the options named in `replaced`.
-fn without(replaced: &[&str], invocation: &mut Invocation) -> Vec<OsString> {
-    let others = |args: &[OsString]| -> Vec<OsString> {
-        let others = options(args, invocation.family).filter(|option| !replaced.contains(&option.flag));
-        others.flat_map(|option| option.words).cloned().collect()
-    };
-    let (plain, expanded) = (others(&invocation.args), others(&invocation.expanded));
-    if invocation.expanded.len() - expanded.len() == invocation.args.len() - plain.len() {
-        return plain;
-    }
-    // One hides in a file or a variable, so those are spelt out.
-    invocation.env.extend(NVCC_VARIABLES.map(|name| (name.into(), None)));
-    expanded
 }
 
 fn output(invocation: &Invocation) -> Option<PathBuf> {

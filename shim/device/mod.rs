@@ -26,5 +26,3 @@ mod sycl;
 // Reading bytes that may be damaged.
 mod span;
 mod zstd;
-
-pub use flags::Backend;

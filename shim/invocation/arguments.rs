@@ -107,6 +107,9 @@ const TAKE_A_VALUE_IN_NVCC: &[&str] = &[
 ];
 const QUESTIONS: &[&str] =
     &["--version", "--help", "-###", "--dryrun", "-dryrun", "-dumpversion", "-dumpmachine"];
+/// Flags other than `-c` that stop before the link.
+const TRANSLATING: &[&str] =
+    &["-S", "-fsyntax-only", "--precompile", "-ptx", "-cubin", "-fatbin", "--ptx", "--cubin", "--fatbin"];
 const PREPROCESSING: &[&str] = &["-E", "-M", "-MM", "--preprocess", "--generate-dependencies"];
 const SOURCE_SUFFIXES: &[&str] = &[
     "c", "cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "cu", "hip", "m", "mm", "i", "ii", "s", "S", "h", "hh",
@@ -114,7 +117,16 @@ const SOURCE_SUFFIXES: &[&str] = &[
 ];
 /// Directories and files that build systems use to try the compiler out.
 const PROBE_DIRS: &[&str] = &["CMakeScratch", "CMakeTmp", "meson-private"];
-const PROBE_PREFIXES: &[&str] = &["CompilerId", "cmTC_", "conftest.", "flag_check."];
+const PROBE_PREFIXES: &[&str] = &[
+    "CompilerIdC",
+    "CompilerIdHIP",
+    "CompilerIdASM",
+    "CompilerIdOBJC",
+    "CompilerIdFortran",
+    "cmTC_",
+    "conftest.",
+    "flag_check.",
+];
 
 /// A flag with its value, or a file.
 pub struct Opt<'a> {
@@ -161,18 +173,29 @@ pub fn is_probe_path(path: &Path) -> bool {
     path.iter().filter_map(OsStr::to_str).any(is_probe)
 }
 
+/// Whether a file is an object or a library.
+pub fn is_built(file: &Path) -> bool {
+    let name = file.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    [".o", ".a", ".so", ".obj", ".lo"].iter().any(|suffix| name.ends_with(suffix)) || name.contains(".so.")
+}
+
+/// Whether a flag asks the compiler about itself.
+pub fn asks(flag: &str) -> bool {
+    QUESTIONS.contains(&flag) || flag.starts_with("-print-")
+}
+
 /// The work, the sources and the output.
 pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf>, Option<PathBuf>) {
     let (mut sources, mut others, mut output) = (Vec::new(), Vec::new(), None);
     let (mut language, mut question, mut preprocess, mut no_link) = (false, false, false, false);
+    let mut translates = false;
     for Opt { flag, value, .. } in options(args, family) {
         let value = value.map(Path::new);
         match (flag, value) {
             ("", Some(file)) if file == Path::new("/dev/null") => {}
             ("", Some(file)) => {
                 let suffix = file.extension().and_then(OsStr::to_str).unwrap_or_default();
-                let is_built = ["o", "a", "so", "obj"].contains(&suffix);
-                if SOURCE_SUFFIXES.contains(&suffix) || (language && !is_built) {
+                if SOURCE_SUFFIXES.contains(&suffix) || (language && !is_built(file)) {
                     sources.push(file.to_owned());
                 } else {
                     others.push(file);
@@ -185,10 +208,15 @@ pub fn read(args: &[OsString], family: Family, cwd: &Path) -> (Work, Vec<PathBuf
                 language = flag != "-xnone"
             }
             _ => {
-                question |= QUESTIONS.contains(&flag) || flag.starts_with("-print-");
+                question |= asks(flag);
+                translates |= TRANSLATING.contains(&flag);
                 preprocess |= PREPROCESSING.contains(&flag);
             }
         }
+    }
+    // With nothing to link, a file is a source whatever its suffix: .pcm, .bc, .f95, .cuh.
+    if sources.is_empty() && (no_link || translates) {
+        sources.extend(others.iter().filter(|file| !is_built(file)).map(|file| file.to_path_buf()));
     }
     let tries_out = sources.iter().map(PathBuf::as_path).chain(output).chain([cwd]).any(is_probe_path);
     let discards_stdin = output == Some(Path::new("/dev/null")) && sources == [Path::new("-")];

@@ -3,15 +3,16 @@
 mod archs;
 mod arguments;
 mod identity;
+mod removal;
 pub mod response;
-pub mod threads;
+mod threads;
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use arguments::{Opt, Work, is_probe_path, options};
+pub use arguments::{Opt, Work, is_built, is_probe_path, options};
 
 use crate::search::{self, Found, Missing};
 use crate::tool::{Family, Tool, name_of};
@@ -103,14 +104,14 @@ impl Invocation {
         self
     }
 
-    /// The flags in one of nvcc's variables, as the compiler will see it.
     fn variable_words(&self, name: &str) -> Vec<OsString> {
-        let changed =
-            self.env.iter().rev().find(|(variable, _)| variable == name).map(|(_, value)| value.clone());
-        changed
-            .unwrap_or_else(|| env::var_os(name))
-            .map(|text| response::split(text.as_encoded_bytes()))
-            .unwrap_or_default()
+        self.variable(name).map(|text| response::split(text.as_encoded_bytes())).unwrap_or_default()
+    }
+
+    /// A variable as the compiler will see it.
+    fn variable(&self, name: &str) -> Option<OsString> {
+        let changed = self.env.iter().rev().find(|(variable, _)| variable == name);
+        changed.map_or_else(|| env::var_os(name), |(_, value)| value.clone())
     }
 
     /// The compiler cache in front of it, if any.
@@ -136,6 +137,21 @@ impl Invocation {
     }
 }
 
+/// What a compiler of this family does with `args`, in `cwd`.
+pub fn work_of(args: &[OsString], family: Family, cwd: &Path) -> Work {
+    arguments::read(args, family, cwd).0
+}
+
+/// Whether a probe is plainly a compiler's: a question about itself, or a build system's test of it.
+pub fn is_question(invocation: &Invocation) -> bool {
+    let asks = |option: Opt<'_>| {
+        arguments::asks(option.flag) || ["-E", "-dM", "-dumpfullversion"].contains(&option.flag)
+    };
+    !invocation.sources.is_empty()
+        || invocation.args == ["-v"]
+        || options(&invocation.expanded, invocation.family).any(asks)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -153,6 +169,9 @@ mod tests {
             ("g++", "-x c++-header all.h -o all.gch", Work::Compile),
             ("g++", "-x c++ -c - -o a.o", Work::Compile),
             ("nvcc", "-c -c a.cu -Xcompiler -E", Work::Compile),
+            ("clang++", "-c m.pcm -o m.o", Work::Compile),
+            ("clang++", "-S m.bc", Work::Compile),
+            ("gcc", "-c CompilerIdeas/a.f95", Work::Compile),
             ("g++", "a.o libb.so.1 -o app.c -T map.c", Work::Link),
             ("nvcc", "-dlink a.o -o b.o", Work::Link),
             ("g++", "-E a.cpp", Work::Preprocess),

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
@@ -24,6 +25,15 @@ pub fn expand<'a>(
         let joined = || bytes.strip_prefix(b"--options-file=").or_else(|| bytes.strip_prefix(b"-optf="));
         let separate = family == Family::Nvcc && (word == "--options-file" || word == "-optf");
         let files: Option<Vec<&[u8]>> = match bytes.strip_prefix(b"@") {
+            // In `-Xcompiler @file` the file is the host compiler's.
+            Some(_)
+                if family == Family::Nvcc
+                    && expanded.last().is_some_and(|flag: &OsString| {
+                        flag.as_bytes().starts_with(b"-X") && !flag.as_bytes().contains(&b'=')
+                    }) =>
+            {
+                None
+            }
             Some(file) => Some(vec![file]),
             None if separate => {
                 pending.last().map(|list| list.as_bytes().split(|&byte| byte == b',').collect())
@@ -47,27 +57,36 @@ pub fn expand<'a>(
 }
 
 /// Reading a pipe would take the words from the compiler.
-fn read(path: &Path) -> Option<Vec<u8>> {
+pub fn read(path: &Path) -> Option<Vec<u8>> {
     fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
     fs::read(path).ok()
 }
 
 /// Splits as gcc does: at white space, with both kinds of quote, and a backslash that works inside either.
 pub fn split(text: &[u8]) -> Vec<OsString> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
-    let mut bytes = text.iter().copied();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => word.get_or_insert_default().extend(bytes.next()),
-            _ if quote == Some(byte) => quote = None,
-            b'"' | b'\'' if quote.is_none() => (quote, word) = (Some(byte), word.or(Some(Vec::new()))),
-            _ if quote.is_none() && byte.is_ascii_whitespace() => {
-                words.extend(word.take().map(OsString::from_vec))
-            }
-            _ => word.get_or_insert_default().push(byte),
+    words_and_spans(text).into_iter().map(|(word, _)| word).collect()
+}
+
+/// The same words, each with the part of the text that it was written as.
+pub fn words_and_spans(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
+    let (mut words, mut quote) = (Vec::new(), None);
+    let mut bytes = text.iter().copied().enumerate().peekable();
+    while let Some(&(start, _)) = bytes.peek() {
+        if bytes.next_if(|(_, byte)| byte.is_ascii_whitespace()).is_some() {
+            continue;
         }
+        let mut word = Vec::new();
+        while let Some((_, byte)) = bytes.next_if(|(_, byte)| quote.is_some() || !byte.is_ascii_whitespace())
+        {
+            match byte {
+                b'\\' => word.extend(bytes.next().map(|(_, byte)| byte)),
+                _ if quote == Some(byte) => quote = None,
+                b'"' | b'\'' if quote.is_none() => quote = Some(byte),
+                _ => word.push(byte),
+            }
+        }
+        words.push((OsString::from_vec(word), start..bytes.peek().map_or(text.len(), |&(end, _)| end)));
     }
-    words.extend(word.map(OsString::from_vec));
     words
 }
 

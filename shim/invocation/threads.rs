@@ -1,8 +1,8 @@
 //! nvcc's `--threads`.
 
-use std::ffi::OsString;
+use std::path::Path;
 
-use super::{Invocation, NVCC_VARIABLES, options};
+use super::Invocation;
 use crate::tool::Family;
 
 fn is_threads(flag: &str) -> bool {
@@ -10,42 +10,44 @@ fn is_threads(flag: &str) -> bool {
         || flag.strip_prefix("-t").is_some_and(|count| count.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-pub fn without_threads(args: &[OsString]) -> Vec<OsString> {
-    options(args, Family::Nvcc)
-        .filter(|option| !is_threads(option.flag))
-        .flat_map(|option| option.words)
-        .cloned()
-        .collect()
-}
-
 impl Invocation {
     /// The same call on `threads` threads. The build's own `--threads` is taken out rather than
     /// overridden, since nvcc warns of a second one.
-    pub fn on_threads(&self, threads: u32) -> Self {
-        let mut changed = self.clone();
+    pub fn on_threads(&self, threads: u32, scratch: &Path) -> Self {
         if self.family != Family::Nvcc {
-            return changed;
+            return self.clone();
         }
-        changed.args = without_threads(&self.args);
-        if self.expanded.len() - without_threads(&self.expanded).len() > self.args.len() - changed.args.len()
-        {
-            // One hides in a file or a variable, so those are spelt out.
-            changed.args = without_threads(&self.expanded);
-            changed.env.extend(NVCC_VARIABLES.map(|name| (name.into(), None)));
-        }
-        changed.args.extend((threads > 1).then(|| format!("--threads={threads}").into()));
-        changed
+        self.without(scratch, |option| is_threads(option.flag))
+            .with_more((threads > 1).then(|| format!("--threads={threads}")))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use crate::invocation::tests::parse;
 
     #[test]
     fn every_spelling_is_replaced() {
         let invocation = parse("nvcc", "--threads 4 -t 2 -t8 -t=3 --threads=0 -Xlinker -t -time=x -c a.cu");
-        assert_eq!(invocation.on_threads(1).args, ["-Xlinker", "-t", "-time=x", "-c", "a.cu"]);
-        assert_eq!(invocation.on_threads(2).args.last().unwrap(), "--threads=2");
+        assert_eq!(
+            invocation.on_threads(1, "/none".as_ref()).args,
+            ["-Xlinker", "-t", "-time=x", "-c", "a.cu"]
+        );
+        assert_eq!(invocation.on_threads(2, "/none".as_ref()).args.last().unwrap(), "--threads=2");
+    }
+
+    #[test]
+    fn the_rest_of_a_variable_or_a_file_keeps_its_quotes() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("a"), "-DA='a'\r\n-t 3 -DB=\\\"b\\\"").unwrap();
+        let mut invocation = parse("nvcc", "");
+        invocation.cwd = dir.path().into();
+        invocation.env.push(("NVCC_APPEND_FLAGS".into(), Some("--threads 2 -DV=\"a b\"".into())));
+        let changed = invocation.with_args(vec!["-optf=a".into()]).on_threads(1, dir.path());
+
+        assert_eq!(changed.variable("NVCC_APPEND_FLAGS").unwrap(), " -DV=\"a b\"");
+        assert_eq!(fs::read_to_string(&changed.args[1]).unwrap(), "-DA='a'\r\n -DB=\\\"b\\\"");
     }
 }

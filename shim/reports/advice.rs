@@ -61,8 +61,26 @@ pub fn ceiling(build: &Build) -> Option<String> {
     // The broker sees only that the ceiling was reached, which with so few files costs nothing.
     let had_more = Totals::of(build).compiles
         > build.header.ceiling.as_ref().map_or(build.widest, |it| it.jobs as usize);
-    (held.0 > 0 && had_more)
-        .then(|| format!("{name} held the build back for {held}; remove it, or override it with --jobs"))
+    let is_variable = build
+        .header
+        .ceiling
+        .as_ref()
+        .is_some_and(|ceiling| ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"].contains(&&*ceiling.origin));
+    let remedy = if is_variable { "remove it, or override it with --jobs" } else { "remove it, or raise it" };
+    (held.0 > 0 && had_more).then(|| format!("{name} held the build back for {held}; {remedy}"))
+}
+
+/// For a build whose makefile ran serially beside idle cores.
+pub fn serial_make(build: &Build) -> Option<String> {
+    let width = build
+        .header
+        .ceiling
+        .as_ref()
+        .map_or(build.header.cores, |ceiling| ceiling.jobs.min(build.header.cores));
+    let had_work = Totals::of(build).compiles > 1 || build.now.0 >= 500;
+    (build.has_serial_make && had_work && build.widest.max(1) < width as usize).then(|| {
+        "make ran one recipe at a time, and left cores idle; if its makefile is safe in parallel, pass -j to make, or --parallel-make to ramjob".into()
+    })
 }
 
 /// Everything worth trying, the most pressing first.
@@ -73,7 +91,7 @@ pub fn all(build: &Build) -> Vec<String> {
     }
     // A build that was short of memory is not also told to go faster.
     if advice.is_empty() {
-        advice.extend(ceiling(build).or_else(|| speed(build)));
+        advice.extend(serial_make(build).or_else(|| ceiling(build)).or_else(|| speed(build)));
     }
     advice
 }

@@ -38,6 +38,9 @@ pub struct Build {
     /// Each text once, in order.
     pub warnings: Vec<String>,
     pub damaged_lines: usize,
+    pub has_serial_make: bool,
+    /// The largest budget of any sample.
+    pub most_budget: Bytes,
 
     ids: HashMap<JobId, usize>,
     abandoned: HashMap<Unit, Vec<usize>>,
@@ -113,6 +116,8 @@ impl Build {
             machine: Machine::default(),
             warnings: Vec::new(),
             damaged_lines: 0,
+            has_serial_make: false,
+            most_budget: Bytes::ZERO,
             ids: HashMap::new(),
             abandoned: HashMap::new(),
             warned: HashSet::new(),
@@ -135,7 +140,7 @@ impl Build {
             self.apply(&event);
             observe(self, &event);
         }
-        self.damaged_lines = log.damaged_lines();
+        (self.damaged_lines, self.has_serial_make) = (log.damaged_lines(), log.has_serial_make);
         Ok(())
     }
 
@@ -300,6 +305,7 @@ impl Build {
 
     fn sample(&mut self, memory: Memory, jobs: &[(JobId, Bytes)]) {
         self.memory = Some(memory);
+        self.most_budget = self.most_budget.max(memory.budget);
         if self.fullest.is_none_or(|fullest| memory.held > fullest.held) {
             self.fullest = Some(memory);
         }

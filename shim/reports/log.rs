@@ -1,17 +1,27 @@
 //! Reading an event log, whole or as it grows.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use jobserver_broker::event::{Entry, Event, Header, LOG_VERSION};
+use serde::{Deserialize, Serialize};
 
 /// No entry is this long, so a longer line is damage and is not kept in memory.
 const LONGEST_LINE: usize = 1 << 20;
 const ENTRY_START: &[u8] = br#"{"at":"#;
 
+/// A line that a build's supervisor adds to the log. To a reader of [`Event`] it is an unknown event.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Remark {
+    /// A hand-written makefile ran serially, since nobody asked for more.
+    SerialMake,
+}
+
 pub struct Log {
+    pub has_serial_make: bool,
     file: BufReader<File>,
     /// The part of a line that has been written so far.
     line: Vec<u8>,
@@ -40,7 +50,10 @@ impl Log {
         let Ok(Entry { event: Event::Began(header), .. }) = serde_json::from_value(first) else {
             bail!("{path:?} is not a ramjob event log: its first line is not a whole \"began\" event");
         };
-        Ok((Self { file, line: Vec::new(), overlong: false, damaged_lines: 0 }, header))
+        Ok((
+            Self { has_serial_make: false, file, line: Vec::new(), overlong: false, damaged_lines: 0 },
+            header,
+        ))
     }
 
     /// The next whole entry, or `None` until more is written.
@@ -74,7 +87,9 @@ impl Log {
             if self.line.trim_ascii().is_empty() {
                 return None;
             }
-            if let Ok(entry) = serde_json::from_slice(&self.line) {
+            if let Ok(entry) = serde_json::from_slice::<Entry>(&self.line) {
+                self.has_serial_make |= entry.event == Event::Unknown
+                    && matches!(serde_json::from_slice(&self.line), Ok(Remark::SerialMake));
                 return Some(entry);
             }
         }
@@ -82,5 +97,17 @@ impl Log {
         // A restarted broker's first entry follows its predecessor's torn one on the same line.
         let start = self.line.windows(ENTRY_START.len()).rposition(|bytes| bytes == ENTRY_START)?;
         serde_json::from_slice(&self.line[start..]).ok()
+    }
+}
+
+impl Remark {
+    /// Adds it to a log, at time 0: it is about the whole build.
+    pub fn append_to(&self, log: &Path) {
+        let mut line = serde_json::json!(self);
+        line["at"] = 0.into();
+        let _ = File::options()
+            .append(true)
+            .open(log)
+            .and_then(|mut log| log.write_all(format!("{line}\n").as_bytes()));
     }
 }

@@ -32,7 +32,7 @@ use anyhow::{Context, bail};
 pub use build::Build;
 use gate::Verdict;
 pub use gate::{GATE_FAILED, Ruling, Thresholds};
-pub use log::Log;
+pub use log::{Log, Remark};
 pub use progress::Progress;
 pub use usage::Usage;
 

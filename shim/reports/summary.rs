@@ -20,7 +20,9 @@ pub fn lines(build: &Build) -> Vec<String> {
     if !heaviest.is_empty() {
         lines.push(format!("heaviest: {}", heaviest.join(", ")));
     }
-    lines.extend(advice::ceiling(build).map(|text| format!("note: {text}")));
+    lines.extend(
+        advice::serial_make(build).or_else(|| advice::ceiling(build)).map(|text| format!("note: {text}")),
+    );
     lines.extend(at_most(MOST_WARNINGS, "warning", warnings(build, &totals), "warning: "));
     let deaths = totals::out_of_memory(build).map(advice::out_of_memory).collect();
     lines.extend(at_most(MOST_FILES, "such file", deaths, "error: "));

@@ -22,7 +22,8 @@ pub struct Totals {
     pub pauses: usize,
     pub retries: usize,
     pub peak: Bytes,
-    /// The budget at the peak.
+    /// The budget at the peak. That dips while a process exits or a temporary file fills a tmpfs, so one
+    /// that is below the peak gives way to the build's largest.
     pub budget: Option<Bytes>,
 }
 
@@ -32,6 +33,10 @@ impl Totals {
         let bypassed = |wanted| build.bypassed.iter().filter(|(_, why)| *why == wanted).count();
         // A job can come and go between two samples.
         let peaks = build.jobs.iter().map(|job| job.peak).chain(build.fullest.map(|memory| memory.held));
+        let peak = peaks.max().unwrap_or_default();
+        let budget =
+            build.fullest.map(|memory| if memory.budget < peak { build.most_budget } else { memory.budget });
+        let limit = build.limit.as_ref().map(|limit| limit.size);
         Self {
             compiles: jobs(&|job| job.unit.kind == Kind::Compile),
             links: jobs(&|job| job.unit.kind == Kind::Link),
@@ -43,11 +48,8 @@ impl Totals {
             other_shards: bypassed(Bypass::OtherShard),
             pauses: build.jobs.iter().map(|job| job.pauses).sum(),
             retries: build.jobs.iter().map(|job| job.retries).sum(),
-            peak: peaks.max().unwrap_or_default(),
-            budget: build
-                .fullest
-                .map(|memory| memory.budget)
-                .or(build.limit.as_ref().map(|limit| limit.size)),
+            peak,
+            budget: budget.filter(|&budget| budget >= Bytes::mib(1)).or(limit),
         }
     }
 

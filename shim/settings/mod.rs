@@ -50,6 +50,8 @@ settings! {
     max_jobs: Option<u32> = count,
     /// Unset is `auto`.
     nvcc_threads: Option<u32> = count,
+    /// Run hand-written makefiles in parallel, as if they had been given `-j`.
+    parallel_make: bool = switch,
     profile: Option<RawPath> = path,
     report_json: Option<RawPath> = path,
     label: Option<String> = text,
@@ -76,7 +78,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// `RAMJOB_` variables that are ramjob's own without being settings.
-const OTHER_VARIABLES: [&str; 3] = ["STATE_DIR", "SHARD_INDEX", "SHARD_COUNT"];
+const OTHER_VARIABLES: [&str; 4] = ["STATE_DIR", "DISABLE", "SHARD_INDEX", "SHARD_COUNT"];
+
+pub const DISABLE: &str = "RAMJOB_DISABLE";
 
 /// Settings by name, the one that wins first.
 type Layer = Vec<(&'static str, Value)>;
@@ -157,6 +161,7 @@ fn from_environment() -> Result<Layer> {
             }
             _ if OTHER_VARIABLES.contains(&key) => continue,
             _ if strsim::damerau_levenshtein(key, "STATE_DIR") <= 3 => "state_dir",
+            _ if strsim::damerau_levenshtein(key, "DISABLE") <= 2 => "disable",
             Err((name, distance)) if distance <= 3 && distance * 2 <= key.len() => name,
             // Too far from any setting to be a slip: a workflow's own RAMJOB_VERSION, say.
             Err(_) => continue,
@@ -175,6 +180,15 @@ pub fn stray_variables() -> Vec<String> {
                 .is_some_and(|key| !OTHER_VARIABLES.contains(&key) && lookup(key).is_err())
         })
         .collect()
+}
+
+/// Whether `RAMJOB_DISABLE` says that every shim and launcher is to be the real tool.
+pub fn is_disabled() -> bool {
+    env::var(DISABLE).is_ok_and(|value| disables(&value))
+}
+
+pub fn disables(value: &str) -> bool {
+    !["", "0", "false", "no", "off"].contains(&value.trim().to_ascii_lowercase().as_str())
 }
 
 /// The working directory, or `/` if it has been deleted.

@@ -25,6 +25,7 @@ pub struct Call {
 pub type Names = &'static [&'static str];
 
 pub const OUTPUT: Names = &["-o", "--output-file", "--output"];
+pub const OBJECT: Names = &["-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"];
 pub const HOST_COMPILER: Names = &["-ccbin", "--compiler-bindir"];
 const DEPFILE: Names = &["-MF", "--dependency-output"];
 const TARGET: Names = &["-MT", "--dependency-target-name"];
@@ -46,7 +47,7 @@ impl Call {
     }
 
     pub fn makes_objects(&self) -> bool {
-        self.has(&["-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"]) && !self.makes_other_code()
+        self.has(OBJECT) && !self.makes_other_code()
     }
 
     /// Assembly or device code, which a build may go on to read in any way.
@@ -98,11 +99,7 @@ impl Call {
     }
 
     pub fn without_depfile(&self) -> Self {
-        self.without(|option| {
-            [DEPENDENCIES, PHONY].iter().any(|names| names.contains(&option.flag))
-                || [DEPFILE, TARGET, &["-MQ"]].iter().any(|names| value(option, names).is_some())
-                || preprocessors_depfile(option).is_some()
-        })
+        self.without(is_about_depfile)
     }
 
     /// The dependency file that the call asks for.
@@ -118,6 +115,12 @@ impl Call {
         }
         Some(Wanted { path, targets, phony: self.has(PHONY) })
     }
+}
+
+pub fn is_about_depfile(option: &Opt<'_>) -> bool {
+    [DEPENDENCIES, PHONY].iter().any(|names| names.contains(&option.flag))
+        || [DEPFILE, TARGET, &["-MQ"]].iter().any(|names| value(option, names).is_some())
+        || preprocessors_depfile(option).is_some()
 }
 
 /// The option's value if it has one of these names, written `-x value`, `-x=value` or `-xvalue`.

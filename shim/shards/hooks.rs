@@ -23,7 +23,7 @@ use super::shard_run::{self, Ending, Terms};
 use super::{delivery, listing, measurements, probe};
 use crate::environment::Variables;
 use crate::exit::say;
-use crate::invocation::{Invocation, NVCC_VARIABLES, Work};
+use crate::invocation::{Invocation, Work};
 use crate::reports::Build;
 use crate::session::Session;
 use crate::settings::Settings;
@@ -156,14 +156,17 @@ pub fn compile(
         return proceed(invocation);
     }
     let (unit, project) = (invocation.unit(session), invocation.project_root().unwrap_or_default());
-    let job = Job { call: &call, source: &source, project: &project, unit: &unit, ledger: &ledger };
+    let job = Job {
+        invocation,
+        proceed: &proceed,
+        call: &call,
+        source: &source,
+        project: &project,
+        unit: &unit,
+        ledger: &ledger,
+    };
     let (status, bypass) = match (seat, assembly) {
-        (Some(seat), _) => {
-            let run = |args: Option<_>| {
-                proceed(&args.map_or_else(|| invocation.clone(), |args| respelt(invocation, args)))
-            };
-            (seat.compile(&job, &callers, &run)?, Bypass::OtherShard)
-        }
+        (Some(seat), _) => (seat.compile(&job, &callers)?, Bypass::OtherShard),
         (_, Some(assembly)) if assembly.globs.compile()?.has(&unit.source) && assembly.reuse(&job)? => {
             (None, Bypass::CacheHit)
         }
@@ -207,11 +210,4 @@ fn call_of(invocation: &Invocation) -> Call {
 fn object_source(invocation: &Invocation, call: &Call) -> Option<PathBuf> {
     let ([source], Some(_)) = (&invocation.sources[..], &invocation.output) else { return None };
     (listing::is_shardable(source) && call.makes_objects()).then(|| call.absolute(source))
-}
-
-/// The invocation with these arguments, which hold those of nvcc's variables already.
-fn respelt(invocation: &Invocation, args: Vec<OsString>) -> Invocation {
-    let mut invocation = invocation.clone();
-    invocation.env.extend(NVCC_VARIABLES.map(|name| (name.into(), None)));
-    invocation.with_args(args)
 }

@@ -22,13 +22,27 @@ pub struct Inventory {
     asked: BTreeSet<String>,
     /// Files that the search could have found, but that did not go in.
     rivals: Vec<RawPath>,
+    /// The digest of the preprocessor's result, which decides whether the search finds the same files.
+    /// Shards of the first release have none, and are judged by their rivals.
+    #[serde(default)]
+    pub preprocessed: Option<String>,
 }
 
 impl Inventory {
     /// Takes stock after a compile that `began` then, and read the absolute paths in `inputs`.
-    pub fn take(request: &Request, inputs: &[PathBuf], began: SystemTime) -> Result<Self> {
+    pub fn take(
+        request: &Request,
+        inputs: &[PathBuf],
+        began: SystemTime,
+        preprocessed: String,
+    ) -> Result<Self> {
         let real: Vec<_> = request.anchors.iter().map(|anchor| fs::canonicalize(anchor).ok()).collect();
-        let mut inventory = Self { files: Vec::new(), asked: BTreeSet::new(), rivals: Vec::new() };
+        let mut inventory = Self {
+            files: Vec::new(),
+            asked: BTreeSet::new(),
+            rivals: Vec::new(),
+            preprocessed: Some(preprocessed),
+        };
         for input in inputs {
             let name = || input.display().to_string();
             let content = fs::read(input).with_context(name)?;

@@ -1,7 +1,6 @@
 //! A compile that may be sharded, with the two ways to its object: compiling, and the store.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -11,17 +10,18 @@ use anyhow::{Context, Result};
 use jobserver_broker::digest;
 use jobserver_broker::unit::Unit;
 
-use super::call::Call;
+use super::call::{self, Call};
 use super::ccache::Store;
-use super::depfile;
 use super::inventory::Inventory;
 use super::ledger::{Ledger, Shelf};
 use super::request::Request;
-
-/// Runs the compiler in the ordinary way, with other arguments if some are given, and gives its exit status.
-pub type Proceed<'a> = &'a dyn Fn(Option<Vec<OsString>>) -> Result<ExitStatus>;
+use super::{depfile, preprocessed};
+use crate::invocation::Invocation;
 
 pub struct Job<'a> {
+    pub invocation: &'a Invocation,
+    /// Runs a compiler in the ordinary way, and gives its exit status.
+    pub proceed: &'a dyn Fn(&Invocation) -> Result<ExitStatus>,
     pub call: &'a Call,
     pub source: &'a Path,
     pub project: &'a Path,
@@ -54,15 +54,16 @@ impl Job<'_> {
     }
 
     /// Compiles with a list of every header, system headers too, whatever list the build asked for.
-    pub fn compile(&self, proceed: Proceed<'_>) -> Result<Compiled> {
-        let mut args = self.call.without_depfile().args;
+    pub fn compile(&self) -> Result<Compiled> {
         let list = tempfile::Builder::new().suffix(".d").tempfile_in(self.ledger.path())?;
         let began = list.as_file().metadata()?.modified()?;
-        args.extend(["-MD".into(), "-MF".into(), list.path().into()]);
+        let mut args = vec!["-MD".into(), "-MF".into(), list.path().as_os_str().to_owned()];
         if self.unit.compiler.starts_with("gcc") {
             args.push("-fpch-deps".into());
         }
-        let status = proceed(Some(args))?;
+        let status = (self.proceed)(
+            &self.invocation.without(self.ledger.path(), call::is_about_depfile).with_more(args),
+        )?;
         let listed = depfile::inputs(&fs::read(list.path()).unwrap_or_default());
         let mut seen = HashSet::new();
         let mut inputs: Vec<_> = listed.first().map(|_| self.source.to_owned()).into_iter().collect();
@@ -86,7 +87,10 @@ impl Job<'_> {
         if compiled.inputs.is_empty() {
             return Ok(Err("its compiler does not list its headers with -MD".into()));
         }
-        let note = match Inventory::take(request, &compiled.inputs, compiled.began) {
+        let Some(preprocessed) = preprocessed::of(self)? else {
+            return Ok(Err("its compiler cannot preprocess it with -E".into()));
+        };
+        let note = match Inventory::take(request, &compiled.inputs, compiled.began, preprocessed.digest) {
             Ok(inventory) => serde_json::to_vec(&inventory)?,
             Err(obstacle) => return Ok(Err(format!("{obstacle:#}"))),
         };
@@ -110,11 +114,8 @@ impl Job<'_> {
         if let Some(file) = inventory.changed_file(request) {
             return Ok(Err(format!("{} is not as the shard had it", file.display())));
         }
-        if let Some(file) = inventory.changed_rival(request) {
-            return Ok(Err(format!(
-                "{} is on the include path of only one of the two builds",
-                file.display()
-            )));
+        if let Some(cause) = self.other_headers(request, &inventory)? {
+            return Ok(Err(cause));
         }
         // Half an object must never be taken for a whole one.
         let output = &self.call.output;
@@ -124,6 +125,29 @@ impl Job<'_> {
         deliver.with_context(|| format!("cannot write {}", output.display()))?;
         self.write_depfile(&inventory.local_paths(request))?;
         Ok(Ok(()))
+    }
+
+    /// Why compiling here would not read what the shard read, although every file that it read is the same.
+    fn other_headers(&self, request: &Request, inventory: &Inventory) -> Result<Option<String>> {
+        let only_one_has = |file: PathBuf| {
+            format!("{} is on the include path of only one of the two builds", file.display())
+        };
+        let Some(theirs) = &inventory.preprocessed else {
+            return Ok(inventory.changed_rival(request).map(only_one_has));
+        };
+        let Some(ours) = preprocessed::of(self)? else {
+            return Ok(Some("it cannot be preprocessed here".into()));
+        };
+        if ours.digest == *theirs {
+            return Ok(None);
+        }
+        let read: HashSet<_> = inventory.local_paths(request).iter().flat_map(fs::canonicalize).collect();
+        let is_new = |file: &PathBuf| fs::canonicalize(file).is_ok_and(|file| !read.contains(&file));
+        let named = ours.files.into_iter().find(is_new).or_else(|| inventory.changed_rival(request));
+        Ok(Some(named.map_or(
+            "the preprocessor gives another text here, as with __DATE__ or __has_include".into(),
+            only_one_has,
+        )))
     }
 
     /// Writes the dependency file that the build asked for, if it did.

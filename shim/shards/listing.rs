@@ -11,9 +11,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::call;
 use crate::invocation::Invocation;
 use crate::search::Found;
+use crate::wrappers::ninja_args::CommandLine;
 
 pub const DATABASE: &str = "compile_commands.json";
 const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];
@@ -39,24 +39,17 @@ pub fn is_shardable(source: &Path) -> bool {
 
 /// The compiles that ninja needs for the targets in `args`, whether or not they are up to date.
 pub fn of_ninja(ninja: &Path, folder: &Path, args: &[OsString]) -> Result<Vec<Listed>> {
-    let (mut args, mut file, mut targets) = (args.iter(), None, Vec::new());
-    while let Some(arg) = args.next() {
-        match arg.to_str() {
-            Some("-f") => file = args.next().map(OsString::as_os_str),
-            Some("-C" | "-j" | "-k" | "-l" | "-d" | "-w") => drop(args.next()),
-            _ if call::strip(arg, "-").is_some() => file = call::strip(arg, "-f").or(file),
-            _ => targets.push(arg),
-        }
-    }
-    let ask = |tool: &str, targets: &[&OsString]| {
+    let line = CommandLine::read(args);
+    let targets = &line.targets;
+    let ask = |tool: &str, targets: &[OsString]| {
         let mut command = Command::new(ninja);
-        command.arg("-f").arg(file.unwrap_or("build.ninja".as_ref())).args(["-t", tool]).args(targets);
+        command.arg("-f").arg(line.manifest_name()).args(["-t", tool]).args(targets);
         let output = command.current_dir(folder).stdin(Stdio::null()).output().context("cannot run ninja")?;
         let said = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{}", said.lines().next().unwrap_or("ninja failed"));
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     };
-    let commands = ask("commands", &targets)?;
+    let commands = ask("commands", targets)?;
     let needed: HashSet<_> = commands.lines().collect();
     let mut entries: Vec<Entry> = serde_json::from_str(&ask("compdb", &[])?)?;
     entries.retain(|entry| entry.command.as_deref().is_some_and(|command| needed.contains(command)));

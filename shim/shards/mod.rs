@@ -12,6 +12,7 @@ mod call;
 mod callers;
 mod depfile;
 mod linkage;
+mod preprocessed;
 mod probe;
 
 // Handing objects over.

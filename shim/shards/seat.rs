@@ -14,7 +14,7 @@ use super::call::Call;
 use super::callers::Callers;
 use super::ccache::{Ccache, Store};
 use super::filter::{Filter, Selection};
-use super::job::{Job, Proceed};
+use super::job::Job;
 use super::ledger::{Ledger, List, Shelf};
 use super::listing::{self, Listed};
 use super::manifest::{Header, Met};
@@ -61,12 +61,7 @@ impl Seat {
     }
 
     /// Gives the compiler's status, or nothing if a placeholder has answered.
-    pub fn compile(
-        &self,
-        job: &Job<'_>,
-        callers: &Callers,
-        proceed: Proceed<'_>,
-    ) -> Result<Option<ExitStatus>> {
+    pub fn compile(&self, job: &Job<'_>, callers: &Callers) -> Result<Option<ExitStatus>> {
         let Job { call, ledger, unit, source, .. } = *job;
         let selection = self.header.globs.compile()?;
         ledger.add(List::Sources, &unit.source)?;
@@ -86,7 +81,7 @@ impl Seat {
                 // It is swept too, so that the next shard in this tree meets every file again.
                 ledger.add(List::Outputs, &RawPath(call.output.clone()))?;
                 ledger.add(List::Started, &RawPath(call.output.clone()))?;
-                let compiled = job.compile(proceed)?;
+                let compiled = job.compile()?;
                 if !compiled.status.success() {
                     return Ok(Some(compiled.status));
                 }
@@ -104,7 +99,7 @@ impl Seat {
             ledger.add(List::Met, &met)?;
         }
         if probe::might_say_no(call, source, callers) {
-            return proceed(None).map(Some);
+            return (job.proceed)(job.invocation).map(Some);
         }
         self.placeholders(ledger).write(call, Shape::Object, false)?;
         job.write_depfile(&[source.to_owned()])?;

@@ -1,7 +1,7 @@
 //! Compilers that bypass every shim. The supervisor finds them among its descendants, stops them, and asks
 //! for their grants itself. It cannot replay them, so they are paused but never killed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -19,12 +19,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::leftovers::is_compile_shim;
-use crate::compile;
 use crate::device::compress;
 use crate::invocation::{Invocation, Work};
 use crate::search::Found;
 use crate::session::Session;
+use crate::shims::isolation;
 use crate::tool::Tool;
+use crate::{compile, search, settings};
 
 /// Scans come this often, or slower if they would take more than a hundredth of a core.
 const QUICKEST_SCAN: Duration = Duration::from_millis(15);
@@ -48,6 +49,8 @@ pub struct Adoption {
     wards: Vec<Ward>,
     /// Processes that need no look while the one they map to lives: a shim, or the `sh -c` above one.
     settled: HashMap<i32, i32>,
+    /// The Pythons that have been looked at. Any may be an isolated build, with a ninja of its own.
+    pythons: HashSet<Process>,
     found_any: bool,
 }
 
@@ -69,6 +72,7 @@ impl Adoption {
             session,
             wards: Vec::new(),
             settled: HashMap::new(),
+            pythons: HashSet::new(),
             found_any: false,
         }
     }
@@ -100,9 +104,14 @@ impl Adoption {
                 continue;
             }
             let Some(status) = Status::of(pid).filter(|status| status.parent == parent) else { continue };
-            let is_a_fork_of_ours = status.name == "ramjob"
-                && parent == Pid::this().as_raw()
+            let is_a_fork_of_ours = parent == Pid::this().as_raw()
+                && search::runs_ramjob(pid)
                 && process::arguments_of(pid) == process::arguments_of(parent);
+            if status.name.starts_with("python") && self.pythons.insert(status.process) {
+                process::initial_variable(pid, "PATH")
+                    .iter()
+                    .for_each(|path| isolation::intercept(path.as_ref()));
+            }
             if is_a_fork_of_ours || self.wards.iter().any(|ward| ward.compiler == status.process) {
                 continue;
             }
@@ -117,7 +126,7 @@ impl Adoption {
     }
 
     fn is_vouched_for(&self, status: &Status) -> bool {
-        Tool::of(&status.name) == Some(Tool::Ninja)
+        (Tool::of(&status.name).is_some_and(Tool::is_build_tool) || search::runs_ramjob(status.process.pid))
             && voucher(&self.session, status.process).is_ok_and(|file| file.exists())
     }
 
@@ -135,7 +144,15 @@ impl Adoption {
         };
         // A daemon that a compile has started, as sccache does, works under that compile's grant.
         let is_granted = || process::initial_variable(compiler.pid, compile::INSIDE).is_some();
-        if !matches!(invocation.work, Work::Compile | Work::Link) || is_granted() || has_shim() {
+        let is_disabled = || {
+            process::initial_variable(compiler.pid, settings::DISABLE)
+                .is_some_and(|value| settings::disables(&value))
+        };
+        if !matches!(invocation.work, Work::Compile | Work::Link)
+            || is_granted()
+            || is_disabled()
+            || has_shim()
+        {
             return true;
         }
         let job = JobSpec {

@@ -19,7 +19,7 @@ pub fn is_compile_shim(status: &Status) -> bool {
     let pid = status.process.pid;
     let is_build_tool =
         || process::arguments_of(pid).iter().take(2).filter_map(Tool::of).any(Tool::is_build_tool);
-    process::link_of(pid, "exe").is_some_and(|exe| search::is_ramjob(&exe)) && !is_build_tool()
+    search::runs_ramjob(pid) && !is_build_tool()
 }
 
 pub fn compile_shims(root: Process) -> Vec<Process> {

@@ -1,40 +1,34 @@
-//! Runs a build's command: owns its pool, holds it open at the broker, passes signals on, and leaves
-//! nothing behind.
+//! Runs a build's command: holds it open at the broker, passes signals on, and leaves nothing behind.
 
 mod adoption;
 mod leftovers;
+pub mod stored_paths;
 
-use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::process::{self, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use adoption::Adoption;
 pub use adoption::vouch;
-use anyhow::{Context, Result};
-use jobserver_broker::pool::Pool;
+use anyhow::Result;
+use jobserver_broker::event::Ceiling;
 use jobserver_broker::process::Process;
 use jobserver_broker::protocol::{ToBroker, ToClient, Wire};
-use jobserver_broker::raw_path::RawPath;
 use jobserver_broker::runtime;
 use jobserver_broker::sys::{self, Caught, Signals};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::environment::{self, Variables};
-use crate::makeflags::Makeflags;
-use crate::reports::Progress;
-use crate::session::{self, PoolAddress, Session};
-use crate::shims::Shims;
-use crate::spool::Spool;
-use crate::tool::Tool;
-use crate::{exit, search};
+use crate::notes::Notes;
+use crate::reports::{Progress, Remark};
+use crate::session::{self, Session};
+use crate::{exit, headroom};
 
-/// The pid of the supervisor that started a build tool's shim.
-pub const RELAUNCHED: &str = "_RAMJOB_SUPERVISOR";
+/// The ramjob of this build, for the launcher script in a CMake tree.
+const LAUNCHER: &str = "_RAMJOB_LAUNCHER";
 const TICK: Duration = Duration::from_millis(250);
 /// How long to wait for the broker's answer. It may be saving history to a slow disk.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -42,77 +36,44 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Supervisor {
     pub session: Session,
     pub log: Option<PathBuf>,
-    variables: Variables,
-    launcher: PathBuf,
     wire: Option<Wire>,
-    /// A pool of the build's own, unless it runs under somebody else's.
-    pool: Option<Pool>,
-    _spool: Option<Spool>,
     interrupted: Option<Signal>,
+}
+
+fn remarks(session: &Session) -> Notes<Remark> {
+    Notes::for_supervisor(session, "remarks")
+}
+
+/// Called by a make shim that leaves make serial, so that the summary can say how to widen it.
+pub fn note_serial_make(session: &Session) {
+    remarks(session).add(&Remark::SerialMake);
 }
 
 impl Supervisor {
     pub fn new(mut session: Session) -> Result<Self> {
-        // A build tool's shim may be running in pip's short-lived PATH, which deserves no directory of its own.
-        let existing = Shims::in_path().filter(|_| session.build.owned_since.is_none());
-        let shims = existing.map_or_else(|| Shims::make(&session.address), Ok)?;
-        let mut variables = environment::variables(&shims, &session.build)?;
-
-        let foreign = Makeflags::foreign_pool();
-        let fifo = session.scratch()?.join(format!("pool-{}", process::id()));
-        let width = session.build.width();
-        let pool = foreign
-            .is_none()
-            .then(|| Pool::create(&fifo, width))
-            .transpose()
-            .context("cannot make the jobserver")?;
-        if let Some(pool) = &pool {
-            // A build tree may name a make by its path, and one before 4.4 exits at the sight of a FIFO.
-            let makes = search::real("make".as_ref())
-                .map(|found| found.path)
-                .into_iter()
-                .chain(["/usr/bin/make".into()]);
-            let has_old_make =
-                makes.filter(|make| make.exists()).any(|make| !session.is_at_least(&make, [4, 4]));
-            let descriptors = has_old_make.then(|| pool.descriptors());
-            variables.push((
-                "MAKEFLAGS",
-                Makeflags::inherited().joined(width, fifo.to_str(), descriptors.as_deref()).into(),
-            ));
+        session.supervisor = Some(Process::current());
+        let affordable = (headroom::processes() / headroom::PROCESSES_PER_COMPILE).saturating_sub(1).max(1);
+        if affordable < session.build.width().into() {
+            session.cap = Some(affordable as u32);
+            session.build.ceiling =
+                Some(Ceiling { jobs: affordable as u32, origin: "the limit on processes".into() });
         }
-        session.pool =
-            Some(PoolAddress { foreign: foreign.is_some(), fifo: RawPath(foreign.unwrap_or(fifo)) });
-        let spool = Some(env::temp_dir()).filter(|dir| dir.is_absolute()).and_then(|dir| Spool::make(&dir));
-        session.spool = spool.as_ref().map(|spool| RawPath(spool.path().to_owned()));
-        variables.push((session::VARIABLE, session.encoded()?.into()));
-        variables.push((RELAUNCHED, process::id().to_string().into()));
-
-        let mut supervisor = Self {
-            session,
-            log: None,
-            variables,
-            launcher: shims.launcher(),
-            wire: None,
-            pool,
-            _spool: spool,
-            interrupted: None,
-        };
+        let mut supervisor = Self { session, log: None, wire: None, interrupted: None };
         supervisor.connect();
         runtime::sweep(&env::temp_dir());
         Ok(supervisor)
     }
 
-    /// Runs `words` to the end, with `more` in its environment. By then the log and the history are saved.
-    pub fn run(
-        &mut self,
-        words: &[OsString],
-        more: Variables,
-        mut progress: Option<Progress>,
-    ) -> Result<ExitStatus> {
+    /// Runs `command` to the end. By then the log and the history are saved.
+    pub fn run(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
         let status =
-            self.start(words, more).and_then(|(child, signals)| self.watch(child, &signals, &mut progress));
+            self.start(command).and_then(|(child, signals)| self.watch(child, &signals, &mut progress));
         progress.iter_mut().for_each(Progress::clear);
+        stored_paths::replace(&self.session);
         self.close(status.as_ref().map_or(127, |&status| exit::number(status)));
+        if let Some((log, remark)) = self.log.as_ref().zip(remarks(&self.session).take().pop()) {
+            remark.append_to(log);
+        }
         status
     }
 
@@ -126,23 +87,8 @@ impl Supervisor {
         self.wire = None;
     }
 
-    fn start(&self, words: &[OsString], more: Variables) -> Result<(Pid, Signals)> {
-        let [program, args @ ..] = words else { anyhow::bail!("there is no command to run") };
-        let mut command = match Tool::of(program) {
-            // Through ramjob, so that one given by its path is scheduled too.
-            Some(_) => {
-                let mut command = Command::new(if self.launcher.exists() {
-                    self.launcher.clone()
-                } else {
-                    env::current_exe()?
-                });
-                search::real(program)?;
-                command.arg(program);
-                command
-            }
-            None => Command::new(program),
-        };
-        command.args(args).envs(self.variables.iter().cloned()).envs(more);
+    fn start(&self, command: &mut Command) -> Result<(Pid, Signals)> {
+        command.env(session::VARIABLE, self.session.encoded()?).env(LAUNCHER, env::current_exe()?);
         let signals = Signals::catch(&[
             Signal::SIGINT,
             Signal::SIGTERM,
@@ -152,8 +98,8 @@ impl Supervisor {
         ])?;
         // Orphans stay among our descendants, where they can be adopted, and ended with the build.
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        sys::ending_with_us(&mut command);
-        let child = command.spawn().map_err(|error| exit::cannot_run(&command, error))?;
+        sys::ending_with_us(command);
+        let child = command.spawn().map_err(|error| exit::cannot_run(command, error))?;
         Ok((Pid::from_raw(child.id() as i32), signals))
     }
 
@@ -280,8 +226,6 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        let own_fifo = self.session.pool.as_ref().filter(|_| self.pool.is_some());
-        own_fifo.iter().for_each(|pool| drop(fs::remove_file(&pool.fifo)));
         if self.session.build.owned_since.is_some() {
             let _ = self.session.scratch().and_then(fs::remove_dir_all);
         }

@@ -1,75 +1,111 @@
-//! The cmake shim: routes a new build tree through ramjob, and leaves the width of `--build` to it.
+//! The cmake shim: routes a new build tree through ramjob, and chooses the width of `--build`.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::{env, fs};
 
 use anyhow::Result;
 
-use super::{Call, make};
+use super::dash_j::Jobs;
+use super::ninja_args::CommandLine;
+use super::{BuildTool, Call, make, ninja};
+use crate::makeflags::Makeflags;
 use crate::shims::Shims;
 use crate::tool::Tool;
-use crate::{environment, exit, search};
+use crate::{exit, search};
 
 pub fn builds(args: &[OsString]) -> bool {
     args.first().is_some_and(|first| first == "--build")
 }
 
-/// A tree that is configured already is left as it is, since a new launcher would rebuild all of it.
-pub fn configure(real: &Path, args: &[OsString]) -> Command {
-    let mut command = Command::new(real);
-    command.args(args);
-    let Some(shims) = Shims::in_path() else { return command };
-    command.envs(environment::for_cmake(&shims));
-
-    let words: Vec<_> = args.iter().map(|arg| arg.to_string_lossy()).collect();
-    let mentions = |text| words.iter().any(|word| word.contains(text));
-    let is_other_mode = words.iter().any(|word| ["-E", "-P", "--install", "--workflow"].contains(&&**word));
-    let tree = words.iter().enumerate().find_map(|(index, word)| match word.strip_prefix("-B")? {
-        "" => words.get(index + 1).map(|dir| PathBuf::from(&**dir)),
-        dir => Some(dir.into()),
+/// The command for any call but `--build`.
+pub fn configure(tool: &BuildTool, args: &[OsString]) -> Command {
+    let is_any = |modes: &[&str]| args.iter().any(|arg| modes.iter().any(|mode| arg == mode));
+    let only_asks =
+        args.iter().all(|arg| arg == "--version" || arg.as_encoded_bytes().starts_with(b"--help"));
+    if only_asks || is_any(&["-E", "-P", "--install"]) {
+        let mut command = tool.command();
+        command.args(args);
+        return command;
+    }
+    let mut command = tool.without_shims(args);
+    let tree = args.iter().enumerate().find_map(|(index, word)| match word.to_str()?.strip_prefix("-B")? {
+        "" => args.get(index + 1).map(PathBuf::from),
+        dir => Some(dir.trim_start_matches('=').into()),
     });
-    let is_new = !tree.unwrap_or_default().join("CMakeCache.txt").exists() || mentions("--fresh");
-    // The person's toolchain file wins over the one in the environment, so ours goes in another way.
-    if (mentions("CMAKE_TOOLCHAIN_FILE") || mentions("--toolchain"))
-        && is_new
-        && !is_other_mode
-        && !mentions("CMAKE_PROJECT_INCLUDE_BEFORE")
-    {
-        let mut include = OsString::from("-DCMAKE_PROJECT_INCLUDE_BEFORE=");
-        include.push(shims.toolchain_file());
-        command.arg(include);
+    // The file looks for itself too, since a preset may name the tree.
+    let is_new =
+        !tree.unwrap_or_default().join("CMakeCache.txt").exists() || is_any(&["--fresh", "--preset"]);
+    let lists = |arg: &OsString| arg.as_encoded_bytes().starts_with(b"--list-presets");
+    let configures = !is_any(&["--workflow", "--find-package", "--open", "--system-information", "-N", "--"])
+        && !args.iter().any(lists);
+    if let Some(shims) = Shims::in_path().filter(|_| is_new && configures) {
+        command.arg("-C").arg(shims.fresh_tree_hook());
     }
     command
 }
 
-pub fn run(call: Call<'_>) -> Result<ExitStatus> {
-    let mut command = Command::new(call.real);
-    // It is part of the build's ceiling already, and as a -j it would take make out of the pool.
-    command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL");
-    let program = call.args.get(1).and_then(|tree| make_program(Path::new(tree)));
-    let is_shim = |program: &PathBuf| program.canonicalize().is_ok_and(|target| search::is_ramjob(&target));
-    let (jobs, _pool) = match program {
-        _ if call.narrowed.is_some() => (call.narrowed, None),
-        Some(program) if is_shim(&program) => (None, None),
-        Some(program) if Tool::of(&program) == Some(Tool::Make) => {
-            (None, make::join(&mut command, &call, &program)?)
-        }
-        Some(program)
-            if Tool::of(&program) == Some(Tool::Ninja) && call.session.is_at_least(&program, [1, 13]) =>
-        {
-            (None, None)
-        }
-        _ => (Some(call.session.build.width()), None),
-    };
+pub fn run(call: &Call<'_>) -> Result<ExitStatus> {
+    let mut command = call.tool.command();
+    let tree = call.args.get(1).map(PathBuf::from).unwrap_or_default();
+    let Some(program) = make_program(&tree) else { return exit::replace_with(command.args(call.args)) };
     let (ours, native) =
-        call.args.split_at(call.args.iter().position(|arg| arg == "--").unwrap_or(call.args.len()));
-    exit::replace_with(command.args(ours).args(jobs.map(|jobs| format!("-j{jobs}"))).args(native))
+        call.rest.split_at(call.rest.iter().position(|arg| arg == "--").unwrap_or(call.rest.len()));
+    // One that a person set before the build began is the build's ceiling already.
+    let level = env::var("CMAKE_BUILD_PARALLEL_LEVEL").ok().and_then(|level| level.trim().parse().ok());
+    let typed = call.jobs.or(level.map(Jobs::Count)).filter(|_| !call.is_guess);
+    let with_jobs = |mut command: Command, jobs: Option<u32>| {
+        match jobs {
+            Some(jobs) => command.args(ours).arg(format!("-j{jobs}")).args(native),
+            None => command.args(call.args),
+        };
+        command
+    };
+    if search::is_shim(&program) {
+        return exit::replace_with(&mut with_jobs(command, None));
+    }
+    if Tool::of(&program) == Some(Tool::Ninja) {
+        let line = ninja_line(&tree, ours).filter(|_| native.is_empty());
+        return ninja::run_with_width(call, &program, line.as_ref(), typed, command, with_jobs);
+    }
+    let (session, inherited) = (call.session, Makeflags::inherited());
+    let is_decided =
+        inherited.has_jobserver() || inherited.jobs().or(Makeflags::of("GNUMAKEFLAGS").jobs()).is_some();
+    if Tool::of(&program) == Some(Tool::Make) && typed.is_none() && !is_decided && session.build.width() > 1 {
+        let _pool = make::widen(&mut command, session, &program)?;
+        return exit::replace_with(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest));
+    }
+    exit::replace_with(&mut with_jobs(
+        command,
+        session.cap.filter(|&cap| typed.is_some_and(|jobs| jobs.exceeds(cap))),
+    ))
+}
+
+/// What `cmake --build` will tell ninja, if that is certain.
+fn ninja_line(tree: &Path, args: &[OsString]) -> Option<CommandLine> {
+    let has_one_configuration = !tree.join("CMakeFiles/common.ninja").exists();
+    let mut line = has_one_configuration.then(|| CommandLine::in_dir(tree))?;
+    let mut words = args.iter().skip(2).map(|arg| arg.to_str()).collect::<Option<Vec<_>>>()?.into_iter();
+    let mut lists_targets = false;
+    while let Some(word) = words.next() {
+        match word {
+            "--target" | "-t" => lists_targets = true,
+            "--config" => drop(words.next()),
+            "-v" | "--verbose" => {}
+            _ if word.starts_with("--config=") => {}
+            _ if word.starts_with("--target=") => line.targets.push(word["--target=".len()..].into()),
+            _ if lists_targets && !word.starts_with('-') => line.targets.push(word.into()),
+            _ => return None,
+        }
+    }
+    Some(line)
 }
 
 fn make_program(tree: &Path) -> Option<PathBuf> {
     let cache = fs::read(tree.join("CMakeCache.txt")).ok()?;
-    let value = |line: &str| Some(line.strip_prefix("CMAKE_MAKE_PROGRAM:")?.split_once('=')?.1.into());
-    String::from_utf8_lossy(&cache).lines().find_map(value)
+    let cache = String::from_utf8_lossy(&cache);
+    let program =
+        cache.lines().find_map(|line| Some(line.strip_prefix("CMAKE_MAKE_PROGRAM:")?.split_once('=')?.1))?;
+    if program.contains('/') { Some(program.into()) } else { search::first(program) }
 }

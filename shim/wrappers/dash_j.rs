@@ -1,29 +1,63 @@
 //! `-j` on the command line of ninja, make or `cmake --build`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use crate::tool::Tool;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Jobs {
+    Count(u32),
+    /// make's bare `-j`, or ninja's `-j0`.
+    Unlimited,
+}
+
+impl Jobs {
+    pub fn count(self) -> Option<u32> {
+        match self {
+            Self::Count(count) => Some(count),
+            Self::Unlimited => None,
+        }
+    }
+
+    pub fn exceeds(self, most: u32) -> bool {
+        self.count().is_none_or(|count| count > most)
+    }
+}
+
 pub struct DashJ {
-    /// Nothing if there was none, or it set no limit.
-    pub jobs: Option<u32>,
+    pub jobs: Option<Jobs>,
     /// The other arguments.
     pub rest: Vec<OsString>,
 }
 
 impl DashJ {
-    pub fn take(tool: Tool, args: &[OsString]) -> Self {
+    pub fn take(tool: Tool, args: &[impl AsRef<OsStr>]) -> Self {
         let mut taken = Self { jobs: None, rest: Vec::new() };
-        let mut args = args.iter().peekable();
+        let mut args = args.iter().map(AsRef::as_ref).peekable();
         while let Some(arg) = args.next() {
+            // What follows is targets, except that CMake passes it on to make or ninja.
+            if arg == "--" && tool != Tool::Cmake {
+                taken.rest.extend([arg].into_iter().chain(args).map(OsStr::to_owned));
+                break;
+            }
             let Some((others, count)) = arg.to_str().and_then(|word| split(tool, word)) else {
-                taken.rest.push(arg.clone());
+                taken.rest.push(arg.to_owned());
                 continue;
             };
-            taken.rest.extend(others.map(OsString::from));
-            let number = |word: &OsString| word.to_str()?.trim().parse::<u32>().ok();
-            let next = || args.next_if(|word| number(word).is_some()).and_then(number);
-            taken.jobs = count.parse().ok().or_else(next).filter(|&jobs| jobs > 0);
+            let number = |word: &OsStr| word.to_str()?.trim().parse::<u32>().ok();
+            let count =
+                count.parse().ok().or_else(|| args.next_if(|word| number(word).is_some()).and_then(number));
+            match (tool, count) {
+                // These are mistakes, which the tool itself must report.
+                (Tool::Ninja, None) => taken.rest.push(arg.to_owned()),
+                (Tool::Make | Tool::Cmake, Some(0)) => {
+                    taken.rest.extend(others.into_iter().chain(["-j0"]).map(OsString::from))
+                }
+                (_, count) => {
+                    taken.rest.extend(others.map(OsString::from));
+                    taken.jobs = Some(count.filter(|&count| count > 0).map_or(Jobs::Unlimited, Jobs::Count));
+                }
+            }
         }
         taken
     }
@@ -36,29 +70,37 @@ fn split(tool: Tool, word: &str) -> Option<(Option<&str>, &str)> {
         Some(count) => (None, count.strip_prefix('=').unwrap_or(count)),
         None => {
             let (front, count) = word.split_once('j')?;
-            let valueless = if tool == Tool::Make { "BbeikLmnpqrRsStw" } else { "nv" };
+            let valueless = if tool == Tool::Make { "BbdeikLmnpqrRsStw" } else { "nv" };
             front.strip_prefix('-')?.chars().all(|letter| valueless.contains(letter)).then_some(())?;
             (Some(front).filter(|front| *front != "-"), count)
         }
     };
-    count.bytes().all(|byte| byte.is_ascii_digit()).then_some((others, count))
+    (count.is_empty() || count.parse::<u32>().is_ok()).then_some((others, count))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Jobs::{Count, Unlimited};
     use super::*;
 
     #[test]
     fn every_spelling_is_taken_out() {
         for (tool, line, jobs, rest) in [
-            (Tool::Ninja, "-v -j 32 all", Some(32), "-v all"),
-            (Tool::Ninja, "-vj4 -C obj", Some(4), "-v -C obj"),
-            (Tool::Ninja, "-j0", None, ""),
-            (Tool::Make, "-kj all", None, "-k all"),
-            (Tool::Make, "--jobs=3 -Cobj4 --jobserver-style=pipe", Some(3), "-Cobj4 --jobserver-style=pipe"),
-            (Tool::Cmake, "--build b --parallel 8 -- -j2", Some(2), "--build b --"),
+            (Tool::Ninja, "-v -j 32 all", Some(Count(32)), "-v all"),
+            (Tool::Ninja, "-vj4 -C obj", Some(Count(4)), "-v -C obj"),
+            (Tool::Ninja, "-j0", Some(Unlimited), ""),
+            (Tool::Ninja, "-j all -- -j2", None, "-j all -- -j2"),
+            (Tool::Make, "-kj all", Some(Unlimited), "-k all"),
+            (Tool::Make, "-j0", None, "-j0"),
+            (
+                Tool::Make,
+                "--jobs=3 -Cobj4 --jobserver-style=pipe",
+                Some(Count(3)),
+                "-Cobj4 --jobserver-style=pipe",
+            ),
+            (Tool::Cmake, "--build b --parallel 8 -- -j2", Some(Count(2)), "--build b --"),
         ] {
-            let taken = DashJ::take(tool, &line.split(' ').map(OsString::from).collect::<Vec<_>>());
+            let taken = DashJ::take(tool, &line.split(' ').collect::<Vec<_>>());
             assert_eq!((taken.jobs, taken.rest.join(" ".as_ref())), (jobs, rest.into()), "{line}");
         }
     }

@@ -1,10 +1,12 @@
 //! What a build's own command list says about running it wider than the cores.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::Path;
 
-use crate::search;
-use crate::tool::{Tool, name_of};
+use crate::invocation::{Work, work_of};
+use crate::tool::{Family, Tool, name_of};
+use crate::{search, shell, shims};
 
 /// Programs that need too little to matter, however many run.
 const LIGHT: &[&str] =
@@ -16,52 +18,30 @@ pub struct Listing {
     pub scheduled: u32,
     /// Commands that run as soon as they are started, and may need anything.
     pub unscheduled: u32,
-    /// Some command is a jobserver client, and needs tokens left for it.
-    pub has_clients: bool,
     pub has_ccache: bool,
-    /// Some command could go on after its compiler has failed, or needs more from it than its output.
-    pub hides_failures: bool,
 }
 
 impl Listing {
-    /// `commands` has one shell command a line.
-    pub fn of(commands: &str) -> Self {
-        let mut listing = Self::default();
-        let mut shims = HashMap::new();
-        let mut is_shim = |program: &str| {
-            *shims.entry(program.to_owned()).or_insert_with(|| {
-                let path = if program.contains('/') { Some(program.into()) } else { search::first(program) };
-                path.and_then(|path| path.canonicalize().ok())
-                    .is_some_and(|target| search::is_ramjob(&target))
-            })
-        };
+    /// `commands` has one shell command a line, each to be run in `dir`.
+    pub fn of(commands: &str, dir: &Path) -> Self {
+        let (mut listing, mut shims) = (Self::default(), HashMap::new());
         for line in commands.lines() {
-            let words = shlex::split(line).unwrap_or_else(|| vec![line.to_owned()]);
-            let is_intricate = words.iter().any(|word| {
-                ["||", "|", "&", "!"].contains(&word.as_str()) || word.ends_with(';') || word.contains("$(")
-            });
-            let (mut scheduled, mut unscheduled) = (false, is_intricate);
-            for step in words.split(|word| word == "&&") {
-                let step = &step[step.iter().take_while(|word| is_assignment(word)).count()..];
-                let Some(program) = step.first() else { continue };
-                let (name, tool) = (name_of(program), Tool::of(program));
-                let is_light = LIGHT.contains(&name)
-                    || name.ends_with("-ar")
-                    || name.ends_with("-ranlib")
-                    || is_cmake_chore(step);
-                let runs = |wanted| step.iter().take(4).any(|word| Tool::of(word) == Some(wanted));
-                listing.has_ccache |= runs(Tool::Ccache);
-                listing.has_clients |= name == "cargo"
-                    || runs(Tool::Make)
-                    || runs(Tool::Ninja)
-                    || step.iter().any(|word| word == "--build");
-                // The shims let preprocessing through at once.
-                let preprocesses = step.iter().any(|word| ["-E", "-M", "-MM"].contains(&word.as_str()));
-                let waits = !tool.is_some_and(Tool::is_build_tool) && !preprocesses && is_shim(program);
+            let Some(steps) = shell::plain_steps(line) else {
+                listing.unscheduled += 1;
+                continue;
+            };
+            let (mut scheduled, mut unscheduled) = (false, false);
+            for step in &steps {
+                let assigned: Vec<_> = step.iter().map_while(|word| shell::assignment(word)).collect();
+                let step = &step[assigned.len()..];
+                let Some(program) = step.first().filter(|_| !is_light(step)) else { continue };
+                listing.has_ccache |= step.iter().take(4).any(|word| Tool::of(word) == Some(Tool::Ccache));
+                let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
+                    && *shims.entry(program.clone()).or_insert_with(|| leads_to_a_shim(program, dir))
+                    && asks_for_a_grant(step, dir);
                 scheduled |= waits;
-                unscheduled |= !waits && !is_light;
+                unscheduled |= !waits;
             }
-            listing.hides_failures |= scheduled && is_intricate;
             listing.scheduled += u32::from(scheduled);
             listing.unscheduled += u32::from(unscheduled);
         }
@@ -69,20 +49,49 @@ impl Listing {
     }
 }
 
-fn is_assignment(word: &str) -> bool {
-    word.split_once('=')
-        .is_some_and(|(name, _)| name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_'))
+fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
+    if program.contains('/') {
+        return search::is_shim(&dir.join(program));
+    }
+    // The ninja shim adds these, where PATH has the others.
+    let gets_one = || {
+        shims::TOOLKIT_COMPILERS.contains(&program)
+            && search::first("ninja").is_some_and(|it| search::is_shim(&it))
+    };
+    search::first(program).is_some_and(|path| search::is_shim(&path) || gets_one())
 }
 
-/// `cmake -E rm` and the like, but not the modes that run another program.
-fn is_cmake_chore(step: &[String]) -> bool {
+/// A shim lets probes and preprocessing through at once.
+fn asks_for_a_grant(step: &[String], dir: &Path) -> bool {
+    let compiler =
+        step.iter().take_while(|word| *word != "-c" && *word != "-o").enumerate().find_map(|(at, word)| {
+            if let Some(Tool::Compiler(family)) = Tool::of(word) { Some((at, family)) } else { None }
+        });
+    let (at, family) = compiler.unwrap_or((1, Family::Other));
+    let args: Vec<_> = step.iter().skip(at + 1).map(OsString::from).collect();
+    match work_of(&args, family, dir) {
+        Work::Compile => true,
+        Work::Link => compiler.is_some(),
+        Work::Probe | Work::Preprocess => false,
+    }
+}
+
+/// Whether the words of a command, with or without ramjob in front, are a chore such as `rm` or `ar`.
+pub fn is_light(step: &[impl AsRef<std::ffi::OsStr>]) -> bool {
+    let names: Vec<_> = step.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
+    // These modes of `cmake -E` run another program.
     let runs_others = |mode: &str| {
         ["env", "chdir", "time", "cmake_link_script"].contains(&mode)
             || mode.starts_with("__run")
             || mode.contains("autogen")
     };
-    let step = &step[usize::from(step.first().is_some_and(|first| name_of(first) == "ramjob"))..];
-    matches!(step, [cmake, flag, mode, ..] if Tool::of(Path::new(cmake)) == Some(Tool::Cmake) && flag == "-E" && !runs_others(mode))
+    match names[..] {
+        [cmake, "-E", mode] if Tool::of(cmake) == Some(Tool::Cmake) => !runs_others(mode),
+        [name, ..] => {
+            name.rsplit('-').take(2).any(|part| ["ar", "ranlib"].contains(&part)) || LIGHT.contains(&name)
+        }
+        [] => true,
+    }
 }
 
 #[cfg(test)]
@@ -94,15 +103,20 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let ramjob = dir.path().join("ramjob");
         std::fs::write(&ramjob, "").unwrap();
-        let counts = |line: &str| {
-            let listing = Listing::of(&line.replace('@', ramjob.to_str().unwrap()));
-            (listing.scheduled, listing.unscheduled, listing.hides_failures)
-        };
-        assert_eq!(counts(": && LANG=C @ /usr/bin/g++ a.o -o a && :"), (1, 0, false));
-        assert_eq!(counts("cmake -E rm -f a.a && /usr/bin/ar qc a.a a.o"), (0, 0, false));
-        assert_eq!(counts("/usr/bin/g++ -c a.cpp"), (0, 1, false));
-        assert_eq!(counts("@ g++ -E a.cpp -o a.ddi"), (0, 1, false));
-        assert_eq!(counts("cmake -E env python generate.py"), (0, 1, false));
-        assert_eq!(counts("@ g++ -c a.cpp || true"), (1, 1, true));
+        for (line, counts) in [
+            (": && LANG=C @ /usr/bin/g++ a.o -o a && :", (1, 0)),
+            ("cmake -E rm -f a.a && @ /usr/bin/gcc-ar-12 qc a.a a.o", (0, 0)),
+            ("@ clang++ -c a.pcm -o a.o", (1, 0)),
+            ("/usr/bin/g++ -c a.cpp", (0, 1)),
+            ("@ g++ -E a.cpp -o a.ddi", (0, 1)),
+            ("@ g++ -c conftest.c", (0, 1)),
+            ("@ ./generate data -o a.h", (0, 1)),
+            ("RAMJOB_DISABLE=1 @ g++ -c a.cpp", (0, 1)),
+            ("cmake -E env python generate.py", (0, 1)),
+            ("@ g++ -c a.cpp;./generate", (0, 1)),
+        ] {
+            let listing = Listing::of(&line.replace('@', ramjob.to_str().unwrap()), dir.path());
+            assert_eq!((listing.scheduled, listing.unscheduled), counts, "{line}");
+        }
     }
 }

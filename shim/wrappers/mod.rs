@@ -1,127 +1,167 @@
 //! What ramjob becomes under another tool's name, or in front of that tool.
 
+mod child;
 mod cmake;
 pub mod dash_j;
+pub mod early_stop;
+mod launcher;
 mod listing;
+mod look_ahead;
 mod make;
 mod ninja;
+pub mod ninja_args;
+pub mod ninja_log;
+mod torch;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
-use dash_j::DashJ;
+use dash_j::{DashJ, Jobs};
+pub use launcher::launch;
 
 use crate::invocation::{Invocation, is_probe_path};
-use crate::lineage::{self, Anchor, Author};
-use crate::session::{PoolAddress, Session};
+use crate::lineage::{self, Anchor};
+use crate::session::Session;
 use crate::settings::{self, Settings};
-use crate::supervisor::{self, Supervisor};
+use crate::shims::{self, Shims, real_paths};
+use crate::supervisor::{Supervisor, stored_paths};
 use crate::tool::Tool;
 use crate::{compile, exit, search};
 
 /// Called through a link named `name`.
-pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
+pub fn shim(kind: Tool, name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
     let real = search::behind_shim(name)?;
-    match Tool::of(name) {
-        Some(Tool::Compiler(_)) => {
-            compile::run(Invocation::new(real, args.to_vec(), &settings::working_dir()), None)
+    stored_paths::note_call(name.as_ref());
+    match kind {
+        Tool::Compiler(_) => {
+            let invocation = Invocation::new(real, args.to_vec(), &settings::working_dir());
+            if settings::is_disabled() {
+                compile::run_untouched(&invocation)
+            } else {
+                compile::run(invocation, None)
+            }
         }
-        _ => launch(&[&[real.path.into()], args].concat()),
+        Tool::Ccache | Tool::Sccache => launch(&[&[real.path.into()], args].concat()),
+        _ => build(&BuildTool::new(kind, name, real.path, false), args),
     }
 }
 
-/// Called as `ramjob [--compress | --no-compress] COMMAND...`.
-pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
-    let [program, args @ ..] = words else { return Ok(exit::status(0)) };
-    let real = || search::real(program).map(|found| found.path);
-    let starts_with_a_flag = args.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-"));
-    match Tool::of(program) {
-        // `cmake -E env NAME=VALUE g++ ...` is a launcher like any other.
-        Some(Tool::Cmake)
-            if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
-        Some(tool) if tool.is_build_tool() => return build(tool, &real()?, args),
-        Some(Tool::Ccache | Tool::Sccache) if starts_with_a_flag => {
-            return exit::replace_with(Command::new(real()?).args(args));
-        }
-        _ => {}
-    }
-    let flag = |name| words.iter().take(3).any(|word| word == name);
-    let compress = if flag("--compress") { Some(true) } else { flag("--no-compress").then_some(false) };
-    let compress = compress.filter(|_| program.as_encoded_bytes().starts_with(b"--"));
-    compile::run(Invocation::from_command(words, &settings::working_dir())?, compress)
+/// ninja, make, cmake or meson, and how it was called.
+struct BuildTool {
+    kind: Tool,
+    name: OsString,
+    real: PathBuf,
+    /// It was called as `ramjob NAME`, and not through a link.
+    is_launched: bool,
 }
 
-fn is_compiler(word: &OsString) -> bool {
-    matches!(Tool::of(word), Some(Tool::Compiler(_)))
+impl BuildTool {
+    fn new(kind: Tool, name: &OsStr, real: PathBuf, is_launched: bool) -> Self {
+        Self { kind, name: name.to_owned(), real, is_launched }
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.real);
+        // make hands the name that it was called by to its makefile, as `$(MAKE)`.
+        if self.kind == Tool::Make
+            && (!self.name.as_encoded_bytes().contains(&b'/') || !search::is_shim(self.name.as_ref()))
+        {
+            command.arg0(&self.name);
+        }
+        command
+    }
+
+    /// The command for configuring a tree, which must find the real compilers and store their paths.
+    fn without_shims(&self, args: &[OsString]) -> Command {
+        let mut command = self.command();
+        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"_RAMJOB_"));
+        let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
+        command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
+        command
+            .env("PATH", search::path_without_shims())
+            .args(args.iter().map(|arg| real_paths::in_argument(arg)));
+        command
+    }
+
+    /// The command that calls this shim again, in the same way.
+    fn again(&self) -> Result<Command> {
+        let mut command = Command::new(env::current_exe()?);
+        if self.is_launched {
+            command.arg0("ramjob").arg(&self.name)
+        } else {
+            command.arg0(&self.name)
+        };
+        Ok(command)
+    }
 }
 
 /// A build tool that is about to build, under a supervisor.
 struct Call<'a> {
     session: &'a Session,
-    pool: &'a PoolAddress,
-    real: &'a Path,
-    /// Without any `-j`.
-    args: Vec<OsString>,
-    /// A `-j` that a person wrote inside the build, and that is below the build's own width.
-    narrowed: Option<u32>,
+    tool: &'a BuildTool,
+    args: &'a [OsString],
+    /// The `-j` among the arguments, and the others.
+    jobs: Option<Jobs>,
+    rest: Vec<OsString>,
+    /// A setup.py or the like has called it, and works out a `-j` of its own from what memory it sees.
+    is_guess: bool,
+    /// The shim has something to do after the tool, and so cannot become it.
+    must_return: bool,
 }
 
-fn build(tool: Tool, real: &Path, args: &[OsString]) -> Result<ExitStatus> {
-    let builds = match tool {
+fn build(tool: &BuildTool, args: &[OsString]) -> Result<ExitStatus> {
+    if settings::is_disabled() {
+        return exit::replace_with(&mut tool.without_shims(args));
+    }
+    let is_left_alone = compile::is_inside() || is_probe_path(&settings::working_dir());
+    let builds = match tool.kind {
+        _ if is_left_alone => false,
         Tool::Ninja => ninja::builds(args),
         Tool::Make => make::builds(args),
-        _ => cmake::builds(args),
+        Tool::Cmake if cmake::builds(args) => true,
+        Tool::Cmake => return exit::replace_with(&mut cmake::configure(tool, args)),
+        _ if meson_configures(args) => return exit::replace_with(&mut tool.without_shims(args)),
+        _ => tool.is_launched,
     };
-    if compile::is_inside() || is_probe_path(&settings::working_dir()) {
-        return exit::replace_with(Command::new(real).args(args));
-    }
     if !builds {
-        return exit::replace_with(&mut if tool == Tool::Cmake {
-            cmake::configure(real, args)
-        } else {
-            unchanged(real, args)
-        });
+        return exit::replace_with(tool.command().args(args));
     }
-    let DashJ { jobs, rest } = DashJ::take(tool, args);
-    let session =
-        Session::inherited().filter(|session| session.pool.as_ref().is_some_and(|pool| pool.fifo.exists()));
-    let Some((session, pool)) = session.as_ref().and_then(|session| Some((session, session.pool.as_ref()?)))
-    else {
-        return supervise(real, rest, jobs);
+    let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
+    let is_guess = lineage::is_called_by_a_packager();
+    let Some(session) = Session::supervised() else {
+        return supervise(tool.again()?.args(args), jobs.and_then(Jobs::count).filter(|_| !is_guess));
     };
-    let narrowed = jobs.filter(|&jobs| {
-        jobs < session.build.width() && !session.overrides_typed_jobs && lineage::author() == Author::Person
-    });
-    let call = Call { session, pool, real, args: rest, narrowed };
-    match tool {
-        Tool::Ninja => ninja::run(call),
-        Tool::Make => make::run(call),
-        _ => cmake::run(call),
+    let call = Call { session: &session, tool, args, jobs, rest, is_guess, must_return: false };
+    match tool.kind {
+        Tool::Ninja => ninja::run(&call),
+        Tool::Make => make::run(&call),
+        Tool::Cmake => cmake::run(&call),
+        _ => exit::replace_with(tool.command().args(args)),
     }
 }
 
-fn unchanged(real: &Path, args: &[OsString]) -> Command {
-    let mut command = Command::new(real);
-    command.args(args);
-    command
+/// Meson stores the paths of the ccache and the ninja that it finds. `meson DIR` is short for `meson setup DIR`.
+fn meson_configures(args: &[OsString]) -> bool {
+    let others = ["compile", "test", "install", "dist", "devenv", "--internal"];
+    args.first().is_none_or(|first| !others.iter().any(|other| first == other))
 }
 
-/// With only the shims in PATH, the outermost build tool does what `ramjob run` would, silently.
-fn supervise(real: &Path, args: Vec<OsString>, dash_j: Option<u32>) -> Result<ExitStatus> {
-    if env::var_os(supervisor::RELAUNCHED)
-        .is_some_and(|pid| pid == std::os::unix::process::parent_id().to_string().as_str())
-    {
-        // The pool has vanished already. Another supervisor would fare no better.
-        return exit::replace_with(&mut unchanged(real, &args));
-    }
+/// With only the shims in PATH, the outermost build tool does what `ramjob run` would, silently, and
+/// without its variables. `dash_j` is a `-j` that a person typed.
+fn supervise(command: &mut Command, dash_j: Option<u32>) -> Result<ExitStatus> {
     let anchor = Anchor::find().unwrap_or_else(Anchor::own);
-    let typed = dash_j.filter(|_| lineage::author() != Author::Packager);
-    let session = Session::new(Settings::load(Vec::new(), &[])?, &anchor, typed)?;
-    let mut supervisor = Supervisor::new(session)?;
-    let status = supervisor.run(&[vec![real.into()], args].concat(), Vec::new(), None)?;
+    let mut supervisor = Supervisor::new(Session::new(Settings::load(Vec::new(), &[])?, &anchor, dash_j)?)?;
+    if Shims::in_path().is_none() {
+        command.env(
+            "PATH",
+            Shims::make(&supervisor.session.address, shims::suits_any_program)?.first_in_path()?,
+        );
+    }
+    let status = supervisor.run(command, None)?;
     if status.success() {
         crate::device::compress::after_run(&supervisor.session)?;
     }

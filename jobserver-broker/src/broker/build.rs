@@ -1,20 +1,15 @@
-//! What the broker keeps for one build: its log, its monitor and its profile.
+//! What the broker keeps for one build: its log's unwritten entries, and its monitor.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::storage::Storage;
 use crate::event::{Binding, Entry, Event, Header, LOG_VERSION, Limit, Vitals};
-use crate::journal::Journal;
 use crate::monitor::Monitor;
 use crate::process::Process;
-use crate::profile::Profile;
 use crate::protocol::{BuildSpec, Moment, uptime};
 use crate::quantity::{Bytes, JobId};
-use crate::raw_path::RawPath;
-use crate::recording::Record;
-use crate::state::StateDir;
-use crate::unit::Unit;
 
 /// How long a build that nobody owns may be idle and still count as the same build.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
@@ -31,14 +26,18 @@ pub struct Build {
     /// A build tool that has seen a compile fail, and only waits for the commands that it has started.
     pub stopping: Option<Process>,
     pub active_at: Duration,
+    /// The largest budget since the last logged sample, and ever.
     pub budget: Bytes,
+    pub most_budget: Bytes,
+    /// systemd ends all of it if the kernel kills one of its processes.
+    pub stops_on_oom: bool,
     /// The most that its jobs have held together since the last logged sample.
     pub held: Bytes,
     /// Its anchor was dead when it began: its shims carry the environment of a build that is over.
     orphan: bool,
     began: Duration,
-    journal: Option<Journal>,
-    profile: Option<Profile>,
+    /// Nothing once the log is closed.
+    unwritten: Option<Vec<Entry>>,
     monitor: Monitor,
     sampled_at: Duration,
     vitals: Option<(Duration, Vitals)>,
@@ -50,7 +49,7 @@ pub struct Build {
 
 impl Build {
     /// `pid` is one of its processes.
-    pub fn new(mut spec: BuildSpec, pid: i32, state: &StateDir) -> Self {
+    pub fn new(mut spec: BuildSpec, pid: i32, storage: &mut Storage) -> Self {
         let orphan = !spec.anchor.is_alive();
         spec.owned_since = spec.owned_since.filter(|_| !orphan);
         let began = spec.owned_since.unwrap_or_else(Moment::now);
@@ -62,11 +61,13 @@ impl Build {
             cores: spec.cores,
             ceiling: spec.ceiling.clone(),
         };
-        let profile = spec.profile.as_ref().map(Profile::read).transpose();
         let first =
             Entry { at: uptime().saturating_sub(began.uptime.into()).into(), event: Event::Began(header) };
+        storage.ask_systemd(spec.id, pid);
+        storage.open_log(spec.id, began.unix, first);
+        spec.profile.iter().for_each(|profile| storage.load_profile(spec.id, profile.0.clone()));
         let mut build = Self {
-            journal: Journal::open(state, began.unix, spec.id, &first),
+            unwritten: Some(Vec::new()),
             spec,
             holders: BTreeSet::new(),
             aborted: false,
@@ -74,10 +75,11 @@ impl Build {
             stopping: None,
             active_at: uptime(),
             budget: Bytes::ZERO,
+            most_budget: Bytes::ZERO,
+            stops_on_oom: false,
             held: Bytes::ZERO,
             orphan,
             began: began.uptime.into(),
-            profile: None,
             monitor: Monitor::new(Path::new("/"), &pid.to_string()),
             sampled_at: Duration::ZERO,
             vitals: None,
@@ -86,22 +88,14 @@ impl Build {
             binding: None,
             warned: HashSet::new(),
         };
-        match profile {
-            Ok(profile) => build.profile = profile,
-            Err(error) => build.log(Event::Warning { text: format!("the profile was not used: {error}") }),
-        }
         build.watch_machine();
         build
     }
 
     pub fn log(&mut self, event: Event) {
-        if let Some(journal) = &mut self.journal {
-            journal.write(&Entry { at: uptime().saturating_sub(self.began).into(), event });
+        if let Some(unwritten) = &mut self.unwritten {
+            unwritten.push(Entry { at: uptime().saturating_sub(self.began).into(), event });
         }
-    }
-
-    pub fn log_path(&self) -> Option<RawPath> {
-        self.journal.as_ref().map(|journal| RawPath(journal.path.clone()))
     }
 
     /// Logs a warning unless one on this `topic` is there already, and says whether it did.
@@ -111,11 +105,6 @@ impl Build {
             self.log(Event::Warning { text: text.to_owned() });
         }
         fresh
-    }
-
-    pub fn profiled(&self, unit: &Unit) -> Vec<Record> {
-        let records = self.profile.iter().flat_map(|profile| profile.about(&unit.source));
-        records.filter(|record| record.unit.kind == unit.kind).cloned().collect()
     }
 
     pub fn set_limit(&mut self, limit: &Limit) {
@@ -155,17 +144,19 @@ impl Build {
         }
     }
 
-    pub fn flush(&mut self) {
-        if let Some(journal) = &mut self.journal {
-            let _ = journal.flush();
+    pub fn flush(&mut self, storage: &mut Storage) {
+        if let Some(entries) = self.unwritten.as_mut().filter(|entries| !entries.is_empty()) {
+            storage.write_log(self.spec.id, std::mem::take(entries));
         }
     }
 
     /// Closes the log. Jobs that are still running go on unlogged.
-    pub fn end(&mut self, status: Option<i32>) {
+    pub fn end(&mut self, status: Option<i32>, storage: &mut Storage) {
         self.watch_machine();
         self.log(Event::Ended { status });
-        self.journal = None;
+        self.flush(storage);
+        storage.close_log(self.spec.id);
+        self.unwritten = None;
     }
 
     /// Whether, having no jobs, it will get no more.

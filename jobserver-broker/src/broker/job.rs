@@ -4,17 +4,21 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 
+use super::storage::Storage;
+use crate::activity::{self, Activity};
 use crate::budget::Reading;
 use crate::event::Route;
 use crate::protocol::JobSpec;
 use crate::quantity::{BuildId, Bytes};
 use crate::recording::Record;
-use crate::scheduler::Sample;
+use crate::scheduler::{Idleness, SHORT_STALL, Sample};
 use crate::tree::Tree;
 use crate::unit::Unit;
 
 /// A tiny compile is over in this time, and its first sample would cost more than all else that it needs.
 pub const INFANCY: Duration = Duration::from_millis(25);
+/// A job whose memory moves by this much is at work. A shell loop that polls moves less.
+const MOVEMENT: Bytes = Bytes::mib(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -32,6 +36,8 @@ pub struct Job {
     pub stage: Stage,
     pub tree: Tree,
     pub attempt: Attempt,
+    /// How often it has been retried for a kill that others' memory caused.
+    pub displacements: u32,
 }
 
 #[derive(Default)]
@@ -46,6 +52,10 @@ pub struct Attempt {
     pub recent: Bytes,
     /// The tool and architecture of its largest worker.
     pub phase: Option<(String, Option<String>)>,
+    activity: Activity,
+    /// What it held when its memory last moved.
+    active_at: Bytes,
+    has_connection: bool,
 }
 
 impl Job {
@@ -53,7 +63,7 @@ impl Job {
     pub fn new(build: BuildId, seat: BuildId, spec: JobSpec, pid: i32) -> Self {
         let tree =
             spec.adopted.map_or_else(|| Tree::new(pid, false), |compiler| Tree::new(compiler.pid, true));
-        Self { build, seat, spec, stage: Stage::Waiting, tree, attempt: Attempt::default() }
+        Self { build, seat, spec, stage: Stage::Waiting, tree, attempt: Attempt::default(), displacements: 0 }
     }
 
     pub fn has_processes_to_watch(&self) -> bool {
@@ -86,12 +96,31 @@ impl Job {
         attempt.phase.clone()
     }
 
+    /// Starts the count of its idle time afresh.
+    pub fn note_progress(&mut self, now: Duration) {
+        self.attempt.activity.progress(now);
+        self.attempt.active_at = self.attempt.held;
+    }
+
+    /// For how long it has made no progress. It is asked after each sample.
+    pub fn idleness(&mut self, now: Duration) -> Idleness {
+        let Attempt { held, active_at, .. } = self.attempt;
+        if self.stage != Stage::Running || held.max(active_at) - held.min(active_at) > MOVEMENT {
+            self.note_progress(now);
+        }
+        let Attempt { activity, has_connection, .. } = &mut self.attempt;
+        if activity.read(now, self.tree.pids()) && activity.idle_time() >= SHORT_STALL {
+            *has_connection = self.tree.pids().any(activity::has_connection);
+        }
+        Idleness { time: activity.idle_time(), has_connection: *has_connection }
+    }
+
     /// Does what its client would have done, had it not been killed.
-    pub fn tidy_up(&self) {
+    pub fn tidy_up(&self, storage: &mut Storage) {
         if let Some(compiler) = self.spec.adopted {
             compiler.signal_tree(Signal::SIGCONT);
-        } else if let (Some(output), Some(began)) = (&self.spec.output, self.attempt.began) {
-            crate::output::discard_if_written_since(output, began);
+        } else if let (Some(output), Some(began)) = (self.spec.output.clone(), self.attempt.began) {
+            storage.tidy(move || crate::output::discard_if_written_since(&output, began));
         }
     }
 
@@ -113,6 +142,8 @@ impl Job {
             );
             text += if limit.origin.starts_with("cgroup") {
                 " Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."
+            } else if limit.origin.starts_with("SLURM") {
+                " Ask Slurm for more with --mem."
             } else {
                 " Close other programs, add swap, or use a machine with more memory."
             };

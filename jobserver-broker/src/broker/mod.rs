@@ -1,13 +1,18 @@
-//! The process that all builds of a user share. One thread owns the state, and waits in `poll`.
+//! The process that all builds of a user share. One thread owns the state, and waits in `poll`. It
+//! samples memory every few milliseconds, so it leaves all disk I/O to other threads.
 //!
 //! The broker decides and the shims act: a shim signals its own compiler, which it has not yet reaped,
 //! so no signal can reach a reused pid.
 
 mod build;
+mod failure;
 mod job;
 mod ledger;
+mod priority;
 mod rooms;
+mod storage;
 mod watchdog;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -23,10 +28,13 @@ use crate::client::Address;
 use crate::protocol::{Wire, uptime};
 use crate::quantity::JobId;
 use ledger::Ledger;
+pub use rooms::FRAGILE_SHARE;
 use watchdog::Watchdog;
 
 /// How long the broker outlives its last build.
 const LINGER: Duration = Duration::from_secs(2);
+/// How many descriptors are kept from connections.
+const SPARE_DESCRIPTORS: u64 = 256;
 /// How often logs are flushed, the machine is read and ended builds are noticed.
 const UPKEEP_PERIOD: Duration = Duration::from_millis(200);
 
@@ -43,9 +51,10 @@ pub fn serve(listener: UnixListener, address: &Address) -> io::Result<()> {
         listener,
         accepting: true,
         peers: BTreeMap::new(),
+        most_peers: (descriptors - (descriptors / 2).min(SPARE_DESCRIPTORS)),
         // Starting from the clock keeps these apart from an earlier broker's in the same log.
         next_peer: uptime().as_micros() as u64,
-        ledger: Ledger::new(address, descriptors),
+        ledger: Ledger::new(address, descriptors)?,
     };
     let (mut busy_at, mut upkeep_at) = (uptime(), uptime());
     let watchdog = Watchdog::start();
@@ -68,6 +77,7 @@ pub fn serve(listener: UnixListener, address: &Address) -> io::Result<()> {
             busy_at = uptime();
         }
     }
+    server.ledger.storage.finish();
     // A client that connects just now finds the connection closed, and starts a new broker.
     let _lock = address.lock()?;
     if socket_inode() == own_inode { fs::remove_file(address.socket()) } else { Ok(()) }
@@ -79,6 +89,7 @@ struct Server {
     accepting: bool,
     /// A connection serves one job at most, so it goes by that job's id.
     peers: BTreeMap<JobId, Wire>,
+    most_peers: u64,
     next_peer: u64,
     ledger: Ledger,
 }
@@ -87,13 +98,17 @@ impl Server {
     /// Waits until somebody speaks or the clock reaches `deadline`, and takes in what was said.
     fn listen(&mut self, deadline: Duration) {
         let knocks = if self.accepting { PollFlags::POLLIN } else { PollFlags::empty() };
-        let mut fds = vec![PollFd::new(self.listener.as_fd(), knocks)];
+        let storage = PollFd::new(self.ledger.storage.as_fd(), PollFlags::POLLIN);
+        let mut fds = vec![PollFd::new(self.listener.as_fd(), knocks), storage];
         fds.extend(self.peers.values().map(|wire| PollFd::new(wire.as_fd(), PollFlags::POLLIN)));
         let _ = ppoll(&mut fds, Some(deadline.saturating_sub(uptime()).into()), None);
         let ready = |fd: &PollFd<'_>| fd.any().unwrap_or(true);
-        let knocked = ready(&fds[0]);
+        let (knocked, has_answers) = (ready(&fds[0]), ready(&fds[1]));
         let mut speakers: Vec<_> =
-            self.peers.keys().zip(&fds[1..]).filter_map(|(&peer, fd)| ready(fd).then_some(peer)).collect();
+            self.peers.keys().zip(&fds[2..]).filter_map(|(&peer, fd)| ready(fd).then_some(peer)).collect();
+        if has_answers {
+            self.ledger.collect_answers();
+        }
         if knocked {
             speakers.extend(std::iter::from_fn(|| self.accept()));
         }
@@ -101,6 +116,9 @@ impl Server {
     }
 
     fn accept(&mut self) -> Option<JobId> {
+        // Connections must leave enough descriptors to read the limits and sample the running jobs.
+        self.accepting &= (self.peers.len() as u64) < self.most_peers;
+        self.accepting.then_some(())?;
         loop {
             let (stream, _) = self
                 .listener
@@ -123,6 +141,7 @@ impl Server {
             }
             Err(_) => {
                 self.peers.remove(&peer);
+                self.accepting = true;
                 self.ledger.lose(peer);
             }
         }

@@ -10,6 +10,10 @@ use crate::protocol::BuildSpec;
 use crate::quantity::{BuildId, Bytes};
 use crate::scheduler::Room;
 
+/// Where one kill by the kernel ends the whole build, nothing can be retried, so only this share of
+/// the room is used.
+pub const FRAGILE_SHARE: f64 = 0.85;
+
 /// The jobs of one build that are in one cgroup. The scheduler takes each seat for a build, so that
 /// a compile obeys its own cgroups even where the build's other commands are elsewhere.
 pub struct Seat {
@@ -23,12 +27,16 @@ pub struct Tenant<'a> {
     pub seat: BuildId,
     pub spec: &'a BuildSpec,
     pub held: Bytes,
+    pub stops_on_oom: bool,
 }
 
 pub struct Layout {
     pub rooms: Vec<Room>,
     /// The limit that binds each build.
     pub limits: BTreeMap<BuildId, Limit>,
+    /// The limit with least memory free, and its cgroup if it has one. Nothing where a build has an
+    /// explicit budget, which is authoritative.
+    pub tightest: Option<(Option<PathBuf>, Bytes)>,
 }
 
 /// The machine, or a cgroup's directory.
@@ -57,7 +65,7 @@ impl Seats {
             return id;
         }
         self.made += 1;
-        let limits = Limits::new(Path::new("/"), placement.as_ref());
+        let limits = Limits::of(pid, placement.as_ref());
         self.seats.insert(BuildId(self.made), Seat { build, limits, placement });
         BuildId(self.made)
     }
@@ -81,16 +89,31 @@ impl Seats {
                 places.entry(dir.map(Path::to_owned)).or_insert((reading, Vec::new())).1.push(tenant);
             }
         }
+        let free = places.iter().map(|(place, (reading, _))| (place.clone(), reading.available()));
+        let has_budget = tenants.iter().any(|tenant| tenant.spec.budget.is_some());
+        let least_free = free.min_by_key(|(_, free)| *free).filter(|_| !has_budget);
         let mut sensed = Vec::new();
         for (place, (reading, inside)) in places {
             let others = reading.used - inside.iter().map(|tenant| tenant.held).sum();
             let memory = self.memories.entry(place).or_insert(Memory { others, least_swap: reading.swap });
             let size = memory.room(&reading, others, just_sampled);
-            // An explicit budget is authoritative, even over the kernel's limits.
-            if inside.iter().any(|tenant| tenant.spec.budget.is_none()) {
-                sensed.push((size, reading.limit, inside));
+            let is_fragile = |tenant: &&Tenant<'_>| {
+                tenant.stops_on_oom || self.seats[&tenant.seat].limits.oom_group().is_some()
+            };
+            let share = if inside.iter().any(is_fragile) { FRAGILE_SHARE } else { 1.0 };
+            sensed.push((size.scaled(share), reading.limit, inside));
+        }
+        let mut slurm_jobs = BTreeMap::<_, (_, Vec<_>)>::new();
+        for tenant in tenants {
+            if let Some(job) = self.seats[&tenant.seat].limits.slurm() {
+                slurm_jobs.entry(&job.job).or_insert((&job.reading, Vec::new())).1.push(tenant);
             }
         }
+        for (reading, inside) in slurm_jobs.into_values() {
+            sensed.push((reading.available().scaled(FRAGILE_SHARE), reading.limit.clone(), inside));
+        }
+        // An explicit budget is authoritative, even over the kernel's limits.
+        sensed.retain(|(.., inside)| inside.iter().any(|tenant| tenant.spec.budget.is_none()));
 
         let tightest = |tenant: &Tenant<'_>| match &tenant.spec.budget {
             Some(budget) => Some(budget.clone()),
@@ -119,7 +142,7 @@ impl Seats {
             }
             limits.extend(tightest(tenant).map(|limit| (tenant.spec.id, limit)));
         }
-        Layout { rooms, limits }
+        Layout { rooms, limits, tightest: least_free }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Ends a broker that is stuck, as in a read from a file server that has gone.
+//! Ends a broker that is stuck, and continues one that somebody has stopped.
 //!
 //! Shims wait for a living broker for as long as it takes, but they replace a dead one.
 
@@ -6,6 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use std::{process, thread};
+
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 
 /// Ticks are counted rather than time, so that a container that was frozen does not look stuck.
 const TICK: Duration = Duration::from_secs(1);
@@ -21,7 +25,13 @@ impl Watchdog {
         let hungry_for = Arc::new(AtomicU32::new(0));
         let ticks = hungry_for.clone();
         let _ = thread::Builder::new().spawn(move || {
+            // The kernel sends SIGCONT when this runs out, which it does only if every thread is stopped.
+            let notice = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
+            let mut alarm = Timer::new(ClockId::CLOCK_MONOTONIC, notice);
             while ticks.fetch_add(1, Ordering::Relaxed) < MOST_TICKS {
+                if let Ok(alarm) = &mut alarm {
+                    let _ = alarm.set(Expiration::Interval((2 * TICK).into()), TimerSetTimeFlags::empty());
+                }
                 thread::sleep(TICK);
             }
             process::exit(1);

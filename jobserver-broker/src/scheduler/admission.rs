@@ -65,10 +65,17 @@ pub struct Admitted {
 impl Admission<'_, '_> {
     pub fn admit(&mut self, waiting: &mut BTreeMap<JobId, Box<Job>>) -> Admitted {
         let (mut admitted, started) = (Admitted::default(), self.unprojected);
-        if waiting.is_empty() || !self.ledger.has_idle_core() || started.iter().any(|job| job.solitary) {
+        if waiting.is_empty() || !self.ledger.has_idle_core() {
             return admitted;
         }
         let patience = PATIENCE + 2 * waiting.len() as u64;
+        if !started.is_empty() && started.iter().all(|job| job.is_blocked()) {
+            admitted.jobs.extend(self.start_despite_memory(waiting, patience));
+            return admitted;
+        }
+        if started.iter().any(|job| job.solitary) {
+            return admitted;
+        }
         let mut closed = self.closed_for_paused(started, patience);
         let mut unwatched = Unwatched::default();
         started.iter().for_each(|job| unwatched.count(job));
@@ -126,6 +133,20 @@ impl Admission<'_, '_> {
         admitted
     }
 
+    /// Starts the first job that has a core, since every started job may be waiting for it.
+    fn start_despite_memory(
+        &mut self,
+        waiting: &mut BTreeMap<JobId, Box<Job>>,
+        patience: u64,
+    ) -> Option<JobId> {
+        let with_a_core = waiting.values_mut().filter(|job| self.ledger.idle_cores(job.build) > 0);
+        let job = with_a_core.min_by_key(|job| self.rank(job, patience))?;
+        job.use_threads(1);
+        job.forecast(self.ledger.prior(job.build), self.drifts.of(job));
+        self.start(job, self.reflex.sharpest);
+        Some(job.id)
+    }
+
     /// The builds that may start nothing, so that jobs which are paused get their room.
     fn closed_for_paused(&self, started: &[&mut Job], patience: u64) -> Vec<BuildId> {
         let mut closed = Vec::new();
@@ -172,7 +193,7 @@ impl Admission<'_, '_> {
             let cores = account.room.cores.max(1);
             let small = job.is_well_guided() && peak <= FILLER * account.budget / cores as f32;
             account.idle_cores() > 0
-                && (account.started < cores || small)
+                && (account.started - account.coreless < cores || small)
                 && !(account.stranded && job.is_unkillable())
         })
     }
@@ -245,15 +266,19 @@ impl Admission<'_, '_> {
         };
         if fits {
             self.ledger.expect(job, &course);
-            self.ledger.run(job, overrun);
-            for account in self.ledger.of_mut(job.build) {
-                account.started += 1;
-                account.peaks += job.peak;
-            }
-            job.enter(self.now, State::Running);
-            self.actions.push(Action::Start { job: job.id, threads: job.attempt.threads });
+            self.start(job, overrun);
         }
         fits
+    }
+
+    fn start(&mut self, job: &mut Job, overrun: f32) {
+        self.ledger.run(job, overrun);
+        for account in self.ledger.of_mut(job.build) {
+            account.started += 1;
+            account.peaks += job.peak;
+        }
+        job.enter(self.now, State::Running);
+        self.actions.push(Action::Start { job: job.id, threads: job.attempt.threads });
     }
 }
 

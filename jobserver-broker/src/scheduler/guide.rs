@@ -46,7 +46,9 @@ impl Shape {
         };
         let mut peaks: Vec<f32> = archs.iter().map(peak_of).collect();
         peaks.sort_by(|a, b| b.total_cmp(a));
-        peaks.iter().take(threads as usize).sum::<f32>().max(self.peak)
+        // One name, such as `all-major`, may stand for many.
+        peaks.resize(threads as usize, self.peak);
+        peaks.iter().sum::<f32>().max(self.peak)
     }
 }
 

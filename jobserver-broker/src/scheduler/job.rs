@@ -9,6 +9,7 @@ use super::guide::{FALLEN, Guide, Shape};
 use super::kinship::{Kin, Sibling, Traits};
 use super::recorder::Recorder;
 use super::reflex::{Reflex, Surge};
+use super::stall::Stall;
 use super::{Request, Sample, Threads};
 use crate::event::Route;
 use crate::quantity::{BuildId, Bytes, JobId};
@@ -48,6 +49,7 @@ pub struct Attempt {
     pub accompanied: bool,
     /// What its siblings have been shown.
     pub shown: Option<Sibling>,
+    pub stall: Stall,
 }
 
 /// What a curve was drawn from.
@@ -127,6 +129,16 @@ impl Job {
         self.attempt.held
     }
 
+    /// How many cores it counts against while it runs.
+    pub fn cores(&self) -> u32 {
+        if self.attempt.stall.gave_up_cores { 0 } else { self.attempt.threads }
+    }
+
+    /// Whether it has been idle for so long that it is taken to wait for a job that is held back.
+    pub fn is_blocked(&self) -> bool {
+        self.state == State::Running && self.attempt.stall.is_blocked
+    }
+
     /// How much it has yet to grow in this phase.
     pub fn need(&self) -> f32 {
         (self.phase_peak - self.held()).max(0.0)
@@ -138,7 +150,7 @@ impl Job {
     }
 
     pub fn most_threads(&self) -> u32 {
-        if self.unit.can_thread() { self.unit.archs.len() as u32 } else { 1 }
+        if self.unit.can_thread() { self.unit.arch_count() } else { 1 }
     }
 
     /// Whether it has history, or a sibling that is alike and has shown its peak.

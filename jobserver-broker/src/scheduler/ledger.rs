@@ -32,6 +32,8 @@ pub struct Account<'a> {
     pub started: u32,
     pub running: u32,
     pub busy: u32,
+    /// How many started jobs have given up their cores.
+    pub coreless: u32,
     /// Whether jobs that cannot be killed hold all that they may, until one has shown its peak.
     pub stranded: bool,
     /// How much more other programs will take before a kill frees anything, at their present rate.
@@ -70,11 +72,13 @@ impl Account<'_> {
 
 pub struct Ledger<'a> {
     pub accounts: Vec<Account<'a>>,
+    /// Another program goes first, so even a job that is alone runs only while it fits.
+    pub yields: bool,
     grid: Grid,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(rooms: &'a [Room]) -> Self {
+    pub fn new(rooms: &'a [Room], yields: bool) -> Self {
         let account = |room: &'a Room| Account {
             room,
             memory: room.memory.0 as f32,
@@ -85,13 +89,14 @@ impl<'a> Ledger<'a> {
             started: 0,
             running: 0,
             busy: 0,
+            coreless: 0,
             stranded: false,
             peaks: 0.0,
             shrinkage: 0.0,
             firm: Timeline::flat(0.0),
             whole: Timeline::flat(0.0),
         };
-        Self { accounts: rooms.iter().map(account).collect(), grid: Grid::default() }
+        Self { accounts: rooms.iter().map(account).collect(), yields, grid: Grid::default() }
     }
 
     /// Starts the timelines from what is held, once that has been counted.
@@ -140,13 +145,13 @@ impl<'a> Ledger<'a> {
 
     /// Whether the job's threads find cores. More threads than cores need a room to themselves.
     pub fn has_cores(&self, job: &Job) -> bool {
-        self.of(job.build).all(|account| account.busy == 0 || account.idle_cores() >= job.attempt.threads)
+        self.of(job.build).all(|account| account.busy == 0 || account.idle_cores() >= job.cores())
     }
 
     /// The rooms in which the job has company. Where it has none it runs, whatever it needs.
     fn shared(&self, job: &Job) -> impl Iterator<Item = &Account<'a>> {
         let own = u32::from(job.state != State::Waiting);
-        self.of(job.build).filter(move |account| account.started > own)
+        self.of(job.build).filter(move |account| account.started > own || self.yields)
     }
 
     /// Whether the job can be stopped in time if it gains `overrun`.
@@ -178,7 +183,7 @@ impl<'a> Ledger<'a> {
         for account in self.of_mut(job.build) {
             account.overrun += overrun;
             account.running += 1;
-            account.busy += job.attempt.threads;
+            account.busy += job.cores();
         }
     }
 

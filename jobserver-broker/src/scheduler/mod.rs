@@ -3,7 +3,8 @@
 //! Samples become phases (`recorder`). A job's own history (`guide`) or its most alike sibling
 //! (`kinship`) is lined up with them (`alignment`) to draw its future (`forecast`, `curve`). A decision
 //! adds the futures up for each room (`timeline`, `ledger`), settles which started jobs go on
-//! (`pacing`), and then which waiting ones begin (`queue`, `admission`).
+//! (`pacing`), and then which waiting ones begin (`queue`, `admission`). `stall` keeps it all from
+//! waiting for ever.
 
 mod admission;
 mod alignment;
@@ -19,12 +20,14 @@ mod pacing;
 mod queue;
 mod recorder;
 mod reflex;
+mod stall;
 mod terms;
 mod timeline;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use stall::{Idleness, LONG_STALL, SHORT_STALL};
 pub use terms::{Action, Decision, Request, Room, Sample, Threads, Worker};
 
 use self::admission::{Admission, LULL};
@@ -68,6 +71,7 @@ pub struct Scheduler {
     gauges: Vec<Gauge>,
     /// Whether a sample has come since the last decision.
     sampled: bool,
+    yields: bool,
 }
 
 impl Scheduler {
@@ -121,6 +125,18 @@ impl Scheduler {
         }
         let kin = self.kin_of(&self.started[&id]);
         self.started.entry(id).and_modify(|job| job.adopt(kin));
+    }
+
+    /// Says for how long a started job has made no progress. A job of which this is never said counts
+    /// as working.
+    pub fn observe_idleness(&mut self, job: JobId, idleness: Idleness) {
+        self.started.entry(job).and_modify(|job| job.attempt.stall.observe(idleness));
+    }
+
+    /// Says whether another program goes first. While it does, even a job that is alone runs only as long
+    /// as it fits, so the caller must not leave this set for ever.
+    pub fn set_yielding(&mut self, yields: bool) {
+        self.yields = yields;
     }
 
     fn kin_of(&self, job: &Job) -> Kin {
@@ -204,6 +220,9 @@ impl Scheduler {
             };
         }
         self.reflex.wake(now.as_secs_f64());
+        if !self.waiting.is_empty() || self.started.values().any(|job| job.state == State::Paused) {
+            stall::relieve(&mut self.started.values_mut().map(|job| &mut **job).collect::<Vec<_>>());
+        }
         let mut ledger = self.open_ledger(now, rooms);
         self.forecast(&mut ledger);
 
@@ -250,13 +269,14 @@ impl Scheduler {
         }
         let reaction = self.reflex.reaction();
         let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
-        let mut ledger = Ledger::new(rooms);
+        let mut ledger = Ledger::new(rooms, self.yields);
         let adopted = self.waiting.values().filter(|job| job.route == Route::Adopted);
         for job in self.started.values().chain(adopted) {
             for account in ledger.of_mut(job.build) {
                 account.held += job.held();
                 account.peaks += job.held();
                 account.started += u32::from(job.state != State::Waiting);
+                account.coreless += u32::from(job.attempt.stall.gave_up_cores);
                 account.dying += if job.state == State::Dying { job.held() } else { 0.0 };
             }
         }

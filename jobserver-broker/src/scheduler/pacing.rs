@@ -24,6 +24,8 @@ const UNKILLABLE_CAUTION: f32 = 0.08;
 const JAM_MARGIN: f32 = 0.01;
 /// Threads that were a guess are given up this share of a room early: they all grow at once.
 const THREADS_MARGIN: f32 = 0.1;
+/// Jobs that yield to a growing program are given up this share of a room early: nothing will pause it.
+const YIELD_MARGIN: f32 = 0.1;
 /// The share of the budget that unguided jobs which cannot be killed may hold, besides the largest.
 /// All the rest is there for that one, so that they cannot block each other for good.
 const STRANDED: f32 = 0.18;
@@ -49,12 +51,16 @@ impl Pacing<'_, '_> {
         let stranded = self.stranded(jobs);
         // A running job keeps its cores until its turn, so that a paused one never displaces it.
         for job in jobs.iter().filter(|job| job.state == State::Running) {
-            self.ledger.of_mut(job.build).for_each(|account| account.busy += job.attempt.threads);
+            self.ledger.of_mut(job.build).for_each(|account| account.busy += job.cores());
         }
         let mut runs = vec![false; jobs.len()];
         for (at, job) in jobs.iter().enumerate().filter(|(_, job)| job.state != State::Dying) {
+            if job.is_blocked() {
+                runs[at] = true;
+                continue;
+            }
             if job.state == State::Running {
-                self.ledger.of_mut(job.build).for_each(|account| account.busy -= job.attempt.threads);
+                self.ledger.of_mut(job.build).for_each(|account| account.busy -= job.cores());
             }
             runs[at] = !stranded.contains(&at) && self.try_to_run(job);
         }
@@ -62,7 +68,9 @@ impl Pacing<'_, '_> {
         if let (Some(only), None) = (held_back.next(), held_back.next()) {
             runs[only] = self.try_to_advance(only, jobs);
         }
-        rooms.rev().for_each(|room| self.unjam(room, jobs, &mut runs));
+        if !self.ledger.yields {
+            rooms.rev().for_each(|room| self.unjam(room, jobs, &mut runs));
+        }
 
         // Pauses come first, so that no more run at any moment than there are cores.
         for (job, _) in
@@ -144,6 +152,10 @@ impl Pacing<'_, '_> {
         let account = &self.ledger.accounts[room];
         let mut inside = jobs.iter().filter(|job| job.state != State::Dying && account.covers(job.build));
         match (inside.next(), inside.next()) {
+            (Some(_), _) if self.ledger.yields && account.shrinkage > 0.0 => {
+                self.free(room, 2.0 * account.shrinkage + YIELD_MARGIN * account.memory, None, jobs);
+            }
+            (Some(_), _) if self.ledger.yields => self.free(room, 0.0, None, jobs),
             // Threads that the scheduler chose are its own risk, so it takes them back.
             (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
                 let margin = if only.guided { 0.0 } else { THREADS_MARGIN * account.memory };
@@ -192,13 +204,17 @@ impl Pacing<'_, '_> {
         let account = &self.ledger.accounts[room];
         self.living(room, jobs).find(|&at| {
             let more = jobs[at].need().max(jobs[at].overrun(self.reflex));
-            jobs[at].guided && account.excess(more + JAM_MARGIN * account.memory) <= 0.0
+            jobs[at].guided
+                && !jobs[at].is_blocked()
+                && account.excess(more + JAM_MARGIN * account.memory) <= 0.0
         })
     }
 
     /// The job to keep going when not all can: the largest.
     fn leader(&self, room: usize, jobs: &[&mut Job]) -> Option<usize> {
-        self.living(room, jobs).max_by_key(|&at| (jobs[at].held().to_bits(), !jobs[at].traits.arrival))
+        self.living(room, jobs)
+            .filter(|&at| !jobs[at].is_blocked())
+            .max_by_key(|&at| (jobs[at].held().to_bits(), !jobs[at].traits.arrival))
     }
 
     /// Kills the jobs that lose the least work for the memory that is wanted, until `more` fits in the room.

@@ -1,0 +1,23 @@
+//! Fingerprints the library's source. Two releases may share a version number and still differ in what
+//! their brokers do, so the socket is named after the fingerprint.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=src");
+    let mut hasher = DefaultHasher::new();
+    hash_tree(Path::new("src"), &mut hasher)?;
+    println!("cargo::rustc-env=SOURCE_FINGERPRINT={:08x}", hasher.finish() >> 32);
+    Ok(())
+}
+
+fn hash_tree(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if !path.is_dir() {
+        return fs::read(path).map(|content| content.hash(hasher));
+    }
+    let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    entries.iter().try_for_each(|entry| hash_tree(entry, hasher))
+}

@@ -1,0 +1,109 @@
+//! Taking the shims' paths out of a build tree that has stored them.
+//!
+//! The cmake and meson shims keep the other shims out of sight. A CMake that is called by its path, or a
+//! configure script, still finds them in PATH, and may write their paths into its tree. That serves the
+//! build well. But the tree must outlast ramjob, so when the build ends those paths become the real ones.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use jobserver_broker::raw_path::RawPath;
+use serde::{Deserialize, Serialize};
+
+use crate::notes::Notes;
+use crate::session::Session;
+use crate::shims::{self, real_paths};
+use crate::wrappers::ninja_args::CommandLine;
+use crate::wrappers::ninja_log;
+use crate::{search, settings};
+
+/// A tree is known by one of these at its top. The first is there before CMake has written its cache.
+const TREE_MARKS: [&str; 3] = ["CMakeFiles/cmake.check_cache", "CMakeCache.txt", "config.log"];
+/// The generated files that may name a tool: by their names, and by their suffixes.
+const NAMES: [&str; 6] =
+    ["CMakeCache.txt", "link.txt", "compile_commands.json", "Makefile", "config.status", "libtool"];
+const SUFFIXES: [&str; 4] = ["cmake", "make", "ninja", "rsp"];
+
+#[derive(Serialize, Deserialize)]
+struct Tree {
+    top: RawPath,
+    /// The PATH in which the shims were found.
+    path: RawPath,
+}
+
+fn notes(session: &Session) -> Notes<Tree> {
+    Notes::for_supervisor(session, "stored-paths")
+}
+
+/// Called by every shim, with the name that it was called by. Only a full path can be a stored one.
+pub fn note_call(name: &Path) {
+    let Some(session) = name.parent().filter(|dir| shims::is_bin(dir)).and_then(|_| Session::supervised())
+    else {
+        return;
+    };
+    let here = settings::working_dir();
+    // CMake tries its compilers in directories below CMakeFiles, some of which look like trees.
+    let outside = here.ancestors().filter(|dir| dir.ends_with("CMakeFiles")).last().and_then(Path::parent);
+    let marked = || here.ancestors().find(|dir| TREE_MARKS.iter().any(|mark| dir.join(mark).exists()));
+    if let Some(top) = outside.or_else(marked) {
+        notes(&session).add(&Tree { top: RawPath(top.to_owned()), path: RawPath(search::path().into()) });
+    }
+}
+
+/// Called when the build has ended.
+pub fn replace(session: &Session) {
+    let trees: BTreeMap<_, _> =
+        notes(session).take().into_iter().map(|tree| (tree.top.0, tree.path.0)).collect();
+    for (top, path) in trees {
+        let ninja = search::first_without_shims("ninja", path.as_os_str())
+            .filter(|_| top.join(".ninja_log").exists());
+        let before = ninja.and_then(|ninja| {
+            let output = CommandLine::in_dir(&top).query(&ninja).args(["-t", "compdb"]).output().ok()?;
+            serde_json::from_slice::<Vec<Entry>>(&output.stdout).ok()
+        });
+        let mut has_changed = false;
+        for file in generated_files(&top) {
+            let Some(text) =
+                fs::read(&file).ok().and_then(|text| real_paths::in_text(&text, path.as_os_str()))
+            else {
+                continue;
+            };
+            has_changed |= rewrite(&file, &text).is_ok();
+        }
+        let commands = before.iter().flatten().filter(|_| has_changed).map(|entry| entry.command.as_bytes());
+        let changed: Vec<_> =
+            commands.filter_map(|ran| Some((ran, real_paths::in_text(ran, path.as_os_str())?))).collect();
+        ninja_log::respell(&top, changed.iter().map(|(ran, meant)| (*ran, meant.as_slice())));
+    }
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    command: String,
+}
+
+/// A file keeps its time, or the build tool would make the tree again.
+fn rewrite(file: &Path, text: &[u8]) -> std::io::Result<()> {
+    let before = fs::metadata(file)?;
+    shims::replace(file, |draft| {
+        fs::write(draft, text)?;
+        File::open(draft)?.set_modified(before.modified()?)?;
+        fs::set_permissions(draft, before.permissions())
+    })
+}
+
+fn generated_files(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+        let is_generated = NAMES.iter().any(|name| path.ends_with(name))
+            || path.extension().is_some_and(|suffix| SUFFIXES.iter().any(|known| suffix == *known));
+        if kind.is_dir() {
+            files.extend(generated_files(&path));
+        } else if kind.is_file() && is_generated {
+            files.push(path);
+        }
+    }
+    files
+}
