@@ -9,6 +9,17 @@ if("$CACHE{CMAKE_PROJECT_INCLUDE_BEFORE}" MATCHES "/RamjobFreshTree\\.cmake$")
   # Compilers and toolkits must be found as themselves, and not as their shims.
   string(REGEX REPLACE "[^:]*/ramjob-shims/[^/:]+/bin:" "" _ramjob_path "$ENV{PATH}")
   set(ENV{PATH} "${_ramjob_path}")
+  # The package may have given this variable too, earlier on CMake's command line. It gets it back.
+  file(STRINGS /proc/self/cmdline _ramjob_theirs ENCODING UTF-8 REGEX "^-DCMAKE_PROJECT_INCLUDE_BEFORE[:=]")
+  list(FILTER _ramjob_theirs EXCLUDE REGEX "/RamjobFreshTree\\.cmake$")
+  if(_ramjob_theirs)
+    list(GET _ramjob_theirs -1 _ramjob_theirs)
+    string(REGEX REPLACE "^-D[A-Z_:]*=" "" _ramjob_theirs "${_ramjob_theirs}")
+    set(CMAKE_PROJECT_INCLUDE_BEFORE "${_ramjob_theirs}" CACHE STRING "")
+    foreach(_ramjob_file IN LISTS _ramjob_theirs)
+      include("${_ramjob_file}" NO_POLICY_SCOPE)
+    endforeach()
+  endif()
 endif()
 
 if(CMAKE_VERSION VERSION_LESS 3.21 OR NOT IS_ABSOLUTE "${CMAKE_BINARY_DIR}" OR EXISTS "${CMAKE_BINARY_DIR}/CMakeCache.txt")
@@ -31,9 +42,18 @@ exec \"$@\"
 ")
 file(CHMOD "${_ramjob_dir}/ramjob" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
-# Of CMake's ways to include a file, these are the least used. One that is set already is left alone.
-foreach(_ramjob_language C CXX CUDA HIP)
-  if(NOT DEFINED CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language})
-    set(CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language} "${_ramjob_dir}/Ramjob.cmake" CACHE FILEPATH "Adds ramjob as a launcher")
+# Of CMake's ways to include a file, these are the least used. One that the project uses is left to it.
+foreach(_ramjob_language C CXX CUDA)
+  set(_ramjob_hook "CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language}")
+  set(_ramjob_uses "")
+  if(EXISTS "${CMAKE_SOURCE_DIR}/CMakeLists.txt")
+    file(STRINGS "${CMAKE_SOURCE_DIR}/CMakeLists.txt" _ramjob_uses REGEX "${_ramjob_hook}[^X]")
+  endif()
+  if(NOT DEFINED ${_ramjob_hook} AND NOT _ramjob_uses)
+    set(${_ramjob_hook} "${_ramjob_dir}/Ramjob.cmake" CACHE FILEPATH "Adds ramjob as a launcher")
   endif()
 endforeach()
+# HIP has no such variable.
+if(NOT DEFINED CMAKE_HIP_COMPILER_LAUNCHER AND NOT DEFINED ENV{CMAKE_HIP_COMPILER_LAUNCHER})
+  set(CMAKE_HIP_COMPILER_LAUNCHER "${_ramjob_dir}/ramjob" CACHE STRING "Compiler launcher for HIP")
+endif()

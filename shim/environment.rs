@@ -14,7 +14,7 @@ pub type Variables = Vec<(&'static str, OsString)>;
 /// scikit-build-core adds these definitions to the package's own, and no other program reads them.
 const SKBUILD_DEFINE: &str = "SKBUILD_CMAKE_DEFINE";
 /// With its type, this is another name to scikit-build-core than a package would write. So both reach
-/// CMake, where the package's comes later and wins.
+/// CMake, where ramjob's file includes the package's.
 const SKBUILD_HOOK: &str = "CMAKE_PROJECT_INCLUDE_BEFORE:FILEPATH=";
 
 /// Applying these twice changes nothing.

@@ -45,11 +45,12 @@ impl Session {
         let address = Address::new(StateDir::locate()?)?;
         let cores = settings.jobs.unwrap_or_else(available_cores);
         let ceiling = ceiling::jobs(&settings, anchor, dash_j);
-        // One shell may run commands with different settings one after another.
+        let is_owner = anchor.process == Process::current();
+        // One shell may run commands with different settings one after another, and then become the last.
         let traits = format!(
             "{} {cores} {:?}",
             anchor.process.number(),
-            (&ceiling, settings.budget, &settings.profile)
+            (&ceiling, settings.budget, &settings.profile, is_owner)
         );
         let folder = || {
             let dir = process::link_of(anchor.process.pid, "cwd").unwrap_or_else(settings::working_dir);
@@ -59,7 +60,7 @@ impl Session {
             id: BuildId(digest::number([traits]) >> 16),
             label: settings.label.clone().unwrap_or_else(folder).chars().take(200).collect(),
             anchor: anchor.process,
-            owned_since: (anchor.process == Process::current()).then(Moment::now),
+            owned_since: is_owner.then(Moment::now),
             cores,
             ceiling,
             budget: settings.budget.map(|size| Limit { size, origin: settings.origin("budget") }),

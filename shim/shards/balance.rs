@@ -95,7 +95,6 @@ fn load(costs: &[u64], items: &[usize]) -> u64 {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -112,7 +111,7 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig {
-            cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+            cases: 100, failure_persistence: None, ..ProptestConfig::default()
         })]
 
         #[test]

@@ -74,15 +74,14 @@ fn is_a_compilers_call(words: &[OsString], invocation: &Invocation) -> bool {
     let has_flag = |flags: &[&str]| {
         options(&invocation.expanded, invocation.family).any(|option| flags.contains(&option.flag))
     };
-    let is_shell = lineage::is_shell(name_of(&invocation.compiler));
+    let is_given =
+        |source: &std::path::PathBuf| source.as_os_str() == "-" || invocation.cwd.join(source).is_file();
     match invocation.work {
-        _ if is_shell
-            || name_of(&invocation.compiler).starts_with("python") && invocation.output.is_none() =>
-        {
-            false
-        }
+        _ if lineage::is_shell(name_of(&invocation.compiler)) => false,
+        Work::Compile | Work::Preprocess if Tool::of(&invocation.compiler).is_some() => true,
+        // `python -c CODE` names no file.
         Work::Compile | Work::Preprocess => {
-            Tool::of(&invocation.compiler).is_some() || has_flag(&["-c", "-o", "-S", "-E", "-M", "-MM"])
+            has_flag(&["-c", "-o", "-S", "-E", "-M", "-MM"]) && invocation.sources.iter().any(is_given)
         }
         Work::Link => {
             files.any(|file| file.value.is_some_and(|file| crate::invocation::is_built(file.as_ref())))

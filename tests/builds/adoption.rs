@@ -33,7 +33,7 @@ fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
 #[test]
 fn a_wrapper_script_that_calls_a_shim_does_not_wait_for_itself() {
     let project = project!();
-    project.script("tools/g++", r#"[ "$1" = --version ] || sleep 0.4; gcc "$@""#).like_sources(
+    project.script("tools/g++", r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done; gcc "$@""#).like_sources(
         "tools/g++",
         2,
         "int x;",
@@ -46,7 +46,7 @@ fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
     let mut project = project!();
     let compiler = project.outside("bin/g++");
     project.with_standin().like_sources(compiler.to_str().unwrap(), 3, "hog 1 0 2000");
-    let run = project.start("exec ramjob run --jobs 1 -- sh -c 'env -u MAKEFLAGS /usr/bin/ninja -j3; true'");
+    let run = project.start("exec ramjob run --jobs 1 -- sh -c '/usr/bin/ninja -j3; true'");
     wait_until("one is held back", || project.processes().iter().any(|process| process.stopped));
     run.signal(Signal::SIGKILL);
     wait_until("nothing is left", || project.processes().is_empty());

@@ -1,4 +1,4 @@
-//! make, ninja, meson and cargo on one pool, ours or somebody else's.
+//! How wide make, ninja, meson and cargo run, on a jobserver of ours or of somebody else's.
 
 use harness::{Project, project};
 
@@ -24,10 +24,10 @@ fn unshimmed(project: &Project, count: usize, width: usize) {
 }
 
 #[test]
-fn commands_that_are_no_compiles_run_as_wide_as_the_pool_and_no_wider() {
+fn commands_that_are_no_compiles_run_as_wide_as_jobs_and_no_wider() {
     for project in generations() {
         unshimmed(&project, 9, 3);
-        for command in ["ninja", "make", "/usr/bin/make"] {
+        for command in ["ninja", "ninja -j9", "make -j", "make -j9", "MAKEFLAGS=-j9 make"] {
             project
                 .sh(&format!("rm -f *.o; : > $TRACE; ramjob run --jobs 3 -- sh -c '{command}'"))
                 .ok()
@@ -42,7 +42,7 @@ fn recursive_make_and_ninja_draw_on_one_pool() {
     for project in generations() {
         unshimmed(&project, 6, 4);
         project.write("top.mk", "all: a b c\na b:\n\t$(MAKE) -C $@\nc:\n\t+ninja -C c\n.PHONY: a b c\n");
-        project.sh("for d in a b c; do mkdir $d; cp *.cpp Makefile build.ninja $d; done; ramjob run --jobs 4 -- make -f top.mk").ok().never_says("warning");
+        project.sh("for d in a b c; do mkdir $d; cp *.cpp Makefile build.ninja $d; done; ramjob run --jobs 4 -- make -j9 -f top.mk").ok().never_says("warning");
         assert_eq!((project.widest(), project.starts("")), (4, 18));
     }
 }
@@ -51,7 +51,7 @@ fn recursive_make_and_ninja_draw_on_one_pool() {
 fn make_started_from_python_runs_in_parallel_with_no_warning() {
     for project in generations() {
         unshimmed(&project, 6, 3);
-        project.sh(r#"ramjob run --jobs 3 -- python3 -c 'import subprocess; subprocess.check_call(["make", "-j1"])'"#).ok().never_says("jobserver");
+        project.sh(r#"ramjob run --jobs 3 --parallel-make -- python3 -c 'import subprocess; subprocess.check_call(["make"])'"#).ok().never_says("jobserver");
         assert_eq!(project.widest(), 3);
     }
 }
@@ -87,8 +87,8 @@ fn under_another_jobserver_every_token_goes_back() {
 fn make_clean_all_stays_in_order() {
     let project = project!();
     project
-        .write("Makefile", "clean:\n\tsleep 0.3; rm -f made\nall:\n\ttouch made\n")
-        .sh("ramjob run --jobs 4 -- make clean all && test -e made")
+        .write("Makefile", "clean:\n\ttest -z '$(filter -j%,$(MAKEFLAGS))'\nall:\n\ttouch made\n")
+        .sh("ramjob run --jobs 4 --parallel-make -- make clean all && test -e made")
         .ok();
 }
 
@@ -108,25 +108,24 @@ fn meson_builds_through_the_shims_and_keeps_the_ccache_that_it_finds() {
 }
 
 #[test]
-fn cargo_cmake_and_nvcc_share_one_pool() {
+fn the_cmake_and_nvcc_of_a_build_script_are_scheduled_on_cargos_pool() {
     let mut project = project!();
-    let cargo = std::path::Path::new(env!("CARGO"));
-    project.with_cuda().link("cargo", cargo).link("rustc", cargo.with_file_name("rustc"));
+    project.with_cuda().with_cargo();
     project.sh("cp -r $CHECKOUT/examples/cmake-cuda example").ok();
     project
         .write("Cargo.toml", "[package]\nname = 'p'\nversion = '0.1.0'\nedition = '2021'")
         .write("src/lib.rs", "");
     project.write("build.rs", r#"fn main() {
-        let script = "echo $CARGO_MAKEFLAGS > flags; export MAKEFLAGS=$CARGO_MAKEFLAGS; cmake -S example -B b && cmake --build b -j $NUM_JOBS";
+        let script = "echo $NUM_JOBS > jobs; export MAKEFLAGS=$CARGO_MAKEFLAGS; cmake -S example -B b && cmake --build b";
         let output = std::process::Command::new("sh").args(["-c", script]).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }"#);
-    project.sh("ramjob run --jobs 2 -- cargo build --offline").ok().never_says("adopted");
+    project
+        .sh("ramjob run --jobs 2 -- cargo build --offline -j1")
+        .ok()
+        .never_says("adopted")
+        .never_says("warning");
 
-    assert!(
-        project.read("flags").contains("/pool-"),
-        "cargo made a pool of its own: {}",
-        project.read("flags")
-    );
+    assert_eq!(project.read("jobs"), "1\n");
     assert_eq!(crate::compiled(&last_report(&project)), ["main.cpp", "saxpy.cu"]);
 }

@@ -104,7 +104,7 @@ fn memory_that_another_program_takes_shrinks_the_budget() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 8, "hog 60 300 100");
     let run =
-        project.capped(400, "(sleep 0.3; exec hog 220 600 60000) & ramjob run --jobs 4 -- ninja; kill $!");
+        project.capped(400, "(until grep -q + $TRACE; do sleep 0.01; done; exec hog 220 600 60000) & ramjob run --jobs 4 -- ninja; kill $!");
     assert_eq!(run.ok().oom_kills(), 0);
     let log =
         project.sh("grep -o '\"budget\":[0-9]*' ../state/logs/* | cut -d: -f2 | sort -n | head -1").stdout;
@@ -199,7 +199,7 @@ fn links_are_scheduled_as_compiles_are() {
     project.write("a.o", "").write("Makefile", "all: a b c d\na b c d:\n\tclang++ a.o -o $@\n");
     assert!(project.capped(400, "make -j4").fails().oom_kills() > 0);
     assert_eq!(
-        project.capped(400, "rm -f a b c d; ramjob run --jobs 4 -- make").ok().says("4 links").oom_kills(),
+        project.capped(400, "rm -f a b c d; ramjob run --jobs 4 -- make -j").ok().says("4 links").oom_kills(),
         0
     );
 }

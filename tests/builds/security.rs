@@ -113,7 +113,7 @@ fn the_broker_survives_mangled_and_misplaced_messages() {
             (any::<prop::sample::Index>(), prop::sample::select(&b"0099\"{}\n\xff"[..])),
         ),
     );
-    let mut runner = TestRunner::deterministic();
+    let mut runner = TestRunner::default();
     for _ in 0..400 {
         let mut stream = UnixStream::connect(&socket).unwrap();
         for (text, damage) in

@@ -64,7 +64,6 @@ fn bad_settings_are_named_in_one_line_before_anything_runs() {
         ("ramjob run --bugdet 1G -- touch ran", "--budget"),
         ("RAMJOB_BUDGET=lots ramjob run -- touch ran", "RAMJOB_BUDGET"),
         ("RAMJOB_BUGDET=1G ramjob run -- touch ran", "did you mean RAMJOB_BUDGET"),
-        ("MAX_JOBS=many ramjob run -- touch ran", "MAX_JOBS"),
         ("echo nonsense > p; ramjob run --profile p -- touch ran", "--profile"),
         ("ramjob run --report-json . -- touch ran", "--report-json"),
     ] {
@@ -101,14 +100,15 @@ fn max_jobs_reaches_torch_as_digits_and_cmake_as_its_level() {
 }
 
 #[test]
-fn a_typed_number_is_a_ceiling_unless_jobs_overrides_it() {
+fn a_typed_number_is_a_ceiling_and_jobs_overrides_only_a_variable() {
     for (command, width) in [
         ("MAX_JOBS=2 ramjob run -- ninja", 2),
         ("ramjob run -- ninja -j2", 2),
         ("ramjob run -- make -j2", 2),
         ("ramjob run -- sh -c 'make -j2; true'", 2),
         ("PATH=$(ramjob shims):$PATH; ninja -j2; true", 2),
-        ("MAX_JOBS=2 ramjob run --jobs 3 -- ninja -j1", 3),
+        ("MAX_JOBS=2 ramjob run --jobs 3 -- ninja", 3),
+        ("ramjob run --jobs 3 -- ninja -j2", 2),
     ] {
         let mut project = project!();
         project.with_standin().like_sources("g++", 8, &meeting_of(width)).write("ramjob.toml", "jobs = 6");

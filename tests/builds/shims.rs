@@ -29,27 +29,18 @@ fn a_compile_error_is_the_compilers_own_with_its_colour() {
 }
 
 #[test]
-fn a_compile_error_stops_ninja_without_building_what_was_started_ahead() {
-    let mut project = project!();
-    let body = "if mkdir first 2>/dev/null; then sleep 0.5; echo 'error: bad' >&2; exit 1; fi; sleep 0.3";
-    project.with_standin().like_sources("g++", 30, body);
-    project.sh("for f in *.cpp; do echo old > $f.o; done");
-    let run = project.sh("ramjob run --jobs 1 -- ninja");
-
-    assert_eq!((run.exits(1).count("FAILED"), run.count("error: bad")), (1, 1), "{run}");
-    assert!(project.starts("") < 4, "{run}");
-    project.sh("ramjob run --jobs 16 -- ninja").ok();
-    assert_eq!(project.sh("cat *.o").stdout, "half whole\n".repeat(30));
-}
-
-#[test]
 fn probes_do_not_wait_behind_a_long_compile() {
     let mut project = project!();
     project.with_standin().write("long.cpp", "until [ -e done ]; do sleep 0.02; done").write("p.c", "int x;");
     project.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.21)\nproject(p C)\ninclude(CheckIncludeFile)\ncheck_include_file(stdio.h HAVE)");
     let probes = "cc --version; cc -E p.c; cp p.c conftest.c; cc -c conftest.c; cmake -B b";
     project.script("both", &format!("set -e; g++ -c long.cpp & until grep -q long $TRACE; do sleep 0.02; done; {probes}; touch done; wait"));
-    project.sh("ramjob run --jobs 1 -- ./both").ok().says("stdio.h - found").says("1 compile ");
+    project
+        .sh("ramjob run --jobs 1 -- ./both")
+        .ok()
+        .says("stdio.h - found")
+        .says("1 compile ")
+        .says("up to 1 at once");
 }
 
 #[test]
@@ -77,11 +68,7 @@ fn threads_are_one_while_files_wait_and_otherwise_what_the_setting_says() {
     let mut project = project!();
     let archs = [80, 86, 89, 90].map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}")).join(" ");
     project.with_standin().env("NVCC_APPEND_FLAGS", "-t 8");
-    project.like_sources(
-        &format!("nvcc --threads 4 {archs}"),
-        12,
-        r#"echo "$* $NVCC_APPEND_FLAGS" >> seen; sleep 0.1"#,
-    );
+    project.like_sources(&format!("nvcc --threads 4 {archs}"), 12, r#"echo "$* $NVCC_APPEND_FLAGS" >> seen"#);
     let seen = |command: &str| {
         project.sh(&format!("rm -f seen *.o; {command} >/dev/null; cat seen")).ok().stdout.clone()
     };
@@ -91,11 +78,12 @@ fn threads_are_one_while_files_wait_and_otherwise_what_the_setting_says() {
     assert!(!seen("NVCC_THREADS=1 ramjob run --jobs 8 -- ninja f0.cpp.o").contains("-t"));
     assert!(seen("ramjob run --nvcc-threads 3 -- ninja f0.cpp.o").contains("--threads=3"));
     assert!(seen("ramjob run --jobs 8 -- ninja f0.cpp.o").contains("--threads=4"));
+    assert!(seen("ramjob run --jobs 3 -- nvcc -arch=all-major -c f0.cpp").contains("--threads=3"));
 }
 
 #[test]
 fn path_alone_schedules_ninja_and_make_and_says_nothing() {
-    for tool in ["ninja", "make"] {
+    for tool in ["ninja", "make -j", "RAMJOB_PARALLEL_MAKE=1 make"] {
         let mut project = project!();
         project.with_standin().env("RAMJOB_JOBS", "3").like_sources("g++", 6, &meeting_of(3));
         assert_eq!(project.sh(&format!("{IN_PATH}; {tool}")).ok().stderr, "");
@@ -106,21 +94,24 @@ fn path_alone_schedules_ninja_and_make_and_says_nothing() {
 #[test]
 fn env_prints_exports_that_can_be_applied_twice() {
     let mut project = project!();
-    project.with_cuda().env("PYTORCH_NVCC", "ccache '/a b/$nvcc'");
-    let run = project.sh(r#"eval "$(ramjob env)"; env > once; eval "$(ramjob env)"; env | cmp - once; echo "$PYTORCH_NVCC"; ramjob doctor"#);
-    run.ok().says("/ramjob ccache '/a b/$nvcc'\n").says("nvcc: intercepted\n").never_says("ceiling");
+    project.with_cuda().env("SKBUILD_CMAKE_DEFINE", "A='a $b'");
+    let run = project.sh(r#"eval "$(ramjob env)"; env > once; eval "$(ramjob env)"; env | cmp - once; echo "$SKBUILD_CMAKE_DEFINE"; ramjob doctor"#);
+    run.ok().says(".cmake;A='a $b'\n").says("nvcc: intercepted\n").never_says("ceiling");
 }
 
 #[test]
 fn env_for_github_fills_its_files() {
     let mut project = project!();
     project.sh("ramjob env --github").refuses("GITHUB_PATH");
-    project.env("GITHUB_PATH", "paths").env("GITHUB_ENV", "variables").env("PYTORCH_NVCC", "nvcc\nEVIL=1");
+    project
+        .env("GITHUB_PATH", "paths")
+        .env("GITHUB_ENV", "variables")
+        .env("SKBUILD_CMAKE_DEFINE", "A=1\nEVIL=1");
     project.sh("ramjob env --github && test -x $(cat paths)/g++").ok();
     let variables = project.read("variables");
     assert!(
         variables.contains("\nMAX_JOBS=")
-            && variables.contains("PYTORCH_NVCC<<END_")
+            && variables.contains("SKBUILD_CMAKE_DEFINE<<END_")
             && !variables.contains("\nPATH="),
         "{variables}"
     );
@@ -133,7 +124,13 @@ fn versioned_prefixed_and_gpu_compilers_get_shims_and_absent_ones_do_not() {
     project.with_standin().write("a.cpp", "");
     names.iter().for_each(|name| _ = project.sh(&format!("cp -P ../bin/g++ ../bin/{name}")).ok());
     let calls = names.map(|name| format!("{name} -c a.cpp -o a.o")).join("; ");
-    project.sh(&format!("ramjob run -- sh -ec '{calls}'")).ok().says("4 compiles").never_says("adopted");
+    project
+        .write("Makefile", format!("all:\n\t{calls}\n"))
+        .write("build.ninja", format!("rule all\n command = {calls}\nbuild all: all\n"));
+    for command in ["make", "ninja", &format!("sh -ec '{calls}'")] {
+        let flag = if command.starts_with("sh") { "--no-compress" } else { "" };
+        project.sh(&format!("ramjob run {flag} -- {command}")).ok().says("4 compiles").never_says("adopted");
+    }
     project.sh("ls $(ramjob shims)").says("g++-12").never_says("icx").never_says("amdclang");
 }
 

@@ -1,8 +1,6 @@
 //! Ctrl-C, Ctrl-Z, and processes that are killed.
 
-use std::fs;
-
-use harness::{Found, Project, Running, project, wait_until};
+use harness::{Project, Running, project, wait_until};
 use nix::sys::signal::Signal;
 
 /// A build in which one file is done, and of the others one runs and one is paused.
@@ -23,7 +21,7 @@ fn midway(tool: &str) -> (Project, Running) {
 fn an_interruption_ends_every_compiler_and_keeps_the_history() {
     for (tool, signal, to_group) in [
         ("ninja", Signal::SIGINT, true),
-        ("make", Signal::SIGINT, true),
+        ("make -j", Signal::SIGINT, true),
         ("sh -c 'ninja; true'", Signal::SIGTERM, false),
     ] {
         let (project, run) = midway(tool);
@@ -70,7 +68,7 @@ fn a_killed_shim_takes_its_compiler_with_it() {
 #[test]
 fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
     let mut project = project!();
-    project.with_standin().like_sources("g++", 4, "hog 5 0 1000");
+    project.with_standin().like_sources("g++", 4, "until [ -e resumed ]; do hog 5 0 1000; done");
     let run = project.start("exec ramjob run --jobs 2 -- ninja");
     wait_until("two compile", || {
         project.processes().iter().filter(|process| process.name == "hog").count() == 2
@@ -82,6 +80,7 @@ fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
 
     // Another build is not held up meanwhile.
     project.write("other.cpp", "").sh("ramjob run --jobs 1 -- g++ -c other.cpp").ok();
+    project.write("resumed", "");
     run.signal_group(Signal::SIGCONT);
     run.finish().ok();
     assert_eq!(project.starts(""), 5);
@@ -90,10 +89,11 @@ fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
 #[test]
 fn a_build_outlives_its_broker_without_compiling_anything_twice() {
     let mut project = project!();
-    project.with_standin().like_sources("g++", 6, "hog 5 0 400");
+    project.with_standin().like_sources("g++", 6, "until [ -e killed ]; do sleep 0.02; done");
     let run = project.start("ramjob run --jobs 2 -- ninja");
-    wait_until("two compile", || project.starts("") == 2);
+    wait_until("two compile", || project.starts("") >= 2);
     project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGKILL));
+    project.write("killed", "");
     run.finish().ok().says("6 compiles");
     assert_eq!(project.starts(""), 6);
 }
@@ -114,18 +114,15 @@ fn a_pipe_closes_when_the_build_ends() {
 }
 
 #[test]
-fn a_broker_that_is_stuck_in_a_read_is_replaced() {
+fn history_that_cannot_be_read_holds_no_build_up() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "hog 5 0 50").sh("ramjob run -- ninja && rm *.o").ok();
     // Opening a FIFO waits for good, as a read from a file server that has gone does.
     project.sh("for file in ../state/history/*; do rm $file; mkfifo $file; done").ok();
-    let run = project.start("ramjob run -- ninja");
-    let is_stuck = |broker: &Found| {
-        fs::read_to_string(format!("/proc/{}/wchan", broker.pid))
-            .is_ok_and(|place| place == "wait_for_partner")
-    };
-    wait_until("the broker is stuck", || project.brokers().iter().any(is_stuck));
-    project.sh("rm ../state/history/*").ok();
-
-    run.finish().ok().says("1 compile").never_says("one at a time");
+    project
+        .sh("ramjob run -- ninja")
+        .ok()
+        .says("1 compile")
+        .says("too slow to read")
+        .never_says("one at a time");
 }

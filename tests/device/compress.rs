@@ -114,7 +114,7 @@ fn a_device_compile_that_bypasses_the_shims_fails_the_run() {
 fn a_host_link_that_bypasses_the_shims_is_checked_at_the_end() {
     let project = with_compilers();
     // It lingers, so that it is found however busy the machine is.
-    project.script("own/g++", "sleep 0.5; /usr/bin/g++ \"$@\"");
+    project.script("own/g++", r#"[ "$1" = --version ] || until grep -q queued $(ls $RAMJOB_STATE_DIR/logs/* | tail -1); do sleep 0.02; done; /usr/bin/g++ "$@""#);
     let link = |object: &str| {
         project.sh(&format!("ramjob run --compress -- sh -c 'own/g++ -shared {object} -o lib.so; true'"))
     };

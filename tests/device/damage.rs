@@ -1,7 +1,7 @@
 //! Truncated files, lying sizes and random damage: an error, and never a panic or a hang.
 //!
 //! One run of `check` reads a whole batch, since it reports each unreadable file and goes on.
-//! `FUZZ_ROUNDS` and `FUZZ_SEED` make the random tests longer, or different.
+//! `FUZZ_ROUNDS` and `PROPTEST_RNG_SEED` make the random tests longer, or different.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -11,7 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 use proptest::sample::{Index, select};
 use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::{Config, TestRunner};
 use serde_json::Value;
 
 use crate::specimens::{each, fixture, names, number, patched, position, wheel, with_fixtures};
@@ -56,8 +56,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 /// Calls `test` on one seeded batch of `size` values for each round.
 fn batches<S: Strategy>(strategy: S, size: usize, test: impl Fn(Vec<S::Value>)) {
-    let rng_seed = RngSeed::Fixed(setting("FUZZ_SEED", 1));
-    let mut runner = TestRunner::new(Config { rng_seed, failure_persistence: None, ..Config::default() });
+    let mut runner = TestRunner::new(Config { failure_persistence: None, ..Config::default() });
     for _ in 0..setting("FUZZ_ROUNDS", 1) {
         test((0..size).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect());
     }

@@ -1,85 +1,67 @@
 //! Builds that something happens to, at a moment chosen by a seed.
 //!
-//! CI runs each fault once. For the long run: `FAULT_RUNS=500 cargo test --test faults -- --nocapture`;
-//! `FAULT_SEED` is the first seed.
+//! CI runs each fault once, and `tests/long` many times. `FAULT_RUNS` is how many runs there are, and
+//! `PROPTEST_RNG_SEED` the first one's seed.
 
 mod fault;
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
-use fault::{FAULTS, Fault};
-use harness::{Project, project, wait_until};
+use fault::{FAULTS, Fault, until_exists};
+use harness::{Project, project, seeds, wait_until};
 use proptest::prelude::*;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-/// The stand-ins mostly sleep, so several builds can run at once.
-const WORKERS: usize = 10;
 const FILES: usize = 6;
 
 #[test]
 fn no_fault_hangs_a_build_or_leaves_anything_behind() {
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, runs) = (setting("FAULT_SEED", 0), setting("FAULT_RUNS", FAULTS.len() as u64));
-    let (next, finished) = (AtomicU64::new(first), AtomicU64::new(0));
-    thread::scope(|threads| {
-        for _ in 0..WORKERS {
-            threads.spawn(|| {
-                for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                    .take_while(|&seed| seed < first + runs)
-                {
-                    let fault = FAULTS[seed as usize % FAULTS.len()];
-                    let run = thread::Builder::new()
-                        .name(format!("seed {seed}, {fault:?}"))
-                        .spawn(move || one_run(seed, fault));
-                    finished.fetch_add(run.unwrap().join().is_ok().into(), Ordering::Relaxed);
-                }
-            });
-        }
-    });
-    println!("{runs} runs, {} violations", runs - finished.load(Ordering::Relaxed));
-    assert_eq!(finished.into_inner(), runs);
+    seeds::run("FAULT_RUNS", FAULTS.len() as u64, |seed| one_run(seed, FAULTS[seed as usize % FAULTS.len()]));
 }
 
 fn one_run(seed: u64, fault: Fault) {
-    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed.to_le_bytes(); 4].concat());
+    println!("seed {seed}: {fault:?}");
     let plan = (
         prop::collection::vec((5..70u32, 100..300u32), FILES),
         0..700u64,
         any::<prop::sample::Index>(),
-        0..3usize,
+        0..4usize,
     );
-    let (sizes, delay, choice, tool) =
-        plan.new_tree(&mut TestRunner::new_with_rng(Config::default(), rng)).unwrap().current();
+    let (sizes, delay, choice, tool) = seeds::draw(seed, plan);
 
     let mut project = project!();
     let source = |(index, (mib, ms))| {
-        (format!("f{index}.cpp"), format!("touch $TMPDIR/tmpxft$$; cicc {mib} {ms} 30; rm $TMPDIR/tmpxft$$"))
+        let work = format!("touch $TMPDIR/tmpxft$$; cicc {mib} {ms} 30; rm $TMPDIR/tmpxft$$");
+        // The last compile keeps the build going until the fault has struck.
+        let hold = if index == FILES - 1 { until_exists("struck") } else { String::new() };
+        (format!("f{index}.cpp"), format!("{}\n{hold}", fault.source(index, &work)))
     };
     project.with_standin();
-    if tool == 2 {
+    if tool >= 2 {
         project.newer("ninja").newer("make");
     }
     project.sources("g++", sizes.into_iter().enumerate().map(source));
-    let tool = ["ninja", "make", "ninja"][tool];
+    project.write("inner.in", "touch proof").write("other.in", "cicc 150 300 100");
+    let tool = ["ninja", "make -j"][tool % 2];
     let run = project.start(&fault.script(tool));
-    wait_until("the build has begun", || project.starts("") > 0);
+    wait_until("the build has begun", || project.starts(".cpp") > 0);
+    // The moment is part of what the seed chooses.
     thread::sleep(Duration::from_millis(delay));
     fault.strike(&project, &run, choice);
+    project.write("struck", "");
     let outcome = run.finish();
 
     outcome.never_says("panicked").never_says("jobserver tokens");
-    if !fault.may_fail_the_build() {
+    if fault == Fault::CompileError {
+        outcome.fails();
+    } else if !fault.may_fail_the_build() || outcome.status == 0 {
         assert_eq!(whole_objects(&project), FILES, "{}", outcome.ok());
-    } else if outcome.status == 0 {
-        assert_eq!(whole_objects(&project), FILES, "{outcome}");
     }
     wait_until("no process is left", || project.processes().is_empty());
 
     // The next build must take no half-written object for good, and must tidy up what a kill left.
-    let again = project.sh(&format!("ramjob run --jobs 6 -- {tool}"));
+    let again =
+        project.sh(&format!("find .. -path '*/history/*' -type p -delete; ramjob run --jobs 6 -- {tool}"));
     assert_eq!(whole_objects(&project), FILES, "{}\nafter {outcome}", again.ok());
     assert_eq!(project.sh("ls -A ../tmp").stdout, "", "{outcome}");
     wait_until("the broker has left", || project.brokers().is_empty());

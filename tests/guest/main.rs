@@ -71,3 +71,21 @@ fn builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
     );
     run.ok().says("/mnt/state/ramjob-shims").says("kept: 4 units, 2 logs").never_says("warning");
 }
+
+#[test]
+fn more_room_is_left_where_one_kill_ends_the_whole_group() {
+    let mut project = project!();
+    project.with_standin().write("a.cpp", "hog 20 0 1000");
+    let run = in_guest(
+        &project,
+        "mkdir /sys/fs/cgroup/pod
+        echo 200M > /sys/fs/cgroup/pod/memory.max
+        echo 1 > /sys/fs/cgroup/pod/memory.oom.group
+        echo $$ > /sys/fs/cgroup/pod/cgroup.procs
+        ramjob doctor
+        ramjob run -- g++ -c a.cpp",
+    );
+    run.ok().says("(memory.oom.group in /sys/fs/cgroup/pod)");
+    let budget = run.stdout.split_once(" MiB budget").unwrap().0.rsplit(' ').next().unwrap();
+    assert!((130..=162).contains(&budget.parse().unwrap()), "{run}");
+}

@@ -2,7 +2,6 @@
 
 use jobserver_broker::event::Event;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use crate::story::{Story, fixture};
@@ -84,7 +83,7 @@ fn a_report_never_overwrites_a_log_and_says_when_it_cannot_be_written() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 40, failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]

@@ -46,6 +46,57 @@ fn a_header_that_now_comes_first_or_can_now_be_had_is_noticed() {
 }
 
 #[test]
+fn a_header_beside_the_one_that_names_it_is_noticed() {
+    for (api, added) in [
+        ("#include \"value.h\"\n", "echo '#define SCALE 20' >include/sub/value.h"),
+        (
+            "#define NAME \"flag.h\"\n#if __has_include(NAME)\n#define SCALE 20\n#else\n#define SCALE 10\n#endif\n",
+            "touch include/sub/flag.h",
+        ),
+    ] {
+        let mut project = farm::project();
+        project
+            .write("origin/include/scale.h", "#include \"sub/api.h\"\n")
+            .write("origin/include/sub/api.h", api);
+        project.write("origin/include/value.h", "#define SCALE 10\n");
+        project.env("RAMJOB_MIN_REUSE", "0").shards(2, "ninja");
+        project.assemble("", "ninja").ok().says("reused 7 of 7");
+        project.assemble(added, "ninja").ok().says("reused 1 of 7");
+        assert_eq!(project.sh("last/app").stdout, "420\n");
+    }
+}
+
+#[test]
+fn what_only_one_architecture_reads_counts_and_a_files_own_name_does_not() {
+    let mut project = harness::project!();
+    let kernel =
+        "#include \"sub/k.h\"\n#include <assert.h>\n__global__ void k(int *x) { assert(x); *x = N; }";
+    let header =
+        "#if __CUDA_ARCH__ == 900 && __has_include(\"new.h\")\n#define N 2\n#else\n#define N 1\n#endif";
+    project
+        .with_cuda()
+        .env("RAMJOB_MIN_REUSE", "0")
+        .write("origin/k.cu", kernel)
+        .write("origin/sub/k.h", header);
+    project.write("origin/Makefile", "k.o:\n\tnvcc -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_80,code=sm_80 -c $(CURDIR)/k.cu\n");
+    project.shards(1, "make");
+    project.assemble("", "make").ok().says("reused 1 of 1");
+    project.assemble("touch sub/new.h", "make").ok().says("reused 0 of 1");
+}
+
+#[test]
+fn a_shard_of_the_first_release_is_judged_by_its_own_rule() {
+    let mut project = harness::project!();
+    project.env("RAMJOB_MIN_REUSE", "0").sh("cp -r $CHECKOUT/tests/data/shard-v1/. .; mv gcc ../bin").ok();
+    project.assemble("", "make").ok().says("reused 1 of 1");
+    project
+        .assemble("cp include/v.h .", "make")
+        .ok()
+        .says("reused 0 of 1")
+        .says("on the include path of only one");
+}
+
+#[test]
 fn a_system_header_counts_though_the_build_lists_only_its_own() {
     let mut project = farm::project();
     project.sh("cd origin; mv include system").ok();

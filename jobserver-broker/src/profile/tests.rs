@@ -2,7 +2,6 @@ use std::fs;
 use std::io::{self, BufRead, BufReader};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::quantity::Millis;
@@ -120,7 +119,7 @@ fn writing_replaces_this_version_and_spares_a_newer_one() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 2000, failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]

@@ -163,14 +163,21 @@ impl<'a> Ledger<'a> {
         self.grid.project(steps, held, 0)
     }
 
+    /// The level at which a room holds nothing but this job, and so lets any rise in. While yielding there is none.
+    fn emptiness(&self, job: &Job) -> f32 {
+        if self.yields { f32::NEG_INFINITY } else { job.held() }
+    }
+
     /// Whether the rest of a phase fits in `leeway` times the budget.
     pub fn phase_fits(&self, job: &Job, rise: &Timeline, leeway: f32) -> bool {
-        self.shared(job).all(|account| account.firm.admits(rise, job.held(), leeway * account.budget))
+        self.shared(job)
+            .all(|account| account.firm.admits(rise, self.emptiness(job), leeway * account.budget))
     }
 
     /// Whether a job's whole course fits in `leeway` times the budget.
     pub fn course_fits(&self, job: &Job, rise: &Timeline, leeway: f32) -> bool {
-        self.shared(job).all(|account| account.whole.admits(rise, job.held(), leeway * account.budget))
+        self.shared(job)
+            .all(|account| account.whole.admits(rise, self.emptiness(job), leeway * account.budget))
     }
 
     /// Whether every started job, and `more`, could peak at once. No timeline is needed then.

@@ -6,6 +6,7 @@ mod properties;
 mod race;
 mod rooms;
 mod routes;
+mod stalls;
 mod staying_alive;
 mod threads;
 mod workloads;

@@ -10,7 +10,6 @@ use jobserver_broker::simulator::{Task, fixed, simulate};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 
 use crate::compiles::{machine, ms, phase_in_steps, record, request, sample};
 
@@ -19,12 +18,7 @@ const TOOLS: &[&str] = &["cudafe++", "cicc", "ptxas", "cc1plus"];
 
 fn config(cases: u32) -> ProptestConfig {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
+    ProptestConfig { cases, failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// A compile that fits alone. If `gradual`, each phase starts small and grows no faster than a real one.

@@ -2,6 +2,7 @@
 
 mod outcome;
 mod project;
+pub mod seeds;
 mod standin;
 pub mod tools;
 

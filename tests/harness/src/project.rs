@@ -66,6 +66,12 @@ impl Project {
         self.link(name, tools::installed(&format!("new/bin/{name}")))
     }
 
+    /// Puts the cargo and the rustc that built the tests in PATH.
+    pub fn with_cargo(&mut self) -> &mut Self {
+        let cargo = Path::new(env!("CARGO"));
+        self.link("cargo", cargo).link("rustc", cargo.with_file_name("rustc"))
+    }
+
     /// Puts the real nvcc at the end of PATH. CUDA_HOME stays unset.
     pub fn with_cuda(&mut self) -> &mut Self {
         let mut path = self.env[OsStr::new("PATH")].clone();

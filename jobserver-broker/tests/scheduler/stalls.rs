@@ -1,0 +1,48 @@
+//! Jobs that count as running, but make no progress.
+
+use std::time::Duration;
+
+use jobserver_broker::quantity::{BuildId, Bytes, JobId};
+use jobserver_broker::scheduler::{Action, Idleness, LONG_STALL, Room, SHORT_STALL, Scheduler};
+
+use crate::compiles::{cpp, known, ms, request, sample};
+
+/// One job that has stood at `mib` for `idle`, and a like one that waits. Returns whether that one starts.
+fn lets_go(mib: u64, cores: u32, idle: Duration, has_connection: bool) -> bool {
+    let (mut scheduler, first, second) = (Scheduler::default(), JobId(1), JobId(2));
+    let room = [Room { builds: vec![BuildId(1)], memory: Bytes::mib(1000), cores }];
+    scheduler.submit(ms(0), first, request(1, known(cpp("a.cpp", 100, mib))));
+    assert_eq!(scheduler.decide(ms(1000), &room).actions, [Action::Start { job: first, threads: 1 }]);
+    scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
+    // It has outgrown its history, and so is not expected to end.
+    scheduler.observe(ms(1100), first, &sample(7, "cc1plus", mib * 3 / 2));
+    let now = ms(1100) + idle;
+    scheduler.observe(now, first, &sample(7, "cc1plus", mib * 3 / 2));
+    scheduler.observe_idleness(first, Idleness { time: idle, has_connection });
+    scheduler.decide(now, &room).actions.contains(&Action::Start { job: second, threads: 1 })
+}
+
+#[test]
+fn cores_are_waived_after_a_short_stall_unless_a_server_may_be_working() {
+    assert!(!lets_go(10, 1, SHORT_STALL / 2, false));
+    assert!(lets_go(10, 1, SHORT_STALL, false));
+    assert!(!lets_go(10, 1, SHORT_STALL, true));
+    assert!(lets_go(10, 1, LONG_STALL, true));
+}
+
+#[test]
+fn memory_is_waived_only_after_a_long_stall() {
+    assert!(!lets_go(500, 2, LONG_STALL / 2, false));
+    assert!(lets_go(500, 2, LONG_STALL, false));
+}
+
+#[test]
+fn a_job_that_is_alone_waits_for_memory_only_while_another_program_goes_first() {
+    let (mut scheduler, job) = (Scheduler::default(), JobId(1));
+    let room = [Room { builds: vec![BuildId(1)], memory: Bytes::mib(100), cores: 2 }];
+    scheduler.submit(ms(0), job, request(1, known(cpp("a.cpp", 100, 500))));
+    scheduler.set_yielding(true);
+    assert_eq!(scheduler.decide(ms(1000), &room).actions, []);
+    scheduler.set_yielding(false);
+    assert_eq!(scheduler.decide(ms(1100), &room).actions, [Action::Start { job, threads: 1 }]);
+}

@@ -1,0 +1,2 @@
+a.o: a.c
+	gcc -ffreestanding -Iinclude -c a.c

@@ -1,0 +1,211 @@
+//! A project for each build system, built plainly and under each way in. Every build is in the same
+//! directory, so that the results can be compared byte for byte.
+
+use harness::{Project, project};
+
+use crate::WAYS;
+use crate::snapshot::Snapshot;
+
+/// Files that record times, or the launcher in a fresh CMake tree. They must exist, with any content.
+const BOOKKEEPING: [&str; 16] = [
+    ".ninja_log",
+    ".ninja_deps",
+    "CMakeCache.txt",
+    "CMakeConfigureLog.yaml",
+    "CMakeOutput.log",
+    "build.ninja",
+    "rules.ninja",
+    "build.make",
+    "link.txt",
+    "Makefile.cmake",
+    "config.log",
+    "meson-log.txt",
+    ".dat",
+    ".json",
+    ".buildinfo",
+    ".changes",
+];
+/// What a fresh CMake tree gains, and what holds only tools' own fingerprints.
+const IGNORED: [&str; 3] = [".cmake/ramjob/", "/.fingerprint/", "/incremental/"];
+
+fn hello(project: &Project) {
+    project
+        .sh("mkdir origin; cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,build.ninja,CMakeLists.txt} origin")
+        .ok();
+}
+
+/// Runs `build` in a copy of `origin`, plainly and in each way, and as `launched` if that is given.
+#[track_caller]
+fn compare(project: &Project, build: &str, launched: Option<&str>) {
+    project.script("../bin/build", &format!("cd tree && {build}"));
+    let snapshot = || Snapshot::of(&project.path("tree"));
+    let afresh =
+        |command: &str| project.sh(&format!("rm -rf tree ../state/logs; cp -a origin tree; {command}"));
+    let is_product =
+        |name: &&str| [".o", ".a", ".so", "hello", ".rlib"].iter().any(|end| name.ends_with(end));
+    let rebuilt_by = |command: &str| {
+        let before = snapshot();
+        project.sh(command);
+        snapshot().written_since(&before).into_iter().filter(is_product).map(String::from).collect::<Vec<_>>()
+    };
+
+    let (plain, expected) = (afresh("build"), snapshot());
+    assert!(expected.0.keys().any(|name| name.ends_with(".o")), "nothing was built: {plain}");
+    // Some tools link again every time.
+    let always = rebuilt_by("build");
+    for way in WAYS {
+        assert_eq!(rebuilt_by(&format!("{way} build")), always, "a plain tree under {way}");
+    }
+    let commands = WAYS.map(|way| format!("{way} build"));
+    for command in commands.into_iter().chain(launched.map(|launched| format!("cd tree && {launched}"))) {
+        let (run, made) = (afresh(&command), snapshot());
+        run.exits(plain.status);
+        let mut differences = made.differences(&expected);
+        differences.retain(|name| {
+            let is_in_both = made.0.contains_key(*name) && expected.0.contains_key(*name);
+            !IGNORED.iter().any(|part| name.contains(part))
+                && !(is_in_both && BOOKKEEPING.iter().any(|end| name.ends_with(end)))
+        });
+        assert_eq!(differences, [""; 0], "{run}");
+        project.sh("grep -l '\"route\":\"shim' ../state/logs/*").ok();
+        assert_eq!(rebuilt_by("rm -r ../state/*; build"), always, "with ramjob gone, after {command}");
+    }
+}
+
+#[test]
+fn make_keeps_the_order_of_a_serial_make() {
+    for project in crate::generations() {
+        hello(&project);
+        let rules = "
+%.o: %.cpp
+\techo $@ >> order; $(CXX) -c $< -o $@; echo $@ done >> order
+all: config.h hello
+config.h:
+\techo '#define N 1' > $@; echo $@ >> order
+install:
+\tcp -p hello installed; echo $@ >> order
+";
+        project.write("origin/Makefile", project.read("origin/Makefile") + rules);
+        compare(&project, "make all install", Some("make all install CXX='ramjob g++'"));
+    }
+}
+
+#[test]
+fn ninja_with_and_without_a_failure() {
+    for project in crate::generations() {
+        hello(&project);
+        compare(&project, "ninja", None);
+        project.write("origin/answer.cpp", "nonsense");
+        compare(&project, "ninja -k0", None);
+    }
+}
+
+#[test]
+fn cmake_with_each_generator() {
+    for (project, generator) in crate::generations().iter().zip(["Unix Makefiles", "Ninja"]) {
+        hello(project);
+        compare(project, &format!("cmake -B b -G '{generator}' && cmake --build b"), None);
+    }
+}
+
+#[test]
+fn cmake_called_by_its_path() {
+    for (project, generator) in crate::generations().iter().zip(["Ninja", "Unix Makefiles"]) {
+        hello(project);
+        let cmake = project.sh("realpath $(which cmake)").stdout;
+        let build = format!("{0} -B b -G '{generator}' && {0} --build b", cmake.trim());
+        project.script("../bin/build", &format!("cd tree && {build}"));
+        project.sh("cp -a origin tree; build").ok();
+        let expected = Snapshot::of(&project.path("tree"));
+        project
+            .sh("rm -r tree; cp -a origin tree; ramjob run -- build")
+            .ok()
+            .says("3 compiles")
+            .never_says("adopted");
+
+        let made = Snapshot::of(&project.path("tree"));
+        let differences = made.differences(&expected);
+        assert!(
+            differences
+                .iter()
+                .all(|name| name.contains("log") || name.contains("Log") || name.ends_with("_deps")),
+            "{differences:?}"
+        );
+        project.sh("rm -r ../state/*; build").ok().never_says("Building").never_says("Linking");
+    }
+}
+
+#[test]
+fn meson() {
+    let mut project = project!();
+    hello(&project);
+    project.link("meson", harness::tools::installed("new-meson/bin/meson"));
+    project.write(
+        "origin/meson.build",
+        "project('p', 'cpp')\nexecutable('hello', 'main.cpp', 'answer.cpp', 'greeting.cpp')",
+    );
+    project.env("CCACHE_RECACHE", "1");
+    compare(&project, "{ [ -d b ] || meson setup b; } && meson compile -C b", None);
+}
+
+#[test]
+fn autotools() {
+    let project = project!();
+    hello(&project);
+    project.write("origin/configure.ac", "AC_INIT([hello], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CXX\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT");
+    project.write(
+        "origin/Makefile.am",
+        "bin_PROGRAMS = hello\nhello_SOURCES = main.cpp answer.cpp greeting.cpp",
+    );
+    project.sh("cd origin; rm Makefile; autoreconf -i").ok();
+    compare(
+        &project,
+        "{ [ -e Makefile ] || ./configure; } && make && make install DESTDIR=$PWD/root INSTALL='install -p'",
+        None,
+    );
+}
+
+#[test]
+fn cargo_with_a_build_script() {
+    let mut project = project!();
+    hello(project.with_cargo());
+    project
+        .write("origin/Cargo.toml", "[package]\nname = 'p'\nversion = '0.1.0'\nedition = '2021'")
+        .write("origin/src/lib.rs", "");
+    let script = r#"fn main() {
+        println!("cargo::rerun-if-changed=Makefile");
+        let flags = std::env::var("CARGO_MAKEFLAGS").unwrap();
+        assert!(std::process::Command::new("make").env("MAKEFLAGS", flags).status().unwrap().success());
+        std::fs::write("jobs", std::env::var("NUM_JOBS").unwrap()).unwrap();
+    }"#;
+    project.env("CARGO_INCREMENTAL", "0").write("origin/build.rs", script);
+    compare(&project, "cargo build --offline -j1", None);
+}
+
+#[test]
+fn dpkg_buildpackage() {
+    let project = project!();
+    hello(&project);
+    let control = "Source: hello\nMaintainer: ramjob <ramjob@example.org>\nBuild-Depends: debhelper-compat (= 13)\n\nPackage: hello\nArchitecture: any\nDescription: hello";
+    let changelog = "hello (1) unstable; urgency=low\n\n  * First.\n\n -- ramjob <ramjob@example.org>  Thu, 01 Jan 2026 00:00:00 +0000\n";
+    project
+        .write("origin/debian/control", control)
+        .write("origin/debian/changelog", changelog)
+        .write("origin/debian/install", "hello usr/bin");
+    // debhelper's own make runs in parallel, below a serial one, with MAKEFLAGS cleared.
+    let rules = "#!/usr/bin/make -f\nbuild build-arch:\n\tdh_auto_build\nbinary binary-arch: build\n\tdh_install && dh_gencontrol && dh_builddeb --destdir=.\n";
+    project.write("origin/debian/rules", rules).sh("chmod +x origin/debian/rules").ok();
+    compare(
+        &project,
+        "dpkg-buildpackage -b -nc -us -uc --jobs=2 --buildinfo-option=-u. --changes-option=-u. --buildinfo-file=h.buildinfo --changes-file=h.changes",
+        None,
+    );
+}
+
+#[test]
+fn setup_py() {
+    let mut project = project!();
+    hello(project.with_torch());
+    project.write("origin/setup.py", "from setuptools import *\nsetup(name='hello', ext_modules=[Extension('hello', ['answer.cpp', 'greeting.cpp'])])");
+    compare(&project, "python setup.py build_ext", Some("CC='ramjob gcc' python setup.py build_ext"));
+}
