@@ -17,6 +17,10 @@ const SKBUILD_DEFINE: &str = "SKBUILD_CMAKE_DEFINE";
 /// CMake, where ramjob's file includes the package's.
 const SKBUILD_HOOK: &str = "CMAKE_PROJECT_INCLUDE_BEFORE:FILEPATH=";
 
+const LEVEL: &str = "CMAKE_BUILD_PARALLEL_LEVEL";
+/// Holds the level that ramjob itself exported.
+const OWN_LEVEL: &str = "_RAMJOB_PARALLEL_LEVEL";
+
 /// Applying these twice changes nothing.
 pub fn variables(shims: &Shims, session: &Session) -> Result<Variables> {
     let mut variables = vec![("PATH", shims.first_in_path()?)];
@@ -32,8 +36,12 @@ pub fn variables(shims: &Shims, session: &Session) -> Result<Variables> {
     let build = &session.build;
     let typed = build.ceiling.as_ref().filter(|ceiling| ceiling.origin == "MAX_JOBS");
     let jobs = OsString::from(typed.map_or(build.width(), |ceiling| ceiling.jobs).to_string());
-    if build.ceiling.is_some() && !is_set("CMAKE_BUILD_PARALLEL_LEVEL") {
-        variables.push(("CMAKE_BUILD_PARALLEL_LEVEL", jobs.clone()));
+    let is_typed = build
+        .ceiling
+        .as_ref()
+        .is_some_and(|ceiling| ceiling.origin == LEVEL || ceiling.origin.starts_with("-j"));
+    if !is_typed && (build.ceiling.is_some() || is_set(LEVEL)) && ceiling::unreadable(LEVEL).is_none() {
+        variables.extend([(LEVEL, jobs.clone()), (OWN_LEVEL, jobs.clone())]);
     }
     if ceiling::unreadable("MAX_JOBS").is_none() {
         let own = if build.ceiling.is_some() { OsString::new() } else { jobs.clone() };
@@ -45,6 +53,11 @@ pub fn variables(shims: &Shims, session: &Session) -> Result<Variables> {
         variables.push(("CARGO_BUILD_JOBS", cap.to_string().into()));
     }
     Ok(variables)
+}
+
+/// CMake's level of parallelism, unless that is only ramjob's ceiling.
+pub fn requested_cmake_level() -> Option<u32> {
+    env::var(LEVEL).ok().filter(|level| env::var(OWN_LEVEL).ok().as_ref() != Some(level))?.trim().parse().ok()
 }
 
 fn is_set(name: &str) -> bool {

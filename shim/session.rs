@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use anyhow::Result;
@@ -24,6 +25,7 @@ use crate::lineage::Anchor;
 use crate::settings::{self, Settings};
 
 pub const VARIABLE: &str = "_RAMJOB_SESSION";
+const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
@@ -128,19 +130,10 @@ impl Session {
         let memo: PathBuf =
             self.scratch.join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
         fs::read_to_string(&memo).unwrap_or_else(|_| {
-            let mut command = Command::new(program);
-            crate::compile::mark_inside(
-                command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).stderr(Stdio::null()),
-            );
-            let answer = command
-                .output()
-                .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
-                .unwrap_or_default();
             let draft = memo.with_extension(std::process::id().to_string());
-            let _ = self
-                .scratch()
-                .and_then(|_| fs::write(&draft, &answer))
-                .and_then(|()| fs::rename(&draft, &memo));
+            let _ = self.scratch().and_then(|_| answer_into(&draft, program, arguments));
+            let answer = String::from_utf8_lossy(&fs::read(&draft).unwrap_or_default()).into_owned();
+            let _ = fs::rename(&draft, &memo);
             answer
         })
     }
@@ -152,6 +145,26 @@ impl Session {
     pub fn is_at_least(&self, program: &Path, wanted: [u32; 2]) -> bool {
         self.version(program).split('.').map(|part| part.parse::<u32>().unwrap_or(0)).ge(wanted)
     }
+}
+
+/// A wrapper may wait for a lock that a paused compile holds, or leave a daemon that keeps a pipe open. So
+/// the answer goes to a file, and is not waited for for ever.
+fn answer_into(file: &Path, program: &Path, arguments: &[&str]) -> io::Result<()> {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .stdout(fs::File::create(file)?)
+        .stderr(Stdio::null());
+    let (mut child, began) = (crate::compile::mark_inside(&mut command).spawn()?, Instant::now());
+    while child.try_wait()?.is_none() {
+        if began.elapsed() > ANSWER_PATIENCE {
+            child.kill()?;
+        }
+        thread::sleep(Duration::from_micros(300) + began.elapsed() / 20);
+    }
+    Ok(())
 }
 
 /// Slurm does not always confine a job to the cores that it was given.

@@ -21,7 +21,11 @@ impl Allocation {
     /// environment.
     pub fn of(pid: i32) -> Option<Self> {
         let lineage: Vec<_> = process::lineage(pid).map(|status| status.process.pid).collect();
-        let job_of = |pid: i32| process::initial_variable(pid, "SLURM_JOB_ID");
+        let job_of = |pid: i32| {
+            ["SLURM_JOB_ID", "SLURM_MEM_PER_NODE"]
+                .iter()
+                .find_map(|name| process::initial_variable(pid, name))
+        };
         let outermost = lineage.iter().rposition(|&pid| job_of(pid).is_some())?;
         let inside = &lineage[..=outermost];
         let limit = inside.iter().find_map(|&pid| limit(|name| process::initial_variable(pid, name)))?;

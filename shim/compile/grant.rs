@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use jobserver_broker::event::Route;
 use jobserver_broker::protocol::{Exit, JobSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::raw_path::RawPath;
+use jobserver_broker::scheduler::SHORT_STALL;
 use jobserver_broker::sys::{self, Signals};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
@@ -23,6 +24,7 @@ use crate::invocation::{Invocation, Work};
 use crate::session::Session;
 use crate::spool::Spool;
 use crate::tool::Tool;
+use crate::wrappers::child::Stall;
 use crate::wrappers::early_stop::{NinjaCommand, Parked};
 
 /// How many brokers in a row may die without a word before the shim does without one.
@@ -132,7 +134,12 @@ struct Grant<'a> {
 
 impl Grant<'_> {
     fn see_through(&mut self) -> Result<ExitStatus> {
+        let mut stall = Stall::default();
         loop {
+            // It may be waiting for a compile that waits for its turn.
+            if self.is_running() && matches!(self.link, Link::Turnstile(_)) && stall.length() >= SHORT_STALL {
+                self.link = Link::None;
+            }
             if matches!(&self.link, Link::Parked(parked) if parked.is_called_off()) {
                 self.connect();
             }
@@ -240,8 +247,7 @@ impl Grant<'_> {
             readable(self.signals.as_fd()),
         ];
         fds.extend(self.attempt.iter().flat_map(Attempt::fds).map(readable));
-        let rechecks =
-            self.kill_at.is_some() || (self.attempt.is_none() && !matches!(self.link, Link::Broker(_)));
+        let rechecks = self.kill_at.is_some() || matches!(self.link, Link::Turnstile(_) | Link::Parked(_));
         let _ = poll(&mut fds, if rechecks { RECHECK_MS.into() } else { PollTimeout::NONE });
         let [broker, reader] = [0, 1].map(|slot| fds[slot].revents().unwrap_or(PollFlags::empty()));
 

@@ -48,7 +48,10 @@ impl Inventory {
             let content = fs::read(input).with_context(name)?;
             let changed = fs::metadata(input)?.modified()?;
             ensure!(changed <= began || changed > SystemTime::now(), "{} changed during the compile", name());
-            ensure!(text::after(&content, ".incbin").next().is_none(), "{} uses .incbin", name());
+            // The assembler reads these files, and the preprocessor knows nothing of them.
+            for directive in [".incbin", ".include \\\""] {
+                ensure!(text::after(&content, directive).next().is_none(), "{} uses {directive}", name());
+            }
             inventory.asked.extend(text::after(&content, "__has_include").filter_map(asked_name));
             inventory.files.push((RawPath(portable(input, &request.anchors, &real)), digest::hex([content])));
         }

@@ -143,8 +143,12 @@ impl Shims {
                 link(&real, &self.0.join(part))?;
             }
         }
-        CMAKE_FILES.iter().try_for_each(|(name, text)| write(&self.0.join(name), text, 0o600))?;
-        Ok(())
+        Ok(self.write_cmake_files()?)
+    }
+
+    /// A directory that is in PATH may have been made by an earlier release, with other files.
+    pub fn write_cmake_files(&self) -> io::Result<()> {
+        CMAKE_FILES.iter().try_for_each(|(name, text)| write(&self.0.join(name), text, 0o600))
     }
 
     /// Makes a copy, of links, of the toolkit that holds the compiler `real`, and returns its shim there.

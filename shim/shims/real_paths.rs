@@ -22,6 +22,10 @@ pub fn in_text(text: &[u8], path: &OsStr) -> Option<Vec<u8>> {
         let start = at - text[copied..at].iter().rev().take_while(in_word).count();
         let end = at + text[at..].iter().take_while(in_word).count();
         let word = &text[start..end];
+        // A list such as PATH loses nothing if the directory is gone.
+        if word.ends_with(b"/bin") && text.get(end) == Some(&b':') {
+            continue;
+        }
         let root_length = searched + KEY_LENGTH - start;
         if let Some(real) = known.entry(word).or_insert_with(|| in_word_with_root(word, root_length, path)) {
             result.extend(text[copied..start].iter().chain(&*real));

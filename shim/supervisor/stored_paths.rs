@@ -51,6 +51,24 @@ pub fn note_call(name: &Path) {
     }
 }
 
+/// Called before ninja reads a manifest, which a script may have written with the paths of shims. In a tree
+/// that has been built before they go at once, since ninja would take every such command for a new one.
+pub fn check_manifest(session: &Session, line: &CommandLine) {
+    let Some(manifest) = line.manifest().filter(|_| !line.dir.join("CMakeCache.txt").exists()) else {
+        return;
+    };
+    let Some(text) = fs::read(&manifest).ok().and_then(|text| real_paths::in_text(&text, &search::path()))
+    else {
+        return;
+    };
+    if line.dir.join(".ninja_log").exists() {
+        let _ = rewrite(&manifest, &text);
+    } else {
+        let top = RawPath(settings::working_dir().join(&line.dir));
+        notes(session).add(&Tree { top, path: RawPath(search::path().into()) });
+    }
+}
+
 /// Called when the build has ended.
 pub fn replace(session: &Session) {
     let trees: BTreeMap<_, _> =

@@ -1,9 +1,9 @@
 //! The cmake shim: routes a new build tree through ramjob, and chooses the width of `--build`.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::{env, fs};
 
 use anyhow::Result;
 
@@ -13,7 +13,7 @@ use super::{BuildTool, Call, make, ninja};
 use crate::makeflags::Makeflags;
 use crate::shims::Shims;
 use crate::tool::Tool;
-use crate::{exit, search};
+use crate::{environment, exit, search};
 
 pub fn builds(args: &[OsString]) -> bool {
     args.first().is_some_and(|first| first == "--build")
@@ -40,7 +40,9 @@ pub fn configure(tool: &BuildTool, args: &[OsString]) -> Command {
     let lists = |arg: &OsString| arg.as_encoded_bytes().starts_with(b"--list-presets");
     let configures = !is_any(&["--workflow", "--find-package", "--open", "--system-information", "-N", "--"])
         && !args.iter().any(lists);
-    if let Some(shims) = Shims::in_path().filter(|_| is_new && configures) {
+    if let Some(shims) =
+        Shims::in_path().filter(|shims| is_new && configures && shims.write_cmake_files().is_ok())
+    {
         command.arg("-C").arg(shims.fresh_tree_hook());
     }
     command
@@ -52,9 +54,9 @@ pub fn run(call: &Call<'_>) -> Result<ExitStatus> {
     let Some(program) = make_program(&tree) else { return exit::replace_with(command.args(call.args)) };
     let (ours, native) =
         call.rest.split_at(call.rest.iter().position(|arg| arg == "--").unwrap_or(call.rest.len()));
-    // One that a person set before the build began is the build's ceiling already.
-    let level = env::var("CMAKE_BUILD_PARALLEL_LEVEL").ok().and_then(|level| level.trim().parse().ok());
-    let typed = call.jobs.or(level.map(Jobs::Count)).filter(|_| !call.is_guess);
+    let asked = call.jobs.or(environment::requested_cmake_level().map(Jobs::Count));
+    let (call, typed) =
+        (&Call { jobs: asked, rest: call.rest.clone(), ..*call }, asked.filter(|_| !call.is_guess));
     let with_jobs = |mut command: Command, jobs: Option<u32>| {
         match jobs {
             Some(jobs) => command.args(ours).arg(format!("-j{jobs}")).args(native),

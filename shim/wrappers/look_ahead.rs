@@ -50,8 +50,14 @@ fn try_plan(session: &Session, ninja: &Path, line: &CommandLine) -> Option<Plan>
     // CONFIGURE_DEPENDS, CMake's always seems to be. Making that one is harmless, so it is done first.
     let pending = if line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists() {
         let mut regenerate = manifest.query(ninja);
-        let output =
-            regenerate.arg("-j1").args(&manifest.targets).env("NINJA_STATUS", "[%f/%t] ").output().ok()?;
+        let output = regenerate
+            .stderr(Stdio::inherit())
+            .arg("-j1")
+            .args(&manifest.targets)
+            .env("NINJA_STATUS", "[%f/%t] ")
+            .output()
+            .ok()?;
+        // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
         if output.status.success() && output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
             let _ = std::io::Write::write_all(&mut std::io::stdout(), &output.stdout);
         }

@@ -1,6 +1,6 @@
 //! What ramjob becomes under another tool's name, or in front of that tool.
 
-mod child;
+pub mod child;
 mod cmake;
 pub mod dash_j;
 pub mod early_stop;

@@ -13,7 +13,8 @@ use super::ninja_args::CommandLine;
 use super::torch::Rerouted;
 use super::{Call, child, early_stop, look_ahead};
 use crate::makeflags::{self, Makeflags};
-use crate::{exit, shims, supervisor};
+use crate::supervisor::{self, stored_paths};
+use crate::{exit, shims};
 
 pub fn builds(args: &[OsString]) -> bool {
     !CommandLine::read(args).only_asks
@@ -22,6 +23,9 @@ pub fn builds(args: &[OsString]) -> bool {
 pub fn run(call: &Call<'_>) -> Result<ExitStatus> {
     let mut line = CommandLine::read(&call.rest);
     let rerouted = Rerouted::make(call.session, &call.tool.real, &line);
+    if rerouted.is_none() {
+        stored_paths::check_manifest(call.session, &line);
+    }
     let copy = rerouted.as_ref().map(|rerouted| rerouted.manifest.clone());
     line.file = copy.clone().or(line.file);
     let with_jobs = |mut command: Command, jobs: Option<u32>| {

@@ -63,8 +63,8 @@ fn compare(project: &Project, build: &str, launched: Option<&str>) {
         let mut differences = made.differences(&expected);
         differences.retain(|name| {
             let is_in_both = made.0.contains_key(*name) && expected.0.contains_key(*name);
-            !IGNORED.iter().any(|part| name.contains(part))
-                && !(is_in_both && BOOKKEEPING.iter().any(|end| name.ends_with(end)))
+            let is_bookkeeping = is_in_both && BOOKKEEPING.iter().any(|end| name.ends_with(end));
+            !is_bookkeeping && IGNORED.iter().all(|part| !name.contains(part))
         });
         assert_eq!(differences, [""; 0], "{run}");
         project.sh("grep -l '\"route\":\"shim' ../state/logs/*").ok();

@@ -26,6 +26,18 @@ fn compiles_that_poll_for_each_other_finish_on_one_core_and_so_do_recipes() {
 }
 
 #[test]
+fn they_finish_with_no_broker_too() {
+    let mut project = project!();
+    let meet = format!("touch $source.on; {}; {}", until_exists("f0.cpp.on"), until_exists("f1.cpp.on"));
+    project.with_standin().like_sources("g++", 2, &meet);
+    let socket = r#"/tmp/ramjob-$UID/$(ramjob run -- printenv _RAMJOB_SESSION | grep -o '[^"]*sock')"#;
+    project
+        .sh(&format!("s={socket}; rm $s; mkdir $s; trap 'rmdir $s' EXIT; ramjob run -- ninja"))
+        .ok()
+        .says("one at a time");
+}
+
+#[test]
 fn a_compile_that_works_keeps_its_core() {
     let mut project = project!();
     project.with_standin().like_sources(

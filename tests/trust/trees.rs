@@ -59,12 +59,26 @@ fn a_fresh_cmake_tree_names_the_real_compiler_and_outlasts_ramjob() {
 }
 
 #[test]
+fn a_manifest_that_a_script_writes_with_the_compilers_path_is_not_rebuilt() {
+    let project = project!();
+    let manifest = r"rule cc\n command = %s -c a.c\nbuild a.o: cc a.c\n";
+    project
+        .write("a.c", "int a;")
+        .script("build", &format!("printf '{manifest}' $(which gcc) > build.ninja; ninja"));
+    project.sh("ramjob run -- ./build").ok().says("1 compile ").never_says("adopted");
+    project.sh("cat build.ninja; ninja").ok().says("= /usr/bin/gcc -c").says("no work to do");
+    project.sh("ramjob run -- ./build").ok().says("no work to do");
+}
+
+#[test]
 fn a_tree_with_the_first_releases_toolchain_file_still_builds_through_ramjob() {
     let project = project!();
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,CMakeLists.txt} .").ok();
     project.sh("s=$(ramjob shims); PATH=$s:$PATH CMAKE_TOOLCHAIN_FILE=${s%bin}RamjobToolchain.cmake /usr/bin/cmake -B b -G Ninja").ok();
     project.sh("ramjob run -- cmake --build b").ok().says("3 compiles and 1 link").never_says("adopted");
     project.sh("ramjob run -- cmake -B b; cmake --build b").ok().says("no work to do");
+    // That release's shim directory has no file for fresh trees.
+    project.sh("s=$(ramjob shims); rm $s/../RamjobFreshTree.cmake; PATH=$s:$PATH cmake -B c").ok();
 }
 
 /// The one CUDA file had a shim, and so could have been retried; it also had threads, and is compressed.

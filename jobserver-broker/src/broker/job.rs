@@ -112,7 +112,7 @@ impl Job {
         if activity.read(now, self.tree.pids()) && activity.idle_time() >= SHORT_STALL {
             *has_connection = self.tree.pids().any(activity::has_connection);
         }
-        Idleness { time: activity.idle_time(), has_connection: *has_connection }
+        Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection: *has_connection }
     }
 
     /// Does what its client would have done, had it not been killed.

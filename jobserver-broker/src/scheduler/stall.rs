@@ -11,13 +11,17 @@ use super::job::{Job, State};
 
 /// How long all of a build's running jobs must be idle before one of them gives up its cores.
 pub const SHORT_STALL: Duration = Duration::from_secs(2);
-/// How long they must be idle before their claim on memory is ignored too.
+/// How long they must stand still, with no processor time or I/O, before their claim on memory is ignored too.
 pub const LONG_STALL: Duration = Duration::from_secs(12);
+/// Jobs that poll never stand still. They are given this many times as long.
+const POLLING_FACTOR: u32 = 5;
 
 /// For how long a running job has made no progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Idleness {
     pub time: Duration,
+    /// For how much of that it has not even polled.
+    pub still: Duration,
     /// It has a connection open, so a server such as distcc's may be doing its work.
     pub has_connection: bool,
 }
@@ -36,7 +40,7 @@ pub struct Stall {
 
 impl Stall {
     pub fn observe(&mut self, idleness: Idleness) {
-        self.is_blocked &= idleness.time >= self.idleness.time;
+        self.is_blocked &= idleness.time >= self.idleness.time && idleness.still >= self.idleness.still;
         self.idleness = idleness;
     }
 }
@@ -49,7 +53,7 @@ pub fn relieve(started: &mut [&mut Job]) {
     }
     running.sort_by_key(|job| job.build);
     for jobs in running.chunk_by_mut(|a, b| a.build == b.build) {
-        let is_long = jobs.iter().all(|job| job.attempt.stall.idleness.time >= long_stall(job));
+        let is_long = jobs.iter().all(|job| has_stalled_long(job));
         let is_short = jobs
             .iter()
             .map(|job| job.attempt.stall.idleness)
@@ -67,11 +71,12 @@ pub fn relieve(started: &mut [&mut Job]) {
 
 /// A blocked job may be killed for its memory. If it was only asleep, it gets longer the next time, so
 /// that sleepers cannot kill each other for ever. One that woke when another was let go is known to wait.
-fn long_stall(job: &Job) -> Duration {
-    let stall = job.attempt.stall;
-    if stall.was_blocked && !stall.idleness.has_connection {
+fn has_stalled_long(job: &Job) -> bool {
+    let Stall { idleness, was_blocked, .. } = job.attempt.stall;
+    let long = if was_blocked && !idleness.has_connection {
         SHORT_STALL
     } else {
         LONG_STALL * (1 << job.kills.min(16))
-    }
+    };
+    idleness.still >= long || idleness.time >= long * POLLING_FACTOR
 }

@@ -7,8 +7,8 @@ use jobserver_broker::scheduler::{Action, Idleness, LONG_STALL, Room, SHORT_STAL
 
 use crate::compiles::{cpp, known, ms, request, sample};
 
-/// One job that has stood at `mib` for `idle`, and a like one that waits. Returns whether that one starts.
-fn lets_go(mib: u64, cores: u32, idle: Duration, has_connection: bool) -> bool {
+/// One job that has stood at `mib` for a while, and a like one that waits. Returns whether that one starts.
+fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
     let (mut scheduler, first, second) = (Scheduler::default(), JobId(1), JobId(2));
     let room = [Room { builds: vec![BuildId(1)], memory: Bytes::mib(1000), cores }];
     scheduler.submit(ms(0), first, request(1, known(cpp("a.cpp", 100, mib))));
@@ -16,24 +16,34 @@ fn lets_go(mib: u64, cores: u32, idle: Duration, has_connection: bool) -> bool {
     scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
     // It has outgrown its history, and so is not expected to end.
     scheduler.observe(ms(1100), first, &sample(7, "cc1plus", mib * 3 / 2));
-    let now = ms(1100) + idle;
+    let now = ms(1100) + idleness.time;
     scheduler.observe(now, first, &sample(7, "cc1plus", mib * 3 / 2));
-    scheduler.observe_idleness(first, Idleness { time: idle, has_connection });
+    scheduler.observe_idleness(first, idleness);
     scheduler.decide(now, &room).actions.contains(&Action::Start { job: second, threads: 1 })
+}
+
+fn still(time: Duration) -> Idleness {
+    Idleness { time, still: time, has_connection: false }
+}
+
+fn polling(time: Duration) -> Idleness {
+    Idleness { time, ..Idleness::default() }
 }
 
 #[test]
 fn cores_are_waived_after_a_short_stall_unless_a_server_may_be_working() {
-    assert!(!lets_go(10, 1, SHORT_STALL / 2, false));
-    assert!(lets_go(10, 1, SHORT_STALL, false));
-    assert!(!lets_go(10, 1, SHORT_STALL, true));
-    assert!(lets_go(10, 1, LONG_STALL, true));
+    assert!(!lets_go(10, 1, still(SHORT_STALL / 2)));
+    assert!(lets_go(10, 1, polling(SHORT_STALL)));
+    assert!(!lets_go(10, 1, Idleness { has_connection: true, ..still(SHORT_STALL) }));
+    assert!(lets_go(10, 1, Idleness { has_connection: true, ..still(LONG_STALL) }));
 }
 
 #[test]
 fn memory_is_waived_only_after_a_long_stall() {
-    assert!(!lets_go(500, 2, LONG_STALL / 2, false));
-    assert!(lets_go(500, 2, LONG_STALL, false));
+    assert!(!lets_go(500, 2, still(LONG_STALL / 2)));
+    assert!(lets_go(500, 2, still(LONG_STALL)));
+    assert!(!lets_go(500, 2, polling(LONG_STALL * 2)));
+    assert!(lets_go(500, 2, polling(LONG_STALL * 5)));
 }
 
 #[test]
