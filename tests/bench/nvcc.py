@@ -3,6 +3,7 @@
 
 `kernels` builds kernel files of an unpacked flash-attn sdist under a kernel memory limit: with each fixed
 `ninja -j` from the cores down until one survives, then under ramjob without history and with it.
+`package` does the same through the sdist's unmodified setup.py, in a copy whose other sources are emptied.
 `threads` builds one file for four architectures, with a hand-set `--threads` and under ramjob.
 
 Needs ninja, nvcc, cuobjdump and ramjob in PATH, and a Python with torch, for its headers.
@@ -55,8 +56,8 @@ def write_manifest(root: Path, sources: list[Path], flags: str, includes: list[P
 
 def cubins(root: Path) -> str:
     """A digest of every cubin in the objects."""
-    for built in (root / "out").glob("*.o"):
-        subprocess.run(["cuobjdump", "-xelf", "all", built], cwd=root / "out", check=True, capture_output=True)
+    for built in (root / "out").rglob("*.o"):
+        subprocess.run(["cuobjdump", "-xelf", "all", built], cwd=root / "out", check=False, capture_output=True)
     found = sorted((root / "out").glob("*.cubin"))
     return f"{len(found)}:{hashlib.sha256(b''.join(path.read_bytes() for path in found)).hexdigest()[:12]}"
 
@@ -83,8 +84,8 @@ def build(root: Path, label: str, command: str, limit_mib: int) -> Result:
     return result
 
 
-def cold_and_warm(root: Path, limit_mib: int) -> dict[str, Result]:
-    return {label: build(root, label, "ramjob run -- ninja", limit_mib) for label in ["cold", "warm"]}
+def cold_and_warm(root: Path, limit_mib: int, command: str = "ninja") -> dict[str, Result]:
+    return {label: build(root, label, f"ramjob run -- {command}", limit_mib) for label in ["cold", "warm"]}
 
 
 def compare(baseline: Result | None, contenders: dict[str, Result]) -> int:
@@ -112,6 +113,23 @@ def kernels(root: Path, args: argparse.Namespace) -> int:
     return compare(fixed, cold_and_warm(root, args.limit_mib))
 
 
+def package(root: Path, args: argparse.Namespace) -> int:
+    shutil.copytree(args.sdist, root, dirs_exist_ok=True)
+    for source in [root / "csrc/flash_attn/flash_api.cpp", *(root / "csrc/flash_attn/src").glob("*.cu")]:
+        if source.name not in args.files:
+            source.write_text("")
+    os.environ.update(
+        FLASH_ATTENTION_FORCE_BUILD="TRUE", FLASH_ATTN_CUDA_ARCHS="80", NVCC_APPEND_FLAGS="--frandom-seed=1"
+    )
+    command = shlex.join([sys.executable, "setup.py", "build_ext", "--build-temp=out", "--build-lib=out"])
+    fixed = None
+    for jobs in range(CORES, 0, -1):
+        fixed = build(root, f"MAX_JOBS={jobs}", f"MAX_JOBS={jobs} {command}", args.limit_mib)
+        if fixed.finished:
+            break
+    return compare(fixed, cold_and_warm(root, args.limit_mib, command))
+
+
 def threads(root: Path, args: argparse.Namespace) -> int:
     archs = " ".join(f"-gencode arch=compute_{arch},code=sm_{arch}" for arch in (80, 86, 89, 90))
     write_manifest(root, [args.file.resolve()], archs, [args.file.resolve().parent])
@@ -123,10 +141,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--limit-mib", type=int, default=8192)
     modes = parser.add_subparsers(required=True)
-    many = modes.add_parser("kernels")
-    many.add_argument("sdist", type=Path)
-    many.add_argument("files", nargs="+", help="names in csrc/flash_attn/src")
-    many.set_defaults(mode=kernels)
+    for mode in [kernels, package]:
+        many = modes.add_parser(mode.__name__)
+        many.add_argument("sdist", type=Path)
+        many.add_argument("files", nargs="+", help="names in csrc/flash_attn/src")
+        many.set_defaults(mode=mode)
     one = modes.add_parser("threads")
     one.add_argument("file", type=Path)
     one.set_defaults(mode=threads)
