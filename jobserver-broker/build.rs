@@ -6,9 +6,12 @@ use std::path::Path;
 use std::{fs, io};
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=src");
     let mut hasher = DefaultHasher::new();
-    hash_tree(Path::new("src"), &mut hasher)?;
+    // A published crate has no `platform` folder, and depends on one exact version of it instead.
+    for dir in ["src", "platform/src"].map(Path::new).into_iter().filter(|dir| dir.exists()) {
+        println!("cargo::rerun-if-changed={}", dir.display());
+        hash_tree(dir, &mut hasher)?;
+    }
     println!("cargo::rustc-env=SOURCE_FINGERPRINT={:08x}", hasher.finish() >> 32);
     Ok(())
 }

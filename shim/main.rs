@@ -1,31 +1,21 @@
-//! The `ramjob` binary: its commands, and the wrappers that it becomes under another name.
+//! The `ramjob` binary. Called by its own name it is a command-line tool, and by any other it is a shim.
+//!
+//! The modules are layers, and each imports only those before it. docs/architecture.md has their order.
 
 cfg_if::cfg_if! {
     if #[cfg(target_os = "linux")] {
-        mod ceiling;
-        mod commands;
-        mod compile;
+        mod buildtool;
+        mod cli;
+        mod console;
+        mod context;
         mod device;
-        mod environment;
-        mod exit;
-        mod headroom;
-        mod invocation;
-        mod lineage;
-        mod makeflags;
-        mod notes;
-        mod planning;
-        mod reports;
-        mod search;
-        mod session;
-        mod settings;
-        mod shards;
-        mod shell;
-        mod shims;
-        mod spool;
+        mod exec;
+        mod intercept;
+        mod plan;
+        mod report;
+        mod shard;
         mod supervisor;
-        mod tool;
-        mod wording;
-        mod wrappers;
+        mod toolchain;
     }
 }
 
@@ -33,14 +23,17 @@ use std::process::ExitCode;
 
 #[cfg(target_os = "linux")]
 fn main() -> ExitCode {
+    use platform::exit;
+
     let words: Vec<_> = std::env::args_os().collect();
-    jobserver_broker::sys::keep_exit_statuses();
-    let outcome = match (&words[..], words.first().and_then(tool::Tool::of)) {
-        ([name, args @ ..], Some(tool)) => wrappers::shim(tool, name, args).map(exit::like),
-        ([_, command @ ..], _) if commands::is_launch(command) => wrappers::launch(command).map(exit::like),
-        _ => commands::main(),
+    exit::keep_exit_statuses();
+    console::start_debug_log();
+    let outcome = match &words[..] {
+        [name, args @ ..] if context::search::is_tool(name) => intercept::shim(name, args).map(exit::like),
+        [_, command @ ..] if cli::is_launch(command) => intercept::launch(command).map(exit::like),
+        _ => cli::main(),
     };
-    outcome.unwrap_or_else(exit::with_error)
+    outcome.unwrap_or_else(console::ending::with_error)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -12,7 +12,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - run: cargo package --locked -p jobserver-broker -p ramjob
+      - run: cargo package --locked -p ramjob-platform -p jobserver-broker -p ramjob
       - uses: actions/upload-artifact@v4
         with:
           name: crates

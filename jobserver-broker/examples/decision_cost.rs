@@ -4,11 +4,11 @@
 
 use std::time::{Duration, Instant};
 
-use jobserver_broker::event::{Killer, Outcome, Route};
-use jobserver_broker::quantity::{BuildId, Bytes, JobId, Millis};
-use jobserver_broker::recording::{Phase, Record, Recording};
-use jobserver_broker::scheduler::{Action, Request, Room, Sample, Scheduler, Threads, Worker};
-use jobserver_broker::unit::Unit;
+use jobserver_broker::model::{
+    Bytes, Capacity, GroupId, Killer, Millis, Outcome, Phase, Record, Recording, Route, Sample, Scope,
+    StepSample, TaskId, TaskRequest, Threads, Unit,
+};
+use jobserver_broker::scheduling::{Action, Scheduler};
 
 const RUNNING: u64 = 256;
 const WAITING: u64 = 1024;
@@ -27,7 +27,12 @@ fn level(job: u64, seconds: u64) -> Bytes {
     Bytes::mib(shape * (80 + job * 7 % 40) / 100)
 }
 
-fn request(job: u64, history: bool) -> Request {
+fn scopes(memory: Bytes, cores: u32) -> [Scope; 2] {
+    [Capacity::Memory(memory), Capacity::Cores(cores)]
+        .map(|capacity| Scope { groups: vec![GroupId(1)], capacity })
+}
+
+fn request(job: u64, history: bool) -> TaskRequest {
     let source = format!("csrc/kernels/family{}/kernel_{job}.cu", job % 40);
     let unit = Unit { source, compiler: "nvcc 13.0.88".into(), ..Unit::default() };
     let kib = (0..64).map(|slice| (level(job, 2 * slice + 1).0 >> 10) as u32).collect();
@@ -35,8 +40,8 @@ fn request(job: u64, history: bool) -> Request {
     let recording = Recording { phases: vec![phase; 3], cut_short: false };
     let known =
         history.then(|| Record { unit: unit.clone(), source_size: 1, recording }).into_iter().collect();
-    Request {
-        build: BuildId(1),
+    TaskRequest {
+        group: GroupId(1),
         unit,
         source_size: 1,
         route: Route::Shim,
@@ -48,14 +53,14 @@ fn request(job: u64, history: bool) -> Request {
 /// Memory binds and cores are idle, so each decision goes through the whole queue.
 fn wide(history: bool, memory: Bytes) {
     let mut scheduler = Scheduler::default();
-    let rooms = [Room { builds: vec![BuildId(1)], memory, cores: 512 }];
+    let limits = scopes(memory, 512);
     // Each started job: its id, the looks for which it has worked, and whether it is running.
     let mut started: Vec<(u64, u64, bool)> = Vec::new();
     let (mut submitted, mut finished, mut now) = (0, 0, Duration::ZERO);
     let (mut decisions, mut rounds, mut widths) = (Vec::new(), Vec::new(), Vec::new());
     while finished < 2 * RUNNING {
         while submitted < finished + started.len() as u64 + WAITING {
-            scheduler.submit(now, JobId(submitted), request(submitted, history));
+            scheduler.submit(now, TaskId(submitted), request(submitted, history));
             submitted += 1;
         }
         now += LOOK;
@@ -63,20 +68,20 @@ fn wide(history: bool, memory: Bytes) {
         started.retain_mut(|(job, looks, running)| {
             *looks += u64::from(*running);
             let (phase, memory) = (*looks / 512, level(*job, *looks % 512 / 4));
-            let workers = vec![Worker { pid: phase as i32, tool: "cicc".into(), arch: None, memory }];
+            let steps = vec![StepSample { id: phase as u32, tool: "cicc".into(), arch: None, memory }];
             if phase < 3 {
                 observing +=
-                    timed(|| scheduler.observe(now, JobId(*job), &Sample { total: memory, workers })).0;
+                    timed(|| scheduler.observe(now, TaskId(*job), &Sample { total: memory, steps })).0;
             } else {
-                scheduler.finish(now, JobId(*job), Outcome::Succeeded, Bytes::ZERO);
+                scheduler.finish(now, TaskId(*job), Outcome::Succeeded, Bytes::ZERO);
                 finished += 1;
             }
             phase < 3
         });
-        let (deciding, decision) = timed(|| scheduler.decide(now, &rooms));
+        let (deciding, decision) = timed(|| scheduler.decide(now, &limits));
         for action in decision.actions {
             match action {
-                Action::Start { job, .. } => started.push((job.0, 0, true)),
+                Action::Start { task: job, .. } => started.push((job.0, 0, true)),
                 Action::Pause(job) | Action::Resume(job) => {
                     started
                         .iter_mut()
@@ -113,22 +118,22 @@ fn wide(history: bool, memory: Bytes) {
 /// Each file ends before any sample, and costs a submission, two decisions and a finish.
 fn tiny(cores: u32) {
     let mut scheduler = Scheduler::default();
-    let rooms = [Room { builds: vec![BuildId(1)], memory: Bytes::gib(2 * u64::from(cores)), cores }];
+    let limits = scopes(Bytes::gib(2 * u64::from(cores)), cores);
     let mut running = std::collections::VecDeque::new();
     let mut costs = Vec::new();
     for job in 0..20_000 {
         let (now, mut request) = (Duration::from_millis(10 * job) / cores, request(job, false));
         request.unit.compiler = "gcc 12.2.0".into();
         let mut decide = |scheduler: &mut Scheduler| {
-            for action in scheduler.decide(now, &rooms).actions {
-                if let Action::Start { job, .. } = action {
+            for action in scheduler.decide(now, &limits).actions {
+                if let Action::Start { task: job, .. } = action {
                     running.push_back(job);
                 }
             }
             running.len()
         };
         let (submitting, width) = timed(|| {
-            scheduler.submit(now, JobId(job), request);
+            scheduler.submit(now, TaskId(job), request);
             decide(&mut scheduler)
         });
         if job >= 8 * u64::from(cores) {
@@ -136,10 +141,10 @@ fn tiny(cores: u32) {
             let ended = running.pop_front().expect("a job is running");
             let (finishing, actions) = timed(|| {
                 scheduler.finish(now, ended, Outcome::Succeeded, Bytes::mib(25));
-                scheduler.decide(now, &rooms).actions
+                scheduler.decide(now, &limits).actions
             });
             running.extend(actions.iter().filter_map(|action| match action {
-                Action::Start { job, .. } => Some(*job),
+                Action::Start { task: job, .. } => Some(*job),
                 _ => None,
             }));
             costs.push(submitting + finishing);

@@ -7,7 +7,7 @@
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
 
-use jobserver_broker::simulator::{Run, best_fixed, floor, reserving_peaks, simulate};
+use jobserver_broker::simulation::{SimulatedBuild, best_fixed, floor, reserving_peaks, simulate};
 use workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};
 
 fn main() {
@@ -51,7 +51,7 @@ fn main() {
             runs[1].push(warm);
         }
         let [least, fixed, peaks, cold, warm] = logs.map(|sum| (sum / seeds as f64).exp());
-        let each = |count: fn(&Run) -> u32| {
+        let each = |count: fn(&SimulatedBuild) -> u32| {
             let [cold, warm] =
                 runs.each_ref().map(|runs| f64::from(runs.iter().map(count).sum::<u32>()) / seeds as f64);
             format!("{cold:.1}, {warm:.1}")

@@ -1,44 +1,22 @@
-//! The scheduler, memory sensing and jobserver broker behind `ramjob`.
+//! The scheduler and the broker behind `ramjob`.
 //!
-//! The modules that decide are pure: they read no clock, file or socket. The broker, the planner
-//! and the property tests all drive the same [`scheduler::Scheduler`].
+//! Each module imports only those before it in this list:
+//!
+//! 1. [`model`]: what a task, a step and a scope are, and the events of a build.
+//! 2. [`tuning`]: every tuned number, with its reason.
+//! 3. [`scheduling`]: decides which tasks run. It reads no clock, file or socket.
+//! 4. [`simulation`]: drives that scheduler over recorded builds.
+//! 5. [`store`]: history, profiles and event logs on disk.
+//! 6. [`brokering`]: the process that drives the scheduler for real builds, and its clients.
 #![cfg(target_os = "linux")]
 
-// What things are.
-pub mod digest;
-pub mod event;
-pub mod quantity;
-pub mod raw_path;
-pub mod recording;
-pub mod unit;
+pub mod brokering;
+mod compat;
+pub mod model;
+pub mod scheduling;
+pub mod simulation;
+pub mod store;
+pub mod tuning;
 
-// Deciding.
-pub mod scheduler;
-pub mod simulator;
-
-// Storing.
-pub mod history;
-pub mod journal;
-pub mod lock;
-pub mod profile;
-pub mod runtime;
-pub mod state;
-
-// Sensing.
-pub mod activity;
-pub mod budget;
-pub mod cgroup;
-mod gauge;
-pub mod monitor;
-pub mod process;
-mod slurm;
-pub mod sys;
-pub mod systemd;
-mod tree;
-
-// Serving.
-pub mod broker;
-pub mod client;
-pub mod output;
-pub mod pool;
-pub mod protocol;
+#[doc(hidden)]
+pub use compat::*;

@@ -4,50 +4,63 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use jobserver_broker::raw_path::RawPath;
+use jobserver_broker::model::RawPath;
+use serde::{Deserialize, Serialize};
 
-use super::flags::{Backend, OLDEST_NVCC};
-use super::notes::{Note, notes};
-use super::scan::Scan;
-use super::verdict::raw_code;
-use crate::exit;
-use crate::invocation::{Invocation, Work, options};
-use crate::session::Session;
-use crate::wording::count;
+use super::inspect::{Scan, raw_code};
+use crate::console::{count, say};
+use crate::context::{Session, SharedList, queries};
+use crate::toolchain::{CompilerCall, Compression, Role, Toolchain, Work, version_in};
 
 const OPT_OUT: &str =
     "to opt out, drop --compress, or set compress_device_code (RAMJOB_COMPRESS_DEVICE_CODE) to false";
 
+/// What the shims of a build tell its supervisor.
+#[derive(PartialEq, Serialize, Deserialize)]
+enum CompressionNote {
+    /// A compile or link was given the flags.
+    Compressed,
+    Failed(String),
+    /// The output of a link or host compile that bypassed the shims, and may have taken in raw code.
+    Unchecked(RawPath),
+}
+
+const NOTES: SharedList<CompressionNote> = SharedList::new("compression");
+
 /// Called before every compile and link that is not a probe. An error fails it.
-pub fn before(session: &Session, invocation: Invocation) -> Result<Invocation> {
-    let Some(compress) = session.settings.compress_device_code else { return Ok(invocation) };
-    let Some(backend) = Backend::of(&invocation) else { return Ok(invocation) };
+pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
+    let Some(compress) = session.settings.compress_device_code else { return Ok(call) };
+    let Some(compression) = (call.toolchain.compression)(&call) else { return Ok(call) };
     if compress {
-        if let Some(flag) = backend.defeated_by(&invocation) {
-            let name = name(&invocation);
+        if let Some(flag) = compression.defeated_by(&call) {
+            let name = name(&call);
             return Err(refusal(
                 session,
                 format!("{name}: the build's own {flag} defeats compression; remove it"),
             ));
         }
-        if let Some(obstacle) = obstacle(session, backend, &invocation.compiler) {
+        if let Some(obstacle) = obstacle(session, compression, &call.compiler) {
             return Err(refusal(session, obstacle));
         }
-        notes(session).add(&Note::Compressed);
+        session.tell_supervisor(NOTES, &CompressionNote::Compressed);
     }
-    let others =
-        invocation.without(session.scratch_path(), |option| backend.table().replaced.contains(&option.flag));
-    Ok(others.with_more(backend.flags(compress)))
+    let others = call.without(session.scratch.path(), |option| compression.replaced.contains(&option.flag));
+    log::debug!(
+        "{}: compress_device_code is {compress}, which adds {:?}",
+        call.source_name(),
+        compression.flags(compress)
+    );
+    Ok(others.with_more(compression.flags(compress)))
 }
 
 /// Called after one has succeeded. An error fails it.
 ///
 /// The output is read at once, since pip deletes its build directory before the run ends.
-pub fn after(session: &Session, invocation: &Invocation) -> Result<()> {
+pub fn after(session: &Session, call: &CompilerCall) -> Result<()> {
     if session.settings.compress_device_code != Some(true) {
         return Ok(());
     }
-    let Some(output) = output(invocation) else { return Ok(()) };
+    let Some(output) = output(call) else { return Ok(()) };
     let Some(fault) = fault(&output) else { return Ok(()) };
     // make would take a file that is left behind for a good one.
     let _ = fs::remove_file(&output);
@@ -55,19 +68,21 @@ pub fn after(session: &Session, invocation: &Invocation) -> Result<()> {
 }
 
 /// Called by the supervisor for each compiler that it finds running outside the shims.
-pub fn bypassed(session: &Session, invocation: &Invocation) {
+pub fn bypassed(session: &Session, call: &CompilerCall) {
     if session.settings.compress_device_code != Some(true) {
         return;
     }
-    let notes = notes(session);
-    if invocation.work == Work::Compile && Backend::of(invocation).is_some() {
-        let (source, compiler) = (name(invocation), invocation.compiler.display());
-        notes.add(&Note::Failed(format!(
-            "{source} was built by {compiler}, which bypasses the shims and so is not told to compress; \
+    if call.work == Work::Compile && (call.toolchain.compression)(call).is_some() {
+        let (source, compiler) = (name(call), call.compiler.display());
+        session.tell_supervisor(
+            NOTES,
+            &CompressionNote::Failed(format!(
+                "{source} was built by {compiler}, which bypasses the shims and so is not told to compress; \
              call it by its bare name, or put `ramjob` in front"
-        )));
-    } else if let Some(output) = &invocation.output {
-        notes.add(&Note::Unchecked(RawPath(output.clone())));
+            )),
+        );
+    } else if let Some(output) = &call.output {
+        session.tell_supervisor(NOTES, &CompressionNote::Unchecked(RawPath(output.clone())));
     }
 }
 
@@ -75,13 +90,13 @@ pub fn bypassed(session: &Session, invocation: &Invocation) {
 ///
 /// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
 pub fn after_run(session: &Session) -> Result<()> {
-    let notes = notes(session).take();
+    let notes = session.take_notes(NOTES);
     let faults: Vec<_> = notes
         .iter()
         .filter_map(|note| match note {
-            Note::Compressed => None,
-            Note::Failed(fault) => Some(fault.clone()),
-            Note::Unchecked(output) => fault(output),
+            CompressionNote::Compressed => None,
+            CompressionNote::Failed(fault) => Some(fault.clone()),
+            CompressionNote::Unchecked(output) => fault(output),
         })
         .collect();
     match faults.split_first() {
@@ -90,8 +105,11 @@ pub fn after_run(session: &Session) -> Result<()> {
         None => {}
     }
     let is_a_run = session.build.owned_since.is_some();
-    if is_a_run && session.settings.compress_device_code == Some(true) && !notes.contains(&Note::Compressed) {
-        exit::say(format_args!(
+    if is_a_run
+        && session.settings.compress_device_code == Some(true)
+        && !notes.contains(&CompressionNote::Compressed)
+    {
+        say(format_args!(
             "compress_device_code is on, but no device code was compiled; files that were up to date stay as they are"
         ));
     }
@@ -100,44 +118,47 @@ pub fn after_run(session: &Session) -> Result<()> {
 
 fn refusal(session: &Session, fault: String) -> anyhow::Error {
     let error = anyhow!("{fault}; {OPT_OUT}");
-    notes(session).add(&Note::Failed(fault));
+    session.tell_supervisor(NOTES, &CompressionNote::Failed(fault));
     error
 }
 
-fn name(invocation: &Invocation) -> String {
-    let file = invocation.sources.first().or(invocation.output.as_ref());
+fn name(call: &CompilerCall) -> String {
+    let file = call.sources.first().or(call.output.as_ref());
     file.map_or("a.out".into(), |file| file.display().to_string())
 }
 
 /// Why a compiler cannot compress, if it cannot.
-fn obstacle(session: &Session, backend: Backend, compiler: &Path) -> Option<String> {
-    let (able, remedy) = if backend == Backend::Nvcc {
-        let [major, minor] = OLDEST_NVCC;
-        (
-            session.is_at_least(compiler, OLDEST_NVCC),
-            format!("--compress-mode needs nvcc {major}.{minor} or later"),
-        )
-    } else {
-        // Vendors number their clangs as they please, so it is asked. One that refuses prints nothing.
-        let trial = [backend.table().on, &["-w", "-E", "-x", "c++", "/dev/null"]].concat();
-        (!session.ask(compiler, &trial).is_empty(), format!("it refuses {}", backend.table().on.join(" ")))
+fn obstacle(session: &Session, compression: &Compression, compiler: &Path) -> Option<String> {
+    let (is_able, remedy) = match compression.oldest {
+        Some(oldest @ [major, minor]) => {
+            let name = Toolchain::of(compiler).map_or("version", |toolchain| toolchain.name);
+            (
+                queries::is_at_least(session, compiler, oldest),
+                format!("{} needs {name} {major}.{minor} or later", compression.replaced[0]),
+            )
+        }
+        None => (
+            !queries::ask(session, compiler, &compression.trial()).is_empty(),
+            format!("it refuses {}", compression.on.join(" ")),
+        ),
     };
-    (!able).then(|| {
+    (!is_able).then(|| {
+        let about = queries::about(session, compiler);
         format!(
             "{} (version {}) cannot compress device code: {remedy}",
             compiler.display(),
-            session.version(compiler)
+            version_in(&about)
         )
     })
 }
 
-fn output(invocation: &Invocation) -> Option<PathBuf> {
-    let names_no_output = || {
-        let flags =
-            ["-o", "-c", "-dc", "-S", "--compile", "-fsyntax-only", "-ptx", "-cubin", "-fatbin", "-dlink"];
-        !options(&invocation.expanded, invocation.family).any(|option| flags.contains(&option.flag))
+fn output(call: &CompilerCall) -> Option<PathBuf> {
+    let makes_a_out = || {
+        ![Role::Output, Role::Object, Role::OtherCode, Role::PartialLink]
+            .into_iter()
+            .any(|role| call.has(role))
     };
-    invocation.output.clone().or_else(|| names_no_output().then(|| invocation.cwd.join("a.out")))
+    (call.output.is_some() || makes_a_out()).then(|| call.product())
 }
 
 /// What is wrong with the device code in a compiler's output, if anything.

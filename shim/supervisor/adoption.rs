@@ -3,66 +3,59 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem};
 
-use jobserver_broker::event::Route;
-use jobserver_broker::process::{self, Process, Status};
-use jobserver_broker::protocol::{Exit, JobSpec, ToBroker, ToClient, Wire};
-use jobserver_broker::quantity::Bytes;
-use jobserver_broker::scheduler::Threads;
-use jobserver_broker::{output, sys};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use jobserver_broker::brokering::{AttemptExit, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::model::{Bytes, Route, Threads};
+use jobserver_broker::store::output;
+use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS, QUICKEST_SCAN, SLOWEST_SCAN};
+use platform::events::EventSource;
+use platform::files::name_of;
+use platform::process::{Control, ExitWatch, Process, ProcessId, ProcessInfo};
 
-use super::leftovers::is_compile_shim;
+use crate::buildtool::BuildTool;
+use crate::context::shims::isolation;
+use crate::context::{Session, nesting, queries, search, settings};
 use crate::device::compress;
-use crate::invocation::{Invocation, Work};
-use crate::search::Found;
-use crate::session::Session;
-use crate::shims::isolation;
-use crate::tool::Tool;
-use crate::{compile, search, settings};
+use crate::toolchain::{CompilerCache, CompilerCall, Toolchain, Work};
 
-/// Scans come this often, or slower if they would take more than a hundredth of a core.
-const QUICKEST_SCAN: Duration = Duration::from_millis(15);
-const SLOWEST_SCAN: Duration = Duration::from_millis(100);
-/// A compiler is stopped some time after it began, and a quick one may have written its output by then.
-const HEAD_START: Duration = Duration::from_millis(500);
-const MOST_BROKERS: u32 = 8;
-
-/// Says that every command below this process goes through a shim, so that scans can pass it over.
-pub fn vouch(session: &Session) {
-    let _ = voucher(session, Process::current()).and_then(File::create);
+/// Whether a process is ramjob, other than as a build tool's shim. All below it is scheduled already.
+pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
+    let is_build_tool =
+        || info.process.pid.arguments().iter().take(2).any(|word| BuildTool::of(word).is_some());
+    search::runs_ramjob(info.process.pid) && !is_build_tool()
 }
 
-fn voucher(session: &Session, process: Process) -> io::Result<PathBuf> {
-    Ok(session.scratch()?.join(format!("shimmed-{}", process.number())))
+/// Says that every command below this process goes through a shim, so that scans can pass it over.
+pub fn mark_all_shimmed(session: &Session) {
+    let _ = all_shimmed_mark(session, Process::current()).and_then(File::create);
+}
+
+fn all_shimmed_mark(session: &Session, process: Process) -> io::Result<PathBuf> {
+    Ok(session.scratch.make()?.join(format!("shimmed-{}", process.number())))
 }
 
 pub struct Adoption {
     pub scan_at: Instant,
     session: Session,
-    wards: Vec<Ward>,
-    /// Processes that need no look while the one they map to lives: a shim, or the `sh -c` above one.
-    settled: HashMap<i32, i32>,
+    compilers: Vec<AdoptedCompiler>,
+    /// Shims, and the `sh -c` above each. A scan skips them for as long as the shim that they map to lives.
+    skipped: HashMap<ProcessId, ProcessId>,
     /// The Pythons that have been looked at. Any may be an isolated build, with a ninja of its own.
     pythons: HashSet<Process>,
     found_any: bool,
 }
 
-struct Ward {
+struct AdoptedCompiler {
     compiler: Process,
-    job: JobSpec,
-    invocation: Invocation,
+    task: TaskSpec,
+    call: CompilerCall,
     found_at: SystemTime,
     wire: Option<Wire>,
     brokers: u32,
-    /// Readable once it has exited.
-    exit: Option<OwnedFd>,
+    exit: ExitWatch,
 }
 
 impl Adoption {
@@ -70,94 +63,81 @@ impl Adoption {
         Self {
             scan_at: Instant::now() + QUICKEST_SCAN,
             session,
-            wards: Vec::new(),
-            settled: HashMap::new(),
+            compilers: Vec::new(),
+            skipped: HashMap::new(),
             pythons: HashSet::new(),
             found_any: false,
         }
     }
 
-    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.wards
+    pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
+        self.compilers
             .iter()
-            .flat_map(|ward| ward.wire.iter().map(Wire::as_fd).chain(ward.exit.iter().map(OwnedFd::as_fd)))
+            .flat_map(|adopted| [adopted.wire.as_ref().map(Wire::source), adopted.exit.source()])
     }
 
     /// Acts on what the broker has said and on exits, and looks for more compilers if it is time.
     pub fn attend(&mut self) {
-        self.wards.retain_mut(|ward| ward.attend(&self.session));
+        self.compilers.retain_mut(|adopted| adopted.attend(&self.session));
         let began = Instant::now();
         if began >= self.scan_at {
-            let before = mem::take(&mut self.settled);
-            self.scan(Pid::this().as_raw(), &before);
+            let before = mem::take(&mut self.skipped);
+            self.scan(ProcessId::current(), &before);
             let patience = if self.found_any { 20 } else { 100 };
             self.scan_at = Instant::now() + (began.elapsed() * patience).clamp(QUICKEST_SCAN, SLOWEST_SCAN);
         }
     }
 
-    /// Returns the shim that is `parent`'s only child, if it is.
-    fn scan(&mut self, parent: i32, before: &HashMap<i32, i32>) -> Option<i32> {
-        let children = process::children_of(parent);
+    /// Looks for compilers below `parent`. Returns the shim that is `parent`'s only child, if it is.
+    fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Option<ProcessId> {
+        let children = parent.children();
         for &pid in &children {
-            if let Some(&shim) = before.get(&pid).filter(|&&shim| kill(Pid::from_raw(shim), None).is_ok()) {
-                self.settled.insert(pid, shim);
+            if let Some(&shim) = before.get(&pid).filter(|shim| shim.exists()) {
+                self.skipped.insert(pid, shim);
                 continue;
             }
-            let Some(status) = Status::of(pid).filter(|status| status.parent == parent) else { continue };
-            let is_a_fork_of_ours = parent == Pid::this().as_raw()
+            let Some(info) = pid.info().filter(|info| info.parent == parent) else { continue };
+            let is_a_fork_of_ours = parent == ProcessId::current()
                 && search::runs_ramjob(pid)
-                && process::arguments_of(pid) == process::arguments_of(parent);
-            if status.name.starts_with("python") && self.pythons.insert(status.process) {
-                process::initial_variable(pid, "PATH")
-                    .iter()
-                    .for_each(|path| isolation::intercept(path.as_ref()));
+                && pid.arguments() == parent.arguments();
+            if info.name.starts_with("python") && self.pythons.insert(info.process) {
+                pid.initial_variable("PATH").iter().for_each(|path| isolation::intercept(path.as_ref()));
             }
-            if is_a_fork_of_ours || self.wards.iter().any(|ward| ward.compiler == status.process) {
+            if is_a_fork_of_ours || self.compilers.iter().any(|adopted| adopted.compiler == info.process) {
                 continue;
             }
-            if is_compile_shim(&status) || self.is_vouched_for(&status) {
-                self.settled.insert(pid, pid);
-            } else if !self.adopt(&status) {
-                let shim = self.scan(pid, before).filter(|_| status.name == "sh");
-                self.settled.extend(shim.map(|shim| (pid, shim)));
+            if is_compiler_shim(&info) || self.is_all_shimmed(&info) {
+                self.skipped.insert(pid, pid);
+            } else if !self.adopt(&info) {
+                let shim = self.scan(pid, before).filter(|_| info.name == "sh");
+                self.skipped.extend(shim.map(|shim| (pid, shim)));
             }
         }
-        children.first().copied().filter(|only| children.len() == 1 && self.settled.get(only) == Some(only))
+        children.first().copied().filter(|only| children.len() == 1 && self.skipped.get(only) == Some(only))
     }
 
-    fn is_vouched_for(&self, status: &Status) -> bool {
-        (Tool::of(&status.name).is_some_and(Tool::is_build_tool) || search::runs_ramjob(status.process.pid))
-            && voucher(&self.session, status.process).is_ok_and(|file| file.exists())
+    fn is_all_shimmed(&self, info: &ProcessInfo) -> bool {
+        (BuildTool::of(&info.name).is_some() || search::runs_ramjob(info.process.pid))
+            && all_shimmed_mark(&self.session, info.process).is_ok_and(|file| file.exists())
     }
 
-    /// Says whether the process is a compiler.
-    fn adopt(&mut self, status: &Status) -> bool {
-        let Some(invocation) = invocation_of(status) else { return false };
-        let compiler = status.process;
+    /// Adopts the process if it is a compiler that needs that. Returns whether it is a compiler at all.
+    fn adopt(&mut self, info: &ProcessInfo) -> bool {
+        let Some(call) = call_of(info) else { return false };
+        let compiler = info.process;
         // A wrapper script that has called a shim is scheduled already.
-        let has_shim = || {
-            compiler
-                .descendants()
-                .iter()
-                .filter_map(|process| Status::of(process.pid))
-                .any(|status| is_compile_shim(&status))
-        };
+        let has_shim = || compiler.descendants().iter().any(is_compiler_shim);
         // A daemon that a compile has started, as sccache does, works under that compile's grant.
-        let is_granted = || process::initial_variable(compiler.pid, compile::INSIDE).is_some();
+        let is_granted = || compiler.pid.initial_variable(nesting::INSIDE).is_some();
         let is_disabled = || {
-            process::initial_variable(compiler.pid, settings::DISABLE)
-                .is_some_and(|value| settings::disables(&value))
+            compiler.pid.initial_variable(settings::DISABLE).is_some_and(|value| settings::disables(&value))
         };
-        if !matches!(invocation.work, Work::Compile | Work::Link)
-            || is_granted()
-            || is_disabled()
-            || has_shim()
-        {
+        if !matches!(call.work, Work::Compile | Work::Link) || is_granted() || is_disabled() || has_shim() {
             return true;
         }
-        let job = JobSpec {
-            unit: invocation.unit(&self.session),
-            source_size: invocation.source_size(),
+        let task = TaskSpec {
+            unit: queries::unit_of(&self.session, &call),
+            source_size: call.source_size(),
             route: Route::Adopted,
             threads: Threads::Exactly(1),
             running: false,
@@ -165,45 +145,60 @@ impl Adoption {
             temp_dir: None,
             output: None,
         };
-        let exit = sys::pidfd_open(Pid::from_raw(compiler.pid)).ok();
-        let mut ward =
-            Ward { compiler, job, invocation, found_at: SystemTime::now(), wire: None, brokers: 0, exit };
+        let exit = ExitWatch::new(compiler);
+        let mut adopted = AdoptedCompiler {
+            compiler,
+            task,
+            call,
+            found_at: SystemTime::now(),
+            wire: None,
+            brokers: 0,
+            exit,
+        };
         // The broker hears of it first, so that somebody continues it if this process is killed.
-        ward.connect(&self.session);
-        if ward.wire.is_some() {
-            compiler.signal_tree(Signal::SIGSTOP);
+        adopted.connect(&self.session);
+        if adopted.wire.is_some() {
+            compiler.control_tree(Control::Pause);
         }
         if has_shim() {
-            compiler.signal_tree(Signal::SIGCONT);
-            ward.leave();
+            compiler.control_tree(Control::Resume);
+            adopted.leave();
             return true;
         }
-        compress::bypassed(&self.session, &ward.invocation);
-        self.wards.push(ward);
+        log::debug!(
+            "{}: is adopted, since {} bypassed the shims",
+            adopted.task.unit.source,
+            adopted.call.compiler.display()
+        );
+        compress::bypassed(&self.session, &adopted.call);
+        self.compilers.push(adopted);
         self.found_any = true;
         true
     }
 
     pub fn suspend(&mut self) {
-        for ward in &mut self.wards {
-            ward.compiler.signal_tree(Signal::SIGSTOP);
-            ward.leave();
+        for adopted in &mut self.compilers {
+            adopted.compiler.control_tree(Control::Pause);
+            adopted.leave();
         }
     }
 
     pub fn resume(&mut self) {
-        for ward in &mut self.wards {
-            ward.brokers = 0;
-            ward.connect(&self.session);
+        for adopted in &mut self.compilers {
+            adopted.brokers = 0;
+            adopted.connect(&self.session);
         }
     }
 
     /// A build tool that is interrupted waits for its commands, so none may stay stopped.
-    pub fn interrupt(&mut self, signal: Signal) {
-        for ward in mem::take(&mut self.wards) {
-            for process in [ward.compiler].into_iter().chain(ward.compiler.descendants()) {
-                process.signal(signal);
-                process.signal(Signal::SIGCONT);
+    pub fn interrupt(&mut self, request: Control) {
+        for adopted in mem::take(&mut self.compilers) {
+            for process in [adopted.compiler]
+                .into_iter()
+                .chain(adopted.compiler.descendants().iter().map(|it| it.process))
+            {
+                process.control(request);
+                process.control(Control::Resume);
             }
         }
         self.scan_at += Duration::from_secs(1 << 20);
@@ -211,19 +206,19 @@ impl Adoption {
 
     /// Reports the last exits, and lets go of any compiler that outlives the command.
     pub fn finish(mut self) {
-        self.wards.retain_mut(|ward| ward.attend(&self.session));
-        self.wards.iter().for_each(|ward| ward.compiler.signal_tree(Signal::SIGCONT));
+        self.compilers.retain_mut(|adopted| adopted.attend(&self.session));
+        self.compilers.iter().for_each(|adopted| adopted.compiler.control_tree(Control::Resume));
     }
 }
 
-impl Ward {
+impl AdoptedCompiler {
     fn connect(&mut self, session: &Session) {
         self.brokers += 1;
-        let request = ToBroker::Acquire(session.build.clone(), self.job.clone());
+        let request = ToBroker::Acquire(session.build.clone(), self.task.clone());
         self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
         self.wire.iter().for_each(|wire| drop(wire.send(&request)));
-        if self.job.running || self.wire.is_none() {
-            self.compiler.signal_tree(Signal::SIGCONT);
+        if self.task.running || self.wire.is_none() {
+            self.compiler.control_tree(Control::Resume);
         }
     }
 
@@ -231,35 +226,38 @@ impl Ward {
         self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Leave)));
     }
 
-    /// Says whether it is still alive.
+    /// Obeys the broker. Returns whether the compiler is still alive.
     fn attend(&mut self, session: &Session) -> bool {
-        let is_readable =
-            |fd: BorrowedFd<'_>| poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
-        if self.exit.as_ref().map_or_else(|| !self.compiler.is_alive(), |exit| is_readable(exit.as_fd())) {
+        if self.exit.has_exited() {
             // Only its parent can see its exit status.
             let success = self
-                .invocation
+                .call
                 .output
                 .as_ref()
-                .is_none_or(|file| output::written_since(file, self.found_at - HEAD_START));
-            let exit =
-                ToBroker::Exited(Exit { success, by_sigkill: false, largest: Bytes::ZERO, stops: None });
+                .is_none_or(|file| output::written_since(file, self.found_at - ADOPTION_LAG));
+            let exit = ToBroker::Exited(AttemptExit {
+                success,
+                by_sigkill: false,
+                largest: Bytes::ZERO,
+                stops: None,
+            });
             self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
             return false;
         }
-        let Some(wire) = self.wire.as_mut().filter(|wire| is_readable(wire.as_fd())) else { return true };
+        let Some(wire) = self.wire.as_mut().filter(|wire| wire.source().is_ready()) else { return true };
         let Ok(messages) = wire.receive() else {
             self.connect(session);
             return true;
         };
         for message in messages {
             self.brokers = 0;
-            self.job.running |= matches!(message, ToClient::Grant { .. });
+            self.task.running |= matches!(message, ToClient::Grant { .. });
             match message {
                 ToClient::Grant { .. } | ToClient::Resume | ToClient::Inside | ToClient::Abort => {
-                    self.compiler.signal_tree(Signal::SIGCONT)
+                    self.compiler.control_tree(Control::Resume)
                 }
-                ToClient::Pause => self.compiler.signal_tree(Signal::SIGSTOP),
+                ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
+                ToClient::Pause => self.compiler.control_tree(Control::Pause),
                 _ => {}
             }
         }
@@ -268,24 +266,21 @@ impl Ward {
 }
 
 /// The call that a process is, if it is a compiler or a script by a compiler's name.
-fn invocation_of(status: &Status) -> Option<Invocation> {
-    let pid = status.process.pid;
-    let words = process::arguments_of(pid);
+fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
+    let pid = info.process.pid;
+    let words = pid.arguments();
     // A process's name is the first fifteen bytes of its file's, which for a script is the second word.
-    let is_its_name = |word| crate::tool::name_of(word).starts_with(&status.name);
-    let start = words
-        .iter()
-        .take(3)
-        .position(|word| matches!(Tool::of(word), Some(Tool::Compiler(_))) && is_its_name(word))?;
-    let cwd = process::link_of(pid, "cwd")?;
-    let exe = process::link_of(pid, "exe")?;
+    let is_its_name = |word| name_of(word).starts_with(&info.name);
+    let start = words.iter().take(3).position(|word| Toolchain::of(word).is_some() && is_its_name(word))?;
+    let cwd = pid.working_dir()?;
+    let exe = pid.program()?;
     // ccache under a compiler's name starts the real one on a miss.
-    (Tool::of(&exe) != Some(Tool::Ccache)).then_some(())?;
+    (CompilerCache::of(&exe) != Some(CompilerCache::Ccache)).then_some(())?;
     let named = &words[start];
     let path = if named.as_encoded_bytes().contains(&b'/') {
         cwd.join(named)
     } else {
-        crate::search::real(named).map_or(exe, |found| found.path)
+        search::real(named).map_or(exe, |found| found.path)
     };
-    Some(Invocation::new(Found { path, cache: None }, words[start + 1..].to_vec(), &cwd))
+    Some(CompilerCall::new(path, words[start + 1..].to_vec(), &cwd))
 }

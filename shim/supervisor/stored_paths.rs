@@ -8,15 +8,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use jobserver_broker::raw_path::RawPath;
+use jobserver_broker::model::RawPath;
+use platform::files;
 use serde::{Deserialize, Serialize};
 
-use crate::notes::Notes;
-use crate::session::Session;
-use crate::shims::{self, real_paths};
-use crate::wrappers::ninja_args::CommandLine;
-use crate::wrappers::ninja_log;
-use crate::{search, settings};
+use crate::buildtool::{NinjaArgs, ninja_log};
+use crate::context::shims::real_paths;
+use crate::context::{Session, SharedList, search, settings, shims};
 
 /// A tree is known by one of these at its top. The first is there before CMake has written its cache.
 const TREE_MARKS: [&str; 3] = ["CMakeFiles/cmake.check_cache", "CMakeCache.txt", "config.log"];
@@ -26,15 +24,13 @@ const NAMES: [&str; 6] =
 const SUFFIXES: [&str; 4] = ["cmake", "make", "ninja", "rsp"];
 
 #[derive(Serialize, Deserialize)]
-struct Tree {
+struct BuildTree {
     top: RawPath,
     /// The PATH in which the shims were found.
     path: RawPath,
 }
 
-fn notes(session: &Session) -> Notes<Tree> {
-    Notes::for_supervisor(session, "stored-paths")
-}
+const TREES: SharedList<BuildTree> = SharedList::new("stored-paths");
 
 /// Called by every shim, with the name that it was called by. Only a full path can be a stored one.
 pub fn note_call(name: &Path) {
@@ -47,13 +43,16 @@ pub fn note_call(name: &Path) {
     let outside = here.ancestors().filter(|dir| dir.ends_with("CMakeFiles")).last().and_then(Path::parent);
     let marked = || here.ancestors().find(|dir| TREE_MARKS.iter().any(|mark| dir.join(mark).exists()));
     if let Some(top) = outside.or_else(marked) {
-        notes(&session).add(&Tree { top: RawPath(top.to_owned()), path: RawPath(search::path().into()) });
+        session.tell_supervisor(
+            TREES,
+            &BuildTree { top: RawPath(top.to_owned()), path: RawPath(search::path().into()) },
+        );
     }
 }
 
 /// Called before ninja reads a manifest, which a script may have written with the paths of shims. In a tree
 /// that has been built before they go at once, since ninja would take every such command for a new one.
-pub fn check_manifest(session: &Session, line: &CommandLine) {
+pub fn check_manifest(session: &Session, line: &NinjaArgs) {
     let Some(manifest) = line.manifest().filter(|_| !line.dir.join("CMakeCache.txt").exists()) else {
         return;
     };
@@ -65,20 +64,20 @@ pub fn check_manifest(session: &Session, line: &CommandLine) {
         let _ = rewrite(&manifest, &text);
     } else {
         let top = RawPath(settings::working_dir().join(&line.dir));
-        notes(session).add(&Tree { top, path: RawPath(search::path().into()) });
+        session.tell_supervisor(TREES, &BuildTree { top, path: RawPath(search::path().into()) });
     }
 }
 
 /// Called when the build has ended.
 pub fn replace(session: &Session) {
     let trees: BTreeMap<_, _> =
-        notes(session).take().into_iter().map(|tree| (tree.top.0, tree.path.0)).collect();
+        session.take_notes(TREES).into_iter().map(|tree| (tree.top.0, tree.path.0)).collect();
     for (top, path) in trees {
         let ninja = search::first_without_shims("ninja", path.as_os_str())
             .filter(|_| top.join(".ninja_log").exists());
         let before = ninja.and_then(|ninja| {
-            let output = CommandLine::in_dir(&top).query(&ninja).args(["-t", "compdb"]).output().ok()?;
-            serde_json::from_slice::<Vec<Entry>>(&output.stdout).ok()
+            let output = NinjaArgs::in_dir(&top).query(&ninja).args(["-t", "compdb"]).output().ok()?;
+            serde_json::from_slice::<Vec<ListedCommand>>(&output.stdout).ok()
         });
         let mut has_changed = false;
         for file in generated_files(&top) {
@@ -87,6 +86,7 @@ pub fn replace(session: &Session) {
             else {
                 continue;
             };
+            log::debug!("{}: the paths of shims in it become the real tools'", file.display());
             has_changed |= rewrite(&file, &text).is_ok();
         }
         let commands = before.iter().flatten().filter(|_| has_changed).map(|entry| entry.command.as_bytes());
@@ -97,14 +97,14 @@ pub fn replace(session: &Session) {
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct ListedCommand {
     command: String,
 }
 
 /// A file keeps its time, or the build tool would make the tree again.
 fn rewrite(file: &Path, text: &[u8]) -> std::io::Result<()> {
     let before = fs::metadata(file)?;
-    shims::replace(file, |draft| {
+    files::replace(file, |draft| {
         fs::write(draft, text)?;
         File::open(draft)?.set_modified(before.modified()?)?;
         fs::set_permissions(draft, before.permissions())

@@ -3,6 +3,7 @@
 mod adoption;
 mod caches;
 mod cmake;
+mod debug_log;
 mod jobserver;
 mod memory;
 mod places;

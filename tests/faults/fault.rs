@@ -229,7 +229,7 @@ impl Fault {
             // Another release reads neither this one's session nor its socket.
             Self::BinaryReplaced => {
                 let (ours, length) =
-                    (jobserver_broker::protocol::RELEASE, jobserver_broker::protocol::RELEASE.len());
+                    (jobserver_broker::brokering::RELEASE, jobserver_broker::brokering::RELEASE.len());
                 let other =
                     format!("sed 's/{ours}/{}/g' ../bin/ramjob > new; chmod +x new", "9".repeat(length));
                 project

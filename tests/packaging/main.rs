@@ -87,7 +87,7 @@ fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
 
 #[test]
 fn each_crate_carries_its_licence_and_readme_and_no_test_data() {
-    for name in ["ramjob", "jobserver-broker"] {
+    for name in ["ramjob", "jobserver-broker", "ramjob-platform"] {
         let mut cargo = std::process::Command::new(env!("CARGO"));
         cargo
             .args(["package", "--list", "--allow-dirty", "--offline", "-p", name])
@@ -99,4 +99,5 @@ fn each_crate_carries_its_licence_and_readme_and_no_test_data() {
     }
     let licence = |path: &str| fs::read(tools::checkout().join(path)).unwrap();
     assert_eq!(licence("LICENSE"), licence("jobserver-broker/LICENSE"));
+    assert_eq!(licence("LICENSE"), licence("jobserver-broker/platform/LICENSE"));
 }

@@ -8,22 +8,9 @@ use crate::snapshot::Snapshot;
 
 /// Files that record times, or the launcher in a fresh CMake tree. They must exist, with any content.
 const BOOKKEEPING: [&str; 16] = [
-    ".ninja_log",
-    ".ninja_deps",
-    "CMakeCache.txt",
-    "CMakeConfigureLog.yaml",
-    "CMakeOutput.log",
-    "build.ninja",
-    "rules.ninja",
-    "build.make",
-    "link.txt",
-    "Makefile.cmake",
-    "config.log",
-    "meson-log.txt",
-    ".dat",
-    ".json",
-    ".buildinfo",
-    ".changes",
+    ".ninja_log", ".ninja_deps", "CMakeCache.txt", "CMakeConfigureLog.yaml", "CMakeOutput.log",
+    "build.ninja", "rules.ninja", "build.make", "link.txt", "Makefile.cmake", "config.log", "meson-log.txt",
+    ".dat", ".json", ".buildinfo", ".changes",
 ];
 /// What a fresh CMake tree gains, and what holds only tools' own fingerprints.
 const IGNORED: [&str; 3] = [".cmake/ramjob/", "/.fingerprint/", "/incremental/"];

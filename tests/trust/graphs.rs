@@ -36,16 +36,7 @@ enum Kind {
 fn kind() -> impl Strategy<Value = Kind> {
     use Kind::*;
     let special = vec![
-        ExpectedError,
-        IgnoredError,
-        Script,
-        Pipe,
-        Fifo,
-        OuterLock,
-        InnerLock,
-        Nested,
-        SubMake,
-        SubNinja,
+        ExpectedError, IgnoredError, Script, Pipe, Fifo, OuterLock, InnerLock, Nested, SubMake, SubNinja,
     ];
     prop_oneof![10 => Just(Compile), 1 => Just(Error), 7 => prop::sample::select(special)]
 }
@@ -96,13 +87,7 @@ fn random_graphs_end_the_same_way_with_the_same_files() {
     seeds::run("GRAPH_RUNS", 16, |seed| {
         let nodes = prop::collection::vec((kind(), prop::collection::vec(any::<Index>(), 0..3)), 3..14);
         let tools = prop::sample::select(vec![
-            "make",
-            "make -k",
-            "make -j3",
-            "ninja",
-            "ninja -k0",
-            "ninja -j1",
-            "ninja -j3",
+            "make", "make -k", "make -j3", "ninja", "ninja -k0", "ninja -j1", "ninja -j3",
         ]);
         let (nodes, tool, way, jobs, newer) =
             seeds::draw(seed, (nodes, tools, prop::sample::select(WAYS.to_vec()), 1..4u32, any::<bool>()));

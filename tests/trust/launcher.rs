@@ -66,7 +66,7 @@ fn the_sockets_name_holds_the_release() {
     let session = project!().sh("ramjob run -- printenv _RAMJOB_SESSION").stdout;
     let name = serde_json::from_str::<serde_json::Value>(&session).unwrap()["address"]["name"].to_string();
     assert!(
-        name.contains(jobserver_broker::protocol::RELEASE) && name.contains(env!("CARGO_PKG_VERSION")),
+        name.contains(jobserver_broker::brokering::RELEASE) && name.contains(env!("CARGO_PKG_VERSION")),
         "{name}"
     );
 }

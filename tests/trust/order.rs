@@ -29,11 +29,7 @@ fn a_hand_written_makefile_is_serial_unless_somebody_asks_for_more() {
         project.write("setup.py", "import os; os.system('make -j1')");
         for way in WAYS {
             for command in [
-                "make",
-                "/usr/bin/make",
-                "make -j1",
-                "env MAKEFLAGS=-j1 make",
-                "make -j4 -f top.mk",
+                "make", "/usr/bin/make", "make -j1", "env MAKEFLAGS=-j1 make", "make -j4 -f top.mk",
                 "python3 setup.py",
             ] {
                 assert_eq!(how(&project, &format!("{way} {command}")), "serial", "{way} {command}");

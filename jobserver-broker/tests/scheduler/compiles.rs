@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use jobserver_broker::event::Route;
-use jobserver_broker::quantity::{BuildId, Bytes, Millis};
-use jobserver_broker::recording::{Phase, Record, Recording};
-use jobserver_broker::scheduler::{Request, Sample, Threads, Worker};
-use jobserver_broker::simulator::{Machine, Run, Task, simulate};
-use jobserver_broker::unit::Unit;
+use jobserver_broker::model::{
+    Bytes, Capacity, GroupId, Millis, Phase, Record, Recording, Route, Sample, Scope, StepSample,
+    TaskRequest, Threads, Unit,
+};
+use jobserver_broker::simulation::{SimulatedBuild, SimulatedMachine, SimulatedTask, simulate};
 
 /// A phase that moves in straight lines through `mib`, which are evenly spread over its time.
 pub fn phase(tool: &str, ms: u64, mib: &[u64]) -> Phase {
@@ -31,12 +30,12 @@ pub fn record(source: &str, compiler: &str, phases: Vec<Phase>) -> Record {
 }
 
 /// A C++ file, which grows steadily to its end.
-pub fn cpp(source: &str, ms: u64, peak_mib: u64) -> Task {
-    Task::new(record(source, "gcc 12.2.0", vec![phase("cc1plus", ms, &[1, peak_mib])]))
+pub fn cpp(source: &str, ms: u64, peak_mib: u64) -> SimulatedTask {
+    SimulatedTask::new(record(source, "gcc 12.2.0", vec![phase("cc1plus", ms, &[1, peak_mib])]))
 }
 
 /// A CUDA file, which spikes early in each architecture.
-pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> Task {
+pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> SimulatedTask {
     let mut phases = vec![phase("cudafe++", 1000, &[1, peak_mib / 8])];
     for arch in archs {
         let spike = [0, 3, 6, 1, 2, 2, 1].map(|sixths| peak_mib * sixths / 6);
@@ -44,16 +43,16 @@ pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> Task {
         phases.extend(chain.map(|phase| Phase { arch: Some((*arch).into()), ..phase }));
     }
     phases.push(phase("cc1plus", 1000, &[1, peak_mib / 12]));
-    Task::new(record(source, "nvcc 13.0.88", phases))
+    SimulatedTask::new(record(source, "nvcc 13.0.88", phases))
 }
 
 /// The task with a true history.
-pub fn known(task: Task) -> Task {
-    Task { known: vec![task.actual.clone()], ..task }
+pub fn known(task: SimulatedTask) -> SimulatedTask {
+    SimulatedTask { known: vec![task.actual.clone()], ..task }
 }
 
-pub fn machine(mib: u64, cores: u32) -> Machine {
-    let mut machine = Machine::new(Bytes::mib(mib), cores);
+pub fn machine(mib: u64, cores: u32) -> SimulatedMachine {
+    let mut machine = SimulatedMachine::new(Bytes::mib(mib), cores);
     machine.spawn = Duration::from_millis(1);
     machine.lateness = Duration::from_millis(1);
     machine
@@ -61,29 +60,35 @@ pub fn machine(mib: u64, cores: u32) -> Machine {
 
 /// Simulates a build that has to finish with no help from the kernel.
 #[track_caller]
-pub fn build(tasks: &[Task], machine: &Machine) -> Run {
+pub fn build(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> SimulatedBuild {
     let run = simulate(tasks, machine);
     assert!(run.finished(), "the build did not finish");
     assert_eq!(run.kernel_kills, 0, "the kernel killed");
     run
 }
 
-pub fn request(build: u64, task: Task) -> Request {
-    let Task { actual: Record { unit, source_size, .. }, known, route, threads } = task;
-    Request { build: BuildId(build), unit, source_size, route, threads, known }
+pub fn request(build: u64, task: SimulatedTask) -> TaskRequest {
+    let SimulatedTask { actual: Record { unit, source_size, .. }, known, route, threads } = task;
+    TaskRequest { group: GroupId(build), unit, source_size, route, threads, known }
 }
 
-pub fn via(route: Route, task: Task) -> Task {
-    Task { route, ..task }
+/// A memory scope and a cores scope around the same groups.
+pub fn scopes(groups: &[u64], mib: u64, cores: u32) -> Vec<Scope> {
+    let scope = |capacity| Scope { groups: groups.iter().copied().map(GroupId).collect(), capacity };
+    vec![scope(Capacity::Memory(Bytes::mib(mib))), scope(Capacity::Cores(cores))]
 }
 
-pub fn with_threads(threads: Threads, task: Task) -> Task {
-    Task { threads, ..task }
+pub fn via(route: Route, task: SimulatedTask) -> SimulatedTask {
+    SimulatedTask { route, ..task }
 }
 
-pub fn sample(pid: i32, tool: &str, mib: u64) -> Sample {
+pub fn with_threads(threads: Threads, task: SimulatedTask) -> SimulatedTask {
+    SimulatedTask { threads, ..task }
+}
+
+pub fn sample(id: u32, tool: &str, mib: u64) -> Sample {
     let memory = Bytes::mib(mib);
-    Sample { total: memory, workers: vec![Worker { pid, tool: tool.into(), arch: None, memory }] }
+    Sample { total: memory, steps: vec![StepSample { id, tool: tool.into(), arch: None, memory }] }
 }
 
 pub const fn ms(count: u64) -> Duration {

@@ -1,16 +1,14 @@
 //! What is learnt from a compile, and what a history that is not quite right is worth.
 
-use jobserver_broker::event::{Killer, Outcome};
-use jobserver_broker::quantity::{BuildId, Bytes, JobId, Millis};
-use jobserver_broker::recording::{Phase, Record};
-use jobserver_broker::scheduler::{Room, Sample, Scheduler};
-use jobserver_broker::simulator::{Task, floor};
+use jobserver_broker::model::{Bytes, Killer, Millis, Outcome, Phase, Record, Sample, TaskId};
+use jobserver_broker::scheduling::Scheduler;
+use jobserver_broker::simulation::{SimulatedTask, floor};
 
-use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample};
+use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample, scopes};
 use crate::workloads::{Compile, RECORDINGS, SCENARIOS, one_build};
 
 /// The time over the floor of `mixed`, when the history of each file is made by `history`.
-fn mixed_with(history: impl Fn(&Record, &[Task]) -> Record) -> f64 {
+fn mixed_with(history: impl Fn(&Record, &[SimulatedTask]) -> Record) -> f64 {
     let scenario = &SCENARIOS[2];
     let over_floor = |seed| {
         let (files, machine) = (scenario.files(&Compile::read(RECORDINGS), seed), scenario.machine(seed));
@@ -59,7 +57,7 @@ fn a_history_for_other_architectures_is_nearly_as_good() {
     let time = |earlier: &[&str]| {
         let task = |n: u64| {
             let (source, peak) = (format!("{n}.cu"), 1000 + n * 733 % 4000);
-            Task {
+            SimulatedTask {
                 known: vec![cuda(&source, earlier, peak).actual],
                 ..cuda(&source, &["sm_80", "sm_90"], peak)
             }
@@ -79,7 +77,7 @@ fn a_compile_that_was_cut_short_is_a_lower_bound() {
     let task = |n| {
         let mut bound = cpp(&format!("{n}.cpp"), 4000, 2400).actual;
         bound.recording.cut_short = true;
-        Task { known: vec![bound], ..cpp(&format!("{n}.cpp"), 5000, 3000) }
+        SimulatedTask { known: vec![bound], ..cpp(&format!("{n}.cpp"), 5000, 3000) }
     };
     assert_eq!(build(&(0..4).map(task).collect::<Vec<_>>(), &machine(4096, 4)).retries, 0);
 }
@@ -96,10 +94,10 @@ fn a_recording_leaves_out_the_time_spent_paused() {
     }
 }
 
-fn running(task: Task) -> Scheduler {
+fn running(task: SimulatedTask) -> Scheduler {
     let mut scheduler = Scheduler::default();
-    scheduler.submit(ms(0), JobId(1), request(1, task));
-    scheduler.decide(ms(0), &[Room { builds: vec![BuildId(1)], memory: Bytes::gib(8), cores: 1 }]);
+    scheduler.submit(ms(0), TaskId(1), request(1, task));
+    scheduler.decide(ms(0), &scopes(&[1], 8192, 1));
     scheduler
 }
 
@@ -114,9 +112,9 @@ fn the_driver_between_two_tools_is_no_phase() {
         sample(3, "ptxas", 80),
     ];
     for (time, sample) in (1..).zip(&samples) {
-        scheduler.observe(ms(100 * time), JobId(1), sample);
+        scheduler.observe(ms(100 * time), TaskId(1), sample);
     }
-    let recording = scheduler.finish(ms(600), JobId(1), Outcome::Succeeded, Bytes::mib(2000)).unwrap();
+    let recording = scheduler.finish(ms(600), TaskId(1), Outcome::Succeeded, Bytes::mib(2000)).unwrap();
     assert_eq!(recording.phases.iter().map(|phase| &phase.tool).collect::<Vec<_>>(), ["cicc", "ptxas"]);
     assert_eq!(recording.peak(), Bytes::mib(2000), "the kernel saw a peak that the samples missed");
 }
@@ -125,20 +123,20 @@ fn the_driver_between_two_tools_is_no_phase() {
 fn failed_abandoned_and_rejoined_compiles_teach_nothing() {
     for outcome in [Outcome::Failed, Outcome::Abandoned] {
         let mut scheduler = running(known(cpp("a.cpp", 1000, 500)));
-        scheduler.observe(ms(100), JobId(1), &sample(2, "cc1plus", 50));
-        assert_eq!(scheduler.finish(ms(200), JobId(1), outcome, Bytes::mib(50)), None);
+        scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 50));
+        assert_eq!(scheduler.finish(ms(200), TaskId(1), outcome, Bytes::mib(50)), None);
     }
     let mut scheduler = Scheduler::default();
-    scheduler.rejoin(ms(0), JobId(1), request(1, cpp("a.cpp", 1000, 500)));
-    scheduler.observe(ms(100), JobId(1), &sample(2, "cc1plus", 50));
-    assert_eq!(scheduler.finish(ms(200), JobId(1), Outcome::Succeeded, Bytes::mib(50)), None);
+    scheduler.rejoin(ms(0), TaskId(1), request(1, cpp("a.cpp", 1000, 500)));
+    scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 50));
+    assert_eq!(scheduler.finish(ms(200), TaskId(1), Outcome::Succeeded, Bytes::mib(50)), None);
 }
 
 #[test]
 fn a_kill_by_the_kernel_with_no_company_is_not_retried() {
     let mut scheduler = running(cpp("a.cpp", 1000, 500));
-    scheduler.observe(ms(100), JobId(1), &sample(2, "cc1plus", 8000));
-    assert!(!scheduler.requeue(ms(200), JobId(1), Killer::Kernel));
-    let bound = scheduler.finish(ms(200), JobId(1), Outcome::OutOfMemory, Bytes::ZERO).unwrap();
+    scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 8000));
+    assert!(!scheduler.requeue(ms(200), TaskId(1), Killer::Kernel));
+    let bound = scheduler.finish(ms(200), TaskId(1), Outcome::OutOfMemory, Bytes::ZERO).unwrap();
     assert!(bound.cut_short && bound.peak() == Bytes::mib(8000));
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use jobserver_broker::event::{Killer, Outcome, Route};
-use jobserver_broker::quantity::{BuildId, Bytes, JobId};
-use jobserver_broker::recording::Record;
-use jobserver_broker::scheduler::{Action, Room, Sample, Scheduler, Threads};
-use jobserver_broker::simulator::{Task, fixed, simulate};
+use jobserver_broker::model::{
+    Bytes, Capacity, GroupId, Killer, Outcome, Record, Route, Sample, Scope, TaskId, Threads,
+};
+use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::simulation::{SimulatedTask, fixed, simulate};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::compiles::{machine, ms, phase_in_steps, record, request, sample};
+use crate::compiles::{machine, ms, phase_in_steps, record, request, sample, scopes};
 
 const LIMIT_MIB: u64 = 1000;
 const TOOLS: &[&str] = &["cudafe++", "cicc", "ptxas", "cc1plus"];
@@ -42,7 +42,7 @@ fn compile(gradual: bool) -> impl Strategy<Value = Record> {
 }
 
 /// A task whose history is missing, true, or another compile's, whole or cut short.
-fn task(gradual: bool) -> impl Strategy<Value = Task> {
+fn task(gradual: bool) -> impl Strategy<Value = SimulatedTask> {
     let threads = select(&[Threads::Exactly(1), Threads::Exactly(2), Threads::UpTo(4)][..]);
     (compile(gradual), compile(false), 0..4u8, threads).prop_map(
         move |(actual, mut other, history, threads)| {
@@ -50,15 +50,19 @@ fn task(gradual: bool) -> impl Strategy<Value = Task> {
             let known = [vec![], vec![actual.clone()], vec![other.clone()], vec![other]]
                 [usize::from(history)]
             .clone();
-            Task { known, threads: if gradual { Threads::Exactly(1) } else { threads }, ..Task::new(actual) }
+            SimulatedTask {
+                known,
+                threads: if gradual { Threads::Exactly(1) } else { threads },
+                ..SimulatedTask::new(actual)
+            }
         },
     )
 }
 
 #[derive(Clone, Debug)]
 enum Event {
-    Submit(u64, Route, Box<Task>),
-    Rejoin(u64, Box<Task>),
+    Submit(u64, Route, Box<SimulatedTask>),
+    Rejoin(u64, Box<SimulatedTask>),
     Observe(Index, Sample),
     End(Index, Outcome),
     KernelKill(Index),
@@ -69,14 +73,14 @@ fn event() -> impl Strategy<Value = Event> {
     let route =
         select(&[Route::Shim, Route::Shim, Route::Shim, Route::Once, Route::Adopted, Route::Unwatched][..]);
     let outcome = select(&[Outcome::Succeeded, Outcome::Failed, Outcome::Abandoned][..]);
-    let seen = prop_oneof![1 => Just(Sample::default()), 9 => (0..3, select(TOOLS), 0..700u64).prop_map(|(pid, tool, mib)| sample(pid, tool, mib))];
+    let seen = prop_oneof![1 => Just(Sample::default()), 9 => (0..3u32, select(TOOLS), 0..700u64).prop_map(|(id, tool, mib)| sample(id, tool, mib))];
     prop_oneof![
         8 => (1..=3u64, route, task(false)).prop_map(|(build, route, task)| Event::Submit(build, route, Box::new(task))),
         1 => (1..=3u64, task(false)).prop_map(|(build, task)| Event::Rejoin(build, Box::new(task))),
         24 => (any::<Index>(), seen).prop_map(|(job, sample)| Event::Observe(job, sample)),
         4 => (any::<Index>(), outcome).prop_map(|(job, outcome)| Event::End(job, outcome)),
         2 => any::<Index>().prop_map(Event::KernelKill),
-        2 => (0..3usize, 0..3000u64).prop_map(|(room, mib)| Event::Resize(room, mib)),
+        2 => (0..3usize, 0..3000u64).prop_map(|(pair, mib)| Event::Resize(pair, mib)),
     ]
 }
 
@@ -89,7 +93,7 @@ enum State {
 }
 
 struct Job {
-    build: BuildId,
+    build: GroupId,
     route: Route,
     state: State,
     threads: u32,
@@ -98,33 +102,33 @@ struct Job {
 /// A broker that checks each action against the state of its job.
 struct Broker {
     scheduler: Scheduler,
-    jobs: BTreeMap<JobId, Job>,
-    rooms: Vec<Room>,
+    jobs: BTreeMap<TaskId, Job>,
+    scopes: Vec<Scope>,
     now: u64,
 }
 
 impl Broker {
-    fn pick(&self, index: Index) -> Option<JobId> {
+    fn pick(&self, index: Index) -> Option<TaskId> {
         self.jobs.keys().nth(index.index(self.jobs.len().max(1))).copied()
     }
 
     fn take(&mut self, event: Event) {
-        let (now, new) = (ms(self.now), JobId(self.now));
+        let (now, new) = (ms(self.now), TaskId(self.now));
         match event {
             Event::Submit(build, route, task) => {
-                self.scheduler.submit(now, new, request(build, Task { route, ..*task }));
+                self.scheduler.submit(now, new, request(build, SimulatedTask { route, ..*task }));
                 self.jobs
-                    .insert(new, Job { build: BuildId(build), route, state: State::Waiting, threads: 0 });
+                    .insert(new, Job { build: GroupId(build), route, state: State::Waiting, threads: 0 });
             }
             Event::Rejoin(build, task) => {
                 self.scheduler.rejoin(
                     now,
                     new,
-                    request(build, Task { threads: Threads::Exactly(1), ..*task }),
+                    request(build, SimulatedTask { threads: Threads::Exactly(1), ..*task }),
                 );
                 self.jobs.insert(
                     new,
-                    Job { build: BuildId(build), route: Route::Shim, state: State::Running, threads: 1 },
+                    Job { build: GroupId(build), route: Route::Shim, state: State::Running, threads: 1 },
                 );
             }
             Event::Observe(index, sample) => {
@@ -133,22 +137,22 @@ impl Broker {
             Event::End(index, outcome) => self.pick(index).into_iter().for_each(|job| self.end(job, outcome)),
             Event::KernelKill(index) => {
                 let retryable =
-                    |id: &JobId| self.jobs[id].route == Route::Shim && self.jobs[id].state != State::Waiting;
+                    |id: &TaskId| self.jobs[id].route == Route::Shim && self.jobs[id].state != State::Waiting;
                 self.pick(index)
                     .filter(retryable)
                     .into_iter()
                     .for_each(|job| self.requeue(job, Killer::Kernel));
             }
-            Event::Resize(room, mib) => self.rooms[room].memory = Bytes::mib(mib),
+            Event::Resize(pair, mib) => self.scopes[2 * pair].capacity = Capacity::Memory(Bytes::mib(mib)),
         }
     }
 
-    fn end(&mut self, job: JobId, outcome: Outcome) {
+    fn end(&mut self, job: TaskId, outcome: Outcome) {
         self.scheduler.finish(ms(self.now), job, outcome, Bytes::ZERO);
         self.jobs.remove(&job);
     }
 
-    fn requeue(&mut self, job: JobId, killer: Killer) {
+    fn requeue(&mut self, job: TaskId, killer: Killer) {
         if self.scheduler.requeue(ms(self.now), job, killer) {
             self.jobs.get_mut(&job).unwrap().state = State::Waiting;
         } else {
@@ -157,19 +161,23 @@ impl Broker {
         }
     }
 
-    fn in_state(&self, state: State) -> Vec<JobId> {
+    fn in_state(&self, state: State) -> Vec<TaskId> {
         self.jobs.iter().filter(|(_, job)| job.state == state).map(|(id, _)| *id).collect()
     }
 
     fn decide(&mut self) {
         self.in_state(State::Killed).into_iter().for_each(|job| self.requeue(job, Killer::Ramjob));
-        let decision = self.scheduler.decide(ms(self.now), &self.rooms);
-        assert!(decision.next_look > ms(0) && decision.next_look <= ms(250));
-        assert!(decision.budgets.iter().zip(&self.rooms).all(|(budget, room)| *budget <= room.memory));
+        let decision = self.scheduler.decide(ms(self.now), &self.scopes);
+        assert!(decision.next_sample > ms(0) && decision.next_sample <= ms(250));
+        for (budget, scope) in decision.budgets.iter().zip(&self.scopes) {
+            assert!(!matches!(scope.capacity, Capacity::Memory(size) if *budget > size));
+        }
         let alone = self.jobs.len() == 1;
         for action in decision.actions {
-            let (Action::Start { job, .. } | Action::Pause(job) | Action::Resume(job) | Action::Kill(job)) =
-                action;
+            let (Action::Start { task: job, .. }
+            | Action::Pause(job)
+            | Action::Resume(job)
+            | Action::Kill(job)) = action;
             let job = self.jobs.get_mut(&job).unwrap();
             (job.state, job.threads) = match (action, job.state) {
                 (Action::Start { threads: threads @ 1.., .. }, State::Waiting) => (State::Running, threads),
@@ -185,16 +193,14 @@ impl Broker {
                 (_, state) => panic!("{action:?} for a job that is {state:?}, by {:?}", job.route),
             };
         }
-        for room in &self.rooms {
+        for scope in &self.scopes {
+            let Capacity::Cores(cores) = scope.capacity else { continue };
             let running = self
                 .jobs
                 .values()
-                .filter(|job| job.state == State::Running && room.builds.contains(&job.build));
+                .filter(|job| job.state == State::Running && scope.groups.contains(&job.build));
             let threads: Vec<_> = running.map(|job| job.threads).collect();
-            assert!(
-                threads.len() == 1 || threads.iter().sum::<u32>() <= room.cores,
-                "{threads:?} in {room:?}"
-            );
+            assert!(threads.len() == 1 || threads.iter().sum::<u32>() <= cores, "{threads:?} in {scope:?}");
         }
         self.now += 50;
     }
@@ -221,9 +227,8 @@ proptest! {
 
     #[test]
     fn whatever_happens_some_job_runs_and_every_action_is_possible(events in vec(event(), 1..150)) {
-        let room = |builds: &[u64], mib, cores| Room { builds: builds.iter().copied().map(BuildId).collect(), memory: Bytes::mib(mib), cores };
-        let rooms = vec![room(&[1, 2, 3], 2000, 6), room(&[1], 900, 6), room(&[1, 2], 1500, 3)];
-        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), rooms, now: 0 };
+        let scopes = [scopes(&[1, 2, 3], 2000, 6), scopes(&[1], 900, 6), scopes(&[1, 2], 1500, 3)].concat();
+        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), scopes, now: 0 };
         for event in events {
             broker.take(event);
             broker.decide();

@@ -1,6 +1,6 @@
 //! The race in simulation, where time is counted rather than measured.
 
-use jobserver_broker::simulator::{best_fixed, floor, reserving_peaks};
+use jobserver_broker::simulation::{best_fixed, floor, reserving_peaks};
 
 use crate::compiles::build;
 use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};

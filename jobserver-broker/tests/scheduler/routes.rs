@@ -1,8 +1,7 @@
 //! Jobs that cannot be killed, or not even measured.
 
-use jobserver_broker::event::Route;
-use jobserver_broker::simulator::{Task, fixed};
-use jobserver_broker::unit::Kind;
+use jobserver_broker::model::{Route, UnitKind};
+use jobserver_broker::simulation::{SimulatedTask, fixed};
 
 use crate::compiles::{build, cpp, cuda, known, machine, via};
 
@@ -29,7 +28,7 @@ fn small_adopted_jobs_run_at_full_width() {
 
 #[test]
 fn unwatched_jobs_fill_seven_tenths_by_their_peaks_and_teach_nothing() {
-    let width = |history: fn(Task) -> Task, peak| {
+    let width = |history: fn(SimulatedTask) -> SimulatedTask, peak| {
         let task = |n| via(Route::Unwatched, history(cpp(&format!("{n}.cpp"), 1000, peak)));
         let run = build(&(0..12).map(task).collect::<Vec<_>>(), &machine(10_000, 8));
         assert!(run.tasks.iter().all(|fate| fate.taught.is_none()));
@@ -43,13 +42,13 @@ fn unwatched_jobs_fill_seven_tenths_by_their_peaks_and_teach_nothing() {
 
 #[test]
 fn preprocessing_leaves_no_history_and_links_are_scheduled() {
-    let of_kind = |kind, mut task: Task| {
+    let of_kind = |kind, mut task: SimulatedTask| {
         task.actual.unit.kind = kind;
         task
     };
     let mut tasks: Vec<_> =
-        (0..8).map(|n| of_kind(Kind::Preprocess, cpp(&format!("{n}.cpp"), 100, 20))).collect();
-    tasks.extend((0..6).map(|n| of_kind(Kind::Link, cpp(&format!("lib{n}.so"), 4000, 2500))));
+        (0..8).map(|n| of_kind(UnitKind::Preprocess, cpp(&format!("{n}.cpp"), 100, 20))).collect();
+    tasks.extend((0..6).map(|n| of_kind(UnitKind::Link, cpp(&format!("lib{n}.so"), 4000, 2500))));
     let run = build(&tasks, &machine(4096, 8));
     assert!(run.tasks[..8].iter().all(|fate| fate.taught.is_none()));
     assert!(run.tasks[8..].iter().all(|fate| fate.taught.is_some()));

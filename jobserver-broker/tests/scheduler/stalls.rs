@@ -2,24 +2,25 @@
 
 use std::time::Duration;
 
-use jobserver_broker::quantity::{BuildId, Bytes, JobId};
-use jobserver_broker::scheduler::{Action, Idleness, LONG_STALL, Room, SHORT_STALL, Scheduler};
+use jobserver_broker::model::{Idleness, TaskId};
+use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::tuning::stall::{LONG_STALL, SHORT_STALL};
 
-use crate::compiles::{cpp, known, ms, request, sample};
+use crate::compiles::{cpp, known, ms, request, sample, scopes};
 
 /// One job that has stood at `mib` for a while, and a like one that waits. Returns whether that one starts.
 fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
-    let (mut scheduler, first, second) = (Scheduler::default(), JobId(1), JobId(2));
-    let room = [Room { builds: vec![BuildId(1)], memory: Bytes::mib(1000), cores }];
+    let (mut scheduler, first, second) = (Scheduler::default(), TaskId(1), TaskId(2));
+    let limits = scopes(&[1], 1000, cores);
     scheduler.submit(ms(0), first, request(1, known(cpp("a.cpp", 100, mib))));
-    assert_eq!(scheduler.decide(ms(1000), &room).actions, [Action::Start { job: first, threads: 1 }]);
+    assert_eq!(scheduler.decide(ms(1000), &limits).actions, [Action::Start { task: first, threads: 1 }]);
     scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
     // It has outgrown its history, and so is not expected to end.
     scheduler.observe(ms(1100), first, &sample(7, "cc1plus", mib * 3 / 2));
     let now = ms(1100) + idleness.time;
     scheduler.observe(now, first, &sample(7, "cc1plus", mib * 3 / 2));
     scheduler.observe_idleness(first, idleness);
-    scheduler.decide(now, &room).actions.contains(&Action::Start { job: second, threads: 1 })
+    scheduler.decide(now, &limits).actions.contains(&Action::Start { task: second, threads: 1 })
 }
 
 fn still(time: Duration) -> Idleness {
@@ -48,11 +49,11 @@ fn memory_is_waived_only_after_a_long_stall() {
 
 #[test]
 fn a_job_that_is_alone_waits_for_memory_only_while_another_program_goes_first() {
-    let (mut scheduler, job) = (Scheduler::default(), JobId(1));
-    let room = [Room { builds: vec![BuildId(1)], memory: Bytes::mib(100), cores: 2 }];
+    let (mut scheduler, job) = (Scheduler::default(), TaskId(1));
+    let limits = scopes(&[1], 100, 2);
     scheduler.submit(ms(0), job, request(1, known(cpp("a.cpp", 100, 500))));
     scheduler.set_yielding(true);
-    assert_eq!(scheduler.decide(ms(1000), &room).actions, []);
+    assert_eq!(scheduler.decide(ms(1000), &limits).actions, []);
     scheduler.set_yielding(false);
-    assert_eq!(scheduler.decide(ms(1100), &room).actions, [Action::Start { job, threads: 1 }]);
+    assert_eq!(scheduler.decide(ms(1100), &limits).actions, [Action::Start { task: job, threads: 1 }]);
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use jobserver_broker::quantity::Bytes;
-use jobserver_broker::simulator::{Task, fixed, floor, simulate};
+use jobserver_broker::model::Bytes;
+use jobserver_broker::simulation::{SimulatedTask, fixed, floor, simulate};
 
 use crate::compiles::{build, cpp, known, machine, ms, phase, record};
 
@@ -22,7 +22,7 @@ fn a_heavy_file_among_hundreds_of_small_ones_does_not_starve() {
 #[test]
 fn a_file_that_ranks_last_is_not_passed_for_ever() {
     // Short as it is, it ranks below all the others, and fits beside none of them.
-    let brief = Task::new(record("brief.cpp", "gcc 12.2.0", vec![phase("cc1plus", 20, &[900])]));
+    let brief = SimulatedTask::new(record("brief.cpp", "gcc 12.2.0", vec![phase("cc1plus", 20, &[900])]));
     let mut tasks: Vec<_> =
         (0..900).map(|n| known(cpp(&format!("{n}.cpp"), 300 + n % 7 * 30, 200))).collect();
     tasks[20] = known(brief);
@@ -34,7 +34,7 @@ fn a_file_that_ranks_last_is_not_passed_for_ever() {
 fn twenty_like_files_that_spike_together_are_not_killed_by_the_kernel() {
     let spike = |n| {
         let phases = vec![phase("cc1plus", 8000, &[30, 30, 30, 30, 1500, 200, 200, 200, 200])];
-        Task::new(record(&format!("kernel_{n}.cpp"), "gcc 12.2.0", phases))
+        SimulatedTask::new(record(&format!("kernel_{n}.cpp"), "gcc 12.2.0", phases))
     };
     let (tasks, machine): (Vec<_>, _) = ((0..20).map(spike).collect(), machine(8192, 20));
     assert_eq!(fixed(&tasks, &machine, 6), None);
@@ -46,7 +46,7 @@ fn twenty_like_files_that_spike_together_are_not_killed_by_the_kernel() {
 fn files_that_have_become_ten_times_larger_finish_and_history_follows() {
     let grown = |n| {
         let source = format!("{n}.cpp");
-        Task { known: vec![cpp(&source, 1000, 150).actual], ..cpp(&source, 10_000, 1500) }
+        SimulatedTask { known: vec![cpp(&source, 1000, 150).actual], ..cpp(&source, 10_000, 1500) }
     };
     let run = build(&(0..8).map(grown).collect::<Vec<_>>(), &machine(4096, 8));
     for fate in run.tasks {
@@ -86,8 +86,9 @@ fn a_file_that_cannot_fit_is_given_up_only_after_it_has_run_alone() {
 
 #[test]
 fn what_the_kernel_kills_too_fast_to_see_is_retried() {
-    let sudden =
-        |n| Task::new(record(&format!("{n}.cpp"), "gcc 12.2.0", vec![phase("cc1plus", 500, &[700])]));
+    let sudden = |n| {
+        SimulatedTask::new(record(&format!("{n}.cpp"), "gcc 12.2.0", vec![phase("cc1plus", 500, &[700])]))
+    };
     let run = simulate(&(0..6).map(sudden).collect::<Vec<_>>(), &machine(1024, 4));
     assert!(run.finished() && run.kernel_kills > 0);
 }
@@ -112,7 +113,9 @@ fn a_roomy_first_build_starts_at_full_width_at_once() {
 
 #[test]
 fn calm_jobs_are_sampled_seldom() {
-    let calm = |n| Task::new(record(&format!("{n}.cpp"), "gcc 12.2.0", vec![phase("cc1plus", 30_000, &[2])]));
+    let calm = |n| {
+        SimulatedTask::new(record(&format!("{n}.cpp"), "gcc 12.2.0", vec![phase("cc1plus", 30_000, &[2])]))
+    };
     let run = build(&(0..64).map(calm).collect::<Vec<_>>(), &machine(4096, 64));
     assert_eq!(run.widest, 64);
     assert!(run.looks < 6 * 30, "{} looks", run.looks);
@@ -122,7 +125,7 @@ fn calm_jobs_are_sampled_seldom() {
 fn the_gentle_rise_after_a_spike_is_not_taken_for_another() {
     let file = |source, mib: &[u64]| {
         let phases = vec![phase("cudafe++", 500, &[1, 800]), phase("cicc", 24_000, mib)];
-        Task::new(record(source, "nvcc 13.0.88", phases))
+        SimulatedTask::new(record(source, "nvcc 13.0.88", phases))
     };
     let first = file("a.cu", &[0, 3000, 6000, 400, 700, 1000, 1300, 1500, 1700, 1800, 1900, 2000, 2000]);
     let second = file("b.cu", &[0, 1800, 3600, 400, 700, 1000, 1100, 1200, 1300, 1400, 1500, 1600, 1600]);

@@ -1,13 +1,13 @@
 //! How many architectures nvcc works on at once.
 
-use jobserver_broker::scheduler::Threads;
-use jobserver_broker::simulator::Task;
+use jobserver_broker::model::Threads;
+use jobserver_broker::simulation::SimulatedTask;
 
 use crate::compiles::{build, cuda, known, machine, with_threads};
 
 const ARCHS: [&str; 4] = ["sm_80", "sm_86", "sm_89", "sm_90"];
 
-fn auto(source: &str, peak_mib: u64) -> Task {
+fn auto(source: &str, peak_mib: u64) -> SimulatedTask {
     with_threads(Threads::UpTo(32), cuda(source, &ARCHS, peak_mib))
 }
 

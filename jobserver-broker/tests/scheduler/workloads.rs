@@ -3,10 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jobserver_broker::quantity::{Bytes, Millis};
-use jobserver_broker::recording::{Phase, Record, Recording};
-use jobserver_broker::simulator::{Dice, Machine, Run, Task};
-use jobserver_broker::unit::Unit;
+use jobserver_broker::model::{Bytes, Millis, Phase, Record, Recording, Unit};
+use jobserver_broker::simulation::{Random, SimulatedBuild, SimulatedMachine, SimulatedTask};
 use serde::Deserialize;
 
 /// The race plays a recorded second in 20 ms, at a sixteenth of the memory, in whole huge pages.
@@ -73,9 +71,12 @@ impl Compile {
     }
 
     /// Another compile of its kind: each phase differs by up to `spread` times the race's variation.
-    pub fn varied(&self, dice: &mut Dice, spread: f64) -> Self {
+    pub fn varied(&self, random: &mut Random, spread: f64) -> Self {
         let mut vary = |stage: &Stage| {
-            stage.stretched(dice.between(-0.5, 0.5).exp2().powf(spread), dice.between(0.75, 1.2).powf(spread))
+            stage.stretched(
+                random.between(-0.5, 0.5).exp2().powf(spread),
+                random.between(0.75, 1.2).powf(spread),
+            )
         };
         Self { name: self.name.clone(), phases: self.phases.iter().map(&mut vary).collect() }
     }
@@ -103,8 +104,8 @@ impl Compile {
 
 impl Scenario {
     /// The race's machine, with the delays and the overheads that it has on two real cores.
-    pub fn machine(&self, seed: u64) -> Machine {
-        let mut machine = Machine::new(Bytes::mib(self.limit_gib * 1024 / MEMORY_SCALE), self.cores);
+    pub fn machine(&self, seed: u64) -> SimulatedMachine {
+        let mut machine = SimulatedMachine::new(Bytes::mib(self.limit_gib * 1024 / MEMORY_SCALE), self.cores);
         machine.others = vec![(Duration::ZERO, Bytes::mib(10))];
         machine.shim = Bytes::kib(600);
         machine.spawn = Duration::from_micros(1500);
@@ -116,34 +117,38 @@ impl Scenario {
 
     /// The source files in build order. Like files sit together, and runs of four are near copies.
     pub fn files(&self, recorded: &[Compile], seed: u64) -> Vec<Compile> {
-        let mut dice = Dice::new(seed);
+        let mut random = Random::new(seed);
         let wanted = |compile: &&Compile| self.projects.iter().any(|prefix| compile.name.starts_with(prefix));
         let mut kinds: Vec<_> =
-            recorded.iter().filter(wanted).map(|kind| (dice.between(0.0, 1.0), kind)).collect();
+            recorded.iter().filter(wanted).map(|kind| (random.between(0.0, 1.0), kind)).collect();
         kinds.sort_by(|a, b| a.0.total_cmp(&b.0));
         let file = |index: usize| {
             let kind = index * kinds.len() / self.files;
             let variant =
-                kinds[kind].1.varied(&mut Dice::new((seed << 32) + (kind * 1000 + index / 4) as u64), 1.0);
+                kinds[kind].1.varied(&mut Random::new((seed << 32) + (kind * 1000 + index / 4) as u64), 1.0);
             let suffix = if variant.phases.iter().any(|stage| stage.tool == "cicc") { "cu" } else { "cpp" };
             let name = format!("{}_v{}_n{index}.{suffix}", variant.name.replacen('.', "/", 1), index / 4);
-            Compile { name, ..variant.stretched(dice.between(0.8, 1.2), dice.between(0.9, 1.1)) }
+            Compile { name, ..variant.stretched(random.between(0.8, 1.2), random.between(0.9, 1.1)) }
         };
         (0..self.files).map(file).collect()
     }
 }
 
 /// One build of the files, in which each has a slightly different speed and size.
-pub fn one_build(files: &[Compile], seed: u64) -> Vec<Task> {
-    let mut dice = Dice::new(seed);
+pub fn one_build(files: &[Compile], seed: u64) -> Vec<SimulatedTask> {
+    let mut random = Random::new(seed);
     files
         .iter()
-        .map(|file| Task::new(file.stretched(dice.between(0.88, 1.12), dice.between(0.98, 1.02)).record()))
+        .map(|file| {
+            SimulatedTask::new(
+                file.stretched(random.between(0.88, 1.12), random.between(0.98, 1.02)).record(),
+            )
+        })
         .collect()
 }
 
 /// Gives the tasks the history that `earlier` left.
-pub fn remember(tasks: &mut [Task], earlier: &Run) {
+pub fn remember(tasks: &mut [SimulatedTask], earlier: &SimulatedBuild) {
     for (task, fate) in tasks.iter_mut().zip(&earlier.tasks) {
         let record = |recording| Record { recording, ..task.actual.clone() };
         task.known = fate.taught.clone().map(record).into_iter().collect();
@@ -153,10 +158,10 @@ pub fn remember(tasks: &mut [Task], earlier: &Run) {
 /// Leaves out about a quarter of the recordings, and varies the rest twice as much as the race does.
 /// One that would then not fit the smallest scenario stays as it is.
 pub fn distort(recorded: &[Compile], seed: u64) -> Vec<Compile> {
-    let mut dice = Dice::new(!seed);
+    let mut random = Random::new(!seed);
     let kept = recorded.iter().enumerate().filter(|(at, _)| !(*at as u64 + seed).is_multiple_of(4));
     kept.map(|(_, compile)| {
-        Some(compile.varied(&mut dice, 2.0))
+        Some(compile.varied(&mut random, 2.0))
             .filter(|varied| varied.peak_gib() < 10.5)
             .unwrap_or(compile.clone())
     })

@@ -1,0 +1,38 @@
+//! Everything that ramjob asks of an operating system.
+//!
+//! The modules below are the interface. Each system implements it in a folder of its own, which is chosen
+//! here as `os`. No raw process id, signal or descriptor crosses the interface, so the code above it is the
+//! same on every system.
+#![cfg(target_os = "linux")]
+
+mod bytes;
+#[doc(hidden)]
+pub mod compat;
+mod control;
+mod limit;
+mod linux;
+
+use linux as os;
+pub use os::{contain, events, exit, files, ipc, system, terminal, tokens};
+
+/// Memory limits, and how much memory processes hold.
+pub mod memory {
+    pub use crate::bytes::{BadSize, Bytes};
+    pub use crate::limit::{Limit, LimitOrigin, Vitals};
+    pub use crate::os::cgroup::Placement;
+    pub use crate::os::limits::{LimitId, LimitReading, Limits};
+    pub use crate::os::monitor::Monitor;
+    pub use crate::os::sampler::{Leaf, TreeSampler};
+    pub use crate::os::systemd::service_that_stops_on_oom;
+}
+
+/// Looking at other processes, and pausing or ending them.
+pub mod process {
+    pub use crate::control::{Control, EndRequest};
+    pub use crate::os::process::{ExitWatch, Process, ProcessId, ProcessInfo, WorkDone};
+}
+
+/// Command-line words and paths as bytes, since they need not be UTF-8.
+pub mod text {
+    pub use std::os::unix::ffi::{OsStrExt, OsStringExt};
+}

@@ -1,0 +1,65 @@
+//! A memory limit, and the state of the memory under it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bytes::Bytes;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub size: Bytes,
+    pub origin: LimitOrigin,
+}
+
+/// Who set a limit. It is stored as the text that people read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum LimitOrigin {
+    Machine,
+    /// A container's or a service's cgroup, with the file that holds the limit: `memory.max in /sys/…`.
+    Cgroup(String),
+    /// A Slurm job, with the variable that holds the limit.
+    Slurm(String),
+    /// ramjob's own `budget`, with the flag, variable or file that set it.
+    Setting(String),
+}
+
+const MACHINE: &str = "the machine's memory";
+
+impl fmt::Display for LimitOrigin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Machine => out.write_str(MACHINE),
+            Self::Cgroup(file) => write!(out, "cgroup {file}"),
+            Self::Slurm(name) | Self::Setting(name) => out.write_str(name),
+        }
+    }
+}
+
+impl From<String> for LimitOrigin {
+    fn from(stored: String) -> Self {
+        match stored.strip_prefix("cgroup ") {
+            Some(file) => Self::Cgroup(file.to_owned()),
+            None if stored == MACHINE => Self::Machine,
+            None if stored.starts_with("SLURM_") => Self::Slurm(stored),
+            None => Self::Setting(stored),
+        }
+    }
+}
+
+impl From<LimitOrigin> for String {
+    fn from(origin: LimitOrigin) -> Self {
+        origin.to_string()
+    }
+}
+
+/// One reading of the machine, or of the container if that has less memory available.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vitals {
+    /// How much more swap is in use than when the build began.
+    pub swap: Bytes,
+    pub available: Bytes,
+    /// The share of the last ten seconds in which some process waited for memory, in percent.
+    pub pressure: Option<f32>,
+}

@@ -1,0 +1,185 @@
+//! Running a command so that all of its processes can be paused or ended, and none is left behind.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{io, iter, thread};
+
+use nix::errno::Errno;
+use nix::sys::signal::{kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, getpgid};
+
+use super::events::signal_for;
+use super::process::{Process, ProcessId};
+pub use super::sys::ending_with_us;
+use super::sys::{self, Lifeline};
+use crate::bytes::Bytes;
+use crate::control::{Control, EndRequest};
+
+/// How long a killed process outside the group is given to free its memory.
+const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A command and all that it starts. If this process dies, they are killed.
+///
+/// The command leads a process group, which one signal reaches at once. A wrapper such as `timeout` or
+/// `setsid` may move the real work out of that group, so its other descendants are signalled too.
+pub struct Container {
+    /// The command. It is not collected until the group has had its last signal, so the id cannot be reused.
+    group: Pid,
+    /// The children that this process had before, as after `sleep 9 & exec g++ …`.
+    earlier_children: Vec<ProcessId>,
+    /// The processes outside the group that have been paused or killed.
+    strays: Vec<Process>,
+    /// One for each group that may have a paused process.
+    lifelines: Vec<(Pid, Lifeline)>,
+    finished: Option<Finished>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Finished {
+    pub status: ExitStatus,
+    /// The peak memory of the largest single process, as the kernel counted it.
+    pub largest: Bytes,
+}
+
+impl Container {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        inherit_orphans();
+        let (earlier_children, lifeline) = (ProcessId::current().children(), Lifeline::new()?);
+        let group = Pid::from_raw(command.process_group(0).spawn()?.id() as i32);
+        lifeline.tie(group);
+        Ok(Self {
+            group,
+            earlier_children,
+            strays: Vec::new(),
+            lifelines: vec![(group, lifeline)],
+            finished: None,
+        })
+    }
+
+    /// Controls every process but daemons, which serve other commands too. It does nothing once finished.
+    pub fn control(&mut self, control: Control) {
+        if self.finished.is_some() {
+            return;
+        }
+        // Once a parent is dead its children look like daemons, so all are paused and listed first.
+        if control == Control::Kill {
+            self.control(Control::Pause);
+        }
+        let _ = killpg(self.group, signal_for(control));
+        if control == Control::Kill || control == Control::Resume {
+            return self.strays.iter().for_each(|stray| _ = stray.control(control));
+        }
+        let mut pending = self.new_children();
+        pending.retain(|pid| pid.raw() == self.group || !pid.is_detached());
+        while let Some(pid) = pending.pop() {
+            let group = getpgid(Some(pid.raw())).ok().filter(|&group| group != self.group);
+            if let Some((group, info)) = group.and_then(|group| Some((group, pid.info()?))) {
+                self.note_stray(info.process, group);
+                info.process.control(control);
+            }
+            pending.extend(pid.children());
+        }
+    }
+
+    /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
+    /// other processes are killed, and have freed their memory by then.
+    pub fn collect(&mut self) -> bool {
+        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        let failed = match self.finished.is_none().then(|| waitid(Id::Pid(self.group), peek)) {
+            None | Some(Ok(WaitStatus::StillAlive)) => return false,
+            Some(status) => !matches!(status, Ok(WaitStatus::Exited(_, 0))),
+        };
+        // A pause may have landed after the command's exit, on something that it left running.
+        self.control(if failed { Control::Kill } else { Control::Resume });
+        self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());
+        self.finished =
+            sys::try_reap(Some(self.group)).map(|it| Finished { status: it.status, largest: it.largest });
+        if failed {
+            while matches!(waitid(Id::PGid(self.group), WaitPidFlag::WEXITED), Ok(_) | Err(Errno::EINTR)) {}
+            let began = Instant::now();
+            while self.strays.iter().any(|stray| stray.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
+                thread::sleep(Duration::from_millis(1));
+            }
+        }
+        self.finished.is_some()
+    }
+
+    pub fn finished(&self) -> Option<Finished> {
+        self.finished
+    }
+
+    /// Whether a process has outlived the finished command.
+    pub fn has_survivors(&self) -> bool {
+        !self.new_children().is_empty()
+    }
+
+    fn note_stray(&mut self, stray: Process, group: Pid) {
+        if !self.strays.contains(&stray) {
+            self.strays.push(stray);
+        }
+        // This process's own group holds the build tool too, and must never be killed.
+        let is_new = Ok(group) != getpgid(None) && self.lifelines.iter().all(|(tied, _)| *tied != group);
+        if let Some(lifeline) = is_new.then(Lifeline::new).and_then(Result::ok) {
+            lifeline.tie(group);
+            self.lifelines.push((group, lifeline));
+        }
+    }
+
+    fn new_children(&self) -> Vec<ProcessId> {
+        ProcessId::current()
+            .children()
+            .into_iter()
+            .filter(|pid| !self.earlier_children.contains(pid))
+            .collect()
+    }
+}
+
+/// A command that keeps this process's terminal, and is asked to end if this process dies.
+pub struct ForegroundChild(Pid);
+
+impl ForegroundChild {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        ending_with_us(command);
+        Ok(Self(Pid::from_raw(command.spawn()?.id() as i32)))
+    }
+
+    /// Controls the command's own process. It must not be called after [`Self::try_wait`] has given a status.
+    pub fn control(&self, control: Control) {
+        let _ = kill(self.0, signal_for(control));
+    }
+
+    /// The command's status, if it has ended. Any inherited orphans that have ended are collected too.
+    pub fn try_wait(&self) -> Option<ExitStatus> {
+        iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.0).last().map(|it| it.status)
+    }
+}
+
+/// From now on, a descendant whose parent dies becomes a child of this process.
+pub fn inherit_orphans() {
+    let _ = nix::sys::prctl::set_child_subreaper(true);
+}
+
+/// Asks all descendants but daemons to end, and kills those that are still there after `grace`.
+pub fn end_descendants(grace: Duration) {
+    let (began, mut asked) = (Instant::now(), Vec::new());
+    while began.elapsed() < 2 * grace {
+        while sys::try_reap(None).is_some() {}
+        let mut left = Process::current().descendants();
+        left.retain(|info| !info.process.pid.is_detached());
+        if left.is_empty() {
+            return;
+        }
+        for process in left.iter().map(|info| info.process) {
+            if began.elapsed() > grace {
+                process.control(Control::Kill);
+            } else if !asked.contains(&process) {
+                process.control(Control::End(EndRequest::Terminate));
+                process.control(Control::Resume);
+                asked.push(process);
+            }
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}

@@ -1,0 +1,142 @@
+//! Waiting for several things at once, and the clock that times the waits.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::{ClockId, clock_gettime};
+
+use super::sys::{self, Signals};
+use crate::control::{Control, EndRequest};
+
+const END_REQUESTS: [EndRequest; 4] =
+    [EndRequest::Interrupt, EndRequest::Terminate, EndRequest::Hangup, EndRequest::Quit];
+
+/// A clock that all processes share, and that never jumps.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
+}
+
+/// Something that [`wait`] can wait for.
+pub struct EventSource<'a>(pub(super) PollFd<'a>);
+
+impl<'a> EventSource<'a> {
+    pub(super) fn readable(fd: BorrowedFd<'a>) -> Self {
+        Self(PollFd::new(fd, PollFlags::POLLIN))
+    }
+
+    pub fn is_ready(self) -> bool {
+        wait([Some(self)], Some(Duration::ZERO))[0]
+    }
+}
+
+/// Sleeps until a source is ready or the time is up, and says which are ready. `None` never is.
+pub fn wait<'a>(
+    sources: impl IntoIterator<Item = Option<EventSource<'a>>>,
+    timeout: Option<Duration>,
+) -> Vec<bool> {
+    let mut fds = Vec::new();
+    let present: Vec<_> =
+        sources.into_iter().map(|source| source.map(|it| fds.push(it.0)).is_some()).collect();
+    let _ = ppoll(&mut fds, timeout.map(Into::into), None);
+    let mut ready = fds.iter().map(|fd| fd.any() != Some(false));
+    present.into_iter().map(|is_present| is_present && ready.next() == Some(true)).collect()
+}
+
+/// A request to suspend or to end, which this process has been sent.
+pub struct Notice {
+    pub request: Control,
+    /// It comes from a key on the terminal, so the processes around this one have had it too.
+    pub from_terminal: bool,
+}
+
+/// Receives the requests that would otherwise end this process. A process has at most one.
+pub struct Notices(Signals);
+
+impl Notices {
+    /// Receives requests to end, and to suspend if `handles_suspend`.
+    pub fn catch(handles_suspend: bool) -> io::Result<Self> {
+        let requests =
+            END_REQUESTS.map(Control::End).into_iter().chain(handles_suspend.then_some(Control::Suspend));
+        Signals::catch(&requests.map(signal_for).collect::<Vec<_>>()).map(Self)
+    }
+
+    /// It is ready when a notice has come, and also when a child of this process has ended.
+    pub fn source(&self) -> EventSource<'_> {
+        EventSource::readable(self.0.as_fd())
+    }
+
+    /// The notices that have come, including any that come while the caller handles these.
+    pub fn take(&self) -> impl Iterator<Item = Notice> {
+        std::iter::from_fn(|| self.0.next()).filter_map(|caught| {
+            let mut requests = END_REQUESTS.map(Control::End).into_iter().chain([Control::Suspend]);
+            let request = requests.find(|&request| signal_for(request) == caught.signal)?;
+            Some(Notice { request, from_terminal: caught.from_terminal })
+        })
+    }
+}
+
+/// Stops this process as Ctrl-Z would, and returns when it has been resumed.
+pub fn suspend_self() {
+    sys::yield_to(Signal::SIGTSTP);
+}
+
+/// False if this process's children would never hear [`EndRequest::Interrupt`].
+pub fn children_hear_interrupts() -> bool {
+    !SigSet::thread_get_mask().is_ok_and(|blocked| blocked.contains(Signal::SIGINT))
+}
+
+pub(super) fn signal_for(control: Control) -> Signal {
+    match control {
+        Control::Pause => Signal::SIGSTOP,
+        Control::Resume => Signal::SIGCONT,
+        Control::Kill => Signal::SIGKILL,
+        Control::Suspend => Signal::SIGTSTP,
+        Control::End(EndRequest::Interrupt) => Signal::SIGINT,
+        Control::End(EndRequest::Terminate) => Signal::SIGTERM,
+        Control::End(EndRequest::Hangup) => Signal::SIGHUP,
+        Control::End(EndRequest::Quit) => Signal::SIGQUIT,
+    }
+}
+
+/// Lets one thread end another's [`wait`].
+pub struct Waker(UnixStream, UnixStream);
+
+impl Waker {
+    pub fn new() -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true).and(writer.set_nonblocking(true)).map(|()| Self(reader, writer))
+    }
+
+    /// Makes the source ready, until the next [`Self::reset`].
+    pub fn wake(&self) {
+        let _ = (&self.1).write(&[0]);
+    }
+
+    pub fn reset(&self) {
+        let _ = (&self.0).read(&mut [0; 4096]);
+    }
+
+    pub fn source(&self) -> EventSource<'_> {
+        EventSource::readable(self.0.as_fd())
+    }
+}
+
+/// Has the kernel resume this process, should somebody pause it.
+pub struct ResumeTimer(Timer);
+
+impl ResumeTimer {
+    pub fn new() -> Option<Self> {
+        let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
+        Timer::new(ClockId::CLOCK_MONOTONIC, event).map(Self).ok()
+    }
+
+    /// The timer fires after `delay`, unless it is set again before then.
+    pub fn set(&mut self, delay: Duration) {
+        let _ = self.0.set(Expiration::Interval(delay.into()), TimerSetTimeFlags::empty());
+    }
+}

@@ -1,0 +1,152 @@
+//! What the standard library cannot say portably about files: owners, permissions, links and special names.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+use std::{env, io};
+
+use nix::unistd::geteuid;
+
+/// The running binary, even after an upgrade has replaced its file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+pub const NULL_DEVICE: &str = "/dev/null";
+pub const SHELL: &str = "/bin/sh";
+/// Where programs are looked for when PATH is not set.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// The same for two paths exactly when they lead to the same file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(file: &Metadata) -> Self {
+        Self(file.dev(), file.ino())
+    }
+
+    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
+        fs::metadata(path).ok().as_ref().map(Self::of)
+    }
+}
+
+pub fn is_this_program(path: &Path) -> bool {
+    static OWN: OnceLock<Option<FileId>> = OnceLock::new();
+    OWN.get_or_init(|| FileId::at(THIS_PROGRAM)).is_some_and(|own| FileId::at(path) == Some(own))
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+}
+
+/// When a file was written, copied or renamed. Unlike its modification time, no program can set this back.
+pub fn changed_at(file: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().try_into().unwrap_or(0))
+}
+
+pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+/// Makes a file that must not exist yet, with the permissions that any new file or program gets.
+pub fn create_new(path: &Path, is_program: bool) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(if is_program { 0o777 } else { 0o666 }).open(path)
+}
+
+/// Writes a file or a script for this user alone.
+pub fn write_private(path: &Path, text: &str, is_program: bool) -> io::Result<()> {
+    fs::write(path, text)?;
+    fs::set_permissions(path, Permissions::from_mode(if is_program { 0o700 } else { 0o600 }))
+}
+
+/// Reads from a place in a file without moving its cursor.
+pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(buffer, offset)
+}
+
+/// Makes a directory and its missing parents, for this user alone.
+pub fn make_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Makes one directory for this user alone. It fails if something is there already.
+pub fn make_new_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(dir)
+}
+
+pub fn is_own_dir(file: &Metadata) -> bool {
+    file.is_dir() && file.uid() == geteuid().as_raw()
+}
+
+pub fn is_private_dir(file: &Metadata) -> bool {
+    is_own_dir(file) && file.mode() & 0o077 == 0
+}
+
+/// Whether only this user and root can put something else at `path`. A sticky directory such as /tmp is safe.
+pub fn is_tamper_proof(path: &Path) -> bool {
+    let is_safe =
+        |file: Metadata| has_trusted_owner(&file) && (file.is_symlink() || file.mode() & 0o1002 != 0o002);
+    let resolved = path.canonicalize().unwrap_or_default();
+    path.ancestors().chain(resolved.ancestors()).all(|part| fs::symlink_metadata(part).is_ok_and(is_safe))
+}
+
+/// Whether another user has left this file in a directory that is open to all, such as /tmp.
+pub fn is_planted(path: &Path, file: &Metadata) -> bool {
+    let parent = || path.parent().and_then(|dir| fs::metadata(dir).ok());
+    !has_trusted_owner(file) && parent().is_some_and(|dir| dir.mode() & 0o1002 == 0o1002)
+}
+
+fn has_trusted_owner(file: &Metadata) -> bool {
+    [0, geteuid().as_raw()].contains(&file.uid())
+}
+
+/// Where this user's lasting data belongs.
+pub fn user_state_dir() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable("XDG_STATE_HOME")
+        .or_else(|| Some(variable("HOME").filter(|home| home.is_dir())?.join(".local/state")))
+}
+
+/// Directories that may hold sockets, the best first. The fixed ones are the same for a login shell and a
+/// cron job, so both find the same broker.
+pub fn socket_dirs() -> impl Iterator<Item = PathBuf> {
+    let own = ["XDG_RUNTIME_DIR", "TMPDIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    ["/tmp", "/dev/shm", "/var/tmp"].map(PathBuf::from).into_iter().chain(own.filter(|dir| dir.is_absolute()))
+}
+
+/// Whether a directory is the root, or the top of the files that the kernel makes up.
+pub fn is_system_dir(dir: &Path) -> bool {
+    ["/", "/proc", "/sys", "/dev"].iter().any(|system| dir == Path::new(system))
+}
+
+pub fn is_device(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdin")
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdout")
+}
+
+/// Whether a command-line word mentions one of the process's own open files, as `<(…)` in a shell does.
+pub fn names_an_open_file(word: &str) -> bool {
+    ["/dev/fd/", "/proc/self/fd/", "/dev/stdout", "/dev/stderr"].iter().any(|name| word.contains(name))
+}
+
+/// A program's name, without its directory. Empty if that is not text.
+pub fn name_of(program: &impl AsRef<OsStr>) -> &str {
+    Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default()
+}
+
+/// Replaces `path` in one step with what `make` leaves at the path that it is given.
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
+    make(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+}
+
+/// A directory for temporary files that is on a disk. /tmp is often kept in memory.
+pub const DISK_TEMP_DIR: &str = "/var/tmp";

@@ -1,0 +1,151 @@
+//! Sampling the memory of a process and all of its descendants, many times a second.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::kernel_file::KernelFile;
+use super::process::ProcessId;
+use crate::bytes::Bytes;
+
+/// A process changes its name at exec, mostly just after it is born. After that, the name is read once in
+/// this many samples.
+const RENAME_PERIOD: u32 = 16;
+
+pub struct TreeSampler {
+    root: ProcessId,
+    /// False when the root is a shim, and only its descendants are the compile.
+    counts_root: bool,
+    /// The list of that shim's children.
+    root_children: Option<KernelFile>,
+    members: HashMap<ProcessId, TreeMember>,
+    label_of: fn(&[OsString]) -> Option<String>,
+}
+
+/// A process of the tree that has no children just now.
+pub struct Leaf<'a> {
+    /// Tells it from the other processes of the tree.
+    pub id: u32,
+    pub name: &'a str,
+    /// What the sampler's `label_of` made of its arguments.
+    pub label: Option<&'a str>,
+    pub memory: Bytes,
+    pub has_had_children: bool,
+}
+
+struct TreeMember {
+    statm: KernelFile,
+    children: KernelFile,
+    threads: KernelFile,
+    comm: KernelFile,
+    name: String,
+    label: Option<String>,
+    samples: u32,
+    has_had_children: bool,
+}
+
+impl TreeSampler {
+    /// How many files a typical sampler keeps open.
+    pub const OPEN_FILES: u64 = 17;
+
+    pub fn new(root: ProcessId, counts_root: bool, label_of: fn(&[OsString]) -> Option<String>) -> Self {
+        Self { root, counts_root, root_children: None, members: HashMap::new(), label_of }
+    }
+
+    /// Closes its files, at the cost of a slower next sample.
+    pub fn close_files(&mut self) {
+        self.root_children = None;
+        self.members.clear();
+    }
+
+    /// Returns the private resident memory of the whole tree, and shows each leaf to `visit`.
+    pub fn sample(&mut self, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
+        let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+        let (mut before, mut total) = (std::mem::take(&mut self.members), Bytes::ZERO);
+        let tops = if self.counts_root { vec![self.root] } else { self.children_of_root() };
+        let mut queue: Vec<_> = tops.into_iter().map(|top| (top, None)).collect();
+        while let Some((pid, parent)) = queue.pop() {
+            let mut member = before.remove(&pid).unwrap_or_else(|| TreeMember::open(pid));
+            let Some(memory) = member.private_pages().map(|pages| Bytes(pages * page)) else { continue };
+            let children = member.children(pid);
+            let parent_name = parent.and_then(|parent| self.members.get(&parent)).map(|parent| &parent.name);
+            // Until it has called exec, a child has its parent's name.
+            if member.is_name_due() || parent_name == Some(&member.name) {
+                member.rename(|| (self.label_of)(&pid.arguments()));
+            }
+            member.samples += 1;
+            member.has_had_children |= !children.is_empty();
+            total += memory;
+            if children.is_empty() {
+                let TreeMember { ref name, ref label, has_had_children, .. } = member;
+                visit(Leaf { id: pid.0 as u32, name, label: label.as_deref(), memory, has_had_children });
+            }
+            queue.extend(children.into_iter().map(|child| (child, Some(pid))));
+            self.members.insert(pid, member);
+        }
+        total
+    }
+
+    pub fn root(&self) -> ProcessId {
+        self.root
+    }
+
+    /// The processes at the last sample.
+    pub fn processes(&self) -> impl Iterator<Item = ProcessId> {
+        self.members.keys().copied()
+    }
+
+    /// A shim has one thread, so one list has all of its children.
+    fn children_of_root(&mut self) -> Vec<ProcessId> {
+        let list = self.root_children.get_or_insert_with(|| children_list(self.root));
+        list.read(parse_list).unwrap_or_else(|| self.root.children())
+    }
+}
+
+impl TreeMember {
+    fn open(pid: ProcessId) -> Self {
+        // If the kernel must kill, it should choose a compiler, which can be retried, and not ninja or pip.
+        let _ = fs::write(pid.file("oom_score_adj"), "1000");
+        let [statm, comm, threads] = ["statm", "comm", "task"].map(|name| KernelFile::open(pid.file(name)));
+        let (children, name) = (children_list(pid), String::new());
+        Self { statm, children, threads, comm, name, label: None, samples: 0, has_had_children: false }
+    }
+
+    /// Nothing once the process has exited.
+    fn private_pages(&self) -> Option<u64> {
+        self.statm.read(|text| {
+            let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
+            let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
+            (size > 0).then(|| resident.saturating_sub(shared))
+        })
+    }
+
+    fn children(&self, pid: ProcessId) -> Vec<ProcessId> {
+        // The task directory has a link for each thread, and two of its own.
+        let has_one_thread = self.threads.links() == Some(3);
+        has_one_thread.then(|| self.children.read(parse_list)).flatten().unwrap_or_else(|| pid.children())
+    }
+
+    fn is_name_due(&self) -> bool {
+        self.samples < 2 || self.samples.is_multiple_of(RENAME_PERIOD)
+    }
+
+    fn rename(&mut self, label: impl FnOnce() -> Option<String>) {
+        let Some(name) = self.comm.read(|text| Some(text.trim_end().to_owned())) else { return };
+        // The arguments are not in place until the very end of an exec, and clang's steps are all called clang.
+        if name != self.name || (self.label.is_none() && self.is_name_due()) {
+            (self.name, self.label) = (name, label());
+        }
+    }
+}
+
+/// The children of a process's first thread.
+fn children_list(pid: ProcessId) -> KernelFile {
+    KernelFile::open(pid.file(&format!("task/{pid}/children")))
+}
+
+fn parse_list(list: &str) -> Option<Vec<ProcessId>> {
+    Some(list.split(' ').flat_map(str::parse).collect())
+}

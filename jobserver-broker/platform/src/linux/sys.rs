@@ -1,0 +1,221 @@
+//! The system calls that have no safe wrapper. This is the only module with `unsafe` code.
+#![allow(unsafe_code)]
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{mem, ptr};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use nix::unistd::Pid;
+
+use crate::bytes::Bytes;
+
+/// The same on every Linux architecture that Rust supports, but absent from `libc`.
+const F_SETSIG: libc::c_int = 10;
+
+/// A signal that [`Signals`] caught.
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// The kernel sent it, as it does to a whole process group for a key on the terminal.
+    pub from_terminal: bool,
+}
+
+/// Turns signals into bytes that `poll` can wait for. Handlers, unlike a blocked mask, do not pass
+/// on to children. A process has at most one.
+pub struct Signals(UnixStream);
+
+static SIGNAL_SINK: AtomicI32 = AtomicI32::new(-1);
+const FROM_TERMINAL: u8 = 0x80;
+
+extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    let errno = Errno::last_raw();
+    // SAFETY: with SA_SIGINFO the kernel passes a valid `info`, and `write` is async-signal-safe.
+    unsafe {
+        let byte = number as u8 | if (*info).si_code == libc::SI_KERNEL { FROM_TERMINAL } else { 0 };
+        libc::write(SIGNAL_SINK.load(Ordering::Relaxed), (&raw const byte).cast(), 1);
+    }
+    Errno::set_raw(errno);
+}
+
+fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
+    // SAFETY: the only handler ever installed is `on_signal`, which is async-signal-safe.
+    unsafe { sigaction(signal, action) }
+}
+
+impl Signals {
+    /// Catches SIGCHLD, even if it was blocked, and those of `signals` that were not ignored, as under `nohup`.
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let (source, sink) = UnixStream::pair()?;
+        source.set_nonblocking(true)?;
+        sink.set_nonblocking(true)?;
+        SIGNAL_SINK.store(sink.into_raw_fd(), Ordering::Relaxed);
+        let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
+        let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::empty());
+        set_action(Signal::SIGCHLD, &action)?;
+        SigSet::from(Signal::SIGCHLD).thread_unblock()?;
+        for &signal in signals {
+            let before = set_action(signal, &action)?;
+            if matches!(before.handler(), SigHandler::SigIgn) {
+                set_action(signal, &before)?;
+            }
+        }
+        Ok(Self(source))
+    }
+
+    pub fn next(&self) -> Option<Caught> {
+        let mut byte = [0];
+        (&self.0).read_exact(&mut byte).ok()?;
+        let signal = Signal::try_from(i32::from(byte[0] & !FROM_TERMINAL)).ok()?;
+        Some(Caught { signal, from_terminal: byte[0] & FROM_TERMINAL != 0 })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Undoes an inherited order to ignore SIGCHLD, under which no child's exit status can be collected.
+pub fn keep_exit_statuses() {
+    let _ =
+        set_action(Signal::SIGCHLD, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+}
+
+/// Lets `signal` do to this process what it does by default. Returns if the process lives on.
+pub fn yield_to(signal: Signal) {
+    let before = set_action(signal, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+    let _ = SigSet::from(signal).thread_unblock();
+    let _ = raise(signal);
+    if let Ok(before) = before {
+        let _ = set_action(signal, &before);
+    }
+}
+
+/// A child that has ended.
+pub struct Reaped {
+    pub pid: Pid,
+    pub status: ExitStatus,
+    /// The peak of the largest single process among it and its descendants.
+    pub largest: Bytes,
+}
+
+/// Collects `pid`, or any child, if it has ended.
+pub fn try_reap(pid: Option<Pid>) -> Option<Reaped> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, and both pointers outlive the call.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        (libc::wait4(pid.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG, &mut usage), usage)
+    };
+    (pid > 0).then(|| Reaped {
+        pid: Pid::from_raw(pid),
+        status: ExitStatus::from_raw(status),
+        largest: Bytes::kib(usage.ru_maxrss as u64),
+    })
+}
+
+/// Has the kernel kill a process group, stopped or not, when this process dies in any way.
+///
+/// Only this process holds the pipe, and whichever end closes first signals the other's owner.
+pub struct Lifeline([OwnedFd; 2]);
+
+impl Lifeline {
+    pub fn new() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let line = Self([reader.into(), writer.into()]);
+        line.set(F_SETSIG, libc::SIGKILL);
+        line.set(libc::F_SETFL, libc::O_ASYNC);
+        Ok(line)
+    }
+
+    pub fn tie(&self, group: Pid) {
+        self.set(libc::F_SETOWN, -group.as_raw());
+    }
+
+    /// Lets the group outlive this process.
+    pub fn untie(&self) {
+        self.set(libc::F_SETOWN, 0);
+    }
+
+    fn set(&self, command: libc::c_int, value: libc::c_int) {
+        for end in &self.0 {
+            // SAFETY: these commands take an integer, and the descriptor is open.
+            unsafe { libc::fcntl(end.as_raw_fd(), command, value) };
+        }
+    }
+}
+
+/// A handle that goes on naming one process after its pid is reused. Kernels before 5.3 have none.
+pub fn pidfd_open(pid: Pid) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes integers, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let fd = Errno::result(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
+        Ok(OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
+pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
+    let no_info = ptr::null::<libc::siginfo_t>();
+    // SAFETY: the descriptor is open, and a null `info` is allowed.
+    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal as i32, no_info, 0) == 0 }
+}
+
+/// Has `command` asked to end when this process dies.
+pub fn ending_with_us(command: &mut Command) {
+    // SAFETY: `prctl` is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
+}
+
+/// Makes `command` nobody's child, in its own session, with only the standard descriptors.
+/// The child that `spawn` returns exits at once.
+pub fn as_daemon(command: &mut Command) {
+    let detach = || {
+        // SAFETY: this runs between fork and exec, and makes only async-signal-safe calls.
+        unsafe {
+            if Errno::result(libc::fork())? > 0 {
+                libc::_exit(0);
+            }
+            libc::setsid();
+            if libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) != 0 {
+                for fd in 3..4096 {
+                    libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: see `detach`.
+    unsafe { command.pre_exec(detach) };
+}
+
+/// A copy of `fd`, numbered `lowest` or above, that children inherit.
+pub fn inheritable_copy(fd: BorrowedFd<'_>, lowest: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: F_DUPFD returns a new descriptor that nothing else owns.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD, lowest))?)) }
+}
+
+pub fn window_size(terminal: BorrowedFd<'_>) -> Option<libc::winsize> {
+    // SAFETY: `winsize` is plain integers, and is what TIOCGWINSZ writes.
+    unsafe {
+        let mut size: libc::winsize = mem::zeroed();
+        (libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &mut size) == 0).then_some(size)
+    }
+}
+
+pub fn standard_stream(fd: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: Rust opens the standard streams before `main` if they are closed, and ramjob never closes them.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+/// The jobserver that MAKEFLAGS names.
+pub fn inherited_jobserver() -> Option<jobserver::Client> {
+    // SAFETY: the descriptors that it names are only checked to be pipes and opened afresh, never closed.
+    unsafe { jobserver::Client::from_env_ext(true) }.client.ok()
+}

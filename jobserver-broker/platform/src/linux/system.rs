@@ -1,0 +1,79 @@
+//! Facts about the machine and the user, and how many more processes and open files they allow.
+
+use std::ffi::{CStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{geteuid, gethostname, getuid};
+
+use super::process::ProcessId;
+
+/// With this many processes to spare, the exact number does not matter.
+const PLENTY: u64 = 50_000;
+
+/// Tells this user from the machine's others.
+pub fn user() -> String {
+    geteuid().to_string()
+}
+
+pub fn host_name() -> OsString {
+    gethostname().unwrap_or_default()
+}
+
+/// Tells apart containers on one host, in which the same process id means different processes.
+pub fn process_namespace() -> OsString {
+    fs::read_link("/proc/self/ns/pid").unwrap_or_default().into()
+}
+
+/// The processor's model and features, which is what `-march=native` depends on.
+pub fn processor() -> String {
+    let facts = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let is_relevant =
+        |line: &&str| ["model", "flags", "Features", "CPU "].iter().any(|it| line.starts_with(it));
+    facts.lines().take_while(|line| !line.is_empty()).filter(is_relevant).collect()
+}
+
+/// Sets the name under which `ps` and `top` show this process.
+pub fn set_process_name(name: &CStr) {
+    let _ = nix::sys::prctl::set_name(name);
+}
+
+/// How many more processes can be started, under `ulimit -u` and the cgroups' `pids.max`.
+pub fn spare_processes() -> u64 {
+    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let in_cgroups = cgroups.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        let mount = Path::new("/sys/fs/cgroup").join(["", "pids"].iter().find(|name| **name == controllers)?);
+        Path::new(path).ancestors().filter_map(|part| left_in(&mount.join(part))).min()
+    });
+    in_cgroups.chain(left_for_user()).min().unwrap_or(PLENTY)
+}
+
+fn left_in(cgroup: &Path) -> Option<u64> {
+    let number = |name| fs::read_to_string(cgroup.join(name)).ok()?.trim().parse::<u64>().ok();
+    Some(number("pids.max")?.saturating_sub(number("pids.current")?))
+}
+
+/// The limit counts threads, and does not bind root.
+fn left_for_user() -> Option<u64> {
+    let (limit, _) =
+        getrlimit(Resource::RLIMIT_NPROC).ok().filter(|&(limit, _)| limit < PLENTY && !getuid().is_root())?;
+    let tasks = ProcessId::all().filter_map(|pid| fs::metadata(pid.file("task")).ok());
+    // A task directory has a link for each thread, and two of its own.
+    let threads = tasks.filter(|dir| dir.uid() == getuid().as_raw()).map(|dir| dir.nlink().saturating_sub(2));
+    Some(limit.saturating_sub(threads.sum()))
+}
+
+/// How many files a process may have open.
+pub fn open_file_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft)
+}
+
+/// Raises that limit as far as this process may, and returns it.
+pub fn raise_open_file_limit() -> io::Result<u64> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    Ok(most)
+}

@@ -1,0 +1,128 @@
+//! The standard streams, which may be terminals, pipes or files.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::fstat;
+use nix::sys::termios::{LocalFlags, OutputFlags, tcgetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+use super::events::EventSource;
+use super::sys;
+
+/// One of this process's output streams. Writes are unbuffered, and wait even on a non-blocking pipe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TerminalSize {
+    pub columns: usize,
+    pub rows: usize,
+}
+
+impl Stream {
+    /// Whether stdout and stderr are one file, as under ninja.
+    pub fn are_merged() -> bool {
+        let identity = |stream: Self| fstat(stream.fd()).map(|file| (file.st_dev, file.st_ino));
+        identity(Self::Stdout) == identity(Self::Stderr)
+    }
+
+    /// The size of the terminal, if the stream is one that can move its cursor.
+    pub fn terminal_size(self) -> Option<TerminalSize> {
+        let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let size =
+            sys::window_size(self.fd()).filter(|size| is_capable && size.ws_col > 0 && size.ws_row > 0)?;
+        Some(TerminalSize { columns: size.ws_col.into(), rows: size.ws_row.into() })
+    }
+
+    /// False in a background job, and while a shell, an editor or a pager has taken the terminal.
+    pub fn owns_terminal(self) -> bool {
+        tcgetpgrp(self.fd()).is_ok_and(|group| group == getpgrp())
+            && tcgetattr(self.fd()).is_ok_and(|modes| modes.local_flags.contains(LocalFlags::ICANON))
+    }
+
+    /// It is ready once the stream can no longer be written.
+    pub fn closing(self) -> EventSource<'static> {
+        EventSource(PollFd::new(self.fd(), PollFlags::empty()))
+    }
+
+    /// Whether the stream is a pipe that nobody reads any more.
+    pub fn has_lost_its_reader(self) -> bool {
+        let mut fds = [self.closing().0];
+        poll(&mut fds, PollTimeout::ZERO).is_ok()
+            && fds[0].revents().is_some_and(|it| it.contains(PollFlags::POLLERR))
+    }
+
+    fn fd(self) -> BorrowedFd<'static> {
+        sys::standard_stream(if self == Self::Stdout { libc::STDOUT_FILENO } else { libc::STDERR_FILENO })
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match nix::unistd::write(self.fd(), bytes) {
+                Err(nix::Error::EAGAIN) => {
+                    _ = poll(&mut [PollFd::new(self.fd(), PollFlags::POLLOUT)], PollTimeout::NONE)
+                }
+                written => return Ok(written?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The reading end of a child's redirected output. Reads never block.
+pub struct Redirect(File);
+
+impl Redirect {
+    /// Redirects these streams of `command` to one place. That is a terminal if this process's own stream
+    /// is one, so that a compiler still uses colour.
+    pub fn attach(command: &mut Command, streams: &[Stream]) -> io::Result<Self> {
+        let pipe = || io::pipe().map(|(reader, writer)| (reader.into(), writer.into()));
+        let terminal = streams.last().map(|stream| stream.fd()).filter(BorrowedFd::is_terminal);
+        let (reader, writer) = terminal.and_then(|real| terminal_like(real).ok()).map_or_else(pipe, Ok)?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        for stream in streams {
+            match stream {
+                Stream::Stdout => command.stdout(writer.try_clone()?),
+                Stream::Stderr => command.stderr(writer.try_clone()?),
+            };
+        }
+        Ok(Self(reader.into()))
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+
+    pub fn source(&self) -> EventSource<'_> {
+        EventSource::readable(self.0.as_fd())
+    }
+}
+
+fn terminal_like(real: BorrowedFd<'_>) -> nix::Result<(OwnedFd, OwnedFd)> {
+    let mut modes = tcgetattr(real)?;
+    // The real terminal turns newlines into CRLF when the output reaches it.
+    modes.output_flags.remove(OutputFlags::OPOST);
+    let pty = nix::pty::openpty(sys::window_size(real).as_ref(), Some(&modes))?;
+    for end in [&pty.master, &pty.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok((pty.master, pty.slave))
+}
+
+/// Makes a pipe hold as little as it can, and returns how many bytes that is.
+pub fn shrink_pipe(pipe: &PipeWriter) -> io::Result<usize> {
+    Ok(fcntl(pipe, FcntlArg::F_SETPIPE_SZ(1))? as usize)
+}

@@ -1,0 +1,64 @@
+//! The GNU make jobserver: a pool of tokens, one for each command that may run beyond a client's first.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+
+use super::sys;
+
+/// The most jobs that a pool can serve: an empty pipe is sure to hold this many bytes.
+pub const MOST_JOBS: u32 = 4096;
+/// Far from the numbers that a program opens first. Where Python has closed the pool's descriptors, make
+/// must find them closed, and not take some other file for the pool.
+const LOWEST_DESCRIPTOR: i32 = 200;
+
+/// A pool that this process serves and its children inherit. The `jobserver` crate's own pool cannot grow.
+pub struct Jobserver {
+    /// This process's own opening of the pool, which never blocks.
+    own: File,
+    inherited: [OwnedFd; 2],
+}
+
+impl Jobserver {
+    /// A pool for `jobs` commands at once. `spare_path` is a name that is used only while it is made.
+    pub fn create(spare_path: &Path, jobs: u32) -> io::Result<Self> {
+        let _ = fs::remove_file(spare_path);
+        mkfifo(spare_path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        // Opening a FIFO both ways never blocks.
+        let open = |flags| File::options().read(true).write(true).custom_flags(flags).open(spare_path);
+        let end = || {
+            let file = open(0)?;
+            sys::inheritable_copy(file.as_fd(), LOWEST_DESCRIPTOR)
+                .or_else(|_| sys::inheritable_copy(file.as_fd(), 3))
+        };
+        let pool = Self { inherited: [end()?, end()?], own: open(libc::O_NONBLOCK)? };
+        pool.add(jobs.clamp(1, MOST_JOBS) - 1)?;
+        fs::remove_file(spare_path).map(|()| pool)
+    }
+
+    /// The value for `--jobserver-auth`. It names descriptors, the only form that make knows before 4.4.
+    pub fn auth(&self) -> String {
+        format!("{},{}", self.inherited[0].as_raw_fd(), self.inherited[1].as_raw_fd())
+    }
+
+    pub fn add(&self, tokens: u32) -> io::Result<()> {
+        (&self.own).write_all(&vec![b'+'; tokens as usize])
+    }
+
+    /// Takes up to `most` free tokens out of the pool, and returns how many there were.
+    pub fn remove(&self, most: u32) -> u32 {
+        (&self.own).read(&mut vec![0; most as usize]).unwrap_or(0) as u32
+    }
+}
+
+/// Takes up to `most` free tokens from the jobserver that this process has inherited, if it can be reached.
+/// Each goes back when it is dropped.
+pub fn take_inherited(most: u32) -> Option<Vec<impl Sized>> {
+    let client = sys::inherited_jobserver()?;
+    Some((0..most).map_while(|_| client.try_acquire().ok()?).collect())
+}

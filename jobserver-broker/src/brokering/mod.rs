@@ -1,0 +1,13 @@
+//! The broker: one background process that schedules all builds of a user, and the way to talk to it.
+
+mod activity;
+mod client;
+mod protocol;
+mod server;
+mod wire;
+
+pub use self::activity::Activity;
+pub use self::client::Address;
+pub use self::protocol::{AttemptExit, BuildSpec, Moment, RELEASE, TaskSpec, ToBroker, ToClient};
+pub use self::server::serve;
+pub use self::wire::Wire;

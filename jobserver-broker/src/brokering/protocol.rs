@@ -1,0 +1,127 @@
+//! What shims and the broker say to each other.
+//!
+//! [`RELEASE`] is part of the socket's name, so each release runs a broker of its own. Programs that use
+//! the first release's API still send these messages as they were then, so a new field needs a default.
+
+use std::time::SystemTime;
+
+use platform::events::uptime;
+use platform::process::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{BuildId, Bytes, Ceiling, Event, Limit, Millis, RawPath, Route, Threads, Unit};
+
+/// Tells this release from every other: its version number, and a fingerprint of its source.
+pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_FINGERPRINT"));
+
+/// All that the broker needs to know of a build. Every request carries it, so that a new broker can
+/// take over from a dead one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuildSpec {
+    pub id: BuildId,
+    pub label: String,
+    /// The build lasts no longer than this process.
+    pub anchor: Process,
+    /// When the build began, if the anchor is a supervisor and will say when it ends. Otherwise the build
+    /// begins with its first request, and ends when it has been idle for a while.
+    pub owned_since: Option<Moment>,
+    pub cores: u32,
+    pub ceiling: Option<Ceiling>,
+    pub budget: Option<Limit>,
+    pub profile: Option<RawPath>,
+    /// Its clients want to be sent [`ToClient::Reason`].
+    #[serde(default)]
+    pub wants_reasons: bool,
+}
+
+impl BuildSpec {
+    /// How many tasks may run at once.
+    pub fn width(&self) -> u32 {
+        self.ceiling.as_ref().map_or(self.cores, |ceiling| ceiling.jobs.min(self.cores)).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub unix: Millis,
+    pub uptime: Millis,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { unix: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().into(), uptime: uptime().into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub unit: Unit,
+    pub source_size: u64,
+    pub route: Route,
+    pub threads: Threads,
+    /// It was granted before, by a broker that died or ahead of a Ctrl-Z, and is running.
+    pub running: bool,
+    /// The compiler, if it is not the child of the process that asks.
+    pub adopted: Option<Process>,
+    /// What to tidy if the shim is killed: the directory that holds its scratch, and a half-written output.
+    pub temp_dir: Option<RawPath>,
+    pub output: Option<RawPath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptExit {
+    pub success: bool,
+    /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
+    pub by_sigkill: bool,
+    /// The peak of its largest process, as the kernel counted it.
+    pub largest: Bytes,
+    /// The build tool that will start nothing more if this failure stands.
+    pub stops: Option<Process>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToBroker {
+    /// Keeps the build open for as long as this connection. Answered by [`ToClient::Opened`].
+    Open(BuildSpec),
+    /// Ends every task of the open build, and refuses new ones.
+    Abort,
+    /// Answered by [`ToClient::Closed`] once the log and the history are saved.
+    Close { status: i32 },
+    /// Adds an event to the build's log.
+    Note(BuildSpec, Event),
+    /// Asks to run a task. A connection serves one task.
+    Acquire(BuildSpec, TaskSpec),
+    /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
+    Exited(AttemptExit),
+    /// The shim gives its task up, and has cleaned up after it.
+    Leave,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToClient {
+    Opened {
+        log: Option<RawPath>,
+    },
+    Closed,
+    Grant {
+        threads: u32,
+    },
+    /// The process that asks is part of a compile that has its grant.
+    Inside,
+    /// This build tool has seen a failure, so the tasks that it started ahead of time should leave the
+    /// queue, and wait to be interrupted.
+    Withdraw(Process),
+    Pause,
+    Resume,
+    Kill,
+    /// The attempt was lost to memory: discard it, and wait for another grant.
+    Again,
+    /// The failure stands.
+    Final,
+    /// Something to tell the person.
+    Warn(String),
+    /// Why the broker has decided as it has, for the debug log.
+    Reason(String),
+    /// The build was interrupted or killed.
+    Abort,
+}

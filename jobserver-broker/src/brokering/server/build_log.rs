@@ -1,0 +1,129 @@
+//! Writing one build's event log. It leaves out what has not changed, so that a log of hours stays small.
+
+use std::collections::HashSet;
+use std::mem;
+use std::time::Duration;
+
+use platform::events::uptime;
+use platform::memory::Monitor;
+use platform::process::ProcessId;
+
+use super::storage::Storage;
+use crate::brokering::protocol::{BuildSpec, Moment};
+use crate::model::{Binding, BuildId, Bytes, Event, LOG_VERSION, Limit, LogEntry, LogHeader, TaskId, Vitals};
+
+pub struct BuildLog {
+    build: BuildId,
+    began: Duration,
+    /// Nothing once the log is closed.
+    unwritten: Option<Vec<LogEntry>>,
+    monitor: Monitor,
+    /// The largest budget that the build has had.
+    pub most_budget: Bytes,
+    /// The largest budget, and the most that its tasks held together, since the last logged sample.
+    budget: Bytes,
+    held: Bytes,
+    last: LastLogged,
+}
+
+#[derive(Default)]
+struct LastLogged {
+    sample_at: Duration,
+    vitals: Option<(Duration, Vitals)>,
+    least_available: Option<Bytes>,
+    limit: Option<Limit>,
+    binding: Option<Binding>,
+    warnings: HashSet<String>,
+}
+
+impl BuildLog {
+    /// `pid` is one of the build's processes.
+    pub fn open(spec: &BuildSpec, pid: ProcessId, storage: &mut Storage) -> Self {
+        let BuildSpec { id: build, label, cores, ceiling, owned_since, .. } = spec.clone();
+        let Moment { unix, uptime: began } = owned_since.unwrap_or_else(Moment::now);
+        let header =
+            LogHeader { version: LOG_VERSION, build, label, unix_time: unix.0 / 1000, cores, ceiling };
+        let at = uptime().saturating_sub(began.into()).into();
+        storage.open_log(build, unix, LogEntry { at, event: Event::Began(header) });
+        let (most_budget, budget, held, last) = Default::default();
+        let (unwritten, monitor) = (Some(Vec::new()), Monitor::of(pid));
+        let mut log =
+            Self { build, began: began.into(), unwritten, monitor, most_budget, budget, held, last };
+        log.watch_machine();
+        log
+    }
+
+    pub fn add(&mut self, event: Event) {
+        if let Some(unwritten) = &mut self.unwritten {
+            unwritten.push(LogEntry { at: uptime().saturating_sub(self.began).into(), event });
+        }
+    }
+
+    /// Logs a warning unless there is one on this `topic` already, and returns whether it did.
+    pub fn warn(&mut self, topic: &str, text: &str) -> bool {
+        let is_new = self.last.warnings.insert(topic.to_owned());
+        if is_new {
+            self.add(Event::Warning { text: text.to_owned() });
+        }
+        is_new
+    }
+
+    pub fn set_limit(&mut self, limit: &Limit, budget: Bytes) {
+        // An exiting process counts as another program's for a moment, so only the highest budget is true.
+        (self.budget, self.most_budget) = (self.budget.max(budget), self.most_budget.max(budget));
+        if self.last.limit.as_ref() != Some(limit) {
+            self.last.limit = Some(limit.clone());
+            self.add(Event::Limited(limit.clone()));
+        }
+    }
+
+    pub fn set_binding(&mut self, by: Binding) {
+        if self.last.binding.replace(by) != Some(by) {
+            self.add(Event::Bound { by });
+        }
+    }
+
+    pub fn set_held(&mut self, held: Bytes) {
+        self.held = self.held.max(held);
+    }
+
+    /// Logs a sample, with what each of the `tasks` held, if one is due. They thin out as the build goes on.
+    pub fn sample(&mut self, now: Duration, tasks: impl Iterator<Item = (TaskId, Bytes)>) {
+        let period =
+            (now.saturating_sub(self.began) / 500).clamp(Duration::from_millis(50), Duration::from_secs(2));
+        if now >= self.last.sample_at + period {
+            self.last.sample_at = now;
+            let (held, budget) = (mem::take(&mut self.held), mem::take(&mut self.budget));
+            self.add(Event::Sample { budget, held, jobs: tasks.collect() });
+        }
+    }
+
+    /// Logs the machine's state when swap moves or memory reaches a new low, and once a second otherwise.
+    pub fn watch_machine(&mut self) {
+        let Some(vitals) = self.monitor.read() else { return };
+        let is_stale = |(at, last): (Duration, Vitals)| {
+            last.swap != vitals.swap || uptime() > at + Duration::from_secs(1)
+        };
+        let least = self.last.least_available.unwrap_or(vitals.available);
+        if self.last.vitals.is_none_or(is_stale) || vitals.available < least {
+            (self.last.vitals, self.last.least_available) =
+                (Some((uptime(), vitals)), Some(least.min(vitals.available)));
+            self.add(Event::Machine(vitals));
+        }
+    }
+
+    pub fn flush(&mut self, storage: &mut Storage) {
+        if let Some(entries) = self.unwritten.as_mut().filter(|entries| !entries.is_empty()) {
+            storage.write_log(self.build, mem::take(entries));
+        }
+    }
+
+    /// Closes the log. Tasks that are still running go on unlogged.
+    pub fn end(&mut self, status: Option<i32>, storage: &mut Storage) {
+        self.watch_machine();
+        self.add(Event::Ended { status });
+        self.flush(storage);
+        storage.close_log(self.build);
+        self.unwritten = None;
+    }
+}

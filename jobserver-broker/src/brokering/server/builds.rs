@@ -1,0 +1,163 @@
+//! The open builds, from a build's first request until it has ended and been tidied up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{io, mem};
+
+use platform::events::uptime;
+use platform::process::{Process, ProcessId};
+
+use super::build_log::BuildLog;
+use super::storage::Storage;
+use super::task::BrokerTask;
+use crate::brokering::client::Address;
+use crate::brokering::protocol::BuildSpec;
+use crate::model::{Binding, BuildId, Event, TaskId};
+use crate::store::runtime;
+use crate::tuning::broker::{ABORT_HOLD, LONGEST_BUILD_GAP};
+
+pub struct OpenBuild {
+    pub spec: BuildSpec,
+    pub log: BuildLog,
+    /// The connections that hold it open.
+    pub holders: BTreeSet<TaskId>,
+    pub is_aborted: bool,
+    /// Where its compilers keep temporary files. Its supervisor tidies them, unless it is killed.
+    pub temp_dirs: BTreeSet<PathBuf>,
+    /// A build tool that has seen a compile fail, and only waits for the commands that it has started.
+    pub stopping: Option<Process>,
+    pub active_at: Duration,
+    /// systemd ends all of it if the kernel kills one of its processes.
+    pub stops_on_oom: bool,
+    /// Its anchor was dead when it began, so its shims carry the environment of a build that is over.
+    is_orphan: bool,
+}
+
+impl OpenBuild {
+    /// Whether, having no tasks, it will get no more.
+    fn is_over(&self, now: Duration) -> bool {
+        let idle = now.saturating_sub(self.active_at);
+        self.holders.is_empty()
+            && match self.spec.owned_since {
+                _ if self.is_aborted => idle > ABORT_HOLD,
+                Some(_) => !self.spec.anchor.is_alive(),
+                None => idle > LONGEST_BUILD_GAP || (!self.is_orphan && !self.spec.anchor.is_alive()),
+            }
+    }
+}
+
+pub struct Builds {
+    pub storage: Storage,
+    /// Directories in which a killed process may have left temporary files.
+    pub to_sweep: BTreeSet<PathBuf>,
+    open: BTreeMap<BuildId, OpenBuild>,
+    address: Address,
+}
+
+impl Builds {
+    pub fn new(address: &Address) -> io::Result<Self> {
+        let (storage, to_sweep) =
+            (Storage::start(&address.state)?, [address.runtime.path().to_owned()].into());
+        Ok(Self { storage, to_sweep, open: BTreeMap::new(), address: address.clone() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// The build of a task, which stays open for as long as it has one.
+    pub fn of(&self, task: &BrokerTask) -> &OpenBuild {
+        &self.open[&task.build]
+    }
+
+    pub fn get_mut(&mut self, id: BuildId) -> Option<&mut OpenBuild> {
+        self.open.get_mut(&id)
+    }
+
+    pub fn held_by(&mut self, client: TaskId) -> Option<&mut OpenBuild> {
+        self.open.values_mut().find(|build| build.holders.contains(&client))
+    }
+
+    /// The build that a request from process `pid` belongs to. It is opened if it is new.
+    pub fn enter(&mut self, mut spec: BuildSpec, pid: ProcessId) -> &mut OpenBuild {
+        let build = self.open.entry(spec.id).or_insert_with(|| {
+            let is_orphan = !spec.anchor.is_alive();
+            spec.owned_since = spec.owned_since.filter(|_| !is_orphan);
+            self.storage.ask_systemd(spec.id, pid);
+            spec.profile.iter().for_each(|profile| self.storage.load_profile(spec.id, profile.0.clone()));
+            let log = BuildLog::open(&spec, pid, &mut self.storage);
+            let (holders, temp_dirs, stopping, active_at) = Default::default();
+            OpenBuild {
+                spec,
+                log,
+                holders,
+                is_aborted: false,
+                temp_dirs,
+                stopping,
+                active_at,
+                stops_on_oom: false,
+                is_orphan,
+            }
+        });
+        build.active_at = uptime();
+        build
+    }
+
+    pub fn log(&mut self, id: BuildId, event: Event) {
+        self.open.entry(id).and_modify(|build| build.log.add(event));
+    }
+
+    pub fn warn(&mut self, id: BuildId, topic: &str, text: &str) {
+        self.open.entry(id).and_modify(|build| _ = build.log.warn(topic, text));
+    }
+
+    pub fn warn_of_slow_history(&mut self, id: BuildId) {
+        let dir = self.address.state.path().display();
+        let text = format!("the history in {dir} is too slow to read; set RAMJOB_STATE_DIR to a local disk");
+        self.warn(id, "slow history", &text);
+    }
+
+    /// The build's last task has ended, for now.
+    pub fn note_idle(&mut self, id: BuildId) {
+        if let Some(build) = self.open.get_mut(&id) {
+            build.log.set_binding(Binding::Dependencies);
+            build.log.flush(&mut self.storage);
+        }
+    }
+
+    /// Lets go of the build that `client` holds, and ends its log if the client owns it.
+    pub fn close(&mut self, client: TaskId, status: i32) {
+        if let Some(build) = self.open.values_mut().find(|build| build.holders.contains(&client)) {
+            build.holders.remove(&client);
+            match build.spec.owned_since {
+                Some(_) => build.log.end(Some(status), &mut self.storage),
+                None => build.log.flush(&mut self.storage),
+            }
+        }
+        self.storage.confirm_log(client, None, true);
+    }
+
+    /// Writes the logs out, and ends the builds that are over and not `busy`. Returns those.
+    pub fn upkeep(&mut self, busy: &BTreeSet<BuildId>) -> Vec<BuildId> {
+        // This is a round later than the kills, so the killed have stopped writing.
+        for dir in mem::take(&mut self.to_sweep) {
+            self.storage.tidy(move || runtime::sweep(&dir));
+        }
+        let mut ended = Vec::new();
+        for (&id, build) in &mut self.open {
+            if busy.contains(&id) || !build.is_over(uptime()) {
+                build.log.watch_machine();
+                build.log.flush(&mut self.storage);
+                continue;
+            }
+            build.log.end(None, &mut self.storage);
+            self.storage.drop_profile(id);
+            self.to_sweep.append(&mut build.temp_dirs);
+            self.to_sweep.insert(self.address.runtime.path().to_owned());
+            ended.push(id);
+        }
+        self.open.retain(|id, _| !ended.contains(id));
+        ended
+    }
+}

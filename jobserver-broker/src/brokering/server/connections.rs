@@ -1,0 +1,95 @@
+//! The broker's connections. Each serves at most one task, and goes by that task's id.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use platform::events::{self, uptime};
+use platform::ipc::Listener;
+
+use super::dispatcher::Dispatcher;
+use crate::brokering::protocol::ToClient;
+use crate::brokering::wire::Wire;
+use crate::model::TaskId;
+use crate::tuning::broker::SPARE_FILES;
+
+/// Queues messages for clients.
+#[derive(Clone)]
+pub struct Outbox(Sender<(TaskId, ToClient)>);
+
+impl Outbox {
+    pub fn send(&self, client: TaskId, message: ToClient) {
+        let _ = self.0.send((client, message));
+    }
+}
+
+pub struct Connections {
+    listener: Listener,
+    /// False for a while after open files have run out.
+    is_accepting: bool,
+    clients: BTreeMap<TaskId, Wire>,
+    most_clients: u64,
+    last_id: u64,
+    outgoing: Receiver<(TaskId, ToClient)>,
+}
+
+impl Connections {
+    pub fn new(listener: Listener, open_files: u64) -> (Self, Outbox) {
+        let (sender, outgoing) = mpsc::channel();
+        let most_clients = open_files - (open_files / 2).min(SPARE_FILES);
+        // Ids start from the clock, to differ from those of an earlier broker in the same log.
+        let (clients, last_id) = (BTreeMap::new(), uptime().as_micros() as u64);
+        (Self { listener, is_accepting: true, clients, most_clients, last_id, outgoing }, Outbox(sender))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.clients.is_empty()
+    }
+
+    pub fn accept_again(&mut self) {
+        self.is_accepting = true;
+    }
+
+    /// Waits until something comes or the clock reaches `deadline`, and hands what came to `dispatcher`.
+    pub fn listen(&mut self, deadline: Duration, dispatcher: &mut Dispatcher) {
+        let own = [self.is_accepting.then(|| self.listener.source()), Some(dispatcher.storage_source())];
+        let sources = own.into_iter().chain(self.clients.values().map(|wire| Some(wire.source())));
+        let ready = events::wait(sources, Some(deadline.saturating_sub(uptime())));
+        let mut senders: Vec<_> =
+            self.clients.keys().zip(&ready[2..]).filter_map(|(&id, ready)| ready.then_some(id)).collect();
+        if ready[1] {
+            dispatcher.collect_storage_answers();
+        }
+        if ready[0] {
+            senders.extend(std::iter::from_fn(|| self.accept()));
+        }
+        for id in senders {
+            let Some(wire) = self.clients.get_mut(&id) else { continue };
+            if let Ok(messages) = wire.receive() {
+                messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
+            } else {
+                self.clients.remove(&id);
+                self.is_accepting = true;
+                dispatcher.disconnect(id);
+            }
+        }
+    }
+
+    pub fn deliver(&mut self) {
+        for (id, message) in self.outgoing.try_iter() {
+            // A client that is gone may have left messages to read, so only `listen` drops it.
+            self.clients.get(&id).iter().for_each(|wire| _ = wire.send(&message));
+        }
+    }
+
+    fn accept(&mut self) -> Option<TaskId> {
+        self.is_accepting &= (self.clients.len() as u64) < self.most_clients;
+        let accepted = self.is_accepting.then(|| self.listener.accept())?;
+        let connection =
+            accepted.inspect_err(|error| self.is_accepting = error.kind() == ErrorKind::WouldBlock).ok()?;
+        self.last_id += 1;
+        self.clients.insert(TaskId(self.last_id), Wire::new(connection));
+        Some(TaskId(self.last_id))
+    }
+}

@@ -1,0 +1,206 @@
+//! Routes each request, and each answer from the storage, to the part of the broker that it concerns.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{io, mem};
+
+use platform::events::{EventSource, uptime};
+use platform::process::ProcessId;
+
+use super::builds::Builds;
+use super::connections::Outbox;
+use super::coordinator::Coordinator;
+use super::history_waits::HistoryWaits;
+use super::storage::{Known, StorageAnswer};
+use super::task::BrokerTask;
+use crate::brokering::client::Address;
+use crate::brokering::protocol::{BuildSpec, TaskSpec, ToBroker, ToClient};
+use crate::model::{Bytes, Outcome, RawPath, TaskId};
+use crate::scheduling::TaskState;
+
+pub struct Dispatcher {
+    builds: Builds,
+    coordinator: Coordinator,
+    waits: HistoryWaits,
+    /// Requests to close a build that have only just come, each with the build's exit status.
+    close_requests: Vec<(TaskId, i32)>,
+    outbox: Outbox,
+}
+
+impl Dispatcher {
+    pub fn new(address: &Address, outbox: Outbox, open_files: u64) -> io::Result<Self> {
+        let (builds, coordinator) = (Builds::new(address)?, Coordinator::new(outbox.clone(), open_files));
+        Ok(Self { builds, coordinator, waits: HistoryWaits::default(), close_requests: Vec::new(), outbox })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.builds.is_empty()
+    }
+
+    pub fn has_close_requests(&self) -> bool {
+        !self.close_requests.is_empty()
+    }
+
+    pub fn storage_source(&self) -> EventSource<'_> {
+        self.builds.storage.source()
+    }
+
+    /// When [`Self::decide`] next has work, if no request comes first.
+    pub fn next_decision(&self) -> Option<Duration> {
+        self.coordinator.next_decision()
+    }
+
+    pub fn decide(&mut self) {
+        self.coordinator.decide(&mut self.builds);
+    }
+
+    /// `pid` is the process at the other end of the connection `client`.
+    pub fn handle(&mut self, client: TaskId, pid: ProcessId, message: ToBroker) {
+        // A task that is running already may end before its history has been read.
+        self.submit(client, Known::default());
+        match message {
+            ToBroker::Open(spec) => {
+                let build = spec.id;
+                self.builds.enter(spec, pid).holders.insert(client);
+                self.builds.storage.confirm_log(client, Some(build), false);
+            }
+            ToBroker::Abort => self.abort(client),
+            ToBroker::Close { status } => self.close_requests.push((client, status)),
+            ToBroker::Note(spec, event) => self.builds.enter(spec, pid).log.add(event),
+            ToBroker::Acquire(..) if self.coordinator.tasks.contains_key(&client) => {}
+            ToBroker::Acquire(build, task) => self.acquire(client, pid, build, task),
+            ToBroker::Exited(exit) if exit.success => self.end(client, Outcome::Succeeded, exit.largest),
+            ToBroker::Exited(exit) => {
+                if let Some(outcome) = self.coordinator.judge_failure(client, &exit, &mut self.builds) {
+                    self.end(client, outcome, exit.largest);
+                }
+            }
+            ToBroker::Leave => self.end(client, Outcome::Abandoned, Bytes::ZERO),
+        }
+    }
+
+    /// A connection has closed. If it still had a task or a build, its process was killed.
+    pub fn disconnect(&mut self, client: TaskId) {
+        self.submit(client, Known::default());
+        if let Some(task) = self.coordinator.tasks.get(&client) {
+            task.tidy_up(&mut self.builds);
+            self.end(client, Outcome::Abandoned, Bytes::ZERO);
+        }
+        if self.builds.held_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
+            self.abort(client);
+        }
+        self.builds.held_by(client).map(|build| build.holders.remove(&client));
+    }
+
+    /// A build is closed once its history has been saved, and its client is answered once the log is too.
+    pub fn begin_closing(&mut self) {
+        for (client, status) in mem::take(&mut self.close_requests) {
+            self.waits.closings.insert(client, (uptime(), status));
+            self.builds.storage.confirm_history(client);
+        }
+    }
+
+    pub fn collect_storage_answers(&mut self) {
+        for answer in self.builds.storage.answers() {
+            self.waits.is_stuck &= !matches!(answer, StorageAnswer::LookedUp { .. });
+            match answer {
+                StorageAnswer::LookedUp { task, known } => self.submit(task, known),
+                StorageAnswer::HistorySaved { client } => self.close(client),
+                StorageAnswer::LogWritten { client, was_closing: true, .. } => {
+                    self.outbox.send(client, ToClient::Closed)
+                }
+                StorageAnswer::LogWritten { client, path, .. } => {
+                    self.outbox.send(client, ToClient::Opened { log: path.map(RawPath) })
+                }
+                StorageAnswer::Warning { build, topic, text } => self.builds.warn(build, topic, &text),
+                StorageAnswer::StopsOnOom { build } => {
+                    _ = self.builds.get_mut(build).map(|it| it.stops_on_oom = true)
+                }
+            }
+        }
+    }
+
+    pub fn upkeep(&mut self) {
+        self.give_up_on_slow_history();
+        let busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
+        self.builds.upkeep(&busy).into_iter().for_each(|ended| self.coordinator.groups.forget(ended));
+    }
+
+    pub fn finish(&mut self) {
+        self.builds.storage.finish();
+    }
+
+    /// The tasks in the scheduler, and those that still wait for their history.
+    fn all_tasks(&self) -> impl Iterator<Item = (&TaskId, &BrokerTask)> {
+        self.coordinator.tasks.iter().chain(self.waits.arrivals.iter().map(|(id, (_, task))| (id, task)))
+    }
+
+    fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
+        if self.is_part_of_a_task(pid, &build) {
+            return self.outbox.send(id, ToClient::Inside);
+        }
+        let build = self.builds.enter(build, pid);
+        build.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
+        if build.is_aborted {
+            return self.outbox.send(id, ToClient::Abort);
+        }
+        let build = build.spec.id;
+        let group = self.coordinator.groups.find(build, spec.adopted.map_or(pid, |compiler| compiler.pid));
+        if !self.waits.is_stuck {
+            self.builds.storage.look_up(id, build, &spec.unit);
+        }
+        self.waits.arrivals.insert(id, (uptime(), BrokerTask::new(build, group, spec, pid)));
+        if self.waits.is_stuck {
+            self.give_up_on_slow_history();
+        }
+    }
+
+    /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a
+    /// variable that says so, but an adopted compiler does not, and a wrapper may clear its environment.
+    fn is_part_of_a_task(&self, pid: ProcessId, build: &BuildSpec) -> bool {
+        let may_have_lost_variables = build.owned_since.is_none() || build.anchor.pid == pid;
+        let may_enclose = |task: &&BrokerTask| {
+            task.spec.adopted.is_some() || (may_have_lost_variables && task.state != TaskState::Waiting)
+        };
+        let roots: Vec<_> =
+            self.all_tasks().map(|(_, task)| task).filter(may_enclose).map(|it| it.tree.root()).collect();
+        !roots.is_empty() && pid.ancestry().skip(1).any(|info| roots.contains(&info.process.pid))
+    }
+
+    fn submit(&mut self, id: TaskId, known: Known) {
+        if let Some((_, task)) = self.waits.arrivals.remove(&id) {
+            self.coordinator.submit(id, task, known, &mut self.builds);
+        }
+    }
+
+    fn end(&mut self, id: TaskId, outcome: Outcome, largest: Bytes) {
+        let Some(build) = self.coordinator.finish(id, outcome, largest, &mut self.builds) else { return };
+        if !self.all_tasks().any(|(_, other)| other.build == build) {
+            self.builds.note_idle(build);
+        }
+    }
+
+    fn abort(&mut self, holder: TaskId) {
+        let Some(build) = self.builds.held_by(holder) else { return };
+        (build.is_aborted, build.active_at) = (true, uptime());
+        let build = build.spec.id;
+        self.all_tasks()
+            .filter(|(_, task)| task.build == build)
+            .for_each(|(&id, _)| self.outbox.send(id, ToClient::Abort));
+    }
+
+    fn close(&mut self, client: TaskId) {
+        if let Some((_, status)) = self.waits.closings.remove(&client) {
+            self.builds.close(client, status);
+        }
+    }
+
+    fn give_up_on_slow_history(&mut self) {
+        let (arrivals, closings) = self.waits.overdue(uptime());
+        for (id, build) in arrivals {
+            self.builds.warn_of_slow_history(build);
+            self.submit(id, Known::default());
+        }
+        closings.into_iter().for_each(|client| self.close(client));
+    }
+}

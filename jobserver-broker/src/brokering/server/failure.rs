@@ -1,0 +1,86 @@
+//! Why a compile failed. A compiler's exit status is the same for an error and for a killed step.
+
+use platform::memory::{LimitReading, Limits};
+
+use super::task::BrokerTask;
+use crate::brokering::protocol::AttemptExit;
+use crate::model::{Bytes, Limit, LimitOrigin, Outcome, Route};
+use crate::scheduling::TaskState;
+use crate::tuning::broker::{MOST_DISPLACEMENTS, SMALL_BESIDE_BUDGET, SMALL_BESIDE_LIMIT};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("nothing shows a kill, so it is the compiler's own error")]
+    Error,
+    #[error("ramjob killed it to free memory")]
+    Ramjob,
+    #[error("the kernel killed it, and it was large enough to be the reason")]
+    TooLarge,
+    #[error("the kernel killed it for memory that others held")]
+    Displaced,
+    #[error("the kernel killed some process meanwhile, but nothing shows that it was this task's")]
+    Coincidence,
+    #[error("another program killed it, such as earlyoom")]
+    Outsider,
+}
+
+impl Cause {
+    /// `most_budget` is the largest budget that the task's build has had.
+    pub fn of(task: &BrokerTask, exit: &AttemptExit, limits: &Limits, most_budget: Bytes) -> Self {
+        let (peak, limit) =
+            (task.attempt.peak, limits.tightest().map_or(Bytes::ZERO, |reading| reading.limit.size));
+        let kernel_killed = limits.oom_kills().zip(task.attempt.oom_kills).map(|(now, before)| now > before);
+        let is_small = peak < limit.scaled(SMALL_BESIDE_LIMIT);
+        match (kernel_killed == Some(true), exit.by_sigkill) {
+            _ if task.state == TaskState::Dying => Self::Ramjob,
+            (false, false) => Self::Error,
+            (false, true) if kernel_killed.is_some() || is_small => Self::Outsider,
+            (true, false) if is_small => Self::Coincidence,
+            _ if is_small || peak < most_budget.min(limit).scaled(SMALL_BESIDE_BUDGET) => Self::Displaced,
+            _ => Self::TooLarge,
+        }
+    }
+
+    /// How often a task that failed for this cause is tried again although it ran alone.
+    pub fn retries_alone(self) -> u32 {
+        match self {
+            Self::Displaced => MOST_DISPLACEMENTS,
+            Self::Coincidence => 1,
+            Self::Error | Self::Ramjob | Self::TooLarge | Self::Outsider => 0,
+        }
+    }
+
+    /// How the task ends if it is not tried again.
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Error | Self::Coincidence | Self::Outsider => Outcome::Failed,
+            Self::Ramjob | Self::TooLarge | Self::Displaced => Outcome::OutOfMemory,
+        }
+    }
+}
+
+/// What to tell a person whose file was killed for memory, and will not be retried.
+pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
+    let step = match &task.attempt.step {
+        Some((tool, Some(arch))) => format!(" in {tool} for {arch}"),
+        Some((tool, None)) => format!(" in {tool}"),
+        None => String::new(),
+    };
+    let (source, peak) = (&task.spec.unit.source, task.attempt.peak);
+    let how = if task.spec.route == Route::Shim { "even alone" } else { "and its input cannot be replayed" };
+    let mut text = format!("{source} ran out of memory {how}: the kernel killed it{step} at {peak}.");
+    if let Some(LimitReading { limit: Limit { size, origin }, used, .. }) = limits.tightest() {
+        text += &format!(" The limit is {size} ({origin}), of which other programs hold {used}. ");
+        text += match origin {
+            LimitOrigin::Cgroup(_) => {
+                "Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."
+            }
+            LimitOrigin::Slurm(_) => "Ask Slurm for more with --mem.",
+            _ => "Close other programs, add swap, or use a machine with more memory.",
+        };
+    }
+    if task.attempt.threads > 1 {
+        text += " First try nvcc_threads = 1.";
+    }
+    text
+}

@@ -1,0 +1,72 @@
+//! The broker's process. One thread owns all state. It samples memory every few milliseconds, so it leaves
+//! disk I/O to the threads of `storage`.
+//!
+//! A request comes in through `connections`, and `dispatcher` routes it. `builds` keeps the open builds and
+//! their logs. `coordinator` runs the scheduler on what `sampler` and `scopes` measure.
+//!
+//! The broker decides, and the shims act. A shim controls only its own child, so no signal can reach a
+//! process that has taken over a dead compiler's id.
+
+mod build_log;
+mod builds;
+mod connections;
+mod coordinator;
+mod dispatcher;
+mod failure;
+mod history_waits;
+mod priority;
+mod sampler;
+mod scopes;
+mod storage;
+mod task;
+mod watchdog;
+mod worker;
+
+use std::time::Duration;
+use std::{fs, io};
+
+use platform::events::uptime;
+use platform::files::FileId;
+use platform::ipc::Listener;
+use platform::system;
+
+use self::connections::Connections;
+use self::dispatcher::Dispatcher;
+use self::watchdog::Watchdog;
+use super::client::Address;
+use crate::tuning::broker::{IDLE_EXIT, UPKEEP_PERIOD};
+
+/// Serves until there has been nothing to do for a while.
+pub fn serve(listener: Listener, address: &Address) -> io::Result<()> {
+    system::set_process_name(c"ramjob-broker");
+    let (open_files, own_socket) = (system::raise_open_file_limit()?, FileId::at(address.socket()));
+    let (mut connections, outbox) = Connections::new(listener, open_files);
+    let mut dispatcher = Dispatcher::new(address, outbox, open_files)?;
+    let (mut busy_at, mut upkeep_at) = (uptime(), uptime());
+    let watchdog = Watchdog::start();
+    while uptime() < busy_at + IDLE_EXIT {
+        watchdog.feed();
+        let deadline = dispatcher.next_decision().map_or(upkeep_at, |at| at.min(upkeep_at));
+        connections.listen(deadline, &mut dispatcher);
+        dispatcher.decide();
+        connections.deliver();
+        if dispatcher.has_close_requests() {
+            // A shim's last message may have arrived just behind the request to close its build.
+            connections.listen(Duration::ZERO, &mut dispatcher);
+            dispatcher.begin_closing();
+        }
+        if uptime() >= upkeep_at {
+            dispatcher.upkeep();
+            connections.accept_again();
+            upkeep_at = uptime() + UPKEEP_PERIOD;
+        }
+        connections.deliver();
+        if !connections.is_empty() || !dispatcher.is_idle() {
+            busy_at = uptime();
+        }
+    }
+    dispatcher.finish();
+    // A client that connects just now finds the connection closed, and starts a new broker.
+    let _lock = address.lock()?;
+    if FileId::at(address.socket()) == own_socket { fs::remove_file(address.socket()) } else { Ok(()) }
+}

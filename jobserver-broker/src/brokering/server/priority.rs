@@ -1,0 +1,47 @@
+//! Which broker goes first, where several share one memory limit.
+//!
+//! Containers cannot see each other's processes, so each has a broker of its own. Each broker always
+//! lets one task run, whatever it needs, and two such tasks may not fit together. So only the broker that
+//! holds a lock on the limit does that. The others yield: they run only what fits.
+
+use std::fs::{File, TryLockError};
+use std::time::Duration;
+
+use platform::memory::LimitId;
+
+use crate::model::Bytes;
+use crate::tuning::broker::{LONGEST_YIELD, YIELD_MOVEMENT};
+use crate::tuning::stall::LONG_STALL;
+
+#[derive(Default)]
+pub struct Priority {
+    lock: Option<(LimitId, File)>,
+    is_held: bool,
+    /// When free memory last moved, and to what.
+    moved: (Duration, Bytes),
+}
+
+impl Priority {
+    /// Tries to take the lock of `limit`, which has `free` memory left, and returns whether this broker
+    /// must yield. It also yields for a while if a task `awaits_memory` that another program took.
+    pub fn must_yield(&mut self, now: Duration, limit: &LimitId, free: Bytes, awaits_memory: bool) -> bool {
+        if self.lock.as_ref().is_none_or(|(locked, _)| locked != limit) {
+            (self.lock, self.is_held) = (limit.lock_file().map(|file| (limit.clone(), file)), false);
+        }
+        if let Some((_, file)) = self.lock.as_ref().filter(|_| !self.is_held) {
+            self.is_held = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        }
+        let is_taken = self.lock.is_some() && !self.is_held;
+        let (_, before) = self.moved;
+        if !(is_taken || awaits_memory) || free.max(before) - free.min(before) > before.scaled(YIELD_MOVEMENT)
+        {
+            self.moved = (now, free);
+        }
+        let still = now - self.moved.0;
+        (is_taken && still < LONGEST_YIELD) || (awaits_memory && still < LONG_STALL)
+    }
+
+    pub fn release(&mut self) {
+        (self.lock, self.is_held) = (None, false);
+    }
+}

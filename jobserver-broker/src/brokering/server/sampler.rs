@@ -1,0 +1,61 @@
+//! Sampling the tasks' processes when the scheduler wants it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use platform::memory::TreeSampler;
+
+use super::builds::Builds;
+use super::task::BrokerTask;
+use crate::model::{BuildId, Bytes, Event, TaskId};
+use crate::scheduling::Scheduler;
+use crate::tuning::broker::{FIRST_SAMPLE_DELAY, SPARE_FILES};
+
+pub struct Sampler {
+    pub due_at: Duration,
+    /// The scheduler is in no hurry, so a task that has only just begun can miss a round.
+    is_calm: bool,
+    open_files: u64,
+}
+
+impl Sampler {
+    pub fn new(open_files: u64) -> Self {
+        Self { due_at: Duration::ZERO, is_calm: false, open_files }
+    }
+
+    /// A decision between two rounds can only bring the next one forward.
+    pub fn plan_next(&mut self, now: Duration, interval: Duration) {
+        self.is_calm = interval > FIRST_SAMPLE_DELAY;
+        self.due_at = if now >= self.due_at { now + interval } else { self.due_at.min(now + interval) };
+    }
+
+    pub fn sample(
+        &self,
+        now: Duration,
+        tasks: &mut BTreeMap<TaskId, BrokerTask>,
+        scheduler: &mut Scheduler,
+        builds: &mut Builds,
+    ) {
+        // Connections come first, and as many trees as the rest allows keep their files open.
+        let kept_open =
+            self.open_files.saturating_sub(2 * tasks.len() as u64 + SPARE_FILES) / TreeSampler::OPEN_FILES;
+        let is_due =
+            |task: &BrokerTask| task.has_processes_to_watch() && !(self.is_calm && task.has_just_begun());
+        let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
+        for (count, (&id, task)) in tasks.iter_mut().filter(|(_, task)| is_due(task)).enumerate() {
+            let sample = task.sample();
+            scheduler.observe(now, id, &sample);
+            scheduler.observe_idleness(id, task.idleness(now));
+            *totals.entry(task.build).or_default() += sample.total;
+            if let Some((tool, arch)) = task.new_step(&sample) {
+                builds.log(task.build, Event::Phase { job: id, tool, arch });
+            }
+            if count as u64 >= kept_open {
+                task.tree.close_files();
+            }
+        }
+        totals
+            .into_iter()
+            .for_each(|(build, total)| _ = builds.get_mut(build).map(|it| it.log.set_held(total)));
+    }
+}

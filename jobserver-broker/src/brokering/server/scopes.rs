@@ -1,0 +1,193 @@
+//! Turns the limits on each build into the scheduler's scopes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use platform::memory::{LimitId, LimitReading, Limits, Placement};
+use platform::process::ProcessId;
+
+use super::builds::{Builds, OpenBuild};
+use super::task::BrokerTask;
+use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, LimitOrigin, Scope};
+use crate::scheduling::Decision;
+use crate::tuning::broker::FRAGILE_SHARE;
+
+/// Sorts tasks into groups, so that a compile obeys its own limits even where the build's other commands
+/// are under others.
+#[derive(Default)]
+pub struct Groups {
+    groups: BTreeMap<GroupId, Group>,
+    last_id: u64,
+    baselines: HashMap<LimitId, Baseline>,
+}
+
+struct Group {
+    build: BuildId,
+    placement: Option<Placement>,
+    limits: Limits,
+}
+
+/// What is remembered of one limit between readings.
+struct Baseline {
+    /// What other programs held when the tasks were last sampled.
+    others: Bytes,
+    least_swap: Bytes,
+}
+
+/// The scopes of one decision, and what was learnt in making them.
+pub struct Layout {
+    pub scopes: Vec<Scope>,
+    /// Each build's tightest limit, and its groups that have tasks.
+    pub builds: BTreeMap<BuildId, (Limit, Vec<GroupId>)>,
+    /// The limit with the least memory free. Nothing where a build has a budget, which overrides the limits.
+    pub least_free: Option<(LimitId, Bytes)>,
+    /// Whether any build wants to hear the reasons for decisions.
+    pub wants_reasons: bool,
+}
+
+impl Layout {
+    /// The smallest budget of any scope that one of `groups` is in.
+    pub fn budget(&self, decision: &Decision, groups: &[GroupId]) -> Bytes {
+        let scopes = self.scopes.iter().zip(&decision.budgets);
+        let around = scopes.filter(|(scope, _)| scope.groups.iter().any(|group| groups.contains(group)));
+        around.map(|(_, &budget)| budget).min().unwrap_or_default()
+    }
+}
+
+impl Groups {
+    pub fn find(&mut self, build: BuildId, pid: ProcessId) -> GroupId {
+        let placement = Placement::of(pid);
+        if let Some((&id, _)) =
+            self.groups.iter().find(|(_, it)| it.build == build && it.placement == placement)
+        {
+            return id;
+        }
+        self.last_id += 1;
+        let limits = Limits::of(pid, placement.as_ref());
+        self.groups.insert(GroupId(self.last_id), Group { build, placement, limits });
+        GroupId(self.last_id)
+    }
+
+    pub fn limits(&self, group: GroupId) -> &Limits {
+        &self.groups[&group].limits
+    }
+
+    pub fn forget(&mut self, build: BuildId) {
+        self.groups.retain(|_, group| group.build != build);
+        if self.groups.is_empty() {
+            self.baselines.clear();
+        }
+    }
+
+    /// Reads every limit afresh. `just_sampled` says that what the tasks hold is as fresh.
+    pub fn lay_out<'a>(
+        &mut self,
+        tasks: impl Iterator<Item = &'a BrokerTask>,
+        builds: &Builds,
+        just_sampled: bool,
+    ) -> Layout {
+        let mut active: BTreeMap<GroupId, (&OpenBuild, Bytes)> = BTreeMap::new();
+        tasks.for_each(|task| {
+            active.entry(task.group).or_insert((builds.of(task), Bytes::ZERO)).1 += task.attempt.held
+        });
+        let spec = |group: &GroupId| &active[group].0.spec;
+        let mut readings: BTreeMap<LimitId, (LimitReading, Vec<GroupId>)> = BTreeMap::new();
+        for &group in active.keys() {
+            for reading in self.limits(group).read() {
+                readings.entry(reading.id.clone()).or_insert((reading, Vec::new())).1.push(group);
+            }
+        }
+        let is_polled = |reading: &LimitReading| matches!(reading.limit.origin, LimitOrigin::Slurm(_));
+        let free =
+            readings.values().filter(|(it, _)| !is_polled(it)).map(|(it, _)| (it.id.clone(), it.available()));
+        let least_free =
+            free.min_by_key(|it| it.1).filter(|_| active.keys().all(|it| spec(it).budget.is_none()));
+
+        let mut measured = Vec::new();
+        for (id, (reading, groups)) in readings {
+            let is_fragile =
+                |group: &GroupId| active[group].0.stops_on_oom || self.limits(*group).oom_group().is_some();
+            let share =
+                if is_polled(&reading) || groups.iter().any(is_fragile) { FRAGILE_SHARE } else { 1.0 };
+            let others = reading.used - groups.iter().map(|group| active[group].1).sum();
+            let baseline = self.baselines.entry(id).or_insert(Baseline { others, least_swap: reading.swap });
+            let size = if is_polled(&reading) {
+                reading.available()
+            } else {
+                baseline.capacity(&reading, others, just_sampled)
+            };
+            // A budget overrides even the kernel's limits.
+            if groups.iter().any(|group| spec(group).budget.is_none()) {
+                measured.push((size.scaled(share), reading.limit, groups));
+            }
+        }
+
+        // Builds at once share the largest of their budgets and core counts, rather than adding them up.
+        let all: Vec<_> = active.keys().copied().collect();
+        let budgets = all.iter().filter_map(|group| Some(spec(group).budget.as_ref()?.size));
+        let memory = budgets.chain(measured.iter().map(|(size, ..)| *size)).max().unwrap_or_default();
+        let cores = all.iter().map(|group| spec(group).cores).max().unwrap_or(1).max(1);
+        let scope = |groups: &[GroupId], capacity| Scope { groups: groups.to_vec(), capacity };
+        let mut scopes = vec![scope(&all, Capacity::Memory(memory)), scope(&all, Capacity::Cores(cores))];
+        scopes.extend(measured.iter().map(|(size, _, groups)| scope(groups, Capacity::Memory(*size))));
+
+        let mut builds = BTreeMap::new();
+        for group in &all {
+            let (own, budget) = (spec(group), spec(group).budget.as_ref());
+            let groups: Vec<_> = all.iter().copied().filter(|other| spec(other).id == own.id).collect();
+            scopes.extend(
+                budget.filter(|it| it.size < memory).map(|it| scope(&groups, Capacity::Memory(it.size))),
+            );
+            scopes.extend((own.width() < cores).then(|| scope(&groups, Capacity::Cores(own.width()))));
+            let tightest =
+                measured.iter().filter(|(.., groups)| groups.contains(group)).min_by_key(|(size, ..)| *size);
+            builds.extend(
+                budget.or(tightest.map(|(_, limit, _)| limit)).map(|limit| (own.id, (limit.clone(), groups))),
+            );
+        }
+        Layout {
+            scopes,
+            builds,
+            least_free,
+            wants_reasons: all.iter().any(|group| spec(group).wants_reasons),
+        }
+    }
+}
+
+impl Baseline {
+    /// What the tasks under this limit can hold together.
+    fn capacity(&mut self, reading: &LimitReading, others: Bytes, just_sampled: bool) -> Bytes {
+        if just_sampled {
+            self.others = others;
+        }
+        self.least_swap = self.least_swap.min(reading.swap);
+        // Between samples, a task that has shrunk looks like another program that has, so `others` may not
+        // fall then. What has gone to swap will want to come back, so it is not free either.
+        reading.limit.size - self.others.max(others) - (reading.swap - self.least_swap)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gib(baseline: &mut Baseline, others: u64, swap: u64, just_sampled: bool) -> u64 {
+        let limit = Limit { size: Bytes::gib(16), origin: LimitOrigin::Machine };
+        let reading = LimitReading { id: LimitId::Machine, limit, used: Bytes::ZERO, swap: Bytes::gib(swap) };
+        baseline.capacity(&reading, Bytes::gib(others), just_sampled).0 >> 30
+    }
+
+    #[test]
+    fn capacity_shrinks_at_once_but_grows_only_with_a_fresh_sample() {
+        let baseline = &mut Baseline { others: Bytes::gib(2), least_swap: Bytes::ZERO };
+        assert_eq!(
+            [gib(baseline, 6, 0, false), gib(baseline, 1, 0, false), gib(baseline, 1, 0, true)],
+            [10, 14, 15]
+        );
+    }
+
+    #[test]
+    fn new_swap_lowers_the_capacity_and_old_swap_does_not() {
+        let baseline = &mut Baseline { others: Bytes::ZERO, least_swap: Bytes::gib(5) };
+        assert_eq!([gib(baseline, 0, 5, true), gib(baseline, 0, 8, true)], [16, 13]);
+    }
+}

@@ -1,0 +1,201 @@
+//! Everything that the broker does with files: history, profiles, logs and tidying up.
+//!
+//! The work is done on other threads. Answers come back as [`StorageAnswer`].
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use platform::events::{EventSource, Waker};
+use platform::memory;
+use platform::process::ProcessId;
+
+use super::worker::BackgroundThread;
+use crate::model::{BuildId, LogEntry, Millis, Record, TaskId, Unit};
+use crate::store::{History, LogWriter, Profile, StateDir};
+use crate::tuning::broker::HISTORY_PATIENCE;
+
+pub enum StorageAnswer {
+    LookedUp {
+        task: TaskId,
+        known: Known,
+    },
+    /// All history that was handed over before `client` asked to close its build is saved.
+    HistorySaved {
+        client: TaskId,
+    },
+    /// The build's log is written out, up to where `client` asked.
+    LogWritten {
+        client: TaskId,
+        path: Option<PathBuf>,
+        was_closing: bool,
+    },
+    Warning {
+        build: BuildId,
+        topic: &'static str,
+        text: String,
+    },
+    /// systemd ends the whole build if the kernel kills one of its processes.
+    StopsOnOom {
+        build: BuildId,
+    },
+}
+
+/// The records of one source, newest first.
+#[derive(Default)]
+pub struct Known {
+    pub history: Vec<Record>,
+    pub profile: Vec<Record>,
+}
+
+impl Known {
+    /// The architectures that `unit` had when it was last recorded, and has no more. A source that a build
+    /// compiles once for each architecture has a record for each, and has lost none.
+    pub fn dropped_architectures(&self, unit: &Unit) -> Option<String> {
+        [&self.history, &self.profile].into_iter().find_map(|records| {
+            let last =
+                records.first().filter(|_| records.iter().all(|record| record.unit.archs != unit.archs))?;
+            let dropped: Vec<_> =
+                last.unit.archs.iter().filter(|arch| !unit.archs.contains(arch)).cloned().collect();
+            (!dropped.is_empty()).then(|| dropped.join(", "))
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Replier {
+    sender: Sender<StorageAnswer>,
+    waker: Arc<Waker>,
+}
+
+impl Replier {
+    fn send(&self, answer: StorageAnswer) {
+        let _ = self.sender.send(answer);
+        self.waker.wake();
+    }
+}
+
+pub struct Storage {
+    state: StateDir,
+    /// There are two threads, so that grants do not wait while gigabytes of temporary files are removed.
+    records: BackgroundThread<HashMap<BuildId, Profile>>,
+    files: BackgroundThread<HashMap<BuildId, LogWriter>>,
+    reply: Replier,
+    answers: Receiver<StorageAnswer>,
+}
+
+impl Storage {
+    pub fn start(state: &StateDir) -> io::Result<Self> {
+        let (sender, answers) = mpsc::channel();
+        let reply = Replier { sender, waker: Arc::new(Waker::new()?) };
+        Ok(Self {
+            state: state.clone(),
+            records: BackgroundThread::start(),
+            files: BackgroundThread::start(),
+            reply,
+            answers,
+        })
+    }
+
+    /// It is ready when there are answers.
+    pub fn source(&self) -> EventSource<'_> {
+        self.reply.waker.source()
+    }
+
+    pub fn answers(&self) -> Vec<StorageAnswer> {
+        self.reply.waker.reset();
+        self.answers.try_iter().collect()
+    }
+
+    pub fn load_profile(&mut self, build: BuildId, path: PathBuf) {
+        let reply = self.reply.clone();
+        self.records.run(move |profiles| match Profile::read(path) {
+            Ok(profile) => drop(profiles.insert(build, profile)),
+            Err(error) => {
+                let text = format!("the profile was not used: {error}");
+                reply.send(StorageAnswer::Warning { build, topic: "profile", text });
+            }
+        });
+    }
+
+    pub fn drop_profile(&mut self, build: BuildId) {
+        self.records.run(move |profiles| drop(profiles.remove(&build)));
+    }
+
+    pub fn look_up(&mut self, task: TaskId, build: BuildId, unit: &Unit) {
+        let (reply, history) = (self.reply.clone(), History::new(&self.state));
+        let (source, kind) = (unit.source.clone(), unit.kind);
+        self.records.run(move |profiles| {
+            let profiled = profiles.get(&build).into_iter().flat_map(|profile| profile.about(&source));
+            let mut known = Known { history: history.about(&source), profile: profiled.cloned().collect() };
+            known.history.retain(|record| record.unit.kind == kind);
+            known.profile.retain(|record| record.unit.kind == kind);
+            reply.send(StorageAnswer::LookedUp { task, known });
+        });
+    }
+
+    pub fn save(&mut self, build: BuildId, record: Record) {
+        let (reply, state) = (self.reply.clone(), self.state.clone());
+        self.records.run(move |_| {
+            if let Err(error) = History::new(&state).save(&record) {
+                let dir = state.path().display();
+                let text = format!("history cannot be saved in {dir} ({error}); set RAMJOB_STATE_DIR");
+                reply.send(StorageAnswer::Warning { build, topic: "history", text });
+            }
+        });
+    }
+
+    pub fn confirm_history(&mut self, client: TaskId) {
+        let reply = self.reply.clone();
+        self.records.run(move |_| reply.send(StorageAnswer::HistorySaved { client }));
+    }
+
+    pub fn open_log(&mut self, build: BuildId, unix_time: Millis, first: LogEntry) {
+        let state = self.state.clone();
+        self.files.run(move |logs| {
+            logs.extend(LogWriter::open(&state, unix_time, build, &first).map(|journal| (build, journal)));
+        });
+    }
+
+    pub fn write_log(&mut self, build: BuildId, entries: Vec<LogEntry>) {
+        self.files.run(move |logs| {
+            if let Some(journal) = logs.get_mut(&build) {
+                entries.iter().for_each(|entry| journal.write(entry));
+                let _ = journal.flush();
+            }
+        });
+    }
+
+    pub fn close_log(&mut self, build: BuildId) {
+        self.files.run(move |logs| drop(logs.remove(&build)));
+    }
+
+    pub fn confirm_log(&mut self, client: TaskId, build: Option<BuildId>, was_closing: bool) {
+        let reply = self.reply.clone();
+        self.files.run(move |logs| {
+            let path = build.and_then(|build| Some(logs.get(&build)?.path.clone()));
+            reply.send(StorageAnswer::LogWritten { client, path, was_closing });
+        });
+    }
+
+    /// `pid` is one of the build's processes.
+    pub fn ask_systemd(&mut self, build: BuildId, pid: ProcessId) {
+        let reply = self.reply.clone();
+        self.files.run(move |_| {
+            if memory::service_that_stops_on_oom(pid).is_some() {
+                reply.send(StorageAnswer::StopsOnOom { build });
+            }
+        });
+    }
+
+    pub fn tidy(&mut self, chore: impl FnOnce() + Send + 'static) {
+        self.files.run(|_| chore());
+    }
+
+    pub fn finish(&mut self) {
+        self.records.finish(HISTORY_PATIENCE);
+        self.files.finish(HISTORY_PATIENCE);
+    }
+}

@@ -1,0 +1,128 @@
+//! What the broker keeps for one task: its request, its processes and its present attempt.
+
+use std::time::{Duration, SystemTime};
+
+use platform::memory::{Leaf, TreeSampler};
+use platform::process::{Control, ProcessId};
+
+use super::builds::Builds;
+use crate::brokering::activity::Activity;
+use crate::brokering::protocol::TaskSpec;
+use crate::model::{BuildId, Bytes, GroupId, Idleness, Route, Sample, StepSample, gpu_compile};
+use crate::scheduling::TaskState;
+use crate::store::output;
+use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
+use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
+
+pub struct BrokerTask {
+    pub build: BuildId,
+    pub group: GroupId,
+    pub spec: TaskSpec,
+    pub state: TaskState,
+    pub tree: TreeSampler,
+    pub attempt: WatchedAttempt,
+    /// How often it has been retried for a kill that other programs' memory caused.
+    pub displacements: u32,
+}
+
+#[derive(Default)]
+pub struct WatchedAttempt {
+    pub began: Option<SystemTime>,
+    pub threads: u32,
+    /// The kernel's count of kills when it began.
+    pub oom_kills: Option<u64>,
+    pub held: Bytes,
+    pub peak: Bytes,
+    /// The most that it has held since the last logged sample.
+    pub recent: Bytes,
+    /// The tool and architecture of the step that the log names.
+    pub step: Option<(String, Option<String>)>,
+    activity: Activity,
+    /// What it held when its memory last moved.
+    held_at_progress: Bytes,
+    has_connection: bool,
+}
+
+impl BrokerTask {
+    /// `pid` is the process that asked.
+    pub fn new(build: BuildId, group: GroupId, spec: TaskSpec, pid: ProcessId) -> Self {
+        let root = spec.adopted.map_or(pid, |compiler| compiler.pid);
+        let tree = TreeSampler::new(root, spec.adopted.is_some(), gpu_compile::architecture);
+        Self {
+            build,
+            group,
+            spec,
+            state: TaskState::Waiting,
+            tree,
+            attempt: WatchedAttempt::default(),
+            displacements: 0,
+        }
+    }
+
+    pub fn has_processes_to_watch(&self) -> bool {
+        self.spec.route != Route::Unwatched
+            && (self.state != TaskState::Waiting || self.spec.adopted.is_some())
+    }
+
+    pub fn has_just_begun(&self) -> bool {
+        let age = self.attempt.began.and_then(|began| began.elapsed().ok());
+        self.spec.adopted.is_none() && !self.spec.running && age.is_some_and(|age| age < FIRST_SAMPLE_DELAY)
+    }
+
+    /// The steps are the processes that have no children. The driver is one of those between two steps, and
+    /// after a step was killed, but it is no step.
+    pub fn sample(&mut self) -> Sample {
+        let (attempt, mut steps) = (&mut self.attempt, Vec::new());
+        let total = self.tree.sample(|Leaf { id, name, label, memory, has_had_children }| {
+            if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
+                steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
+            }
+        });
+        (attempt.held, attempt.peak, attempt.recent) =
+            (total, attempt.peak.max(total), attempt.recent.max(total));
+        Sample { total, steps }
+    }
+
+    /// The largest step of the sample, if the one that the log names has ended.
+    pub fn new_step(&mut self, sample: &Sample) -> Option<(String, Option<String>)> {
+        let is_logged = |step: &StepSample| {
+            self.attempt.step.as_ref().is_some_and(|it| (&it.0, &it.1) == (&step.tool, &step.arch))
+        };
+        let largest = sample
+            .steps
+            .iter()
+            .max_by_key(|step| step.memory)
+            .filter(|_| !sample.steps.iter().any(is_logged))?;
+        self.attempt.step = Some((largest.tool.clone(), largest.arch.clone()));
+        self.attempt.step.clone()
+    }
+
+    /// Starts the count of its idle time afresh.
+    pub fn note_progress(&mut self, now: Duration) {
+        self.attempt.activity.progress(now);
+        self.attempt.held_at_progress = self.attempt.held;
+    }
+
+    /// For how long it has made no progress. Call it after each sample.
+    pub fn idleness(&mut self, now: Duration) -> Idleness {
+        let WatchedAttempt { held, held_at_progress: before, .. } = self.attempt;
+        if self.state != TaskState::Running || held.max(before) - held.min(before) > WORKING_MOVEMENT {
+            self.note_progress(now);
+        }
+        let WatchedAttempt { activity, has_connection, .. } = &mut self.attempt;
+        if activity.read(now, self.tree.processes()) && activity.idle_time() >= SHORT_STALL {
+            *has_connection = self.tree.processes().any(ProcessId::has_connection);
+        }
+        Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection: *has_connection }
+    }
+
+    /// Does what its client would have done, had that not been killed.
+    pub fn tidy_up(&self, builds: &mut Builds) {
+        builds.to_sweep.extend(self.spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
+        if let Some(compiler) = self.spec.adopted {
+            compiler.control_tree(Control::Resume);
+        } else if let (Some(file), Some(began)) = (self.spec.output.clone(), self.attempt.began) {
+            builds.storage.tidy(move || output::discard_if_written_since(&file, began));
+        }
+    }
+}

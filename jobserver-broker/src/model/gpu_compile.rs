@@ -1,0 +1,60 @@
+//! What the names of a compile and its steps imply. This is the only file of the library that names a tool.
+//!
+//! Records carry only those names, so these facts are needed where no shim is there to ask: in the
+//! simulator, and for the steps that the broker samples.
+
+use std::ffi::OsString;
+
+use super::unit::Unit;
+
+impl Unit {
+    /// Whether the compiler can work on several architectures at once, given threads.
+    pub fn can_thread(&self) -> bool {
+        self.most_threads() > 1
+    }
+
+    /// One for each architecture, if the compiler has threads. `all` and `all-major` count as in nvcc 13.
+    pub(crate) fn most_threads(&self) -> u32 {
+        let count = |arch: &String| match arch.as_str() {
+            "all" => 12,
+            "all-major" => 6,
+            _ => 1,
+        };
+        if self.compiler.starts_with("nvcc") { self.archs.iter().map(count).sum::<u32>().max(1) } else { 1 }
+    }
+
+    /// Whether the compiler takes a second or more for any source.
+    pub(crate) fn is_always_slow(&self) -> bool {
+        self.compiler.starts_with("nvcc")
+    }
+}
+
+/// Whether a step only parses the source, so that its peak foretells the larger steps after it.
+pub fn is_front_end(tool: &str) -> bool {
+    tool == "cudafe++"
+}
+
+/// The GPU architecture that a step works on, from its arguments.
+pub fn architecture(arguments: &[OsString]) -> Option<String> {
+    let words: Vec<_> = arguments.iter().filter_map(|word| word.to_str()).collect();
+    let named = words.iter().enumerate().find_map(|(index, word)| match *word {
+        "-arch" | "-target-cpu" | "--gpu-name" => words.get(index + 1).copied(),
+        _ => word.strip_prefix("-arch="),
+    })?;
+    let number = named.strip_prefix("compute_").or_else(|| named.strip_prefix("sm_"));
+    number.map(|number| format!("sm_{number}")).or_else(|| named.starts_with("gfx").then(|| named.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_tool_names_its_architecture_in_its_own_way() {
+        let arch = |line: &str| architecture(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
+        assert_eq!(arch("cicc --c++17 -arch compute_90a -m64").unwrap(), "sm_90a");
+        assert_eq!(arch("ptxas -arch=sm_80 k.ptx").unwrap(), "sm_80");
+        assert_eq!(arch("clang -cc1 -target-cpu gfx90a").unwrap(), "gfx90a");
+        assert_eq!(arch("clang -cc1 -target-cpu x86-64"), None);
+    }
+}

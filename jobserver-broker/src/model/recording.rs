@@ -1,0 +1,59 @@
+//! A task's memory over time, as it is stored.
+
+use serde::{Deserialize, Serialize};
+
+use super::Bytes;
+use super::quantity::Millis;
+use super::unit::Unit;
+
+/// The memory of one step over time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Phase {
+    /// `cc1plus`, `cudafe++`, `cicc`, `ptxas`, `ld` and so on.
+    pub tool: String,
+    /// The architecture that the tool works on, if it names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arch: Option<String>,
+    /// Time spent unpaused.
+    #[serde(rename = "ms")]
+    pub length: Millis,
+    /// The highest memory in each of these equal slices of `length`, in KiB.
+    pub kib: Vec<u32>,
+}
+
+impl Phase {
+    /// The most slices that a recorded phase has.
+    pub const MOST_SLICES: usize = 64;
+
+    pub fn peak(&self) -> Bytes {
+        Bytes::kib(self.kib.iter().copied().max().unwrap_or(0).into())
+    }
+}
+
+/// A task's steps, in the order in which they would run on one thread.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recording {
+    pub phases: Vec<Phase>,
+    /// The compile was killed for its memory, so this is only a lower bound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
+}
+
+impl Recording {
+    pub fn peak(&self) -> Bytes {
+        self.phases.iter().map(Phase::peak).max().unwrap_or_default()
+    }
+
+    pub fn length(&self) -> Millis {
+        Millis(self.phases.iter().fold(0, |sum, phase| sum.saturating_add(phase.length.0)))
+    }
+}
+
+/// What history or a profile knows of one unit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub unit: Unit,
+    /// The source's size in bytes when it was measured: another size means an edited file.
+    pub source_size: u64,
+    pub recording: Recording,
+}

@@ -1,0 +1,66 @@
+//! A task: one command of a build tool, such as a compile or a link, through all of its attempts.
+
+use serde::{Deserialize, Serialize};
+
+use super::recording::Record;
+use super::scope::GroupId;
+use super::unit::Unit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(pub u64);
+
+/// A task that wants to run.
+#[derive(Clone, Debug)]
+pub struct TaskRequest {
+    pub group: GroupId,
+    pub unit: Unit,
+    pub source_size: u64,
+    pub route: Route,
+    pub threads: Threads,
+    /// What history and the profile hold for this source, with any flags, the most trusted first.
+    pub known: Vec<Record>,
+}
+
+/// How many steps a task may run at once. For nvcc, that is `--threads`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Threads {
+    Exactly(u32),
+    /// The scheduler chooses, up to this many.
+    UpTo(u32),
+}
+
+/// How ramjob got hold of a task, which decides what it can do with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// Through a shim, which can pause, kill and retry it.
+    #[default]
+    Shim,
+    /// Through a shim that cannot replay its input: it can be paused, but not killed.
+    Once,
+    /// Found among the build's processes, having bypassed every shim: it can be paused, but not killed.
+    Adopted,
+    /// Its work happens where it cannot be measured, as in sccache's daemon.
+    Unwatched,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Killer {
+    Ramjob,
+    /// The kernel, or another program such as earlyoom.
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    /// The compiler's own error.
+    Failed,
+    /// The kernel killed it, and there is no further retry.
+    OutOfMemory,
+    /// Its shim went away: the build was interrupted, suspended or killed.
+    Abandoned,
+}

@@ -1,0 +1,186 @@
+//! Follows the steps of one attempt through its samples, and makes a [`Recording`] of them.
+
+use super::curve::Segment;
+use crate::model::{Bytes, Millis, Phase, Recording, Sample, StepSample};
+use crate::tuning::forecast::*;
+
+/// One step's memory so far. Several are open at once where the task has threads.
+#[derive(Clone, Debug, Default)]
+pub struct StepTrace {
+    id: u32,
+    pub tool: String,
+    pub arch: Option<String>,
+    /// It is still running.
+    pub open: bool,
+    segments: Vec<Segment>,
+    /// Samples closer together than this share a segment, which keeps the segments few.
+    spacing: f32,
+    /// Time spent unpaused.
+    pub age: f32,
+    /// Its latest level, and its highest.
+    pub level: f32,
+    pub top: f32,
+    /// The age at which it was last close to `top`.
+    pub top_age: f32,
+}
+
+impl StepTrace {
+    fn new(step: &StepSample) -> Self {
+        let StepSample { id, tool, arch, .. } = step.clone();
+        Self { id, tool, arch, open: true, ..Self::default() }
+    }
+
+    fn follows(&self, step: &StepSample) -> bool {
+        self.open && self.id == step.id && self.tool == step.tool
+    }
+
+    fn extend(&mut self, seconds: f32, level: f32) {
+        self.age += seconds;
+        self.level = level;
+        self.top = self.top.max(level);
+        if level >= NEAR_TOP * self.top {
+            self.top_age = self.age;
+        }
+        match self.segments.as_mut_slice() {
+            [.., before, last] if last.until - before.until <= self.spacing => {
+                *last = Segment { until: self.age, level: level.max(last.level) };
+            }
+            _ => self.segments.push(Segment { until: self.age, level }),
+        }
+        if self.segments.len() >= 4 * Phase::MOST_SLICES {
+            let join =
+                |pair: &[Segment]| Segment { until: pair[1].until, level: pair[0].level.max(pair[1].level) };
+            self.segments = self.segments.chunks_exact(2).map(join).collect();
+            self.spacing = self.age / self.segments.len() as f32;
+        }
+    }
+
+    pub fn samples(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// How fast it has lately been rising, in bytes a second.
+    pub fn slope(&self) -> f32 {
+        let since = self.age * (1.0 - RECENT);
+        let first = self.segments.partition_point(|segment| segment.until <= since);
+        let (start, base) =
+            first.checked_sub(1).map_or((0.0, 0.0), |at| (self.segments[at].until, self.segments[at].level));
+        let lowest = self.segments[first..].iter().fold(base, |lowest, segment| segment.level.min(lowest));
+        (self.level - lowest).max(0.0) / (self.age - start).max(1e-4)
+    }
+
+    pub fn phase(&self) -> Phase {
+        let count = self.segments.len().clamp(1, Phase::MOST_SLICES);
+        let slices = |time: f32| time / self.age.max(1e-6) * count as f32;
+        let mut kib = vec![0; count];
+        let mut start = 0.0;
+        for segment in &self.segments {
+            // A segment that barely reaches into a slice does not raise it.
+            let first = ((slices(start) + 0.25) as usize).min(count - 1);
+            let last = ((slices(segment.until) - 0.25) as usize).clamp(first, count - 1);
+            for slice in &mut kib[first..=last] {
+                *slice = ((segment.level / 1024.0).ceil() as u32).max(*slice);
+            }
+            start = segment.until;
+        }
+        let length = Millis((self.age * 1000.0).round().max(1.0) as u64);
+        Phase { tool: self.tool.clone(), arch: self.arch.clone(), length, kib }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Recorder {
+    /// In the order in which they began.
+    pub traces: Vec<StepTrace>,
+    threaded: bool,
+    /// Time that no trace has been given yet.
+    unclaimed: f32,
+}
+
+impl Recorder {
+    pub fn new(threads: u32) -> Self {
+        Self { threaded: threads > 1, ..Self::default() }
+    }
+
+    /// The step that the task is in, if it is not between two.
+    pub fn present(&self) -> Option<&StepTrace> {
+        self.traces.last().filter(|trace| trace.open)
+    }
+
+    /// Takes a sample that follows `seconds` of work. Returns whether a step began.
+    pub fn record(&mut self, seconds: f32, sample: &Sample) -> bool {
+        self.unclaimed += seconds;
+        let steps = if self.threaded { sample.steps.as_slice() } else { self.main_step(sample) };
+        if steps.is_empty() {
+            return false;
+        }
+        let (seconds, before) = (std::mem::take(&mut self.unclaimed), self.traces.len());
+        for trace in &mut self.traces {
+            trace.open = steps.iter().any(|step| trace.follows(step));
+        }
+        // The rest, such as the driver's memory, would be there on one thread too, so each step gets it.
+        let shared = sample.total - steps.iter().map(|step| step.memory).sum();
+        for step in steps {
+            let at = self.traces.iter().rposition(|trace| trace.follows(step)).unwrap_or_else(|| {
+                if self.traces.len() < MOST_STEPS {
+                    self.traces.push(StepTrace::new(step));
+                }
+                self.traces.len() - 1
+            });
+            let trace = &mut self.traces[at];
+            trace.open = true;
+            if trace.arch.is_none() {
+                trace.arch.clone_from(&step.arch);
+            }
+            trace.extend(seconds, (step.memory + shared).0 as f32);
+        }
+        self.traces.len() > before
+    }
+
+    /// On one thread, tools that run side by side (`-pipe`) are one step, named for the largest.
+    fn main_step<'a>(&self, sample: &'a Sample) -> &'a [StepSample] {
+        let followed = |step| self.present().is_some_and(|trace| trace.follows(step));
+        let weight = |step: &&'a StepSample| step.memory.scaled(if followed(step) { 2.0 } else { 1.0 });
+        sample.steps.iter().max_by_key(weight).map_or(&[], std::slice::from_ref)
+    }
+
+    /// The steps so far, as they would follow each other on one thread.
+    pub fn recording(&self, archs: &[String], cut_short: bool) -> Recording {
+        let peak = self.traces.iter().fold(0.0, |peak, trace| trace.top.max(peak));
+        let real = |trace: &&StepTrace| trace.samples() > 1 || trace.top >= NEGLIGIBLE * peak;
+        let mut phases: Vec<_> = self.traces.iter().filter(real).map(StepTrace::phase).collect();
+        if self.threaded {
+            let last = phases.iter().rposition(|phase| phase.arch.is_some()).unwrap_or(0);
+            if let Some(overlapped) = phases.get_mut(..=last) {
+                overlapped
+                    .sort_by_key(|phase| archs.iter().position(|arch| Some(arch) == phase.arch.as_ref()));
+            }
+        }
+        Recording { phases, cut_short }
+    }
+
+    /// The recording of an attempt that ended `seconds` after its last sample.
+    pub fn close(
+        &mut self,
+        seconds: f32,
+        largest: Bytes,
+        archs: &[String],
+        cut_short: bool,
+    ) -> Option<Recording> {
+        let seconds = seconds + self.unclaimed;
+        if self.traces.is_empty() && largest > Bytes::ZERO {
+            let unseen = StepSample { id: 0, tool: "compiler".into(), arch: None, memory: largest };
+            self.traces.push(StepTrace::new(&unseen));
+            self.traces[0].level = largest.0 as f32;
+        }
+        let last = self.traces.last_mut()?;
+        last.extend(seconds, last.level);
+        let mut recording = self.recording(archs, cut_short);
+        let highest = recording.phases.iter_mut().flat_map(|phase| &mut phase.kib).max_by_key(|kib| **kib)?;
+        let counted = u32::try_from(largest.0 >> 10).unwrap_or(u32::MAX);
+        if counted as f32 > *highest as f32 * MISSED_PEAK {
+            *highest = counted;
+        }
+        Some(recording)
+    }
+}

@@ -1,0 +1,149 @@
+//! Finds a guide for a task that has no history: the most similar task that has run in this build.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::guide::{Guide, Shape};
+use crate::model::Unit;
+use crate::tuning::forecast::OUTGROWN;
+use crate::tuning::similarity::*;
+
+/// What can be told of a task before it runs.
+#[derive(Clone, Debug)]
+pub struct Features {
+    /// Its place in the order of arrival.
+    pub arrival: u64,
+    /// Tasks that differ in this tell nothing about each other.
+    family_and_kind: u64,
+    /// The flags and the architectures.
+    options: u64,
+    /// The words of its path, as a set of 256 bits.
+    words: [u64; 4],
+    size: f32,
+}
+
+impl Features {
+    pub fn new(unit: &Unit, source_size: u64, arrival: u64) -> Self {
+        let hash = |text: &str| xxh3_64(text.as_bytes());
+        let mut words = [0; 4];
+        let named = unit.source.rsplit(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        for bit in named.take(MOST_WORDS).map(|word| hash(word) as u8) {
+            words[usize::from(bit / 64)] |= 1 << (bit % 64);
+        }
+        let family = unit.compiler.split(' ').next().unwrap_or_default();
+        let options = unit.archs.iter().fold(hash(&unit.flags), |sum, arch| sum ^ hash(arch));
+        Self {
+            arrival,
+            family_and_kind: hash(family) ^ unit.kind as u64,
+            options,
+            words,
+            size: source_size.max(1) as f32,
+        }
+    }
+
+    /// From 0 for unrelated tasks to 1 for the same name, options and size.
+    pub fn similarity(&self, other: &Self) -> f32 {
+        if self.family_and_kind != other.family_and_kind {
+            return 0.0;
+        }
+        let (mut shared, mut all) = (0, 0);
+        for (ours, theirs) in self.words.iter().zip(other.words) {
+            shared += (ours & theirs).count_ones();
+            all += (ours | theirs).count_ones();
+        }
+        let names = (shared as f32 + 0.1) / (all as f32 + 0.1);
+        let sizes = self.size.min(other.size) / self.size.max(other.size);
+        names
+            * (1.0 - SIZE_WEIGHT + SIZE_WEIGHT * sizes)
+            * if self.options == other.options { 1.0 } else { 1.0 - OPTIONS_WEIGHT }
+    }
+}
+
+/// What a task, finished or not, has shown so far. Similar tasks can take it as their guide.
+#[derive(Clone, Debug)]
+pub struct Example {
+    pub features: Features,
+    pub shape: Arc<Shape>,
+}
+
+/// The best guide that a task has among the examples.
+#[derive(Clone, Debug, Default)]
+pub struct BestMatch {
+    pub guide: Option<Guide>,
+    /// The similarity of the most similar task that has started, even if that has shown nothing yet.
+    pub nearest_started: f32,
+    /// The example that is the guide, by its arrival, and how good a guide it is.
+    chosen: u64,
+    merit: f32,
+}
+
+impl BestMatch {
+    pub fn is_close(&self) -> bool {
+        self.merit >= ALIKE
+    }
+
+    pub fn notice(&mut self, own: &Features, started: &Features) {
+        self.nearest_started = self.nearest_started.max(own.similarity(started));
+    }
+
+    /// Takes `example` as the guide if it is the best so far, for a task that has worked for `worked`
+    /// seconds and reached `reached` bytes. Returns whether the guide changed.
+    pub fn consider(&mut self, own: &Features, worked: f32, reached: f32, example: &Example) -> bool {
+        let Example { features, shape } = example;
+        let similarity = own.similarity(features);
+        if similarity == 0.0 || features.arrival == own.arrival {
+            return false;
+        }
+        self.nearest_started = self.nearest_started.max(similarity);
+        let unfinished = shape.recording.cut_short;
+        if shape.peak * OUTGROWN < reached || (unfinished && shape.length <= worked) {
+            return false;
+        }
+        let marked_down = match (unfinished, shape.has_peaked) {
+            (false, _) => 0.0,
+            (true, true) => UNFINISHED,
+            // A close example that is already past the guide's peak refutes the guide.
+            (true, false)
+                if self.guide.as_ref().is_some_and(|guide| guide.shape.peak * OUTGROWN < shape.peak) =>
+            {
+                0.0
+            }
+            (true, false) => STILL_RISING,
+        };
+        let nearness = NEIGHBOURHOOD / (NEIGHBOURHOOD + own.arrival.abs_diff(features.arrival) as f32);
+        let merit = similarity - marked_down + NEIGHBOUR_BONUS * nearness;
+        let same = self.chosen == features.arrival;
+        if self.guide.is_some() && !same && merit <= self.merit {
+            return false;
+        }
+        let doubt = LEAST_DOUBT + DISSIMILAR_DOUBT * (1.0 - similarity);
+        self.merit = if same && self.guide.is_some() { merit.max(self.merit) } else { merit };
+        (self.guide, self.chosen) = (Some(Guide { shape: shape.clone(), doubt }), features.arrival);
+        true
+    }
+}
+
+/// The most recent finished tasks, and heavy ones for longer.
+#[derive(Default)]
+pub struct Examples(VecDeque<Example>);
+
+impl Examples {
+    pub fn remember(&mut self, example: Example) {
+        if self.0.len() >= MOST_EXAMPLES {
+            // The oldest is dropped. If it is far heavier than the next, that one is dropped instead.
+            let oldest = self.0.pop_front();
+            let outweighs = |oldest: &Example| oldest.shape.peak > 2.0 * self.0[0].shape.peak;
+            if let Some(heavy) = oldest.filter(outweighs) {
+                self.0.pop_front();
+                self.0.push_back(heavy);
+            }
+        }
+        self.0.push_back(example);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Example> {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,15 @@
+//! Decides which tasks start, pause or are killed. It is a pure function from events to actions.
+//!
+//! `forecast` predicts each task's memory over time. `policy` adds those forecasts up for each scope, and
+//! chooses what runs. [`Scheduler`] holds the tasks, and is the way in.
+
+mod decision;
+mod forecast;
+mod policy;
+mod reaction;
+mod scheduler;
+mod task;
+
+pub use self::decision::{Action, Decision, Explanation};
+pub use self::scheduler::Scheduler;
+pub(crate) use self::task::TaskState;

@@ -1,0 +1,308 @@
+//! Chooses which waiting tasks start, and on how many threads.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::accounts::Accounts;
+use super::queue::{Rank, Tier};
+use crate::model::{GroupId, Route, TaskId, Threads};
+use crate::scheduling::decision::{Action, Reason};
+use crate::scheduling::forecast::Drifts;
+use crate::scheduling::reaction::Reaction;
+use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::admission::*;
+use crate::tuning::similarity::ALIKE;
+
+pub struct Admission<'a, 'r> {
+    pub now: Duration,
+    pub accounts: &'a mut Accounts<'r>,
+    pub reaction: &'a Reaction,
+    pub drifts: &'a Drifts,
+    pub actions: &'a mut Vec<Action>,
+    /// How many tasks have been started so far.
+    pub starts: u64,
+    pub last_arrival: Duration,
+    /// Whether tasks have been arriving since there were none, and none has finished.
+    pub opening: bool,
+    /// The started tasks, until their forecasts are added to the timelines. Many decisions never need that.
+    pub unprojected: &'a [&'a mut Task],
+}
+
+#[derive(Default)]
+pub struct Admitted {
+    pub tasks: Vec<TaskId>,
+    /// Whether a task waits only to see what else arrives.
+    pub awaits_arrivals: bool,
+}
+
+impl Admission<'_, '_> {
+    pub fn admit(&mut self, waiting: &mut BTreeMap<TaskId, Box<Task>>) -> Admitted {
+        let (mut admitted, started) = (Admitted::default(), self.unprojected);
+        if waiting.is_empty() || !self.accounts.has_idle_core() {
+            return admitted;
+        }
+        let patience = MOST_OVERTAKEN + 2 * waiting.len() as u64;
+        if !started.is_empty() && started.iter().all(|task| task.is_blocked()) {
+            admitted.tasks.extend(self.start_despite_memory(waiting, patience));
+            return admitted;
+        }
+        if started.iter().any(|task| task.runs_alone) {
+            waiting.values_mut().for_each(|task| task.reason = Reason::BehindLoneTask);
+            return admitted;
+        }
+        let mut closed = self.closed_for_paused(started, patience);
+        let mut unwatched = UnwatchedLoad::default();
+        started.iter().for_each(|task| unwatched.count(task));
+
+        let mut queue: Vec<_> =
+            waiting.values_mut().map(|task| (self.rank(task, patience), &mut **task)).collect();
+        // Most often the first task takes the only idle core, and the order of the rest never matters.
+        queue.select_nth_unstable_by_key(0, |(rank, _)| *rank);
+        let (mut refused, mut smallest_refused) = (0, f32::INFINITY);
+        for at in 0..queue.len() {
+            if at == 1 {
+                queue[1..].sort_unstable_by_key(|(rank, _)| *rank);
+            }
+            let left = (queue.len() - admitted.tasks.len()) as u32;
+            let (Rank { tier, .. }, task) = &mut queue[at];
+            let peak = task.guide().map_or(f32::INFINITY, |guide| guide.shape.peak);
+            let hopeless = refused >= MOST_REFUSED
+                && peak >= CLEARLY_SMALLER * smallest_refused
+                && self.accounts.is_in_use(task.group);
+            let is_closed = closed.contains(&task.group);
+            let obstacle =
+                hopeless.then_some(Reason::NoMemory).or(is_closed.then_some(Reason::BehindOverdue));
+            if let Some(reason) = obstacle.or_else(|| self.lack_of_place(task, peak)) {
+                task.reason = reason;
+                if *tier == Tier::Overdue {
+                    self.close(task, &mut closed);
+                }
+                continue;
+            }
+            let threads = self.threads(task, left);
+            task.reason = match () {
+                () if self.awaits_arrivals(task, &threads) => Reason::AwaitsArrivals,
+                () if !unwatched.allows(task, self.accounts) => Reason::BehindUnwatched,
+                () => self.try_to_start(task, threads),
+            };
+            if task.reason == Reason::AwaitsArrivals {
+                admitted.awaits_arrivals = true;
+            } else if task.reason.lets_run() {
+                unwatched.count(task);
+                admitted.tasks.push(task.id);
+                if task.runs_alone || !self.accounts.has_idle_core() {
+                    break;
+                }
+                if *tier == Tier::FirstOfItsKind {
+                    // Tasks like this one are no longer the first of their kind, so they move back.
+                    let features = task.features.clone();
+                    for (rank, task) in
+                        queue[at + 1..].iter_mut().filter(|(rank, _)| rank.tier == Tier::FirstOfItsKind)
+                    {
+                        task.best_match.notice(&task.features, &features);
+                        *rank = self.rank(task, patience);
+                    }
+                    queue[at + 1..].sort_by_key(|(rank, _)| *rank);
+                }
+            } else {
+                if *tier == Tier::Overdue {
+                    self.close(task, &mut closed);
+                } else if refused == 0 && self.deserves_reservation(task) {
+                    self.project_started();
+                    self.accounts.reserve(task, RESERVATION_LEEWAY, RESERVATION_STRIDE);
+                }
+                (refused, smallest_refused) = (refused + 1, smallest_refused.min(peak));
+            }
+        }
+        admitted
+    }
+
+    /// Starts the first task that has a core, since every started task may be waiting for it.
+    fn start_despite_memory(
+        &mut self,
+        waiting: &mut BTreeMap<TaskId, Box<Task>>,
+        patience: u64,
+    ) -> Option<TaskId> {
+        let with_a_core = waiting.values_mut().filter(|task| self.accounts.idle_cores(task.group) > 0);
+        let task = with_a_core.min_by_key(|task| self.rank(task, patience))?;
+        task.use_threads(1);
+        task.forecast(self.accounts.prior(task.group), self.drifts.of(task.group, task.history.as_ref()));
+        task.reason = Reason::OthersAreStalled;
+        self.start(task, self.reaction.sharpest);
+        Some(task.id)
+    }
+
+    /// The groups that may start nothing, so that paused tasks get their memory.
+    fn closed_for_paused(&self, started: &[&mut Task], patience: u64) -> Vec<GroupId> {
+        let mut closed = Vec::new();
+        for (count, task) in started.iter().filter(|task| task.state == TaskState::Paused).enumerate() {
+            let most = MOST_PAUSED.max(self.accounts.cores(task.group) as usize / 4);
+            if count >= most || self.starts - task.held_back_at > patience {
+                self.close(task, &mut closed);
+            }
+        }
+        closed
+    }
+
+    /// Puts the started tasks' whole forecasts on the timelines, a paused one's from when it can go on.
+    fn project_started(&mut self) {
+        let started = std::mem::take(&mut self.unprojected);
+        let in_state = |state| started.iter().filter(move |task| task.state == state);
+        for task in in_state(TaskState::Running) {
+            let rise = self.accounts.rise(task.curve.whole(), task.held());
+            self.accounts.expect(task, &rise);
+        }
+        let stride = in_state(TaskState::Paused).count().clamp(RESERVATION_STRIDE, 10 * RESERVATION_STRIDE);
+        in_state(TaskState::Paused).for_each(|task| self.accounts.reserve(task, RESERVATION_LEEWAY, stride));
+    }
+
+    /// Whether the task has been overtaken so often that no gap is likely to open for it by chance.
+    fn deserves_reservation(&self, task: &Task) -> bool {
+        self.starts - task.held_back_at >= RESERVE_AFTER * u64::from(self.accounts.cores(task.group))
+    }
+
+    /// Keeps every group that shares a scope with the task from starting more.
+    fn close(&self, task: &Task, closed: &mut Vec<GroupId>) {
+        if !closed.contains(&task.group) {
+            closed.extend(self.accounts.of(task.group).flat_map(|account| account.groups));
+        }
+    }
+
+    fn rank(&self, task: &Task, patience: u64) -> Rank {
+        Rank::of(task, self.starts - task.held_back_at > patience, self.accounts.prior(task.group).share)
+    }
+
+    /// What keeps the task from having a core. A paused task's is lent only to a small task, since a large
+    /// one would soon be paused too.
+    fn lack_of_place(&self, task: &Task, peak: f32) -> Option<Reason> {
+        self.accounts.of(task.group).find_map(|account| {
+            let is_small =
+                task.is_well_guided() && peak <= SMALL_TASK * account.budget / account.cores as f32;
+            if account.idle_cores() == 0 || (account.started - account.coreless >= account.cores && !is_small)
+            {
+                return Some(Reason::NoCore);
+            }
+            (account.behind_unkillable && task.is_unkillable()).then_some(Reason::BehindUnkillable)
+        })
+    }
+
+    /// The thread counts that the task may have, when `left` tasks wait, itself included.
+    fn threads(&self, task: &Task, left: u32) -> RangeInclusive<u32> {
+        let archs = task.unit.most_threads();
+        match task.threads {
+            _ if task.runs_alone => 1..=1,
+            Threads::Exactly(count) => count.clamp(1, archs)..=count.clamp(1, archs),
+            Threads::UpTo(_) if task.kills > 0 || task.route != Route::Shim => 1..=1,
+            Threads::UpTo(count) => {
+                let free = self
+                    .accounts
+                    .of(task.group)
+                    .fold(f32::MAX, |least, account| least.min(account.budget - account.held));
+                let affordable = if task.guide().is_some() { archs } else { (free / UNKNOWN_ARCH) as u32 };
+                1..=(self.accounts.idle_cores(task.group) / left).min(count).min(affordable).clamp(1, archs)
+            }
+        }
+    }
+
+    /// Whether the task should wait to see what else arrives, before it takes idle cores as threads, or a
+    /// core that a new kind of file or a heavier one could use. Only slow tasks wait, where it does not show.
+    fn awaits_arrivals(&self, task: &Task, threads: &RangeInclusive<u32>) -> bool {
+        let unproven = task.guide().is_none_or(|guide| guide.shape.recording.cut_short);
+        let awaits_example =
+            unproven && task.best_match.nearest_started >= ALIKE && task.unit.is_always_slow();
+        let long = task
+            .history
+            .as_ref()
+            .is_some_and(|guide| guide.shape.length > LONGEST_ARRIVAL_WAIT.as_secs_f32() / 2.0);
+        let crowding = self.opening
+            && long
+            && self
+                .accounts
+                .of(task.group)
+                .any(|account| account.busy as f32 >= EAGER_CORES * account.cores as f32);
+        (threads.start() < threads.end() || awaits_example || crowding)
+            && self.now < (self.last_arrival + ARRIVAL_GAP).min(task.arrived + LONGEST_ARRIVAL_WAIT)
+    }
+
+    /// Starts the task on as many threads as fit.
+    fn try_to_start(&mut self, task: &mut Task, threads: RangeInclusive<u32>) -> Reason {
+        let (least, archs, mut reason) = (*threads.start(), task.unit.most_threads(), Reason::NoMemory);
+        // A thread that saves no round of architectures only costs memory.
+        let is_useful = |&count: &u32| count == least || archs.div_ceil(count - 1) > archs.div_ceil(count);
+        for count in threads.rev().filter(is_useful) {
+            task.use_threads(count);
+            task.forecast(self.accounts.prior(task.group), self.drifts.of(task.group, task.history.as_ref()));
+            if count == least || task.need() <= self.accounts.budget(task.group) {
+                reason = self.start_if_it_fits(task);
+            }
+            if reason.lets_run() {
+                break;
+            }
+        }
+        reason
+    }
+
+    fn start_if_it_fits(&mut self, task: &mut Task) -> Reason {
+        let overrun = if task.guided { task.overrun(self.reaction) } else { self.reaction.sharpest };
+        match task.runs_alone {
+            true if self.accounts.list[0].started > 0 => return Reason::NoMemory,
+            false if !self.accounts.has_cores(task) => return Reason::NoCore,
+            false if !self.accounts.can_stop(task, overrun) => return Reason::GrowsTooFast,
+            _ => {}
+        }
+        let course = self.accounts.rise(task.curve.whole(), task.held());
+        if task.route != Route::Unwatched && !self.accounts.is_ample(task.peak) {
+            self.project_started();
+            if !self.accounts.course_fits(task, &course, START_LEEWAY) {
+                return Reason::NoMemory;
+            }
+        }
+        self.accounts.expect(task, &course);
+        self.start(task, overrun);
+        Reason::Fits
+    }
+
+    fn start(&mut self, task: &mut Task, overrun: f32) {
+        self.accounts.run(task, overrun);
+        for account in self.accounts.of_mut(task.group) {
+            account.started += 1;
+            account.peaks += task.peak;
+        }
+        task.enter(self.now, TaskState::Running);
+        self.actions.push(Action::Start { task: task.id, threads: task.attempt.threads });
+    }
+}
+
+/// The running tasks that cannot be measured.
+#[derive(Default)]
+struct UnwatchedLoad {
+    count: u32,
+    largest_peak: f32,
+}
+
+impl UnwatchedLoad {
+    fn peak(task: &Task) -> f32 {
+        let threads = match task.threads {
+            Threads::Exactly(count) => count,
+            Threads::UpTo(_) => 1,
+        };
+        task.history.as_ref().map_or(f32::INFINITY, |guide| guide.shape.peak_on(threads, &task.unit.archs))
+    }
+
+    fn count(&mut self, task: &Task) {
+        if task.route == Route::Unwatched {
+            self.count += 1;
+            self.largest_peak = self.largest_peak.max(Self::peak(task));
+        }
+    }
+
+    fn allows(&self, task: &Task, accounts: &Accounts) -> bool {
+        let needed = || self.largest_peak.max(Self::peak(task)) * (self.count + 1) as f32;
+        task.route != Route::Unwatched
+            || self.count == 0
+            || accounts
+                .of(task.group)
+                .all(|account| needed() <= UNWATCHED_SHARE * (account.memory - account.held))
+    }
+}

@@ -1,0 +1,273 @@
+//! Chooses which started tasks run, pause or are killed.
+
+use std::time::Duration;
+
+use super::accounts::{Account, Accounts};
+use crate::model::{Route, Threads};
+use crate::scheduling::decision::{Action, Reason};
+use crate::scheduling::reaction::Reaction;
+use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::pacing::*;
+
+pub struct Pacing<'a, 'r> {
+    pub now: Duration,
+    pub accounts: &'a mut Accounts<'r>,
+    pub reaction: &'a Reaction,
+    pub actions: &'a mut Vec<Action>,
+    /// How many tasks have been started so far.
+    pub starts: u64,
+}
+
+impl Pacing<'_, '_> {
+    /// Goes from the least growth left to the most: each task runs if the rest of its step fits beside
+    /// those chosen before it. So the task nearest to its peak is never held up by one behind it.
+    pub fn pace(&mut self, tasks: &mut [&mut Task]) {
+        tasks.sort_by_cached_key(|task| {
+            (task.route != Route::Unwatched, (task.need() / task.held().max(1.0)).to_bits())
+        });
+        let indexes = 0..self.accounts.list.len();
+        indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
+        let behind_unkillable = self.behind_unkillable(tasks);
+        // A running task keeps its cores until its turn, so that a paused one never displaces it.
+        for task in tasks.iter().filter(|task| task.state == TaskState::Running) {
+            self.accounts.of_mut(task.group).for_each(|account| account.busy += task.cores());
+        }
+        let mut reasons = vec![Reason::BehindUnkillable; tasks.len()];
+        for (at, task) in tasks.iter().enumerate().filter(|(_, task)| task.state != TaskState::Dying) {
+            if task.is_blocked() {
+                reasons[at] = Reason::Stalled;
+                continue;
+            }
+            if task.state == TaskState::Running {
+                self.accounts.of_mut(task.group).for_each(|account| account.busy -= task.cores());
+            }
+            if !behind_unkillable.contains(&at) {
+                reasons[at] = self.try_to_run(task);
+            }
+        }
+        let mut held_back = (0..tasks.len()).filter(|&at| !reasons[at].lets_run());
+        if let (Some(only), None) = (held_back.next(), held_back.next())
+            && self.try_to_advance(only, tasks)
+        {
+            reasons[only] = Reason::MayAdvance;
+        }
+        if !self.accounts.yields {
+            indexes.rev().for_each(|index| self.break_deadlock(index, tasks, &mut reasons));
+        }
+
+        // Pauses come first, so that no more run at any moment than there are cores.
+        for (from, to) in [(TaskState::Running, TaskState::Paused), (TaskState::Paused, TaskState::Running)] {
+            for (task, &reason) in tasks.iter_mut().zip(&reasons) {
+                if task.state != from || reason.lets_run() != (to == TaskState::Running) {
+                    continue;
+                }
+                task.enter(self.now, to);
+                task.reason = reason;
+                if to == TaskState::Paused {
+                    task.held_back_at = self.starts;
+                }
+                self.actions.push(if reason.lets_run() {
+                    Action::Resume(task.id)
+                } else {
+                    Action::Pause(task.id)
+                });
+            }
+        }
+    }
+
+    fn try_to_run(&mut self, task: &Task) -> Reason {
+        let overrun = task.overrun(self.reaction);
+        let margin = if task.state == TaskState::Running { 1.0 } else { RESUME_MARGIN };
+        let is_watched = task.route != Route::Unwatched;
+        if is_watched && !self.accounts.has_cores(task) {
+            return Reason::NoCore;
+        }
+        if is_watched && !self.accounts.can_stop(task, margin * overrun) {
+            return Reason::GrowsTooFast;
+        }
+        if !self.accounts.is_ample(0.0) {
+            let rise = self.accounts.rise(task.curve.firm(), task.held());
+            if is_watched && !is_settled(task) && !self.accounts.step_fits(task, &rise, leeway(task)) {
+                return Reason::NoMemory;
+            }
+            self.accounts.commit(task, &rise);
+        }
+        self.accounts.run(task, overrun);
+        Reason::Fits
+    }
+
+    /// Lets the only task that is held back go on as far as the others will not need the memory. It may
+    /// have to pause short of its peak, but that much work is then done, and its forecast may be too high.
+    fn try_to_advance(&mut self, only: usize, tasks: &[&mut Task]) -> bool {
+        let (task, overrun) = (&tasks[only], tasks[only].overrun(self.reaction));
+        let others = || tasks.iter().filter(|other| other.id != task.id);
+        let foreseeable = others().all(|other| other.guided || other.is_past_its_peak() || is_settled(other));
+        let share = if task.state == TaskState::Running { ADVANCE } else { ADVANCE_AGAIN };
+        let leaves_enough = |account: &Account| {
+            let needs: f32 =
+                others().filter(|other| account.covers(other.group)).map(|other| other.need()).sum();
+            account.held + needs + overrun <= share * account.budget
+        };
+        let runs = task.state != TaskState::Dying
+            && !task.is_unkillable()
+            && foreseeable
+            && self.accounts.of(task.group).all(leaves_enough)
+            && self.accounts.has_cores(task)
+            && self.accounts.can_stop(task, RESUME_MARGIN * overrun);
+        if runs {
+            self.accounts.run(task, overrun);
+        }
+        runs
+    }
+
+    /// The tasks that cannot be killed and must wait for the largest of their kind to show its peak.
+    fn behind_unkillable(&mut self, tasks: &[&mut Task]) -> Vec<usize> {
+        let mut behind_unkillable = Vec::new();
+        for account in &mut self.accounts.list {
+            let risky = |at: &usize| {
+                let task = &tasks[*at];
+                task.is_unkillable() && !task.guided && !is_settled(task) && account.covers(task.group)
+            };
+            let mut smaller: Vec<_> = (0..tasks.len()).filter(risky).collect();
+            smaller.sort_by(|&a, &b| tasks[a].held().total_cmp(&tasks[b].held()));
+            smaller.pop();
+            let holding = |&at: &usize| tasks[at].held() + tasks[at].overrun(self.reaction);
+            account.behind_unkillable =
+                smaller.iter().map(holding).sum::<f32>() > UNKILLABLE_SHARE * account.budget;
+            behind_unkillable.extend(smaller.iter().filter(|_| account.behind_unkillable));
+        }
+        behind_unkillable
+    }
+
+    /// Kills where a scope is about to overflow whatever runs, as when another program takes memory.
+    fn kill_if_overflowing(&mut self, index: usize, tasks: &mut [&mut Task]) {
+        let account = &self.accounts.list[index];
+        let mut inside =
+            tasks.iter().filter(|task| task.state != TaskState::Dying && account.covers(task.group));
+        match (inside.next(), inside.next()) {
+            (Some(_), _) if self.accounts.yields && account.shrinkage > 0.0 => {
+                self.free(
+                    index,
+                    2.0 * account.shrinkage + YIELD_MARGIN * account.memory,
+                    None,
+                    Reason::Yielding,
+                    tasks,
+                );
+            }
+            (Some(_), _) if self.accounts.yields => self.free(index, 0.0, None, Reason::Yielding, tasks),
+            // The scheduler chose these threads, and the task might fit on fewer, so even a lone task is killed.
+            (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
+                let margin = if only.guided { 0.0 } else { THREADS_MARGIN * account.memory };
+                self.free(
+                    index,
+                    margin + 2.0 * only.overrun(self.reaction),
+                    None,
+                    Reason::TooManyThreads,
+                    tasks,
+                );
+            }
+            (Some(_), Some(_)) if account.excess(account.shrinkage) > 0.0 => {
+                self.free(index, account.shrinkage, self.largest(index, tasks), Reason::Overflow, tasks);
+            }
+            _ => {}
+        }
+    }
+
+    /// If nothing runs in a scope, lets one task use the headroom, and kills for it if even that is gone.
+    fn break_deadlock(&mut self, index: usize, tasks: &mut [&mut Task], reasons: &mut [Reason]) {
+        if self.accounts.list[index].running > 0 {
+            return;
+        }
+        let Some(at) = self.finisher(index, tasks).or_else(|| self.largest(index, tasks)) else { return };
+        let (group, overrun) = (tasks[at].group, tasks[at].overrun(self.reaction));
+        // Where other builds' tasks run, they will give memory back in time.
+        let crowded = |account: &Account| account.running > 0 && account.spare() < overrun;
+        if !self.accounts.has_cores(tasks[at]) || self.accounts.of(group).any(crowded) {
+            return;
+        }
+        for index in 0..self.accounts.list.len() {
+            let account = &self.accounts.list[index];
+            if account.covers(group) && account.running == 0 {
+                self.free(
+                    index,
+                    overrun + DEADLOCK_MARGIN * account.memory,
+                    Some(at),
+                    Reason::Deadlock,
+                    tasks,
+                );
+            }
+        }
+        let emptying =
+            |account: &Account| account.dying > 0.0 && account.excess(overrun + account.dying) > 0.0;
+        if tasks[at].state != TaskState::Dying && !self.accounts.of(group).any(emptying) {
+            self.accounts.run(tasks[at], overrun);
+            reasons[at] = Reason::NothingElseRuns;
+        }
+    }
+
+    fn not_dying<'j>(
+        &'j self,
+        index: usize,
+        tasks: &'j [&mut Task],
+    ) -> impl Iterator<Item = usize> + Clone + 'j {
+        let account = &self.accounts.list[index];
+        (0..tasks.len())
+            .filter(move |&at| tasks[at].state != TaskState::Dying && account.covers(tasks[at].group))
+    }
+
+    /// The first task that is expected to get through its step in the headroom, and so give memory back.
+    fn finisher(&self, index: usize, tasks: &[&mut Task]) -> Option<usize> {
+        let account = &self.accounts.list[index];
+        self.not_dying(index, tasks).find(|&at| {
+            let more = tasks[at].need().max(tasks[at].overrun(self.reaction));
+            tasks[at].guided
+                && !tasks[at].is_blocked()
+                && account.excess(more + DEADLOCK_MARGIN * account.memory) <= 0.0
+        })
+    }
+
+    /// The task to keep going when not all can: the largest.
+    fn largest(&self, index: usize, tasks: &[&mut Task]) -> Option<usize> {
+        self.not_dying(index, tasks)
+            .filter(|&at| !tasks[at].is_blocked())
+            .max_by_key(|&at| (tasks[at].held().to_bits(), !tasks[at].features.arrival))
+    }
+
+    /// Kills the tasks that lose the least work for the memory that is wanted, until `more` fits in the scope.
+    fn free(
+        &mut self,
+        index: usize,
+        more: f32,
+        spared: Option<usize>,
+        reason: Reason,
+        tasks: &mut [&mut Task],
+    ) {
+        while self.accounts.list[index].excess(more) > 0.0 {
+            let holders = self.not_dying(index, tasks).filter(|&at| tasks[at].held() > 0.0);
+            let company = holders.clone().count() > 1;
+            // The spared task goes last, and only to make way for tasks that cannot be killed.
+            let killable =
+                holders.filter(|&at| tasks[at].route == Route::Shim && (company || Some(at) != spared));
+            let wanted = self.accounts.list[index].excess(more) + spared.map_or(0.0, |at| tasks[at].need());
+            let cost = |task: &Task| task.attempt.worked / task.held().min(wanted);
+            let loss = |&at: &usize| (Some(at) == spared, cost(tasks[at]).to_bits());
+            let Some(victim) = killable.min_by_key(loss) else { return };
+            let task = &mut *tasks[victim];
+            task.enter(self.now, TaskState::Dying);
+            task.reason = reason;
+            self.accounts.of_mut(task.group).for_each(|account| account.dying += task.held());
+            self.actions.push(Action::Kill(task.id));
+        }
+    }
+}
+
+fn is_settled(task: &Task) -> bool {
+    task.need() <= SETTLED * task.held()
+}
+
+fn leeway(task: &Task) -> f32 {
+    // At the start of a step a task holds little, so it is held to the stricter test.
+    let fresh = task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
+    let leeway = if task.state == TaskState::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
+    if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway }
+}

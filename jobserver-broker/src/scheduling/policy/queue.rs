@@ -1,0 +1,55 @@
+//! The order in which waiting tasks are tried.
+
+use crate::model::{Route, UnitKind};
+use crate::scheduling::task::Task;
+use crate::tuning::admission::*;
+use crate::tuning::similarity::ALIKE;
+
+/// Why a task comes early, from first to last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// It holds memory while it waits.
+    Adopted,
+    /// It has waited so long that no task may overtake it.
+    Overdue,
+    /// It is quick, and may find that there is nothing to compile.
+    Preprocess,
+    /// Nothing like it has run yet, and its kind may be the longest. The least familiar comes first.
+    FirstOfItsKind,
+    /// The longest and heaviest comes first, so that the build does not end on it.
+    Known,
+    /// The first task of its kind has not shown its peak yet.
+    AwaitsExample,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub tier: Tier,
+    order: u32,
+    arrival: u64,
+}
+
+impl Rank {
+    /// `share` is one core's share of the budget.
+    pub fn of(task: &Task, overdue: bool, share: f32) -> Self {
+        let first_time = task.history.is_none() && task.kills == 0;
+        let (tier, order) = match task.guide() {
+            _ if task.route == Route::Adopted => (Tier::Adopted, 0),
+            _ if overdue || task.runs_alone => (Tier::Overdue, 0),
+            _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
+            _ if first_time && task.best_match.nearest_started < ALIKE => {
+                (Tier::FirstOfItsKind, task.best_match.nearest_started.to_bits())
+            }
+            Some(guide) if guide.shape.has_peaked || task.has_lower_bound() => {
+                let shape = &guide.shape;
+                let weight = (shape.area / share.max(1.0) + LENGTH_WEIGHT * shape.length)
+                    * (1.0 + DOUBT_WEIGHT * guide.doubt)
+                    * if shape.recording.cut_short { UNFINISHED_WEIGHT } else { 1.0 };
+                // The bits of positive numbers are in the order of the numbers.
+                (Tier::Known, !weight.to_bits())
+            }
+            _ => (Tier::AwaitsExample, 0),
+        };
+        Self { tier, order, arrival: task.features.arrival }
+    }
+}

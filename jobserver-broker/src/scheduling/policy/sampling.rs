@@ -1,0 +1,37 @@
+//! How long the tasks can go without being sampled.
+
+use super::accounts::{Account, Accounts};
+use crate::scheduling::reaction::Reaction;
+use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::reaction::*;
+
+/// In seconds: soon enough to keep every scope safe, and to record the shape of every running task.
+pub fn interval<'t>(
+    accounts: &Accounts,
+    started: impl ExactSizeIterator<Item = &'t Task>,
+    reaction: &Reaction,
+) -> f32 {
+    let shortest = SHORTEST_INTERVAL + INTERVAL_PER_TASK * started.len() as f32;
+    let safe = accounts.list.iter().filter(|account| account.started > 0).map(|it| for_safety(it, reaction));
+    let detailed = started.filter(|task| task.state == TaskState::Running).map(for_recording);
+    safe.chain(detailed).fold(f32::INFINITY, f32::min).max(shortest).min(LONGEST_INTERVAL)
+}
+
+/// The time until the running tasks have taken a small part of the scope, or half of what is spare at their
+/// present rate, or all that is spare in a sudden rush.
+fn for_safety(account: &Account, reaction: &Reaction) -> f32 {
+    let (spare, running) = (account.spare(), account.running.max(1) as f32);
+    let rate = ((account.overrun + account.shrinkage) / reaction.time()).max(1.0);
+    // A few tasks may rush at any time. A rush of all of them is guarded against only where that is cheap.
+    let few = spare / (FAULT_RATE * running.sqrt() + 2.0 * rate);
+    let all = (spare / (FAULT_RATE * running)).max(CHEAP_INTERVAL_PER_TASK * account.started as f32);
+    few.min(all).min(RISE_PER_SAMPLE * account.memory / rate)
+}
+
+fn for_recording(task: &Task) -> f32 {
+    let by_age = task.attempt.worked * AGE_PER_SAMPLE;
+    match task.guide().filter(|_| task.guided) {
+        Some(guide) => by_age.max(guide.shape.length * LENGTH_PER_SAMPLE).max(2.0 * REACTION),
+        None => by_age.max(2.0 * SHORTEST_INTERVAL),
+    }
+}

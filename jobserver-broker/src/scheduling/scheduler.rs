@@ -1,0 +1,305 @@
+//! The scheduler's tasks, and the order of work in one decision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::decision::{Decision, Explanation, Reason};
+use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
+use super::policy::{Accounts, Admission, Pacing, TrendTracker, sampling, stall};
+use super::reaction::Reaction;
+use super::task::{Task, TaskState};
+use crate::model::{
+    Binding, Bytes, Capacity, GroupId, Idleness, Killer, Outcome, Recording, Route, Sample, Scope, TaskId,
+    TaskRequest, Threads, UnitKind,
+};
+use crate::tuning::admission::{ARRIVAL_GAP, LIKELY_CAUSE, MOST_KILLS};
+use crate::tuning::forecast::REFUTED;
+use crate::tuning::reaction::LONGEST_INTERVAL;
+use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
+
+/// Every `now` is the time since one fixed moment, and never goes back.
+#[derive(Default)]
+pub struct Scheduler {
+    waiting: BTreeMap<TaskId, Box<Task>>,
+    started: BTreeMap<TaskId, Box<Task>>,
+    finished: Examples,
+    drifts: Drifts,
+    reaction: Reaction,
+    arrivals: u64,
+    last_arrival: Duration,
+    /// Whether tasks have been arriving since there were none, and none has finished.
+    opening: bool,
+    starts: u64,
+    /// One for each account.
+    trackers: Vec<TrendTracker>,
+    /// Whether a sample has come since the last decision.
+    sampled: bool,
+    yields: bool,
+}
+
+impl Scheduler {
+    /// Queues a task. An adopted one exists already, paused, and is sampled while it waits.
+    pub fn submit(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
+        let task = self.new_task(now, task, request);
+        self.waiting.insert(task.id, task);
+    }
+
+    /// Takes over a task that is running already. Its start was missed, so it leaves no recording.
+    pub fn rejoin(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
+        let mut task = self.new_task(now, task, request);
+        task.use_threads(match task.threads {
+            Threads::Exactly(count) => count.clamp(1, task.unit.most_threads()),
+            Threads::UpTo(_) => 1,
+        });
+        task.enter(now, TaskState::Running);
+        task.reason = Reason::Fits;
+        (task.partial, task.attempt.accompanied) = (true, true);
+        self.started.insert(task.id, task);
+    }
+
+    fn new_task(&mut self, now: Duration, id: TaskId, request: TaskRequest) -> Box<Task> {
+        self.opening |= self.waiting.is_empty() && self.started.is_empty();
+        (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
+        let mut task = Box::new(Task::new(now, id, request, self.arrivals));
+        task.held_back_at = self.starts;
+        task.set_best_match(self.best_match_for(&task));
+        task
+    }
+
+    pub fn observe(&mut self, now: Duration, task: TaskId, sample: &Sample) {
+        let id = task;
+        self.sampled = true;
+        let Some(task) = self.started.get_mut(&id) else {
+            if let Some(task) = self.waiting.get_mut(&id).filter(|task| task.route == Route::Adopted) {
+                task.observe(now, sample);
+            }
+            return;
+        };
+        let news = task.route != Route::Unwatched && task.observe(now, sample);
+        self.reaction.sharpest = self.reaction.sharpest.max(task.attempt.surge.bytes);
+        if !news {
+            return;
+        }
+        let scale = self.drifts.of(task.group, task.history.as_ref()).scale.max(1.0);
+        if task.history.as_ref().is_some_and(|guide| task.reached > REFUTED * scale * guide.shape.peak) {
+            task.history = None;
+        }
+        if let Some(example) = task.as_example() {
+            self.offer_example(&example);
+        }
+        let best_match = self.best_match_for(&self.started[&id]);
+        self.started.entry(id).and_modify(|task| task.set_best_match(best_match));
+    }
+
+    /// Says for how long a started task has made no progress. A task of which this is never said counts
+    /// as working.
+    pub fn observe_idleness(&mut self, task: TaskId, idleness: Idleness) {
+        self.started.entry(task).and_modify(|task| task.attempt.stall.observe(idleness));
+    }
+
+    /// Says whether another program goes first. While it does, even a task that is alone runs only as long
+    /// as it fits, so the caller must not leave this set for ever.
+    pub fn set_yielding(&mut self, yields: bool) {
+        self.yields = yields;
+    }
+
+    fn best_match_for(&self, task: &Task) -> BestMatch {
+        let mut best_match = BestMatch::default();
+        if task.history.is_none() {
+            for example in self.finished.iter() {
+                best_match.consider(&task.features, task.attempt.worked, task.reached, example);
+            }
+            for other in self.started.values().filter(|other| other.id != task.id) {
+                best_match.notice(&task.features, &other.features);
+                if let Some(example) = &other.attempt.example {
+                    best_match.consider(&task.features, task.attempt.worked, task.reached, example);
+                }
+            }
+        }
+        best_match
+    }
+
+    fn offer_example(&mut self, example: &Example) {
+        self.started.values_mut().chain(self.waiting.values_mut()).for_each(|task| task.consider(example));
+    }
+
+    /// Puts a killed task back in the queue. Returns false, and leaves the task for [`Self::finish`],
+    /// if the kernel killed it while it ran alone, on one thread, so that a retry cannot help.
+    pub fn requeue(&mut self, now: Duration, task: TaskId, killer: Killer) -> bool {
+        let by_kernel = killer == Killer::Kernel;
+        let hopeless = |task: &Task| {
+            by_kernel && (task.runs_alone || (!task.attempt.accompanied && task.attempt.threads == 1))
+        };
+        if self.started.get(&task).is_none_or(|task| hopeless(task)) {
+            return false;
+        }
+        let Some(mut task) = self.started.remove(&task) else { return false };
+        let memory = self.trackers.first().map_or(0.0, TrendTracker::steady);
+        let suspect = task.kills > 0 || !task.attempt.accompanied || task.reached > LIKELY_CAUSE * memory;
+        task.reset(now);
+        task.runs_alone = (by_kernel && suspect) || task.kills >= MOST_KILLS;
+        task.set_best_match(self.best_match_for(&task));
+        self.waiting.insert(task.id, task);
+        true
+    }
+
+    /// Forgets a task in any state, and returns its recording, if that is worth keeping. `largest` is the peak of
+    /// its largest process as the kernel counted it, which samples may have missed; zero if unknown.
+    pub fn finish(
+        &mut self,
+        now: Duration,
+        task: TaskId,
+        outcome: Outcome,
+        largest: Bytes,
+    ) -> Option<Recording> {
+        self.opening = false;
+        self.waiting.remove(&task);
+        let mut task = self.started.remove(&task)?;
+        let recording = match outcome {
+            Outcome::Succeeded => task.close(now, largest, false)?,
+            Outcome::OutOfMemory => task.close(now, largest, true)?,
+            Outcome::Failed | Outcome::Abandoned => return None,
+        };
+        let example = Example { features: task.features.clone(), shape: Shape::new(recording.clone()) };
+        if let (Some(history), false) = (&task.history, recording.cut_short) {
+            self.drifts.note(task.group, &example.shape, &history.shape);
+        }
+        let among_the_first = self.finished.iter().nth(BRIEF_STRIDE).is_none();
+        if example.shape.length > BRIEF
+            || among_the_first
+            || task.features.arrival.is_multiple_of(BRIEF_STRIDE as u64)
+        {
+            self.offer_example(&example);
+        }
+        self.finished.remember(example);
+        (task.unit.kind != UnitKind::Preprocess).then_some(recording)
+    }
+
+    /// Decides what changes now. It is asked after every event and every round of samples, and takes
+    /// its actions as done. The first scope must hold every group.
+    pub fn decide(&mut self, now: Duration, scopes: &[Scope]) -> Decision {
+        if scopes.is_empty() {
+            return Decision {
+                next_sample: Duration::from_secs_f32(LONGEST_INTERVAL),
+                ..Decision::default()
+            };
+        }
+        self.reaction.wake(now.as_secs_f64());
+        if !self.waiting.is_empty() || self.started.values().any(|task| task.state == TaskState::Paused) {
+            stall::relieve(&mut self.started.values_mut().map(|task| &mut **task).collect::<Vec<_>>());
+        }
+        let mut accounts = self.open_accounts(now, scopes);
+        self.forecast(&mut accounts);
+
+        let mut actions = Vec::new();
+        let (reaction, drifts, starts) = (&self.reaction, &self.drifts, self.starts);
+        let mut started: Vec<&mut Task> = self.started.values_mut().map(|task| &mut **task).collect();
+        Pacing { now, accounts: &mut accounts, reaction, actions: &mut actions, starts }.pace(&mut started);
+        let last_arrival = self.last_arrival;
+        let admitted = Admission {
+            opening: self.opening,
+            unprojected: &started,
+            now,
+            accounts: &mut accounts,
+            reaction,
+            drifts,
+            actions: &mut actions,
+            starts,
+            last_arrival,
+        }
+        .admit(&mut self.waiting);
+        self.begin(&admitted.tasks);
+
+        let mut interval =
+            sampling::interval(&accounts, self.started.values().map(|task| &**task), &self.reaction);
+        if admitted.awaits_arrivals {
+            interval = interval.min((last_arrival + ARRIVAL_GAP - now).as_secs_f32() + 1e-3);
+        }
+        self.reaction.sleep(now.as_secs_f64(), interval, !self.started.is_empty());
+        let budget = |scope: &Scope| {
+            let account = accounts.list.iter().find(|account| account.groups == scope.groups);
+            let budget = Bytes(account.map_or(0.0, |account| account.budget.min(account.memory)) as u64);
+            if let Capacity::Memory(size) = scope.capacity { budget.min(size) } else { budget }
+        };
+        let (budgets, bindings) = (scopes.iter().map(budget).collect(), self.bindings(&accounts));
+        Decision { actions, next_sample: Duration::from_secs_f32(interval), budgets, bindings }
+    }
+
+    /// Counts what each scope holds.
+    fn open_accounts<'r>(&mut self, now: Duration, scopes: &'r [Scope]) -> Accounts<'r> {
+        let mut accounts = Accounts::new(scopes, self.yields);
+        if self.trackers.len() != accounts.list.len() {
+            self.trackers = vec![TrendTracker::default(); accounts.list.len()];
+        }
+        let reaction = self.reaction.time();
+        let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
+        let adopted = self.waiting.values().filter(|task| task.route == Route::Adopted);
+        for task in self.started.values().chain(adopted) {
+            for account in accounts.of_mut(task.group) {
+                account.held += task.held();
+                account.peaks += task.held();
+                account.started += u32::from(task.state != TaskState::Waiting);
+                account.coreless += u32::from(task.attempt.stall.gave_up_cores);
+                account.dying += if task.state == TaskState::Dying { task.held() } else { 0.0 };
+            }
+        }
+        for (account, tracker) in accounts.list.iter_mut().zip(&mut self.trackers) {
+            account.follow(tracker.read(now.as_secs_f64(), account.memory, account.held, in_step, reaction));
+        }
+        accounts
+    }
+
+    /// Brings the started tasks' curves up to date.
+    fn forecast(&mut self, accounts: &mut Accounts) {
+        for task in self.started.values_mut() {
+            let drift = self.drifts.of(task.group, task.history.as_ref());
+            task.forecast(accounts.prior(task.group), drift);
+            accounts
+                .of_mut(task.group)
+                .for_each(|account| account.peaks += (task.peak - task.held()).max(0.0));
+        }
+        accounts.look_ahead(
+            self.started
+                .values()
+                .fold(0.0, |longest, task| longest.max(task.attempt.worked + task.curve.span())),
+        );
+    }
+
+    fn begin(&mut self, chosen: &[TaskId]) {
+        for task in chosen.iter().filter_map(|id| self.waiting.remove(id)).collect::<Vec<_>>() {
+            for other in self
+                .waiting
+                .values_mut()
+                .filter(|other| other.history.is_none() && other.best_match.nearest_started < ALIKE)
+            {
+                other.best_match.notice(&other.features, &task.features);
+            }
+
+            self.starts += 1;
+            self.started.insert(task.id, task);
+        }
+        if self.started.len() > 1 {
+            self.started.values_mut().for_each(|task| task.attempt.accompanied = true);
+        }
+    }
+
+    /// The tasks whose state, or the reason for it, has changed since this was last called.
+    pub fn explain(&mut self) -> Vec<Explanation> {
+        self.started.values_mut().chain(self.waiting.values_mut()).filter_map(|task| task.explain()).collect()
+    }
+
+    fn bindings(&self, accounts: &Accounts) -> Vec<(GroupId, Binding)> {
+        let binding = |&group: &GroupId| {
+            let waits = self.waiting.values().any(|task| task.group == group);
+            let mut started = self.started.values().filter(|task| task.group == group).peekable();
+            let any = waits || started.peek().is_some();
+            let binding = match accounts.idle_cores(group) {
+                0 => Binding::Cores,
+                _ if waits || started.any(|task| task.state != TaskState::Running) => Binding::Memory,
+                _ => Binding::Dependencies,
+            };
+            any.then_some((group, binding))
+        };
+        accounts.list[0].groups.iter().filter_map(binding).collect()
+    }
+}

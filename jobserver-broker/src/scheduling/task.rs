@@ -1,0 +1,329 @@
+//! What the scheduler keeps for one task: its state, its steps so far, and its forecast.
+
+use std::time::Duration;
+
+use super::decision::{Explanation, Reason};
+use super::forecast::{
+    BestMatch, Curve, Drawing, Example, Features, Guide, Prior, Recorder, Scaling, Shape, curve,
+};
+use super::policy::StallState;
+use super::reaction::{Reaction, Surge};
+use crate::model::{Bytes, GroupId, Recording, Route, Sample, TaskId, TaskRequest, Threads, Unit};
+use crate::tuning::forecast::*;
+use crate::tuning::similarity::REFRESH;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskState {
+    Waiting,
+    Running,
+    Paused,
+    /// Killed, and not yet gone.
+    Dying,
+}
+
+/// What is forgotten when a task is killed.
+#[derive(Default)]
+pub struct AttemptState {
+    pub threads: u32,
+    pub recorder: Recorder,
+    pub held: f32,
+    pub surge: Surge,
+    /// Time spent unpaused, in all and since the last sample.
+    pub worked: f32,
+    unsampled: f32,
+    /// Whether another task has been started at any time during it.
+    pub accompanied: bool,
+    /// What other tasks have been offered of it.
+    pub example: Option<Example>,
+    pub stall: StallState,
+}
+
+/// What a curve was drawn from.
+#[derive(Clone, Copy)]
+struct Basis {
+    share: f32,
+    drift: Scaling,
+    held: f32,
+    worked: f32,
+}
+
+pub struct Task {
+    pub id: TaskId,
+    pub group: GroupId,
+    pub unit: Unit,
+    pub route: Route,
+    pub threads: Threads,
+    pub features: Features,
+    pub state: TaskState,
+    pub reason: Reason,
+    /// What was last explained of it.
+    explained: Option<(TaskState, Reason)>,
+    pub attempt: AttemptState,
+    pub arrived: Duration,
+    /// When its time was last counted.
+    counted: Duration,
+    /// How many tasks had been started when it was last held back.
+    pub held_back_at: u64,
+    /// It was already running when the scheduler met it, so its recording is incomplete.
+    pub partial: bool,
+    pub kills: u32,
+    /// It runs with no other task, on one thread.
+    pub runs_alone: bool,
+    /// The most that it has held on one thread, in any attempt.
+    pub reached: f32,
+    pub history: Option<Guide>,
+    /// An attempt that was killed, in this build or an earlier one.
+    lower_bound: Option<Guide>,
+    pub best_match: BestMatch,
+    pub curve: Curve,
+    /// What the curve was drawn with; nothing if it is out of date.
+    drawn: Option<Basis>,
+    /// Whether the curve comes from a recording that has shown its peak.
+    pub guided: bool,
+    /// The curve's highest level in this step, and in all.
+    step_peak: f32,
+    pub peak: f32,
+}
+
+impl Task {
+    pub fn new(now: Duration, id: TaskId, request: TaskRequest, arrival: u64) -> Self {
+        Self {
+            id,
+            group: request.group,
+            route: request.route,
+            threads: request.threads,
+            features: Features::new(&request.unit, request.source_size, arrival),
+            state: TaskState::Waiting,
+            reason: Reason::NoCore,
+            explained: None,
+            attempt: AttemptState::default(),
+            arrived: now,
+            counted: now,
+            held_back_at: 0,
+            partial: false,
+            kills: 0,
+            runs_alone: false,
+            reached: 0.0,
+            history: Guide::from_history(&request, false),
+            lower_bound: Guide::from_history(&request, true),
+            best_match: BestMatch::default(),
+            curve: Curve::default(),
+            drawn: None,
+            guided: false,
+            step_peak: 0.0,
+            peak: 0.0,
+            unit: request.unit,
+        }
+    }
+
+    pub fn held(&self) -> f32 {
+        self.attempt.held
+    }
+
+    /// How many cores it counts against while it runs.
+    pub fn cores(&self) -> u32 {
+        if self.attempt.stall.gave_up_cores { 0 } else { self.attempt.threads }
+    }
+
+    /// Whether it has been idle for so long that it is taken to wait for a task that is held back.
+    pub fn is_blocked(&self) -> bool {
+        self.state == TaskState::Running && self.attempt.stall.is_blocked
+    }
+
+    /// How much it has yet to grow in this step.
+    pub fn need(&self) -> f32 {
+        (self.step_peak - self.held()).max(0.0)
+    }
+
+    /// Whether it holds memory that can be measured but never taken back.
+    pub fn is_unkillable(&self) -> bool {
+        matches!(self.route, Route::Once | Route::Adopted)
+    }
+
+    /// Whether it has history, or a similar task that has shown its peak.
+    pub fn is_well_guided(&self) -> bool {
+        self.history.is_some()
+            || (self.best_match.is_close() && self.guide().is_some_and(|guide| guide.shape.has_peaked))
+    }
+
+    /// Whether its step has fallen from its peak.
+    pub fn is_past_its_peak(&self) -> bool {
+        self.attempt.recorder.present().is_some_and(|trace| trace.level < FALLEN * trace.top)
+    }
+
+    pub fn has_lower_bound(&self) -> bool {
+        self.lower_bound.is_some()
+    }
+
+    /// What it may gain before it can be stopped, by its recent past or by its forecast. A forecast's
+    /// steps are coarse, so it is believed only up to the sharpest rise that has been seen.
+    pub fn overrun(&self, reaction: &Reaction) -> f32 {
+        let foreseen = if self.guided { self.curve.within(reaction.time()) - self.held() } else { 0.0 };
+        let overrun = reaction.overrun(self.attempt.surge).max(foreseen.min(reaction.sharpest));
+        // However fast it got there, a task that stands at its known peak has arrived.
+        let at_peak = |guide: &Guide| (self.held() - guide.shape.peak).abs() <= ARRIVED * guide.shape.peak;
+        if self.is_well_guided() && self.guide().is_some_and(at_peak) {
+            overrun.min(self.need() + ARRIVED * self.held())
+        } else {
+            overrun
+        }
+    }
+
+    pub fn enter(&mut self, now: Duration, state: TaskState) {
+        if self.state == TaskState::Running {
+            let seconds = now.saturating_sub(self.counted).as_secs_f32();
+            self.attempt.worked += seconds;
+            self.attempt.unsampled += seconds;
+        }
+        (self.counted, self.state) = (now, state);
+    }
+
+    /// Sets how many threads the coming attempt has.
+    pub fn use_threads(&mut self, threads: u32) {
+        if self.attempt.threads != threads {
+            self.attempt.threads = threads;
+            self.attempt.recorder = Recorder::new(threads);
+            self.drawn = None;
+        }
+    }
+
+    /// Takes a sample. Returns whether it is worth offering as an example again.
+    pub fn observe(&mut self, now: Duration, sample: &Sample) -> bool {
+        self.enter(now, self.state);
+        let attempt = &mut self.attempt;
+        let (seconds, total) = (std::mem::take(&mut attempt.unsampled), sample.total.0 as f32);
+        if self.state == TaskState::Dying || (seconds == 0.0 && total == attempt.held) {
+            attempt.held = total;
+            return false;
+        }
+        if seconds > 0.0 {
+            attempt.surge.note(seconds, total - attempt.held);
+        }
+        let fell = total < FALLEN * attempt.held;
+        attempt.held = total;
+        let began = attempt.recorder.record(seconds, sample);
+        self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));
+        if began {
+            self.drawn = None;
+        }
+        let example = attempt.example.as_ref().map_or(0.0, |example| example.shape.length);
+        began || fell || attempt.worked > REFRESH * example
+    }
+
+    /// What it has shown so far, if that is any guide to others.
+    pub fn as_example(&mut self) -> Option<Example> {
+        let recording = self.attempt.recorder.recording(&self.unit.archs, true);
+        let usable = !self.partial && !recording.phases.is_empty();
+        self.attempt.example =
+            usable.then(|| Example { features: self.features.clone(), shape: Shape::new(recording) });
+        self.attempt.example.clone()
+    }
+
+    pub fn consider(&mut self, example: &Example) {
+        if self.history.is_none()
+            && self.best_match.consider(&self.features, self.attempt.worked, self.reached, example)
+        {
+            self.drawn = None;
+        }
+    }
+
+    pub fn set_best_match(&mut self, best_match: BestMatch) {
+        (self.best_match, self.drawn) = (best_match, None);
+    }
+
+    /// The recording of the attempt that has just ended.
+    pub fn close(&mut self, now: Duration, largest: Bytes, cut_short: bool) -> Option<Recording> {
+        self.enter(now, TaskState::Waiting);
+        let attempt = &mut self.attempt;
+        let recording = attempt.recorder.close(attempt.unsampled, largest, &self.unit.archs, cut_short);
+        recording.filter(|_| !self.partial && self.route != Route::Unwatched)
+    }
+
+    /// Forgets a killed attempt, except for how far it got.
+    pub fn reset(&mut self, now: Duration) {
+        let shape = self.close(now, Bytes::ZERO, true).map(Shape::new);
+        if let Some(shape) =
+            shape.filter(|new| self.lower_bound.as_ref().is_none_or(|old| old.shape.peak < new.peak))
+        {
+            self.lower_bound = Some(Guide { shape, doubt: RETRY_DOUBT });
+        }
+        (self.kills, self.reason) = (self.kills + 1, Reason::NoMemory);
+        (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
+    }
+
+    /// The most that a killed attempt reached, if that is more than its guide allows for.
+    fn lower_bound(&self) -> Option<&Guide> {
+        let expected = self.history.as_ref().or(self.best_match.guide.as_ref());
+        let passes = |bound: &&Guide| {
+            expected.is_none_or(|guide| bound.shape.peak > guide.shape.peak * (1.0 + guide.doubt))
+        };
+        self.lower_bound.as_ref().filter(passes)
+    }
+
+    /// The recording that it is expected to follow.
+    pub fn guide(&self) -> Option<&Guide> {
+        self.lower_bound().or(self.history.as_ref()).or(self.best_match.guide.as_ref())
+    }
+
+    /// Its state and the reason for it, if those have changed since they were last explained.
+    pub fn explain(&mut self) -> Option<Explanation> {
+        let (state, reason) = (self.state, self.reason);
+        (self.explained.replace((state, reason)) != Some((state, reason))).then_some(())?;
+        let source = match (self.lower_bound(), &self.history) {
+            (Some(_), _) => "a killed attempt",
+            (None, Some(_)) => "its history",
+            (None, None) => "a similar task",
+        };
+        let guide = self.guide().map(|guide| (Bytes(guide.shape.peak as u64), source));
+        Some(Explanation { task: self.id, state, reason, held: Bytes(self.held() as u64), guide })
+    }
+
+    /// Brings the curve up to date. `drift` is how its build has differed from history so far.
+    pub fn forecast(&mut self, prior: Prior, drift: Scaling) {
+        let basis = Basis { share: prior.share, drift, held: self.held(), worked: self.attempt.worked };
+        let close = |a: f32, b: f32| (a - b).abs() <= STALE_MEMORY * a;
+        let fresh = |old: Basis| {
+            close(old.share, basis.share)
+                && close(old.held, basis.held)
+                && close(old.drift.scale, drift.scale)
+                && close(old.drift.pace, drift.pace)
+                && basis.worked - old.worked <= STALE_TIME * (old.worked + self.curve.span())
+        };
+        if self.drawn.is_some_and(fresh) {
+            return;
+        }
+        let mut curve = std::mem::take(&mut self.curve);
+        curve.clear();
+        self.guided =
+            self.draw(Drawing { curve: &mut curve, recorder: &self.attempt.recorder, prior }, drift);
+        (self.step_peak, self.peak) = (curve::peak(curve.firm()), curve::peak(curve.whole()));
+        (self.curve, self.drawn) = (curve, Some(basis));
+    }
+
+    /// Draws from the best source that still holds. Returns whether that has shown its peak.
+    fn draw(&self, mut forecast: Drawing, drift: Scaling) -> bool {
+        let by_history = self.history.is_some() && self.lower_bound().is_none();
+        let expected = if by_history { drift } else { Scaling::default() };
+        let threads = self.attempt.threads;
+        if threads > 1 || self.partial || self.route == Route::Unwatched {
+            // Steps that overlap, or go unseen, cannot be lined up with a guide.
+            if let Some(guide) = self.guide() {
+                let peak = guide.shape.peak_on(threads, &self.unit.archs) * expected.scale;
+                if peak > self.held() {
+                    forecast.hold_peak(peak, guide);
+                    return guide.shape.has_peaked;
+                }
+            }
+        } else if !by_history
+            && forecast.repeat(self.guide().map_or(0.0, |guide| MAJOR_STEP * guide.shape.peak))
+        {
+            return true;
+        } else if let Some(guide) = self.guide().filter(|guide| forecast.follow(guide, expected)) {
+            return guide.shape.has_peaked;
+        } else if forecast.repeat(0.0) {
+            return true;
+        }
+        forecast.extrapolate(self.held());
+        false
+    }
+}

@@ -1,0 +1,110 @@
+//! Drives the real scheduler over recorded curves, beside the simpler policies that it is measured against.
+
+mod baselines;
+mod estimate;
+mod random;
+mod replay;
+mod world;
+
+use std::time::Duration;
+
+pub use self::baselines::{best_fixed, fixed, floor, reserving_peaks};
+pub use self::estimate::Estimate;
+pub use self::random::Random;
+pub use self::world::simulate;
+use crate::model::{Bytes, Record, Recording, Route, Threads};
+
+/// One task of a simulated build.
+#[derive(Clone, Debug)]
+pub struct SimulatedTask {
+    /// What really happens when it runs.
+    pub actual: Record,
+    /// What the scheduler is told of it beforehand.
+    pub known: Vec<Record>,
+    pub route: Route,
+    pub threads: Threads,
+}
+
+impl SimulatedTask {
+    /// A task with no history, through a shim, on one thread.
+    pub fn new(actual: Record) -> Self {
+        Self { actual, known: Vec::new(), route: Route::Shim, threads: Threads::Exactly(1) }
+    }
+}
+
+/// The machine that a build runs on, and how far it is from ideal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SimulatedMachine {
+    /// The kernel kills past this.
+    pub memory: Bytes,
+    pub cores: u32,
+    /// How many tasks the build tool has begun at once, waiting or started.
+    pub window: usize,
+    /// What other programs hold, from each of these times on. They move between levels in a straight line.
+    pub others: Vec<(Duration, Bytes)>,
+    /// What each such task holds besides its compiler.
+    pub shim: Bytes,
+    /// The time that starting a process takes.
+    pub spawn: Duration,
+    /// How late the scheduler is woken, typically. One time in a hundred it is ten times as late.
+    pub lateness: Duration,
+    /// The work that a pause loses.
+    pub pause_cost: Duration,
+    pub seed: u64,
+}
+
+impl SimulatedMachine {
+    /// A machine with no delays and no other programs.
+    pub fn new(memory: Bytes, cores: u32) -> Self {
+        Self {
+            memory,
+            cores,
+            window: (cores as usize).saturating_mul(8).max(64),
+            others: Vec::new(),
+            shim: Bytes::ZERO,
+            spawn: Duration::ZERO,
+            lateness: Duration::ZERO,
+            pause_cost: Duration::ZERO,
+            seed: 0,
+        }
+    }
+}
+
+/// How a simulated build went.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SimulatedBuild {
+    pub time: Duration,
+    /// The most that the tasks held together.
+    pub peak: Bytes,
+    /// The most cores in use at once.
+    pub widest: u32,
+    pub pauses: u32,
+    /// The attempts that the scheduler killed, and that the kernel did.
+    pub retries: u32,
+    pub kernel_kills: u32,
+    /// How often the tasks were sampled.
+    pub looks: u64,
+    /// In the order of the tasks.
+    pub tasks: Vec<TaskResult>,
+}
+
+/// How one task went.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TaskResult {
+    /// When its last attempt began, and on how many threads.
+    pub started: Duration,
+    pub threads: u32,
+    /// Nothing if it never finished.
+    pub finished: Option<Duration>,
+    /// What the scheduler learnt from it.
+    pub taught: Option<Recording>,
+}
+
+impl SimulatedBuild {
+    pub fn finished(&self) -> bool {
+        self.tasks.iter().all(|fate| fate.finished.is_some())
+    }
+}

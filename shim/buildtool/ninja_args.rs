@@ -1,0 +1,85 @@
+//! Reading ninja's command line, and asking ninja about the same manifest.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use platform::text::OsStrExt;
+
+/// What ninja has been told.
+#[derive(Clone, Default)]
+pub struct NinjaArgs {
+    pub dir: PathBuf,
+    pub file: Option<PathBuf>,
+    pub targets: Vec<OsString>,
+    pub keeps_going: bool,
+    /// It is to run a tool, or no command at all.
+    pub only_asks: bool,
+}
+
+impl NinjaArgs {
+    pub fn in_dir(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), ..Self::default() }
+    }
+
+    pub fn read(args: &[OsString]) -> Self {
+        let (mut line, mut words) = (Self::default(), args.iter());
+        while let Some(word) = words.next() {
+            if word == "--" {
+                line.targets.extend(words.by_ref().cloned());
+            }
+            let Some(letters) = word.as_bytes().strip_prefix(b"-") else {
+                line.targets.push(word.clone());
+                continue;
+            };
+            let letters = &letters[letters.iter().take_while(|&&letter| letter == b'v').count()..];
+            let Some((&letter, joined)) = letters.split_first() else { continue };
+            line.only_asks |= b"nth".contains(&letter) || word == "--version" || word == "--help";
+            if !b"Cfjkldw".contains(&letter) {
+                continue;
+            }
+            let value = if joined.is_empty() {
+                words.next().cloned().unwrap_or_default()
+            } else {
+                OsStr::from_bytes(joined).into()
+            };
+            match letter {
+                b'C' => line.dir = value.into(),
+                b'f' => line.file = Some(value.into()),
+                b'k' => line.keeps_going = value != "1",
+                b'd' | b'w' => line.only_asks |= value == "list",
+                _ => {}
+            }
+        }
+        line
+    }
+
+    /// The manifest's name, which counts from `dir`.
+    pub fn manifest_name(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new("build.ninja"))
+    }
+
+    /// The manifest, unless it is no plain file: reading a pipe would take the text from ninja.
+    pub fn manifest(&self) -> Option<PathBuf> {
+        Some(self.dir.join(self.manifest_name())).filter(|file| file.is_file())
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        let text = self.manifest().and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
+        memchr::memmem::find(&text, word.as_bytes()).is_some()
+    }
+
+    /// A `ninja` on the same manifest, which is there to be asked something and says nothing itself.
+    pub fn query(&self, ninja: &Path) -> Command {
+        let mut command = Command::new(ninja);
+        command.current_dir(Path::new(".").join(&self.dir)).arg("-f").arg(self.manifest_name());
+        command.env("NINJA_STATUS", "").env_remove("MAKEFLAGS").stdin(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    /// What such a `ninja` prints for these `flags` and the targets.
+    pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Option<Vec<u8>> {
+        let output = self.query(ninja).args(flags).arg("--").args(&self.targets).output().ok()?;
+        output.status.success().then_some(output.stdout)
+    }
+}

@@ -1,0 +1,42 @@
+//! `.ninja_log`, in which ninja keeps a hash of the command that made each output.
+//!
+//! ninja rebuilds an output whose command has changed. Where ramjob has had ninja run another spelling
+//! of a command, it corrects the log afterwards, so that the output is up to date without ramjob too.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use platform::files;
+
+/// The seed of ninja's MurmurHash64A, which it used up to 1.12. Later ones use rapidhash.
+const MURMUR_SEED: u64 = 0xDECA_FBAD_DECA_FBAD;
+
+/// Makes the log in `dir` say, of each pair, that the second command ran where the first did. A log
+/// whose hashes are of an unknown kind matches nothing, and stays as it is.
+pub fn respell<'a>(dir: &Path, commands: impl Iterator<Item = (&'a [u8], &'a [u8])>) {
+    let hashes = |command| {
+        [murmur2::murmur64a(command, MURMUR_SEED), rapidhash::rapidhash(command)]
+            .map(|hash| format!("{hash:x}").into_bytes())
+    };
+    let changed = commands.filter(|(ran, meant)| ran != meant);
+    let corrections: HashMap<_, _> =
+        changed.flat_map(|(ran, meant)| hashes(ran).into_iter().zip(hashes(meant))).collect();
+    let path = dir.join(".ninja_log");
+    let Ok(log) = fs::read(&path) else { return };
+    let correct = |line: &[u8]| {
+        // The hash is the last of a line's fields.
+        let (fields, hash) =
+            line.split_at(line.iter().rposition(|&byte| byte == b'\t').map_or(0, |tab| tab + 1));
+        [fields, corrections.get(hash).map_or(hash, Vec::as_slice)].concat()
+    };
+    let corrected = log.split(|&byte| byte == b'\n').map(correct).collect::<Vec<_>>().join(&b'\n');
+    if corrected != log {
+        let _ = files::replace(&path, |draft| fs::write(draft, corrected));
+    }
+}
+
+/// The lines that `ninja -t commands` printed.
+pub fn commands(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listing.split(|&byte| byte == b'\n')
+}

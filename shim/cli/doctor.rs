@@ -1,0 +1,187 @@
+//! `ramjob doctor`.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use jobserver_broker::model::{Ceiling, Limit};
+use jobserver_broker::tuning::broker::FRAGILE_SHARE;
+use platform::files::name_of;
+use platform::memory::Limits;
+use platform::process::ProcessId;
+use platform::{files, memory};
+
+use super::flags::Flags;
+use crate::console::{print, table};
+use crate::context::shims::toolkits;
+use crate::context::{Anchor, Session, Settings, search, settings, shims};
+use crate::toolchain::CompilerCache;
+
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(args: DoctorArgs) -> Result<ExitCode> {
+    let session = Session::new(Settings::load(args.flags.layer(), &[])?, &Anchor::own(), None)?;
+    let sections = [
+        ("Limits", limits(&session)),
+        ("Settings", settings(&session)),
+        ("Tools", tools()),
+        ("To change", advice(&session)),
+    ];
+    let shown = sections.iter().filter(|(_, rows)| !rows.is_empty());
+    print(
+        &shown.map(|(title, rows)| format!("{title}\n{}", table(rows, &[]))).collect::<Vec<_>>().join("\n"),
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+type Rows = Vec<[String; 2]>;
+
+fn limits(session: &Session) -> Rows {
+    let (limits, build, mut rows) = (Limits::own(), &session.build, Rows::new());
+    let mut row = |name: &str, fact: String| rows.push([name.into(), fact]);
+    if let Some(Limit { size, origin }) = &build.budget {
+        row("budget", format!("{size} ({origin}), whatever is free"));
+    }
+    let mut readings: Vec<_> = limits.read().collect();
+    readings.sort_by_key(|reading| reading.available());
+    for (index, reading) in readings.iter().enumerate() {
+        let Limit { size, origin } = &reading.limit;
+        row(
+            if index == 0 { "memory" } else { "also" },
+            format!("{size} ({origin}), {} available", reading.available()),
+        );
+    }
+    let service =
+        || memory::service_that_stops_on_oom(ProcessId::current()).map(|unit| format!("OOMPolicy of {unit}"));
+    if let Some(cause) =
+        limits.oom_group().map(|dir| format!("memory.oom.group in {}", dir.display())).or_else(service)
+    {
+        let spare = (1.0 - FRAGILE_SHARE) * 100.0;
+        row("margin", format!("{spare:.0}% more is left free, since one kill would end the build ({cause})"));
+    }
+    let origin =
+        session.settings.jobs.map_or("what this process may use".into(), |_| session.settings.origin("jobs"));
+    row("cores", format!("{} ({origin})", build.cores));
+    if let Some(Ceiling { jobs, origin }) = &build.ceiling {
+        row("ceiling", format!("{jobs} ({origin})"));
+    }
+    rows
+}
+
+fn settings(session: &Session) -> Rows {
+    let row = |&name: &&str| {
+        let Some(value) = session.settings.sources.get(name) else { return [name.into(), "default".into()] };
+        let text = value.words.join(", ".as_ref()).to_string_lossy().into_owned();
+        // A storage URL may hold a password, and this output gets pasted into bug reports.
+        let text = text
+            .split_once("://")
+            .zip(text.rsplit_once('@'))
+            .map_or(text.clone(), |((scheme, _), (_, host))| format!("{scheme}://…@{host}"));
+        [name.into(), format!("{text} ({})", value.origin)]
+    };
+    let origin = if env::var_os("RAMJOB_STATE_DIR").is_some() { "RAMJOB_STATE_DIR" } else { "default" };
+    let state = ["state_dir".into(), format!("{} ({origin})", session.address.state.path().display())];
+    Settings::NAMES.iter().map(row).chain([state]).collect()
+}
+
+fn tools() -> Rows {
+    let mut rows = Rows::new();
+    let installed = shims::installed_tools();
+    let shims_in_path = search::dirs().iter().any(|dir| shims::is_bin(dir));
+    for (name, real) in &installed {
+        let verdict = match search::first(name) {
+            Some(first) if search::is_shim(&first) => "intercepted",
+            _ if !toolkits::suits_any_program(name) => "intercepted under a make or ninja that names it",
+            _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
+            _ => "intercepted under `ramjob run`",
+        };
+        rows.push([name.clone(), format!("{}: {verdict}", real.display())]);
+    }
+    let absent = ["nvcc", "ninja", "cmake", "make"].into_iter().filter(|name| !installed.contains_key(*name));
+    rows.extend(absent.map(|name| [name.into(), "not in PATH".into()]));
+    rows
+}
+
+fn advice(session: &Session) -> Rows {
+    let mut rows = Rows::new();
+    let mut advise = |subject: &str, text: String| rows.push([subject.into(), text]);
+    let hidden: Vec<_> = shims::installed_tools()
+        .into_keys()
+        .filter(|name| {
+            toolkits::suits_any_program(name)
+                && search::first(name).is_some_and(|first| !search::is_shim(&first))
+        })
+        .collect();
+    if !search::dirs().iter().any(|dir| shims::is_bin(dir)) {
+        advise("PATH", "has no shims. Use `ramjob run -- COMMAND`, or `eval \"$(ramjob env)\"`".into());
+    } else if !hidden.is_empty() {
+        advise(
+            "PATH",
+            format!(
+                "finds {} before any shim. Run `eval \"$(ramjob env)\"` after whatever else changes PATH",
+                hidden.join(", ")
+            ),
+        );
+    }
+    for name in ["CC", "CXX", "CUDACXX", "NVCC", "HIPCXX"] {
+        let value = env::var(name).unwrap_or_default();
+        let program = value.split_whitespace().next().unwrap_or_default();
+        if program.contains('/') && !search::is_shim(program.as_ref()) && name_of(&program) != "ramjob" {
+            let bare = name_of(&program);
+            advise(
+                name,
+                format!(
+                    "is a path, which bypasses the shims in a makefile: its compiles can be paused, but not retried. Set {name}={bare}, with its directory in PATH"
+                ),
+            );
+        }
+    }
+    let home = env::var_os("CUDA_HOME").filter(|home| !home.is_empty());
+    if let Some(home) = home.filter(|home| !Path::new(home).join("bin/nvcc").exists()) {
+        advise(
+            "CUDA_HOME",
+            format!("has no bin/nvcc in {}. Point it at the toolkit, or unset it", home.display()),
+        );
+    }
+    let uses_sccache = |(_, value): &(OsString, OsString)| {
+        value.to_str().is_some_and(|value| {
+            value.split([' ', ';']).any(|word| CompilerCache::of(word) == Some(CompilerCache::Sccache))
+        })
+    };
+    for (name, _) in
+        env::vars_os().filter(uses_sccache).filter(|(name, _)| name != "RUSTC_WRAPPER" && name != "_")
+    {
+        advise(
+            &name.to_string_lossy(),
+            "uses sccache, whose memory cannot be watched, so builds stay narrow. ccache has no such limit"
+                .into(),
+        );
+    }
+    if let Some(ceiling) = session.build.ceiling.as_ref().filter(|ceiling| ceiling.jobs < session.build.cores)
+    {
+        advise(
+            &ceiling.origin.to_string(),
+            format!(
+                "holds builds to {} of {} cores. Remove it to let memory decide",
+                ceiling.jobs, session.build.cores
+            ),
+        );
+    }
+    if settings::is_disabled() {
+        advise(settings::DISABLE, "is set, so every shim and launcher is the real tool".into());
+    }
+    let state = session.address.state.path();
+    if let Err(error) = files::make_private(state).and_then(|()| tempfile::tempfile_in(state)) {
+        advise("RAMJOB_STATE_DIR", format!("must name a writable directory for history to be kept: {error}"));
+    }
+    settings::stray_variables()
+        .iter()
+        .for_each(|name| advise(name, "is not a setting, and is ignored".into()));
+    rows
+}

@@ -1,0 +1,103 @@
+//! The flags that are settings, for `run` and `doctor`.
+
+use std::ffi::OsString;
+
+use crate::context::Layer;
+use crate::context::settings::value::SettingValue;
+
+/// Values stay text here, so that a flag, a variable and a file get the same reading and the same errors.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The memory that compiles may use together, such as 12G [default: what is free]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    budget: Option<OsString>,
+    /// Cores to use, and the most commands that make or ninja may run at once; overrides MAX_JOBS
+    #[arg(long, short, value_name = "N", allow_hyphen_values = true)]
+    jobs: Option<OsString>,
+    /// How many GPU architectures one nvcc compiles at once [default: auto]
+    #[arg(long, value_name = "N|auto")]
+    nvcc_threads: Option<OsString>,
+    /// Run hand-written makefiles in parallel, as if they had been given -j
+    #[arg(long)]
+    parallel_make: bool,
+    /// Use another machine's measurements, from `ramjob profile export`
+    #[arg(long, value_name = "FILE")]
+    profile: Option<OsString>,
+    /// Write the summary as JSON
+    #[arg(long, value_name = "FILE")]
+    report_json: Option<OsString>,
+    /// The build's name in reports
+    #[arg(long, value_name = "NAME")]
+    label: Option<OsString>,
+    /// Use the [package.NAME] table of the settings file
+    #[arg(long, value_name = "NAME")]
+    package: Option<OsString>,
+    /// Fail with status 3 if the build swapped heavily, or compiled nothing
+    #[arg(long)]
+    gate: bool,
+    /// The gate fails only if more swap than this was used [default: 1G]
+    #[arg(long, value_name = "SIZE")]
+    gate_swap: Option<OsString>,
+    /// The gate fails only if available memory fell below this [default: 2G]
+    #[arg(long, value_name = "SIZE")]
+    gate_available: Option<OsString>,
+    /// Compress GPU code, and fail if any stays uncompressed
+    #[arg(long)]
+    compress: bool,
+    /// Leave GPU code uncompressed
+    #[arg(long, conflicts_with = "compress")]
+    no_compress: bool,
+    /// Compile only part M of N of the build, for a later --assemble
+    #[arg(long, value_name = "M/N|auto", allow_hyphen_values = true)]
+    shard: Option<OsString>,
+    /// Run the whole build, with the objects that the shards compiled
+    #[arg(long)]
+    assemble: bool,
+    /// Where shards leave their objects [default: ramjob-shards]
+    #[arg(long, value_name = "DIR")]
+    shard_dir: Option<OsString>,
+    /// Who chooses a shard's files: ramjob (seat) or the build itself (source)
+    #[arg(long, value_name = "seat|source")]
+    shard_filter: Vec<OsString>,
+    /// Keep the shards' objects in this ccache remote storage instead
+    #[arg(long, value_name = "URL")]
+    shard_storage: Option<OsString>,
+    /// The share of sharded files that --assemble must reuse [default: 90%]
+    #[arg(long, value_name = "PERCENT")]
+    min_reuse: Option<OsString>,
+}
+
+impl Flags {
+    pub fn layer(self) -> Layer {
+        let on = |given: bool, text: &str| given.then(|| text.into());
+        let flags = [
+            ("budget", "--budget", self.budget),
+            ("jobs", "--jobs", self.jobs),
+            ("nvcc_threads", "--nvcc-threads", self.nvcc_threads),
+            ("parallel_make", "--parallel-make", on(self.parallel_make, "true")),
+            ("profile", "--profile", self.profile),
+            ("report_json", "--report-json", self.report_json),
+            ("label", "--label", self.label),
+            ("package", "--package", self.package),
+            ("gate", "--gate", on(self.gate, "true")),
+            ("gate_swap", "--gate-swap", self.gate_swap),
+            ("gate_available", "--gate-available", self.gate_available),
+            ("compress_device_code", "--compress", on(self.compress, "true")),
+            ("compress_device_code", "--no-compress", on(self.no_compress, "false")),
+            ("shard", "--shard", self.shard),
+            ("assemble", "--assemble", on(self.assemble, "true")),
+            ("shard_dir", "--shard-dir", self.shard_dir),
+            (
+                "shard_filter",
+                "--shard-filter",
+                Some(self.shard_filter.join(",".as_ref())).filter(|list| !list.is_empty()),
+            ),
+            ("shard_storage", "--shard-storage", self.shard_storage),
+            ("min_reuse", "--min-reuse", self.min_reuse),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(name, flag, text)| Some((name, SettingValue::new(text?, flag))))
+            .collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! `ramjob plan`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use jobserver_broker::model::{Bytes, UnitKind};
+use jobserver_broker::store::Profile;
+
+use crate::console::print;
+use crate::plan::{BuildPlan, Workload};
+
+const MOST_CORES: u32 = 1024;
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    /// The build's measurements, from `ramjob profile export`
+    #[arg(long, value_name = "FILE")]
+    profile: PathBuf,
+    /// The memory that the build may use, such as 16G
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    memory: String,
+    /// The cores that the build may use
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    cores: String,
+    /// Also say how many such machines finish in this time, such as 6h or 1h30m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    deadline: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
+    let memory: Bytes = args.memory.parse().context("--memory")?;
+    let cores = args.cores.trim().parse().ok().filter(|cores| (1..=MOST_CORES).contains(cores));
+    let cores =
+        cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
+    let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
+    let profile = Profile::read(&args.profile)?;
+    let (links, compiles): (Vec<_>, Vec<_>) =
+        profile.records().partition(|record| record.unit.kind == UnitKind::Link);
+    ensure!(
+        !(compiles.is_empty() && links.is_empty()),
+        "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",
+        args.profile
+    );
+    let plan = BuildPlan::new(Workload { compiles, links, memory, cores }, deadline);
+    print(&if args.json { plan.json() } else { plan.text() })?;
+    Ok(if plan.fits() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Reads `6h`, `1h30m`, `90 min` or `1.5h`. A bare number could mean any of them.
+fn parse_deadline(text: &str) -> anyhow::Result<Duration> {
+    // The parser takes `M` for months, and wants a digit before a point.
+    let time = humantime::parse_duration(&format!("0{}", text.trim().to_ascii_lowercase()));
+    time.ok().filter(|time| !time.is_zero()).ok_or_else(|| {
+        anyhow!("--deadline: {text:?} is not a time; write it with a unit, such as 6h, 90m or 1h30m")
+    })
+}

@@ -1,0 +1,110 @@
+//! `ramjob profile`.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use jobserver_broker::model::{Bytes, Millis};
+use jobserver_broker::store::{History, Profile, StateDir, event_log};
+
+use crate::console::{count, plain, print, say};
+use crate::report::model::{LoggedBuild, measurements};
+
+#[derive(clap::Args)]
+pub struct ProfileArgs {
+    #[command(subcommand)]
+    action: ProfileAction,
+}
+
+#[derive(clap::Subcommand)]
+enum ProfileAction {
+    /// Print the history as a profile
+    Export {
+        /// Only what the last build compiled
+        #[arg(long)]
+        last: bool,
+        /// Write this file instead
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Add profiles to the history
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Print profiles as one; where they measured the same unit, the later file wins
+    Merge {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Write this file instead; it may be one of the inputs
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// List the units of a profile, or of the history, the largest first
+    Show { file: Option<PathBuf> },
+}
+
+pub fn run(args: ProfileArgs) -> Result<ExitCode> {
+    match args.action {
+        ProfileAction::Export { last, output } => deliver(&export(last)?, output)?,
+        ProfileAction::Import { files } => import(&merge(&files)?)?,
+        ProfileAction::Merge { files, output } => deliver(&merge(&files)?, output)?,
+        ProfileAction::Show { file: Some(file) } => print(&listing(&Profile::read(file)?)?).map(drop)?,
+        ProfileAction::Show { file: None } => print(&listing(&export(false)?)?).map(drop)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn export(last: bool) -> Result<Profile> {
+    let state = StateDir::locate()?;
+    if last {
+        let log = event_log::logs(&state).into_iter().next().context("no build has run yet")?;
+        return Ok(measurements::of_build(&state, &LoggedBuild::read(&log)?));
+    }
+    let newest_first: Vec<_> = History::new(&state).records().collect();
+    Ok(newest_first.into_iter().rev().collect())
+}
+
+fn import(profile: &Profile) -> Result<()> {
+    let state = StateDir::locate()?;
+    let history = History::new(&state);
+    profile.records().try_for_each(|record| history.save(record)).with_context(|| {
+        format!("cannot write the history in {}; set RAMJOB_STATE_DIR", state.path().display())
+    })?;
+    say(format_args!("imported {}", count(profile.records().count(), "unit")));
+    Ok(())
+}
+
+fn merge(files: &[PathBuf]) -> Result<Profile> {
+    let mut merged = Profile::default();
+    for file in files {
+        merged.merge(Profile::read(file)?);
+    }
+    Ok(merged)
+}
+
+fn deliver(profile: &Profile, output: Option<PathBuf>) -> Result<()> {
+    match output {
+        Some(file) => Ok(profile.write(file)?),
+        None => print(&profile.to_string()).map(drop),
+    }
+}
+
+fn listing(profile: &Profile) -> Result<String> {
+    let mut records: Vec<_> = profile.records().collect();
+    records.sort_by_cached_key(|record| Reverse(record.recording.peak()));
+    let mut text = format!("{:>9} {:>8}  unit\n", "peak", "time");
+    for record in &records {
+        let (unit, recording) = (&record.unit, &record.recording);
+        let details = [&unit.compiler].into_iter().chain(&unit.archs).map(String::as_str);
+        let details: Vec<_> = details.chain(recording.cut_short.then_some("cut short")).collect();
+        let name = plain(&format!("{} ({})", unit.source, details.join(", ")));
+        writeln!(text, "{:>9} {:>8}  {name}", recording.peak(), recording.length())?;
+    }
+    let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
+    let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
+    writeln!(text, "{peak:>9} {time:>8}  all {} units", records.len())?;
+    Ok(text)
+}

@@ -1,0 +1,105 @@
+//! `ramjob report`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use jobserver_broker::store::{StateDir, event_log};
+
+use crate::console::print;
+use crate::context::Settings;
+use crate::context::settings::value::SettingValue;
+use crate::report;
+use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
+use crate::report::render::{json, page, text, trace};
+
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    /// An event log, or the id or label of a recent build [default: the last build]
+    build: Option<PathBuf>,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Exit with status 3 if the build swapped heavily or compiled nothing
+    #[arg(long)]
+    gate: bool,
+    /// The gate fails only if more swap than this was used [default: 1G]
+    #[arg(long, value_name = "SIZE", requires = "gate")]
+    gate_swap: Option<String>,
+    /// The gate fails only if available memory fell below this [default: 2G]
+    #[arg(long, value_name = "SIZE", requires = "gate")]
+    gate_available: Option<String>,
+    /// Call the build by this name instead of the one in its log
+    #[arg(long, value_name = "NAME")]
+    label: Option<String>,
+    /// List the recent builds
+    #[arg(long, exclusive = true)]
+    list: bool,
+}
+
+pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
+    if args.list {
+        print(&text::list(logs()?.iter().flat_map(|log| LoggedBuild::read(log))))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
+    let (mut build, usage) = Usage::read(&find(args.build.as_deref())?)?;
+    if let Some(label) = args.label {
+        build.header.label = label;
+    }
+    let gate_result = thresholds.map(|thresholds| GateResult::on(&build, thresholds));
+
+    if let Some(path) = &args.html {
+        report::save(path, &page::render(&build, &usage, gate_result.as_ref()), "--html")?;
+    }
+    if let Some(path) = &args.trace {
+        report::save(path, &trace::render(&build, &usage), "--trace")?;
+    }
+    if args.json {
+        print(&json::render(&build, gate_result.as_ref())?)?;
+    } else if args.html.is_none() && args.trace.is_none() {
+        print(&text::render(&build))?;
+    }
+    let passed = gate_result.is_none_or(|gate_result| report::announce(&build, &gate_result));
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
+}
+
+fn thresholds(args: &ReportArgs) -> anyhow::Result<Thresholds> {
+    let flags = [
+        ("gate_swap", "--gate-swap", &args.gate_swap),
+        ("gate_available", "--gate-available", &args.gate_available),
+    ];
+    let given = flags
+        .into_iter()
+        .filter_map(|(name, flag, text)| Some((name, SettingValue::new(text.as_ref()?, flag))));
+    Ok(Thresholds::from(&Settings::load(given.collect(), &[])?))
+}
+
+fn logs() -> anyhow::Result<Vec<PathBuf>> {
+    Ok(event_log::logs(&StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?))
+}
+
+fn find(name: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let Some(name) = name else {
+        let none = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
+        return logs()?.into_iter().next().context(none);
+    };
+    // A label is often the name of a directory.
+    if name.exists() && !name.is_dir() {
+        return Ok(name.to_owned());
+    }
+    let is_named = |log: &PathBuf| {
+        LogReader::open(log).is_ok_and(|(_, header)| {
+            [header.build.to_string(), header.label].iter().any(|known| name.as_os_str() == known.as_str())
+        })
+    };
+    logs()?.into_iter().find(is_named).with_context(|| {
+        format!("{name:?} is neither a log file nor a recent build's id or label; see `ramjob report --list`")
+    })
+}

@@ -1,0 +1,20 @@
+//! What a ramjob process knows of its surroundings: the settings, the build that it is part of, and PATH.
+
+pub mod callers;
+pub mod ceiling;
+pub mod environment;
+pub mod nesting;
+pub mod queries;
+mod scratch;
+pub mod search;
+pub mod session;
+pub mod settings;
+mod shared_files;
+pub mod shims;
+
+pub use self::callers::{Anchor, BuildCallers, Caller};
+pub use self::environment::Variables;
+pub use self::session::Session;
+pub use self::settings::{Layer, Settings};
+pub use self::shared_files::{SharedList, SharedMap};
+pub use self::shims::Shims;

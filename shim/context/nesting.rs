@@ -1,0 +1,26 @@
+//! Telling the processes of a running compile from new commands. Their calls to gcc or make must not wait
+//! for a grant of their own, since the compile holds one already.
+
+use std::env;
+use std::process::Command;
+
+use super::search;
+use crate::buildtool::makeflags;
+use crate::toolchain::TOOLCHAINS;
+
+/// Set for everything that a granted compiler starts.
+pub const INSIDE: &str = "_RAMJOB_INSIDE";
+
+/// A compiler that bypassed the shims does not carry [`INSIDE`], but may set a variable of its own.
+pub fn is_inside_a_compile() -> bool {
+    TOOLCHAINS
+        .iter()
+        .filter_map(|it| it.step_variable)
+        .chain([INSIDE])
+        .any(|name| env::var_os(name).is_some())
+}
+
+/// Keeps a compiler's own calls away from the shims.
+pub fn mark_inside(command: &mut Command) -> &mut Command {
+    makeflags::withhold_offer(command).env(INSIDE, "1").env("PATH", search::path_without_shims())
+}

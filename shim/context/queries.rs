@@ -1,0 +1,53 @@
+//! Asking a tool about itself. Each question is put once in a build, since running a tool costs more than
+//! all else that a shim does.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use jobserver_broker::model::{Unit, digest};
+use jobserver_broker::tuning::shim::VERSION_PATIENCE;
+use platform::files::{self, FileId};
+
+use super::nesting;
+use super::session::Session;
+use crate::toolchain::{CompilerCall, version_in};
+
+/// What `program` prints when given `arguments`.
+pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
+    let edition =
+        fs::metadata(program).map(|file| (FileId::of(&file), file.modified().ok(), file.len())).ok();
+    let saved = session.scratch.path().join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
+    if !saved.exists() {
+        let _ = files::replace(&saved, |draft| answer_into(draft, program, arguments));
+    }
+    String::from_utf8_lossy(&fs::read(saved).unwrap_or_default()).into_owned()
+}
+
+pub fn about(session: &Session, program: &Path) -> String {
+    ask(session, program, &["--version"])
+}
+
+pub fn is_at_least(session: &Session, program: &Path, wanted: [u32; 2]) -> bool {
+    version_in(&about(session, program)).split('.').map(|part| part.parse::<u32>().unwrap_or(0)).ge(wanted)
+}
+
+pub fn unit_of(session: &Session, call: &CompilerCall) -> Unit {
+    call.unit(&about(session, &call.compiler))
+}
+
+/// The answer goes to a file, because a wrapper may leave a daemon that would keep a pipe open.
+fn answer_into(file: &Path, program: &Path, arguments: &[&str]) -> io::Result<()> {
+    let mut command = Command::new(program);
+    command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).stderr(Stdio::null());
+    let (mut child, began) =
+        (nesting::mark_inside(command.stdout(fs::File::create(file)?)).spawn()?, Instant::now());
+    while child.try_wait()?.is_none() {
+        if began.elapsed() > VERSION_PATIENCE {
+            child.kill()?;
+        }
+        thread::sleep(Duration::from_micros(300) + began.elapsed() / 20);
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! What every shim of one build knows. `ramjob run` hands it down in the environment, so that no shim
+//! has to read a settings file; a shim that finds none works it out for itself.
+
+use std::ffi::OsStr;
+use std::{env, thread};
+
+use anyhow::Result;
+use jobserver_broker::brokering::{Address, BuildSpec, Moment, RELEASE, ToBroker};
+use jobserver_broker::model::{BuildId, Event, Limit, LimitOrigin, Threads, digest};
+use jobserver_broker::store::StateDir;
+use platform::process::{Process, ProcessId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::callers::Anchor;
+use super::scratch::Scratch;
+use super::settings::Settings;
+use super::shared_files::SharedList;
+use super::{ceiling, settings};
+
+pub const VARIABLE: &str = "_RAMJOB_SESSION";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    release: String,
+    pub build: BuildSpec,
+    pub address: Address,
+    pub settings: Settings,
+    pub threads: Threads,
+    /// The most commands that a build tool may run at once, by ramjob's own settings or the limit on
+    /// processes. A `-j` that a person typed stands if it is no higher.
+    pub cap: Option<u32>,
+    pub supervisor: Option<Process>,
+    pub scratch: Scratch,
+}
+
+impl Session {
+    /// `dash_j` is a `-j` that a person typed on the build's command line.
+    pub fn new(settings: Settings, anchor: &Anchor, dash_j: Option<u32>) -> Result<Self> {
+        let address = Address::new(StateDir::locate()?)?;
+        let cores = settings.jobs.unwrap_or_else(available_cores);
+        let ceiling = ceiling::jobs(&settings, anchor, dash_j);
+        let is_owner = anchor.process == Process::current();
+        // One shell may run commands with different settings one after another, and then become the last.
+        let traits = format!(
+            "{} {cores} {:?}",
+            anchor.process.number(),
+            (&ceiling, settings.budget, &settings.profile, is_owner)
+        );
+        let folder = || {
+            let dir = anchor.process.pid.working_dir().unwrap_or_else(settings::working_dir);
+            dir.file_name().unwrap_or(OsStr::new("build")).to_string_lossy().into_owned()
+        };
+        let build = BuildSpec {
+            id: BuildId(digest::number([traits]) >> 16),
+            label: settings.label.clone().unwrap_or_else(folder).chars().take(200).collect(),
+            anchor: anchor.process,
+            owned_since: is_owner.then(Moment::now),
+            cores,
+            ceiling,
+            budget: settings
+                .budget
+                .map(|size| Limit { size, origin: LimitOrigin::Setting(settings.origin("budget")) }),
+            profile: settings.profile.clone().filter(|profile| profile.exists()),
+            wants_reasons: log::log_enabled!(log::Level::Debug),
+        };
+        Ok(Self {
+            release: RELEASE.to_owned(),
+            threads: ceiling::threads(&settings, anchor, build.width()),
+            cap: settings.jobs.into_iter().chain(settings.max_jobs).min(),
+            supervisor: None,
+            scratch: Scratch::new(address.runtime.clone(), anchor.process.pid, build.id),
+            build,
+            address,
+            settings,
+        })
+    }
+
+    /// The session that was handed down, unless it is another release's.
+    pub fn inherited() -> Option<Self> {
+        let session: Self = serde_json::from_str(&env::var(VARIABLE).ok()?).ok()?;
+        (session.release == RELEASE).then_some(session)
+    }
+
+    /// The session that was handed down, if its supervisor still runs.
+    pub fn supervised() -> Option<Self> {
+        Self::inherited().filter(|session| session.supervisor.is_some_and(Process::is_alive))
+    }
+
+    pub fn current() -> Result<Self> {
+        let own = || {
+            Self::new(Settings::load(Vec::new(), &[])?, &Anchor::find().unwrap_or_else(Anchor::parent), None)
+        };
+        Self::inherited().map_or_else(own, Ok)
+    }
+
+    pub fn encoded(&self) -> Result<String> {
+        Ok(serde_json::to_string(self)?)
+    }
+
+    /// Leaves a note for the build's supervisor. Where there is none, it is dropped.
+    pub fn tell_supervisor<T: Serialize + DeserializeOwned>(&self, list: SharedList<T>, note: &T) {
+        self.supervisor.iter().for_each(|supervisor| _ = list.add(&self.scratch.inbox(supervisor.pid), note));
+    }
+
+    /// The notes that have been left for this process.
+    pub fn take_notes<T: Serialize + DeserializeOwned>(&self, list: SharedList<T>) -> Vec<T> {
+        list.take(&self.scratch.inbox(ProcessId::current()))
+    }
+
+    /// Adds an event to the build's log, if the broker can be reached.
+    pub fn log(&self, event: Event) {
+        let _ = self.address.connect().and_then(|wire| wire.send(&ToBroker::Note(self.build.clone(), event)));
+    }
+}
+
+/// Slurm does not always confine a job to the cores that it was given.
+fn available_cores() -> u32 {
+    let allocated =
+        env::var("SLURM_CPUS_ON_NODE").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);
+    thread::available_parallelism().map_or(1, |cores| cores.get() as u32).min(allocated.unwrap_or(u32::MAX))
+}

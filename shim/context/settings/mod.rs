@@ -1,0 +1,197 @@
+//! Settings: a flag, then `RAMJOB_<NAME>`, then `ramjob.toml` or `[tool.ramjob]`, then the default.
+
+mod package;
+mod toml_files;
+pub mod value;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use jobserver_broker::model::{Bytes, RawPath};
+use serde::{Deserialize, Serialize};
+
+use self::value::SettingValue;
+
+/// Declares each setting once: its name, its type, and the function in [`value`] that reads it.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $read:ident,)*) => {
+        /// A setting that nobody set has its type's default.
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Settings {
+            $($(#[$doc])* #[serde(skip_serializing_if = "is_default")] pub $name: $type,)*
+            /// How each setting that was set was spelt, and where.
+            #[serde(skip)]
+            pub sources: BTreeMap<&'static str, SettingValue>,
+        }
+
+        impl Settings {
+            pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            fn assign(&mut self, name: &str, value: &SettingValue) -> Result<()> {
+                match name {
+                    $(stringify!($name) => self.$name = value::$read(value)?.into(),)*
+                    _ => bail!("there is no such setting"),
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+settings! {
+    budget: Option<Bytes> = budget,
+    /// The cores to use.
+    jobs: Option<u32> = count,
+    /// A ceiling below the cores.
+    max_jobs: Option<u32> = count,
+    /// Unset is `auto`.
+    nvcc_threads: Option<u32> = count,
+    /// Run hand-written makefiles in parallel, as if they had been given `-j`.
+    parallel_make: bool = switch,
+    profile: Option<RawPath> = path,
+    report_json: Option<RawPath> = path,
+    label: Option<String> = text,
+    /// Which per-package table applies.
+    package: Option<String> = text,
+    gate: bool = switch,
+    gate_swap: Option<Bytes> = threshold,
+    gate_available: Option<Bytes> = threshold,
+    compress_device_code: Option<bool> = switch,
+    shard: Option<String> = text,
+    assemble: bool = switch,
+    shard_dir: Option<RawPath> = path,
+    sharding: Option<u32> = count,
+    sharding_platforms: Vec<String> = list,
+    shard_filter: Vec<String> = list,
+    shard_include: Vec<String> = list,
+    shard_exclude: Vec<String> = list,
+    shard_storage: Option<String> = text,
+    min_reuse: Option<String> = text,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// `RAMJOB_` variables that are ramjob's own without being settings.
+const OTHER_VARIABLES: [&str; 5] = ["STATE_DIR", "DISABLE", "LOG", "SHARD_INDEX", "SHARD_COUNT"];
+
+pub const DISABLE: &str = "RAMJOB_DISABLE";
+
+/// Settings by name, the one that wins first.
+pub type Layer = Vec<(&'static str, SettingValue)>;
+
+impl Settings {
+    /// `flags` pairs a setting with what the command line gave for it. `command` is the build's
+    /// command, if there is one: it may name the project or the package.
+    pub fn load(flags: Layer, command: &[OsString]) -> Result<Self> {
+        let mut layer = flags;
+        layer.extend(from_environment()?);
+        let project = package::project_dir(command);
+        let files = toml_files::find(&project)?;
+        let named = layer
+            .iter()
+            .chain(files.iter().flat_map(|file| &file.general))
+            .find(|(name, _)| *name == "package");
+        let candidates = match named {
+            Some((_, value)) => vec![value::text(value)?],
+            None if files.iter().any(|file| !file.packages.is_empty()) => package::guesses(&project, command),
+            None => Vec::new(),
+        };
+        let has_table = |name: &String| files.iter().any(|file| file.packages.contains_key(name));
+        let package = candidates.iter().map(|name| package::normalise(name)).find(has_table);
+
+        let mut tables = Layer::new();
+        let mut general = Layer::new();
+        for file in files {
+            for (name, table) in file.packages {
+                // A mistake in another package's table is better found now than in that package's turn.
+                Self::from_layer(table.clone())?;
+                tables.extend(table.into_iter().filter(|_| Some(&name) == package.as_ref()));
+            }
+            general.extend(file.general);
+        }
+        Self::from_layer([layer, tables, general].concat())
+    }
+
+    fn from_layer(layer: Layer) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in layer.into_iter().rev() {
+            settings.assign(name, &value).with_context(|| value.origin.clone())?;
+            settings.sources.insert(name, value);
+        }
+        Ok(settings)
+    }
+
+    /// Where a setting was set: `--budget`, `RAMJOB_BUDGET`, `budget in ramjob.toml`.
+    pub fn origin(&self, name: &str) -> String {
+        self.sources.get(name).map_or(name, |value| &value.origin).to_owned()
+    }
+}
+
+/// The setting that `key` names, or else the nearest one and how many edits away it is.
+fn lookup(key: &str) -> Result<&'static str, (&'static str, usize)> {
+    let key = key.to_ascii_lowercase().replace('-', "_");
+    let distances = Settings::NAMES.iter().map(|&name| (name, strsim::damerau_levenshtein(&key, name)));
+    let longer =
+        || Settings::NAMES.iter().find(|name| key.len() > 3 && name.contains(&key)).map(|&name| (name, 3));
+    match distances.min_by_key(|&(_, distance)| distance).unwrap_or_default() {
+        (name, 0) => Ok(name),
+        nearest @ (_, 1..=2) => Err(nearest),
+        nearest => Err(longer().unwrap_or(nearest)),
+    }
+}
+
+fn from_environment() -> Result<Layer> {
+    let mut layer = Layer::new();
+    for (variable, text) in env::vars_os().filter(|(_, text)| !text.is_empty()) {
+        let Some((variable, key)) =
+            variable.to_str().and_then(|name| Some((name, name.strip_prefix("RAMJOB_")?)))
+        else {
+            continue;
+        };
+        let meant = match lookup(key) {
+            Ok(name) => {
+                layer.push((name, SettingValue::new(text, variable)));
+                continue;
+            }
+            _ if OTHER_VARIABLES.contains(&key) => continue,
+            _ if strsim::damerau_levenshtein(key, "STATE_DIR") <= 3 => "state_dir",
+            _ if strsim::damerau_levenshtein(key, "DISABLE") <= 2 => "disable",
+            Err((name, distance)) if distance <= 3 && distance * 2 <= key.len() => name,
+            // Too far from any setting to be a slip: a workflow's own RAMJOB_VERSION, say.
+            Err(_) => continue,
+        };
+        bail!("{variable} is not a setting; did you mean RAMJOB_{}?", meant.to_ascii_uppercase());
+    }
+    Ok(layer)
+}
+
+/// The `RAMJOB_` variables that are no settings, and are ignored.
+pub fn stray_variables() -> Vec<String> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names
+        .filter(|name| {
+            name.strip_prefix("RAMJOB_")
+                .is_some_and(|key| !OTHER_VARIABLES.contains(&key) && lookup(key).is_err())
+        })
+        .collect()
+}
+
+/// Whether `RAMJOB_DISABLE` says that every shim and launcher is to be the real tool.
+pub fn is_disabled() -> bool {
+    env::var(DISABLE).is_ok_and(|value| disables(&value))
+}
+
+pub fn disables(value: &str) -> bool {
+    !["", "0", "false", "no", "off"].contains(&value.trim().to_ascii_lowercase().as_str())
+}
+
+/// The working directory, or `/` if it has been deleted.
+pub fn working_dir() -> PathBuf {
+    env::current_dir().unwrap_or_else(|_| "/".into())
+}

@@ -1,0 +1,89 @@
+//! A setting as it was written, and the ways to read one.
+
+use std::ffi::OsString;
+use std::path::{self, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use jobserver_broker::model::{Bytes, RawPath};
+use platform::tokens::MOST_JOBS;
+
+#[derive(Clone, Debug)]
+pub struct SettingValue {
+    /// One word, unless a file gave a list.
+    pub words: Vec<OsString>,
+    pub origin: String,
+    /// The directory of the file that holds it, from which its paths count.
+    pub base: Option<PathBuf>,
+}
+
+impl SettingValue {
+    pub fn new(text: impl Into<OsString>, origin: &str) -> Self {
+        Self { words: vec![text.into()], origin: origin.to_owned(), base: None }
+    }
+
+    fn word(&self) -> Result<&OsString> {
+        let [word] = &self.words[..] else { bail!("write one value, not a list") };
+        Ok(word)
+    }
+}
+
+pub fn text(value: &SettingValue) -> Result<String> {
+    Ok(value.word()?.to_string_lossy().trim().to_owned())
+}
+
+pub fn budget(value: &SettingValue) -> Result<Option<Bytes>> {
+    let text = text(value)?;
+    Ok(if text.eq_ignore_ascii_case("auto") { None } else { Some(text.parse()?) })
+}
+
+/// A size that may be zero.
+pub fn threshold(value: &SettingValue) -> Result<Bytes> {
+    let text = text(value)?;
+    let zero = text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0);
+    Ok(if zero { Bytes::ZERO } else { text.parse()? })
+}
+
+/// A number of jobs, or nothing for `auto`.
+pub fn count(value: &SettingValue) -> Result<Option<u32>> {
+    let text = text(value)?;
+    let number = text.parse().ok().filter(|number| (1..=MOST_JOBS).contains(number));
+    match number {
+        None if !text.eq_ignore_ascii_case("auto") => {
+            bail!("{text:?} is not a count; write 1 to {MOST_JOBS}, or auto")
+        }
+        _ => Ok(number),
+    }
+}
+
+pub fn switch(value: &SettingValue) -> Result<bool> {
+    match text(value)?.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        other => bail!("{other:?} is neither true nor false"),
+    }
+}
+
+pub fn path(value: &SettingValue) -> Result<RawPath> {
+    let path = value.base.clone().unwrap_or_default().join(value.word()?);
+    path::absolute(path).map(RawPath).map_err(|_| anyhow!("the path is empty"))
+}
+
+/// A list, or one string with commas in it. A comma inside a glob's braces does not split.
+pub fn list(value: &SettingValue) -> Result<Vec<String>> {
+    let mut items = Vec::new();
+    for word in &value.words {
+        let mut depth = 0;
+        let splits = |letter| {
+            depth += i32::from(letter == '{') - i32::from(letter == '}');
+            letter == ',' && depth == 0
+        };
+        items.extend(
+            word.to_string_lossy()
+                .split(splits)
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(String::from),
+        );
+    }
+    Ok(items)
+}

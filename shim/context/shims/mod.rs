@@ -1,0 +1,173 @@
+//! The directory that goes first in PATH.
+//!
+//! ```text
+//! ramjob-shims/KEY/ramjob       a link to the binary: all that changes when the binary moves
+//!                  bin/g++      a link to ../ramjob, for each tool that PATH has
+//!                  real/g++     a link to that tool
+//!                  *.cmake      the CMake module, and the files that bring it in
+//!                  include, …   links into the CUDA toolkit
+//!                  toolkits/    the same for ROCm and oneAPI
+//! ```
+//!
+//! Tools that are not installed get no shim, or configure scripts would pick them.
+//! [`real_paths`] turns the paths that a build derives from this directory back into the real ones.
+
+pub mod isolation;
+pub mod real_paths;
+pub mod toolkits;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use jobserver_broker::brokering::Address;
+use jobserver_broker::model::digest;
+use platform::files::name_of;
+use platform::{files, system};
+
+use super::search;
+use crate::toolchain::CUDA_TOOLKIT;
+
+pub(super) const FOLDER: &str = "ramjob-shims";
+pub(super) const KEY_LENGTH: usize = 16;
+
+pub const CMAKE_MODULE: &str = include_str!("../../../cmake/Ramjob.cmake");
+const FRESH_TREE_HOOK: &str = "RamjobFreshTree.cmake";
+const CMAKE_FILES: [(&str, &str); 3] = [
+    ("Ramjob.cmake", CMAKE_MODULE),
+    (FRESH_TREE_HOOK, include_str!("../../../cmake/RamjobFreshTree.cmake")),
+    // Trees that the first release configured name this file as their toolchain.
+    ("RamjobToolchain.cmake", include_str!("../../../cmake/RamjobToolchain.cmake")),
+];
+
+pub struct Shims(PathBuf);
+
+impl Shims {
+    /// Makes the directory for the `wanted` ones of the tools now in PATH, or brings it up to date.
+    pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let mut tools = installed_tools();
+        tools.retain(|name, _| wanted(name));
+        let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
+        let (host, user) = (system::host_name(), system::user());
+        let traits = [host.as_os_str(), user.as_ref(), toolkit.unwrap_or(Path::new("")).as_os_str()];
+        let key = digest::hex(
+            traits.into_iter().chain(tools.keys().map(AsRef::as_ref)).map(|part| part.as_encoded_bytes()),
+        );
+        let fill = |parent: &Path| {
+            let shims = Self(parent.join(FOLDER).join(&key));
+            shims
+                .fill(&tools, toolkit)
+                .with_context(|| format!("cannot make {}", shims.0.display()))
+                .map(|()| shims)
+        };
+        fill(address.state.path()).or_else(|_| fill(address.runtime.path()))
+    }
+
+    /// The directory that is in PATH already.
+    pub fn in_path() -> Option<Self> {
+        let bin = search::dirs().into_iter().find(|dir| is_bin(dir) && dir.join("../ramjob").exists())?;
+        Some(Self(bin.parent()?.to_owned()))
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.0.join("bin")
+    }
+
+    /// ramjob, by a path that needs no quoting.
+    pub fn launcher(&self) -> PathBuf {
+        self.0.join("ramjob")
+    }
+
+    /// PATH, with this directory in front and no other shims.
+    pub fn first_in_path(&self) -> Result<OsString> {
+        Ok(env::join_paths([self.bin()].into_iter().chain(env::split_paths(&search::path_without_shims())))?)
+    }
+
+    /// The CMake file that routes a new tree through ramjob.
+    pub fn fresh_tree_hook(&self) -> PathBuf {
+        self.0.join(FRESH_TREE_HOOK)
+    }
+
+    pub fn is_fresh_tree_hook(path: &str) -> bool {
+        name_of(&path) == FRESH_TREE_HOOK
+    }
+
+    fn fill(&self, tools: &BTreeMap<String, PathBuf>, toolkit: Option<&Path>) -> Result<()> {
+        // The path goes unquoted into PATH, ninja files and shell commands.
+        let is_plain = |path: &str| path.bytes().all(needs_no_quoting);
+        ensure!(self.0.to_str().is_some_and(is_plain), "its path would need quoting");
+        files::make_private(&self.0)?;
+        ensure!(files::is_tamper_proof(&self.0), "another user could change it");
+        files::make_private(&self.bin())?;
+        files::make_private(&self.0.join("real"))?;
+
+        link(&env::current_exe()?, &self.launcher())?;
+        for (name, real) in tools {
+            let shim = if toolkits::suits_any_program(name) {
+                "../ramjob".into()
+            } else {
+                self.mirror_toolkit(name, real)?
+            };
+            link(&shim, &self.bin().join(name))?;
+            link(real, &self.0.join("real").join(name))?;
+        }
+        for (part, real) in
+            toolkit.iter().flat_map(|root| CUDA_TOOLKIT.parts.iter().map(|part| (part, root.join(part))))
+        {
+            if real.exists() {
+                link(&real, &self.0.join(part))?;
+            }
+        }
+        Ok(self.write_cmake_files()?)
+    }
+
+    /// A directory that is in PATH may have been made by an earlier release, with other files.
+    pub fn write_cmake_files(&self) -> io::Result<()> {
+        CMAKE_FILES.iter().try_for_each(|(name, text)| write(&self.0.join(name), text, false))
+    }
+}
+
+fn needs_no_quoting(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"/._-+@".contains(&byte)
+}
+
+pub fn is_bin(dir: &Path) -> bool {
+    dir.ends_with("bin") && dir.ancestors().nth(2).is_some_and(|folder| folder.ends_with(FOLDER))
+}
+
+/// The tool that was behind `shim` when its directory was last made.
+pub fn remembered(shim: &Path) -> Option<PathBuf> {
+    let bin = shim.parent().filter(|dir| is_bin(dir))?;
+    fs::read_link(bin.with_file_name("real").join(shim.file_name()?)).ok().filter(|real| real.exists())
+}
+
+/// The tools in PATH that ramjob can stand in for, by name.
+pub fn installed_tools() -> BTreeMap<String, PathBuf> {
+    let entries =
+        search::dirs().into_iter().filter(|dir| !is_bin(dir)).flat_map(fs::read_dir).flatten().flatten();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.file_name()).filter(|name| search::is_tool(name)).collect();
+    names.sort();
+    names.dedup();
+    names
+        .into_iter()
+        .filter_map(|name| Some((name.to_str()?.to_owned(), search::real(&name).ok()?.path)))
+        .collect()
+}
+
+pub(super) fn link(target: &Path, path: &Path) -> io::Result<()> {
+    if fs::read_link(path).is_ok_and(|current| current == target) {
+        return Ok(());
+    }
+    files::replace(path, |draft| files::symlink(target, draft))
+}
+
+/// A file that is right already keeps its time, since a newer one would make CMake configure again.
+pub(super) fn write(path: &Path, text: &str, is_program: bool) -> io::Result<()> {
+    if fs::read_to_string(path).is_ok_and(|current| current == text) {
+        return Ok(());
+    }
+    files::replace(path, |draft| files::write_private(draft, text, is_program))
+}

@@ -1,0 +1,92 @@
+//! Shims for the compilers of GPU toolkits.
+//!
+//! Builds find a toolkit from where its compiler is in PATH: CUDA from the path itself, and ROCm and oneAPI
+//! from where the link leads. So these shims are left out where they are not needed. Where one is there,
+//! the directory that it leads to is shaped like the real toolkit.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+use platform::files::{self, name_of};
+
+use super::{FOLDER, Shims, link, write};
+use crate::context::search;
+use crate::context::session::Session;
+use crate::context::settings::Settings;
+use crate::toolchain::{CUDA_TOOLKIT, TOOLCHAINS};
+
+pub const TOOLKITS: &str = "toolkits";
+
+pub fn is_toolkit_compiler(name: &str) -> bool {
+    TOOLCHAINS.iter().any(|toolchain| toolchain.toolkit_program == Some(name))
+}
+
+/// Whether a shim of this name can be in the PATH of any program.
+pub fn suits_any_program(name: &str) -> bool {
+    name == CUDA_TOOLKIT.program || !is_toolkit_compiler(name)
+}
+
+/// Whether `ramjob run` gives the program `command` a shim of this name.
+pub fn suits_command(name: &str, command: &OsStr, settings: &Settings) -> bool {
+    let command = name_of(&command);
+    let is_python =
+        command.starts_with("python") || command.starts_with("pip") || ["uv", "pytest"].contains(&command);
+    // Compression and sharding need every compile to go through a shim.
+    let needs_every_shim =
+        settings.compress_device_code.is_some() || settings.shard.is_some() || settings.assemble;
+    let is_named = || {
+        CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
+    };
+    match name {
+        _ if name == CUDA_TOOLKIT.program => !is_python || needs_every_shim || is_named(),
+        _ => suits_any_program(name) || (needs_every_shim && !is_python),
+    }
+}
+
+/// Gives `command`, a build tool, a shim for each toolkit's compiler that `is_named` in its rules.
+pub fn add_shims(command: &mut Command, session: &Session, is_named: impl Fn(&str) -> bool) {
+    let Some(present) = Shims::in_path() else { return };
+    let has_shim = |name: &str| present.bin().join(name).exists();
+    let added: Vec<_> = TOOLCHAINS
+        .into_iter()
+        .filter_map(|toolchain| toolchain.toolkit_program)
+        .filter(|name| !has_shim(name) && search::first(name).is_some() && is_named(name))
+        .collect();
+    let wanted = |name: &str| !is_toolkit_compiler(name) || has_shim(name) || added.contains(&name);
+    if !added.is_empty() {
+        command.envs(
+            Shims::make(&session.address, wanted)
+                .and_then(|shims| shims.first_in_path())
+                .map(|path| ("PATH", path)),
+        );
+    }
+}
+
+pub fn is_shim_script(path: &Path) -> bool {
+    let above = |levels| path.ancestors().nth(levels);
+    above(3).is_some_and(|dir| dir.ends_with(TOOLKITS))
+        && above(5).is_some_and(|dir| dir.ends_with(FOLDER))
+        && !path.is_symlink()
+}
+
+impl Shims {
+    /// Makes a copy, of links, of the toolkit that holds the compiler `real`, and returns its shim there.
+    /// That is a script, since a link would lead away from the toolkit.
+    pub(super) fn mirror_toolkit(&self, name: &str, real: &Path) -> Result<PathBuf> {
+        let (mirror, resolved) = (self.0.join(TOOLKITS).join(name), real.canonicalize()?);
+        let shim = mirror.join("bin").join(name);
+        files::make_private(&mirror.join("bin"))?;
+        for (dir, copy) in resolved.ancestors().skip(1).zip([mirror.join("bin"), mirror.clone()]) {
+            for entry in
+                fs::read_dir(dir)?.flatten().filter(|entry| !shim.starts_with(copy.join(entry.file_name())))
+            {
+                link(&entry.path(), &copy.join(entry.file_name()))?;
+            }
+        }
+        write(&shim, &format!("#!/bin/sh\nexec {} {name} \"$@\"\n", self.launcher().display()), true)?;
+        Ok(shim)
+    }
+}

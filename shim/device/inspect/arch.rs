@@ -1,0 +1,128 @@
+//! GPU architectures: as files record them, and as people list them.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::inventory::CodeKind;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arch {
+    /// `sm_90a` is number 90 with suffix `a`.
+    Nvidia { number: u32, suffix: Option<char> },
+    /// An AMD target such as `gfx90a:xnack+`, or a SYCL one such as `spir64`.
+    Named(String),
+}
+
+impl Arch {
+    /// Takes a name from a file, provided that it is safe to print.
+    pub fn named(name: &[u8]) -> Result<Self> {
+        let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+:.".contains(byte);
+        ensure!((1..=64).contains(&name.len()) && name.iter().all(plain), "the name of a target is damaged");
+        Ok(Self::Named(String::from_utf8_lossy(name).into_owned()))
+    }
+
+    /// Reads `80`, `8.0`, `90a` or `10.0f`.
+    pub fn nvidia(text: &str) -> Option<Self> {
+        let digits = text.strip_suffix(['a', 'f']).unwrap_or(text);
+        let joined = match digits.split_once('.') {
+            Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}"),
+            _ => digits.to_owned(),
+        };
+        let number = joined.parse().ok().filter(|number| (10..1000).contains(number))?;
+        let suffix = text[digits.len()..].chars().next();
+        joined.bytes().all(|byte| byte.is_ascii_digit()).then_some(Self::Nvidia { number, suffix })
+    }
+
+    /// The name that the compiler gives to code of this kind.
+    pub fn spelt(&self, kind: CodeKind) -> String {
+        match self {
+            Self::Named(name) => name.clone(),
+            Self::Nvidia { number, suffix } => {
+                let prefix = match kind {
+                    CodeKind::Ptx => "compute",
+                    CodeKind::LtoIr => "lto",
+                    _ => "sm",
+                };
+                format!("{prefix}_{number}{}", suffix.map(String::from).unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// One item of an `--arch` list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WantedArch {
+    arch: Arch,
+    /// Only NVIDIA's architectures come in several kinds.
+    kind: CodeKind,
+}
+
+impl WantedArch {
+    /// Reads a list in the spelling of torch, CMake, nvcc, HIP or SYCL.
+    pub fn list(text: &str) -> Result<Vec<Self>> {
+        const HINT: &str =
+            "write a list such as \"8.0;9.0a+PTX\", \"80-real;90-virtual\", sm_80,sm_90a or gfx90a";
+        let separates = |c: char| c.is_whitespace() || ",;\"'\u{feff}".contains(c);
+        let mut list = Vec::new();
+        for word in text.split(separates).filter(|word| !word.is_empty()) {
+            let items = Self::word(&word.to_ascii_lowercase());
+            for item in items.with_context(|| format!("--arch: {word:?} is not one architecture; {HINT}"))? {
+                if !list.contains(&item) {
+                    list.push(item);
+                }
+            }
+        }
+        ensure!(!list.is_empty(), "--arch is empty; {HINT}");
+        Ok(list)
+    }
+
+    fn word(word: &str) -> Option<Vec<Self>> {
+        if ["gfx", "spir", "nvptx", "amdgcn"].iter().any(|prefix| word.starts_with(prefix)) {
+            let name = word.strip_suffix("-real").unwrap_or(word);
+            return Some(vec![Self { arch: Arch::named(name.as_bytes()).ok()?, kind: CodeKind::CodeObject }]);
+        }
+        const SPELLINGS: [(&str, &str, &[CodeKind]); 9] = [
+            ("", "", &[CodeKind::Cubin]),
+            ("", "+ptx", &[CodeKind::Cubin, CodeKind::Ptx]),
+            ("", "-real", &[CodeKind::Cubin]),
+            ("", "-virtual", &[CodeKind::Ptx]),
+            ("sm_", "", &[CodeKind::Cubin]),
+            ("sm_", "+ptx", &[CodeKind::Cubin, CodeKind::Ptx]),
+            ("sm", "", &[CodeKind::Cubin]),
+            ("compute_", "", &[CodeKind::Ptx]),
+            ("lto_", "", &[CodeKind::LtoIr]),
+        ];
+        SPELLINGS.iter().find_map(|(prefix, suffix, kinds)| {
+            let arch = Arch::nvidia(word.strip_prefix(prefix)?.strip_suffix(suffix)?)?;
+            Some(kinds.iter().map(|&kind| Self { arch: arch.clone(), kind }).collect())
+        })
+    }
+
+    pub fn is_met_by(&self, arch: &Arch, kind: CodeKind) -> bool {
+        match (&self.arch, arch) {
+            (Arch::Nvidia { number: wanted, suffix: wanted_suffix }, Arch::Nvidia { number, suffix }) => {
+                // nvcc records `arch=compute_100f,code=sm_103` as sm_103f. sm_90a is no stand-in for
+                // sm_90, since it often holds only the few kernels that need Hopper.
+                let suffix_fits =
+                    wanted_suffix == suffix || (wanted_suffix.is_none() && *suffix == Some('f'));
+                kind == self.kind && wanted == number && suffix_fits
+            }
+            (Arch::Named(wanted), Arch::Named(found)) => {
+                let (mut wanted, mut found) = (wanted.split(':'), found.split(':'));
+                // Code that leaves a feature open runs with it on and off.
+                let opposite = |a: &str, b: &str| {
+                    a != b && a.trim_end_matches(['+', '-']) == b.trim_end_matches(['+', '-'])
+                };
+                wanted.next() == found.next() && !wanted.any(|a| found.clone().any(|b| opposite(a, b)))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for WantedArch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.arch.spelt(self.kind))
+    }
+}

@@ -1,0 +1,98 @@
+//! What a scan found, as text and as JSON.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::inventory::{ImageRole, Inventory};
+use super::scan::{Library, Scan};
+use super::verdict::{Checks, is_raw, size};
+use crate::console::{count, plain, table};
+
+const JSON_VERSION: u32 = 1;
+
+pub fn text(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
+    for Library { name, inventory } in &scan.libraries {
+        let total = inventory.total(|_| true);
+        let (images, stored, unpacked) =
+            (count(total.images as usize, "image"), size(total.stored), size(total.unpacked));
+        writeln!(out, "{}: {images}, {stored} stored, {unpacked} unpacked", plain(name))?;
+        out.write_all(class_table(inventory).as_bytes())?;
+        let partial: Vec<_> = inventory
+            .partial()
+            .map(|(arch, kind, count)| format!("{} in {count}", arch.spelt(kind)))
+            .collect();
+        if !partial.is_empty() {
+            writeln!(
+                out,
+                "  partial coverage of {} containers: {}",
+                inventory.containers,
+                partial.join(", ")
+            )?;
+        }
+    }
+    scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
+}
+
+fn class_table(inventory: &Inventory) -> String {
+    let mut rows =
+        vec![["arch", "kind", "compression", "images", "stored", "unpacked", ""].map(String::from)];
+    rows.extend(inventory.classes.iter().map(|(class, tally)| {
+        let note = match class.role {
+            ImageRole::Code => "",
+            ImageRole::Empty => "(no functions)",
+            ImageRole::LinkInput => "(input of the device link)",
+        };
+        [
+            class.arch.spelt(class.kind),
+            class.kind.name().into(),
+            class.packing.name().into(),
+            tally.images.to_string(),
+            size(tally.stored),
+            size(tally.unpacked),
+            note.into(),
+        ]
+    }));
+    table(&rows, &[3, 4, 5])
+}
+
+pub fn json(scan: &Scan, checks: &Checks, failures: &[String]) -> Value {
+    let unreadable =
+        scan.unreadable.iter().map(|file| json!({"path": file.name, "error": format!("{:#}", file.error)}));
+    json!({
+        "version": JSON_VERSION,
+        "ok": failures.is_empty() && scan.unreadable.is_empty(),
+        "failures": failures,
+        "unreadable": unreadable.collect::<Value>(),
+        "without_device_code": scan.without_code,
+        "files": scan.libraries.iter().map(|library| file(library, checks)).collect::<Value>(),
+    })
+}
+
+fn file(Library { name, inventory }: &Library, checks: &Checks) -> Value {
+    let code = inventory.classes.iter().map(|(class, tally)| {
+        json!({
+            "arch": class.arch.spelt(class.kind),
+            "kind": class.kind.name(),
+            "compression": class.packing.name(),
+            "role": class.role,
+            "images": tally.images,
+            "stored_bytes": tally.stored,
+            "unpacked_bytes": tally.unpacked,
+        })
+    });
+    let partial =
+        inventory.partial().map(|(arch, kind, count)| json!({"arch": arch.spelt(kind), "containers": count}));
+    let total = inventory.total(|_| true);
+    json!({
+        "path": name,
+        "archs": inventory.coverage.keys().map(|(arch, kind)| arch.spelt(*kind)).collect::<Value>(),
+        "missing": checks.missing(inventory),
+        "containers": inventory.containers,
+        "partial": partial.collect::<Value>(),
+        "raw_images": inventory.total(is_raw).images,
+        "stored_bytes": total.stored,
+        "unpacked_bytes": total.unpacked,
+        "code": code.collect::<Value>(),
+    })
+}

@@ -1,0 +1,27 @@
+//! Reading the device code in built files, and checking it.
+
+// What is found, and what is asked of it.
+mod arch;
+mod inventory;
+pub mod listing;
+mod verdict;
+
+// Files that hold device code, from the outside in.
+mod archive;
+mod elf;
+mod scan;
+mod sections;
+mod wheel;
+
+// The containers of each back end.
+mod fatbin;
+mod hip;
+mod sycl;
+
+// Reading bytes that may be damaged.
+mod span;
+mod zstd;
+
+pub use self::arch::WantedArch;
+pub use self::scan::Scan;
+pub use self::verdict::{Checks, raw_code};

@@ -1,0 +1,239 @@
+//! Finding the libraries in files, zip files and directories.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use globset::GlobSet;
+use platform::files::FileId;
+
+use super::inventory::{ImageRole, Inventory};
+use super::span::Span;
+use super::wheel::{Allowance, Unpacked, Zip};
+use super::{archive, elf, fatbin, hip, wheel};
+
+/// A CI artifact is a zip file of wheels; one more level is to spare.
+const DEEPEST_ZIP: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileFormat {
+    Code(Code),
+    Archive,
+    Zip,
+}
+
+/// The formats that hold device code themselves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Code {
+    Elf,
+    Fatbin,
+    Bundle,
+}
+
+impl FileFormat {
+    /// How many bytes tell the formats apart.
+    pub const SIGNATURE: u64 = 24;
+
+    pub fn of(head: &[u8]) -> Option<Self> {
+        let signatures = [
+            (elf::MAGIC, Self::Code(Code::Elf)),
+            (&fatbin::MAGIC, Self::Code(Code::Fatbin)),
+            (hip::MAGIC, Self::Code(Code::Bundle)),
+            (hip::COMPRESSED_MAGIC, Self::Code(Code::Bundle)),
+            (archive::MAGIC, Self::Archive),
+            (archive::THIN_MAGIC, Self::Archive),
+            (wheel::MAGIC, Self::Zip),
+            (wheel::EMPTY_MAGIC, Self::Zip),
+        ];
+        signatures.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format)
+    }
+
+    /// The format of a file that was come upon in a directory or zip file, if it is one to read.
+    fn of_found(head: &[u8], name: &str) -> Result<Option<Self>> {
+        let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        match Self::of(head) {
+            // Checkpoints and NumPy arrays are zip files too.
+            Some(Self::Zip) if !ends(&[".whl", ".zip"]) => Ok(None),
+            None if ends(&[".whl"]) => bail!("it is not a zip file"),
+            None if ends(&[".so", ".a", ".fatbin"]) && head.len() < 8 => bail!("it is empty or cut off"),
+            format => Ok(format),
+        }
+    }
+}
+
+impl Code {
+    pub fn read(self, span: Span, inventory: &mut Inventory) -> Result<()> {
+        match self {
+            Self::Elf => elf::read(span, inventory),
+            Self::Fatbin => fatbin::read(span, ImageRole::Code, inventory),
+            Self::Bundle => hip::read(span, inventory),
+        }
+    }
+}
+
+/// A file that holds device code. Within a zip file, its name is `ZIP!MEMBER`.
+pub struct Library {
+    pub name: String,
+    pub inventory: Inventory,
+}
+
+pub struct Unreadable {
+    pub name: String,
+    pub error: anyhow::Error,
+}
+
+#[derive(Default)]
+pub struct Scan {
+    pub libraries: Vec<Library>,
+    pub unreadable: Vec<Unreadable>,
+    /// The paths given in which there is no device code.
+    pub without_code: Vec<String>,
+    exclude: GlobSet,
+}
+
+impl Scan {
+    /// A scan that passes over the files and members that `exclude` matches, by path or by name.
+    pub fn excluding(exclude: GlobSet) -> Self {
+        Self { exclude, ..Self::default() }
+    }
+
+    /// Reads what a compiler wrote, if it is of a format in which device code can be compressed.
+    pub fn of_output(path: &Path) -> Self {
+        let head = || Span::of_file(&open(path)?)?.head(FileFormat::SIGNATURE);
+        let mut scan = Self::default();
+        if head().is_ok_and(|head| FileFormat::of(&head).is_some() && !elf::is_for_gpu(&head)) {
+            scan.add(path);
+        }
+        scan
+    }
+
+    /// Reads a file, or everything under a directory.
+    pub fn add(&mut self, path: &Path) {
+        let name = path.to_string_lossy();
+        if self.excludes(&name) {
+            return;
+        }
+        let before = self.libraries.len() + self.unreadable.len();
+        if path.is_dir() {
+            self.directory(path, path, &mut HashSet::new());
+        } else {
+            self.attempt(&name, |scan| scan.file(path, true));
+        }
+        if self.libraries.len() + self.unreadable.len() == before {
+            self.without_code.push(name.into_owned());
+        }
+    }
+
+    fn excludes(&self, path: &str) -> bool {
+        self.exclude.is_match(path) || path.rsplit('/').next().is_some_and(|name| self.exclude.is_match(name))
+    }
+
+    /// One unreadable file does not keep the others from being listed.
+    fn attempt(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(error) = read(self) {
+            self.unreadable.push(Unreadable { name: name.to_owned(), error });
+        }
+    }
+
+    /// Links to files are followed, and each file is read once. Links to directories are not.
+    fn directory(&mut self, root: &Path, folder: &Path, seen: &mut HashSet<FileId>) {
+        self.attempt(&folder.to_string_lossy(), |scan| {
+            let mut paths =
+                fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+            paths.sort_by_cached_key(|path| (path.is_symlink(), path.clone()));
+            for path in paths {
+                let name = path.to_string_lossy();
+                if scan.excludes(&name) || scan.excludes(&path.strip_prefix(root)?.to_string_lossy()) {
+                    continue;
+                }
+                match fs::metadata(&path) {
+                    Ok(found) if found.is_dir() && !path.is_symlink() => scan.directory(root, &path, seen),
+                    Ok(found) if found.is_file() && seen.insert(FileId::of(&found)) => {
+                        scan.attempt(&name, |scan| scan.file(&path, false));
+                    }
+                    Err(error) if !path.is_symlink() => scan.attempt(&name, |_| Err(error.into())),
+                    _ => {}
+                }
+            }
+            Ok(())
+        });
+    }
+
+    fn file(&mut self, path: &Path, given: bool) -> Result<()> {
+        let name = path.to_string_lossy();
+        let file = open(path)?;
+        let span = Span::of_file(&file)?;
+        let head = span.head(FileFormat::SIGNATURE)?;
+        let format = if given {
+            Some(
+                FileFormat::of(&head)
+                    .context("it is not an ELF file, static archive, fatbin, offload bundle or wheel")?,
+            )
+        } else {
+            FileFormat::of_found(&head, &name)?
+        };
+        match format {
+            Some(FileFormat::Zip) => self.zip(&name, span, 1, &mut Allowance::for_size(span.size)),
+            Some(format) => self.library(&name, span, format, path.parent()),
+            None => Ok(()),
+        }
+    }
+
+    fn zip(&mut self, name: &str, span: Span, depth: usize, allowance: &mut Allowance) -> Result<()> {
+        ensure!(depth <= DEEPEST_ZIP, "zip files are nested over {DEEPEST_ZIP} deep");
+        let mut zip = wheel::open(span, allowance)?;
+        for index in 0..zip.len() {
+            let member = zip.name_for_index(index).unwrap_or_default();
+            if !member.ends_with('/') && !self.excludes(member) {
+                let name = format!("{name}!{member}");
+                self.attempt(&name, |scan| scan.member(&name, &mut zip, index, depth, allowance));
+            }
+        }
+        Ok(())
+    }
+
+    fn member(
+        &mut self,
+        name: &str,
+        zip: &mut Zip,
+        index: usize,
+        depth: usize,
+        allowance: &mut Allowance,
+    ) -> Result<()> {
+        let mut member = zip.by_index(index)?;
+        let mut head = Vec::new();
+        member
+            .by_ref()
+            .take(FileFormat::SIGNATURE)
+            .read_to_end(&mut head)
+            .context("it cannot be unpacked")?;
+        let format = if member.is_symlink() { None } else { FileFormat::of_found(&head, name)? };
+        let Some(format) = format else { return Ok(()) };
+        let size = member.size();
+        let unpacked = Unpacked::new(head.as_slice().chain(member), size)?;
+        match format {
+            FileFormat::Zip => self.zip(name, unpacked.span()?, depth + 1, allowance),
+            _ => self.library(name, unpacked.span()?, format, None),
+        }
+    }
+
+    fn library(&mut self, name: &str, span: Span, format: FileFormat, folder: Option<&Path>) -> Result<()> {
+        let mut inventory = Inventory::default();
+        match format {
+            FileFormat::Code(code) => code.read(span, &mut inventory)?,
+            _ => archive::read(span, folder, &mut inventory)?,
+        }
+        if !inventory.classes.is_empty() {
+            self.libraries.push(Library { name: name.to_owned(), inventory });
+        }
+        Ok(())
+    }
+}
+
+/// Opens a regular file. Opening a FIFO would wait for ever.
+pub fn open(path: &Path) -> Result<File> {
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+    Ok(File::open(path)?)
+}

@@ -1,0 +1,98 @@
+//! One run of the real compiler.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Seek};
+use std::process::Stdio;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use jobserver_broker::store::output;
+use platform::contain::Container;
+use platform::events::EventSource;
+use platform::terminal::Stream;
+
+use super::capture::Capture;
+use super::temp_dir::AttemptTempDir;
+use crate::console::ending;
+use crate::context::nesting;
+use crate::toolchain::{self, CompilerCall};
+
+pub struct Attempt {
+    pub container: Container,
+    captures: Vec<Capture>,
+    temp_dir: Option<AttemptTempDir>,
+    began: SystemTime,
+}
+
+impl Attempt {
+    /// `input` is standard input, saved so that it can be replayed. Output is held back if the attempt
+    /// `may_be_discarded`.
+    pub fn start(
+        call: &CompilerCall,
+        input: Option<&File>,
+        temp_dir: Option<AttemptTempDir>,
+        may_be_discarded: bool,
+    ) -> Result<Self> {
+        let mut command = call.command();
+        nesting::mark_inside(&mut command).envs(temp_dir.iter().map(|dir| ("TMPDIR", dir.path())));
+        if let Some(mut input) = input {
+            input.rewind()?;
+            command.stdin(input.try_clone()?);
+        } else if io::stdin().is_terminal() {
+            // A contained process is in the background, where reading the terminal would stop it for good.
+            command.stdin(Stdio::null());
+        }
+        let captures = if may_be_discarded { Capture::attach(&mut command)? } else { Vec::new() };
+        let began = SystemTime::now();
+        let container =
+            Container::spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
+        Ok(Self { container, captures, temp_dir, began })
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
+        self.captures.iter().map(Capture::source)
+    }
+
+    pub fn drain(&mut self) {
+        self.captures.iter_mut().for_each(Capture::drain);
+    }
+
+    /// Collects the compiler if it has exited, and returns whether that happened just now.
+    pub fn collect(&mut self) -> bool {
+        let has_finished = self.container.collect();
+        if has_finished {
+            self.temp_dir
+                .iter_mut()
+                .filter(|_| self.container.has_survivors())
+                .for_each(AttemptTempDir::keep_if_in_use);
+            self.drain();
+        }
+        has_finished
+    }
+
+    pub fn looks_killed(&self) -> bool {
+        let end_of_output = || self.captures.last().map(Capture::tail).unwrap_or_default();
+        self.container
+            .finished()
+            .is_some_and(|it| !it.status.success() && toolchain::looks_killed(it.status, &end_of_output()))
+    }
+
+    /// Removes an output that may be half-written.
+    pub fn discard_output(&self, call: &CompilerCall) {
+        call.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
+    }
+
+    /// Passes the held output on. Failing to is an error, unless it was only messages: a compiler that
+    /// cannot print a warning goes on too.
+    pub fn release(&mut self, call: &CompilerCall) -> io::Result<()> {
+        let merged_holds_results = self.captures.len() == 1 && call.output.is_none();
+        let mut outcome = Ok(());
+        for capture in &mut self.captures {
+            let written = capture.release();
+            if capture.stream == Stream::Stdout || merged_holds_results {
+                outcome = written;
+            }
+        }
+        outcome
+    }
+}

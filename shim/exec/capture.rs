@@ -1,0 +1,86 @@
+//! Holds an attempt's output back, so that the build tool sees only the attempt that counts.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek, Write};
+use std::process::Command;
+
+use platform::events::EventSource;
+use platform::terminal::{Redirect, Stream};
+
+/// More than this goes to a temporary file, but the last `TAIL` bytes always stay in memory.
+const HELD_IN_MEMORY: usize = 256 << 10;
+const TAIL: usize = 4096;
+
+pub struct Capture {
+    /// Where it goes in the end.
+    pub stream: Stream,
+    /// Nothing once every writer has closed it.
+    redirect: Option<Redirect>,
+    /// What has been written: the start in a file, if there was much, and the rest in memory.
+    spilled: Option<File>,
+    held: Vec<u8>,
+    /// The disk is full, so all the rest stays in memory.
+    is_full: bool,
+}
+
+impl Capture {
+    /// Redirects the output of `command`. Where stdout and stderr are one file, their order matters, so
+    /// they share a capture.
+    pub fn attach(command: &mut Command) -> io::Result<Vec<Self>> {
+        let capture = |streams: &[Stream]| {
+            let redirect = Some(Redirect::attach(command, streams)?);
+            Ok(Self {
+                stream: streams[streams.len() - 1],
+                redirect,
+                spilled: None,
+                held: Vec::new(),
+                is_full: false,
+            })
+        };
+        [Stream::Stdout, Stream::Stderr]
+            .chunks(if Stream::are_merged() { 2 } else { 1 })
+            .map(capture)
+            .collect()
+    }
+
+    pub fn source(&self) -> Option<EventSource<'_>> {
+        self.redirect.as_ref().map(Redirect::source)
+    }
+
+    /// Takes in what has been written so far. It does not wait for the end, since a daemon may hold the pipe.
+    pub fn drain(&mut self) {
+        let mut chunk = [0; 8192];
+        while let Some(redirect) = &mut self.redirect {
+            match redirect.read(&mut chunk) {
+                Ok(length @ 1..) => {
+                    self.held.extend(&chunk[..length]);
+                    self.is_full = self.is_full || self.spill().is_err();
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                _ => self.redirect = None,
+            }
+        }
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        while self.held.len() > HELD_IN_MEMORY {
+            let file = self.spilled.take().map_or_else(tempfile::tempfile, Ok)?;
+            let written = self.spilled.insert(file).write(&self.held[..self.held.len() - TAIL])?;
+            self.held.drain(..written);
+        }
+        Ok(())
+    }
+
+    pub fn tail(&self) -> String {
+        String::from_utf8_lossy(&self.held[self.held.len().saturating_sub(TAIL)..]).into_owned()
+    }
+
+    /// Passes on what is held.
+    pub fn release(&mut self) -> io::Result<()> {
+        if let Some(mut file) = self.spilled.take() {
+            file.rewind()?;
+            io::copy(&mut file, &mut self.stream)?;
+        }
+        self.stream.write_all(&std::mem::take(&mut self.held))
+    }
+}

@@ -1,0 +1,399 @@
+//! Runs one compile as the broker says: waits, starts, pauses, kills and tries again.
+
+use std::env;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jobserver_broker::brokering::{AttemptExit, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::model::{RawPath, Route};
+use jobserver_broker::tuning::shim::{CANCELLATION_LAG, COMPILER_GRACE, MOST_BROKERS};
+use jobserver_broker::tuning::stall::SHORT_STALL;
+use platform::contain::Finished;
+use platform::events::{Notice, Notices};
+use platform::process::{Control, EndRequest};
+use platform::terminal::Stream;
+use platform::{events, exit, files};
+
+use super::attempt::Attempt;
+use super::child::StallWatch;
+use super::early_stop::{NinjaCommand, Parked};
+use super::temp_dir::AttemptTempDir;
+use crate::console::{count, say};
+use crate::context::{Session, queries};
+use crate::toolchain::{CompilerCache, CompilerCall, Work};
+
+/// How often a shim looks again at what sends it no event, such as a lock.
+const RECHECK: Duration = Duration::from_millis(50);
+
+pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
+    let input = call.sources.iter().any(|source| files::is_stdin(source)).then(save_stdin).transpose()?;
+    // What has been read from a pipe, or written to one, cannot be had back for a retry.
+    let is_special = |file: &PathBuf| {
+        !files::is_stdin(file)
+            && file != Path::new(files::NULL_DEVICE)
+            && file.metadata().is_ok_and(|file| !file.is_file())
+    };
+    let has_stream = call.args.iter().any(|arg| arg.to_str().is_some_and(files::names_an_open_file))
+        || call.sources.iter().chain(&call.output).any(is_special);
+    let route = match call.cache() {
+        Some(CompilerCache::Sccache) => Route::Unwatched,
+        _ if has_stream => Route::Once,
+        _ => Route::Shim,
+    };
+    let task = TaskSpec {
+        unit: queries::unit_of(session, call),
+        source_size: call.source_size(),
+        route,
+        threads: session.threads,
+        running: false,
+        adopted: None,
+        // A daemon that this compile starts needs its TMPDIR for longer than the compile.
+        temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
+        output: call.output.clone().map(RawPath),
+    };
+    log::debug!("{}: asks for a grant, as {:?} by route {route:?}", task.unit.source, task.unit.kind);
+    let mut runner = Runner {
+        notices: Notices::catch(true)?,
+        watches_reader: Stream::are_merged(),
+        session,
+        call,
+        input,
+        task,
+        link: Link::None,
+        links: 0,
+        silent_brokers: 0,
+        attempt: None,
+        killed: false,
+        kill_is_orphaned: false,
+        interrupted: None,
+        kill_at: None,
+        may_park: true,
+        warnings: Vec::new(),
+    };
+    runner.connect();
+    let status = runner.run();
+    runner.warnings.iter().for_each(say);
+    status
+}
+
+/// gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
+fn save_stdin() -> Result<File> {
+    let mut file = tempfile::tempfile().context("cannot save standard input; check TMPDIR")?;
+    io::copy(&mut io::stdin(), &mut file)?;
+    Ok(file)
+}
+
+/// What the compile waits on for its turn.
+enum Link {
+    Broker(Wire),
+    /// With no broker, compiles run one at a time, by a lock on this file.
+    OneAtATime(File),
+    /// The build has failed, and is about to interrupt this compile.
+    Parked(Parked),
+    None,
+}
+
+/// One compile, through all of its attempts.
+struct Runner<'a> {
+    session: &'a Session,
+    call: &'a CompilerCall,
+    input: Option<File>,
+    task: TaskSpec,
+    notices: Notices,
+    /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
+    /// that ninja was killed.
+    watches_reader: bool,
+    link: Link,
+    /// How many connections there have been, and how many of the last ones said nothing.
+    links: u32,
+    silent_brokers: u32,
+    attempt: Option<Attempt>,
+    /// The broker had this attempt killed.
+    killed: bool,
+    /// That broker is gone, and the present one would take the kill for an error.
+    kill_is_orphaned: bool,
+    interrupted: Option<EndRequest>,
+    kill_at: Option<Instant>,
+    may_park: bool,
+    warnings: Vec<String>,
+}
+
+impl Runner<'_> {
+    fn run(&mut self) -> Result<ExitStatus> {
+        let mut stall = StallWatch::default();
+        loop {
+            // Without a broker, a compile that has stalled may be waiting for one that waits for the lock.
+            if self.is_running() && matches!(self.link, Link::OneAtATime(_)) && stall.length() >= SHORT_STALL
+            {
+                self.link = Link::None;
+            }
+            if matches!(&self.link, Link::Parked(parked) if parked.is_called_off()) {
+                self.connect();
+            }
+            if self.attempt.is_none() && self.may_start_alone() {
+                self.start(1)?;
+            }
+            let broker_spoke = self.wait();
+            let links = self.links;
+            let mut has_suspended = false;
+            // One Ctrl-Z can come twice: from the terminal, and from the supervisor.
+            while let Some(Notice { request, .. }) = { self.notices.take().next() } {
+                match request {
+                    Control::End(request) => self.interrupt(request),
+                    _ if !std::mem::replace(&mut has_suspended, true) => self.suspend(),
+                    _ => {}
+                }
+            }
+            if self.attempt.as_mut().is_some_and(Attempt::collect) && self.report_exit() {
+                return Ok(self.conclude());
+            }
+            // A connection made since the wait may have nothing to read.
+            if broker_spoke
+                && links == self.links
+                && let Some(status) = self.hear()?
+            {
+                return Ok(status);
+            }
+            if let Some(request) = self.interrupted.filter(|_| !self.is_running()) {
+                self.send(&ToBroker::Leave);
+                return Ok(exit::on_request(request));
+            }
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        self.attempt.is_some() && self.finished().is_none()
+    }
+
+    fn finished(&self) -> Option<Finished> {
+        self.attempt.as_ref()?.container.finished()
+    }
+
+    fn control(&mut self, control: Control) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.container.control(control));
+    }
+
+    fn send(&self, message: &ToBroker) {
+        if let Link::Broker(wire) = &self.link {
+            // A broker that has died shows as the end of the connection.
+            let _ = wire.send(message);
+        }
+    }
+
+    fn connect(&mut self) {
+        self.task.running = self.is_running();
+        self.kill_is_orphaned = self.killed && self.task.running;
+        self.links += 1;
+        self.silent_brokers += 1;
+        let wire = match self.silent_brokers {
+            ..=MOST_BROKERS => self.session.address.connect(),
+            _ => Err(io::Error::other("it keeps dying")),
+        };
+        self.link = wire.map(Link::Broker).unwrap_or_else(|error| {
+            self.warnings
+                .push(format!("the broker cannot be reached ({error}), so compiles run one at a time"));
+            let private = self.session.address.runtime.path().join("turnstile");
+            let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
+            file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(Link::None, Link::OneAtATime)
+        });
+        self.send(&ToBroker::Acquire(self.session.build.clone(), self.task.clone()));
+    }
+
+    fn may_start_alone(&self) -> bool {
+        match &self.link {
+            Link::Broker(_) | Link::Parked(_) => false,
+            Link::OneAtATime(file) => !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+            Link::None => true,
+        }
+    }
+
+    fn start(&mut self, threads: u32) -> Result<()> {
+        let call = self.call.on_threads(threads, self.session.scratch.path());
+        log::debug!("{}: starts on {}", self.task.unit.source, count(threads as usize, "thread"));
+        let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
+        let may_be_discarded = self.task.route != Route::Once;
+        self.attempt = Some(Attempt::start(&call, self.input.as_ref(), temp_dir, may_be_discarded)?);
+        self.killed = false;
+        Ok(())
+    }
+
+    /// The command of a watched ninja that fails with this compile.
+    fn ninja_command(&self) -> Option<NinjaCommand> {
+        // ccache runs the compiler again if its preprocessing fails.
+        (self.call.work != Work::Preprocess).then(NinjaCommand::current).flatten()
+    }
+
+    /// Sleeps until something happens, and says whether the broker has spoken.
+    fn wait(&mut self) -> bool {
+        let broker = if let Link::Broker(wire) = &self.link { Some(wire.source()) } else { None };
+        let own =
+            [broker, self.watches_reader.then(|| Stream::Stdout.closing()), Some(self.notices.source())];
+        let rechecks = self.kill_at.is_some() || matches!(self.link, Link::OneAtATime(_) | Link::Parked(_));
+        let ready = events::wait(
+            own.into_iter().chain(self.attempt.iter().flat_map(Attempt::sources)),
+            rechecks.then_some(RECHECK),
+        );
+
+        self.attempt.iter_mut().for_each(Attempt::drain);
+        self.watches_reader &= !ready[1];
+        if ready[1] && Stream::Stdout.has_lost_its_reader() {
+            self.abort();
+        }
+        if self.kill_at.is_some_and(|deadline| Instant::now() > deadline) {
+            self.control(Control::Kill);
+        }
+        ready[0]
+    }
+
+    /// Acts on what the broker says. A status means that the compile is over.
+    fn hear(&mut self) -> Result<Option<ExitStatus>> {
+        let Link::Broker(wire) = &mut self.link else { return Ok(None) };
+        let Ok(messages) = wire.receive() else { return Ok(self.replace_broker()) };
+        self.silent_brokers = 0;
+        for message in messages {
+            match message {
+                ToClient::Grant { threads } if self.attempt.is_none() && self.interrupted.is_none() => {
+                    self.start(threads)?
+                }
+                ToClient::Inside => {
+                    log::debug!(
+                        "{}: runs at once, as part of a task that has its grant",
+                        self.task.unit.source
+                    );
+                    return super::run_untouched(self.call).map(Some);
+                }
+                ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
+                ToClient::Withdraw(ninja) if self.attempt.is_none() && self.may_park => {
+                    let command = self.ninja_command().filter(|command| command.ninja == ninja);
+                    if let Some(parked) = command.and_then(|command| command.park(self.session)) {
+                        log::debug!(
+                            "{}: leaves the queue, since another command has failed",
+                            self.task.unit.source
+                        );
+                        self.send(&ToBroker::Leave);
+                        (self.link, self.may_park) = (Link::Parked(parked), false);
+                        break;
+                    }
+                }
+                ToClient::Pause if self.interrupted.is_none() => self.control(Control::Pause),
+                ToClient::Resume => self.control(Control::Resume),
+                ToClient::Kill => {
+                    self.killed = true;
+                    self.control(Control::Kill);
+                }
+                ToClient::Again => self.discard(),
+                ToClient::Final => return Ok(Some(self.conclude())),
+                ToClient::Warn(text) => self.warnings.push(text),
+                ToClient::Abort => self.abort(),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Finds or starts another broker, which takes the compile over as it is.
+    fn replace_broker(&mut self) -> Option<ExitStatus> {
+        if self.attempt.is_some() && !self.is_running() {
+            // It has failed, and nobody will say why. One more try tells a kill from an error.
+            if self.task.route != Route::Shim || self.silent_brokers > 1 {
+                return Some(self.conclude());
+            }
+            self.discard();
+        }
+        self.connect();
+        self.control(Control::Resume);
+        None
+    }
+
+    /// Tells the broker that the compiler has exited, and says whether that is the end of it.
+    fn report_exit(&mut self) -> bool {
+        let Some(Finished { status, largest }) = self.finished() else { return false };
+        let (success, by_sigkill) =
+            (status.success(), self.attempt.as_ref().is_some_and(Attempt::looks_killed));
+        if by_sigkill && !self.killed {
+            self.await_cancellation();
+        }
+        if !success && self.interrupted.is_some() {
+            self.send(&ToBroker::Leave);
+            return true;
+        }
+        if !success && self.kill_is_orphaned {
+            self.send(&ToBroker::Leave);
+            self.discard();
+            self.connect();
+            return false;
+        }
+        let stops = if success { None } else { self.ninja_command().map(|command| command.ninja) };
+        self.send(&ToBroker::Exited(AttemptExit { success, by_sigkill, largest, stops }));
+        success || !matches!(self.link, Link::Broker(_))
+    }
+
+    /// Waits a moment for the signal that would show a kill to be a cancellation, which is not retried.
+    fn await_cancellation(&mut self) {
+        let deadline = Instant::now() + CANCELLATION_LAG;
+        while self.interrupted.is_none() && Instant::now() < deadline {
+            events::wait([Some(self.notices.source())], Some(CANCELLATION_LAG));
+            let end = |notice: Notice| {
+                if let Control::End(request) = notice.request { Some(request) } else { None }
+            };
+            self.interrupted = self.notices.take().find_map(end);
+        }
+    }
+
+    fn discard(&mut self) {
+        self.attempt.take().iter().for_each(|attempt| attempt.discard_output(self.call));
+    }
+
+    fn conclude(&mut self) -> ExitStatus {
+        let Some(mut attempt) = self.attempt.take() else { return exit::with_code(1) };
+        let status = attempt.container.finished().map_or(exit::with_code(1), |ended| ended.status);
+        if exit::is_abnormal(status)
+            || attempt.looks_killed()
+            || (!status.success() && self.interrupted.is_some())
+        {
+            attempt.discard_output(self.call);
+        }
+        match attempt.release(self.call) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe && status.success() => {
+                exit::on_broken_pipe()
+            }
+            Err(error) if status.success() => {
+                say(format_args!("cannot write the output of {}: {error}", self.call.compiler.display()));
+                exit::with_code(1)
+            }
+            _ => status,
+        }
+    }
+
+    fn interrupt(&mut self, request: EndRequest) {
+        self.interrupted = Some(request);
+        self.control(Control::End(request));
+        self.control(Control::Resume);
+    }
+
+    fn abort(&mut self) {
+        if self.interrupted.is_none() {
+            self.interrupt(EndRequest::Terminate);
+        }
+        self.kill_at = self.kill_at.or(Some(Instant::now() + COMPILER_GRACE));
+    }
+
+    /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
+    fn suspend(&mut self) {
+        self.control(Control::Pause);
+        if matches!(self.link, Link::Parked(_)) || (self.attempt.is_some() && !self.is_running()) {
+            // The verdict on a failure is on its way, and would be lost with the connection.
+            return events::suspend_self();
+        }
+        self.send(&ToBroker::Leave);
+        self.link = Link::None;
+        events::suspend_self();
+        self.silent_brokers = 0;
+        self.connect();
+        self.control(Control::Resume);
+    }
+}

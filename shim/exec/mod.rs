@@ -1,0 +1,30 @@
+//! Running a compiler: asking the broker for a grant, and obeying it until the compile is over.
+
+mod attempt;
+mod capture;
+mod ccache;
+pub mod child;
+pub mod early_stop;
+mod grant;
+mod temp_dir;
+
+use std::process::ExitStatus;
+
+use anyhow::Result;
+
+pub use self::ccache::CacheMiss;
+pub use self::child::StallWatch;
+pub use self::early_stop::NinjaCommand;
+use crate::console::ending;
+use crate::context::{Session, nesting};
+use crate::toolchain::CompilerCall;
+
+/// Runs a compile or a link under the scheduler, through the build's own ccache if it has one.
+pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
+    if ccache::is_in_front(call) { ccache::look_up(session, call) } else { grant::run(session, call) }
+}
+
+/// Becomes the real compiler.
+pub fn run_untouched(call: &CompilerCall) -> Result<ExitStatus> {
+    ending::replace_with(nesting::mark_inside(&mut call.command()))
+}

@@ -1,0 +1,132 @@
+//! What the shims of ninja, make, cmake and meson have in common.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use anyhow::Result;
+use platform::exit;
+
+use super::{cmake, make, ninja};
+use crate::buildtool::{BuildTool, DashJ, Jobs};
+use crate::console::ending;
+use crate::context::shims::{real_paths, toolkits};
+use crate::context::{Anchor, Session, Settings, Shims, callers, nesting, search, settings};
+use crate::device::compress;
+use crate::supervisor::Supervisor;
+use crate::toolchain::is_probe_path;
+
+/// ninja, make, cmake or meson, and how it was called.
+pub struct CalledTool {
+    kind: BuildTool,
+    name: OsString,
+    pub real: PathBuf,
+    /// It was called as `ramjob NAME`, and not through a link.
+    is_launched: bool,
+}
+
+impl CalledTool {
+    pub fn new(kind: BuildTool, name: &OsStr, real: PathBuf, is_launched: bool) -> Self {
+        Self { kind, name: name.to_owned(), real, is_launched }
+    }
+
+    pub fn command(&self) -> Command {
+        // make hands the name that it was called by to its makefile, as `$(MAKE)`.
+        let is_a_shims_path =
+            || self.name.as_encoded_bytes().contains(&b'/') && search::is_shim(self.name.as_ref());
+        let keeps_name = self.kind == BuildTool::Make && !is_a_shims_path();
+        exit::command_named(&self.real, if keeps_name { &self.name } else { self.real.as_os_str() })
+    }
+
+    /// The command for configuring a tree, which must find the real compilers and store their paths.
+    pub fn without_shims(&self, args: &[OsString]) -> Command {
+        let mut command = self.command();
+        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"_RAMJOB_"));
+        let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
+        command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
+        command
+            .env("PATH", search::path_without_shims())
+            .args(args.iter().map(|arg| real_paths::in_argument(arg)));
+        command
+    }
+
+    /// The command that calls this shim again, in the same way.
+    fn again(&self) -> Result<Command> {
+        let mut command = exit::command_named(
+            env::current_exe()?,
+            if self.is_launched { "ramjob".as_ref() } else { &*self.name },
+        );
+        command.args(self.is_launched.then_some(&self.name));
+        Ok(command)
+    }
+}
+
+/// A build tool that is about to build, under a supervisor.
+pub struct BuildCall<'a> {
+    pub session: &'a Session,
+    pub tool: &'a CalledTool,
+    pub args: &'a [OsString],
+    /// The `-j` among the arguments, and the others.
+    pub jobs: Option<Jobs>,
+    pub rest: Vec<OsString>,
+    /// A setup.py or the like has called it, and works out a `-j` of its own from what memory it sees.
+    pub is_guess: bool,
+    /// The shim has something to do after the tool, and so cannot become it.
+    pub must_return: bool,
+}
+
+pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
+    if settings::is_disabled() {
+        return ending::replace_with(&mut tool.without_shims(args));
+    }
+    let is_left_alone = nesting::is_inside_a_compile() || is_probe_path(&settings::working_dir());
+    let builds = match tool.kind {
+        _ if is_left_alone => false,
+        BuildTool::Ninja => ninja::builds(args),
+        BuildTool::Make => make::builds(args),
+        BuildTool::Cmake if cmake::builds(args) => true,
+        BuildTool::Cmake => return ending::replace_with(&mut cmake::configure(tool, args)),
+        _ if meson_configures(args) => return ending::replace_with(&mut tool.without_shims(args)),
+        _ => tool.is_launched,
+    };
+    if !builds {
+        return ending::replace_with(tool.command().args(args));
+    }
+    let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
+    let is_guess = callers::is_called_by_a_packager();
+    let Some(session) = Session::supervised() else {
+        return supervise(tool.again()?.args(args), jobs.and_then(Jobs::count).filter(|_| !is_guess));
+    };
+    let call = BuildCall { session: &session, tool, args, jobs, rest, is_guess, must_return: false };
+    match tool.kind {
+        BuildTool::Ninja => ninja::run(&call),
+        BuildTool::Make => make::run(&call),
+        BuildTool::Cmake => cmake::run(&call),
+        _ => ending::replace_with(tool.command().args(args)),
+    }
+}
+
+/// Meson stores the paths of the ccache and the ninja that it finds. `meson DIR` is short for `meson setup DIR`.
+fn meson_configures(args: &[OsString]) -> bool {
+    let others = ["compile", "test", "install", "dist", "devenv", "--internal"];
+    args.first().is_none_or(|first| !others.iter().any(|other| first == other))
+}
+
+/// With only the shims in PATH, the outermost build tool does what `ramjob run` would, silently, and
+/// without its variables. `dash_j` is a `-j` that a person typed.
+pub fn supervise(command: &mut Command, dash_j: Option<u32>) -> Result<ExitStatus> {
+    let anchor = Anchor::find().unwrap_or_else(Anchor::own);
+    let mut supervisor = Supervisor::new(Session::new(Settings::load(Vec::new(), &[])?, &anchor, dash_j)?);
+    if Shims::in_path().is_none() {
+        command.env(
+            "PATH",
+            Shims::make(&supervisor.session.address, toolkits::suits_any_program)?.first_in_path()?,
+        );
+    }
+    let status = supervisor.run(command, None)?;
+    if status.success() {
+        compress::after_run(&supervisor.session)?;
+    }
+    Ok(status)
+}

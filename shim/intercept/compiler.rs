@@ -1,0 +1,52 @@
+//! The compiler shim. It reads the call, and sends real work down through compression, sharding and `exec`.
+
+use std::process::ExitStatus;
+
+use anyhow::Result;
+use platform::exit;
+
+use crate::console::ending;
+use crate::context::shims::{isolation, real_paths};
+use crate::context::{Session, nesting, search};
+use crate::device::compress;
+use crate::exec::{CacheMiss, NinjaCommand};
+use crate::toolchain::{CompilerCall, Work};
+use crate::{exec, shard};
+
+/// `compress` is the launcher's own `--compress` or `--no-compress`.
+pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
+    let args: Vec<_> = call.args.iter().map(|arg| real_paths::in_argument(arg)).collect();
+    let call = if args == call.args { call } else { call.with_args(args) };
+    if nesting::is_inside_a_compile() {
+        return exec::run_untouched(&call);
+    }
+    if call.work == Work::Probe {
+        // A setup.py asks the compiler for its version before it runs ninja, so this is in time.
+        isolation::intercept(&search::path());
+        return exec::run_untouched(&call);
+    }
+    // A cache preprocesses as many files at once as the build starts, so behind one that is scheduled too.
+    if let Some(miss) = CacheMiss::inherited() {
+        return miss.compile(&Session::current()?, &call);
+    }
+    if call.work == Work::Preprocess {
+        return exec::run_untouched(&call);
+    }
+    let mut session = Session::current()?;
+    session.settings.compress_device_code = compress.or(session.settings.compress_device_code);
+    let outcome = compile(&session, call);
+    let status = outcome.as_ref().map_or_else(ending::code_of, |&status| exit::number(status));
+    if let Some(command) = (status != 0).then(NinjaCommand::current).flatten() {
+        command.report_failure(&session, status);
+    }
+    outcome
+}
+
+fn compile(session: &Session, call: CompilerCall) -> Result<ExitStatus> {
+    let mut call = compress::before(session, call)?;
+    let status = shard::compile(session, &mut call)?.map_or_else(|| exec::run(session, &call), Ok)?;
+    if status.success() {
+        compress::after(session, &call)?;
+    }
+    Ok(status)
+}

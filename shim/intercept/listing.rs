@@ -1,0 +1,124 @@
+//! What a build's own command list says about running it wider than the cores.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use platform::files::name_of;
+
+use crate::buildtool::{BuildTool, shell};
+use crate::context::search;
+use crate::context::shims::toolkits;
+use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
+
+/// Programs that need too little to matter, however many run.
+const LIGHT: &[&str] =
+    &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib"];
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct CommandCounts {
+    /// Commands that wait for a grant.
+    pub scheduled: u32,
+    /// Commands that run as soon as they are started, and may need anything.
+    pub unscheduled: u32,
+    pub has_ccache: bool,
+}
+
+impl CommandCounts {
+    /// `commands` has one shell command a line, each to be run in `dir`.
+    pub fn of(commands: &str, dir: &Path) -> Self {
+        let (mut listing, mut shims) = (Self::default(), HashMap::new());
+        for line in commands.lines() {
+            let Some(steps) = shell::plain_steps(line) else {
+                listing.unscheduled += 1;
+                continue;
+            };
+            let (mut scheduled, mut unscheduled) = (false, false);
+            for step in &steps {
+                let assigned: Vec<_> = step.iter().map_while(|word| shell::assignment(word)).collect();
+                let step = &step[assigned.len()..];
+                let Some(program) = step.first().filter(|_| !is_light(step)) else { continue };
+                listing.has_ccache |=
+                    step.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
+                let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
+                    && *shims.entry(program.clone()).or_insert_with(|| leads_to_a_shim(program, dir))
+                    && asks_for_a_grant(step, dir);
+                scheduled |= waits;
+                unscheduled |= !waits;
+            }
+            listing.scheduled += u32::from(scheduled);
+            listing.unscheduled += u32::from(unscheduled);
+        }
+        listing
+    }
+}
+
+fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
+    if program.contains('/') {
+        return search::is_shim(&dir.join(program));
+    }
+    // The ninja shim adds these, where PATH has the others.
+    let gets_one = || {
+        toolkits::is_toolkit_compiler(program)
+            && search::first("ninja").is_some_and(|it| search::is_shim(&it))
+    };
+    search::first(program).is_some_and(|path| search::is_shim(&path) || gets_one())
+}
+
+/// A shim lets probes and preprocessing through at once.
+fn asks_for_a_grant(step: &[String], dir: &Path) -> bool {
+    let mut front = step.iter().take_while(|word| *word != "-c" && *word != "-o").enumerate();
+    let compiler = front.find_map(|(at, word)| Some((at, Toolchain::of(word)?)));
+    let (at, toolchain) = compiler.unwrap_or((1, &GENERIC));
+    let args: Vec<_> = step.iter().skip(at + 1).map(OsString::from).collect();
+    match Work::read(&args, toolchain, dir).0 {
+        Work::Compile => true,
+        Work::Link => compiler.is_some(),
+        Work::Probe | Work::Preprocess => false,
+    }
+}
+
+/// Whether the words of a command, with or without ramjob in front, are a chore such as `rm` or `ar`.
+pub fn is_light(step: &[impl AsRef<std::ffi::OsStr>]) -> bool {
+    let names: Vec<_> = step.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
+    // These modes of `cmake -E` run another program.
+    let runs_others = |mode: &str| {
+        ["env", "chdir", "time", "cmake_link_script"].contains(&mode)
+            || mode.starts_with("__run")
+            || mode.contains("autogen")
+    };
+    match names[..] {
+        [cmake, "-E", mode] if BuildTool::of(cmake) == Some(BuildTool::Cmake) => !runs_others(mode),
+        [name, ..] => {
+            name.rsplit('-').take(2).any(|part| ["ar", "ranlib"].contains(&part)) || LIGHT.contains(&name)
+        }
+        [] => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_commands_that_wait_for_a_grant_or_need_nothing_are_safe_to_start_early() {
+        let dir = tempfile::tempdir().unwrap();
+        let ramjob = dir.path().join("ramjob");
+        std::fs::write(&ramjob, "").unwrap();
+        for (line, counts) in [
+            (": && LANG=C @ /usr/bin/g++ a.o -o a && :", (1, 0)),
+            ("cmake -E rm -f a.a && @ /usr/bin/gcc-ar-12 qc a.a a.o", (0, 0)),
+            ("@ clang++ -c a.pcm -o a.o", (1, 0)),
+            ("/usr/bin/g++ -c a.cpp", (0, 1)),
+            ("@ g++ -E a.cpp -o a.ddi", (0, 1)),
+            ("@ g++ -c conftest.c", (0, 1)),
+            ("@ ./generate data -o a.h", (0, 1)),
+            ("RAMJOB_DISABLE=1 @ g++ -c a.cpp", (0, 1)),
+            ("cmake -E env python generate.py", (0, 1)),
+            ("@ g++ -c a.cpp;./generate", (0, 1)),
+        ] {
+            let listing = CommandCounts::of(&line.replace('@', ramjob.to_str().unwrap()), dir.path());
+            assert_eq!((listing.scheduled, listing.unscheduled), counts, "{line}");
+        }
+    }
+}

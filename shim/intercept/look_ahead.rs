@@ -1,0 +1,113 @@
+//! Whether ninja may start more commands than there are cores, and how many more.
+//!
+//! The scheduler can only order what the build tool has started. More waiting shims let a small compile
+//! fill a gap, and a long one start early. That is safe if nearly every command waits for a grant.
+
+use std::io::Read;
+use std::path::Path;
+use std::process::Stdio;
+
+use jobserver_broker::tuning::shim::*;
+use platform::memory::Limits;
+use platform::{system, terminal};
+
+use super::listing::CommandCounts;
+use crate::buildtool::NinjaArgs;
+use crate::context::Session;
+
+#[derive(Default)]
+pub struct LookAhead {
+    /// How many commands may be started beyond the build's width.
+    pub ahead: u32,
+    /// About how many compiles and links there are to do.
+    pub compiles: u32,
+    /// Every command waits for a grant, or needs next to nothing.
+    pub is_all_shimmed: bool,
+}
+
+pub fn plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> LookAhead {
+    try_plan(session, ninja, line).unwrap_or_else(|| {
+        log::debug!(
+            "ninja: does not run ahead, since it has little to do, or its commands cannot be listed yet"
+        );
+        LookAhead::default()
+    })
+}
+
+fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhead> {
+    let width = session.build.width();
+    line.manifest()?;
+    let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
+    // A manifest that is about to be made again says nothing of the commands that will run. With
+    // CONFIGURE_DEPENDS, CMake's always seems to be. Making that one is harmless, so it is done first.
+    let pending = if line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists() {
+        let mut regenerate = manifest.query(ninja);
+        let output = regenerate
+            .stderr(Stdio::inherit())
+            .arg("-j1")
+            .args(&manifest.targets)
+            .env("NINJA_STATUS", "[%f/%t] ")
+            .output()
+            .ok()?;
+        // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
+        if output.status.success() && output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
+            let _ = std::io::Write::write_all(&mut std::io::stdout(), &output.stdout);
+        }
+        output.status.success().then_some(u32::MAX)?
+    } else {
+        let pending = pending(ninja, line).filter(|&pending| pending > width)?;
+        self::pending(ninja, &manifest).is_none().then_some(pending)?
+    };
+    let listing =
+        CommandCounts::of(&String::from_utf8_lossy(&line.ask(ninja, &["-t", "commands"])?), &line.dir);
+    let is_safe = listing.unscheduled <= width && listing.scheduled > 0;
+    log::debug!(
+        "ninja: {} commands wait for a grant and {} do not, so running ahead is safe: {is_safe}",
+        listing.scheduled,
+        listing.unscheduled
+    );
+    let is_known =
+        pending < u32::MAX || !line.dir.join(".ninja_deps").metadata().is_ok_and(|file| file.len() > 16);
+    Some(LookAhead {
+        ahead: if is_safe { affordable(session, listing.has_ccache) } else { 0 },
+        compiles: if is_known { listing.scheduled.min(pending) } else { 0 },
+        is_all_shimmed: listing.unscheduled == 0,
+    })
+}
+
+/// How many commands ninja would run, if any.
+///
+/// A dry run that goes to its end makes the directory of every output, which breaks a command that was
+/// to make one of those itself. So this one is held at its first status line, which has the count and is
+/// longer than its pipe, and is killed there.
+fn pending(ninja: &Path, line: &NinjaArgs) -> Option<u32> {
+    let (mut reader, writer) = std::io::pipe().ok()?;
+    let capacity = terminal::shrink_pipe(&writer).ok()?;
+    let mut dry_run = line.query(ninja);
+    dry_run
+        .args(["-n", "--"])
+        .args(&line.targets)
+        .env("NINJA_STATUS", format!("%t{}", " ".repeat(capacity + 16)));
+    let mut child = dry_run.stdout(Stdio::from(writer)).spawn().ok()?;
+    drop(dry_run);
+    let mut start = [0; 12];
+    let read = reader.read_exact(&mut start);
+    let _ = child.kill().and_then(|()| child.wait());
+    read.ok().and_then(|()| str::from_utf8(&start).ok()?.trim().parse().ok())
+}
+
+/// How many waiting commands the limits on memory, processes and open files allow.
+pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
+    let width = u64::from(session.build.width());
+    // A waiting command is a shell and a shim, and with ccache two more.
+    let (memory_each, processes_each) =
+        if has_ccache { (MEMORY_PER_WAITING_CCACHE, 4) } else { (MEMORY_PER_WAITER, 2) };
+    let limits = [
+        u64::from(LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD.into()),
+        Limits::own().tightest().map_or(0, |reading| reading.available().0 / memory_each.0),
+        system::spare_processes().saturating_sub(PROCESSES_PER_COMPILE * width)
+            / (PROCESS_MARGIN * processes_each),
+        (system::open_file_limit().saturating_sub(RESERVED_FILES) / 2).saturating_sub(width),
+    ];
+    limits.into_iter().min().unwrap_or(0) as u32
+}

@@ -1,0 +1,139 @@
+//! Whether a measured build fits a machine, and how long it takes there.
+
+mod workload;
+
+use std::time::Duration;
+
+use jobserver_broker::model::{Millis, Record};
+use serde_json::json;
+
+pub use self::workload::Workload;
+use self::workload::{TIGHT, needs};
+use crate::console::{count, plain};
+
+struct Times {
+    expected: Duration,
+    /// How much of it is links, which shards do not share out.
+    linking: Duration,
+    fixed_jobs: u32,
+    fixed: Option<Duration>,
+    /// With a deadline: a count of shards, and the slowest one's time.
+    shards: Option<(usize, Duration)>,
+}
+
+pub struct BuildPlan<'a> {
+    build: Workload<'a>,
+    deadline: Option<Duration>,
+    /// Nothing if the build does not fit.
+    times: Option<Times>,
+}
+
+impl<'a> BuildPlan<'a> {
+    pub fn new(build: Workload<'a>, deadline: Option<Duration>) -> Self {
+        let times = || {
+            build.records().all(|record| build.fits(record)).then_some(())?;
+            let (compiles, links) = (build.estimate(&build.compiles), build.estimate(&build.links));
+            let linking = links.scheduled()?;
+            let expected = compiles.scheduled()?.saturating_add(linking);
+            let fixed_jobs = build.safe_jobs();
+            let fixed =
+                compiles.fixed(fixed_jobs).zip(links.fixed(fixed_jobs)).map(|(a, b)| a.saturating_add(b));
+            let shards = deadline.map(|deadline| match deadline.checked_sub(linking) {
+                _ if expected <= deadline => (1, expected - linking),
+                left => build.shards(left.unwrap_or_default()),
+            });
+            Some(Times { expected, linking, fixed_jobs, fixed, shards })
+        };
+        Self { times: times(), build, deadline }
+    }
+
+    pub fn fits(&self) -> bool {
+        self.times.is_some()
+    }
+
+    fn heaviest(&self) -> &'a Record {
+        let heaviest = self.build.records().max_by_key(|record| needs(record));
+        heaviest.expect("an empty profile is refused")
+    }
+
+    /// The count of shards, and the time with the links, if they meet the deadline.
+    fn meeting_deadline(&self) -> Option<(usize, Duration)> {
+        let times = self.times.as_ref()?;
+        let (count, slowest) = times.shards?;
+        Some((count, slowest.saturating_add(times.linking))).filter(|(_, time)| Some(*time) <= self.deadline)
+    }
+
+    pub fn text(&self) -> String {
+        let Workload { compiles, links, memory, cores } = &self.build;
+        let heaviest = self.heaviest();
+        let (name, peak) = (plain(&heaviest.unit.source), heaviest.recording.peak());
+        let more = if heaviest.recording.cut_short { "more than " } else { "" };
+        let mut rows = vec![
+            ("Build", format!("{} and {}", count(compiles.len(), "compile"), count(links.len(), "link"))),
+            ("Machine", format!("{memory} and {}", count(*cores as usize, "core"))),
+            ("Fits", if self.times.is_some() { "yes" } else { "no" }.to_owned()),
+            ("Smallest machine", format!("{more}{} and 1 core, for {name}", needs(heaviest))),
+        ];
+        if let Some(times) = &self.times {
+            let fixed = times.fixed.map(|time| format!(", in {}", Millis::from(time))).unwrap_or_default();
+            rows.insert(3, ("Expected time", Millis::from(times.expected).to_string()));
+            rows.push(("Without ramjob", format!("MAX_JOBS={} NVCC_THREADS=1{fixed}", times.fixed_jobs)));
+            rows.extend(self.deadline.map(|deadline| ("Deadline", self.deadline_row(deadline, times))));
+        }
+        let mut text: String = rows.iter().map(|(label, value)| format!("{label:18}{value}\n")).collect();
+
+        let too_big = self.build.records().filter(|record| !self.build.fits(record)).count();
+        let cut_short = self.build.records().filter(|record| record.recording.cut_short).count();
+        if self.times.is_none() {
+            let others =
+                if too_big > 1 { format!(", and {} more do not fit", too_big - 1) } else { String::new() };
+            text += &format!(
+                "\n{name} alone takes {more}{peak}{others}. Fewer jobs or more shards cannot help a single file: \
+                 use a machine with more memory.\n"
+            );
+        } else if peak > memory.scaled(TIGHT) {
+            text +=
+                &format!("\n{name} takes {peak}, which leaves little for anything else on the machine.\n");
+        }
+        if cut_short > 0 {
+            text += &format!(
+                "\n{} never finished when measured, so these figures are lower bounds.\n",
+                count(cut_short, "file")
+            );
+        }
+        text
+    }
+
+    fn deadline_row(&self, deadline: Duration, times: &Times) -> String {
+        let answer = match (self.meeting_deadline(), times.shards) {
+            (Some((1, _)), _) => "one machine meets it".to_owned(),
+            (Some((count, time)), _) => {
+                format!("{count} shards meet it, in {} (--shard M/{count})", Millis::from(time))
+            }
+            (None, shards) => {
+                let least =
+                    shards.map_or(times.expected, |(_, slowest)| slowest.saturating_add(times.linking));
+                format!("no number of shards meets it; the least is {}", Millis::from(least))
+            }
+        };
+        format!("{}: {answer}", Millis::from(deadline))
+    }
+
+    pub fn json(&self) -> String {
+        let seconds = |time: Duration| Millis::from(time).as_secs();
+        let (times, heaviest, shards) = (self.times.as_ref(), self.heaviest(), self.meeting_deadline());
+        let plan = json!({
+            "version": 1,
+            "fits": times.is_some(),
+            "seconds": times.map(|times| seconds(times.expected)),
+            "smallest_memory_bytes": needs(heaviest),
+            "heaviest": heaviest.unit.source,
+            "lower_bound": self.build.records().any(|record| record.recording.cut_short),
+            "max_jobs": times.map(|times| times.fixed_jobs),
+            "max_jobs_seconds": times.and_then(|times| times.fixed).map(seconds),
+            "shards": shards.map(|(count, _)| count),
+            "shard_seconds": shards.map(|(_, time)| seconds(time)),
+        });
+        format!("{plan:#}\n")
+    }
+}

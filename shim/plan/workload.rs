@@ -1,0 +1,90 @@
+//! A measured build on a given machine, tried in the simulator.
+
+use std::time::Duration;
+
+use jobserver_broker::model::{Bytes, Record};
+use jobserver_broker::simulation::Estimate;
+
+use crate::shard::plan::balance;
+
+const MOST_SHARDS: usize = crate::shard::plan::shard_id::MOST_SHARDS as usize;
+/// Past this share of the memory, a file leaves too little for the rest of the machine to be sure of.
+pub const TIGHT: f64 = 0.9;
+/// Of a set of shards, only this many of the heaviest are simulated.
+const SHARDS_TRIED: usize = 3;
+
+/// A build on one machine. Its links are taken to follow its compiles.
+pub struct Workload<'a> {
+    pub compiles: Vec<&'a Record>,
+    pub links: Vec<&'a Record>,
+    pub memory: Bytes,
+    pub cores: u32,
+}
+
+impl<'a> Workload<'a> {
+    pub fn records(&self) -> impl Iterator<Item = &'a Record> {
+        self.compiles.iter().chain(&self.links).copied()
+    }
+
+    pub fn estimate(&self, records: &[&Record]) -> Estimate {
+        Estimate::new(records, self.memory, self.cores)
+    }
+
+    /// A compile that was killed close to this much memory needs more than it.
+    pub fn fits(&self, record: &Record) -> bool {
+        record.recording.peak() <= self.memory.scaled(if record.recording.cut_short { TIGHT } else { 1.0 })
+    }
+
+    /// The widest `-j` at which the heaviest jobs can all peak at once.
+    pub fn safe_jobs(&self) -> u32 {
+        let widest = |records: &[&Record]| {
+            let mut peaks: Vec<_> = records.iter().map(|record| record.recording.peak()).collect();
+            peaks.sort_unstable_by(|a, b| b.cmp(a));
+            let mut sum = Bytes::ZERO;
+            let overflows = |peak: &Bytes| {
+                sum += *peak;
+                sum > self.memory
+            };
+            peaks.iter().position(overflows).map_or(self.cores, |count| self.cores.min(count as u32))
+        };
+        widest(&self.compiles).min(widest(&self.links)).max(1)
+    }
+
+    /// The time of the slowest of `count` shards, split by measured time.
+    fn slowest_shard(&self, count: usize) -> Duration {
+        let costs: Vec<_> = self.compiles.iter().map(|record| record.recording.length().0).collect();
+        let mut shards = vec![Vec::new(); count];
+        balance(&costs, count)
+            .into_iter()
+            .zip(&self.compiles)
+            .for_each(|(shard, record)| shards[shard].push(*record));
+        let weight =
+            |record: &&Record| record.recording.length().as_secs() * record.recording.peak().as_mib();
+        shards.sort_by_cached_key(|shard| shard.iter().map(weight).sum::<f64>() as u64);
+        // The shard with the longest file may be a light one.
+        let length = |shard: &&Vec<&Record>| shard.iter().map(|record| record.recording.length()).max();
+        let tried = shards.iter().rev().take(SHARDS_TRIED).chain(shards.iter().max_by_key(length));
+        tried.map(|shard| self.estimate(shard).scheduled().unwrap_or(Duration::MAX)).max().unwrap_or_default()
+    }
+
+    /// The fewest shards that meet the deadline, or the most that there can be, and their time.
+    pub fn shards(&self, deadline: Duration) -> (usize, Duration) {
+        let most = self.compiles.len().clamp(1, MOST_SHARDS);
+        let (mut too_few, mut enough) = (1, (most, self.slowest_shard(most)));
+        while enough.1 <= deadline && enough.0 > too_few + 1 {
+            let count = (2 * too_few).min(too_few.midpoint(enough.0));
+            match self.slowest_shard(count) {
+                time if time <= deadline => enough = (count, time),
+                _ => too_few = count,
+            }
+        }
+        enough
+    }
+}
+
+/// The least memory in which the record fits, rounded up so that it is enough as it is printed.
+pub fn needs(record: &Record) -> Bytes {
+    let mib = record.recording.peak().as_mib() / if record.recording.cut_short { TIGHT } else { 1.0 };
+    let rounded = if mib <= 1023.0 { mib.ceil().max(1.0) } else { (mib / 102.4).ceil() * 102.4 };
+    Bytes::mib(rounded.ceil() as u64)
+}

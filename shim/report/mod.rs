@@ -1,0 +1,43 @@
+//! Showing a build to people. `model` reads its event log, and `render` has the formats.
+
+pub mod model;
+pub mod render;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+
+use self::model::{GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
+use self::render::{github, json, summary};
+use crate::console::say;
+use crate::context::Settings;
+
+/// Prints a finished build's summary, runs the gate and writes the JSON report, as far as `settings` ask
+/// for them. Returns false if the gate failed.
+pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
+    let build = LoggedBuild::read(log)?;
+    summary::lines(&build).iter().for_each(say);
+    let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
+    let passed = gate_result.as_ref().is_none_or(|gate_result| announce(&build, gate_result));
+    if let Some(path) = &settings.report_json {
+        save(path, &json::render(&build, gate_result.as_ref())?, "--report-json")?;
+    }
+    Ok(passed)
+}
+
+/// Tells the person and CI of the gate's result. Returns false if the gate failed.
+pub fn announce(build: &LoggedBuild, gate_result: &GateResult) -> bool {
+    say(gate_result.line());
+    github::publish(build, gate_result);
+    gate_result.verdict != Verdict::Fail
+}
+
+/// Writes a report to the file that `flag` names.
+pub fn save(path: &Path, content: &str, flag: &str) -> anyhow::Result<()> {
+    if path.is_file() && LogReader::open(path).is_ok() {
+        bail!("{path:?} is an event log, which {flag} would overwrite; give {flag} another file");
+    }
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.and_then(|()| fs::write(path, content)).with_context(|| format!("cannot write {path:?} ({flag})"))
+}

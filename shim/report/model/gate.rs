@@ -1,0 +1,95 @@
+//! The gate, which fails a build that swapped its machine to a standstill or compiled nothing.
+
+use jobserver_broker::model::Bytes;
+use serde::Serialize;
+
+use super::advice;
+use super::build::LoggedBuild;
+use super::totals::Totals;
+use crate::console::plain;
+use crate::context::Settings;
+
+/// The exit status of a failed gate.
+pub const GATE_FAILED: u8 = 3;
+
+/// The gate fails when swap goes above `swap` and available memory below `available`.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    pub swap: Bytes,
+    pub available: Bytes,
+}
+
+impl From<&Settings> for Thresholds {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            swap: settings.gate_swap.unwrap_or(Bytes::gib(1)),
+            available: settings.gate_available.unwrap_or(Bytes::gib(2)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Warn,
+    Fail,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GateResult {
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+impl GateResult {
+    pub fn on(build: &LoggedBuild, thresholds: Thresholds) -> Self {
+        let (verdict, finding) = judge(build, thresholds);
+        Self { verdict, reason: format!("{} {finding}", plain(&build.header.label)) }
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self.verdict {
+            Verdict::Pass => "gate passed",
+            Verdict::Warn => "gate warning",
+            Verdict::Fail => "gate failed",
+        }
+    }
+
+    pub fn line(&self) -> String {
+        format!("{}: {}", self.title(), self.reason)
+    }
+}
+
+fn judge(build: &LoggedBuild, thresholds: Thresholds) -> (Verdict, String) {
+    let totals = Totals::of(build);
+    if totals.compiled_nothing() {
+        let hint = match totals.other_shards {
+            0 => "Check that it was not up to date, and did not download a prebuilt wheel",
+            _ => "Every file belongs to another shard, so use fewer shards",
+        };
+        return (Verdict::Fail, format!("compiled nothing. {hint}"));
+    }
+    let Some(worst) = build.machine.worst else {
+        return (Verdict::Warn, "has no readings of swap and available memory in its log".to_owned());
+    };
+    let low = format!("available memory fell to {}", worst.available);
+    if worst.swap == Bytes::ZERO {
+        return (Verdict::Pass, format!("touched no swap; {low}"));
+    }
+    let swap = if worst.swap < Bytes::mib(1) { "under 1 MiB".to_owned() } else { worst.swap.to_string() };
+    let advice = advice::swapping(build);
+    if !build.machine.swapped_while_parallel {
+        let advice =
+            if advice::swapped_for_want_of_memory(build) { format!(". {advice}") } else { String::new() };
+        (Verdict::Warn, format!("swapped {swap} while already at one compile and one thread; {low}{advice}"))
+    } else if worst.swap > thresholds.swap && worst.available < thresholds.available {
+        let (most, least) = (thresholds.swap, thresholds.available);
+        (
+            Verdict::Fail,
+            format!("swapped {swap} (gate_swap is {most}) and {low} (gate_available is {least}). {advice}"),
+        )
+    } else {
+        (Verdict::Warn, format!("swapped {swap}; {low}"))
+    }
+}

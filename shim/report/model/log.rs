@@ -1,0 +1,86 @@
+//! Reading an event log, whole or as it grows.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use jobserver_broker::model::{Event, LOG_VERSION, LogEntry, LogHeader};
+
+/// No entry is this long, so a longer line is damage and is not kept in memory.
+const LONGEST_LINE: usize = 1 << 20;
+const ENTRY_START: &[u8] = br#"{"at":"#;
+
+pub struct LogReader {
+    file: BufReader<File>,
+    /// The part of a line that has been written so far.
+    line: Vec<u8>,
+    overlong: bool,
+    damaged_lines: usize,
+}
+
+impl LogReader {
+    /// Opens a log and reads its first line. A file that is no log is refused without reading on.
+    pub fn open(path: &Path) -> anyhow::Result<(Self, LogHeader)> {
+        let unreadable = || format!("cannot read the log {path:?}");
+        let mut file = BufReader::with_capacity(1 << 16, File::open(path).with_context(unreadable)?);
+        let mut line = Vec::new();
+        file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line).with_context(unreadable)?;
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        if line.is_empty() {
+            bail!("the log {path:?} is empty");
+        }
+        let first: serde_json::Value = serde_json::from_slice(line).unwrap_or_default();
+        let version = first["version"].as_u64().filter(|_| first["event"] == "began");
+        if let Some(version) = version.filter(|&version| version > LOG_VERSION.into()) {
+            bail!(
+                "the log {path:?} has version {version}, and this ramjob reads {LOG_VERSION}; upgrade ramjob"
+            );
+        }
+        let Ok(LogEntry { event: Event::Began(header), .. }) = serde_json::from_value(first) else {
+            bail!("{path:?} is not a ramjob event log: its first line is not a whole \"began\" event");
+        };
+        Ok((Self { file, line: Vec::new(), overlong: false, damaged_lines: 0 }, header))
+    }
+
+    /// The next whole entry, or `None` until more is written.
+    pub fn next_entry(&mut self) -> anyhow::Result<Option<LogEntry>> {
+        loop {
+            let mut file = self.file.by_ref().take(LONGEST_LINE as u64);
+            if file.read_until(b'\n', &mut self.line).context("cannot read the log")? == 0 {
+                // The last line may be whole, and lack only its newline.
+                let entry = serde_json::from_slice(&self.line).ok();
+                return Ok(entry.inspect(|_| self.line.clear()));
+            }
+            if self.line.ends_with(b"\n") {
+                let entry = self.parse_line();
+                self.line.clear();
+                if entry.is_some() {
+                    return Ok(entry);
+                }
+            } else if self.line.len() >= LONGEST_LINE {
+                self.overlong = true;
+                self.line.clear();
+            }
+        }
+    }
+
+    pub fn damaged_lines(&self) -> usize {
+        self.damaged_lines
+    }
+
+    fn parse_line(&mut self) -> Option<LogEntry> {
+        if !std::mem::take(&mut self.overlong) {
+            if self.line.trim_ascii().is_empty() {
+                return None;
+            }
+            if let Ok(entry) = serde_json::from_slice::<LogEntry>(&self.line) {
+                return Some(entry);
+            }
+        }
+        self.damaged_lines += 1;
+        // A restarted broker's first entry follows its predecessor's torn one on the same line.
+        let start = self.line.windows(ENTRY_START.len()).rposition(|bytes| bytes == ENTRY_START)?;
+        serde_json::from_slice(&self.line[start..]).ok()
+    }
+}

@@ -1,0 +1,26 @@
+//! What one build measured, from its log and the history.
+
+use std::collections::BTreeSet;
+
+use jobserver_broker::model::{Route, Unit, UnitKind};
+use jobserver_broker::store::{History, Profile, StateDir};
+
+use super::build::LoggedBuild;
+
+pub fn of_build(state: &StateDir, build: &LoggedBuild) -> Profile {
+    let units: BTreeSet<_> = build.tasks.iter().map(|task| &task.unit).collect();
+    let history = History::new(state);
+    let records = |unit: &Unit| {
+        let mut newest_first = history.about(&unit.source);
+        newest_first.retain(|record| record.unit == *unit);
+        newest_first.into_iter().rev()
+    };
+    units.into_iter().flat_map(records).collect()
+}
+
+/// The sources whose compiles bypassed every shim, and ran long enough to be noticed.
+pub fn bypassing(build: &LoggedBuild) -> Vec<String> {
+    let adopted =
+        build.tasks.iter().filter(|task| task.route == Route::Adopted && task.unit.kind == UnitKind::Compile);
+    adopted.map(|task| task.unit.source.clone()).collect()
+}

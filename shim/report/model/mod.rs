@@ -1,0 +1,24 @@
+//! Reading a build from its event log, and the figures and advice that follow from it.
+
+pub mod advice;
+mod binding;
+mod build;
+mod gate;
+pub mod lanes;
+pub mod log;
+mod machine;
+pub mod measurements;
+mod outlook;
+mod task;
+pub mod totals;
+mod usage;
+
+pub use self::binding::{BINDINGS, binding_name};
+pub use self::build::{BuildStatus, LoggedBuild};
+pub use self::gate::{GATE_FAILED, GateResult, Thresholds, Verdict};
+pub use self::lanes::LaneAttempt;
+pub use self::log::LogReader;
+pub use self::outlook::Outlook;
+pub use self::task::{LoggedState, LoggedTask, TimeSpan};
+pub use self::totals::Totals;
+pub use self::usage::Usage;

@@ -1,0 +1,75 @@
+//! The figures that sum a build up.
+
+use std::cmp::Reverse;
+
+use jobserver_broker::model::{Bypass, Bytes, Outcome, Route, UnitKind};
+
+use super::build::LoggedBuild;
+use super::task::LoggedTask;
+
+/// Compiles and links count once each, from the moment they start.
+pub struct Totals {
+    pub compiles: usize,
+    pub links: usize,
+    pub failed: usize,
+    pub unfinished: usize,
+    pub adopted: usize,
+    pub unwatched: usize,
+    pub cache_hits: usize,
+    pub other_shards: usize,
+    pub pauses: usize,
+    pub retries: usize,
+    pub peak: Bytes,
+    /// The budget at the peak. That dips while a process exits or a temporary file fills a tmpfs, so one
+    /// that is below the peak gives way to the build's largest.
+    pub budget: Option<Bytes>,
+}
+
+impl Totals {
+    pub fn of(build: &LoggedBuild) -> Self {
+        let tasks = |wanted: &dyn Fn(&LoggedTask) -> bool| started(build).filter(|task| wanted(task)).count();
+        let bypassed = |wanted| build.bypassed.iter().filter(|(_, why)| *why == wanted).count();
+        // A task can come and go between two samples.
+        let peaks = build.tasks.iter().map(|task| task.peak).chain(build.fullest.map(|memory| memory.held));
+        let peak = peaks.max().unwrap_or_default();
+        let budget =
+            build.fullest.map(|memory| if memory.budget < peak { build.most_budget } else { memory.budget });
+        let limit = build.limit.as_ref().map(|limit| limit.size);
+        Self {
+            compiles: tasks(&|task| task.unit.kind == UnitKind::Compile),
+            links: tasks(&|task| task.unit.kind == UnitKind::Link),
+            failed: tasks(&|task| matches!(task.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory))),
+            unfinished: tasks(&|task| matches!(task.outcome(), None | Some(Outcome::Abandoned))),
+            adopted: tasks(&|task| task.route == Route::Adopted),
+            unwatched: tasks(&|task| task.route == Route::Unwatched),
+            cache_hits: bypassed(Bypass::CacheHit),
+            other_shards: bypassed(Bypass::OtherShard),
+            pauses: build.tasks.iter().map(|task| task.pauses).sum(),
+            retries: build.tasks.iter().map(|task| task.retries).sum(),
+            peak,
+            budget: budget.filter(|&budget| budget >= Bytes::mib(1)).or(limit),
+        }
+    }
+
+    pub fn compiled_nothing(&self) -> bool {
+        self.compiles + self.cache_hits == 0
+    }
+}
+
+/// The compiles and links that got as far as starting.
+pub fn started(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
+    build.tasks.iter().filter(|task| task.is_work() && task.started().is_some())
+}
+
+/// The measured compiles and links with the highest peaks, the highest first.
+pub fn heaviest(build: &LoggedBuild, most: usize) -> Vec<&LoggedTask> {
+    let measured = |task: &&LoggedTask| task.route != Route::Unwatched && task.peak > Bytes::ZERO;
+    let mut tasks: Vec<_> = started(build).filter(measured).collect();
+    tasks.sort_by_key(|task| Reverse(task.peak));
+    tasks.truncate(most);
+    tasks
+}
+
+pub fn out_of_memory(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
+    build.tasks.iter().filter(|task| task.outcome() == Some(Outcome::OutOfMemory))
+}

@@ -1,0 +1,65 @@
+//! The gate's annotations and step summary, under GitHub Actions.
+
+use std::env;
+use std::fs::File;
+use std::io::{self, Write};
+
+use maud::html;
+
+use super::summary;
+use crate::console::say;
+use crate::report::model::{GateResult, LoggedBuild, Totals, Verdict, advice, totals};
+
+/// GitHub shows ten annotations of a level for each step, and the gate's own is one.
+const MOST_ROWS: usize = 9;
+
+pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
+    if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+        return;
+    }
+    match gate_result.verdict {
+        Verdict::Pass => {}
+        Verdict::Warn => annotate("warning", gate_result.title(), &gate_result.reason),
+        Verdict::Fail => annotate("error", gate_result.title(), &gate_result.reason),
+    }
+    for task in totals::out_of_memory(build).take(MOST_ROWS) {
+        annotate("error", "out of memory", &advice::out_of_memory(task));
+    }
+    if let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        let file = File::options().append(true).create(true).open(&path);
+        if let Err(error) =
+            file.and_then(|mut file| write!(file, "\n{}\n\n", step_summary(build, gate_result)))
+        {
+            say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
+        }
+    }
+}
+
+/// `message` has been through [`crate::console::wording::plain`], so `%` is all that the runner would decode.
+fn annotate(level: &str, title: &'static str, message: &str) {
+    let line = format!("::{level} title=ramjob {title}::{}\n", message.replace('%', "%25"));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// One line of HTML, within which Markdown means nothing.
+fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
+    let totals = Totals::of(build);
+    let heaviest = totals::heaviest(build, MOST_ROWS);
+    let deaths = totals::out_of_memory(build).take(MOST_ROWS).map(advice::out_of_memory);
+    let warnings = summary::warnings(build, &totals).into_iter().take(MOST_ROWS);
+    let lines = summary::figures(build, &totals).into_iter().chain(advice::ceiling(build));
+    html! {
+        h3 { "ramjob " (gate_result.title()) }
+        p { (gate_result.reason) }
+        ul { @for line in lines.chain(warnings).chain(deaths) { li { (line) } } }
+        @if !heaviest.is_empty() {
+            table {
+                tr { th { "Heaviest files" } th { "Peak" } th { "Time" } }
+                @for task in heaviest {
+                    tr { td { code { (task.name()) } } td { (task.peak) } td { (task.run_time(build.now)) } }
+                }
+            }
+        }
+    }
+    .into_string()
+}

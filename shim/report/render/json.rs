@@ -1,0 +1,146 @@
+//! The report as JSON. Its fields are an interface: add to them, but change none.
+
+use jobserver_broker::model::{Bypass, Ceiling, Route, UnitKind};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::summary;
+use crate::report::model::{
+    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedTask, Totals, advice, binding_name, totals,
+};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct JsonReport<'a> {
+    version: u32,
+    build: String,
+    label: &'a str,
+    unix_time: u64,
+    state: &'static str,
+    exit_status: Option<i32>,
+    seconds: f64,
+    cores: u32,
+    ceiling: &'a Option<Ceiling>,
+    compiles: usize,
+    links: usize,
+    failed: usize,
+    unfinished: usize,
+    adopted: usize,
+    unwatched: usize,
+    cache_hits: usize,
+    other_shards: usize,
+    widest: usize,
+    mean_width: f64,
+    peak_bytes: u64,
+    budget_bytes: Option<u64>,
+    limit: Option<Value>,
+    pauses: usize,
+    retries: usize,
+    limited_seconds: Map<String, Value>,
+    machine: Option<Value>,
+    gate: Option<&'a GateResult>,
+    warnings: Vec<String>,
+    advice: Vec<String>,
+    heaviest: Vec<Value>,
+    jobs: Vec<TaskReport<'a>>,
+    bypassed: Vec<Bypassed<'a>>,
+}
+
+#[derive(Serialize)]
+struct TaskReport<'a> {
+    source: &'a str,
+    kind: UnitKind,
+    compiler: &'a str,
+    archs: &'a [String],
+    route: Route,
+    state: &'static str,
+    queued_seconds: f64,
+    started_seconds: Option<f64>,
+    seconds: f64,
+    paused_seconds: f64,
+    peak_bytes: u64,
+    threads: u32,
+    pauses: usize,
+    retries: usize,
+}
+
+#[derive(Serialize)]
+struct Bypassed<'a> {
+    source: &'a str,
+    why: Bypass,
+}
+
+pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<String> {
+    let totals = Totals::of(build);
+    let limited = |by| (binding_name(by).to_owned(), build.time_bound_by(by).as_secs().into());
+    let heavy = |task: &LoggedTask| json!({ "source": task.unit.source, "peak_bytes": task.peak });
+    let report = JsonReport {
+        version: VERSION,
+        build: build.header.build.to_string(),
+        label: &build.header.label,
+        unix_time: build.header.unix_time,
+        state: match build.status {
+            BuildStatus::Running => "running",
+            BuildStatus::CutShort => "cut_short",
+            BuildStatus::Ended(_) => "ended",
+        },
+        exit_status: if let BuildStatus::Ended(status) = build.status { status } else { None },
+        seconds: build.now.as_secs(),
+        cores: build.header.cores,
+        ceiling: &build.header.ceiling,
+        compiles: totals.compiles,
+        links: totals.links,
+        failed: totals.failed,
+        unfinished: totals.unfinished,
+        adopted: totals.adopted,
+        unwatched: totals.unwatched,
+        cache_hits: totals.cache_hits,
+        other_shards: totals.other_shards,
+        widest: build.widest,
+        mean_width: hundredths(build.mean_width()),
+        peak_bytes: totals.peak.0,
+        budget_bytes: totals.budget.map(|budget| budget.0),
+        limit: build.limit.as_ref().map(|limit| json!({ "bytes": limit.size, "origin": limit.origin })),
+        pauses: totals.pauses,
+        retries: totals.retries,
+        limited_seconds: BINDINGS.into_iter().map(limited).collect(),
+        machine: build.machine.worst.map(|worst| {
+            json!({
+                "swap_peak_bytes": worst.swap,
+                "available_low_bytes": worst.available,
+                "pressure_peak_percent": worst.pressure.map(|pressure| hundredths(pressure.into())),
+            })
+        }),
+        gate,
+        warnings: summary::warnings(build, &totals),
+        advice: advice::all(build),
+        heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),
+        jobs: build.tasks.iter().filter(|task| task.is_work()).map(|task| task_report(build, task)).collect(),
+        bypassed: build.bypassed.iter().map(|(source, why)| Bypassed { source, why: *why }).collect(),
+    };
+    Ok(serde_json::to_string_pretty(&report)? + "\n")
+}
+
+fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> {
+    TaskReport {
+        source: &task.unit.source,
+        kind: task.unit.kind,
+        compiler: &task.unit.compiler,
+        archs: &task.unit.archs,
+        route: task.route,
+        state: task.state.name(),
+        queued_seconds: task.queued.as_secs(),
+        started_seconds: task.started().map(|at| at.as_secs()),
+        seconds: task.run_time(build.now).as_secs(),
+        paused_seconds: task.paused_time(build.now).as_secs(),
+        peak_bytes: task.peak.0,
+        threads: task.threads,
+        pauses: task.pauses,
+        retries: task.retries,
+    }
+}
+
+fn hundredths(number: f64) -> f64 {
+    (number * 100.0).round() / 100.0
+}

@@ -1,0 +1,13 @@
+//! The formats in which a build is shown, one to a module.
+
+pub mod github;
+pub mod json;
+mod live;
+pub mod page;
+mod progress;
+pub mod summary;
+pub mod text;
+pub mod trace;
+
+pub use self::live::LiveView;
+pub use self::progress::Progress;

@@ -1,0 +1,122 @@
+//! The chart of memory over time, stacked by compile, against the budget.
+
+use std::collections::BTreeMap;
+
+use jobserver_broker::model::Bytes;
+use maud::{Markup, html};
+
+use super::axis::{Clock, WIDTH};
+use super::palette::Palette;
+use crate::report::model::{LoggedBuild, Totals, Usage};
+
+const HEIGHT: f64 = 1000.0;
+/// A budget this many times the peak would flatten the chart, so it is left above the top.
+const OFF_THE_CHART: f64 = 4.0;
+
+/// A stretch of one task's band, in the chart's units.
+struct Block {
+    left: usize,
+    right: usize,
+    bottom: i32,
+    top: i32,
+}
+
+pub fn chart(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette, clock: Clock) -> Markup {
+    let budgets = || usage.samples.iter().map(|sample| sample.budget);
+    let in_view = budgets().filter(|&budget| budget <= totals.peak.scaled(OFF_THE_CHART)).max();
+    let top = totals.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
+    let y = |memory: Bytes| (HEIGHT * (1.0 - memory.as_mib() / top.as_mib())).max(-10.0).round() as i32;
+    let step = (top.0 / 6).next_power_of_two().max(Bytes::mib(1).0);
+    let levels = || (1..=top.0 / step).map(|level| Bytes(level * step));
+    let swapped = build.machine.worst.is_some_and(|worst| worst.swap >= Bytes::mib(1));
+
+    let budget = line(usage.samples.iter().map(|sample| (clock.x(sample.from), y(sample.budget))));
+    let swap = line(usage.readings.iter().map(|&(at, vitals)| (clock.x(at), y(vitals.swap))));
+    html! {
+        div.heading {
+            h2 { "Memory, stacked by compile" }
+            @match (in_view, budgets().min()) {
+                (Some(_), _) => span.key { i.line.budget {} "budget" },
+                (None, Some(least)) => span.key { "the budget of " (least) " is far above" },
+                (None, None) => span.key { "the log holds no samples" },
+            }
+            @if swapped { span.key { i.line.swap {} "swap" } }
+            @if palette.is_crowded { span.key { "the heaviest files are in colour" } }
+        }
+        div.plot {
+            div.levels {
+                @for level in levels() {
+                    span style=(format!("top:{:.1}%", f64::from(y(level)) * 100.0 / HEIGHT)) {
+                        (level.to_string().replace(".0 ", " "))
+                    }
+                }
+            }
+            svg #memory viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
+                aria-label={ "Memory over time, with a peak of " (totals.peak) } {
+                path.grid d=(levels().map(|level| format!("M0 {}H{WIDTH}", y(level))).collect::<String>()) {}
+                @for (task, blocks) in bands(usage, clock, y) {
+                    path.(palette.class(task)) data-job=(task) d=(outline(&blocks)) {}
+                }
+                path.line.budget d=(budget) {}
+                @if swapped { path.line.swap d=(swap) {} }
+            }
+        }
+    }
+}
+
+/// Each task's blocks. A column shows the fullest sample that touches it, so that no spike is lost
+/// and the chart's size does not grow with the build's length.
+fn bands(usage: &Usage, clock: Clock, y: impl Fn(Bytes) -> i32) -> BTreeMap<usize, Vec<Block>> {
+    let mut columns: Vec<Option<usize>> = vec![None; WIDTH];
+    for (index, sample) in usage.samples.iter().enumerate() {
+        let left = (clock.x(sample.from) as usize).min(WIDTH - 1);
+        for column in &mut columns[left..(clock.x(sample.to) as usize).clamp(left + 1, WIDTH)] {
+            if column.is_none_or(|shown| usage.samples[shown].held < sample.held) {
+                *column = Some(index);
+            }
+        }
+    }
+    let mut bands = BTreeMap::<_, Vec<_>>::new();
+    let mut right = 0;
+    for run in columns.chunk_by(|a, b| a == b) {
+        let left = right;
+        right += run.len();
+        let mut below = Bytes::ZERO;
+        for &(task, share) in run[0].iter().flat_map(|&index| &usage.samples[index].shares) {
+            bands.entry(task).or_default().push(Block {
+                left,
+                right,
+                bottom: y(below),
+                top: y(below + share),
+            });
+            below += share;
+        }
+    }
+    bands
+}
+
+/// Along the top of each unbroken run of blocks, and back along its bottom.
+fn outline(blocks: &[Block]) -> String {
+    let mut path = String::new();
+    for run in blocks.chunk_by(|a, b| a.right == b.left) {
+        path += &format!("M{} {}", run[0].left, run[0].bottom);
+        for level in run.chunk_by(|a, b| a.top == b.top) {
+            path += &format!("V{}H{}", level[0].top, level[level.len() - 1].right);
+        }
+        for level in run.chunk_by(|a, b| a.bottom == b.bottom).rev() {
+            path += &format!("V{}H{}", level[0].bottom, level[0].left);
+        }
+        path.push('z');
+    }
+    path
+}
+
+/// A stepped line across the whole chart, with at most one step in each column.
+fn line(points: impl Iterator<Item = (f64, i32)>) -> String {
+    let mut steps: Vec<_> = points.map(|(x, y)| (x as usize, y)).collect();
+    steps.dedup_by_key(|&mut (x, _)| x);
+    steps.dedup_by_key(|&mut (_, y)| y);
+    let Some(&(_, first)) = steps.first() else { return String::new() };
+    let rest: String = steps[1..].iter().map(|(x, y)| format!("H{x}V{y}")).collect();
+    format!("M0 {first}{rest}H{WIDTH}")
+}

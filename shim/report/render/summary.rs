@@ -1,0 +1,97 @@
+//! The few lines that end a build.
+
+use jobserver_broker::model::Bytes;
+
+use crate::console::{count, plain, shortened};
+use crate::report::model::{BuildStatus, LoggedBuild, Totals, advice, totals};
+
+const MOST_FILES: usize = 3;
+const MOST_WARNINGS: usize = 6;
+
+pub fn lines(build: &LoggedBuild) -> Vec<String> {
+    let totals = Totals::of(build);
+    let mut lines = figures(build, &totals);
+    let heaviest: Vec<_> = totals::heaviest(build, MOST_FILES)
+        .iter()
+        .map(|task| format!("{} {}", shortened(&task.name(), 60), task.peak))
+        .collect();
+    if !heaviest.is_empty() {
+        lines.push(format!("heaviest: {}", heaviest.join(", ")));
+    }
+    lines.extend(
+        advice::serial_make(build).or_else(|| advice::ceiling(build)).map(|text| format!("note: {text}")),
+    );
+    lines.extend(at_most(MOST_WARNINGS, "warning", warnings(build, &totals), "warning: "));
+    let deaths = totals::out_of_memory(build).map(advice::out_of_memory).collect();
+    lines.extend(at_most(MOST_FILES, "such file", deaths, "error: "));
+    lines
+}
+
+/// What was built, how wide and in how much memory.
+pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
+    let mut work = listed(&[(totals.compiles, "compile"), (totals.links, "link")]).join(" and ");
+    let mut others = listed(&[(totals.cache_hits, "cache hit")]);
+    if totals.other_shards > 0 {
+        others.push(format!("{} left to other shards", count(totals.other_shards, "file")));
+    }
+    let others: String = others.iter().map(|other| format!("; {other}")).collect();
+    if work.is_empty() {
+        return vec![format!("nothing was compiled in {}{others}", build.now)];
+    }
+
+    let notes = [(totals.failed, "failed"), (totals.unfinished, "unfinished"), (totals.adopted, "adopted")];
+    let notes: Vec<_> = notes.iter().filter(|it| it.0 > 0).map(|(n, word)| format!("{n} {word}")).collect();
+    if !notes.is_empty() {
+        work += &format!(" ({})", notes.join(", "));
+    }
+    if totals.compiles == 0 {
+        work = format!("nothing was compiled; {work}");
+    }
+    let cores = count(build.header.cores as usize, "core");
+    let width = format!("up to {} at once (mean {:.1}) on {cores}", build.widest, build.mean_width());
+
+    let mut memory = match totals.budget {
+        _ if totals.unwatched == totals.compiles + totals.links => "peak unknown".to_owned(),
+        Some(budget) => format!("peak {} of a {budget} budget", totals.peak),
+        None => format!("peak {}", totals.peak),
+    };
+    if let Some(worst) = build.machine.worst.filter(|worst| worst.swap >= Bytes::mib(1)) {
+        memory += &format!(", {} of swap", worst.swap);
+    }
+    vec![
+        format!("{work} in {}, {width}{others}", build.now),
+        format!("{memory}; {}, {}", count(totals.pauses, "pause"), count(totals.retries, "retry")),
+    ]
+}
+
+/// The log's own warnings, and the reasons to doubt its figures.
+pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if totals.unwatched > 0 {
+        let tasks = count(totals.unwatched, "job");
+        warnings.push(format!("memory could not be watched for {tasks}, so the peak leaves them out"));
+    }
+    warnings.extend(build.warnings.iter().map(|text| plain(text)));
+    if build.status == BuildStatus::CutShort {
+        warnings.push(format!(
+            "the log stops at {} without an end: it is truncated, or ramjob was killed",
+            build.now
+        ));
+    }
+    if build.damaged_lines > 0 {
+        warnings.push(format!("skipped {} of the log", count(build.damaged_lines, "damaged line")));
+    }
+    warnings
+}
+
+fn listed(counts: &[(usize, &str)]) -> Vec<String> {
+    counts.iter().filter(|it| it.0 > 0).map(|&(number, noun)| count(number, noun)).collect()
+}
+
+fn at_most(most: usize, noun: &str, all: Vec<String>, prefix: &str) -> Vec<String> {
+    let mut lines: Vec<_> = all.iter().take(most).map(|line| format!("{prefix}{line}")).collect();
+    if all.len() > most {
+        lines.push(format!("`ramjob report` lists {}", count(all.len() - most, &format!("more {noun}"))));
+    }
+    lines
+}

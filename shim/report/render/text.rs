@@ -1,0 +1,92 @@
+//! The report as text.
+
+use std::iter::once;
+
+use super::summary;
+use crate::console::{count, date, plain, table};
+use crate::report::model::{BINDINGS, LoggedBuild, Totals, advice, binding_name, totals};
+
+const MOST_FILES: usize = 10;
+
+pub fn render(build: &LoggedBuild) -> String {
+    let totals = Totals::of(build);
+    let header = &build.header;
+    let title = format!(
+        "Build {} of {}, {}: {}",
+        header.build,
+        plain(&header.label),
+        date(header.unix_time),
+        build.status
+    );
+    let sections = [
+        (title, bullets(summary::figures(build, &totals).into_iter().chain(machine(build)), "")),
+        ("What limited it".to_owned(), limits(build)),
+        ("Heaviest files".to_owned(), heaviest(build)),
+        ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),
+        ("Advice".to_owned(), bullets(advice::all(build), "- ")),
+    ];
+    let filled = sections.iter().filter(|(_, body)| !body.is_empty());
+    filled.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
+}
+
+/// One line for each build.
+pub fn list(builds: impl Iterator<Item = LoggedBuild>) -> String {
+    let row = |build: LoggedBuild| {
+        let (header, totals) = (&build.header, Totals::of(&build));
+        let compiles = count(totals.compiles, "compile");
+        [
+            header.build.to_string(),
+            date(header.unix_time),
+            build.now.to_string(),
+            compiles,
+            build.status.to_string(),
+            plain(&header.label),
+        ]
+    };
+    table(&builds.map(row).collect::<Vec<_>>(), &[2, 3])
+}
+
+/// The limit, and the worst readings of the machine.
+pub(super) fn machine(build: &LoggedBuild) -> Vec<String> {
+    let limit = build
+        .limit
+        .as_ref()
+        .map(|limit| format!("limit {} ({})", limit.size, plain(&limit.origin.to_string())));
+    let marks = build.machine.worst.map(|worst| {
+        let pressure =
+            worst.pressure.map(|share| format!(", pressure at most {share:.1}%")).unwrap_or_default();
+        format!("swap at most {}, available memory at least {}{pressure}", worst.swap, worst.available)
+    });
+    limit.into_iter().chain(marks).collect()
+}
+
+fn bullets(lines: impl IntoIterator<Item = String>, mark: &str) -> String {
+    lines.into_iter().map(|line| format!("  {mark}{line}\n")).collect()
+}
+
+fn limits(build: &LoggedBuild) -> String {
+    let row = |binding| {
+        let time = build.time_bound_by(binding);
+        let share = format!("{:.0}%", 100.0 * time.as_secs() / build.now.as_secs());
+        (time.0 > 0).then(|| [binding_name(binding).to_owned(), time.to_string(), share])
+    };
+    table(&BINDINGS.into_iter().filter_map(row).collect::<Vec<_>>(), &[1, 2])
+}
+
+fn heaviest(build: &LoggedBuild) -> String {
+    let tasks = totals::heaviest(build, MOST_FILES);
+    if tasks.is_empty() {
+        return String::new();
+    }
+    let rows = tasks.iter().map(|task| {
+        [
+            task.peak.to_string(),
+            task.run_time(build.now).to_string(),
+            task.paused_time(build.now).to_string(),
+            task.peak_step.as_ref().map_or("-".to_owned(), ToString::to_string),
+            task.name(),
+        ]
+    });
+    let heading = ["peak", "ran", "paused", "peak in", "file"].map(str::to_owned);
+    table(&once(heading).chain(rows).collect::<Vec<_>>(), &[0, 1, 2])
+}

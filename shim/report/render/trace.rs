@@ -1,0 +1,72 @@
+//! The build in the Trace Event format, which Perfetto opens.
+
+use jobserver_broker::model::Millis;
+use serde_json::{Value, json};
+
+use crate::report::model::{LoggedBuild, Usage, binding_name, lanes};
+
+/// The track that shows what bound the build. The lanes follow it.
+const LIMIT_TRACK: usize = 1;
+const FIRST_LANE: usize = 2;
+
+pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
+    let (attempts, lanes) = lanes::lay_out(build);
+    let mut events = Vec::new();
+    let mut add = |event: Value| events.push(event.to_string());
+
+    add(json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": build.header.label } }));
+    add(track(LIMIT_TRACK, "limited by"));
+    (0..lanes).for_each(|lane| add(track(FIRST_LANE + lane, "lane")));
+    for (from, to, binding) in build.stretches().filter(|(from, to, _)| from < to) {
+        add(slice(LIMIT_TRACK, "limit", binding_name(binding), from, to));
+    }
+
+    for attempt in attempts {
+        let (task, track) = (&build.tasks[attempt.task], FIRST_LANE + attempt.lane);
+        let mut whole = slice(track, "job", &task.unit.source, attempt.from, attempt.to);
+        let state = if attempt.spans[0].lost { "retried" } else { task.state.name() };
+        whole["args"] = json!({ "kind": task.unit.kind, "state": state, "peak_bytes": task.peak });
+        add(whole);
+        for span in attempt.spans.iter().filter(|span| span.length(build.now).0 > 0) {
+            let (category, name) = match &span.step {
+                _ if span.paused => ("pause", "paused".to_owned()),
+                Some(step) => ("phase", step.to_string()),
+                None => continue,
+            };
+            add(slice(track, category, &name, span.from, span.end(build.now)));
+        }
+    }
+
+    for (index, sample) in usage.samples.iter().enumerate() {
+        let (held, budget) = (sample.held.as_mib(), sample.budget.as_mib());
+        add(counter("memory (MiB)", sample.from, json!({ "held": held, "budget": budget })));
+        if usage.samples.get(index + 1).is_none_or(|next| next.from > sample.to) {
+            add(counter("memory (MiB)", sample.to, json!({ "held": 0 })));
+        }
+    }
+    for &(at, vitals) in &usage.readings {
+        let (swap, available) = (vitals.swap.as_mib(), vitals.available.as_mib());
+        add(counter("machine (MiB)", at, json!({ "swap": swap, "available": available })));
+        if let Some(pressure) = vitals.pressure {
+            add(counter("memory pressure", at, json!({ "percent": pressure })));
+        }
+    }
+    format!("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+}
+
+fn micros(time: Millis) -> u64 {
+    time.0.saturating_mul(1000)
+}
+
+fn track(id: usize, name: &str) -> Value {
+    json!({ "ph": "M", "pid": 1, "tid": id, "name": "thread_name", "args": { "name": name } })
+}
+
+fn slice(track: usize, category: &str, name: &str, from: Millis, to: Millis) -> Value {
+    let length = micros(to) - micros(from);
+    json!({ "ph": "X", "pid": 1, "tid": track, "cat": category, "name": name, "ts": micros(from), "dur": length })
+}
+
+fn counter(name: &str, at: Millis, values: Value) -> Value {
+    json!({ "ph": "C", "pid": 1, "name": name, "ts": micros(at), "args": values })
+}

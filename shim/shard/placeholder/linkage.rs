@@ -1,0 +1,55 @@
+//! What a link reads and what it makes.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use platform::text::{OsStrExt, OsStringExt};
+
+use super::file::PlaceholderKind;
+use crate::toolchain::{CompilerCall, Role};
+
+pub fn kind(call: &CompilerCall) -> PlaceholderKind {
+    if call.has(Role::PartialLink) {
+        PlaceholderKind::Object
+    } else if call.has(Role::SharedLink) {
+        PlaceholderKind::Library
+    } else {
+        PlaceholderKind::Program
+    }
+}
+
+/// The link's arguments without its output. Each file that it reads is shown to `visit`, and is
+/// replaced if that gives another.
+pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathBuf>) -> Vec<OsString> {
+    let folders: Vec<_> =
+        call.values(Role::LibraryDir).into_iter().map(|folder| call.absolute(folder)).collect();
+    let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|facts| !facts.is_dir());
+    let mut replace = |word: &OsStr| {
+        let path = match word.as_bytes().strip_prefix(b"-l").map(String::from_utf8_lossy) {
+            Some(name) => {
+                let names = match name.strip_prefix(':') {
+                    Some(exact) => vec![exact.to_owned()],
+                    None => vec![format!("lib{name}.so"), format!("lib{name}.a")],
+                };
+                folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).find(is_there)
+            }
+            None => Some(call.absolute(word)).filter(is_there),
+        };
+        path.and_then(|path| visit(&path)).map_or_else(|| word.to_owned(), PathBuf::into_os_string)
+    };
+    let mut args = call.words_without(|option| option.is(Role::Output)).into_iter();
+    let mut rewritten = Vec::new();
+    while let Some(mut arg) = args.next() {
+        if arg == "-l" {
+            arg.extend(args.next());
+        }
+        rewritten.push(if arg.as_bytes().starts_with(b"-Wl,") {
+            let words = arg.as_bytes().split(|&byte| byte == b',');
+            let words: Vec<_> = words.map(|word| replace(OsStr::from_bytes(word)).into_vec()).collect();
+            OsString::from_vec(words.join(&b','))
+        } else {
+            replace(&arg)
+        });
+    }
+    rewritten
+}

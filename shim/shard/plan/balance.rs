@@ -1,0 +1,129 @@
+//! Dividing costs among bins so that the fullest is as light as can be found.
+//!
+//! Only whole numbers are used, and ties go by position, so every machine gets the same answer.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// How many items of each of two bins are tried in every combination.
+const TRADED: usize = 6;
+/// How many pairs of bins are tried in all, which bounds the time.
+const MOST_TRADES: usize = 2000;
+
+/// The bin, from 0 to `bins - 1`, of each cost.
+pub fn balance(costs: &[u64], bins: usize) -> Vec<usize> {
+    let mut members = longest_first(costs, bins.max(1));
+    improve(costs, &mut members);
+    let mut bin_of = vec![0; costs.len()];
+    for (bin, items) in members.iter().enumerate() {
+        items.iter().for_each(|&item| bin_of[item] = bin);
+    }
+    bin_of
+}
+
+/// No division beats this: the mean, or the largest cost.
+pub fn bound(costs: &[u64], bins: usize) -> u64 {
+    let mean = costs.iter().sum::<u64>().div_ceil(bins.max(1) as u64);
+    costs.iter().copied().fold(mean, u64::max)
+}
+
+fn longest_first(costs: &[u64], bins: usize) -> Vec<Vec<usize>> {
+    let mut order: Vec<_> = (0..costs.len()).collect();
+    order.sort_by_key(|&item| Reverse(costs[item]));
+    let mut members = vec![Vec::new(); bins];
+    let mut lightest: BinaryHeap<_> = (0..bins).map(|bin| Reverse((0, 0, bin))).collect();
+    for item in order {
+        if let Some(Reverse((load, count, bin))) = lightest.pop() {
+            members[bin].push(item);
+            lightest.push(Reverse((load + costs[item], count + 1, bin)));
+        }
+    }
+    members
+}
+
+/// Evens out pairs of bins, the furthest apart first, until the fullest is at the bound or nothing helps.
+fn improve(costs: &[u64], members: &mut [Vec<usize>]) {
+    let floor = bound(costs, members.len());
+    let mut trades = 0..MOST_TRADES;
+    loop {
+        members.sort_by_cached_key(|items| Reverse(load(costs, items)));
+        if load(costs, &members[0]) <= floor + floor / 500 {
+            return;
+        }
+        let bins = members.len();
+        let pairs = (0..bins).flat_map(|heavy| (heavy + 1..bins).rev().map(move |light| (heavy, light)));
+        let traded = pairs.zip(&mut trades).any(|((heavy, light), _)| {
+            let (head, tail) = members.split_at_mut(light);
+            trade(costs, &mut head[heavy], &mut tail[0])
+        });
+        if !traded {
+            return;
+        }
+    }
+}
+
+/// Moves items both ways if that makes the heavier of two bins lighter.
+fn trade(costs: &[u64], heavy: &mut Vec<usize>, light: &mut Vec<usize>) -> bool {
+    let sample = |items: &[usize]| -> Vec<usize> {
+        items.iter().copied().step_by(items.len().div_ceil(TRADED).max(1)).collect()
+    };
+    let (outgoing, incoming) = (sample(heavy), sample(light));
+    let gap = i128::from(load(costs, heavy)) - i128::from(load(costs, light));
+    // The gap that is left after each subset of the samples changes sides.
+    let mut gaps = vec![gap];
+    for (items, sign) in [(&outgoing, -2), (&incoming, 2)] {
+        for &item in items {
+            gaps.extend(gaps.clone().into_iter().map(|gap| gap + sign * i128::from(costs[item])));
+        }
+    }
+    let subset = (0..gaps.len()).min_by_key(|&subset| gaps[subset].abs()).unwrap_or(0);
+    for (bit, &item) in outgoing.iter().chain(&incoming).enumerate() {
+        if subset >> bit & 1 == 1 {
+            let (from, to) =
+                if bit < outgoing.len() { (&mut *heavy, &mut *light) } else { (&mut *light, &mut *heavy) };
+            from.retain(|&other| other != item);
+            to.push(item);
+        }
+    }
+    subset != 0
+}
+
+fn load(costs: &[u64], items: &[usize]) -> u64 {
+    items.iter().map(|&item| costs[item]).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use self::balance;
+    use super::*;
+
+    fn fullest(costs: &[u64], bin_of: &[usize]) -> u64 {
+        let load = |bin| costs.iter().zip(bin_of).filter(|(_, at)| **at == bin).map(|(cost, _)| cost).sum();
+        bin_of.iter().copied().map(load).max().unwrap_or(0)
+    }
+
+    #[test]
+    fn it_finds_what_longest_first_alone_misses() {
+        let costs = [5, 5, 4, 4, 3, 3, 3];
+        assert_eq!(fullest(&costs, &balance(&costs, 3)), 9);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 100, failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn it_is_near_the_best_of_all_divisions(costs in prop::collection::vec(0..10_000u64, 0..8), bins in 1..4usize) {
+            let division = |code: usize| -> Vec<_> {
+                (0..costs.len() as u32).map(|item| code / bins.pow(item) % bins).collect()
+            };
+            let best = (0..bins.pow(costs.len() as u32)).map(|code| fullest(&costs, &division(code))).min().unwrap();
+            let found = balance(&costs, bins);
+            prop_assert!(found.iter().all(|&bin| bin < bins));
+            prop_assert!(bound(&costs, bins) <= best && fullest(&costs, &found) <= best + best / 20);
+        }
+    }
+}

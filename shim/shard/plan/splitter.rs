@@ -1,0 +1,228 @@
+//! The splitter: which shard compiles which unit.
+//!
+//! It depends on the count, the profile and project-relative names alone, never on a path of this
+//! machine or on its history. A change to what it decides needs a new `SPLITTER`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jobserver_broker::model::{Millis, Unit, UnitKind, digest};
+use jobserver_broker::store::Profile;
+use serde::{Deserialize, Serialize};
+
+use super::balance::balance;
+use super::filter::Selection;
+
+const SPLITTER: &str = "1";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    count: u32,
+    /// For each source that the profile knows, each set of flags that it is compiled with.
+    measured: BTreeMap<String, Vec<Measured>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measured {
+    flags: String,
+    pub time: Millis,
+    /// The shard, when the whole profile is divided.
+    pub owner: u32,
+}
+
+impl Split {
+    pub fn new(count: u32, profile: &Profile, selection: &Selection) -> Self {
+        let mut times = BTreeMap::<_, Vec<u64>>::new();
+        for record in profile.records() {
+            let Unit { source, kind, flags, .. } = &record.unit;
+            if *kind == UnitKind::Compile && selection.has(source) {
+                times.entry((source, flags)).or_default().push(record.recording.length().0);
+            }
+        }
+        let costs: Vec<_> = times.values().map(|times| mean(times.iter().copied())).collect();
+        let bins = balance(&costs, count as usize);
+        let mut measured = BTreeMap::<_, Vec<_>>::new();
+        for (((source, flags), cost), bin) in times.into_keys().zip(costs).zip(bins) {
+            let variant = Measured { flags: flags.clone(), time: Millis(cost), owner: bin as u32 + 1 };
+            measured.entry(source.clone()).or_default().push(variant);
+        }
+        Self { count, measured }
+    }
+
+    /// The same for two plans exactly when they divide every build alike.
+    pub fn digest(&self) -> String {
+        let units = self.measured().map(|(source, unit)| format!("{source} {} {}", unit.flags, unit.time.0));
+        digest::hex([format!("{SPLITTER} {}", self.count)].into_iter().chain(units))
+    }
+
+    pub fn measured(&self) -> impl Iterator<Item = (&str, &Measured)> {
+        self.measured.iter().flat_map(|(source, units)| units.iter().map(move |unit| (&**source, unit)))
+    }
+
+    /// The shard of a unit whose build cannot list its files.
+    pub fn owner(&self, unit: &Unit) -> u32 {
+        let variants = self.measured.get(&unit.source).map_or(&[][..], Vec::as_slice);
+        let same = variants.iter().find(|variant| variant.flags == unit.flags);
+        same.map(|variant| variant.owner).or_else(|| self.sole_owner(&unit.source)).unwrap_or_else(|| {
+            let identity = [&unit.source, &unit.flags].into_iter().chain(&unit.archs);
+            (digest::number(identity) % u64::from(self.count)) as u32 + 1
+        })
+    }
+
+    /// The shard of each source that one run of a build tool lists. The order of the list does not matter.
+    pub fn owners(&self, sources: &[&str]) -> Vec<u32> {
+        let mut order: Vec<_> = (0..sources.len()).collect();
+        order.sort_by_key(|&at| (extension(sources[at]), sources[at]));
+        let sorted: Vec<_> = order.iter().map(|&at| sources[at]).collect();
+        let owners = match self.times(&sorted) {
+            None => self.deal(&sorted),
+            Some(_) if self.is_a_small_part(&sorted) => {
+                let dealt = sorted.iter().zip(self.deal(&sorted));
+                dealt.map(|(source, dealt)| self.sole_owner(source).unwrap_or(dealt)).collect()
+            }
+            Some(times) => {
+                let costs: Vec<_> = times.iter().map(|time| time.0).collect();
+                balance(&costs, self.count as usize).into_iter().map(|bin| bin as u32 + 1).collect()
+            }
+        };
+        let mut listed: Vec<_> = order.into_iter().zip(owners).collect();
+        listed.sort_unstable();
+        listed.into_iter().map(|(_, owner)| owner).collect()
+    }
+
+    /// Each source's measured time, or else that of the most alike name. None if none is measured.
+    pub fn times(&self, sources: &[&str]) -> Option<Vec<Millis>> {
+        let known: BTreeMap<_, _> = sources
+            .iter()
+            .filter_map(|&source| Some(((extension(source), source), self.time(source)?)))
+            .collect();
+        let estimate = |source: &str| {
+            let key = (extension(source), source);
+            let shared = |other: &str| source.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+            let neighbours = known.range(..key).next_back().into_iter().chain(known.range(key..).next());
+            let nearest = neighbours.max_by_key(|((kind, other), _)| (*kind == key.0, shared(other)));
+            nearest.map(|(_, &time)| Millis(time))
+        };
+        sources.iter().map(|source| estimate(source)).collect()
+    }
+
+    /// Like files sort together, so dealing them in turn spreads each kind evenly. Every round starts
+    /// one shard later, or names that repeat with the count's period would always meet the same shard.
+    fn deal(&self, sorted: &[&str]) -> Vec<u32> {
+        let count = u64::from(self.count);
+        // A build of many short lists must not start each of them at the first shard.
+        let first = digest::number(sorted) % count;
+        (0..sorted.len() as u64).map(|at| ((first + at + at / count) % count) as u32 + 1).collect()
+    }
+
+    /// Whether the profile shows the list to be one of several, as when each extension has its own
+    /// ninja. Only the division of the whole profile then balances their sum.
+    fn is_a_small_part(&self, sources: &[&str]) -> bool {
+        let folders: BTreeSet<_> = sources.iter().map(|source| top_folder(source)).collect();
+        let related = self.measured.keys().filter(|source| folders.contains(top_folder(source)));
+        let whole: u64 = related.filter_map(|source| self.time(source)).sum();
+        sources.iter().filter_map(|source| self.time(source)).sum::<u64>() < whole / 2
+    }
+
+    fn time(&self, source: &str) -> Option<u64> {
+        Some(mean(self.measured.get(source)?.iter().map(|variant| variant.time.0)))
+    }
+
+    fn sole_owner(&self, source: &str) -> Option<u32> {
+        match self.measured.get(source)?.as_slice() {
+            [only] => Some(only.owner),
+            _ => None,
+        }
+    }
+}
+
+fn mean(times: impl ExactSizeIterator<Item = u64>) -> u64 {
+    let count = times.len().max(1) as u64;
+    times.sum::<u64>() / count
+}
+
+fn extension(source: &str) -> &str {
+    source.rsplit_once('.').map_or("", |(_, extension)| extension)
+}
+
+fn top_folder(source: &str) -> &str {
+    source.split_once('/').map_or("", |(folder, _)| folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use jobserver_broker::recording::{Phase, Record, Recording};
+
+    use super::*;
+
+    fn unit(source: &str) -> Unit {
+        Unit { source: source.into(), ..Unit::default() }
+    }
+
+    fn plan(count: u32, seconds: &[(&str, u64)]) -> Split {
+        let record = |&(source, seconds): &(&str, u64)| {
+            let phase =
+                Phase { tool: "cicc".into(), arch: None, length: Millis(seconds * 1000), kib: vec![1] };
+            let recording = Recording { phases: vec![phase], cut_short: false };
+            Record { unit: unit(source), source_size: 1, recording }
+        };
+        Split::new(count, &seconds.iter().map(record).collect(), &Selection::default())
+    }
+
+    #[test]
+    fn without_a_profile_each_shard_gets_its_share_of_every_kind_in_any_listing_order() {
+        let names: Vec<_> = (0..16)
+            .flat_map(|size| {
+                [
+                    format!("k/d{size:02}_causal.cu"),
+                    format!("k/d{size:02}_plain.cu"),
+                    format!("k/d{size:02}.cpp"),
+                ]
+            })
+            .collect();
+        let mut sources: Vec<_> = names.iter().map(String::as_str).collect();
+        let owners = plan(4, &[]).owners(&sources);
+        for (shard, kind) in (1..=4).flat_map(|shard| ["causal", "plain", "cpp"].map(|kind| (shard, kind))) {
+            let share = sources.iter().zip(&owners).filter(|(name, at)| name.contains(kind) && **at == shard);
+            assert_eq!(share.count(), 4, "{kind} on shard {shard}");
+        }
+        sources.reverse();
+        assert!(plan(4, &[]).owners(&sources).iter().rev().eq(&owners));
+    }
+
+    #[test]
+    fn a_profile_balances_time_and_a_new_file_costs_what_its_like_does() {
+        let plan =
+            plan(2, &[("bwd_64.cu", 90), ("fwd_32.cu", 10), ("fwd_64.cu", 10), ("other/project.cu", 900)]);
+        let sources = ["bwd_64.cu", "bwd_96.cu", "fwd_32.cu", "fwd_64.cu"];
+        assert_eq!(plan.times(&sources).unwrap()[1], Millis(90_000));
+        let owners = plan.owners(&sources);
+        assert!(owners[0] != owners[1] && owners[2] != owners[3], "{owners:?}");
+    }
+
+    #[test]
+    fn several_short_lists_are_balanced_together() {
+        let plan = plan(3, &[("a.cu", 60), ("b.cu", 60), ("c.cu", 60)]);
+        let owners: BTreeSet<_> = ["a.cu", "b.cu", "c.cu"].map(|source| plan.owners(&[source])[0]).into();
+        assert_eq!(owners.len(), 3);
+        assert_eq!(plan.owner(&unit("b.cu")), plan.owners(&["b.cu"])[0]);
+    }
+
+    #[test]
+    fn hashing_uses_every_shard_and_ignores_the_compilers_version() {
+        let plan = plan(5, &[]);
+        let units: Vec<_> = (0..100).map(|index| unit(&format!("f{index}.c"))).collect();
+        assert!(units.iter().map(|unit| plan.owner(unit)).collect::<BTreeSet<_>>().into_iter().eq(1..=5));
+        for unit in units {
+            assert_eq!(
+                plan.owner(&unit),
+                plan.owner(&Unit { compiler: "gcc 15.1.0".into(), ..unit.clone() })
+            );
+        }
+    }
+
+    #[test]
+    fn another_count_or_time_is_another_plan() {
+        let digests = [plan(2, &[]), plan(3, &[]), plan(2, &[("a.cu", 1)]), plan(2, &[("a.cu", 2)])];
+        assert_eq!(digests.iter().map(Split::digest).collect::<BTreeSet<_>>().len(), 4);
+    }
+}

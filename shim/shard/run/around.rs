@@ -1,0 +1,164 @@
+//! `--shard M/N` around the build: setting the shard up, sweeping up after it, and judging it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use jobserver_broker::model::{RawPath, digest};
+use jobserver_broker::store::Profile;
+use platform::process::Process;
+
+use super::within::{
+    DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCES, STARTED, ShardRun,
+    UNDER_PYTHON, UNDIVIDED,
+};
+use crate::console::{say, some};
+use crate::context::SharedList;
+use crate::shard::placeholder::{OUTPUTS, PlaceholderKind, sweep};
+use crate::shard::plan::{Filter, Globs, ShardId, Split};
+use crate::shard::store::{Ccache, Manifest, ManifestHeader, delivery, manifest};
+
+pub struct ShardSetup<'a> {
+    pub shard: ShardId,
+    pub filter: Filter,
+    pub globs: Globs,
+    pub profile: &'a Profile,
+    pub shard_dir: &'a Path,
+    pub command: &'a [OsString],
+}
+
+/// How the build's command ended, and what was seen of it.
+pub struct ShardOutcome {
+    pub status: ExitStatus,
+    pub measured: Profile,
+    pub bypassing: Vec<String>,
+}
+
+pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()> {
+    let ShardSetup { shard, filter, globs, profile, shard_dir, command } = setup;
+    let plan = Split::new(shard.count, profile, &globs.compile()?);
+    let folder = delivery::folder_of(shard_dir, shard);
+    let earlier = folder.join(manifest::FILE_NAME);
+    ensure!(
+        !manifest::is_newer(&earlier),
+        "a newer ramjob wrote {}; choose another --shard-dir",
+        earlier.display()
+    );
+    let _ = fs::remove_file(earlier);
+    let _ = fs::remove_dir_all(folder.join(delivery::OBJECTS));
+    fs::create_dir_all(folder.join(delivery::OBJECTS))
+        .with_context(|| format!("--shard-dir {}", shard_dir.display()))?;
+
+    let (began, supervisor) = (super::create(shared)?, Process::current());
+    let header = ManifestHeader {
+        shard,
+        run: digest::hex([format!("{shard} {began:?} {supervisor:?} {}", shared.display())]),
+        plan: if filter == Filter::Shim { plan.digest() } else { String::new() },
+        filter,
+        globs,
+        ccache: ccache.version.clone(),
+        remote: ccache.remote.is_some(),
+    };
+    let run = ShardRun { header, began, supervisor, ccache, folder: RawPath(folder) };
+    PLAN.put(shared, "", &plan)?;
+    // Storage that does not work must show before hours of compiling.
+    run.store(shared).put(&run.header.run, "unit.c".as_ref(), b"receipt")?;
+    let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
+    for place in sweep::places(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from)) {
+        PLACES.add(shared, &RawPath(place))?;
+    }
+    RUN.put(shared, "", &run)
+}
+
+/// The shard's exit status.
+pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<ExitStatus> {
+    let outputs: BTreeSet<_> = paths(OUTPUTS, shared);
+    let found = run.incomplete(shared).find(&Vec::from_iter(paths(PLACES, shared)));
+    let is_copy =
+        |path: &PathBuf| path.extension().is_none_or(|extension| extension != "a") && !outputs.contains(path);
+    let was_copied = found.iter().any(is_copy);
+    let stays = |path: &&PathBuf| fs::remove_file(path).is_err() && path.symlink_metadata().is_ok();
+    let stuck: Vec<_> = found.union(&outputs).filter(stays).collect();
+    ensure!(
+        stuck.is_empty(),
+        "cannot remove what this shard left incomplete: {}",
+        some(stuck.iter().map(|path| path.display()))
+    );
+
+    let shard = run.header.shard;
+
+    let due: Vec<DueCompile> = DUE.read(shared);
+    let undone = || due.iter().filter(|due| !outputs.contains(&*due.output));
+    if !outcome.status.success() {
+        if !stopped_for_want_of_others(shared, outcome.status, was_copied)
+            || undone().any(|due| due.is_certain)
+        {
+            say(format_args!("shard {shard} failed, and wrote no manifest"));
+            return Ok(outcome.status);
+        }
+        say(format_args!(
+            "the build stopped where it needs the other shards' files, which is no failure of a shard"
+        ));
+    }
+    let undivided: BTreeSet<_> = UNDIVIDED.read(shared).into_iter().collect();
+    if !undivided.is_empty() {
+        say(format_args!("these cannot be sharded, so every shard compiles them: {}", some(undivided)));
+    }
+    let units: Vec<_> = SHARDED.read(shared).into_iter().collect::<BTreeSet<_>>().into_iter().collect();
+    let sources: Vec<String> = SOURCES.read(shared);
+    let unseen: BTreeSet<_> =
+        undone().filter(|due| due.is_certain).map(|due| &due.source).chain(&outcome.bypassing).collect();
+    ensure!(
+        !sources.is_empty() || run.header.filter == Filter::Source && unseen.is_empty(),
+        "shard {shard} is empty: it met no compile to shard. A compile that bypasses the shims cannot be sharded, and one that is up to date does not run; start from a clean build"
+    );
+    if !unseen.is_empty() {
+        say(format_args!(
+            "these bypass the shims or were up to date, and so cannot be sharded: {}",
+            some(unseen)
+        ));
+    }
+
+    outcome.measured.write(run.folder.join(delivery::PROFILE))?;
+    let manifest = Manifest { header: run.header.clone(), units, files: delivery::artifacts(&run.folder)? };
+    manifest.write(&run.folder.join(manifest::FILE_NAME))?;
+    let stored = manifest.units.iter().filter(|unit| unit.parcel.is_some()).count();
+    say(format_args!(
+        "shard {shard} compiled {stored} of {} sharded files, and wrote {}",
+        manifest.units.len(),
+        run.folder.display()
+    ));
+    if let Some(why) = manifest.units.iter().find_map(|unit| unit.obstacle.as_ref()) {
+        let hindered = manifest.units.iter().filter(|unit| unit.obstacle.is_some());
+        say(format_args!(
+            "left for --assemble to compile: {}: {why}",
+            some(hindered.map(|unit| &unit.key.source))
+        ));
+    }
+    run.header.globs.check_against(&sources.iter().map(String::as_str).collect::<Vec<_>>())?;
+    ensure!(
+        !manifest.units.is_empty() || sources.is_empty(),
+        "shard_include and shard_exclude leave no file to shard"
+    );
+    Ok(ExitStatus::default())
+}
+
+/// Whether a failed command is what placeholders bring about, rather than a fault of the build.
+fn stopped_for_want_of_others(shared: &Path, status: ExitStatus, was_copied: bool) -> bool {
+    let [started, done] = [STARTED, DONE].map(|list| paths(list, shared));
+    if status.code().is_none_or(|code| code > 128) || started != done {
+        return false;
+    }
+    let links: Vec<PlaceholderKind> = LINKS.read(shared);
+    let is_listed = !LISTED.read(shared).is_empty();
+    // Placeholders fail a link that bypasses the shims, an installer that edits them, and a Python tool that loads them.
+    let met_a_placeholder = links.is_empty() || was_copied || UNDER_PYTHON.read(shared).contains(&true);
+    links.contains(&PlaceholderKind::DanglingLink) || is_listed && met_a_placeholder
+}
+
+fn paths(list: SharedList<RawPath>, shared: &Path) -> BTreeSet<PathBuf> {
+    list.read(shared).into_iter().map(|path| path.0).collect()
+}

@@ -1,0 +1,232 @@
+//! `--shard M/N` within the build: compiling this shard's files, and standing in for the rest.
+
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use jobserver_broker::model::RawPath;
+use platform::process::Process;
+use serde::{Deserialize, Serialize};
+
+use super::probe;
+use crate::context::{BuildCallers, Caller, SharedList, SharedMap};
+use crate::exec;
+use crate::shard::placeholder::{Incomplete, OUTPUTS, PlaceholderKind, Placeholders, linkage, sweep};
+use crate::shard::plan::{Filter, ListedCompile, Selection, Split, listing};
+use crate::shard::store::{Ccache, ManifestHeader, ObjectStore, ShardCompile, ShardedUnit, delivery};
+use crate::toolchain::{CompilerCall, Role};
+
+pub const RUN: SharedMap<ShardRun> = SharedMap::new("run");
+pub const PLAN: SharedMap<Split> = SharedMap::new("plan");
+/// By object: the shard that a listed compile belongs to.
+const OWNER: SharedMap<u32> = SharedMap::new("owner");
+/// By process or database: the callers whose places are noted, and the lists that are divided.
+const CALLER: SharedMap<()> = SharedMap::new("caller");
+const DIVIDED: SharedMap<()> = SharedMap::new("divided");
+
+/// Every source that could be sharded, each that is, and the compiles that every shard has to run.
+pub const SOURCES: SharedList<String> = SharedList::new("sources");
+pub const SHARDED: SharedList<ShardedUnit> = SharedList::new("sharded");
+pub const UNDIVIDED: SharedList<String> = SharedList::new("undivided");
+/// Not empty if a build tool has listed its compiles; and this shard's part of those.
+pub const LISTED: SharedList<bool> = SharedList::new("listed");
+pub const DUE: SharedList<DueCompile> = SharedList::new("due");
+/// This shard's real work.
+pub const STARTED: SharedList<RawPath> = SharedList::new("started");
+pub const DONE: SharedList<RawPath> = SharedList::new("done");
+/// Where to look for copies of placeholders.
+pub const PLACES: SharedList<RawPath> = SharedList::new("places");
+/// The kind of each link that a placeholder answered, and whether each caller was under a Python.
+pub const LINKS: SharedList<PlaceholderKind> = SharedList::new("links");
+pub const UNDER_PYTHON: SharedList<bool> = SharedList::new("under-python");
+
+/// One `ramjob run --shard M/N`.
+#[derive(Serialize, Deserialize)]
+pub struct ShardRun {
+    pub header: ManifestHeader,
+    pub began: SystemTime,
+    pub supervisor: Process,
+    pub ccache: Ccache,
+    /// This shard's folder in the shard directory.
+    pub folder: RawPath,
+}
+
+/// A compile that a build tool has listed, and that the plan gives to this shard.
+#[derive(Serialize, Deserialize)]
+pub struct DueCompile {
+    pub source: String,
+    pub output: RawPath,
+    /// ninja lists what it will build, while CMake's database also holds targets that nobody asked for.
+    pub is_certain: bool,
+}
+
+impl ShardRun {
+    pub fn load(shared: &Path) -> Option<Self> {
+        RUN.get(shared, "")
+    }
+
+    pub fn placeholders<'a>(&self, shared: &'a Path) -> Placeholders<'a> {
+        Placeholders::new(shared, &self.header.run)
+    }
+
+    pub fn incomplete<'a>(&self, shared: &'a Path) -> Incomplete<'a> {
+        Incomplete { placeholders: self.placeholders(shared), shared, began: self.began }
+    }
+
+    pub fn store<'a>(&'a self, shared: &'a Path) -> ObjectStore<'a> {
+        ObjectStore { ccache: &self.ccache, folder: self.folder.join(delivery::OBJECTS), scratch: shared }
+    }
+
+    /// Gives the compiler's status, or nothing if a placeholder has answered.
+    pub fn compile(&self, compile: &ShardCompile<'_>, callers: &BuildCallers) -> Result<Option<ExitStatus>> {
+        let ShardCompile { call, shared, unit, source, .. } = *compile;
+        let selection = self.header.globs.compile()?;
+        SOURCES.add(shared, &unit.source)?;
+        self.note_places(shared, callers)?;
+        if selection.has(&unit.source) {
+            let portable = compile.portable();
+            let obstacle =
+                portable.obstacle.as_ref().map(|flag| format!("{flag} keeps it from being handed over"));
+            let mut sharded = ShardedUnit {
+                key: portable.key.clone(),
+                owner: self.owner(compile, callers, &selection)?,
+                parcel: None,
+                obstacle,
+            };
+            log::debug!("{}: belongs to shard {}", unit.source, sharded.owner);
+            let is_selected = self.header.filter == Filter::Source;
+            if sharded.owner == self.header.shard.index && sharded.obstacle.is_none() {
+                // It is swept too, so that the next shard in this tree meets every file again.
+                OUTPUTS.add(shared, &RawPath(call.product()))?;
+                STARTED.add(shared, &RawPath(call.product()))?;
+                let compiled = compile.run()?;
+                if !compiled.status.success() {
+                    return Ok(Some(compiled.status));
+                }
+                match compile.hand_over(&portable, &compiled, &self.store(shared))? {
+                    Ok(parcel) => sharded.parcel = Some(parcel),
+                    Err(obstacle) => sharded.obstacle = Some(obstacle),
+                }
+                if is_selected {
+                    self.incomplete(shared).note_selected(&call.product())?;
+                }
+                SHARDED.add(shared, &sharded)?;
+                DONE.add(shared, &RawPath(call.product()))?;
+                return Ok(Some(compiled.status));
+            }
+            SHARDED.add(shared, &sharded)?;
+        }
+        if probe::might_be_a_failing_probe(call, source, callers) {
+            return exec::run(compile.session, call).map(Some);
+        }
+        self.placeholders(shared).write(call, PlaceholderKind::Object, false)?;
+        compile.write_depfile(&[source.to_owned()])?;
+        Ok(None)
+    }
+
+    /// Handles any call that does not make one object from one source. Returns whether
+    /// a placeholder has answered it.
+    pub fn other(&self, shared: &Path, call: &CompilerCall, callers: &BuildCallers) -> Result<bool> {
+        if call.has(Role::Object) || call.has(Role::OtherCode) {
+            let mut shardable = call.sources.iter().filter(|source| listing::is_shardable(source));
+            return shardable
+                .try_for_each(|source| {
+                    UNDIVIDED.add(shared, &format!("{} (not one object)", source.display()))
+                })
+                .map(|()| false);
+        }
+        let (incomplete, mut is_incomplete) = (self.incomplete(shared), false);
+        linkage::rewrite(call, |input| {
+            is_incomplete = is_incomplete || incomplete.is(input);
+            None
+        });
+        if !is_incomplete {
+            return Ok(false);
+        }
+        self.note_places(shared, callers)?;
+        let mut kind = linkage::kind(call);
+        if kind == PlaceholderKind::Library && callers.nearest().is_some_and(|caller| caller.is_python()) {
+            kind = PlaceholderKind::DanglingLink;
+        } else if kind == PlaceholderKind::Library && callers.any_installs() {
+            LINKS.add(shared, &PlaceholderKind::DanglingLink)?;
+            bail!("a shard must not install {}; build a wheel instead", call.product().display());
+        }
+        LINKS.add(shared, &kind)?;
+        self.placeholders(shared).write(call, kind, true).map(|()| true)
+    }
+
+    fn note_places(&self, shared: &Path, callers: &BuildCallers) -> Result<()> {
+        let of_caller = |it: &Caller| {
+            sweep::places(&it.process.pid.working_dir().unwrap_or_default(), &it.process.pid.arguments())
+        };
+        let note =
+            || callers.0.iter().flat_map(of_caller).try_for_each(|place| PLACES.add(shared, &RawPath(place)));
+        let Some(caller) = callers.nearest() else { return note() };
+        CALLER.once(shared, caller.process.number().to_string(), || {
+            UNDER_PYTHON.add(shared, &callers.0.iter().any(Caller::is_python))?;
+            note()
+        })
+    }
+
+    fn owner(
+        &self,
+        compile: &ShardCompile<'_>,
+        callers: &BuildCallers,
+        selection: &Selection,
+    ) -> Result<u32> {
+        if self.header.filter == Filter::Source {
+            return Ok(self.header.shard.index);
+        }
+        let shared = compile.shared;
+        // A build that cannot be listed on one machine cannot be on any, and is hashed on all of them.
+        if let Some(ninja) = callers.ninja() {
+            DIVIDED.once(shared, ninja.process.number().to_string(), || {
+                let listed = listing::of_ninja(
+                    &ninja.program,
+                    &ninja.process.pid.working_dir().unwrap_or_default(),
+                    ninja.process.pid.arguments().get(1..).unwrap_or_default(),
+                );
+                self.divide(shared, &listed.unwrap_or_default(), selection, true)
+            })?;
+        } else if let Some(database) = listing::cmake_database(&compile.call.cwd) {
+            DIVIDED.once(shared, &database, || {
+                self.divide(shared, &listing::of_database(&database).unwrap_or_default(), selection, false)
+            })?;
+        }
+        match OWNER.get(shared, compile.call.product()) {
+            Some(owner) => Ok(owner),
+            None => Ok(plan(shared)?.owner(compile.unit)),
+        }
+    }
+
+    fn divide(
+        &self,
+        shared: &Path,
+        listed: &[ListedCompile],
+        selection: &Selection,
+        is_certain: bool,
+    ) -> Result<()> {
+        let named = listed.iter().map(|listed| (listed.source.clone(), &listed.output));
+        // A list that overlaps an earlier one divides only what is new.
+        let is_new = |output: &Path| !OWNER.has(shared, output);
+        let named: Vec<_> =
+            named.filter(|(source, output)| selection.has(source) && is_new(output)).collect();
+        let sources: Vec<_> = named.iter().map(|(source, _)| source.as_str()).collect();
+        sources.first().map_or(Ok(()), |_| LISTED.add(shared, &true))?;
+        for ((source, output), owner) in named.iter().zip(plan(shared)?.owners(&sources)) {
+            OWNER.put(shared, output, &owner)?;
+            if owner == self.header.shard.index {
+                DUE.add(
+                    shared,
+                    &DueCompile { source: source.clone(), output: RawPath((*output).clone()), is_certain },
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn plan(shared: &Path) -> Result<Split> {
+    PLAN.get(shared, "").ok_or_else(|| anyhow::anyhow!("the plan in {} is gone", shared.display()))
+}

@@ -1,0 +1,193 @@
+//! A compile in terms that hold on every machine.
+//!
+//! Checkouts, build directories and pip's isolated environments have other paths on every machine.
+//! So each directory that a command names becomes a numbered base, the key holds only the
+//! numbers, and headers are compared by their content under each machine's own bases.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use jobserver_broker::model::digest;
+use platform::system;
+use platform::text::OsStrExt;
+use serde::{Deserialize, Serialize};
+
+use crate::toolchain::{self, CallOption, CompilerCall, GENERIC, Role};
+
+const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
+/// The host compiler counts by its version, and the others cannot change the object.
+const IRRELEVANT: [Role; 3] = [Role::Output, Role::HostCompiler, Role::LibraryDir];
+
+/// All that decides an object but its headers. The parts are apart so that a miss can name its cause.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CompileKey {
+    pub source: String,
+    /// The versions of the compiler and of its host compiler.
+    pub compiler: String,
+    /// Digests, since flags may hold secrets.
+    pub flags: String,
+    pub text: String,
+}
+
+pub struct PortableCompile {
+    pub key: CompileKey,
+    /// The directories that are searched for headers, then those that only hold some.
+    pub bases: Vec<PathBuf>,
+    pub searched: usize,
+    /// The flag that keeps this compile from being handed over.
+    pub obstacle: Option<String>,
+}
+
+impl PortableCompile {
+    /// `name` is the source's path within `project`, and `compiler` the versions for the key.
+    pub fn new(call: &CompilerCall, source: &Path, project: &Path, name: &str, compiler: String) -> Self {
+        let mut builder = KeyBuilder { call, source, words: Vec::new(), bases: Vec::new() };
+        builder.bases.extend(source.parent().map(Path::to_owned));
+        call.options().filter(|option| !option.is_about_depfile()).for_each(|option| builder.read(&option));
+        for name in SEARCH_VARIABLES {
+            let list = env::var_os(name).filter(|list| !list.is_empty());
+            list.iter().flat_map(env::split_paths).for_each(|folder| builder.add_base(name, &folder));
+        }
+        let KeyBuilder { mut words, mut bases, .. } = builder;
+
+        let texts = || words.iter().filter_map(|word| word.to_str());
+        let obstacle = texts().find(|word| toolchain::begins_as(word, |it| it.unportable)).map(Into::into);
+        if texts().any(|word| word.starts_with("-m") && word.contains("=native")) {
+            words.push(system::processor().into());
+        }
+        let searched = bases.len();
+        let toolkit =
+            call.compiler.parent().filter(|_| call.toolchain.host_compiler.is_some()).unwrap_or(&call.cwd);
+        bases.extend([toolkit, project, &call.cwd].map(Path::to_owned));
+        let key = CompileKey {
+            source: name.to_owned(),
+            compiler,
+            flags: digest::hex(words.iter().map(|word| word.as_bytes())),
+            text: digest::hex(fs::read(source)),
+        };
+        Self { key, bases, searched, obstacle }
+    }
+}
+
+struct KeyBuilder<'a> {
+    call: &'a CompilerCall,
+    source: &'a Path,
+    words: Vec<OsString>,
+    bases: Vec<PathBuf>,
+}
+
+impl KeyBuilder<'_> {
+    fn read(&mut self, option: &CallOption<'_>) {
+        let (toolchain, value) = (self.call.toolchain, |role| Some(option.read_as(role)?.1));
+        let is_thread_count = toolchain.threads.as_ref().is_some_and(|flag| (flag.matches)(option.flag));
+        if is_thread_count || IRRELEVANT.into_iter().any(|role| value(role).is_some()) {
+            return;
+        }
+        if let Some((name, list)) = option.read_as(Role::IncludeDir) {
+            let folders = list.as_bytes().split(|&byte| toolchain.has_comma_lists && byte == b',');
+            folders.for_each(|folder| self.add_base(name, OsStr::from_bytes(folder).as_ref()));
+        } else if let Some((name, header)) = option.read_as(Role::ForcedInclude) {
+            self.forced(name, header.as_ref());
+        } else if let Some(definition) = value(Role::Define) {
+            // A path here is compiled into the program, so it counts as it stands.
+            self.words.extend(["-D".into(), definition.into()]);
+        } else if let Some(map) = value(Role::PrefixMap) {
+            let to = map.as_bytes().rsplit(|&byte| byte == b'=').next().unwrap_or_default();
+            self.words.extend([option.flag.into(), OsStr::from_bytes(to).into()]);
+        } else if toolchain.host_compiler.is_some()
+            && let Some(list) = value(Role::HostFlags)
+        {
+            let words = list.as_bytes().split(|byte| b", ".contains(byte));
+            let words: Vec<_> = words.map(|word| OsStr::from_bytes(word).into()).collect();
+            self.words.push("-Xcompiler".into());
+            toolchain::options(&words, &GENERIC).for_each(|option| self.read(&option));
+            self.words.push("-Xcompiler ends".into());
+        } else {
+            option.words.iter().for_each(|word| self.plain(word));
+        }
+    }
+
+    fn add_base(&mut self, option: &str, folder: &Path) {
+        self.words.push(option.into());
+        self.bases.push(self.call.absolute(folder));
+    }
+
+    fn forced(&mut self, option: &str, header: &Path) {
+        let path = self.call.absolute(header);
+        match path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
+            Some((folder, name)) => {
+                self.add_base(option, folder);
+                self.words.push(name.into());
+            }
+            None => self.words.extend([option.into(), header.into()]),
+        }
+    }
+
+    /// A file that an argument names, such as a plug-in or a specs file, counts by its content.
+    fn plain(&mut self, arg: &OsStr) {
+        let at = arg.as_bytes().strip_prefix(b"-").and(arg.as_bytes().iter().position(|&byte| byte == b'='));
+        let (option, value) = arg.as_bytes().split_at(at.map_or(0, |at| at + 1));
+        let path = self.call.absolute(OsStr::from_bytes(value));
+        // A bare word such as `cu` or `size` is no file, whatever the directory holds.
+        let looks_like_a_path = value.iter().any(|byte| b"./".contains(byte));
+        if path == self.source {
+            self.words.push("the source".into());
+        } else if looks_like_a_path && path.is_file() {
+            self.words.extend([OsStr::from_bytes(option).into(), digest::hex(fs::read(path)).into()]);
+        } else {
+            self.words.push(arg.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn portable(root: &str, line: &str) -> PortableCompile {
+        let args = line.replace("ROOT", root).split(' ').map(Into::into).collect();
+        let call =
+            CompilerCall::from_expanded("/cuda/bin/nvcc".into(), args, format!("{root}/build").as_ref());
+        PortableCompile::new(
+            &call,
+            format!("{root}/src/k.cu").as_ref(),
+            root.as_ref(),
+            "src/k.cu",
+            "nvcc".into(),
+        )
+    }
+
+    #[test]
+    fn paths_threads_and_dependency_files_are_no_part_of_the_key() {
+        let line = "-IROOT/inc -isystem=ROOT/env -Xcompiler=-fPIC,-ffile-prefix-map=ROOT=. -c ROOT/src/k.cu -o ROOT/k.o";
+        let plain = portable("/a", line);
+        for more in
+            ["--threads 4", "--threads=2", "-t 2", "-t4", "-MD -MF ROOT/k.d -MT k.o", "-ccbin ROOT/g++"]
+        {
+            assert_eq!(portable("/tmp/b", &format!("{line} {more}")).key, plain.key, "{more}");
+        }
+        let expected = ["/a/src", "/a/inc", "/a/env"].map(PathBuf::from);
+        assert_eq!(plain.bases[..3], expected);
+        assert_eq!(plain.bases[plain.searched..], ["/cuda/bin", "/a", "/a/build"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn every_other_flag_is() {
+        let flags = [
+            "-O2", "-O3", "-DA", "-DA=ROOT", "-Ia", "-isystem a", "-time x", "-opt-info=inline",
+            "-Xcompiler -O2",
+        ];
+        let mut keys: Vec<_> = flags.iter().map(|flag| portable("/a", flag).key).collect();
+        keys.push(portable("/b", "-DA=ROOT").key);
+        keys.sort();
+        keys.dedup();
+        assert_eq!(keys.len(), flags.len() + 1);
+    }
+
+    #[test]
+    fn a_second_result_is_an_obstacle() {
+        assert_eq!(portable("/a", "-Xcompiler -O2,-gsplit-dwarf").obstacle.as_deref(), Some("-gsplit-dwarf"));
+        assert_eq!(portable("/a", "-g -lineinfo").obstacle, None);
+    }
+}

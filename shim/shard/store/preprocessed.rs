@@ -1,0 +1,87 @@
+//! A fingerprint of what the preprocessor makes of a source, which is the same in any directory.
+//!
+//! Which headers a compile reads depends on files that are absent as much as on those that are there. No
+//! list of files shows that, so each machine runs its own preprocessor, and the results are compared.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::Result;
+use jobserver_broker::model::digest;
+use platform::text::OsStrExt;
+
+use super::compile::ShardCompile;
+use crate::context::nesting;
+use crate::exec;
+use crate::toolchain::{CallOption, CompilerCall, Role};
+
+pub struct Preprocessed {
+    pub digest: String,
+    /// The files that went in, in order.
+    pub files: Vec<PathBuf>,
+}
+
+/// Nothing if the preprocessor fails.
+pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
+    let dir = tempfile::tempdir_in(compile.shared)?;
+    let plain = compile.call.without(compile.shared, |option| option.is_about_depfile());
+    let dry_run = |call: &CompilerCall| {
+        Some(nesting::mark_inside(&mut call.command()).stdin(Stdio::null()).output().ok()?.stderr)
+    };
+    let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run).unwrap_or_else(|| {
+        let is_in_the_way =
+            |it: &CallOption<'_>| it.is(Role::Output) || it.is(Role::Object) || it.flag == "-P";
+        plain
+            .without(compile.shared, is_in_the_way)
+            .with_more(["-E", "-w", "-o"])
+            .with_more([dir.path().join("all.ii")])
+    });
+    if !exec::run(compile.session, &call)?.success() {
+        return Ok(None);
+    }
+    let mut outputs: Vec<_> = fs::read_dir(dir.path())?.flatten().map(|entry| entry.path()).collect();
+    outputs.retain(|output| output.extension().is_some_and(|suffix| suffix == "ii" || suffix == "i"));
+    outputs.sort();
+    let mut reader =
+        TextDigest { cwd: &compile.call.cwd, contents: HashMap::new(), files: Vec::new(), digest: 0 };
+    outputs.iter().try_for_each(|output| reader.read(output))?;
+    Ok((!reader.files.is_empty())
+        .then(|| Preprocessed { digest: format!("{:016x}", reader.digest), files: reader.files }))
+}
+
+struct TextDigest<'a> {
+    cwd: &'a Path,
+    /// The digest of each file that a line marker has named, by that name.
+    contents: HashMap<Vec<u8>, [u8; 8]>,
+    files: Vec<PathBuf>,
+    digest: u64,
+}
+
+impl TextDigest<'_> {
+    /// A file's name, in a line marker or from `__FILE__`, counts as that file's content.
+    fn read(&mut self, output: &Path) -> Result<()> {
+        for line in BufReader::new(File::open(output)?).split(b'\n') {
+            let line = line?;
+            let is_marker =
+                line.strip_prefix(b"# ").is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit));
+            let pieces = || line.split(|&byte| byte == b'"');
+            if let Some(name) = pieces().nth(1).filter(|name| is_marker && !self.contents.contains_key(*name))
+            {
+                let file = self.cwd.join(OsStr::from_bytes(name));
+                let content = fs::read(&file).inspect(|_| self.files.push(file));
+                self.contents.insert(name.to_vec(), digest::number(content).to_le_bytes());
+            }
+            let portable = pieces().map(|piece| {
+                // A name that has been made a string twice has a backslash before its closing quote.
+                let name = piece.strip_suffix(b"\\").unwrap_or(piece);
+                self.contents.get(name).map_or(piece, |content| &content[..])
+            });
+            self.digest = digest::number([&self.digest.to_le_bytes()[..]].into_iter().chain(portable));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The supervisor's connection to the broker, which holds the build open there.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use jobserver_broker::brokering::{Address, BuildSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::tuning::shim::BROKER_PATIENCE;
+use platform::events::{self, EventSource};
+
+use crate::context::Session;
+
+/// Without a broker it does nothing. The shims still run their compiles, and say so themselves.
+pub struct BuildLink {
+    pub log: Option<PathBuf>,
+    address: Address,
+    build: BuildSpec,
+    wire: Option<Wire>,
+    is_aborted: bool,
+}
+
+impl BuildLink {
+    pub fn open(session: &Session) -> Self {
+        let (address, build) = (session.address.clone(), session.build.clone());
+        let mut link = Self { log: None, address, build, wire: None, is_aborted: false };
+        link.reconnect();
+        link
+    }
+
+    pub fn source(&self) -> Option<EventSource<'_>> {
+        self.wire.as_ref().map(Wire::source)
+    }
+
+    /// Call it when the source is ready. The broker says nothing unasked, so it has probably died.
+    pub fn check(&mut self) {
+        self.wire.take_if(|wire| wire.receive::<ToClient>().is_err());
+    }
+
+    /// Finds or starts a broker, if the link has none.
+    pub fn reconnect(&mut self) {
+        // The first may be a broker that was just leaving.
+        for _ in 0..3 {
+            if self.wire.is_some() {
+                break;
+            }
+            self.wire = self.address.connect().ok();
+            match self.ask(&ToBroker::Open(self.build.clone())) {
+                Some(ToClient::Opened { log }) => self.log = log.map(|log| log.0),
+                _ => self.wire = None,
+            }
+            if self.is_aborted {
+                self.abort();
+            }
+        }
+    }
+
+    /// Has the broker end every task of the build, and refuse new ones.
+    pub fn abort(&mut self) {
+        self.is_aborted = true;
+        self.wire.iter().for_each(|wire| _ = wire.send(&ToBroker::Abort));
+    }
+
+    /// Ends the build. When this returns, its log and its history are saved.
+    pub fn close(&mut self, status: i32) {
+        if self.ask(&ToBroker::Close { status }).is_none() {
+            self.wire = None;
+            self.reconnect();
+            self.ask(&ToBroker::Close { status });
+        }
+        self.wire = None;
+    }
+
+    fn ask(&mut self, message: &ToBroker) -> Option<ToClient> {
+        let wire = self.wire.as_mut()?;
+        wire.send(message).ok()?;
+        let deadline = Instant::now() + BROKER_PATIENCE;
+        loop {
+            let left = deadline.checked_duration_since(Instant::now())?;
+            if events::wait([Some(wire.source())], Some(left)) == [true]
+                && let Some(answer) = wire.receive().ok()?.pop()
+            {
+                return Some(answer);
+            }
+        }
+    }
+}

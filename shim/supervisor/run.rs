@@ -1,0 +1,126 @@
+//! `ramjob run` from start to end: the checks before a build, its environment, and the verdict after it.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+use jobserver_broker::model::Threads;
+use jobserver_broker::store::Profile;
+use platform::exit;
+
+use super::Supervisor;
+use crate::buildtool::{BuildTool, DashJ};
+use crate::console::{ending, say};
+use crate::context::shims::toolkits;
+use crate::context::{Anchor, Layer, Session, Settings, Shims, ceiling, environment, search, settings};
+use crate::device::compress;
+use crate::report::model::GATE_FAILED;
+use crate::report::render::Progress;
+use crate::{report, shard};
+
+/// `flags` are the settings given on the command line.
+pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
+    if settings::is_disabled() {
+        say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
+        return ending::replace_with(
+            Command::new(&command[0]).args(&command[1..]).env("PATH", search::path_without_shims()),
+        );
+    }
+    let settings = Settings::load(flags, command)?;
+    check_early(&settings)?;
+    let dash_j = BuildTool::of(&command[0]).and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
+    supervise(Session::new(settings, &Anchor::own(), dash_j)?, command)
+}
+
+/// Finds now what would otherwise go wrong hours from now.
+fn check_early(settings: &Settings) -> Result<()> {
+    if let Some(profile) = &settings.profile {
+        if profile.exists() {
+            Profile::read(profile).with_context(|| settings.origin("profile"))?;
+        } else {
+            // A CI cache is empty on its first run.
+            say(format_args!(
+                "{}: there is no {} yet; building without it",
+                settings.origin("profile"),
+                profile.display()
+            ));
+        }
+    }
+    if let Some(report) = &settings.report_json {
+        let is_writable =
+            report.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok()) && !report.is_dir();
+        ensure!(is_writable, "{}: {} cannot be written", settings.origin("report_json"), report.display());
+    }
+    for name in ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NVCC_THREADS"] {
+        if let Some(text) = ceiling::unreadable(name) {
+            say(format_args!(
+                "{name}: {text:?} is not a count, so it is no ceiling; write a number, or unset it"
+            ));
+        }
+    }
+    settings::stray_variables()
+        .iter()
+        .for_each(|name| say(format_args!("{name} is not a setting, and is ignored")));
+    Ok(())
+}
+
+fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
+    let mut supervisor = Supervisor::new(session);
+    let session = supervisor.session.clone();
+    let prepared = shard::before_run(&session, command)
+        .and_then(|more| more.map(|more| prepare(&session, command, more)).transpose());
+    let mut build = match prepared {
+        Ok(Some(build)) => build,
+        other => {
+            supervisor.link.close(if other.is_ok() { 0 } else { 2 });
+            return other.map(|_| exit::with_code(0));
+        }
+    };
+    if let Some(ceiling) = &session.build.ceiling {
+        let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
+        say(format_args!("{origin} is a ceiling: at most {jobs} at once, with {cores} cores"));
+    }
+    if let Threads::UpTo(most) = session.threads
+        && most < session.build.width()
+    {
+        say(format_args!("NVCC_THREADS is a ceiling: nvcc gets at most {most}"));
+    }
+    let progress = supervisor.link.log.as_ref().map(|log| Progress::new(log, command));
+    let status = supervisor.run(&mut build, progress)?;
+
+    let log = supervisor.link.log.as_deref();
+    let passed = log
+        .context("the build has no log, so it has no summary")
+        .and_then(|log| report::conclude(log, &session.settings));
+    let status = shard::after_run(&session, log, status)?;
+    let was_asked_for = session.settings.gate || session.settings.report_json.is_some();
+    let passed = match passed {
+        Err(error) if !(was_asked_for && status.success()) => {
+            say(format_args!("{error:#}"));
+            true
+        }
+        other => other?,
+    };
+    if status.success()
+        && let Err(error) = compress::after_run(&session)
+    {
+        say(format_args!("{error:#}"));
+        return Ok(exit::with_code(1));
+    }
+    Ok(if passed || !status.success() { status } else { exit::with_code(GATE_FAILED) })
+}
+
+/// The build's command, with the shims in its PATH and `more` in its environment.
+fn prepare(session: &Session, words: &[OsString], more: environment::Variables) -> Result<Command> {
+    let shims =
+        Shims::make(&session.address, |name| toolkits::suits_command(name, &words[0], &session.settings))?;
+    let mut command = Command::new(&words[0]);
+    if search::is_tool(&words[0]) {
+        // Through ramjob, so that one given by its path is scheduled too.
+        search::real(&words[0])?;
+        command = Command::new(std::env::current_exe()?);
+        command.arg(&words[0]);
+    }
+    command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more);
+    Ok(command)
+}

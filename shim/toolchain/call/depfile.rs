@@ -1,0 +1,133 @@
+//! Dependency files in make's syntax.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use platform::text::{OsStrExt, OsStringExt};
+
+use super::CompilerCall;
+use super::options::{CallOption, Role};
+
+/// The dependency file that a compile was asked to write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Depfile {
+    pub path: PathBuf,
+    /// Already in make's syntax.
+    pub targets: Vec<Vec<u8>>,
+    /// `-MP`: an empty rule for each header.
+    pub phony: bool,
+}
+
+impl CompilerCall {
+    /// The dependency file that the call asks for.
+    pub fn depfile(&self) -> Option<Depfile> {
+        let named =
+            || self.values(Role::DepfilePath).pop().map_or(self.product().with_extension("d"), PathBuf::from);
+        let passed_on = self.options().find_map(|option| option.preprocessors_depfile());
+        let path = self.absolute(passed_on.or_else(|| self.has(Role::Depfile).then(named))?);
+        let escaped = |name: &OsStr| escape(name.as_ref());
+        let mut targets: Vec<_> =
+            self.values(Role::DepfileTarget).iter().map(|name| name.as_bytes().to_vec()).collect();
+        targets.extend(self.values(Role::DepfileQuotedTarget).into_iter().map(escaped));
+        if targets.is_empty() {
+            targets.extend(self.values(Role::Output).pop().or(self.product().file_name()).map(escaped));
+        }
+        Some(Depfile { path, targets, phony: self.has(Role::DepfilePhony) })
+    }
+
+    /// The flags that make it list every header in `list`. `about` is its answer to `--version`.
+    pub fn listing_headers(&self, list: &Path, about: &str) -> Vec<OsString> {
+        let more = self.identify(about).list_all_headers.iter().map(OsString::from);
+        ["-MD".into(), "-MF".into(), list.into()].into_iter().chain(more).collect()
+    }
+}
+
+impl CallOption<'_> {
+    pub fn is_about_depfile(&self) -> bool {
+        let with_values = [Role::DepfilePath, Role::DepfileTarget, Role::DepfileQuotedTarget];
+        matches!(Role::of(self.flag), Some(Role::Depfile | Role::DepfilePhony))
+            || with_values.into_iter().any(|role| self.read_as(role).is_some())
+            || self.preprocessors_depfile().is_some()
+    }
+
+    fn preprocessors_depfile(&self) -> Option<PathBuf> {
+        let word = self.words.first()?.as_bytes();
+        Some(OsStr::from_bytes(word.strip_prefix(b"-Wp,-MD,").or(word.strip_prefix(b"-Wp,-MMD,"))?).into())
+    }
+}
+
+impl Depfile {
+    /// The source comes first in `inputs`.
+    pub fn write(&self, inputs: &[PathBuf]) -> io::Result<()> {
+        let mut text = rule(&self.targets.join(&b' '), inputs);
+        for header in inputs.iter().skip(1).filter(|_| self.phony) {
+            text.extend(escape(header).into_iter().chain(*b":\n"));
+        }
+        fs::write(&self.path, text)
+    }
+}
+
+fn rule(target: &[u8], inputs: &[PathBuf]) -> Vec<u8> {
+    let inputs = inputs.iter().flat_map(|input| b" \\\n ".iter().copied().chain(escape(input)));
+    target.iter().copied().chain(*b":").chain(inputs).chain(*b"\n").collect()
+}
+
+pub fn escape(path: &Path) -> Vec<u8> {
+    let mut text = Vec::new();
+    for &byte in path.as_os_str().as_bytes() {
+        if byte == b'$' {
+            text.push(b'$');
+        } else if b" \t#".contains(&byte) {
+            text.push(b'\\');
+        }
+        text.push(byte);
+    }
+    text
+}
+
+/// The prerequisites of every rule, in order.
+pub fn inputs(text: &[u8]) -> Vec<PathBuf> {
+    let (mut inputs, mut word, mut past_colon) = (Vec::new(), Vec::new(), false);
+    let mut bytes = text.iter().copied().chain(*b"\n").peekable();
+    while let Some(byte) = bytes.next() {
+        match (byte, bytes.peek()) {
+            (b'\\', Some(b' ' | b'\t' | b'#')) | (b'$', Some(b'$')) => word.extend(bytes.next()),
+            (b':', Some(b' ' | b'\n')) if !past_colon => {
+                word.clear();
+                past_colon = true;
+            }
+            (b' ' | b'\t' | b'\n', _) | (b'\\', Some(b'\n')) => {
+                let word = std::mem::take(&mut word);
+                if past_colon && !word.is_empty() {
+                    inputs.push(OsString::from_vec(word).into());
+                }
+                match byte {
+                    b'\\' => drop(bytes.next()),
+                    b'\n' => past_colon = false,
+                    _ => {}
+                }
+            }
+            _ => word.push(byte),
+        }
+    }
+    inputs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn awkward_names_survive_a_round_trip() {
+        let paths = ["a b.cu", "/x/#1/$v.h", "c:d.h"].map(PathBuf::from);
+        assert_eq!(inputs(&rule(b"o\\ ut.o", &paths)), paths);
+    }
+
+    #[test]
+    fn the_spellings_of_nvcc_and_gcc_are_read() {
+        let expected = ["k.cu", "k.h"].map(PathBuf::from);
+        assert_eq!(inputs(b"k.o : k.cu \\\n    k.h\n"), expected);
+        assert_eq!(inputs(b"k.o k.d: \\\n k.cu k.h\nk.h:\n"), expected);
+    }
+}

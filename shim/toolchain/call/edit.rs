@@ -1,0 +1,129 @@
+//! Changing a call. An option may be among its arguments, in a variable of flags, or in a response file.
+//!
+//! Each of those has its own rules for quotes. So an option is cut out of the text that holds it, and
+//! every other byte stays as it was.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::Path;
+
+use jobserver_broker::model::digest;
+use platform::files;
+use platform::text::{OsStrExt, OsStringExt};
+
+use super::options::{CallOption, options};
+use super::{CompilerCall, response};
+use crate::toolchain::ThreadsFlag;
+
+/// A file that names itself must not be followed for ever.
+const DEEPEST: u32 = 8;
+
+impl CompilerCall {
+    /// The same call without the `unwanted` options. A response file that holds one is copied to `scratch`.
+    pub fn without(&self, scratch: &Path, unwanted: impl Fn(&CallOption<'_>) -> bool) -> Self {
+        let mut changed = self.clone();
+        if !self.options().any(|option| unwanted(&option)) {
+            return changed;
+        }
+        let removal = Removal { call: self, scratch, unwanted: &unwanted };
+        for name in self.toolchain.flag_variables.into_iter().flatten() {
+            let text = self.variable(name).and_then(|text| removal.in_text(text.as_bytes(), 0));
+            changed.env.extend(text.map(|text| (name.into(), Some(OsString::from_vec(text)))));
+        }
+        let kept = options(&self.args, self.toolchain)
+            .flat_map(|option| removal.replacement(&option, 0).unwrap_or_else(|| option.words.to_vec()));
+        changed.with_args(kept.collect())
+    }
+
+    /// The same call with more options. For clang, all that follows `--` is a file.
+    pub fn with_more(self, more: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let mut args = self.args.clone();
+        let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+        args.splice(end..end, more.into_iter().map(Into::into));
+        self.with_args(args)
+    }
+
+    /// The same call on `threads` threads, if its compiler has any. The build's own flag is taken out rather
+    /// than overridden, since nvcc warns of a second one.
+    pub fn on_threads(&self, threads: u32, scratch: &Path) -> Self {
+        let Some(ThreadsFlag { matches, spelling }) = self.toolchain.threads else { return self.clone() };
+        self.without(scratch, |option| matches(option.flag))
+            .with_more((threads > 1).then(|| format!("{spelling}{threads}")))
+    }
+}
+
+struct Removal<'a> {
+    call: &'a CompilerCall,
+    scratch: &'a Path,
+    unwanted: &'a dyn Fn(&CallOption<'_>) -> bool,
+}
+
+impl Removal<'_> {
+    /// The words that take an option's place, if it has to change.
+    fn replacement(&self, option: &CallOption<'_>, depth: u32) -> Option<Vec<OsString>> {
+        if (self.unwanted)(option) {
+            return Some(Vec::new());
+        }
+        let value = option.value.filter(|_| depth < DEEPEST)?.as_bytes();
+        if option.flag.is_empty() {
+            return Some(vec![OsString::from_vec(
+                [b"@", &self.copy(value.strip_prefix(b"@")?, depth)?[..]].concat(),
+            )]);
+        }
+        self.call.toolchain.options_file.contains(&option.flag).then_some(())?;
+        let files =
+            value.split(|&byte| byte == b',').map(|file| self.copy(file, depth).unwrap_or(file.to_vec()));
+        let list = files.collect::<Vec<_>>().join(&b',');
+        (list != value).then(|| vec![option.flag.into(), OsString::from_vec(list)])
+    }
+
+    /// The path of a copy of a response file, if that has to change.
+    fn copy(&self, file: &[u8], depth: u32) -> Option<Vec<u8>> {
+        let text = self.in_text(&response::read(&self.call.cwd.join(OsStr::from_bytes(file)))?, depth + 1)?;
+        let copy = self.scratch.join(format!("{}.rsp", digest::hex([&text])));
+        files::replace(&copy, |draft| fs::write(draft, &text)).ok()?;
+        Some(copy.into_os_string().into_vec())
+    }
+
+    /// The text of a variable or a file, if it has to change.
+    fn in_text(&self, text: &[u8], depth: u32) -> Option<Vec<u8>> {
+        let (words, spans): (Vec<_>, Vec<_>) = response::words_and_spans(text).into_iter().unzip();
+        let (mut result, mut copied, mut at) = (Vec::new(), 0, 0);
+        for option in options(&words, self.call.toolchain) {
+            let (start, end) = (spans[at].start, spans[at + option.words.len() - 1].end);
+            at += option.words.len();
+            if let Some(words) = self.replacement(&option, depth) {
+                result.extend(text[copied..start].iter().chain(words.join(" ".as_ref()).as_bytes()));
+                copied = end;
+            }
+        }
+        (copied > 0).then(|| [&result, &text[copied..]].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use crate::toolchain::call::tests::parse;
+
+    #[test]
+    fn every_spelling_of_threads_is_replaced() {
+        let call = parse("nvcc", "--threads 4 -t 2 -t8 -t=3 --threads=0 -Xlinker -t -time=x -c a.cu");
+        assert_eq!(call.on_threads(1, "/none".as_ref()).args, ["-Xlinker", "-t", "-time=x", "-c", "a.cu"]);
+        assert_eq!(call.on_threads(2, "/none".as_ref()).args.last().unwrap(), "--threads=2");
+    }
+
+    #[test]
+    fn the_rest_of_a_variable_or_a_file_keeps_its_quotes() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("a"), "-DA='a'\r\n-t 3 -DB=\\\"b\\\"").unwrap();
+        let mut call = parse("nvcc", "");
+        call.cwd = dir.path().into();
+        call.env.push(("NVCC_APPEND_FLAGS".into(), Some("--threads 2 -DV=\"a b\"".into())));
+        let changed = call.with_args(vec!["-optf=a".into()]).on_threads(1, dir.path());
+
+        assert_eq!(changed.variable("NVCC_APPEND_FLAGS").unwrap(), " -DV=\"a b\"");
+        assert_eq!(fs::read_to_string(&changed.args[1]).unwrap(), "-DA='a'\r\n -DB=\\\"b\\\"");
+    }
+}

@@ -1,0 +1,151 @@
+//! Names a compile in a way that survives a new build directory, checkout path or machine.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use jobserver_broker::model::{Unit, UnitKind, digest};
+use platform::files::name_of;
+
+use super::CompilerCall;
+use super::work::Work;
+use crate::toolchain::{TOOLCHAINS, Toolchain, begins_as};
+
+/// Files that mark the top of a project. `CMakeCache.txt` marks a build tree, for generated sources.
+const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", "CMakeCache.txt"];
+/// Files that a project has at its top, and perhaps all the way down.
+const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build", "build.ninja"];
+
+impl CompilerCall {
+    /// The toolchain that the compiler really is. `about` is its answer to `--version`.
+    pub fn identify(&self, about: &str) -> &'static Toolchain {
+        let signed =
+            || TOOLCHAINS.into_iter().find(|it| it.signature.is_some_and(|text| about.contains(text)));
+        self.toolchain.is_generic().then(signed).flatten().unwrap_or(self.toolchain)
+    }
+
+    pub fn unit(&self, about: &str) -> Unit {
+        let toolchain = self.identify(about);
+        let family = if toolchain.is_generic() { name_of(&self.compiler) } else { toolchain.name };
+        Unit {
+            source: self.source_name(),
+            kind: match self.work {
+                Work::Link => UnitKind::Link,
+                Work::Preprocess => UnitKind::Preprocess,
+                Work::Compile | Work::Probe => UnitKind::Compile,
+            },
+            compiler: format!("{family} {}", version_in(about)).trim_end().to_owned(),
+            archs: self.archs(),
+            flags: self.memory_flags(),
+        }
+    }
+
+    /// The first source, by an absolute path with no `..` in it.
+    pub fn source_path(&self) -> Option<PathBuf> {
+        let mut path = PathBuf::new();
+        for part in self.cwd.join(self.sources.first()?).components() {
+            match part {
+                Component::ParentDir => drop(path.pop()),
+                part => path.push(part),
+            }
+        }
+        Some(path)
+    }
+
+    pub fn source_size(&self) -> u64 {
+        self.sources
+            .first()
+            .and_then(|source| fs::metadata(self.cwd.join(source)).ok())
+            .map_or(0, |file| file.len())
+    }
+
+    /// The directory from which the source's name counts.
+    pub fn project_root(&self) -> Option<PathBuf> {
+        let source = self.source_path()?;
+        let has = |dir: &Path, marks: &[&str]| marks.iter().any(|mark| dir.join(mark).exists());
+        let dirs = || source.ancestors().skip(1);
+        // Marks above a checkout are not its project's.
+        let checkout = dirs().position(|dir| dir.join(".git").exists());
+        let within = || dirs().take(checkout.map_or(usize::MAX, |depth| depth + 1));
+        let top = within().find(|dir| has(dir, TOP_MARKS));
+        let outermost_level =
+            || within().filter(|dir| has(dir, LEVEL_MARKS)).last().or_else(|| dirs().nth(checkout?));
+        let shared = || {
+            dirs()
+                .find(|dir| self.cwd.starts_with(dir))
+                .filter(|dir| self.cwd.ancestors().take(3).any(|near| near == *dir))
+        };
+        top.or_else(outermost_level).or_else(shared).or(source.parent()).map(Path::to_owned)
+    }
+
+    pub fn source_name(&self) -> String {
+        let within = self.source_path().zip(self.project_root());
+        let name = within.and_then(|(source, root)| Some(source.strip_prefix(root).ok()?.to_owned()));
+        let output = || self.output.as_deref().and_then(Path::file_name).map(PathBuf::from);
+        name.filter(|name| !name.ends_with("-"))
+            .or_else(output)
+            .unwrap_or_else(|| "a.out".into())
+            .to_string_lossy()
+            .into_owned()
+    }
+
+    /// A digest of the flags that change how much memory the compile needs.
+    fn memory_flags(&self) -> String {
+        let relevant = self.options().filter(|option| {
+            begins_as(option.flag, |it| it.affects_memory) && !begins_as(option.flag, |it| it.spares_memory)
+        });
+        // A path in a flag differs from one checkout to the next.
+        let portable = relevant
+            .filter(|option| option.words.iter().all(|word| !word.as_encoded_bytes().contains(&b'/')));
+        digest::hex(portable.flat_map(|option| option.words).map(|word| word.as_encoded_bytes()))[..8]
+            .to_owned()
+    }
+}
+
+/// The first dotted number in what `--version` prints, preferring one with three parts.
+pub fn version_in(answer: &str) -> &str {
+    let runs = || answer.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
+    let with_dots =
+        |dots| runs().map(|run| run.trim_matches('.')).find(|run| run.matches('.').count() >= dots);
+    with_dots(2).or_else(|| with_dots(1)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::toolchain::call::tests::parse;
+
+    fn name(marks: &[&str], cwd: &str, source: &str) -> String {
+        let root = tempfile::tempdir().unwrap();
+        for mark in marks {
+            fs::create_dir_all(root.path().join(mark)).unwrap();
+        }
+        let mut call = parse("g++", &format!("-c {}", source.replace('~', root.path().to_str().unwrap())));
+        call.cwd = root.path().join(cwd);
+        call.source_name()
+    }
+
+    #[test]
+    fn a_source_is_named_from_the_top_of_its_project() {
+        assert_eq!(name(&["pkg/setup.py"], "tmp/build-x7", "~/pkg/csrc/a.cu"), "csrc/a.cu");
+        assert_eq!(name(&["p/CMakeLists.txt", "p/lib/CMakeLists.txt"], "b", "../p/lib/a.cu"), "lib/a.cu");
+        assert_eq!(name(&["p/setup.py", "p/b9/CMakeCache.txt"], "p/b9", "gen/a.cu"), "gen/a.cu");
+        assert_eq!(name(&[".git", "copy/CMakeLists.txt"], "b", "../copy/src/a.cu"), "src/a.cu");
+        assert_eq!(name(&["setup.py", "p/.git"], "p/src", "a.cu"), "src/a.cu");
+        assert_eq!(name(&[], "p", "./src/a.cu"), "src/a.cu");
+        assert_eq!(name(&[], "p/build", "../src/a.cu"), "src/a.cu");
+    }
+
+    #[test]
+    fn only_flags_that_change_memory_count() {
+        let flags = |line| parse("nvcc", line).memory_flags();
+        let plain = flags("-O3 -DN=4 -c a.cu");
+        assert_eq!(
+            plain,
+            flags(
+                "-O3 -I/x -DN=4 -DROOT=/x -Wall --threads 4 -gencode=arch=compute_80,code=sm_80 -c a.cu -o b.o"
+            )
+        );
+        assert_ne!(plain, flags("-O0 -DN=4 -c a.cu"));
+        assert_ne!(plain, flags("-O3 -DN=8 -c a.cu"));
+    }
+}

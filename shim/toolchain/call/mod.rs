@@ -1,0 +1,236 @@
+//! One call of a compiler, and what it means.
+
+pub mod depfile;
+mod edit;
+pub mod identity;
+pub mod options;
+mod response;
+pub mod work;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use self::options::{CallOption, Role};
+use self::work::Work;
+use super::generic::GENERIC;
+use super::{CompilerCache, Toolchain};
+
+#[derive(Clone)]
+pub struct CompilerCall {
+    /// What runs in front of the compiler, such as `ccache`.
+    pub wrappers: Vec<OsString>,
+    /// The real compiler, by an absolute path.
+    pub compiler: PathBuf,
+    pub toolchain: &'static Toolchain,
+    /// The arguments, as they will be passed. Change them with [`Self::with_args`].
+    pub args: Vec<OsString>,
+    /// All that the compiler will read: with response files and variables of flags expanded.
+    pub expanded: Vec<OsString>,
+    /// Variables to set for the compiler, or to remove.
+    pub env: Vec<(OsString, Option<OsString>)>,
+    pub cwd: PathBuf,
+    pub work: Work,
+    /// As given, so perhaps relative to `cwd`; `-` is standard input.
+    pub sources: Vec<PathBuf>,
+    /// Absolute. Nothing if it goes to standard output, is not named, or there are several.
+    pub output: Option<PathBuf>,
+}
+
+impl CompilerCall {
+    pub fn new(compiler: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
+        let (toolchain, cwd) = (Toolchain::of(&compiler).unwrap_or(&GENERIC), cwd.to_owned());
+        let (wrappers, expanded, env, sources, output) = Default::default();
+        Self {
+            wrappers,
+            compiler,
+            toolchain,
+            args: Vec::new(),
+            expanded,
+            env,
+            cwd,
+            work: Work::Probe,
+            sources,
+            output,
+        }
+        .with_args(args)
+    }
+
+    /// The call whose [`Self::expanded`] was `words`. Those hold the flags from variables already.
+    pub fn from_expanded(compiler: PathBuf, words: Vec<OsString>, cwd: &Path) -> Self {
+        let mut call = Self::new(compiler, Vec::new(), cwd);
+        call.env.extend(call.toolchain.flag_variables.into_iter().flatten().map(|name| (name.into(), None)));
+        call.with_args(words)
+    }
+
+    /// The same call with other arguments.
+    pub fn with_args(mut self, args: Vec<OsString>) -> Self {
+        let words = |name| {
+            self.variable(name).map(|text| response::split(text.as_encoded_bytes())).unwrap_or_default()
+        };
+        let [before, after] = self.toolchain.flag_variables.map(|names| names.map(words)).unwrap_or_default();
+        self.expanded = response::expand(before.iter().chain(&args).chain(&after), self.toolchain, &self.cwd);
+        (self.work, self.sources, self.output) = Work::read(&self.expanded, self.toolchain, &self.cwd);
+        self.args = args;
+        self
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = CallOption<'_>> {
+        options::options(&self.expanded, self.toolchain)
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.options().any(|option| option.is(role))
+    }
+
+    /// The values of the options with this role, in order.
+    pub fn values(&self, role: Role) -> Vec<&OsStr> {
+        self.options().filter_map(|option| Some(option.read_as(role)?.1)).collect()
+    }
+
+    /// All that the compiler will read, but for the `unwanted` options.
+    pub fn words_without(&self, unwanted: impl Fn(&CallOption<'_>) -> bool) -> Vec<OsString> {
+        self.options().filter(|option| !unwanted(option)).flat_map(|option| option.words).cloned().collect()
+    }
+
+    pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.cwd.join(path).components().collect()
+    }
+
+    /// The output, or else the program that a link makes by default.
+    pub fn product(&self) -> PathBuf {
+        self.absolute(self.output.as_deref().unwrap_or(Path::new("a.out")))
+    }
+
+    pub fn makes_objects(&self) -> bool {
+        self.has(Role::Object) && !self.has(Role::OtherCode)
+    }
+
+    /// Whether a probe is plainly a compiler's: a question about itself, or a build system's test of it.
+    pub fn is_question(&self) -> bool {
+        let asks = |option: CallOption<'_>| option.is(Role::Question) || ["-E", "-dM"].contains(&option.flag);
+        !self.sources.is_empty() || self.args == ["-v"] || self.options().any(asks)
+    }
+
+    /// The compiler cache in front of it, if any.
+    pub fn cache(&self) -> Option<CompilerCache> {
+        self.wrappers.iter().find_map(CompilerCache::of)
+    }
+
+    /// The compiler that makes the host's code, if that is another one.
+    pub fn host_compiler(&self) -> Option<PathBuf> {
+        self.toolchain.host_compiler.map(|find| find(self))
+    }
+
+    /// The GPU architectures, each once. `compute_80` and `lto_80` count as `sm_80`.
+    pub fn archs(&self) -> Vec<String> {
+        let mut archs = Vec::new();
+        for option in self.options().filter(|option| (self.toolchain.names_architectures)(self, option)) {
+            let value = option.value.and_then(OsStr::to_str).unwrap_or_default();
+            let words = value
+                .split_once("code=")
+                .map_or(value, |(_, code)| code)
+                .split([',', '[', ']', '"', '\\', ' ']);
+            for word in words.filter(|word| !word.is_empty() && !word.contains('=')) {
+                let name = word.split(':').next().unwrap_or(word);
+                let number = name.strip_prefix("compute_").or_else(|| name.strip_prefix("lto_"));
+                let arch = number.map_or_else(|| name.to_owned(), |number| format!("sm_{number}"));
+                if !archs.contains(&arch) {
+                    archs.push(arch);
+                }
+            }
+        }
+        archs
+    }
+
+    pub fn command(&self) -> Command {
+        let mut words = self.wrappers.iter().map(OsString::as_os_str).chain([self.compiler.as_os_str()]);
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).args(&self.args);
+        for (name, value) in &self.env {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
+    /// A variable as the compiler will see it.
+    fn variable(&self, name: &str) -> Option<OsString> {
+        let changed = self.env.iter().rev().find(|(variable, _)| variable == name);
+        changed.map_or_else(|| env::var_os(name), |(_, value)| value.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn parse(compiler: &str, line: &str) -> CompilerCall {
+        CompilerCall::new(
+            Path::new("/usr/bin").join(compiler),
+            response::split(line.as_bytes()),
+            Path::new("/src"),
+        )
+    }
+
+    #[test]
+    fn the_work_is_read_from_the_flags_and_the_files() {
+        for (compiler, line, work) in [
+            ("g++", "-c a.cpp -o a.o -MD -MF a.d", Work::Compile),
+            ("g++", "a.cpp b.cpp -o app", Work::Compile),
+            ("g++", "-x c++-header all.h -o all.gch", Work::Compile),
+            ("g++", "-x c++ -c - -o a.o", Work::Compile),
+            ("nvcc", "-c -c a.cu -Xcompiler -E", Work::Compile),
+            ("clang++", "-c m.pcm -o m.o", Work::Compile),
+            ("clang++", "-S m.bc", Work::Compile),
+            ("gcc", "-c CompilerIdeas/a.f95", Work::Compile),
+            ("g++", "a.o libb.so.1 -o app.c -T map.c", Work::Link),
+            ("nvcc", "-dlink a.o -o b.o", Work::Link),
+            ("g++", "-E a.cpp", Work::Preprocess),
+            ("g++", "-MM a.cpp", Work::Preprocess),
+            ("g++", "--version", Work::Probe),
+            ("g++", "-v", Work::Probe),
+            ("g++", "-print-file-name=libc.a", Work::Probe),
+            ("g++", "-include a.h -c -x c /dev/null -o a.o", Work::Probe),
+            ("g++", "-c conftest.c", Work::Probe),
+            ("g++", "-c src.c -o CMakeFiles/cmTC_12ab.dir/src.c.o", Work::Probe),
+            ("g++", "-c tests/conftest_helper.c", Work::Compile),
+            ("nvcc", "--dryrun -c a.cu", Work::Probe),
+            ("nvcc", "-v __cmake_determine_cuda", Work::Probe),
+            ("ar", "qc liba.a a.o", Work::Probe),
+        ] {
+            assert_eq!(parse(compiler, line).work, work, "{compiler} {line}");
+        }
+    }
+
+    #[test]
+    fn the_output_is_found_however_it_is_given() {
+        for line in
+            ["-c x/a.cu -o a.o", "-c x/a.cu -oa.o", "-c x/a.cu --output-file=a.o", "-c x/a.cu -odir ."]
+        {
+            assert_eq!(parse("nvcc", line).output.unwrap(), Path::new("/src/a.o"), "{line}");
+        }
+        assert_eq!(parse("g++", "-S a.cpp -o -").output, None);
+    }
+
+    #[test]
+    fn architectures_are_read_in_every_spelling() {
+        for (compiler, line, archs) in [
+            (
+                "nvcc",
+                "-gencode=arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=[sm_90a,compute_90a]",
+                "sm_80 sm_90a",
+            ),
+            ("nvcc", "--generate-code=arch=compute_80,code=\\\"sm_80,sm_86\\\"", "sm_80 sm_86"),
+            ("nvcc", "-arch=compute_75 -code sm_80", "sm_80"),
+            ("nvcc", "-arch sm_100f", "sm_100f"),
+            ("hipcc", "--offload-arch=gfx90a:xnack+,gfx942", "gfx90a gfx942"),
+            ("clang++", "--cuda-gpu-arch=sm_70 -march=native", "sm_70"),
+        ] {
+            assert_eq!(parse(compiler, line).archs().join(" "), archs);
+        }
+    }
+}

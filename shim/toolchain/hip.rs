@@ -1,0 +1,14 @@
+//! AMD's hipcc, a wrapper around clang.
+
+use super::call::options::Role;
+use super::generic::DEFAULTS;
+use super::{Toolchain, clang};
+
+pub static HIP: Toolchain = Toolchain {
+    name: "hipcc",
+    programs: &["hipcc"],
+    toolkit_program: Some("hipcc"),
+    roles: &[(Role::OtherCode, &["--genco"]), (Role::Architectures, &["--amdgpu-target"])],
+    compression: |_| Some(&clang::OFFLOAD),
+    ..DEFAULTS
+};

@@ -1,0 +1,14 @@
+//! Intel's oneAPI compilers, which are based on clang.
+
+use platform::files::name_of;
+
+use super::generic::DEFAULTS;
+use super::{Toolchain, clang};
+
+pub static INTEL: Toolchain = Toolchain {
+    name: "icx",
+    programs: &["icx", "icpx", "dpcpp"],
+    toolkit_program: Some("icpx"),
+    compression: |call| clang::compression(call, name_of(&call.compiler).starts_with("dpcpp")),
+    ..DEFAULTS
+};

@@ -1,0 +1,144 @@
+//! NVIDIA's nvcc. It runs cicc and ptxas for each architecture, and a host compiler for the rest.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use platform::files;
+use platform::text::OsStrExt;
+
+use super::call::CompilerCall;
+use super::call::options::{CallOption, Role};
+use super::call::work::Work;
+use super::compression::Compression;
+use super::generic::{DEFAULTS, GENERIC};
+use super::{DryRun, ThreadsFlag, Toolchain, Words};
+
+pub static NVCC: Toolchain = Toolchain {
+    name: "nvcc",
+    programs: &[CUDA_TOOLKIT.program],
+    toolkit_program: Some(CUDA_TOOLKIT.program),
+    takes_a_value: &[
+        "--output-file", "-odir", "--output-directory", "-ccbin", "--compiler-bindir", "-gencode",
+        "--generate-code", "--gpu-architecture", "-code", "--gpu-code", "-t", "--threads", "-optf",
+        "--options-file", "--compiler-options", "--linker-options", "--ptxas-options", "--nvlink-options",
+        "-std", "--std", "-rdc", "--relocatable-device-code", "-maxrregcount", "--maxrregcount", "-cudart",
+        "--cudart", "--pre-include", "--include-path", "--system-include", "--library-path", "--library",
+        "--define-macro", "--x", "--dependency-output", "--dependency-target-name", "-keep-dir",
+        "--keep-dir", "-Werror", "--Werror", "-diag-suppress", "--diag-suppress", "--default-stream",
+        "-default-stream", "--split-compile", "-split-compile", "--compress-mode", "-compress-mode",
+    ],
+    roles: &[
+        (Role::Question, &["--dryrun", "-dryrun"]),
+        (Role::Preprocess, &["--generate-dependencies"]),
+        (Role::Object, &["-dc", "--device-c", "-dw", "--device-w"]),
+        (Role::OtherCode, &["-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin"]),
+        (Role::PartialLink, &["-dlink", "--device-link", "-lib", "--lib"]),
+        (Role::Output, &["--output-file"]),
+        (Role::Language, &["--x"]),
+        (Role::Define, &["--define-macro"]),
+        (Role::IncludeDir, &["--include-path", "--system-include"]),
+        (Role::ForcedInclude, &["--pre-include"]),
+        (
+            Role::Depfile,
+            &["--generate-dependencies-with-compile", "--generate-nonsystem-dependencies-with-compile"],
+        ),
+        (Role::DepfilePath, &["--dependency-output"]),
+        (Role::DepfileTarget, &["--dependency-target-name"]),
+        (Role::DepfilePhony, &["--generate-dependency-targets"]),
+        (Role::Architectures, &["-gencode", "--generate-code", "-code", "--gpu-code"]),
+        (Role::NoCompression, &["--no-compress", "-no-compress"]),
+        (Role::HostCompiler, &["-ccbin", "--compiler-bindir"]),
+        (Role::HostFlags, &["-Xcompiler", "--compiler-options"]),
+    ],
+    affects_memory: &[
+        "-G", "-lineinfo", "-rdc", "-dc", "-dlto", "-ptx", "-cubin", "--use_fast_math", "--maxrregcount",
+        "-Xptxas", "--ptxas-options", "-Xcicc",
+    ],
+    // A unit lists its architectures apart from its flags.
+    spares_memory: &["-gencode"],
+    unportable: &["-keep", "--keep", "-arch=native", "--gpu-architecture=native"],
+    flag_variables: Some(["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]),
+    options_file: &["--options-file", "-optf"],
+    has_comma_lists: true,
+    names_architectures,
+    threads: Some(ThreadsFlag { matches: is_threads, spelling: "--threads=" }),
+    step_variable: Some("_NVVM_BRANCH_"),
+    reports_a_kill: |_, line| line.contains("died due to signal 9") || line.contains("died due to signal 15"),
+    compression: |_| Some(&COMPRESSION),
+    host_compiler: Some(host_compiler),
+    preprocess,
+    ..DEFAULTS
+};
+
+/// nvcc warns of a second `--compress-mode`, so the build's own is taken out.
+const COMPRESSION: Compression = Compression {
+    on: &["-Xfatbin=-compress-all", "--compress-mode=size"],
+    off: &["--no-compress"],
+    replaced: &["--compress-mode", "-compress-mode"],
+    to_fatbinary: &["-Xfatbin", "--fatbin-options"],
+    brackets: None,
+    oldest: Some([12, 8]),
+};
+
+/// Builds take the directory above that of `program` for the toolkit, unless one of `home_variables` is set.
+pub struct Toolkit {
+    pub program: &'static str,
+    pub home_variables: Words,
+    /// What they then look for in it.
+    pub parts: Words,
+}
+
+pub const CUDA_TOOLKIT: Toolkit = Toolkit {
+    program: "nvcc",
+    home_variables: &["CUDA_HOME", "CUDA_PATH"],
+    parts: &[
+        "include", "lib", "lib64", "nvvm", "targets", "extras", "version.json", "version.txt", "bin/crt",
+        "bin/ptxas", "bin/nvlink", "bin/fatbinary", "bin/cudafe++", "bin/cuobjdump", "bin/nvdisasm",
+        "bin/bin2c",
+    ],
+};
+
+fn is_threads(flag: &str) -> bool {
+    flag == "--threads"
+        || flag.strip_prefix("-t").is_some_and(|count| count.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Beside `-code`, `-arch` names only the intermediate form.
+fn names_architectures(call: &CompilerCall, option: &CallOption<'_>) -> bool {
+    let has_code = || call.options().any(|option| ["-code", "--gpu-code"].contains(&option.flag));
+    option.is(Role::Architectures) || (["-arch", "--gpu-architecture"].contains(&option.flag) && !has_code())
+}
+
+fn host_compiler(call: &CompilerCall) -> PathBuf {
+    let named =
+        call.values(Role::HostCompiler).pop().map(OsString::from).or_else(|| env::var_os("NVCC_CCBIN"));
+    match named.map(PathBuf::from) {
+        Some(dir) if call.absolute(&dir).is_dir() => call.absolute(dir).join("gcc"),
+        Some(path) if path.components().count() > 1 => call.absolute(path),
+        named => named.unwrap_or_else(|| "gcc".into()),
+    }
+}
+
+/// nvcc preprocesses a CUDA source once for the host and once for each architecture, while its `-E` shows
+/// only one of those. This call runs them all, as `--dryrun` lists them.
+fn preprocess(compile: &CompilerCall, dir: &Path, run: DryRun<'_>) -> Option<CompilerCall> {
+    let mut dry_run = compile.on_threads(1, dir).with_more(["--dryrun", "-w"]);
+    dry_run.wrappers.clear();
+    dry_run.env.push(("TMPDIR".into(), Some(dir.into())));
+    let listed = run(&dry_run)?;
+    let lines = || listed.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"#$ "));
+    let passes: Vec<_> = lines().filter(|line| line.windows(6).any(|part| part == b" -E -x")).collect();
+    // nvcc looks for the host's compiler in its own directories first.
+    let path = lines().find_map(|line| line.strip_prefix(b"PATH=")).filter(|_| !passes.is_empty())?;
+    let script = [b"PATH=$0; ", &passes.join(&b" && "[..])[..]].concat();
+    Some(CompilerCall {
+        wrappers: Vec::new(),
+        compiler: files::SHELL.into(),
+        toolchain: &GENERIC,
+        args: [b"-c", &script[..], path].map(|word| OsStr::from_bytes(word).into()).into(),
+        work: Work::Preprocess,
+        output: None,
+        ..compile.clone()
+    })
+}
