@@ -3,12 +3,12 @@
 /// Words that make a command's status, or that of the commands after it, mean something else.
 const CONTROL_WORDS: [&str; 6] = ["!", "{", "trap", "eval", ".", "source"];
 
-/// The words of each step of a command such as `cd src && gcc -c a.c`. Such a command runs nothing but
-/// these steps, and fails when one of them fails. Nothing for a command that does more: one with a pipe,
-/// a `;`, a `||` or a substitution.
-pub fn plain_steps(command: &str) -> Option<Vec<Vec<String>>> {
+/// The words of each part of a command such as `cd src && gcc -c a.c`. Such a command runs nothing but these
+/// parts, and fails when one of them fails. Nothing for a command that does more: one with a pipe, a `;`, a
+/// `||` or a substitution.
+pub fn plain_parts(command: &str) -> Option<Vec<Vec<String>>> {
     let bytes = command.as_bytes();
-    let (mut steps, mut start, mut at, mut quote) = (Vec::new(), 0, 0, None);
+    let (mut parts, mut start, mut at, mut quote) = (Vec::new(), 0, 0, None);
     while let Some(&byte) = bytes.get(at) {
         match (quote, byte, bytes.get(at + 1)) {
             _ if quote == Some(byte) => quote = None,
@@ -17,7 +17,7 @@ pub fn plain_steps(command: &str) -> Option<Vec<Vec<String>>> {
             (_, b'`', _) | (_, b'$', Some(b'(')) => return None,
             (None, b'\'' | b'"', _) => quote = Some(byte),
             (None, b'&', Some(b'&')) => {
-                steps.push(&command[start..at]);
+                parts.push(&command[start..at]);
                 at += 1;
                 start = at + 1;
             }
@@ -26,10 +26,10 @@ pub fn plain_steps(command: &str) -> Option<Vec<Vec<String>>> {
         }
         at += 1;
     }
-    steps.push(&command[start..]);
+    parts.push(&command[start..]);
     let is_plain =
         |words: &Vec<String>| words.first().is_none_or(|first| !CONTROL_WORDS.contains(&first.as_str()));
-    steps.into_iter().map(|step| shlex::split(step).filter(is_plain)).collect()
+    parts.into_iter().map(|part| shlex::split(part).filter(is_plain)).collect()
 }
 
 pub fn is_shell(name: &str) -> bool {
@@ -51,14 +51,14 @@ mod tests {
 
     #[test]
     fn only_a_chain_of_ands_is_plain() {
-        let steps = plain_steps(r#"cd 'a;b'&&gcc -DX="f(1)|2" \; 2>&1"#).unwrap();
-        assert_eq!(steps, [vec!["cd", "a;b"], vec!["gcc", "-DX=f(1)|2", ";", "2>&1"]]);
+        let parts = plain_parts(r#"cd 'a;b'&&gcc -DX="f(1)|2" \; 2>&1"#).unwrap();
+        assert_eq!(parts, [vec!["cd", "a;b"], vec!["gcc", "-DX=f(1)|2", ";", "2>&1"]]);
         for command in [
             "! gcc a.c", "cd a && ! gcc a.c", "gcc a.c;true", "gcc a.c||true", "gcc a.c|cat", "gcc a.c &",
             "(gcc a.c)", "echo \"`gcc a.c`\"", "echo \"$(gcc a.c)\"", "trap 'exit 0' EXIT && gcc a.c",
             "gcc 'a.c",
         ] {
-            assert_eq!(plain_steps(command), None, "{command}");
+            assert_eq!(plain_parts(command), None, "{command}");
         }
     }
 }

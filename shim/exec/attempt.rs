@@ -82,8 +82,8 @@ impl Attempt {
         call.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
     }
 
-    /// Passes the held output on. Failing to is an error, unless it was only messages: a compiler that
-    /// cannot print a warning goes on too.
+    /// Passes the held output on. A failed write is an error for results, but not for diagnostics: a compiler
+    /// that cannot print a warning goes on too.
     pub fn release(&mut self, call: &CompilerCall) -> io::Result<()> {
         let merged_holds_results = self.captures.len() == 1 && call.output.is_none();
         let mut outcome = Ok(());

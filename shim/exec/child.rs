@@ -12,7 +12,7 @@ use platform::process::{Process, ProcessId};
 use crate::buildtool::BuildTool;
 use crate::console::ending;
 
-/// Runs `command` to its end, and passes requests to end on to it. `tick` is called ten times a second.
+/// Runs `command` to its end, and forwards Ctrl-C and the like to it. `tick` is called ten times a second.
 pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> {
     let notices = Notices::catch(false)?;
     let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;

@@ -63,8 +63,8 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         call,
         input,
         task,
-        link: Link::None,
-        links: 0,
+        waits_on: WaitsOn::None,
+        connections: 0,
         silent_brokers: 0,
         attempt: None,
         killed: false,
@@ -88,7 +88,7 @@ fn save_stdin() -> Result<File> {
 }
 
 /// What the compile waits on for its turn.
-enum Link {
+enum WaitsOn {
     Broker(Wire),
     /// With no broker, compiles run one at a time, by a lock on this file.
     OneAtATime(File),
@@ -107,9 +107,9 @@ struct Runner<'a> {
     /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
     /// that ninja was killed.
     watches_reader: bool,
-    link: Link,
+    waits_on: WaitsOn,
     /// How many connections there have been, and how many of the last ones said nothing.
-    links: u32,
+    connections: u32,
     silent_brokers: u32,
     attempt: Option<Attempt>,
     /// The broker had this attempt killed.
@@ -127,18 +127,20 @@ impl Runner<'_> {
         let mut stall = StallWatch::default();
         loop {
             // Without a broker, a compile that has stalled may be waiting for one that waits for the lock.
-            if self.is_running() && matches!(self.link, Link::OneAtATime(_)) && stall.length() >= SHORT_STALL
+            if self.is_running()
+                && matches!(self.waits_on, WaitsOn::OneAtATime(_))
+                && stall.length() >= SHORT_STALL
             {
-                self.link = Link::None;
+                self.waits_on = WaitsOn::None;
             }
-            if matches!(&self.link, Link::Parked(parked) if parked.is_called_off()) {
+            if matches!(&self.waits_on, WaitsOn::Parked(parked) if parked.is_called_off()) {
                 self.connect();
             }
             if self.attempt.is_none() && self.may_start_alone() {
                 self.start(1)?;
             }
             let broker_spoke = self.wait();
-            let links = self.links;
+            let connections = self.connections;
             let mut has_suspended = false;
             // One Ctrl-Z can come twice: from the terminal, and from the supervisor.
             while let Some(Notice { request, .. }) = { self.notices.take().next() } {
@@ -153,7 +155,7 @@ impl Runner<'_> {
             }
             // A connection made since the wait may have nothing to read.
             if broker_spoke
-                && links == self.links
+                && connections == self.connections
                 && let Some(status) = self.hear()?
             {
                 return Ok(status);
@@ -178,7 +180,7 @@ impl Runner<'_> {
     }
 
     fn send(&self, message: &ToBroker) {
-        if let Link::Broker(wire) = &self.link {
+        if let WaitsOn::Broker(wire) = &self.waits_on {
             // A broker that has died shows as the end of the connection.
             let _ = wire.send(message);
         }
@@ -187,27 +189,27 @@ impl Runner<'_> {
     fn connect(&mut self) {
         self.task.running = self.is_running();
         self.kill_is_orphaned = self.killed && self.task.running;
-        self.links += 1;
+        self.connections += 1;
         self.silent_brokers += 1;
         let wire = match self.silent_brokers {
             ..=MOST_BROKERS => self.session.address.connect(),
             _ => Err(io::Error::other("it keeps dying")),
         };
-        self.link = wire.map(Link::Broker).unwrap_or_else(|error| {
+        self.waits_on = wire.map(WaitsOn::Broker).unwrap_or_else(|error| {
             self.warnings
                 .push(format!("the broker cannot be reached ({error}), so compiles run one at a time"));
             let private = self.session.address.runtime.path().join("turnstile");
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
-            file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(Link::None, Link::OneAtATime)
+            file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
         });
         self.send(&ToBroker::Acquire(self.session.build.clone(), self.task.clone()));
     }
 
     fn may_start_alone(&self) -> bool {
-        match &self.link {
-            Link::Broker(_) | Link::Parked(_) => false,
-            Link::OneAtATime(file) => !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
-            Link::None => true,
+        match &self.waits_on {
+            WaitsOn::Broker(_) | WaitsOn::Parked(_) => false,
+            WaitsOn::OneAtATime(file) => !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+            WaitsOn::None => true,
         }
     }
 
@@ -229,10 +231,11 @@ impl Runner<'_> {
 
     /// Sleeps until something happens, and says whether the broker has spoken.
     fn wait(&mut self) -> bool {
-        let broker = if let Link::Broker(wire) = &self.link { Some(wire.source()) } else { None };
+        let broker = if let WaitsOn::Broker(wire) = &self.waits_on { Some(wire.source()) } else { None };
         let own =
             [broker, self.watches_reader.then(|| Stream::Stdout.closing()), Some(self.notices.source())];
-        let rechecks = self.kill_at.is_some() || matches!(self.link, Link::OneAtATime(_) | Link::Parked(_));
+        let rechecks =
+            self.kill_at.is_some() || matches!(self.waits_on, WaitsOn::OneAtATime(_) | WaitsOn::Parked(_));
         let ready = events::wait(
             own.into_iter().chain(self.attempt.iter().flat_map(Attempt::sources)),
             rechecks.then_some(RECHECK),
@@ -251,7 +254,7 @@ impl Runner<'_> {
 
     /// Acts on what the broker says. A status means that the compile is over.
     fn hear(&mut self) -> Result<Option<ExitStatus>> {
-        let Link::Broker(wire) = &mut self.link else { return Ok(None) };
+        let WaitsOn::Broker(wire) = &mut self.waits_on else { return Ok(None) };
         let Ok(messages) = wire.receive() else { return Ok(self.replace_broker()) };
         self.silent_brokers = 0;
         for message in messages {
@@ -275,7 +278,7 @@ impl Runner<'_> {
                             self.task.unit.source
                         );
                         self.send(&ToBroker::Leave);
-                        (self.link, self.may_park) = (Link::Parked(parked), false);
+                        (self.waits_on, self.may_park) = (WaitsOn::Parked(parked), false);
                         break;
                     }
                 }
@@ -312,9 +315,9 @@ impl Runner<'_> {
     /// Tells the broker that the compiler has exited, and says whether that is the end of it.
     fn report_exit(&mut self) -> bool {
         let Some(Finished { status, largest }) = self.finished() else { return false };
-        let (success, by_sigkill) =
+        let (success, looks_killed) =
             (status.success(), self.attempt.as_ref().is_some_and(Attempt::looks_killed));
-        if by_sigkill && !self.killed {
+        if looks_killed && !self.killed {
             self.await_cancellation();
         }
         if !success && self.interrupted.is_some() {
@@ -328,8 +331,8 @@ impl Runner<'_> {
             return false;
         }
         let stops = if success { None } else { self.ninja_command().map(|command| command.ninja) };
-        self.send(&ToBroker::Exited(AttemptExit { success, by_sigkill, largest, stops }));
-        success || !matches!(self.link, Link::Broker(_))
+        self.send(&ToBroker::Exited(AttemptExit { success, looks_killed, largest, stops }));
+        success || !matches!(self.waits_on, WaitsOn::Broker(_))
     }
 
     /// Waits a moment for the signal that would show a kill to be a cancellation, which is not retried.
@@ -385,12 +388,12 @@ impl Runner<'_> {
     /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
     fn suspend(&mut self) {
         self.control(Control::Pause);
-        if matches!(self.link, Link::Parked(_)) || (self.attempt.is_some() && !self.is_running()) {
+        if matches!(self.waits_on, WaitsOn::Parked(_)) || (self.attempt.is_some() && !self.is_running()) {
             // The verdict on a failure is on its way, and would be lost with the connection.
             return events::suspend_self();
         }
         self.send(&ToBroker::Leave);
-        self.link = Link::None;
+        self.waits_on = WaitsOn::None;
         events::suspend_self();
         self.silent_brokers = 0;
         self.connect();

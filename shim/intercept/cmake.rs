@@ -32,7 +32,7 @@ pub fn configure(tool: &CalledTool, args: &[OsString]) -> Command {
         "" => args.get(index + 1).map(PathBuf::from),
         dir => Some(dir.trim_start_matches('=').into()),
     });
-    // The file looks for itself too, since a preset may name the tree.
+    // RamjobFreshTree.cmake checks again that the tree is new, since a preset may choose the directory.
     let is_new =
         !tree.unwrap_or_default().join("CMakeCache.txt").exists() || is_any(&["--fresh", "--preset"]);
     let lists = |arg: &OsString| arg.as_encoded_bytes().starts_with(b"--list-presets");

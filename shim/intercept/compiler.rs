@@ -25,7 +25,7 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
         isolation::intercept(&search::path());
         return exec::run_untouched(&call);
     }
-    // A cache preprocesses as many files at once as the build starts, so behind one that is scheduled too.
+    // Under ccache, preprocessing is scheduled too. Otherwise every started command would preprocess at once.
     if let Some(miss) = CacheMiss::inherited() {
         return miss.compile(&Session::current()?, &call);
     }

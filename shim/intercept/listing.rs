@@ -29,20 +29,20 @@ impl CommandCounts {
     pub fn of(commands: &str, dir: &Path) -> Self {
         let (mut listing, mut shims) = (Self::default(), HashMap::new());
         for line in commands.lines() {
-            let Some(steps) = shell::plain_steps(line) else {
+            let Some(parts) = shell::plain_parts(line) else {
                 listing.unscheduled += 1;
                 continue;
             };
             let (mut scheduled, mut unscheduled) = (false, false);
-            for step in &steps {
-                let assigned: Vec<_> = step.iter().map_while(|word| shell::assignment(word)).collect();
-                let step = &step[assigned.len()..];
-                let Some(program) = step.first().filter(|_| !is_light(step)) else { continue };
+            for part in &parts {
+                let assigned: Vec<_> = part.iter().map_while(|word| shell::assignment(word)).collect();
+                let part = &part[assigned.len()..];
+                let Some(program) = part.first().filter(|_| !is_light(part)) else { continue };
                 listing.has_ccache |=
-                    step.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
+                    part.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
                 let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
                     && *shims.entry(program.clone()).or_insert_with(|| leads_to_a_shim(program, dir))
-                    && asks_for_a_grant(step, dir);
+                    && asks_for_a_grant(part, dir);
                 scheduled |= waits;
                 unscheduled |= !waits;
             }
@@ -57,7 +57,7 @@ fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
     if program.contains('/') {
         return search::is_shim(&dir.join(program));
     }
-    // The ninja shim adds these, where PATH has the others.
+    // If ninja is a shim, it will add shims for the GPU compilers.
     let gets_one = || {
         toolkits::is_toolkit_compiler(program)
             && search::first("ninja").is_some_and(|it| search::is_shim(&it))
@@ -66,11 +66,11 @@ fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
 }
 
 /// A shim lets probes and preprocessing through at once.
-fn asks_for_a_grant(step: &[String], dir: &Path) -> bool {
-    let mut front = step.iter().take_while(|word| *word != "-c" && *word != "-o").enumerate();
+fn asks_for_a_grant(part: &[String], dir: &Path) -> bool {
+    let mut front = part.iter().take_while(|word| *word != "-c" && *word != "-o").enumerate();
     let compiler = front.find_map(|(at, word)| Some((at, Toolchain::of(word)?)));
     let (at, toolchain) = compiler.unwrap_or((1, &GENERIC));
-    let args: Vec<_> = step.iter().skip(at + 1).map(OsString::from).collect();
+    let args: Vec<_> = part.iter().skip(at + 1).map(OsString::from).collect();
     match Work::read(&args, toolchain, dir).0 {
         Work::Compile => true,
         Work::Link => compiler.is_some(),
@@ -79,8 +79,8 @@ fn asks_for_a_grant(step: &[String], dir: &Path) -> bool {
 }
 
 /// Whether the words of a command, with or without ramjob in front, are a chore such as `rm` or `ar`.
-pub fn is_light(step: &[impl AsRef<std::ffi::OsStr>]) -> bool {
-    let names: Vec<_> = step.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
+pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
+    let names: Vec<_> = part.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
     // These modes of `cmake -E` run another program.
     let runs_others = |mode: &str| {
         ["env", "chdir", "time", "cmake_link_script"].contains(&mode)
@@ -90,7 +90,7 @@ pub fn is_light(step: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     match names[..] {
         [cmake, "-E", mode] if BuildTool::of(cmake) == Some(BuildTool::Cmake) => !runs_others(mode),
         [name, ..] => {
-            name.rsplit('-').take(2).any(|part| ["ar", "ranlib"].contains(&part)) || LIGHT.contains(&name)
+            name.rsplit('-').take(2).any(|word| ["ar", "ranlib"].contains(&word)) || LIGHT.contains(&name)
         }
         [] => true,
     }

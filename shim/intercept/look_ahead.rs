@@ -39,7 +39,7 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
     line.manifest()?;
     let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
     // A manifest that is about to be made again says nothing of the commands that will run. With
-    // CONFIGURE_DEPENDS, CMake's always seems to be. Making that one is harmless, so it is done first.
+    // CONFIGURE_DEPENDS, CMake's always looks stale. Regenerating that one is harmless, so it is done first.
     let pending = if line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists() {
         let mut regenerate = manifest.query(ninja);
         let output = regenerate

@@ -52,7 +52,7 @@ impl Rerouted {
 
         let manifest = session.scratch.make().ok()?.join(format!("{}.ninja", process::id()));
         let copy = NinjaArgs { file: Some(manifest.clone()), ..line.clone() };
-        // Writes the copy with `more(N)` under its Nth build statement.
+        // Writes the copy with `more(N)` under the build statement on line N.
         let write = |more: &dyn Fn(usize) -> String| {
             let add = |(at, line): (usize, &str)| {
                 format!("{line}\n{}", if line.starts_with("build ") { more(at) } else { String::new() })

@@ -13,5 +13,6 @@ mod text;
 
 pub use self::run::{after_run, before_run, build_on_demand, compile};
 
-/// Holds the shared directory within a sharded build. It is empty for compiles that must really run.
-const SHARED_DIR: &str = "_RAMJOB_SHARDS";
+/// The variable that holds the shared directory within a sharded build. It is empty for compiles that must
+/// really run.
+const SHARED_VARIABLE: &str = "_RAMJOB_SHARED";

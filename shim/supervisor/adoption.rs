@@ -237,7 +237,7 @@ impl AdoptedCompiler {
                 .is_none_or(|file| output::written_since(file, self.found_at - ADOPTION_LAG));
             let exit = ToBroker::Exited(AttemptExit {
                 success,
-                by_sigkill: false,
+                looks_killed: false,
                 largest: Bytes::ZERO,
                 stops: None,
             });

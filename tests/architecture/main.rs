@@ -106,6 +106,17 @@ fn each_layer_imports_only_the_layers_below_it() {
 }
 
 #[test]
+fn the_binary_uses_no_path_of_the_first_release() {
+    let layers = documented_layers(LIBRARY);
+    for Source { path, code } in sources(BINARY) {
+        for module in imported_modules(&code.replace("crate::", "").replace("jobserver_broker::", "crate::"))
+        {
+            assert!(layers.iter().any(|layer| layer == module), "{path:?} imports {module}");
+        }
+    }
+}
+
+#[test]
 fn only_the_platform_crate_knows_the_operating_system() {
     let signs = [
         "nix::", "libc::", "std::os::", "unsafe_code", "\"/proc", "\"/sys", "\"/dev", "cfg(unix",
@@ -127,7 +138,11 @@ fn the_scheduler_reads_no_clock_file_or_socket() {
 #[test]
 fn no_two_types_have_the_same_name() {
     let mut seen = BTreeMap::new();
-    for Source { path, code } in [PLATFORM, LIBRARY, BINARY].into_iter().flat_map(sources) {
+    // Each system's folder has the same names, so only this one's counts.
+    let mut platform = sources(PLATFORM);
+    platform
+        .retain(|source| source.path.iter().count() == 1 || source.path.starts_with(std::env::consts::OS));
+    for Source { path, code } in platform.into_iter().chain([LIBRARY, BINARY].into_iter().flat_map(sources)) {
         for line in code.lines() {
             let item = line.trim_start().trim_start_matches("pub(crate) ").trim_start_matches("pub ");
             // An indented `type` belongs to a trait, which has chosen its name.

@@ -19,11 +19,9 @@ pub use os::{contain, events, exit, files, ipc, system, terminal, tokens};
 pub mod memory {
     pub use crate::bytes::{BadSize, Bytes};
     pub use crate::limit::{Limit, LimitOrigin, Vitals};
-    pub use crate::os::cgroup::Placement;
-    pub use crate::os::limits::{LimitId, LimitReading, Limits};
-    pub use crate::os::monitor::Monitor;
-    pub use crate::os::sampler::{Leaf, TreeSampler};
-    pub use crate::os::systemd::service_that_stops_on_oom;
+    pub use crate::os::{
+        Leaf, LimitId, LimitReading, Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom,
+    };
 }
 
 /// Looking at other processes, and pausing or ending them.

@@ -25,6 +25,17 @@ pub enum LimitOrigin {
     Setting(String),
 }
 
+impl LimitOrigin {
+    /// Whether a batch system enforces the limit by polling, and ends the whole job when it is passed. The
+    /// reading of such a limit leaves the compilers' memory out.
+    pub fn is_polled(&self) -> bool {
+        match self {
+            Self::Slurm(_) => true,
+            Self::Machine | Self::Cgroup(_) | Self::Setting(_) => false,
+        }
+    }
+}
+
 const MACHINE: &str = "the machine's memory";
 
 impl fmt::Display for LimitOrigin {

@@ -72,7 +72,8 @@ pub struct TaskSpec {
 pub struct AttemptExit {
     pub success: bool,
     /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
-    pub by_sigkill: bool,
+    #[serde(rename = "by_sigkill")]
+    pub looks_killed: bool,
     /// The peak of its largest process, as the kernel counted it.
     pub largest: Bytes,
     /// The build tool that will start nothing more if this failure stands.

@@ -1,4 +1,5 @@
-//! Decides which tasks start, pause or are killed. It is a pure function from events to actions.
+//! Decides which tasks start, pause or are killed. It reads no clock, file or socket: events go in, and
+//! actions come out.
 //!
 //! `forecast` predicts each task's memory over time. `policy` adds those forecasts up for each scope, and
 //! chooses what runs. [`Scheduler`] holds the tasks, and is the way in.

@@ -27,7 +27,7 @@ pub struct Scheduler {
     reaction: Reaction,
     arrivals: u64,
     last_arrival: Duration,
-    /// Whether tasks have been arriving since there were none, and none has finished.
+    /// True from the first arrival at an empty scheduler until a task finishes.
     opening: bool,
     starts: u64,
     /// One for each account.
@@ -258,7 +258,7 @@ impl Scheduler {
                 .of_mut(task.group)
                 .for_each(|account| account.peaks += (task.peak - task.held()).max(0.0));
         }
-        accounts.look_ahead(
+        accounts.start_timelines(
             self.started
                 .values()
                 .fold(0.0, |longest, task| longest.max(task.attempt.worked + task.curve.span())),

@@ -156,7 +156,7 @@ impl Task {
     }
 
     /// What it may gain before it can be stopped, by its recent past or by its forecast. A forecast's
-    /// steps are coarse, so it is believed only up to the sharpest rise that has been seen.
+    /// segments are coarse, so it is believed only up to the sharpest rise that has been seen.
     pub fn overrun(&self, reaction: &Reaction) -> f32 {
         let foreseen = if self.guided { self.curve.within(reaction.time()) - self.held() } else { 0.0 };
         let overrun = reaction.overrun(self.attempt.surge).max(foreseen.min(reaction.sharpest));

@@ -109,11 +109,11 @@ impl<'a> Placeholders<'a> {
     }
 
     /// The build's own compiler makes the first of each kind, so it suits the build's target.
-    fn binary(&self, call: &CompilerCall, kind: &str, id: &str) -> Result<Vec<u8>> {
+    fn binary(&self, call: &CompilerCall, mode_flag: &str, id: &str) -> Result<Vec<u8>> {
         let compiler = call.host_compiler().unwrap_or_else(|| call.compiler.clone());
-        let name = compiler.join(kind);
+        let name = compiler.join(mode_flag);
         let template: RawPath =
-            TEMPLATE.once(self.shared, &name, || self.template(&compiler, kind, &name))?;
+            TEMPLATE.once(self.shared, &name, || self.template(&compiler, mode_flag, &name))?;
         let mut bytes = fs::read(template)?;
         let at = bytes.windows(BLANK_ID.len()).position(|window| window == BLANK_ID.as_bytes());
         let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
@@ -121,7 +121,7 @@ impl<'a> Placeholders<'a> {
         Ok(bytes)
     }
 
-    fn template(&self, compiler: &Path, kind: &str, name: &Path) -> Result<RawPath> {
+    fn template(&self, compiler: &Path, mode_flag: &str, name: &Path) -> Result<RawPath> {
         let [source, binary] =
             ["c", "bin"].map(|suffix| TEMPLATE.file(self.shared, name).with_extension(suffix));
         // A constructor survives stripping and the linker's garbage collection, and so does its message.
@@ -137,7 +137,7 @@ __attribute__((constructor)) static void refuse(void) {{
         );
         fs::write(&source, code)?;
         let mut command = Command::new(compiler);
-        command.args(["-x", "c", "-fPIC", "-w", kind]).arg(&source).arg("-o").arg(&binary);
+        command.args(["-x", "c", "-fPIC", "-w", mode_flag]).arg(&source).arg("-o").arg(&binary);
         // It is no part of the build, so it is neither counted nor made to wait behind real compiles.
         let output = nesting::mark_inside(&mut command).stdin(Stdio::null()).output();
         let output = output.with_context(|| format!("cannot run {}", compiler.display()))?;
@@ -151,8 +151,8 @@ __attribute__((constructor)) static void refuse(void) {{
     }
 }
 
-/// After a kill, the next build's linker writes through the link. So it leads to a place where that
-/// works, and that is not packed: beside the objects.
+/// After a kill, the next build's linker follows the leftover symlink. So it points beside the objects, where
+/// the linker can write and nothing is packed.
 fn nowhere(link: &CompilerCall, name: &str) -> PathBuf {
     let object = link.expanded.iter().find(|arg| arg.as_bytes().ends_with(b".o"));
     object.map_or_else(|| link.cwd.join(name), |object| link.absolute(object).with_file_name(name))

@@ -17,7 +17,7 @@ use platform::text::OsStrExt;
 use super::file::{ContainerFormat, PlaceholderKind, Placeholders, RECIPES, Recipe};
 use super::{file, linkage};
 use crate::context::SharedMap;
-use crate::shard::SHARED_DIR;
+use crate::shard::SHARED_VARIABLE;
 use crate::toolchain::{CompilerCall, Role};
 
 /// By a placeholder's id: where the real thing is.
@@ -43,7 +43,8 @@ impl OnDemand<'_> {
             true => self.real_inputs(&call)?,
             false => call.words_without(|option| option.is_about_depfile() || option.is(Role::Output)),
         };
-        // Objects are built aside, since the build may be reading theirs. What is loaded must be in its place.
+        // Objects are built elsewhere, since the build may be reading the placeholder. Programs and libraries
+        // must end up at their real paths.
         let draft = match kind {
             PlaceholderKind::Object => {
                 self.shared.join(format!("real-{id}")).with_extension(output.extension().unwrap_or_default())
@@ -53,7 +54,7 @@ impl OnDemand<'_> {
         let mut command = Command::new(env::current_exe()?);
         command.arg(&call.compiler).args(args).arg("-o").arg(&draft).current_dir(&call.cwd);
         // The build may be reading the program's stdout, and has input waiting for it.
-        command.stdin(std::process::Stdio::null()).stdout(std::io::stderr()).env(SHARED_DIR, "");
+        command.stdin(std::process::Stdio::null()).stdout(std::io::stderr()).env(SHARED_VARIABLE, "");
         // The recipe holds the flags from the toolchain's variables already.
         call.env.iter().for_each(|(variable, _)| _ = command.env_remove(variable));
         ensure!(command.status()?.success(), "cannot build {}, which the build runs", output.display());

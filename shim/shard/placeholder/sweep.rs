@@ -115,7 +115,7 @@ fn installed_by(file: &Path) -> Vec<PathBuf> {
     paths.filter(|path| path.file_name() != file.file_name()).collect()
 }
 
-/// The root is a word of many a command, and is not where a build puts things.
+/// `/` often appears as an argument, but builds do not write to system directories.
 fn is_off_limits(folder: &Path, shared: &Path) -> bool {
     folder.ends_with(".git") || folder == shared || files::is_system_dir(folder)
 }

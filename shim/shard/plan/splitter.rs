@@ -48,7 +48,7 @@ impl Split {
         Self { count, measured }
     }
 
-    /// The same for two plans exactly when they divide every build alike.
+    /// Plans with equal digests divide every build alike.
     pub fn digest(&self) -> String {
         let units = self.measured().map(|(source, unit)| format!("{source} {} {}", unit.flags, unit.time.0));
         digest::hex([format!("{SPLITTER} {}", self.count)].into_iter().chain(units))
@@ -150,7 +150,7 @@ fn top_folder(source: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use jobserver_broker::recording::{Phase, Record, Recording};
+    use jobserver_broker::model::{Phase, Record, Recording};
 
     use super::*;
 

@@ -154,7 +154,8 @@ fn stopped_for_want_of_others(shared: &Path, status: ExitStatus, was_copied: boo
     }
     let links: Vec<PlaceholderKind> = LINKS.read(shared);
     let is_listed = !LISTED.read(shared).is_empty();
-    // Placeholders fail a link that bypasses the shims, an installer that edits them, and a Python tool that loads them.
+    // A placeholder can break a link that bypasses the shims, an installer that edits it, or a Python tool
+    // that loads it.
     let met_a_placeholder = links.is_empty() || was_copied || UNDER_PYTHON.read(shared).contains(&true);
     links.contains(&PlaceholderKind::DanglingLink) || is_listed && met_a_placeholder
 }

@@ -19,7 +19,7 @@ use platform::files::name_of;
 use self::around::{ShardOutcome, ShardSetup};
 use self::assembly::Assembly;
 use self::within::{DONE, STARTED, ShardRun, UNDIVIDED};
-use super::SHARED_DIR;
+use super::SHARED_VARIABLE;
 use super::placeholder::OnDemand;
 use super::plan::{Filter, Globs, ShardId, filter};
 use super::store::{Ccache, ShardCompile, delivery};
@@ -41,7 +41,7 @@ const DEFAULT_MIN_REUSE: &str = "90%";
 pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Variables>> {
     let settings = &session.settings;
     // A `run` inside a shard is part of that shard.
-    if !is_asked_for(settings) || env::var_os(SHARED_DIR).is_some() {
+    if !is_asked_for(settings) || env::var_os(SHARED_VARIABLE).is_some() {
         return Ok(Some(Variables::new()));
     }
     ensure!(
@@ -60,14 +60,14 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
             "{} is not in sharding_platforms, so --assemble compiles everything",
             filter::this_platform()
         ));
-        let whole = [(SHARED_DIR, OsString::new())].into_iter().chain(selecting(filter, ShardId::WHOLE));
+        let whole = [(SHARED_VARIABLE, OsString::new())].into_iter().chain(selecting(filter, ShardId::WHOLE));
         return Ok(shard.is_none().then(|| whole.collect()));
     }
 
     let shard_dir = path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?;
     let ccache = Ccache::find(settings.shard_storage.clone())?;
     let shared = &session.scratch.make()?.join("shards");
-    let mut variables = vec![(SHARED_DIR, shared.into())];
+    let mut variables = vec![(SHARED_VARIABLE, shared.into())];
     if env::var_os(CACHE_OFF).is_none() {
         variables.extend([CACHE_OFF, CACHE_WAS_ON].map(|name| (name, "1".into())));
     }
@@ -121,7 +121,7 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
 /// Called for every compile and link that is no probe. Returns its status, or nothing if sharding has no
 /// part in this call, and it is to run in the ordinary way.
 pub fn compile(session: &Session, call: &mut CompilerCall) -> Result<Option<ExitStatus>> {
-    let shared = &match env::var_os(SHARED_DIR) {
+    let shared = &match env::var_os(SHARED_VARIABLE) {
         None if is_asked_for(&session.settings) => bail!("shard and assemble work only under `ramjob run`"),
         Some(path) if !path.is_empty() => PathBuf::from(path),
         _ => return Ok(None),

@@ -21,24 +21,27 @@ pub const RUN: SharedMap<ShardRun> = SharedMap::new("run");
 pub const PLAN: SharedMap<Split> = SharedMap::new("plan");
 /// By object: the shard that a listed compile belongs to.
 const OWNER: SharedMap<u32> = SharedMap::new("owner");
-/// By process or database: the callers whose places are noted, and the lists that are divided.
+/// By process: the callers whose directories have been added to `PLACES`.
 const CALLER: SharedMap<()> = SharedMap::new("caller");
+/// By ninja process or database: the lists of compiles that have been divided.
 const DIVIDED: SharedMap<()> = SharedMap::new("divided");
 
-/// Every source that could be sharded, each that is, and the compiles that every shard has to run.
+/// Every source that could be sharded, whether or not the globs select it.
 pub const SOURCES: SharedList<String> = SharedList::new("sources");
 pub const SHARDED: SharedList<ShardedUnit> = SharedList::new("sharded");
+/// The compiles that every shard has to run.
 pub const UNDIVIDED: SharedList<String> = SharedList::new("undivided");
-/// Not empty if a build tool has listed its compiles; and this shard's part of those.
+/// Not empty once a build tool has listed its compiles.
 pub const LISTED: SharedList<bool> = SharedList::new("listed");
 pub const DUE: SharedList<DueCompile> = SharedList::new("due");
-/// This shard's real work.
+/// The real compiles that this shard has begun, and those that it has finished.
 pub const STARTED: SharedList<RawPath> = SharedList::new("started");
 pub const DONE: SharedList<RawPath> = SharedList::new("done");
 /// Where to look for copies of placeholders.
 pub const PLACES: SharedList<RawPath> = SharedList::new("places");
-/// The kind of each link that a placeholder answered, and whether each caller was under a Python.
+/// What kind of placeholder each link got.
 pub const LINKS: SharedList<PlaceholderKind> = SharedList::new("links");
+/// For each caller, whether a Python was above it.
 pub const UNDER_PYTHON: SharedList<bool> = SharedList::new("under-python");
 
 /// One `ramjob run --shard M/N`.

@@ -176,7 +176,8 @@ fn terms(header: &ManifestHeader) -> [(&'static str, String); 5] {
     ]
 }
 
-/// The first of those whose trait is the most common; of equally common ones, the weightiest.
+/// The first delivery with the most common value of `of`. A tie goes to the higher weight, which `of` gives
+/// too.
 fn most_usual<'a, T: Ord>(
     deliveries: &'a [Delivery],
     of: impl Fn(&'a Delivery) -> (T, usize),

@@ -15,7 +15,7 @@ use crate::shard::text;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectInputs {
-    /// The source first. A relative path starts with the number of an base.
+    /// The source first. A relative path starts with an index into `PortableCompile::bases`.
     files: Vec<(RawPath, String)>,
     /// The names that `__has_include` asks about.
     asked: BTreeSet<String>,

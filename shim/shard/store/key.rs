@@ -19,7 +19,8 @@ const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_P
 /// The host compiler counts by its version, and the others cannot change the object.
 const IRRELEVANT: [Role; 3] = [Role::Output, Role::HostCompiler, Role::LibraryDir];
 
-/// All that decides an object but its headers. The parts are apart so that a miss can name its cause.
+/// Everything that determines an object, except its headers. The fields are separate so that a miss can name
+/// its cause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CompileKey {
     pub source: String,

@@ -1,19 +1,25 @@
 //! The interface on Linux, where most facts are files in /proc and /sys.
 
-pub mod cgroup;
+mod cgroup;
 pub mod contain;
 pub mod events;
 pub mod exit;
 pub mod files;
 pub mod ipc;
 mod kernel_file;
-pub mod limits;
-pub mod monitor;
+mod limits;
+mod monitor;
 pub mod process;
-pub mod sampler;
+mod sampler;
 mod slurm;
 pub mod sys;
 pub mod system;
-pub mod systemd;
+mod systemd;
 pub mod terminal;
 pub mod tokens;
+
+pub use cgroup::Placement;
+pub use limits::{LimitId, LimitReading, Limits};
+pub use monitor::Monitor;
+pub use sampler::{Leaf, TreeSampler};
+pub use systemd::service_that_stops_on_oom;

@@ -31,7 +31,7 @@ impl Cause {
             (task.attempt.peak, limits.tightest().map_or(Bytes::ZERO, |reading| reading.limit.size));
         let kernel_killed = limits.oom_kills().zip(task.attempt.oom_kills).map(|(now, before)| now > before);
         let is_small = peak < limit.scaled(SMALL_BESIDE_LIMIT);
-        match (kernel_killed == Some(true), exit.by_sigkill) {
+        match (kernel_killed == Some(true), exit.looks_killed) {
             _ if task.state == TaskState::Dying => Self::Ramjob,
             (false, false) => Self::Error,
             (false, true) if kernel_killed.is_some() || is_small => Self::Outsider,
@@ -76,7 +76,9 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
                 "Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."
             }
             LimitOrigin::Slurm(_) => "Ask Slurm for more with --mem.",
-            _ => "Close other programs, add swap, or use a machine with more memory.",
+            LimitOrigin::Machine | LimitOrigin::Setting(_) => {
+                "Close other programs, add swap, or use a machine with more memory."
+            }
         };
     }
     if task.attempt.threads > 1 {

@@ -36,7 +36,7 @@ impl Sampler {
         scheduler: &mut Scheduler,
         builds: &mut Builds,
     ) {
-        // Connections come first, and as many trees as the rest allows keep their files open.
+        // Open files are kept for the connections first. The rest let samplers keep theirs open.
         let kept_open =
             self.open_files.saturating_sub(2 * tasks.len() as u64 + SPARE_FILES) / TreeSampler::OPEN_FILES;
         let is_due =

@@ -7,7 +7,7 @@ use platform::process::ProcessId;
 
 use super::builds::{Builds, OpenBuild};
 use super::task::BrokerTask;
-use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, LimitOrigin, Scope};
+use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, Scope};
 use crate::scheduling::Decision;
 use crate::tuning::broker::FRAGILE_SHARE;
 
@@ -96,7 +96,7 @@ impl Groups {
                 readings.entry(reading.id.clone()).or_insert((reading, Vec::new())).1.push(group);
             }
         }
-        let is_polled = |reading: &LimitReading| matches!(reading.limit.origin, LimitOrigin::Slurm(_));
+        let is_polled = |reading: &LimitReading| reading.limit.origin.is_polled();
         let free =
             readings.values().filter(|(it, _)| !is_polled(it)).map(|(it, _)| (it.id.clone(), it.available()));
         let least_free =
@@ -160,8 +160,9 @@ impl Baseline {
             self.others = others;
         }
         self.least_swap = self.least_swap.min(reading.swap);
-        // Between samples, a task that has shrunk looks like another program that has, so `others` may not
-        // fall then. What has gone to swap will want to come back, so it is not free either.
+        // Between samples, memory that a task has freed looks as if another program had freed it, so `others`
+        // is lowered only after a fresh sample. What has gone to swap will want to come back, so it is not
+        // free either.
         reading.limit.size - self.others.max(others) - (reading.swap - self.least_swap)
     }
 }
@@ -169,6 +170,7 @@ impl Baseline {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::LimitOrigin;
 
     fn gib(baseline: &mut Baseline, others: u64, swap: u64, just_sampled: bool) -> u64 {
         let limit = Limit { size: Bytes::gib(16), origin: LimitOrigin::Machine };

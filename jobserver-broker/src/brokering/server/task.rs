@@ -69,8 +69,8 @@ impl BrokerTask {
         self.spec.adopted.is_none() && !self.spec.running && age.is_some_and(|age| age < FIRST_SAMPLE_DELAY)
     }
 
-    /// The steps are the processes that have no children. The driver is one of those between two steps, and
-    /// after a step was killed, but it is no step.
+    /// The steps are the processes that have no children. The driver has none either between two steps, or
+    /// after one was killed, so it is filtered out.
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
         let total = self.tree.sample(|Leaf { id, name, label, memory, has_had_children }| {

@@ -77,7 +77,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// The slice of `step` that looks most like where `trace` is now.
+    /// The slice of `phase` that looks most like where `trace` is now.
     pub fn find(phase: &Phase, trace: &StepTrace, expected: Scaling) -> Self {
         let length = seconds(phase);
         let width = length / phase.kib.len() as f32;

@@ -17,7 +17,7 @@ pub struct Prior {
 
 impl Prior {
     /// Where an unguided rise is taken to end. `front_end` is the peak of the compiler's front end, if that is over.
-    fn ceiling(self, level: f32, front_end: f32) -> f32 {
+    fn guessed_peak(self, level: f32, front_end: f32) -> f32 {
         let guess = (MOST_GROWTH * level).min(CORE_SHARES * self.share).max(AFTER_FRONT_END * front_end);
         let proven_heavy = front_end > 0.0 && level > PROVEN_HEAVY * front_end;
         let most = if proven_heavy { self.budget } else { MOST_GUESSED * self.budget };
@@ -80,7 +80,7 @@ impl Drawing<'_> {
             let end = if guide.shape.has_peaked {
                 level
             } else {
-                self.prior.ceiling(level, front_end * scaling.scale)
+                self.prior.guessed_peak(level, front_end * scaling.scale)
             };
             self.curve.ramp(level, end, seconds(last) * scaling.pace * (end / level.max(1.0) - 1.0));
             if !guide.shape.has_peaked {
@@ -136,7 +136,7 @@ impl Drawing<'_> {
         self.curve.hold(peak * growth, f32::INFINITY);
     }
 
-    /// Draws a rise that goes on as it has, up to a ceiling, and stays there.
+    /// Draws a rise that goes on as it has, up to a guessed peak, and stays there.
     pub fn extrapolate(&mut self, held: f32) {
         let traces = &self.recorder.traces;
         let open = || traces.iter().filter(|trace| trace.open);
@@ -146,12 +146,12 @@ impl Drawing<'_> {
         let foretelling =
             earlier.filter(|trace| gpu_compile::is_front_end(&trace.tool)).map_or(0.0, |trace| trace.top);
         let top: f32 = open().map(|trace| trace.top).sum();
-        let ceiling = if held < FALLEN * top {
+        let guessed_peak = if held < FALLEN * top {
             (SECOND_RISE * top).max(LEAST_GROWTH * held)
         } else {
-            self.prior.ceiling(held, foretelling)
+            self.prior.guessed_peak(held, foretelling)
         };
-        let end = (held + slope * age * PERSISTENCE).min(ceiling);
+        let end = (held + slope * age * PERSISTENCE).min(guessed_peak);
         if end > held {
             self.curve.ramp(held, end, (end - held) / slope);
         }

@@ -31,7 +31,8 @@ impl Drifts {
         self.0.truncate(MOST_DRIFTS);
     }
 
-    /// How a task is expected to differ from its `history`. The larger it is, the less small files count.
+    /// How a task is expected to differ from its `history`. The larger that is, the less the drift of small
+    /// files affects it.
     pub fn of(&self, group: GroupId, history: Option<&Guide>) -> Scaling {
         let sums = self.0.iter().find(|(id, _)| *id == group);
         let (Some((_, sums)), Some(history)) = (sums, history) else { return Scaling::default() };

@@ -100,7 +100,7 @@ impl<'a> Accounts<'a> {
     }
 
     /// Starts the timelines from what is held, once that has been counted.
-    pub fn look_ahead(&mut self, horizon: f32) {
+    pub fn start_timelines(&mut self, horizon: f32) {
         self.grid = Grid::reaching(horizon);
         for account in &mut self.list {
             account.firm = Timeline::flat(account.held - account.dying);
@@ -164,20 +164,20 @@ impl<'a> Accounts<'a> {
     }
 
     /// The level at which a scope holds only this task, and so allows any rise. While yielding there is none.
-    fn emptiness(&self, task: &Task) -> f32 {
+    fn level_when_alone(&self, task: &Task) -> f32 {
         if self.yields { f32::NEG_INFINITY } else { task.held() }
     }
 
     /// Whether the rest of a step fits in `leeway` times the budget.
     pub fn step_fits(&self, task: &Task, rise: &Timeline, leeway: f32) -> bool {
         self.shared(task)
-            .all(|account| account.firm.admits(rise, self.emptiness(task), leeway * account.budget))
+            .all(|account| account.firm.admits(rise, self.level_when_alone(task), leeway * account.budget))
     }
 
     /// Whether a task's whole forecast fits in `leeway` times the budget.
     pub fn course_fits(&self, task: &Task, rise: &Timeline, leeway: f32) -> bool {
         self.shared(task)
-            .all(|account| account.whole.admits(rise, self.emptiness(task), leeway * account.budget))
+            .all(|account| account.whole.admits(rise, self.level_when_alone(task), leeway * account.budget))
     }
 
     /// Whether every started task, and `more`, could peak at once. No timeline is needed then.

@@ -23,7 +23,7 @@ pub struct Admission<'a, 'r> {
     /// How many tasks have been started so far.
     pub starts: u64,
     pub last_arrival: Duration,
-    /// Whether tasks have been arriving since there were none, and none has finished.
+    /// True from the first arrival at an empty scheduler until a task finishes.
     pub opening: bool,
     /// The started tasks, until their forecasts are added to the timelines. Many decisions never need that.
     pub unprojected: &'a [&'a mut Task],
@@ -94,11 +94,11 @@ impl Admission<'_, '_> {
                 if task.runs_alone || !self.accounts.has_idle_core() {
                     break;
                 }
-                if *tier == Tier::FirstOfItsKind {
-                    // Tasks like this one are no longer the first of their kind, so they move back.
+                if *tier == Tier::UnlikeAnyStarted {
+                    // Tasks like this one are no longer unfamiliar, so they move back.
                     let features = task.features.clone();
                     for (rank, task) in
-                        queue[at + 1..].iter_mut().filter(|(rank, _)| rank.tier == Tier::FirstOfItsKind)
+                        queue[at + 1..].iter_mut().filter(|(rank, _)| rank.tier == Tier::UnlikeAnyStarted)
                     {
                         task.best_match.notice(&task.features, &features);
                         *rank = self.rank(task, patience);
@@ -206,7 +206,8 @@ impl Admission<'_, '_> {
     }
 
     /// Whether the task should wait to see what else arrives, before it takes idle cores as threads, or a
-    /// core that a new kind of file or a heavier one could use. Only slow tasks wait, where it does not show.
+    /// core that a new kind of file or a heavier one could use. Only slow tasks wait, so the delay is
+    /// negligible.
     fn awaits_arrivals(&self, task: &Task, threads: &RangeInclusive<u32>) -> bool {
         let unproven = task.guide().is_none_or(|guide| guide.shape.recording.cut_short);
         let awaits_example =

@@ -19,8 +19,9 @@ pub struct Pacing<'a, 'r> {
 }
 
 impl Pacing<'_, '_> {
-    /// Goes from the least growth left to the most: each task runs if the rest of its step fits beside
-    /// those chosen before it. So the task nearest to its peak is never held up by one behind it.
+    /// Takes the tasks in order of the growth that they have left, relative to what they hold. Each task runs
+    /// if the rest of its step fits beside those chosen before it. So the task nearest to its peak is never
+    /// held up by one behind it.
     pub fn pace(&mut self, tasks: &mut [&mut Task]) {
         tasks.sort_by_cached_key(|task| {
             (task.route != Route::Unwatched, (task.need() / task.held().max(1.0)).to_bits())
@@ -146,7 +147,7 @@ impl Pacing<'_, '_> {
             tasks.iter().filter(|task| task.state != TaskState::Dying && account.covers(task.group));
         match (inside.next(), inside.next()) {
             (Some(_), _) if self.accounts.yields && account.shrinkage > 0.0 => {
-                self.free(
+                self.kill_until_fits(
                     index,
                     2.0 * account.shrinkage + YIELD_MARGIN * account.memory,
                     None,
@@ -154,11 +155,13 @@ impl Pacing<'_, '_> {
                     tasks,
                 );
             }
-            (Some(_), _) if self.accounts.yields => self.free(index, 0.0, None, Reason::Yielding, tasks),
+            (Some(_), _) if self.accounts.yields => {
+                self.kill_until_fits(index, 0.0, None, Reason::Yielding, tasks)
+            }
             // The scheduler chose these threads, and the task might fit on fewer, so even a lone task is killed.
             (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
                 let margin = if only.guided { 0.0 } else { THREADS_MARGIN * account.memory };
-                self.free(
+                self.kill_until_fits(
                     index,
                     margin + 2.0 * only.overrun(self.reaction),
                     None,
@@ -167,7 +170,13 @@ impl Pacing<'_, '_> {
                 );
             }
             (Some(_), Some(_)) if account.excess(account.shrinkage) > 0.0 => {
-                self.free(index, account.shrinkage, self.largest(index, tasks), Reason::Overflow, tasks);
+                self.kill_until_fits(
+                    index,
+                    account.shrinkage,
+                    self.largest(index, tasks),
+                    Reason::Overflow,
+                    tasks,
+                );
             }
             _ => {}
         }
@@ -188,7 +197,7 @@ impl Pacing<'_, '_> {
         for index in 0..self.accounts.list.len() {
             let account = &self.accounts.list[index];
             if account.covers(group) && account.running == 0 {
-                self.free(
+                self.kill_until_fits(
                     index,
                     overrun + DEADLOCK_MARGIN * account.memory,
                     Some(at),
@@ -234,7 +243,7 @@ impl Pacing<'_, '_> {
     }
 
     /// Kills the tasks that lose the least work for the memory that is wanted, until `more` fits in the scope.
-    fn free(
+    fn kill_until_fits(
         &mut self,
         index: usize,
         more: f32,
@@ -245,7 +254,7 @@ impl Pacing<'_, '_> {
         while self.accounts.list[index].excess(more) > 0.0 {
             let holders = self.not_dying(index, tasks).filter(|&at| tasks[at].held() > 0.0);
             let company = holders.clone().count() > 1;
-            // The spared task goes last, and only to make way for tasks that cannot be killed.
+            // The spared task is killed last, and only if tasks that cannot be killed still hold memory.
             let killable =
                 holders.filter(|&at| tasks[at].route == Route::Shim && (company || Some(at) != spared));
             let wanted = self.accounts.list[index].excess(more) + spared.map_or(0.0, |at| tasks[at].need());

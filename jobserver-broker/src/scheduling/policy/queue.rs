@@ -14,11 +14,11 @@ pub enum Tier {
     Overdue,
     /// It is quick, and may find that there is nothing to compile.
     Preprocess,
-    /// Nothing like it has run yet, and its kind may be the longest. The least familiar comes first.
-    FirstOfItsKind,
+    /// Nothing like it has run yet, and files like it may be the longest. The least familiar comes first.
+    UnlikeAnyStarted,
     /// The longest and heaviest comes first, so that the build does not end on it.
     Known,
-    /// The first task of its kind has not shown its peak yet.
+    /// The first task like it has not shown its peak yet.
     AwaitsExample,
 }
 
@@ -38,7 +38,7 @@ impl Rank {
             _ if overdue || task.runs_alone => (Tier::Overdue, 0),
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
             _ if first_time && task.best_match.nearest_started < ALIKE => {
-                (Tier::FirstOfItsKind, task.best_match.nearest_started.to_bits())
+                (Tier::UnlikeAnyStarted, task.best_match.nearest_started.to_bits())
             }
             Some(guide) if guide.shape.has_peaked || task.has_lower_bound() => {
                 let shape = &guide.shape;

@@ -45,15 +45,16 @@ pub fn relieve(started: &mut [&mut Task]) {
         if is_long {
             stalls.iter_mut().for_each(|stall| (stall.is_blocked, stall.was_blocked) = (true, true));
         }
-        // One at a time: the task that is let go for it ends the stall.
+        // Cores are freed for one task at a time, since the task that then starts may end the stall.
         if let Some(stall) = stalls.into_iter().find(|stall| (is_long || is_short) && !stall.gave_up_cores) {
             stall.gave_up_cores = true;
         }
     }
 }
 
-/// A blocked task may be killed for its memory. If it was only asleep, it gets longer the next time, so
-/// that sleepers cannot kill each other for ever. One that woke when another was let go is known to wait.
+/// A blocked task may be killed for its memory. If it was only asleep, it gets longer the next time, so that
+/// sleepers cannot kill each other for ever. A task that was blocked before, and then woke, gets the short
+/// time.
 fn has_stalled_long(task: &Task) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
     let long = if was_blocked && !idleness.has_connection {
