@@ -238,6 +238,8 @@ pub mod stall {
     pub(crate) const POLLING_FACTOR: u32 = 5;
     /// How often processor time is read. The kernel counts it in hundredths of a second.
     pub(crate) const ACTIVITY_PERIOD: Duration = Duration::from_millis(400);
+    /// Reading costs the broker time, so processes that stand still are read less and less often, up to this.
+    pub(crate) const LONGEST_ACTIVITY_PERIOD: Duration = Duration::from_secs(2);
     /// Polling uses some processor time, so progress takes this share of a core.
     pub(crate) const BUSY_SHARE: f32 = 0.5;
     /// On an overloaded machine work gets less, so being runnable in this many readings in a row counts too.

@@ -19,10 +19,10 @@ pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
     let edition =
         fs::metadata(program).map(|file| (FileId::of(&file), file.modified().ok(), file.len())).ok();
     let saved = session.scratch.path().join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
-    if !saved.exists() {
-        let _ = files::replace(&saved, |draft| answer_into(draft, program, arguments));
-    }
-    String::from_utf8_lossy(&fs::read(saved).unwrap_or_default()).into_owned()
+    let ask_now = |_| {
+        files::replace(&saved, |draft| answer_into(draft, program, arguments)).and_then(|()| fs::read(&saved))
+    };
+    String::from_utf8_lossy(&fs::read(&saved).or_else(ask_now).unwrap_or_default()).into_owned()
 }
 
 pub fn about(session: &Session, program: &Path) -> String {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use platform::process::{ProcessId, WorkDone};
 
-use crate::tuning::stall::{ACTIVITY_PERIOD, BUSY_SHARE, RUNNABLE_READINGS};
+use crate::tuning::stall::{ACTIVITY_PERIOD, BUSY_SHARE, LONGEST_ACTIVITY_PERIOD, RUNNABLE_READINGS};
 
 /// Times are on the clock of [`platform::events::uptime`].
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Activity {
     /// Looks at the processes, if it is time to. Returns whether it did.
     pub fn read(&mut self, now: Duration, processes: impl Iterator<Item = ProcessId>) -> bool {
         let passed = now.saturating_sub(self.read_at);
-        if passed < ACTIVITY_PERIOD {
+        if passed < (self.still_time() / 2).clamp(ACTIVITY_PERIOD, LONGEST_ACTIVITY_PERIOD) {
             return false;
         }
         let work =

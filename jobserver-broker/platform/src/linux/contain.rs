@@ -19,6 +19,8 @@ use crate::control::{Control, EndRequest};
 
 /// How long a killed process outside the group is given to free its memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// Asks whether a child has exited, without waiting for it or collecting it.
+const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
 
 /// A command and all that it starts. If this process dies, they are killed.
 ///
@@ -46,7 +48,7 @@ pub struct Finished {
 impl Container {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         inherit_orphans();
-        let (earlier_children, lifeline) = (ProcessId::current().children(), Lifeline::new()?);
+        let (earlier_children, lifeline) = (own_children(), Lifeline::new()?);
         let group = Pid::from_raw(command.process_group(0).spawn()?.id() as i32);
         lifeline.tie(group);
         Ok(Self {
@@ -86,8 +88,7 @@ impl Container {
     /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
     /// other processes are killed, and have freed their memory by then.
     pub fn collect(&mut self) -> bool {
-        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        let failed = match self.finished.is_none().then(|| waitid(Id::Pid(self.group), peek)) {
+        let failed = match self.finished.is_none().then(|| waitid(Id::Pid(self.group), PEEK)) {
             None | Some(Ok(WaitStatus::StillAlive)) => return false,
             Some(status) => !matches!(status, Ok(WaitStatus::Exited(_, 0))),
         };
@@ -128,12 +129,13 @@ impl Container {
     }
 
     fn new_children(&self) -> Vec<ProcessId> {
-        ProcessId::current()
-            .children()
-            .into_iter()
-            .filter(|pid| !self.earlier_children.contains(pid))
-            .collect()
+        own_children().into_iter().filter(|pid| !self.earlier_children.contains(pid)).collect()
     }
+}
+
+/// Most often there are none, which the kernel tells far quicker than /proc does.
+fn own_children() -> Vec<ProcessId> {
+    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) { Vec::new() } else { ProcessId::current().children() }
 }
 
 /// A command that keeps this process's terminal, and is asked to end if this process dies.

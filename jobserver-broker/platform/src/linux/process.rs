@@ -13,7 +13,7 @@ use nix::unistd::{Pid, SysconfVar, getpgid, getsid, sysconf};
 use serde::{Deserialize, Serialize};
 
 use super::events::{EventSource, signal_for};
-use super::kernel_file::field;
+use super::kernel_file::{KernelFile, field};
 use super::{files, sys};
 use crate::control::Control;
 
@@ -154,8 +154,9 @@ impl ProcessId {
         format!("/proc/{self}/{name}").into()
     }
 
+    /// One of its short files.
     pub(super) fn read(self, name: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&fs::read(self.file(name)).ok()?).into_owned())
+        KernelFile::open(self.file(name)).read(|text| Some(text.to_owned()))
     }
 
     fn strings(self, name: &str) -> Vec<OsString> {

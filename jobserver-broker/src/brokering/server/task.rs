@@ -40,7 +40,7 @@ pub struct WatchedAttempt {
     activity: Activity,
     /// What it held when its memory last moved.
     held_at_progress: Bytes,
-    has_connection: bool,
+    has_connection: Option<bool>,
 }
 
 impl BrokerTask {
@@ -100,7 +100,7 @@ impl BrokerTask {
     /// Starts the count of its idle time afresh.
     pub fn note_progress(&mut self, now: Duration) {
         self.attempt.activity.progress(now);
-        self.attempt.held_at_progress = self.attempt.held;
+        (self.attempt.held_at_progress, self.attempt.has_connection) = (self.attempt.held, None);
     }
 
     /// For how long it has made no progress. Call it after each sample.
@@ -110,10 +110,13 @@ impl BrokerTask {
             self.note_progress(now);
         }
         let WatchedAttempt { activity, has_connection, .. } = &mut self.attempt;
-        if activity.read(now, self.tree.processes()) && activity.idle_time() >= SHORT_STALL {
-            *has_connection = self.tree.processes().any(ProcessId::has_connection);
+        if activity.read(now, self.tree.processes()) && activity.still_time().is_zero() {
+            // Processes that stand still open and close nothing, so only after they have moved is it unknown.
+            *has_connection = None;
         }
-        Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection: *has_connection }
+        let look = || self.tree.processes().any(ProcessId::has_connection);
+        let has_connection = activity.idle_time() >= SHORT_STALL && *has_connection.get_or_insert_with(look);
+        Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection }
     }
 
     /// Does what its client would have done, had that not been killed.
