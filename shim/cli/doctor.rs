@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use jobserver_broker::model::{Ceiling, Limit};
 use jobserver_broker::tuning::broker::FRAGILE_SHARE;
 use platform::files::name_of;
 use platform::memory::Limits;
@@ -45,16 +44,15 @@ type Rows = Vec<[String; 2]>;
 fn limits(session: &Session) -> Rows {
     let (limits, build, mut rows) = (Limits::own(), &session.build, Rows::new());
     let mut row = |name: &str, fact: String| rows.push([name.into(), fact]);
-    if let Some(Limit { size, origin }) = &build.budget {
-        row("budget", format!("{size} ({origin}), whatever is free"));
+    if let Some(budget) = &build.budget {
+        row("budget", format!("{budget}, whatever is free"));
     }
     let mut readings: Vec<_> = limits.read().collect();
     readings.sort_by_key(|reading| reading.available());
     for (index, reading) in readings.iter().enumerate() {
-        let Limit { size, origin } = &reading.limit;
         row(
             if index == 0 { "memory" } else { "also" },
-            format!("{size} ({origin}), {} available", reading.available()),
+            format!("{}, {} available", reading.limit, reading.available()),
         );
     }
     let service =
@@ -68,8 +66,8 @@ fn limits(session: &Session) -> Rows {
     let origin =
         session.settings.jobs.map_or("what this process may use".into(), |_| session.settings.origin("jobs"));
     row("cores", format!("{} ({origin})", build.cores));
-    if let Some(Ceiling { jobs, origin }) = &build.ceiling {
-        row("ceiling", format!("{jobs} ({origin})"));
+    if let Some(ceiling) = &build.ceiling {
+        row("ceiling", ceiling.to_string());
     }
     rows
 }

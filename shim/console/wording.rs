@@ -70,7 +70,6 @@ pub fn table<const N: usize>(rows: &[[String; N]], numeric: &[usize]) -> String 
 
 #[cfg(test)]
 mod tests {
-    use self::{date, shortened};
     use super::*;
 
     #[test]

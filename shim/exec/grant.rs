@@ -1,11 +1,10 @@
 //! Runs one compile as the broker says: waits, starts, pauses, kills and tries again.
 
-use std::env;
 use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use jobserver_broker::brokering::{AttemptExit, TaskSpec, ToBroker, ToClient, Wire};

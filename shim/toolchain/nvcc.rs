@@ -128,7 +128,7 @@ fn preprocess(compile: &CompilerCall, dir: &Path, run: DryRun<'_>) -> Option<Com
     dry_run.env.push(("TMPDIR".into(), Some(dir.into())));
     let listed = run(&dry_run)?;
     let lines = || listed.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"#$ "));
-    let passes: Vec<_> = lines().filter(|line| line.windows(6).any(|part| part == b" -E -x")).collect();
+    let passes: Vec<_> = lines().filter(|line| memchr::memmem::find(line, b" -E -x").is_some()).collect();
     // nvcc looks for the host's compiler in its own directories first.
     let path = lines().find_map(|line| line.strip_prefix(b"PATH=")).filter(|_| !passes.is_empty())?;
     let script = [b"PATH=$0; ", &passes.join(&b" && "[..])[..]].concat();

@@ -12,6 +12,13 @@ pub struct Limit {
     pub origin: LimitOrigin,
 }
 
+/// `16.0 GiB (the machine's memory)`.
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({})", self.size, self.origin)
+    }
+}
+
 /// Who set a limit. It is stored as the text that people read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]

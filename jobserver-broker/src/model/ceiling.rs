@@ -10,6 +10,13 @@ pub struct Ceiling {
     pub origin: CeilingOrigin,
 }
 
+/// `4 (MAX_JOBS)`.
+impl fmt::Display for Ceiling {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({})", self.jobs, self.origin)
+    }
+}
+
 /// Where a ceiling was set. It is stored as the text that people read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]

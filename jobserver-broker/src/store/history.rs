@@ -109,7 +109,7 @@ fn read(path: &Path) -> String {
 fn read_from(file: &File) -> String {
     let mut bytes = Vec::with_capacity(16 << 10);
     let _ = file.take(LARGEST_FILE).read_to_end(&mut bytes);
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 fn is_newer(line: &str) -> bool {
@@ -139,9 +139,7 @@ fn current<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<Record> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::quantity::{Bytes, Millis};
-    use crate::recording::Recording;
-    use crate::unit::Unit;
+    use crate::model::{Bytes, Millis, Recording, Unit};
 
     fn record(source: &str, flags: impl ToString, mib: u32) -> Record {
         let phase =

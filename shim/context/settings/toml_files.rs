@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -55,18 +54,8 @@ pub fn read(path: &Path) -> Result<Option<String>> {
     if file.len() > LARGEST_FILE {
         bail!("{} is larger than 1 MiB", path.display());
     }
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|mut file| file.read_to_end(&mut bytes))
-        .with_context(|| path.display().to_string())?;
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    Ok(Some(match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }))
+    let bytes = fs::read(path).with_context(|| path.display().to_string())?;
+    Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
 fn parse(text: &str, path: &Path) -> Result<Table> {

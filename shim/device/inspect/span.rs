@@ -106,7 +106,7 @@ impl Fields {
 
 /// Where `text` first occurs in `bytes`.
 pub fn find(bytes: &[u8], text: &str) -> Option<usize> {
-    bytes.windows(text.len()).position(|window| window == text.as_bytes())
+    memchr::memmem::find(bytes, text.as_bytes())
 }
 
 pub struct SpanReader<'a> {

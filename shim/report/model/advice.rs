@@ -16,8 +16,7 @@ const SHARDS: &str = "split the build across machines with --shard M/N";
 pub fn out_of_memory(task: &LoggedTask) -> String {
     let step = task.step.as_ref().map(|step| format!(" in {step}")).unwrap_or_default();
     let limit = task.fatal_limit.as_ref();
-    let against =
-        limit.map(|limit| format!("; the limit is {} ({})", limit.size, plain(&limit.origin.to_string())));
+    let against = limit.map(|limit| plain(&format!("; the limit is {limit}")));
     let remedy = if task.had_company && task.route != Route::Shim {
         format!("It could not be retried alone: lower --jobs, and if that is too slow, {SHARDS}")
     } else if task.threads > 1 {
@@ -55,7 +54,7 @@ pub fn swapping(build: &LoggedBuild) -> String {
 pub fn ceiling(build: &LoggedBuild) -> Option<String> {
     let held = build.time_bound_by(Binding::Ceiling);
     let name = match &build.header.ceiling {
-        Some(ceiling) => format!("A ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin.to_string())),
+        Some(ceiling) => plain(&format!("A ceiling of {ceiling}")),
         None => "A typed -j or MAX_JOBS".to_owned(),
     };
     // The broker sees only that the ceiling was reached, which with so few files costs nothing.

@@ -187,7 +187,7 @@ impl LoggedBuild {
                 self.status = BuildStatus::Running;
             }
             Event::Limited(ref limit) => self.limit = Some(limit.clone()),
-            Event::Expected { jobs: tasks } => self.expected += tasks as usize,
+            Event::Expected { jobs } => self.expected += jobs as usize,
             Event::Queued { job: task, ref unit, route, length, peak } => {
                 self.queue(task, unit, route, length, peak)
             }

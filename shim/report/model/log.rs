@@ -80,7 +80,7 @@ impl LogReader {
         }
         self.damaged_lines += 1;
         // A restarted broker's first entry follows its predecessor's torn one on the same line.
-        let start = self.line.windows(ENTRY_START.len()).rposition(|bytes| bytes == ENTRY_START)?;
+        let start = memchr::memmem::rfind(&self.line, ENTRY_START)?;
         serde_json::from_slice(&self.line[start..]).ok()
     }
 }

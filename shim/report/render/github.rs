@@ -35,7 +35,7 @@ pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
     }
 }
 
-/// `message` has been through [`crate::console::wording::plain`], so `%` is all that the runner would decode.
+/// `message` has been through [`crate::console::plain`], so `%` is all that the runner would decode.
 fn annotate(level: &str, title: &'static str, message: &str) {
     let line = format!("::{level} title=ramjob {title}::{}\n", message.replace('%', "%25"));
     let _ = io::stderr().write_all(line.as_bytes());

@@ -77,14 +77,10 @@ fn describe(build: &LoggedBuild) -> String {
 
 fn limit(build: &LoggedBuild) -> String {
     match (build.binding(), &build.limit, &build.header.ceiling) {
-        (Binding::Memory, Some(limit), _) => {
-            format!("memory: {} ({})", limit.size, plain(&limit.origin.to_string()))
-        }
+        (Binding::Memory, Some(limit), _) => plain(&format!("memory: {limit}")),
         (Binding::Memory, None, _) => "memory".to_owned(),
         (Binding::Cores, ..) => format!("its {}", count(build.header.cores as usize, "core")),
-        (Binding::Ceiling, _, Some(ceiling)) => {
-            format!("the ceiling of {} ({})", ceiling.jobs, plain(&ceiling.origin.to_string()))
-        }
+        (Binding::Ceiling, _, Some(ceiling)) => plain(&format!("the ceiling of {ceiling}")),
         (Binding::Ceiling, _, None) => "a typed -j or MAX_JOBS".to_owned(),
         (Binding::Dependencies, ..) => "dependencies: the build tool has nothing more to offer".to_owned(),
     }

@@ -48,10 +48,7 @@ pub fn list(builds: impl Iterator<Item = LoggedBuild>) -> String {
 
 /// The limit, and the worst readings of the machine.
 pub(super) fn machine(build: &LoggedBuild) -> Vec<String> {
-    let limit = build
-        .limit
-        .as_ref()
-        .map(|limit| format!("limit {} ({})", limit.size, plain(&limit.origin.to_string())));
+    let limit = build.limit.as_ref().map(|limit| plain(&format!("limit {limit}")));
     let marks = build.machine.worst.map(|worst| {
         let pressure =
             worst.pressure.map(|share| format!(", pressure at most {share:.1}%")).unwrap_or_default();

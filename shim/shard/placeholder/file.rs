@@ -115,7 +115,7 @@ impl<'a> Placeholders<'a> {
         let template: RawPath =
             TEMPLATE.once(self.shared, &name, || self.template(&compiler, mode_flag, &name))?;
         let mut bytes = fs::read(template)?;
-        let at = bytes.windows(BLANK_ID.len()).position(|window| window == BLANK_ID.as_bytes());
+        let at = memchr::memmem::find(&bytes, BLANK_ID.as_bytes());
         let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
         bytes[at..at + id.len()].copy_from_slice(id.as_bytes());
         Ok(bytes)

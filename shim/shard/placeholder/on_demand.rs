@@ -4,11 +4,10 @@
 //! object is a script that leads here, and only those that are run cost a shard anything.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::RawPath;

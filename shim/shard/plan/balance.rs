@@ -96,7 +96,6 @@ fn load(costs: &[u64], items: &[usize]) -> u64 {
 mod tests {
     use proptest::prelude::*;
 
-    use self::balance;
     use super::*;
 
     fn fullest(costs: &[u64], bin_of: &[usize]) -> u64 {

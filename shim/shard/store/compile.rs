@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use jobserver_broker::model::{Unit, digest};
-use platform::files::name_of;
+use platform::files::{self, name_of};
 
 use super::ccache::ObjectStore;
 use super::inputs::ObjectInputs;
@@ -115,9 +115,7 @@ impl ShardCompile<'_> {
         }
         // Half an object must never be taken for a whole one.
         let output = &self.call.product();
-        let draft = output
-            .with_file_name(format!(".ramjob-{}", digest::hex([output.as_os_str().as_encoded_bytes()])));
-        let deliver = fs::copy(found.object(), &draft).and_then(|_| fs::rename(&draft, output));
+        let deliver = files::replace(output, |draft| fs::copy(found.object(), draft).map(drop));
         deliver.with_context(|| format!("cannot write {}", output.display()))?;
         self.write_depfile(&object_inputs.local_paths(portable))?;
         Ok(Ok(()))

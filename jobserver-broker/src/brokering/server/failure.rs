@@ -4,7 +4,7 @@ use platform::memory::{LimitReading, Limits};
 
 use super::task::BrokerTask;
 use crate::brokering::protocol::AttemptExit;
-use crate::model::{Bytes, Limit, LimitOrigin, Outcome, Route};
+use crate::model::{Bytes, LimitOrigin, Outcome, Route};
 use crate::scheduling::TaskState;
 use crate::tuning::broker::{MOST_DISPLACEMENTS, SMALL_BESIDE_BUDGET, SMALL_BESIDE_LIMIT};
 
@@ -69,9 +69,9 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
     let (source, peak) = (&task.spec.unit.source, task.attempt.peak);
     let how = if task.spec.route == Route::Shim { "even alone" } else { "and its input cannot be replayed" };
     let mut text = format!("{source} ran out of memory {how}: the kernel killed it{step} at {peak}.");
-    if let Some(LimitReading { limit: Limit { size, origin }, used, .. }) = limits.tightest() {
-        text += &format!(" The limit is {size} ({origin}), of which other programs hold {used}. ");
-        text += match origin {
+    if let Some(LimitReading { limit, used, .. }) = limits.tightest() {
+        text += &format!(" The limit is {limit}, of which other programs hold {used}. ");
+        text += match limit.origin {
             LimitOrigin::Cgroup(_) => {
                 "Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."
             }

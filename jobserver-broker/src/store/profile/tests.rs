@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader};
 use proptest::prelude::*;
 
 use super::*;
-use crate::quantity::Millis;
+use crate::model::Millis;
 
 const FIXTURE: &str = include_str!("fixtures/version-1.jsonl");
 
