@@ -103,10 +103,30 @@ mod tests {
         bin_of.iter().copied().map(load).max().unwrap_or(0)
     }
 
+    /// The fullest bin of the best division, found by trying them all.
+    fn best(costs: &[u64], bins: usize) -> u64 {
+        let division = |code: usize| -> Vec<_> {
+            (0..costs.len() as u32).map(|item| code / bins.pow(item) % bins).collect()
+        };
+        (0..bins.pow(costs.len() as u32)).map(|code| fullest(costs, &division(code))).min().unwrap()
+    }
+
+    /// Few enough costs to try every division.
+    fn costs() -> impl Strategy<Value = Vec<u64>> {
+        prop::collection::vec(0..10_000u64, 0..8)
+    }
+
     #[test]
     fn it_finds_what_longest_first_alone_misses() {
         let costs = [5, 5, 4, 4, 3, 3, 3];
         assert_eq!(fullest(&costs, &balance(&costs, 3)), 9);
+    }
+
+    /// Only two bins trade at a time, so a division that takes a change in three is missed.
+    #[test]
+    fn it_can_stop_short_of_the_best() {
+        let costs = [3619, 3577, 1826, 4729, 2467, 6896];
+        assert_eq!((fullest(&costs, &balance(&costs, 3)), best(&costs, 3)), (8722, 8306));
     }
 
     proptest! {
@@ -114,15 +134,23 @@ mod tests {
             cases: 100, failure_persistence: None, ..ProptestConfig::default()
         })]
 
+        /// Four thirds is the proven limit of placing the longest first, and trades only improve on that.
         #[test]
-        fn it_is_near_the_best_of_all_divisions(costs in prop::collection::vec(0..10_000u64, 0..8), bins in 1..4usize) {
-            let division = |code: usize| -> Vec<_> {
-                (0..costs.len() as u32).map(|item| code / bins.pow(item) % bins).collect()
-            };
-            let best = (0..bins.pow(costs.len() as u32)).map(|code| fullest(&costs, &division(code))).min().unwrap();
-            let found = balance(&costs, bins);
+        fn it_is_within_a_third_of_the_best(costs in costs(), bins in 1..4usize) {
+            let (found, best) = (balance(&costs, bins), best(&costs, bins));
             prop_assert!(found.iter().all(|&bin| bin < bins));
-            prop_assert!(bound(&costs, bins) <= best && fullest(&costs, &found) <= best + best / 20);
+            prop_assert!(bound(&costs, bins) <= best && fullest(&costs, &found) * 3 <= best * 4);
+        }
+
+        #[test]
+        fn it_is_at_the_bound_or_no_two_bins_can_be_divided_better(costs in costs(), bins in 2..4usize) {
+            let (found, floor) = (balance(&costs, bins), bound(&costs, bins));
+            let at_the_bound = fullest(&costs, &found) <= floor + floor / 500;
+            for pair in (0..bins).flat_map(|one| (0..one).map(move |other| [one, other])) {
+                let (theirs, bin_of): (Vec<u64>, Vec<usize>) =
+                    costs.iter().zip(&found).filter(|(_, bin)| pair.contains(bin)).unzip();
+                prop_assert!(at_the_bound || fullest(&theirs, &bin_of) == best(&theirs, 2));
+            }
         }
     }
 }
