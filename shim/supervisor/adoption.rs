@@ -125,14 +125,19 @@ impl Adoption {
     fn adopt(&mut self, info: &ProcessInfo) -> bool {
         let Some(call) = call_of(info) else { return false };
         let compiler = info.process;
-        // A wrapper script that has called a shim is scheduled already.
-        let has_shim = || compiler.descendants().iter().any(is_compiler_shim);
+        if !matches!(call.work, Work::Compile | Work::Link) || search::is_shim(&call.compiler) {
+            return true;
+        }
+        // A wrapper script that has become a shim, or has called one, is scheduled already.
+        let has_shim = || is_compiler_shim(info) || compiler.descendants().iter().any(is_compiler_shim);
         // A daemon that a compile has started, as sccache does, works under that compile's grant.
         let is_granted = || compiler.pid.initial_variable(nesting::INSIDE).is_some();
         let is_disabled = || {
             compiler.pid.initial_variable(settings::DISABLE).is_some_and(|value| settings::disables(&value))
         };
-        if !matches!(call.work, Work::Compile | Work::Link) || is_granted() || is_disabled() || has_shim() {
+        // A process that ends or starts another program meanwhile seems to have no variables and no shim.
+        let has_moved_on = || call_of(info).is_none();
+        if is_granted() || is_disabled() || has_shim() || has_moved_on() {
             return true;
         }
         let task = TaskSpec {
@@ -272,6 +277,8 @@ fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     // A process's name is the first fifteen bytes of its file's, which for a script is the second word.
     let is_its_name = |word| name_of(word).starts_with(&info.name);
     let start = words.iter().take(3).position(|word| Toolchain::of(word).is_some() && is_its_name(word))?;
+    // If it has been renamed since `info` was read, the words belong to another program.
+    pid.info().filter(|now| now.name == info.name)?;
     let cwd = pid.working_dir()?;
     let exe = pid.program()?;
     // ccache under a compiler's name starts the real one on a miss.

@@ -31,14 +31,24 @@ fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
 }
 
 #[test]
-fn a_wrapper_script_that_calls_a_shim_does_not_wait_for_itself() {
-    let project = project!();
-    project.script("tools/g++", r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done; gcc "$@""#).like_sources(
-        "tools/g++",
-        2,
-        "int x;",
-    );
-    project.sh("ramjob run --jobs 1 -- ninja").ok().says("2 compiles");
+fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
+    let until_adopted =
+        r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done"#;
+    for call in ["gcc", "exec gcc"] {
+        let project = project!();
+        project.script("tools/g++", &format!(r#"{until_adopted}; {call} "$@""#));
+        project.like_sources("tools/g++", 2, "int x;");
+        project.sh("ramjob run --jobs 1 -- ninja").ok().says("2 compiles");
+    }
+}
+
+/// A toolkit's shim is a script by the compiler's name for a moment, so it takes many calls to meet a scan.
+#[test]
+fn a_shim_that_is_a_script_is_never_adopted() {
+    let mut project = project!();
+    project.with_standin().write("a.cpp", "").sh("cp -P ../bin/g++ ../bin/hipcc").ok();
+    project.script("build", "for n in $(seq 200); do hipcc -c a.cpp -o a.o; done");
+    project.sh("ramjob run --no-compress -- ./build").ok().says("200 compiles").never_says("adopted");
 }
 
 #[test]

@@ -162,9 +162,11 @@ impl Dispatcher {
         let may_enclose = |task: &&BrokerTask| {
             task.spec.adopted.is_some() || (may_have_lost_variables && task.state != TaskState::Waiting)
         };
-        let roots: Vec<_> =
-            self.all_tasks().map(|(_, task)| task).filter(may_enclose).map(|it| it.tree.root()).collect();
-        !roots.is_empty() && pid.ancestry().skip(1).any(|info| roots.contains(&info.process.pid))
+        let enclosing: Vec<_> = self.all_tasks().map(|(_, task)| task).filter(may_enclose).collect();
+        let is_a_root = |pid| enclosing.iter().any(|task| task.tree.root() == pid);
+        // An adopted wrapper script may `exec` a shim, which then asks under the wrapper's own id.
+        enclosing.iter().any(|task| task.spec.adopted.is_some_and(|wrapper| wrapper.pid == pid))
+            || (!enclosing.is_empty() && pid.ancestry().skip(1).any(|info| is_a_root(info.process.pid)))
     }
 
     fn submit(&mut self, id: TaskId, known: Known) {
