@@ -93,6 +93,11 @@ fn a_build_outlives_its_broker_without_compiling_anything_twice() {
     let run = project.start("ramjob run --jobs 2 -- ninja");
     wait_until("two compile", || project.starts("") >= 2);
     project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGKILL));
+    // A compile that ends just as the broker dies has nobody to report to, and would not be counted.
+    wait_until("a new broker has heard of both", || {
+        let log = project.sh("cat ../state/logs/*").stdout;
+        log.split(r#""began""#).nth(2).is_some_and(|since| since.matches(r#""started""#).count() >= 2)
+    });
     project.write("killed", "");
     run.finish().ok().says("6 compiles");
     assert_eq!(project.starts(""), 6);
