@@ -140,13 +140,10 @@ impl Runner<'_> {
             }
             let broker_spoke = self.wait();
             let connections = self.connections;
-            let mut has_suspended = false;
-            // One Ctrl-Z can come twice: from the terminal, and from the supervisor.
             while let Some(Notice { request, .. }) = { self.notices.take().next() } {
                 match request {
                     Control::End(request) => self.interrupt(request),
-                    _ if !std::mem::replace(&mut has_suspended, true) => self.suspend(),
-                    _ => {}
+                    _ => self.suspend(),
                 }
             }
             if self.attempt.as_mut().is_some_and(Attempt::collect) && self.report_exit() {

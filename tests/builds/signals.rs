@@ -1,5 +1,7 @@
 //! Ctrl-C, Ctrl-Z, and processes that are killed.
 
+use std::fs;
+
 use harness::{Project, Running, project, wait_until};
 use nix::sys::signal::Signal;
 
@@ -63,6 +65,47 @@ fn a_killed_shim_takes_its_compiler_with_it() {
         project.processes().is_empty() && project.sh("ls -A ../tmp").stdout.is_empty()
     });
     assert_eq!(project.sh("ls *.o").stdout, "quick.cpp.o\n");
+}
+
+#[test]
+fn a_shim_killed_just_as_it_starts_its_compiler_takes_it_along() {
+    let project = project!();
+    let outlives_its_shim = "while kill -KILL $PPID 2>/dev/null; do sleep 0.02; done; touch survived";
+    project.script("../bin/g++", &format!("case $1 in -c) {outlives_its_shim};; esac"));
+    // On one core and under the batch policy, a new child runs before its parent goes on.
+    let compile = "chrt --batch 0 taskset -c $(taskset -cp $$ | grep -o '[0-9]*$') ramjob g++ -c a.cpp";
+    project
+        .write("a.cpp", "")
+        .sh(&format!("for n in 1 2 3 4; do {compile} || :; done; {compile}"))
+        .exits(137);
+    wait_until("nothing is left", || project.processes().is_empty());
+    assert!(!project.path("survived").exists());
+}
+
+#[test]
+fn a_shim_that_is_resumed_before_it_has_acted_on_ctrl_z_does_not_stop() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 1, "");
+    // The shim is kept busy by the lock that it needs to start a broker.
+    let held_up = "sockets=/tmp/ramjob-$(id -u); mkdir -p -m 700 $sockets
+        mount -t tmpfs -o mode=700 none $sockets; exec 9< $sockets; flock 9
+        until [ -e resumed ]; do sleep 0.02; done &
+        exec ramjob g++ -c f0.cpp -o f0.cpp.o 9<&-";
+    let run = project.start(&format!("exec unshare --mount sh -ec '{held_up}'"));
+    let lists_ctrl_z = |field: &str| {
+        let status = fs::read_to_string(format!("/proc/{}/status", run.pid())).unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        u64::from_str_radix(mask.trim(), 16).unwrap() & 1 << (Signal::SIGTSTP as u32 - 1) != 0
+    };
+    wait_until("it catches the signal", || lists_ctrl_z("SigCgt:"));
+    run.signal(Signal::SIGTSTP);
+    wait_until("it has had the signal", || !lists_ctrl_z("ShdPnd:"));
+    run.signal(Signal::SIGCONT);
+    project.write("resumed", "");
+
+    wait_until("it has compiled or stopped", || project.processes().iter().all(|process| process.stopped));
+    assert_eq!(format!("{:?}", project.processes()), "[]");
+    run.finish().ok();
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Running a command so that all of its processes can be paused or ended, and none is left behind.
 
-use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
@@ -49,8 +48,7 @@ impl Container {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         inherit_orphans();
         let (earlier_children, lifeline) = (own_children(), Lifeline::new()?);
-        let group = Pid::from_raw(command.process_group(0).spawn()?.id() as i32);
-        lifeline.tie(group);
+        let group = Pid::from_raw(lifeline.spawn_tied(command)?.id() as i32);
         Ok(Self {
             group,
             earlier_children,

@@ -60,8 +60,8 @@ pub struct Notices(Signals);
 impl Notices {
     /// Receives requests to end, and to suspend if `handles_suspend`.
     pub fn catch(handles_suspend: bool) -> io::Result<Self> {
-        let requests =
-            END_REQUESTS.map(Control::End).into_iter().chain(handles_suspend.then_some(Control::Suspend));
+        let job_control = [Control::Suspend, Control::Resume].into_iter().filter(|_| handles_suspend);
+        let requests = END_REQUESTS.map(Control::End).into_iter().chain(job_control);
         Signals::catch(&requests.map(signal_for).collect::<Vec<_>>()).map(Self)
     }
 
@@ -70,19 +70,21 @@ impl Notices {
         EventSource::readable(self.0.as_fd())
     }
 
-    /// The notices that have come, including any that come while the caller handles these.
+    /// The notices that have come, including any that come while the caller handles these. A request to
+    /// suspend is left out if this process has been resumed since.
     pub fn take(&self) -> impl Iterator<Item = Notice> {
         std::iter::from_fn(|| self.0.next()).filter_map(|caught| {
-            let mut requests = END_REQUESTS.map(Control::End).into_iter().chain([Control::Suspend]);
+            let suspend = sys::stop_is_due().then_some(Control::Suspend);
+            let mut requests = END_REQUESTS.map(Control::End).into_iter().chain(suspend);
             let request = requests.find(|&request| signal_for(request) == caught.signal)?;
             Some(Notice { request, from_terminal: caught.from_terminal })
         })
     }
 }
 
-/// Stops this process as Ctrl-Z would, and returns when it has been resumed.
+/// Obeys a notice to suspend. It returns when this process has been resumed, which may be at once.
 pub fn suspend_self() {
-    sys::yield_to(Signal::SIGTSTP);
+    sys::stop_if_due();
 }
 
 /// False if this process's children would never hear [`EndRequest::Interrupt`].

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::{mem, ptr};
 
 use nix::errno::Errno;
@@ -32,9 +32,14 @@ pub struct Signals(UnixStream);
 
 static SIGNAL_SINK: AtomicI32 = AtomicI32::new(-1);
 const FROM_TERMINAL: u8 = 0x80;
+/// SIGTSTP has been caught, and since then this process has neither stopped nor caught SIGCONT.
+static STOP_IS_DUE: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     let errno = Errno::last_raw();
+    if [libc::SIGTSTP, libc::SIGCONT].contains(&number) {
+        STOP_IS_DUE.store(number == libc::SIGTSTP, Ordering::SeqCst);
+    }
     // SAFETY: with SA_SIGINFO the kernel passes a valid `info`, and `write` is async-signal-safe.
     unsafe {
         let byte = number as u8 | if (*info).si_code == libc::SI_KERNEL { FROM_TERMINAL } else { 0 };
@@ -56,7 +61,8 @@ impl Signals {
         sink.set_nonblocking(true)?;
         SIGNAL_SINK.store(sink.into_raw_fd(), Ordering::Relaxed);
         let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
-        let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::empty());
+        // No handler may interrupt another, or signals would be noted in the wrong order.
+        let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::all());
         set_action(Signal::SIGCHLD, &action)?;
         SigSet::from(Signal::SIGCHLD).thread_unblock()?;
         for &signal in signals {
@@ -98,6 +104,23 @@ pub fn yield_to(signal: Signal) {
     }
 }
 
+pub(super) fn stop_is_due() -> bool {
+    STOP_IS_DUE.load(Ordering::SeqCst)
+}
+
+/// Stops this process for a SIGTSTP that it caught, unless SIGCONT has come since: no second one would.
+pub(super) fn stop_if_due() {
+    // The signal is raised before the check, and held back. From then on the kernel drops it on SIGCONT.
+    let stop = SigSet::from(Signal::SIGTSTP);
+    let _ = stop.thread_block();
+    let _ = raise(Signal::SIGTSTP);
+    let is_due = STOP_IS_DUE.swap(false, Ordering::SeqCst);
+    let handler = if is_due { SigHandler::SigDfl } else { SigHandler::SigIgn };
+    let before = set_action(Signal::SIGTSTP, &SigAction::new(handler, SaFlags::empty(), SigSet::empty()));
+    let _ = stop.thread_unblock();
+    let _ = before.and_then(|before| set_action(Signal::SIGTSTP, &before));
+}
+
 /// A child that has ended.
 pub struct Reaped {
     pub pid: Pid,
@@ -137,6 +160,19 @@ impl Lifeline {
 
     pub fn tie(&self, group: Pid) {
         self.set(libc::F_SETOWN, -group.as_raw());
+    }
+
+    /// Starts `command` in a group of its own. The child ties that group itself, before the command runs,
+    /// since this process may be killed before it gets to.
+    pub(super) fn spawn_tied(&self, command: &mut Command) -> io::Result<Child> {
+        let ends = self.0.each_ref().map(AsRawFd::as_raw_fd);
+        // SAFETY: `fcntl` and `getpid` are async-signal-safe, and the descriptors are open during the spawn.
+        let tie = move || unsafe {
+            ends.iter().for_each(|&end| _ = libc::fcntl(end, libc::F_SETOWN, -libc::getpid()));
+            Ok(())
+        };
+        // SAFETY: see `tie`.
+        unsafe { command.process_group(0).pre_exec(tie) }.spawn()
     }
 
     /// Lets the group outlive this process.
