@@ -318,7 +318,7 @@ pub mod shim {
     /// How long a compiler has to clean up when its build is gone. The supervisor waits a little longer.
     pub const COMPILER_GRACE: Duration = Duration::from_secs(2);
     pub const BUILD_GRACE: Duration = Duration::from_secs(3);
-    /// When a build is cancelled, its compilers may be signalled this long before their shims are.
+    /// When a build is cancelled, its compilers may be signalled this long before or after their shims are.
     pub const CANCELLATION_LAG: Duration = Duration::from_millis(200);
     /// A command that stood back for a failure rejoins the queue if ninja has not had that failure by then.
     pub const FAILURE_PATIENCE: Duration = Duration::from_secs(5);

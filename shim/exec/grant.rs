@@ -69,6 +69,7 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         killed: false,
         kill_is_orphaned: false,
         interrupted: None,
+        interrupted_at: None,
         kill_at: None,
         may_park: true,
         warnings: Vec::new(),
@@ -116,6 +117,7 @@ struct Runner<'a> {
     /// That broker is gone, and the present one would take the kill for an error.
     kill_is_orphaned: bool,
     interrupted: Option<EndRequest>,
+    interrupted_at: Option<Instant>,
     kill_at: Option<Instant>,
     may_park: bool,
     warnings: Vec<String>,
@@ -313,6 +315,10 @@ impl Runner<'_> {
         let Some(Finished { status, largest }) = self.finished() else { return false };
         let (success, looks_killed) =
             (status.success(), self.attempt.as_ref().is_some_and(Attempt::looks_killed));
+        if success && self.has_outrun_an_interruption() {
+            self.discard();
+            return false;
+        }
         if looks_killed && !self.killed {
             self.await_cancellation();
         }
@@ -336,11 +342,21 @@ impl Runner<'_> {
         let deadline = Instant::now() + CANCELLATION_LAG;
         while self.interrupted.is_none() && Instant::now() < deadline {
             events::wait([Some(self.notices.source())], Some(CANCELLATION_LAG));
-            let end = |notice: Notice| {
-                if let Control::End(request) = notice.request { Some(request) } else { None }
-            };
-            self.interrupted = self.notices.take().find_map(end);
+            self.interrupted = self.take_end_request();
         }
+    }
+
+    /// A compiler hears Ctrl-C later than make does, which deletes its output at once. One that succeeds in
+    /// between may have written only the last part again. One that goes on for longer ignores the signal.
+    fn has_outrun_an_interruption(&mut self) -> bool {
+        self.take_end_request().into_iter().for_each(|request| self.interrupt(request));
+        self.interrupted_at.is_some_and(|at| at.elapsed() < CANCELLATION_LAG)
+    }
+
+    fn take_end_request(&self) -> Option<EndRequest> {
+        let end =
+            |notice: Notice| if let Control::End(request) = notice.request { Some(request) } else { None };
+        self.notices.take().find_map(end)
     }
 
     fn discard(&mut self) {
@@ -369,7 +385,7 @@ impl Runner<'_> {
     }
 
     fn interrupt(&mut self, request: EndRequest) {
-        self.interrupted = Some(request);
+        (self.interrupted, self.interrupted_at) = (Some(request), Some(Instant::now()));
         self.control(Control::End(request));
         self.control(Control::Resume);
     }

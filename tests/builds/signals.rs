@@ -41,6 +41,39 @@ fn an_interruption_ends_every_compiler_and_keeps_the_history() {
 }
 
 #[test]
+fn a_compile_that_ends_before_its_shim_has_passed_ctrl_c_on_is_interrupted() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 1, "until [ ! -e $object ]; do sleep 0.02; done");
+    let run = project.start("exec ramjob run -- make");
+    wait_until("the object is begun", || project.path("f0.cpp.o").exists());
+    let shims = || project.processes().into_iter().filter(|it| it.is_ramjob() && it.name == "g++");
+    shims().for_each(|shim| shim.signal(Signal::SIGSTOP));
+    wait_until("the shim has stopped", || shims().all(|shim| shim.stopped));
+    // make deletes the object at once, and the compiler writes the second half of it.
+    run.signal_group(Signal::SIGINT);
+    let compilers = || project.processes().into_iter().filter(|it| !it.is_ramjob() && it.name == "g++");
+    wait_until("the compiler has ended", || compilers().count() == 0);
+    assert_eq!(project.read("f0.cpp.o"), "whole\n");
+    shims().for_each(|shim| shim.signal(Signal::SIGCONT));
+
+    run.finish().exits(130);
+    assert!(!project.path("f0.cpp.o").exists());
+}
+
+#[test]
+fn a_compiler_that_ignores_ctrl_c_ends_as_it_likes() {
+    let mut project = project!();
+    let work = "trap '' INT; touch deaf; until [ -e sent ]; do sleep 0.02; done; hog 5 0 2000";
+    project.with_standin().like_sources("g++", 1, work);
+    let run = project.start("exec ramjob g++ -c f0.cpp -o f0.cpp.o");
+    wait_until("it ignores the signal", || project.path("deaf").exists());
+    run.signal_group(Signal::SIGINT);
+    project.write("sent", "");
+    run.finish().ok();
+    assert_eq!(project.read("f0.cpp.o"), "half whole\n");
+}
+
+#[test]
 fn sigkill_while_compiles_are_paused_leaves_nothing() {
     for to_group in [true, false] {
         let (project, run) = midway("ninja");
