@@ -229,6 +229,7 @@ impl Runner<'_> {
 
     /// Sleeps until something happens, and says whether the broker has spoken.
     fn wait(&mut self) -> bool {
+        let next_resume = self.attempt.as_mut().and_then(|attempt| attempt.container.repeat_resume());
         let broker = if let WaitsOn::Broker(wire) = &self.waits_on { Some(wire.source()) } else { None };
         let own =
             [broker, self.watches_reader.then(|| Stream::Stdout.closing()), Some(self.notices.source())];
@@ -236,7 +237,7 @@ impl Runner<'_> {
             self.kill_at.is_some() || matches!(self.waits_on, WaitsOn::OneAtATime(_) | WaitsOn::Parked(_));
         let ready = events::wait(
             own.into_iter().chain(self.attempt.iter().flat_map(Attempt::sources)),
-            rechecks.then_some(RECHECK),
+            rechecks.then_some(RECHECK).or(next_resume),
         );
 
         self.attempt.iter_mut().for_each(Attempt::drain);

@@ -163,6 +163,21 @@ fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
 }
 
 #[test]
+fn a_process_that_missed_its_resume_gets_another() {
+    let mut project = project!();
+    // It stops late, as a child does whose parent was in the middle of `fork` for the whole pause.
+    let source = "until [ -e resumed ]; do sleep 0.02; done; kill -STOP $$";
+    project.with_standin().like_sources("g++", 1, source);
+    let run = project.start("exec ramjob g++ -c f0.cpp -o f0.cpp.o");
+    wait_until("it compiles", || project.starts("") == 1);
+    run.signal(Signal::SIGTSTP);
+    wait_until("the shim has stopped", || project.processes().iter().any(|it| it.is_ramjob() && it.stopped));
+    project.write("resumed", "");
+    run.signal(Signal::SIGCONT);
+    run.finish().ok();
+}
+
+#[test]
 fn a_build_outlives_its_broker_without_compiling_anything_twice() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 6, "until [ -e killed ]; do sleep 0.02; done");

@@ -18,6 +18,8 @@ use crate::control::{Control, EndRequest};
 
 /// How long a killed process outside the group is given to free its memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// How often a resume is repeated. See [`Container::repeat_resume`].
+const RESUME_PERIOD: Duration = Duration::from_millis(250);
 /// Asks whether a child has exited, without waiting for it or collecting it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
 
@@ -34,6 +36,8 @@ pub struct Container {
     strays: Vec<Process>,
     /// One for each group that may have a paused process.
     lifelines: Vec<(Pid, Lifeline)>,
+    /// When it was last resumed, unless it has been paused since.
+    resumed_at: Option<Instant>,
     finished: Option<Finished>,
 }
 
@@ -54,6 +58,7 @@ impl Container {
             earlier_children,
             strays: Vec::new(),
             lifelines: vec![(group, lifeline)],
+            resumed_at: None,
             finished: None,
         })
     }
@@ -63,6 +68,11 @@ impl Container {
         if self.finished.is_some() {
             return;
         }
+        self.resumed_at = match control {
+            Control::Resume => Some(Instant::now()),
+            Control::End(_) => self.resumed_at,
+            Control::Pause | Control::Suspend | Control::Kill => None,
+        };
         // Once a parent is dead its children look like daemons, so all are paused and listed first.
         if control == Control::Kill {
             self.control(Control::Pause);
@@ -81,6 +91,17 @@ impl Container {
             }
             pending.extend(pid.children());
         }
+    }
+
+    /// Repeats the last resume if that is due, and returns how soon it must be called again.
+    ///
+    /// If a process is inside `fork` while its group is paused and resumed, Linux gives the child the pause
+    /// but not the resume. Without another, that child would never run.
+    pub fn repeat_resume(&mut self) -> Option<Duration> {
+        if self.resumed_at.filter(|_| self.finished.is_none())?.elapsed() >= RESUME_PERIOD {
+            self.control(Control::Resume);
+        }
+        Some(RESUME_PERIOD)
     }
 
     /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
