@@ -137,7 +137,7 @@ impl Adoption {
         };
         // A process that ends or starts another program meanwhile seems to have no variables and no shim.
         let has_moved_on = || call_of(info).is_none();
-        if is_granted() || is_disabled() || has_shim() || has_moved_on() {
+        if is_granted() || is_disabled() || has_shim() || is_inside_a_compile(info) || has_moved_on() {
             return true;
         }
         let task = TaskSpec {
@@ -270,6 +270,13 @@ impl AdoptedCompiler {
     }
 }
 
+/// Whether a compiler or a shim stands above a process. A scan stops at those, but it can pass a process that
+/// becomes one a moment later, and then meet its children.
+fn is_inside_a_compile(info: &ProcessInfo) -> bool {
+    let mut above = info.parent.ancestry().take_while(|it| it.process.pid != ProcessId::current());
+    above.any(|it| is_compiler_shim(&it) || call_of(&it).is_some())
+}
+
 /// The call that a process is, if it is a compiler or a script by a compiler's name.
 fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     let pid = info.process.pid;
@@ -290,4 +297,34 @@ fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
         search::real(named).map_or(exe, |found| found.path)
     };
     Some(CompilerCall::new(path, words[start + 1..].to_vec(), &cwd))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_compilers_child_is_inside_a_compile_and_the_compiler_is_not() {
+        let dir = tempfile::tempdir().unwrap();
+        // Each shell waits for the end of its input. The inner one says its id first.
+        let script = "#!/bin/sh\nsh -c 'echo $$; read end'; exit";
+        fs::write(dir.path().join("script"), script).unwrap();
+        let mut compiler = Command::new("sh")
+            .args(["-c", "install script g++ && exec ./g++ -c a.cpp"])
+            .current_dir(dir.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let said = BufReader::new(compiler.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let child = said.parse::<ProcessId>().unwrap().info().unwrap();
+
+        assert!(is_inside_a_compile(&child));
+        assert!(!is_inside_a_compile(&child.parent.info().unwrap()));
+        compiler.wait().unwrap();
+    }
 }
