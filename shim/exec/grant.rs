@@ -69,7 +69,6 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         killed: false,
         kill_is_orphaned: false,
         interrupted: None,
-        interrupted_at: None,
         kill_at: None,
         may_park: true,
         warnings: Vec::new(),
@@ -116,8 +115,8 @@ struct Runner<'a> {
     killed: bool,
     /// That broker is gone, and the present one would take the kill for an error.
     kill_is_orphaned: bool,
-    interrupted: Option<EndRequest>,
-    interrupted_at: Option<Instant>,
+    /// The last request to end, and when it came.
+    interrupted: Option<(EndRequest, Instant)>,
     kill_at: Option<Instant>,
     may_park: bool,
     warnings: Vec<String>,
@@ -158,7 +157,7 @@ impl Runner<'_> {
             {
                 return Ok(status);
             }
-            if let Some(request) = self.interrupted.filter(|_| !self.is_running()) {
+            if let Some((request, _)) = self.interrupted.filter(|_| !self.is_running()) {
                 self.send(&ToBroker::Leave);
                 return Ok(exit::on_request(request));
             }
@@ -343,7 +342,7 @@ impl Runner<'_> {
         let deadline = Instant::now() + CANCELLATION_LAG;
         while self.interrupted.is_none() && Instant::now() < deadline {
             events::wait([Some(self.notices.source())], Some(CANCELLATION_LAG));
-            self.interrupted = self.take_end_request();
+            self.interrupted = self.take_end_request().map(|request| (request, Instant::now()));
         }
     }
 
@@ -351,7 +350,7 @@ impl Runner<'_> {
     /// between may have written only the last part again. One that goes on for longer ignores the signal.
     fn has_outrun_an_interruption(&mut self) -> bool {
         self.take_end_request().into_iter().for_each(|request| self.interrupt(request));
-        self.interrupted_at.is_some_and(|at| at.elapsed() < CANCELLATION_LAG)
+        self.interrupted.is_some_and(|(_, at)| at.elapsed() < CANCELLATION_LAG)
     }
 
     fn take_end_request(&self) -> Option<EndRequest> {
@@ -386,7 +385,7 @@ impl Runner<'_> {
     }
 
     fn interrupt(&mut self, request: EndRequest) {
-        (self.interrupted, self.interrupted_at) = (Some(request), Some(Instant::now()));
+        self.interrupted = Some((request, Instant::now()));
         self.control(Control::End(request));
         self.control(Control::Resume);
     }

@@ -153,38 +153,41 @@ impl Lifeline {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let line = Self([reader.into(), writer.into()]);
-        line.set(F_SETSIG, libc::SIGKILL);
-        line.set(libc::F_SETFL, libc::O_ASYNC);
+        set_on_both(line.ends(), F_SETSIG, libc::SIGKILL);
+        set_on_both(line.ends(), libc::F_SETFL, libc::O_ASYNC);
         Ok(line)
     }
 
     pub fn tie(&self, group: Pid) {
-        self.set(libc::F_SETOWN, -group.as_raw());
+        set_on_both(self.ends(), libc::F_SETOWN, -group.as_raw());
     }
 
     /// Starts `command` in a group of its own. The child ties that group itself, before the command runs,
     /// since this process may be killed before it gets to.
     pub(super) fn spawn_tied(&self, command: &mut Command) -> io::Result<Child> {
-        let ends = self.0.each_ref().map(AsRawFd::as_raw_fd);
-        // SAFETY: `fcntl` and `getpid` are async-signal-safe, and the descriptors are open during the spawn.
-        let tie = move || unsafe {
-            ends.iter().for_each(|&end| _ = libc::fcntl(end, libc::F_SETOWN, -libc::getpid()));
+        let ends = self.ends();
+        let tie = move || {
+            set_on_both(ends, libc::F_SETOWN, -Pid::this().as_raw());
             Ok(())
         };
-        // SAFETY: see `tie`.
+        // SAFETY: `fcntl` and `getpid` are async-signal-safe, and the descriptors are open during the spawn.
         unsafe { command.process_group(0).pre_exec(tie) }.spawn()
     }
 
     /// Lets the group outlive this process.
     pub fn untie(&self) {
-        self.set(libc::F_SETOWN, 0);
+        set_on_both(self.ends(), libc::F_SETOWN, 0);
     }
 
-    fn set(&self, command: libc::c_int, value: libc::c_int) {
-        for end in &self.0 {
-            // SAFETY: these commands take an integer, and the descriptor is open.
-            unsafe { libc::fcntl(end.as_raw_fd(), command, value) };
-        }
+    fn ends(&self) -> [RawFd; 2] {
+        self.0.each_ref().map(AsRawFd::as_raw_fd)
+    }
+}
+
+fn set_on_both(ends: [RawFd; 2], command: libc::c_int, value: libc::c_int) {
+    for end in ends {
+        // SAFETY: a lifeline's commands take an integer, and its descriptors are open.
+        unsafe { libc::fcntl(end, command, value) };
     }
 }
 
