@@ -1,21 +1,23 @@
 //! Simulates the race, and prints each policy's time over the floor.
 //!
-//! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [RECORDINGS]`
+//! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [SCENARIO...] [RECORDINGS]`
 //!
 //! With `--varied`, each seed has recordings of its own: a part of the real ones, much distorted.
 
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
 
-use jobserver_broker::simulation::{SimulatedBuild, best_fixed, floor, reserving_peaks, simulate};
-use workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};
+use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, reserving_peaks, simulate};
+use workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
     let (mut seeds, mut varied, mut path) = (20, false, RECORDINGS.to_owned());
+    let (all, mut named) = (|| SCENARIOS.iter().chain(&TWO_CORES), Vec::new());
     for argument in std::env::args().skip(1) {
         match argument.parse() {
             Ok(count) => seeds = count,
             Err(_) if argument == "--varied" => varied = true,
+            Err(_) if all().any(|scenario| scenario.name == argument) => named.push(argument),
             Err(_) => path = argument,
         }
     }
@@ -24,23 +26,25 @@ fn main() {
         "Time over the floor, as the geometric mean of {seeds} seeds; pauses and retries for each build.\n"
     );
     println!(
-        "| scenario | floor | best fixed -j | peak reservation | cold | warm | pauses | retries | kernel kills |"
+        "| scenario | floor | best fixed flags | peak reservation | cold | warm | pauses | retries | kernel kills |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     // A distorted file may not fit the small machines at all.
-    for scenario in SCENARIOS.iter().chain(TWO_CORES.iter().filter(|_| !varied)) {
+    let usual = SCENARIOS.iter().chain(TWO_CORES.iter().filter(|_| !varied));
+    for scenario in usual.filter(|it| named.is_empty() || named.iter().any(|name| name == it.name)) {
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };
             let (files, machine) = (scenario.files(&recorded, seed), scenario.machine(seed));
-            let (first, mut second) = (one_build(&files, seed + 100), one_build(&files, seed + 200));
+            let (first, mut second) =
+                (scenario.one_build(&files, seed + 100), scenario.one_build(&files, seed + 200));
             let cold = simulate(&first, &machine);
             remember(&mut second, &cold);
             let warm = simulate(&second, &machine);
             let least = floor(&first, &machine);
             let figures = [
                 least.as_secs_f64(),
-                best_fixed(&first, &machine).map_or(f64::NAN, |(_, time)| time.div_duration_f64(least)),
+                best_fixed_flags(&first, &machine).map_or(f64::NAN, |time| time.div_duration_f64(least)),
                 reserving_peaks(&first, &machine).div_duration_f64(least),
                 cold.time.div_duration_f64(least),
                 warm.time.div_duration_f64(floor(&second, &machine)),

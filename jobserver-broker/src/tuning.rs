@@ -88,6 +88,22 @@ pub(crate) mod pacing {
     pub const YIELD_MARGIN: f32 = 0.1;
 }
 
+/// Scheduling each architecture of a compile by itself.
+pub(crate) mod lanes {
+    /// Queued lanes are processes that hold some memory. No further compile with lanes starts while there are
+    /// this many for each core, or while they hold this share of the budget.
+    pub const QUEUED_PER_CORE: u32 = 6;
+    pub const QUEUED_SHARE: f32 = 0.04;
+    /// Seconds between samples while lanes may begin at any moment. A cicc takes about 10 MiB in this time.
+    pub const FAN_OUT_INTERVAL: f32 = 0.02;
+    /// The share of a lane's age for which its core may lie idle before its end is noticed.
+    pub const LANE_AGE_PER_SAMPLE: f32 = 0.005;
+    /// Beside the architectures, a step that names none and holds less than this share of the peak is a helper.
+    pub const HELPER_SHARE: f32 = 0.1;
+    /// After this many kills a task gets one thread. One kill is not enough, since it may then outlast the build.
+    pub const MOST_KILLS_IN_LANES: u32 = 2;
+}
+
 /// How fast ramjob can react, and so how often it samples. Times are in seconds.
 pub(crate) mod reaction {
     /// From a sample to a pause taking effect, with one more sample between, on a machine that keeps up.

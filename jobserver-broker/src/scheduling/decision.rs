@@ -18,6 +18,20 @@ pub enum Action {
     Kill(TaskId),
 }
 
+impl Action {
+    pub fn task(self) -> TaskId {
+        let (Self::Start { task, .. } | Self::Pause(task) | Self::Resume(task) | Self::Kill(task)) = self;
+        task
+    }
+}
+
+/// The steps of a task that must stand still, even while the task runs. Those of an earlier order go on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub task: TaskId,
+    pub steps: Vec<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     pub actions: Vec<Action>,
@@ -43,6 +57,7 @@ pub enum Reason {
     GrowsTooFast,
     AwaitsArrivals,
     BehindOverdue,
+    BehindLanes,
     BehindLoneTask,
     BehindUnkillable,
     BehindUnwatched,
@@ -75,6 +90,7 @@ impl Reason {
             Self::GrowsTooFast => "it could use up the headroom before a pause took effect",
             Self::AwaitsArrivals => "more tasks are arriving, and one of them may need its cores",
             Self::BehindOverdue => "memory is being kept for tasks that are paused or have waited long",
+            Self::BehindLanes => "enough architectures of started compiles are waiting already",
             Self::BehindLoneTask => "a task that was killed before is running alone",
             Self::BehindUnkillable => "it cannot be retried, and a larger task of that kind has yet to peak",
             Self::BehindUnwatched => "it cannot be measured, and more such tasks might not fit",
@@ -89,6 +105,8 @@ impl Reason {
 /// A task's state in words, with the reason and the figures behind it.
 pub struct Explanation {
     pub task: TaskId,
+    /// The architecture that is meant, where the task has a lane for each.
+    pub(super) lane: Option<String>,
     pub(super) state: TaskState,
     pub(super) reason: Reason,
     pub(super) held: Bytes,
@@ -104,6 +122,7 @@ impl fmt::Display for Explanation {
             TaskState::Paused => "is paused",
             TaskState::Dying => "is killed",
         };
+        self.lane.iter().try_for_each(|arch| write!(out, "{arch} "))?;
         write!(out, "{verb}: {}. It holds {}, and ", self.reason.text(), self.held)?;
         match self.guide {
             Some((peak, source)) => write!(out, "{source} peaked at {peak}"),

@@ -11,6 +11,6 @@ mod reaction;
 mod scheduler;
 mod task;
 
-pub use self::decision::{Action, Decision, Explanation};
+pub use self::decision::{Action, Decision, Explanation, Hold};
 pub use self::scheduler::Scheduler;
 pub(crate) use self::task::TaskState;

@@ -8,7 +8,7 @@ use super::forecast::{
 };
 use super::policy::StallState;
 use super::reaction::{Reaction, Surge};
-use crate::model::{Bytes, GroupId, Recording, Route, Sample, TaskId, TaskRequest, Threads, Unit};
+use crate::model::{Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, Threads, Unit};
 use crate::tuning::forecast::*;
 use crate::tuning::similarity::REFRESH;
 
@@ -36,6 +36,14 @@ pub struct AttemptState {
     /// What other tasks have been offered of it.
     pub example: Option<Example>,
     pub stall: StallState,
+    /// How many lanes its compiler was told to run at once.
+    pub granted_lanes: u32,
+    /// It is one of several lanes, which have together worked for `worked_by_all` seconds.
+    pub is_lane: bool,
+    pub worked_by_all: f32,
+    /// How many steps it has at once, and how many busy threads those have beyond one each.
+    pub steps: u32,
+    pub extra_threads: u32,
 }
 
 /// What a curve was drawn from.
@@ -49,6 +57,12 @@ struct Basis {
 
 pub struct Task {
     pub id: TaskId,
+    /// The task that it is a lane of, or else its own id.
+    pub owner: TaskId,
+    /// Its caller can hold single steps, so it may be split into lanes.
+    pub allows_holds: bool,
+    /// It was killed among its own lanes, so it gets one thread from now on.
+    pub is_narrowed: bool,
     pub group: GroupId,
     pub unit: Unit,
     pub route: Route,
@@ -72,6 +86,8 @@ pub struct Task {
     /// The most that it has held on one thread, in any attempt.
     pub reached: f32,
     pub history: Option<Guide>,
+    /// Its history for all architectures, where `history` is for one lane.
+    whole_history: Option<Guide>,
     /// An attempt that was killed, in this build or an earlier one.
     lower_bound: Option<Guide>,
     pub best_match: BestMatch,
@@ -87,8 +103,12 @@ pub struct Task {
 
 impl Task {
     pub fn new(now: Duration, id: TaskId, request: TaskRequest, arrival: u64) -> Self {
+        let history = Guide::from_history(&request, false);
         Self {
             id,
+            owner: id,
+            allows_holds: false,
+            is_narrowed: false,
             group: request.group,
             route: request.route,
             threads: request.threads,
@@ -104,7 +124,8 @@ impl Task {
             kills: 0,
             runs_alone: false,
             reached: 0.0,
-            history: Guide::from_history(&request, false),
+            whole_history: history.clone(),
+            history,
             lower_bound: Guide::from_history(&request, true),
             best_match: BestMatch::default(),
             curve: Curve::default(),
@@ -114,6 +135,93 @@ impl Task {
             peak: 0.0,
             unit: request.unit,
         }
+    }
+
+    /// Another lane of the same compile, which has been through the same front end.
+    pub fn fork(&self, now: Duration, id: TaskId, lane: u32) -> Self {
+        let Self { group, route, threads, .. } = *self;
+        let request =
+            TaskRequest { group, unit: self.unit.clone(), source_size: 0, route, threads, known: Vec::new() };
+        let (recorder, granted_lanes) = (self.attempt.recorder.front_end(), self.attempt.granted_lanes);
+        let mut features = self.features.clone();
+        features.lane = lane;
+        Self {
+            owner: self.owner,
+            features,
+            attempt: AttemptState {
+                threads: 1,
+                worked: recorder.inherited_time(),
+                recorder,
+                granted_lanes,
+                is_lane: true,
+                ..AttemptState::default()
+            },
+            partial: self.partial,
+            kills: self.kills,
+            runs_alone: self.runs_alone,
+            whole_history: self.whole_history.clone(),
+            lower_bound: self.lower_bound.clone(),
+            ..Self::new(now, id, request, 0)
+        }
+    }
+
+    /// How many lanes its compiler is to run at once, if the scheduler can hold them.
+    pub fn lanes_wanted(&self) -> u32 {
+        let most = match self.threads {
+            _ if !self.allows_holds || self.runs_alone || self.is_narrowed => 1,
+            Threads::UpTo(_) if self.route != Route::Shim => 1,
+            Threads::Exactly(count) | Threads::UpTo(count) => count,
+        };
+        most.clamp(1, self.unit.most_threads())
+    }
+
+    /// Narrows its guides to one lane: that of `arch`, or the heaviest.
+    pub fn expect_only(&mut self, arch: Option<&String>) {
+        self.history = self.whole_history.as_ref().map(|guide| guide.for_lane(arch));
+        self.lower_bound = self.lower_bound.as_ref().map(|guide| guide.for_lane(None));
+        self.drawn = None;
+    }
+
+    /// Has it wait as its heaviest lane if it will have lanes, and as the whole compile if not.
+    pub fn expect_next_attempt(&mut self) {
+        match self.lanes_wanted() {
+            _ if self.history.is_none() => {}
+            1 => self.history.clone_from(&self.whole_history),
+            _ => self.expect_only(None),
+        }
+    }
+
+    /// The seconds that its history has for the steps of `arch`.
+    pub fn length_for(&self, arch: &Option<String>) -> f32 {
+        let phases = self.whole_history.iter().flat_map(|guide| &guide.shape.recording.phases);
+        phases.filter(|phase| phase.arch == *arch).fold(0.0, |sum, phase| sum + phase.length.as_secs() as f32)
+    }
+
+    /// Ends a lane's steps for now. Returns the example that it then is.
+    pub fn rest(&mut self, now: Duration) -> Option<Example> {
+        self.enter(now, TaskState::Waiting);
+        let attempt = &mut self.attempt;
+        (attempt.held, attempt.surge, attempt.stall) = Default::default();
+        let recording = self.close(now, Bytes::ZERO, false)?;
+        self.attempt.example =
+            Some(Example { features: self.features.clone(), shape: Shape::new(recording) });
+        self.attempt.example.clone()
+    }
+
+    /// Whether it has processes, and so holds memory, while it is in the queue.
+    pub fn exists_while_waiting(&self) -> bool {
+        self.route == Route::Adopted || self.attempt.is_lane
+    }
+
+    /// The seconds that it has worked, without those that a lane has inherited.
+    pub fn own_work(&self) -> f32 {
+        self.attempt.worked - self.attempt.recorder.inherited_time()
+    }
+
+    /// Whether it has several steps at once because the scheduler chose so, and might fit with fewer.
+    pub fn has_chosen_threads(&self) -> bool {
+        let AttemptState { threads, granted_lanes, steps, .. } = self.attempt;
+        (threads > 1 || (granted_lanes > 1 && steps > 1)) && matches!(self.threads, Threads::UpTo(_))
     }
 
     pub fn held(&self) -> f32 {
@@ -192,6 +300,7 @@ impl Task {
         self.enter(now, self.state);
         let attempt = &mut self.attempt;
         let (seconds, total) = (std::mem::take(&mut attempt.unsampled), sample.total.0 as f32);
+        attempt.steps = sample.steps.len() as u32;
         if self.state == TaskState::Dying || (seconds == 0.0 && total == attempt.held) {
             attempt.held = total;
             return false;
@@ -235,8 +344,22 @@ impl Task {
     pub fn close(&mut self, now: Duration, largest: Bytes, cut_short: bool) -> Option<Recording> {
         self.enter(now, TaskState::Waiting);
         let attempt = &mut self.attempt;
-        let recording = attempt.recorder.close(attempt.unsampled, largest, &self.unit.archs, cut_short);
+        let recording = attempt.recorder.close(
+            std::mem::take(&mut attempt.unsampled),
+            largest,
+            &self.unit.archs,
+            cut_short,
+        );
         recording.filter(|_| !self.partial && self.route != Route::Unwatched)
+    }
+
+    /// The recording of its last attempt, if that ended in a way that is worth keeping.
+    pub fn conclude(&mut self, now: Duration, outcome: Outcome, largest: Bytes) -> Option<Recording> {
+        match outcome {
+            Outcome::Succeeded => self.close(now, largest, false),
+            Outcome::OutOfMemory => self.close(now, largest, true),
+            Outcome::Failed | Outcome::Abandoned => None,
+        }
     }
 
     /// Forgets a killed attempt, except for how far it got.
@@ -275,7 +398,9 @@ impl Task {
             (None, None) => "a similar task",
         };
         let guide = self.guide().map(|guide| (Bytes(guide.shape.peak as u64), source));
-        Some(Explanation { task: self.id, state, reason, held: Bytes(self.held() as u64), guide })
+        let lane =
+            self.attempt.recorder.present().filter(|_| self.attempt.is_lane).and_then(|it| it.arch.clone());
+        Some(Explanation { task: self.owner, lane, state, reason, held: Bytes(self.held() as u64), guide })
     }
 
     /// Brings the curve up to date. `drift` is how its build has differed from history so far.

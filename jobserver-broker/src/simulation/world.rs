@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::compiler::Compiler;
 use super::random::Random;
-use super::replay::Replay;
 use super::{SimulatedBuild, SimulatedMachine, SimulatedTask, TaskResult};
-use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Sample, Scope, TaskId, TaskRequest};
-use crate::scheduling::{Action, Scheduler};
+use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, TaskId, TaskRequest};
+use crate::scheduling::{Action, Hold, Scheduler};
 
 const GROUP: GroupId = GroupId(1);
 /// A build in which nothing has run for this many looks has hung.
@@ -48,31 +48,16 @@ pub fn simulate(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Simulate
 }
 
 struct SimulatedProcess<'a> {
-    replay: Replay<'a>,
-    /// The work that it had done at the time `since`.
-    done: f64,
-    since: f64,
-    /// When its level next changes; never, while it is paused.
-    due: f64,
-    level: Bytes,
+    compiler: Compiler<'a>,
     /// Its level at the last sample.
     seen: Bytes,
-    threads: u32,
-    killed: bool,
+    /// When it will be gone, if it has been killed.
+    gone_at: Option<f64>,
 }
 
 impl SimulatedProcess<'_> {
     fn is_running(&self) -> bool {
-        self.due.is_finite() && !self.killed
-    }
-
-    fn progress(&self, now: f64) -> f64 {
-        self.done + if self.is_running() { (now - self.since).max(0.0) } else { 0.0 }
-    }
-
-    fn run_from(&mut self, time: f64) {
-        self.since = time;
-        self.due = time + self.replay.next_change(self.done) - self.done;
+        self.compiler.width() > 0
     }
 }
 
@@ -118,7 +103,9 @@ impl World<'_> {
             let change = self
                 .processes
                 .iter()
-                .map(|(&at, process)| (process.due, at))
+                .map(|(&at, process)| {
+                    (process.gone_at.unwrap_or_else(|| process.compiler.due()).max(self.now), at)
+                })
                 .min_by(|a, b| a.0.total_cmp(&b.0));
             let (due, at) = change.unwrap_or((f64::INFINITY, 0));
             self.now = look.min(submit).min(due);
@@ -145,6 +132,7 @@ impl World<'_> {
             known,
         };
         self.scheduler.submit(self.clock(), TaskId(self.submitted as u64), request);
+        self.scheduler.allow_holds(TaskId(self.submitted as u64));
         (self.submitted, self.out) = (self.submitted + 1, self.out + 1);
         self.next_submit = self.now + self.machine.spawn.as_secs_f64();
     }
@@ -152,14 +140,12 @@ impl World<'_> {
     /// Moves a process to its next level. Returns whether it ended.
     fn step(&mut self, at: usize) -> bool {
         let Some(process) = self.processes.get_mut(&at) else { return false };
-        process.done = process.progress(self.now);
-        if process.killed {
+        process.compiler.advance(self.now);
+        if process.gone_at.is_some() {
             self.lose(at, Killer::Ramjob);
-        } else if process.done >= process.replay.length {
+        } else if process.compiler.is_over() {
             self.end(at, Outcome::Succeeded);
         } else {
-            process.level = process.replay.level(process.done);
-            process.run_from(self.now);
             return false;
         }
         true
@@ -167,12 +153,12 @@ impl World<'_> {
 
     /// Kills the largest process if the limit is passed, as the kernel does. Returns whether it did.
     fn enforce_limit(&mut self) -> bool {
-        let held: Bytes = self.processes.values().map(|process| process.level).sum();
+        let held: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
         self.run.peak = self.run.peak.max(held);
         if held == Bytes::ZERO || held + self.others() <= self.machine.memory {
             return false;
         }
-        let Some((&at, _)) = self.processes.iter().max_by_key(|(_, process)| process.level) else {
+        let Some((&at, _)) = self.processes.iter().max_by_key(|(_, process)| process.compiler.level()) else {
             return false;
         };
         self.run.kernel_kills += 1;
@@ -191,7 +177,7 @@ impl World<'_> {
     }
 
     fn end(&mut self, at: usize, outcome: Outcome) {
-        let level = self.processes.remove(&at).map_or(Bytes::ZERO, |process| process.level);
+        let level = self.processes.remove(&at).map_or(Bytes::ZERO, |process| process.compiler.level());
         let succeeded = outcome == Outcome::Succeeded;
         let largest = if succeeded { self.tasks[at].actual.recording.peak() } else { level };
         self.run.tasks[at].taught = self.scheduler.finish(self.clock(), TaskId(at as u64), outcome, largest);
@@ -200,11 +186,11 @@ impl World<'_> {
     }
 
     fn sample(&mut self) {
-        let (mut sample, clock) = (Sample::default(), self.clock());
+        let clock = self.clock();
         for (&at, process) in
             self.processes.iter_mut().filter(|(at, _)| self.tasks[**at].route != Route::Unwatched)
         {
-            process.replay.sample(process.progress(self.now), &mut sample);
+            let sample = process.compiler.sample(self.now);
             process.seen = sample.total;
             self.scheduler.observe(clock, TaskId(at as u64), &sample);
         }
@@ -214,15 +200,19 @@ impl World<'_> {
     /// Asks the scheduler and obeys it. Returns when it is next woken for a look.
     fn decide(&mut self) -> f64 {
         // The broker takes whatever the samples do not explain for other programs' memory.
-        let held: Bytes = self.processes.values().map(|process| process.level).sum();
+        let held: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
         let seen: Bytes = self.processes.values().map(|process| process.seen).sum();
         let memory = self.machine.memory - (held - seen) - self.others();
         let capacities = [Capacity::Memory(memory), Capacity::Cores(self.machine.cores)];
         let scopes = capacities.map(|capacity| Scope { groups: vec![GROUP], capacity });
         let decision = self.scheduler.decide(self.clock(), &scopes);
+        for Hold { task, steps } in self.scheduler.take_holds() {
+            let process = self.processes.get_mut(&(task.0 as usize)).expect("only a started task has steps");
+            process.compiler.hold(steps, self.now, self.machine.pause_cost.as_secs_f64());
+        }
         decision.actions.into_iter().for_each(|action| self.obey(action));
-        let busy =
-            self.processes.values().filter(|process| process.is_running()).map(|process| process.threads);
+        // A step that no sample has shown yet runs unasked for a moment.
+        let busy = self.processes.keys().map(|&at| self.scheduler.cores_of(TaskId(at as u64)));
         self.run.widest = self.run.widest.max(busy.sum());
         let stalled = if self.random.between(0.0, 100.0) < 1.0 { 10.0 } else { 1.0 };
         let late = self.machine.lateness.as_secs_f64() * stalled * self.random.between(0.0, 2.0);
@@ -230,38 +220,25 @@ impl World<'_> {
     }
 
     fn obey(&mut self, action: Action) {
-        let (Action::Start { task, .. } | Action::Pause(task) | Action::Resume(task) | Action::Kill(task)) =
-            action;
-        let (at, now, spawn) = (task.0 as usize, self.now, self.machine.spawn.as_secs_f64());
-        let (task, clock) = (&self.tasks[at], self.clock());
-        match (action, self.processes.get_mut(&at)) {
+        let (at, now, spawn) = (action.task().0 as usize, self.now, self.machine.spawn.as_secs_f64());
+        let (task, clock, cost) = (&self.tasks[at], self.clock(), self.machine.pause_cost.as_secs_f64());
+        match (action, self.processes.get_mut(&at).filter(|process| process.gone_at.is_none())) {
             (Action::Start { threads, .. }, None) => {
-                let replay = Replay::new(&task.actual.recording, threads, spawn);
-                let (level, seen) = (replay.level(0.0), Bytes::ZERO);
-                let mut process = SimulatedProcess {
-                    replay,
-                    done: 0.0,
-                    since: now,
-                    due: now,
-                    level,
-                    seen,
-                    threads,
-                    killed: false,
-                };
-                process.run_from(now);
-                self.processes.insert(at, process);
+                let compiler = Compiler::start(&task.actual.recording, threads, spawn, now + spawn);
+                let process = SimulatedProcess { compiler, seen: Bytes::ZERO, gone_at: None };
+                assert!(self.processes.insert(at, process).is_none(), "a killed task was started");
                 (self.run.tasks[at].started, self.run.tasks[at].threads) = (clock, threads);
             }
-            (Action::Pause(_), Some(process)) if process.is_running() && task.route != Route::Unwatched => {
-                (process.done, process.due) = (process.progress(now), f64::INFINITY);
+            (Action::Pause(_), Some(it)) if !it.compiler.is_paused() && task.route != Route::Unwatched => {
+                it.compiler.set_paused(true, now, cost);
                 self.run.pauses += 1;
             }
-            (Action::Resume(_), Some(process)) if process.due.is_infinite() => {
-                process.run_from(now + self.machine.pause_cost.as_secs_f64());
+            (Action::Resume(_), Some(it)) if it.compiler.is_paused() => {
+                it.compiler.set_paused(false, now, cost)
             }
-            (Action::Kill(_), Some(process)) if !process.killed && task.route == Route::Shim => {
-                (process.done, process.due, process.killed) =
-                    (process.progress(now), now + 4.0 * spawn, true);
+            (Action::Kill(_), Some(process)) if task.route == Route::Shim => {
+                process.compiler.set_paused(true, now, cost);
+                process.gone_at = Some(now + 4.0 * spawn);
                 self.run.retries += 1;
             }
             _ => panic!("the scheduler asked for {action:?}, which the task's state rules out"),

@@ -3,7 +3,7 @@
 use jobserver_broker::simulation::{best_fixed, floor, reserving_peaks};
 
 use crate::compiles::build;
-use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, one_build, remember};
+use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -12,7 +12,8 @@ fn each_scenario_meets_its_targets() {
         let (mut cold, mut warm) = (1.0, 1.0);
         for seed in 1..=3 {
             let (files, machine) = (scenario.files(&Compile::read(RECORDINGS), seed), scenario.machine(seed));
-            let (first, mut second) = (one_build(&files, seed + 100), one_build(&files, seed + 200));
+            let (first, mut second) =
+                (scenario.one_build(&files, seed + 100), scenario.one_build(&files, seed + 200));
             let run = build(&first, &machine);
             remember(&mut second, &run);
             cold *= run.time.div_duration_f64(floor(&first, &machine)).cbrt();
@@ -28,7 +29,7 @@ fn a_first_build_of_other_recordings_beats_both_baselines() {
     let scenario = &SCENARIOS[2];
     for seed in 21..=23 {
         let files = scenario.files(&distort(&Compile::read(RECORDINGS), seed), seed);
-        let (tasks, machine) = (one_build(&files, seed), scenario.machine(seed));
+        let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
         let time = build(&tasks, &machine).time;
         assert!(time < best_fixed(&tasks, &machine).unwrap().1);
         assert!(time < reserving_peaks(&tasks, &machine));
@@ -40,7 +41,7 @@ fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
     for (scenario, most) in TWO_CORES.iter().zip([1.3, 1.15]) {
         for seed in 1..=3 {
             let files = scenario.files(&Compile::read(RECORDINGS), seed);
-            let (tasks, machine) = (one_build(&files, seed), scenario.machine(seed));
+            let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
             let over_floor = build(&tasks, &machine).time.div_duration_f64(floor(&tasks, &machine));
             assert!(over_floor < most, "{}: {over_floor}", scenario.name);
         }

@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Millis, Phase, Record, Recording, Unit};
+use jobserver_broker::model::{Bytes, Millis, Phase, Record, Recording, Threads, Unit};
 use jobserver_broker::simulation::{Random, SimulatedBuild, SimulatedMachine, SimulatedTask};
 use serde::Deserialize;
 
-/// The race plays a recorded second in 20 ms, at a sixteenth of the memory, in whole huge pages.
+/// The race plays a recorded second in 20 ms, at a fraction of the memory, in whole huge pages.
 const STEP_MS: u64 = 20;
-const MEMORY_SCALE: u64 = 16;
 const HUGE_PAGE_KIB: f64 = 2048.0;
 
 pub const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/compiles.jsonl");
@@ -21,20 +20,36 @@ pub struct Scenario {
     files: usize,
     /// The prefixes of the recordings that it draws from.
     projects: &'static [&'static str],
+    /// Nothing where each file is as it was recorded.
+    archs: &'static [&'static str],
+    memory_scale: u64,
 }
 
-pub const SCENARIOS: [Scenario; 4] = [
-    Scenario { name: "runner", cores: 4, limit_gib: 16, files: 32, projects: &["flash-attn."] },
-    Scenario { name: "workstation", cores: 16, limit_gib: 32, files: 96, projects: &["flash-attn."] },
-    Scenario { name: "mixed", cores: 8, limit_gib: 16, files: 64, projects: &[""] },
-    Scenario { name: "roomy", cores: 4, limit_gib: 64, files: 48, projects: &["gsplat.", "causal-conv1d."] },
+const fn scenario(
+    name: &'static str,
+    cores: u32,
+    limit_gib: u64,
+    files: usize,
+    projects: &'static [&'static str],
+) -> Scenario {
+    Scenario { name, cores, limit_gib, files, projects, archs: &[], memory_scale: 16 }
+}
+
+const FOUR_ARCHS: &[&str] = &["sm_80", "sm_90", "sm_100", "sm_120"];
+const FLASH_KERNELS: &[&str] = &["flash-attn.flash_fwd", "flash-attn.flash_bwd_hdim128"];
+
+pub const SCENARIOS: [Scenario; 6] = [
+    Scenario { archs: FOUR_ARCHS, ..scenario("shard", 4, 16, 5, FLASH_KERNELS) },
+    Scenario { archs: FOUR_ARCHS, memory_scale: 64, ..scenario("server", 64, 256, 73, FLASH_KERNELS) },
+    scenario("runner", 4, 16, 32, &["flash-attn."]),
+    scenario("workstation", 16, 32, 96, &["flash-attn."]),
+    scenario("mixed", 8, 16, 64, &[""]),
+    scenario("roomy", 4, 64, 48, &["gsplat.", "causal-conv1d."]),
 ];
 
 /// Two small machines, where one core is half of the speed.
-pub const TWO_CORES: [Scenario; 2] = [
-    Scenario { name: "heavy pair", cores: 2, limit_gib: 10, files: 10, projects: &["flash-attn."] },
-    Scenario { name: "light pair", cores: 2, limit_gib: 4, files: 16, projects: &["gsplat."] },
-];
+pub const TWO_CORES: [Scenario; 2] =
+    [scenario("heavy pair", 2, 10, 10, &["flash-attn."]), scenario("light pair", 2, 4, 16, &["gsplat."])];
 
 /// A compile as it was recorded: one figure for each second.
 #[derive(Clone, Deserialize)]
@@ -46,6 +61,7 @@ pub struct Compile {
 #[derive(Clone, Deserialize)]
 struct Stage {
     tool: String,
+    arch: Option<String>,
     mib: Vec<f64>,
 }
 
@@ -53,7 +69,7 @@ impl Stage {
     fn stretched(&self, slower: f64, bigger: f64) -> Self {
         let count = ((self.mib.len() as f64 * slower).round() as usize).max(1);
         let mib = (0..count).map(|at| bigger * self.mib[at * self.mib.len() / count]).collect();
-        Self { tool: self.tool.clone(), mib }
+        Self { mib, ..self.clone() }
     }
 }
 
@@ -85,17 +101,35 @@ impl Compile {
         self.phases.iter().flat_map(|stage| &stage.mib).fold(0.0, |peak, mib| peak.max(mib / 1024.0))
     }
 
-    fn record(&self) -> Record {
-        let pages = |mib: &f64| (mib * 1024.0 / MEMORY_SCALE as f64 / HUGE_PAGE_KIB).round();
+    /// Repeats the phases from cicc to ptxas for each architecture, a little longer or shorter each time.
+    fn for_archs(mut self, archs: &[&str], random: &mut Random) -> Self {
+        let place = |tool| self.phases.iter().position(|stage| stage.tool == tool);
+        let (Some(first), Some(last), false) = (place("cicc"), place("ptxas"), archs.is_empty()) else {
+            return self;
+        };
+        let mut device = Vec::new();
+        for &arch in archs {
+            let (slower, bigger) = (random.between(0.85, 1.15), random.between(0.95, 1.05));
+            let chain = self.phases[first..=last].iter().map(|stage| stage.stretched(slower, bigger));
+            device.extend(chain.map(|stage| Stage { arch: Some(arch.into()), ..stage }));
+        }
+        self.phases.splice(first..=last, device);
+        self
+    }
+
+    fn record(&self, memory_scale: u64) -> Record {
+        let pages = |mib: &f64| (mib * 1024.0 / memory_scale as f64 / HUGE_PAGE_KIB).round();
         let phase = |stage: &Stage| Phase {
             tool: stage.tool.clone(),
-            arch: None,
+            arch: stage.arch.clone(),
             length: Millis(STEP_MS * stage.mib.len() as u64),
             kib: stage.mib.iter().map(|mib| (pages(mib) * HUGE_PAGE_KIB) as u32 + 400).collect(),
         };
         let compiler = if self.name.ends_with(".cu") { "nvcc 13.0.88" } else { "gcc 12.2.0" };
+        let mut archs: Vec<_> = self.phases.iter().filter_map(|stage| stage.arch.clone()).collect();
+        archs.dedup();
         Record {
-            unit: Unit { source: self.name.clone(), compiler: compiler.into(), ..Unit::default() },
+            unit: Unit { source: self.name.clone(), compiler: compiler.into(), archs, ..Unit::default() },
             source_size: self.name.len() as u64,
             recording: Recording { phases: self.phases.iter().map(phase).collect(), cut_short: false },
         }
@@ -105,7 +139,8 @@ impl Compile {
 impl Scenario {
     /// The race's machine, with the delays and the overheads that it has on two real cores.
     pub fn machine(&self, seed: u64) -> SimulatedMachine {
-        let mut machine = SimulatedMachine::new(Bytes::mib(self.limit_gib * 1024 / MEMORY_SCALE), self.cores);
+        let mut machine =
+            SimulatedMachine::new(Bytes::mib(self.limit_gib * 1024 / self.memory_scale), self.cores);
         machine.others = vec![(Duration::ZERO, Bytes::mib(10))];
         machine.shim = Bytes::kib(600);
         machine.spawn = Duration::from_micros(1500);
@@ -124,27 +159,27 @@ impl Scenario {
         kinds.sort_by(|a, b| a.0.total_cmp(&b.0));
         let file = |index: usize| {
             let kind = index * kinds.len() / self.files;
-            let variant =
-                kinds[kind].1.varied(&mut Random::new((seed << 32) + (kind * 1000 + index / 4) as u64), 1.0);
+            let shared = &mut Random::new((seed << 32) + (kind * 1000 + index / 4) as u64);
+            let variant = kinds[kind].1.varied(shared, 1.0).for_archs(self.archs, shared);
             let suffix = if variant.phases.iter().any(|stage| stage.tool == "cicc") { "cu" } else { "cpp" };
             let name = format!("{}_v{}_n{index}.{suffix}", variant.name.replacen('.', "/", 1), index / 4);
             Compile { name, ..variant.stretched(random.between(0.8, 1.2), random.between(0.9, 1.1)) }
         };
         (0..self.files).map(file).collect()
     }
-}
 
-/// One build of the files, in which each has a slightly different speed and size.
-pub fn one_build(files: &[Compile], seed: u64) -> Vec<SimulatedTask> {
-    let mut random = Random::new(seed);
-    files
-        .iter()
-        .map(|file| {
-            SimulatedTask::new(
-                file.stretched(random.between(0.88, 1.12), random.between(0.98, 1.02)).record(),
-            )
-        })
-        .collect()
+    /// One build of the files, in which each has a slightly different speed and size.
+    pub fn one_build(&self, files: &[Compile], seed: u64) -> Vec<SimulatedTask> {
+        let mut random = Random::new(seed);
+        let task = |file: &Compile| {
+            let file = file.stretched(random.between(0.88, 1.12), random.between(0.98, 1.02));
+            SimulatedTask {
+                threads: Threads::UpTo(self.cores),
+                ..SimulatedTask::new(file.record(self.memory_scale))
+            }
+        };
+        files.iter().map(task).collect()
+    }
 }
 
 /// Gives the tasks the history that `earlier` left.

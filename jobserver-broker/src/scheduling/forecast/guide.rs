@@ -84,6 +84,23 @@ impl Guide {
             doubt: if same(best) { SAME_UNIT_DOUBT } else { NEAR_MISS_DOUBT },
         })
     }
+
+    /// The guide of a compile for one architecture alone: `arch` if this has it, or else its heaviest.
+    pub fn for_lane(&self, arch: Option<&String>) -> Self {
+        let Recording { phases, cut_short } = &self.shape.recording;
+        let named = || phases.iter().enumerate().filter(|(_, phase)| phase.arch.is_some());
+        let own = named().find(|(_, phase)| phase.arch.as_ref() == arch);
+        let (Some((first, _)), Some((last, _)), Some((_, model))) = (
+            named().next(),
+            named().next_back(),
+            own.or_else(|| named().max_by_key(|(_, phase)| phase.peak())),
+        ) else {
+            return self.clone();
+        };
+        let chain = phases.iter().filter(|phase| phase.arch == model.arch);
+        let phases = phases[..first].iter().chain(chain).chain(&phases[last + 1..]).cloned().collect();
+        Self { shape: Shape::new(Recording { phases, cut_short: *cut_short }), doubt: self.doubt }
+    }
 }
 
 /// Rebuilds `best` for another list of architectures. Each takes its steps from a record that has

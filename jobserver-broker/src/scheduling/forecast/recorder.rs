@@ -93,6 +93,8 @@ pub struct Recorder {
     /// In the order in which they began.
     pub traces: Vec<StepTrace>,
     threaded: bool,
+    /// How many of the traces are copies from another lane.
+    inherited: usize,
     /// Time that no trace has been given yet.
     unclaimed: f32,
 }
@@ -100,6 +102,26 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(threads: u32) -> Self {
         Self { threaded: threads > 1, ..Self::default() }
+    }
+
+    /// The steps before the first that names an architecture.
+    pub fn front_end(&self) -> Self {
+        let before = self.traces.iter().take_while(|trace| trace.arch.is_none());
+        let traces: Vec<_> = before.map(|trace| StepTrace { open: false, ..trace.clone() }).collect();
+        Self { inherited: traces.len(), traces, ..Self::default() }
+    }
+
+    /// The steps of all of a task's lanes: the front end, the architectures, and then the rest.
+    pub fn join<'a>(lanes: impl Iterator<Item = &'a Self>) -> Self {
+        let mut traces: Vec<_> = lanes.flat_map(|lane| &lane.traces[lane.inherited..]).cloned().collect();
+        let first = traces.iter().position(|trace| trace.arch.is_some()).unwrap_or(0);
+        traces[first..].sort_by_key(|trace| trace.arch.is_none());
+        Self { traces, threaded: true, ..Self::default() }
+    }
+
+    /// The time of the steps that it has taken over from another lane.
+    pub fn inherited_time(&self) -> f32 {
+        self.traces[..self.inherited].iter().map(|trace| trace.age).sum()
     }
 
     /// The step that the task is in, if it is not between two.
@@ -119,7 +141,9 @@ impl Recorder {
             trace.open = steps.iter().any(|step| trace.follows(step));
         }
         // The rest, such as the driver's memory, would be there on one thread too, so each step gets it.
-        let shared = sample.total - steps.iter().map(|step| step.memory).sum();
+        // Copies of one tool, such as a preprocessor for each architecture, would not.
+        let is_own = |step: &&StepSample| steps.iter().any(|recorded| recorded.tool == step.tool);
+        let shared = sample.total - sample.steps.iter().filter(is_own).map(|step| step.memory).sum();
         for step in steps {
             let at = self.traces.iter().rposition(|trace| trace.follows(step)).unwrap_or_else(|| {
                 if self.traces.len() < MOST_STEPS {

@@ -15,6 +15,8 @@ use crate::tuning::similarity::*;
 pub struct Features {
     /// Its place in the order of arrival.
     pub arrival: u64,
+    /// Its place among the lanes of its task.
+    pub lane: u32,
     /// Tasks that differ in this tell nothing about each other.
     family_and_kind: u64,
     /// The flags and the architectures.
@@ -36,11 +38,16 @@ impl Features {
         let options = unit.archs.iter().fold(hash(&unit.flags), |sum, arch| sum ^ hash(arch));
         Self {
             arrival,
+            lane: 0,
             family_and_kind: hash(family) ^ unit.kind as u64,
             options,
             words,
             size: source_size.max(1) as f32,
         }
+    }
+
+    fn identity(&self) -> (u64, u32) {
+        (self.arrival, self.lane)
     }
 
     /// From 0 for unrelated tasks to 1 for the same name, options and size.
@@ -74,8 +81,8 @@ pub struct BestMatch {
     pub guide: Option<Guide>,
     /// The similarity of the most similar task that has started, even if that has shown nothing yet.
     pub nearest_started: f32,
-    /// The example that is the guide, by its arrival, and how good a guide it is.
-    chosen: u64,
+    /// The example that is the guide, and how good a guide it is.
+    chosen: (u64, u32),
     merit: f32,
 }
 
@@ -93,7 +100,7 @@ impl BestMatch {
     pub fn consider(&mut self, own: &Features, worked: f32, reached: f32, example: &Example) -> bool {
         let Example { features, shape } = example;
         let similarity = own.similarity(features);
-        if similarity == 0.0 || features.arrival == own.arrival {
+        if similarity == 0.0 || features.identity() == own.identity() {
             return false;
         }
         self.nearest_started = self.nearest_started.max(similarity);
@@ -114,13 +121,13 @@ impl BestMatch {
         };
         let nearness = NEIGHBOURHOOD / (NEIGHBOURHOOD + own.arrival.abs_diff(features.arrival) as f32);
         let merit = similarity - marked_down + NEIGHBOUR_BONUS * nearness;
-        let same = self.chosen == features.arrival;
+        let same = self.chosen == features.identity();
         if self.guide.is_some() && !same && merit <= self.merit {
             return false;
         }
         let doubt = LEAST_DOUBT + DISSIMILAR_DOUBT * (1.0 - similarity);
         self.merit = if same && self.guide.is_some() { merit.max(self.merit) } else { merit };
-        (self.guide, self.chosen) = (Some(Guide { shape: shape.clone(), doubt }), features.arrival);
+        (self.guide, self.chosen) = (Some(Guide { shape: shape.clone(), doubt }), features.identity());
         true
     }
 }

@@ -25,6 +25,9 @@ pub struct Account<'a> {
     pub started: u32,
     pub running: u32,
     pub busy: u32,
+    /// How many lanes of started tasks are in the queue, and what they hold.
+    pub queued_lanes: u32,
+    pub held_by_queued_lanes: f32,
     /// How many started tasks have given up their cores.
     pub coreless: u32,
     /// Tasks that cannot be killed hold all that they may, so no more start until one has shown its peak.
@@ -149,9 +152,12 @@ impl<'a> Accounts<'a> {
     }
 
     /// The scopes in which the task has company. Where it has none it runs, whatever it needs.
-    fn shared(&self, task: &Task) -> impl Iterator<Item = &Account<'a>> {
-        let own = u32::from(task.state != TaskState::Waiting);
-        self.of(task.group).filter(move |account| account.started > own || self.yields)
+    fn shared<'s>(&'s self, task: &'s Task) -> impl Iterator<Item = &'s Account<'a>> {
+        let has_company = move |account: &Account| match task.state {
+            TaskState::Waiting => account.started > 0,
+            _ => account.started + account.queued_lanes > 1,
+        };
+        self.of(task.group).filter(move |account| has_company(account) || self.yields)
     }
 
     /// Whether the task can be stopped in time if it gains `overrun`.

@@ -12,6 +12,7 @@ use crate::scheduling::forecast::Drifts;
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::admission::*;
+use crate::tuning::lanes::{QUEUED_PER_CORE, QUEUED_SHARE};
 use crate::tuning::similarity::ALIKE;
 
 pub struct Admission<'a, 'r> {
@@ -55,8 +56,10 @@ impl Admission<'_, '_> {
         let mut unwatched = UnwatchedLoad::default();
         started.iter().for_each(|task| unwatched.count(task));
 
-        let mut queue: Vec<_> =
-            waiting.values_mut().map(|task| (self.rank(task, patience), &mut **task)).collect();
+        // A task that must run alone needs the memory of the queued lanes too, so they go before it.
+        let lanes_first = waiting.values().any(|task| task.runs_alone);
+        let rank = |task: &Task| self.rank(task, patience).promoted_if(lanes_first && task.attempt.is_lane);
+        let mut queue: Vec<_> = waiting.values_mut().map(|task| (rank(task), &mut **task)).collect();
         // Most often the first task takes the only idle core, and the order of the rest never matters.
         queue.select_nth_unstable_by_key(0, |(rank, _)| *rank);
         let (mut refused, mut smallest_refused) = (0, f32::INFINITY);
@@ -183,6 +186,11 @@ impl Admission<'_, '_> {
             {
                 return Some(Reason::NoCore);
             }
+            let has_enough_lanes = account.queued_lanes >= QUEUED_PER_CORE * account.cores
+                || account.held_by_queued_lanes > QUEUED_SHARE * account.budget;
+            if has_enough_lanes && task.lanes_wanted() > 1 && !task.attempt.is_lane {
+                return Some(Reason::BehindLanes);
+            }
             (account.behind_unkillable && task.is_unkillable()).then_some(Reason::BehindUnkillable)
         })
     }
@@ -191,7 +199,7 @@ impl Admission<'_, '_> {
     fn threads(&self, task: &Task, left: u32) -> RangeInclusive<u32> {
         let archs = task.unit.most_threads();
         match task.threads {
-            _ if task.runs_alone => 1..=1,
+            _ if task.runs_alone || task.allows_holds || task.attempt.is_lane => 1..=1,
             Threads::Exactly(count) => count.clamp(1, archs)..=count.clamp(1, archs),
             Threads::UpTo(_) if task.kills > 0 || task.route != Route::Shim => 1..=1,
             Threads::UpTo(count) => {
@@ -223,6 +231,7 @@ impl Admission<'_, '_> {
                 .of(task.group)
                 .any(|account| account.busy as f32 >= EAGER_CORES * account.cores as f32);
         (threads.start() < threads.end() || awaits_example || crowding)
+            && !task.attempt.is_lane
             && self.now < (self.last_arrival + ARRIVAL_GAP).min(task.arrived + LONGEST_ARRIVAL_WAIT)
     }
 
@@ -271,7 +280,11 @@ impl Admission<'_, '_> {
             account.peaks += task.peak;
         }
         task.enter(self.now, TaskState::Running);
-        self.actions.push(Action::Start { task: task.id, threads: task.attempt.threads });
+        if !task.attempt.is_lane {
+            task.attempt.granted_lanes = task.lanes_wanted();
+        }
+        let threads = task.attempt.threads.max(task.attempt.granted_lanes);
+        self.actions.push(Action::Start { task: task.id, threads });
     }
 }
 

@@ -1,9 +1,10 @@
 //! Chooses which started tasks run, pause or are killed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
-use crate::model::{Route, Threads};
+use crate::model::{Route, TaskId};
 use crate::scheduling::decision::{Action, Reason};
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
@@ -16,6 +17,8 @@ pub struct Pacing<'a, 'r> {
     pub actions: &'a mut Vec<Action>,
     /// How many tasks have been started so far.
     pub starts: u64,
+    /// They hold memory, so they may have to be killed.
+    pub queued_lanes: Vec<&'a mut Task>,
 }
 
 impl Pacing<'_, '_> {
@@ -54,6 +57,11 @@ impl Pacing<'_, '_> {
         }
         if !self.accounts.yields {
             indexes.rev().for_each(|index| self.break_deadlock(index, tasks, &mut reasons));
+        }
+
+        for task in tasks.iter().zip(&reasons).filter(|(_, reason)| reason.lets_run()).map(|(task, _)| task) {
+            let extra = task.attempt.extra_threads;
+            self.accounts.of_mut(task.group).for_each(|account| account.busy += extra);
         }
 
         // Pauses come first, so that no more run at any moment than there are cores.
@@ -143,8 +151,10 @@ impl Pacing<'_, '_> {
     /// Kills where a scope is about to overflow whatever runs, as when another program takes memory.
     fn kill_if_overflowing(&mut self, index: usize, tasks: &mut [&mut Task]) {
         let account = &self.accounts.list[index];
-        let mut inside =
-            tasks.iter().filter(|task| task.state != TaskState::Dying && account.covers(task.group));
+        let mut inside = tasks
+            .iter()
+            .chain(&self.queued_lanes)
+            .filter(|task| task.state != TaskState::Dying && account.covers(task.group));
         match (inside.next(), inside.next()) {
             (Some(_), _) if self.accounts.yields && account.shrinkage > 0.0 => {
                 self.kill_until_fits(
@@ -159,7 +169,7 @@ impl Pacing<'_, '_> {
                 self.kill_until_fits(index, 0.0, None, Reason::Yielding, tasks)
             }
             // The scheduler chose these threads, and the task might fit on fewer, so even a lone task is killed.
-            (Some(only), None) if only.attempt.threads > 1 && matches!(only.threads, Threads::UpTo(_)) => {
+            (Some(only), None) if only.has_chosen_threads() => {
                 let margin = if only.guided { 0.0 } else { THREADS_MARGIN * account.memory };
                 self.kill_until_fits(
                     index,
@@ -251,21 +261,36 @@ impl Pacing<'_, '_> {
         reason: Reason,
         tasks: &mut [&mut Task],
     ) {
+        let spared = spared.map(|at| (tasks[at].id, tasks[at].owner, tasks[at].need()));
         while self.accounts.list[index].excess(more) > 0.0 {
-            let holders = self.not_dying(index, tasks).filter(|&at| tasks[at].held() > 0.0);
+            let account = &self.accounts.list[index];
+            let holders = tasks.iter().chain(&self.queued_lanes);
+            let holders = holders
+                .filter(|it| it.state != TaskState::Dying && account.covers(it.group) && it.held() > 0.0);
             let company = holders.clone().count() > 1;
             // The spared task is killed last, and only if tasks that cannot be killed still hold memory.
-            let killable =
-                holders.filter(|&at| tasks[at].route == Route::Shim && (company || Some(at) != spared));
-            let wanted = self.accounts.list[index].excess(more) + spared.map_or(0.0, |at| tasks[at].need());
-            let cost = |task: &Task| task.attempt.worked / task.held().min(wanted);
-            let loss = |&at: &usize| (Some(at) == spared, cost(tasks[at]).to_bits());
-            let Some(victim) = killable.min_by_key(loss) else { return };
-            let task = &mut *tasks[victim];
-            task.enter(self.now, TaskState::Dying);
-            task.reason = reason;
-            self.accounts.of_mut(task.group).for_each(|account| account.dying += task.held());
-            self.actions.push(Action::Kill(task.id));
+            let is_killable = |task: &Task| {
+                task.route == Route::Shim && (company || spared.is_none_or(|it| it.0 != task.id))
+            };
+            // A lane cannot be killed without the others of its task, nor without losing the finished ones.
+            let mut stakes: BTreeMap<TaskId, (f32, f32)> = BTreeMap::new();
+            for task in holders.filter(|task| is_killable(task)) {
+                let (worked, held) = stakes.entry(task.owner).or_default();
+                (*worked, *held) = (task.attempt.worked.max(task.attempt.worked_by_all), *held + task.held());
+            }
+            let wanted = account.excess(more) + spared.map_or(0.0, |it| it.2);
+            let loss = |&(owner, (worked, held)): &(TaskId, (f32, f32))| {
+                (spared.is_some_and(|it| it.1 == owner), (worked / held.min(wanted)).to_bits())
+            };
+            let Some((victim, _)) = stakes.into_iter().min_by_key(loss) else { return };
+            let lanes = self.queued_lanes.iter_mut().map(|task| &mut **task);
+            for task in tasks.iter_mut().map(|task| &mut **task).chain(lanes).filter(|it| it.owner == victim)
+            {
+                task.enter(self.now, TaskState::Dying);
+                task.reason = reason;
+                self.accounts.of_mut(task.group).for_each(|account| account.dying += task.held());
+                self.actions.push(Action::Kill(task.id));
+            }
         }
     }
 }

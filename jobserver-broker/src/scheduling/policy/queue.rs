@@ -8,8 +8,8 @@ use crate::tuning::similarity::ALIKE;
 /// Why a task comes early, from first to last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
-    /// It holds memory while it waits.
-    Adopted,
+    /// It holds memory while it waits, which others need.
+    HoldsMemory,
     /// It has waited so long that no task may overtake it.
     Overdue,
     /// It is quick, and may find that there is nothing to compile.
@@ -34,7 +34,7 @@ impl Rank {
     pub fn of(task: &Task, overdue: bool, share: f32) -> Self {
         let first_time = task.history.is_none() && task.kills == 0;
         let (tier, order) = match task.guide() {
-            _ if task.route == Route::Adopted => (Tier::Adopted, 0),
+            _ if task.route == Route::Adopted && !task.attempt.is_lane => (Tier::HoldsMemory, 0),
             _ if overdue || task.runs_alone => (Tier::Overdue, 0),
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
             _ if first_time && task.best_match.nearest_started < ALIKE => {
@@ -48,8 +48,12 @@ impl Rank {
                 // The bits of positive numbers are in the order of the numbers.
                 (Tier::Known, !weight.to_bits())
             }
-            _ => (Tier::AwaitsExample, 0),
+            _ => (Tier::AwaitsExample, u32::from(task.attempt.is_lane) * task.features.lane),
         };
         Self { tier, order, arrival: task.features.arrival }
+    }
+
+    pub fn promoted_if(self, holds_needed_memory: bool) -> Self {
+        if holds_needed_memory { Self { tier: Tier::HoldsMemory, ..self } } else { self }
     }
 }

@@ -3,6 +3,7 @@
 use super::accounts::{Account, Accounts};
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::lanes::{FAN_OUT_INTERVAL, LANE_AGE_PER_SAMPLE};
 use crate::tuning::reaction::*;
 
 /// In seconds: soon enough to keep every scope safe, and to record the shape of every running task.
@@ -13,7 +14,8 @@ pub fn interval<'t>(
 ) -> f32 {
     let shortest = SHORTEST_INTERVAL + INTERVAL_PER_TASK * started.len() as f32;
     let safe = accounts.list.iter().filter(|account| account.started > 0).map(|it| for_safety(it, reaction));
-    let detailed = started.filter(|task| task.state == TaskState::Running).map(for_recording);
+    let detailed = started.filter(|task| task.state == TaskState::Running);
+    let detailed = detailed.map(|task| for_recording(task).min(for_lanes(task)));
     safe.chain(detailed).fold(f32::INFINITY, f32::min).max(shortest).min(LONGEST_INTERVAL)
 }
 
@@ -26,6 +28,15 @@ fn for_safety(account: &Account, reaction: &Reaction) -> f32 {
     let few = spare / (FAULT_RATE * running.sqrt() + 2.0 * rate);
     let all = (spare / (FAULT_RATE * running)).max(CHEAP_INTERVAL_PER_TASK * account.started as f32);
     few.min(all).min(RISE_PER_SAMPLE * account.memory / rate)
+}
+
+/// No event tells that a lane has begun or ended. Until a sample does, it runs unasked, or its core is idle.
+fn for_lanes(task: &Task) -> f32 {
+    match (task.attempt.is_lane, task.attempt.granted_lanes) {
+        (true, _) => FAN_OUT_INTERVAL.max(LANE_AGE_PER_SAMPLE * task.attempt.worked),
+        (false, 2..) => FAN_OUT_INTERVAL,
+        (false, _) => f32::INFINITY,
+    }
 }
 
 fn for_recording(task: &Task) -> f32 {

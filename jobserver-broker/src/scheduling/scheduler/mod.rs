@@ -1,19 +1,23 @@
 //! The scheduler's tasks, and the order of work in one decision.
 
+mod lanes;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::decision::{Decision, Explanation, Reason};
+use self::lanes::Split;
+use super::decision::{Decision, Explanation, Hold, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::policy::{Accounts, Admission, Pacing, TrendTracker, sampling, stall};
 use super::reaction::Reaction;
-use super::task::{Task, TaskState};
+use super::task::{AttemptState, Task, TaskState};
 use crate::model::{
     Binding, Bytes, Capacity, GroupId, Idleness, Killer, Outcome, Recording, Route, Sample, Scope, TaskId,
     TaskRequest, Threads, UnitKind,
 };
 use crate::tuning::admission::{ARRIVAL_GAP, LIKELY_CAUSE, MOST_KILLS};
 use crate::tuning::forecast::REFUTED;
+use crate::tuning::lanes::MOST_KILLS_IN_LANES;
 use crate::tuning::reaction::LONGEST_INTERVAL;
 use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
 
@@ -22,6 +26,11 @@ use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
 pub struct Scheduler {
     waiting: BTreeMap<TaskId, Box<Task>>,
     started: BTreeMap<TaskId, Box<Task>>,
+    /// The tasks that have lanes, and the lanes that have no step just now.
+    splits: BTreeMap<TaskId, Split>,
+    resting: BTreeMap<TaskId, Box<Task>>,
+    lanes_opened: u64,
+    holds: Vec<Hold>,
     finished: Examples,
     drifts: Drifts,
     reaction: Reaction,
@@ -57,6 +66,20 @@ impl Scheduler {
         self.started.insert(task.id, task);
     }
 
+    /// Says that the caller obeys [`Self::take_holds`] for a task that it has just handed over. The task
+    /// then gets all the threads that it can use, and each architecture is scheduled by itself.
+    pub fn allow_holds(&mut self, task: TaskId) {
+        let task = self.waiting.get_mut(&task).or(self.started.get_mut(&task));
+        if let Some(task) = task.filter(|task| task.route != Route::Unwatched) {
+            task.allows_holds = true;
+            if task.state == TaskState::Running {
+                task.use_threads(1);
+                task.attempt.granted_lanes = task.lanes_wanted();
+            }
+            task.expect_next_attempt();
+        }
+    }
+
     fn new_task(&mut self, now: Duration, id: TaskId, request: TaskRequest) -> Box<Task> {
         self.opening |= self.waiting.is_empty() && self.started.is_empty();
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
@@ -67,10 +90,20 @@ impl Scheduler {
     }
 
     pub fn observe(&mut self, now: Duration, task: TaskId, sample: &Sample) {
-        let id = task;
         self.sampled = true;
+        let may_split = |task: &Task| task.allows_holds && task.state != TaskState::Dying;
+        if self.splits.contains_key(&task)
+            || (lanes::has_lanes(sample) && self.started.get(&task).is_some_and(|task| may_split(task)))
+        {
+            self.observe_lanes(now, task, sample);
+        } else {
+            self.observe_one(now, task, sample);
+        }
+    }
+
+    fn observe_one(&mut self, now: Duration, id: TaskId, sample: &Sample) {
         let Some(task) = self.started.get_mut(&id) else {
-            if let Some(task) = self.waiting.get_mut(&id).filter(|task| task.route == Route::Adopted) {
+            if let Some(task) = self.waiting.get_mut(&id).filter(|task| task.exists_while_waiting()) {
                 task.observe(now, sample);
             }
             return;
@@ -94,7 +127,24 @@ impl Scheduler {
     /// Says for how long a started task has made no progress. A task of which this is never said counts
     /// as working.
     pub fn observe_idleness(&mut self, task: TaskId, idleness: Idleness) {
-        self.started.entry(task).and_modify(|task| task.attempt.stall.observe(idleness));
+        for lane in self.lanes_of(task) {
+            self.started.entry(lane).and_modify(|task| task.attempt.stall.observe(idleness));
+        }
+    }
+
+    /// Says how many busy threads a task's steps have beyond one each. No task starts on those cores.
+    pub fn observe_extra_threads(&mut self, task: TaskId, mut count: u32) {
+        for lane in self.lanes_of(task) {
+            if let Some(lane) = self.started.get_mut(&lane).filter(|lane| lane.state == TaskState::Running) {
+                lane.attempt.extra_threads = std::mem::take(&mut count);
+            }
+        }
+    }
+
+    /// How many cores the task has been given to run on just now.
+    pub fn cores_of(&self, task: TaskId) -> u32 {
+        let lanes = self.lanes_of(task).into_iter().filter_map(|lane| self.started.get(&lane));
+        lanes.filter(|lane| lane.state == TaskState::Running).map(|lane| lane.attempt.threads).sum()
     }
 
     /// Says whether another program goes first. While it does, even a task that is alone runs only as long
@@ -109,7 +159,9 @@ impl Scheduler {
             for example in self.finished.iter() {
                 best_match.consider(&task.features, task.attempt.worked, task.reached, example);
             }
-            for other in self.started.values().filter(|other| other.id != task.id) {
+            for other in
+                self.started.values().chain(self.resting.values()).filter(|other| other.id != task.id)
+            {
                 best_match.notice(&task.features, &other.features);
                 if let Some(example) = &other.attempt.example {
                     best_match.consider(&task.features, task.attempt.worked, task.reached, example);
@@ -127,17 +179,24 @@ impl Scheduler {
     /// if the kernel killed it while it ran alone, on one thread, so that a retry cannot help.
     pub fn requeue(&mut self, now: Duration, task: TaskId, killer: Killer) -> bool {
         let by_kernel = killer == Killer::Kernel;
-        let hopeless = |task: &Task| {
-            by_kernel && (task.runs_alone || (!task.attempt.accompanied && task.attempt.threads == 1))
+        let first = self.started.get(&task).or(self.resting.get(&task)).or(self.waiting.get(&task));
+        let Some(first) = first.filter(|it| it.state != TaskState::Waiting || it.attempt.is_lane) else {
+            return false;
         };
-        if self.started.get(&task).is_none_or(|task| hopeless(task)) {
+        let AttemptState { accompanied, threads, granted_lanes, is_lane, .. } = first.attempt;
+        let was_wide = threads > 1 || granted_lanes > 1 || is_lane;
+        if by_kernel && (first.runs_alone || !(accompanied || was_wide)) {
             return false;
         }
+        self.join_lanes(task);
         let Some(mut task) = self.started.remove(&task) else { return false };
         let memory = self.trackers.first().map_or(0.0, TrendTracker::steady);
         let suspect = task.kills > 0 || !task.attempt.accompanied || task.reached > LIKELY_CAUSE * memory;
         task.reset(now);
         task.runs_alone = (by_kernel && suspect) || task.kills >= MOST_KILLS;
+        let is_alone = self.started.is_empty() && self.splits.is_empty();
+        task.is_narrowed |= was_wide && (is_alone || task.kills >= MOST_KILLS_IN_LANES);
+        task.expect_next_attempt();
         task.set_best_match(self.best_match_for(&task));
         self.waiting.insert(task.id, task);
         true
@@ -153,13 +212,23 @@ impl Scheduler {
         largest: Bytes,
     ) -> Option<Recording> {
         self.opening = false;
+        if self.splits.contains_key(&task) {
+            return self.finish_lanes(now, task, outcome, largest);
+        }
         self.waiting.remove(&task);
         let mut task = self.started.remove(&task)?;
-        let recording = match outcome {
-            Outcome::Succeeded => task.close(now, largest, false)?,
-            Outcome::OutOfMemory => task.close(now, largest, true)?,
-            Outcome::Failed | Outcome::Abandoned => return None,
-        };
+        self.learn_from(now, &mut task, outcome, largest).filter(|_| task.unit.kind != UnitKind::Preprocess)
+    }
+
+    /// Keeps a task or a lane that has ended as an example, and returns its recording.
+    fn learn_from(
+        &mut self,
+        now: Duration,
+        task: &mut Task,
+        outcome: Outcome,
+        largest: Bytes,
+    ) -> Option<Recording> {
+        let recording = task.conclude(now, outcome, largest)?;
         let example = Example { features: task.features.clone(), shape: Shape::new(recording.clone()) };
         if let (Some(history), false) = (&task.history, recording.cut_short) {
             self.drifts.note(task.group, &example.shape, &history.shape);
@@ -172,7 +241,7 @@ impl Scheduler {
             self.offer_example(&example);
         }
         self.finished.remember(example);
-        (task.unit.kind != UnitKind::Preprocess).then_some(recording)
+        Some(recording)
     }
 
     /// Decides what changes now. It is asked after every event and every round of samples, and takes
@@ -194,7 +263,13 @@ impl Scheduler {
         let mut actions = Vec::new();
         let (reaction, drifts, starts) = (&self.reaction, &self.drifts, self.starts);
         let mut started: Vec<&mut Task> = self.started.values_mut().map(|task| &mut **task).collect();
-        Pacing { now, accounts: &mut accounts, reaction, actions: &mut actions, starts }.pace(&mut started);
+        let queued_lanes =
+            self.waiting.values_mut().filter(|task| task.attempt.is_lane).map(|task| &mut **task).collect();
+        Pacing { now, accounts: &mut accounts, reaction, actions: &mut actions, starts, queued_lanes }
+            .pace(&mut started);
+        let killed: Vec<_> =
+            self.waiting.values().filter(|it| it.state == TaskState::Dying).map(|it| it.id).collect();
+        let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
         let last_arrival = self.last_arrival;
         let admitted = Admission {
             opening: self.opening,
@@ -208,7 +283,9 @@ impl Scheduler {
             last_arrival,
         }
         .admit(&mut self.waiting);
+        self.started.extend(killed);
         self.begin(&admitted.tasks);
+        let actions = self.order_tasks(actions);
 
         let mut interval =
             sampling::interval(&accounts, self.started.values().map(|task| &**task), &self.reaction);
@@ -233,12 +310,16 @@ impl Scheduler {
         }
         let reaction = self.reaction.time();
         let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
-        let adopted = self.waiting.values().filter(|task| task.route == Route::Adopted);
-        for task in self.started.values().chain(adopted) {
+        let queued = self.waiting.values().filter(|task| task.exists_while_waiting());
+        for task in self.started.values().chain(queued) {
             for account in accounts.of_mut(task.group) {
                 account.held += task.held();
                 account.peaks += task.held();
                 account.started += u32::from(task.state != TaskState::Waiting);
+                if task.attempt.is_lane && task.state == TaskState::Waiting {
+                    account.queued_lanes += 1;
+                    account.held_by_queued_lanes += task.held();
+                }
                 account.coreless += u32::from(task.attempt.stall.gave_up_cores);
                 account.dying += if task.state == TaskState::Dying { task.held() } else { 0.0 };
             }
@@ -278,8 +359,11 @@ impl Scheduler {
             self.starts += 1;
             self.started.insert(task.id, task);
         }
-        if self.started.len() > 1 {
-            self.started.values_mut().for_each(|task| task.attempt.accompanied = true);
+        let mut owners = self.started.values().map(|task| task.owner).chain(self.splits.keys().copied());
+        if owners.next().is_some_and(|first| owners.any(|other| other != first)) {
+            let lanes = self.waiting.values_mut().filter(|task| task.attempt.is_lane);
+            let all = self.started.values_mut().chain(self.resting.values_mut()).chain(lanes);
+            all.for_each(|task| task.attempt.accompanied = true);
         }
     }
 

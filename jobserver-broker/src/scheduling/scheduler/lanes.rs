@@ -1,0 +1,249 @@
+//! Schedules the architectures of one compile apart from each other.
+//!
+//! A *lane* is one architecture's steps, such as a cicc and then its ptxas. When a compiler starts several
+//! at once, its task goes on as one lane, and a copy of the task is queued for each of the others. So the
+//! policy sees every lane as a compile for one architecture that has already been through its front end.
+//! This file deals each sample out to the lanes, and turns what is decided for them into orders for the task.
+
+use std::time::Duration;
+
+use super::Scheduler;
+use crate::model::{Bytes, Outcome, Recording, Sample, StepSample, TaskId};
+use crate::scheduling::decision::{Action, Hold};
+use crate::scheduling::forecast::Recorder;
+use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::lanes::HELPER_SHARE;
+
+/// The lanes of one attempt, and what its caller has been told.
+#[derive(Default)]
+pub struct Split {
+    /// The first has the task's own id.
+    lanes: Vec<Lane>,
+    held_steps: Vec<u32>,
+    is_paused: bool,
+    is_killed: bool,
+}
+
+struct Lane {
+    id: TaskId,
+    /// Nothing until it has had a step that names one.
+    arch: Option<String>,
+    /// Its steps at the last sample. A lane that has none is resting.
+    steps: Vec<StepSample>,
+}
+
+impl Split {
+    pub fn ids(&self) -> impl Iterator<Item = TaskId> {
+        self.lanes.iter().map(|lane| lane.id)
+    }
+}
+
+/// Whether steps work on different architectures side by side.
+pub fn has_lanes(sample: &Sample) -> bool {
+    let mut archs = sample.steps.iter().filter_map(|step| step.arch.as_ref());
+    archs.next().is_some_and(|first| archs.any(|other| other != first))
+}
+
+impl Scheduler {
+    /// The tasks whose held steps have changed in the last decision. These orders come before its actions.
+    pub fn take_holds(&mut self) -> Vec<Hold> {
+        std::mem::take(&mut self.holds)
+    }
+
+    /// The task's lanes, or the task itself if it has none.
+    pub(super) fn lanes_of(&self, task: TaskId) -> Vec<TaskId> {
+        self.splits.get(&task).map_or_else(|| vec![task], |split| split.ids().collect())
+    }
+
+    fn lane(&self, id: TaskId) -> &Task {
+        self.started.get(&id).or(self.waiting.get(&id)).unwrap_or_else(|| &self.resting[&id])
+    }
+
+    fn take_lane(&mut self, id: TaskId) -> Option<Box<Task>> {
+        self.started.remove(&id).or_else(|| self.waiting.remove(&id)).or_else(|| self.resting.remove(&id))
+    }
+
+    pub(super) fn observe_lanes(&mut self, now: Duration, task: TaskId, sample: &Sample) {
+        let mut split = self.splits.remove(&task).unwrap_or_else(|| self.split(task));
+        if !split.is_killed {
+            self.deal_steps(now, &mut split, sample);
+            self.rest_and_wake(now, &split);
+        }
+        // What no lane's step holds, such as the driver's memory, is counted once.
+        let in_steps = |lane: &Lane| lane.steps.iter().map(|step| step.memory).sum::<Bytes>();
+        let mut shared = sample.total - split.lanes.iter().map(in_steps).sum();
+        let mut awake: Vec<_> = split.lanes.iter().filter(|it| !self.resting.contains_key(&it.id)).collect();
+        awake.sort_by_key(|lane| !self.started.contains_key(&lane.id));
+        let mut left = sample.total;
+        for lane in awake {
+            let total = (in_steps(lane) + std::mem::take(&mut shared)).min(left);
+            left = left - total;
+            self.observe_one(now, lane.id, &Sample { total, steps: lane.steps.clone() });
+        }
+        let worked = split.ids().map(|id| self.lane(id).own_work()).sum();
+        for id in split.ids() {
+            if let Some(lane) = self.started.get_mut(&id).or(self.waiting.get_mut(&id)) {
+                lane.attempt.worked_by_all = worked;
+            }
+        }
+        self.splits.insert(task, split);
+    }
+
+    fn split(&mut self, id: TaskId) -> Split {
+        let task = self.started.get_mut(&id).expect("only a started task is split");
+        task.attempt.is_lane = true;
+        let arch = task.attempt.recorder.present().and_then(|trace| trace.arch.clone());
+        let lanes = vec![Lane { id, arch, steps: Vec::new() }];
+        Split { lanes, is_paused: task.state == TaskState::Paused, ..Split::default() }
+    }
+
+    /// Gives each step to a lane, and opens the lanes that are missing.
+    fn deal_steps(&mut self, now: Duration, split: &mut Split, sample: &Sample) {
+        let before: Vec<_> = split.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.steps)).collect();
+        let had = |step: &StepSample| before.iter().position(|had| had.iter().any(|it| it.id == step.id));
+        let first = self.lane(split.lanes[0].id);
+        let peak = split.ids().fold(0.0, |peak, id| self.lane(id).reached.max(peak));
+        let mut steps: Vec<_> = sample.steps.iter().collect();
+        // The longest architecture gets the core that the task has.
+        steps.sort_by_cached_key(|step| (step.arch.is_none(), !first.length_for(&step.arch).to_bits()));
+        let has_named = steps.first().is_some_and(|step| step.arch.is_some());
+        let mut unnamed = None;
+        for step in steps {
+            let lanes = &split.lanes;
+            let is_free = |at: &usize| lanes[*at].steps.is_empty();
+            let at = if step.arch.is_some() {
+                let unused = || (0..lanes.len()).filter(is_free).find(|&at| lanes[at].arch.is_none());
+                lanes.iter().position(|lane| lane.arch == step.arch).or_else(unused)
+            } else if has_named && (step.memory.0 as f32) < HELPER_SHARE * peak {
+                // A helper, such as a wrapper's `tee`, must not keep a core from the architectures.
+                continue;
+            } else {
+                // An exiting process no longer shows its architecture. Other such steps stay together,
+                // since they may be the two ends of a pipe.
+                let has_core = |at: &usize| self.started.contains_key(&lanes[*at].id);
+                let free = || (0..lanes.len()).filter(is_free).min_by_key(|at| !has_core(at));
+                had(step).filter(is_free).or(unnamed).or_else(free)
+            };
+            let at = at.unwrap_or_else(|| self.open_lane(now, split));
+            let lane = &mut split.lanes[at];
+            if lane.arch.is_none() && step.arch.is_some() {
+                lane.arch.clone_from(&step.arch);
+                let task = [&mut self.started, &mut self.waiting, &mut self.resting]
+                    .into_iter()
+                    .find_map(|tasks| tasks.get_mut(&lane.id));
+                task.into_iter().for_each(|task| task.expect_only(step.arch.as_ref()));
+            }
+            unnamed = step.arch.is_none().then_some(at);
+            lane.steps.push(step.clone());
+        }
+    }
+
+    /// Adds a resting lane, and returns its place.
+    fn open_lane(&mut self, now: Duration, split: &mut Split) -> usize {
+        // Callers count their ids up from zero.
+        self.lanes_opened += 1;
+        let id = TaskId(u64::MAX - self.lanes_opened);
+        let mut lane = Box::new(self.lane(split.lanes[0].id).fork(now, id, split.lanes.len() as u32));
+        lane.set_best_match(self.best_match_for(&lane));
+        self.resting.insert(id, lane);
+        split.lanes.push(Lane { id, arch: None, steps: Vec::new() });
+        split.lanes.len() - 1
+    }
+
+    /// A lane that has no step gives up its core. One that has a step again takes such a core, or is queued.
+    fn rest_and_wake(&mut self, now: Duration, split: &Split) {
+        // Between two steps there are none at all, and the task keeps one core.
+        let mut keeps_one = split.lanes.iter().all(|lane| lane.steps.is_empty());
+        let mut freed_cores = 0;
+        for id in split.lanes.iter().filter(|lane| lane.steps.is_empty()).map(|lane| lane.id) {
+            if self.resting.contains_key(&id) || std::mem::take(&mut keeps_one) {
+                continue;
+            }
+            let Some(mut lane) = self.take_lane(id) else { continue };
+            freed_cores += u32::from(lane.state == TaskState::Running);
+            lane.rest(now).into_iter().for_each(|example| self.offer_example(&example));
+            self.resting.insert(id, lane);
+        }
+        for id in split.lanes.iter().filter(|lane| !lane.steps.is_empty()).map(|lane| lane.id) {
+            let Some(mut lane) = self.resting.remove(&id) else { continue };
+            lane.held_back_at = self.starts;
+            if freed_cores > 0 {
+                freed_cores -= 1;
+                lane.enter(now, TaskState::Running);
+                self.started.insert(id, lane);
+            } else {
+                self.waiting.insert(id, lane);
+            }
+        }
+    }
+
+    /// Replaces the actions for lanes with those for their tasks. A task is paused when none of its lanes runs.
+    pub(super) fn order_tasks(&mut self, actions: Vec<Action>) -> Vec<Action> {
+        if self.splits.is_empty() {
+            return actions;
+        }
+        let is_lane = |action: &Action| self.started[&action.task()].attempt.is_lane;
+        let mut actions: Vec<_> = actions.into_iter().filter(|action| !is_lane(action)).collect();
+        for (&task, split) in self.splits.iter_mut().filter(|(_, split)| !split.is_killed) {
+            let is_in = |lane: &Lane, state| self.started.get(&lane.id).is_some_and(|it| it.state == state);
+            if split.lanes.iter().any(|lane| is_in(lane, TaskState::Dying)) {
+                split.is_killed = true;
+                actions.insert(0, Action::Kill(task));
+                continue;
+            }
+            let is_paused = !split.lanes.iter().any(|lane| is_in(lane, TaskState::Running));
+            let held = split.lanes.iter().filter(|lane| !is_in(lane, TaskState::Running));
+            let steps: Vec<_> = held.flat_map(|lane| &lane.steps).map(|step| step.id).collect();
+            if !is_paused && steps != split.held_steps {
+                split.held_steps.clone_from(&steps);
+                self.holds.push(Hold { task, steps });
+            }
+            match (std::mem::replace(&mut split.is_paused, is_paused), is_paused) {
+                (false, true) => actions.insert(0, Action::Pause(task)),
+                (true, false) => actions.push(Action::Resume(task)),
+                _ => {}
+            }
+        }
+        actions
+    }
+
+    /// Takes a task's lanes out of the scheduler. The first has the task's id.
+    fn remove_lanes(&mut self, task: TaskId) -> Option<Vec<Task>> {
+        let split = self.splits.remove(&task)?;
+        Some(split.ids().filter_map(|id| self.take_lane(id)).map(|lane| *lane).collect())
+    }
+
+    /// Makes a killed task whole again, with the attempt of the lane that went highest.
+    pub(super) fn join_lanes(&mut self, task: TaskId) {
+        let Some(mut lanes) = self.remove_lanes(task) else { return };
+        let ended = lanes.iter().filter_map(|lane| lane.attempt.example.clone());
+        ended.filter(|it| !it.shape.recording.cut_short).for_each(|it| self.finished.remember(it));
+        let mut first = Box::new(lanes.remove(0));
+        if let Some(highest) = lanes
+            .into_iter()
+            .filter(|lane| lane.reached > first.reached)
+            .max_by_key(|lane| lane.reached.to_bits())
+        {
+            (first.attempt.recorder, first.reached) = (highest.attempt.recorder, highest.reached);
+        }
+        self.started.insert(task, first);
+    }
+
+    /// Does what [`Self::finish`] does, for a task that has lanes.
+    pub(super) fn finish_lanes(
+        &mut self,
+        now: Duration,
+        task: TaskId,
+        outcome: Outcome,
+        largest: Bytes,
+    ) -> Option<Recording> {
+        let mut lanes = self.remove_lanes(task)?;
+        for lane in &mut lanes {
+            self.learn_from(now, lane, outcome, Bytes::ZERO);
+        }
+        let recorder = Recorder::join(lanes.iter().map(|lane| &lane.attempt.recorder));
+        let whole = &mut lanes[0];
+        whole.attempt.recorder = recorder;
+        whole.conclude(now, outcome, largest)
+    }
+}
