@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use anyhow::{Context, Result};
-use jobserver_broker::brokering::{AttemptExit, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::{RawPath, Route};
 use jobserver_broker::tuning::shim::{CANCELLATION_LAG, COMPILER_GRACE, MOST_BROKERS};
 use jobserver_broker::tuning::stall::SHORT_STALL;
@@ -16,6 +16,7 @@ use platform::events::{Notice, Notices};
 use platform::process::{Control, EndRequest};
 use platform::terminal::Stream;
 use platform::{events, exit, files};
+use serde::Serialize;
 
 use super::attempt::Attempt;
 use super::child::StallWatch;
@@ -176,7 +177,11 @@ impl Runner<'_> {
         self.attempt.iter_mut().for_each(|attempt| attempt.container.control(control));
     }
 
-    fn send(&self, message: &ToBroker) {
+    fn hold(&mut self, steps: &[u32]) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.container.hold(steps));
+    }
+
+    fn send(&self, message: &impl Serialize) {
         if let WaitsOn::Broker(wire) = &self.waits_on {
             // A broker that has died shows as the end of the connection.
             let _ = wire.send(message);
@@ -184,6 +189,8 @@ impl Runner<'_> {
     }
 
     fn connect(&mut self) {
+        // The next broker does not know what the last one held.
+        self.hold(&[]);
         self.task.running = self.is_running();
         self.kill_is_orphaned = self.killed && self.task.running;
         self.connections += 1;
@@ -199,7 +206,7 @@ impl Runner<'_> {
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
             file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
         });
-        self.send(&ToBroker::Acquire(self.session.build.clone(), self.task.clone()));
+        self.task.requests(&self.session.build).for_each(|request| self.send(&request));
     }
 
     fn may_start_alone(&self) -> bool {
@@ -256,6 +263,14 @@ impl Runner<'_> {
         let Ok(messages) = wire.receive() else { return Ok(self.replace_broker()) };
         self.silent_brokers = 0;
         for message in messages {
+            let message = match message {
+                Message::Task(message) => message,
+                Message::Step(_) if self.interrupted.is_some() => continue,
+                Message::Step(StepOrder::Hold(steps)) => {
+                    self.hold(&steps);
+                    continue;
+                }
+            };
             match message {
                 ToClient::Grant { threads } if self.attempt.is_none() && self.interrupted.is_none() => {
                     self.start(threads)?
@@ -387,6 +402,7 @@ impl Runner<'_> {
     fn interrupt(&mut self, request: EndRequest) {
         self.interrupted = Some((request, Instant::now()));
         self.control(Control::End(request));
+        self.hold(&[]);
         self.control(Control::Resume);
     }
 

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem};
 
-use jobserver_broker::brokering::{AttemptExit, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::{Bytes, Route, Threads};
 use jobserver_broker::store::output;
 use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS, QUICKEST_SCAN, SLOWEST_SCAN};
+use platform::contain::HeldSteps;
 use platform::events::EventSource;
 use platform::files::name_of;
 use platform::process::{Control, ExitWatch, Process, ProcessId, ProcessInfo};
@@ -55,6 +56,7 @@ struct AdoptedCompiler {
     found_at: SystemTime,
     wire: Option<Wire>,
     brokers: u32,
+    held: HeldSteps,
     exit: ExitWatch,
 }
 
@@ -158,6 +160,7 @@ impl Adoption {
             found_at: SystemTime::now(),
             wire: None,
             brokers: 0,
+            held: HeldSteps::default(),
             exit,
         };
         // The broker hears of it first, so that somebody continues it if this process is killed.
@@ -198,10 +201,7 @@ impl Adoption {
     /// A build tool that is interrupted waits for its commands, so none may stay stopped.
     pub fn interrupt(&mut self, request: Control) {
         for adopted in mem::take(&mut self.compilers) {
-            for process in [adopted.compiler]
-                .into_iter()
-                .chain(adopted.compiler.descendants().iter().map(|it| it.process))
-            {
+            for process in adopted.compiler.with_descendants() {
                 process.control(request);
                 process.control(Control::Resume);
             }
@@ -219,9 +219,11 @@ impl Adoption {
 impl AdoptedCompiler {
     fn connect(&mut self, session: &Session) {
         self.brokers += 1;
-        let request = ToBroker::Acquire(session.build.clone(), self.task.clone());
+        self.held = HeldSteps::default();
         self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
-        self.wire.iter().for_each(|wire| drop(wire.send(&request)));
+        for request in self.task.requests(&session.build) {
+            self.wire.iter().for_each(|wire| drop(wire.send(&request)));
+        }
         if self.task.running || self.wire.is_none() {
             self.compiler.control_tree(Control::Resume);
         }
@@ -256,9 +258,17 @@ impl AdoptedCompiler {
         };
         for message in messages {
             self.brokers = 0;
+            let message = match message {
+                Message::Task(message) => message,
+                Message::Step(StepOrder::Hold(steps)) => {
+                    self.held.replace(self.compiler.with_descendants(), &steps);
+                    continue;
+                }
+            };
             self.task.running |= matches!(message, ToClient::Grant { .. });
             match message {
-                ToClient::Grant { .. } | ToClient::Resume | ToClient::Inside | ToClient::Abort => {
+                ToClient::Resume => self.held.resume_others(self.compiler.with_descendants()),
+                ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => {
                     self.compiler.control_tree(Control::Resume)
                 }
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),

@@ -8,6 +8,8 @@ mod wire;
 
 pub use self::activity::Activity;
 pub use self::client::Address;
-pub use self::protocol::{AttemptExit, BuildSpec, Moment, RELEASE, TaskSpec, ToBroker, ToClient};
+pub use self::protocol::{
+    AttemptExit, BuildSpec, Message, Moment, RELEASE, StepOffer, StepOrder, TaskSpec, ToBroker, ToClient,
+};
 pub use self::server::serve;
 pub use self::wire::Wire;

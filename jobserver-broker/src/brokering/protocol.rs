@@ -68,6 +68,15 @@ pub struct TaskSpec {
     pub output: Option<RawPath>,
 }
 
+impl TaskSpec {
+    /// The messages that ask for a grant, from a client that can hold steps.
+    pub fn requests(&self, build: &BuildSpec) -> impl Iterator<Item = Message<ToBroker, StepOffer>> {
+        let has_lanes = self.unit.archs.len() > 1 || self.unit.can_thread();
+        let offer = has_lanes.then_some(Message::Step(StepOffer::AllowHolds));
+        offer.into_iter().chain([Message::Task(ToBroker::Acquire(build.clone(), self.clone()))])
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
@@ -125,4 +134,27 @@ pub enum ToClient {
     Reason(String),
     /// The build was interrupted or killed.
     Abort,
+}
+
+/// What a client may say before [`ToBroker::Acquire`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StepOffer {
+    /// It obeys [`StepOrder`], so its task's architectures can be scheduled one by one.
+    AllowHolds,
+}
+
+/// Sent only to a client that has offered to obey it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StepOrder {
+    /// These steps stand still, whether or not the task is paused, until another list replaces this one.
+    Hold(Vec<u32>),
+}
+
+/// Either kind of message. They are separate types so that programs which match on all of [`ToBroker`] or
+/// [`ToClient`] still compile.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Message<T, S> {
+    Task(T),
+    Step(S),
 }

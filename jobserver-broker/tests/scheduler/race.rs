@@ -7,7 +7,7 @@ use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, remem
 
 #[test]
 fn each_scenario_meets_its_targets() {
-    let targets = [(1.17, 1.10), (1.45, 1.25), (1.85, 1.45), (1.08, 1.05)];
+    let targets = [(1.22, 1.12), (1.30, 1.15), (1.10, 1.05), (1.45, 1.25), (1.85, 1.45), (1.08, 1.05)];
     for (scenario, (cold_target, warm_target)) in SCENARIOS.iter().zip(targets) {
         let (mut cold, mut warm) = (1.0, 1.0);
         for seed in 1..=3 {
@@ -26,7 +26,7 @@ fn each_scenario_meets_its_targets() {
 
 #[test]
 fn a_first_build_of_other_recordings_beats_both_baselines() {
-    let scenario = &SCENARIOS[2];
+    let scenario = &SCENARIOS[4];
     for seed in 21..=23 {
         let files = scenario.files(&distort(&Compile::read(RECORDINGS), seed), seed);
         let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));

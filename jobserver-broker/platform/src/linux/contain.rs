@@ -36,6 +36,7 @@ pub struct Container {
     strays: Vec<Process>,
     /// One for each group that may have a paused process.
     lifelines: Vec<(Pid, Lifeline)>,
+    held: HeldSteps,
     /// When it was last resumed, unless it has been paused since.
     resumed_at: Option<Instant>,
     finished: Option<Finished>,
@@ -58,6 +59,7 @@ impl Container {
             earlier_children,
             strays: Vec::new(),
             lifelines: vec![(group, lifeline)],
+            held: HeldSteps::default(),
             resumed_at: None,
             finished: None,
         })
@@ -73,6 +75,9 @@ impl Container {
             Control::End(_) => self.resumed_at,
             Control::Pause | Control::Suspend | Control::Kill => None,
         };
+        if control == Control::Resume && !self.held.0.is_empty() {
+            return self.held.resume_others(self.members().into_iter().chain(self.strays.clone()));
+        }
         // Once a parent is dead its children look like daemons, so all are paused and listed first.
         if control == Control::Kill {
             self.control(Control::Pause);
@@ -81,8 +86,7 @@ impl Container {
         if control == Control::Kill || control == Control::Resume {
             return self.strays.iter().for_each(|stray| _ = stray.control(control));
         }
-        let mut pending = self.new_children();
-        pending.retain(|pid| pid.raw() == self.group || !pid.is_detached());
+        let mut pending = self.tops();
         while let Some(pid) = pending.pop() {
             let group = getpgid(Some(pid.raw())).ok().filter(|&group| group != self.group);
             if let Some((group, info)) = group.and_then(|group| Some((group, pid.info()?))) {
@@ -91,6 +95,19 @@ impl Container {
             }
             pending.extend(pid.children());
         }
+    }
+
+    /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
+    /// were held before go on.
+    pub fn hold(&mut self, steps: &[u32]) {
+        let mut named = if steps.is_empty() { Vec::new() } else { self.members() };
+        named.retain(|member| steps.contains(&(member.pid.0 as u32)));
+        for &member in &named {
+            if let Some(group) = getpgid(Some(member.pid.raw())).ok().filter(|&group| group != self.group) {
+                self.note_stray(member, group);
+            }
+        }
+        self.held.replace(named.into_iter(), steps);
     }
 
     /// Repeats the last resume if that is due, and returns how soon it must be called again.
@@ -111,6 +128,7 @@ impl Container {
             None | Some(Ok(WaitStatus::StillAlive)) => return false,
             Some(status) => !matches!(status, Ok(WaitStatus::Exited(_, 0))),
         };
+        self.hold(&[]);
         // A pause may have landed after the command's exit, on something that it left running.
         self.control(if failed { Control::Kill } else { Control::Resume });
         self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());
@@ -147,8 +165,39 @@ impl Container {
         }
     }
 
+    /// The command, and the orphans that it has left, but for daemons.
+    fn tops(&self) -> Vec<ProcessId> {
+        let mut tops = self.new_children();
+        tops.retain(|pid| pid.raw() == self.group || !pid.is_detached());
+        tops
+    }
+
+    fn members(&self) -> Vec<Process> {
+        let tops = self.tops().into_iter().filter_map(ProcessId::info);
+        tops.flat_map(|top| top.process.with_descendants()).collect()
+    }
+
     fn new_children(&self) -> Vec<ProcessId> {
         own_children().into_iter().filter(|pid| !self.earlier_children.contains(pid)).collect()
+    }
+}
+
+/// The processes of a command that stand still while the rest of it runs.
+#[derive(Default)]
+pub struct HeldSteps(Vec<Process>);
+
+impl HeldSteps {
+    /// Holds those of `members` whose ids in a sample are `steps`, and lets the ones held before go on. An id
+    /// that is no member's is ignored, so no other process is ever signalled.
+    pub fn replace(&mut self, members: impl Iterator<Item = Process>, steps: &[u32]) {
+        let named = members.filter(|member| steps.contains(&(member.pid.0 as u32))).collect();
+        let before = std::mem::replace(&mut self.0, named);
+        self.0.iter().filter(|it| !before.contains(it)).for_each(|it| _ = it.control(Control::Pause));
+        self.resume_others(before.into_iter());
+    }
+
+    pub fn resume_others(&self, members: impl Iterator<Item = Process>) {
+        members.filter(|it| !self.0.contains(it)).for_each(|it| _ = it.control(Control::Resume));
     }
 }
 

@@ -209,6 +209,10 @@ impl Process {
         self.children().flat_map(with_descendants).collect()
     }
 
+    pub fn with_descendants(self) -> impl Iterator<Item = Self> {
+        iter::once(self).chain(self.descendants().into_iter().map(|info| info.process))
+    }
+
     /// Returns whether the process was there. A later process with the same id is never affected.
     pub fn control(self, control: Control) -> bool {
         self.signal(signal_for(control))

@@ -43,6 +43,7 @@ struct TreeMember {
     name: String,
     label: Option<String>,
     samples: u32,
+    thread_count: u32,
     has_had_children: bool,
 }
 
@@ -88,6 +89,19 @@ impl TreeSampler {
         total
     }
 
+    /// How many threads the leaf with this id had at the last sample.
+    pub fn threads(&self, leaf: u32) -> u32 {
+        self.members.get(&ProcessId(leaf as i32)).map_or(0, |member| member.thread_count)
+    }
+
+    /// How many of that leaf's threads are running, or ready to, just now.
+    pub fn busy_threads(&self, leaf: u32) -> u32 {
+        let is_busy = |stat: &str| Some(stat.rsplit_once(") ")?.1.starts_with('R'));
+        let threads = fs::read_dir(ProcessId(leaf as i32).file("task")).into_iter().flatten().flatten();
+        threads.filter(|it| KernelFile::open(it.path().join("stat")).read(is_busy) == Some(true)).count()
+            as u32
+    }
+
     pub fn root(&self) -> ProcessId {
         self.root
     }
@@ -110,7 +124,17 @@ impl TreeMember {
         let _ = fs::write(pid.file("oom_score_adj"), "1000");
         let [statm, comm, threads] = ["statm", "comm", "task"].map(|name| KernelFile::open(pid.file(name)));
         let (children, name) = (children_list(pid), String::new());
-        Self { statm, children, threads, comm, name, label: None, samples: 0, has_had_children: false }
+        Self {
+            statm,
+            children,
+            threads,
+            comm,
+            name,
+            label: None,
+            samples: 0,
+            thread_count: 0,
+            has_had_children: false,
+        }
     }
 
     /// Nothing once the process has exited.
@@ -122,9 +146,10 @@ impl TreeMember {
         })
     }
 
-    fn children(&self, pid: ProcessId) -> Vec<ProcessId> {
+    fn children(&mut self, pid: ProcessId) -> Vec<ProcessId> {
         // The task directory has a link for each thread, and two of its own.
-        let has_one_thread = self.threads.links() == Some(3);
+        self.thread_count = self.threads.links().map_or(0, |links| links.saturating_sub(2) as u32);
+        let has_one_thread = self.thread_count == 1;
         has_one_thread.then(|| self.children.read(parse_list)).flatten().unwrap_or_else(|| pid.children())
     }
 

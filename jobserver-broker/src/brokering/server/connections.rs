@@ -9,18 +9,22 @@ use platform::events::{self, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
-use crate::brokering::protocol::ToClient;
+use crate::brokering::protocol::{Message, StepOffer, StepOrder, ToClient};
 use crate::brokering::wire::Wire;
 use crate::model::TaskId;
 use crate::tuning::broker::SPARE_FILES;
 
 /// Queues messages for clients.
 #[derive(Clone)]
-pub struct Outbox(Sender<(TaskId, ToClient)>);
+pub struct Outbox(Sender<(TaskId, Message<ToClient, StepOrder>)>);
 
 impl Outbox {
     pub fn send(&self, client: TaskId, message: ToClient) {
-        let _ = self.0.send((client, message));
+        let _ = self.0.send((client, Message::Task(message)));
+    }
+
+    pub fn order_steps(&self, client: TaskId, order: StepOrder) {
+        let _ = self.0.send((client, Message::Step(order)));
     }
 }
 
@@ -31,7 +35,7 @@ pub struct Connections {
     clients: BTreeMap<TaskId, Wire>,
     most_clients: u64,
     last_id: u64,
-    outgoing: Receiver<(TaskId, ToClient)>,
+    outgoing: Receiver<(TaskId, Message<ToClient, StepOrder>)>,
 }
 
 impl Connections {
@@ -67,7 +71,12 @@ impl Connections {
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
             if let Ok(messages) = wire.receive() {
-                messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
+                for message in messages {
+                    match message {
+                        Message::Task(request) => dispatcher.handle(id, wire.connection.peer, request),
+                        Message::Step(StepOffer::AllowHolds) => dispatcher.allow_holds(id),
+                    }
+                }
             } else {
                 self.clients.remove(&id);
                 self.is_accepting = true;

@@ -1,6 +1,6 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::{Duration, SystemTime};
 
@@ -15,13 +15,15 @@ use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::protocol::{AttemptExit, TaskSpec, ToClient};
+use crate::brokering::protocol::{AttemptExit, StepOrder, TaskSpec, ToClient};
 use crate::model::{Binding, BuildId, Bytes, Event, Killer, Outcome, Record, Route, TaskId, TaskRequest};
-use crate::scheduling::{Action, Decision, Scheduler, TaskState};
+use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
     pub groups: Groups,
+    /// The clients that can hold single steps.
+    pub allowing_holds: BTreeSet<TaskId>,
     scheduler: Scheduler,
     sampler: Sampler,
     priority: Priority,
@@ -36,6 +38,7 @@ impl Coordinator {
         Self {
             tasks,
             groups,
+            allowing_holds: BTreeSet::new(),
             scheduler,
             sampler: Sampler::new(open_files),
             priority,
@@ -74,6 +77,9 @@ impl Coordinator {
         } else {
             self.scheduler.submit(uptime(), id, request);
         }
+        if self.allowing_holds.contains(&id) {
+            self.scheduler.allow_holds(id);
+        }
         if running || route == Route::Adopted {
             // It holds memory already, which must be known before anything is decided.
             self.sampler.due_at = Duration::ZERO;
@@ -101,6 +107,10 @@ impl Coordinator {
         self.sampler.plan_next(now, decision.next_sample);
         if layout.wants_reasons {
             self.explain(&layout, &decision, builds);
+        }
+        for Hold { task, steps } in self.scheduler.take_holds() {
+            self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
+            self.outbox.order_steps(task, StepOrder::Hold(steps));
         }
         decision.actions.iter().for_each(|&action| self.act(action, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
@@ -231,8 +241,8 @@ impl Coordinator {
             let Some(OpenBuild { spec, log, .. }) = builds.get_mut(id) else { continue };
             log.set_limit(limit, layout.budget(decision, groups));
             let running =
-                self.tasks.values().filter(|task| task.build == id && task.state == TaskState::Running);
-            let is_full = running.map(|task| task.attempt.threads).sum::<u32>() >= spec.width();
+                self.tasks.iter().filter(|(_, task)| task.build == id && task.state == TaskState::Running);
+            let is_full = running.map(|(&id, _)| self.scheduler.cores_of(id)).sum::<u32>() >= spec.width();
             let scheduled = decision.bindings.iter().find(|(group, _)| groups.contains(group));
             log.set_binding(match (is_full, spec.width() < spec.cores) {
                 (true, true) => Binding::Ceiling,

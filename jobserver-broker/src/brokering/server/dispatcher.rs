@@ -79,8 +79,13 @@ impl Dispatcher {
         }
     }
 
+    pub fn allow_holds(&mut self, client: TaskId) {
+        self.coordinator.allowing_holds.insert(client);
+    }
+
     /// A connection has closed. If it still had a task or a build, its process was killed.
     pub fn disconnect(&mut self, client: TaskId) {
+        self.coordinator.allowing_holds.remove(&client);
         self.submit(client, Known::default());
         if let Some(task) = self.coordinator.tasks.get(&client) {
             task.tidy_up(&mut self.builds);

@@ -46,6 +46,7 @@ impl Sampler {
             let sample = task.sample();
             scheduler.observe(now, id, &sample);
             scheduler.observe_idleness(id, task.idleness(now));
+            scheduler.observe_extra_threads(id, task.extra_threads(&sample, scheduler.cores_of(id)));
             *totals.entry(task.build).or_default() += sample.total;
             if let Some((tool, arch)) = task.new_step(&sample) {
                 builds.log(task.build, Event::Phase { job: id, tool, arch });

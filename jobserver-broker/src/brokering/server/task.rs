@@ -37,6 +37,8 @@ pub struct WatchedAttempt {
     pub recent: Bytes,
     /// The tool and architecture of the step that the log names.
     pub step: Option<(String, Option<String>)>,
+    /// The steps that its client has been told to hold.
+    pub held_steps: Vec<u32>,
     activity: Activity,
     /// What it held when its memory last moved.
     held_at_progress: Bytes,
@@ -83,16 +85,27 @@ impl BrokerTask {
         Sample { total, steps }
     }
 
-    /// The largest step of the sample, if the one that the log names has ended.
+    fn unheld<'s>(&self, sample: &'s Sample) -> impl Iterator<Item = &'s StepSample> {
+        sample.steps.iter().filter(|step| !self.attempt.held_steps.contains(&step.id))
+    }
+
+    /// How many more threads of its steps are busy than the `cores` that it has been given.
+    pub fn extra_threads(&self, sample: &Sample, cores: u32) -> u32 {
+        let total = |count: fn(&TreeSampler, u32) -> u32| -> u32 {
+            self.unheld(sample).map(|step| count(&self.tree, step.id)).sum()
+        };
+        // Most steps have one thread, which the last sample has shown already.
+        let may_have_more = self.state == TaskState::Running && total(TreeSampler::threads) > cores;
+        if may_have_more { total(TreeSampler::busy_threads).saturating_sub(cores) } else { 0 }
+    }
+
+    /// The largest running step of the sample, if the one that the log names has ended or is held.
     pub fn new_step(&mut self, sample: &Sample) -> Option<(String, Option<String>)> {
         let is_logged = |step: &StepSample| {
             self.attempt.step.as_ref().is_some_and(|it| (&it.0, &it.1) == (&step.tool, &step.arch))
         };
-        let largest = sample
-            .steps
-            .iter()
-            .max_by_key(|step| step.memory)
-            .filter(|_| !sample.steps.iter().any(is_logged))?;
+        let largest = self.unheld(sample).max_by_key(|step| step.memory);
+        let largest = largest.filter(|_| !self.unheld(sample).any(is_logged))?;
         self.attempt.step = Some((largest.tool.clone(), largest.arch.clone()));
         self.attempt.step.clone()
     }

@@ -93,6 +93,7 @@ impl Scheduler {
         let task = self.started.get_mut(&id).expect("only a started task is split");
         task.attempt.is_lane = true;
         let arch = task.attempt.recorder.present().and_then(|trace| trace.arch.clone());
+        task.expect_only(arch.as_ref());
         let lanes = vec![Lane { id, arch, steps: Vec::new() }];
         Split { lanes, is_paused: task.state == TaskState::Paused, ..Split::default() }
     }
@@ -140,7 +141,7 @@ impl Scheduler {
 
     /// Adds a resting lane, and returns its place.
     fn open_lane(&mut self, now: Duration, split: &mut Split) -> usize {
-        // Callers count their ids up from zero.
+        // Callers' ids are far below these.
         self.lanes_opened += 1;
         let id = TaskId(u64::MAX - self.lanes_opened);
         let mut lane = Box::new(self.lane(split.lanes[0].id).fork(now, id, split.lanes.len() as u32));
