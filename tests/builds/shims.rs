@@ -64,7 +64,7 @@ fn the_real_nvcc_is_one_job_with_its_phases_on_one_thread_and_no_warning() {
 }
 
 #[test]
-fn threads_are_one_while_files_wait_and_otherwise_what_the_setting_says() {
+fn threads_are_one_for_each_architecture_within_the_cores_and_the_settings() {
     let mut project = project!();
     let archs = [80, 86, 89, 90].map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}")).join(" ");
     project.with_standin().env("NVCC_APPEND_FLAGS", "-t 8");

@@ -26,12 +26,19 @@ fn one_run(seed: u64, fault: Fault) {
         0..700u64,
         any::<prop::sample::Index>(),
         0..4usize,
+        any::<bool>(),
     );
-    let (sizes, delay, choice, tool) = seeds::draw(seed, plan);
+    let (sizes, delay, choice, tool, has_lanes) = seeds::draw(seed, plan);
 
     let mut project = project!();
-    let source = |(index, (mib, ms))| {
-        let work = format!("touch $TMPDIR/tmpxft$$; cicc {mib} {ms} 30; rm $TMPDIR/tmpxft$$");
+    let source = |(index, (mib, ms)): (usize, (u32, u32))| {
+        let lane = |arch| format!("cicc {} {} 15 -arch=sm_{arch}", mib / 2, ms / 2);
+        let steps = if has_lanes {
+            format!("{} & {}; wait $!", lane(80), lane(90))
+        } else {
+            format!("cicc {mib} {ms} 30")
+        };
+        let work = format!("touch $TMPDIR/tmpxft$$; {steps}; rm $TMPDIR/tmpxft$$");
         // The last compile keeps the build going until the fault has struck.
         let hold = if index == FILES - 1 { until_exists("struck") } else { String::new() };
         (format!("f{index}.cpp"), format!("{}\n{hold}", fault.source(index, &work)))
@@ -40,7 +47,8 @@ fn one_run(seed: u64, fault: Fault) {
     if tool >= 2 {
         project.newer("ninja").newer("make");
     }
-    project.sources("g++", sizes.into_iter().enumerate().map(source));
+    let compiler = if has_lanes { "g++ --offload-arch=sm_80,sm_90" } else { "g++" };
+    project.sources(compiler, sizes.into_iter().enumerate().map(source));
     project.write("inner.in", "touch proof").write("other.in", "cicc 150 300 100");
     let tool = ["ninja", "make -j"][tool % 2];
     let run = project.start(&fault.script(tool));

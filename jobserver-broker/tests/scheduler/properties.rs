@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jobserver_broker::model::{
-    Bytes, Capacity, GroupId, Killer, Outcome, Record, Route, Sample, Scope, TaskId, Threads,
+    Bytes, Capacity, GroupId, Killer, Outcome, Record, Route, Sample, Scope, StepSample, TaskId, Threads,
 };
 use jobserver_broker::scheduling::{Action, Scheduler};
 use jobserver_broker::simulation::{SimulatedTask, fixed, simulate};
@@ -23,8 +23,8 @@ fn config(cases: u32) -> ProptestConfig {
 
 /// A compile that fits alone. If `gradual`, each phase starts small and grows no faster than a real one.
 fn compile(gradual: bool) -> impl Strategy<Value = Record> {
-    let stage = (select(TOOLS), 0..3u8, 1..1500u64, vec(0..100u64, 1..4));
-    (0..4u8, select(&[20, 200, LIMIT_MIB][..]), vec(stage, 1..4)).prop_map(move |(family, most, stages)| {
+    let stage = (select(TOOLS), 0..4u8, 1..1500u64, vec(0..100u64, 1..4));
+    (0..4u8, select(&[20, 200, LIMIT_MIB][..]), vec(stage, 1..6)).prop_map(move |(family, most, stages)| {
         let phases = stages.into_iter().map(|(tool, arch, length, shares)| {
             let mut mib: Vec<_> = shares.iter().map(|share| most * share / 100).collect();
             let mut length = length;
@@ -69,11 +69,23 @@ enum Event {
     Resize(usize, u64),
 }
 
+/// Steps of up to three architectures at once, some of which name none.
+fn wide_sample() -> impl Strategy<Value = Sample> {
+    vec((select(TOOLS), 0..4u8, 0..400u64), 0..5).prop_map(|seen| {
+        let step = |(id, (tool, arch, mib)): (u32, (&str, u8, u64))| StepSample {
+            arch: (arch > 0).then(|| format!("sm_{arch}0")),
+            ..sample(id, tool, mib).steps.remove(0)
+        };
+        let steps: Vec<_> = (0..).zip(seen).map(step).collect();
+        Sample { total: steps.iter().map(|step| step.memory).sum(), steps }
+    })
+}
+
 fn event() -> impl Strategy<Value = Event> {
     let route =
         select(&[Route::Shim, Route::Shim, Route::Shim, Route::Once, Route::Adopted, Route::Unwatched][..]);
     let outcome = select(&[Outcome::Succeeded, Outcome::Failed, Outcome::Abandoned][..]);
-    let seen = prop_oneof![1 => Just(Sample::default()), 9 => (0..3u32, select(TOOLS), 0..700u64).prop_map(|(id, tool, mib)| sample(id, tool, mib))];
+    let seen = prop_oneof![6 => wide_sample(), 9 => (0..3u32, select(TOOLS), 0..700u64).prop_map(|(id, tool, mib)| sample(id, tool, mib))];
     prop_oneof![
         8 => (1..=3u64, route, task(false)).prop_map(|(build, route, task)| Event::Submit(build, route, Box::new(task))),
         1 => (1..=3u64, task(false)).prop_map(|(build, task)| Event::Rejoin(build, Box::new(task))),
@@ -105,6 +117,7 @@ struct Broker {
     jobs: BTreeMap<TaskId, Job>,
     scopes: Vec<Scope>,
     now: u64,
+    allows_holds: bool,
 }
 
 impl Broker {
@@ -114,6 +127,7 @@ impl Broker {
 
     fn take(&mut self, event: Event) {
         let (now, new) = (ms(self.now), TaskId(self.now));
+        let is_new = matches!(event, Event::Submit(..) | Event::Rejoin(..));
         match event {
             Event::Submit(build, route, task) => {
                 self.scheduler.submit(now, new, request(build, SimulatedTask { route, ..*task }));
@@ -145,6 +159,9 @@ impl Broker {
             }
             Event::Resize(pair, mib) => self.scopes[2 * pair].capacity = Capacity::Memory(Bytes::mib(mib)),
         }
+        if is_new && self.allows_holds {
+            self.scheduler.allow_holds(new);
+        }
     }
 
     fn end(&mut self, job: TaskId, outcome: Outcome) {
@@ -172,7 +189,13 @@ impl Broker {
         for (budget, scope) in decision.budgets.iter().zip(&self.scopes) {
             assert!(!matches!(scope.capacity, Capacity::Memory(size) if *budget > size));
         }
-        let alone = self.jobs.len() == 1;
+        for hold in self.scheduler.take_holds() {
+            assert!(
+                self.allows_holds && [State::Running, State::Paused].contains(&self.jobs[&hold.task].state)
+            );
+        }
+        // A job's lanes are company for each other.
+        let alone = self.jobs.len() == 1 && !self.allows_holds;
         for action in decision.actions {
             let (Action::Start { task: job, .. }
             | Action::Pause(job)
@@ -197,10 +220,17 @@ impl Broker {
             let Capacity::Cores(cores) = scope.capacity else { continue };
             let running = self
                 .jobs
-                .values()
-                .filter(|job| job.state == State::Running && scope.groups.contains(&job.build));
-            let threads: Vec<_> = running.map(|job| job.threads).collect();
-            assert!(threads.len() == 1 || threads.iter().sum::<u32>() <= cores, "{threads:?} in {scope:?}");
+                .iter()
+                .filter(|(_, job)| job.state == State::Running && scope.groups.contains(&job.build));
+            let width = |(&id, job): (&TaskId, &Job)| {
+                if self.allows_holds { self.scheduler.cores_of(id) } else { job.threads }
+            };
+            let threads: Vec<_> = running.map(width).collect();
+            assert!(!threads.contains(&0));
+            assert!(
+                (threads.len() == 1 && !self.allows_holds) || threads.iter().sum::<u32>() <= cores,
+                "{threads:?} in {scope:?}"
+            );
         }
         self.now += 50;
     }
@@ -226,9 +256,9 @@ proptest! {
     }
 
     #[test]
-    fn whatever_happens_some_job_runs_and_every_action_is_possible(events in vec(event(), 1..150)) {
+    fn whatever_happens_some_job_runs_and_every_action_is_possible(events in vec(event(), 1..150), allows_holds: bool) {
         let scopes = [scopes(&[1, 2, 3], 2000, 6), scopes(&[1], 900, 6), scopes(&[1, 2], 1500, 3)].concat();
-        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), scopes, now: 0 };
+        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), scopes, now: 0, allows_holds };
         for event in events {
             broker.take(event);
             broker.decide();
