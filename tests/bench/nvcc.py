@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares ramjob with fixed settings on the real nvcc.
 
-`kernels` builds kernel files of an unpacked flash-attn sdist under a kernel memory limit: with each fixed
-`ninja -j` from the cores down until one survives, then under ramjob without history and with it.
+`kernels` builds kernel files of an unpacked flash-attn sdist under a kernel memory limit: with every pair of
+`ninja -j` and `--threads` up to the cores, then under ramjob without history and with it.
 `package` does the same through the sdist's unmodified setup.py, in a copy whose other sources are emptied.
 `threads` builds one file for four architectures, with a hand-set `--threads` and under ramjob.
 
@@ -12,6 +12,7 @@ Needs ninja, nvcc, cuobjdump and ramjob in PATH, and a Python with torch, for it
 import argparse
 import hashlib
 import importlib.util
+import itertools
 import os
 import re
 import shlex
@@ -52,6 +53,10 @@ def write_manifest(root: Path, sources: list[Path], flags: str, includes: list[P
     lines = [f"rule cu\n  command = nvcc --frandom-seed=$out {FLAGS} {flags} {paths} -c $in -o $out"]
     lines += [f"build out/{source.stem}.o: cu {source}" for source in sources]
     (root / "build.ninja").write_text("\n".join(lines) + "\n")
+
+
+def gencodes(archs: list[str]) -> str:
+    return " ".join(f"-gencode arch=compute_{arch},code=sm_{arch}" for arch in archs)
 
 
 def cubins(root: Path) -> str:
@@ -102,15 +107,15 @@ def kernels(root: Path, args: argparse.Namespace) -> int:
     csrc = args.sdist.resolve() / "csrc"
     sources = [csrc / "flash_attn/src" / name for name in args.files]
     includes = [csrc / "flash_attn", csrc / "flash_attn/src", csrc / "cutlass/include"]
-    write_manifest(root, sources, "-gencode arch=compute_80,code=sm_80", includes)
-    fixed = None
-    for jobs in range(CORES, 0, -1):
+    write_manifest(root, sources, " ".join([gencodes(args.archs), *(f"-D{it}" for it in args.define)]), includes)
+    fixed = []
+    for jobs, threads in itertools.product(range(CORES, 0, -1), range(min(CORES, len(args.archs)), 0, -1)):
+        ninja = f"NVCC_APPEND_FLAGS=--threads={threads} ninja -j{jobs}"
         # After a kill ninja waits minutes for the other compiles, which nobody needs.
-        until_a_failure = f"! grep -m1 -E '^(FAILED|ninja: error)' < <(ninja -j{jobs} 2>&1)"
-        fixed = build(root, f"ninja -j{jobs}", until_a_failure, args.limit_mib)
-        if fixed.finished:
-            break
-    return compare(fixed, cold_and_warm(root, args.limit_mib))
+        until_a_failure = f"! grep -m1 -E '^(FAILED|ninja: error)' < <({ninja} 2>&1)"
+        fixed.append(build(root, f"-j{jobs} -t{threads}", until_a_failure, args.limit_mib))
+    best = min(fixed, key=lambda result: (not result.finished, result.seconds))
+    return compare(best, cold_and_warm(root, args.limit_mib))
 
 
 def package(root: Path, args: argparse.Namespace) -> int:
@@ -131,7 +136,7 @@ def package(root: Path, args: argparse.Namespace) -> int:
 
 
 def threads(root: Path, args: argparse.Namespace) -> int:
-    archs = " ".join(f"-gencode arch=compute_{arch},code=sm_{arch}" for arch in (80, 86, 89, 90))
+    archs = gencodes(["80", "86", "89", "90"])
     write_manifest(root, [args.file.resolve()], archs, [args.file.resolve().parent])
     by_hand = build(root, "--threads 4", "NVCC_APPEND_FLAGS=--threads=4 ninja", args.limit_mib)
     return compare(by_hand, cold_and_warm(root, args.limit_mib))
@@ -140,6 +145,8 @@ def threads(root: Path, args: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--limit-mib", type=int, default=8192)
+    parser.add_argument("--archs", type=lambda text: text.split(","), default=["80"], help="for `kernels`")
+    parser.add_argument("--define", action="append", default=[], help="a macro for `kernels`")
     modes = parser.add_subparsers(required=True)
     for mode in [kernels, package]:
         many = modes.add_parser(mode.__name__)

@@ -85,6 +85,7 @@ def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
     def build(*command: str) -> float:
         for stale in (root / "out", root / "state/history"):
             shutil.rmtree(stale, ignore_errors=True)
+        (root / ".ninja_log").unlink(missing_ok=True)
         start = time.monotonic()
         subprocess.run(command, cwd=root, check=True, capture_output=True)
         return time.monotonic() - start
@@ -99,6 +100,33 @@ def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
     if compare:
         figures += f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
     print(f"{count} files  {figures}", flush=True)
+
+
+def small_rebuilds(root: Path, count: int = 50_000) -> None:
+    """Times ninja with and without ramjob by turns, in a built tree with nothing to do and with one file to do."""
+    rules = ["rule cc\n  command = cc -c $in -o $out"]
+    edges = [f"build out/{index % 100}/f{index}.o: cc src/f{index}.c" for index in range(count)]
+    (root / "src").mkdir()
+    for index in range(count):
+        (root / f"src/f{index}.c").touch()
+    (root / "build.ninja").write_text("\n".join(rules + edges) + "\n")
+    # The tree is filled by a `cc` that only creates its output, since the real one would take a quarter of an hour.
+    (root / "bin").mkdir()
+    creator = "#include <fcntl.h>\nint main(int argc, char **argv) { return creat(argv[argc - 1], 0644) < 0; }"
+    subprocess.run(["cc", "-xc", "-", "-static", "-o", root / "bin/cc"], input=creator, text=True, check=True)
+    subprocess.run(["sh", "-c", "PATH=$PWD/bin:$PATH ninja"], cwd=root, check=True, capture_output=True)
+
+    def seconds(touched: list[str], *command: str) -> float:
+        for name in touched:
+            (root / name).touch()
+        start = time.perf_counter()
+        subprocess.run(command, cwd=root, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    for label, touched in [("nothing to do", []), ("one file to do", ["src/f0.c"])]:
+        pairs = [(seconds(touched, "ninja"), seconds(touched, "ramjob", "run", "--", "ninja")) for _ in range(15)]
+        ratio = statistics.median(ours / plain for plain, ours in pairs)
+        print(f"{label}  plain_s={statistics.median(pair[0] for pair in pairs):.2f} over_plain_ninja={ratio:.2f}")
 
 
 def crowd(root: Path) -> None:
@@ -153,6 +181,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "compile": per_compile,
     "crowd": crowd,
     "history": full_history,
+    "rebuild": small_rebuilds,
     "2000": lambda root: tiny_files(root, 2000, rounds=3, compare=True),
     "20000": lambda root: tiny_files(root, 20000, rounds=1, compare=False),
 }
