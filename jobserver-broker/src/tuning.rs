@@ -312,6 +312,10 @@ pub mod shim {
     /// It starts at most one for each such amount of memory, so that waiting shims take a few percent of it.
     pub const MEMORY_PER_WAITER: Bytes = Bytes::mib(16);
     pub const MEMORY_PER_WAITING_CCACHE: Bytes = Bytes::mib(256);
+    /// Asking ninja what it has to do takes about 5 µs for each edge. A command is worth starting early if it
+    /// takes 40 times as long as that question. In a tree with few edges the question is always asked.
+    pub const LONG_COMMAND_PER_EDGE: Duration = Duration::from_micros(200);
+    pub const FEWEST_EDGES_TO_MATTER: usize = 1000;
     /// What one running compile needs: a shell, its shim, the driver and a step or two.
     pub const PROCESSES_PER_COMPILE: u64 = 6;
     /// Other builds may start at the same time, so waiting commands take one in this many spare processes.

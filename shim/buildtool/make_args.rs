@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use platform::text::OsStrExt;
 
@@ -14,10 +14,14 @@ const LONGEST_READ: u64 = 1 << 20;
 pub struct MakeArgs {
     dir: PathBuf,
     files: Vec<PathBuf>,
-    goals: Vec<OsString>,
+    pub goals: Vec<OsString>,
 }
 
 impl MakeArgs {
+    pub fn in_dir(dir: &Path, goals: Vec<OsString>) -> Self {
+        Self { dir: dir.to_owned(), files: Vec::new(), goals }
+    }
+
     pub fn read(args: &[OsString]) -> Self {
         const LONG: [(&str, u8); 3] = [("--directory", b'C'), ("--file", b'f'), ("--makefile", b'f')];
         let (mut line, mut words) = (Self::default(), args.iter().map(|arg| arg.as_bytes()));

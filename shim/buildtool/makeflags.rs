@@ -64,6 +64,12 @@ impl Makeflags {
         self.auths().next().is_some()
     }
 
+    /// Whether make goes on after an error, by `-k` or `-i`.
+    pub fn outlasts_errors(&self) -> bool {
+        // make passes both down in the first word, however they were spelt.
+        self.flags.first().is_some_and(|letters| !letters.starts_with("--") && letters.contains(['k', 'i']))
+    }
+
     pub fn jobs(&self) -> Option<Jobs> {
         DashJ::take(BuildTool::Make, &self.flags).jobs
     }

@@ -1,5 +1,6 @@
 //! What ramjob knows about build tools: their names, command lines and files.
 
+pub mod cmake_makefiles;
 mod dash_j;
 mod make_args;
 pub mod makeflags;

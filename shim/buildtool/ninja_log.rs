@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use platform::files;
 
@@ -34,6 +35,17 @@ pub fn respell<'a>(dir: &Path, commands: impl Iterator<Item = (&'a [u8], &'a [u8
     if corrected != log {
         let _ = files::replace(&path, |draft| fs::write(draft, corrected));
     }
+}
+
+/// How long each command in a log took.
+pub fn lengths(log: &[u8]) -> impl Iterator<Item = Duration> {
+    memchr::memchr_iter(b'\n', log).filter_map(|end_of_last| {
+        // After the header, each line begins with a command's start and end in milliseconds.
+        let mut fields = log[end_of_last + 1..].split(|&byte| byte == b'\t');
+        let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
+        let (start, end) = (number()?, number()?);
+        Some(Duration::from_millis(end.saturating_sub(start)))
+    })
 }
 
 /// The lines that `ninja -t commands` printed.

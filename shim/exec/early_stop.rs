@@ -122,7 +122,7 @@ impl NinjaCommand {
     }
 }
 
-fn passes_failure_on(caller: &Caller) -> bool {
+pub(super) fn passes_failure_on(caller: &Caller) -> bool {
     match &caller.process.pid.arguments()[..] {
         [program, flag, script] if program == files::SHELL && flag == "-c" => {
             script.to_str().and_then(shell::plain_parts).is_some()

@@ -13,7 +13,7 @@ use jobserver_broker::tuning::shim::{CANCELLATION_LAG, COMPILER_GRACE, MOST_BROK
 use jobserver_broker::tuning::stall::SHORT_STALL;
 use platform::contain::Finished;
 use platform::events::{Notice, Notices};
-use platform::process::{Control, EndRequest};
+use platform::process::{Control, EndRequest, Process};
 use platform::terminal::Stream;
 use platform::{events, exit, files};
 use serde::Serialize;
@@ -21,6 +21,7 @@ use serde::Serialize;
 use super::attempt::Attempt;
 use super::child::StallWatch;
 use super::early_stop::{NinjaCommand, Parked};
+use super::make_stop;
 use super::temp_dir::AttemptTempDir;
 use crate::console::{count, say};
 use crate::context::{Session, queries};
@@ -67,6 +68,9 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         connections: 0,
         silent_brokers: 0,
         attempt: None,
+        threads_differ: false,
+        has_repeated: false,
+        is_paused: false,
         killed: false,
         kill_is_orphaned: false,
         interrupted: None,
@@ -112,6 +116,11 @@ struct Runner<'a> {
     connections: u32,
     silent_brokers: u32,
     attempt: Option<Attempt>,
+    /// This attempt has threads and the build asked for none, or the other way round.
+    threads_differ: bool,
+    /// A failed attempt has been run again with the build's own flags.
+    has_repeated: bool,
+    is_paused: bool,
     /// The broker had this attempt killed.
     killed: bool,
     /// That broker is gone, and the present one would take the kill for an error.
@@ -148,7 +157,10 @@ impl Runner<'_> {
                     _ => self.suspend(),
                 }
             }
-            if self.attempt.as_mut().is_some_and(Attempt::collect) && self.report_exit() {
+            if self.attempt.as_mut().is_some_and(Attempt::collect)
+                && !self.repeat_failure()?
+                && self.report_exit()
+            {
                 return Ok(self.conclude());
             }
             // A connection made since the wait may have nothing to read.
@@ -174,6 +186,7 @@ impl Runner<'_> {
     }
 
     fn control(&mut self, control: Control) {
+        self.is_paused = control == Control::Pause;
         self.attempt.iter_mut().for_each(|attempt| attempt.container.control(control));
     }
 
@@ -220,9 +233,34 @@ impl Runner<'_> {
     fn start(&mut self, threads: u32) -> Result<()> {
         let call = self.call.on_threads(threads, self.session.scratch.path());
         log::debug!("{}: starts on {}", self.task.unit.source, count(threads as usize, "thread"));
+        (self.threads_differ, self.is_paused) = ((threads > 1) != self.call.asks_for_threads(), false);
+        self.run_attempt(&call)
+    }
+
+    /// nvcc has another exit status and other messages with threads than without. So a compile that has just
+    /// failed with threads of ramjob's choosing is run once more, under the same grant, as the build wrote it.
+    /// Returns whether it is.
+    fn repeat_failure(&mut self) -> Result<bool> {
+        let is_an_error = self.finished().is_some_and(|it| it.status.code().is_some_and(|code| code != 0))
+            && !(self.killed || self.attempt.as_ref().is_some_and(Attempt::looks_killed));
+        let may_repeat = self.task.route == Route::Shim && !self.has_repeated && self.interrupted.is_none();
+        if !(is_an_error && self.threads_differ && may_repeat) {
+            return Ok(false);
+        }
+        log::debug!("{}: has failed, and runs again on the build's own threads", self.task.unit.source);
+        self.has_repeated = true;
+        self.discard();
+        self.run_attempt(self.call)?;
+        if self.is_paused {
+            self.control(Control::Pause);
+        }
+        Ok(true)
+    }
+
+    fn run_attempt(&mut self, call: &CompilerCall) -> Result<()> {
         let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
         let may_be_discarded = self.task.route != Route::Once;
-        self.attempt = Some(Attempt::start(&call, self.input.as_ref(), temp_dir, may_be_discarded)?);
+        self.attempt = Some(Attempt::start(call, self.input.as_ref(), temp_dir, may_be_discarded)?);
         self.killed = false;
         Ok(())
     }
@@ -231,6 +269,12 @@ impl Runner<'_> {
     fn ninja_command(&self) -> Option<NinjaCommand> {
         // ccache runs the compiler again if its preprocessing fails.
         (self.call.work != Work::Preprocess).then(NinjaCommand::current).flatten()
+    }
+
+    /// The build tool that runs ahead, and stops when this compile fails.
+    fn stopping_tool(&self) -> Option<Process> {
+        let make = || (self.call.work != Work::Preprocess).then(make_stop::stopping_make).flatten();
+        self.ninja_command().map(|command| command.ninja).or_else(make)
     }
 
     /// Sleeps until something happens, and says whether the broker has spoken.
@@ -283,6 +327,12 @@ impl Runner<'_> {
                     return super::run_untouched(self.call).map(Some);
                 }
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
+                ToClient::Withdraw(make)
+                    if self.attempt.is_none() && make_stop::stopping_make() == Some(make) =>
+                {
+                    self.send(&ToBroker::Leave);
+                    return Ok(Some(make_stop::give_way(self.session, make)));
+                }
                 ToClient::Withdraw(ninja) if self.attempt.is_none() && self.may_park => {
                     let command = self.ninja_command().filter(|command| command.ninja == ninja);
                     if let Some(parked) = command.and_then(|command| command.park(self.session)) {
@@ -347,7 +397,7 @@ impl Runner<'_> {
             self.connect();
             return false;
         }
-        let stops = if success { None } else { self.ninja_command().map(|command| command.ninja) };
+        let stops = if success { None } else { self.stopping_tool() };
         self.send(&ToBroker::Exited(AttemptExit { success, looks_killed, largest, stops }));
         success || !matches!(self.waits_on, WaitsOn::Broker(_))
     }

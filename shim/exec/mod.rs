@@ -6,6 +6,7 @@ mod ccache;
 pub mod child;
 pub mod early_stop;
 mod grant;
+pub mod make_stop;
 mod temp_dir;
 
 use std::process::ExitStatus;

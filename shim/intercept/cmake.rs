@@ -8,8 +8,8 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 
 use super::build_tool::{BuildCall, CalledTool};
-use super::{make, ninja};
-use crate::buildtool::{BuildTool, Jobs, Makeflags, NinjaArgs};
+use super::{look_ahead, make, ninja};
+use crate::buildtool::{BuildTool, Jobs, MakeArgs, Makeflags, NinjaArgs};
 use crate::console::ending;
 use crate::context::{Shims, environment, search};
 
@@ -78,7 +78,11 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         && !is_decided
         && session.build.width() > 1
     {
-        let _pool = make::widen(&mut command, session, &program)?;
+        let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
+        let options = ["-C".into(), tree.clone().into()];
+        let plan =
+            |goals| look_ahead::plan_for_make(session, &program, &MakeArgs::in_dir(&tree, goals), &options);
+        let _pool = make::widen(&mut command, session, &program, goals.and_then(plan))?;
         return ending::replace_with(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest));
     }
     ending::replace_with(&mut with_jobs(

@@ -51,6 +51,11 @@ impl CommandCounts {
         }
         listing
     }
+
+    /// Whether starting any number of the commands at once runs no more than `width` without a grant.
+    pub fn is_safe_to_run_ahead(&self, width: u32) -> bool {
+        self.unscheduled <= width && self.scheduled > 0
+    }
 }
 
 fn leads_to_a_shim(program: &str, dir: &Path) -> bool {

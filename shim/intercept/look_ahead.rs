@@ -1,18 +1,21 @@
-//! Whether ninja may start more commands than there are cores, and how many more.
+//! Whether ninja or make may start more commands than there are cores, and how many more.
 //!
 //! The scheduler can only order what the build tool has started. More waiting shims let a small compile
 //! fill a gap, and a long one start early. That is safe if nearly every command waits for a grant.
 
-use std::io::Read;
+use std::ffi::OsString;
+use std::io::{Read, Write};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
+use std::{fs, io};
 
 use jobserver_broker::tuning::shim::*;
 use platform::memory::Limits;
-use platform::{system, terminal};
+use platform::process::ProcessId;
+use platform::{files, system, terminal};
 
 use super::listing::CommandCounts;
-use crate::buildtool::NinjaArgs;
+use crate::buildtool::{MakeArgs, NinjaArgs, cmake_makefiles, ninja_log};
 use crate::context::Session;
 
 #[derive(Default)]
@@ -36,7 +39,9 @@ pub fn plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> LookAhead {
 
 fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhead> {
     let width = session.build.width();
-    line.manifest()?;
+    if has_only_quick_commands(&line.manifest()?, &line.dir, width) == Some(true) {
+        return None;
+    }
     let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
     // A manifest that is about to be made again says nothing of the commands that will run. With
     // CONFIGURE_DEPENDS, CMake's always looks stale. Regenerating that one is harmless, so it is done first.
@@ -51,28 +56,74 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
             .ok()?;
         // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
         if output.status.success() && output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
-            let _ = std::io::Write::write_all(&mut std::io::stdout(), &output.stdout);
+            let _ = io::stdout().write_all(&output.stdout);
         }
-        output.status.success().then_some(u32::MAX)?
+        output.status.success().then_some(())?;
+        // Under another name the manifest is no target, so the dry run gets past it.
+        let alias = session.scratch.make().ok()?.join(format!("alias-{}.ninja", ProcessId::current()));
+        files::symlink(std::path::absolute(line.manifest()?).ok()?, &alias).ok()?;
+        pending(ninja, &NinjaArgs { file: Some(alias), ..line.clone() }).filter(|&pending| pending > width)?
     } else {
         let pending = pending(ninja, line).filter(|&pending| pending > width)?;
         self::pending(ninja, &manifest).is_none().then_some(pending)?
     };
     let listing =
         CommandCounts::of(&String::from_utf8_lossy(&line.ask(ninja, &["-t", "commands"])?), &line.dir);
-    let is_safe = listing.unscheduled <= width && listing.scheduled > 0;
+    let is_safe = listing.is_safe_to_run_ahead(width);
     log::debug!(
         "ninja: {} commands wait for a grant and {} do not, so running ahead is safe: {is_safe}",
         listing.scheduled,
         listing.unscheduled
     );
-    let is_known =
-        pending < u32::MAX || !line.dir.join(".ninja_deps").metadata().is_ok_and(|file| file.len() > 16);
     Some(LookAhead {
         ahead: if is_safe { affordable(session, listing.has_ccache) } else { 0 },
-        compiles: if is_known { listing.scheduled.min(pending) } else { 0 },
+        compiles: listing.scheduled.min(pending),
         is_all_shimmed: listing.unscheduled == 0,
     })
+}
+
+/// Whether ninja's log shows that no order of the commands could gain the time that asking ninja takes. Each
+/// question has it read the whole manifest, which is most of a small rebuild.
+fn has_only_quick_commands(manifest: &Path, dir: &Path, width: u32) -> Option<bool> {
+    let log = dir.join(".ninja_log");
+    let modified = |file: &Path| file.metadata().and_then(|file| file.modified()).ok();
+    // A newer manifest may have commands that the log knows nothing of, and so may one that is half built.
+    (modified(manifest)? <= modified(&log)?).then_some(())?;
+    let edges = memchr::memmem::find_iter(&fs::read(manifest).ok()?, b"\nbuild ").count();
+    let (mut logged, mut long) = (0, 0);
+    for length in ninja_log::lengths(&fs::read(log).ok()?) {
+        logged += 1;
+        long += u32::from(length >= LONG_COMMAND_PER_EDGE * edges as u32);
+    }
+    Some(edges >= FEWEST_EDGES_TO_MATTER && 2 * logged >= edges && long <= width)
+}
+
+/// How many recipes the program `make` may start beyond the build's width, on a makefile that CMake
+/// generated. `options` are its arguments but for the goals.
+pub fn plan_for_make(session: &Session, make: &Path, line: &MakeArgs, options: &[OsString]) -> Option<u32> {
+    const CHECK: &str = "cmake_check_build_system";
+    let makefile = String::from_utf8_lossy(&line.makefile_text()).into_owned();
+    // Makefiles that are about to be made again say nothing of the commands that will run. So the check that
+    // begins most goals is run first.
+    let goal =
+        line.goals.first().filter(|goal| *goal != "install").map_or(Some("all"), |goal| goal.to_str())?;
+    makefile.contains(&format!("\n{goal}: {CHECK}\n")).then_some(())?;
+    let mut check = Command::new(make);
+    let output =
+        check.args(options).args(["--no-print-directory", CHECK]).stdin(Stdio::null()).output().ok()?;
+    // The build itself repeats an error.
+    output.status.success().then_some(())?;
+    let _ = (
+        io::stdout().write_all(&output.stdout),
+        io::stdout().flush(),
+        io::stderr().write_all(&output.stderr),
+    );
+
+    let tree = cmake_makefiles::tree_of(&makefile)?;
+    let listing = CommandCounts::of(&cmake_makefiles::commands(&tree)?, &tree);
+    let width = session.build.width();
+    (listing.is_safe_to_run_ahead(width) && listing.scheduled > width)
+        .then(|| affordable(session, listing.has_ccache))
 }
 
 /// How many commands ninja would run, if any.
@@ -81,7 +132,7 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
 /// to make one of those itself. So this one is held at its first status line, which has the count and is
 /// longer than its pipe, and is killed there.
 fn pending(ninja: &Path, line: &NinjaArgs) -> Option<u32> {
-    let (mut reader, writer) = std::io::pipe().ok()?;
+    let (mut reader, writer) = io::pipe().ok()?;
     let capacity = terminal::shrink_pipe(&writer).ok()?;
     let mut dry_run = line.query(ninja);
     dry_run

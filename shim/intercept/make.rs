@@ -22,7 +22,7 @@ use crate::buildtool::{Jobs, JobserverOffer, MakeArgs, Makeflags, makeflags};
 use crate::console::ending;
 use crate::context::Session;
 use crate::context::shims::{isolation, toolkits};
-use crate::exec::{StallWatch, child};
+use crate::exec::{StallWatch, child, make_stop};
 
 const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
 
@@ -71,7 +71,11 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         }
         None if has_jobserver => {}
         None if may_widen && width > 1 => {
-            let _pool = widen(command.args(&call.rest), session, &call.tool.real)?;
+            let options: Vec<_> =
+                call.rest.iter().filter(|word| !line.goals.contains(word)).cloned().collect();
+            let ahead =
+                is_cmakes.then(|| look_ahead::plan_for_make(session, &call.tool.real, &line, &options));
+            let _pool = widen(command.args(&call.rest), session, &call.tool.real, ahead.flatten())?;
             return ending::replace_with(&mut command);
         }
         None if !may_widen && !session.settings.parallel_make && env::var_os("MAKELEVEL").is_none() => {
@@ -83,10 +87,14 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
     ending::replace_with(command.args(call.args))
 }
 
-/// Gives `command`, which is or runs the program `make`, a jobserver as wide as the build. What is
-/// returned must stay open.
-pub fn widen(command: &mut Command, session: &Session, make: &Path) -> Result<Jobserver> {
-    let (width, pool) = (session.build.width(), new_pool(session, session.build.width())?);
+/// Gives `command`, which is or runs the program `make`, a jobserver as wide as the build, and for
+/// `ahead` recipes more. What is returned must stay open.
+pub fn widen(command: &mut Command, session: &Session, make: &Path, ahead: Option<u32>) -> Result<Jobserver> {
+    let width = session.build.width() + ahead.unwrap_or(0);
+    let pool = new_pool(session, width)?;
+    if ahead.is_some() {
+        make_stop::mark(command);
+    }
     log::debug!("make: runs {width} recipes at once, since its makefile is CMake's or parallel_make is set");
     let offer = if session.settings.parallel_make {
         JobserverOffer::ToAllMakefiles

@@ -5,6 +5,8 @@ mod caches;
 mod cmake;
 mod debug_log;
 mod jobserver;
+mod lanes;
+mod look_ahead;
 mod memory;
 mod places;
 mod python;

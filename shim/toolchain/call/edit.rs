@@ -43,6 +43,18 @@ impl CompilerCall {
         self.with_args(args)
     }
 
+    /// Whether the build's own flags ask for more than one thread.
+    pub fn asks_for_threads(&self) -> bool {
+        let is_count = |option: &CallOption<'_>| {
+            self.toolchain.threads.as_ref().is_some_and(|it| (it.matches)(option.flag))
+        };
+        // The count is the option's value, or else the end of its flag.
+        self.options().filter(is_count).last().is_some_and(|option| {
+            let count = option.value.and_then(OsStr::to_str).unwrap_or(option.flag);
+            count.trim_start_matches(|letter: char| !letter.is_ascii_digit()) != "1"
+        })
+    }
+
     /// The same call on `threads` threads, if its compiler has any. The build's own flag is taken out rather
     /// than overridden, since nvcc warns of a second one.
     pub fn on_threads(&self, threads: u32, scratch: &Path) -> Self {
