@@ -84,7 +84,7 @@ fn held_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
     for kills_broker in [true, false] {
         let mut project = project!();
         // These steps have no children, and work until they can read a line.
-        project.with_standin().link("cicc", "/bin/sh").sh("mkfifo gate").ok();
+        project.with_standin().sh("ln -sf /bin/sh ../bin/cicc; mkfifo gate").ok();
         let source = format!("exec 3<>gate; {}", side_by_side("cicc -c 'read line <&3' step"));
         project.like_sources(&format!("nvcc {}", gencodes()), 1, &source);
         let run = project.start("exec ramjob run --jobs 2 -- ninja");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Scheduler;
 use crate::model::{Bytes, Outcome, Recording, Sample, StepSample, TaskId};
-use crate::scheduling::decision::{Action, Hold};
+use crate::scheduling::decision::{Action, Hold, Reason};
 use crate::scheduling::forecast::Recorder;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::lanes::HELPER_SHARE;
@@ -171,6 +171,7 @@ impl Scheduler {
             if freed_cores > 0 {
                 freed_cores -= 1;
                 lane.enter(now, TaskState::Running);
+                lane.reason = Reason::Fits;
                 self.started.insert(id, lane);
             } else {
                 self.waiting.insert(id, lane);
