@@ -1,11 +1,13 @@
 //! What the scheduler keeps for one task: its state, its steps so far, and its forecast.
 
+mod guidance;
+mod lane;
+
 use std::time::Duration;
 
+use self::guidance::Basis;
 use super::decision::{Explanation, Reason};
-use super::forecast::{
-    BestMatch, Curve, Drawing, Example, Features, Guide, Prior, Recorder, Scaling, Shape, curve,
-};
+use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shape};
 use super::policy::StallState;
 use super::reaction::{Reaction, Surge};
 use crate::model::{Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, Threads, Unit};
@@ -44,15 +46,6 @@ pub struct AttemptState {
     /// How many steps it has at once, and how many busy threads those have beyond one each.
     pub steps: u32,
     pub extra_threads: u32,
-}
-
-/// What a curve was drawn from.
-#[derive(Clone, Copy)]
-struct Basis {
-    share: f32,
-    drift: Scaling,
-    held: f32,
-    worked: f32,
 }
 
 pub struct Task {
@@ -137,85 +130,9 @@ impl Task {
         }
     }
 
-    /// Another lane of the same compile, which has been through the same front end.
-    pub fn fork(&self, now: Duration, id: TaskId, lane: u32) -> Self {
-        let Self { group, route, threads, .. } = *self;
-        let request =
-            TaskRequest { group, unit: self.unit.clone(), source_size: 0, route, threads, known: Vec::new() };
-        let (recorder, granted_lanes) = (self.attempt.recorder.front_end(), self.attempt.granted_lanes);
-        let mut features = self.features.clone();
-        features.lane = lane;
-        Self {
-            owner: self.owner,
-            features,
-            attempt: AttemptState {
-                threads: 1,
-                worked: recorder.inherited_time(),
-                recorder,
-                granted_lanes,
-                is_lane: true,
-                ..AttemptState::default()
-            },
-            partial: self.partial,
-            kills: self.kills,
-            runs_alone: self.runs_alone,
-            whole_history: self.whole_history.clone(),
-            lower_bound: self.lower_bound.clone(),
-            ..Self::new(now, id, request, 0)
-        }
-    }
-
-    /// How many lanes its compiler is to run at once, if the scheduler can hold them.
-    pub fn lanes_wanted(&self) -> u32 {
-        let most = match self.threads {
-            _ if !self.allows_holds || self.runs_alone || self.is_narrowed => 1,
-            Threads::UpTo(_) if self.route != Route::Shim => 1,
-            Threads::Exactly(count) | Threads::UpTo(count) => count,
-        };
-        most.clamp(1, self.unit.most_threads())
-    }
-
-    /// Narrows its guides to one lane: that of `arch`, or the heaviest.
-    pub fn expect_only(&mut self, arch: Option<&String>) {
-        self.history = self.whole_history.as_ref().map(|guide| guide.for_lane(arch));
-        self.lower_bound = self.lower_bound.as_ref().map(|guide| guide.for_lane(None));
-        self.drawn = None;
-    }
-
-    /// Has it wait as its heaviest lane if it will have lanes, and as the whole compile if not.
-    pub fn expect_next_attempt(&mut self) {
-        match self.lanes_wanted() {
-            _ if self.history.is_none() => {}
-            1 => self.history.clone_from(&self.whole_history),
-            _ => self.expect_only(None),
-        }
-    }
-
-    /// The seconds that its history has for the steps of `arch`.
-    pub fn length_for(&self, arch: &Option<String>) -> f32 {
-        let phases = self.whole_history.iter().flat_map(|guide| &guide.shape.recording.phases);
-        phases.filter(|phase| phase.arch == *arch).fold(0.0, |sum, phase| sum + phase.length.as_secs() as f32)
-    }
-
-    /// Ends a lane's steps for now. Returns the example that it then is.
-    pub fn rest(&mut self, now: Duration) -> Option<Example> {
-        self.enter(now, TaskState::Waiting);
-        let attempt = &mut self.attempt;
-        (attempt.held, attempt.surge, attempt.stall) = Default::default();
-        let recording = self.close(now, Bytes::ZERO, false)?;
-        self.attempt.example =
-            Some(Example { features: self.features.clone(), shape: Shape::new(recording) });
-        self.attempt.example.clone()
-    }
-
     /// Whether it has processes, and so holds memory, while it is in the queue.
     pub fn exists_while_waiting(&self) -> bool {
         self.route == Route::Adopted || self.attempt.is_lane
-    }
-
-    /// The seconds that it has worked, without those that a lane has inherited.
-    pub fn own_work(&self) -> f32 {
-        self.attempt.worked - self.attempt.recorder.inherited_time()
     }
 
     /// Whether it has several steps at once because the scheduler chose so, and might fit with fewer.
@@ -328,18 +245,6 @@ impl Task {
         self.attempt.example.clone()
     }
 
-    pub fn consider(&mut self, example: &Example) {
-        if self.history.is_none()
-            && self.best_match.consider(&self.features, self.attempt.worked, self.reached, example)
-        {
-            self.drawn = None;
-        }
-    }
-
-    pub fn set_best_match(&mut self, best_match: BestMatch) {
-        (self.best_match, self.drawn) = (best_match, None);
-    }
-
     /// The recording of the attempt that has just ended.
     pub fn close(&mut self, now: Duration, largest: Bytes, cut_short: bool) -> Option<Recording> {
         self.enter(now, TaskState::Waiting);
@@ -374,20 +279,6 @@ impl Task {
         (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
     }
 
-    /// The most that a killed attempt reached, if that is more than its guide allows for.
-    fn lower_bound(&self) -> Option<&Guide> {
-        let expected = self.history.as_ref().or(self.best_match.guide.as_ref());
-        let passes = |bound: &&Guide| {
-            expected.is_none_or(|guide| bound.shape.peak > guide.shape.peak * (1.0 + guide.doubt))
-        };
-        self.lower_bound.as_ref().filter(passes)
-    }
-
-    /// The recording that it is expected to follow.
-    pub fn guide(&self) -> Option<&Guide> {
-        self.lower_bound().or(self.history.as_ref()).or(self.best_match.guide.as_ref())
-    }
-
     /// Its state and the reason for it, if those have changed since they were last explained.
     pub fn explain(&mut self) -> Option<Explanation> {
         let (state, reason) = (self.state, self.reason);
@@ -401,54 +292,5 @@ impl Task {
         let lane =
             self.attempt.recorder.present().filter(|_| self.attempt.is_lane).and_then(|it| it.arch.clone());
         Some(Explanation { task: self.owner, lane, state, reason, held: Bytes(self.held() as u64), guide })
-    }
-
-    /// Brings the curve up to date. `drift` is how its build has differed from history so far.
-    pub fn forecast(&mut self, prior: Prior, drift: Scaling) {
-        let basis = Basis { share: prior.share, drift, held: self.held(), worked: self.attempt.worked };
-        let close = |a: f32, b: f32| (a - b).abs() <= STALE_MEMORY * a;
-        let fresh = |old: Basis| {
-            close(old.share, basis.share)
-                && close(old.held, basis.held)
-                && close(old.drift.scale, drift.scale)
-                && close(old.drift.pace, drift.pace)
-                && basis.worked - old.worked <= STALE_TIME * (old.worked + self.curve.span())
-        };
-        if self.drawn.is_some_and(fresh) {
-            return;
-        }
-        let mut curve = std::mem::take(&mut self.curve);
-        curve.clear();
-        self.guided =
-            self.draw(Drawing { curve: &mut curve, recorder: &self.attempt.recorder, prior }, drift);
-        (self.step_peak, self.peak) = (curve::peak(curve.firm()), curve::peak(curve.whole()));
-        (self.curve, self.drawn) = (curve, Some(basis));
-    }
-
-    /// Draws from the best source that still holds. Returns whether that has shown its peak.
-    fn draw(&self, mut forecast: Drawing, drift: Scaling) -> bool {
-        let by_history = self.history.is_some() && self.lower_bound().is_none();
-        let expected = if by_history { drift } else { Scaling::default() };
-        let threads = self.attempt.threads;
-        if threads > 1 || self.partial || self.route == Route::Unwatched {
-            // Steps that overlap, or go unseen, cannot be lined up with a guide.
-            if let Some(guide) = self.guide() {
-                let peak = guide.shape.peak_on(threads, &self.unit.archs) * expected.scale;
-                if peak > self.held() {
-                    forecast.hold_peak(peak, guide);
-                    return guide.shape.has_peaked;
-                }
-            }
-        } else if !by_history
-            && forecast.repeat(self.guide().map_or(0.0, |guide| MAJOR_STEP * guide.shape.peak))
-        {
-            return true;
-        } else if let Some(guide) = self.guide().filter(|guide| forecast.follow(guide, expected)) {
-            return guide.shape.has_peaked;
-        } else if forecast.repeat(0.0) {
-            return true;
-        }
-        forecast.extrapolate(self.held());
-        false
     }
 }

@@ -1,0 +1,85 @@
+//! A task as one architecture of a compile.
+
+use std::time::Duration;
+
+use super::{AttemptState, Task, TaskState};
+use crate::model::{Bytes, Route, TaskId, TaskRequest, Threads};
+use crate::scheduling::forecast::{Example, Shape};
+
+impl Task {
+    /// Another lane of the same compile, which has been through the same front end.
+    pub fn fork(&self, now: Duration, id: TaskId, lane: u32) -> Self {
+        let Self { group, route, threads, .. } = *self;
+        let request =
+            TaskRequest { group, unit: self.unit.clone(), source_size: 0, route, threads, known: Vec::new() };
+        let (recorder, granted_lanes) = (self.attempt.recorder.front_end(), self.attempt.granted_lanes);
+        let mut features = self.features.clone();
+        features.lane = lane;
+        Self {
+            owner: self.owner,
+            features,
+            attempt: AttemptState {
+                threads: 1,
+                worked: recorder.inherited_time(),
+                recorder,
+                granted_lanes,
+                is_lane: true,
+                ..AttemptState::default()
+            },
+            partial: self.partial,
+            kills: self.kills,
+            runs_alone: self.runs_alone,
+            whole_history: self.whole_history.clone(),
+            lower_bound: self.lower_bound.clone(),
+            ..Self::new(now, id, request, 0)
+        }
+    }
+
+    /// How many lanes its compiler is to run at once, if the scheduler can hold them.
+    pub fn lanes_wanted(&self) -> u32 {
+        let most = match self.threads {
+            _ if !self.allows_holds || self.runs_alone || self.is_narrowed => 1,
+            Threads::UpTo(_) if self.route != Route::Shim => 1,
+            Threads::Exactly(count) | Threads::UpTo(count) => count,
+        };
+        most.clamp(1, self.unit.most_threads())
+    }
+
+    /// Narrows its guides to one lane: that of `arch`, or the heaviest.
+    pub fn expect_only(&mut self, arch: Option<&String>) {
+        self.history = self.whole_history.as_ref().map(|guide| guide.for_lane(arch));
+        self.lower_bound = self.lower_bound.as_ref().map(|guide| guide.for_lane(None));
+        self.drawn = None;
+    }
+
+    /// Has it wait as its heaviest lane if it will have lanes, and as the whole compile if not.
+    pub fn expect_next_attempt(&mut self) {
+        match self.lanes_wanted() {
+            _ if self.history.is_none() => {}
+            1 => self.history.clone_from(&self.whole_history),
+            _ => self.expect_only(None),
+        }
+    }
+
+    /// The seconds that its history has for the steps of `arch`.
+    pub fn length_for(&self, arch: &Option<String>) -> f32 {
+        let phases = self.whole_history.iter().flat_map(|guide| &guide.shape.recording.phases);
+        phases.filter(|phase| phase.arch == *arch).fold(0.0, |sum, phase| sum + phase.length.as_secs() as f32)
+    }
+
+    /// Ends a lane's steps for now. Returns the example that it then is.
+    pub fn rest(&mut self, now: Duration) -> Option<Example> {
+        self.enter(now, TaskState::Waiting);
+        let attempt = &mut self.attempt;
+        (attempt.held, attempt.surge, attempt.stall) = Default::default();
+        let recording = self.close(now, Bytes::ZERO, false)?;
+        self.attempt.example =
+            Some(Example { features: self.features.clone(), shape: Shape::new(recording) });
+        self.attempt.example.clone()
+    }
+
+    /// The seconds that it has worked, without those that a lane has inherited.
+    pub fn own_work(&self) -> f32 {
+        self.attempt.worked - self.attempt.recorder.inherited_time()
+    }
+}
