@@ -147,6 +147,7 @@ def main() -> int:
     parser.add_argument("--limit-mib", type=int, default=8192)
     parser.add_argument("--archs", type=lambda text: text.split(","), default=["80"], help="for `kernels`")
     parser.add_argument("--define", action="append", default=[], help="a macro for `kernels`")
+    parser.add_argument("--profile", type=Path, help="save what ramjob measured here, as input for record.py")
     modes = parser.add_subparsers(required=True)
     for mode in [kernels, package]:
         many = modes.add_parser(mode.__name__)
@@ -158,7 +159,11 @@ def main() -> int:
     one.set_defaults(mode=threads)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="nvcc-bench-") as root:
-        return int(args.mode(Path(root), args))
+        status = int(args.mode(Path(root), args))
+        if args.profile:
+            env = dict(os.environ, RAMJOB_STATE_DIR=f"{root}/state")
+            args.profile.write_bytes(subprocess.check_output(["ramjob", "profile", "export"], cwd=root, env=env))
+        return status
 
 
 if __name__ == "__main__":
