@@ -107,7 +107,8 @@ pub fn plan_for_make(session: &Session, make: &Path, line: &MakeArgs, options: &
     // begins most goals is run first.
     let goal =
         line.goals.first().filter(|goal| *goal != "install").map_or(Some("all"), |goal| goal.to_str())?;
-    makefile.contains(&format!("\n{goal}: {CHECK}\n")).then_some(())?;
+    let mut rules = makefile.lines().filter_map(|line| line.split_once(':'));
+    rules.any(|(target, needs)| (target.trim(), needs.trim()) == (goal, CHECK)).then_some(())?;
     let mut check = Command::new(make);
     let output =
         check.args(options).args(["--no-print-directory", CHECK]).stdin(Stdio::null()).output().ok()?;
