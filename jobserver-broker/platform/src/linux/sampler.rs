@@ -13,6 +13,8 @@ use crate::bytes::Bytes;
 /// A process changes its name at exec, mostly just after it is born. After that, the name is read once in
 /// this many samples.
 const RENAME_PERIOD: u32 = 16;
+/// The most lists of children that are kept open for one process.
+const MOST_OPEN_LISTS: usize = 9;
 
 pub struct TreeSampler {
     root: ProcessId,
@@ -37,7 +39,8 @@ pub struct Leaf<'a> {
 
 struct TreeMember {
     statm: KernelFile,
-    children: KernelFile,
+    /// Each thread has a list of its own children.
+    children_lists: HashMap<ProcessId, KernelFile>,
     threads: KernelFile,
     comm: KernelFile,
     name: String,
@@ -45,11 +48,14 @@ struct TreeMember {
     samples: u32,
     thread_count: u32,
     has_had_children: bool,
+    /// What it held and had at the last sample.
+    memory: Bytes,
+    children: Vec<ProcessId>,
 }
 
 impl TreeSampler {
-    /// How many files a typical sampler keeps open.
-    pub const OPEN_FILES: u64 = 17;
+    /// How many files a sampler keeps open for a compile of four architectures.
+    pub const OPEN_FILES: u64 = 33;
 
     pub fn new(root: ProcessId, counts_root: bool, label_of: fn(&[OsString]) -> Option<String>) -> Self {
         Self { root, counts_root, root_children: None, members: HashMap::new(), label_of }
@@ -61,8 +67,9 @@ impl TreeSampler {
         self.members.clear();
     }
 
-    /// Returns the private resident memory of the whole tree, and shows each leaf to `visit`.
-    pub fn sample(&mut self, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
+    /// Returns the private resident memory of the whole tree, and shows each leaf to `visit`. Processes
+    /// that `is_stopped` names cost less, since only their memory is read each time.
+    pub fn sample(&mut self, is_stopped: impl Fn(u32) -> bool, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let (mut before, mut total) = (std::mem::take(&mut self.members), Bytes::ZERO);
         let tops = if self.counts_root { vec![self.root] } else { self.children_of_root() };
@@ -70,20 +77,23 @@ impl TreeSampler {
         while let Some((pid, parent)) = queue.pop() {
             let mut member = before.remove(&pid).unwrap_or_else(|| TreeMember::open(pid));
             let Some(memory) = member.private_pages().map(|pages| Bytes(pages * page)) else { continue };
-            let children = member.children(pid);
+            // The order to stop may not have taken effect yet, so any movement is followed up.
+            if !is_stopped(pid.0 as u32) || memory != member.memory || member.is_name_due() {
+                (member.memory, member.children) = (memory, member.read_children(pid));
+            }
             let parent_name = parent.and_then(|parent| self.members.get(&parent)).map(|parent| &parent.name);
             // Until it has called exec, a child has its parent's name.
             if member.is_name_due() || parent_name == Some(&member.name) {
                 member.rename(|| (self.label_of)(&pid.arguments()));
             }
             member.samples += 1;
-            member.has_had_children |= !children.is_empty();
+            member.has_had_children |= !member.children.is_empty();
             total += memory;
-            if children.is_empty() {
+            if member.children.is_empty() {
                 let TreeMember { ref name, ref label, has_had_children, .. } = member;
                 visit(Leaf { id: pid.0 as u32, name, label: label.as_deref(), memory, has_had_children });
             }
-            queue.extend(children.into_iter().map(|child| (child, Some(pid))));
+            queue.extend(member.children.iter().map(|&child| (child, Some(pid))));
             self.members.insert(pid, member);
         }
         total
@@ -113,7 +123,7 @@ impl TreeSampler {
 
     /// A shim has one thread, so one list has all of its children.
     fn children_of_root(&mut self) -> Vec<ProcessId> {
-        let list = self.root_children.get_or_insert_with(|| children_list(self.root));
+        let list = self.root_children.get_or_insert_with(|| children_list(self.root, self.root));
         list.read(parse_list).unwrap_or_else(|| self.root.children())
     }
 }
@@ -123,17 +133,18 @@ impl TreeMember {
         // If the kernel must kill, it should choose a compiler, which can be retried, and not ninja or pip.
         let _ = fs::write(pid.file("oom_score_adj"), "1000");
         let [statm, comm, threads] = ["statm", "comm", "task"].map(|name| KernelFile::open(pid.file(name)));
-        let (children, name) = (children_list(pid), String::new());
         Self {
             statm,
-            children,
+            children_lists: HashMap::new(),
             threads,
             comm,
-            name,
+            name: String::new(),
             label: None,
             samples: 0,
             thread_count: 0,
             has_had_children: false,
+            memory: Bytes::ZERO,
+            children: Vec::new(),
         }
     }
 
@@ -146,11 +157,18 @@ impl TreeMember {
         })
     }
 
-    fn children(&mut self, pid: ProcessId) -> Vec<ProcessId> {
+    fn read_children(&mut self, pid: ProcessId) -> Vec<ProcessId> {
         // The task directory has a link for each thread, and two of its own.
         self.thread_count = self.threads.links().map_or(0, |links| links.saturating_sub(2) as u32);
-        let has_one_thread = self.thread_count == 1;
-        has_one_thread.then(|| self.children.read(parse_list)).flatten().unwrap_or_else(|| pid.children())
+        let threads = if self.thread_count == 1 { vec![pid] } else { threads_of(pid) };
+        self.children_lists.retain(|thread, _| threads.contains(thread));
+        let read = |&thread: &ProcessId| {
+            self.children_lists.entry(thread).or_insert_with(|| children_list(pid, thread)).read(parse_list)
+        };
+        // A linker may have a thread for each of hundreds of cores, which would take too many open files.
+        let is_few = threads.len() <= MOST_OPEN_LISTS;
+        let lists: Option<Vec<_>> = is_few.then(|| threads.iter().map(read).collect()).flatten();
+        lists.map_or_else(|| pid.children(), |lists| lists.concat())
     }
 
     fn is_name_due(&self) -> bool {
@@ -166,9 +184,13 @@ impl TreeMember {
     }
 }
 
-/// The children of a process's first thread.
-fn children_list(pid: ProcessId) -> KernelFile {
-    KernelFile::open(pid.file(&format!("task/{pid}/children")))
+fn threads_of(pid: ProcessId) -> Vec<ProcessId> {
+    let threads = fs::read_dir(pid.file("task")).into_iter().flatten().flatten();
+    threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn children_list(pid: ProcessId, thread: ProcessId) -> KernelFile {
+    KernelFile::open(pid.file(&format!("task/{thread}/children")))
 }
 
 fn parse_list(list: &str) -> Option<Vec<ProcessId>> {

@@ -75,7 +75,8 @@ impl BrokerTask {
     /// after one was killed, so it is filtered out.
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
-        let total = self.tree.sample(|Leaf { id, name, label, memory, has_had_children }| {
+        let is_stopped = |id| self.state == TaskState::Paused || attempt.held_steps.contains(&id);
+        let total = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
             if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
