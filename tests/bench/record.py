@@ -6,6 +6,7 @@ Usage: ramjob profile export | tests/bench/record.py PROJECT >> RECORDINGS
 
 import json
 import sys
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -14,7 +15,7 @@ def by_second(phase: dict[str, Any]) -> list[int]:
     """The highest of the profile's slices in each second."""
     slices, seconds = phase["mib"], max(1, round(phase["ms"] / 1000))
     starts = [second * len(slices) // seconds for second in range(seconds + 1)]
-    return [round(max(slices[start : max(end, start + 1)])) for start, end in zip(starts, starts[1:], strict=False)]
+    return [round(max(slices[start : max(end, start + 1)])) for start, end in pairwise(starts)]
 
 
 def tool_of(phase: dict[str, Any]) -> str:
