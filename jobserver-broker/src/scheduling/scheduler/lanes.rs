@@ -16,7 +16,7 @@ use crate::tuning::lanes::HELPER_SHARE;
 
 /// The lanes of one attempt, and what its caller has been told.
 #[derive(Default)]
-pub struct Split {
+pub struct SplitTask {
     /// The first has the task's own id.
     lanes: Vec<Lane>,
     held_steps: Vec<u32>,
@@ -32,7 +32,7 @@ struct Lane {
     steps: Vec<StepSample>,
 }
 
-impl Split {
+impl SplitTask {
     pub fn ids(&self) -> impl Iterator<Item = TaskId> {
         self.lanes.iter().map(|lane| lane.id)
     }
@@ -89,17 +89,17 @@ impl Scheduler {
         self.splits.insert(task, split);
     }
 
-    fn split(&mut self, id: TaskId) -> Split {
+    fn split(&mut self, id: TaskId) -> SplitTask {
         let task = self.started.get_mut(&id).expect("only a started task is split");
         task.attempt.is_lane = true;
         let arch = task.attempt.recorder.present().and_then(|trace| trace.arch.clone());
         task.expect_only(arch.as_ref());
         let lanes = vec![Lane { id, arch, steps: Vec::new() }];
-        Split { lanes, is_paused: task.state == TaskState::Paused, ..Split::default() }
+        SplitTask { lanes, is_paused: task.state == TaskState::Paused, ..SplitTask::default() }
     }
 
     /// Gives each step to a lane, and opens the lanes that are missing.
-    fn deal_steps(&mut self, now: Duration, split: &mut Split, sample: &Sample) {
+    fn deal_steps(&mut self, now: Duration, split: &mut SplitTask, sample: &Sample) {
         let before: Vec<_> = split.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.steps)).collect();
         let had = |step: &StepSample| before.iter().position(|had| had.iter().any(|it| it.id == step.id));
         let first = self.lane(split.lanes[0].id);
@@ -140,7 +140,7 @@ impl Scheduler {
     }
 
     /// Adds a resting lane, and returns its place.
-    fn open_lane(&mut self, now: Duration, split: &mut Split) -> usize {
+    fn open_lane(&mut self, now: Duration, split: &mut SplitTask) -> usize {
         // Callers' ids are far below these.
         self.lanes_opened += 1;
         let id = TaskId(u64::MAX - self.lanes_opened);
@@ -152,7 +152,7 @@ impl Scheduler {
     }
 
     /// A lane that has no step gives up its core. One that has a step again takes such a core, or is queued.
-    fn rest_and_wake(&mut self, now: Duration, split: &Split) {
+    fn rest_and_wake(&mut self, now: Duration, split: &SplitTask) {
         // Between two steps there are none at all, and the task keeps one core.
         let mut keeps_one = split.lanes.iter().all(|lane| lane.steps.is_empty());
         let mut freed_cores = 0;

@@ -5,7 +5,7 @@ mod lanes;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::lanes::Split;
+use self::lanes::SplitTask;
 use super::decision::{Decision, Explanation, Hold, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::policy::{Accounts, Admission, Pacing, TrendTracker, sampling, stall};
@@ -27,7 +27,7 @@ pub struct Scheduler {
     waiting: BTreeMap<TaskId, Box<Task>>,
     started: BTreeMap<TaskId, Box<Task>>,
     /// The tasks that have lanes, and the lanes that have no step just now.
-    splits: BTreeMap<TaskId, Split>,
+    splits: BTreeMap<TaskId, SplitTask>,
     resting: BTreeMap<TaskId, Box<Task>>,
     lanes_opened: u64,
     holds: Vec<Hold>,
