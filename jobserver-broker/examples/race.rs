@@ -8,20 +8,19 @@
 mod workloads;
 
 use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, reserving_peaks, simulate};
-use workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, remember};
+use workloads::{Compile, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
-    let (mut seeds, mut varied, mut path) = (20, false, RECORDINGS.to_owned());
+    let (mut seeds, mut varied, mut path) = (20, false, None);
     let (all, mut named) = (|| SCENARIOS.iter().chain(&TWO_CORES), Vec::new());
     for argument in std::env::args().skip(1) {
         match argument.parse() {
             Ok(count) => seeds = count,
             Err(_) if argument == "--varied" => varied = true,
             Err(_) if all().any(|scenario| scenario.name == argument) => named.push(argument),
-            Err(_) => path = argument,
+            Err(_) => path = Some(argument),
         }
     }
-    let recorded = Compile::read(path);
     println!(
         "Time over the floor, as the geometric mean of {seeds} seeds; pauses and retries for each build.\n"
     );
@@ -32,6 +31,7 @@ fn main() {
     // A distorted file may not fit the small machines at all.
     let usual = SCENARIOS.iter().chain(TWO_CORES.iter().filter(|_| !varied));
     for scenario in usual.filter(|it| named.is_empty() || named.iter().any(|name| name == it.name)) {
+        let recorded = Compile::read(path.as_deref().unwrap_or(scenario.recordings));
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };

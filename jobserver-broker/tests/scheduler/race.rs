@@ -3,7 +3,7 @@
 use jobserver_broker::simulation::{best_fixed, floor, reserving_peaks};
 
 use crate::compiles::build;
-use crate::workloads::{Compile, RECORDINGS, SCENARIOS, TWO_CORES, distort, remember};
+use crate::workloads::{Compile, SCENARIOS, TWO_CORES, distort, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -11,7 +11,8 @@ fn each_scenario_meets_its_targets() {
     for (scenario, (cold_target, warm_target)) in SCENARIOS.iter().zip(targets) {
         let (mut cold, mut warm) = (1.0, 1.0);
         for seed in 1..=3 {
-            let (files, machine) = (scenario.files(&Compile::read(RECORDINGS), seed), scenario.machine(seed));
+            let (files, machine) =
+                (scenario.files(&Compile::read(scenario.recordings), seed), scenario.machine(seed));
             let (first, mut second) =
                 (scenario.one_build(&files, seed + 100), scenario.one_build(&files, seed + 200));
             let run = build(&first, &machine);
@@ -28,7 +29,7 @@ fn each_scenario_meets_its_targets() {
 fn a_first_build_of_other_recordings_beats_both_baselines() {
     let scenario = &SCENARIOS[4];
     for seed in 21..=23 {
-        let files = scenario.files(&distort(&Compile::read(RECORDINGS), seed), seed);
+        let files = scenario.files(&distort(&Compile::read(scenario.recordings), seed), seed);
         let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
         let time = build(&tasks, &machine).time;
         assert!(time < best_fixed(&tasks, &machine).unwrap().1);
@@ -40,7 +41,7 @@ fn a_first_build_of_other_recordings_beats_both_baselines() {
 fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
     for (scenario, most) in TWO_CORES.iter().zip([1.3, 1.15]) {
         for seed in 1..=3 {
-            let files = scenario.files(&Compile::read(RECORDINGS), seed);
+            let files = scenario.files(&Compile::read(scenario.recordings), seed);
             let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
             let over_floor = build(&tasks, &machine).time.div_duration_f64(floor(&tasks, &machine));
             assert!(over_floor < most, "{}: {over_floor}", scenario.name);

@@ -11,13 +11,15 @@ use serde::Deserialize;
 const STEP_MS: u64 = 20;
 const HUGE_PAGE_KIB: f64 = 2048.0;
 
-pub const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/compiles.jsonl");
+const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/compiles.jsonl");
+const WIDE_RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/wide-compiles.jsonl");
 
 pub struct Scenario {
     pub name: &'static str,
     cores: u32,
     limit_gib: u64,
     files: usize,
+    pub recordings: &'static str,
     /// The prefixes of the recordings that it draws from.
     projects: &'static [&'static str],
     /// Nothing where each file is as it was recorded.
@@ -32,19 +34,25 @@ const fn scenario(
     files: usize,
     projects: &'static [&'static str],
 ) -> Scenario {
-    Scenario { name, cores, limit_gib, files, projects, archs: &[], memory_scale: 16 }
+    Scenario { name, cores, limit_gib, files, recordings: RECORDINGS, projects, archs: &[], memory_scale: 16 }
+}
+
+const fn wide(scenario: Scenario) -> Scenario {
+    Scenario { recordings: WIDE_RECORDINGS, memory_scale: 8, ..scenario }
 }
 
 const FOUR_ARCHS: &[&str] = &["sm_80", "sm_90", "sm_100", "sm_120"];
 const FLASH_KERNELS: &[&str] = &["flash-attn.flash_fwd", "flash-attn.flash_bwd_hdim128"];
 
-pub const SCENARIOS: [Scenario; 6] = [
+pub const SCENARIOS: [Scenario; 8] = [
     Scenario { archs: FOUR_ARCHS, ..scenario("shard", 4, 16, 5, FLASH_KERNELS) },
     Scenario { archs: FOUR_ARCHS, memory_scale: 64, ..scenario("server", 64, 256, 73, FLASH_KERNELS) },
     scenario("runner", 4, 16, 32, &["flash-attn."]),
     scenario("workstation", 16, 32, 96, &["flash-attn."]),
     scenario("mixed", 8, 16, 64, &[""]),
     scenario("roomy", 4, 64, 48, &["gsplat.", "causal-conv1d."]),
+    wide(scenario("wheel", 8, 8, 24, &["flash-attn."])),
+    wide(scenario("templates", 16, 6, 192, &["pybind11."])),
 ];
 
 /// Two small machines, where one core is half of the speed.
@@ -76,7 +84,15 @@ impl Stage {
 impl Compile {
     pub fn read(path: impl AsRef<Path>) -> Vec<Self> {
         let text = std::fs::read_to_string(path).expect("the recordings can be read");
-        text.lines().map(|line| serde_json::from_str(line).expect("a recording")).collect()
+        let mut compiles: Vec<Self> =
+            text.lines().map(|line| serde_json::from_str(line).expect("a recording")).collect();
+        // A tool that works on one of several architectures is recorded as "cicc:80".
+        for stage in compiles.iter_mut().flat_map(|compile| &mut compile.phases) {
+            if let Some((tool, arch)) = stage.tool.split_once(':') {
+                (stage.tool, stage.arch) = (tool.into(), Some(format!("sm_{arch}")));
+            }
+        }
+        compiles
     }
 
     fn stretched(&self, slower: f64, bigger: f64) -> Self {
