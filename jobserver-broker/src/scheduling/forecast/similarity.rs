@@ -122,7 +122,15 @@ impl BestMatch {
         let nearness = NEIGHBOURHOOD / (NEIGHBOURHOOD + own.arrival.abs_diff(features.arrival) as f32);
         let merit = similarity - marked_down + NEIGHBOUR_BONUS * nearness;
         let same = self.chosen == features.identity();
-        if self.guide.is_some() && !same && merit <= self.merit {
+        // An example that still rises gives only a lower bound, so a close one that has peaked above it says more.
+        let outranks = |peaked: &Shape, merit: f32, rising: &Shape| {
+            peaked.has_peaked && merit >= ALIKE && !rising.has_peaked && rising.peak < peaked.peak
+        };
+        let is_better = self.guide.as_ref().is_none_or(|guide| {
+            same || outranks(shape, merit, &guide.shape)
+                || (merit > self.merit && !outranks(&guide.shape, self.merit, shape))
+        });
+        if !is_better {
             return false;
         }
         let doubt = LEAST_DOUBT + DISSIMILAR_DOUBT * (1.0 - similarity);
@@ -152,5 +160,35 @@ impl Examples {
 
     pub fn iter(&self) -> impl Iterator<Item = &Example> {
         self.0.iter()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Millis, Phase, Recording};
+
+    fn features(source: &str, arrival: u64, lane: u32) -> Features {
+        let unit = Unit { source: source.into(), compiler: "nvcc 13.0".into(), ..Unit::default() };
+        Features { lane, ..Features::new(&unit, 100, arrival) }
+    }
+
+    fn example(features: Features, kib: &[u32], cut_short: bool) -> Example {
+        let phase = Phase { tool: "cicc".into(), arch: None, length: Millis(1000), kib: kib.to_vec() };
+        Example { features, shape: Shape::new(Recording { phases: vec![phase], cut_short }) }
+    }
+
+    #[test]
+    fn a_lane_that_still_rises_replaces_a_close_guide_only_above_its_peak() {
+        let own = features("src/flash_fwd_hdim64_fp16.cu", 9, 0);
+        let finished = example(features("src/flash_fwd_hdim32_bf16.cu", 1, 0), &[100, 500, 50], false);
+        for (risen_to, expected_peak) in [(120, 500.0), (600, 600.0)] {
+            let sibling = example(Features { lane: 1, ..own.clone() }, &[60, risen_to], true);
+            for examples in [[&finished, &sibling], [&sibling, &finished]] {
+                let mut best = BestMatch::default();
+                examples.iter().for_each(|example| _ = best.consider(&own, 0.0, 0.0, example));
+                assert_eq!(best.guide.unwrap().shape.peak / 1024.0, expected_peak);
+            }
+        }
     }
 }
