@@ -8,11 +8,11 @@
 mod workloads;
 
 use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, reserving_peaks, simulate};
-use workloads::{Compile, SCENARIOS, TWO_CORES, distort, remember};
+use workloads::{CRAMPED, Compile, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
     let (mut seeds, mut varied, mut path) = (20, false, None);
-    let (all, mut named) = (|| SCENARIOS.iter().chain(&TWO_CORES), Vec::new());
+    let (all, mut named) = (|| SCENARIOS.iter().chain(&CRAMPED).chain(&TWO_CORES), Vec::new());
     for argument in std::env::args().skip(1) {
         match argument.parse() {
             Ok(count) => seeds = count,
@@ -29,7 +29,7 @@ fn main() {
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     // A distorted file may not fit the small machines at all.
-    let usual = SCENARIOS.iter().chain(TWO_CORES.iter().filter(|_| !varied));
+    let usual = all().take(if varied { SCENARIOS.len() } else { usize::MAX });
     for scenario in usual.filter(|it| named.is_empty() || named.iter().any(|name| name == it.name)) {
         let recorded = Compile::read(path.as_deref().unwrap_or(scenario.recordings));
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);

@@ -1,9 +1,9 @@
 //! The race in simulation, where time is counted rather than measured.
 
-use jobserver_broker::simulation::{best_fixed, floor, reserving_peaks};
+use jobserver_broker::simulation::{best_fixed, best_fixed_flags, floor, reserving_peaks, simulate};
 
 use crate::compiles::build;
-use crate::workloads::{Compile, SCENARIOS, TWO_CORES, distort, remember};
+use crate::workloads::{CRAMPED, Compile, SCENARIOS, TWO_CORES, distort, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -46,5 +46,17 @@ fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
             let over_floor = build(&tasks, &machine).time.div_duration_f64(floor(&tasks, &machine));
             assert!(over_floor < most, "{}: {over_floor}", scenario.name);
         }
+    }
+}
+
+/// One replayed second of these files can take all of the headroom at once, so the kernel may kill one.
+#[test]
+fn a_first_build_on_a_cramped_machine_beats_the_best_fixed_flags() {
+    for scenario in &CRAMPED {
+        let files = scenario.files(&Compile::read(scenario.recordings), 1);
+        let (tasks, machine) = (scenario.one_build(&files, 101), scenario.machine(1));
+        let run = simulate(&tasks, &machine);
+        assert!(run.finished(), "{} did not finish", scenario.name);
+        assert!(run.time < best_fixed_flags(&tasks, &machine).unwrap(), "{}", scenario.name);
     }
 }

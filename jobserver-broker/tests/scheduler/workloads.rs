@@ -44,13 +44,17 @@ const fn wide(scenario: Scenario) -> Scenario {
 const FOUR_ARCHS: &[&str] = &["sm_80", "sm_90", "sm_100", "sm_120"];
 const FLASH_KERNELS: &[&str] = &["flash-attn.flash_fwd", "flash-attn.flash_bwd_hdim128"];
 
-pub const SCENARIOS: [Scenario; 8] = [
+pub const SCENARIOS: [Scenario; 6] = [
     Scenario { archs: FOUR_ARCHS, ..scenario("shard", 4, 16, 5, FLASH_KERNELS) },
     Scenario { archs: FOUR_ARCHS, memory_scale: 64, ..scenario("server", 64, 256, 73, FLASH_KERNELS) },
     scenario("runner", 4, 16, 32, &["flash-attn."]),
     scenario("workstation", 16, 32, 96, &["flash-attn."]),
     scenario("mixed", 8, 16, 64, &[""]),
     scenario("roomy", 4, 64, 48, &["gsplat.", "causal-conv1d."]),
+];
+
+/// Machines with far more cores than their memory can feed.
+pub const CRAMPED: [Scenario; 2] = [
     wide(scenario("wheel", 8, 8, 24, &["flash-attn."])),
     wide(scenario("templates", 16, 6, 192, &["pybind11."])),
 ];
