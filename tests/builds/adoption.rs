@@ -61,3 +61,26 @@ fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
     run.signal(Signal::SIGKILL);
     wait_until("nothing is left", || project.processes().is_empty());
 }
+
+#[test]
+fn a_compiler_is_continued_even_if_the_broker_hears_of_its_killed_supervisor_first() {
+    let mut project = project!();
+    let compiler = project.outside("bin/g++");
+    project.with_standin().like_sources(compiler.to_str().unwrap(), 1, "hog 1 0 2000");
+    project.write("first.cpp", "");
+    project.script(
+        "build",
+        "g++ -c first.cpp -o ready; until [ -e go ]; do sleep 0.01; done; /usr/bin/ninja; true",
+    );
+    let run = project.start("exec ramjob run -- ./build");
+    wait_until("the broker knows the build", || project.path("ready").exists());
+    project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGSTOP));
+    project.write("go", "");
+    let run_has_ended = || project.processes().iter().all(|found| found.pid != run.pid());
+    // On a very slow machine the broker continues itself first, and the build ends.
+    wait_until("it is held back", || project.processes().iter().any(|it| it.stopped) || run_has_ended());
+    run.signal(Signal::SIGKILL);
+    wait_until("ramjob run has ended", run_has_ended);
+    project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGCONT));
+    wait_until("nothing is left", || project.processes().is_empty());
+}

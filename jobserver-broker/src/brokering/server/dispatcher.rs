@@ -1,11 +1,11 @@
 //! Routes each request, and each answer from the storage, to the part of the broker that it concerns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use std::{io, mem};
 
 use platform::events::{EventSource, uptime};
-use platform::process::ProcessId;
+use platform::process::{Control, Process, ProcessId};
 
 use super::builds::Builds;
 use super::connections::Outbox;
@@ -24,13 +24,16 @@ pub struct Dispatcher {
     waits: HistoryWaits,
     /// Requests to close a build that have only just come, each with the build's exit status.
     close_requests: Vec<(TaskId, i32)>,
+    /// Adopted compilers that were given no task. Their clients stop them before they hear that.
+    refused: BTreeMap<TaskId, Process>,
     outbox: Outbox,
 }
 
 impl Dispatcher {
     pub fn new(address: &Address, outbox: Outbox, open_files: u64) -> io::Result<Self> {
         let (builds, coordinator) = (Builds::new(address)?, Coordinator::new(outbox.clone(), open_files));
-        Ok(Self { builds, coordinator, waits: HistoryWaits::default(), close_requests: Vec::new(), outbox })
+        let (waits, close_requests, refused) = Default::default();
+        Ok(Self { builds, coordinator, waits, close_requests, refused, outbox })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -86,6 +89,9 @@ impl Dispatcher {
     /// A connection has closed. If it still had a task or a build, its process was killed.
     pub fn disconnect(&mut self, client: TaskId) {
         self.coordinator.allowing_holds.remove(&client);
+        if let Some(compiler) = self.refused.remove(&client) {
+            compiler.control_tree(Control::Resume);
+        }
         self.submit(client, Known::default());
         if let Some(task) = self.coordinator.tasks.get(&client) {
             task.tidy_up(&mut self.builds);
@@ -142,12 +148,12 @@ impl Dispatcher {
 
     fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
         if self.is_part_of_a_task(pid, &build) {
-            return self.outbox.send(id, ToClient::Inside);
+            return self.refuse(id, &spec, ToClient::Inside);
         }
         let build = self.builds.enter(build, pid);
         build.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
         if build.is_aborted {
-            return self.outbox.send(id, ToClient::Abort);
+            return self.refuse(id, &spec, ToClient::Abort);
         }
         let build = build.spec.id;
         let group = self.coordinator.groups.find(build, spec.adopted.map_or(pid, |compiler| compiler.pid));
@@ -158,6 +164,11 @@ impl Dispatcher {
         if self.waits.is_stuck {
             self.give_up_on_slow_history();
         }
+    }
+
+    fn refuse(&mut self, id: TaskId, spec: &TaskSpec, answer: ToClient) {
+        self.refused.extend(spec.adopted.map(|compiler| (id, compiler)));
+        self.outbox.send(id, answer);
     }
 
     /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a
