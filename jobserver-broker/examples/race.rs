@@ -29,9 +29,9 @@ fn main() {
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     // A distorted file may not fit the small machines at all.
-    let usual = all().take(if varied { SCENARIOS.len() } else { usize::MAX });
+    let usual = all().filter(|it| !varied || SCENARIOS.iter().any(|usual| usual.name == it.name));
     for scenario in usual.filter(|it| named.is_empty() || named.iter().any(|name| name == it.name)) {
-        let recorded = Compile::read(path.as_deref().unwrap_or(scenario.recordings));
+        let recorded = path.as_ref().map_or_else(|| scenario.recorded(), Compile::read);
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };

@@ -5,14 +5,13 @@ use jobserver_broker::scheduling::Scheduler;
 use jobserver_broker::simulation::{SimulatedTask, floor};
 
 use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample, scopes};
-use crate::workloads::{Compile, SCENARIOS};
+use crate::workloads::SCENARIOS;
 
 /// The time over the floor of `mixed`, when the history of each file is made by `history`.
 fn mixed_with(history: impl Fn(&Record, &[SimulatedTask]) -> Record) -> f64 {
     let scenario = &SCENARIOS[4];
     let over_floor = |seed| {
-        let (files, machine) =
-            (scenario.files(&Compile::read(scenario.recordings), seed), scenario.machine(seed));
+        let (files, machine) = (scenario.files(&scenario.recorded(), seed), scenario.machine(seed));
         let (earlier, mut tasks) = (scenario.one_build(&files, 1), scenario.one_build(&files, 2));
         for (task, before) in tasks.iter_mut().zip(&earlier) {
             task.known = vec![history(&before.actual, &earlier)];

@@ -3,7 +3,7 @@
 use jobserver_broker::simulation::{best_fixed, best_fixed_flags, floor, reserving_peaks, simulate};
 
 use crate::compiles::build;
-use crate::workloads::{CRAMPED, Compile, SCENARIOS, TWO_CORES, distort, remember};
+use crate::workloads::{CRAMPED, SCENARIOS, TWO_CORES, distort, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -11,8 +11,7 @@ fn each_scenario_meets_its_targets() {
     for (scenario, (cold_target, warm_target)) in SCENARIOS.iter().zip(targets) {
         let (mut cold, mut warm) = (1.0, 1.0);
         for seed in 1..=3 {
-            let (files, machine) =
-                (scenario.files(&Compile::read(scenario.recordings), seed), scenario.machine(seed));
+            let (files, machine) = (scenario.files(&scenario.recorded(), seed), scenario.machine(seed));
             let (first, mut second) =
                 (scenario.one_build(&files, seed + 100), scenario.one_build(&files, seed + 200));
             let run = build(&first, &machine);
@@ -29,7 +28,7 @@ fn each_scenario_meets_its_targets() {
 fn a_first_build_of_other_recordings_beats_both_baselines() {
     let scenario = &SCENARIOS[4];
     for seed in 21..=23 {
-        let files = scenario.files(&distort(&Compile::read(scenario.recordings), seed), seed);
+        let files = scenario.files(&distort(&scenario.recorded(), seed), seed);
         let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
         let time = build(&tasks, &machine).time;
         assert!(time < best_fixed(&tasks, &machine).unwrap().1);
@@ -41,7 +40,7 @@ fn a_first_build_of_other_recordings_beats_both_baselines() {
 fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
     for (scenario, most) in TWO_CORES.iter().zip([1.3, 1.15]) {
         for seed in 1..=3 {
-            let files = scenario.files(&Compile::read(scenario.recordings), seed);
+            let files = scenario.files(&scenario.recorded(), seed);
             let (tasks, machine) = (scenario.one_build(&files, seed), scenario.machine(seed));
             let over_floor = build(&tasks, &machine).time.div_duration_f64(floor(&tasks, &machine));
             assert!(over_floor < most, "{}: {over_floor}", scenario.name);
@@ -53,7 +52,7 @@ fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
 #[test]
 fn a_first_build_on_a_cramped_machine_beats_the_best_fixed_flags() {
     for scenario in &CRAMPED {
-        let files = scenario.files(&Compile::read(scenario.recordings), 1);
+        let files = scenario.files(&scenario.recorded(), 1);
         let (tasks, machine) = (scenario.one_build(&files, 101), scenario.machine(1));
         let run = simulate(&tasks, &machine);
         assert!(run.finished(), "{} did not finish", scenario.name);

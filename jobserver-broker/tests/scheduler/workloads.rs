@@ -19,7 +19,7 @@ pub struct Scenario {
     cores: u32,
     limit_gib: u64,
     files: usize,
-    pub recordings: &'static str,
+    recordings: &'static str,
     /// The prefixes of the recordings that it draws from.
     projects: &'static [&'static str],
     /// Nothing where each file is as it was recorded.
@@ -157,6 +157,10 @@ impl Compile {
 }
 
 impl Scenario {
+    pub fn recorded(&self) -> Vec<Compile> {
+        Compile::read(self.recordings)
+    }
+
     /// The race's machine, with the delays and the overheads that it has on two real cores.
     pub fn machine(&self, seed: u64) -> SimulatedMachine {
         let mut machine =

@@ -24,16 +24,16 @@ pub struct Dispatcher {
     waits: HistoryWaits,
     /// Requests to close a build that have only just come, each with the build's exit status.
     close_requests: Vec<(TaskId, i32)>,
-    /// Adopted compilers that were given no task. Their clients stop them before they hear that.
-    refused: BTreeMap<TaskId, Process>,
+    /// The process that each client has adopted, and may have stopped, even if it was given no task.
+    adopted: BTreeMap<TaskId, Process>,
     outbox: Outbox,
 }
 
 impl Dispatcher {
     pub fn new(address: &Address, outbox: Outbox, open_files: u64) -> io::Result<Self> {
         let (builds, coordinator) = (Builds::new(address)?, Coordinator::new(outbox.clone(), open_files));
-        let (waits, close_requests, refused) = Default::default();
-        Ok(Self { builds, coordinator, waits, close_requests, refused, outbox })
+        let (waits, close_requests, adopted) = Default::default();
+        Ok(Self { builds, coordinator, waits, close_requests, adopted, outbox })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -89,8 +89,8 @@ impl Dispatcher {
     /// A connection has closed. If it still had a task or a build, its process was killed.
     pub fn disconnect(&mut self, client: TaskId) {
         self.coordinator.allowing_holds.remove(&client);
-        if let Some(compiler) = self.refused.remove(&client) {
-            compiler.control_tree(Control::Resume);
+        if let Some(process) = self.adopted.remove(&client) {
+            process.control_tree(Control::Resume);
         }
         self.submit(client, Known::default());
         if let Some(task) = self.coordinator.tasks.get(&client) {
@@ -147,13 +147,14 @@ impl Dispatcher {
     }
 
     fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
+        self.adopted.extend(spec.adopted.map(|process| (id, process)));
         if self.is_part_of_a_task(pid, &build) {
-            return self.refuse(id, &spec, ToClient::Inside);
+            return self.outbox.send(id, ToClient::Inside);
         }
         let build = self.builds.enter(build, pid);
         build.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
         if build.is_aborted {
-            return self.refuse(id, &spec, ToClient::Abort);
+            return self.outbox.send(id, ToClient::Abort);
         }
         let build = build.spec.id;
         let group = self.coordinator.groups.find(build, spec.adopted.map_or(pid, |compiler| compiler.pid));
@@ -164,11 +165,6 @@ impl Dispatcher {
         if self.waits.is_stuck {
             self.give_up_on_slow_history();
         }
-    }
-
-    fn refuse(&mut self, id: TaskId, spec: &TaskSpec, answer: ToClient) {
-        self.refused.extend(spec.adopted.map(|compiler| (id, compiler)));
-        self.outbox.send(id, answer);
     }
 
     /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a
@@ -192,6 +188,7 @@ impl Dispatcher {
     }
 
     fn end(&mut self, id: TaskId, outcome: Outcome, largest: Bytes) {
+        self.adopted.remove(&id);
         let Some(build) = self.coordinator.finish(id, outcome, largest, &mut self.builds) else { return };
         if !self.all_tasks().any(|(_, other)| other.build == build) {
             self.builds.note_idle(build);

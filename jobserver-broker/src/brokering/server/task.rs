@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use platform::memory::{Leaf, TreeSampler};
-use platform::process::{Control, ProcessId};
+use platform::process::ProcessId;
 
 use super::builds::Builds;
 use crate::brokering::activity::Activity;
@@ -136,9 +136,7 @@ impl BrokerTask {
     /// Does what its client would have done, had that not been killed.
     pub fn tidy_up(&self, builds: &mut Builds) {
         builds.to_sweep.extend(self.spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
-        if let Some(compiler) = self.spec.adopted {
-            compiler.control_tree(Control::Resume);
-        } else if let (Some(file), Some(began)) = (self.spec.output.clone(), self.attempt.began) {
+        if let (Some(file), Some(began)) = (self.spec.output.clone(), self.attempt.began) {
             builds.storage.tidy(move || output::discard_if_written_since(&file, began));
         }
     }
