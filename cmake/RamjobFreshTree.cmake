@@ -43,7 +43,7 @@ exec \"$@\"
 file(CHMOD "${_ramjob_dir}/ramjob" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
 # Of CMake's ways to include a file, these are the least used. One that the project uses is left to it.
-foreach(_ramjob_language C CXX CUDA)
+foreach(_ramjob_language C CXX CUDA Fortran)
   set(_ramjob_hook "CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language}")
   set(_ramjob_uses "")
   if(EXISTS "${CMAKE_SOURCE_DIR}/CMakeLists.txt")

@@ -42,8 +42,10 @@ pub(crate) mod admission {
     pub const CLEARLY_SMALLER: f32 = 0.9;
     /// So that no task starves, none is overtaken by more than this many starts, plus twice the queue.
     pub const MOST_OVERTAKEN: u64 = 256;
-    /// Tasks that cannot be measured may fill only this much of the free memory, by their known peaks.
+    /// Tasks that cannot be paused may fill only this much of the free memory, by their peaks. One with no
+    /// history counts as this many times the largest so far.
     pub const UNWATCHED_SHARE: f32 = 0.7;
+    pub const UNWATCHED_MARGIN: f32 = 1.25;
     /// A build's tasks arrive one by one. A choice that depends on the rest waits until none has come for
     /// this long, but in all for no longer than `LONGEST_ARRIVAL_WAIT`.
     pub const ARRIVAL_GAP: Duration = Duration::from_millis(40);
@@ -60,6 +62,8 @@ pub(crate) mod admission {
     pub const UNFINISHED_WEIGHT: f32 = 3.0;
     /// After this many kills, by anyone, a task runs alone.
     pub const MOST_KILLS: u32 = 4;
+    /// The same for an adopted task, each of whose kills stops its whole build tool.
+    pub const MOST_RESUMED_KILLS: u32 = 2;
     /// A task that the kernel killed above this share of the memory is the likely cause, and then runs alone.
     pub const LIKELY_CAUSE: f32 = 0.5;
 }
@@ -78,14 +82,24 @@ pub(crate) mod pacing {
     pub const ADVANCE_AGAIN: f32 = 0.92;
     /// A task that cannot be killed has this much less leeway, since a mistake cannot be undone.
     pub const UNKILLABLE_CAUTION: f32 = 0.08;
-    /// What such tasks, with no forecast, may hold of the budget besides the largest, which gets the rest.
-    pub const UNKILLABLE_SHARE: f32 = 0.18;
     /// A task that is run to break a deadlock gets this share of the scope for growth that nothing foretells.
     pub const DEADLOCK_MARGIN: f32 = 0.01;
     /// Threads that were a guess are taken back this much of the scope early, since they all grow at once.
     pub const THREADS_MARGIN: f32 = 0.1;
     /// Tasks that yield to a growing program are killed this much early, since nothing will pause that.
     pub const YIELD_MARGIN: f32 = 0.1;
+}
+
+/// The most that a task which cannot be killed is taken to need.
+pub(crate) mod claims {
+    /// Shares of the budget: if nothing is known of it, and if only similar tasks are. The other tasks of its
+    /// kind have the rest, so a higher share saves larger tasks and costs width.
+    pub const UNKNOWN_CLAIM: f32 = 0.82;
+    pub const SIMILAR_CLAIM: f32 = 0.6;
+    /// Times the peak in its own history.
+    pub const HISTORY_MARGIN: f32 = 1.1;
+    /// Times what it holds, once it has come to rest.
+    pub const RESTING_MARGIN: f32 = 1.15;
 }
 
 /// Scheduling each architecture of a compile by itself.
@@ -279,6 +293,8 @@ pub mod broker {
     pub(crate) const SMALL_BESIDE_LIMIT: f64 = 0.5;
     pub(crate) const SMALL_BESIDE_BUDGET: f64 = 0.85;
     pub(crate) const MOST_DISPLACEMENTS: u32 = 3;
+    /// How often the list of all processes is searched for a compiler cache's server, while none is known.
+    pub(crate) const SERVER_SEARCH_PERIOD: Duration = Duration::from_millis(100);
     /// A broker stops yielding to another when free memory has moved by less than `YIELD_MOVEMENT` for this
     /// long, as happens if the other's container is frozen.
     pub(crate) const LONGEST_YIELD: Duration = Duration::from_secs(60);
@@ -312,6 +328,7 @@ pub mod shim {
     /// It starts at most one for each such amount of memory, so that waiting shims take a few percent of it.
     pub const MEMORY_PER_WAITER: Bytes = Bytes::mib(16);
     pub const MEMORY_PER_WAITING_CCACHE: Bytes = Bytes::mib(256);
+    pub const MEMORY_PER_WAITING_COMPILER: Bytes = Bytes::mib(64);
     /// Asking ninja what it has to do takes about 5 µs for each edge. A command is worth starting early if it
     /// takes 40 times as long as that question. In a tree with few edges the question is always asked.
     pub const LONG_COMMAND_PER_EDGE: Duration = Duration::from_micros(200);
@@ -323,10 +340,27 @@ pub mod shim {
     /// The open files that ninja and the broker need, apart from those for waiting commands.
     pub const RESERVED_FILES: u64 = 64;
 
-    /// The supervisor looks for compilers this often, or less often to stay within a hundredth of a core.
+    /// The supervisor looks for compilers and heavy commands this often, or less often to stay within a hundredth of a core.
     pub const QUICKEST_SCAN: Duration = Duration::from_millis(15);
     pub const SLOWEST_SCAN: Duration = Duration::from_millis(100);
-    /// It finds a compiler up to this long after it began, by when a quick one may have written its output.
+    /// In a small limit it looks before every core could have faulted in this share, within a tenth of a core.
+    pub const RISE_PER_SCAN: f64 = 0.05;
+    pub const FAULT_RATE: f64 = super::reaction::FAULT_RATE as f64;
+    pub const HURRIED_SCAN: Duration = Duration::from_millis(5);
+    /// The processes that are too light to be tasks may hold this share of the limit together. Within these
+    /// bounds, that sets the size from which one is heavy.
+    pub const LIGHT_SHARE: f64 = 0.125;
+    pub const LEAST_HEAVY: Bytes = Bytes::mib(8);
+    pub const SURELY_HEAVY: Bytes = Bytes::mib(128);
+    /// An adopted process that ends within this time of a kill by the kernel is taken for its victim.
+    pub const KILL_LAG: Duration = Duration::from_millis(300);
+    /// The share of the memory that tests may fill, by their known peaks, with no need for a pause.
+    pub const TESTS_SHARE: f64 = 0.85;
+    /// How long a build tool's shim waits to be told whose kill that was.
+    pub const NOTE_PATIENCE: Duration = Duration::from_secs(2);
+    /// A build tool is resumed at most this often. Each file can cause only a few of those.
+    pub const MOST_RESUMES: u32 = 50;
+    /// The supervisor finds a compiler up to this long after it began, by when a quick one may have written its output.
     pub const ADOPTION_LAG: Duration = Duration::from_millis(500);
 
     /// When this many brokers in a row have died without a word, the next would too, and none is started.

@@ -1,5 +1,6 @@
 //! The commands in the makefiles that CMake generates. make has no way to list them without running some.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,12 @@ const CHORES: [&str; 3] = ["-E cmake_echo_color", "-E cmake_depends", "/cmake_cl
 pub fn tree_of(makefile: &str) -> Option<PathBuf> {
     let written = makefile.lines().find_map(|line| line.strip_prefix("CMAKE_BINARY_DIR = "))?;
     shlex::split(written)?.pop().map(PathBuf::from)
+}
+
+/// Whether these are the arguments of a make or a cmake that stands between the top makefile and a compiler.
+pub fn is_inner_step(args: &[OsString]) -> bool {
+    let mut words = args.iter().map(|word| word.as_encoded_bytes());
+    words.any(|it| it.ends_with(b"/build.make") || it.ends_with(b"/Makefile2") || it == b"cmake_link_script")
 }
 
 /// One shell command a line for each rule of each target, without the flags that are in variables. Nothing if

@@ -1,4 +1,4 @@
-//! `-j` on the command line of ninja, make or `cmake --build`.
+//! `-j` on the command line of a build tool.
 
 use std::ffi::{OsStr, OsString};
 
@@ -65,7 +65,7 @@ impl DashJ {
 
 /// The flags bundled in front of the `j`, as in `-kj4`, and the digits after it.
 fn split(tool: BuildTool, word: &str) -> Option<(Option<&str>, &str)> {
-    let long = if tool == BuildTool::Cmake { "--parallel" } else { "--jobs" };
+    let long = if matches!(tool, BuildTool::Cmake | BuildTool::Ctest) { "--parallel" } else { "--jobs" };
     let (others, count) = match word.strip_prefix(long) {
         Some(count) => (None, count.strip_prefix('=').unwrap_or(count)),
         None => {

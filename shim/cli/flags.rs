@@ -20,6 +20,9 @@ pub struct Flags {
     /// Run hand-written makefiles in parallel, as if they had been given -j
     #[arg(long)]
     parallel_make: bool,
+    /// Let ramjob run a hand-written makefile again after a kill, although that repeats its phony recipes
+    #[arg(long)]
+    resume_make: bool,
     /// Use another machine's measurements, from `ramjob profile export`
     #[arg(long, value_name = "FILE")]
     profile: Option<OsString>,
@@ -75,6 +78,7 @@ impl Flags {
             ("jobs", "--jobs", self.jobs),
             ("nvcc_threads", "--nvcc-threads", self.nvcc_threads),
             ("parallel_make", "--parallel-make", on(self.parallel_make, "true")),
+            ("resume_make", "--resume-make", on(self.resume_make, "true")),
             ("profile", "--profile", self.profile),
             ("report_json", "--report-json", self.report_json),
             ("label", "--label", self.label),

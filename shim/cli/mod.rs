@@ -3,6 +3,7 @@
 mod check;
 mod doctor;
 mod env;
+mod exec;
 mod flags;
 mod plan;
 mod profile;
@@ -23,6 +24,7 @@ use platform::ipc::Listener;
 use self::check::CheckArgs;
 use self::doctor::DoctorArgs;
 use self::env::EnvArgs;
+use self::exec::ExecArgs;
 use self::plan::PlanArgs;
 use self::profile::ProfileArgs;
 use self::report::ReportArgs;
@@ -48,6 +50,8 @@ const LAUNCHER_FORM: &str = "`ramjob COMPILER ARGS...` schedules one compile or 
 enum CliCommand {
     /// Run a build, with as many compiles at once as memory allows
     Run(RunArgs),
+    /// Run any one command as a task, once there is memory for it
+    Exec(ExecArgs),
     /// Print a directory to put first in PATH, so that every build goes through ramjob
     Shims,
     /// Print shell commands that set PATH and the other variables of `ramjob run`
@@ -96,6 +100,7 @@ pub fn main() -> Result<ExitCode> {
     let print = |text: &[u8]| Ok(io::stdout().write_all(text).map(|()| ExitCode::SUCCESS)?);
     match parse()?.command {
         CliCommand::Run(args) => run::run(args),
+        CliCommand::Exec(args) => exec::run(args),
         CliCommand::Shims => env::print_shims(),
         CliCommand::Env(args) => env::run(args),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),

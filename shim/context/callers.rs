@@ -31,12 +31,17 @@ enum CallerKind {
 
 /// The nearest first.
 pub fn callers() -> impl Iterator<Item = Caller> {
+    from(ProcessId::of_parent())
+}
+
+/// The process `pid`, and those above it.
+pub fn from(pid: ProcessId) -> impl Iterator<Item = Caller> {
     let caller = |ProcessInfo { process, name, .. }| Caller {
         process,
         name,
         program: process.pid.program().unwrap_or_default(),
     };
-    ProcessId::of_parent().ancestry().map(caller)
+    pid.ancestry().map(caller)
 }
 
 impl Caller {
@@ -60,6 +65,7 @@ impl Caller {
         match (name, BuildTool::of(name)) {
             // A build tool's shim that stays as the tool's parent has the tool's name.
             _ if self.is_ramjob() => CallerKind::Relay,
+            _ if name == "cargo" || name.starts_with("build-script-") => CallerKind::Cargo,
             (_, Some(tool)) => CallerKind::Tool(tool),
             ("env" | "nice" | "time" | "timeout", _) => CallerKind::Relay,
             _ if search::is_tool(name) => CallerKind::Relay,
@@ -68,7 +74,6 @@ impl Caller {
             }
             ("pip" | "pip3" | "uv" | "setup.py" | "pyproject-build", _) => CallerKind::Packager,
             _ if name.starts_with("python") && builds_a_package() => CallerKind::Packager,
-            _ if name == "cargo" || name.starts_with("build-script-") => CallerKind::Cargo,
             _ => CallerKind::Other,
         }
     }

@@ -4,12 +4,12 @@
 use std::env;
 use std::process::Command;
 
+pub use jobserver_broker::brokering::GRANT_VARIABLE as INSIDE;
+use platform::process::ProcessId;
+
 use super::search;
 use crate::buildtool::makeflags;
 use crate::toolchain::TOOLCHAINS;
-
-/// Set for everything that a granted compiler starts.
-pub const INSIDE: &str = "_RAMJOB_INSIDE";
 
 /// A compiler that bypassed the shims does not carry [`INSIDE`], but may set a variable of its own.
 pub fn is_inside_a_compile() -> bool {
@@ -22,5 +22,7 @@ pub fn is_inside_a_compile() -> bool {
 
 /// Keeps a compiler's own calls away from the shims.
 pub fn mark_inside(command: &mut Command) -> &mut Command {
-    makeflags::withhold_offer(command).env(INSIDE, "1").env("PATH", search::path_without_shims())
+    makeflags::withhold_offer(command)
+        .env(INSIDE, ProcessId::current().to_string())
+        .env("PATH", search::path_without_shims())
 }

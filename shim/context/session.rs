@@ -6,8 +6,9 @@ use std::{env, thread};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{Address, BuildSpec, Moment, RELEASE, ToBroker};
-use jobserver_broker::model::{BuildId, Event, Limit, LimitOrigin, Threads, digest};
+use jobserver_broker::model::{BuildId, Bytes, Event, Limit, LimitOrigin, Threads, digest};
 use jobserver_broker::store::StateDir;
+use platform::memory::Limits;
 use platform::process::{Process, ProcessId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -92,6 +93,12 @@ impl Session {
             Self::new(Settings::load(Vec::new(), &[])?, &Anchor::find().unwrap_or_else(Anchor::parent), None)
         };
         Self::inherited().map_or_else(own, Ok)
+    }
+
+    /// The memory that the build has just now, by its budget or by the tightest limit.
+    pub fn memory(&self) -> Bytes {
+        let measured = || Limits::own().tightest().map(|reading| reading.available());
+        self.build.budget.as_ref().map(|budget| budget.size).or_else(measured).unwrap_or_default()
     }
 
     pub fn encoded(&self) -> Result<String> {

@@ -1,4 +1,4 @@
-//! One run of the real compiler.
+//! One run of the real compiler, or of the command of `ramjob exec`.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek};
@@ -7,15 +7,16 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use jobserver_broker::store::output;
-use platform::contain::Container;
+use platform::contain::{self, Container};
 use platform::events::EventSource;
+use platform::input::ReplayedInput;
 use platform::terminal::Stream;
 
-use super::capture::Capture;
+use super::capture::{Capture, EarlyOutputs};
 use super::temp_dir::AttemptTempDir;
 use crate::console::ending;
 use crate::context::nesting;
-use crate::toolchain::{self, CompilerCall};
+use crate::toolchain::{self, CompilerCall, Work};
 
 pub struct Attempt {
     pub container: Container,
@@ -24,28 +25,49 @@ pub struct Attempt {
     began: SystemTime,
 }
 
+/// Where an attempt's standard input comes from.
+pub enum AttemptInput {
+    Inherited,
+    /// All of it was read before the first attempt.
+    Saved(File),
+    Replayed(ReplayedInput),
+}
+
 impl Attempt {
-    /// `input` is standard input, saved so that it can be replayed. Output is held back if the attempt
-    /// `may_be_discarded`.
+    /// Output is held back if the attempt `may_be_discarded`.
     pub fn start(
         call: &CompilerCall,
-        input: Option<&File>,
+        input: &mut AttemptInput,
         temp_dir: Option<AttemptTempDir>,
         may_be_discarded: bool,
     ) -> Result<Self> {
         let mut command = call.command();
         nesting::mark_inside(&mut command).envs(temp_dir.iter().map(|dir| ("TMPDIR", dir.path())));
-        if let Some(mut input) = input {
-            input.rewind()?;
-            command.stdin(input.try_clone()?);
-        } else if io::stdin().is_terminal() {
-            // A contained process is in the background, where reading the terminal would stop it for good.
-            command.stdin(Stdio::null());
+        // A contained process is in the background, where reading the terminal would stop it for good.
+        match io::stdin().is_terminal() {
+            true if call.work == Work::Command => contain::reading_the_terminal(&mut command),
+            true => _ = command.stdin(Stdio::null()),
+            false => {}
         }
-        let captures = if may_be_discarded { Capture::attach(&mut command)? } else { Vec::new() };
+        match input {
+            AttemptInput::Inherited => {}
+            AttemptInput::Saved(file) => {
+                file.rewind()?;
+                command.stdin(file.try_clone()?);
+            }
+            AttemptInput::Replayed(input) => input.attach(&mut command)?,
+        }
+        let captures = if may_be_discarded {
+            Capture::attach(&mut command, call.toolchain.early_output)?
+        } else {
+            Vec::new()
+        };
         let began = SystemTime::now();
         let container =
             Container::spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
+        if call.work == Work::Command {
+            container.pass_other_signals_on();
+        }
         Ok(Self { container, captures, temp_dir, began })
     }
 
@@ -55,6 +77,11 @@ impl Attempt {
 
     pub fn drain(&mut self) {
         self.captures.iter_mut().for_each(Capture::drain);
+    }
+
+    /// Passes on the lines that the build tool must not wait for.
+    pub fn announce(&mut self, announced: &mut EarlyOutputs) {
+        self.captures.iter_mut().for_each(|capture| capture.announce(announced));
     }
 
     /// Collects the compiler if it has exited, and returns whether that happened just now.

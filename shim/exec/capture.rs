@@ -1,11 +1,16 @@
 //! Holds an attempt's output back, so that the build tool sees only the attempt that counts.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};
+use std::path::PathBuf;
 use std::process::Command;
+use std::time::SystemTime;
 
 use platform::events::EventSource;
 use platform::terminal::{Redirect, Stream};
+
+use crate::toolchain::Announcement;
 
 /// More than this goes to a temporary file, but the last `TAIL` bytes always stay in memory.
 const HELD_IN_MEMORY: usize = 256 << 10;
@@ -21,12 +26,19 @@ pub struct Capture {
     held: Vec<u8>,
     /// The disk is full, so all the rest stays in memory.
     is_full: bool,
+    announcement: Option<Announcement>,
+    /// The lines that have been taken out for announcing a file, and where in `held` the search goes on.
+    early: Vec<(PathBuf, Vec<u8>)>,
+    searched: usize,
 }
+
+/// The files that a task's attempts have announced, with the times at which they were first written.
+pub type EarlyOutputs = HashMap<PathBuf, Option<SystemTime>>;
 
 impl Capture {
     /// Redirects the output of `command`. Where stdout and stderr are one file, their order matters, so
     /// they share a capture.
-    pub fn attach(command: &mut Command) -> io::Result<Vec<Self>> {
+    pub fn attach(command: &mut Command, announcement: Option<Announcement>) -> io::Result<Vec<Self>> {
         let capture = |streams: &[Stream]| {
             let redirect = Some(Redirect::attach(command, streams)?);
             Ok(Self {
@@ -35,6 +47,9 @@ impl Capture {
                 spilled: None,
                 held: Vec::new(),
                 is_full: false,
+                announcement,
+                early: Vec::new(),
+                searched: 0,
             })
         };
         [Stream::Stdout, Stream::Stderr]
@@ -54,10 +69,36 @@ impl Capture {
             match redirect.read(&mut chunk) {
                 Ok(length @ 1..) => {
                     self.held.extend(&chunk[..length]);
+                    self.take_early_lines();
                     self.is_full = self.is_full || self.spill().is_err();
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 _ => self.redirect = None,
+            }
+        }
+    }
+
+    fn take_early_lines(&mut self) {
+        let Some(announcement) = self.announcement else { return };
+        while let Some(length) = memchr::memchr(b'\n', &self.held[self.searched..]) {
+            let line = self.searched..self.searched + length + 1;
+            match announcement(&self.held[line.clone()]) {
+                Some(file) => self.early.push((file, self.held.drain(line).collect())),
+                None => self.searched = line.end,
+            }
+        }
+    }
+
+    /// Passes each announcement on once, however many attempts make it.
+    pub fn announce(&mut self, announced: &mut EarlyOutputs) {
+        for (file, line) in self.early.drain(..) {
+            if let Some(first) = announced.get(&file) {
+                // What has been built from the file since must not seem out of date.
+                first.iter().for_each(|&time| _ = File::open(&file).and_then(|file| file.set_modified(time)));
+            } else {
+                let written = file.metadata().and_then(|file| file.modified()).ok();
+                announced.insert(file, written);
+                let _ = self.stream.write_all(&line);
             }
         }
     }
@@ -67,6 +108,7 @@ impl Capture {
             let file = self.spilled.take().map_or_else(tempfile::tempfile, Ok)?;
             let written = self.spilled.insert(file).write(&self.held[..self.held.len() - TAIL])?;
             self.held.drain(..written);
+            self.searched = self.searched.saturating_sub(written);
         }
         Ok(())
     }

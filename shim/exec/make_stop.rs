@@ -11,7 +11,7 @@ use platform::exit;
 use platform::process::{EndRequest, Process, ProcessId};
 
 use super::early_stop::passes_failure_on;
-use crate::buildtool::{BuildTool, Makeflags};
+use crate::buildtool::{BuildTool, Makeflags, cmake_makefiles};
 use crate::console::say;
 use crate::context::{Session, callers};
 
@@ -28,18 +28,12 @@ pub fn stopping_make() -> Option<Process> {
     let top = env::var(TOP).ok()?.parse::<ProcessId>().ok()?;
     (!Makeflags::inherited().outlasts_errors()).then_some(())?;
     for caller in callers::callers() {
-        let has_word = |is_it: &dyn Fn(&[u8]) -> bool| {
-            caller.process.pid.arguments().iter().any(|word| is_it(word.as_encoded_bytes()))
-        };
         let passes_it_on = match BuildTool::of(&caller.name) {
             _ if caller.process.pid == top => return Some(caller.process),
+            Some(BuildTool::Make) if caller.process.pid.info()?.parent == top => true,
             // A hand-written makefile may ignore a failure.
-            Some(BuildTool::Make) => {
-                caller.process.pid.info()?.parent == top
-                    || has_word(&|word| word.ends_with(b"/build.make") || word.ends_with(b"/Makefile2"))
-            }
-            Some(BuildTool::Cmake) => has_word(&|word| word == b"cmake_link_script"),
-            _ => passes_failure_on(&caller),
+            Some(_) => cmake_makefiles::is_inner_step(&caller.process.pid.arguments()),
+            None => passes_failure_on(&caller),
         };
         passes_it_on.then_some(())?;
     }

@@ -1,12 +1,16 @@
-//! Running a compiler: asking the broker for a grant, and obeying it until the compile is over.
+//! Running a task: asking the broker for a grant, and obeying it until the task is over. Also running a build
+//! tool, where a shim has to watch that.
 
 mod attempt;
 mod capture;
 mod ccache;
 pub mod child;
+pub mod command;
 pub mod early_stop;
 mod grant;
 pub mod make_stop;
+mod relay;
+pub mod resume;
 mod temp_dir;
 
 use std::process::ExitStatus;

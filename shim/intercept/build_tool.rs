@@ -1,4 +1,4 @@
-//! What the shims of ninja, make, cmake and meson have in common.
+//! What the shims of the build tools have in common.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -8,16 +8,17 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 use platform::exit;
 
-use super::{cmake, make, ninja};
+use super::{cargo, cmake, ctest, make, ninja};
 use crate::buildtool::{BuildTool, DashJ, Jobs};
 use crate::console::ending;
 use crate::context::shims::{real_paths, toolkits};
 use crate::context::{Anchor, Session, Settings, Shims, callers, nesting, search, settings};
 use crate::device::compress;
+use crate::exec::{child, resume};
 use crate::supervisor::Supervisor;
 use crate::toolchain::is_probe_path;
 
-/// ninja, make, cmake or meson, and how it was called.
+/// A build tool, and how it was called.
 pub struct CalledTool {
     kind: BuildTool,
     name: OsString,
@@ -76,6 +77,30 @@ pub struct BuildCall<'a> {
     pub must_return: bool,
 }
 
+impl BuildCall<'_> {
+    /// Runs `command` for good. If it is or runs the tool `resumed`, that is run again after a kill.
+    pub fn finish(&self, command: &mut Command, resumed: Option<BuildTool>) -> Result<ExitStatus> {
+        if self.must_return || resumed.is_some() {
+            self.watch(command, resumed, |command| child::run(command, || ()))
+        } else {
+            ending::replace_with(command)
+        }
+    }
+
+    /// The same, where `run_once` has work to do while the tool runs.
+    pub fn watch(
+        &self,
+        command: &mut Command,
+        resumed: Option<BuildTool>,
+        mut run_once: impl FnMut(&mut Command) -> Result<ExitStatus>,
+    ) -> Result<ExitStatus> {
+        match resumed {
+            Some(tool) => resume::run(self.session, tool, command, run_once),
+            None => run_once(command),
+        }
+    }
+}
+
 pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         return ending::replace_with(&mut tool.without_shims(args));
@@ -87,8 +112,13 @@ pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
         BuildTool::Make => make::builds(args),
         BuildTool::Cmake if cmake::builds(args) => true,
         BuildTool::Cmake => return ending::replace_with(&mut cmake::configure(tool, args)),
-        _ if meson_configures(args) => return ending::replace_with(&mut tool.without_shims(args)),
-        _ => tool.is_launched,
+        BuildTool::Cargo if cargo::builds(args) => true,
+        BuildTool::Cargo => return ending::replace_with(&mut cargo::command(tool, args).0),
+        BuildTool::Ctest => ctest::runs_tests(args),
+        BuildTool::Meson if meson_configures(args) => {
+            return ending::replace_with(&mut tool.without_shims(args));
+        }
+        BuildTool::Meson => tool.is_launched || args[0] == "test",
     };
     if !builds {
         return ending::replace_with(tool.command().args(args));
@@ -103,7 +133,9 @@ pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
         BuildTool::Ninja => ninja::run(&call),
         BuildTool::Make => make::run(&call),
         BuildTool::Cmake => cmake::run(&call),
-        _ => ending::replace_with(tool.command().args(args)),
+        BuildTool::Cargo => cargo::run(&call),
+        BuildTool::Ctest => ctest::run(&call),
+        BuildTool::Meson => ending::replace_with(tool.command().args(args)),
     }
 }
 

@@ -12,6 +12,7 @@ use super::{look_ahead, make, ninja};
 use crate::buildtool::{BuildTool, Jobs, MakeArgs, Makeflags, NinjaArgs};
 use crate::console::ending;
 use crate::context::{Shims, environment, search};
+use crate::exec::resume;
 
 pub fn builds(args: &[OsString]) -> bool {
     args.first().is_some_and(|first| first == "--build")
@@ -70,6 +71,7 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         let line = ninja_line(&tree, ours).filter(|_| native.is_empty());
         return ninja::run_with_width(call, &program, line.as_ref(), typed, command, with_jobs);
     }
+    let resumed = BuildTool::of(&program).filter(|_| resume::is_plain_cmake_tree(&tree) == Some(true));
     let (session, inherited) = (call.session, Makeflags::inherited());
     let is_decided =
         inherited.has_jobserver() || inherited.jobs().or(Makeflags::of("GNUMAKEFLAGS").jobs()).is_some();
@@ -83,12 +85,10 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         let plan =
             |goals| look_ahead::plan_for_make(session, &program, &MakeArgs::in_dir(&tree, goals), &options);
         let _pool = make::widen(&mut command, session, &program, goals.and_then(plan))?;
-        return ending::replace_with(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest));
+        return call.finish(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest), resumed);
     }
-    ending::replace_with(&mut with_jobs(
-        command,
-        session.cap.filter(|&cap| typed.is_some_and(|jobs| jobs.exceeds(cap))),
-    ))
+    let jobs = session.cap.filter(|&cap| typed.is_some_and(|jobs| jobs.exceeds(cap)));
+    call.finish(&mut with_jobs(command, jobs), resumed)
 }
 
 /// What `cmake --build` will tell ninja, if that is certain.

@@ -42,6 +42,8 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         // `cmake -E env NAME=VALUE g++ ...` is a launcher like any other.
         Some(BuildTool::Cmake)
             if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
+        // In front of these, as of any other program, ramjob is short for `ramjob run`.
+        Some(BuildTool::Cargo | BuildTool::Ctest) if Session::supervised().is_none() => {}
         Some(kind) => return build_tool::run(&CalledTool::new(kind, program, real()?, true), args),
         None if starts_with_a_flag && CompilerCache::of(program).is_some() => {
             return ending::replace_with(Command::new(real()?).args(args));
@@ -113,7 +115,8 @@ fn is_a_compilers_call(words: &[OsString], call: &CompilerCall) -> bool {
     let has_flag = |flags: &[&str]| call.options().any(|option| flags.contains(&option.flag));
     let is_given = |source: &std::path::PathBuf| source.as_os_str() == "-" || call.cwd.join(source).is_file();
     match call.work {
-        _ if shell::is_shell(name_of(&call.compiler)) => false,
+        Work::Command => false,
+        _ if shell::is_shell(name_of(&call.compiler)) || BuildTool::of(&call.compiler).is_some() => false,
         Work::Compile | Work::Preprocess if search::is_tool(&call.compiler) => true,
         // `python -c CODE` names no file.
         Work::Compile | Work::Preprocess => {

@@ -21,6 +21,8 @@ pub struct CommandCounts {
     pub scheduled: u32,
     /// Commands that run as soon as they are started, and may need anything.
     pub unscheduled: u32,
+    /// Those of them that only compile or link, and so are soon adopted and stopped.
+    pub adoptable: u32,
     pub has_ccache: bool,
 }
 
@@ -33,7 +35,7 @@ impl CommandCounts {
                 listing.unscheduled += 1;
                 continue;
             };
-            let (mut scheduled, mut unscheduled) = (false, false);
+            let (mut scheduled, mut unscheduled, mut adoptable) = (false, false, true);
             for part in &parts {
                 let assigned: Vec<_> = part.iter().map_while(|word| shell::assignment(word)).collect();
                 let part = &part[assigned.len()..];
@@ -45,9 +47,14 @@ impl CommandCounts {
                     && asks_for_a_grant(part, dir);
                 scheduled |= waits;
                 unscheduled |= !waits;
+                adoptable &= waits
+                    || (assigned.is_empty()
+                        && Toolchain::of(program).is_some()
+                        && asks_for_a_grant(part, dir));
             }
             listing.scheduled += u32::from(scheduled);
             listing.unscheduled += u32::from(unscheduled);
+            listing.adoptable += u32::from(unscheduled && adoptable);
         }
         listing
     }
@@ -79,7 +86,7 @@ fn asks_for_a_grant(part: &[String], dir: &Path) -> bool {
     match Work::read(&args, toolchain, dir).0 {
         Work::Compile => true,
         Work::Link => compiler.is_some(),
-        Work::Probe | Work::Preprocess => false,
+        Work::Probe | Work::Preprocess | Work::Command => false,
     }
 }
 

@@ -76,8 +76,12 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
         listing.unscheduled
     );
     Some(LookAhead {
-        ahead: if is_safe { affordable(session, listing.has_ccache) } else { 0 },
-        compiles: listing.scheduled.min(pending),
+        ahead: match listing.unscheduled - listing.adoptable {
+            _ if is_safe => affordable(session, listing.has_ccache),
+            others if others <= width && listing.adoptable > 0 => affordable_when_adopted(session),
+            _ => 0,
+        },
+        compiles: (listing.scheduled + listing.adoptable).min(pending),
         is_all_shimmed: listing.unscheduled == 0,
     })
 }
@@ -162,4 +166,11 @@ pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
         (system::open_file_limit().saturating_sub(RESERVED_FILES) / 2).saturating_sub(width),
     ];
     limits.into_iter().min().unwrap_or(0) as u32
+}
+
+/// The same for compilers that are stopped only once they run. They hold more, and after an error ninja
+/// waits for them all, so there are no more of them than cores.
+fn affordable_when_adopted(session: &Session) -> u32 {
+    let by_memory = session.memory().0 / MEMORY_PER_WAITING_COMPILER.0;
+    affordable(session, false).min(session.build.width()).min(by_memory as u32)
 }

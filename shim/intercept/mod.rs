@@ -1,8 +1,10 @@
 //! What the binary does when it is called as a compiler or a build tool, or is put in front of one.
 
 mod build_tool;
+mod cargo;
 mod cmake;
 mod compiler;
+mod ctest;
 mod launcher;
 mod listing;
 mod look_ahead;

@@ -11,11 +11,10 @@ use platform::tokens;
 use super::build_tool::BuildCall;
 use super::look_ahead;
 use super::torch::Rerouted;
-use crate::buildtool::{Jobs, Makeflags, NinjaArgs, makeflags};
-use crate::console::ending;
+use crate::buildtool::{BuildTool, Jobs, Makeflags, NinjaArgs, makeflags};
 use crate::context::queries;
 use crate::context::shims::toolkits;
-use crate::exec::{child, early_stop};
+use crate::exec::{early_stop, resume};
 use crate::supervisor::{self, stored_paths};
 
 pub fn builds(args: &[OsString]) -> bool {
@@ -56,12 +55,12 @@ pub fn run_with_width(
     with_jobs: impl Fn(Command, Option<u32>) -> Command,
 ) -> Result<ExitStatus> {
     let (session, width) = (call.session, call.session.build.width());
+    let is_plain =
+        |line: &NinjaArgs| line.manifest().is_some_and(|it| resume::is_plain_manifest(&it, &line.dir));
+    let resumed = line.is_none_or(is_plain).then_some(BuildTool::Ninja).filter(|_| !call.must_return);
     let finish = |mut command: Command, must_return: bool| {
-        if must_return || call.must_return {
-            child::run(&mut command, || ())
-        } else {
-            ending::replace_with(&mut command)
-        }
+        BuildCall { must_return: must_return || call.must_return, rest: Vec::new(), ..*call }
+            .finish(&mut command, resumed)
     };
     makeflags::withhold_offer(&mut command);
     let is_named = |name: &str| line.is_some_and(|line| line.mentions(name));
@@ -94,7 +93,7 @@ pub fn run_with_width(
         let mut command = with_jobs(command, Some(width + plan.ahead));
         let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
         return if stops_at_a_failure {
-            early_stop::run(&mut command, session, ninja)
+            call.watch(&mut command, resumed, |command| early_stop::run(command, session, ninja))
         } else {
             finish(command, false)
         };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use jobserver_broker::brokering::{Address, BuildSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::model::Event;
 use jobserver_broker::tuning::shim::BROKER_PATIENCE;
 use platform::events::{self, EventSource};
 
@@ -57,6 +58,10 @@ impl BuildLink {
     pub fn abort(&mut self) {
         self.is_aborted = true;
         self.wire.iter().for_each(|wire| _ = wire.send(&ToBroker::Abort));
+    }
+
+    pub fn log(&self, event: Event) {
+        self.wire.iter().for_each(|wire| _ = wire.send(&ToBroker::Note(self.build.clone(), event.clone())));
     }
 
     /// Ends the build. When this returns, its log and its history are saved.

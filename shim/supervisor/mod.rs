@@ -1,8 +1,9 @@
 //! The process at the top of a build. It runs the build's command, passes signals on to it, looks after
-//! compilers that bypass the shims, and leaves nothing behind.
+//! the tasks that no shim has asked for, and leaves nothing behind.
 
 mod adoption;
 mod link;
+mod out_of_reach;
 mod run;
 pub mod stored_paths;
 
@@ -12,7 +13,7 @@ use std::{env, fs};
 
 use anyhow::Result;
 use jobserver_broker::brokering::BuildSpec;
-use jobserver_broker::model::{Ceiling, CeilingOrigin};
+use jobserver_broker::model::{Ceiling, CeilingOrigin, Event};
 use jobserver_broker::store::runtime;
 use jobserver_broker::tuning::shim::{BUILD_GRACE, PROCESSES_PER_COMPILE};
 use platform::contain::ForegroundChild;
@@ -70,7 +71,9 @@ impl Supervisor {
         // Orphans stay below this process, where they can be adopted, and ended with the build.
         contain::inherit_orphans();
         let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
-        let (mut adoption, mut is_interrupted) = (Adoption::new(self.session.clone()), false);
+        let (mut adoption, mut is_interrupted) = (Adoption::new(self.session.clone(), child.id()), false);
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());
         let mut tick_at = Instant::now() + TICK;
         let status = loop {
             let sources = [self.link.source(), Some(notices.source())].into_iter().chain(adoption.sources());
@@ -107,6 +110,7 @@ impl Supervisor {
             }
         };
         adoption.finish();
+        adoption.outside.warnings().for_each(|text| self.link.log(Event::Warning { text: text.into() }));
         if is_interrupted || status.code().is_none() {
             self.link.abort();
             contain::end_descendants(BUILD_GRACE);

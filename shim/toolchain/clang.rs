@@ -5,6 +5,7 @@ use super::call::CompilerCall;
 use super::call::options::Role;
 use super::compression::Compression;
 use super::generic::DEFAULTS;
+use super::lean::{self, Lean};
 
 pub static CLANG: Toolchain = Toolchain {
     name: "clang",
@@ -16,6 +17,7 @@ pub static CLANG: Toolchain = Toolchain {
         (Role::NoCompression, &["--no-offload-compress"]),
     ],
     unportable: &["-ftime-trace", "-include-pch", "-MJ", "--offload-arch=native"],
+    lean,
     reports_a_kill: |_, line| {
         ["unable to execute command: Killed", "unable to execute command: Terminated"]
             .iter()
@@ -23,6 +25,12 @@ pub static CLANG: Toolchain = Toolchain {
     },
     ..DEFAULTS
 };
+
+/// LLVM's drivers have no setting that makes a compile smaller, but their links have threads.
+pub fn lean(call: &CompilerCall) -> Option<Lean> {
+    let flags = lean::serial_link(call, "-flto=thin", "-flto-jobs=1");
+    (!flags.is_empty()).then_some(Lean::Flags(flags))
+}
 
 /// Either the compile or the link has no use for a compression flag, and -Werror would make that fatal.
 const MAY_BE_UNUSED: Option<[&str; 2]> = Some(["--start-no-unused-arguments", "--end-no-unused-arguments"]);

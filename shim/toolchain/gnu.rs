@@ -3,19 +3,46 @@
 use std::process::ExitStatus;
 
 use super::Toolchain;
+use super::call::CompilerCall;
+use super::call::work::Work;
 use super::generic::DEFAULTS;
+use super::lean::{self, Lean};
 
-pub static GNU: Toolchain = Toolchain {
-    name: "gcc",
-    programs: &["gcc", "g++"],
-    signature: Some("Free Software"),
+pub static GNU: Toolchain =
+    Toolchain { name: "gcc", programs: &["gcc", "g++"], signature: Some("Free Software"), ..GNU_DRIVER };
+
+/// What the drivers of all of GCC's languages have in common.
+pub const GNU_DRIVER: Toolchain = Toolchain {
     unportable: &["-fbranch-probabilities", "-fcallgraph-info", "-fdeps-"],
+    lean,
     reports_a_kill,
     compression: |_| None,
     // Without this, the headers behind a precompiled one are left out.
     list_all_headers: &["-fpch-deps"],
     ..DEFAULTS
 };
+
+/// gcc lets its heap double between two collections of garbage, on any machine with over 1 GB.
+const COLLECT_SOONER: [&str; 2] = ["--param=ggc-min-expand=10", "--param=ggc-min-heapsize=32768"];
+const COLLECTING_ADVICE: &str = "--param=ggc-min-expand=10 often saves a quarter of gcc's memory. ramjob does not \
+    add it beside -g or -flto, where gcc writes its flags into the object";
+
+fn lean(call: &CompilerCall) -> Option<Lean> {
+    let words = || call.expanded.iter().filter_map(|word| word.to_str());
+    let has = |start: &str| words().any(|word| word.starts_with(start));
+    let has_debug_info =
+        words().any(|word| word.starts_with("-g") && word != "-g0" && !word.starts_with("-gno-"));
+    let records_flags = (has_debug_info && !has("-gno-record-gcc-switches"))
+        || ["-flto", "-frecord-gcc-switches", "-fverbose-asm"].into_iter().any(has);
+    let may_collect = call.work == Work::Compile && !words().any(|word| word.contains("ggc-min-"));
+    let mut flags = lean::serial_link(call, "-flto", "-flto=1");
+    flags.extend(COLLECT_SOONER.iter().filter(|_| may_collect && !records_flags));
+    if flags.is_empty() {
+        may_collect.then_some(Lean::Advice(COLLECTING_ADVICE))
+    } else {
+        Some(Lean::Flags(flags))
+    }
+}
 
 fn reports_a_kill(status: ExitStatus, line: &str) -> bool {
     let by_the_driver = ["Killed signal terminated program", "Terminated signal terminated program"];

@@ -5,11 +5,14 @@
 mod call;
 mod clang;
 mod compression;
+mod fortran;
 mod generic;
 mod gnu;
 mod hip;
 mod intel;
+mod lean;
 mod nvcc;
+mod rustc;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -25,11 +28,24 @@ pub use self::call::options::{CallOption, Role, options};
 pub use self::call::work::{Work, is_built, is_probe_path};
 pub use self::compression::Compression;
 pub use self::generic::GENERIC;
+pub use self::lean::Lean;
 pub use self::nvcc::CUDA_TOOLKIT;
+pub use self::rustc::RUSTC_PROGRAM;
 
 /// Where two could match the answer to `--version`, the earlier one wins.
-pub const TOOLCHAINS: [&Toolchain; 6] =
-    [&nvcc::NVCC, &hip::HIP, &intel::INTEL, &clang::CLANG, &gnu::GNU, &GENERIC];
+pub const TOOLCHAINS: [&Toolchain; 11] = [
+    &nvcc::NVCC,
+    &hip::HIP,
+    &intel::INTEL,
+    &clang::CLANG,
+    &fortran::GFORTRAN,
+    &gnu::GNU,
+    &fortran::FLANG,
+    &fortran::IFX,
+    &fortran::NVFORTRAN,
+    &rustc::RUSTC,
+    &GENERIC,
+];
 
 pub type Words = &'static [&'static str];
 
@@ -65,7 +81,14 @@ pub struct Toolchain {
     /// Whether an option's value lists GPU architectures.
     pub names_architectures: fn(&CompilerCall, &CallOption<'_>) -> bool,
 
+    /// A name for the unit, where the source's path says too little.
+    pub unit_name: fn(&CompilerCall) -> Option<String>,
+
     pub threads: Option<ThreadsFlag>,
+    /// How a call can make the same output in less memory, if it does not fit otherwise.
+    pub lean: fn(&CompilerCall) -> Option<Lean>,
+    /// The file that a line of its output announces, where the build tool goes on as soon as it reads that.
+    pub early_output: Option<Announcement>,
     /// A variable that it sets for its steps, which shows that a process is part of a compile.
     pub step_variable: Option<&'static str>,
     /// Whether a line of its output, with its status, says that one of its steps was killed.
@@ -89,6 +112,8 @@ pub struct ThreadsFlag {
     pub spelling: &'static str,
 }
 
+pub type Announcement = fn(&[u8]) -> Option<PathBuf>;
+
 pub type DryRun<'a> = &'a dyn Fn(&CompilerCall) -> Option<Vec<u8>>;
 
 impl Toolchain {
@@ -98,7 +123,9 @@ impl Toolchain {
             part.starts_with(|first: char| first.is_ascii_digit())
                 && part.chars().all(|c| c.is_ascii_digit() || c == '.')
         };
-        let mut parts = name_of(&program).rsplit('-').skip_while(is_version);
+        let mut parts = name_of(&program).rsplit('-').skip_while(is_version).peekable();
+        // flang was `flang-new` until LLVM 20.
+        parts.next_if_eq(&"new").map_or(Some(()), |_| (parts.peek() == Some(&"flang")).then_some(()))?;
         let name = parts.next()?;
         let toolchain = TOOLCHAINS.into_iter().find(|toolchain| toolchain.programs.contains(&name))?;
         // A target has two parts or more, or is a bare machine. `afl-gcc` and `c89-gcc` are other programs.
@@ -147,12 +174,15 @@ mod tests {
     #[test]
     fn compilers_are_known_with_a_target_and_a_version_and_their_neighbours_are_not() {
         for name in
-            "g++-12 /usr/bin/x86_64-conda-linux-gnu-c++ aarch64-linux-gnu-gcc-13.2 clang++-19 icpx hipcc"
+            "g++-12 /usr/bin/x86_64-conda-linux-gnu-c++ aarch64-linux-gnu-gcc-13.2 clang++-19 icpx hipcc \
+            gfortran-12 flang flang-new-19 ifx nvfortran rustc"
                 .split(' ')
         {
             assert!(Toolchain::of(name).is_some(), "{name}");
         }
-        for name in "gcc-ar-12 c++filt clang-format-19 cc1plus cicc nvcc.profile c89-gcc 12 ".split(' ') {
+        for name in "gcc-ar-12 c++filt clang-format-19 cc1plus cicc nvcc.profile c89-gcc gcc-new rustdoc 12 "
+            .split(' ')
+        {
             assert!(Toolchain::of(name).is_none(), "{name}");
         }
     }

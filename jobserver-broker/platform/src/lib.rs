@@ -13,7 +13,7 @@ mod limit;
 mod linux;
 
 use linux as os;
-pub use os::{contain, events, exit, files, ipc, system, terminal, tokens};
+pub use os::{contain, events, exit, files, input, ipc, system, terminal, tokens};
 
 /// Memory limits, and how much memory processes hold.
 pub mod memory {

@@ -9,10 +9,16 @@ use platform::events::uptime;
 use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{BuildId, Bytes, Ceiling, Event, Limit, Millis, RawPath, Route, Threads, Unit};
+use crate::model::{
+    BuildId, Bytes, Ceiling, Event, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
+};
 
 /// Tells this release from every other: its version number, and a fingerprint of its source.
 pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_FINGERPRINT"));
+
+/// Set for everything that a granted task starts, to the id of the task's shim. A server that passes its
+/// client's environment on to a compiler thereby shows whose work that is.
+pub const GRANT_VARIABLE: &str = "_RAMJOB_INSIDE";
 
 /// All that the broker needs to know of a build. Every request carries it, so that a new broker can
 /// take over from a dead one.
@@ -74,6 +80,11 @@ impl TaskSpec {
         let has_lanes = self.unit.archs.len() > 1 || self.unit.can_thread();
         let offer = has_lanes.then_some(Message::Step(StepOffer::AllowHolds));
         offer.into_iter().chain([Message::Task(ToBroker::Acquire(build.clone(), self.clone()))])
+    }
+
+    /// The same from a client that also says the task's traits, and can hold steps of any task.
+    pub fn requests_with(&self, build: &BuildSpec, traits: TaskTraits) -> [ClientMessage; 2] {
+        [Message::Step(Message::Step(traits)), Message::Task(ToBroker::Acquire(build.clone(), self.clone()))]
     }
 }
 
@@ -149,6 +160,18 @@ pub enum StepOrder {
     /// These steps stand still, whether or not the task is paused, until another list replaces this one.
     Hold(Vec<u32>),
 }
+
+/// Sent only to a client whose task [can be lean](TaskTraits::can_be_lean).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum AttemptOrder {
+    /// Every later attempt is to be lean.
+    BeLean,
+}
+
+/// All that a client may say, and all that it may hear.
+pub type ClientMessage = Message<ToBroker, Message<StepOffer, TaskTraits>>;
+pub type BrokerMessage = Message<ToClient, Message<StepOrder, AttemptOrder>>;
 
 /// Either kind of message. They are separate types so that programs which match on all of [`ToBroker`] or
 /// [`ToClient`] still compile.

@@ -25,9 +25,17 @@ impl Wire {
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.connection.write_all(&line)
+        self.send_all([message])
+    }
+
+    /// It is one write, so the peer wakes once.
+    pub fn send_all(&self, messages: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+        let mut lines = Vec::new();
+        for message in messages {
+            serde_json::to_writer(&mut lines, &message)?;
+            lines.push(b'\n');
+        }
+        self.connection.write_all(&lines)
     }
 
     /// Reads once, and returns the messages that are whole. An error means that the connection is over.

@@ -1,4 +1,4 @@
-//! What the names of a compile and its steps imply. This is the only file of the library that names a tool.
+//! What the names of a compile and its steps imply. The scheduler itself names no tool.
 //!
 //! Records carry only those names, so these facts are needed where no shim is there to ask: in the
 //! simulator, and for the steps that the broker samples.
@@ -34,8 +34,19 @@ pub fn is_front_end(tool: &str) -> bool {
     tool == "cudafe++"
 }
 
+/// What a step works on apart from its task's other steps: a GPU architecture, or a partition of a link.
+pub fn lane(arguments: &[OsString]) -> Option<String> {
+    architecture(arguments).or_else(|| arguments.iter().find_map(|word| partition(word.to_str()?)))
+}
+
+/// gcc names the files of each LTO partition so.
+fn partition(word: &str) -> Option<String> {
+    let number: u32 = word.split_once(".ltrans")?.1.strip_suffix(".ltrans")?.parse().ok()?;
+    Some(format!("partition {number}"))
+}
+
 /// The GPU architecture that a step works on, from its arguments.
-pub fn architecture(arguments: &[OsString]) -> Option<String> {
+fn architecture(arguments: &[OsString]) -> Option<String> {
     let words: Vec<_> = arguments.iter().filter_map(|word| word.to_str()).collect();
     let named = words.iter().enumerate().find_map(|(index, word)| match *word {
         "-arch" | "-target-cpu" | "--gpu-name" => words.get(index + 1).copied(),
@@ -50,11 +61,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_tool_names_its_architecture_in_its_own_way() {
-        let arch = |line: &str| architecture(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
+    fn each_tool_names_its_lane_in_its_own_way() {
+        let arch = |line: &str| lane(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
         assert_eq!(arch("cicc --c++17 -arch compute_90a -m64").unwrap(), "sm_90a");
         assert_eq!(arch("ptxas -arch=sm_80 k.ptx").unwrap(), "sm_80");
         assert_eq!(arch("clang -cc1 -target-cpu gfx90a").unwrap(), "gfx90a");
         assert_eq!(arch("clang -cc1 -target-cpu x86-64"), None);
+        assert_eq!(arch("lto1 -quiet -dumpbase ./x.so.ltrans12.ltrans -fltrans").unwrap(), "partition 12");
+        assert_eq!(arch("lto1 -fltrans-output-list=/tmp/cc1.ltrans.out -fwpa"), None);
     }
 }

@@ -21,5 +21,5 @@ pub use self::raw_path::RawPath;
 pub use self::recording::{Phase, Record, Recording};
 pub use self::scope::{Binding, Capacity, GroupId, Scope};
 pub use self::step::{Idleness, Sample, StepSample};
-pub use self::task::{Killer, Outcome, Route, TaskId, TaskRequest, Threads};
+pub use self::task::{Killer, Outcome, Route, TaskId, TaskRequest, TaskTraits, Threads};
 pub use self::unit::{Unit, UnitKind};

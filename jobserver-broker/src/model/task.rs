@@ -21,6 +21,19 @@ pub struct TaskRequest {
     pub known: Vec<Record>,
 }
 
+/// What a task's client knows, or can do, beyond what its route says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TaskTraits {
+    /// It is adopted, but may be killed, since its build tool will be run again.
+    pub is_resumable: bool,
+    /// It has a *lean* form, which trades time for memory and makes the same output.
+    pub can_be_lean: bool,
+    /// A time limit may run on while it is paused, as a test's does.
+    pub is_timed: bool,
+}
+
 /// How many steps a task may run at once. For nvcc, that is `--threads`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,9 +52,9 @@ pub enum Route {
     Shim,
     /// Through a shim that cannot replay its input: it can be paused, but not killed.
     Once,
-    /// Found among the build's processes, having bypassed every shim: it can be paused, but not killed.
+    /// Found among the build's processes, having bypassed every shim: it can be paused, but not replayed.
     Adopted,
-    /// Its work happens where it cannot be measured, as in sccache's daemon.
+    /// Its work happens in a server, such as sccache's: it cannot be paused, and may be out of sight.
     Unwatched,
 }
 

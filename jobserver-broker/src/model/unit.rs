@@ -1,6 +1,11 @@
-//! The identity of a translation unit or link.
+//! The identity of a translation unit, a link or another command.
 
 use serde::{Deserialize, Serialize};
+
+/// Stored formats know only compiles and links, so any other command is a link by this compiler.
+const COMMAND: &str = "command";
+/// Ends the `flags` under which a lean attempt is recorded.
+const LEAN: &str = "+lean";
 
 /// What a task makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,4 +35,26 @@ pub struct Unit {
     pub archs: Vec<String>,
     /// A digest of the flags that change memory. The flags themselves may hold secrets.
     pub flags: String,
+}
+
+impl Unit {
+    /// A command that is no compiler's call. `arguments` is a digest of what it was given.
+    pub fn command(name: String, arguments: String) -> Self {
+        Self {
+            source: name,
+            kind: UnitKind::Link,
+            compiler: COMMAND.into(),
+            archs: Vec::new(),
+            flags: arguments,
+        }
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.compiler == COMMAND
+    }
+
+    /// The same work, under settings that trade time for memory.
+    pub fn lean(&self) -> Self {
+        Self { flags: format!("{}{LEAN}", self.flags), ..self.clone() }
+    }
 }

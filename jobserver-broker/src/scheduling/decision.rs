@@ -92,8 +92,10 @@ impl Reason {
             Self::BehindOverdue => "memory is being kept for tasks that are paused or have waited long",
             Self::BehindLanes => "enough architectures of started compiles are waiting already",
             Self::BehindLoneTask => "a task that was killed before is running alone",
-            Self::BehindUnkillable => "it cannot be retried, and a larger task of that kind has yet to peak",
-            Self::BehindUnwatched => "it cannot be measured, and more such tasks might not fit",
+            Self::BehindUnkillable => {
+                "it cannot be retried, and another task of that kind may need the memory to finish"
+            }
+            Self::BehindUnwatched => "it cannot be paused, and more such tasks might not fit",
             Self::Overflow => "memory is about to run out, and it has the least work to lose",
             Self::Yielding => "another program goes first, and needs the memory",
             Self::TooManyThreads => "the threads that it was given do not fit",

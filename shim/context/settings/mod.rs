@@ -52,6 +52,8 @@ settings! {
     nvcc_threads: Option<u32> = count,
     /// Run hand-written makefiles in parallel, as if they had been given `-j`.
     parallel_make: bool = switch,
+    /// Run a hand-written makefile again when a compiler that it calls by its path has been killed.
+    resume_make: bool = switch,
     profile: Option<RawPath> = path,
     report_json: Option<RawPath> = path,
     label: Option<String> = text,

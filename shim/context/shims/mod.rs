@@ -28,7 +28,7 @@ use platform::files::name_of;
 use platform::{files, system};
 
 use super::search;
-use crate::toolchain::CUDA_TOOLKIT;
+use crate::toolchain::{CUDA_TOOLKIT, RUSTC_PROGRAM};
 
 pub(super) const FOLDER: &str = "ramjob-shims";
 pub(super) const KEY_LENGTH: usize = 16;
@@ -51,10 +51,14 @@ impl Shims {
         tools.retain(|name, _| wanted(name));
         let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
         let (host, user) = (system::host_name(), system::user());
+        // cargo remembers rustc's version for as long as the file that it calls seems the same.
+        let edition =
+            |rustc: &PathBuf| format!("{rustc:?} {:?}", rustc.metadata().and_then(|it| it.modified()).ok());
+        let rustc = tools.get(RUSTC_PROGRAM).map(edition);
         let traits = [host.as_os_str(), user.as_ref(), toolkit.unwrap_or(Path::new("")).as_os_str()];
-        let key = digest::hex(
-            traits.into_iter().chain(tools.keys().map(AsRef::as_ref)).map(|part| part.as_encoded_bytes()),
-        );
+        let traits = traits.into_iter().chain(rustc.iter().map(AsRef::as_ref));
+        let key =
+            digest::hex(traits.chain(tools.keys().map(AsRef::as_ref)).map(|part| part.as_encoded_bytes()));
         let fill = |parent: &Path| {
             let shims = Self(parent.join(FOLDER).join(&key));
             shims
@@ -73,6 +77,10 @@ impl Shims {
 
     pub fn bin(&self) -> PathBuf {
         self.0.join("bin")
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.bin().join(name).exists()
     }
 
     /// ramjob, by a path that needs no quoting.

@@ -16,7 +16,7 @@ use super::{FOLDER, Shims, link, write};
 use crate::context::search;
 use crate::context::session::Session;
 use crate::context::settings::Settings;
-use crate::toolchain::{CUDA_TOOLKIT, TOOLCHAINS};
+use crate::toolchain::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS};
 
 pub const TOOLKITS: &str = "toolkits";
 
@@ -42,6 +42,8 @@ pub fn suits_command(name: &str, command: &OsStr, settings: &Settings) -> bool {
     };
     match name {
         _ if name == CUDA_TOOLKIT.program => !is_python || needs_every_shim || is_named(),
+        // Behind rustc's shim, the link that it runs would meet no shim of its own.
+        RUSTC_PROGRAM => !needs_every_shim,
         _ => suits_any_program(name) || (needs_every_shim && !is_python),
     }
 }
@@ -49,13 +51,14 @@ pub fn suits_command(name: &str, command: &OsStr, settings: &Settings) -> bool {
 /// Gives `command`, a build tool, a shim for each toolkit's compiler that `is_named` in its rules.
 pub fn add_shims(command: &mut Command, session: &Session, is_named: impl Fn(&str) -> bool) {
     let Some(present) = Shims::in_path() else { return };
-    let has_shim = |name: &str| present.bin().join(name).exists();
     let added: Vec<_> = TOOLCHAINS
         .into_iter()
         .filter_map(|toolchain| toolchain.toolkit_program)
-        .filter(|name| !has_shim(name) && search::first(name).is_some() && is_named(name))
+        .filter(|name| !present.has(name) && search::first(name).is_some() && is_named(name))
         .collect();
-    let wanted = |name: &str| !is_toolkit_compiler(name) || has_shim(name) || added.contains(&name);
+    let wanted = |name: &str| {
+        present.has(name) || !(is_toolkit_compiler(name) || name == RUSTC_PROGRAM) || added.contains(&name)
+    };
     if !added.is_empty() {
         command.envs(
             Shims::make(&session.address, wanted)

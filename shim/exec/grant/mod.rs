@@ -1,71 +1,60 @@
-//! Runs one compile as the broker says: waits, starts, pauses, kills and tries again.
+//! Runs one task as the broker says: waits, starts, pauses, kills and tries again.
 
+mod request;
 mod signals;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
-use std::{env, io};
 
-use anyhow::{Context, Result};
-use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
-use jobserver_broker::model::{RawPath, Route};
+use anyhow::Result;
+use jobserver_broker::brokering::{
+    AttemptExit, BrokerMessage, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire,
+};
+use jobserver_broker::model::{Route, TaskTraits};
 use jobserver_broker::tuning::shim::MOST_BROKERS;
 use jobserver_broker::tuning::stall::SHORT_STALL;
 use platform::contain::Finished;
 use platform::events::{Notice, Notices};
-use platform::process::{Control, EndRequest, Process};
+use platform::process::{Control, EndRequest, Process, ProcessId};
 use platform::terminal::Stream;
+use platform::tokens::Jobserver;
 use platform::{events, exit, files};
 use serde::Serialize;
 
-use super::attempt::Attempt;
+pub use self::request::Request;
+use super::attempt::{Attempt, AttemptInput};
+use super::capture::EarlyOutputs;
 use super::child::StallWatch;
 use super::early_stop::{NinjaCommand, Parked};
 use super::make_stop;
 use super::temp_dir::AttemptTempDir;
 use crate::console::{count, say};
-use crate::context::{Session, queries};
-use crate::toolchain::{CompilerCache, CompilerCall, Work};
+use crate::context::Session;
+use crate::toolchain::{CompilerCall, Lean, Work};
 
 /// How often a shim looks again at what sends it no event, such as a lock.
 const RECHECK: Duration = Duration::from_millis(50);
 
 pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
-    let input = call.sources.iter().any(|source| files::is_stdin(source)).then(save_stdin).transpose()?;
-    // What has been read from a pipe, or written to one, cannot be had back for a retry.
-    let is_special = |file: &PathBuf| {
-        !files::is_stdin(file)
-            && file != Path::new(files::NULL_DEVICE)
-            && file.metadata().is_ok_and(|file| !file.is_file())
-    };
-    let has_stream = call.args.iter().any(|arg| arg.to_str().is_some_and(files::names_an_open_file))
-        || call.sources.iter().chain(&call.output).any(is_special);
-    let route = match call.cache() {
-        Some(CompilerCache::Sccache) => Route::Unwatched,
-        _ if has_stream => Route::Once,
-        _ => Route::Shim,
-    };
-    let task = TaskSpec {
-        unit: queries::unit_of(session, call),
-        source_size: call.source_size(),
-        route,
-        threads: session.threads,
-        running: false,
-        adopted: None,
-        // A daemon that this compile starts needs its TMPDIR for longer than the compile.
-        temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
-        output: call.output.clone().map(RawPath),
-    };
-    log::debug!("{}: asks for a grant, as {:?} by route {route:?}", task.unit.source, task.unit.kind);
+    obey(session, call, Request::of_compile(session, call)?)
+}
+
+pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<ExitStatus> {
+    let (traits, Request { task, input, lean }) = (request.traits(), request);
+    log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
     let mut runner = Runner {
         notices: Notices::catch(true)?,
-        watches_reader: Stream::are_merged(),
+        watches_reader: call.work != Work::Command && Stream::are_merged(),
         session,
         call,
         input,
         task,
+        traits,
+        lean,
+        is_lean: false,
+        announced: EarlyOutputs::new(),
         waits_on: WaitsOn::None,
         connections: 0,
         silent_brokers: 0,
@@ -86,13 +75,6 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     status
 }
 
-/// gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
-fn save_stdin() -> Result<File> {
-    let mut file = tempfile::tempfile().context("cannot save standard input; check TMPDIR")?;
-    io::copy(&mut io::stdin(), &mut file)?;
-    Ok(file)
-}
-
 /// What the compile waits on for its turn.
 enum WaitsOn {
     Broker(Wire),
@@ -107,8 +89,13 @@ enum WaitsOn {
 struct Runner<'a> {
     session: &'a Session,
     call: &'a CompilerCall,
-    input: Option<File>,
+    input: AttemptInput,
     task: TaskSpec,
+    traits: TaskTraits,
+    lean: Option<Lean>,
+    /// The broker has said that its attempts are to be lean.
+    is_lean: bool,
+    announced: EarlyOutputs,
     notices: Notices,
     /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
     /// that ninja was killed.
@@ -187,6 +174,10 @@ impl Runner<'_> {
         self.attempt.as_ref()?.container.finished()
     }
 
+    fn was_killed(&self) -> bool {
+        self.killed || self.attempt.as_ref().is_some_and(Attempt::looks_killed)
+    }
+
     fn control(&mut self, control: Control) {
         self.is_paused = control == Control::Pause;
         self.attempt.iter_mut().for_each(|attempt| attempt.container.control(control));
@@ -221,7 +212,9 @@ impl Runner<'_> {
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
             file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
         });
-        self.task.requests(&self.session.build).for_each(|request| self.send(&request));
+        if let WaitsOn::Broker(wire) = &self.waits_on {
+            let _ = wire.send_all(self.task.requests_with(&self.session.build, self.traits));
+        }
     }
 
     fn may_start_alone(&self) -> bool {
@@ -233,7 +226,17 @@ impl Runner<'_> {
     }
 
     fn start(&mut self, threads: u32) -> Result<()> {
-        let call = self.call.on_threads(threads, self.session.scratch.path());
+        let mut call = self.call.on_threads(threads, self.session.scratch.path());
+        let mut empty_pool = None;
+        match self.lean.as_ref().filter(|_| self.is_lean) {
+            Some(Lean::Flags(flags)) => call = call.with_more(flags),
+            Some(Lean::NoTokens(variable)) => {
+                let path = self.session.scratch.path().join(format!("pool-{}", ProcessId::current()));
+                let pool = empty_pool.insert(Jobserver::create(&path, 1)?);
+                call.env.push((variable.into(), Some(format!("-j --jobserver-auth={}", pool.auth()).into())));
+            }
+            Some(Lean::Advice(_)) | None => {}
+        }
         log::debug!("{}: starts on {}", self.task.unit.source, count(threads as usize, "thread"));
         (self.threads_differ, self.is_paused) = ((threads > 1) != self.call.asks_for_threads(), false);
         self.run_attempt(&call)
@@ -244,7 +247,7 @@ impl Runner<'_> {
     /// Returns whether it is.
     fn repeat_failure(&mut self) -> Result<bool> {
         let is_an_error = self.finished().is_some_and(|it| it.status.code().is_some_and(|code| code != 0))
-            && !(self.killed || self.attempt.as_ref().is_some_and(Attempt::looks_killed));
+            && !self.was_killed();
         let may_repeat = self.task.route == Route::Shim && !self.has_repeated && self.interrupted.is_none();
         if !(is_an_error && self.threads_differ && may_repeat) {
             return Ok(false);
@@ -262,20 +265,24 @@ impl Runner<'_> {
     fn run_attempt(&mut self, call: &CompilerCall) -> Result<()> {
         let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
         let may_be_discarded = self.task.route != Route::Once;
-        self.attempt = Some(Attempt::start(call, self.input.as_ref(), temp_dir, may_be_discarded)?);
+        self.attempt = Some(Attempt::start(call, &mut self.input, temp_dir, may_be_discarded)?);
         self.killed = false;
         Ok(())
     }
 
     /// The command of a watched ninja that fails with this compile.
     fn ninja_command(&self) -> Option<NinjaCommand> {
-        // ccache runs the compiler again if its preprocessing fails.
-        (self.call.work != Work::Preprocess).then(NinjaCommand::current).flatten()
+        self.may_stop_the_build().then(NinjaCommand::current).flatten()
+    }
+
+    /// ccache runs the compiler again if its preprocessing fails, and `ramjob exec` tells no ninja of a failure.
+    fn may_stop_the_build(&self) -> bool {
+        matches!(self.call.work, Work::Compile | Work::Link)
     }
 
     /// The build tool that runs ahead, and stops when this compile fails.
     fn stopping_tool(&self) -> Option<Process> {
-        let make = || (self.call.work != Work::Preprocess).then(make_stop::stopping_make).flatten();
+        let make = || self.may_stop_the_build().then(make_stop::stopping_make).flatten();
         self.ninja_command().map(|command| command.ninja).or_else(make)
     }
 
@@ -292,7 +299,10 @@ impl Runner<'_> {
             rechecks.then_some(RECHECK).or(next_resume),
         );
 
-        self.attempt.iter_mut().for_each(Attempt::drain);
+        if let Some(attempt) = &mut self.attempt {
+            attempt.drain();
+            attempt.announce(&mut self.announced);
+        }
         self.watches_reader &= !ready[1];
         if ready[1] && Stream::Stdout.has_lost_its_reader() {
             self.abort();
@@ -306,14 +316,17 @@ impl Runner<'_> {
     /// Acts on what the broker says. A status means that the compile is over.
     fn hear(&mut self) -> Result<Option<ExitStatus>> {
         let WaitsOn::Broker(wire) = &mut self.waits_on else { return Ok(None) };
-        let Ok(messages) = wire.receive() else { return Ok(self.replace_broker()) };
+        let Ok(messages) = wire.receive::<BrokerMessage>() else { return Ok(self.replace_broker()) };
         self.silent_brokers = 0;
         for message in messages {
             let message = match message {
                 Message::Task(message) => message,
                 Message::Step(_) if self.interrupted.is_some() => continue,
-                Message::Step(StepOrder::Hold(steps)) => {
-                    self.hold(&steps);
+                Message::Step(order) => {
+                    match order {
+                        Message::Task(StepOrder::Hold(steps)) => self.hold(&steps),
+                        Message::Step(_) => self.is_lean = true,
+                    }
                     continue;
                 }
             };
@@ -330,7 +343,9 @@ impl Runner<'_> {
                 }
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
                 ToClient::Withdraw(make)
-                    if self.attempt.is_none() && make_stop::stopping_make() == Some(make) =>
+                    if self.attempt.is_none()
+                        && self.call.work != Work::Command
+                        && make_stop::stopping_make() == Some(make) =>
                 {
                     self.send(&ToBroker::Leave);
                     return Ok(Some(make_stop::give_way(self.session, make)));
@@ -367,7 +382,8 @@ impl Runner<'_> {
     fn replace_broker(&mut self) -> Option<ExitStatus> {
         if self.attempt.is_some() && !self.is_running() {
             // It has failed, and nobody will say why. One more try tells a kill from an error.
-            if self.task.route != Route::Shim || self.silent_brokers > 1 {
+            let is_an_error = self.call.work == Work::Command && !self.was_killed();
+            if self.task.route != Route::Shim || is_an_error || self.silent_brokers > 1 {
                 return Some(self.conclude());
             }
             self.discard();
@@ -382,7 +398,7 @@ impl Runner<'_> {
         let Some(Finished { status, largest }) = self.finished() else { return false };
         let (success, looks_killed) =
             (status.success(), self.attempt.as_ref().is_some_and(Attempt::looks_killed));
-        if success && self.has_outrun_an_interruption() {
+        if success && self.call.work != Work::Command && self.has_outrun_an_interruption() {
             self.discard();
             return false;
         }
@@ -417,6 +433,12 @@ impl Runner<'_> {
         {
             attempt.discard_output(self.call);
         }
+        if let (Some(Lean::Advice(advice)), true) =
+            (&self.lean, attempt.looks_killed() && self.interrupted.is_none())
+        {
+            self.warnings.push((*advice).to_owned());
+        }
+        attempt.announce(&mut self.announced);
         match attempt.release(self.call) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe && status.success() => {
                 exit::on_broken_pipe()

@@ -19,6 +19,6 @@ pub use self::gate::{GATE_FAILED, GateResult, Thresholds, Verdict};
 pub use self::lanes::LaneAttempt;
 pub use self::log::LogReader;
 pub use self::outlook::Outlook;
-pub use self::task::{LoggedState, LoggedTask, TimeSpan};
+pub use self::task::{LoggedState, LoggedTask, TaskKind, TimeSpan};
 pub use self::totals::Totals;
 pub use self::usage::Usage;

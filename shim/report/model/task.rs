@@ -1,8 +1,9 @@
-//! One compile or link, as its log tells it.
+//! One task, as its log tells it.
 
 use std::fmt;
 
 use jobserver_broker::model::{Bytes, Limit, Millis, Outcome, Route, Unit, UnitKind};
+use serde::Serialize;
 
 use crate::console::plain;
 
@@ -41,6 +42,15 @@ pub enum LoggedState {
     Running,
     Paused,
     Over(Outcome),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskKind {
+    Compile,
+    Link,
+    Preprocess,
+    Command,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,9 +117,24 @@ impl LoggedTask {
         }
     }
 
-    /// Whether it is a compile or a link, and not a compiler cache's look-up.
+    /// False for a compiler cache's look-up, and for a command that turned out only to run other tasks.
     pub fn is_work(&self) -> bool {
-        self.unit.kind != UnitKind::Preprocess
+        let was_let_go = self.route == Route::Adopted && self.outcome() == Some(Outcome::Abandoned);
+        self.unit.kind != UnitKind::Preprocess && !(self.unit.is_command() && was_let_go)
+    }
+
+    pub fn kind(&self) -> TaskKind {
+        match self.unit.kind {
+            _ if self.unit.is_command() => TaskKind::Command,
+            UnitKind::Compile => TaskKind::Compile,
+            UnitKind::Link => TaskKind::Link,
+            UnitKind::Preprocess => TaskKind::Preprocess,
+        }
+    }
+
+    /// False where a server did its work, and no compiler was seen there.
+    pub fn is_measured(&self) -> bool {
+        self.route != Route::Unwatched || self.step.is_some()
     }
 
     /// The source, safe to print.

@@ -2,15 +2,16 @@
 
 use std::cmp::Reverse;
 
-use jobserver_broker::model::{Bypass, Bytes, Outcome, Route, UnitKind};
+use jobserver_broker::model::{Bypass, Bytes, Outcome, Route};
 
 use super::build::LoggedBuild;
-use super::task::LoggedTask;
+use super::task::{LoggedTask, TaskKind};
 
-/// Compiles and links count once each, from the moment they start.
+/// Tasks count once each, from the moment they start.
 pub struct Totals {
     pub compiles: usize,
     pub links: usize,
+    pub commands: usize,
     pub failed: usize,
     pub unfinished: usize,
     pub adopted: usize,
@@ -36,12 +37,13 @@ impl Totals {
             build.fullest.map(|memory| if memory.budget < peak { build.most_budget } else { memory.budget });
         let limit = build.limit.as_ref().map(|limit| limit.size);
         Self {
-            compiles: tasks(&|task| task.unit.kind == UnitKind::Compile),
-            links: tasks(&|task| task.unit.kind == UnitKind::Link),
+            compiles: tasks(&|task| task.kind() == TaskKind::Compile),
+            links: tasks(&|task| task.kind() == TaskKind::Link),
+            commands: tasks(&|task| task.kind() == TaskKind::Command),
             failed: tasks(&|task| matches!(task.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory))),
             unfinished: tasks(&|task| matches!(task.outcome(), None | Some(Outcome::Abandoned))),
-            adopted: tasks(&|task| task.route == Route::Adopted),
-            unwatched: tasks(&|task| task.route == Route::Unwatched),
+            adopted: tasks(&|task| task.route == Route::Adopted && task.kind() != TaskKind::Command),
+            unwatched: tasks(&|task| !task.is_measured()),
             cache_hits: bypassed(Bypass::CacheHit),
             other_shards: bypassed(Bypass::OtherShard),
             pauses: build.tasks.iter().map(|task| task.pauses).sum(),
@@ -56,14 +58,14 @@ impl Totals {
     }
 }
 
-/// The compiles and links that got as far as starting.
+/// The tasks that got as far as starting.
 pub fn started(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
     build.tasks.iter().filter(|task| task.is_work() && task.started().is_some())
 }
 
-/// The measured compiles and links with the highest peaks, the highest first.
+/// The measured tasks with the highest peaks, the highest first.
 pub fn heaviest(build: &LoggedBuild, most: usize) -> Vec<&LoggedTask> {
-    let measured = |task: &&LoggedTask| task.route != Route::Unwatched && task.peak > Bytes::ZERO;
+    let measured = |task: &&LoggedTask| task.is_measured() && task.peak > Bytes::ZERO;
     let mut tasks: Vec<_> = started(build).filter(measured).collect();
     tasks.sort_by_key(|task| Reverse(task.peak));
     tasks.truncate(most);

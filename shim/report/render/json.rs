@@ -1,12 +1,13 @@
 //! The report as JSON. Its fields are an interface: add to them, but change none.
 
-use jobserver_broker::model::{Bypass, Ceiling, Route, UnitKind};
+use jobserver_broker::model::{Bypass, Ceiling, Route};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::summary;
 use crate::report::model::{
-    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedTask, Totals, advice, binding_name, totals,
+    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedTask, TaskKind, Totals, advice, binding_name,
+    totals,
 };
 
 const VERSION: u32 = 1;
@@ -24,6 +25,7 @@ struct JsonReport<'a> {
     ceiling: &'a Option<Ceiling>,
     compiles: usize,
     links: usize,
+    commands: usize,
     failed: usize,
     unfinished: usize,
     adopted: usize,
@@ -50,7 +52,7 @@ struct JsonReport<'a> {
 #[derive(Serialize)]
 struct TaskReport<'a> {
     source: &'a str,
-    kind: UnitKind,
+    kind: TaskKind,
     compiler: &'a str,
     archs: &'a [String],
     route: Route,
@@ -91,6 +93,7 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
         ceiling: &build.header.ceiling,
         compiles: totals.compiles,
         links: totals.links,
+        commands: totals.commands,
         failed: totals.failed,
         unfinished: totals.unfinished,
         adopted: totals.adopted,
@@ -125,7 +128,7 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
 fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> {
     TaskReport {
         source: &task.unit.source,
-        kind: task.unit.kind,
+        kind: task.kind(),
         compiler: &task.unit.compiler,
         archs: &task.unit.archs,
         route: task.route,

@@ -109,10 +109,10 @@ fn row(build: &LoggedBuild, task: &LoggedTask) -> [String; 5] {
         (task.threads > 1 && task.state.holds_memory(), count(task.threads as usize, "thread")),
         (task.retries > 0, format!("attempt {}", task.retries + 1)),
         (task.route == Route::Adopted, "adopted".to_owned()),
-        (task.route == Route::Unwatched, "memory not watched".to_owned()),
+        (!task.is_measured(), "memory not watched".to_owned()),
     ];
     doing.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
-    let is_measured = task.state.holds_memory() && task.route != Route::Unwatched;
+    let is_measured = task.state.holds_memory() && task.is_measured();
     let time = match task.state {
         LoggedState::Waiting => {
             Millis(build.now.0 - task.spans.last().map_or(task.queued, |span| span.end(build.now)).0)

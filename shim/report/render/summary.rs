@@ -1,6 +1,6 @@
 //! The few lines that end a build.
 
-use jobserver_broker::model::Bytes;
+use jobserver_broker::model::{Bytes, Route};
 
 use crate::console::{count, plain, shortened};
 use crate::report::model::{BuildStatus, LoggedBuild, Totals, advice, totals};
@@ -30,6 +30,10 @@ pub fn lines(build: &LoggedBuild) -> Vec<String> {
 /// What was built, how wide and in how much memory.
 pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     let mut work = listed(&[(totals.compiles, "compile"), (totals.links, "link")]).join(" and ");
+    if totals.commands > 0 {
+        let (joint, noun) = if work.is_empty() { ("", "command") } else { (", with ", "other command") };
+        work += &format!("{joint}{}", count(totals.commands, noun));
+    }
     let mut others = listed(&[(totals.cache_hits, "cache hit")]);
     if totals.other_shards > 0 {
         others.push(format!("{} left to other shards", count(totals.other_shards, "file")));
@@ -44,14 +48,16 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     if !notes.is_empty() {
         work += &format!(" ({})", notes.join(", "));
     }
-    if totals.compiles == 0 {
+    if totals.compiles == 0 && totals.links > 0 {
         work = format!("nothing was compiled; {work}");
     }
     let cores = count(build.header.cores as usize, "core");
     let width = format!("up to {} at once (mean {:.1}) on {cores}", build.widest, build.mean_width());
 
     let mut memory = match totals.budget {
-        _ if totals.unwatched == totals.compiles + totals.links => "peak unknown".to_owned(),
+        _ if totals.unwatched == totals.compiles + totals.links + totals.commands => {
+            "peak unknown".to_owned()
+        }
         Some(budget) => format!("peak {} of a {budget} budget", totals.peak),
         None => format!("peak {}", totals.peak),
     };
@@ -67,7 +73,9 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
 /// The log's own warnings, and the reasons to doubt its figures.
 pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     let mut warnings = Vec::new();
-    if totals.unwatched > 0 {
+    // Where some of a server's compiles were seen, the others were hits in its cache.
+    let has_seen_any = build.tasks.iter().any(|task| task.route == Route::Unwatched && task.is_measured());
+    if totals.unwatched > 0 && !has_seen_any {
         let tasks = count(totals.unwatched, "job");
         warnings.push(format!("memory could not be watched for {tasks}, so the peak leaves them out"));
     }

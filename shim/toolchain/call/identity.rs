@@ -29,7 +29,7 @@ impl CompilerCall {
         Unit {
             source: self.source_name(),
             kind: match self.work {
-                Work::Link => UnitKind::Link,
+                Work::Link | Work::Command => UnitKind::Link,
                 Work::Preprocess => UnitKind::Preprocess,
                 Work::Compile | Work::Probe => UnitKind::Compile,
             },
@@ -78,6 +78,9 @@ impl CompilerCall {
     }
 
     pub fn source_name(&self) -> String {
+        if let Some(name) = (self.toolchain.unit_name)(self) {
+            return name;
+        }
         let within = self.source_path().zip(self.project_root());
         let name = within.and_then(|(source, root)| Some(source.strip_prefix(root).ok()?.to_owned()));
         let output = || self.output.as_deref().and_then(Path::file_name).map(PathBuf::from);

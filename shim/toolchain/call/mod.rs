@@ -40,21 +40,15 @@ pub struct CompilerCall {
 
 impl CompilerCall {
     pub fn new(compiler: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
-        let (toolchain, cwd) = (Toolchain::of(&compiler).unwrap_or(&GENERIC), cwd.to_owned());
+        let toolchain = Toolchain::of(&compiler).unwrap_or(&GENERIC);
+        Self { toolchain, ..Self::of_any_program(compiler, Vec::new(), cwd) }.with_args(args)
+    }
+
+    /// A call whose arguments mean nothing to ramjob.
+    pub fn of_any_program(program: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
         let (wrappers, expanded, env, sources, output) = Default::default();
-        Self {
-            wrappers,
-            compiler,
-            toolchain,
-            args: Vec::new(),
-            expanded,
-            env,
-            cwd,
-            work: Work::Probe,
-            sources,
-            output,
-        }
-        .with_args(args)
+        let (toolchain, cwd, work) = (&GENERIC, cwd.to_owned(), Work::Command);
+        Self { wrappers, compiler: program, toolchain, args, expanded, env, cwd, work, sources, output }
     }
 
     /// The call whose [`Self::expanded`] was `words`. Those hold the flags from variables already.
@@ -200,6 +194,16 @@ mod tests {
             ("g++", "-c tests/conftest_helper.c", Work::Compile),
             ("nvcc", "--dryrun -c a.cu", Work::Probe),
             ("nvcc", "-v __cmake_determine_cuda", Work::Probe),
+            ("gfortran", "-J mods.f90 -c a.f08", Work::Compile),
+            ("ifx", "-module mods a.o -o a", Work::Link),
+            (
+                "rustc",
+                "--crate-name a --edition=2021 src/lib.rs -C debuginfo=2 --out-dir deps",
+                Work::Compile,
+            ),
+            ("rustc", "- --crate-name ___ --print=file-names --crate-type bin", Work::Probe),
+            ("rustc", "-vV", Work::Probe),
+            ("rustc", "--print sysroot", Work::Probe),
             ("ar", "qc liba.a a.o", Work::Probe),
         ] {
             assert_eq!(parse(compiler, line).work, work, "{compiler} {line}");

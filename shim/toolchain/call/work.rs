@@ -15,11 +15,14 @@ pub enum Work {
     Preprocess,
     Compile,
     Link,
+    /// Any other program, which `ramjob exec` runs as a task.
+    Command,
 }
 
 const SOURCE_SUFFIXES: &[&str] = &[
     "c", "cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "cu", "hip", "m", "mm", "i", "ii", "s", "S", "h", "hh",
-    "hpp", "hxx", "cppm", "ixx", "ptx", "ll", "f", "F", "f90", "F90",
+    "hpp", "hxx", "cppm", "ixx", "ptx", "ll", "f", "F", "f90", "F90", "f95", "F95", "f03", "F03", "f08",
+    "F08", "for", "FOR", "ftn", "FTN", "fpp", "cuf", "CUF", "rs",
 ];
 /// Directories and files that build systems use to try the compiler out.
 const PROBE_DIRS: &[&str] = &["CMakeScratch", "CMakeTmp", "meson-private"];

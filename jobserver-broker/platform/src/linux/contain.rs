@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
 use nix::errno::Errno;
-use nix::sys::signal::{kill, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgid};
 
 use super::events::signal_for;
 use super::process::{Process, ProcessId};
-pub use super::sys::ending_with_us;
+
 use super::sys::{self, Lifeline};
+pub use super::sys::{ending_with_us, reading_the_terminal};
 use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest};
 
@@ -97,6 +98,14 @@ impl Container {
         }
     }
 
+    /// Has the command receive the signals whose meaning is each program's own, in place of this process.
+    pub fn pass_other_signals_on(&self) {
+        sys::pass_signals_on(
+            &[Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH],
+            self.group,
+        );
+    }
+
     /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
     /// were held before go on.
     pub fn hold(&mut self, steps: &[u32]) {
@@ -128,6 +137,7 @@ impl Container {
             None | Some(Ok(WaitStatus::StillAlive)) => return false,
             Some(status) => !matches!(status, Ok(WaitStatus::Exited(_, 0))),
         };
+        sys::stop_passing_signals_on();
         self.hold(&[]);
         // A pause may have landed after the command's exit, on something that it left running.
         self.control(if failed { Control::Kill } else { Control::Resume });
@@ -213,6 +223,10 @@ impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         ending_with_us(command);
         Ok(Self(Pid::from_raw(command.spawn()?.id() as i32)))
+    }
+
+    pub fn id(&self) -> ProcessId {
+        ProcessId(self.0.as_raw())
     }
 
     /// Controls the command's own process. It must not be called after [`Self::try_wait`] has given a status.

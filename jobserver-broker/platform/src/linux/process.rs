@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{EventSource, signal_for};
 use super::kernel_file::{KernelFile, field};
-use super::{files, sys};
+use super::{files, sampler, sys};
+use crate::bytes::Bytes;
 use crate::control::Control;
 
 /// The system's name for a process. Another process may get the same id once this one has ended.
@@ -101,6 +102,11 @@ impl ProcessId {
         let value =
             |entry: &OsString| Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
         self.strings("environ").iter().find_map(value)
+    }
+
+    /// Its private resident memory. What it still shares with the process that forked it counts too.
+    pub fn memory(self) -> Bytes {
+        sampler::private_memory(&KernelFile::open(self.file("statm"))).unwrap_or_default()
     }
 
     pub fn working_dir(self) -> Option<PathBuf> {

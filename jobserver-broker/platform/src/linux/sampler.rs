@@ -24,6 +24,10 @@ pub struct TreeSampler {
     root_children: Option<KernelFile>,
     members: HashMap<ProcessId, TreeMember>,
     label_of: fn(&[OsString]) -> Option<String>,
+    /// The processes to sample in place of the root's.
+    tops: Option<Vec<ProcessId>>,
+    /// If the kernel must kill, it is to choose these processes, which can be retried, and not ninja or pip.
+    is_expendable: bool,
 }
 
 /// A process of the tree that has no children just now.
@@ -58,7 +62,25 @@ impl TreeSampler {
     pub const OPEN_FILES: u64 = 33;
 
     pub fn new(root: ProcessId, counts_root: bool, label_of: fn(&[OsString]) -> Option<String>) -> Self {
-        Self { root, counts_root, root_children: None, members: HashMap::new(), label_of }
+        Self {
+            root,
+            counts_root,
+            root_children: None,
+            members: HashMap::new(),
+            label_of,
+            tops: None,
+            is_expendable: true,
+        }
+    }
+
+    /// Has later samples take these processes and their descendants, wherever they are, and no others.
+    pub fn follow(&mut self, tops: Vec<ProcessId>) {
+        self.tops = Some(tops);
+    }
+
+    /// Leaves the processes' chance of being killed by the kernel as it is. Otherwise they go first.
+    pub fn spare(&mut self) {
+        self.is_expendable = false;
     }
 
     /// Closes its files, at the cost of a slower next sample.
@@ -70,13 +92,16 @@ impl TreeSampler {
     /// Returns the private resident memory of the whole tree, and shows each leaf to `visit`. Processes
     /// that `is_stopped` names cost less, since only their memory is read each time.
     pub fn sample(&mut self, is_stopped: impl Fn(u32) -> bool, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
-        let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
         let (mut before, mut total) = (std::mem::take(&mut self.members), Bytes::ZERO);
-        let tops = if self.counts_root { vec![self.root] } else { self.children_of_root() };
+        let tops = match &self.tops {
+            Some(tops) => tops.clone(),
+            None if self.counts_root => vec![self.root],
+            None => self.children_of_root(),
+        };
         let mut queue: Vec<_> = tops.into_iter().map(|top| (top, None)).collect();
         while let Some((pid, parent)) = queue.pop() {
-            let mut member = before.remove(&pid).unwrap_or_else(|| TreeMember::open(pid));
-            let Some(memory) = member.private_pages().map(|pages| Bytes(pages * page)) else { continue };
+            let mut member = before.remove(&pid).unwrap_or_else(|| TreeMember::open(pid, self.is_expendable));
+            let Some(memory) = private_memory(&member.statm) else { continue };
             // The order to stop may not have taken effect yet, so any movement is followed up.
             if !is_stopped(pid.0 as u32) || memory != member.memory || member.is_name_due() {
                 (member.memory, member.children) = (memory, member.read_children(pid));
@@ -129,9 +154,10 @@ impl TreeSampler {
 }
 
 impl TreeMember {
-    fn open(pid: ProcessId) -> Self {
-        // If the kernel must kill, it should choose a compiler, which can be retried, and not ninja or pip.
-        let _ = fs::write(pid.file("oom_score_adj"), "1000");
+    fn open(pid: ProcessId, is_expendable: bool) -> Self {
+        if is_expendable {
+            let _ = fs::write(pid.file("oom_score_adj"), "1000");
+        }
         let [statm, comm, threads] = ["statm", "comm", "task"].map(|name| KernelFile::open(pid.file(name)));
         Self {
             statm,
@@ -146,15 +172,6 @@ impl TreeMember {
             memory: Bytes::ZERO,
             children: Vec::new(),
         }
-    }
-
-    /// Nothing once the process has exited.
-    fn private_pages(&self) -> Option<u64> {
-        self.statm.read(|text| {
-            let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
-            let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
-            (size > 0).then(|| resident.saturating_sub(shared))
-        })
     }
 
     fn read_children(&mut self, pid: ProcessId) -> Vec<ProcessId> {
@@ -182,6 +199,16 @@ impl TreeMember {
             (self.name, self.label) = (name, label());
         }
     }
+}
+
+/// The private resident memory in a `statm` file. Nothing once the process has exited.
+pub(super) fn private_memory(statm: &KernelFile) -> Option<Bytes> {
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+    statm.read(|text| {
+        let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
+        let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
+        (size > 0).then(|| Bytes(resident.saturating_sub(shared) * page))
+    })
 }
 
 fn threads_of(pid: ProcessId) -> Vec<ProcessId> {

@@ -49,7 +49,7 @@ extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut
 }
 
 fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
-    // SAFETY: the only handler ever installed is `on_signal`, which is async-signal-safe.
+    // SAFETY: the only handlers ever installed are `on_signal` and `pass_on`, which are async-signal-safe.
     unsafe { sigaction(signal, action) }
 }
 
@@ -119,6 +119,33 @@ pub(super) fn stop_if_due() {
     let before = set_action(Signal::SIGTSTP, &SigAction::new(handler, SaFlags::empty(), SigSet::empty()));
     let _ = stop.thread_unblock();
     let _ = before.and_then(|before| set_action(Signal::SIGTSTP, &before));
+}
+
+static SIGNAL_HEIR: AtomicI32 = AtomicI32::new(0);
+
+extern "C" fn pass_on(number: libc::c_int) {
+    let (errno, heir) = (Errno::last_raw(), SIGNAL_HEIR.load(Ordering::SeqCst));
+    if heir > 0 {
+        // SAFETY: `kill` takes integers, and is async-signal-safe.
+        unsafe { libc::kill(heir, number) };
+    }
+    Errno::set_raw(errno);
+}
+
+/// From now on, sends those of `signals` that were not ignored on to the child `heir`.
+pub(super) fn pass_signals_on(signals: &[Signal], heir: Pid) {
+    SIGNAL_HEIR.store(heir.as_raw(), Ordering::SeqCst);
+    let action = SigAction::new(SigHandler::Handler(pass_on), SaFlags::SA_RESTART, SigSet::empty());
+    for &signal in signals {
+        let ignored =
+            set_action(signal, &action).ok().filter(|it| matches!(it.handler(), SigHandler::SigIgn));
+        ignored.iter().for_each(|before| _ = set_action(signal, before));
+    }
+}
+
+/// Must be called before that child is collected, since its id may then be reused.
+pub(super) fn stop_passing_signals_on() {
+    SIGNAL_HEIR.store(0, Ordering::SeqCst);
 }
 
 /// A child that has ended.
@@ -210,6 +237,18 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
 pub fn ending_with_us(command: &mut Command) {
     // SAFETY: `prctl` is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
+}
+
+/// Lets `command` read the terminal that is its standard input, although it runs in a group of its own. It
+/// gives that up as its controlling terminal, which would stop it for reading from the background.
+pub fn reading_the_terminal(command: &mut Command) {
+    let give_up = || {
+        // SAFETY: `ioctl` is async-signal-safe, and TIOCNOTTY takes no argument.
+        unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCNOTTY) };
+        Ok(())
+    };
+    // SAFETY: see `give_up`.
+    unsafe { command.pre_exec(give_up) };
 }
 
 /// Makes `command` nobody's child, in its own session, with only the standard descriptors.

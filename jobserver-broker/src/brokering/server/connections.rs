@@ -9,14 +9,16 @@ use platform::events::{self, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
-use crate::brokering::protocol::{Message, StepOffer, StepOrder, ToClient};
+use crate::brokering::protocol::{
+    AttemptOrder, BrokerMessage, ClientMessage, Message, StepOffer, StepOrder, ToClient,
+};
 use crate::brokering::wire::Wire;
-use crate::model::TaskId;
+use crate::model::{TaskId, TaskTraits};
 use crate::tuning::broker::SPARE_FILES;
 
 /// Queues messages for clients.
 #[derive(Clone)]
-pub struct Outbox(Sender<(TaskId, Message<ToClient, StepOrder>)>);
+pub struct Outbox(Sender<(TaskId, BrokerMessage)>);
 
 impl Outbox {
     pub fn send(&self, client: TaskId, message: ToClient) {
@@ -24,7 +26,11 @@ impl Outbox {
     }
 
     pub fn order_steps(&self, client: TaskId, order: StepOrder) {
-        let _ = self.0.send((client, Message::Step(order)));
+        let _ = self.0.send((client, Message::Step(Message::Task(order))));
+    }
+
+    pub fn order_attempts(&self, client: TaskId, order: AttemptOrder) {
+        let _ = self.0.send((client, Message::Step(Message::Step(order))));
     }
 }
 
@@ -35,7 +41,7 @@ pub struct Connections {
     clients: BTreeMap<TaskId, Wire>,
     most_clients: u64,
     last_id: u64,
-    outgoing: Receiver<(TaskId, Message<ToClient, StepOrder>)>,
+    outgoing: Receiver<(TaskId, BrokerMessage)>,
 }
 
 impl Connections {
@@ -70,11 +76,14 @@ impl Connections {
         }
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
-            if let Ok(messages) = wire.receive() {
+            if let Ok(messages) = wire.receive::<ClientMessage>() {
                 for message in messages {
                     match message {
                         Message::Task(request) => dispatcher.handle(id, wire.connection.peer, request),
-                        Message::Step(StepOffer::AllowHolds) => dispatcher.allow_holds(id),
+                        Message::Step(Message::Task(StepOffer::AllowHolds)) => {
+                            dispatcher.note_offer(id, TaskTraits::default())
+                        }
+                        Message::Step(Message::Step(traits)) => dispatcher.note_offer(id, traits),
                     }
                 }
             } else {

@@ -15,7 +15,7 @@ use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, TaskSpec, ToBroker, ToClient};
-use crate::model::{Bytes, Outcome, RawPath, TaskId};
+use crate::model::{Bytes, Outcome, RawPath, TaskId, TaskTraits};
 use crate::scheduling::TaskState;
 
 pub struct Dispatcher {
@@ -82,13 +82,13 @@ impl Dispatcher {
         }
     }
 
-    pub fn allow_holds(&mut self, client: TaskId) {
-        self.coordinator.allowing_holds.insert(client);
+    pub fn note_offer(&mut self, client: TaskId, traits: TaskTraits) {
+        self.coordinator.offers.insert(client, traits);
     }
 
     /// A connection has closed. If it still had a task or a build, its process was killed.
     pub fn disconnect(&mut self, client: TaskId) {
-        self.coordinator.allowing_holds.remove(&client);
+        self.coordinator.offers.remove(&client);
         if let Some(process) = self.adopted.remove(&client) {
             process.control_tree(Control::Resume);
         }
@@ -172,7 +172,11 @@ impl Dispatcher {
     fn is_part_of_a_task(&self, pid: ProcessId, build: &BuildSpec) -> bool {
         let may_have_lost_variables = build.owned_since.is_none() || build.anchor.pid == pid;
         let may_enclose = |task: &&BrokerTask| {
-            task.spec.adopted.is_some() || (may_have_lost_variables && task.state != TaskState::Waiting)
+            match task.spec.adopted {
+                // A command that starts compiles is about to be let go, as a part of the build's machinery.
+                Some(_) => !task.spec.unit.is_command(),
+                None => may_have_lost_variables && task.state != TaskState::Waiting,
+            }
         };
         let enclosing: Vec<_> = self.all_tasks().map(|(_, task)| task).filter(may_enclose).collect();
         let is_a_root = |pid| enclosing.iter().any(|task| task.tree.root() == pid);

@@ -67,7 +67,12 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
         None => String::new(),
     };
     let (source, peak) = (&task.spec.unit.source, task.attempt.peak);
-    let how = if task.spec.route == Route::Shim { "even alone" } else { "and its input cannot be replayed" };
+    let how = match task.spec.route {
+        _ if task.is_lean => "even alone, and with settings that spare memory",
+        Route::Shim | Route::Unwatched => "even alone",
+        _ if task.spec.unit.is_command() => "and may run only once",
+        Route::Once | Route::Adopted => "and its input cannot be replayed",
+    };
     let mut text = format!("{source} ran out of memory {how}: the kernel killed it{step} at {peak}.");
     if let Some(LimitReading { limit, used, .. }) = limits.tightest() {
         text += &format!(" The limit is {limit}, of which other programs hold {used}. ");

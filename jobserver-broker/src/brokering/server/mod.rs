@@ -9,6 +9,7 @@
 
 mod build_log;
 mod builds;
+mod cache_servers;
 mod connections;
 mod coordinator;
 mod dispatcher;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use platform::memory::TreeSampler;
 
 use super::builds::Builds;
+use super::cache_servers::CacheServers;
 use super::task::BrokerTask;
-use crate::model::{BuildId, Bytes, Event, TaskId};
+use crate::model::{BuildId, Bytes, Event, Route, TaskId};
 use crate::scheduling::Scheduler;
 use crate::tuning::broker::{FIRST_SAMPLE_DELAY, SPARE_FILES};
 
@@ -16,11 +17,12 @@ pub struct Sampler {
     /// The scheduler is in no hurry, so a task that has only just begun can miss a round.
     is_calm: bool,
     open_files: u64,
+    cache_servers: CacheServers,
 }
 
 impl Sampler {
     pub fn new(open_files: u64) -> Self {
-        Self { due_at: Duration::ZERO, is_calm: false, open_files }
+        Self { due_at: Duration::ZERO, is_calm: false, open_files, cache_servers: CacheServers::default() }
     }
 
     /// A decision between two rounds can only bring the next one forward.
@@ -30,7 +32,7 @@ impl Sampler {
     }
 
     pub fn sample(
-        &self,
+        &mut self,
         now: Duration,
         tasks: &mut BTreeMap<TaskId, BrokerTask>,
         scheduler: &mut Scheduler,
@@ -39,13 +41,24 @@ impl Sampler {
         // Open files are kept for the connections first. The rest let samplers keep theirs open.
         let kept_open =
             self.open_files.saturating_sub(2 * tasks.len() as u64 + SPARE_FILES) / TreeSampler::OPEN_FILES;
-        let is_due =
-            |task: &BrokerTask| task.has_processes_to_watch() && !(self.is_calm && task.has_just_begun());
+        let is_served = |task: &BrokerTask| task.spec.route == Route::Unwatched;
+        let mut served = tasks.values().any(is_served).then(|| self.cache_servers.compilers(now)).flatten();
+        let has_server = served.is_some();
+        let is_due = |task: &BrokerTask| {
+            task.has_processes_to_watch()
+                && if is_served(task) { has_server } else { !(self.is_calm && task.has_just_begun()) }
+        };
         let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
         for (count, (&id, task)) in tasks.iter_mut().filter(|(_, task)| is_due(task)).enumerate() {
+            if let Some(compilers) = served.as_mut().filter(|_| is_served(task)) {
+                task.tree.follow(compilers.remove(&task.tree.root()).unwrap_or_default());
+            }
             let sample = task.sample();
             scheduler.observe(now, id, &sample);
-            scheduler.observe_idleness(id, task.idleness(now));
+            // A server may be at work for a task where it cannot be seen.
+            if !is_served(task) {
+                scheduler.observe_idleness(id, task.idleness(now));
+            }
             scheduler.observe_extra_threads(id, task.extra_threads(&sample, scheduler.cores_of(id)));
             *totals.entry(task.build).or_default() += sample.total;
             if let Some((tool, arch)) = task.new_step(&sample) {

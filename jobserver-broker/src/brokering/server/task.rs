@@ -8,7 +8,10 @@ use platform::process::ProcessId;
 use super::builds::Builds;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::TaskSpec;
-use crate::model::{BuildId, Bytes, GroupId, Idleness, Route, Sample, StepSample, gpu_compile};
+use crate::model::{
+    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskRequest, TaskTraits, Unit,
+    gpu_compile,
+};
 use crate::scheduling::TaskState;
 use crate::store::output;
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
@@ -23,6 +26,9 @@ pub struct BrokerTask {
     pub attempt: WatchedAttempt,
     /// How often it has been retried for a kill that other programs' memory caused.
     pub displacements: u32,
+    pub traits: TaskTraits,
+    /// Its attempts trade time for memory.
+    pub is_lean: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +55,10 @@ impl BrokerTask {
     /// `pid` is the process that asked.
     pub fn new(build: BuildId, group: GroupId, spec: TaskSpec, pid: ProcessId) -> Self {
         let root = spec.adopted.map_or(pid, |compiler| compiler.pid);
-        let tree = TreeSampler::new(root, spec.adopted.is_some(), gpu_compile::architecture);
+        let mut tree = TreeSampler::new(root, spec.adopted.is_some(), gpu_compile::lane);
+        if spec.unit.is_command() && spec.route != Route::Shim {
+            tree.spare();
+        }
         Self {
             build,
             group,
@@ -58,12 +67,23 @@ impl BrokerTask {
             tree,
             attempt: WatchedAttempt::default(),
             displacements: 0,
+            traits: TaskTraits::default(),
+            is_lean: false,
         }
     }
 
+    /// The unit under which its attempts are recorded.
+    pub fn measured_unit(&self) -> Unit {
+        if self.is_lean { self.spec.unit.lean() } else { self.spec.unit.clone() }
+    }
+
+    pub fn request(&self, known: Vec<Record>) -> TaskRequest {
+        let TaskSpec { source_size, route, threads, .. } = self.spec;
+        TaskRequest { group: self.group, unit: self.measured_unit(), source_size, route, threads, known }
+    }
+
     pub fn has_processes_to_watch(&self) -> bool {
-        self.spec.route != Route::Unwatched
-            && (self.state != TaskState::Waiting || self.spec.adopted.is_some())
+        self.state != TaskState::Waiting || self.spec.adopted.is_some()
     }
 
     pub fn has_just_begun(&self) -> bool {

@@ -19,6 +19,8 @@ pub struct Account<'a> {
     /// What its tasks hold now, and how much of that belongs to killed ones.
     pub held: f32,
     pub dying: f32,
+    /// How much of it belongs to tasks that cannot be killed.
+    pub held_for_good: f32,
     /// What the running tasks may gain before they can be stopped.
     pub overrun: f32,
     /// How many tasks are started, how many of them run, and on how many cores.
@@ -30,7 +32,7 @@ pub struct Account<'a> {
     pub held_by_queued_lanes: f32,
     /// How many started tasks have given up their cores.
     pub coreless: u32,
-    /// Tasks that cannot be killed hold all that they may, so no more start until one has shown its peak.
+    /// Tasks that cannot be killed hold all that they may, so no more of them start.
     pub behind_unkillable: bool,
     /// How much more other programs will take before a kill frees anything, at their present rate.
     pub shrinkage: f32,

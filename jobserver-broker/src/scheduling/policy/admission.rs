@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::accounts::Accounts;
 use super::queue::{Rank, Tier};
+use super::unwatched::{ServedTasks, UnwatchedLoad};
 use crate::model::{GroupId, Route, TaskId, Threads};
 use crate::scheduling::decision::{Action, Reason};
 use crate::scheduling::forecast::Drifts;
@@ -20,6 +21,7 @@ pub struct Admission<'a, 'r> {
     pub accounts: &'a mut Accounts<'r>,
     pub reaction: &'a Reaction,
     pub drifts: &'a Drifts,
+    pub served: ServedTasks,
     pub actions: &'a mut Vec<Action>,
     /// How many tasks have been started so far.
     pub starts: u64,
@@ -53,7 +55,7 @@ impl Admission<'_, '_> {
             return admitted;
         }
         let mut closed = self.closed_for_paused(started, patience);
-        let mut unwatched = UnwatchedLoad::default();
+        let mut unwatched = UnwatchedLoad::new(self.served);
         started.iter().for_each(|task| unwatched.count(task));
 
         // A task that must run alone needs the memory of the queued lanes too, so they go before it.
@@ -285,38 +287,5 @@ impl Admission<'_, '_> {
         }
         let threads = task.attempt.threads.max(task.attempt.granted_lanes);
         self.actions.push(Action::Start { task: task.id, threads });
-    }
-}
-
-/// The running tasks that cannot be measured.
-#[derive(Default)]
-struct UnwatchedLoad {
-    count: u32,
-    largest_peak: f32,
-}
-
-impl UnwatchedLoad {
-    fn peak(task: &Task) -> f32 {
-        let threads = match task.threads {
-            Threads::Exactly(count) => count,
-            Threads::UpTo(_) => 1,
-        };
-        task.history.as_ref().map_or(f32::INFINITY, |guide| guide.shape.peak_on(threads, &task.unit.archs))
-    }
-
-    fn count(&mut self, task: &Task) {
-        if task.route == Route::Unwatched {
-            self.count += 1;
-            self.largest_peak = self.largest_peak.max(Self::peak(task));
-        }
-    }
-
-    fn allows(&self, task: &Task, accounts: &Accounts) -> bool {
-        let needed = || self.largest_peak.max(Self::peak(task)) * (self.count + 1) as f32;
-        task.route != Route::Unwatched
-            || self.count == 0
-            || accounts
-                .of(task.group)
-                .all(|account| needed() <= UNWATCHED_SHARE * (account.memory - account.held))
     }
 }

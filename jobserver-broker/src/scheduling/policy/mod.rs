@@ -3,18 +3,22 @@
 //! Each decision opens `accounts` for the scopes, with a `timeline` of the memory ahead and the `trend` of
 //! what is free. `stall` lets a task go if nothing moves. `pacing` then settles which started tasks go on,
 //! `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to look again.
+//! `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that cannot be paused.
 
 mod accounts;
 mod admission;
+mod claims;
 mod pacing;
 mod queue;
 pub mod sampling;
 pub mod stall;
 mod timeline;
 mod trend;
+mod unwatched;
 
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
 pub use self::pacing::Pacing;
 pub use self::stall::StallState;
 pub use self::trend::TrendTracker;
+pub use self::unwatched::ServedTasks;

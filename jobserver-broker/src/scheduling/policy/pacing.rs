@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
+use super::claims;
 use crate::model::{Route, TaskId};
 use crate::scheduling::decision::{Action, Reason};
 use crate::scheduling::reaction::Reaction;
@@ -31,7 +32,12 @@ impl Pacing<'_, '_> {
         });
         let indexes = 0..self.accounts.list.len();
         indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
-        let behind_unkillable = self.behind_unkillable(tasks);
+        let behind_unkillable: Vec<_> = self
+            .accounts
+            .list
+            .iter_mut()
+            .flat_map(|it| claims::held_back(it, tasks, self.reaction))
+            .collect();
         // A running task keeps its cores until its turn, so that a paused one never displaces it.
         for task in tasks.iter().filter(|task| task.state == TaskState::Running) {
             self.accounts.of_mut(task.group).for_each(|account| account.busy += task.cores());
@@ -96,7 +102,9 @@ impl Pacing<'_, '_> {
         }
         if !self.accounts.is_ample(0.0) {
             let rise = self.accounts.rise(task.curve.firm(), task.held());
-            if is_watched && !is_settled(task) && !self.accounts.step_fits(task, &rise, leeway(task)) {
+            // A forecast is no reason to let a time limit run out. The claims keep such a task safe.
+            let may_wait = is_watched && !task.traits.is_timed && !is_settled(task);
+            if may_wait && !self.accounts.step_fits(task, &rise, leeway(task)) {
                 return Reason::NoMemory;
             }
             self.accounts.commit(task, &rise);
@@ -127,25 +135,6 @@ impl Pacing<'_, '_> {
             self.accounts.run(task, overrun);
         }
         runs
-    }
-
-    /// The tasks that cannot be killed and must wait for the largest of their kind to show its peak.
-    fn behind_unkillable(&mut self, tasks: &[&mut Task]) -> Vec<usize> {
-        let mut behind_unkillable = Vec::new();
-        for account in &mut self.accounts.list {
-            let risky = |at: &usize| {
-                let task = &tasks[*at];
-                task.is_unkillable() && !task.guided && !is_settled(task) && account.covers(task.group)
-            };
-            let mut smaller: Vec<_> = (0..tasks.len()).filter(risky).collect();
-            smaller.sort_by(|&a, &b| tasks[a].held().total_cmp(&tasks[b].held()));
-            smaller.pop();
-            let holding = |&at: &usize| tasks[at].held() + tasks[at].overrun(self.reaction);
-            account.behind_unkillable =
-                smaller.iter().map(holding).sum::<f32>() > UNKILLABLE_SHARE * account.budget;
-            behind_unkillable.extend(smaller.iter().filter(|_| account.behind_unkillable));
-        }
-        behind_unkillable
     }
 
     /// Kills where a scope is about to overflow whatever runs, as when another program takes memory.
@@ -269,9 +258,8 @@ impl Pacing<'_, '_> {
                 .filter(|it| it.state != TaskState::Dying && account.covers(it.group) && it.held() > 0.0);
             let company = holders.clone().count() > 1;
             // The spared task is killed last, and only if tasks that cannot be killed still hold memory.
-            let is_killable = |task: &Task| {
-                task.route == Route::Shim && (company || spared.is_none_or(|it| it.0 != task.id))
-            };
+            let is_killable =
+                |task: &Task| task.is_killable() && (company || spared.is_none_or(|it| it.0 != task.id));
             // A lane cannot be killed without the others of its task, nor without losing the finished ones.
             let mut stakes: BTreeMap<TaskId, (f32, f32)> = BTreeMap::new();
             for task in holders.filter(|task| is_killable(task)) {

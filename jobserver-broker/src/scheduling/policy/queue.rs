@@ -34,8 +34,10 @@ impl Rank {
     pub fn of(task: &Task, overdue: bool, share: f32) -> Self {
         let first_time = task.history.is_none() && task.kills == 0;
         let (tier, order) = match task.guide() {
-            _ if task.route == Route::Adopted && !task.attempt.is_lane => (Tier::HoldsMemory, 0),
             _ if overdue || task.runs_alone => (Tier::Overdue, 0),
+            _ if task.route == Route::Adopted && task.is_unkillable() && !task.attempt.is_lane => {
+                (Tier::HoldsMemory, 0)
+            }
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
             _ if first_time && task.best_match.nearest_started < ALIKE => {
                 (Tier::UnlikeAnyStarted, task.best_match.nearest_started.to_bits())

@@ -22,6 +22,11 @@ pub struct StallState {
 }
 
 impl StallState {
+    /// Whether it has done next to nothing for a while.
+    pub fn is_idle(&self) -> bool {
+        self.idleness.time >= SHORT_STALL
+    }
+
     pub fn observe(&mut self, idleness: Idleness) {
         self.is_blocked &= idleness.time >= self.idleness.time && idleness.still >= self.idleness.still;
         self.idleness = idleness;

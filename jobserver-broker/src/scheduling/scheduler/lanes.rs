@@ -1,4 +1,4 @@
-//! Schedules the architectures of one compile apart from each other.
+//! Schedules the architectures of one compile apart from each other, and the partitions of a link likewise.
 //!
 //! A *lane* is one architecture's steps, such as a cicc and then its ptxas. When a compiler starts several
 //! at once, its task goes on as one lane, and a copy of the task is queued for each of the others. So the

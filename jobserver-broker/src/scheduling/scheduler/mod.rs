@@ -1,6 +1,7 @@
 //! The scheduler's tasks, and the order of work in one decision.
 
 mod lanes;
+mod retries;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,16 +9,15 @@ use std::time::Duration;
 use self::lanes::SplitTask;
 use super::decision::{Decision, Explanation, Hold, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
-use super::policy::{Accounts, Admission, Pacing, TrendTracker, sampling, stall};
+use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
 use super::reaction::Reaction;
-use super::task::{AttemptState, Task, TaskState};
+use super::task::{Task, TaskState};
 use crate::model::{
-    Binding, Bytes, Capacity, GroupId, Idleness, Killer, Outcome, Recording, Route, Sample, Scope, TaskId,
-    TaskRequest, Threads, UnitKind,
+    Binding, Bytes, Capacity, GroupId, Idleness, Outcome, Recording, Route, Sample, Scope, TaskId,
+    TaskRequest, TaskTraits, Threads, UnitKind,
 };
-use crate::tuning::admission::{ARRIVAL_GAP, LIKELY_CAUSE, MOST_KILLS};
+use crate::tuning::admission::ARRIVAL_GAP;
 use crate::tuning::forecast::REFUTED;
-use crate::tuning::lanes::MOST_KILLS_IN_LANES;
 use crate::tuning::reaction::LONGEST_INTERVAL;
 use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
 
@@ -33,6 +33,7 @@ pub struct Scheduler {
     holds: Vec<Hold>,
     finished: Examples,
     drifts: Drifts,
+    served: ServedTasks,
     reaction: Reaction,
     arrivals: u64,
     last_arrival: Duration,
@@ -55,6 +56,12 @@ impl Scheduler {
 
     /// Takes over a task that is running already. Its start was missed, so it leaves no recording.
     pub fn rejoin(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
+        self.join(now, task, request);
+        self.started.entry(task).and_modify(|task| task.partial = true);
+    }
+
+    /// Takes in a task that has begun by itself, and has only now turned out to need much memory.
+    pub fn join(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
         let mut task = self.new_task(now, task, request);
         task.use_threads(match task.threads {
             Threads::Exactly(count) => count.clamp(1, task.unit.most_threads()),
@@ -62,8 +69,19 @@ impl Scheduler {
         });
         task.enter(now, TaskState::Running);
         task.reason = Reason::Fits;
-        (task.partial, task.attempt.accompanied) = (true, true);
+        // How many commands share the cores is their build tool's choice.
+        task.attempt.stall.gave_up_cores = task.route == Route::Adopted && task.unit.is_command();
         self.started.insert(task.id, task);
+        self.started.values_mut().for_each(|task| task.attempt.accompanied = true);
+    }
+
+    /// Says what else is known of a task that has just been handed over.
+    pub fn set_traits(&mut self, task: TaskId, traits: TaskTraits) {
+        self.waiting
+            .get_mut(&task)
+            .or(self.started.get_mut(&task))
+            .into_iter()
+            .for_each(|it| it.traits = traits);
     }
 
     /// Says that the caller obeys [`Self::take_holds`] for a task that it has just handed over. The task
@@ -108,7 +126,8 @@ impl Scheduler {
             }
             return;
         };
-        let news = task.route != Route::Unwatched && task.observe(now, sample);
+        task.is_in_sight = task.route == Route::Unwatched;
+        let news = task.observe(now, sample);
         self.reaction.sharpest = self.reaction.sharpest.max(task.attempt.surge.bytes);
         if !news {
             return;
@@ -175,33 +194,6 @@ impl Scheduler {
         self.started.values_mut().chain(self.waiting.values_mut()).for_each(|task| task.consider(example));
     }
 
-    /// Puts a killed task back in the queue. Returns false, and leaves the task for [`Self::finish`],
-    /// if the kernel killed it while it ran alone, on one thread, so that a retry cannot help.
-    pub fn requeue(&mut self, now: Duration, task: TaskId, killer: Killer) -> bool {
-        let by_kernel = killer == Killer::Kernel;
-        let first = self.started.get(&task).or(self.resting.get(&task)).or(self.waiting.get(&task));
-        let Some(first) = first.filter(|it| it.state != TaskState::Waiting || it.attempt.is_lane) else {
-            return false;
-        };
-        let AttemptState { accompanied, threads, granted_lanes, is_lane, .. } = first.attempt;
-        let was_wide = threads > 1 || granted_lanes > 1 || is_lane;
-        if by_kernel && (first.runs_alone || !(accompanied || was_wide)) {
-            return false;
-        }
-        self.join_lanes(task);
-        let Some(mut task) = self.started.remove(&task) else { return false };
-        let memory = self.trackers.first().map_or(0.0, TrendTracker::steady);
-        let suspect = task.kills > 0 || !task.attempt.accompanied || task.reached > LIKELY_CAUSE * memory;
-        task.reset(now);
-        task.runs_alone = (by_kernel && suspect) || task.kills >= MOST_KILLS;
-        let is_alone = self.started.is_empty() && self.splits.is_empty();
-        task.is_narrowed |= was_wide && (is_alone || task.kills >= MOST_KILLS_IN_LANES);
-        task.expect_next_attempt();
-        task.set_best_match(self.best_match_for(&task));
-        self.waiting.insert(task.id, task);
-        true
-    }
-
     /// Forgets a task in any state, and returns its recording, if that is worth keeping. `largest` is the peak of
     /// its largest process as the kernel counted it, which samples may have missed; zero if unknown.
     pub fn finish(
@@ -217,6 +209,7 @@ impl Scheduler {
         }
         self.waiting.remove(&task);
         let mut task = self.started.remove(&task)?;
+        self.served.note(&task);
         self.learn_from(now, &mut task, outcome, largest).filter(|_| task.unit.kind != UnitKind::Preprocess)
     }
 
@@ -278,6 +271,7 @@ impl Scheduler {
             accounts: &mut accounts,
             reaction,
             drifts,
+            served: self.served,
             actions: &mut actions,
             starts,
             last_arrival,
@@ -314,6 +308,7 @@ impl Scheduler {
         for task in self.started.values().chain(queued) {
             for account in accounts.of_mut(task.group) {
                 account.held += task.held();
+                account.held_for_good += if task.is_unkillable() { task.held() } else { 0.0 };
                 account.peaks += task.held();
                 account.started += u32::from(task.state != TaskState::Waiting);
                 if task.attempt.is_lane && task.state == TaskState::Waiting {

@@ -1,4 +1,4 @@
-//! A task as one architecture of a compile.
+//! A task as one architecture of a compile, or one partition of a link.
 
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ impl Task {
                 ..AttemptState::default()
             },
             partial: self.partial,
+            traits: self.traits,
+            is_narrowed: self.is_narrowed,
             kills: self.kills,
             runs_alone: self.runs_alone,
             whole_history: self.whole_history.clone(),

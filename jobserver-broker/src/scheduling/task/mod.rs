@@ -10,7 +10,9 @@ use super::decision::{Explanation, Reason};
 use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shape};
 use super::policy::StallState;
 use super::reaction::{Reaction, Surge};
-use crate::model::{Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, Threads, Unit};
+use crate::model::{
+    Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskTraits, Threads, Unit,
+};
 use crate::tuning::forecast::*;
 use crate::tuning::similarity::REFRESH;
 
@@ -56,6 +58,9 @@ pub struct Task {
     pub allows_holds: bool,
     /// It was killed among its own lanes, so it gets one thread from now on.
     pub is_narrowed: bool,
+    pub traits: TaskTraits,
+    /// Its work is in a server, but has been sampled there.
+    pub is_in_sight: bool,
     pub group: GroupId,
     pub unit: Unit,
     pub route: Route,
@@ -102,6 +107,8 @@ impl Task {
             owner: id,
             allows_holds: false,
             is_narrowed: false,
+            traits: TaskTraits::default(),
+            is_in_sight: false,
             group: request.group,
             route: request.route,
             threads: request.threads,
@@ -160,9 +167,21 @@ impl Task {
         (self.step_peak - self.held()).max(0.0)
     }
 
-    /// Whether it holds memory that can be measured but never taken back.
+    /// Whether the scheduler may kill it. Lanes that appear although it was narrowed would only appear again.
+    pub fn is_killable(&self) -> bool {
+        let can_run_again = self.route == Route::Shim || (self.traits.is_resumable && !self.runs_alone);
+        can_run_again && !(self.is_narrowed && self.attempt.is_lane)
+    }
+
+    /// Whether it can be paused, but holds memory that can never be taken back.
     pub fn is_unkillable(&self) -> bool {
-        matches!(self.route, Route::Once | Route::Adopted)
+        self.route != Route::Unwatched && !self.is_killable()
+    }
+
+    /// Whether its memory has stood nearly still for the latest part of its step.
+    pub fn is_flat(&self) -> bool {
+        let gain = self.attempt.recorder.present().map_or(0.0, |trace| trace.slope() * trace.age * RECENT);
+        gain <= ARRIVED * self.held()
     }
 
     /// Whether it has history, or a similar task that has shown its peak.
@@ -255,7 +274,7 @@ impl Task {
             &self.unit.archs,
             cut_short,
         );
-        recording.filter(|_| !self.partial && self.route != Route::Unwatched)
+        recording.filter(|_| !self.partial && (self.route != Route::Unwatched || self.is_in_sight))
     }
 
     /// The recording of its last attempt, if that ended in a way that is worth keeping.

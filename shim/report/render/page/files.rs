@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use jobserver_broker::model::{Millis, Outcome, Route, UnitKind};
+use jobserver_broker::model::{Millis, Outcome, Route};
 use maud::{Markup, html};
 
 use super::palette::Palette;
 use crate::console::count;
-use crate::report::model::{LoggedBuild, LoggedState, LoggedTask};
+use crate::report::model::{LoggedBuild, LoggedState, LoggedTask, TaskKind};
 
 pub fn heaviest(build: &LoggedBuild, palette: &Palette) -> Markup {
     let Some(first) = palette.heaviest.first().map(|&index| &build.tasks[index]) else { return html! {} };
@@ -59,17 +59,18 @@ fn cells(build: &LoggedBuild, task: &LoggedTask) -> Markup {
         td { code { (task.name()) } @for note in notes(task) { " " small { (note) } } }
         td { (task.run_time(build.now)) }
         td { @if paused >= Millis(50) { (paused) } }
-        td { @if task.route != Route::Unwatched { (task.peak) } }
+        td { @if task.is_measured() { (task.peak) } }
         td { @if let Some(step) = &task.peak_step { (step) } }
     }
 }
 
 fn notes(task: &LoggedTask) -> impl Iterator<Item = String> {
     let notes = [
-        (task.unit.kind == UnitKind::Link, "link".to_owned()),
-        (task.unit.kind == UnitKind::Preprocess, "cache look-up".to_owned()),
+        (task.kind() == TaskKind::Link, "link".to_owned()),
+        (task.kind() == TaskKind::Command, "command".to_owned()),
+        (task.kind() == TaskKind::Preprocess, "cache look-up".to_owned()),
         (task.route == Route::Adopted, "adopted".to_owned()),
-        (task.route == Route::Unwatched, "not watched".to_owned()),
+        (!task.is_measured(), "not watched".to_owned()),
         (task.threads > 1, count(task.threads as usize, "thread")),
         (task.retries > 0, count(task.retries, "retry")),
         (task.state != LoggedState::Over(Outcome::Succeeded), task.state.name().replace('_', " ")),

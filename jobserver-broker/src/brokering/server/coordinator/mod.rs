@@ -1,6 +1,8 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod retries;
+
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, SystemTime};
 
@@ -9,21 +11,23 @@ use platform::memory::LimitId;
 
 use super::builds::{Builds, OpenBuild};
 use super::connections::Outbox;
-use super::failure::{self, Cause};
 use super::priority::Priority;
 use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::protocol::{AttemptExit, StepOrder, TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, Killer, Outcome, Record, Route, TaskId, TaskRequest};
+use crate::brokering::protocol::{AttemptOrder, StepOrder, TaskSpec, ToClient};
+use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskTraits};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
+
+const TIME_LIMITS: &str = "tests were paused so that the kernel would not kill one, and their time limits ran on \
+    meanwhile; if one timed out, raise its limit or run fewer at once";
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
     pub groups: Groups,
-    /// The clients that can hold single steps.
-    pub allowing_holds: BTreeSet<TaskId>,
+    /// The clients that can hold single steps, and what they have said of their tasks.
+    pub offers: BTreeMap<TaskId, TaskTraits>,
     scheduler: Scheduler,
     sampler: Sampler,
     priority: Priority,
@@ -38,7 +42,7 @@ impl Coordinator {
         Self {
             tasks,
             groups,
-            allowing_holds: BTreeSet::new(),
+            offers: BTreeMap::new(),
             scheduler,
             sampler: Sampler::new(open_files),
             priority,
@@ -51,11 +55,11 @@ impl Coordinator {
         (!self.tasks.is_empty()).then_some(if self.has_news { Duration::ZERO } else { self.sampler.due_at })
     }
 
-    pub fn submit(&mut self, id: TaskId, task: BrokerTask, known: Known, builds: &mut Builds) {
+    pub fn submit(&mut self, id: TaskId, mut task: BrokerTask, known: Known, builds: &mut Builds) {
         let Some(build) = builds.get_mut(task.build) else { return };
-        let TaskSpec { unit, source_size, route, threads, running, .. } = task.spec.clone();
+        let TaskSpec { unit, route, running, .. } = task.spec.clone();
         let dropped = known.dropped_architectures(&unit);
-        let known: Vec<_> = known.history.into_iter().chain(known.profile).collect();
+        let mut known: Vec<_> = known.history.into_iter().chain(known.profile).collect();
         if let Some(archs) = dropped {
             let text =
                 format!("{} is no longer built for {archs}: the architecture list has shrunk", unit.source);
@@ -64,27 +68,44 @@ impl Coordinator {
                 self.outbox.send(id, ToClient::Warn(text));
             }
         }
+        task.traits = self.offers.get(&id).copied().unwrap_or_default();
+        task.is_lean = !running && retries::has_needed_lean(&task, &known, self.groups.limits(task.group));
+        if task.is_lean {
+            known.retain(|record| record.unit == unit.lean());
+            self.outbox.order_attempts(id, AttemptOrder::BeLean);
+        }
         let usual = known.iter().find(|record| record.unit == unit).or(known.first());
         let (length, peak) = usual.map(|record| (record.recording.length(), record.recording.peak())).unzip();
         build.log.add(Event::Queued { job: id, unit: unit.clone(), route, length, peak });
         build.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
 
-        let request = TaskRequest { group: task.group, unit, source_size, route, threads, known };
+        let kills = build.kills.get(&unit).copied().unwrap_or(0);
+        let request = task.request(known);
         self.tasks.insert(id, task);
         if running {
             self.scheduler.rejoin(uptime(), id, request);
             self.begin_attempt(id, 1, builds);
+        } else if route == Route::Adopted && unit.is_command() {
+            // Its client has not stopped it, since it may have a time limit, and most need no pause at all.
+            self.scheduler.join(uptime(), id, request);
+            self.act(Action::Start { task: id, threads: 1 }, builds);
         } else {
             self.scheduler.submit(uptime(), id, request);
+            self.scheduler.recall_kills(id, kills);
         }
-        if self.allowing_holds.contains(&id) {
-            self.scheduler.allow_holds(id);
-        }
+        self.pass_offer_on(id);
         if running || route == Route::Adopted {
             // It holds memory already, which must be known before anything is decided.
             self.sampler.due_at = Duration::ZERO;
         }
         self.has_news = true;
+    }
+
+    fn pass_offer_on(&mut self, id: TaskId) {
+        if let Some(&traits) = self.offers.get(&id) {
+            self.scheduler.set_traits(id, traits);
+            self.scheduler.allow_holds(id);
+        }
     }
 
     /// Samples the tasks if that is due, and carries out what the scheduler makes of it and of any news.
@@ -116,55 +137,6 @@ impl Coordinator {
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }
 
-    /// Has a failed task try again if it was killed, and that can help. Otherwise it returns how it ends.
-    pub fn judge_failure(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.state != TaskState::Waiting) else {
-            self.outbox.send(id, ToClient::Final);
-            return Some(Outcome::Failed);
-        };
-        task.attempt.peak = task.attempt.peak.max(exit.largest);
-        let (limits, build) = (self.groups.limits(task.group), builds.get_mut(task.build)?);
-        let cause = Cause::of(task, exit, limits, build.log.most_budget);
-        if build.spec.wants_reasons {
-            self.outbox.send(id, ToClient::Reason(format!("failed at {}: {cause}", task.attempt.peak)));
-        }
-        let killer = if cause == Cause::Ramjob { Killer::Ramjob } else { Killer::Kernel };
-        if cause != Cause::Error && task.spec.route == Route::Shim && !build.is_aborted {
-            let mut is_requeued = self.scheduler.requeue(uptime(), id, killer);
-            // The scheduler gives up on a task that the kernel killed while it was alone, unless overruled.
-            if !is_requeued && task.displacements < cause.retries_alone() {
-                task.displacements += 1;
-                is_requeued = self.scheduler.requeue(uptime(), id, Killer::Ramjob);
-            }
-            if is_requeued {
-                (task.state, self.has_news) = (TaskState::Waiting, true);
-                if cause == Cause::Outsider {
-                    let source = &task.spec.unit.source;
-                    build.log.warn(
-                        "outsider",
-                        &format!("{source} was killed by another program, such as earlyoom, and was retried"),
-                    );
-                }
-                build.log.add(Event::Retried { job: id, killer, reached: mem::take(&mut task.attempt).peak });
-                self.outbox.send(id, ToClient::Again);
-                return None;
-            }
-        }
-        if cause.outcome() == Outcome::OutOfMemory {
-            self.outbox.send(id, ToClient::Warn(failure::out_of_memory_message(task, limits)));
-        }
-        self.outbox.send(id, ToClient::Final);
-        if let Some(tool) = exit.stops {
-            build.stopping = Some(tool);
-            let waiting = self
-                .tasks
-                .iter()
-                .filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
-            waiting.for_each(|(&other, _)| self.outbox.send(other, ToClient::Withdraw(tool)));
-        }
-        Some(cause.outcome())
-    }
-
     /// Forgets a task and saves its recording. Returns its build, if there was such a task.
     pub fn finish(
         &mut self,
@@ -173,20 +145,29 @@ impl Coordinator {
         largest: Bytes,
         builds: &mut Builds,
     ) -> Option<BuildId> {
-        let BrokerTask { build, spec: TaskSpec { unit, source_size, .. }, attempt, .. } =
-            self.tasks.remove(&id)?;
-        self.has_news = true;
-        if let Some(recording) = self.scheduler.finish(uptime(), id, outcome, largest) {
-            builds.storage.save(build, Record { unit, source_size, recording });
-        }
+        self.record(id, outcome, largest, builds);
+        let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         if self.tasks.is_empty() {
             self.priority.release();
         }
         // The kernel's figure counts mapped libraries too, so it is used only where samples saw far less.
-        let peak = if attempt.peak > largest.scaled(0.5) { attempt.peak } else { largest };
+        let is_sampled = attempt.peak > largest.scaled(0.5) || spec.route == Route::Unwatched;
+        let peak = if is_sampled { attempt.peak } else { largest };
         builds.log(build, Event::Finished { job: id, outcome, peak });
         builds.get_mut(build)?.active_at = uptime();
         Some(build)
+    }
+
+    /// Takes a task out of the scheduler, and saves the recording of its attempt.
+    fn record(&mut self, id: TaskId, outcome: Outcome, largest: Bytes, builds: &mut Builds) {
+        let Some(task) = self.tasks.get(&id) else { return };
+        // What the kernel has counted of a server's client says nothing of the compile.
+        let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
+        if let Some(recording) = self.scheduler.finish(uptime(), id, outcome, largest) {
+            let record = Record { unit: task.measured_unit(), source_size: task.spec.source_size, recording };
+            builds.storage.save(task.build, record);
+        }
+        self.has_news = true;
     }
 
     fn begin_attempt(&mut self, id: TaskId, threads: u32, builds: &mut Builds) {
@@ -210,6 +191,9 @@ impl Coordinator {
         };
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.state = state;
+        if state == TaskState::Paused && task.traits.is_timed {
+            builds.warn(task.build, "timed", TIME_LIMITS);
+        }
         self.outbox.send(id, order);
         event.into_iter().for_each(|event| builds.log(task.build, event));
     }

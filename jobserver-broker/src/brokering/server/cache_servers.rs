@@ -1,0 +1,50 @@
+//! Finds the compilers that a local sccache server runs for ramjob's tasks.
+//!
+//! They are only measured. The server may serve other builds too, so neither it nor they are ever signalled.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use platform::process::{Process, ProcessId};
+
+use crate::brokering::protocol::GRANT_VARIABLE;
+use crate::tuning::broker::SERVER_SEARCH_PERIOD;
+
+/// A server has its client's name, and this variable.
+const NAME: &str = "sccache";
+const SERVER_VARIABLE: &str = "SCCACHE_START_SERVER";
+/// With these the server only works out a key. A hit must not be recorded as a small compile.
+const LOOK_UP_WORDS: [&str; 5] = ["-E", "dep-info", "--print", "--dryrun", "-vV"];
+
+#[derive(Default)]
+pub struct CacheServers {
+    servers: Vec<Process>,
+    search_at: Duration,
+}
+
+impl CacheServers {
+    /// The compilers that run now, by the shim that each works for. Nothing if no server can be seen.
+    pub fn compilers(&mut self, now: Duration) -> Option<HashMap<ProcessId, Vec<ProcessId>>> {
+        self.servers.retain(|server| server.is_alive());
+        if now >= self.search_at {
+            let named = ProcessId::all().filter_map(ProcessId::info).filter(|info| info.name == NAME);
+            let is_server = |it: &Process| it.pid.initial_variable(SERVER_VARIABLE).is_some();
+            self.servers = named.map(|info| info.process).filter(is_server).collect();
+            // The server that is known may be another project's.
+            self.search_at = now + SERVER_SEARCH_PERIOD * if self.servers.is_empty() { 1 } else { 10 };
+        }
+        let mut compilers: HashMap<_, Vec<_>> = HashMap::new();
+        for child in self.servers.iter().flat_map(|server| server.pid.children()) {
+            let shim = || child.initial_variable(GRANT_VARIABLE)?.parse().ok();
+            // Until it has called exec, a child is a copy of the server.
+            let is_compiling = || {
+                child.info().is_some_and(|info| child.program() != info.parent.program())
+                    && !child.arguments().iter().any(|word| LOOK_UP_WORDS.iter().any(|it| word == it))
+            };
+            if let Some(shim) = is_compiling().then(shim).flatten() {
+                compilers.entry(shim).or_default().push(child);
+            }
+        }
+        (!self.servers.is_empty()).then_some(compilers)
+    }
+}

@@ -1,0 +1,139 @@
+//! Whether a task that has failed runs again, and how.
+
+use std::mem;
+
+use platform::events::uptime;
+use platform::memory::Limits;
+
+use super::Coordinator;
+use crate::brokering::protocol::{AttemptExit, AttemptOrder, ToClient};
+use crate::brokering::server::builds::Builds;
+use crate::brokering::server::failure::{self, Cause};
+use crate::brokering::server::task::BrokerTask;
+use crate::model::{Bytes, Event, Killer, Outcome, Record, Route, TaskId};
+use crate::scheduling::TaskState;
+use crate::tuning::admission::{MOST_KILLS, MOST_RESUMED_KILLS};
+use crate::tuning::broker::SMALL_BESIDE_LIMIT;
+
+/// Whether the task has finished before when it was lean, and is known not to fit here otherwise.
+pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> bool {
+    if !task.traits.can_be_lean || known.len() < 2 {
+        return false;
+    }
+    let find =
+        |unit, cut_short| known.iter().find(|it| it.unit == unit && it.recording.cut_short == cut_short);
+    let does_not_fit = || {
+        let limit = limits.tightest()?.limit.size;
+        let whole = find(task.spec.unit.clone(), false).map(|it| it.recording.peak() > limit);
+        let killed =
+            || Some(find(task.spec.unit.clone(), true)?.recording.peak() > limit.scaled(SMALL_BESIDE_LIMIT));
+        whole.or_else(killed)
+    };
+    find(task.spec.unit.lean(), false).is_some() && does_not_fit() == Some(true)
+}
+
+impl Coordinator {
+    /// Has a failed task try again if it was killed, and that can help. Otherwise it returns how it ends.
+    pub fn judge_failure(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.state != TaskState::Waiting) else {
+            self.outbox.send(id, ToClient::Final);
+            return Some(Outcome::Failed);
+        };
+        task.attempt.peak = task.attempt.peak.max(exit.largest);
+        let build = builds.get_mut(task.build)?;
+        let cause = Cause::of(task, exit, self.groups.limits(task.group), build.log.most_budget);
+        if build.spec.wants_reasons {
+            self.outbox.send(id, ToClient::Reason(format!("failed at {}: {cause}", task.attempt.peak)));
+        }
+        let killer = if cause == Cause::Ramjob { Killer::Ramjob } else { Killer::Kernel };
+        let (route, is_resumable) = (task.spec.route, task.traits.is_resumable);
+        let runs_again = match route {
+            _ if cause == Cause::Error || build.is_aborted => false,
+            Route::Shim | Route::Unwatched => self.requeue(id, cause, killer, exit, builds),
+            Route::Adopted if is_resumable => self.leave_to_its_tool(id, cause, killer, builds),
+            Route::Adopted | Route::Once => false,
+        };
+        let task = self.tasks.get_mut(&id)?;
+        let build = builds.get_mut(task.build)?;
+        if runs_again {
+            (task.state, self.has_news) = (TaskState::Waiting, true);
+            if cause == Cause::Outsider {
+                let source = &task.spec.unit.source;
+                let text =
+                    format!("{source} was killed by another program, such as earlyoom, and was retried");
+                build.log.warn("outsider", &text);
+            }
+            build.log.add(Event::Retried { job: id, killer, reached: mem::take(&mut task.attempt).peak });
+            self.outbox.send(id, ToClient::Again);
+            // An adopted task comes back under another id.
+            return (route == Route::Adopted).then_some(Outcome::Abandoned);
+        }
+        if cause.outcome() == Outcome::OutOfMemory {
+            let text = failure::out_of_memory_message(task, self.groups.limits(task.group));
+            self.outbox.send(id, ToClient::Warn(text));
+        }
+        self.outbox.send(id, ToClient::Final);
+        if let Some(tool) = exit.stops {
+            build.stopping = Some(tool);
+            let waiting = self
+                .tasks
+                .iter()
+                .filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
+            waiting.for_each(|(&other, _)| self.outbox.send(other, ToClient::Withdraw(tool)));
+        }
+        Some(cause.outcome())
+    }
+
+    /// Queues a shim's task again, as a lean one if nothing else is left. Returns whether it has.
+    fn requeue(
+        &mut self,
+        id: TaskId,
+        cause: Cause,
+        killer: Killer,
+        exit: &AttemptExit,
+        builds: &mut Builds,
+    ) -> bool {
+        let Some(task) = self.tasks.get_mut(&id) else { return false };
+        let may_turn_lean = task.traits.can_be_lean && !task.is_lean;
+        let mut is_requeued = self.scheduler.requeue(uptime(), id, killer);
+        // The scheduler gives up on a task that the kernel killed while it was alone, unless overruled.
+        if !is_requeued && task.displacements < cause.retries_alone() {
+            task.displacements += 1;
+            is_requeued = self.scheduler.requeue(uptime(), id, Killer::Ramjob);
+        }
+        let needs_lean = if is_requeued {
+            // A GPU compiler is narrowed by its grant.
+            self.scheduler.is_narrowed(id) && task.spec.unit.archs.is_empty()
+        } else {
+            cause.outcome() == Outcome::OutOfMemory
+        };
+        if !(may_turn_lean && needs_lean) {
+            return is_requeued;
+        }
+        self.record(id, Outcome::OutOfMemory, exit.largest, builds);
+        let Some(task) = self.tasks.get_mut(&id) else { return false };
+        task.is_lean = true;
+        let source = &task.spec.unit.source;
+        let text = format!("{source} did not fit, and ran again with settings that trade time for memory");
+        builds.warn(task.build, source, &text);
+        self.scheduler.submit(uptime(), id, task.request(Vec::new()));
+        self.scheduler.recall_kills(id, if is_requeued { 1 } else { MOST_RESUMED_KILLS });
+        self.pass_offer_on(id);
+        self.outbox.order_attempts(id, AttemptOrder::BeLean);
+        true
+    }
+
+    /// Notes that an adopted task's build tool is to start it again. Returns false if that cannot help.
+    fn leave_to_its_tool(&mut self, id: TaskId, cause: Cause, killer: Killer, builds: &mut Builds) -> bool {
+        let Some(task) = self.tasks.get(&id) else { return false };
+        let Some(build) = builds.get_mut(task.build) else { return false };
+        let kills = build.kills.entry(task.spec.unit.clone()).or_default();
+        let may_help = self.scheduler.can_retry(id, killer) || *kills < cause.retries_alone();
+        *kills += 1;
+        let runs_again = killer == Killer::Ramjob || (may_help && *kills <= MOST_KILLS);
+        if runs_again {
+            self.record(id, Outcome::OutOfMemory, Bytes::ZERO, builds);
+        }
+        runs_again
+    }
+}

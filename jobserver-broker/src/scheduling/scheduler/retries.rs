@@ -1,0 +1,62 @@
+//! What becomes of a task that has been killed.
+
+use std::time::Duration;
+
+use super::Scheduler;
+use crate::model::{Killer, TaskId};
+use crate::scheduling::policy::TrendTracker;
+use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::admission::{LIKELY_CAUSE, MOST_KILLS, MOST_RESUMED_KILLS};
+use crate::tuning::lanes::MOST_KILLS_IN_LANES;
+
+impl Scheduler {
+    /// Whether another attempt may fare better: not if the kernel killed this one alone, on one thread.
+    pub fn can_retry(&self, task: TaskId, killer: Killer) -> bool {
+        self.attempt_of(task).is_some_and(|task| {
+            killer == Killer::Ramjob || (!task.runs_alone && (task.attempt.accompanied || is_wide(task)))
+        })
+    }
+
+    /// Puts a killed task back in the queue. Returns false, and leaves the task for [`Self::finish`],
+    /// unless [`Self::can_retry`].
+    pub fn requeue(&mut self, now: Duration, task: TaskId, killer: Killer) -> bool {
+        if !self.can_retry(task, killer) {
+            return false;
+        }
+        let was_wide = self.attempt_of(task).is_some_and(is_wide);
+        self.join_lanes(task);
+        let Some(mut task) = self.started.remove(&task) else { return false };
+        let memory = self.trackers.first().map_or(0.0, TrendTracker::steady);
+        let suspect = task.kills > 0 || !task.attempt.accompanied || task.reached > LIKELY_CAUSE * memory;
+        task.reset(now);
+        task.runs_alone = (killer == Killer::Kernel && suspect) || task.kills >= MOST_KILLS;
+        let is_alone = self.started.is_empty() && self.splits.is_empty();
+        task.is_narrowed |= was_wide && (is_alone || task.kills >= MOST_KILLS_IN_LANES);
+        task.expect_next_attempt();
+        task.set_best_match(self.best_match_for(&task));
+        self.waiting.insert(task.id, task);
+        true
+    }
+
+    /// Whether a waiting task is to have one step at a time, since several did not fit.
+    pub fn is_narrowed(&self, task: TaskId) -> bool {
+        self.waiting.get(&task).is_some_and(|task| task.is_narrowed)
+    }
+
+    /// Says that a waiting task has been killed so often under earlier ids.
+    pub fn recall_kills(&mut self, task: TaskId, kills: u32) {
+        if let Some(task) = self.waiting.get_mut(&task).filter(|_| kills > 0) {
+            (task.kills, task.is_narrowed, task.runs_alone) = (kills, true, kills >= MOST_RESUMED_KILLS);
+        }
+    }
+
+    /// The task, or its first lane, if it has an attempt.
+    fn attempt_of(&self, task: TaskId) -> Option<&Task> {
+        let first = self.started.get(&task).or(self.resting.get(&task)).or(self.waiting.get(&task))?;
+        (first.state != TaskState::Waiting || first.attempt.is_lane).then_some(first)
+    }
+}
+
+fn is_wide(task: &Task) -> bool {
+    task.attempt.threads > 1 || task.attempt.granted_lanes > 1 || task.attempt.is_lane
+}

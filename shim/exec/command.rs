@@ -1,0 +1,96 @@
+//! Commands that are no compiler's call: what they are called in history, and running one for `ramjob exec`.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use anyhow::Result;
+use jobserver_broker::model::{Route, Unit, digest};
+use platform::files::name_of;
+use platform::input::ReplayedInput;
+
+use super::attempt::AttemptInput;
+use super::grant::{self, Request};
+use crate::console::{ending, say};
+use crate::context::{Session, nesting, settings};
+use crate::toolchain::CompilerCall;
+
+/// The identity of the command `words`, run in `cwd`. It is named for its program, and for the first file or
+/// Python module that it is given. Its other words may hold secrets, so only their digest is kept.
+pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let [program, args @ ..] = &words[..] else { return Unit::command("command".into(), String::new()) };
+    let is_a_file_name = |name: &&str| {
+        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte))
+            && name
+                .rsplit_once('.')
+                .is_some_and(|(_, end)| end.len() <= 5 && end.starts_with(char::is_alphabetic))
+    };
+    let subject = match args {
+        [flag, module, ..] if flag == "-m" && name_of(&&**program).starts_with("python") => Some(&**module),
+        _ => args
+            .iter()
+            .find(|word| !word.starts_with('-'))
+            .and_then(|it| it.rsplit('/').next())
+            .filter(is_a_file_name),
+    };
+    // A program that has rewritten its arguments has them all in one word.
+    let program = program.rsplit('/').next().and_then(|name| name.split(' ').next()).unwrap_or_default();
+    // Paths in and beside the working directory differ from one checkout to the next.
+    let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
+    let portable =
+        args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
+    let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
+    Unit::command(name.chars().take(200).collect(), digest::hex(portable)[..8].to_owned())
+}
+
+/// Runs `words` as one task. It may be killed and run again only if `may_retry`.
+pub fn run(words: &[OsString], name: Option<String>, may_retry: bool) -> Result<ExitStatus> {
+    if settings::is_disabled() || nesting::is_inside_a_compile() {
+        return ending::replace_with(Command::new(&words[0]).args(&words[1..]));
+    }
+    let cwd = settings::working_dir();
+    let mut unit = unit(words, &cwd);
+    unit.source = name.unwrap_or(unit.source);
+    let replayed =
+        may_retry.then(|| ReplayedInput::new(tempfile::tempfile)).transpose().unwrap_or_else(|error| {
+            say(format_args!(
+                "{} runs only once, since its standard input cannot be replayed: {error}",
+                unit.source
+            ));
+            None
+        });
+    let route = if replayed.is_some() { Route::Shim } else { Route::Once };
+    let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
+    let call = CompilerCall::of_any_program(words[0].clone().into(), words[1..].to_vec(), &cwd);
+    grant::obey(&Session::current()?, &call, Request::of_command(unit, route, input))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unit_of(line: &str, cwd: &str) -> Unit {
+        unit(&line.split(' ').map(OsString::from).collect::<Vec<_>>(), cwd.as_ref())
+    }
+
+    #[test]
+    fn a_command_is_named_for_its_program_and_its_first_file_and_for_nothing_else() {
+        for (line, name) in [
+            ("/usr/bin/python3 -u ../gen/tables.py out.h", "python3 tables.py"),
+            ("python -m pytest -k x", "python pytest"),
+            ("./hog 240 1.5", "hog"),
+            ("upload s3cr3t --to=example.org", "upload"),
+            ("curl https://user:pass.word@example.org", "curl"),
+        ] {
+            assert_eq!(unit_of(line, "/src").source, name);
+        }
+    }
+
+    #[test]
+    fn its_identity_survives_another_checkout_but_not_other_arguments() {
+        let first = unit_of("gen /a/p/x.in -o /a/p/build/x.h", "/a/p/build");
+        assert_eq!(first, unit_of("gen /b/q/x.in -o /b/q/out/x.h", "/b/q/out"));
+        assert_ne!(first, unit_of("gen /a/p/x.in -o /a/p/build/y.h", "/a/p/build"));
+    }
+}

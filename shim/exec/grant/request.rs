@@ -1,0 +1,74 @@
+//! What a shim asks the broker for, and how its attempts are to be run.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, Result};
+use jobserver_broker::brokering::TaskSpec;
+use jobserver_broker::model::{RawPath, Route, TaskTraits, Threads, Unit};
+use platform::files;
+
+use crate::context::{Session, queries};
+use crate::exec::attempt::AttemptInput;
+use crate::toolchain::{CompilerCache, CompilerCall, Lean};
+
+pub struct Request {
+    pub task: TaskSpec,
+    pub input: AttemptInput,
+    pub lean: Option<Lean>,
+}
+
+impl Request {
+    pub fn of_compile(session: &Session, call: &CompilerCall) -> Result<Self> {
+        let saved = call.sources.iter().any(|source| files::is_stdin(source)).then(save_stdin).transpose()?;
+        // What has been read from a pipe, or written to one, cannot be had back for a retry.
+        let is_special = |file: &PathBuf| {
+            !files::is_stdin(file)
+                && file != Path::new(files::NULL_DEVICE)
+                && file.metadata().is_ok_and(|file| !file.is_file())
+        };
+        let has_stream = call.args.iter().any(|arg| arg.to_str().is_some_and(files::names_an_open_file))
+            || call.sources.iter().chain(&call.output).any(is_special);
+        let route = match call.cache() {
+            _ if has_stream => Route::Once,
+            Some(CompilerCache::Sccache) => Route::Unwatched,
+            _ => Route::Shim,
+        };
+        let about = queries::about(session, &call.compiler);
+        let task = TaskSpec {
+            unit: call.unit(&about),
+            source_size: call.source_size(),
+            route,
+            threads: session.threads,
+            running: false,
+            adopted: None,
+            // A daemon that this compile starts needs its TMPDIR for longer than the compile.
+            temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
+            output: call.output.clone().map(RawPath),
+        };
+        // In front of sccache, other flags would make another key.
+        let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
+        Ok(Self { task, input: saved.map_or(AttemptInput::Inherited, AttemptInput::Saved), lean })
+    }
+
+    /// A command keeps its TMPDIR, since what it leaves there may be its result.
+    pub fn of_command(unit: Unit, route: Route, input: AttemptInput) -> Self {
+        let (threads, running, adopted, temp_dir, output) = (Threads::Exactly(1), false, None, None, None);
+        let task = TaskSpec { unit, source_size: 0, route, threads, running, adopted, temp_dir, output };
+        Self { task, input, lean: None }
+    }
+
+    pub fn traits(&self) -> TaskTraits {
+        let mut traits = TaskTraits::default();
+        traits.can_be_lean = matches!(self.lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
+        traits
+    }
+}
+
+/// gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
+fn save_stdin() -> Result<File> {
+    let mut file = tempfile::tempfile().context("cannot save standard input; check TMPDIR")?;
+    io::copy(&mut io::stdin(), &mut file)?;
+    Ok(file)
+}

@@ -1,0 +1,172 @@
+//! Running a build tool again after an adopted compiler has been killed.
+//!
+//! Nothing can replay such a compiler but the tool that started it. So the tool's shim stays as its parent, and
+//! the supervisor leaves it a note for each kill. If the tool then reports no more failures than there are
+//! notes, it has failed for nothing else, and is run again.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, thread};
+
+use anyhow::Result;
+use jobserver_broker::model::RawPath;
+use jobserver_broker::store::output;
+use jobserver_broker::tuning::shim::{MOST_RESUMES, NOTE_PATIENCE};
+use platform::files::name_of;
+use platform::memory::Limits;
+use platform::process::{ProcessId, ProcessInfo};
+use serde::{Deserialize, Serialize};
+
+use super::child;
+use super::early_stop::passes_failure_on;
+use super::relay::Relay;
+use crate::buildtool::{BuildTool, cmake_makefiles};
+use crate::console::{say, some};
+use crate::context::{Session, SharedList, callers, search};
+use crate::toolchain::Toolchain;
+
+/// The pid of the nearest shim that would run its tool again.
+const RESUMER: &str = "_RAMJOB_RESUMER";
+/// Rules and variables come first in a manifest, so no more of it than this is read.
+const MANIFEST_HEAD: u64 = 64 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KilledCompile {
+    pub source: String,
+    pub output: Option<RawPath>,
+    pub began: SystemTime,
+}
+
+#[derive(Serialize, Deserialize)]
+enum ResumeNote {
+    Killed(KilledCompile),
+    /// A tool further down has been resumed, after reporting a failure in this one's output.
+    Mended,
+}
+
+const NOTES: SharedList<ResumeNote> = SharedList::new("resume");
+
+/// The shim that will start a compiler again if it is killed.
+pub struct Resumer(ProcessId);
+
+impl Resumer {
+    /// Nothing unless the compiler is one of the tool's own commands. A script around it might hide its
+    /// failure, or do something twice.
+    pub fn of(compiler: &ProcessInfo, session: &Session) -> Option<Self> {
+        let resumer = compiler.process.pid.initial_variable(RESUMER)?.parse().ok()?;
+        for caller in callers::from(compiler.parent) {
+            let above = caller.process.pid.info()?.parent.info()?;
+            // `cmake --build` may stand between the shim and the tool.
+            let is_the_tool = above.process.pid == resumer
+                || (above.parent == resumer && BuildTool::of(&above.name) == Some(BuildTool::Cmake));
+            let passes_it_on = match BuildTool::of(&caller.name) {
+                _ if caller.process.pid == resumer => return Some(Self(resumer)),
+                Some(_) if is_the_tool => true,
+                Some(BuildTool::Make) if session.settings.resume_make => true,
+                Some(_) => cmake_makefiles::is_inner_step(&caller.process.pid.arguments()),
+                None => passes_failure_on(&caller),
+            };
+            passes_it_on.then_some(())?;
+        }
+        None
+    }
+
+    pub fn tell(&self, session: &Session, killed: KilledCompile) {
+        let _ = NOTES.add(&session.scratch.inbox(self.0), &ResumeNote::Killed(killed));
+    }
+}
+
+/// Whether a CMake tree calls its compilers past the shims. Only then is its tool worth watching.
+pub fn is_plain_cmake_tree(tree: &Path) -> Option<bool> {
+    let cache = std::fs::read(tree.join("CMakeCache.txt")).ok()?;
+    let cache = String::from_utf8_lossy(&cache);
+    let names_ramjob = |value: &str| value.split(';').any(|word| name_of(&word) == "ramjob");
+    let mut values = cache.lines().filter_map(|line| Some(line.split_once('=')?.1));
+    Some(
+        !values
+            .any(|value| names_ramjob(value) || (is_compiler_path(value) && search::is_shim(value.as_ref()))),
+    )
+}
+
+/// The same for any ninja manifest that runs in `dir`.
+pub fn is_plain_manifest(manifest: &Path, dir: &Path) -> bool {
+    is_plain_cmake_tree(dir).unwrap_or_else(|| {
+        let mut head = Vec::new();
+        let _ = File::open(manifest).and_then(|file| file.take(MANIFEST_HEAD).read_to_end(&mut head));
+        let head = String::from_utf8_lossy(&head);
+        let values = head.lines().filter_map(|line| Some(line.split_once('=')?.1));
+        let words =
+            values.flat_map(|value| value.split_whitespace().take_while(|it| name_of(it) != "ramjob"));
+        words
+            .map(|word| word.trim_matches(['\'', '"']))
+            .any(|it| is_compiler_path(it) && !search::is_shim(&dir.join(it)))
+    })
+}
+
+fn is_compiler_path(word: &str) -> bool {
+    word.contains('/') && Toolchain::of(word).is_some()
+}
+
+/// Has `run_once` run `command`, which is or runs `tool`, until it fails for more than kills, or succeeds.
+pub fn run(
+    session: &Session,
+    tool: BuildTool,
+    command: &mut Command,
+    mut run_once: impl FnMut(&mut Command) -> Result<ExitStatus>,
+) -> Result<ExitStatus> {
+    let Ok(mut relay) = Relay::attach(command, tool) else { return run_once(command) };
+    let (inbox, limits) = (session.scratch.inbox(ProcessId::current()), Limits::own());
+    command.env(RESUMER, ProcessId::current().to_string());
+    for _ in 0..MOST_RESUMES {
+        let kills_before = limits.oom_kills();
+        let (status, failures) = relay.during(|| run_once(command))?;
+        let status = status?;
+        if status.code().is_none_or(|code| code == 0) || failures.is_empty() {
+            return Ok(status);
+        }
+        // The supervisor hears of a kill by the kernel only when the tool does.
+        let (kills, since) =
+            (limits.oom_kills().zip(kills_before).map_or(0, |(now, before)| now - before), Instant::now());
+        let is_awaited = || NOTES.read(&inbox).len() < failures.len();
+        while kills > 0 && is_awaited() && since.elapsed() < NOTE_PATIENCE {
+            thread::sleep(Duration::from_millis(10));
+        }
+        let notes = NOTES.take(&inbox);
+        let killed: Vec<_> = notes.iter().filter_map(ResumeNote::killed).collect();
+        killed.iter().for_each(|compile| compile.discard_output_if_named_in(&failures));
+        if killed.is_empty() || notes.len() < failures.len() || child::is_interrupted() {
+            return Ok(status);
+        }
+        let sources: Vec<_> = killed.iter().map(|compile| compile.source.clone()).collect();
+        let name = name_of(&command.get_program()).to_owned();
+        say(format_args!(
+            "{name} is resumed, since it failed only for a kill for memory: {}",
+            some(&sources)
+        ));
+        if let Some(outer) = env::var(RESUMER).ok().and_then(|pid| pid.parse().ok()) {
+            failures.iter().for_each(|_| _ = NOTES.add(&session.scratch.inbox(outer), &ResumeNote::Mended));
+        }
+    }
+    // From here on no compiler is killed on purpose.
+    relay.during(|| run_once(command.env_remove(RESUMER)))?.0
+}
+
+impl ResumeNote {
+    fn killed(&self) -> Option<&KilledCompile> {
+        if let Self::Killed(compile) = self { Some(compile) } else { None }
+    }
+}
+
+impl KilledCompile {
+    /// A compile that only ended while the kernel killed another has a whole output, and no failure.
+    fn discard_output_if_named_in(&self, failures: &[String]) {
+        let is_named = |file: &&RawPath| failures.iter().any(|line| line.contains(name_of(&file.0)));
+        self.output
+            .iter()
+            .filter(is_named)
+            .for_each(|file| output::discard_if_written_since(file, self.began));
+    }
+}

@@ -1,0 +1,98 @@
+//! The ctest shim. A test's time limit runs on while it is paused, so where history shows that the tests do not
+//! fit together, and that waiting could use a limit up, ctest is told to start fewer.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::Result;
+use jobserver_broker::model::{Bytes, Event, Recording};
+use jobserver_broker::store::History;
+use jobserver_broker::tuning::shim::TESTS_SHARE;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::build_tool::BuildCall;
+use crate::buildtool::Jobs;
+use crate::console::ending;
+use crate::exec::command;
+
+pub fn runs_tests(args: &[OsString]) -> bool {
+    !has_flag(args, &["-N", "--show-only", "--version", "--help", "--print-labels", "--list-presets"])
+}
+
+fn has_flag(args: &[OsString], starts: &[&str]) -> bool {
+    args.iter().filter_map(|arg| arg.to_str()).any(|arg| starts.iter().any(|start| arg.starts_with(start)))
+}
+
+pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
+    let mut command = call.tool.command();
+    // In these modes ctest does more than run tests, even when it is only asked to list them.
+    let is_scripted = has_flag(
+        call.args,
+        &["-S", "-D", "-M", "-T", "--script", "--dashboard", "--test-action", "--build-"],
+    );
+    let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
+    let Some(jobs) = asked.and_then(|asked| safe_width(call, asked)) else {
+        return ending::replace_with(command.args(call.args));
+    };
+    let text = format!(
+        "ctest ran with -j{jobs}, since more of its tests do not fit, and a pause could time one out"
+    );
+    call.session.log(Event::Warning { text });
+    ending::replace_with(command.arg(format!("-j{jobs}")).args(&call.rest))
+}
+
+#[derive(Deserialize)]
+struct TestList {
+    tests: Vec<ListedTest>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ListedTest {
+    command: Vec<String>,
+    properties: Vec<Value>,
+}
+
+impl ListedTest {
+    fn property(&self, name: &str) -> Option<&Value> {
+        self.properties.iter().find(|property| property["name"] == name).map(|property| &property["value"])
+    }
+
+    fn recording(&self, history: &History) -> Option<Recording> {
+        let words: Vec<_> = self.command.iter().map(OsString::from).collect();
+        let unit = command::unit(&words, Path::new(self.property("WORKING_DIRECTORY")?.as_str()?));
+        history
+            .about(&unit.source)
+            .into_iter()
+            .find(|record| record.unit == unit)
+            .map(|record| record.recording)
+    }
+}
+
+/// How many tests may run at once, if that is fewer than were `asked` for.
+fn safe_width(call: &BuildCall<'_>, asked: Jobs) -> Option<u32> {
+    let mut query = call.tool.command();
+    let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output().ok()?;
+    let TestList { tests } = serde_json::from_slice(&listed.stdout).ok()?;
+    let history = History::new(&call.session.address.state);
+    let mut heavy: Vec<_> = tests.iter().filter_map(|test| Some((test, test.recording(&history)?))).collect();
+
+    let in_turn: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
+    let default_limit =
+        || call.rest.iter().skip_while(|arg| *arg != "--timeout").nth(1)?.to_str()?.parse().ok();
+    let limit = |test: &ListedTest| test.property("TIMEOUT").and_then(Value::as_f64).or_else(default_limit);
+    heavy
+        .iter()
+        .any(|(test, _)| limit(test).is_some_and(|limit| limit > 0.0 && limit < 2.0 * in_turn))
+        .then_some(())?;
+
+    heavy.sort_by_key(|(_, recording)| std::cmp::Reverse(recording.peak()));
+    let (room, mut held) = (call.session.memory().scaled(TESTS_SHARE), Bytes::ZERO);
+    let first_too_many = heavy.iter().position(|(_, recording)| {
+        held += recording.peak();
+        held > room
+    });
+    Some(first_too_many?.max(1) as u32).filter(|&jobs| asked.exceeds(jobs))
+}

@@ -1,0 +1,226 @@
+//! One adopted process, and its connection to the broker.
+
+use std::time::{Instant, SystemTime};
+
+use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
+use jobserver_broker::store::output;
+use jobserver_broker::tuning::shim::{ADOPTION_LAG, COMPILER_GRACE, MOST_BROKERS};
+use platform::contain::HeldSteps;
+use platform::events::EventSource;
+use platform::process::{Control, ExitWatch, Process};
+
+use crate::context::{Session, queries};
+use crate::exec::resume::{KilledCompile, Resumer};
+use crate::toolchain::{CompilerCall, Toolchain};
+
+pub struct AdoptedTask {
+    pub process: Process,
+    pub task: TaskSpec,
+    traits: TaskTraits,
+    output: Option<RawPath>,
+    resumer: Option<Resumer>,
+    /// It began no earlier than this.
+    began: SystemTime,
+    wire: Option<Wire>,
+    brokers: u32,
+    held: HeldSteps,
+    /// Whether any of its processes has been stopped since it was last continued as a whole.
+    is_stopped: bool,
+    /// When the broker had it killed.
+    killed_at: Option<Instant>,
+    /// Nothing once it has failed, and only the broker's verdict is awaited.
+    exit: Option<ExitWatch>,
+}
+
+impl AdoptedTask {
+    /// It is stopped until its grant comes.
+    pub fn compiler(
+        process: Process,
+        call: &CompilerCall,
+        resumer: Option<Resumer>,
+        session: &Session,
+    ) -> Self {
+        let mut adopted = Self::new(process, queries::unit_of(session, call));
+        (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
+        (adopted.traits.is_resumable, adopted.resumer) = (resumer.is_some(), resumer);
+        // The broker hears of it first, so that somebody continues it if this process is killed.
+        adopted.connect(session);
+        if adopted.wire.is_some() {
+            adopted.pause();
+        }
+        adopted
+    }
+
+    /// It runs on, unless the broker pauses it.
+    pub fn command(process: Process, unit: Unit, is_timed: bool, session: &Session) -> Self {
+        let mut adopted = Self::new(process, unit);
+        adopted.traits.is_timed = is_timed;
+        adopted.connect(session);
+        adopted
+    }
+
+    fn new(process: Process, unit: Unit) -> Self {
+        let task = TaskSpec {
+            unit,
+            source_size: 0,
+            route: Route::Adopted,
+            threads: Threads::Exactly(1),
+            running: false,
+            adopted: Some(process),
+            temp_dir: None,
+            output: None,
+        };
+        Self {
+            process,
+            task,
+            traits: TaskTraits::default(),
+            output: None,
+            resumer: None,
+            began: SystemTime::now() - ADOPTION_LAG,
+            wire: None,
+            brokers: 0,
+            held: HeldSteps::default(),
+            is_stopped: false,
+            killed_at: None,
+            exit: Some(ExitWatch::new(process)),
+        }
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.task.unit.is_command()
+    }
+
+    pub fn sources(&self) -> [Option<EventSource<'_>>; 2] {
+        [self.wire.as_ref().map(Wire::source), self.exit.as_ref().and_then(ExitWatch::source)]
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exit.as_ref().is_some_and(ExitWatch::has_exited)
+    }
+
+    /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
+    pub fn suspend(&mut self) {
+        if self.exit.is_some() {
+            self.pause();
+            self.leave();
+        }
+    }
+
+    pub fn rejoin(&mut self, session: &Session) {
+        if self.exit.is_some() {
+            self.brokers = 0;
+            self.connect(session);
+        }
+    }
+
+    /// Lets it run on as no task.
+    pub fn release(mut self) {
+        self.resume();
+        self.leave();
+    }
+
+    fn pause(&mut self) {
+        self.is_stopped = true;
+        self.process.control_tree(Control::Pause);
+    }
+
+    fn resume(&mut self) {
+        // A command may have started shims since, whose compilers are not this task's to continue.
+        if std::mem::take(&mut self.is_stopped) {
+            self.process.control_tree(Control::Resume);
+        }
+    }
+
+    fn connect(&mut self, session: &Session) {
+        self.brokers += 1;
+        self.held = HeldSteps::default();
+        self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
+        let requests = self.task.requests_with(&session.build, self.traits);
+        self.wire.iter().for_each(|wire| drop(wire.send_all(&requests)));
+        if self.task.running || self.is_command() || self.wire.is_none() {
+            self.resume();
+        }
+    }
+
+    fn leave(&mut self) {
+        self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Leave)));
+    }
+
+    /// Tells the broker how it has ended. Only its parent can see its status, so that is judged by its output,
+    /// and by whether the kernel has just killed. Returns whether a verdict is to come.
+    pub fn report_exit(&mut self, kernel_has_killed: bool) -> bool {
+        let looks_killed = self.killed_at.is_some() || kernel_has_killed;
+        let success =
+            !looks_killed && self.output.as_ref().is_none_or(|it| output::written_since(it, self.began));
+        let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
+        self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
+        self.exit = None;
+        !success && self.wire.is_some()
+    }
+
+    /// Obeys the broker. Returns whether it is still a task.
+    pub fn attend(&mut self, session: &Session) -> bool {
+        if self.killed_at.is_some_and(|at| at.elapsed() > COMPILER_GRACE) {
+            self.kill_where(|_| true);
+        }
+        let Some(wire) = self.wire.as_mut().filter(|wire| wire.source().is_ready()) else { return true };
+        let Ok(messages) = wire.receive() else {
+            if self.exit.is_some() {
+                self.connect(session);
+            }
+            return self.exit.is_some();
+        };
+        for message in messages {
+            self.brokers = 0;
+            let message = match message {
+                Message::Task(message) => message,
+                Message::Step(StepOrder::Hold(steps)) => {
+                    self.is_stopped = true;
+                    self.held.replace(self.process.with_descendants(), &steps);
+                    continue;
+                }
+            };
+            self.task.running |= matches!(message, ToClient::Grant { .. });
+            match message {
+                ToClient::Resume => self.held.resume_others(self.process.with_descendants()),
+                ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => self.resume(),
+                ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
+                ToClient::Pause => self.pause(),
+                ToClient::Kill => self.kill(session),
+                ToClient::Again => {
+                    self.tell_resumer(session);
+                    return false;
+                }
+                ToClient::Final => return false,
+                _ => {}
+            }
+        }
+        true
+    }
+
+    fn kill(&mut self, session: &Session) {
+        self.pause();
+        self.tell_resumer(session);
+        self.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
+        // A real driver fails when its step is killed, and removes its temporary files. A script might not fail.
+        let is_driver = self.process.pid.program().is_some_and(|program| Toolchain::of(program).is_some());
+        self.kill_where(|process| !is_driver || process.pid.children().is_empty());
+        self.resume();
+        self.killed_at = Some(Instant::now());
+    }
+
+    fn kill_where(&self, is_doomed: impl Fn(&Process) -> bool) {
+        let doomed: Vec<_> = self.process.with_descendants().filter(is_doomed).collect();
+        doomed.iter().for_each(|process| _ = process.control(Control::Kill));
+    }
+
+    fn tell_resumer(&mut self, session: &Session) {
+        let killed = KilledCompile {
+            source: self.task.unit.source.clone(),
+            output: self.output.clone(),
+            began: self.began,
+        };
+        self.resumer.take().into_iter().for_each(|resumer| resumer.tell(session, killed.clone()));
+    }
+}

@@ -1,0 +1,84 @@
+//! Noticing that a build hands its work to a server outside its own processes, where ramjob can do nothing.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+use platform::files::name_of;
+use platform::process::ProcessInfo;
+
+struct ServerKind {
+    /// Whether a command's words, each without its directory, are those of a client that asks for a build.
+    is_client: fn(&[&str]) -> bool,
+    /// A word of the server's command, by which one that the build has started itself is known.
+    server_word: Option<&'static str>,
+    warning: &'static str,
+}
+
+const KINDS: [ServerKind; 3] = [
+    ServerKind {
+        is_client: |words| {
+            words[0].starts_with("bazel")
+                && has(words, &["build", "test", "run"])
+                && !has(words, &["--batch"])
+        },
+        server_word: Some("A-server.jar"),
+        warning: "Bazel's server was already running, so its work was not scheduled; run `bazel shutdown` first",
+    },
+    ServerKind {
+        is_client: |words| {
+            let launchers = ["org.gradle.wrapper.GradleWrapperMain", "org.gradle.launcher.GradleMain"];
+            let is_launcher = |word: &&str| word.starts_with("gradle-") && word.ends_with(".jar");
+            let is_gradle = ["gradle", "gradlew"].contains(&words[0])
+                || (words[0] == "java" && (has(words, &launchers) || words.iter().any(is_launcher)));
+            is_gradle && !has(words, &["--no-daemon", "--stop", "--status", "--version"])
+        },
+        server_word: Some("org.gradle.launcher.daemon.bootstrap.GradleDaemon"),
+        warning: "Gradle's daemon was already running, so its work was not scheduled; pass --no-daemon to gradle",
+    },
+    ServerKind {
+        is_client: |words| {
+            ["docker", "docker-compose", "buildctl"].contains(&words[0])
+                && has(words, &["build", "bake", "run", "exec", "up"])
+        },
+        server_word: None,
+        warning: "Docker's daemon does its work outside this build, so that was not scheduled; install ramjob in \
+            the image, and put `ramjob run --` in front of the command there",
+    },
+];
+
+/// How the names of those clients and servers begin. No other process's arguments need be read.
+const NAMES: [&str; 5] = ["bazel", "gradle", "java", "docker", "buildctl"];
+
+fn has(words: &[&str], wanted: &[&str]) -> bool {
+    words.iter().any(|word| wanted.contains(word))
+}
+
+/// The places in [`KINDS`] of the clients and the servers that have been seen in the build.
+#[derive(Default)]
+pub struct OutsideServers {
+    clients: BTreeSet<usize>,
+    own_servers: BTreeSet<usize>,
+}
+
+impl OutsideServers {
+    pub fn look_at(&mut self, info: &ProcessInfo) {
+        if NAMES.iter().any(|name| info.name.starts_with(name)) {
+            let words = info.process.pid.arguments();
+            // A script's first word is its interpreter.
+            let is_script = words.get(1).is_some_and(|word| name_of(word) == info.name);
+            self.look_at_command(&words[is_script.into()..]);
+        }
+    }
+
+    pub fn look_at_command(&mut self, words: &[OsString]) {
+        let words: Vec<_> = words.iter().map(name_of).collect();
+        for (at, kind) in KINDS.iter().enumerate().filter(|_| !words.is_empty()) {
+            self.clients.extend((kind.is_client)(&words).then_some(at));
+            self.own_servers.extend(has(&words, kind.server_word.as_slice()).then_some(at));
+        }
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        self.clients.difference(&self.own_servers).map(|&at| KINDS[at].warning)
+    }
+}

@@ -1,0 +1,67 @@
+//! Settings that trade time for memory, and leave the output as it is. They are the last resort for a task
+//! that does not fit alone.
+
+use super::call::CompilerCall;
+use super::call::options::Role;
+use super::call::work::Work;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lean {
+    /// More flags, which override the build's own.
+    Flags(Vec<&'static str>),
+    /// A jobserver with no tokens, in this variable.
+    NoTokens(&'static str),
+    /// What would help, but would change the output, so that only the user can choose it.
+    Advice(&'static str),
+}
+
+/// The flags that put a link on one thread. `one_job` does so for the compiler's own link-time optimisation,
+/// where the call has a flag that begins as `parallel_lto`. Nothing for a call that does not link.
+pub fn serial_link(call: &CompilerCall, parallel_lto: &str, one_job: &'static str) -> Vec<&'static str> {
+    let links = call.work == Work::Link || !(call.has(Role::Object) || call.has(Role::OtherCode));
+    let has_word =
+        |start: &str| call.expanded.iter().any(|it| it.as_encoded_bytes().starts_with(start.as_bytes()));
+    let linker = call.options().filter(|option| ["-fuse-ld", "--ld-path"].contains(&option.flag)).last();
+    let one_thread = match linker.and_then(|option| option.value?.to_str()) {
+        Some(name) if name.contains("lld") => Some("-Wl,--threads=1"),
+        Some(name) if name.ends_with("gold") && has_word("-Wl,--threads") => Some("-Wl,--no-threads"),
+        Some(name) if name.ends_with("mold") => Some("-Wl,--no-threads"),
+        _ => None,
+    };
+    has_word(parallel_lto).then_some(one_job).into_iter().chain(one_thread).filter(|_| links).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_that_leave_the_output_alone_are_added() {
+        let collect_sooner = "--param=ggc-min-expand=10 --param=ggc-min-heapsize=32768";
+        for (compiler, line, added) in [
+            ("g++", "-O2 -c a.cpp", collect_sooner),
+            ("gfortran", "-g -gno-record-gcc-switches -c a.f90", collect_sooner),
+            ("g++", "-g -c a.cpp", "advice"),
+            ("g++", "-flto=auto -c a.cpp", "advice"),
+            ("g++", "-frecord-gcc-switches -c a.cpp", "advice"),
+            ("g++", "--param ggc-min-expand=0 -c a.cpp", ""),
+            ("g++", "a.o -o a", ""),
+            ("g++", "-g -flto=auto a.cpp -o a", "-flto=1"),
+            ("g++", "-flto=8 -fuse-ld=mold a.o -o a", "-flto=1 -Wl,--no-threads"),
+            ("clang++", "-flto=thin -fuse-ld=lld a.o -o a", "-flto-jobs=1 -Wl,--threads=1"),
+            ("clang++", "-flto=thin -fuse-ld=lld -c a.cpp", ""),
+        ] {
+            let call = CompilerCall::new(
+                compiler.into(),
+                line.split(' ').map(Into::into).collect(),
+                "/src".as_ref(),
+            );
+            let found = match (call.toolchain.lean)(&call) {
+                Some(Lean::Flags(flags)) => flags.join(" "),
+                Some(_) => "advice".into(),
+                None => String::new(),
+            };
+            assert_eq!(found, added, "{compiler} {line}");
+        }
+    }
+}

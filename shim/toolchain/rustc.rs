@@ -1,0 +1,48 @@
+//! rustc, as cargo calls it.
+
+use std::path::PathBuf;
+
+use platform::files::name_of;
+use serde::Deserialize;
+
+use super::Toolchain;
+use super::call::CompilerCall;
+use super::generic::DEFAULTS;
+use super::lean::Lean;
+
+pub const RUSTC_PROGRAM: &str = "rustc";
+
+pub static RUSTC: Toolchain = Toolchain {
+    name: "rustc",
+    programs: &[RUSTC_PROGRAM],
+    takes_a_value: &[
+        "-C", "--codegen", "-Z", "-A", "-W", "-F", "--allow", "--warn", "--deny", "--forbid", "--force-warn",
+        "--cap-lints", "--cfg", "--check-cfg", "--crate-name", "--crate-type", "--edition", "--emit",
+        "--extern", "--out-dir", "--target", "--print", "--explain", "--error-format", "--json", "--color",
+        "--remap-path-prefix",
+    ],
+    // Among the codegen options is cargo's own digest of a crate's version, features and profile.
+    affects_memory: &["-C", "--codegen", "--emit", "--test"],
+    unit_name,
+    // It generates code on one more thread for each token that it gets. The output does not depend on that.
+    lean: |_| Some(Lean::NoTokens("CARGO_MAKEFLAGS")),
+    early_output: Some(metadata_in),
+    compression: |_| None,
+    ..DEFAULTS
+};
+
+/// Nearly every crate's source is `src/lib.rs`.
+fn unit_name(call: &CompilerCall) -> Option<String> {
+    let name = call.options().find(|option| option.flag == "--crate-name")?.value?.to_str()?;
+    Some(format!("{name}/{}", name_of(call.sources.first()?)))
+}
+
+/// cargo starts the crates that depend on this one as soon as it hears of the metadata.
+fn metadata_in(line: &[u8]) -> Option<PathBuf> {
+    #[derive(Deserialize)]
+    struct ArtifactNotice {
+        artifact: PathBuf,
+    }
+    line.trim_ascii_end().ends_with(br#""emit":"metadata"}"#).then_some(())?;
+    serde_json::from_slice(line).ok().map(|ArtifactNotice { artifact }| artifact)
+}
