@@ -345,7 +345,7 @@ pub mod shim {
     pub const SLOWEST_SCAN: Duration = Duration::from_millis(100);
     /// In a small limit it looks before every core could have faulted in this share, within a tenth of a core.
     pub const RISE_PER_SCAN: f64 = 0.05;
-    pub const FAULT_RATE: f64 = super::reaction::FAULT_RATE as f64;
+    pub const FAULT_RATE: f64 = crate::tuning::reaction::FAULT_RATE as f64;
     pub const HURRIED_SCAN: Duration = Duration::from_millis(5);
     /// The processes that are too light to be tasks may hold this share of the limit together. Within these
     /// bounds, that sets the size from which one is heavy.

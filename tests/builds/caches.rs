@@ -50,20 +50,46 @@ fn ccaches_own_prefix_command_and_errors_come_through() {
     assert!(project.path("distributed").exists());
 }
 
-#[test]
-fn with_sccache_ramjob_says_that_it_cannot_watch_and_stays_narrow() {
-    let mut project = project!();
+fn with_sccache(project: &mut harness::Project) {
     let socket = project.outside("sccache.sock");
-    project.newer("sccache").env("SCCACHE_SERVER_UDS", socket).env("SCCACHE_IDLE_TIMEOUT", "20");
-    project.sources(
-        "sccache gcc",
-        (0..4).map(|index| (format!("f{index}.c"), format!("#include <stdlib.h>\nint a{index};"))),
-    );
-    let run = project.sh("trap 'sccache --stop-server' EXIT; ramjob run --jobs 4 -- ninja");
-    run.ok().says("up to 1 at once").never_says("adopted").says("could not be watched for 4 jobs");
-    assert!(
-        run.stdout.lines().any(|line| line.starts_with("Cache misses ") && line.ends_with(" 4")),
-        "{run}"
-    );
-    project.sh("ramjob profile export").never_says("f0.c");
+    project.newer("sccache").env("SCCACHE_SERVER_UDS", socket).env("SCCACHE_IDLE_TIMEOUT", "60");
+}
+
+/// The real gcc behind a script, which first runs `then` for a real compile of one of the sources.
+fn sccache_project(then: &str) -> harness::Project {
+    let mut project = project!();
+    with_sccache(project.with_standin());
+    let script = format!(r#"case "$*" in *-E*) ;; *f?.c*) {then} || exit ;; esac; exec /usr/bin/gcc "$@""#);
+    project.script("../bin/gcc", &script);
+    project.sources("sccache gcc", (0..6).map(|index| (format!("f{index}.c"), format!("int a{index};"))));
+    project
+}
+
+#[test]
+fn sccaches_compilers_are_measured_so_small_ones_run_wide_and_a_hit_teaches_nothing() {
+    let project = sccache_project("hog 20 50 400");
+    let build = "ramjob run --jobs 3 --report-json report.json -- ninja";
+    let run = project.sh(&format!("trap 'sccache --stop-server' EXIT; {build}"));
+    run.ok().never_says("adopted").never_says("could not be watched");
+    assert_eq!(project.json("report.json")["widest"], 3, "{run}");
+    let measured = project.sh("ramjob profile export").ok().says("f5.c").stdout.clone();
+
+    project.sh(&format!("trap 'sccache --stop-server' EXIT; rm *.o; {build}")).ok();
+    assert_eq!(project.sh("ramjob profile export").stdout, measured);
+}
+
+#[test]
+fn large_compiles_in_a_server_that_was_there_before_take_turns() {
+    let project = sccache_project("hog 130 100 200");
+    let with_server = |build: &str| {
+        project.capped(
+            250,
+            &format!(
+                "rm -rf *.o ~/.cache; sccache --start-server; trap 'sccache --stop-server' EXIT; {build}"
+            ),
+        )
+    };
+    assert!(with_server("ninja -j3").fails().oom_kills() > 0);
+    let run = with_server("ramjob run --jobs 3 -- ninja");
+    assert_eq!(run.ok().says("up to 1 at once").says("0 pauses, 0 retries").oom_kills(), 0);
 }

@@ -22,7 +22,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "version": 1, "build": "000000000abc", "label": "demo", "unix_time": 1_772_373_900,
         "state": "ended", "exit_status": 0, "seconds": 100.0,
         "cores": 4, "ceiling": { "jobs": 2, "origin": "MAX_JOBS" },
-        "compiles": 3, "links": 1, "failed": 0, "unfinished": 0, "adopted": 1, "unwatched": 0,
+        "compiles": 3, "links": 1, "commands": 0, "failed": 0, "unfinished": 0, "adopted": 1, "unwatched": 0,
         "cache_hits": 1, "other_shards": 1,
         // 105 seconds of running, within 80 seconds.
         "widest": 2, "mean_width": 1.31,
