@@ -54,7 +54,7 @@ PROJECTS = {
         build="ninja -C b",
         serial="taskset -c 0 ninja -C b -j1",
         products="b/ninja",
-        limit_mib=250,
+        limit_mib=300,
     ),
     "tree": Project(
         fetch=from_debian("g/googletest/googletest_1.12.1.orig.tar.gz"),
@@ -62,7 +62,7 @@ PROJECTS = {
         build="ninja -C b",
         serial="ninja -C b -j1",
         products="b/lib/*.a b/googletest/sample*",
-        limit_mib=520,
+        limit_mib=500,
     ),
 }
 

@@ -37,8 +37,7 @@ fn ninja_is_resumed_after_a_kill_by_the_kernel() {
 #[test]
 fn ninja_is_not_resumed_when_anything_else_has_failed() {
     let project = by_path(&[("a.cpp", KILLED_ONCE), ("other.cpp", KEEPS_COMPANY)]);
-    let step =
-        format!("rule step\n  command = echo run >> runs; {KEEPS_COMPANY}; false\nbuild step: step\n");
+    let step = format!("rule step\n  command = echo run >> runs; {KEEPS_COMPANY}; false\nbuild step: step\n");
     project.write("build.ninja", project.read("build.ninja") + &step);
     project.capped(200, "ramjob run --jobs 3 -- ninja").exits(1).never_says("resumed");
     assert_eq!((project.read("runs"), project.starts("a.cpp")), ("run\n".into(), 1));

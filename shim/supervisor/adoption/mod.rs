@@ -62,13 +62,13 @@ struct KernelKills {
 }
 
 impl KernelKills {
-    /// Reads the count, and says whether it has lately risen.
-    fn are_recent(&mut self) -> bool {
+    /// Reads the count, and says when it rose, if that was just now.
+    fn recent(&mut self) -> Option<Instant> {
         let before = mem::replace(&mut self.count, self.limits.oom_kills());
         if before.is_some() && self.count > before {
             self.risen_at = Some(Instant::now());
         }
-        self.risen_at.is_some_and(|at| at.elapsed() < KILL_LAG)
+        self.risen_at.filter(|at| at.elapsed() < KILL_LAG)
     }
 }
 
@@ -114,9 +114,9 @@ impl Adoption {
         }
         // The kernel counts a kill before the victim is gone, so the exits are looked at first.
         let mut exits = self.tasks.iter().map(AdoptedTask::has_exited).collect::<Vec<_>>().into_iter();
-        let kernel_has_killed = self.kills.are_recent();
+        let kill = self.kills.recent();
         self.tasks.retain_mut(|task| match exits.next() {
-            Some(true) => task.report_exit(kernel_has_killed),
+            Some(true) => task.report_exit(kill),
             _ => task.attend(&self.session),
         });
     }
@@ -214,8 +214,10 @@ impl Adoption {
         true
     }
 
-    fn keep(&mut self, task: AdoptedTask) {
-        self.kills.are_recent();
+    fn keep(&mut self, mut task: AdoptedTask) {
+        // Only kills from here on can be this task's.
+        self.kills.recent();
+        task.found_at = Instant::now();
         self.tasks.push(task);
         self.found_any = true;
     }

@@ -17,6 +17,7 @@ use crate::toolchain::{CompilerCall, Toolchain};
 pub struct AdoptedTask {
     pub process: Process,
     pub task: TaskSpec,
+    pub found_at: Instant,
     traits: TaskTraits,
     output: Option<RawPath>,
     resumer: Option<Resumer>,
@@ -74,6 +75,7 @@ impl AdoptedTask {
         Self {
             process,
             task,
+            found_at: Instant::now(),
             traits: TaskTraits::default(),
             output: None,
             resumer: None,
@@ -148,9 +150,9 @@ impl AdoptedTask {
     }
 
     /// Tells the broker how it has ended. Only its parent can see its status, so that is judged by its output,
-    /// and by whether the kernel has just killed. Returns whether a verdict is to come.
-    pub fn report_exit(&mut self, kernel_has_killed: bool) -> bool {
-        let looks_killed = self.killed_at.is_some() || kernel_has_killed;
+    /// and by any `kill` that the kernel has just made. Returns whether a verdict is to come.
+    pub fn report_exit(&mut self, kill: Option<Instant>) -> bool {
+        let looks_killed = self.killed_at.is_some() || kill.is_some_and(|at| at > self.found_at);
         let success =
             !looks_killed && self.output.as_ref().is_none_or(|it| output::written_since(it, self.began));
         let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
