@@ -47,6 +47,11 @@ impl Relay {
         Ok((result, failures))
     }
 
+    /// Whether the tool would have died of writing to a pipe that nobody reads. cargo would not.
+    pub fn has_hidden_a_broken_pipe(&self) -> bool {
+        self.redirect.is_none() && self.tool != BuildTool::Cargo
+    }
+
     fn pass_on(&mut self, failures: &mut Vec<String>) {
         let mut chunk = [0; 8192];
         while let Some(Ok(length @ 1..)) = self.redirect.as_mut().map(|redirect| redirect.read(&mut chunk)) {

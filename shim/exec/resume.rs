@@ -4,8 +4,9 @@
 //! the supervisor leaves it a note for each kill. If the tool then reports no more failures than there are
 //! notes, it has failed for nothing else, and is run again.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant, SystemTime};
@@ -15,6 +16,7 @@ use anyhow::Result;
 use jobserver_broker::model::RawPath;
 use jobserver_broker::store::output;
 use jobserver_broker::tuning::shim::{MOST_RESUMES, NOTE_PATIENCE};
+use platform::exit;
 use platform::files::name_of;
 use platform::memory::Limits;
 use platform::process::{ProcessId, ProcessInfo};
@@ -106,6 +108,14 @@ pub fn is_plain_manifest(manifest: &Path, dir: &Path) -> bool {
     })
 }
 
+/// Whether the tool's output may pass through ramjob while it builds these `targets`, if they are known. On a
+/// terminal, a target such as `edit_cache` may need the real one.
+pub fn suits_targets(targets: Option<&[OsString]>) -> bool {
+    let only_builds =
+        |targets: &[OsString]| targets.iter().all(|target| target == "all" || target == "install");
+    !io::stdout().is_terminal() || targets.is_some_and(only_builds)
+}
+
 fn is_compiler_path(word: &str) -> bool {
     word.contains('/') && Toolchain::of(word).is_some()
 }
@@ -124,6 +134,9 @@ pub fn run(
         let kills_before = limits.oom_kills();
         let (status, failures) = relay.during(|| run_once(command))?;
         let status = status?;
+        if status.success() && relay.has_hidden_a_broken_pipe() {
+            return Ok(exit::on_broken_pipe());
+        }
         if status.code().is_none_or(|code| code == 0) || failures.is_empty() {
             return Ok(status);
         }

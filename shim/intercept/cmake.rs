@@ -71,7 +71,9 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         let line = ninja_line(&tree, ours).filter(|_| native.is_empty());
         return ninja::run_with_width(call, &program, line.as_ref(), typed, command, with_jobs);
     }
-    let resumed = BuildTool::of(&program).filter(|_| resume::is_plain_cmake_tree(&tree) == Some(true));
+    let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
+    let resumes = resume::suits_targets(goals.as_deref()) && resume::is_plain_cmake_tree(&tree) == Some(true);
+    let resumed = BuildTool::of(&program).filter(|_| resumes);
     let (session, inherited) = (call.session, Makeflags::inherited());
     let is_decided =
         inherited.has_jobserver() || inherited.jobs().or(Makeflags::of("GNUMAKEFLAGS").jobs()).is_some();
@@ -80,7 +82,6 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         && !is_decided
         && session.build.width() > 1
     {
-        let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
         let options = ["-C".into(), tree.clone().into()];
         let plan =
             |goals| look_ahead::plan_for_make(session, &program, &MakeArgs::in_dir(&tree, goals), &options);

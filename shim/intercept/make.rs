@@ -50,7 +50,8 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
     let is_plain =
         || resume::is_plain_cmake_tree(&cmake_makefiles::tree_of(&String::from_utf8_lossy(&makefile))?);
     let resumes = match is_cmakes {
-        true => !cmake_makefiles::is_inner_step(call.args) && is_plain() == Some(true),
+        true if cmake_makefiles::is_inner_step(call.args) => false,
+        true => resume::suits_targets(Some(&line.goals)) && is_plain() == Some(true),
         false => session.settings.resume_make,
     };
     let resumed = resumes.then_some(BuildTool::Make);

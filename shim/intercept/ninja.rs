@@ -57,7 +57,10 @@ pub fn run_with_width(
     let (session, width) = (call.session, call.session.build.width());
     let is_plain =
         |line: &NinjaArgs| line.manifest().is_some_and(|it| resume::is_plain_manifest(&it, &line.dir));
-    let resumed = line.is_none_or(is_plain).then_some(BuildTool::Ninja).filter(|_| !call.must_return);
+    let resumes = !call.must_return
+        && resume::suits_targets(line.map(|line| &*line.targets))
+        && line.is_none_or(is_plain);
+    let resumed = resumes.then_some(BuildTool::Ninja);
     let finish = |mut command: Command, must_return: bool| {
         BuildCall { must_return: must_return || call.must_return, rest: Vec::new(), ..*call }
             .finish(&mut command, resumed)

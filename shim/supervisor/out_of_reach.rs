@@ -9,19 +9,19 @@ use platform::process::ProcessInfo;
 struct ServerKind {
     /// Whether a command's words, each without its directory, are those of a client that asks for a build.
     is_client: fn(&[&str]) -> bool,
-    /// A word of the server's command, by which one that the build has started itself is known.
-    server_word: Option<&'static str>,
+    /// The same for the server, which is in reach if the build has started it.
+    is_server: fn(&[&str]) -> bool,
     warning: &'static str,
 }
 
-const KINDS: [ServerKind; 3] = [
+const KINDS: [ServerKind; 4] = [
     ServerKind {
         is_client: |words| {
             words[0].starts_with("bazel")
                 && has(words, &["build", "test", "run"])
                 && !has(words, &["--batch"])
         },
-        server_word: Some("A-server.jar"),
+        is_server: |words| words.contains(&"A-server.jar"),
         warning: "Bazel's server was already running, so its work was not scheduled; run `bazel shutdown` first",
     },
     ServerKind {
@@ -32,7 +32,7 @@ const KINDS: [ServerKind; 3] = [
                 || (words[0] == "java" && (has(words, &launchers) || words.iter().any(is_launcher)));
             is_gradle && !has(words, &["--no-daemon", "--stop", "--status", "--version"])
         },
-        server_word: Some("org.gradle.launcher.daemon.bootstrap.GradleDaemon"),
+        is_server: |words| words.contains(&"org.gradle.launcher.daemon.bootstrap.GradleDaemon"),
         warning: "Gradle's daemon was already running, so its work was not scheduled; pass --no-daemon to gradle",
     },
     ServerKind {
@@ -40,14 +40,21 @@ const KINDS: [ServerKind; 3] = [
             ["docker", "docker-compose", "buildctl"].contains(&words[0])
                 && has(words, &["build", "bake", "run", "exec", "up"])
         },
-        server_word: None,
+        is_server: |_| false,
         warning: "Docker's daemon does its work outside this build, so that was not scheduled; install ramjob in \
             the image, and put `ramjob run --` in front of the command there",
+    },
+    // A client that is behind a shim is never looked at.
+    ServerKind {
+        is_client: |words| words[0] == "sccache" && has(words, &["-c", "--crate-name"]),
+        is_server: |words| words == ["sccache"],
+        warning: "sccache was called by its path, and its server was already running, so its compiles were not \
+            scheduled; call it by its name, or as `ramjob sccache`",
     },
 ];
 
 /// How the names of those clients and servers begin. No other process's arguments need be read.
-const NAMES: [&str; 5] = ["bazel", "gradle", "java", "docker", "buildctl"];
+const NAMES: [&str; 6] = ["sccache", "bazel", "gradle", "java", "docker", "buildctl"];
 
 fn has(words: &[&str], wanted: &[&str]) -> bool {
     words.iter().any(|word| wanted.contains(word))
@@ -74,7 +81,7 @@ impl OutsideServers {
         let words: Vec<_> = words.iter().map(name_of).collect();
         for (at, kind) in KINDS.iter().enumerate().filter(|_| !words.is_empty()) {
             self.clients.extend((kind.is_client)(&words).then_some(at));
-            self.own_servers.extend(has(&words, kind.server_word.as_slice()).then_some(at));
+            self.own_servers.extend((kind.is_server)(&words).then_some(at));
         }
     }
 

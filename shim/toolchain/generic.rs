@@ -18,6 +18,7 @@ pub const DEFAULTS: Toolchain = Toolchain {
     options_file: &[],
     has_comma_lists: false,
     names_architectures: |_, option| option.is(Role::Architectures),
+    is_probe: |_| false,
     unit_name: |_| None,
     threads: None,
     lean: |_| None,

@@ -81,6 +81,8 @@ pub struct Toolchain {
     /// Whether an option's value lists GPU architectures.
     pub names_architectures: fn(&CompilerCall, &CallOption<'_>) -> bool,
 
+    /// Whether a call is a build system's test of the compiler, where its paths do not show that.
+    pub is_probe: fn(&CompilerCall) -> bool,
     /// A name for the unit, where the source's path says too little.
     pub unit_name: fn(&CompilerCall) -> Option<String>,
 

@@ -1,6 +1,7 @@
 //! rustc, as cargo calls it.
 
-use std::path::PathBuf;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use platform::files::name_of;
 use serde::Deserialize;
@@ -23,6 +24,7 @@ pub static RUSTC: Toolchain = Toolchain {
     ],
     // Among the codegen options is cargo's own digest of a crate's version, features and profile.
     affects_memory: &["-C", "--codegen", "--emit", "--test"],
+    is_probe,
     unit_name,
     // It generates code on one more thread for each token that it gets. The output does not depend on that.
     lean: |_| Some(Lean::NoTokens("CARGO_MAKEFLAGS")),
@@ -30,6 +32,13 @@ pub static RUSTC: Toolchain = Toolchain {
     compression: |_| None,
     ..DEFAULTS
 };
+
+/// A build script tries rustc out in its own `OUT_DIR`. A cargo that it runs there asks for JSON.
+fn is_probe(call: &CompilerCall) -> bool {
+    let value = |flag| call.options().find(|option| option.flag == flag).and_then(|option| option.value);
+    let dirs = value("--out-dir").zip(env::var_os("OUT_DIR"));
+    dirs.is_some_and(|(dir, own)| Path::new(dir).starts_with(own)) && value("--json").is_none()
+}
 
 /// Nearly every crate's source is `src/lib.rs`.
 fn unit_name(call: &CompilerCall) -> Option<String> {

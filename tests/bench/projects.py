@@ -46,7 +46,7 @@ PROJECTS = {
         build="cargo build --offline --locked --release",
         serial="cargo build --offline --locked --release -j1",
         products="target/release/rg",
-        limit_mib=560,
+        limit_mib=350,
     ),
     "lto": Project(
         fetch=from_debian("n/ninja-build/ninja-build_1.13.2.orig.tar.gz"),

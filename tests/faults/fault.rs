@@ -179,7 +179,8 @@ impl Fault {
             });
             files().collect()
         };
-        let is_compiler = |found: &Found| !found.is_ramjob() && ["g++", "cicc"].contains(&&*found.name);
+        let is_compiler =
+            |found: &Found| !found.is_ramjob() && ["g++", "scripted-compil", "cicc"].contains(&&*found.name);
         let ends_by = |signal, to_group| {
             if to_group {
                 run.signal_group(signal)

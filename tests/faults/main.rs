@@ -4,6 +4,7 @@
 //! `PROPTEST_RNG_SEED` the first one's seed.
 
 mod fault;
+mod work;
 
 use std::time::Duration;
 use std::{fs, thread};
@@ -11,16 +12,21 @@ use std::{fs, thread};
 use fault::{FAULTS, Fault, until_exists};
 use harness::{Project, project, seeds, wait_until};
 use proptest::prelude::*;
+use work::WorkKind;
 
 const FILES: usize = 6;
 
 #[test]
 fn no_fault_hangs_a_build_or_leaves_anything_behind() {
-    seeds::run("FAULT_RUNS", FAULTS.len() as u64, |seed| one_run(seed, FAULTS[seed as usize % FAULTS.len()]));
+    let of_shims = FAULTS.iter().map(|&fault| (fault, WorkKind::Shimmed));
+    let of_others =
+        work::UNSHIMMED.iter().flat_map(|&kind| work::FAULTS_OF_ANY_WORK.map(|fault| (fault, kind)));
+    let cases: Vec<_> = of_shims.chain(of_others).collect();
+    seeds::run("FAULT_RUNS", cases.len() as u64, |seed| one_run(seed, cases[seed as usize % cases.len()]));
 }
 
-fn one_run(seed: u64, fault: Fault) {
-    println!("seed {seed}: {fault:?}");
+fn one_run(seed: u64, (fault, kind): (Fault, WorkKind)) {
+    println!("seed {seed}: {fault:?} of {kind:?}");
     let plan = (
         prop::collection::vec((5..70u32, 100..300u32), FILES),
         0..700u64,
@@ -38,7 +44,12 @@ fn one_run(seed: u64, fault: Fault) {
         } else {
             format!("cicc {mib} {ms} 30")
         };
-        let work = format!("touch $TMPDIR/tmpxft$$; {steps}; rm $TMPDIR/tmpxft$$");
+        // Only a compiler's shim can remove what a killed attempt leaves.
+        let work = if kind == WorkKind::Shimmed {
+            format!("touch $TMPDIR/tmpxft$$; {steps}; rm $TMPDIR/tmpxft$$")
+        } else {
+            steps
+        };
         // The last compile keeps the build going until the fault has struck.
         let hold = if index == FILES - 1 { until_exists("struck") } else { String::new() };
         (format!("f{index}.cpp"), format!("{}\n{hold}", fault.source(index, &work)))
@@ -47,8 +58,8 @@ fn one_run(seed: u64, fault: Fault) {
     if tool >= 2 {
         project.newer("ninja").newer("make");
     }
-    let compiler = if has_lanes { "g++ --offload-arch=sm_80,sm_90" } else { "g++" };
-    project.sources(compiler, sizes.into_iter().enumerate().map(source));
+    let flags = if has_lanes { " --offload-arch=sm_80,sm_90" } else { "" };
+    project.sources(&(kind.command(&project) + flags), sizes.into_iter().enumerate().map(source));
     project.write("inner.in", "touch proof").write("other.in", "cicc 150 300 100");
     let tool = ["ninja", "make -j"][tool % 2];
     let run = project.start(&fault.script(tool));

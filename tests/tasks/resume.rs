@@ -97,6 +97,18 @@ fn compilers_that_cannot_be_resumed_are_admitted_so_that_each_can_finish() {
 }
 
 #[test]
+fn a_watched_ninja_writes_what_a_plain_one_does_to_a_terminal_and_to_a_closed_pipe() {
+    let project = by_path(&[("a.cpp", "echo warning >&2")]);
+    for (before, after) in
+        [("TERM=xterm script -qec '", "' /dev/null"), ("", " 2>&1"), ("exec > >(:); wait $!; ", "")]
+    {
+        let run = |path: &str| project.sh(&format!("rm -f *.o; {path} {before}ninja{after}"));
+        let (plain, watched) = (run(""), run("PATH=$(ramjob shims):$PATH;"));
+        assert_eq!((watched.status, &watched.stdout), (plain.status, &plain.stdout), "{watched}");
+    }
+}
+
+#[test]
 fn cargo_is_resumed_when_it_calls_rustc_by_its_path() {
     let mut project = project!();
     project.with_cargo().with_standin().write("src/lib.rs", "").write("src/main.rs", "fn main() {}");

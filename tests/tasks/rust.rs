@@ -91,6 +91,17 @@ fn dependants_start_on_the_metadata_and_a_retry_does_not_make_them_stale() {
 }
 
 #[test]
+fn a_build_scripts_test_of_rustc_is_a_probe() {
+    let project = workspace(&[("a", "", "")]);
+    let script = r#"fn main() {
+        let probe = "$RUSTC --crate-type lib --out-dir $OUT_DIR/probe nightly.rs";
+        assert!(!std::process::Command::new("sh").args(["-c", probe]).output().unwrap().status.success());
+    }"#;
+    project.write("a/build.rs", script).write("a/nightly.rs", "nonsense");
+    project.sh("ramjob run -- cargo build").ok().says("2 compiles in");
+}
+
+#[test]
 fn a_build_script_that_watches_path_is_not_run_again() {
     let project = workspace(&[("a", "", "")]);
     project.write("a/build.rs", r#"fn main() { println!("cargo::rerun-if-env-changed=PATH") }"#);

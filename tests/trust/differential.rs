@@ -196,3 +196,45 @@ fn setup_py() {
     project.write("origin/setup.py", "from setuptools import *\nsetup(name='hello', ext_modules=[Extension('hello', ['answer.cpp', 'greeting.cpp'])])");
     compare(&project, "python setup.py build_ext", Some("CC='ramjob gcc' python setup.py build_ext"));
 }
+
+#[test]
+fn fortran_with_modules() {
+    let project = project!();
+    project
+        .write("origin/m.f90", "module m\ninteger :: answer = 42\nend module")
+        .write("origin/p.f90", "use m\nprint *, answer\nend")
+        .write(
+            "origin/Makefile",
+            "FC = gfortran\nhello: m.o p.o\n\t$(FC) $^ -o $@\n%.o: %.f90\n\t$(FC) -c $<",
+        );
+    compare(&project, "make", Some("make FC='ramjob gfortran'"));
+}
+
+#[test]
+fn a_link_with_lto_partitions() {
+    let project = project!();
+    hello(&project);
+    compare(&project, "make -j2 CXX='g++ -flto=2 -flto-partition=1to1 -frandom-seed=$@'", None);
+}
+
+/// The budget is so small that the generators and the tests are tasks, and have to take turns.
+#[test]
+fn generators_tests_and_a_compiler_that_is_called_by_its_path() {
+    let mut project = project!();
+    hello(project.with_standin().env("RAMJOB_BUDGET", "100M"));
+    project.sh("rm ../bin/g++").ok();
+    let rules = "
+rule generate
+  command = hog 60 100 50 && echo $out >> $out
+rule by_path
+  command = /usr/bin/g++ -c $in -o $out
+build a.txt: generate
+build b.txt: generate
+build copy.o: by_path answer.cpp
+default a.txt b.txt copy.o main.o
+";
+    project.write("origin/build.ninja", project.read("origin/build.ninja") + rules);
+    let test = |name| format!("add_test({name} sh -c \"hog 60 100 50; echo ran >> {name}.txt\")\n");
+    project.write("origin/CTestTestfile.cmake", test("t1") + &test("t2"));
+    compare(&project, "ninja && ctest -j2 && rm -r Testing", None);
+}

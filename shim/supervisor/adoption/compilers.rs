@@ -9,9 +9,12 @@ use crate::toolchain::{CompilerCache, CompilerCall, Toolchain};
 
 /// Whether a process is ramjob, other than as a build tool's shim. All below it is scheduled already.
 pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
-    let is_build_tool =
-        || info.process.pid.arguments().iter().take(2).any(|word| BuildTool::of(word).is_some());
-    search::runs_ramjob(info.process.pid) && !is_build_tool()
+    // In the middle of an exec a process has no arguments, and may be about to become anything.
+    let is_no_build_tool = || {
+        let words = info.process.pid.arguments();
+        !words.is_empty() && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
+    };
+    search::runs_ramjob(info.process.pid) && is_no_build_tool()
 }
 
 /// Whether a compiler or a shim stands above a process. A scan stops at those, but it can pass a process that

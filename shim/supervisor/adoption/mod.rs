@@ -49,6 +49,9 @@ pub struct Adoption {
     kills: KernelKills,
     /// Shims, and the `sh -c` above each. A scan skips them for as long as the shim that they map to lives.
     skipped: HashMap<ProcessId, ProcessId>,
+    /// The shims that the last scan met for the first time, and that this one has. A shim may become any other
+    /// program just after its start, so it is skipped for good only when it is met again.
+    new_shims: [HashSet<Process>; 2],
     /// The Pythons that have been looked at. Any may be an isolated build, with a ninja of its own.
     pythons: HashSet<Process>,
     found_any: bool,
@@ -83,6 +86,7 @@ impl Adoption {
             tasks: Vec::new(),
             kills: KernelKills { limits: Limits::own(), count: None, risen_at: None },
             skipped: HashMap::new(),
+            new_shims: Default::default(),
             pythons: HashSet::new(),
             found_any: false,
         }
@@ -98,6 +102,7 @@ impl Adoption {
         let began = Instant::now();
         if began >= self.scan_at {
             let before = mem::take(&mut self.skipped);
+            self.new_shims = [mem::take(&mut self.new_shims[1]), HashSet::new()];
             self.commands.begin_scan();
             self.scan(ProcessId::current(), &before);
             let (cost, patience) = (began.elapsed(), if self.found_any { 20 } else { 100 });
@@ -140,7 +145,12 @@ impl Adoption {
                 continue;
             }
             if is_compiler_shim(&info) || self.is_all_shimmed(&info) {
-                self.skipped.insert(pid, pid);
+                let [earlier, present] = &mut self.new_shims;
+                if earlier.contains(&info.process) {
+                    self.skipped.insert(pid, pid);
+                } else {
+                    present.insert(info.process);
+                }
                 continue;
             }
             self.outside.look_at(&info);

@@ -66,6 +66,9 @@ impl CompilerCall {
         let [before, after] = self.toolchain.flag_variables.map(|names| names.map(words)).unwrap_or_default();
         self.expanded = response::expand(before.iter().chain(&args).chain(&after), self.toolchain, &self.cwd);
         (self.work, self.sources, self.output) = Work::read(&self.expanded, self.toolchain, &self.cwd);
+        if (self.toolchain.is_probe)(&self) {
+            self.work = Work::Probe;
+        }
         self.args = args;
         self
     }

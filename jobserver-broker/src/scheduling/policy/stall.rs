@@ -64,6 +64,8 @@ fn has_stalled_long(task: &Task) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
     let long = if was_blocked && !idleness.has_connection {
         SHORT_STALL
+    } else if task.unit.is_command() && task.is_unkillable() {
+        LONG_STALL * COMMAND_FACTOR
     } else {
         LONG_STALL * (1 << task.kills.min(16))
     };
