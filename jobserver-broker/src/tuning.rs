@@ -42,9 +42,10 @@ pub(crate) mod admission {
     pub const CLEARLY_SMALLER: f32 = 0.9;
     /// So that no task starves, none is overtaken by more than this many starts, plus twice the queue.
     pub const MOST_OVERTAKEN: u64 = 256;
-    /// Tasks that cannot be paused may fill only this much of the free memory, by their peaks. One with no
-    /// history counts as this many times the largest so far.
+    /// Tasks that cannot be paused may fill only this much of the free memory, by their peaks, or the second
+    /// share once their server is in sight. One with no history counts as this many times the largest so far.
     pub const UNWATCHED_SHARE: f32 = 0.7;
+    pub const MEASURED_SHARE: f32 = 0.85;
     pub const UNWATCHED_MARGIN: f32 = 1.25;
     /// A build's tasks arrive one by one. A choice that depends on the rest waits until none has come for
     /// this long, but in all for no longer than `LONGEST_ARRIVAL_WAIT`.

@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use platform::files::name_of;
 use platform::process::ProcessInfo;
 
+use crate::context::nesting;
+
 struct ServerKind {
     /// Whether a command's words, each without its directory, are those of a client that asks for a build.
     is_client: fn(&[&str]) -> bool,
@@ -44,7 +46,6 @@ const KINDS: [ServerKind; 4] = [
         warning: "Docker's daemon does its work outside this build, so that was not scheduled; install ramjob in \
             the image, and put `ramjob run --` in front of the command there",
     },
-    // A client that is behind a shim is never looked at.
     ServerKind {
         is_client: |words| words[0] == "sccache" && has(words, &["-c", "--crate-name"]),
         is_server: |words| words == ["sccache"],
@@ -69,7 +70,9 @@ pub struct OutsideServers {
 
 impl OutsideServers {
     pub fn look_at(&mut self, info: &ProcessInfo) {
-        if NAMES.iter().any(|name| info.name.starts_with(name)) {
+        // A shim may have become the client, for a probe.
+        let is_granted = || info.process.pid.initial_variable(nesting::INSIDE).is_some();
+        if NAMES.iter().any(|name| info.name.starts_with(name)) && !is_granted() {
             let words = info.process.pid.arguments();
             // A script's first word is its interpreter.
             let is_script = words.get(1).is_some_and(|word| name_of(word) == info.name);

@@ -231,7 +231,6 @@ rule by_path
 build a.txt: generate
 build b.txt: generate
 build copy.o: by_path answer.cpp
-default a.txt b.txt copy.o main.o
 ";
     project.write("origin/build.ninja", project.read("origin/build.ninja") + rules);
     let test = |name| format!("add_test({name} sh -c \"hog 60 100 50; echo ran >> {name}.txt\")\n");

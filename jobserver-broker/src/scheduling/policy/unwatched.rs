@@ -3,7 +3,7 @@
 use super::accounts::Accounts;
 use crate::model::{Route, Threads};
 use crate::scheduling::task::Task;
-use crate::tuning::admission::{UNWATCHED_MARGIN, UNWATCHED_SHARE};
+use crate::tuning::admission::{MEASURED_SHARE, UNWATCHED_MARGIN, UNWATCHED_SHARE};
 
 /// What has been measured of such tasks so far.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +55,8 @@ impl UnwatchedLoad {
         let (peak, ServedTasks { finished, largest_peak }) = (known_peak(task), self.seen);
         let unknown = (self.unknown + u32::from(peak.is_none())) as f32;
         accounts.of(task.group).all(|account| {
-            let room = UNWATCHED_SHARE * (account.memory - account.held + self.held);
+            let share = if finished > 0 { MEASURED_SHARE } else { UNWATCHED_SHARE };
+            let room = share * (account.memory - account.held + self.held);
             let guess = (UNWATCHED_MARGIN * largest_peak).max(room / (finished + 1) as f32);
             self.known_peaks + peak.unwrap_or(0.0) + unknown * guess <= room
         })
