@@ -267,8 +267,6 @@ pub mod stall {
     pub const LONG_STALL: Duration = Duration::from_secs(12);
     /// Tasks that poll for a lock never stand quite still. They are given this many times as long.
     pub(crate) const POLLING_FACTOR: u32 = 5;
-    /// So are tests and other commands that may run only once. They often sleep, and a kill would fail them.
-    pub(crate) const COMMAND_FACTOR: u32 = 5;
     /// How often processor time is read. The kernel counts it in hundredths of a second.
     pub(crate) const ACTIVITY_PERIOD: Duration = Duration::from_millis(400);
     /// Reading costs the broker time, so processes that stand still are read less and less often, up to this.

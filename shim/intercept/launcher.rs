@@ -43,7 +43,9 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         Some(BuildTool::Cmake)
             if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
         // In front of these, as of any other program, ramjob is short for `ramjob run`.
-        Some(BuildTool::Cargo | BuildTool::Ctest) if Session::supervised().is_none() => {}
+        Some(BuildTool::Cargo | BuildTool::Ctest) if Session::supervised().is_none() => {
+            return run_as_a_build(words, flag);
+        }
         Some(kind) => return build_tool::run(&CalledTool::new(kind, program, real()?, true), args),
         None if starts_with_a_flag && CompilerCache::of(program).is_some() => {
             return ending::replace_with(Command::new(real()?).args(args));
@@ -54,17 +56,26 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     if is_a_compilers_call(words, &call) {
         return compiler::run(call, compress);
     }
-    // Anything else is a build, or a step of one, whose own compiles are to be scheduled.
+    run_as_a_build(words, flag)
+}
+
+/// Runs a build, or a step of one, whose own compiles are to be scheduled. `flag` is ramjob's own, if any.
+fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
     if listing::is_light(words) || nesting::is_inside_a_compile() || Session::supervised().is_some() {
-        ending::replace_with(Command::new(program).args(args))
+        ending::replace_with(&mut command)
     } else if callers::is_under_a_build_tool() {
-        build_tool::supervise(Command::new(program).args(args), None)
+        build_tool::supervise(&mut command, None)
     } else {
-        log::debug!("{program:?} is no compiler, so it is run as a build");
-        let value = |on: bool| {
-            ("compress_device_code", SettingValue::new(on.to_string(), &flag[0].to_string_lossy()))
+        log::debug!("{:?} is no compiler, so it is run as a build", words[0]);
+        let setting = |flag: &OsString| {
+            (
+                "compress_device_code",
+                SettingValue::new((flag == "--compress").to_string(), &flag.to_string_lossy()),
+            )
         };
-        supervisor::run(compress.map(value).into_iter().collect(), words)
+        supervisor::run(flag.iter().map(setting).collect(), words)
     }
 }
 
@@ -116,7 +127,7 @@ fn is_a_compilers_call(words: &[OsString], call: &CompilerCall) -> bool {
     let is_given = |source: &std::path::PathBuf| source.as_os_str() == "-" || call.cwd.join(source).is_file();
     match call.work {
         Work::Command => false,
-        _ if shell::is_shell(name_of(&call.compiler)) || BuildTool::of(&call.compiler).is_some() => false,
+        _ if shell::is_shell(name_of(&call.compiler)) => false,
         Work::Compile | Work::Preprocess if search::is_tool(&call.compiler) => true,
         // `python -c CODE` names no file.
         Work::Compile | Work::Preprocess => {

@@ -24,7 +24,8 @@ const KINDS: [ServerKind; 4] = [
                 && !has(words, &["--batch"])
         },
         is_server: |words| words.contains(&"A-server.jar"),
-        warning: "Bazel's server was already running, so its work was not scheduled; run `bazel shutdown` first",
+        warning: "this build started no Bazel server, and the work of an earlier one is not scheduled; run \
+            `bazel shutdown` first",
     },
     ServerKind {
         is_client: |words| {
@@ -35,7 +36,8 @@ const KINDS: [ServerKind; 4] = [
             is_gradle && !has(words, &["--no-daemon", "--stop", "--status", "--version"])
         },
         is_server: |words| words.contains(&"org.gradle.launcher.daemon.bootstrap.GradleDaemon"),
-        warning: "Gradle's daemon was already running, so its work was not scheduled; pass --no-daemon to gradle",
+        warning: "this build started no Gradle daemon, and the work of an earlier one is not scheduled; pass \
+            --no-daemon to gradle",
     },
     ServerKind {
         is_client: |words| {

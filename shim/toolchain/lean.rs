@@ -23,7 +23,7 @@ pub fn serial_link(call: &CompilerCall, parallel_lto: &str, one_job: &'static st
         |start: &str| call.expanded.iter().any(|it| it.as_encoded_bytes().starts_with(start.as_bytes()));
     let linker = call.options().filter(|option| ["-fuse-ld", "--ld-path"].contains(&option.flag)).last();
     let one_thread = match linker.and_then(|option| option.value?.to_str()) {
-        Some(name) if name.contains("lld") => Some("-Wl,--threads=1"),
+        Some(name) if name.contains("lld") => Some("-Wl,--threads=1,--thinlto-jobs=1"),
         Some(name) if name.ends_with("gold") && has_word("-Wl,--threads") => Some("-Wl,--no-threads"),
         Some(name) if name.ends_with("mold") => Some("-Wl,--no-threads"),
         _ => None,
@@ -48,7 +48,7 @@ mod tests {
             ("g++", "a.o -o a", ""),
             ("g++", "-g -flto=auto a.cpp -o a", "-flto=1"),
             ("g++", "-flto=8 -fuse-ld=mold a.o -o a", "-flto=1 -Wl,--no-threads"),
-            ("clang++", "-flto=thin -fuse-ld=lld a.o -o a", "-flto-jobs=1 -Wl,--threads=1"),
+            ("clang++", "-flto=thin -fuse-ld=lld a.o -o a", "-flto-jobs=1 -Wl,--threads=1,--thinlto-jobs=1"),
             ("clang++", "-flto=thin -fuse-ld=lld -c a.cpp", ""),
         ] {
             let call = CompilerCall::new(

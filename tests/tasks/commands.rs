@@ -65,6 +65,21 @@ fn the_workers_of_a_pool_are_tasks_one_by_one() {
 }
 
 #[test]
+fn what_forked_workers_share_with_their_parent_is_not_counted_for_each() {
+    let project = project!();
+    let pool = "import multiprocessing as m, time\nballast = b'x' * 150 * 2**20\n\
+        def work(): held = [time.sleep(0.02) or b'x' * 2**21 for _ in range(15)]; time.sleep(0.5)\n\
+        workers = [m.Process(target=work) for _ in range(3)]\n[w.start() for w in workers]";
+    project.write("pool.py", pool).script("build", "python3 pool.py; true");
+    project.capped(400, "ramjob run --jobs 4 --report-json report.json -- ./build").ok().says("3 commands");
+    let report = project.json("report.json");
+    assert!(
+        report["jobs"].as_array().unwrap().iter().all(|job| job["peak_bytes"].as_u64() < Some(50 << 20)),
+        "{report}"
+    );
+}
+
+#[test]
 fn ctest_has_its_tests_paused_and_then_starts_fewer_where_a_time_limit_is_near() {
     let mut project = project!();
     let hog = project.with_standin().outside("bin/hog");

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Bytes;
 use super::recording::Record;
 use super::scope::GroupId;
 use super::unit::Unit;
@@ -32,6 +33,8 @@ pub struct TaskTraits {
     pub can_be_lean: bool,
     /// A time limit may run on while it is paused, as a test's does.
     pub is_timed: bool,
+    /// What its process only shares with the one that forked it, and so does not count.
+    pub inherited: Bytes,
 }
 
 /// How many steps a task may run at once. For nvcc, that is `--threads`.

@@ -20,6 +20,20 @@ fn jobs_that_cannot_be_killed_are_held_back_early_enough() {
 }
 
 #[test]
+fn small_jobs_that_have_finished_let_in_no_crowd_of_large_ones_that_cannot_be_killed() {
+    for route in [Route::Adopted, Route::Once] {
+        let peaks = [500, 450, 550, 2000, 1900, 2050, 500, 2000, 1950, 2000];
+        let tasks: Vec<_> = peaks
+            .iter()
+            .enumerate()
+            .map(|(n, &peak)| via(route, cpp(&format!("k{n}.cpp"), 2 * peak, peak)))
+            .collect();
+        let machine = machine(4096, 4);
+        assert!(build(&tasks, &machine).time < fixed(&tasks, &machine, 1).unwrap());
+    }
+}
+
+#[test]
 fn small_adopted_jobs_run_at_full_width() {
     let tasks: Vec<_> = (0..16).map(|n| via(Route::Adopted, cpp(&format!("{n}.cpp"), 2000, 300))).collect();
     let machine = machine(16_384, 8);

@@ -17,7 +17,10 @@ pub fn out_of_memory(task: &LoggedTask) -> String {
     let step = task.step.as_ref().map(|step| format!(" in {step}")).unwrap_or_default();
     let limit = task.fatal_limit.as_ref();
     let against = limit.map(|limit| plain(&format!("; the limit is {limit}")));
-    let remedy = if task.had_company && matches!(task.route, Route::Once | Route::Adopted) {
+    let remedy = if task.unit.is_command() && task.route != Route::Shim {
+        let first = if task.had_company { "start fewer such commands at once" } else { "raise the limit" };
+        format!("It may run only once: {first}, or give it fewer threads, if it has any")
+    } else if task.had_company && matches!(task.route, Route::Once | Route::Adopted) {
         format!("It could not be retried alone: lower --jobs, and if that is too slow, {SHARDS}")
     } else if task.threads > 1 {
         format!("It ran {} nvcc threads: set nvcc_threads to 1", task.threads)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use jobserver_broker::model::Bytes;
+use jobserver_broker::model::{Bytes, TaskTraits};
 use jobserver_broker::tuning::shim::{FAULT_RATE, LEAST_HEAVY, LIGHT_SHARE, RISE_PER_SCAN, SURELY_HEAVY};
 use platform::files::name_of;
 use platform::process::{Process, ProcessId, ProcessInfo};
@@ -56,7 +56,7 @@ impl HeavyCommands {
     }
 
     /// Whether it is part of the build's machinery, as a setup.py or a pool of workers is: it has started a
-    /// build tool, a compile, or several heavy processes. Those are then the tasks, and it is none.
+    /// build tool, a compile, or several forks or heavy processes. Those are then the tasks, and it is none.
     pub fn runs_tasks(&mut self, info: &ProcessInfo) -> bool {
         let below = info.process.descendants();
         let is_scheduled = |it: &ProcessInfo| {
@@ -65,7 +65,11 @@ impl HeavyCommands {
                 || call_of(it).is_some_and(|call| matches!(call.work, Work::Compile | Work::Link))
         };
         let runs_tasks = below.iter().chain([info]).any(is_scheduled)
-            || below.iter().filter(|it| self.is_heavy(it)).count() > 1;
+            || below
+                .iter()
+                .filter(|it| self.is_heavy(it) || (it.parent == info.process.pid && is_a_fork(it)))
+                .count()
+                > 1;
         if runs_tasks {
             self.runners.insert(info.process, info.process.pid.memory());
         }
@@ -73,17 +77,29 @@ impl HeavyCommands {
     }
 
     fn is_heavy(&self, info: &ProcessInfo) -> bool {
-        let pid = info.process.pid;
-        let grown = pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
-        // A fork seems to hold all that it only shares with its parent.
-        let shared =
-            || if pid.arguments() == info.parent.arguments() { info.parent.memory() } else { Bytes::ZERO };
-        grown >= self.threshold && grown - shared() >= self.threshold
+        let grown = info.process.pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
+        grown >= self.threshold && grown - inherited(info) >= self.threshold
     }
 }
 
+/// What the broker must know of a command.
+pub fn traits(info: &ProcessInfo) -> TaskTraits {
+    let mut traits = TaskTraits::default();
+    (traits.is_timed, traits.inherited) = (is_timed(info), inherited(info));
+    traits
+}
+
+fn is_a_fork(info: &ProcessInfo) -> bool {
+    info.process.pid.arguments() == info.parent.arguments()
+}
+
+/// A fork seems to hold all that it only shares with its parent.
+fn inherited(info: &ProcessInfo) -> Bytes {
+    if is_a_fork(info) { info.parent.memory() } else { Bytes::ZERO }
+}
+
 /// Whether a clock may end the process if it takes too long.
-pub fn is_timed(info: &ProcessInfo) -> bool {
+fn is_timed(info: &ProcessInfo) -> bool {
     let runs_tests = |it: &ProcessInfo| {
         let words = it.process.pid.arguments();
         words.iter().take(3).any(|word| TEST_RUNNERS.contains(&name_of(word)))

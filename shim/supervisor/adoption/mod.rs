@@ -220,7 +220,7 @@ impl Adoption {
         let Some(cwd) = pid.working_dir() else { return false };
         let unit = command::unit(&pid.arguments(), &cwd);
         log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
-        self.keep(AdoptedTask::command(info.process, unit, commands::is_timed(info), &self.session));
+        self.keep(AdoptedTask::command(info.process, unit, commands::traits(info), &self.session));
         true
     }
 

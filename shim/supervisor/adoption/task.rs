@@ -54,9 +54,8 @@ impl AdoptedTask {
     }
 
     /// It runs on, unless the broker pauses it.
-    pub fn command(process: Process, unit: Unit, is_timed: bool, session: &Session) -> Self {
-        let mut adopted = Self::new(process, unit);
-        adopted.traits.is_timed = is_timed;
+    pub fn command(process: Process, unit: Unit, traits: TaskTraits, session: &Session) -> Self {
+        let mut adopted = Self { traits, ..Self::new(process, unit) };
         adopted.connect(session);
         adopted
     }

@@ -96,11 +96,14 @@ impl BrokerTask {
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
         let is_stopped = |id| self.state == TaskState::Paused || attempt.held_steps.contains(&id);
-        let total = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
+        let inherited = self.traits.inherited;
+        let seen = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
+            let memory = memory - inherited;
             if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
         });
+        let total = seen - inherited;
         (attempt.held, attempt.peak, attempt.recent) =
             (total, attempt.peak.max(total), attempt.recent.max(total));
         Sample { total, steps }

@@ -62,10 +62,12 @@ pub fn relieve(started: &mut [&mut Task]) {
 /// time.
 fn has_stalled_long(task: &Task) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
+    if task.unit.is_command() && task.is_unkillable() {
+        // A test may well sleep, and cannot be retried. An idle server must not be waited for again and again.
+        return idleness.time >= if was_blocked { SHORT_STALL } else { LONG_STALL * POLLING_FACTOR };
+    }
     let long = if was_blocked && !idleness.has_connection {
         SHORT_STALL
-    } else if task.unit.is_command() && task.is_unkillable() {
-        LONG_STALL * COMMAND_FACTOR
     } else {
         LONG_STALL * (1 << task.kills.min(16))
     };
