@@ -80,13 +80,15 @@ fn dependants_start_on_the_metadata_and_a_retry_does_not_make_them_stale() {
     let script = r#"real "$@" || exit
         case "$*" in
           *'--crate-name b '*) touch built ;;
-          *'--crate-name a '*) until [ -e built ]; do sleep 0.02; done; [ -e killed ] || { touch killed; exec hog 400 50 0; } ;;
+          *'--crate-name a '*) echo "$CARGO_MAKEFLAGS" >> pools; until [ -e built ]; do sleep 0.02; done; [ -e killed ] || { touch killed; exec hog 400 50 0; } ;;
         esac"#;
     project.script("../bin/rustc", script);
     assert_eq!(
-        project.capped(200, "ramjob run --jobs 2 -- cargo build -j2").ok().says("1 retry").oom_kills(),
+        project.capped(200, "ramjob run --jobs 2 -- cargo build -j2").ok().says("1 retry").never_says("jobserver").oom_kills(),
         1
     );
+    // The lean attempt has a jobserver of its own.
+    project.sh("sort -u pools | wc -l").says("2");
     project.sh("cmp plain.rlib target/debug/liba.rlib; cargo build").ok().never_says("Compiling");
 }
 
