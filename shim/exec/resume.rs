@@ -4,10 +4,6 @@
 //! the supervisor leaves it a note for each kill. If the tool then reports no more failures than there are
 //! notes, it has failed for nothing else, and is run again.
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
@@ -27,13 +23,10 @@ use super::early_stop::passes_failure_on;
 use super::relay::Relay;
 use crate::buildtool::{BuildTool, cmake_makefiles};
 use crate::console::{say, some};
-use crate::context::{Session, SharedList, callers, search};
-use crate::toolchain::Toolchain;
+use crate::context::{Session, SharedList, callers};
 
 /// The pid of the nearest shim that would run its tool again.
 const RESUMER: &str = "_RAMJOB_RESUMER";
-/// Rules and variables come first in a manifest, so no more of it than this is read.
-const MANIFEST_HEAD: u64 = 64 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KilledCompile {
@@ -79,45 +72,6 @@ impl Resumer {
     pub fn tell(&self, session: &Session, killed: KilledCompile) {
         let _ = NOTES.add(&session.scratch.inbox(self.0), &ResumeNote::Killed(killed));
     }
-}
-
-/// Whether a CMake tree calls its compilers past the shims. Only then is its tool worth watching.
-pub fn is_plain_cmake_tree(tree: &Path) -> Option<bool> {
-    let cache = std::fs::read(tree.join("CMakeCache.txt")).ok()?;
-    let cache = String::from_utf8_lossy(&cache);
-    let names_ramjob = |value: &str| value.split(';').any(|word| name_of(&word) == "ramjob");
-    let mut values = cache.lines().filter_map(|line| Some(line.split_once('=')?.1));
-    Some(
-        !values
-            .any(|value| names_ramjob(value) || (is_compiler_path(value) && search::is_shim(value.as_ref()))),
-    )
-}
-
-/// The same for any ninja manifest that runs in `dir`.
-pub fn is_plain_manifest(manifest: &Path, dir: &Path) -> bool {
-    is_plain_cmake_tree(dir).unwrap_or_else(|| {
-        let mut head = Vec::new();
-        let _ = File::open(manifest).and_then(|file| file.take(MANIFEST_HEAD).read_to_end(&mut head));
-        let head = String::from_utf8_lossy(&head);
-        let values = head.lines().filter_map(|line| Some(line.split_once('=')?.1));
-        let words =
-            values.flat_map(|value| value.split_whitespace().take_while(|it| name_of(it) != "ramjob"));
-        words
-            .map(|word| word.trim_matches(['\'', '"']))
-            .any(|it| is_compiler_path(it) && !search::is_shim(&dir.join(it)))
-    })
-}
-
-/// Whether the tool's output may pass through ramjob while it builds these `targets`, if they are known. On a
-/// terminal, a target such as `edit_cache` may need the real one.
-pub fn suits_targets(targets: Option<&[OsString]>) -> bool {
-    let only_builds =
-        |targets: &[OsString]| targets.iter().all(|target| target == "all" || target == "install");
-    !io::stdout().is_terminal() || targets.is_some_and(only_builds)
-}
-
-fn is_compiler_path(word: &str) -> bool {
-    word.contains('/') && Toolchain::of(word).is_some()
 }
 
 /// Has `run_once` run `command`, which is or runs `tool`, until it fails for more than kills, or succeeds.

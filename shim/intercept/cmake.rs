@@ -8,11 +8,10 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 
 use super::build_tool::{BuildCall, CalledTool};
-use super::{look_ahead, make, ninja};
+use super::{look_ahead, make, ninja, resumable};
 use crate::buildtool::{BuildTool, Jobs, MakeArgs, Makeflags, NinjaArgs};
 use crate::console::ending;
 use crate::context::{Shims, environment, search};
-use crate::exec::resume;
 
 pub fn builds(args: &[OsString]) -> bool {
     args.first().is_some_and(|first| first == "--build")
@@ -72,7 +71,8 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         return ninja::run_with_width(call, &program, line.as_ref(), typed, command, with_jobs);
     }
     let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
-    let resumes = resume::suits_targets(goals.as_deref()) && resume::is_plain_cmake_tree(&tree) == Some(true);
+    let resumes =
+        resumable::suits_targets(goals.as_deref()) && resumable::is_plain_cmake_tree(&tree) == Some(true);
     let resumed = BuildTool::of(&program).filter(|_| resumes);
     let (session, inherited) = (call.session, Makeflags::inherited());
     let is_decided =

@@ -17,11 +17,11 @@ use platform::text::OsStrExt;
 use platform::tokens::Jobserver;
 
 use super::build_tool::BuildCall;
-use super::look_ahead;
+use super::{look_ahead, resumable};
 use crate::buildtool::{BuildTool, Jobs, JobserverOffer, MakeArgs, Makeflags, cmake_makefiles, makeflags};
 use crate::context::Session;
 use crate::context::shims::{isolation, toolkits};
-use crate::exec::{StallWatch, child, make_stop, resume};
+use crate::exec::{StallWatch, child, make_stop};
 
 const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
 
@@ -48,10 +48,10 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
 
     // CMake's makefiles are safe to run twice. Its inner makes are resumed with the outermost.
     let is_plain =
-        || resume::is_plain_cmake_tree(&cmake_makefiles::tree_of(&String::from_utf8_lossy(&makefile))?);
+        || resumable::is_plain_cmake_tree(&cmake_makefiles::tree_of(&String::from_utf8_lossy(&makefile))?);
     let resumes = match is_cmakes {
         true if cmake_makefiles::is_inner_step(call.args) => false,
-        true => resume::suits_targets(Some(&line.goals)) && is_plain() == Some(true),
+        true => resumable::suits_targets(Some(&line.goals)) && is_plain() == Some(true),
         false => session.settings.resume_make,
     };
     let resumed = resumes.then_some(BuildTool::Make);

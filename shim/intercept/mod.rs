@@ -10,6 +10,7 @@ mod listing;
 mod look_ahead;
 mod make;
 mod ninja;
+mod resumable;
 mod torch;
 
 use std::ffi::{OsStr, OsString};

@@ -9,12 +9,12 @@ use jobserver_broker::model::Event;
 use platform::tokens;
 
 use super::build_tool::BuildCall;
-use super::look_ahead;
 use super::torch::Rerouted;
+use super::{look_ahead, resumable};
 use crate::buildtool::{BuildTool, Jobs, Makeflags, NinjaArgs, makeflags};
 use crate::context::queries;
 use crate::context::shims::toolkits;
-use crate::exec::{early_stop, resume};
+use crate::exec::early_stop;
 use crate::supervisor::{self, stored_paths};
 
 pub fn builds(args: &[OsString]) -> bool {
@@ -56,9 +56,9 @@ pub fn run_with_width(
 ) -> Result<ExitStatus> {
     let (session, width) = (call.session, call.session.build.width());
     let is_plain =
-        |line: &NinjaArgs| line.manifest().is_some_and(|it| resume::is_plain_manifest(&it, &line.dir));
+        |line: &NinjaArgs| line.manifest().is_some_and(|it| resumable::is_plain_manifest(&it, &line.dir));
     let resumes = !call.must_return
-        && resume::suits_targets(line.map(|line| &*line.targets))
+        && resumable::suits_targets(line.map(|line| &*line.targets))
         && line.is_none_or(is_plain);
     let resumed = resumes.then_some(BuildTool::Ninja);
     let finish = |mut command: Command, must_return: bool| {

@@ -84,7 +84,12 @@ fn dependants_start_on_the_metadata_and_a_retry_does_not_make_them_stale() {
         esac"#;
     project.script("../bin/rustc", script);
     assert_eq!(
-        project.capped(200, "ramjob run --jobs 2 -- cargo build -j2").ok().says("1 retry").never_says("jobserver").oom_kills(),
+        project
+            .capped(200, "ramjob run --jobs 2 -- cargo build -j2")
+            .ok()
+            .says("1 retry")
+            .never_says("jobserver")
+            .oom_kills(),
         1
     );
     // The lean attempt has a jobserver of its own.
