@@ -102,7 +102,8 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
     }
     let shared = &session.scratch.make()?.join("shards");
     let build = log.and_then(|log| LoggedBuild::read(log).ok());
-    let bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
+    let mut bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
+    bypassing.retain(|source| listing::is_shardable(source.as_ref()));
     if let Some(run) = ShardRun::load(shared) {
         let measured =
             build.zip(StateDir::locate().ok()).map(|(build, state)| measurements::of_build(&state, &build));
