@@ -30,6 +30,22 @@ fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
     project.with_cuda().sh("ramjob profile export").says("k.cu").never_says("bad.cu");
 }
 
+/// This host compiler is a shim for as long as nvcc takes to be adopted, where the real shim is one for a moment.
+#[test]
+fn an_nvcc_is_adopted_even_while_it_calls_a_shim() {
+    let project = project!();
+    let nvcc = harness::tools::installed("cuda/bin/nvcc");
+    let wait = "until grep -q 'queued.*k.cu' $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done";
+    project.script("host/gcc", r#"env -i PATH=/usr/bin RAMJOB_STATE_DIR=$PWD/other $(which ramjob) exec -- sh -c "touch asked; until [ -e go ]; do sleep 0.02; done"; exec /usr/bin/gcc "$@""#);
+    project.write("k.cu", "__global__ void k() {}");
+    // The supervisor stands still until nvcc has a shim below it.
+    let build = format!(
+        "kill -STOP $PPID; {} -ccbin host/gcc -c k.cu & until [ -e asked ]; do sleep 0.02; done; kill -CONT $PPID; {wait}; touch go; wait $!",
+        nvcc.display()
+    );
+    project.script("build", &build).sh("ramjob run -- ./build").ok().says("1 compile (1 adopted)");
+}
+
 #[test]
 fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
     let until_adopted =

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, TaskTraits};
+use jobserver_broker::model::{Bytes, TaskTraits, Unit};
 use jobserver_broker::tuning::shim::{FAULT_RATE, LEAST_HEAVY, LIGHT_SHARE, RISE_PER_SCAN, SURELY_HEAVY};
 use platform::files::name_of;
 use platform::process::{Process, ProcessId, ProcessInfo};
@@ -11,6 +11,7 @@ use platform::process::{Process, ProcessId, ProcessInfo};
 use super::compilers::call_of;
 use crate::buildtool::BuildTool;
 use crate::context::{Session, search};
+use crate::exec::command;
 use crate::toolchain::Work;
 
 /// The programs that give each test a time limit, or may.
@@ -80,6 +81,13 @@ impl HeavyCommands {
         let grown = info.process.pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
         grown >= self.threshold && grown - inherited(info) >= self.threshold
     }
+}
+
+/// A fork has its parent's arguments, but not its needs.
+pub fn unit(info: &ProcessInfo) -> Option<Unit> {
+    let mut unit = command::unit(&info.process.pid.arguments(), &info.process.pid.working_dir()?);
+    unit.source += if is_a_fork(info) { " (fork)" } else { "" };
+    Some(unit)
 }
 
 /// What the broker must know of a command.

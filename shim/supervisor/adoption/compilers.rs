@@ -1,7 +1,7 @@
 //! Telling compilers and shims from a build's other processes.
 
 use platform::files::name_of;
-use platform::process::{ProcessId, ProcessInfo};
+use platform::process::{Process, ProcessId, ProcessInfo};
 
 use crate::buildtool::BuildTool;
 use crate::context::search;
@@ -15,6 +15,11 @@ pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
         !words.is_empty() && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
     };
     search::runs_ramjob(info.process.pid) && is_no_build_tool()
+}
+
+/// Whether a process is a compiler's own binary, and not a script by its name.
+pub fn is_a_driver(process: Process) -> bool {
+    process.pid.program().is_some_and(|program| Toolchain::of(program).is_some())
 }
 
 /// Whether a compiler or a shim stands above a process. A scan stops at those, but it can pass a process that

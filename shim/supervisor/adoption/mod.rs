@@ -18,14 +18,13 @@ use platform::process::{Control, Process, ProcessId, ProcessInfo};
 
 use self::commands::HeavyCommands;
 pub use self::compilers::is_compiler_shim;
-use self::compilers::{call_of, is_inside_a_compile};
+use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
 use crate::buildtool::BuildTool;
 use crate::context::shims::isolation;
 use crate::context::{Session, nesting, search, settings};
 use crate::device::compress;
-use crate::exec::command;
 use crate::exec::resume::Resumer;
 use crate::toolchain::Work;
 
@@ -185,8 +184,13 @@ impl Adoption {
         if !matches!(call.work, Work::Compile | Work::Link) || search::is_shim(&call.compiler) {
             return true;
         }
-        // A wrapper script that has become a shim, or has called one, is scheduled already.
-        let has_shim = || is_compiler_shim(info) || compiler.descendants().iter().any(is_compiler_shim);
+        // A wrapper script that has become a shim, or has called one, is scheduled already. The shims that a
+        // driver such as nvcc calls know that they are its steps, and ask for no grant.
+        let marks_its_steps = || call.toolchain.step_variable.is_some() && is_a_driver(compiler);
+        let has_shim = || {
+            is_compiler_shim(info)
+                || (compiler.descendants().iter().any(is_compiler_shim) && !marks_its_steps())
+        };
         // A process that ends or starts another program meanwhile seems to have no variables and no shim.
         let has_moved_on = || call_of(info).is_none();
         if is_left_alone(info) || has_shim() || is_inside_a_compile(info) || has_moved_on() {
@@ -217,8 +221,7 @@ impl Adoption {
         if is_left_alone(info) || is_inside_a_compile(info) {
             return false;
         }
-        let Some(cwd) = pid.working_dir() else { return false };
-        let unit = command::unit(&pid.arguments(), &cwd);
+        let Some(unit) = commands::unit(info) else { return false };
         log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
         self.keep(AdoptedTask::command(info.process, unit, commands::traits(info), &self.session));
         true

@@ -10,9 +10,10 @@ use platform::contain::HeldSteps;
 use platform::events::EventSource;
 use platform::process::{Control, ExitWatch, Process};
 
+use super::compilers::is_a_driver;
 use crate::context::{Session, queries};
 use crate::exec::resume::{KilledCompile, Resumer};
-use crate::toolchain::{CompilerCall, Toolchain};
+use crate::toolchain::CompilerCall;
 
 pub struct AdoptedTask {
     pub process: Process,
@@ -205,7 +206,7 @@ impl AdoptedTask {
         self.tell_resumer(session);
         self.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
         // A real driver fails when its step is killed, and removes its temporary files. A script might not fail.
-        let is_driver = self.process.pid.program().is_some_and(|program| Toolchain::of(program).is_some());
+        let is_driver = is_a_driver(self.process);
         self.kill_where(|process| !is_driver || process.pid.children().is_empty());
         self.resume();
         self.killed_at = Some(Instant::now());

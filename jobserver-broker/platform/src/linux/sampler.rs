@@ -52,6 +52,8 @@ struct TreeMember {
     samples: u32,
     thread_count: u32,
     has_had_children: bool,
+    /// It has not called exec, so it shares what its parent held.
+    is_fork: bool,
     /// What it held and had at the last sample.
     memory: Bytes,
     children: Vec<ProcessId>,
@@ -106,11 +108,16 @@ impl TreeSampler {
             if !is_stopped(pid.0 as u32) || memory != member.memory || member.is_name_due() {
                 (member.memory, member.children) = (memory, member.read_children(pid));
             }
-            let parent_name = parent.and_then(|parent| self.members.get(&parent)).map(|parent| &parent.name);
+            let above = parent.and_then(|pid| Some((pid, self.members.get(&pid)?)));
             // Until it has called exec, a child has its parent's name.
-            if member.is_name_due() || parent_name == Some(&member.name) {
+            let has_its_name = |member: &TreeMember| above.is_some_and(|(_, it)| it.name == member.name);
+            if member.is_name_due() || has_its_name(&member) {
                 member.rename(|| (self.label_of)(&pid.arguments()));
+                member.is_fork =
+                    has_its_name(&member) && parent.is_some_and(|it| it.arguments() == pid.arguments());
             }
+            let shared = above.filter(|_| member.is_fork).map_or(Bytes::ZERO, |(_, it)| it.memory);
+            let memory = memory - shared;
             member.samples += 1;
             member.has_had_children |= !member.children.is_empty();
             total += memory;
@@ -169,6 +176,7 @@ impl TreeMember {
             samples: 0,
             thread_count: 0,
             has_had_children: false,
+            is_fork: false,
             memory: Bytes::ZERO,
             children: Vec::new(),
         }
