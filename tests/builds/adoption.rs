@@ -100,3 +100,27 @@ fn a_compiler_is_continued_even_if_the_broker_hears_of_its_killed_supervisor_fir
     project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGCONT));
     wait_until("nothing is left", || project.processes().is_empty());
 }
+
+#[test]
+fn the_children_of_an_adopted_compiler_that_is_killed_while_stopped_are_continued() {
+    let mut project = project!();
+    let compiler = project.outside("bin/g++");
+    let source = "flock lock true";
+    project.with_standin().like_sources(compiler.to_str().unwrap(), 1, source);
+    let lock = std::fs::File::create(project.path("lock")).unwrap();
+    lock.lock().unwrap();
+    let run = project.start("exec ramjob run -- ninja");
+    let named = |name: &str| project.processes().into_iter().find(|it| it.name == name);
+    wait_until("it is a task", || {
+        project.sh("ramjob status").stdout.contains("f0.cpp") && named("flock").is_some()
+    });
+    // Ctrl-Z has the supervisor stop every adopted process.
+    run.signal(Signal::SIGTSTP);
+    wait_until("all is stopped", || project.processes().iter().any(|it| it.pid == run.pid() && it.stopped));
+    wait_until("so is the child", || named("flock").unwrap().stopped);
+    drop(lock);
+    named("g++").unwrap().signal(Signal::SIGKILL);
+    wait_until("it has ended", || named("g++").is_none());
+    run.signal(Signal::SIGCONT);
+    run.finish().fails();
+}

@@ -1,5 +1,6 @@
 //! One adopted process, and its connection to the broker.
 
+use std::collections::HashSet;
 use std::time::{Instant, SystemTime};
 
 use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
@@ -27,8 +28,9 @@ pub struct AdoptedTask {
     wire: Option<Wire>,
     brokers: u32,
     held: HeldSteps,
-    /// Whether any of its processes has been stopped since it was last continued as a whole.
-    is_stopped: bool,
+    /// The processes that may have been stopped since it was last continued as a whole. One whose parent is
+    /// killed meanwhile can no longer be found from the task's own process.
+    stopped: HashSet<Process>,
     /// When the broker had it killed.
     killed_at: Option<Instant>,
     /// Nothing once it has failed, and only the broker's verdict is awaited.
@@ -83,7 +85,7 @@ impl AdoptedTask {
             wire: None,
             brokers: 0,
             held: HeldSteps::default(),
-            is_stopped: false,
+            stopped: HashSet::new(),
             killed_at: None,
             exit: Some(ExitWatch::new(process)),
         }
@@ -123,15 +125,19 @@ impl AdoptedTask {
     }
 
     fn pause(&mut self) {
-        self.is_stopped = true;
-        self.process.control_tree(Control::Pause);
+        self.pause_from(self.process);
+    }
+
+    /// A process is stopped before its children are listed, so that it cannot start one that the list misses.
+    fn pause_from(&mut self, process: Process) {
+        if process.control(Control::Pause) {
+            self.stopped.insert(process);
+            process.children().for_each(|child| self.pause_from(child.process));
+        }
     }
 
     fn resume(&mut self) {
-        // A command may have started shims since, whose compilers are not this task's to continue.
-        if std::mem::take(&mut self.is_stopped) {
-            self.process.control_tree(Control::Resume);
-        }
+        self.stopped.drain().for_each(|process| _ = process.control(Control::Resume));
     }
 
     fn connect(&mut self, session: &Session) {
@@ -158,6 +164,8 @@ impl AdoptedTask {
         let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
         self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
         self.exit = None;
+        // What it has left behind may hold its build tool's pipe open.
+        self.resume();
         !success && self.wire.is_some()
     }
 
@@ -178,14 +186,15 @@ impl AdoptedTask {
             let message = match message {
                 Message::Task(message) => message,
                 Message::Step(StepOrder::Hold(steps)) => {
-                    self.is_stopped = true;
-                    self.held.replace(self.process.with_descendants(), &steps);
+                    self.stopped.extend(self.process.with_descendants());
+                    self.stopped.retain(|process| process.pid.exists());
+                    self.held.replace(self.stopped.iter().copied(), &steps);
                     continue;
                 }
             };
             self.task.running |= matches!(message, ToClient::Grant { .. });
             match message {
-                ToClient::Resume => self.held.resume_others(self.process.with_descendants()),
+                ToClient::Resume => self.held.resume_others(self.stopped.iter().copied()),
                 ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => self.resume(),
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
                 ToClient::Pause => self.pause(),
