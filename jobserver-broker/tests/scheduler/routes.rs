@@ -1,9 +1,9 @@
 //! Jobs that cannot be killed, or not even measured.
 
 use jobserver_broker::model::{Route, UnitKind};
-use jobserver_broker::simulation::{SimulatedTask, fixed};
+use jobserver_broker::simulation::{Random, SimulatedTask, fixed, simulate};
 
-use crate::compiles::{build, cpp, cuda, known, machine, via};
+use crate::compiles::{build, cpp, cuda, known, machine, phase, record, via};
 
 #[test]
 fn jobs_that_cannot_be_killed_are_held_back_early_enough() {
@@ -31,6 +31,23 @@ fn small_jobs_that_have_finished_let_in_no_crowd_of_large_ones_that_cannot_be_ki
         let machine = machine(4096, 4);
         assert!(build(&tasks, &machine).time < fixed(&tasks, &machine, 1).unwrap());
     }
+}
+
+/// Each outgrows what the last one showed. If that cost it its turn, they would all grow until none could end.
+#[test]
+fn jobs_that_cannot_be_killed_do_not_take_turns_at_growing() {
+    let has_a_kill = |seed: &u64| {
+        let mut random = Random::new(*seed);
+        let task = |n| {
+            let peak = if n == 0 { 65 } else { random.between(100.0, 195.0) as u64 };
+            let steps =
+                vec![phase("cc1plus", 400, &[1, 1]), phase("cc1plus", 350, &[0, peak / 2, peak, peak])];
+            via(Route::Adopted, SimulatedTask::new(record(&format!("f{n}.cpp"), "gcc 12", steps)))
+        };
+        simulate(&(0..12).map(task).collect::<Vec<_>>(), &machine(400, 8)).kernel_kills > 0
+    };
+    // Seed 4 is lost if the order of turns changes, and 88 if a task that waits for its turn gets the headroom.
+    assert_eq!((0..20).chain([88]).filter(has_a_kill).collect::<Vec<_>>(), [0u64; 0]);
 }
 
 #[test]

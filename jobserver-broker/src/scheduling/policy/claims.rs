@@ -13,10 +13,15 @@ use crate::tuning::forecast::{OUTGROWN, SAME_UNIT_DOUBT};
 /// The places of the `tasks` that must stand still. It also notes in `account` whether more may start.
 pub fn held_back(account: &mut Account, tasks: &[&mut Task], reaction: &Reaction) -> Vec<usize> {
     let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.held()).max(0.0);
+    // A task that outgrows its guide claims more, but keeps its turn. The others have only not got that far yet,
+    // and if each took the lead in turn, they would all grow until none could finish.
+    let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - task.held()).max(0.0));
     let is_bound =
         |task: &Task| task.is_unkillable() && task.state != TaskState::Dying && account.covers(task.group);
     let mut order: Vec<_> = (0..tasks.len()).filter(|&at| is_bound(tasks[at])).collect();
-    order.sort_by_cached_key(|&at| (need(tasks[at]).to_bits(), tasks[at].features.arrival));
+    order.sort_by_cached_key(|&at| {
+        (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
+    });
 
     // `slack` is what the tasks so far can spare, and still reach their claims.
     let (mut free, mut slack) = (account.budget - account.held_for_good, f32::INFINITY);

@@ -186,7 +186,9 @@ impl Pacing<'_, '_> {
         if self.accounts.list[index].running > 0 {
             return;
         }
-        let Some(at) = self.finisher(index, tasks).or_else(|| self.largest(index, tasks)) else { return };
+        let Some(at) = self.finisher(index, tasks, reasons).or_else(|| self.largest(index, tasks)) else {
+            return;
+        };
         let (group, overrun) = (tasks[at].group, tasks[at].overrun(self.reaction));
         // Where other builds' tasks run, they will give memory back in time.
         let crowded = |account: &Account| account.running > 0 && account.spare() < overrun;
@@ -224,11 +226,12 @@ impl Pacing<'_, '_> {
     }
 
     /// The first task that is expected to get through its step in the headroom, and so give memory back.
-    fn finisher(&self, index: usize, tasks: &[&mut Task]) -> Option<usize> {
+    fn finisher(&self, index: usize, tasks: &[&mut Task], reasons: &[Reason]) -> Option<usize> {
         let account = &self.accounts.list[index];
         self.not_dying(index, tasks).find(|&at| {
             let more = tasks[at].need().max(tasks[at].overrun(self.reaction));
             tasks[at].guided
+                && reasons[at] != Reason::BehindUnkillable
                 && !tasks[at].is_blocked()
                 && account.excess(more + DEADLOCK_MARGIN * account.memory) <= 0.0
         })
