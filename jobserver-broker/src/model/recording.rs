@@ -57,3 +57,23 @@ pub struct Record {
     pub source_size: u64,
     pub recording: Recording,
 }
+
+impl Record {
+    /// Those of one source's `records` that tell of `unit`, each put in the unit's package.
+    ///
+    /// They are its own package's, if there are any. Otherwise a record that names no package, as none of the
+    /// first release does, serves any unit, and any record serves a unit that names none.
+    pub fn telling_of(unit: &Unit, mut records: Vec<Self>) -> Vec<Self> {
+        records.retain(|record| record.unit.kind == unit.kind);
+        let has_own = records.iter().any(|record| record.unit.package() == unit.package());
+        records.retain(|record| match (record.unit.package(), unit.package()) {
+            (None, Some(_)) | (Some(_), None) => !has_own,
+            (theirs, ours) => theirs == ours,
+        });
+        let adopt = |record: Self| {
+            let flags = record.unit.flags_digest().to_owned();
+            Self { unit: Unit { flags, ..record.unit }.in_package(unit.package()), ..record }
+        };
+        records.into_iter().map(adopt).collect()
+    }
+}

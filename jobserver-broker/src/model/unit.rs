@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 const COMMAND: &str = "command";
 /// Ends the `flags` under which a lean attempt is recorded.
 const LEAN: &str = "+lean";
+/// Follows the package's name, with which `flags` begins. It is kept there so that `Unit` has the fields that it
+/// was released with. Stored formats give it a field of its own.
+const AFTER_PACKAGE: char = '/';
 
 /// What a task makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +27,7 @@ pub enum UnitKind {
 /// Two units with the same `kind` and `source` that differ otherwise are a near miss. One's history still
 /// guides the other, with more doubt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredUnit", into = "StoredUnit")]
 pub struct Unit {
     /// The source's path within its project; for a link, the name of the output.
     pub source: String,
@@ -34,7 +38,39 @@ pub struct Unit {
     /// `compute_80` is spelt `sm_80` here.
     pub archs: Vec<String>,
     /// A digest of the flags that change memory. The flags themselves may hold secrets.
+    /// The name of its [package](Self::package), if it has one, comes first.
     pub flags: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredUnit {
+    source: String,
+    kind: UnitKind,
+    compiler: String,
+    archs: Vec<String>,
+    flags: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    package: Option<String>,
+}
+
+impl From<StoredUnit> for Unit {
+    fn from(StoredUnit { source, kind, compiler, archs, flags, package }: StoredUnit) -> Self {
+        Self { source, kind, compiler, archs, flags }.in_package(package.as_deref())
+    }
+}
+
+impl From<Unit> for StoredUnit {
+    fn from(unit: Unit) -> Self {
+        let (package, flags) = (unit.package().map(String::from), unit.flags_digest().to_owned());
+        Self {
+            source: unit.source,
+            kind: unit.kind,
+            compiler: unit.compiler,
+            archs: unit.archs,
+            flags,
+            package,
+        }
+    }
 }
 
 impl Unit {
@@ -46,6 +82,24 @@ impl Unit {
             compiler: COMMAND.into(),
             archs: Vec::new(),
             flags: arguments,
+        }
+    }
+
+    /// The package that it is built for. Sources of one name in two packages have nothing to do with each other.
+    pub fn package(&self) -> Option<&str> {
+        self.flags.rsplit_once(AFTER_PACKAGE).map(|(package, _)| package).filter(|name| !name.is_empty())
+    }
+
+    /// Its `flags`, without the package.
+    pub fn flags_digest(&self) -> &str {
+        &self.flags[self.package().map_or(0, |name| name.len() + 1)..]
+    }
+
+    /// The same unit in `package`. Without one it stays as it is.
+    pub fn in_package(self, package: Option<&str>) -> Self {
+        match package.filter(|name| !name.is_empty()) {
+            Some(name) => Self { flags: format!("{name}{AFTER_PACKAGE}{}", self.flags_digest()), ..self },
+            None => self,
         }
     }
 

@@ -87,7 +87,7 @@ impl Builds {
             let is_orphan = !spec.anchor.is_alive();
             spec.owned_since = spec.owned_since.filter(|_| !is_orphan);
             self.storage.ask_systemd(spec.id, pid);
-            spec.profile.iter().for_each(|profile| self.storage.load_profile(spec.id, profile.0.clone()));
+            self.storage.load_profile(&spec);
             let log = BuildLog::open(&spec, pid, &mut self.storage);
             let (holders, temp_dirs, stopping, kills, active_at) = Default::default();
             OpenBuild {
@@ -155,7 +155,7 @@ impl Builds {
                 continue;
             }
             build.log.end(None, &mut self.storage);
-            self.storage.drop_profile(id);
+            self.storage.drop_profiles(id);
             self.to_sweep.append(&mut build.temp_dirs);
             self.to_sweep.insert(self.address.runtime.path().to_owned());
             ended.push(id);

@@ -151,17 +151,16 @@ impl Dispatcher {
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);
         }
-        let build = self.builds.enter(build, pid);
-        build.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
-        if build.is_aborted {
+        let open = self.builds.enter(build.clone(), pid);
+        open.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
+        if open.is_aborted {
             return self.outbox.send(id, ToClient::Abort);
         }
-        let build = build.spec.id;
-        let group = self.coordinator.groups.find(build, spec.adopted.map_or(pid, |compiler| compiler.pid));
+        let group = self.coordinator.groups.find(&build, spec.adopted.map_or(pid, |compiler| compiler.pid));
         if !self.waits.is_stuck {
-            self.builds.storage.look_up(id, build, &spec.unit);
+            self.builds.storage.look_up(id, &build, &spec.unit);
         }
-        self.waits.arrivals.insert(id, (uptime(), BrokerTask::new(build, group, spec, pid)));
+        self.waits.arrivals.insert(id, (uptime(), BrokerTask::new(build.id, group, spec, pid)));
         if self.waits.is_stuck {
             self.give_up_on_slow_history();
         }

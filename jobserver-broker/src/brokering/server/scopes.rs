@@ -7,6 +7,7 @@ use platform::process::ProcessId;
 
 use super::builds::{Builds, OpenBuild};
 use super::task::BrokerTask;
+use crate::brokering::protocol::BuildSpec;
 use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, Scope};
 use crate::scheduling::Decision;
 use crate::tuning::broker::FRAGILE_SHARE;
@@ -21,7 +22,8 @@ pub struct Groups {
 }
 
 struct Group {
-    build: BuildId,
+    /// The packages of one build may each have a budget and a ceiling of their own.
+    spec: BuildSpec,
     placement: Option<Placement>,
     limits: Limits,
 }
@@ -54,16 +56,16 @@ impl Layout {
 }
 
 impl Groups {
-    pub fn find(&mut self, build: BuildId, pid: ProcessId) -> GroupId {
+    pub fn find(&mut self, spec: &BuildSpec, pid: ProcessId) -> GroupId {
         let placement = Placement::of(pid);
         if let Some((&id, _)) =
-            self.groups.iter().find(|(_, it)| it.build == build && it.placement == placement)
+            self.groups.iter().find(|(_, it)| has_same_limits(&it.spec, spec) && it.placement == placement)
         {
             return id;
         }
         self.last_id += 1;
         let limits = Limits::of(pid, placement.as_ref());
-        self.groups.insert(GroupId(self.last_id), Group { build, placement, limits });
+        self.groups.insert(GroupId(self.last_id), Group { spec: spec.clone(), placement, limits });
         GroupId(self.last_id)
     }
 
@@ -71,8 +73,12 @@ impl Groups {
         &self.groups[&group].limits
     }
 
+    pub fn spec(&self, group: GroupId) -> &BuildSpec {
+        &self.groups[&group].spec
+    }
+
     pub fn forget(&mut self, build: BuildId) {
-        self.groups.retain(|_, group| group.build != build);
+        self.groups.retain(|_, group| group.spec.id != build);
         if self.groups.is_empty() {
             self.baselines.clear();
         }
@@ -89,7 +95,7 @@ impl Groups {
         tasks.for_each(|task| {
             active.entry(task.group).or_insert((builds.of(task), Bytes::ZERO)).1 += task.attempt.held
         });
-        let spec = |group: &GroupId| &active[group].0.spec;
+        let spec = |group: &GroupId| &self.groups[group].spec;
         let mut readings: BTreeMap<LimitId, (LimitReading, Vec<GroupId>)> = BTreeMap::new();
         for &group in active.keys() {
             for reading in self.limits(group).read() {
@@ -133,13 +139,15 @@ impl Groups {
         let mut builds = BTreeMap::new();
         for group in &all {
             let (own, budget) = (spec(group), spec(group).budget.as_ref());
-            let groups: Vec<_> = all.iter().copied().filter(|other| spec(other).id == own.id).collect();
+            let groups: Vec<_> =
+                all.iter().copied().filter(|other| has_same_limits(spec(other), own)).collect();
             scopes.extend(
                 budget.filter(|it| it.size < memory).map(|it| scope(&groups, Capacity::Memory(it.size))),
             );
             scopes.extend((own.width() < cores).then(|| scope(&groups, Capacity::Cores(own.width()))));
             let tightest =
                 measured.iter().filter(|(.., groups)| groups.contains(group)).min_by_key(|(size, ..)| *size);
+            let groups: Vec<_> = all.iter().copied().filter(|other| spec(other).id == own.id).collect();
             builds.extend(
                 budget.or(tightest.map(|(_, limit, _)| limit)).map(|limit| (own.id, (limit.clone(), groups))),
             );
@@ -151,6 +159,10 @@ impl Groups {
             wants_reasons: all.iter().any(|group| spec(group).wants_reasons),
         }
     }
+}
+
+fn has_same_limits(one: &BuildSpec, other: &BuildSpec) -> bool {
+    (one.id, one.cores, &one.ceiling, &one.budget) == (other.id, other.cores, &other.ceiling, &other.budget)
 }
 
 impl Baseline {

@@ -13,6 +13,7 @@ use platform::memory;
 use platform::process::ProcessId;
 
 use super::worker::BackgroundThread;
+use crate::brokering::protocol::BuildSpec;
 use crate::model::{BuildId, LogEntry, Millis, Record, TaskId, Unit};
 use crate::store::{History, LogWriter, Profile, StateDir};
 use crate::tuning::broker::HISTORY_PATIENCE;
@@ -80,7 +81,7 @@ impl Replier {
 pub struct Storage {
     state: StateDir,
     /// There are two threads, so that grants do not wait while gigabytes of temporary files are removed.
-    records: BackgroundThread<HashMap<BuildId, Profile>>,
+    records: BackgroundThread<HashMap<(BuildId, PathBuf), Profile>>,
     files: BackgroundThread<HashMap<BuildId, LogWriter>>,
     reply: Replier,
     answers: Receiver<StorageAnswer>,
@@ -109,30 +110,36 @@ impl Storage {
         self.answers.try_iter().collect()
     }
 
-    pub fn load_profile(&mut self, build: BuildId, path: PathBuf) {
+    /// Reads a profile, unless the build has it already. Each of its packages may have one of its own.
+    pub fn load_profile(&mut self, spec: &BuildSpec) {
+        let Some(key) = profile_key(spec) else { return };
         let reply = self.reply.clone();
-        self.records.run(move |profiles| match Profile::read(path) {
-            Ok(profile) => drop(profiles.insert(build, profile)),
-            Err(error) => {
-                let text = format!("the profile was not used: {error}");
-                reply.send(StorageAnswer::Warning { build, topic: "profile", text });
-            }
+        self.records.run(move |profiles| {
+            profiles.entry(key).or_insert_with_key(|&(build, ref path)| {
+                Profile::read(path).unwrap_or_else(|error| {
+                    let text = format!("the profile was not used: {error}");
+                    reply.send(StorageAnswer::Warning { build, topic: "profile", text });
+                    Profile::default()
+                })
+            });
         });
     }
 
-    pub fn drop_profile(&mut self, build: BuildId) {
-        self.records.run(move |profiles| drop(profiles.remove(&build)));
+    pub fn drop_profiles(&mut self, build: BuildId) {
+        self.records.run(move |profiles| profiles.retain(|(owner, _), _| *owner != build));
     }
 
-    pub fn look_up(&mut self, task: TaskId, build: BuildId, unit: &Unit) {
+    pub fn look_up(&mut self, task: TaskId, spec: &BuildSpec, unit: &Unit) {
+        self.load_profile(spec);
         let (reply, history) = (self.reply.clone(), History::new(&self.state));
-        let (source, kind) = (unit.source.clone(), unit.kind);
+        let (key, unit) = (profile_key(spec), unit.clone());
         self.records.run(move |profiles| {
-            let profiled = profiles.get(&build).into_iter().flat_map(|profile| profile.about(&source));
-            let mut known = Known { history: history.about(&source), profile: profiled.cloned().collect() };
-            known.history.retain(|record| record.unit.kind == kind);
-            known.profile.retain(|record| record.unit.kind == kind);
-            reply.send(StorageAnswer::LookedUp { task, known });
+            let profile = key.and_then(|key| profiles.get(&key));
+            let profiled =
+                profile.into_iter().flat_map(|profile| profile.about(&unit.source)).cloned().collect();
+            let [history, profile] =
+                [history.about(&unit.source), profiled].map(|records| Record::telling_of(&unit, records));
+            reply.send(StorageAnswer::LookedUp { task, known: Known { history, profile } });
         });
     }
 
@@ -198,4 +205,8 @@ impl Storage {
         self.records.finish(HISTORY_PATIENCE);
         self.files.finish(HISTORY_PATIENCE);
     }
+}
+
+fn profile_key(spec: &BuildSpec) -> Option<(BuildId, PathBuf)> {
+    Some((spec.id, spec.profile.clone()?.0))
 }

@@ -5,7 +5,7 @@ mod row;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
@@ -43,6 +43,16 @@ impl Profile {
     /// The records of one source, with whatever compiler, architectures and flags.
     pub fn about(&self, source: &str) -> impl Iterator<Item = &Record> + use<'_> {
         self.by_source.get(portable(source)).into_iter().flatten()
+    }
+
+    /// The packages that its records name.
+    pub fn packages(&self) -> BTreeSet<&str> {
+        self.records().filter_map(|record| record.unit.package()).collect()
+    }
+
+    /// The records of one package, or those that name none.
+    pub fn of_package(&self, package: Option<&str>) -> Self {
+        self.records().filter(|record| record.unit.package() == package).cloned().collect()
     }
 
     /// Takes in newer measurements, which replace those of the same units.

@@ -10,6 +10,8 @@ const MOST_PHASES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 pub struct ProfileRow {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    package: Option<String>,
     source: String,
     kind: UnitKind,
     compiler: String,
@@ -48,7 +50,8 @@ impl ProfileRow {
 
 impl From<&Record> for ProfileRow {
     fn from(Record { unit, source_size, recording }: &Record) -> Self {
-        let Unit { source, kind, compiler, archs, flags } = unit.clone();
+        let Unit { source, kind, compiler, archs, .. } = unit.clone();
+        let (package, flags) = (unit.package().map(String::from), unit.flags_digest().to_owned());
         let stretch = |phase: &Phase| PhaseRow {
             tool: phase.tool.clone(),
             arch: phase.arch.clone(),
@@ -57,13 +60,13 @@ impl From<&Record> for ProfileRow {
         };
         let phases = recording.phases.iter().take(MOST_PHASES).map(stretch).collect();
         let (source_size, cut_short) = (*source_size, recording.cut_short);
-        Self { source, kind, compiler, archs, flags, source_size, cut_short, phases }
+        Self { package, source, kind, compiler, archs, flags, source_size, cut_short, phases }
     }
 }
 
 impl From<ProfileRow> for Record {
     fn from(
-        ProfileRow { source, kind, compiler, archs, flags, source_size, cut_short, phases }: ProfileRow,
+        ProfileRow { package, source, kind, compiler, archs, flags, source_size, cut_short, phases }: ProfileRow,
     ) -> Self {
         let phase = |PhaseRow { tool, arch, ms, mib }| Phase {
             tool,
@@ -72,7 +75,7 @@ impl From<ProfileRow> for Record {
             kib: thinned(&mib).map(|mib| mib.saturating_mul(1024)).collect(),
         };
         Self {
-            unit: Unit { source, kind, compiler, archs, flags },
+            unit: Unit { source, kind, compiler, archs, flags }.in_package(package.as_deref()),
             source_size,
             recording: Recording { phases: phases.into_iter().map(phase).collect(), cut_short },
         }

@@ -222,7 +222,9 @@ impl Coordinator {
         builds: &mut Builds,
     ) {
         for (&id, (limit, groups)) in &layout.builds {
-            let Some(OpenBuild { spec, log, .. }) = builds.get_mut(id) else { continue };
+            let Some(OpenBuild { log, .. }) = builds.get_mut(id) else { continue };
+            let specs = groups.iter().map(|&group| self.groups.spec(group));
+            let Some(spec) = specs.max_by_key(|spec| spec.width()) else { continue };
             log.set_limit(limit, layout.budget(decision, groups));
             let running =
                 self.tasks.iter().filter(|(_, task)| task.build == id && task.state == TaskState::Running);
