@@ -7,6 +7,7 @@ mod make_args;
 pub mod makeflags;
 mod ninja_args;
 pub mod ninja_log;
+pub mod ninja_manifest;
 pub mod shell;
 
 use std::ffi::OsStr;
@@ -26,6 +27,7 @@ pub enum BuildTool {
     Meson,
     Cargo,
     Ctest,
+    RattlerBuild,
 }
 
 impl BuildTool {
@@ -37,6 +39,7 @@ impl BuildTool {
             "meson" => Some(Self::Meson),
             "cargo" => Some(Self::Cargo),
             "ctest" => Some(Self::Ctest),
+            "rattler-build" => Some(Self::RattlerBuild),
             _ => None,
         }
     }
@@ -52,7 +55,7 @@ impl BuildTool {
             Self::Cargo => {
                 ["could not compile `", "failed to run custom build"].iter().any(|it| line.contains(it))
             }
-            Self::Cmake | Self::Meson | Self::Ctest => false,
+            Self::Cmake | Self::Meson | Self::Ctest | Self::RattlerBuild => false,
         }
     }
 }

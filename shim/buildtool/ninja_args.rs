@@ -1,6 +1,7 @@
 //! Reading ninja's command line, and asking ninja about the same manifest.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -75,6 +76,24 @@ impl NinjaArgs {
         command.current_dir(Path::new(".").join(&self.dir)).arg("-f").arg(self.manifest_name());
         command.env("NINJA_STATUS", "").env_remove("MAKEFLAGS").stdin(Stdio::null()).stderr(Stdio::null());
         command
+    }
+
+    /// Whether the manifest has a rule that makes it again.
+    pub fn is_generated(&self, ninja: &Path) -> bool {
+        let answer = self.query(ninja).args(["-t", "query"]).arg(self.manifest_name()).output();
+        answer.is_ok_and(|answer| memchr::memmem::find(&answer.stdout, b"\n  input: ").is_some())
+    }
+
+    /// Brings such a manifest up to date, as a build does first. Nothing if that fails.
+    pub fn regenerate(&self, ninja: &Path) -> Option<()> {
+        let mut command = self.query(ninja);
+        command.stderr(Stdio::inherit()).arg("-j1").arg(self.manifest_name()).env("NINJA_STATUS", "[%f/%t] ");
+        let output = command.output().ok().filter(|output| output.status.success())?;
+        // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
+        if output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
+            let _ = io::stdout().write_all(&output.stdout);
+        }
+        Some(())
     }
 
     /// What such a `ninja` prints for these `flags` and the targets.

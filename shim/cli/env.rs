@@ -12,7 +12,7 @@ use jobserver_broker::store::StateDir;
 use platform::text::OsStrExt;
 
 use crate::context::shims::toolkits;
-use crate::context::{Anchor, Session, Settings, Shims, environment};
+use crate::context::{Anchor, Session, Settings, Shims, Variables, ceiling, environment, session};
 
 #[derive(clap::Args)]
 pub struct EnvArgs {
@@ -27,6 +27,30 @@ pub fn print_shims() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// For a shell within a build, whose environment has been cleaned and has got new tools since.
+pub fn activate() -> Result<ExitCode> {
+    let Some(session) = Session::supervised() else { return Ok(ExitCode::SUCCESS) };
+    // Those tools are gone when the build ends, and so are their shims.
+    let wanted = |name: &str| toolkits::suits_command(name, "bash".as_ref(), &session.settings);
+    let shims = Shims::make_in(&[session.scratch.make()?], wanted)?;
+    let mut variables = environment::variables(&shims, &session)?;
+    // A number that the recipe has set stays.
+    variables.retain(|(name, _)| !ceiling::VARIABLES.contains(name) || env::var_os(name).is_none());
+    variables.extend([
+        (session::VARIABLE, session.encoded()?.into()),
+        (session::LAUNCHER, env::current_exe()?.into()),
+    ]);
+    export(variables)
+}
+
+fn export(variables: Variables) -> Result<ExitCode> {
+    for (name, value) in variables {
+        let quoted = shlex::bytes::try_quote(value.as_bytes())?;
+        io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 pub fn run(args: EnvArgs) -> Result<ExitCode> {
     // What is exported outlasts this package, so its own ceiling is left for its build to find.
     let settings = Settings { max_jobs: None, ..Settings::load(Vec::new(), &[])? };
@@ -34,11 +58,7 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     let shims = Shims::make(&session.address, toolkits::suits_any_program)?;
     let variables = environment::variables(&shims, &session)?;
     if !args.github {
-        for (name, value) in variables {
-            let quoted = shlex::bytes::try_quote(value.as_bytes())?;
-            io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat())?;
-        }
-        return Ok(ExitCode::SUCCESS);
+        return export(variables);
     }
     let open = |name| {
         let path =

@@ -32,7 +32,7 @@ pub struct Flags {
     /// The build's name in reports
     #[arg(long, value_name = "NAME")]
     label: Option<OsString>,
-    /// Use the [package.NAME] table of the settings file
+    /// The package's name, for its measurements and its [package.NAME] table [default: from its metadata]
     #[arg(long, value_name = "NAME")]
     package: Option<OsString>,
     /// Fail with status 3 if the build swapped heavily, or compiled nothing

@@ -76,6 +76,9 @@ enum CliCommand {
     Completions { shell: clap_complete::Shell },
     /// Print the man page
     Man,
+    /// Print shell commands that join the build above. A conda recipe's script is given these
+    #[command(hide = true)]
+    Activate,
     /// Serve on the socket that is standard input. Shims start this themselves
     #[command(hide = true)]
     Broker { address: String },
@@ -103,6 +106,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Exec(args) => exec::run(args),
         CliCommand::Shims => env::print_shims(),
         CliCommand::Env(args) => env::run(args),
+        CliCommand::Activate => env::activate(),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),

@@ -18,6 +18,9 @@ pub struct PlanArgs {
     /// The build's measurements, from `ramjob profile export`
     #[arg(long, value_name = "FILE")]
     profile: PathBuf,
+    /// Plan for this package of the profile alone
+    #[arg(long, value_name = "NAME")]
+    package: Option<String>,
     /// The memory that the build may use, such as 16G
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     memory: String,
@@ -38,7 +41,7 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
     let cores =
         cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
     let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
-    let profile = Profile::read(&args.profile)?;
+    let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
     let (links, compiles): (Vec<_>, Vec<_>) =
         profile.records().partition(|record| record.unit.kind == UnitKind::Link);
     ensure!(

@@ -5,17 +5,21 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Bytes, Millis};
 use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
-use crate::console::{count, plain, print, say};
+use crate::console::{count, plain, print, say, some};
+use crate::context::package;
 use crate::report::model::{LoggedBuild, measurements};
 
 #[derive(clap::Args)]
 pub struct ProfileArgs {
     #[command(subcommand)]
     action: ProfileAction,
+    /// Only the units of this package
+    #[arg(long, global = true, value_name = "NAME")]
+    package: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -47,14 +51,34 @@ enum ProfileAction {
 }
 
 pub fn run(args: ProfileArgs) -> Result<ExitCode> {
+    let chosen = |profile| of_package(profile, args.package.as_deref());
     match args.action {
-        ProfileAction::Export { last, output } => deliver(&export(last)?, output)?,
-        ProfileAction::Import { files } => import(&merge(&files)?)?,
-        ProfileAction::Merge { files, output } => deliver(&merge(&files)?, output)?,
-        ProfileAction::Show { file: Some(file) } => print(&listing(&Profile::read(file)?)?).map(drop)?,
-        ProfileAction::Show { file: None } => print(&listing(&export(false)?)?).map(drop)?,
+        ProfileAction::Export { last, output } => deliver(&chosen(export(last)?)?, output)?,
+        ProfileAction::Import { files } => import(&chosen(merge(&files)?)?)?,
+        ProfileAction::Merge { files, output } => deliver(&chosen(merge(&files)?)?, output)?,
+        ProfileAction::Show { file } => {
+            let profile = file.map_or_else(|| export(false), |file| Ok(Profile::read(file)?))?;
+            print(&listing(&chosen(profile)?)?).map(drop)?
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What `--package` leaves of a profile.
+pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
+    let Some(name) = package.map(package::normalise) else { return Ok(profile) };
+    let known = profile.packages();
+    ensure!(
+        known.contains(&*name),
+        "--package: nothing is measured of {:?}; {}",
+        plain(&name),
+        if known.is_empty() {
+            "no unit names its package".into()
+        } else {
+            format!("there is {}", some(known))
+        }
+    );
+    Ok(profile.of_package(Some(&name)))
 }
 
 fn export(last: bool) -> Result<Profile> {
@@ -92,7 +116,21 @@ fn deliver(profile: &Profile, output: Option<PathBuf>) -> Result<()> {
     }
 }
 
+/// Each package by itself, after the units that name none.
 fn listing(profile: &Profile) -> Result<String> {
+    let (packages, unnamed) = (profile.packages(), profile.of_package(None));
+    let mut sections = Vec::new();
+    if packages.is_empty() || unnamed.records().next().is_some() {
+        sections.push(units(&unnamed, "")?);
+    }
+    for name in packages {
+        sections.push(units(&profile.of_package(Some(name)), &format!(" of {}", plain(name)))?);
+    }
+    Ok(sections.join("\n"))
+}
+
+/// `whose` ends the last line.
+fn units(profile: &Profile, whose: &str) -> Result<String> {
     let mut records: Vec<_> = profile.records().collect();
     records.sort_by_cached_key(|record| Reverse(record.recording.peak()));
     let mut text = format!("{:>9} {:>8}  unit\n", "peak", "time");
@@ -105,6 +143,6 @@ fn listing(profile: &Profile) -> Result<String> {
     }
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
-    writeln!(text, "{peak:>9} {time:>8}  all {} units", records.len())?;
+    writeln!(text, "{peak:>9} {time:>8}  all {} units{whose}", records.len())?;
     Ok(text)
 }

@@ -55,13 +55,6 @@ impl Caller {
 
     fn kind(&self) -> CallerKind {
         let (name, arguments) = (self.name.as_str(), || self.process.pid.arguments());
-        let builds_a_package = || {
-            let marks = ["setup.py", "_in_process.py", "setuptools", "build_wheel", "build_editable"];
-            let words: Vec<_> =
-                arguments().iter().skip(1).take(4).map(|word| word.to_string_lossy().into_owned()).collect();
-            words.iter().any(|word| marks.iter().any(|mark| word.contains(mark)))
-                || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&module.as_str()))
-        };
         match (name, BuildTool::of(name)) {
             // A build tool's shim that stays as the tool's parent has the tool's name.
             _ if self.is_ramjob() => CallerKind::Relay,
@@ -72,11 +65,43 @@ impl Caller {
             _ if shell::is_shell(name) && arguments().get(1).is_some_and(|flag| flag == "-c") => {
                 CallerKind::Relay
             }
-            ("pip" | "pip3" | "uv" | "setup.py" | "pyproject-build", _) => CallerKind::Packager,
-            _ if name.starts_with("python") && builds_a_package() => CallerKind::Packager,
+            _ if is_packager(name, self.process.pid) => CallerKind::Packager,
             _ => CallerKind::Other,
         }
     }
+}
+
+fn is_packager(name: &str, pid: ProcessId) -> bool {
+    let builds_a_package = || {
+        let marks = ["setup.py", "_in_process.py", "setuptools", "build_wheel", "build_editable"];
+        let words: Vec<_> =
+            pid.arguments().iter().skip(1).take(4).map(|word| word.to_string_lossy().into_owned()).collect();
+        words.iter().any(|word| marks.iter().any(|mark| word.contains(mark)))
+            || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&module.as_str()))
+    };
+    ["pip", "pip3", "uv", "setup.py", "pyproject-build"].contains(&name)
+        || (name.starts_with("python") && builds_a_package())
+}
+
+/// The nearest setup.py or the like, from `pid` up to `top`. Its working directory is its package's.
+pub fn nearest_packager(pid: ProcessId, top: Option<ProcessId>) -> Option<ProcessId> {
+    let mut inside = pid.ancestry().take_while(|it| Some(it.process.pid) != top);
+    inside.find(|it| is_packager(&it.name, it.process.pid)).map(|it| it.process.pid)
+}
+
+/// Whether process `pid` is a setup.py or the like, which runs compilers itself, with no build tool between.
+pub fn is_a_packager(pid: ProcessId) -> bool {
+    pid.info().is_some_and(|it| is_packager(&it.name, pid))
+}
+
+/// Whether a process is ramjob, other than as a build tool's shim. All below it is scheduled already.
+pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
+    // In the middle of an exec a process has no arguments, and may be about to become anything.
+    let is_no_build_tool = || {
+        let words = info.process.pid.arguments();
+        !words.is_empty() && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
+    };
+    search::runs_ramjob(info.process.pid) && is_no_build_tool()
 }
 
 /// The process that stands for a build: the build lasts as long as it does.

@@ -8,6 +8,9 @@ use super::callers::Anchor;
 use super::settings::Settings;
 use crate::buildtool::Makeflags;
 
+/// The variables in which a person may have typed one.
+pub const VARIABLES: [&str; 3] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NVCC_THREADS"];
+
 /// Holds the MAX_JOBS that ramjob itself exported, which is no ceiling.
 pub const OWN_MAX_JOBS: &str = "_RAMJOB_MAX_JOBS";
 

@@ -3,7 +3,10 @@
 pub mod callers;
 pub mod ceiling;
 pub mod environment;
+pub mod lineage;
+pub mod narrowing;
 pub mod nesting;
+pub mod package;
 pub mod queries;
 mod scratch;
 pub mod search;

@@ -34,7 +34,7 @@ pub fn is_at_least(session: &Session, program: &Path, wanted: [u32; 2]) -> bool 
 }
 
 pub fn unit_of(session: &Session, call: &CompilerCall) -> Unit {
-    call.unit(&about(session, &call.compiler))
+    call.unit(&about(session, &call.compiler)).in_package(session.package.as_deref())
 }
 
 /// The answer goes to a file, because a wrapper may leave a daemon that would keep a pipe open.

@@ -1,25 +1,38 @@
 //! What every shim of one build knows. `ramjob run` hands it down in the environment, so that no shim
 //! has to read a settings file; a shim that finds none works it out for itself.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::{env, thread};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{Address, BuildSpec, Moment, RELEASE, ToBroker};
-use jobserver_broker::model::{BuildId, Bytes, Event, Limit, LimitOrigin, Threads, digest};
+use jobserver_broker::model::{
+    BuildId, Bytes, Ceiling, CeilingOrigin, Event, Limit, LimitOrigin, Threads, digest,
+};
 use jobserver_broker::store::StateDir;
+use jobserver_broker::tuning::shim::PROCESSES_PER_COMPILE;
 use platform::memory::Limits;
 use platform::process::{Process, ProcessId};
+use platform::system;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::callers::Anchor;
+use super::package::{self, Place};
 use super::scratch::Scratch;
 use super::settings::Settings;
-use super::shared_files::SharedList;
-use super::{ceiling, settings};
+use super::shared_files::{SharedList, SharedMap};
+use super::{ceiling, lineage, settings};
+use crate::toolchain::CompilerCall;
 
 pub const VARIABLE: &str = "_RAMJOB_SESSION";
+/// The ramjob of this build, for the launcher script in a CMake tree.
+pub const LAUNCHER: &str = "_RAMJOB_LAUNCHER";
+
+/// By package: the session of each one whose settings differ from the run's.
+const PACKAGES: SharedMap<Session> = SharedMap::new("package");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
@@ -33,6 +46,9 @@ pub struct Session {
     pub cap: Option<u32>,
     pub supervisor: Option<Process>,
     pub scratch: Scratch,
+    /// The package that this process works for, once [`Session::at`] has found it.
+    #[serde(skip)]
+    pub package: Option<String>,
 }
 
 impl Session {
@@ -70,6 +86,7 @@ impl Session {
             threads: ceiling::threads(&settings, anchor, build.width()),
             cap: settings.jobs.into_iter().chain(settings.max_jobs).min(),
             supervisor: None,
+            package: None,
             scratch: Scratch::new(address.runtime.clone(), anchor.process.pid, build.id),
             build,
             address,
@@ -77,10 +94,57 @@ impl Session {
         })
     }
 
-    /// The session that was handed down, unless it is another release's.
+    /// Makes this process the build's supervisor, and holds the build to the limit on processes.
+    pub fn begin_supervising(&mut self) {
+        self.supervisor = Some(Process::current());
+        let jobs = (system::spare_processes() / PROCESSES_PER_COMPILE).saturating_sub(1).max(1);
+        if jobs < self.build.width().into() {
+            self.cap = Some(jobs as u32);
+            self.build.ceiling = Some(Ceiling { jobs: jobs as u32, origin: CeilingOrigin::ProcessLimit });
+        }
+    }
+
+    /// Leaves each package's own settings where its shims find them. They stay in one build, with one log.
+    pub fn provide_for(&self, packages: BTreeMap<String, Settings>, dash_j: Option<u32>) -> Result<()> {
+        let spelt = |settings: &Settings| serde_json::to_string(settings).ok();
+        for (name, settings) in packages {
+            let settings = self.settings.with_limits_of(settings);
+            if spelt(&settings) != spelt(&self.settings) {
+                let mut own =
+                    Self { scratch: self.scratch.clone(), ..Self::new(settings, &Anchor::own(), dash_j)? };
+                (own.build.id, own.build.owned_since) = (self.build.id, self.build.owned_since);
+                own.begin_supervising();
+                PACKAGES.put(self.scratch.make()?, name, &own)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The session of a command that `parent` has started in `cwd`: with its package, and that one's settings.
+    /// `project` is the top of its source's project.
+    pub fn at(&self, parent: ProcessId, cwd: &Path, project: Option<&Path>) -> Self {
+        let place = Place { parent, top: self.supervisor.map(|it| it.pid), cwd, project };
+        let package = self.settings.package.as_deref().map(package::normalise).or_else(|| place.package());
+        let own = package.as_ref().and_then(|name| PACKAGES.get(self.scratch.path(), name));
+        Self { package, ..own.unwrap_or_else(|| self.clone()) }
+    }
+
+    /// The same for a compiler's call.
+    pub fn of_call(&self, parent: ProcessId, call: &CompilerCall) -> Self {
+        self.at(parent, &call.cwd, call.project_root().as_deref())
+    }
+
+    /// The session that was handed down, unless it is another release's. Where a tool has cleaned the
+    /// environment, it is that of the supervisor above.
     pub fn inherited() -> Option<Self> {
-        let session: Self = serde_json::from_str(&env::var(VARIABLE).ok()?).ok()?;
-        (session.release == RELEASE).then_some(session)
+        let text = env::var(VARIABLE).ok().or_else(lineage::session_above)?;
+        let session: Self = serde_json::from_str(&text).ok()?;
+        let has_other_state = || {
+            env::var_os("RAMJOB_STATE_DIR").is_some()
+                && StateDir::locate().ok().as_ref() != Some(&session.address.state)
+        };
+        let is_meant = env::var_os(VARIABLE).is_some() || !has_other_state();
+        (session.release == RELEASE && is_meant).then_some(session)
     }
 
     /// The session that was handed down, if its supervisor still runs.

@@ -1,5 +1,6 @@
 //! `compress_device_code`: the flags that it adds, and the checks that they took effect.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use jobserver_broker::model::RawPath;
 use serde::{Deserialize, Serialize};
 
 use super::inspect::{Scan, raw_code};
-use crate::console::{count, say};
+use crate::console::{count, plain, say};
 use crate::context::{Session, SharedList, queries};
 use crate::toolchain::{CompilerCall, Compression, Role, Toolchain, Work, version_in};
 
@@ -21,6 +22,8 @@ enum CompressionNote {
     /// A compile or link was given the flags.
     Compressed,
     Failed(String),
+    /// A source with device code, and the compiler that built it past the shims.
+    Bypassed(String, RawPath),
     /// The output of a link or host compile that bypassed the shims, and may have taken in raw code.
     Unchecked(RawPath),
 }
@@ -73,14 +76,8 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
         return;
     }
     if call.work == Work::Compile && (call.toolchain.compression)(call).is_some() {
-        let (source, compiler) = (name(call), call.compiler.display());
-        session.tell_supervisor(
-            NOTES,
-            &CompressionNote::Failed(format!(
-                "{source} was built by {compiler}, which bypasses the shims and so is not told to compress; \
-             call it by its bare name, or put `ramjob` in front"
-            )),
-        );
+        session
+            .tell_supervisor(NOTES, &CompressionNote::Bypassed(name(call), RawPath(call.compiler.clone())));
     } else if let Some(output) = &call.output {
         session.tell_supervisor(NOTES, &CompressionNote::Unchecked(RawPath(output.clone())));
     }
@@ -91,14 +88,27 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
 /// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
 pub fn after_run(session: &Session) -> Result<()> {
     let notes = session.take_notes(NOTES);
-    let faults: Vec<_> = notes
-        .iter()
-        .filter_map(|note| match note {
-            CompressionNote::Compressed => None,
-            CompressionNote::Failed(fault) => Some(fault.clone()),
-            CompressionNote::Unchecked(output) => fault(output),
-        })
-        .collect();
+    let (mut faults, mut bypassed) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    for note in &notes {
+        match note {
+            CompressionNote::Compressed => {}
+            CompressionNote::Failed(fault) => faults.push(fault.clone()),
+            CompressionNote::Bypassed(source, compiler) => {
+                _ = bypassed.entry(&compiler.0).or_default().insert(plain(source))
+            }
+            CompressionNote::Unchecked(output) => faults.extend(fault(output)),
+        }
+    }
+    let of_compilers = bypassed.into_iter().map(|(compiler, sources)| {
+        let verb = if sources.len() == 1 { "was" } else { "were" };
+        format!(
+            "{} {verb} built by {}, which bypasses the shims and so is not told to compress; call it by its bare \
+            name, or put `ramjob` in front",
+            Vec::from_iter(sources).join(", "),
+            compiler.display()
+        )
+    });
+    faults.splice(..0, of_compilers);
     match faults.split_first() {
         Some((first, [])) => bail!("{first}; {OPT_OUT}"),
         Some((first, rest)) => bail!("{first} (and {}); {OPT_OUT}", count(rest.len(), "more fault")),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use jobserver_broker::model::{Route, Unit, digest};
 use platform::files::name_of;
 use platform::input::ReplayedInput;
+use platform::process::ProcessId;
 
 use super::attempt::AttemptInput;
 use super::grant::{self, Request};
@@ -63,7 +64,12 @@ pub fn run(words: &[OsString], name: Option<String>, may_retry: bool) -> Result<
     let route = if replayed.is_some() { Route::Shim } else { Route::Once };
     let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
     let call = CompilerCall::of_any_program(words[0].clone().into(), words[1..].to_vec(), &cwd);
-    grant::obey(&Session::current()?, &call, Request::of_command(unit, route, input))
+    let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
+    grant::obey(
+        &session,
+        &call,
+        Request::of_command(unit.in_package(session.package.as_deref()), route, input),
+    )
 }
 
 #[cfg(test)]

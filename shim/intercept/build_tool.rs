@@ -7,11 +7,12 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
 use platform::exit;
+use platform::process::ProcessId;
 
 use super::{cargo, cmake, ctest, make, ninja};
-use crate::buildtool::{BuildTool, DashJ, Jobs};
+use crate::buildtool::{BuildTool, DashJ, Jobs, NinjaArgs};
 use crate::console::ending;
-use crate::context::shims::{real_paths, toolkits};
+use crate::context::shims::{conda, real_paths, toolkits};
 use crate::context::{Anchor, Session, Settings, Shims, callers, nesting, search, settings};
 use crate::device::compress;
 use crate::exec::{child, resume};
@@ -118,6 +119,7 @@ pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
         BuildTool::Meson if meson_configures(args) => {
             return ending::replace_with(&mut tool.without_shims(args));
         }
+        BuildTool::RattlerBuild => true,
         BuildTool::Meson => tool.is_launched || args[0] == "test",
     };
     if !builds {
@@ -128,6 +130,7 @@ pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     let Some(session) = Session::supervised() else {
         return supervise(tool.again()?.args(args), jobs.and_then(Jobs::count).filter(|_| !is_guess));
     };
+    let session = session.at(ProcessId::of_parent(), &tree_of(tool.kind, &rest), None);
     let call = BuildCall { session: &session, tool, args, jobs, rest, is_guess, must_return: false };
     match tool.kind {
         BuildTool::Ninja => ninja::run(&call),
@@ -136,7 +139,21 @@ pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
         BuildTool::Cargo => cargo::run(&call),
         BuildTool::Ctest => ctest::run(&call),
         BuildTool::Meson => ending::replace_with(tool.command().args(args)),
+        BuildTool::RattlerBuild => {
+            let path = conda::path_for_rattler_build(&session.address).map(|path| ("PATH", path));
+            ending::replace_with(tool.command().args(args).envs(path))
+        }
     }
+}
+
+/// The directory that a build tool is told to build in.
+fn tree_of(tool: BuildTool, args: &[OsString]) -> PathBuf {
+    let named = match tool {
+        BuildTool::Ninja => NinjaArgs::read(args).dir,
+        BuildTool::Cmake => args.get(1).map(PathBuf::from).unwrap_or_default(),
+        _ => PathBuf::new(),
+    };
+    settings::working_dir().join(named)
 }
 
 /// Meson stores the paths of the ccache and the ninja that it finds. `meson DIR` is short for `meson setup DIR`.

@@ -4,10 +4,11 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 use platform::exit;
+use platform::process::ProcessId;
 
 use crate::console::ending;
 use crate::context::shims::{isolation, real_paths};
-use crate::context::{Session, nesting, search};
+use crate::context::{Session, narrowing, nesting, search};
 use crate::device::compress;
 use crate::exec::{CacheMiss, NinjaCommand};
 use crate::toolchain::{CompilerCall, Work};
@@ -27,12 +28,13 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
     }
     // Under ccache, preprocessing is scheduled too. Otherwise every started command would preprocess at once.
     if let Some(miss) = CacheMiss::inherited() {
-        return miss.compile(&Session::current()?, &call);
+        return miss.compile(&Session::current()?.of_call(ProcessId::of_parent(), &call), &call);
     }
     if call.work == Work::Preprocess {
         return exec::run_untouched(&call);
     }
-    let mut session = Session::current()?;
+    let mut session = Session::current()?.of_call(ProcessId::of_parent(), &call);
+    narrowing::note_if_serial(&session, ProcessId::of_parent(), &call);
     session.settings.compress_device_code = compress.or(session.settings.compress_device_code);
     let outcome = compile(&session, call);
     let status = outcome.as_ref().map_or_else(ending::code_of, |&status| exit::number(status));

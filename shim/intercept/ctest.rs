@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::Result;
-use jobserver_broker::model::{Bytes, Event, Recording};
+use jobserver_broker::model::{Bytes, Event, Record, Recording};
 use jobserver_broker::store::History;
 use jobserver_broker::tuning::shim::TESTS_SHARE;
 use serde::Deserialize;
@@ -60,11 +60,11 @@ impl ListedTest {
         self.properties.iter().find(|property| property["name"] == name).map(|property| &property["value"])
     }
 
-    fn recording(&self, history: &History) -> Option<Recording> {
+    fn recording(&self, history: &History, package: Option<&str>) -> Option<Recording> {
         let words: Vec<_> = self.command.iter().map(OsString::from).collect();
         let unit = command::unit(&words, Path::new(self.property("WORKING_DIRECTORY")?.as_str()?));
-        history
-            .about(&unit.source)
+        let unit = unit.in_package(package);
+        Record::telling_of(&unit, history.about(&unit.source))
             .into_iter()
             .find(|record| record.unit == unit)
             .map(|record| record.recording)
@@ -77,7 +77,10 @@ fn safe_width(call: &BuildCall<'_>, asked: Jobs) -> Option<u32> {
     let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output().ok()?;
     let TestList { tests } = serde_json::from_slice(&listed.stdout).ok()?;
     let history = History::new(&call.session.address.state);
-    let mut heavy: Vec<_> = tests.iter().filter_map(|test| Some((test, test.recording(&history)?))).collect();
+    let mut heavy: Vec<_> = tests
+        .iter()
+        .filter_map(|test| Some((test, test.recording(&history, call.session.package.as_deref())?)))
+        .collect();
 
     let in_turn: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
     let default_limit =

@@ -43,7 +43,9 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         Some(BuildTool::Cmake)
             if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
         // In front of these, as of any other program, ramjob is short for `ramjob run`.
-        Some(BuildTool::Cargo | BuildTool::Ctest) if Session::supervised().is_none() => {
+        Some(BuildTool::Cargo | BuildTool::Ctest | BuildTool::RattlerBuild)
+            if Session::supervised().is_none() =>
+        {
             return run_as_a_build(words, flag);
         }
         Some(kind) => return build_tool::run(&CalledTool::new(kind, program, real()?, true), args),

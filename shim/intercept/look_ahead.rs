@@ -46,19 +46,7 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
     // A manifest that is about to be made again says nothing of the commands that will run. With
     // CONFIGURE_DEPENDS, CMake's always looks stale. Regenerating that one is harmless, so it is done first.
     let pending = if line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists() {
-        let mut regenerate = manifest.query(ninja);
-        let output = regenerate
-            .stderr(Stdio::inherit())
-            .arg("-j1")
-            .args(&manifest.targets)
-            .env("NINJA_STATUS", "[%f/%t] ")
-            .output()
-            .ok()?;
-        // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
-        if output.status.success() && output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
-            let _ = io::stdout().write_all(&output.stdout);
-        }
-        output.status.success().then_some(())?;
+        line.regenerate(ninja)?;
         // Under another name the manifest is no target, so the dry run gets past it.
         let alias = session.scratch.make().ok()?.join(format!("alias-{}.ninja", ProcessId::current()));
         files::symlink(std::path::absolute(line.manifest()?).ok()?, &alias).ok()?;

@@ -10,8 +10,9 @@ mod listing;
 mod look_ahead;
 mod make;
 mod ninja;
+mod pools;
+mod reroute;
 mod resumable;
-mod torch;
 
 use std::ffi::{OsStr, OsString};
 use std::process::ExitStatus;

@@ -9,8 +9,8 @@ use jobserver_broker::model::Event;
 use platform::tokens;
 
 use super::build_tool::BuildCall;
-use super::torch::Rerouted;
-use super::{look_ahead, resumable};
+use super::reroute::Rerouted;
+use super::{look_ahead, pools, resumable};
 use crate::buildtool::{BuildTool, Jobs, Makeflags, NinjaArgs, makeflags};
 use crate::context::queries;
 use crate::context::shims::toolkits;
@@ -85,6 +85,7 @@ pub fn run_with_width(
         return finish(with_jobs(command, None), false);
     }
     let plan = line.map(|line| look_ahead::plan(session, ninja, line)).unwrap_or_default();
+    line.and_then(|line| pools::note(session, line, plan.compiles > 0));
     if plan.compiles > 0 {
         session.log(Event::Expected { jobs: plan.compiles });
     }

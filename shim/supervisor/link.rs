@@ -1,6 +1,6 @@
 //! The supervisor's connection to the broker, which holds the build open there.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use jobserver_broker::brokering::{Address, BuildSpec, ToBroker, ToClient, Wire};
@@ -62,6 +62,12 @@ impl BuildLink {
 
     pub fn log(&self, event: Event) {
         self.wire.iter().for_each(|wire| _ = wire.send(&ToBroker::Note(self.build.clone(), event.clone())));
+    }
+
+    /// The log, once all that has happened so far is in it.
+    pub fn written_log(&mut self) -> Option<&Path> {
+        self.ask(&ToBroker::Open(self.build.clone()))?;
+        self.log.as_deref()
     }
 
     /// Ends the build. When this returns, its log and its history are saved.

@@ -13,24 +13,23 @@ use std::{env, fs};
 
 use anyhow::Result;
 use jobserver_broker::brokering::BuildSpec;
-use jobserver_broker::model::{Ceiling, CeilingOrigin, Event};
+use jobserver_broker::model::Event;
 use jobserver_broker::store::runtime;
-use jobserver_broker::tuning::shim::{BUILD_GRACE, PROCESSES_PER_COMPILE};
+use jobserver_broker::tuning::shim::BUILD_GRACE;
 use platform::contain::ForegroundChild;
 use platform::events::{Notice, Notices};
 use platform::process::{Control, Process};
-use platform::{contain, events, exit, system};
+use platform::{contain, events, exit};
 
 use self::adoption::Adoption;
 pub use self::adoption::mark_all_shimmed;
 use self::link::BuildLink;
 pub use self::run::run;
 use crate::console::ending;
-use crate::context::{Session, session};
+use crate::context::{Session, callers, lineage, narrowing, session};
+use crate::report::model::{LoggedBuild, bottleneck};
 use crate::report::render::Progress;
 
-/// The ramjob of this build, for the launcher script in a CMake tree.
-const LAUNCHER: &str = "_RAMJOB_LAUNCHER";
 /// How often the progress line is redrawn, and a dead broker replaced.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -41,12 +40,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(mut session: Session) -> Self {
-        session.supervisor = Some(Process::current());
-        let jobs = (system::spare_processes() / PROCESSES_PER_COMPILE).saturating_sub(1).max(1);
-        if jobs < session.build.width().into() {
-            session.cap = Some(jobs as u32);
-            session.build.ceiling = Some(Ceiling { jobs: jobs as u32, origin: CeilingOrigin::ProcessLimit });
-        }
+        session.begin_supervising();
         let BuildSpec { id, cores, ceiling, budget, .. } = &session.build;
         log::debug!(
             "build {id}: {cores} cores, ceiling {ceiling:?}, budget {budget:?}, threads {:?}",
@@ -61,12 +55,26 @@ impl Supervisor {
     pub fn run(&mut self, command: &mut Command, progress: Option<Progress>) -> Result<ExitStatus> {
         let status = self.watch(command, progress);
         stored_paths::replace(&self.session);
+        self.log_bottlenecks();
         self.link.close(status.as_ref().map_or(127, |&status| exit::number(status)));
         status
     }
 
+    /// Logs each limit of the build's own that has left cores idle.
+    fn log_bottlenecks(&mut self) {
+        let narrowings = narrowing::take(&self.session);
+        if !narrowings.is_empty()
+            && let Some(Ok(build)) = self.link.written_log().map(LoggedBuild::read)
+        {
+            let warnings = narrowings.iter().filter_map(|it| bottleneck::warning(&build, it));
+            warnings.for_each(|text| self.link.log(Event::Warning { text }));
+        }
+    }
+
     fn watch(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
-        command.env(session::VARIABLE, self.session.encoded()?).env(LAUNCHER, env::current_exe()?);
+        let encoded = self.session.encoded()?;
+        let _record = lineage::SessionRecord::leave(&self.session.address.runtime, &encoded);
+        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, env::current_exe()?);
         let notices = Notices::catch(true)?;
         // Orphans stay below this process, where they can be adopted, and ended with the build.
         contain::inherit_orphans();
@@ -123,7 +131,7 @@ impl Supervisor {
 fn suspend(child: &ForegroundChild, adoption: &mut Adoption) {
     // The terminal does not reach ninja's commands, so their shims are told here.
     let mut shims = Process::current().descendants();
-    shims.retain(adoption::is_compiler_shim);
+    shims.retain(callers::is_compiler_shim);
     shims.iter().for_each(|shim| _ = shim.process.control(Control::Suspend));
     adoption.suspend();
     events::suspend_self();

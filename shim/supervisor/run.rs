@@ -26,10 +26,14 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
             Command::new(&command[0]).args(&command[1..]).env("PATH", search::path_without_shims()),
         );
     }
-    let settings = Settings::load(flags, command)?;
+    let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
     let dash_j = BuildTool::of(&command[0]).and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
-    supervise(Session::new(settings, &Anchor::own(), dash_j)?, command)
+    // A name that was given stands for all that the command builds.
+    let packages = settings.package.is_none().then(|| Settings::of_packages(&flags, command)).transpose()?;
+    let session = Session::new(settings, &Anchor::own(), dash_j)?;
+    session.provide_for(packages.unwrap_or_default(), dash_j)?;
+    supervise(session, command)
 }
 
 /// Finds now what would otherwise go wrong hours from now.
@@ -51,7 +55,7 @@ fn check_early(settings: &Settings) -> Result<()> {
             report.parent().is_some_and(|dir| std::fs::create_dir_all(dir).is_ok()) && !report.is_dir();
         ensure!(is_writable, "{}: {} cannot be written", settings.origin("report_json"), report.display());
     }
-    for name in ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NVCC_THREADS"] {
+    for name in ceiling::VARIABLES {
         if let Some(text) = ceiling::unreadable(name) {
             say(format_args!(
                 "{name}: {text:?} is not a count, so it is no ceiling; write a number, or unset it"

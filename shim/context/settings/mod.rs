@@ -1,6 +1,6 @@
 //! Settings: a flag, then `RAMJOB_<NAME>`, then `ramjob.toml` or `[tool.ramjob]`, then the default.
 
-mod package;
+mod tables;
 mod toml_files;
 pub mod value;
 
@@ -13,7 +13,9 @@ use anyhow::{Context, Result, bail};
 use jobserver_broker::model::{Bytes, RawPath};
 use serde::{Deserialize, Serialize};
 
+use self::toml_files::SettingsFile;
 use self::value::SettingValue;
+use super::package;
 
 /// Declares each setting once: its name, its type, and the function in [`value`] that reads it.
 macro_rules! settings {
@@ -57,7 +59,7 @@ settings! {
     profile: Option<RawPath> = path,
     report_json: Option<RawPath> = path,
     label: Option<String> = text,
-    /// Which per-package table applies.
+    /// The name under which its units are measured, and so which per-package table applies.
     package: Option<String> = text,
     gate: bool = switch,
     gate_swap: Option<Bytes> = threshold,
@@ -91,33 +93,77 @@ impl Settings {
     /// `flags` pairs a setting with what the command line gave for it. `command` is the build's
     /// command, if there is one: it may name the project or the package.
     pub fn load(flags: Layer, command: &[OsString]) -> Result<Self> {
+        let project = tables::project_dir(command);
+        Self::resolve(flags, &toml_files::find(&project)?, || tables::guesses(&project, command))
+    }
+
+    /// The settings of each package that has a table, or that `command` names, as `pip install a b` does.
+    pub fn of_packages(flags: &Layer, command: &[OsString]) -> Result<BTreeMap<String, Self>> {
+        let files = toml_files::find(&working_dir())?;
+        let of_word = |word: &OsString| -> Result<_> {
+            let Some(dir) = tables::named_project(word) else { return Ok(None) };
+            let names: Vec<_> =
+                [package::declared_in(&dir), tables::name_in(&dir)].into_iter().flatten().collect();
+            let settings = Self::resolve(flags.clone(), &toml_files::find(&dir)?, || names.clone())?;
+            Ok(names.into_iter().next().map(|name| (name, settings)))
+        };
+        let tabled = files.iter().flat_map(|file| file.packages.keys().cloned());
+        let mut packages = BTreeMap::new();
+        for name in tabled.chain(command.iter().skip(1).filter_map(tables::name_in)) {
+            packages.insert(name.clone(), Self::resolve(flags.clone(), &files, || vec![name])?);
+        }
+        for word in command.iter().skip(1) {
+            packages.extend(of_word(word)?);
+        }
+        Ok(packages)
+    }
+
+    /// These settings, with those from `package` that can differ between the packages of one run.
+    pub fn with_limits_of(&self, package: Self) -> Self {
+        let Self {
+            budget,
+            jobs,
+            max_jobs,
+            nvcc_threads,
+            parallel_make,
+            resume_make,
+            profile,
+            compress_device_code,
+            ..
+        } = package;
+        let sources = package.sources;
+        Self {
+            budget,
+            jobs,
+            max_jobs,
+            nvcc_threads,
+            parallel_make,
+            resume_make,
+            profile,
+            compress_device_code,
+            sources,
+            ..self.clone()
+        }
+    }
+
+    /// `guesses` gives the names that the package may go by. The first that has a table counts.
+    fn resolve(flags: Layer, files: &[SettingsFile], guesses: impl FnOnce() -> Vec<String>) -> Result<Self> {
         let mut layer = flags;
         layer.extend(from_environment()?);
-        let project = package::project_dir(command);
-        let files = toml_files::find(&project)?;
-        let named = layer
-            .iter()
-            .chain(files.iter().flat_map(|file| &file.general))
-            .find(|(name, _)| *name == "package");
-        let candidates = match named {
-            Some((_, value)) => vec![value::text(value)?],
-            None if files.iter().any(|file| !file.packages.is_empty()) => package::guesses(&project, command),
+        let general: Layer = files.iter().flat_map(|file| file.general.clone()).collect();
+        let candidates = match layer.iter().chain(&general).find(|(name, _)| *name == "package") {
+            Some((_, value)) => vec![package::normalise(&value::text(value)?)],
+            None if files.iter().any(|file| !file.packages.is_empty()) => guesses(),
             None => Vec::new(),
         };
-        let has_table = |name: &String| files.iter().any(|file| file.packages.contains_key(name));
-        let package = candidates.iter().map(|name| package::normalise(name)).find(has_table);
-
-        let mut tables = Layer::new();
-        let mut general = Layer::new();
-        for file in files {
-            for (name, table) in file.packages {
-                // A mistake in another package's table is better found now than in that package's turn.
-                Self::from_layer(table.clone())?;
-                tables.extend(table.into_iter().filter(|_| Some(&name) == package.as_ref()));
-            }
-            general.extend(file.general);
+        let has_table = |name: &&String| files.iter().any(|file| file.packages.contains_key(*name));
+        let package = candidates.iter().find(has_table);
+        for (name, table) in files.iter().flat_map(|file| &file.packages) {
+            // A mistake in another package's table is better found now than in that package's turn.
+            Self::from_layer(table.clone())?;
+            layer.extend(table.iter().filter(|_| Some(name) == package).cloned());
         }
-        Self::from_layer([layer, tables, general].concat())
+        Self::from_layer([layer, general].concat())
     }
 
     fn from_layer(layer: Layer) -> Result<Self> {
@@ -127,6 +173,11 @@ impl Settings {
             settings.sources.insert(name, value);
         }
         Ok(settings)
+    }
+
+    /// Compression and sharding need every compile to go through a shim.
+    pub fn needs_every_shim(&self) -> bool {
+        self.compress_device_code.is_some() || self.shard.is_some() || self.assemble
     }
 
     /// Where a setting was set: `--budget`, `RAMJOB_BUDGET`, `budget in ramjob.toml`.

@@ -10,7 +10,8 @@ use platform::files;
 use toml::Table;
 
 use super::value::SettingValue;
-use super::{Layer, lookup, package, working_dir};
+use super::{Layer, lookup, working_dir};
+use crate::context::package;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -46,7 +47,7 @@ fn section(table: &Table) -> Option<&Table> {
 
 /// A file's text, as UTF-8 or as the UTF-16 that PowerShell writes. Nothing if there is no such file, or
 /// if another user has put it in a place such as /tmp, above this user's build.
-pub fn read(path: &Path) -> Result<Option<String>> {
+fn read(path: &Path) -> Result<Option<String>> {
     let Some(file) = fs::metadata(path).ok().filter(|file| file.is_file() && !files::is_planted(path, file))
     else {
         return Ok(None);

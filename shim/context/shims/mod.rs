@@ -12,6 +12,7 @@
 //! Tools that are not installed get no shim, or configure scripts would pick them.
 //! [`real_paths`] turns the paths that a build derives from this directory back into the real ones.
 
+pub mod conda;
 pub mod isolation;
 pub mod real_paths;
 pub mod toolkits;
@@ -47,6 +48,11 @@ pub struct Shims(PathBuf);
 impl Shims {
     /// Makes the directory for the `wanted` ones of the tools now in PATH, or brings it up to date.
     pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        Self::make_in(&[address.state.path(), address.runtime.path()], wanted)
+    }
+
+    /// The same, in the first of `parents` that will do.
+    pub fn make_in(parents: &[&Path], wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
         tools.retain(|name, _| wanted(name));
         let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
@@ -66,7 +72,7 @@ impl Shims {
                 .with_context(|| format!("cannot make {}", shims.0.display()))
                 .map(|()| shims)
         };
-        fill(address.state.path()).or_else(|_| fill(address.runtime.path()))
+        parents[1..].iter().fold(fill(parents[0]), |made, parent| made.or_else(|_| fill(parent)))
     }
 
     /// The directory that is in PATH already.

@@ -34,9 +34,7 @@ pub fn suits_command(name: &str, command: &OsStr, settings: &Settings) -> bool {
     let command = name_of(&command);
     let is_python =
         command.starts_with("python") || command.starts_with("pip") || ["uv", "pytest"].contains(&command);
-    // Compression and sharding need every compile to go through a shim.
-    let needs_every_shim =
-        settings.compress_device_code.is_some() || settings.shard.is_some() || settings.assemble;
+    let needs_every_shim = settings.needs_every_shim();
     let is_named = || {
         CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
     };

@@ -37,7 +37,7 @@ impl Request {
         };
         let about = queries::about(session, &call.compiler);
         let task = TaskSpec {
-            unit: call.unit(&about),
+            unit: call.unit(&about).in_package(session.package.as_deref()),
             source_size: call.source_size(),
             route,
             threads: session.threads,

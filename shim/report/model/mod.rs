@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod binding;
+pub mod bottleneck;
 mod build;
 mod gate;
 pub mod lanes;
@@ -9,6 +10,7 @@ pub mod log;
 mod machine;
 pub mod measurements;
 mod outlook;
+pub mod packages;
 mod task;
 pub mod totals;
 mod usage;

@@ -117,6 +117,10 @@ impl LoggedTask {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        matches!(self.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory))
+    }
+
     /// False for a compiler cache's look-up, and for a command that turned out only to run other tasks.
     pub fn is_work(&self) -> bool {
         let was_let_go = self.route == Route::Adopted && self.outcome() == Some(Outcome::Abandoned);
@@ -145,6 +149,11 @@ impl LoggedTask {
     /// When its first attempt began.
     pub fn started(&self) -> Option<Millis> {
         self.spans.first().map(|span| span.from)
+    }
+
+    /// When its last attempt ended, which is `now` if that still runs.
+    pub fn ended(&self, now: Millis) -> Option<Millis> {
+        self.spans.last().map(|span| span.end(now))
     }
 
     /// The time that its latest attempt spent unpaused.

@@ -40,7 +40,7 @@ impl Totals {
             compiles: tasks(&|task| task.kind() == TaskKind::Compile),
             links: tasks(&|task| task.kind() == TaskKind::Link),
             commands: tasks(&|task| task.kind() == TaskKind::Command),
-            failed: tasks(&|task| matches!(task.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory))),
+            failed: tasks(&LoggedTask::has_failed),
             unfinished: tasks(&|task| matches!(task.outcome(), None | Some(Outcome::Abandoned))),
             adopted: tasks(&|task| task.route == Route::Adopted && task.kind() != TaskKind::Command),
             unwatched: tasks(&|task| !task.is_measured()),

@@ -47,7 +47,10 @@ fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
     let heaviest = totals::heaviest(build, MOST_ROWS);
     let deaths = totals::out_of_memory(build).take(MOST_ROWS).map(advice::out_of_memory);
     let warnings = summary::warnings(build, &totals).into_iter().take(MOST_ROWS);
-    let lines = summary::figures(build, &totals).into_iter().chain(advice::ceiling(build));
+    let lines = summary::figures(build, &totals)
+        .into_iter()
+        .chain(summary::by_package(build))
+        .chain(advice::ceiling(build));
     html! {
         h3 { "ramjob " (gate_result.title()) }
         p { (gate_result.reason) }

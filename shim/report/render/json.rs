@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::summary;
 use crate::report::model::{
     BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedTask, TaskKind, Totals, advice, binding_name,
-    totals,
+    packages, totals,
 };
 
 const VERSION: u32 = 1;
@@ -45,6 +45,7 @@ struct JsonReport<'a> {
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
+    packages: Vec<Value>,
     jobs: Vec<TaskReport<'a>>,
     bypassed: Vec<Bypassed<'a>>,
 }
@@ -52,6 +53,7 @@ struct JsonReport<'a> {
 #[derive(Serialize)]
 struct TaskReport<'a> {
     source: &'a str,
+    package: Option<&'a str>,
     kind: TaskKind,
     compiler: &'a str,
     archs: &'a [String],
@@ -119,15 +121,30 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
         warnings: summary::warnings(build, &totals),
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),
+        packages: packages::of(build).iter().map(package_report).collect(),
         jobs: build.tasks.iter().filter(|task| task.is_work()).map(|task| task_report(build, task)).collect(),
         bypassed: build.bypassed.iter().map(|(source, why)| Bypassed { source, why: *why }).collect(),
     };
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 
+fn package_report(package: &packages::PackageTotals) -> Value {
+    json!({
+        "name": package.name,
+        "seconds": package.length.as_secs(),
+        "compiles": package.compiles,
+        "links": package.links,
+        "commands": package.commands,
+        "failed": package.failed,
+        "retries": package.retries,
+        "heaviest": { "source": package.heaviest.unit.source, "peak_bytes": package.heaviest.peak },
+    })
+}
+
 fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> {
     TaskReport {
         source: &task.unit.source,
+        package: task.unit.package(),
         kind: task.kind(),
         compiler: &task.unit.compiler,
         archs: &task.unit.archs,

@@ -3,7 +3,7 @@
 use jobserver_broker::model::{Bytes, Route};
 
 use crate::console::{count, plain, shortened};
-use crate::report::model::{BuildStatus, LoggedBuild, Totals, advice, totals};
+use crate::report::model::{BuildStatus, LoggedBuild, Totals, advice, packages, totals};
 
 const MOST_FILES: usize = 3;
 const MOST_WARNINGS: usize = 6;
@@ -11,6 +11,7 @@ const MOST_WARNINGS: usize = 6;
 pub fn lines(build: &LoggedBuild) -> Vec<String> {
     let totals = Totals::of(build);
     let mut lines = figures(build, &totals);
+    lines.extend(by_package(build));
     let heaviest: Vec<_> = totals::heaviest(build, MOST_FILES)
         .iter()
         .map(|task| format!("{} {}", shortened(&task.name(), 60), task.peak))
@@ -68,6 +69,25 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
         format!("{work} in {}, {width}{others}", build.now),
         format!("{memory}; {}, {}", count(totals.pauses, "pause"), count(totals.retries, "retry")),
     ]
+}
+
+/// A line for each package, if the build made several.
+pub fn by_package(build: &LoggedBuild) -> Vec<String> {
+    let line = |package: &packages::PackageTotals| {
+        let work = [(package.compiles, "compile"), (package.links, "link"), (package.commands, "command")];
+        let failed = if package.failed > 0 { format!(" ({} failed)", package.failed) } else { String::new() };
+        let (name, heaviest) = (plain(package.name), package.heaviest);
+        format!(
+            "{name}: {}{failed} in {}, {}; heaviest {} {}",
+            listed(&work).join(", "),
+            package.length,
+            count(package.retries, "retry"),
+            shortened(&heaviest.name(), 60),
+            heaviest.peak
+        )
+    };
+    let packages = packages::of(build);
+    packages.iter().filter(|_| packages.len() > 1).map(line).collect()
 }
 
 /// The log's own warnings, and the reasons to doubt its figures.

@@ -20,6 +20,7 @@ pub fn render(build: &LoggedBuild) -> String {
     );
     let sections = [
         (title, bullets(summary::figures(build, &totals).into_iter().chain(machine(build)), "")),
+        ("Packages".to_owned(), bullets(summary::by_package(build), "")),
         ("What limited it".to_owned(), limits(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
         ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),

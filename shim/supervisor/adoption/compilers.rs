@@ -1,21 +1,11 @@
-//! Telling compilers and shims from a build's other processes.
+//! Telling compilers from a build's other processes.
 
 use platform::files::name_of;
 use platform::process::{Process, ProcessId, ProcessInfo};
 
-use crate::buildtool::BuildTool;
+use crate::context::callers::is_compiler_shim;
 use crate::context::search;
 use crate::toolchain::{CompilerCache, CompilerCall, Toolchain};
-
-/// Whether a process is ramjob, other than as a build tool's shim. All below it is scheduled already.
-pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
-    // In the middle of an exec a process has no arguments, and may be about to become anything.
-    let is_no_build_tool = || {
-        let words = info.process.pid.arguments();
-        !words.is_empty() && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
-    };
-    search::runs_ramjob(info.process.pid) && is_no_build_tool()
-}
 
 /// Whether a process is a compiler's own binary, and not a script by its name.
 pub fn is_a_driver(process: Process) -> bool {

@@ -17,13 +17,13 @@ use platform::memory::Limits;
 use platform::process::{Control, Process, ProcessId, ProcessInfo};
 
 use self::commands::HeavyCommands;
-pub use self::compilers::is_compiler_shim;
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
 use crate::buildtool::BuildTool;
-use crate::context::shims::isolation;
-use crate::context::{Session, nesting, search, settings};
+use crate::context::callers::is_compiler_shim;
+use crate::context::shims::{conda, isolation};
+use crate::context::{Session, narrowing, nesting, search, settings};
 use crate::device::compress;
 use crate::exec::resume::Resumer;
 use crate::toolchain::Work;
@@ -51,7 +51,7 @@ pub struct Adoption {
     /// The shims that the last scan met for the first time, and that this one has. A shim may become any other
     /// program just after its start, so it is skipped for good only when it is met again.
     new_shims: [HashSet<Process>; 2],
-    /// The Pythons that have been looked at. Any may be an isolated build, with a ninja of its own.
+    /// The Pythons that have been looked at. Any may be an isolated build, or begin a conda recipe's script.
     pythons: HashSet<Process>,
     found_any: bool,
 }
@@ -139,6 +139,7 @@ impl Adoption {
                 && pid.arguments() == parent.arguments();
             if info.name.starts_with("python") && self.pythons.insert(info.process) {
                 pid.initial_variable("PATH").iter().for_each(|path| isolation::intercept(path.as_ref()));
+                conda::join_when_activated(info.process);
             }
             if is_a_fork_of_ours || self.stays_adopted(&info) {
                 continue;
@@ -196,7 +197,8 @@ impl Adoption {
         if is_left_alone(info) || has_shim() || is_inside_a_compile(info) || has_moved_on() {
             return true;
         }
-        let adopted = AdoptedTask::compiler(compiler, &call, Resumer::of(info, &self.session), &self.session);
+        let session = self.session.of_call(info.parent, &call);
+        let adopted = AdoptedTask::compiler(compiler, &call, Resumer::of(info, &session), &session);
         if has_shim() {
             adopted.release();
             return true;
@@ -206,7 +208,8 @@ impl Adoption {
             adopted.task.unit.source,
             call.compiler.display()
         );
-        compress::bypassed(&self.session, &call);
+        compress::bypassed(&session, &call);
+        narrowing::note_if_serial(&session, info.parent, &call);
         self.keep(adopted);
         true
     }
@@ -223,7 +226,9 @@ impl Adoption {
         }
         let Some(unit) = commands::unit(info) else { return false };
         log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
-        self.keep(AdoptedTask::command(info.process, unit, commands::traits(info), &self.session));
+        let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
+        let unit = unit.in_package(session.package.as_deref());
+        self.keep(AdoptedTask::command(info.process, unit, commands::traits(info), &session));
         true
     }
 

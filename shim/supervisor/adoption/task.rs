@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::time::{Instant, SystemTime};
 
-use jobserver_broker::brokering::{AttemptExit, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::brokering::{
+    AttemptExit, BuildSpec, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire,
+};
 use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
 use jobserver_broker::store::output;
 use jobserver_broker::tuning::shim::{ADOPTION_LAG, COMPILER_GRACE, MOST_BROKERS};
@@ -20,6 +22,8 @@ pub struct AdoptedTask {
     pub process: Process,
     pub task: TaskSpec,
     pub found_at: Instant,
+    /// The limits of its package.
+    build: BuildSpec,
     traits: TaskTraits,
     output: Option<RawPath>,
     resumer: Option<Resumer>,
@@ -45,7 +49,7 @@ impl AdoptedTask {
         resumer: Option<Resumer>,
         session: &Session,
     ) -> Self {
-        let mut adopted = Self::new(process, queries::unit_of(session, call));
+        let mut adopted = Self::new(process, queries::unit_of(session, call), session);
         (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
         (adopted.traits.is_resumable, adopted.resumer) = (resumer.is_some(), resumer);
         // The broker hears of it first, so that somebody continues it if this process is killed.
@@ -58,12 +62,12 @@ impl AdoptedTask {
 
     /// It runs on, unless the broker pauses it.
     pub fn command(process: Process, unit: Unit, traits: TaskTraits, session: &Session) -> Self {
-        let mut adopted = Self { traits, ..Self::new(process, unit) };
+        let mut adopted = Self { traits, ..Self::new(process, unit, session) };
         adopted.connect(session);
         adopted
     }
 
-    fn new(process: Process, unit: Unit) -> Self {
+    fn new(process: Process, unit: Unit, session: &Session) -> Self {
         let task = TaskSpec {
             unit,
             source_size: 0,
@@ -78,6 +82,7 @@ impl AdoptedTask {
             process,
             task,
             found_at: Instant::now(),
+            build: session.build.clone(),
             traits: TaskTraits::default(),
             output: None,
             resumer: None,
@@ -144,7 +149,7 @@ impl AdoptedTask {
         self.brokers += 1;
         self.held = HeldSteps::default();
         self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
-        let requests = self.task.requests_with(&session.build, self.traits);
+        let requests = self.task.requests_with(&self.build, self.traits);
         self.wire.iter().for_each(|wire| drop(wire.send_all(&requests)));
         if self.task.running || self.is_command() || self.wire.is_none() {
             self.resume();

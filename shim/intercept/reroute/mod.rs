@@ -1,0 +1,74 @@
+//! Getting in front of the compilers that a ninja manifest names by their paths.
+//!
+//! ninja runs a copy of the manifest, with ramjob before each such compiler. Afterwards its log is corrected, so
+//! that the outputs are up to date for the manifest itself too.
+
+mod rules;
+mod torch;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+use crate::buildtool::{NinjaArgs, ninja_log};
+use crate::context::{Session, Shims, search};
+
+pub struct Rerouted {
+    pub manifest: PathBuf,
+    /// It holds the copy.
+    folder: CopyFolder,
+    /// Where ninja's log is.
+    log_dir: PathBuf,
+    /// The commands as ninja runs them, and as it would without ramjob.
+    rerouted: Vec<u8>,
+    plain: Vec<u8>,
+}
+
+impl Rerouted {
+    /// torch's manifest is always rerouted, and any other if the user has asked for what only a shim can do.
+    pub fn make(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Self> {
+        match torch::is_torchs(line) {
+            true => torch::reroute(session, ninja, line),
+            false if session.settings.needs_every_shim() => rules::reroute(session, ninja, line),
+            false => None,
+        }
+    }
+
+    /// Called when ninja has ended, however it did.
+    pub fn restore_log(self) {
+        respell(&self.log_dir, &self.rerouted, &self.plain);
+        drop(self.folder);
+    }
+}
+
+/// Makes the log say that the commands `meant` ran where those that `ran` did.
+fn respell(log_dir: &Path, ran: &[u8], meant: &[u8]) {
+    ninja_log::respell(log_dir, ninja_log::commands(ran).zip(ninja_log::commands(meant)));
+}
+
+/// A directory for the files of one copy, which is removed when this is dropped.
+struct CopyFolder(PathBuf);
+
+impl CopyFolder {
+    fn make(session: &Session) -> Option<Self> {
+        let dir = session.scratch.make().ok()?.join(format!("manifest-{}", process::id()));
+        fs::create_dir_all(&dir).ok().map(|()| Self(dir))
+    }
+}
+
+impl Drop for CopyFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// ramjob, as it is spelt in a manifest.
+fn launcher() -> Option<String> {
+    let launcher = Shims::in_path().map(|shims| shims.launcher()).or_else(|| env::current_exe().ok())?;
+    Some(shlex::try_quote(launcher.to_str()?).ok()?.replace('$', "$$"))
+}
+
+/// Whether a command that begins with `program` and runs in `dir` gets past the shims.
+fn bypasses(program: &str, dir: &Path) -> bool {
+    let path = if program.contains('/') { Some(dir.join(program)) } else { search::first(program) };
+    !path.is_some_and(|path| search::is_shim(&path))
+}

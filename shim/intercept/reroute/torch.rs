@@ -1,0 +1,66 @@
+//! Rerouting a manifest that torch wrote.
+//!
+//! ramjob is in front of the compiler that torch chose, but only for outputs that are out of date anyway. So
+//! nothing is rebuilt because of ramjob, even after a build that was killed.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
+use super::{CopyFolder, Rerouted, bypasses, launcher};
+use crate::buildtool::NinjaArgs;
+use crate::context::shims::real_paths;
+use crate::context::{Session, search};
+
+const FIRST_LINES: &[u8] = b"ninja_required_version = 1.3\ncxx = ";
+const COMPILER_VARIABLES: [&str; 3] = ["cxx", "nvcc", "sycl"];
+
+pub fn is_torchs(line: &NinjaArgs) -> bool {
+    let mut start = [0; FIRST_LINES.len()];
+    let file = line.manifest().and_then(|path| fs::File::open(path).ok());
+    file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == FIRST_LINES
+}
+
+/// Nothing if all of its compilers are shims already.
+pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rerouted> {
+    let written = fs::read(line.manifest()?).ok()?;
+    // With no CUDA_HOME, torch has taken the directory above the shims for the toolkit.
+    let plain =
+        String::from_utf8(real_paths::in_text(&written, &search::path()).unwrap_or(written.clone())).ok()?;
+    let is_bypassing = |name: &&str| {
+        let command = plain.lines().find_map(|line| line.strip_prefix(*name)?.strip_prefix(" = "));
+        command
+            .and_then(|command| command.split_whitespace().next())
+            .is_some_and(|program| bypasses(program, &line.dir))
+    };
+    let launcher = launcher()?;
+    let bindings: String = COMPILER_VARIABLES
+        .into_iter()
+        .filter(is_bypassing)
+        .map(|name| format!("  {name} = {launcher} ${name}\n"))
+        .collect();
+    (!bindings.is_empty() || plain.as_bytes() != written).then_some(())?;
+
+    let folder = CopyFolder::make(session)?;
+    let manifest = folder.0.join("torch.ninja");
+    let copy = NinjaArgs { file: Some(manifest.clone()), ..line.clone() };
+    // Writes the copy with `more(N)` under the build statement on line N.
+    let write = |more: &dyn Fn(usize) -> String| {
+        let add = |(at, line): (usize, &str)| {
+            format!("{line}\n{}", if line.starts_with("build ") { more(at) } else { String::new() })
+        };
+        fs::write(&manifest, plain.lines().enumerate().map(add).collect::<String>()).ok()
+    };
+    write(&|at| format!("  description = {at}\n"))?;
+    let pending = copy.ask(ninja, &["-n"])?;
+    let pending: HashSet<usize> = String::from_utf8_lossy(&pending).lines().flat_map(str::parse).collect();
+    let plain = copy.ask(ninja, &["-t", "commands"])?;
+    write(&|at| if pending.contains(&at) { bindings.clone() } else { String::new() })?;
+    let rerouted = copy.ask(ninja, &["-t", "commands"])?;
+    log::debug!(
+        "ninja: the manifest is torch's, so a copy runs with ramjob in front of {} commands",
+        pending.len()
+    );
+    Some(Rerouted { manifest, folder, log_dir: line.dir.clone(), rerouted, plain })
+}
