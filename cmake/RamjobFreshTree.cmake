@@ -34,6 +34,7 @@ endif()
 file(READ "${CMAKE_CURRENT_LIST_DIR}/Ramjob.cmake" _ramjob_module)
 file(WRITE "${_ramjob_dir}/Ramjob.cmake"
   "set(RAMJOB_EXECUTABLE \"\${CMAKE_CURRENT_LIST_DIR}/ramjob\" CACHE FILEPATH \"The ramjob binary\")\n${_ramjob_module}")
+file(REMOVE "${_ramjob_dir}/ramjob")
 file(WRITE "${_ramjob_dir}/ramjob" "#!/bin/sh
 # Runs a compiler through ramjob, or by itself if ramjob is gone.
 ramjob=\${_RAMJOB_LAUNCHER:-${CMAKE_CURRENT_LIST_DIR}/ramjob}
@@ -41,6 +42,11 @@ ramjob=\${_RAMJOB_LAUNCHER:-${CMAKE_CURRENT_LIST_DIR}/ramjob}
 exec \"$@\"
 ")
 file(CHMOD "${_ramjob_dir}/ramjob" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+# On a noexec mount the script cannot run, but a link to the binary can.
+execute_process(COMMAND test -x "${_ramjob_dir}/ramjob" RESULT_VARIABLE _ramjob_status)
+if(_ramjob_status EQUAL 1)
+  file(CREATE_LINK "${CMAKE_CURRENT_LIST_DIR}/ramjob" "${_ramjob_dir}/ramjob" SYMBOLIC)
+endif()
 
 # Of CMake's ways to include a file, these are the least used. One that the project uses is left to it.
 foreach(_ramjob_language C CXX CUDA Fortran)

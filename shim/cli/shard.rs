@@ -4,18 +4,21 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::Millis;
 use jobserver_broker::store::Profile;
 use platform::exit;
+use platform::process::ProcessId;
 use serde::Serialize;
 
 use crate::console::{count, plain, print};
+use crate::context::package::{self, Place};
 use crate::context::settings::value::SettingValue;
-use crate::context::{Settings, search};
+use crate::context::{Settings, search, settings};
 use crate::shard;
-use crate::shard::plan::{Filter, Globs, Split, balance, filter, listing, shard_id};
+use crate::shard::plan::{Filter, Globs, SourceTree, Split, balance, filter, listing, shard_id};
 
 #[derive(clap::Args)]
 pub struct ShardArgs {
@@ -137,30 +140,50 @@ fn divide(settings: &Settings, count: u32, build: Option<PathBuf>) -> Result<Div
     );
     let selection = globs.compile()?;
     let profile = settings.profile.as_ref().map(Profile::read).transpose()?;
-    let plan = Split::new(count, &profile.unwrap_or_default(), &selection);
+    let profile = profile.unwrap_or_default();
+    let plan_for = |package: Option<String>| {
+        let own = package
+            .map(|name| profile.of_package(Some(&*name).filter(|name| profile.packages().contains(name))));
+        Split::new(count, own.as_ref().unwrap_or(&profile), &selection)
+    };
+    let named = settings.package.as_deref().map(package::normalise);
 
     let is_listable =
         |folder: &PathBuf| ["build.ninja", listing::DATABASE].iter().any(|file| folder.join(file).exists());
-    let files: Vec<(u32, FileShare)> =
-        match build.or_else(|| [".", "build"].map(PathBuf::from).into_iter().find(is_listable)) {
-            Some(build) => {
-                let listed = list(&build)
-                    .with_context(|| format!("cannot list the compiles of {}", build.display()))?;
-                let mut sources: Vec<_> = listed.iter().map(|listed| listed.source.as_str()).collect();
-                globs.check_against(&sources)?;
-                sources.retain(|source| selection.has(source));
-                let times = plan.times(&sources);
-                let file = |at: usize| FileShare {
-                    source: sources[at].into(),
-                    ms: times.as_ref().map(|times| times[at]),
-                };
-                plan.owners(&sources).into_iter().zip((0..).map(file)).collect()
-            }
-            None => plan
-                .measured()
-                .map(|(source, unit)| (unit.owner, FileShare { source: source.into(), ms: Some(unit.time) }))
-                .collect(),
-        };
+    let files: Vec<(u32, FileShare)> = match build
+        .or_else(|| [".", "build"].map(PathBuf::from).into_iter().find(is_listable))
+    {
+        Some(build) => {
+            let listed =
+                list(&build).with_context(|| format!("cannot list the compiles of {}", build.display()))?;
+            globs.check_against(&listed.iter().map(|listed| listed.source.as_str()).collect::<Vec<_>>())?;
+            let (here, folder) = (settings::working_dir(), settings::working_dir().join(&build));
+            let project = listed.first().map(|listed| &*listed.project);
+            let place = Place {
+                parent: ProcessId::current(),
+                top: Some(ProcessId::current()),
+                cwd: &folder,
+                project,
+            };
+            let plan = plan_for(named.or_else(|| place.package()));
+            let is_a_ninja = folder.join("build.ninja").exists() && listing::may_be_a_part(&folder, &[]);
+            let tree = is_a_ninja
+                .then(|| SourceTree::around(&listed, &here, SystemTime::now(), &selection))
+                .flatten();
+            let chosen: Vec<_> = listed.iter().filter(|listed| selection.has(&listed.source)).collect();
+            let sources: Vec<_> = chosen.iter().map(|listed| listed.source.as_str()).collect();
+            let times = plan.times(&sources);
+            let file = |at: usize| FileShare {
+                source: sources[at].into(),
+                ms: times.as_ref().map(|times| times[at]),
+            };
+            plan.owners(&chosen, tree.as_ref()).into_iter().zip((0..).map(file)).collect()
+        }
+        None => plan_for(named)
+            .measured()
+            .map(|(source, unit)| (unit.owner, FileShare { source: source.into(), ms: Some(unit.time) }))
+            .collect(),
+    };
     ensure!(
         !files.is_empty(),
         "there is no file to divide; name a configured build directory, or give --profile FILE"

@@ -2,6 +2,7 @@
 
 mod assembling;
 mod engines;
+mod extensions;
 mod farm;
 mod filters;
 mod handover;

@@ -20,6 +20,7 @@ const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"]
 pub struct ListedCompile {
     /// Its path within its project.
     pub source: String,
+    pub project: PathBuf,
     pub output: PathBuf,
 }
 
@@ -61,6 +62,12 @@ pub fn of_ninja(ninja: &Path, folder: &Path, args: &[OsString]) -> Result<Vec<Li
     Ok(compiles(entries))
 }
 
+/// Whether the ninja in `folder` may be one of several in its package. CMake's has the whole project, and one that
+/// is given targets leaves sources out on purpose.
+pub fn may_be_a_part(folder: &Path, args: &[OsString]) -> bool {
+    NinjaArgs::read(args).targets.is_empty() && !folder.join("CMakeCache.txt").exists()
+}
+
 pub fn of_database(path: &Path) -> Result<Vec<ListedCompile>> {
     let read = || Ok::<_, anyhow::Error>(serde_json::from_slice(&fs::read(path)?)?);
     read().map(compiles).with_context(|| path.display().to_string())
@@ -79,8 +86,8 @@ fn compiles(entries: Vec<DatabaseEntry>) -> Vec<ListedCompile> {
         let spelt = words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]));
         let folder = fs::canonicalize(&entry.directory).unwrap_or(entry.directory);
         let output = folder.join(spelt.or(entry.output)?).components().collect();
-        let source = CompilerCall::new("cc".into(), vec![entry.file.into()], &folder).source_name();
-        Some(ListedCompile { source, output })
+        let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &folder);
+        Some(ListedCompile { source: call.source_name(), project: call.project_root()?, output })
     };
     entries.into_iter().filter(|entry| is_shardable(&entry.file)).filter_map(listed).collect()
 }

@@ -11,8 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::balance::balance;
 use super::filter::Selection;
+use super::listing::ListedCompile;
+use super::tree::SourceTree;
 
-const SPLITTER: &str = "1";
+const SPLITTER: &str = "2";
+/// A list with this many files for each shard is even enough by itself, whatever other lists there are.
+const AMPLE: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
@@ -33,7 +37,7 @@ impl Split {
     pub fn new(count: u32, profile: &Profile, selection: &Selection) -> Self {
         let mut times = BTreeMap::<_, Vec<u64>>::new();
         for record in profile.records() {
-            let Unit { source, kind, flags, .. } = &record.unit;
+            let (Unit { source, kind, .. }, flags) = (&record.unit, record.unit.flags_digest());
             if *kind == UnitKind::Compile && selection.has(source) {
                 times.entry((source, flags)).or_default().push(record.recording.length().0);
             }
@@ -42,7 +46,7 @@ impl Split {
         let bins = balance(&costs, count as usize);
         let mut measured = BTreeMap::<_, Vec<_>>::new();
         for (((source, flags), cost), bin) in times.into_keys().zip(costs).zip(bins) {
-            let variant = Measured { flags: flags.clone(), time: Millis(cost), owner: bin as u32 + 1 };
+            let variant = Measured { flags: flags.to_owned(), time: Millis(cost), owner: bin as u32 + 1 };
             measured.entry(source.clone()).or_default().push(variant);
         }
         Self { count, measured }
@@ -61,22 +65,28 @@ impl Split {
     /// The shard of a unit whose build cannot list its files.
     pub fn owner(&self, unit: &Unit) -> u32 {
         let variants = self.measured.get(&unit.source).map_or(&[][..], Vec::as_slice);
-        let same = variants.iter().find(|variant| variant.flags == unit.flags);
+        let same = variants.iter().find(|variant| variant.flags == unit.flags_digest());
         same.map(|variant| variant.owner).or_else(|| self.sole_owner(&unit.source)).unwrap_or_else(|| {
-            let identity = [&unit.source, &unit.flags].into_iter().chain(&unit.archs);
+            let identity =
+                [&unit.source, unit.flags_digest()].into_iter().chain(unit.archs.iter().map(String::as_str));
             (digest::number(identity) % u64::from(self.count)) as u32 + 1
         })
     }
 
-    /// The shard of each source that one run of a build tool lists. The order of the list does not matter.
-    pub fn owners(&self, sources: &[&str]) -> Vec<u32> {
-        let mut order: Vec<_> = (0..sources.len()).collect();
-        order.sort_by_key(|&at| (extension(sources[at]), sources[at]));
-        let sorted: Vec<_> = order.iter().map(|&at| sources[at]).collect();
-        let owners = match self.times(&sorted) {
+    /// The shard of each compile that one run of a build tool lists. The order of the list does not matter.
+    /// `tree` has the package's sources, if the list may be one of several.
+    pub fn owners(&self, listed: &[&ListedCompile], tree: Option<&SourceTree>) -> Vec<u32> {
+        let mut order: Vec<_> = (0..listed.len()).collect();
+        order.sort_by_key(|&at| (extension(&listed[at].source), &listed[at].source));
+        let sorted: Vec<_> = order.iter().map(|&at| listed[at].source.as_str()).collect();
+        let unmeasured = || match tree.filter(|_| listed.len() < AMPLE * self.count as usize) {
+            Some(tree) => self.deal_as_part(&sorted, order.iter().map(|&at| tree.name_of(listed[at])), tree),
             None => self.deal(&sorted),
-            Some(_) if self.is_a_small_part(&sorted) => {
-                let dealt = sorted.iter().zip(self.deal(&sorted));
+        };
+        let owners = match self.times(&sorted) {
+            None => unmeasured(),
+            Some(_) if self.is_a_part(&sorted, tree) => {
+                let dealt = sorted.iter().zip(unmeasured());
                 dealt.map(|(source, dealt)| self.sole_owner(source).unwrap_or(dealt)).collect()
             }
             Some(times) => {
@@ -114,13 +124,42 @@ impl Split {
         (0..sorted.len() as u64).map(|at| ((first + at + at / count) % count) as u32 + 1).collect()
     }
 
-    /// Whether the profile shows the list to be one of several, as when each extension has its own
-    /// ninja. Only the division of the whole profile then balances their sum.
-    fn is_a_small_part(&self, sources: &[&str]) -> bool {
+    /// Deals the whole tree, and gives each of the `sorted` sources the shard that it gets there under its name in
+    /// `names`. So short lists are even together. The tree may hold sources that nothing compiles, so no shard
+    /// gets more than its share of this list.
+    fn deal_as_part(
+        &self,
+        sorted: &[&str],
+        names: impl Iterator<Item = String>,
+        tree: &SourceTree,
+    ) -> Vec<u32> {
+        let mut all: Vec<_> = tree.files.iter().map(String::as_str).collect();
+        all.sort_by_key(|&file| (extension(file), file));
+        let of_tree: BTreeMap<_, _> = all.iter().copied().zip(self.deal(&all)).collect();
+        let (count, mut loads) = (self.count as usize, BTreeMap::<u32, usize>::new());
+        let wishes =
+            names.zip(self.deal(sorted)).map(|(name, dealt)| of_tree.get(&*name).copied().unwrap_or(dealt));
+        let mut place = |wish: u32| {
+            let turns = (0..self.count).map(|step| (wish - 1 + step) % self.count + 1);
+            let has_room =
+                |shard: &u32| loads.get(shard).is_none_or(|&load| load < sorted.len().div_ceil(count));
+            let owner = turns.into_iter().find(has_room).unwrap_or(wish);
+            *loads.entry(owner).or_default() += 1;
+            owner
+        };
+        wishes.map(&mut place).collect()
+    }
+
+    /// Whether the profile shows the list to be one of several, as when each extension has its own ninja. Only
+    /// the division of the whole profile then balances their sum. A list that cannot be such a part, and so has
+    /// no `tree`, may still lack some of what was measured.
+    fn is_a_part(&self, sources: &[&str], tree: Option<&SourceTree>) -> bool {
         let folders: BTreeSet<_> = sources.iter().map(|source| top_folder(source)).collect();
-        let related = self.measured.keys().filter(|source| folders.contains(top_folder(source)));
-        let whole: u64 = related.filter_map(|source| self.time(source)).sum();
-        sources.iter().filter_map(|source| self.time(source)).sum::<u64>() < whole / 2
+        let on_disk: BTreeSet<_> = tree.iter().flat_map(|tree| &tree.files).collect();
+        let is_related = |source: &&String| folders.contains(top_folder(source)) || on_disk.contains(source);
+        let whole: u64 = self.measured.keys().filter(is_related).filter_map(|source| self.time(source)).sum();
+        let tenths = if tree.is_some() { 9 } else { 5 };
+        sources.iter().filter_map(|source| self.time(source)).sum::<u64>() * 10 < whole * tenths
     }
 
     fn time(&self, source: &str) -> Option<u64> {
@@ -158,6 +197,15 @@ mod tests {
         Unit { source: source.into(), ..Unit::default() }
     }
 
+    fn owners(plan: &Split, sources: &[&str]) -> Vec<u32> {
+        let listed = |source: &&str| ListedCompile {
+            source: (*source).into(),
+            project: "/p".into(),
+            output: "/o".into(),
+        };
+        plan.owners(&sources.iter().map(listed).collect::<Vec<_>>().iter().collect::<Vec<_>>(), None)
+    }
+
     fn plan(count: u32, seconds: &[(&str, u64)]) -> Split {
         let record = |&(source, seconds): &(&str, u64)| {
             let phase =
@@ -180,13 +228,14 @@ mod tests {
             })
             .collect();
         let mut sources: Vec<_> = names.iter().map(String::as_str).collect();
-        let owners = plan(4, &[]).owners(&sources);
+        let forwards = owners(&plan(4, &[]), &sources);
         for (shard, kind) in (1..=4).flat_map(|shard| ["causal", "plain", "cpp"].map(|kind| (shard, kind))) {
-            let share = sources.iter().zip(&owners).filter(|(name, at)| name.contains(kind) && **at == shard);
+            let share =
+                sources.iter().zip(&forwards).filter(|(name, at)| name.contains(kind) && **at == shard);
             assert_eq!(share.count(), 4, "{kind} on shard {shard}");
         }
         sources.reverse();
-        assert!(plan(4, &[]).owners(&sources).iter().rev().eq(&owners));
+        assert!(owners(&plan(4, &[]), &sources).iter().rev().eq(&forwards));
     }
 
     #[test]
@@ -195,16 +244,16 @@ mod tests {
             plan(2, &[("bwd_64.cu", 90), ("fwd_32.cu", 10), ("fwd_64.cu", 10), ("other/project.cu", 900)]);
         let sources = ["bwd_64.cu", "bwd_96.cu", "fwd_32.cu", "fwd_64.cu"];
         assert_eq!(plan.times(&sources).unwrap()[1], Millis(90_000));
-        let owners = plan.owners(&sources);
+        let owners = owners(&plan, &sources);
         assert!(owners[0] != owners[1] && owners[2] != owners[3], "{owners:?}");
     }
 
     #[test]
     fn several_short_lists_are_balanced_together() {
         let plan = plan(3, &[("a.cu", 60), ("b.cu", 60), ("c.cu", 60)]);
-        let owners: BTreeSet<_> = ["a.cu", "b.cu", "c.cu"].map(|source| plan.owners(&[source])[0]).into();
-        assert_eq!(owners.len(), 3);
-        assert_eq!(plan.owner(&unit("b.cu")), plan.owners(&["b.cu"])[0]);
+        let shards: BTreeSet<_> = ["a.cu", "b.cu", "c.cu"].map(|source| owners(&plan, &[source])[0]).into();
+        assert_eq!(shards.len(), 3);
+        assert_eq!(plan.owner(&unit("b.cu")), owners(&plan, &["b.cu"])[0]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use platform::process::Process;
 
 use super::within::{
     DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCES, STARTED, ShardRun,
-    UNDER_PYTHON, UNDIVIDED,
+    UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
 };
 use crate::console::{say, some};
 use crate::context::SharedList;
@@ -39,7 +39,8 @@ pub struct ShardOutcome {
 
 pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()> {
     let ShardSetup { shard, filter, globs, profile, shard_dir, command } = setup;
-    let plan = Split::new(shard.count, profile, &globs.compile()?);
+    let selection = globs.compile()?;
+    let plan = Split::new(shard.count, profile, &selection);
     let folder = delivery::folder_of(shard_dir, shard);
     let earlier = folder.join(manifest::FILE_NAME);
     ensure!(
@@ -64,6 +65,10 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
     };
     let run = ShardRun { header, began, supervisor, ccache, folder: RawPath(folder) };
     PLAN.put(shared, "", &plan)?;
+    for package in profile.packages() {
+        PLAN.put(shared, package, &Split::new(shard.count, &profile.of_package(Some(package)), &selection))?;
+    }
+    UNNAMED_PLAN.put(shared, "", &Split::new(shard.count, &profile.of_package(None), &selection))?;
     // Storage that does not work must show before hours of compiling.
     run.store(shared).put(&run.header.run, "unit.c".as_ref(), b"receipt")?;
     let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);

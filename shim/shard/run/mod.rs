@@ -66,7 +66,7 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
 
     let shard_dir = path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?;
     let ccache = Ccache::find(settings.shard_storage.clone())?;
-    let shared = &session.scratch.make()?.join("shards");
+    let shared = &shared_dir(session)?;
     let mut variables = vec![(SHARED_VARIABLE, shared.into())];
     if env::var_os(CACHE_OFF).is_none() {
         variables.extend([CACHE_OFF, CACHE_WAS_ON].map(|name| (name, "1".into())));
@@ -100,7 +100,7 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
     if !is_asked_for(&session.settings) {
         return Ok(status);
     }
-    let shared = &session.scratch.make()?.join("shards");
+    let shared = &shared_dir(session)?;
     let build = log.and_then(|log| LoggedBuild::read(log).ok());
     let mut bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
     bypassing.retain(|source| listing::is_shardable(source.as_ref()));
@@ -123,6 +123,16 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
 /// part in this call, and it is to run in the ordinary way.
 pub fn compile(session: &Session, call: &mut CompilerCall) -> Result<Option<ExitStatus>> {
     let shared = &match env::var_os(SHARED_VARIABLE) {
+        // The variables that keep caches from taking in a placeholder are gone too.
+        None if is_asked_for(&session.settings)
+            && session.supervisor.is_some()
+            && session.build.owned_since.is_some() =>
+        {
+            let note = |source: PathBuf| format!("{} (in a cleaned environment)", source.display());
+            let shared = shared_dir(session)?;
+            object_source(call).into_iter().for_each(|source| _ = UNDIVIDED.add(&shared, &note(source)));
+            return Ok(None);
+        }
         None if is_asked_for(&session.settings) => bail!("shard and assemble work only under `ramjob run`"),
         Some(path) if !path.is_empty() => PathBuf::from(path),
         _ => return Ok(None),
@@ -176,6 +186,10 @@ pub fn build_on_demand(shared: &Path, id: &str, args: &[OsString]) -> Result<Exi
 fn create(shared: &Path) -> Result<SystemTime> {
     fs::create_dir_all(shared).with_context(|| format!("cannot write in {}", shared.display()))?;
     Ok(fs::metadata(shared)?.modified()?)
+}
+
+fn shared_dir(session: &Session) -> Result<PathBuf> {
+    Ok(session.scratch.make()?.join("shards"))
 }
 
 fn is_asked_for(settings: &Settings) -> bool {

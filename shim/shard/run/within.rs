@@ -13,12 +13,15 @@ use super::probe;
 use crate::context::{BuildCallers, Caller, SharedList, SharedMap};
 use crate::exec;
 use crate::shard::placeholder::{Incomplete, OUTPUTS, PlaceholderKind, Placeholders, linkage, sweep};
-use crate::shard::plan::{Filter, ListedCompile, Selection, Split, listing};
+use crate::shard::plan::{Filter, ListedCompile, Selection, SourceTree, Split, listing};
 use crate::shard::store::{Ccache, ManifestHeader, ObjectStore, ShardCompile, ShardedUnit, delivery};
 use crate::toolchain::{CompilerCall, Role};
 
 pub const RUN: SharedMap<ShardRun> = SharedMap::new("run");
+/// By package: the plan from its part of the profile. That from the whole is for a build that names no package.
 pub const PLAN: SharedMap<Split> = SharedMap::new("plan");
+/// For any other package: the plan from the measurements that name none.
+pub const UNNAMED_PLAN: SharedMap<Split> = SharedMap::new("unnamed-plan");
 /// By object: the shard that a listed compile belongs to.
 const OWNER: SharedMap<u32> = SharedMap::new("owner");
 /// By process: the callers whose directories have been added to `PLACES`.
@@ -185,44 +188,52 @@ impl ShardRun {
         // A build that cannot be listed on one machine cannot be on any, and is hashed on all of them.
         if let Some(ninja) = callers.ninja() {
             DIVIDED.once(shared, ninja.process.number().to_string(), || {
-                let listed = listing::of_ninja(
-                    &ninja.program,
-                    &ninja.process.pid.working_dir().unwrap_or_default(),
-                    ninja.process.pid.arguments().get(1..).unwrap_or_default(),
-                );
-                self.divide(shared, &listed.unwrap_or_default(), selection, true)
+                let (folder, words) =
+                    (ninja.process.pid.working_dir().unwrap_or_default(), ninja.process.pid.arguments());
+                let args = words.get(1..).unwrap_or_default();
+                let listed = listing::of_ninja(&ninja.program, &folder, args).unwrap_or_default();
+                let start =
+                    self.supervisor.pid.working_dir().filter(|_| listing::may_be_a_part(&folder, args));
+                let tree = start.and_then(|start| SourceTree::around(&listed, &start, self.began, selection));
+                self.divide(compile, &listed, tree.as_ref(), selection, true)
             })?;
         } else if let Some(database) = listing::cmake_database(&compile.call.cwd) {
             DIVIDED.once(shared, &database, || {
-                self.divide(shared, &listing::of_database(&database).unwrap_or_default(), selection, false)
+                self.divide(
+                    compile,
+                    &listing::of_database(&database).unwrap_or_default(),
+                    None,
+                    selection,
+                    false,
+                )
             })?;
         }
         match OWNER.get(shared, compile.call.product()) {
             Some(owner) => Ok(owner),
-            None => Ok(plan(shared)?.owner(compile.unit)),
+            None => Ok(plan(compile)?.owner(compile.unit)),
         }
     }
 
     fn divide(
         &self,
-        shared: &Path,
+        compile: &ShardCompile<'_>,
         listed: &[ListedCompile],
+        tree: Option<&SourceTree>,
         selection: &Selection,
         is_certain: bool,
     ) -> Result<()> {
-        let named = listed.iter().map(|listed| (listed.source.clone(), &listed.output));
+        let shared = compile.shared;
         // A list that overlaps an earlier one divides only what is new.
-        let is_new = |output: &Path| !OWNER.has(shared, output);
-        let named: Vec<_> =
-            named.filter(|(source, output)| selection.has(source) && is_new(output)).collect();
-        let sources: Vec<_> = named.iter().map(|(source, _)| source.as_str()).collect();
-        sources.first().map_or(Ok(()), |_| LISTED.add(shared, &true))?;
-        for ((source, output), owner) in named.iter().zip(plan(shared)?.owners(&sources)) {
+        let new: Vec<_> =
+            listed.iter().filter(|it| selection.has(&it.source) && !OWNER.has(shared, &it.output)).collect();
+        new.first().map_or(Ok(()), |_| LISTED.add(shared, &true))?;
+        for (ListedCompile { source, output, .. }, owner) in new.iter().zip(plan(compile)?.owners(&new, tree))
+        {
             OWNER.put(shared, output, &owner)?;
             if owner == self.header.shard.index {
                 DUE.add(
                     shared,
-                    &DueCompile { source: source.clone(), output: RawPath((*output).clone()), is_certain },
+                    &DueCompile { source: source.clone(), output: RawPath(output.clone()), is_certain },
                 )?;
             }
         }
@@ -230,6 +241,9 @@ impl ShardRun {
     }
 }
 
-fn plan(shared: &Path) -> Result<Split> {
-    PLAN.get(shared, "").ok_or_else(|| anyhow::anyhow!("the plan in {} is gone", shared.display()))
+fn plan(compile: &ShardCompile<'_>) -> Result<Split> {
+    let shared = compile.shared;
+    let plan =
+        PLAN.get(shared, compile.unit.package().unwrap_or_default()).or_else(|| UNNAMED_PLAN.get(shared, ""));
+    plan.ok_or_else(|| anyhow::anyhow!("the plan in {} is gone", shared.display()))
 }

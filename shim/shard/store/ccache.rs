@@ -16,15 +16,17 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::console::plain;
+use crate::context::search;
 
 /// The first with `remote_only`.
 const OLDEST: [u32; 2] = [4, 7];
 const ADVICE: &str = "get it with `apt install ccache` or `conda install -c conda-forge ccache`, or from https://ccache.dev/download.html";
-const COPIER: &str = "#!/bin/sh
-[ -e note ] && cp given unit.o && echo 'unit.o: unit.c unit.h' >unit.d && exec cat note
+/// It is given to a shell, and not run itself, since the scratch directory may be on a `noexec` mount.
+const COPIER: &str = "[ -e note ] && cp given unit.o && echo 'unit.o: unit.c unit.h' >unit.d && exec cat note
 ";
 /// Paths are relative to the stage, because ccache would expand a `$` in a real one.
-const SETTINGS: [(&str, &str); 10] = [
+const SETTINGS: [(&str, &str); 11] = [
+    ("CCACHE_PREFIX", "/bin/sh"),
     ("CCACHE_TEMPDIR", "."),
     ("CCACHE_CONFIGPATH", files::NULL_DEVICE),
     ("CCACHE_DEPEND", "1"),
@@ -66,10 +68,7 @@ impl StoredObject {
 
 impl Ccache {
     pub fn find(remote: Option<String>) -> Result<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let Some(program) =
-            env::split_paths(&path).map(|folder| folder.join("ccache")).find(|file| file.is_file())
-        else {
+        let Some(program) = search::first_without_shims("ccache", &search::path()) else {
             bail!("sharding needs ccache 4.7 or later, and there is none in PATH; {ADVICE}");
         };
         let output = Command::new(&program)
@@ -84,7 +83,7 @@ impl Ccache {
             "sharding needs ccache 4.7 or later, and {} is {version}; {ADVICE}",
             program.display()
         );
-        Ok(Self { program: RawPath(std::path::absolute(program)?), version: version.to_owned(), remote })
+        Ok(Self { program: RawPath(program), version: version.to_owned(), remote })
     }
 }
 
@@ -122,7 +121,7 @@ impl ObjectStore<'_> {
         fs::write(stage.path().join("unit.c"), format!("ramjob parcel {name}\n"))?;
         // With no header at all, ccache 4.7 files its result and its own index under one remote key.
         fs::write(stage.path().join("unit.h"), "\n")?;
-        files::write_private(&stage.path().join("copy"), COPIER, true)?;
+        files::write_private(&stage.path().join("copy"), COPIER, false)?;
         files::symlink(&self.folder, stage.path().join("store"))?;
         Ok(stage)
     }
