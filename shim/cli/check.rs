@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use globset::{Glob, GlobSetBuilder};
+use globset::{Glob, GlobSet, GlobSetBuilder};
 
 use crate::console::say;
-use crate::device::inspect::{Checks, Scan, WantedArch, listing};
+use crate::device::inspect::{Baseline, Checks, Gpu, Scan, WantedArch, listing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if all is well, 1 if a check fails, 2 if a file cannot be read.")]
@@ -16,28 +16,41 @@ pub struct CheckArgs {
     /// Fail if a library lacks one of these: "8.0;9.0a+PTX", "80-real;90-virtual", sm_80,sm_90a or gfx90a
     #[arg(long, value_name = "LIST")]
     arch: Vec<String>,
+    /// Fail if a library has no code that one of these GPUs can run: 8.6, sm_120 or gfx90a
+    #[arg(long, value_name = "ARCH")]
+    runs_on: Vec<String>,
+    /// Fail if an architecture of this earlier release is gone; it may be that release's --json
+    #[arg(long, value_name = "FILE")]
+    baseline: Vec<PathBuf>,
+    /// The architectures of the baseline that may be gone
+    #[arg(long, value_name = "LIST", requires = "baseline")]
+    dropped: Vec<String>,
     /// Fail if any device code is stored uncompressed
     #[arg(long)]
     compressed: bool,
     /// Pass over the files and wheel members whose path or name matches
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Judge the libraries whose path or name matches, although they look vendored
+    #[arg(long, value_name = "GLOB")]
+    own: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Objects, static archives, shared libraries, executables, fatbins, bundles, wheels or directories
+    /// Objects, static archives, shared libraries, executables, fatbins, bundles, wheels, conda packages or directories
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
 
 pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
-    let archs = if args.arch.is_empty() { Vec::new() } else { WantedArch::list(&args.arch.join(","))? };
-    let checks = Checks { archs, compressed: args.compressed };
-    let mut exclude = GlobSetBuilder::new();
-    for pattern in &args.exclude {
-        exclude.add(Glob::new(pattern).context("--exclude")?);
-    }
-    let mut scan = Scan::excluding(exclude.build()?);
+    let archs = list(&args.arch, |text| WantedArch::list("--arch", text))?;
+    let dropped = list(&args.dropped, |text| WantedArch::list("--dropped", text))?;
+    let gpus = list(&args.runs_on, Gpu::list)?;
+    let (exclude, own) = (globs(&args.exclude).context("--exclude")?, globs(&args.own).context("--own")?);
+    let new_scan = || Scan::new(exclude.clone(), own.clone());
+    let baseline = (!args.baseline.is_empty()).then(|| Baseline::read(&args.baseline, new_scan(), &dropped));
+    let checks = Checks { archs, gpus, baseline: baseline.transpose()?, compressed: args.compressed };
+    let mut scan = new_scan();
     args.files.iter().for_each(|file| scan.add(file));
     let failures = checks.failures(&scan);
 
@@ -45,7 +58,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let printed = if args.json {
         writeln!(out, "{:#}", listing::json(&scan, &checks, &failures))
     } else {
-        listing::text(&scan, &mut out)
+        listing::text(&scan, &checks, &mut out)
     };
     // The verdict stands even if `head` has stopped reading the listing.
     printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
@@ -54,4 +67,17 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
         say(format_args!("cannot read {}: {:#}", file.name, file.error));
     }
     Ok(ExitCode::from(if scan.unreadable.is_empty() { u8::from(!failures.is_empty()) } else { 2 }))
+}
+
+/// Reads what a flag was given, however often, as one list.
+fn list<T>(given: &[String], read: impl Fn(&str) -> anyhow::Result<Vec<T>>) -> anyhow::Result<Vec<T>> {
+    if given.is_empty() { Ok(Vec::new()) } else { read(&given.join(",")) }
+}
+
+fn globs(patterns: &[String]) -> Result<GlobSet, globset::Error> {
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns {
+        set.add(Glob::new(pattern)?);
+    }
+    set.build()
 }

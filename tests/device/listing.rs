@@ -99,6 +99,7 @@ fn the_json_keeps_its_fields() {
         "without_device_code": ["/bin/true"],
         "files": [{
             "path": "cuda-hopper.o", "archs": ["sm_90a"], "missing": ["sm_80"], "containers": 1, "partial": [],
+            "package": null, "vendored": false, "runs_on": [],
             "raw_images": 0, "stored_bytes": 920, "unpacked_bytes": 3704,
             "code": [{
                 "arch": "sm_90a", "kind": "cubin", "compression": "zstd", "role": "code",

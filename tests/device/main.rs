@@ -4,6 +4,7 @@ mod archs;
 mod builds;
 mod compress;
 mod damage;
+mod gate;
 mod listing;
 mod oracle;
 mod specimens;

@@ -42,12 +42,18 @@ impl Arch {
                 let prefix = match kind {
                     CodeKind::Ptx => "compute",
                     CodeKind::LtoIr => "lto",
+                    CodeKind::TileIr => "tileir",
                     _ => "sm",
                 };
                 format!("{prefix}_{number}{}", suffix.map(String::from).unwrap_or_default())
             }
         }
     }
+}
+
+/// The items of a list, as people type one.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || ",;\"'\u{feff}".contains(c)).filter(|word| !word.is_empty())
 }
 
 /// One item of an `--arch` list.
@@ -59,30 +65,35 @@ pub struct WantedArch {
 }
 
 impl WantedArch {
-    /// Reads a list in the spelling of torch, CMake, nvcc, HIP or SYCL.
-    pub fn list(text: &str) -> Result<Vec<Self>> {
+    /// Reads a list in the spelling of torch, CMake, nvcc, HIP or SYCL, that was given with `flag`.
+    pub fn list(flag: &str, text: &str) -> Result<Vec<Self>> {
         const HINT: &str =
             "write a list such as \"8.0;9.0a+PTX\", \"80-real;90-virtual\", sm_80,sm_90a or gfx90a";
-        let separates = |c: char| c.is_whitespace() || ",;\"'\u{feff}".contains(c);
         let mut list = Vec::new();
-        for word in text.split(separates).filter(|word| !word.is_empty()) {
+        for word in words(text) {
             let items = Self::word(&word.to_ascii_lowercase());
-            for item in items.with_context(|| format!("--arch: {word:?} is not one architecture; {HINT}"))? {
+            for item in items.with_context(|| format!("{flag}: {word:?} is not one architecture; {HINT}"))? {
                 if !list.contains(&item) {
                     list.push(item);
                 }
             }
         }
-        ensure!(!list.is_empty(), "--arch is empty; {HINT}");
+        ensure!(!list.is_empty(), "{flag} is empty; {HINT}");
         Ok(list)
     }
 
-    fn word(word: &str) -> Option<Vec<Self>> {
+    /// Reads a name that [`Arch::spelt`] gave.
+    pub fn listed(name: &str) -> Result<Self> {
+        let named = || Ok(Self { arch: Arch::named(name.as_bytes())?, kind: CodeKind::CodeObject });
+        Self::word(name).and_then(|mut items| items.pop()).map_or_else(named, Ok)
+    }
+
+    pub fn word(word: &str) -> Option<Vec<Self>> {
         if ["gfx", "spir", "nvptx", "amdgcn"].iter().any(|prefix| word.starts_with(prefix)) {
             let name = word.strip_suffix("-real").unwrap_or(word);
             return Some(vec![Self { arch: Arch::named(name.as_bytes()).ok()?, kind: CodeKind::CodeObject }]);
         }
-        const SPELLINGS: [(&str, &str, &[CodeKind]); 9] = [
+        const SPELLINGS: [(&str, &str, &[CodeKind]); 10] = [
             ("", "", &[CodeKind::Cubin]),
             ("", "+ptx", &[CodeKind::Cubin, CodeKind::Ptx]),
             ("", "-real", &[CodeKind::Cubin]),
@@ -92,6 +103,7 @@ impl WantedArch {
             ("sm", "", &[CodeKind::Cubin]),
             ("compute_", "", &[CodeKind::Ptx]),
             ("lto_", "", &[CodeKind::LtoIr]),
+            ("tileir_", "", &[CodeKind::TileIr]),
         ];
         SPELLINGS.iter().find_map(|(prefix, suffix, kinds)| {
             let arch = Arch::nvidia(word.strip_prefix(prefix)?.strip_suffix(suffix)?)?;

@@ -1,6 +1,6 @@
 //! CUDA fatbins: containers one after another, each with a cubin or PTX entry for each architecture.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::arch::Arch;
 use super::inventory::{CodeKind, Image, ImageClass, ImageRole, Inventory, Packing};
@@ -16,8 +16,17 @@ const OBFUSCATED: u64 = 0x1_0000;
 const SUFFIX_A: u64 = 0x10_0000;
 const SUFFIX_F: u64 = 0x20_0000;
 
+/// The kinds of entry that are no single image: a table of libraries, and several images compressed as one.
+const INDEX: u64 = 32;
+const CONCATENATED: u64 = 256;
+
 /// An image without functions takes 1 to 10 KiB. Much larger ones are not unpacked to look.
 const MAY_BE_EMPTY: u64 = 16 << 10;
+/// One zstd block, which is as much as is unpacked of a concatenated entry.
+const LONGEST_OPENING: u64 = 128 << 10;
+/// There is one member for each architecture.
+const MOST_MEMBERS: u64 = 1024;
+const ELF: &str = "\x7fELF";
 
 /// Reads every container in `span`. `cubins` is the role of the cubins that hold code.
 pub fn read(mut span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Result<()> {
@@ -36,26 +45,22 @@ pub fn read(mut span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Res
         let mut entries = span.part(header_size, header.number(8, 8)?, "a fatbin")?;
         span = span.after(header_size + entries.size);
         while entries.size > 0 {
-            let (mut image, length) = entry(entries)?;
+            let (images, length) = entry(entries)?;
             entries = entries.after(length);
-            if image.class.kind == CodeKind::Cubin && image.class.role == ImageRole::Code {
-                image.class.role = cubins;
+            for mut image in images {
+                if image.class.kind == CodeKind::Cubin && image.class.role == ImageRole::Code {
+                    image.class.role = cubins;
+                }
+                inventory.add(image)?;
             }
-            inventory.add(image)?;
         }
         inventory.close_container();
     }
 }
 
-/// The entry at the start of `span`, and its length.
-fn entry(span: Span) -> Result<(Image, u64)> {
+/// The images of the entry at the start of `span`, and its length.
+fn entry(span: Span) -> Result<(Vec<Image>, u64)> {
     let header = span.header(64, "a fatbin entry's header")?;
-    let kind = match header.number(0, 2)? {
-        1 => CodeKind::Ptx,
-        2 => CodeKind::Cubin,
-        8 => CodeKind::LtoIr,
-        other => bail!("a fatbin entry is of an unknown kind ({other})"),
-    };
     let header_size = header.number(4, 4)?;
     ensure!(header_size >= 64, "a fatbin entry's header claims only {header_size} bytes");
     let payload = span.part(header_size, header.number(8, 8)?, "a fatbin entry")?;
@@ -73,60 +78,116 @@ fn entry(span: Span) -> Result<(Image, u64)> {
     ensure!(content.size > 0 && unpacked > 0, "a fatbin entry has no content");
     // Anything more than alignment would be a later entry, hidden by a wrong size.
     ensure!(payload.size - content.size < 64, "a fatbin entry is longer than its content");
-    let role = match flags & OBFUSCATED {
-        0 => examine(content, kind, packing, unpacked)?,
-        _ => ImageRole::Code,
-    };
-    let class = ImageClass { arch: arch(&header, flags)?, kind, role, packing };
-    Ok((Image { class, stored: payload.size, unpacked }, header_size + payload.size))
-}
-
-fn arch(header: &Fields, flags: u64) -> Result<Arch> {
-    let suffix = [(SUFFIX_A, 'a'), (SUFFIX_F, 'f')].into_iter().find(|(flag, _)| flags & flag != 0);
-    Ok(Arch::Nvidia { number: header.number(28, 4)? as u32, suffix: suffix.map(|(_, suffix)| suffix) })
-}
-
-/// Confirms that `content` is stored as its header says, and finds whether it holds any function.
-fn examine(content: Span, kind: CodeKind, packing: Packing, unpacked: u64) -> Result<ImageRole> {
-    const ELF: &str = "\x7fELF";
-    let small = unpacked <= MAY_BE_EMPTY;
-    let bytes = match packing {
-        Packing::Zstd => {
-            let frame = Frame::at(content)?;
-            frame.confirm(unpacked)?;
-            ensure!(frame.stored()? == content.size, "a fatbin entry is longer than its zstd frame");
-            small.then(|| frame.opening(unpacked + 1)).transpose()?
-        }
-        Packing::Lz4 if small => {
-            let bytes = lz4_flex::decompress(&content.head(2 * MAY_BE_EMPTY)?, unpacked as usize);
-            Some(bytes.map_err(|error| anyhow!("an LZ4 fatbin entry is damaged: {error}"))?)
-        }
-        Packing::Lz4 => {
-            // LZ4 has no signature, but it cannot shrink data more than 255 times, and it opens with
-            // a count of the bytes that follow as they are.
-            let opens_well =
-                kind != CodeKind::Cubin || find(&content.head(16)?, ELF).is_some_and(|at| at > 0);
-            ensure!(opens_well && unpacked / 255 <= content.size, "an LZ4 fatbin entry is damaged");
-            None
+    let content = Content { span: content, packing, unpacked };
+    let images = match header.number(0, 2)? {
+        INDEX => Vec::new(),
+        CONCATENATED => {
+            let table = span.part(0, header_size, "a fatbin entry's header")?.after(header.number(20, 4)?);
+            members(table, &content, payload.size)?
         }
         _ => {
-            ensure!(
-                kind != CodeKind::Cubin || content.head(4)? == ELF.as_bytes(),
-                "a raw cubin is not an ELF file"
-            );
-            small.then(|| content.head(unpacked)).transpose()?
+            let mut class = class(&header, packing)?;
+            if flags & OBFUSCATED == 0 {
+                let bytes = content.examine(header.number(0, 2)? == 2, MAY_BE_EMPTY)?;
+                class.role = bytes.map_or(ImageRole::Code, |bytes| role(&bytes, class.kind));
+            }
+            vec![Image { class, stored: payload.size, unpacked }]
         }
     };
-    let Some(bytes) = bytes else { return Ok(ImageRole::Code) };
-    ensure!(bytes.len() as u64 == unpacked, "a fatbin entry unpacks to the wrong size");
-    Ok(role(&bytes, kind))
+    Ok((images, header_size + payload.size))
+}
+
+/// The images of a concatenated entry, among which its `stored` size is shared out.
+///
+/// `table` has their count and its own size. A header follows for each, all of one length, in which the
+/// image's place in the unpacked content stands where an entry has its header's size.
+fn members(table: Span, content: &Content, stored: u64) -> Result<Vec<Image>> {
+    const DAMAGED: &str = "a concatenated fatbin entry is damaged";
+    let start = table.header(8, "the table of a concatenated fatbin entry")?;
+    let count = start.number(0, 4)?;
+    let stride = start.number(4, 4)?.saturating_sub(8).checked_div(count).context(DAMAGED)?;
+    ensure!(stride >= 64 && count <= MOST_MEMBERS, DAMAGED);
+    let bytes = content.examine(false, (count * MAY_BE_EMPTY).min(LONGEST_OPENING))?;
+    let (mut images, mut end) = (Vec::new(), 0);
+    for index in 0..count {
+        let header = table.after(8 + index * stride).header(64, "a fatbin entry's header")?;
+        let (at, unpacked) = (header.number(4, 4)?, header.number(8, 8)?);
+        ensure!(at == end && unpacked <= content.unpacked - end, DAMAGED);
+        end += unpacked;
+        let mut class = class(&header, content.packing)?;
+        if let Some(bytes) = &bytes {
+            class.role = role(&bytes[at as usize..end as usize], class.kind);
+        }
+        let stored = (u128::from(stored) * u128::from(unpacked) / u128::from(content.unpacked)) as u64;
+        images.push(Image { class, stored, unpacked });
+    }
+    ensure!(end == content.unpacked, DAMAGED);
+    Ok(images)
+}
+
+fn class(header: &Fields, packing: Packing) -> Result<ImageClass> {
+    let kind = match header.number(0, 2)? {
+        // The second is relocatable, and the driver links it as it compiles it.
+        1 | 64 => CodeKind::Ptx,
+        // As ELF, in the text form that came before it, and in the form that is finished when it is loaded.
+        2 | 4 | 16 => CodeKind::Cubin,
+        8 => CodeKind::LtoIr,
+        128 => CodeKind::TileIr,
+        other => bail!("a fatbin entry is of an unknown kind ({other})"),
+    };
+    let flags = header.number(40, 8)?;
+    let suffix = [(SUFFIX_A, 'a'), (SUFFIX_F, 'f')].into_iter().find(|(flag, _)| flags & flag != 0);
+    let arch =
+        Arch::Nvidia { number: header.number(28, 4)? as u32, suffix: suffix.map(|(_, suffix)| suffix) };
+    Ok(ImageClass { arch, kind, role: ImageRole::Code, packing })
+}
+
+/// What follows an entry's header, without its padding.
+struct Content<'a> {
+    span: Span<'a>,
+    packing: Packing,
+    unpacked: u64,
+}
+
+impl Content<'_> {
+    /// Confirms that it is stored as its header says. Returns it unpacked, if that is no more than `most` bytes.
+    fn examine(&self, is_elf: bool, most: u64) -> Result<Option<Vec<u8>>> {
+        let Self { span, packing, unpacked } = *self;
+        let small = unpacked <= most;
+        let bytes = match packing {
+            Packing::Zstd => {
+                let frame = Frame::at(span)?;
+                frame.confirm(unpacked)?;
+                ensure!(frame.stored()? == span.size, "a fatbin entry is longer than its zstd frame");
+                small.then(|| frame.opening(unpacked + 1)).transpose()?
+            }
+            Packing::Lz4 if small => {
+                let bytes = lz4_flex::decompress(&span.head(2 * most)?, unpacked as usize);
+                Some(bytes.map_err(|error| anyhow!("an LZ4 fatbin entry is damaged: {error}"))?)
+            }
+            Packing::Lz4 => {
+                // LZ4 has no signature, but it cannot shrink data more than 255 times, and it opens with
+                // a count of the bytes that follow as they are.
+                let opens_well = !is_elf || find(&span.head(16)?, ELF).is_some_and(|at| at > 0);
+                ensure!(opens_well && unpacked / 255 <= span.size, "an LZ4 fatbin entry is damaged");
+                None
+            }
+            _ => {
+                ensure!(!is_elf || span.head(4)? == ELF.as_bytes(), "a raw cubin is not an ELF file");
+                small.then(|| span.head(unpacked)).transpose()?
+            }
+        };
+        let is_whole = bytes.as_ref().is_none_or(|bytes| bytes.len() as u64 == unpacked);
+        ensure!(is_whole, "a fatbin entry unpacks to the wrong size");
+        Ok(bytes)
+    }
 }
 
 /// The role of a whole, unpacked image.
 fn role(bytes: &[u8], kind: CodeKind) -> ImageRole {
     let holds = |text| find(bytes, text).is_some();
     match kind {
-        CodeKind::Cubin if !holds(".text.") => ImageRole::Empty,
+        CodeKind::Cubin if bytes.starts_with(ELF.as_bytes()) && !holds(".text.") => ImageRole::Empty,
         CodeKind::Ptx if !holds(".entry") && !holds(".func") => ImageRole::Empty,
         _ => ImageRole::Code,
     }

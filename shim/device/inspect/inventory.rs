@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::arch::Arch;
+use super::arch::{Arch, WantedArch};
+use super::gpu::Gpu;
 
 /// Far more than any real library has; it bounds the memory that a damaged one can take.
 const MOST_CLASSES: usize = 1024;
@@ -15,6 +16,7 @@ pub enum CodeKind {
     Cubin,
     Ptx,
     LtoIr,
+    TileIr,
     /// An AMD GPU's machine code.
     CodeObject,
     SyclImage,
@@ -28,6 +30,7 @@ impl CodeKind {
             Self::Cubin => "cubin",
             Self::Ptx => "ptx",
             Self::LtoIr => "lto-ir",
+            Self::TileIr => "tile-ir",
             Self::CodeObject => "code-object",
             Self::SyclImage => "sycl-image",
             Self::Bitcode => "bitcode",
@@ -113,6 +116,8 @@ pub struct Inventory {
     pub containers: u64,
     /// How many of those containers hold each architecture and kind.
     pub coverage: BTreeMap<(Arch, CodeKind), u64>,
+    /// How many containers hold each combination of them.
+    combinations: BTreeMap<BTreeSet<(Arch, CodeKind)>, u64>,
     open_container: BTreeSet<(Arch, CodeKind)>,
 }
 
@@ -123,16 +128,35 @@ impl Inventory {
         }
         let tally = self.classes.entry(class).or_default();
         *tally = tally.plus(Tally { images: 1, stored, unpacked });
-        ensure!(self.classes.len() <= MOST_CLASSES, "it names over {MOST_CLASSES} kinds of device code");
+        let kinds = self.classes.len().max(self.combinations.len());
+        ensure!(kinds <= MOST_CLASSES, "it names over {MOST_CLASSES} kinds of device code");
         Ok(())
     }
 
     /// Counts the images added since the last call as one container.
     pub fn close_container(&mut self) {
-        self.containers += u64::from(!self.open_container.is_empty());
-        for target in std::mem::take(&mut self.open_container) {
-            *self.coverage.entry(target).or_default() += 1;
+        let targets = std::mem::take(&mut self.open_container);
+        if !targets.is_empty() {
+            self.containers += 1;
+            targets.iter().for_each(|target| *self.coverage.entry(target.clone()).or_default() += 1);
+            *self.combinations.entry(targets).or_default() += 1;
         }
+    }
+
+    /// What it has code for, as the compilers spell it.
+    pub fn archs(&self) -> Vec<String> {
+        self.coverage.keys().map(|(arch, kind)| arch.spelt(*kind)).collect()
+    }
+
+    pub fn meets(&self, wanted: &WantedArch) -> bool {
+        self.coverage.keys().any(|(arch, kind)| wanted.is_met_by(arch, *kind))
+    }
+
+    /// How many containers hold code that `gpu` can run.
+    pub fn containers_for(&self, gpu: &Gpu) -> u64 {
+        let runs =
+            |targets: &BTreeSet<(Arch, CodeKind)>| targets.iter().any(|(arch, kind)| gpu.runs(arch, *kind));
+        self.combinations.iter().filter(|(targets, _)| runs(targets)).map(|(_, count)| count).sum()
     }
 
     pub fn total(&self, wanted: impl Fn(&ImageClass) -> bool) -> Tally {

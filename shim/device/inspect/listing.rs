@@ -4,19 +4,19 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::baseline::JSON_VERSION;
 use super::inventory::{ImageRole, Inventory};
 use super::scan::{Library, Scan};
 use super::verdict::{Checks, is_raw, size};
 use crate::console::{count, plain, table};
 
-const JSON_VERSION: u32 = 1;
-
-pub fn text(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
-    for Library { name, inventory } in &scan.libraries {
+pub fn text(scan: &Scan, checks: &Checks, out: &mut impl Write) -> io::Result<()> {
+    for Library { name, inventory, is_vendored } in &scan.libraries {
         let total = inventory.total(|_| true);
         let (images, stored, unpacked) =
             (count(total.images as usize, "image"), size(total.stored), size(total.unpacked));
-        writeln!(out, "{}: {images}, {stored} stored, {unpacked} unpacked", plain(name))?;
+        let mark = if *is_vendored { " (vendored)" } else { "" };
+        writeln!(out, "{}{mark}: {images}, {stored} stored, {unpacked} unpacked", plain(name))?;
         out.write_all(class_table(inventory).as_bytes())?;
         let partial: Vec<_> = inventory
             .partial()
@@ -29,6 +29,10 @@ pub fn text(scan: &Scan, out: &mut impl Write) -> io::Result<()> {
                 inventory.containers,
                 partial.join(", ")
             )?;
+        }
+        for gpu in checks.gpus.iter().filter(|_| inventory.containers > 0) {
+            let containers = count(inventory.containers as usize, "container");
+            writeln!(out, "  {gpu} runs {} of {containers}", inventory.containers_for(gpu))?;
         }
     }
     scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
@@ -69,7 +73,12 @@ pub fn json(scan: &Scan, checks: &Checks, failures: &[String]) -> Value {
     })
 }
 
-fn file(Library { name, inventory }: &Library, checks: &Checks) -> Value {
+fn file(library: &Library, checks: &Checks) -> Value {
+    let Library { name, inventory, is_vendored } = library;
+    let runs = checks
+        .gpus
+        .iter()
+        .map(|gpu| json!({"gpu": gpu.to_string(), "containers": inventory.containers_for(gpu)}));
     let code = inventory.classes.iter().map(|(class, tally)| {
         json!({
             "arch": class.arch.spelt(class.kind),
@@ -86,7 +95,10 @@ fn file(Library { name, inventory }: &Library, checks: &Checks) -> Value {
     let total = inventory.total(|_| true);
     json!({
         "path": name,
-        "archs": inventory.coverage.keys().map(|(arch, kind)| arch.spelt(*kind)).collect::<Value>(),
+        "package": library.package(),
+        "vendored": is_vendored,
+        "archs": inventory.archs(),
+        "runs_on": runs.collect::<Value>(),
         "missing": checks.missing(inventory),
         "containers": inventory.containers,
         "partial": partial.collect::<Value>(),

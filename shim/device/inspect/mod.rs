@@ -2,8 +2,11 @@
 
 // What is found, and what is asked of it.
 mod arch;
+mod baseline;
+mod gpu;
 mod inventory;
 pub mod listing;
+mod package;
 mod verdict;
 
 // Files that hold device code, from the outside in.
@@ -23,5 +26,7 @@ mod span;
 mod zstd;
 
 pub use self::arch::WantedArch;
+pub use self::baseline::Baseline;
+pub use self::gpu::Gpu;
 pub use self::scan::Scan;
 pub use self::verdict::{Checks, raw_code};

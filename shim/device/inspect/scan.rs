@@ -11,11 +11,13 @@ use platform::files::FileId;
 
 use super::inventory::{ImageRole, Inventory};
 use super::span::Span;
-use super::wheel::{Allowance, Unpacked, Zip};
-use super::{archive, elf, fatbin, hip, wheel};
+use super::wheel::{Allowance, Unpacked};
+use super::{archive, elf, fatbin, hip, package, wheel};
 
 /// A CI artifact is a zip file of wheels; one more level is to spare.
 const DEEPEST_ZIP: usize = 3;
+/// What even an empty file takes in a tar file.
+const TAR_HEADER: u64 = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileFormat {
@@ -55,8 +57,8 @@ impl FileFormat {
         let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
         match Self::of(head) {
             // Checkpoints and NumPy arrays are zip files too.
-            Some(Self::Zip) if !ends(&[".whl", ".zip"]) => Ok(None),
-            None if ends(&[".whl"]) => bail!("it is not a zip file"),
+            Some(Self::Zip) if !ends(&[".zip"]) && !package::is_package(name) => Ok(None),
+            None if package::is_package(name) => bail!("it is not a zip file"),
             None if ends(&[".so", ".a", ".fatbin"]) && head.len() < 8 => bail!("it is empty or cut off"),
             format => Ok(format),
         }
@@ -77,6 +79,15 @@ impl Code {
 pub struct Library {
     pub name: String,
     pub inventory: Inventory,
+    /// It is a copy of another project's library, and so is listed but not judged.
+    pub is_vendored: bool,
+}
+
+impl Library {
+    /// The wheel or conda package that it is in.
+    pub fn package(&self) -> Option<&str> {
+        package::split(&self.name).0
+    }
 }
 
 pub struct Unreadable {
@@ -90,13 +101,21 @@ pub struct Scan {
     pub unreadable: Vec<Unreadable>,
     /// The paths given in which there is no device code.
     pub without_code: Vec<String>,
+    /// Every wheel and conda package, whether or not it holds device code.
+    pub packages: Vec<String>,
     exclude: GlobSet,
+    own: GlobSet,
 }
 
 impl Scan {
-    /// A scan that passes over the files and members that `exclude` matches, by path or by name.
-    pub fn excluding(exclude: GlobSet) -> Self {
-        Self { exclude, ..Self::default() }
+    /// A scan that passes over the files and members that `exclude` matches, by path or by name, and takes none
+    /// that `own` matches for vendored.
+    pub fn new(exclude: GlobSet, own: GlobSet) -> Self {
+        Self { exclude, own, ..Self::default() }
+    }
+
+    pub fn own_libraries(&self) -> impl Iterator<Item = &Library> {
+        self.libraries.iter().filter(|library| !library.is_vendored)
     }
 
     /// Reads what a compiler wrote, if it is of a format in which device code can be compressed.
@@ -120,6 +139,12 @@ impl Scan {
             self.directory(path, path, &mut HashSet::new());
         } else {
             self.attempt(&name, |scan| scan.file(path, true));
+            // A library that was named is meant to be judged.
+            self.libraries
+                .last_mut()
+                .filter(|it| it.name == name)
+                .into_iter()
+                .for_each(|it| it.is_vendored = false);
         }
         if self.libraries.len() + self.unreadable.len() == before {
             self.without_code.push(name.into_owned());
@@ -127,7 +152,16 @@ impl Scan {
     }
 
     fn excludes(&self, path: &str) -> bool {
-        self.exclude.is_match(path) || path.rsplit('/').next().is_some_and(|name| self.exclude.is_match(name))
+        matches(&self.exclude, path)
+    }
+
+    /// Whether a library, or a zip file that it is in, is passed over.
+    pub fn excludes_member(&self, name: &str) -> bool {
+        name.split('!').any(|part| self.excludes(part))
+    }
+
+    pub fn owns(&self, name: &str) -> bool {
+        matches(&self.own, package::split(name).1)
     }
 
     /// One unreadable file does not keep the others from being listed.
@@ -184,11 +218,38 @@ impl Scan {
     fn zip(&mut self, name: &str, span: Span, depth: usize, allowance: &mut Allowance) -> Result<()> {
         ensure!(depth <= DEEPEST_ZIP, "zip files are nested over {DEEPEST_ZIP} deep");
         let mut zip = wheel::open(span, allowance)?;
+        self.packages.extend(package::is_package(name).then(|| name.to_owned()));
         for index in 0..zip.len() {
             let member = zip.name_for_index(index).unwrap_or_default();
-            if !member.ends_with('/') && !self.excludes(member) {
+            if name.ends_with(".conda") {
+                if member.starts_with("pkg-") {
+                    self.attempt(name, |scan| scan.conda_content(name, zip.by_index(index)?, allowance));
+                }
+            } else if !member.ends_with('/') && !self.excludes(member) {
                 let name = format!("{name}!{member}");
-                self.attempt(&name, |scan| scan.member(&name, &mut zip, index, depth, allowance));
+                self.attempt(&name, |scan| match zip.by_index(index)? {
+                    member if member.is_symlink() => Ok(()),
+                    member => scan.member(&name, member.size(), member, depth, allowance),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// A conda package is a zip file, with its files in a compressed tar file.
+    fn conda_content(&mut self, name: &str, packed: impl Read, allowance: &mut Allowance) -> Result<()> {
+        const DAMAGED: &str = "its files cannot be unpacked";
+        let mut content =
+            tar::Archive::new(ruzstd::decoding::StreamingDecoder::new(packed).context(DAMAGED)?);
+        for entry in content.entries().context(DAMAGED)? {
+            let entry = entry.context(DAMAGED)?;
+            allowance.spend(entry.size().max(TAR_HEADER))?;
+            let path = entry.path()?.to_string_lossy().into_owned();
+            if entry.header().entry_type().is_file() && !self.excludes(&path) {
+                let name = format!("{name}!{path}");
+                self.attempt(&name, |scan| {
+                    scan.member(&name, entry.size(), entry, DEEPEST_ZIP - 1, allowance)
+                });
             }
         }
         Ok(())
@@ -197,21 +258,18 @@ impl Scan {
     fn member(
         &mut self,
         name: &str,
-        zip: &mut Zip,
-        index: usize,
+        size: u64,
+        mut member: impl Read,
         depth: usize,
         allowance: &mut Allowance,
     ) -> Result<()> {
-        let mut member = zip.by_index(index)?;
         let mut head = Vec::new();
         member
             .by_ref()
             .take(FileFormat::SIGNATURE)
             .read_to_end(&mut head)
             .context("it cannot be unpacked")?;
-        let format = if member.is_symlink() { None } else { FileFormat::of_found(&head, name)? };
-        let Some(format) = format else { return Ok(()) };
-        let size = member.size();
+        let Some(format) = FileFormat::of_found(&head, name)? else { return Ok(()) };
         let unpacked = Unpacked::new(head.as_slice().chain(member), size)?;
         match format {
             FileFormat::Zip => self.zip(name, unpacked.span()?, depth + 1, allowance),
@@ -226,10 +284,15 @@ impl Scan {
             _ => archive::read(span, folder, &mut inventory)?,
         }
         if !inventory.classes.is_empty() {
-            self.libraries.push(Library { name: name.to_owned(), inventory });
+            let is_vendored = package::is_vendored(name) && !self.owns(name);
+            self.libraries.push(Library { name: name.to_owned(), inventory, is_vendored });
         }
         Ok(())
     }
+}
+
+fn matches(globs: &GlobSet, path: &str) -> bool {
+    globs.is_match(path) || path.rsplit('/').next().is_some_and(|name| globs.is_match(name))
 }
 
 /// Opens a regular file. Opening a FIFO would wait for ever.

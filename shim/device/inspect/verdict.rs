@@ -1,55 +1,85 @@
-//! The two checks: that every architecture is there, and that nothing is stored raw.
+//! The checks: that every architecture is there, that each GPU is served, and that nothing is stored raw.
 
 use std::collections::BTreeSet;
 
 use super::arch::WantedArch;
+use super::baseline::Baseline;
+use super::gpu::Gpu;
 use super::inventory::{ImageClass, Inventory, Packing};
 use super::scan::{Library, Scan};
-use crate::console::{count, plain};
+use crate::console::{count, plain, some};
 
-#[derive(Default)]
 pub struct Checks {
     pub archs: Vec<WantedArch>,
+    pub gpus: Vec<Gpu>,
+    pub baseline: Option<Baseline>,
     pub compressed: bool,
 }
 
 impl Checks {
     /// The listed architectures that a library lacks. One without any function lacks none.
     pub fn missing(&self, inventory: &Inventory) -> Vec<String> {
-        let met =
-            |wanted: &WantedArch| inventory.coverage.keys().any(|(arch, kind)| wanted.is_met_by(arch, *kind));
-        let lacking = self.archs.iter().filter(|wanted| inventory.containers > 0 && !met(wanted));
+        let lacking = self.archs.iter().filter(|wanted| inventory.containers > 0 && !inventory.meets(wanted));
         lacking.map(WantedArch::to_string).collect()
     }
 
     /// One line for each failure.
     pub fn failures(&self, scan: &Scan) -> Vec<String> {
-        let mut failures = Vec::new();
-        for Library { name, inventory } in &scan.libraries {
-            let name = plain(name);
-            let missing = self.missing(inventory);
-            if !missing.is_empty() {
-                let present: Vec<_> =
-                    inventory.coverage.keys().map(|(arch, kind)| arch.spelt(*kind)).collect();
-                failures.push(format!("{name} lacks {}; it has {}", missing.join(", "), present.join(", ")));
-            }
-            if self.compressed {
-                failures.extend(raw_code(inventory).map(|raw| format!("{name} holds {raw}")));
-            }
-        }
-        let asked = self.compressed || !self.archs.is_empty();
-        let has_functions = scan.libraries.iter().any(|library| library.inventory.containers > 0);
-        if asked && scan.unreadable.is_empty() {
-            if scan.libraries.is_empty() {
-                let searched: Vec<_> = scan.without_code.iter().map(|name| plain(name)).collect();
-                let place =
-                    if searched.is_empty() { "what --exclude leaves".into() } else { searched.join(", ") };
-                failures.push(format!("no device code was found in {place}"));
-            } else if !self.archs.is_empty() && !has_functions {
-                failures.push("no device code was found, other than images without any function".into());
-            }
+        let mut failures: Vec<_> = scan.own_libraries().flat_map(|library| self.faults_of(library)).collect();
+        // What could not be read may hold what seems to be absent.
+        if scan.unreadable.is_empty() {
+            failures.extend(self.baseline.iter().flat_map(|baseline| baseline.losses(scan)));
+            failures.extend(self.absences(scan));
         }
         failures
+    }
+
+    fn faults_of(&self, Library { name, inventory, .. }: &Library) -> Vec<String> {
+        let (name, present, mut faults) = (plain(name), inventory.archs().join(", "), Vec::new());
+        let missing = self.missing(inventory);
+        if !missing.is_empty() {
+            faults.push(format!("{name} lacks {}; it has {present}", missing.join(", ")));
+        }
+        let is_unserved = |gpu: &&Gpu| inventory.containers > 0 && inventory.containers_for(gpu) == 0;
+        let unserved: Vec<_> = self.gpus.iter().filter(is_unserved).map(Gpu::to_string).collect();
+        if !unserved.is_empty() {
+            faults.push(format!("{name} does not run on {}; it has {present}", unserved.join(", ")));
+        }
+        let raw = raw_code(inventory).filter(|_| self.compressed);
+        faults.extend(raw.map(|raw| format!("{name} holds {raw}")));
+        faults
+    }
+
+    /// Where there is nothing to judge, though a check was asked for: in all that was read, or in one package.
+    fn absences(&self, scan: &Scan) -> Vec<String> {
+        let needs_functions = !self.archs.is_empty() || !self.gpus.is_empty() || self.baseline.is_some();
+        if !needs_functions && !self.compressed {
+            return Vec::new();
+        }
+        if scan.libraries.is_empty() {
+            let searched: Vec<_> = scan.without_code.iter().map(|name| plain(name)).collect();
+            let place =
+                if searched.is_empty() { "what --exclude leaves".into() } else { searched.join(", ") };
+            return vec![format!("no device code was found in {place}")];
+        }
+        let absence = |package: Option<&str>| {
+            let found = scan.libraries.iter().filter(|it| package.is_none() || it.package() == package);
+            let (vendored, own): (Vec<_>, Vec<_>) = found.partition(|library| library.is_vendored);
+            let remark = if own.iter().any(|it| it.inventory.containers > 0 || !needs_functions) {
+                return None;
+            } else if !vendored.is_empty() {
+                let names = some(vendored.iter().map(|library| super::package::file_name(&library.name)));
+                format!(", other than in the vendored {names}; if that is its own, name it in --own")
+            } else if !own.is_empty() {
+                ", other than images without any function".into()
+            } else {
+                "; if it needs none, --exclude it".into()
+            };
+            let place = package.map(|name| format!(" in {}", plain(name))).unwrap_or_default();
+            Some(format!("no device code was found{place}{remark}"))
+        };
+        let of_packages: Vec<_> = scan.packages.iter().filter_map(|name| absence(Some(name))).collect();
+        if of_packages.is_empty() { absence(None).into_iter().collect() } else { of_packages }
     }
 }
 

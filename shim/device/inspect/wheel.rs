@@ -33,7 +33,7 @@ impl Allowance {
         Self(plausible(packed))
     }
 
-    fn spend(&mut self, size: u64) -> Result<()> {
+    pub fn spend(&mut self, size: u64) -> Result<()> {
         self.0 = self.0.checked_sub(size).with_context(|| {
             format!("it unpacks to over {MOST_EXPANSION} times its size, like a zip bomb; if it is sound, unzip it and check the directory")
         })?;
@@ -41,7 +41,7 @@ impl Allowance {
     }
 }
 
-pub type Zip<'a> = ZipArchive<io::BufReader<super::span::SpanReader<'a>>>;
+type Zip<'a> = ZipArchive<io::BufReader<super::span::SpanReader<'a>>>;
 
 /// Opens a zip file, unless the sizes that it declares are out of all proportion.
 pub fn open<'a>(span: Span<'a>, allowance: &mut Allowance) -> Result<Zip<'a>> {

@@ -1,0 +1,166 @@
+//! `--baseline`: the architectures of an earlier release, and which of them a later one has lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::arch::WantedArch;
+use super::package::{self, file_name};
+use super::scan::{FileFormat, Library, Scan, open};
+use super::span::Span;
+use crate::console::plain;
+use crate::context::package::{normalise, without_version};
+
+/// The version of the JSON that `check` prints, and so of the listings that it reads.
+pub const JSON_VERSION: u32 = 1;
+const LARGEST_LISTING: u64 = 64 << 20;
+
+/// The libraries of each package, and under `None` those that are in no package.
+pub struct Baseline(BTreeMap<Option<String>, Vec<EarlierLibrary>>);
+
+struct EarlierLibrary {
+    name: String,
+    archs: Vec<WantedArch>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    version: u32,
+    #[serde(default)]
+    unreadable: Vec<serde_json::Value>,
+    files: Vec<ListedLibrary>,
+}
+
+#[derive(Deserialize)]
+struct ListedLibrary {
+    path: String,
+    archs: Vec<String>,
+    vendored: Option<bool>,
+}
+
+impl Baseline {
+    /// Each of `paths` is something that `check` reads, or what `check --json` printed. `scan` has read nothing
+    /// yet. The architectures in `dropped` may be lost.
+    pub fn read(paths: &[impl AsRef<Path>], mut scan: Scan, dropped: &[WantedArch]) -> Result<Self> {
+        let mut listed = Vec::new();
+        for path in paths.iter().map(AsRef::as_ref) {
+            let is_built =
+                || Ok(FileFormat::of(&Span::of_file(&open(path)?)?.head(FileFormat::SIGNATURE)?).is_some());
+            let place = || format!("--baseline {}", path.display());
+            if path.is_dir() || Result::<_>::with_context(is_built(), place)? {
+                scan.add(path);
+            } else {
+                let is_judged = |library: &ListedLibrary| {
+                    let is_vendored = library.vendored.unwrap_or_else(|| package::is_vendored(&library.path));
+                    !scan.excludes_member(&library.path) && (!is_vendored || scan.owns(&library.path))
+                };
+                listed.extend(read_listing(path).with_context(place)?.into_iter().filter(is_judged));
+            }
+        }
+        if let Some(file) = scan.unreadable.first() {
+            bail!("--baseline: cannot read {}: {:#}", file.name, file.error);
+        }
+        let scanned = scan.own_libraries().map(|library| (library.name.clone(), library.inventory.archs()));
+        let mut packages = BTreeMap::<_, Vec<_>>::new();
+        for (name, archs) in scanned.chain(listed.into_iter().map(|it| (it.path, it.archs))) {
+            if !archs.is_empty() {
+                let archs = archs.iter().map(|arch| WantedArch::listed(arch)).collect::<Result<Vec<_>>>();
+                let mut archs = archs.with_context(|| format!("--baseline: {}", plain(&name)))?;
+                archs.retain(|arch| !dropped.contains(arch));
+                let package = package::split(&name).0.map(String::from);
+                packages.entry(package).or_default().push(EarlierLibrary { name, archs });
+            }
+        }
+        ensure!(!packages.is_empty(), "--baseline holds no device code of its own, so nothing could be lost");
+        Ok(Self(packages))
+    }
+
+    /// One line for each library that has lost an architecture, and for each package that is gone.
+    pub fn losses(&self, scan: &Scan) -> Vec<String> {
+        let mut losses = Vec::new();
+        for (earlier, libraries) in &self.0 {
+            let successors = self.successors(earlier.as_deref(), scan);
+            if successors.is_empty() {
+                let name = plain(earlier.as_deref().unwrap_or(&libraries[0].name));
+                losses.push(format!(
+                    "{name} of the baseline has no successor here; if that is meant, --exclude it"
+                ));
+            }
+            for successor in successors {
+                let present: Vec<_> = scan.own_libraries().filter(|it| it.package() == successor).collect();
+                losses.extend(libraries.iter().filter_map(|library| library.loss(successor, &present)));
+            }
+        }
+        losses
+    }
+
+    /// The packages of the same name. Where there are several, as for several CUDA versions, those whose paths
+    /// share the most words with the earlier one's.
+    fn successors<'s>(&self, earlier: Option<&str>, scan: &'s Scan) -> Vec<Option<&'s str>> {
+        let loose = scan.own_libraries().any(|it| it.package().is_none()) || scan.packages.is_empty();
+        let all: Vec<_> =
+            scan.packages.iter().map(|name| Some(&**name)).chain(loose.then_some(None)).collect();
+        let project = |name: Option<&str>| name.map(|name| normalise(&without_version(file_name(name))));
+        let namesakes: Vec<_> =
+            all.iter().copied().filter(|name| project(*name) == project(earlier)).collect();
+        let has_no_name = |name: &Option<&str>| name.is_none() || earlier.is_none();
+        match namesakes.is_empty() {
+            true if self.0.len() == 1 && all.len() == 1 => all,
+            true => all.into_iter().filter(has_no_name).collect(),
+            false => most_alike(namesakes, |name| name.unwrap_or_default(), earlier.unwrap_or_default()),
+        }
+    }
+}
+
+impl EarlierLibrary {
+    /// It is compared with the library of its name. If none has that, its code may be in any of them.
+    fn loss(&self, package: Option<&str>, present: &[&Library]) -> Option<String> {
+        let stem = |name| file_name(name).split('.').next();
+        let namesakes = present.iter().copied().filter(|it| stem(&it.name) == stem(&self.name)).collect();
+        let namesakes = most_alike(namesakes, |library| &library.name, &self.name);
+        let heirs = if namesakes.is_empty() { present } else { &namesakes };
+        let is_lost = |arch: &&WantedArch| !heirs.iter().any(|library| library.inventory.meets(arch));
+        let lost: Vec<_> = self.archs.iter().filter(is_lost).map(WantedArch::to_string).collect();
+        let name = match heirs {
+            [only] => &only.name,
+            _ => package.unwrap_or("what was checked"),
+        };
+        (!lost.is_empty()).then(|| {
+            let (name, lost, earlier) = (plain(name), lost.join(", "), plain(&self.name));
+            format!("{name} lacks {lost}, which {earlier} had; if that is meant, list it in --dropped")
+        })
+    }
+}
+
+/// The items whose names share the most words with `wanted`. Numbers do not count, since versions differ.
+fn most_alike<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str, wanted: &str) -> Vec<T> {
+    fn words(name: &str) -> BTreeSet<&str> {
+        name.split(['/', '!', '-', '+', '.'])
+            .filter(|word| !word.bytes().all(|it| it.is_ascii_digit()))
+            .collect()
+    }
+    let shared = |item: &T| words(name(item)).intersection(&words(wanted)).count();
+    let most = items.iter().map(shared).max();
+    items.retain(|item| Some(shared(item)) == most);
+    items
+}
+
+fn read_listing(path: &Path) -> Result<Vec<ListedLibrary>> {
+    ensure!(
+        fs::metadata(path)?.len() <= LARGEST_LISTING,
+        "it is no built file, and over 64 MiB for a listing"
+    );
+    let text = encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned();
+    let listing: Listing = serde_json::from_str(&text)
+        .context("it is neither a built file nor what `ramjob check --json` prints")?;
+    let version = listing.version;
+    ensure!(
+        version <= JSON_VERSION,
+        "it has version {version}, and this ramjob reads {JSON_VERSION}; upgrade ramjob"
+    );
+    ensure!(listing.unreadable.is_empty(), "it lists files that could not be read, so it is not whole");
+    Ok(listing.files)
+}
