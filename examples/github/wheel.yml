@@ -1,29 +1,31 @@
 # Builds a CUDA wheel as wide as the runner's memory allows, and keeps the measurements for the next run.
-# It takes nvcc, torch and ramjob to be installed by the first steps of your own workflow.
+# ramjob's source is the submodule `ramjob`. Install nvcc and torch in steps of your own, before the build.
 name: wheel
 on: [push]
 
 jobs:
   wheel:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     env:
       TORCH_CUDA_ARCH_LIST: "8.0;9.0"
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/cache@v4
         with:
-          path: ramjob.profile
-          key: ramjob-${{ github.run_id }}
-          restore-keys: ramjob-
+          submodules: true
+      # This brings back all that earlier runs have measured.
+      - uses: ./ramjob
       - name: Build
-        run: ramjob run --gate --profile ramjob.profile -- pip wheel --no-build-isolation --no-deps -w dist .
+        run: ramjob run --gate -- pip wheel --no-build-isolation --no-deps -w dist .
       - name: Check that every architecture is there
         run: ramjob check --arch "8.0;9.0" dist
-      - name: Keep the measurements, and draw them
+      # A build that failed has the most to teach, so these steps run after one too.
+      - uses: ./ramjob
         if: always()
-        run: |
-          ramjob profile export > ramjob.profile
-          ramjob report --html ramjob.html
+        with:
+          phase: save
+      - name: Draw the build
+        if: always()
+        run: ramjob report --html ramjob.html
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -1,4 +1,5 @@
 # A wheel built by eight runners, and put together by a ninth. Copy it to .github/workflows/.
+# ramjob's source is the submodule `ramjob`.
 name: wheel
 on: workflow_dispatch
 
@@ -9,7 +10,9 @@ jobs:
       matrix: ${{ steps.plan.outputs.matrix }}
     steps:
       - uses: actions/checkout@v4
-      - run: pipx install ramjob
+        with:
+          submodules: true
+      - uses: ./ramjob
       - id: plan
         run: echo "matrix=$(ramjob shard matrix --sharding 8)" >>"$GITHUB_OUTPUT"
 
@@ -20,8 +23,11 @@ jobs:
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          submodules: true
+      - uses: ./ramjob
       # Install the CUDA toolkit here, and in the assemble job.
-      - run: sudo apt-get install -y ccache && pipx install ramjob
+      - run: sudo apt-get update && sudo apt-get install -y ccache
       - run: ramjob run --shard "$SHARD" --shard-dir out -- pip wheel --no-deps -w dist .
         env:
           SHARD: ${{ matrix.shard }}
@@ -35,7 +41,10 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - run: sudo apt-get install -y ccache && pipx install ramjob
+        with:
+          submodules: true
+      - uses: ./ramjob
+      - run: sudo apt-get update && sudo apt-get install -y ccache
       - uses: actions/download-artifact@v4
         with:
           pattern: shard-*

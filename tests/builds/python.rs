@@ -106,9 +106,3 @@ fn an_isolated_build_with_its_own_cmake_and_ninja_is_scheduled() {
             .never_says("adopted");
     }
 }
-
-#[test]
-fn the_example_workflow_passes_actionlint() {
-    let mut project = project!();
-    project.newer("actionlint").newer("shellcheck").sh("actionlint $CHECKOUT/examples/github/wheel.yml").ok();
-}

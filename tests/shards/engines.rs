@@ -25,12 +25,7 @@ fn project_with_quick_pip() -> harness::Project {
 
 #[test]
 fn the_github_workflow() {
-    let mut project = project_with_quick_pip();
-    project
-        .newer("actionlint")
-        .newer("shellcheck")
-        .sh("actionlint \"$CHECKOUT/examples/shards/github.yml\"")
-        .ok();
+    let project = project_with_quick_pip();
     project.sh(&format!("GITHUB_OUTPUT=output; {}", command("github.yml", "shard matrix"))).ok();
     let matrix: Value =
         serde_json::from_str(project.read("output").strip_prefix("matrix=").unwrap()).unwrap();

@@ -1,0 +1,134 @@
+# A wheel farm: each line of wheels.txt is sharded, assembled, checked and reported. Copy this file to
+# .github/workflows/, and the others to the top of the repository. ramjob's source is the submodule `ramjob`.
+name: farm
+on: workflow_dispatch
+
+env:
+  TOOLS: python=3.12 pip cuda-version=13.0 cuda-nvcc cuda-libraries-dev ninja ccache
+defaults:
+  run:
+    # The conda environment is active only in a login shell.
+    shell: bash -el {0}
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      wheels: ${{ steps.matrix.outputs.wheels }}
+      shards: ${{ steps.matrix.outputs.shards }}
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - uses: ./ramjob
+      - id: matrix
+        run: python3 matrix.py >>"$GITHUB_OUTPUT"
+      # Every shard must plan from the same profile, so it is taken from the cache once, here.
+      - uses: actions/cache/restore@v4
+        with:
+          path: profile.jsonl
+          key: farm-profile-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: farm-profile-
+      - run: test -e profile.jsonl || ramjob profile export -o profile.jsonl
+      - uses: actions/upload-artifact@v4
+        with: { name: profile, path: profile.jsonl }
+
+  shard:
+    needs: plan
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.shards) }}
+    env:
+      PACKAGE: ${{ matrix.package }}
+      VERSION: ${{ matrix.version }}
+      TORCH: ${{ matrix.torch }}
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - uses: mamba-org/setup-micromamba@v2
+        with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
+      - uses: ./ramjob
+      - uses: actions/download-artifact@v4
+        with: { name: profile }
+      - run: ./build --shard "$SHARD"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: shard-${{ matrix.name }}-${{ matrix.index }}
+          path: out
+      # A shard that ran out of memory has the most to teach.
+      - if: always()
+        run: ramjob profile export -o measured.jsonl
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: measured-${{ matrix.name }}-${{ matrix.index }}
+          path: measured.jsonl
+
+  wheel:
+    needs: [plan, shard]
+    # One package's failed shard keeps no other from its wheel, and --assemble names it.
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.wheels) }}
+    env:
+      NAME: ${{ matrix.name }}
+      PACKAGE: ${{ matrix.package }}
+      VERSION: ${{ matrix.version }}
+      TORCH: ${{ matrix.torch }}
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - uses: mamba-org/setup-micromamba@v2
+        with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
+      - uses: ./ramjob
+      - uses: actions/download-artifact@v4
+        with: { name: profile }
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-${{ matrix.name }}-*
+          path: out
+      - run: ./build --assemble --gate
+      # When you release a wheel, commit its listing as released/NAME.json.
+      - name: The release gate
+        run: |
+          baseline=()
+          if [ -e "released/$NAME.json" ]; then baseline=(--baseline "released/$NAME.json"); fi
+          ramjob check --compressed --runs-on "8.0 8.6 8.9 9.0" "${baseline[@]}" --json dist >"$NAME.json"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.name }}
+          path: |
+            dist
+            ${{ matrix.name }}.json
+      - if: always()
+        run: ramjob report --html report.html
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: report-${{ matrix.name }}
+          path: report.html
+
+  keep:
+    needs: [plan, shard]
+    if: always()
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with: { submodules: true }
+      - uses: ./ramjob
+      - uses: actions/download-artifact@v4
+        with: { name: profile }
+      - uses: actions/download-artifact@v4
+        with: { pattern: measured-*, path: measured }
+      - name: Add this run's measurements to the profile
+        run: |
+          shopt -s globstar nullglob
+          ramjob profile merge profile.jsonl measured/**/measured.jsonl -o profile.jsonl
+          ramjob profile show profile.jsonl
+      - uses: actions/cache/save@v4
+        with:
+          path: profile.jsonl
+          key: farm-profile-${{ github.run_id }}-${{ github.run_attempt }}
