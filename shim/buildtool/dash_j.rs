@@ -65,14 +65,18 @@ impl DashJ {
 
 /// The flags bundled in front of the `j`, as in `-kj4`, and the digits after it.
 fn split(tool: BuildTool, word: &str) -> Option<(Option<&str>, &str)> {
-    let long = if matches!(tool, BuildTool::Cmake | BuildTool::Ctest) { "--parallel" } else { "--jobs" };
+    let is_cmakes = matches!(tool, BuildTool::Cmake | BuildTool::Ctest);
+    let long = if is_cmakes { "--parallel" } else { "--jobs" };
     let (others, count) = match word.strip_prefix(long) {
         Some(count) => (None, count.strip_prefix('=').unwrap_or(count)),
         None => {
             let (front, count) = word.split_once('j')?;
             let valueless = if tool == BuildTool::Make { "BbdeikLmnpqrRsStw" } else { "nv" };
             front.strip_prefix('-')?.chars().all(|letter| valueless.contains(letter)).then_some(())?;
-            (Some(front).filter(|front| *front != "-"), count)
+            (
+                Some(front).filter(|front| *front != "-"),
+                count.strip_prefix('=').filter(|_| is_cmakes).unwrap_or(count),
+            )
         }
     };
     (count.is_empty() || count.parse::<u32>().is_ok()).then_some((others, count))
@@ -99,6 +103,8 @@ mod tests {
                 "-Cobj4 --jobserver-style=pipe",
             ),
             (BuildTool::Cmake, "--build b --parallel 8 -- -j2", Some(Count(2)), "--build b --"),
+            (BuildTool::Cmake, "--build . -j=3 --target=a", Some(Count(3)), "--build . --target=a"),
+            (BuildTool::Make, "-j=3", None, "-j=3"),
         ] {
             let taken = DashJ::take(tool, &line.split(' ').collect::<Vec<_>>());
             assert_eq!((taken.jobs, taken.rest.join(" ".as_ref())), (jobs, rest.into()), "{line}");
