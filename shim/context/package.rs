@@ -112,10 +112,11 @@ fn in_pyproject(text: &str) -> Option<String> {
 }
 
 fn in_setup_cfg(text: &str) -> Option<String> {
-    let section = text.lines().skip_while(|line| line.trim() != "[metadata]").skip(1);
+    let section = text.split(['\r', '\n']).skip_while(|line| line.trim() != "[metadata]").skip(1);
     let mut pairs =
         section.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once(['=', ':']));
-    pairs.find(|(key, _)| key.trim() == "name").map(|(_, name)| name.to_owned())
+    let (_, value) = pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case("name"))?;
+    Some(value.split_whitespace().next()?.trim_matches(['"', '\'']).to_owned())
 }
 
 /// The `name=` of the last call to `setup`, if that is a string, or a variable that is set to one. Running the
@@ -167,6 +168,7 @@ mod tests {
             ("pyproject.toml", "[tool.poetry]\nname = \"poem\"", Some("poem")),
             ("pyproject.toml", "[tool.ruff]\nname = \"no\"", None),
             ("setup.cfg", "[flake8]\nname = no\n[metadata]\nname: cfg\n", Some("cfg")),
+            ("setup.cfg", "[metadata]\rName = 'cfg' # ours\r", Some("cfg")),
             (
                 "setup.py",
                 "setup(ext_modules=[Extension(name='x._C')],\n # it's (ours\n name = \"x\")",

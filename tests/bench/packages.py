@@ -31,7 +31,7 @@ class Package:
     version: str
     sample: list[str]
     variables: dict[str, str] = field(default_factory=dict)
-    # For a package whose wheel holds sources, what compiles them once it is installed.
+    # For a package whose wheel holds sources, what compiles them once that has been made.
     compile: list[str] | None = None
 
 
@@ -56,7 +56,7 @@ PACKAGES = {
         "0.6.10",
         ["{norm,page,rope}.cu"],
         {"FLASHINFER_CUDA_ARCH_LIST": "8.0"},
-        ["python", "-m", "flashinfer.aot", "--build-dir", "build", "--out-dir", "modules"],
+        ["python", "-m", "flashinfer.aot"],
     ),
 }
 
@@ -68,9 +68,9 @@ def fetch(name: str, version: str, folder: Path) -> Path:
         link = re.search(rf'href="([^"#]*-{re.escape(version)}\.tar\.gz)', page.read().decode())
     if not link:
         sys.exit(f"packages.py: {index} has no sdist of version {version}")
-    with urllib.request.urlopen(urllib.parse.urljoin(index, link[1])) as download:
-        with tarfile.open(fileobj=download, mode="r|gz") as archive:
-            archive.extractall(folder, filter="data")
+    download = urllib.request.urlopen(urllib.parse.urljoin(index, link[1]))
+    with download, tarfile.open(fileobj=download, mode="r|gz") as archive:
+        archive.extractall(folder, filter="data")
     return next(folder.iterdir())
 
 
@@ -78,16 +78,30 @@ def environment(scratch: Path) -> dict[str, str]:
     installing = os.environ | {"TEST_TOOLS_PACKAGES": "1"}
     tools = Path(subprocess.check_output([TOOLS / "install"], env=installing, text=True).splitlines()[-1])
     target = tools / "toolkit/targets/x86_64-linux"
-    defaults = {"TORCH_CUDA_ARCH_LIST": "8.0", "CCACHE_DIR": str(scratch / "ccache")}
-    return (defaults | dict(os.environ)) | {
+    return ({"TORCH_CUDA_ARCH_LIST": "8.0"} | dict(os.environ)) | {
+        # No cache of an earlier build may answer for a compile.
+        "HOME": str(scratch),
         "PATH": f"{tools}/packages/bin:{os.environ['PATH']}:{tools}/toolkit/bin",
         "CUDA_HOME": str(tools / "toolkit"),
         "CUDA_INC_PATH": str(target / "include"),
         "CPATH": str(target / "include"),
         "LIBRARY_PATH": f"{target}/lib:{target}/lib/stubs",
-        "PYTHONPATH": str(scratch / "installed"),
         "RAMJOB_STATE_DIR": str(scratch / "state"),
     }
+
+
+def keeping_only(arch: str | None, scratch: Path) -> list[str]:
+    """What goes in front of a build's command, so that torch's manifests lose every other architecture."""
+    if not arch:
+        return []
+    ninja = scratch / "only-arch/ninja"
+    ninja.parent.mkdir()
+    ninja.write_text(
+        f"#!/bin/sh\n[ $1 = --version ] || sed -i -E -e 's/-gencode (arch=compute_{arch},)/-gencode=\\1/g'"
+        " -e 's/-gencode [^ ]+//g' build.ninja\nPATH=${PATH#*:} exec ninja \"$@\"\n"
+    )
+    ninja.chmod(0o755)
+    return ["sh", "-c", 'PATH=$0:$PATH exec "$@"', str(ninja.parent)]
 
 
 def build(name: str, package: Package, source: Path, scratch: Path, args: argparse.Namespace) -> bool:
@@ -99,11 +113,9 @@ def build(name: str, package: Package, source: Path, scratch: Path, args: argpar
         env["RAMJOB_SHARD_INCLUDE"] = ",".join(args.sample or package.sample)
     with log.open("w") as output:
         if package.compile:
-            install = ["pip", "install", "--no-build-isolation", "--no-deps", "--target", env["PYTHONPATH"]]
-            subprocess.run([*install, source], env=env, stdout=output, stderr=output, check=True)
-            source = scratch
+            subprocess.run(WHEEL, cwd=source, env=env, stdout=output, stderr=output, check=True)
         command = [str(TOOLS / "capped"), str(args.limit_mib), "ramjob", "run", *flags, "--"]
-        command += package.compile or WHEEL
+        command += [*keeping_only(args.only_arch, scratch), *(package.compile or WHEEL)]
         status = subprocess.call(command, cwd=source, env=env, stdout=output, stderr=output)
     for wheel in source.glob("wheels/*.whl"):
         shutil.copy(wheel, args.out)
@@ -133,6 +145,7 @@ def main() -> None:
     parser.add_argument("--limit-mib", type=int, default=14336)
     parser.add_argument("--sample", action="append", help="a glob for the files to compile; it may be repeated")
     parser.add_argument("--whole", action="store_true", help="compile every file, and keep the wheel")
+    parser.add_argument("--only-arch", help="such as 90, for a setup.py that has a fixed list of architectures")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     results = []

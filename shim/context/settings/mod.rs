@@ -100,20 +100,21 @@ impl Settings {
     /// The settings of each package that has a table, or that `command` names, as `pip install a b` does.
     pub fn of_packages(flags: &Layer, command: &[OsString]) -> Result<BTreeMap<String, Self>> {
         let files = toml_files::find(&working_dir())?;
-        let of_word = |word: &OsString| -> Result<_> {
-            let Some(dir) = tables::named_project(word) else { return Ok(None) };
-            let names: Vec<_> =
-                [package::declared_in(&dir), tables::name_in(&dir)].into_iter().flatten().collect();
-            let settings = Self::resolve(flags.clone(), &toml_files::find(&dir)?, || names.clone())?;
-            Ok(names.into_iter().next().map(|name| (name, settings)))
-        };
-        let tabled = files.iter().flat_map(|file| file.packages.keys().cloned());
+        let mut names: Vec<_> = files.iter().flat_map(|file| file.packages.keys().cloned()).collect();
+        let named: Vec<_> = command.iter().skip(1).filter_map(tables::name_in).collect();
+        let projects: Vec<_> = command.iter().skip(1).filter_map(tables::named_project).collect();
+        // Where one word has brought the run its settings, the packages that the others name must not get those.
+        if named.iter().any(|name| names.contains(name)) || projects.iter().any(|dir| *dir != working_dir()) {
+            names.extend(named);
+        }
         let mut packages = BTreeMap::new();
-        for name in tabled.chain(command.iter().skip(1).filter_map(tables::name_in)) {
+        for name in names {
             packages.insert(name.clone(), Self::resolve(flags.clone(), &files, || vec![name])?);
         }
-        for word in command.iter().skip(1) {
-            packages.extend(of_word(word)?);
+        for dir in projects {
+            let guesses = tables::guesses(&dir, &[]);
+            let settings = Self::resolve(flags.clone(), &toml_files::find(&dir)?, || guesses.clone())?;
+            packages.extend(guesses.into_iter().next().map(|name| (name, settings)));
         }
         Ok(packages)
     }
