@@ -121,28 +121,16 @@ impl Settings {
 
     /// These settings, with those from `package` that can differ between the packages of one run.
     pub fn with_limits_of(&self, package: Self) -> Self {
-        let Self {
-            budget,
-            jobs,
-            max_jobs,
-            nvcc_threads,
-            parallel_make,
-            resume_make,
-            profile,
-            compress_device_code,
-            ..
-        } = package;
-        let sources = package.sources;
         Self {
-            budget,
-            jobs,
-            max_jobs,
-            nvcc_threads,
-            parallel_make,
-            resume_make,
-            profile,
-            compress_device_code,
-            sources,
+            budget: package.budget,
+            jobs: package.jobs,
+            max_jobs: package.max_jobs,
+            nvcc_threads: package.nvcc_threads,
+            parallel_make: package.parallel_make,
+            resume_make: package.resume_make,
+            profile: package.profile,
+            compress_device_code: package.compress_device_code,
+            sources: package.sources,
             ..self.clone()
         }
     }
