@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -144,9 +145,24 @@ pub fn name_of(program: &impl AsRef<OsStr>) -> &str {
 
 /// Replaces `path` in one step with what `make` leaves at the path that it is given.
 pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
+    // A process id would not do, since containers that share a directory have the same ones.
+    let draft = path.with_file_name(format!(".draft-{:x}", RandomState::new().hash_one(path)));
     make(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 /// A directory for temporary files that is on a disk. /tmp is often kept in memory.
 pub const DISK_TEMP_DIR: &str = "/var/tmp";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_writers_with_one_process_id_do_not_share_a_draft() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("link");
+        let meanwhile = || replace(&path, |draft| symlink("second", draft));
+        replace(&path, |draft| symlink("first", draft).and_then(|()| meanwhile())).unwrap();
+        assert_eq!(fs::read_link(&path).unwrap(), Path::new("first"));
+    }
+}
