@@ -31,13 +31,14 @@ fn a_response_file_is_read_for_the_unit_and_passed_on_as_it_is() {
 #[test]
 fn two_hundred_and_fifty_six_shims_wait_under_a_low_descriptor_limit() {
     let mut project = project!();
-    project.with_standin().like_sources(
-        "g++",
-        260,
-        "until [ $(grep -c queued $RAMJOB_STATE_DIR/logs/*) = 260 ]; do sleep 0.2; done",
-    );
+    // The first four are busy until all have come. If they slept, a fifth would be let go for a stall.
+    project.with_standin().like_sources("g++", 260, "until [ -e all ]; do :; done");
+    let watch =
+        "until [ \"$(grep -cs queued $RAMJOB_STATE_DIR/logs/*)\" = 260 ]; do sleep 0.2; done; touch all";
     project
-        .sh("ulimit -n 1024; RAMJOB_JOBS=4 PATH=$(ramjob shims):$PATH /usr/bin/ninja -j260")
+        .sh(&format!(
+            "({watch}) & ulimit -n 1024; RAMJOB_JOBS=4 PATH=$(ramjob shims):$PATH /usr/bin/ninja -j260"
+        ))
         .ok()
         .never_says("ramjob:");
     assert_eq!(project.widest(), 4);
