@@ -11,7 +11,7 @@ const DEEPEST: usize = 16;
 
 /// One scope of a manifest: a file, with those that it includes.
 #[derive(Default)]
-pub struct Manifest {
+pub struct NinjaManifest {
     lines: Vec<ManifestLine>,
     variables: HashMap<String, String>,
 }
@@ -19,7 +19,7 @@ pub struct Manifest {
 enum ManifestLine {
     /// With its continuation lines.
     Text(String),
-    Subninja(Manifest),
+    Subninja(NinjaManifest),
 }
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Pool {
     pub files: Vec<String>,
 }
 
-impl Manifest {
+impl NinjaManifest {
     /// Reads `file` as a ninja in `dir` would, but no more than `most` bytes of any one file.
     pub fn read(dir: &Path, file: &Path, most: u64) -> Option<Self> {
         let mut manifest = Self::default();
@@ -224,7 +224,7 @@ mod tests {
         ] {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
-        let pools = Manifest::read(dir.path(), "build.ninja".as_ref(), u64::MAX).unwrap().pools();
+        let pools = NinjaManifest::read(dir.path(), "build.ninja".as_ref(), u64::MAX).unwrap().pools();
         assert_eq!((pools.len(), pools["heavy"].depth), (1, 2));
         assert_eq!(pools["heavy"].files, ["a.o", "my src/a.c", "app", "a.o"]);
     }

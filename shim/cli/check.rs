@@ -8,7 +8,7 @@ use anyhow::Context;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
 use crate::console::say;
-use crate::device::inspect::{Baseline, Checks, Gpu, Scan, WantedArch, listing};
+use crate::device::inspect::{Checks, EarlierRelease, Gpu, Scan, WantedArch, listing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if all is well, 1 if a check fails, 2 if a file cannot be read.")]
@@ -48,7 +48,8 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let gpus = list(&args.runs_on, Gpu::list)?;
     let (exclude, own) = (globs(&args.exclude).context("--exclude")?, globs(&args.own).context("--own")?);
     let new_scan = || Scan::new(exclude.clone(), own.clone());
-    let baseline = (!args.baseline.is_empty()).then(|| Baseline::read(&args.baseline, new_scan(), &dropped));
+    let baseline =
+        (!args.baseline.is_empty()).then(|| EarlierRelease::read(&args.baseline, new_scan(), &dropped));
     let checks = Checks { archs, gpus, baseline: baseline.transpose()?, compressed: args.compressed };
     let mut scan = new_scan();
     args.files.iter().for_each(|file| scan.add(file));

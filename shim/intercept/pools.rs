@@ -6,7 +6,7 @@ use std::{env, fs};
 use platform::files::name_of;
 
 use crate::buildtool::NinjaArgs;
-use crate::buildtool::ninja_manifest::{Manifest, Pool};
+use crate::buildtool::ninja_manifest::{NinjaManifest, Pool};
 use crate::console::plain;
 use crate::context::Session;
 use crate::context::narrowing::Narrowing;
@@ -19,7 +19,7 @@ const QUICKLY_READ: u64 = 1 << 20;
 pub fn note(session: &Session, line: &NinjaArgs, has_much_to_do: bool) -> Option<()> {
     let width = session.build.width();
     let is_narrow = |pool: &Pool| (1..width).contains(&pool.depth);
-    let pools = |most| Some(Manifest::read(&line.dir, line.manifest_name(), most)?.pools());
+    let pools = |most| Some(NinjaManifest::read(&line.dir, line.manifest_name(), most)?.pools());
     (has_much_to_do || line.manifest()?.metadata().ok()?.len() <= QUICKLY_READ).then_some(())?;
     pools(HEAD)?.values().any(is_narrow).then_some(())?;
     for (name, pool) in pools(u64::MAX)?.into_iter().filter(|(_, pool)| is_narrow(pool)) {

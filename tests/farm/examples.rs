@@ -122,3 +122,9 @@ fn cibuildwheel_accepts_the_manuals_settings() {
     project.sh(list).ok().says("manylinux");
     project.sh(&format!("sed -i s/before-all/before/ pyproject.toml; {list}")).fails();
 }
+
+#[test]
+fn each_example_profile_opens_and_is_its_packages() {
+    let each = "for file in $CHECKOUT/examples/profiles/*; do ramjob profile show --package $(basename $file .jsonl) $file; done";
+    assert_eq!(project!().sh(each).ok().count("units of"), 10);
+}

@@ -31,7 +31,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "pauses": 1, "retries": 1,
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
-        "gate": null,
+        "gate": null, "packages": [],
         "warnings": ["the architecture list has shrunk"],
         "bypassed": [
             { "source": "src/cached.cu", "why": "cache_hit" },
@@ -43,7 +43,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
     let sources: Vec<_> = jobs.as_array().unwrap().iter().map(|job| &job["source"]).collect();
     assert_eq!(sources, ["src/bwd.cu", "src/fwd.cu", "src/api.cpp", "demo.so"]);
     let retried = json!({
-        "source": "src/fwd.cu", "kind": "compile", "compiler": "nvcc 13.0.88", "archs": ["sm_80"],
+        "source": "src/fwd.cu", "package": null, "kind": "compile", "compiler": "nvcc 13.0.88", "archs": ["sm_80"],
         "route": "shim", "state": "succeeded", "queued_seconds": 10.0, "started_seconds": 10.0,
         "seconds": 30.0, "paused_seconds": 5.0, "peak_bytes": 6 * GIB, "threads": 1, "pauses": 1, "retries": 1,
     });

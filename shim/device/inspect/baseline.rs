@@ -19,7 +19,7 @@ pub const JSON_VERSION: u32 = 1;
 const LARGEST_LISTING: u64 = 64 << 20;
 
 /// The libraries of each package, and under `None` those that are in no package.
-pub struct Baseline(BTreeMap<Option<String>, Vec<EarlierLibrary>>);
+pub struct EarlierRelease(BTreeMap<Option<String>, Vec<EarlierLibrary>>);
 
 struct EarlierLibrary {
     name: String,
@@ -41,7 +41,7 @@ struct ListedLibrary {
     vendored: Option<bool>,
 }
 
-impl Baseline {
+impl EarlierRelease {
     /// Each of `paths` is something that `check` reads, or what `check --json` printed. `scan` has read nothing
     /// yet. The architectures in `dropped` may be lost.
     pub fn read(paths: &[impl AsRef<Path>], mut scan: Scan, dropped: &[WantedArch]) -> Result<Self> {

@@ -26,7 +26,7 @@ mod span;
 mod zstd;
 
 pub use self::arch::WantedArch;
-pub use self::baseline::Baseline;
+pub use self::baseline::EarlierRelease;
 pub use self::gpu::Gpu;
 pub use self::scan::Scan;
 pub use self::verdict::{Checks, raw_code};

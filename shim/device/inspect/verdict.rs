@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::arch::WantedArch;
-use super::baseline::Baseline;
+use super::baseline::EarlierRelease;
 use super::gpu::Gpu;
 use super::inventory::{ImageClass, Inventory, Packing};
 use super::scan::{Library, Scan};
@@ -12,7 +12,7 @@ use crate::console::{count, plain, some};
 pub struct Checks {
     pub archs: Vec<WantedArch>,
     pub gpus: Vec<Gpu>,
-    pub baseline: Option<Baseline>,
+    pub baseline: Option<EarlierRelease>,
     pub compressed: bool,
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::path::Path;
 
 use super::{CopyFolder, Rerouted, bypasses, launcher, respell};
-use crate::buildtool::ninja_manifest::{self, Manifest};
+use crate::buildtool::ninja_manifest::{self, NinjaManifest};
 use crate::buildtool::{NinjaArgs, shell};
 use crate::context::Session;
 use crate::intercept::resumable;
@@ -15,9 +15,9 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
     (resumable::is_plain_cmake_tree(&line.dir) != Some(false)).then_some(())?;
     let (folder, launcher) = (CopyFolder::make(session)?, launcher()?);
     let copy = || {
-        let manifest = Manifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
+        let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
         let (has_changed, mut numbers) = (Cell::new(false), 0..);
-        let edit = |scope: &Manifest, command: &str| {
+        let edit = |scope: &NinjaManifest, command: &str| {
             let edited = with_launcher(scope, command, &launcher, &line.dir);
             has_changed.set(has_changed.get() || edited != command);
             edited
@@ -44,7 +44,7 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
 }
 
 /// A rule's `command`, with `launcher` before each compiler that the shell would run past the shims.
-fn with_launcher(scope: &Manifest, command: &str, launcher: &str, dir: &Path) -> String {
+fn with_launcher(scope: &NinjaManifest, command: &str, launcher: &str, dir: &Path) -> String {
     let (mut edited, mut starts_a_command, mut quote) = (Vec::new(), true, None);
     for word in ninja_manifest::words(command) {
         let value = scope.expand(word);
@@ -78,7 +78,7 @@ mod tests {
             "home = /cuda\nnvcc = $home/bin/nvcc -w\ncxx = /usr/bin/c++\nfront =\n",
         )
         .unwrap();
-        let scope = Manifest::read(dir.path(), "m".as_ref(), u64::MAX).unwrap();
+        let scope = NinjaManifest::read(dir.path(), "m".as_ref(), u64::MAX).unwrap();
         for expected in [
             "@ $nvcc -ccbin $cxx -c $in",
             "$front  @ ${home}/bin/nvcc -c $in",
