@@ -29,9 +29,11 @@ pub fn is_plain_cmake_tree(tree: &Path) -> Option<bool> {
 /// The same for any ninja manifest that runs in `dir`.
 pub fn is_plain_manifest(manifest: &Path, dir: &Path) -> bool {
     is_plain_cmake_tree(dir).unwrap_or_else(|| {
-        let mut head = Vec::new();
-        let _ = File::open(manifest).and_then(|file| file.take(MANIFEST_HEAD).read_to_end(&mut head));
-        let head = String::from_utf8_lossy(&head);
+        let mut head = head_of(manifest);
+        // One that only gathers others is taken to be like the first of them.
+        if let Some(first) = head.lines().find_map(|line| line.strip_prefix("subninja ")) {
+            head += &head_of(&dir.join(first));
+        }
         let values = head.lines().filter_map(|line| Some(line.split_once('=')?.1));
         let words =
             values.flat_map(|value| value.split_whitespace().take_while(|it| name_of(it) != "ramjob"));
@@ -49,6 +51,27 @@ pub fn suits_targets(targets: Option<&[OsString]>) -> bool {
     !io::stdout().is_terminal() || targets.is_some_and(only_builds)
 }
 
+fn head_of(manifest: &Path) -> String {
+    let mut head = Vec::new();
+    let _ = File::open(manifest).and_then(|file| file.take(MANIFEST_HEAD).read_to_end(&mut head));
+    String::from_utf8_lossy(&head).into_owned() + "\n"
+}
+
 fn is_compiler_path(word: &str) -> bool {
     word.contains('/') && Toolchain::of(word).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_that_gathers_others_is_watched_if_they_name_a_compiler_by_its_path() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("build.ninja"), "subninja module.ninja").unwrap();
+        for (compiler, is_watched) in [("$cuda_home/bin/nvcc", true), ("nvcc", false)] {
+            fs::write(dir.path().join("module.ninja"), format!("nvcc = {compiler}")).unwrap();
+            assert_eq!(is_plain_manifest(&dir.path().join("build.ninja"), dir.path()), is_watched);
+        }
+    }
 }
