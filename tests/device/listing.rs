@@ -10,6 +10,11 @@ use crate::specimens::{each, fixture, names, report, with_fixtures};
 
 /// Each fixture, whether it passes `--compressed`, and its code.
 const EXPECTED: &[(&str, bool, &str)] = &[
+    (
+        "concat.fatbin",
+        true,
+        "sm_80 cubin zstd, compute_80 ptx zstd, compute_90 ptx zstd, sm_100a cubin zstd, sm_100f cubin zstd",
+    ),
     ("cuda-family.fatbin", true, "lto_90 lto-ir zstd, sm_100f cubin zstd, sm_103f cubin zstd"),
     ("cuda-hopper.o", true, "sm_90a cubin zstd"),
     (
@@ -27,6 +32,7 @@ const EXPECTED: &[(&str, bool, &str)] = &[
     ("cuda-raw.o", false, "sm_80 cubin raw, compute_90 ptx raw, sm_90a cubin raw"),
     ("cuda-rdc.o", true, "sm_80 cubin zstd, sm_90 cubin zstd"),
     ("cuda-rdc.so", true, "sm_80 cubin zstd, sm_80 cubin zstd link_input, sm_90 cubin zstd link_input"),
+    ("cuda-reloc-ptx.o", false, "sm_80 cubin raw, compute_80 ptx zstd"),
     ("cuda-zstd.o", true, "sm_80 cubin zstd, compute_90 ptx zstd, sm_90a cubin zstd"),
     ("cuda.cubin", false, "sm_90a cubin raw"),
     (
