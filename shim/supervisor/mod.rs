@@ -25,6 +25,7 @@ use self::adoption::Adoption;
 pub use self::adoption::mark_all_shimmed;
 use self::link::BuildLink;
 pub use self::run::run;
+use crate::buildtool::BuildTool;
 use crate::console::ending;
 use crate::context::{Session, callers, lineage, narrowing, session};
 use crate::report::model::{LoggedBuild, bottleneck};
@@ -137,6 +138,11 @@ fn suspend(child: &ForegroundChild, adoption: &mut Adoption) {
     events::suspend_self();
     adoption.resume();
     shims.iter().for_each(|shim| _ = shim.process.control(Control::Resume));
+    // A command that ninja was just starting has stopped in a new process group, where `fg` does not reach it,
+    // and ninja waits for it. It still has ninja's name.
+    let mut tools = Process::current().descendants();
+    tools.retain(|it| BuildTool::of(&it.name) == Some(BuildTool::Ninja));
+    tools.iter().for_each(|tool| _ = tool.process.control(Control::Resume));
     child.control(Control::Resume);
 }
 

@@ -222,3 +222,16 @@ fn history_that_cannot_be_read_holds_no_build_up() {
         .says("too slow to read")
         .never_says("one at a time");
 }
+
+/// ninja's child may hear Ctrl-Z just before it gets a process group of its own, and stop just after.
+#[test]
+fn a_command_that_stopped_as_ninja_started_it_is_continued_with_the_build() {
+    let project = project!();
+    project.script("half-started/ninja", "kill -STOP $$");
+    let run = project.start("exec ramjob run -- sh -c 'timeout 600 half-started/ninja; exit'");
+    wait_until("it has stopped", || project.processes().iter().any(|it| it.name == "ninja" && it.stopped));
+    run.signal_group(Signal::SIGTSTP);
+    wait_until("so has the run", || project.processes().iter().any(|it| it.pid == run.pid() && it.stopped));
+    run.signal_group(Signal::SIGCONT);
+    run.finish().ok();
+}
