@@ -8,7 +8,7 @@ use anyhow::Context;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
 use crate::console::say;
-use crate::device::inspect::{Checks, EarlierRelease, Gpu, Scan, WantedArch, listing};
+use crate::device::inspect::{Checks, EarlierRelease, GpuModel, Scan, WantedArch, listing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if all is well, 1 if a check fails, 2 if a file cannot be read.")]
@@ -45,7 +45,7 @@ pub struct CheckArgs {
 pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let archs = list(&args.arch, |text| WantedArch::list("--arch", text))?;
     let dropped = list(&args.dropped, |text| WantedArch::list("--dropped", text))?;
-    let gpus = list(&args.runs_on, Gpu::list)?;
+    let gpus = list(&args.runs_on, GpuModel::list)?;
     let (exclude, own) = (globs(&args.exclude).context("--exclude")?, globs(&args.own).context("--own")?);
     let new_scan = || Scan::new(exclude.clone(), own.clone());
     let baseline =

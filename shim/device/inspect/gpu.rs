@@ -11,14 +11,14 @@ use super::inventory::CodeKind;
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
 
 /// One item of a `--runs-on` list.
-pub enum Gpu {
+pub enum GpuModel {
     /// By its compute capability: 8.6 is 86.
     Nvidia(u32),
     /// An AMD processor runs only code that was built for it.
     Amd(WantedArch),
 }
 
-impl Gpu {
+impl GpuModel {
     pub fn list(text: &str) -> Result<Vec<Self>> {
         const HINT: &str = "write a compute capability such as 8.6 or sm_86, or a processor such as gfx90a";
         let read = |word: &str| match &*word.to_ascii_lowercase() {
@@ -55,7 +55,7 @@ impl Gpu {
     }
 }
 
-impl fmt::Display for Gpu {
+impl fmt::Display for GpuModel {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nvidia(number) => write!(out, "{}.{}", number / 10, number % 10),
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_code_reaches_the_gpus_that_cuda_says() {
-        let gpus = Gpu::list("7.5 8.0 8.6 8.7 8.9 9.0 10.0 10.3 11.0 12.0 12.1").unwrap();
+        let gpus = GpuModel::list("7.5 8.0 8.6 8.7 8.9 9.0 10.0 10.3 11.0 12.0 12.1").unwrap();
         for (kind, code, expected) in [
             (CodeKind::Cubin, "80", "8.0 8.6 8.9"),
             (CodeKind::Cubin, "86", "8.6 8.9"),
@@ -88,7 +88,7 @@ mod tests {
         ] {
             let arch = Arch::nvidia(code).unwrap();
             let reached: Vec<_> =
-                gpus.iter().filter(|gpu| gpu.runs(&arch, kind)).map(Gpu::to_string).collect();
+                gpus.iter().filter(|gpu| gpu.runs(&arch, kind)).map(GpuModel::to_string).collect();
             assert_eq!(reached.join(" "), expected, "{kind:?} {code}");
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::arch::{Arch, WantedArch};
-use super::gpu::Gpu;
+use super::gpu::GpuModel;
 
 /// Far more than any real library has; it bounds the memory that a damaged one can take.
 const MOST_CLASSES: usize = 1024;
@@ -153,7 +153,7 @@ impl Inventory {
     }
 
     /// How many containers hold code that `gpu` can run.
-    pub fn containers_for(&self, gpu: &Gpu) -> u64 {
+    pub fn containers_for(&self, gpu: &GpuModel) -> u64 {
         let runs =
             |targets: &BTreeSet<(Arch, CodeKind)>| targets.iter().any(|(arch, kind)| gpu.runs(arch, *kind));
         self.combinations.iter().filter(|(targets, _)| runs(targets)).map(|(_, count)| count).sum()

@@ -27,6 +27,6 @@ mod zstd;
 
 pub use self::arch::WantedArch;
 pub use self::baseline::EarlierRelease;
-pub use self::gpu::Gpu;
+pub use self::gpu::GpuModel;
 pub use self::scan::Scan;
 pub use self::verdict::{Checks, raw_code};

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::arch::WantedArch;
 use super::baseline::EarlierRelease;
-use super::gpu::Gpu;
+use super::gpu::GpuModel;
 use super::inventory::{ImageClass, Inventory, Packing};
 use super::scan::{Library, Scan};
 use crate::console::{count, plain, some};
 
 pub struct Checks {
     pub archs: Vec<WantedArch>,
-    pub gpus: Vec<Gpu>,
+    pub gpus: Vec<GpuModel>,
     pub baseline: Option<EarlierRelease>,
     pub compressed: bool,
 }
@@ -40,8 +40,8 @@ impl Checks {
         if !missing.is_empty() {
             faults.push(format!("{name} lacks {}; it has {present}", missing.join(", ")));
         }
-        let is_unserved = |gpu: &&Gpu| inventory.containers > 0 && inventory.containers_for(gpu) == 0;
-        let unserved: Vec<_> = self.gpus.iter().filter(is_unserved).map(Gpu::to_string).collect();
+        let is_unserved = |gpu: &&GpuModel| inventory.containers > 0 && inventory.containers_for(gpu) == 0;
+        let unserved: Vec<_> = self.gpus.iter().filter(is_unserved).map(GpuModel::to_string).collect();
         if !unserved.is_empty() {
             faults.push(format!("{name} does not run on {}; it has {present}", unserved.join(", ")));
         }
