@@ -9,6 +9,7 @@ mod bytes;
 #[doc(hidden)]
 pub mod compat;
 mod control;
+mod gpu;
 mod limit;
 mod linux;
 
@@ -21,6 +22,14 @@ pub mod memory {
     pub use crate::limit::{Limit, LimitOrigin, Vitals};
     pub use crate::os::{
         Leaf, LimitId, LimitReading, Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom,
+    };
+}
+
+/// GPUs, their memory, and the processes that use them.
+pub mod gpus {
+    pub use crate::gpu::{Gpu, GpuFilter, GpuVendor};
+    pub use crate::os::gpu::{
+        GpuReader, LIBRARY_PATH, lists_local_ids, loaded_libraries, open_files, shows_opening,
     };
 }
 

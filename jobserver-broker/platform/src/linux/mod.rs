@@ -5,6 +5,7 @@ pub mod contain;
 pub mod events;
 pub mod exit;
 pub mod files;
+pub mod gpu;
 pub mod input;
 pub mod ipc;
 mod kernel_file;

@@ -1,0 +1,198 @@
+//! Reads NVIDIA's GPUs for ramjob. A statically linked program cannot load NVIDIA's libraries, so `build.rs`
+//! links this one dynamically, and ramjob carries it inside itself. It uses no crate, so that rustc alone builds it.
+//!
+//! For each line on its input it prints one reading:
+//!
+//! ```text
+//! gpu INDEX UUID PARENT TOTAL FREE MODEL    PARENT is the UUID of the GPU that a MIG instance is part of, or `-`
+//! client PID BYTES                          a process on that GPU; BYTES is `-` where the driver does not say
+//! end                                       or `error TEXT`, after which it exits
+//! ```
+//!
+//! With the argument `order` it prints the GPUs' UUIDs as CUDA numbers them, and exits.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::{self, Write};
+use std::{env, mem, ptr};
+
+unsafe extern "C" {
+    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+}
+
+const RTLD_NOW: c_int = 2;
+/// NVML's return codes.
+const NOT_SUPPORTED: c_int = 3;
+const INSUFFICIENT_SIZE: c_int = 7;
+const FUNCTION_NOT_FOUND: c_int = 13;
+
+/// Calls a function that takes these arguments and returns zero for success, as all of NVML's and CUDA's do.
+macro_rules! call {
+    ($library:expr, $name:expr $(, $value:expr => $type:ty)*) => {
+        match $library.symbol($name) {
+            None => Err(FUNCTION_NOT_FOUND),
+            // SAFETY: each use gives the types of nvml.h or cuda.h, and pointers to as much memory as it states.
+            Some(symbol) => match unsafe {
+                mem::transmute::<*mut c_void, extern "C" fn($($type),*) -> c_int>(symbol)
+            }($($value),*) {
+                0 => Ok(()),
+                code => Err(code),
+            },
+        }
+    };
+}
+
+struct Library(*mut c_void);
+
+type Handle = *mut c_void;
+
+struct Device {
+    handle: Handle,
+    /// The fields of its line that come before its figures.
+    names: String,
+    model: String,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Client {
+    pid: u32,
+    bytes: u64,
+    instances: [u32; 2],
+}
+
+impl Library {
+    fn open(name: &CStr) -> Option<Self> {
+        // SAFETY: the name ends in a zero byte.
+        let library = unsafe { dlopen(name.as_ptr(), RTLD_NOW) };
+        (!library.is_null()).then_some(Self(library))
+    }
+
+    fn symbol(&self, name: &str) -> Option<*mut c_void> {
+        // SAFETY: the library is never closed, and the name ends in a zero byte.
+        let symbol = unsafe { dlsym(self.0, CString::new(name).ok()?.as_ptr()) };
+        (!symbol.is_null()).then_some(symbol)
+    }
+
+    fn text(&self, function: &str, device: Handle) -> Option<String> {
+        let mut text = [0u8; 256];
+        call!(self, function, device => Handle, text.as_mut_ptr() => *mut u8, 255 => u32).ok()?;
+        Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
+    }
+
+    /// A GPU that is split by MIG stands for its instances.
+    fn devices(&self) -> Result<Vec<Device>, c_int> {
+        let (mut count, mut devices) = (0, Vec::new());
+        call!(self, "nvmlInit_v2")?;
+        call!(self, "nvmlDeviceGetCount_v2", &mut count => &mut u32)?;
+        for index in 0..count {
+            let (mut gpu, mut is_split, mut pending, mut most) = (ptr::null_mut(), 0, 0, 0);
+            // A container may be allowed only some of the GPUs.
+            let opened = call!(self, "nvmlDeviceGetHandleByIndex_v2", index => u32, &mut gpu => &mut Handle);
+            let Some(uuid) = opened.ok().and_then(|()| self.text("nvmlDeviceGetUUID", gpu)) else { continue };
+            let device = |handle, id: &str, parent: &str| Device {
+                handle,
+                names: format!("{index} {id} {parent}"),
+                model: self.text("nvmlDeviceGetName", handle).unwrap_or_default(),
+            };
+            let _ = call!(self, "nvmlDeviceGetMigMode", gpu => Handle, &mut is_split => &mut u32, &mut pending => &mut u32);
+            if is_split == 0 {
+                devices.push(device(gpu, &uuid, "-"));
+                continue;
+            }
+            call!(self, "nvmlDeviceGetMaxMigDeviceCount", gpu => Handle, &mut most => &mut u32)?;
+            for slot in 0..most {
+                let mut part = ptr::null_mut();
+                let found = call!(self, "nvmlDeviceGetMigDeviceHandleByIndex", gpu => Handle, slot => u32, &mut part => &mut Handle);
+                let id = found.ok().and_then(|()| self.text("nvmlDeviceGetUUID", part));
+                devices.extend(id.map(|id| device(part, &id, &uuid)));
+            }
+        }
+        Ok(devices)
+    }
+
+    fn clients(&self, kind: &str, device: Handle) -> Result<Vec<Client>, c_int> {
+        let names = ["v3", "v2"].map(|version| format!("nvmlDeviceGet{kind}RunningProcesses_{version}"));
+        let name = names.iter().find(|name| self.symbol(name).is_some()).ok_or(FUNCTION_NOT_FOUND)?;
+        let mut clients = vec![Client::default(); 128];
+        loop {
+            let mut count = clients.len() as u32;
+            match call!(self, name, device => Handle, &mut count => &mut u32, clients.as_mut_ptr() => *mut Client)
+            {
+                // The list may grow again before the next call.
+                Err(INSUFFICIENT_SIZE) => {
+                    clients.resize(2 * clients.len().max(count as usize), Client::default())
+                }
+                result => return result.map(|()| clients.into_iter().take(count as usize).collect()),
+            }
+        }
+    }
+
+    fn reading(&self, devices: &[Device]) -> Result<String, String> {
+        let (mut text, mut failure) = (String::new(), "NVIDIA's driver has no GPU".to_owned());
+        for Device { handle, names, model } in devices {
+            // A process that draws and computes is in two lists, with the same figure.
+            let mut clients = BTreeMap::new();
+            for kind in ["Compute", "Graphics", "MPSCompute"] {
+                match self.clients(kind, *handle) {
+                    Ok(list) => clients.extend(list.iter().map(|it| (it.pid, it.bytes))),
+                    Err(_) if kind == "Compute" => _ = clients.insert(0, u64::MAX),
+                    Err(_) => {}
+                }
+            }
+            let mut memory = [0; 3];
+            if let Err(code) =
+                call!(self, "nvmlDeviceGetMemoryInfo", *handle => Handle, &mut memory => &mut [u64; 3])
+            {
+                failure = match code {
+                    NOT_SUPPORTED => format!("the {model} has no memory of its own, and draws on the host's"),
+                    _ => format!("the {model} cannot be read: NVML's error {code}"),
+                };
+                continue;
+            }
+            let [total, free, _] = memory;
+            text += &format!("gpu {names} {total} {free} {model}\n");
+            for (pid, bytes) in clients {
+                let known = (bytes != u64::MAX).then(|| bytes.to_string());
+                text += &format!("client {pid} {}\n", known.as_deref().unwrap_or("-"));
+            }
+        }
+        if text.is_empty() { Err(failure) } else { Ok(text + "end\n") }
+    }
+}
+
+fn serve() -> Result<(), String> {
+    let nvml = Library::open(c"libnvidia-ml.so.1").ok_or(
+        "libnvidia-ml.so.1 cannot be loaded; if it is installed, add its directory to LD_LIBRARY_PATH",
+    )?;
+    let devices =
+        nvml.devices().map_err(|code| format!("NVIDIA's driver does not answer: NVML's error {code}"))?;
+    for _ in io::stdin().lines().map_while(Result::ok) {
+        io::stdout().write_all(nvml.reading(&devices)?.as_bytes()).map_err(|error| error.to_string())?;
+    }
+    Ok(())
+}
+
+fn print_order() -> Result<(), c_int> {
+    let (cuda, mut count) = (Library::open(c"libcuda.so.1").ok_or(FUNCTION_NOT_FOUND)?, 0);
+    call!(cuda, "cuInit", 0 => u32)?;
+    call!(cuda, "cuDeviceGetCount", &mut count => &mut c_int)?;
+    for ordinal in 0..count {
+        let (mut device, mut uuid) = (0, [0; 16]);
+        call!(cuda, "cuDeviceGet", &mut device => &mut c_int, ordinal => c_int)?;
+        call!(cuda, "cuDeviceGetUuid", &mut uuid => &mut [u8; 16], device => c_int)?;
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        println!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
+    }
+    Ok(())
+}
+
+fn main() {
+    if env::args().nth(1).is_some_and(|mode| mode == "order") {
+        let _ = print_order();
+    } else if let Err(text) = serve() {
+        let _ = writeln!(io::stdout(), "error {text}");
+    }
+}
