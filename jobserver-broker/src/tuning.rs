@@ -379,6 +379,57 @@ pub mod shim {
     pub const FAILURE_PATIENCE: Duration = Duration::from_secs(5);
 }
 
+/// GPU memory. A pause frees none of it, so it is handed out with more care than the host's.
+pub mod gpu {
+    use std::time::Duration;
+
+    use crate::model::Bytes;
+
+    /// A task claims this much more than its peak, which varies little from run to run.
+    pub const MARGIN: f64 = 1.02;
+    /// The same over a lower bound, or over the peak of a task with other arguments.
+    pub const RETRY_MARGIN: f64 = 1.25;
+
+    /// What a task with no history claims, as shares of the planned memory. At first two fit, and with the headroom
+    /// each can take half of the device.
+    pub const FIRST_GUESS: f64 = 0.45;
+    pub const LEAST_GUESS: f64 = 0.05;
+    pub const LEAST_CAREFUL_GUESS: f64 = 0.15;
+    /// How many tasks may hold a guess at once on one GPU, and how many learnt peaks the guesses draw on.
+    pub const MOST_LEARNING: u32 = 8;
+    pub const MOST_REMEMBERED: usize = 64;
+    /// A task has shown its size when it has not grown by this factor for so long.
+    pub const GROWTH: f64 = 1.01;
+    pub const SETTLING: Duration = Duration::from_secs(1);
+    /// That is longer if it cannot be retried, and longer again if its real work may well be still to come.
+    pub const SETTLING_WITH_CARE: Duration = Duration::from_secs(2);
+    pub const SETTLING_UNSEEN: Duration = Duration::from_secs(8);
+    /// A process that has only set CUDA up holds less than this. torch's holds 612 MiB on an H100.
+    pub const BARE_CONTEXT: Bytes = Bytes::mib(700);
+
+    /// How many started tasks may wait for a claim on one GPU. Each holds host memory.
+    pub const MOST_AHEAD: u32 = 32;
+    pub const MOST_AHEAD_WITH_A_CHOICE: u32 = 2;
+    /// After this many others have had a claim, a task goes first whatever its size.
+    pub const MOST_OVERTAKEN: u32 = 128;
+    /// A task is retried this often: with more room, alone, and once more if a stall gave it company even then.
+    pub const MOST_SHORTAGES: u32 = 3;
+
+    /// How long a task waits for other programs to leave it room. Then it runs, as it would have without ramjob.
+    pub const TENANT_PATIENCE: Duration = Duration::from_secs(60);
+    /// When all tasks on a GPU have been idle for this long, another may have what is really free.
+    pub const STALL: Duration = Duration::from_secs(60);
+    /// After this long it runs whatever is free, and whatever the cap.
+    pub const LONGEST_STALL: Duration = Duration::from_secs(600);
+
+    /// The time between readings. CUDA takes over 100 ms from opening the device to its first allocation.
+    pub const READING_PERIOD: Duration = Duration::from_millis(20);
+    /// A driver that has not answered by then is taken to hang, and tasks run without a GPU scope.
+    pub const READING_PATIENCE: Duration = Duration::from_secs(30);
+    /// A process that holds this share of a device may have taken it in advance. JAX takes 75%.
+    pub const IN_ADVANCE: f64 = 0.7;
+}
+
 /// `ramjob plan`.
 pub(crate) mod estimate {
     /// A longer build is played faster, so that a typical compile lasts this many seconds.

@@ -82,15 +82,15 @@ impl NinjaManifest {
         expanded + rest
     }
 
-    /// Writes a copy in which each rule has the command that `edit` gives, and returns its path. `name` gives
-    /// each file that takes.
+    /// Writes a copy in which each rule has the command that `edit` gives, and returns its path. `edit` is told
+    /// whether the rule has a response file. `name` gives each file that the copy takes.
     pub fn copy(
         &self,
-        edit: &impl Fn(&Self, &str) -> String,
+        edit: &impl Fn(&Self, &str, bool) -> String,
         name: &mut impl FnMut() -> PathBuf,
     ) -> Option<PathBuf> {
-        let (mut text, mut is_in_a_rule) = (String::new(), false);
-        for line in &self.lines {
+        let (mut text, mut rule) = (String::new(), None);
+        for (at, line) in self.lines.iter().enumerate() {
             text += &match line {
                 ManifestLine::Subninja(inner) => {
                     let path = inner.copy(edit, name)?;
@@ -100,9 +100,14 @@ impl NinjaManifest {
                     )
                 }
                 ManifestLine::Text(line) => {
-                    is_in_a_rule = line.starts_with("rule ") || (is_in_a_rule && line.starts_with(' '));
-                    match binding(line).filter(|_| is_in_a_rule) {
-                        Some(("command", command)) => format!("  command = {}", edit(self, command)),
+                    rule = line.starts_with("rule ").then_some(at).or(rule.filter(|_| line.starts_with(' ')));
+                    match binding(line).zip(rule) {
+                        Some((("command", command), rule)) => {
+                            format!(
+                                "  command = {}",
+                                edit(self, command, self.bound_in(rule, "rspfile").is_some())
+                            )
+                        }
                         _ => line.clone(),
                     }
                 }
@@ -111,6 +116,15 @@ impl NinjaManifest {
         }
         let path = name();
         std::fs::write(&path, text).ok().map(|()| path)
+    }
+
+    /// The value that the indented lines below the statement on line `at` give to a variable.
+    fn bound_in(&self, at: usize, wanted: &str) -> Option<String> {
+        let indented = self.lines[at + 1..].iter().map_while(|line| match line {
+            ManifestLine::Text(text) if text.starts_with(' ') => binding(text),
+            _ => None,
+        });
+        indented.filter(|(name, _)| *name == wanted).last().map(|(_, value)| self.expand(value.trim()))
     }
 
     /// The pools that it declares, by name.
@@ -123,16 +137,7 @@ impl NinjaManifest {
     /// `of_rules` has the pool of each rule of the scopes around this one.
     fn add_pools(&self, pools: &mut BTreeMap<String, Pool>, mut of_rules: HashMap<String, String>) {
         for (at, line) in self.lines.iter().enumerate() {
-            let own = |wanted: &str| {
-                let indented = self.lines[at + 1..].iter().map_while(|line| match line {
-                    ManifestLine::Text(text) if text.starts_with(' ') => binding(text),
-                    _ => None,
-                });
-                indented
-                    .filter(|(name, _)| *name == wanted)
-                    .last()
-                    .map(|(_, value)| self.expand(value.trim()))
-            };
+            let own = |wanted| self.bound_in(at, wanted);
             let statement = match line {
                 ManifestLine::Text(text) => {
                     text.split_once(' ').map(|(keyword, rest)| (keyword, rest.trim()))

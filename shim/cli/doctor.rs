@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use jobserver_broker::tuning::broker::FRAGILE_SHARE;
 use platform::files::name_of;
+use platform::gpus::{Gpu, GpuFilter, GpuReader, LIBRARY_PATH};
 use platform::memory::Limits;
 use platform::process::ProcessId;
 use platform::{files, memory};
@@ -28,6 +29,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     let session = Session::new(Settings::load(args.flags.layer(), &[])?, &Anchor::own(), None)?;
     let sections = [
         ("Limits", limits(&session)),
+        ("GPUs", gpus(&session.settings)),
         ("Settings", settings(&session)),
         ("Tools", tools()),
         ("To change", advice(&session)),
@@ -70,6 +72,28 @@ fn limits(session: &Session) -> Rows {
         row("ceiling", ceiling.to_string());
     }
     rows
+}
+
+fn gpus(settings: &Settings) -> Rows {
+    let gpus = match GpuReader::default().read(&env::var_os(LIBRARY_PATH).unwrap_or_default()) {
+        Ok(gpus) => gpus,
+        Err(why) => return vec![["none".into(), why]],
+    };
+    let (visible, limits) = (GpuFilter::inherited().apply(&gpus), settings.gpu_limits());
+    let row = |gpu: &Gpu| {
+        let free = gpu.total.map(|total| total - gpu.used);
+        let size = gpu
+            .total
+            .zip(free)
+            .map_or(format!("{} used", gpu.used), |(total, free)| format!("{free} free of {total}"));
+        let plan = match limits.budget.or(free) {
+            _ if !visible.contains(&gpu) => "hidden by CUDA_VISIBLE_DEVICES or its like".into(),
+            Some(available) => format!("tasks may fill {}", limits.planned(available)),
+            None => "set RAMJOB_GPU_BUDGET to its size".into(),
+        };
+        [gpu.name(), format!("{size}; {plan}; {}", gpu.id)]
+    };
+    gpus.iter().map(row).collect()
 }
 
 fn settings(session: &Session) -> Rows {

@@ -6,10 +6,8 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use platform::exit;
 
-use crate::exec::command;
-
-/// A name goes into every message about its task, and into history.
-const LONGEST_NAME: usize = 200;
+use crate::context::settings;
+use crate::exec::command::{self, CommandOptions, LONGEST_NAME, Retry};
 
 #[derive(clap::Args)]
 pub struct ExecArgs {
@@ -19,13 +17,20 @@ pub struct ExecArgs {
     /// Let ramjob kill the command for memory and run it again. Its output then appears when it ends
     #[arg(long)]
     retry: bool,
+    /// Wait for memory on a GPU too, and run it there
+    #[arg(long)]
+    gpu: bool,
     /// The command, such as `python train.py`
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(ExecArgs { name, retry, command }: ExecArgs) -> anyhow::Result<ExitCode> {
+pub fn run(ExecArgs { name, retry, gpu, command }: ExecArgs) -> anyhow::Result<ExitCode> {
     let is_sound = |name: &String| (1..=LONGEST_NAME).contains(&name.chars().count());
     ensure!(name.as_ref().is_none_or(is_sound), "--name: give from 1 to {LONGEST_NAME} characters");
-    command::run(&command, name, retry).map(exit::like)
+    let mut unit = command::unit(&command, &settings::working_dir());
+    unit.source = name.unwrap_or(unit.source);
+    let retry = if retry { Retry::ForAnyMemory } else { Retry::Never };
+    command::run(&command, unit, CommandOptions { retry, may_use_a_gpu: gpu, is_timed: false })
+        .map(exit::like)
 }

@@ -23,6 +23,18 @@ pub struct Flags {
     /// Let ramjob run a hand-written makefile again after a kill, although that repeats its phony recipes
     #[arg(long)]
     resume_make: bool,
+    /// Make each command of make, ninja or ctest, and each test of pytest, wait for GPU memory, and retry it if it runs out
+    #[arg(long)]
+    gpu: bool,
+    /// What each GPU is taken to have, such as 40G [default: what is free]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    gpu_budget: Option<OsString>,
+    /// The part of a GPU's available memory that tasks may fill [default: 70%]
+    #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
+    gpu_share: Option<OsString>,
+    /// The most tasks on one GPU at once
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    gpu_jobs: Option<OsString>,
     /// Use another machine's measurements, from `ramjob profile export`
     #[arg(long, value_name = "FILE")]
     profile: Option<OsString>,
@@ -79,6 +91,10 @@ impl Flags {
             ("nvcc_threads", "--nvcc-threads", self.nvcc_threads),
             ("parallel_make", "--parallel-make", on(self.parallel_make, "true")),
             ("resume_make", "--resume-make", on(self.resume_make, "true")),
+            ("gpu_tasks", "--gpu", on(self.gpu, "true")),
+            ("gpu_budget", "--gpu-budget", self.gpu_budget),
+            ("gpu_share", "--gpu-share", self.gpu_share),
+            ("gpu_jobs", "--gpu-jobs", self.gpu_jobs),
             ("profile", "--profile", self.profile),
             ("report_json", "--report-json", self.report_json),
             ("label", "--label", self.label),

@@ -5,6 +5,7 @@ mod doctor;
 mod env;
 mod exec;
 mod flags;
+mod gpu;
 mod plan;
 mod profile;
 mod report;
@@ -25,6 +26,7 @@ use self::check::CheckArgs;
 use self::doctor::DoctorArgs;
 use self::env::EnvArgs;
 use self::exec::ExecArgs;
+use self::gpu::{GpuStepArgs, GpuTestArgs};
 use self::plan::PlanArgs;
 use self::profile::ProfileArgs;
 use self::report::ReportArgs;
@@ -32,7 +34,7 @@ use self::run::RunArgs;
 use self::shard::ShardArgs;
 use self::status::StatusArgs;
 use crate::buildtool::shell;
-use crate::context::{search, shims};
+use crate::context::{gpu_hooks, search, shims};
 
 /// Runs C++ and CUDA builds as wide as memory allows, and never lets them die of it.
 #[derive(Parser)]
@@ -58,6 +60,8 @@ enum CliCommand {
     Env(EnvArgs),
     /// Print the CMake module, Ramjob.cmake
     CmakeModule,
+    /// Print the pytest plugin, for a pytest that `ramjob run --gpu` does not start itself
+    PytestPlugin,
     /// Show the limits, the settings and the tools that ramjob sees
     Doctor(DoctorArgs),
     /// Show what runs, waits or is paused, and why
@@ -79,6 +83,12 @@ enum CliCommand {
     /// Print shell commands that join the build above. A conda recipe's script is given these
     #[command(hide = true)]
     Activate,
+    /// Run a command of make, ninja or ctest under `ramjob run --gpu`
+    #[command(hide = true)]
+    GpuStep(GpuStepArgs),
+    /// Tell the pytest worker above when a test may run
+    #[command(hide = true)]
+    GpuTest(GpuTestArgs),
     /// Serve on the socket that is standard input. Shims start this themselves
     #[command(hide = true)]
     Broker { address: String },
@@ -108,6 +118,9 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Env(args) => env::run(args),
         CliCommand::Activate => env::activate(),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
+        CliCommand::PytestPlugin => print(gpu_hooks::PYTEST_PLUGIN.as_bytes()),
+        CliCommand::GpuStep(args) => gpu::step(args),
+        CliCommand::GpuTest(args) => gpu::test(args),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),
         CliCommand::Report(args) => report::run(args),

@@ -42,8 +42,10 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
         cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
     let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
     let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
-    let (links, compiles): (Vec<_>, Vec<_>) =
-        profile.records().partition(|record| record.unit.kind == UnitKind::Link);
+    let (links, compiles): (Vec<_>, Vec<_>) = profile
+        .records()
+        .filter(|record| !record.unit.is_on_gpu())
+        .partition(|record| record.unit.kind == UnitKind::Link);
     ensure!(
         !(compiles.is_empty() && links.is_empty()),
         "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",

@@ -3,6 +3,7 @@
 pub mod callers;
 pub mod ceiling;
 pub mod environment;
+pub mod gpu_hooks;
 pub mod lineage;
 pub mod narrowing;
 pub mod nesting;

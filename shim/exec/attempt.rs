@@ -6,13 +6,14 @@ use std::process::Stdio;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use jobserver_broker::brokering::GpuShortage;
 use jobserver_broker::store::output;
 use platform::contain::{self, Container};
 use platform::events::EventSource;
 use platform::input::ReplayedInput;
 use platform::terminal::Stream;
 
-use super::capture::{Capture, EarlyOutputs};
+use super::capture::{Capture, EarlyOutputs, OutputHandling};
 use super::temp_dir::AttemptTempDir;
 use crate::console::ending;
 use crate::context::nesting;
@@ -34,12 +35,11 @@ pub enum AttemptInput {
 }
 
 impl Attempt {
-    /// Output is held back if the attempt `may_be_discarded`.
     pub fn start(
         call: &CompilerCall,
         input: &mut AttemptInput,
         temp_dir: Option<AttemptTempDir>,
-        may_be_discarded: bool,
+        handling: OutputHandling,
     ) -> Result<Self> {
         let mut command = call.command();
         nesting::mark_inside(&mut command).envs(temp_dir.iter().map(|dir| ("TMPDIR", dir.path())));
@@ -57,8 +57,8 @@ impl Attempt {
             }
             AttemptInput::Replayed(input) => input.attach(&mut command)?,
         }
-        let captures = if may_be_discarded {
-            Capture::attach(&mut command, call.toolchain.early_output)?
+        let captures = if handling.is_held || handling.is_scanned {
+            Capture::attach(&mut command, call.toolchain.early_output, handling)?
         } else {
             Vec::new()
         };
@@ -102,6 +102,12 @@ impl Attempt {
         self.container
             .finished()
             .is_some_and(|it| !it.status.success() && toolchain::looks_killed(it.status, &end_of_output()))
+    }
+
+    /// pytest reports on stdout, and most others on stderr. The text that says most counts.
+    pub fn gpu_shortage(&self) -> Option<GpuShortage> {
+        let found = self.captures.iter().filter_map(|capture| capture.scan.as_ref()?.found);
+        found.max_by_key(|shortage| (shortage.names_the_gpu, shortage.asked))
     }
 
     /// Removes an output that may be half-written.

@@ -1,4 +1,5 @@
-//! Holds an attempt's output back, so that the build tool sees only the attempt that counts.
+//! Holds an attempt's output back, so that the build tool sees only the attempt that counts. The output of a GPU
+//! task that runs only once is passed on as it comes, and only read on the way.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,13 +11,27 @@ use std::time::SystemTime;
 use platform::events::EventSource;
 use platform::terminal::{Redirect, Stream};
 
+use super::gpu::ShortageScan;
 use crate::toolchain::Announcement;
 
 /// More than this goes to a temporary file, but the last `TAIL` bytes always stay in memory.
 const HELD_IN_MEMORY: usize = 256 << 10;
 const TAIL: usize = 4096;
 
+/// A pipe holds less than this many chunks. Passing more on at once could keep a shim from hearing Ctrl-C.
+const MOST_CHUNKS_PASSED_ON: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct OutputHandling {
+    /// The attempt may be discarded.
+    pub is_held: bool,
+    /// It may run out of GPU memory.
+    pub is_scanned: bool,
+}
+
 pub struct Capture {
+    pub scan: Option<ShortageScan>,
+    is_held: bool,
     /// Where it goes in the end.
     pub stream: Stream,
     /// Nothing once every writer has closed it.
@@ -38,10 +53,16 @@ pub type EarlyOutputs = HashMap<PathBuf, Option<SystemTime>>;
 impl Capture {
     /// Redirects the output of `command`. Where stdout and stderr are one file, their order matters, so
     /// they share a capture.
-    pub fn attach(command: &mut Command, announcement: Option<Announcement>) -> io::Result<Vec<Self>> {
+    pub fn attach(
+        command: &mut Command,
+        announcement: Option<Announcement>,
+        handling: OutputHandling,
+    ) -> io::Result<Vec<Self>> {
         let capture = |streams: &[Stream]| {
             let redirect = Some(Redirect::attach(command, streams)?);
             Ok(Self {
+                scan: handling.is_scanned.then(ShortageScan::default),
+                is_held: handling.is_held,
                 stream: streams[streams.len() - 1],
                 redirect,
                 spilled: None,
@@ -64,9 +85,18 @@ impl Capture {
 
     /// Takes in what has been written so far. It does not wait for the end, since a daemon may hold the pipe.
     pub fn drain(&mut self) {
-        let mut chunk = [0; 8192];
-        while let Some(redirect) = &mut self.redirect {
-            match redirect.read(&mut chunk) {
+        let (mut chunk, mut passed_on) = ([0; 8192], 0);
+        while let Some(redirect) = self.redirect.as_mut().filter(|_| passed_on < MOST_CHUNKS_PASSED_ON) {
+            let read = redirect.read(&mut chunk);
+            if let (Some(scan), Ok(length)) = (&mut self.scan, &read) {
+                scan.feed(&chunk[..*length]);
+            }
+            match read {
+                Ok(length @ 1..) if !self.is_held => {
+                    passed_on += 1;
+                    // Closing the pipe tells the command that its output is lost.
+                    self.stream.write_all(&chunk[..length]).unwrap_or_else(|_| self.redirect = None);
+                }
                 Ok(length @ 1..) => {
                     self.held.extend(&chunk[..length]);
                     self.take_early_lines();

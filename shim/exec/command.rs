@@ -11,10 +11,14 @@ use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
 use super::attempt::AttemptInput;
+use super::gpu;
 use super::grant::{self, Request};
 use crate::console::{ending, say};
 use crate::context::{Session, nesting, settings};
 use crate::toolchain::CompilerCall;
+
+/// A name goes into every message about its task, and into history.
+pub const LONGEST_NAME: usize = 200;
 
 /// The identity of the command `words`, run in `cwd`. It is named for its program, and for the first file or
 /// Python module that it is given. Its other words may hold secrets, so only their digest is kept.
@@ -42,34 +46,50 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let portable =
         args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
     let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
-    Unit::command(name.chars().take(200).collect(), digest::hex(portable)[..8].to_owned())
+    Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
 }
 
-/// Runs `words` as one task. It may be killed and run again only if `may_retry`.
-pub fn run(words: &[OsString], name: Option<String>, may_retry: bool) -> Result<ExitStatus> {
+/// For want of which memory a command may be run again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    Never,
+    ForGpuMemory,
+    /// It may also be killed for the host's.
+    ForAnyMemory,
+}
+
+pub struct CommandOptions {
+    pub retry: Retry,
+    pub may_use_a_gpu: bool,
+    /// Its caller's time limit runs on while it waits.
+    pub is_timed: bool,
+}
+
+/// Runs `words` as one task.
+pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<ExitStatus> {
     if settings::is_disabled() || nesting::is_inside_a_compile() {
         return ending::replace_with(Command::new(&words[0]).args(&words[1..]));
     }
-    let cwd = settings::working_dir();
-    let mut unit = unit(words, &cwd);
-    unit.source = name.unwrap_or(unit.source);
-    let replayed =
-        may_retry.then(|| ReplayedInput::new(tempfile::tempfile)).transpose().unwrap_or_else(|error| {
-            say(format_args!(
-                "{} runs only once, since its standard input cannot be replayed: {error}",
-                unit.source
-            ));
-            None
-        });
-    let route = if replayed.is_some() { Route::Shim } else { Route::Once };
+    let replay = || ReplayedInput::new(tempfile::tempfile);
+    let replayed = (options.retry != Retry::Never).then(replay).transpose().unwrap_or_else(|error| {
+        say(format_args!(
+            "{} runs only once, since its standard input cannot be replayed: {error}",
+            unit.source
+        ));
+        None
+    });
+    let (may_retry, cwd) = (replayed.is_some(), settings::working_dir());
+    let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
     let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
     let call = CompilerCall::of_any_program(words[0].clone().into(), words[1..].to_vec(), &cwd);
     let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
-    grant::obey(
-        &session,
-        &call,
-        Request::of_command(unit.in_package(session.package.as_deref()), route, input),
-    )
+    let request = Request {
+        gpu: (options.may_use_a_gpu || session.settings.gpu_tasks)
+            .then(|| gpu::spec(&session.settings, may_retry)),
+        is_timed: options.is_timed,
+        ..Request::of_command(unit.in_package(session.package.as_deref()), route, input)
+    };
+    grant::obey(&session, &call, request)
 }
 
 #[cfg(test)]

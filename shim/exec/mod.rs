@@ -7,6 +7,7 @@ mod ccache;
 pub mod child;
 pub mod command;
 pub mod early_stop;
+pub mod gpu;
 mod grant;
 pub mod make_stop;
 mod relay;

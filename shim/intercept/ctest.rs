@@ -13,9 +13,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::build_tool::BuildCall;
+use super::ctest_mirror;
 use crate::buildtool::Jobs;
 use crate::console::ending;
+use crate::context::queries;
 use crate::exec::command;
+
+const NO_GPU_TASKS: &str = "ctest's tests were no GPU tasks; that takes ctest 3.20, with --test-dir and without \
+    --preset or a dashboard mode";
 
 pub fn runs_tests(args: &[OsString]) -> bool {
     !has_flag(args, &["-N", "--show-only", "--version", "--help", "--print-labels", "--list-presets"])
@@ -32,6 +37,17 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         call.args,
         &["-S", "-D", "-M", "-T", "--script", "--dashboard", "--test-action", "--build-"],
     );
+    if call.session.settings.gpu_tasks {
+        // `--test-dir` came with ctest 3.20.
+        let can_be_mirrored = !is_scripted
+            && !has_flag(call.args, &["--preset"])
+            && queries::is_at_least(call.session, &call.tool.real, [3, 20]);
+        if can_be_mirrored {
+            ctest_mirror::point_at(&mut command, call.session, call.args)?;
+            return ending::replace_with(&mut command);
+        }
+        call.session.log(Event::Warning { text: NO_GPU_TASKS.into() });
+    }
     let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
     let Some(jobs) = asked.and_then(|asked| safe_width(call, asked)) else {
         return ending::replace_with(command.args(call.args));

@@ -5,6 +5,8 @@ mod cargo;
 mod cmake;
 mod compiler;
 mod ctest;
+mod ctest_mirror;
+pub mod gpu_step;
 mod launcher;
 mod listing;
 mod look_ahead;

@@ -18,6 +18,14 @@ use crate::context::Settings;
 pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
     let build = LoggedBuild::read(log)?;
     summary::lines(&build).iter().for_each(say);
+    if settings.gpu_tasks
+        && build.tasks.iter().all(|task| task.gpu.gpu.is_none())
+        && build.warnings.is_empty()
+    {
+        say(
+            "note: --gpu found no command of make, ninja, ctest or pytest; put `ramjob exec --gpu --` before any other",
+        );
+    }
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
     let passed = gate_result.as_ref().is_none_or(|gate_result| announce(&build, gate_result));
     if let Some(path) = &settings.report_json {

@@ -27,7 +27,7 @@ use self::link::BuildLink;
 pub use self::run::run;
 use crate::buildtool::BuildTool;
 use crate::console::ending;
-use crate::context::{Session, callers, lineage, narrowing, session};
+use crate::context::{Session, callers, gpu_hooks, lineage, narrowing, session};
 use crate::report::model::{LoggedBuild, bottleneck};
 use crate::report::render::Progress;
 
@@ -76,6 +76,9 @@ impl Supervisor {
         let encoded = self.session.encoded()?;
         let _record = lineage::SessionRecord::leave(&self.session.address.runtime, &encoded);
         command.env(session::VARIABLE, encoded).env(session::LAUNCHER, env::current_exe()?);
+        if self.session.settings.gpu_tasks {
+            gpu_hooks::hook_make(command, &self.session)?;
+        }
         let notices = Notices::catch(true)?;
         // Orphans stay below this process, where they can be adopted, and ended with the build.
         contain::inherit_orphans();

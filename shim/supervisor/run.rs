@@ -12,7 +12,9 @@ use super::Supervisor;
 use crate::buildtool::{BuildTool, DashJ};
 use crate::console::{ending, say};
 use crate::context::shims::toolkits;
-use crate::context::{Anchor, Layer, Session, Settings, Shims, ceiling, environment, search, settings};
+use crate::context::{
+    Anchor, Layer, Session, Settings, Shims, ceiling, environment, gpu_hooks, search, settings,
+};
 use crate::device::compress;
 use crate::report::model::GATE_FAILED;
 use crate::report::render::Progress;
@@ -118,6 +120,8 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
 fn prepare(session: &Session, words: &[OsString], more: environment::Variables) -> Result<Command> {
     let shims =
         Shims::make(&session.address, |name| toolkits::suits_command(name, &words[0], &session.settings))?;
+    let mut words = words.to_vec();
+    let plugin = if session.settings.gpu_tasks { gpu_hooks::hook_pytest(&mut words, session)? } else { None };
     let mut command = Command::new(&words[0]);
     if search::is_tool(&words[0]) {
         // Through ramjob, so that one given by its path is scheduled too.
@@ -125,6 +129,6 @@ fn prepare(session: &Session, words: &[OsString], more: environment::Variables) 
         command = Command::new(std::env::current_exe()?);
         command.arg(&words[0]);
     }
-    command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more);
+    command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more).envs(plugin);
     Ok(command)
 }

@@ -31,7 +31,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "pauses": 1, "retries": 1,
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
-        "gate": null, "packages": [],
+        "gate": null, "packages": [], "gpus": [],
         "warnings": ["the architecture list has shrunk"],
         "bypassed": [
             { "source": "src/cached.cu", "why": "cache_hit" },
@@ -46,6 +46,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "source": "src/fwd.cu", "package": null, "kind": "compile", "compiler": "nvcc 13.0.88", "archs": ["sm_80"],
         "route": "shim", "state": "succeeded", "queued_seconds": 10.0, "started_seconds": 10.0,
         "seconds": 30.0, "paused_seconds": 5.0, "peak_bytes": 6 * GIB, "threads": 1, "pauses": 1, "retries": 1,
+        "gpu": null,
     });
     assert_eq!(jobs[1], retried);
     assert_eq!(heaviest[0], json!({ "source": "src/bwd.cu", "peak_bytes": 9 * GIB }));

@@ -9,8 +9,8 @@ mod wire;
 pub use self::activity::Activity;
 pub use self::client::Address;
 pub use self::protocol::{
-    AttemptExit, AttemptOrder, BrokerMessage, BuildSpec, ClientMessage, GRANT_VARIABLE, Message, Moment,
-    RELEASE, StepOffer, StepOrder, TaskSpec, ToBroker, ToClient,
+    AttemptExit, AttemptOrder, BrokerMessage, BuildSpec, ClientMessage, GRANT_VARIABLE, GpuMessage,
+    GpuShortage, GpuSpec, Message, Moment, RELEASE, StepOffer, StepOrder, TaskSpec, ToBroker, ToClient,
 };
 pub use self::server::serve;
 pub use self::wire::Wire;

@@ -6,11 +6,12 @@
 use std::time::SystemTime;
 
 use platform::events::uptime;
+use platform::gpus::GpuFilter;
 use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BuildId, Bytes, Ceiling, Event, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
+    BuildId, Bytes, Ceiling, Event, GpuLimits, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
 };
 
 /// Tells this release from every other: its version number, and a fingerprint of its source.
@@ -161,12 +162,48 @@ pub enum StepOrder {
     Hold(Vec<u32>),
 }
 
-/// Sent only to a client whose task [can be lean](TaskTraits::can_be_lean).
+/// What a client says of its task's GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum GpuMessage {
+    /// Before [`ToBroker::Acquire`]: the task may use one.
+    Wanted(GpuSpec),
+    /// Before [`ToBroker::Exited`]: the output of the failed attempt says that it ran out of memory.
+    Shortage(GpuShortage),
+    /// Before that too: the most that the attempt has held, by its own count.
+    Peak(Bytes),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuSpec {
+    pub limits: GpuLimits,
+    pub filter: GpuFilter,
+    /// Where the client would find the driver's libraries. The broker has no environment of its own.
+    pub library_path: RawPath,
+    /// These are as in [`crate::model::GpuRequest`].
+    pub may_retry: bool,
+    pub is_in_a_worker: bool,
+    pub placed: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuShortage {
+    /// False for a bare "out of memory", which may be about the host's.
+    pub names_the_gpu: bool,
+    /// The size of the allocation that failed.
+    pub asked: Option<Bytes>,
+}
+
+/// Sent only to a client whose task [can be lean](TaskTraits::can_be_lean), or [wants a GPU](GpuMessage::Wanted).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum AttemptOrder {
     /// Every later attempt is to be lean.
     BeLean,
+    /// The next attempt is to run on this GPU, with these variables set, or removed where they have no value.
+    UseGpu { gpu: String, variables: Vec<(String, Option<String>)> },
+    /// Something to tell the person at once.
+    Tell(String),
 }
 
 /// All that a client may say, and all that it may hear.

@@ -83,6 +83,20 @@ pub enum Event {
         jobs: Vec<(TaskId, Bytes)>,
     },
     Machine(Vitals),
+    /// One GPU that the build's tasks have used, whenever its figures change.
+    Gpu(GpuSample),
+    /// The task has begun or ceased to wait for GPU memory.
+    GpuWait {
+        job: TaskId,
+        waits: bool,
+    },
+    /// An attempt on a GPU has ended. Its `peak` is nothing where a container hid it.
+    GpuUsed {
+        job: TaskId,
+        gpu: String,
+        peak: Option<Bytes>,
+        ran_out: bool,
+    },
     /// Something that the person should be told.
     Warning {
         text: String,
@@ -109,6 +123,18 @@ pub struct LogHeader {
     /// The cores to use.
     pub cores: u32,
     pub ceiling: Option<Ceiling>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuSample {
+    /// Its UUID, and what people call it.
+    pub gpu: String,
+    pub name: String,
+    pub total: Bytes,
+    pub free: Bytes,
+    pub budget: Bytes,
+    /// What each of the build's tasks holds on it.
+    pub jobs: Vec<(TaskId, Bytes)>,
 }
 
 /// Why a compile did not have to run.

@@ -3,6 +3,7 @@
 mod ceiling;
 pub mod digest;
 mod event;
+mod gpu;
 pub(crate) mod gpu_compile;
 mod quantity;
 mod raw_path;
@@ -15,7 +16,8 @@ mod unit;
 pub use platform::memory::{Bytes, Limit, LimitOrigin, Vitals};
 
 pub use self::ceiling::{Ceiling, CeilingOrigin};
-pub use self::event::{Bypass, Event, LOG_VERSION, LogEntry, LogHeader};
+pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader};
+pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
 pub use self::quantity::{BuildId, Millis};
 pub use self::raw_path::RawPath;
 pub use self::recording::{Phase, Record, Recording};

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 const COMMAND: &str = "command";
 /// Ends the `flags` under which a lean attempt is recorded.
 const LEAN: &str = "+lean";
+/// Ends the `flags` under which a task's GPU memory is recorded.
+const GPU: &str = "+gpu";
 /// Follows the package's name, with which `flags` begins. It is kept there so that `Unit` has the fields that it
 /// was released with. Stored formats give it a field of its own.
 const AFTER_PACKAGE: char = '/';
@@ -110,5 +112,14 @@ impl Unit {
     /// The same work, under settings that trade time for memory.
     pub fn lean(&self) -> Self {
         Self { flags: format!("{}{LEAN}", self.flags), ..self.clone() }
+    }
+
+    /// The unit under which its GPU memory is recorded, apart from its host memory.
+    pub fn on_gpu(&self) -> Self {
+        Self { flags: format!("{}{GPU}", self.flags), ..self.clone() }
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.flags.ends_with(GPU)
     }
 }

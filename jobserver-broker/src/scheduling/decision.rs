@@ -54,6 +54,7 @@ pub enum Reason {
 
     NoCore,
     NoMemory,
+    NoGpuMemory,
     GrowsTooFast,
     AwaitsArrivals,
     BehindOverdue,
@@ -87,6 +88,7 @@ impl Reason {
             Self::NothingElseRuns => "nothing else can run, so it gets the headroom",
             Self::NoCore => "no core is free for it",
             Self::NoMemory => "its forecast does not fit beside the other tasks",
+            Self::NoGpuMemory => "no GPU has been found to have room for it",
             Self::GrowsTooFast => "it could use up the headroom before a pause took effect",
             Self::AwaitsArrivals => "more tasks are arriving, and one of them may need its cores",
             Self::BehindOverdue => "memory is being kept for tasks that are paused or have waited long",

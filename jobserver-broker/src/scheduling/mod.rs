@@ -2,15 +2,17 @@
 //! actions come out.
 //!
 //! `forecast` predicts each task's memory over time. `policy` adds those forecasts up for each scope, and
-//! chooses what runs. [`Scheduler`] holds the tasks, and is the way in.
+//! chooses what runs. `gpu` does both for the memory of GPUs. [`Scheduler`] holds the tasks, and is the way in.
 
 mod decision;
 mod forecast;
+mod gpu;
 mod policy;
 mod reaction;
 mod scheduler;
 mod task;
 
 pub use self::decision::{Action, Decision, Explanation, Hold};
+pub use self::gpu::GpuOrder;
 pub use self::scheduler::Scheduler;
 pub(crate) use self::task::TaskState;

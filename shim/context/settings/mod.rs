@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use jobserver_broker::model::{Bytes, RawPath};
+use jobserver_broker::model::{Bytes, GpuLimits, RawPath};
 use serde::{Deserialize, Serialize};
 
 use self::toml_files::SettingsFile;
@@ -56,6 +56,11 @@ settings! {
     parallel_make: bool = switch,
     /// Run a hand-written makefile again when a compiler that it calls by its path has been killed.
     resume_make: bool = switch,
+    /// Make a GPU task of each command of make, ninja and ctest, and of each test of pytest.
+    gpu_tasks: bool = switch,
+    gpu_budget: Option<Bytes> = budget,
+    gpu_share: Option<f64> = share,
+    gpu_jobs: Option<u32> = count,
     profile: Option<RawPath> = path,
     report_json: Option<RawPath> = path,
     label: Option<String> = text,
@@ -167,6 +172,10 @@ impl Settings {
     /// Compression and sharding need every compile to go through a shim.
     pub fn needs_every_shim(&self) -> bool {
         self.compress_device_code.is_some() || self.shard.is_some() || self.assemble
+    }
+
+    pub fn gpu_limits(&self) -> GpuLimits {
+        GpuLimits { budget: self.gpu_budget, share: self.gpu_share, jobs: self.gpu_jobs }
     }
 
     /// Where a setting was set: `--budget`, `RAMJOB_BUDGET`, `budget in ramjob.toml`.

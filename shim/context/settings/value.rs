@@ -55,6 +55,20 @@ pub fn count(value: &SettingValue) -> Result<Option<u32>> {
     }
 }
 
+/// A part of a whole, as `70%`, `70` or `0.7`, or nothing for `auto`.
+pub fn share(value: &SettingValue) -> Result<Option<f64>> {
+    let text = text(value)?;
+    let number = text.trim_end_matches('%').trim().replace(',', ".").parse::<f64>().ok();
+    let share =
+        number.map(|number| if text.ends_with('%') || number > 1.0 { number / 100.0 } else { number });
+    match share.filter(|share| (0.02..=1.0).contains(share)) {
+        None if !text.eq_ignore_ascii_case("auto") => {
+            bail!("{text:?} is not a share; write 2% to 100%, or 0.02 to 1")
+        }
+        share => Ok(share),
+    }
+}
+
 pub fn switch(value: &SettingValue) -> Result<bool> {
     match text(value)?.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{
-    AttemptExit, BrokerMessage, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire,
+    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, StepOrder, TaskSpec, ToBroker,
+    ToClient, Wire,
 };
 use jobserver_broker::model::{Route, TaskTraits};
 use jobserver_broker::tuning::shim::MOST_BROKERS;
@@ -25,7 +26,7 @@ use serde::Serialize;
 
 pub use self::request::Request;
 use super::attempt::{Attempt, AttemptInput};
-use super::capture::EarlyOutputs;
+use super::capture::{EarlyOutputs, OutputHandling};
 use super::child::StallWatch;
 use super::early_stop::{NinjaCommand, Parked};
 use super::make_stop;
@@ -42,7 +43,7 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
 }
 
 pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<ExitStatus> {
-    let (traits, Request { task, input, lean }) = (request.traits(), request);
+    let (traits, Request { task, input, lean, gpu, .. }) = (request.traits(), request);
     log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
     let mut runner = Runner {
         notices: Notices::catch(true)?,
@@ -54,6 +55,8 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
         traits,
         lean,
         is_lean: false,
+        gpu,
+        gpu_variables: Vec::new(),
         announced: EarlyOutputs::new(),
         waits_on: WaitsOn::None,
         connections: 0,
@@ -95,6 +98,9 @@ struct Runner<'a> {
     lean: Option<Lean>,
     /// The broker has said that its attempts are to be lean.
     is_lean: bool,
+    /// What it asks of a GPU, and the variables that put its next attempt on one.
+    gpu: Option<GpuSpec>,
+    gpu_variables: Vec<(String, Option<String>)>,
     announced: EarlyOutputs,
     notices: Notices,
     /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
@@ -212,6 +218,10 @@ impl Runner<'_> {
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
             file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
         });
+        if let Some(gpu) = &self.gpu {
+            let placed = gpu.placed.clone().filter(|_| self.task.running);
+            self.send(&GpuMessage::Wanted(GpuSpec { placed, ..gpu.clone() }));
+        }
         if let WaitsOn::Broker(wire) = &self.waits_on {
             let _ = wire.send_all(self.task.requests_with(&self.session.build, self.traits));
         }
@@ -227,6 +237,8 @@ impl Runner<'_> {
 
     fn start(&mut self, threads: u32) -> Result<()> {
         let mut call = self.call.on_threads(threads, self.session.scratch.path());
+        call.env
+            .extend(self.gpu_variables.drain(..).map(|(name, value)| (name.into(), value.map(Into::into))));
         let mut empty_pool = None;
         match self.lean.as_ref().filter(|_| self.is_lean) {
             Some(Lean::Flags(flags)) => call = call.with_more(flags),
@@ -264,8 +276,11 @@ impl Runner<'_> {
 
     fn run_attempt(&mut self, call: &CompilerCall) -> Result<()> {
         let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
-        let may_be_discarded = self.task.route != Route::Once;
-        self.attempt = Some(Attempt::start(call, &mut self.input, temp_dir, may_be_discarded)?);
+        let handling = OutputHandling {
+            is_held: self.task.route != Route::Once || self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry),
+            is_scanned: self.gpu.is_some(),
+        };
+        self.attempt = Some(Attempt::start(call, &mut self.input, temp_dir, handling)?);
         self.killed = false;
         Ok(())
     }
@@ -325,7 +340,7 @@ impl Runner<'_> {
                 Message::Step(order) => {
                     match order {
                         Message::Task(StepOrder::Hold(steps)) => self.hold(&steps),
-                        Message::Step(_) => self.is_lean = true,
+                        Message::Step(order) => self.prepare(order),
                     }
                     continue;
                 }
@@ -378,6 +393,19 @@ impl Runner<'_> {
         Ok(None)
     }
 
+    fn prepare(&mut self, order: AttemptOrder) {
+        match order {
+            AttemptOrder::BeLean => self.is_lean = true,
+            AttemptOrder::UseGpu { gpu, variables } => {
+                log::debug!("{}: is placed on {gpu}", self.task.unit.source);
+                self.gpu.iter_mut().for_each(|spec| spec.placed = Some(gpu.clone()));
+                self.gpu_variables = variables;
+            }
+            AttemptOrder::Tell(text) => say(text),
+            _ => {}
+        }
+    }
+
     /// Finds or starts another broker, which takes the compile over as it is.
     fn replace_broker(&mut self) -> Option<ExitStatus> {
         if self.attempt.is_some() && !self.is_running() {
@@ -414,6 +442,9 @@ impl Runner<'_> {
             self.discard();
             self.connect();
             return false;
+        }
+        if let Some(shortage) = self.attempt.as_ref().filter(|_| !success).and_then(Attempt::gpu_shortage) {
+            self.send(&GpuMessage::Shortage(shortage));
         }
         let stops = if success { None } else { self.stopping_tool() };
         self.send(&ToBroker::Exited(AttemptExit { success, looks_killed, largest, stops }));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use anyhow::{Context, Result};
-use jobserver_broker::brokering::TaskSpec;
+use jobserver_broker::brokering::{GpuSpec, TaskSpec};
 use jobserver_broker::model::{RawPath, Route, TaskTraits, Threads, Unit};
 use platform::files;
 
@@ -17,6 +17,8 @@ pub struct Request {
     pub task: TaskSpec,
     pub input: AttemptInput,
     pub lean: Option<Lean>,
+    pub gpu: Option<GpuSpec>,
+    pub is_timed: bool,
 }
 
 impl Request {
@@ -49,19 +51,21 @@ impl Request {
         };
         // In front of sccache, other flags would make another key.
         let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
-        Ok(Self { task, input: saved.map_or(AttemptInput::Inherited, AttemptInput::Saved), lean })
+        let input = saved.map_or(AttemptInput::Inherited, AttemptInput::Saved);
+        Ok(Self { task, input, lean, gpu: None, is_timed: false })
     }
 
     /// A command keeps its TMPDIR, since what it leaves there may be its result.
     pub fn of_command(unit: Unit, route: Route, input: AttemptInput) -> Self {
         let (threads, running, adopted, temp_dir, output) = (Threads::Exactly(1), false, None, None, None);
         let task = TaskSpec { unit, source_size: 0, route, threads, running, adopted, temp_dir, output };
-        Self { task, input, lean: None }
+        Self { task, input, lean: None, gpu: None, is_timed: false }
     }
 
     pub fn traits(&self) -> TaskTraits {
         let mut traits = TaskTraits::default();
         traits.can_be_lean = matches!(self.lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
+        traits.is_timed = self.is_timed;
         traits
     }
 }

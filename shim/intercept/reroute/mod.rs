@@ -28,7 +28,9 @@ impl Rerouted {
     pub fn make(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Self> {
         match torch::is_torchs(line) {
             true => torch::reroute(session, ninja, line),
-            false if session.settings.needs_every_shim() => rules::reroute(session, ninja, line),
+            false if session.settings.needs_every_shim() || session.settings.gpu_tasks => {
+                rules::reroute(session, ninja, line)
+            }
             false => None,
         }
     }

@@ -1,4 +1,4 @@
-//! Rerouting any manifest, rule by rule, for compression and sharding.
+//! Rerouting any manifest, rule by rule, for compression, sharding and GPU tasks.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -7,18 +7,26 @@ use super::{CopyFolder, Rerouted, bypasses, launcher, respell};
 use crate::buildtool::ninja_manifest::{self, NinjaManifest};
 use crate::buildtool::{NinjaArgs, shell};
 use crate::context::Session;
-use crate::intercept::resumable;
+use crate::intercept::{gpu_step, resumable};
 use crate::toolchain::{CompilerCache, Toolchain};
 
-/// Nothing if every compiler in the manifest is behind a shim already.
+/// Nothing if every compiler in the manifest is behind a shim already, and no command is to be a GPU task.
 pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rerouted> {
-    (resumable::is_plain_cmake_tree(&line.dir) != Some(false)).then_some(())?;
+    let wants_gpu_tasks = session.settings.gpu_tasks;
+    (wants_gpu_tasks || resumable::is_plain_cmake_tree(&line.dir) != Some(false)).then_some(())?;
     let (folder, launcher) = (CopyFolder::make(session)?, launcher()?);
     let copy = || {
         let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
         let (has_changed, mut numbers) = (Cell::new(false), 0..);
-        let edit = |scope: &NinjaManifest, command: &str| {
-            let edited = with_launcher(scope, command, &launcher, &line.dir);
+        let edit = |scope: &NinjaManifest, command: &str, has_response_file: bool| {
+            // ninja logs such a command together with that file's text, so the log could not be corrected.
+            if has_response_file && !session.settings.needs_every_shim() {
+                return command.to_owned();
+            }
+            let mut edited = with_launcher(scope, command, &launcher, &line.dir);
+            if wants_gpu_tasks && !gpu_step::only_compiles(&scope.expand(command)) {
+                edited = gpu_step::in_a_rule(&launcher, &edited);
+            }
             has_changed.set(has_changed.get() || edited != command);
             edited
         };
@@ -38,7 +46,7 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
     // So what is up to date stays so.
     respell(&log_dir, &plain, &rerouted);
     log::debug!(
-        "ninja: its manifest names compilers by their paths, so a copy runs with ramjob in front of them"
+        "ninja: runs a copy of its manifest, with ramjob in front of the commands that bypass the shims"
     );
     Some(Rerouted { manifest, folder, log_dir, rerouted, plain })
 }

@@ -5,10 +5,12 @@ use std::fmt;
 use std::path::Path;
 
 use jobserver_broker::model::{
-    Binding, Bypass, Bytes, Event, Limit, LogEntry, LogHeader, Millis, Outcome, Route, TaskId, Unit,
+    Binding, Bypass, Bytes, Event, GpuSample, Limit, LogEntry, LogHeader, Millis, Outcome, Route, TaskId,
+    Unit,
 };
 use jobserver_broker::store::event_log;
 
+use super::gpu::LoggedGpu;
 use super::log::LogReader;
 use super::machine::MachineLoad;
 use super::task::{LoggedState, LoggedTask, StepName};
@@ -41,6 +43,8 @@ pub struct LoggedBuild {
     pub has_serial_make: bool,
     /// The largest budget of any sample.
     pub most_budget: Bytes,
+    /// The GPUs on which its tasks have been placed.
+    pub gpus: Vec<LoggedGpu>,
 
     ids: HashMap<TaskId, usize>,
     abandoned: HashMap<Unit, Vec<usize>>,
@@ -118,6 +122,7 @@ impl LoggedBuild {
             damaged_lines: 0,
             has_serial_make: false,
             most_budget: Bytes::ZERO,
+            gpus: Vec::new(),
             ids: HashMap::new(),
             abandoned: HashMap::new(),
             warned: HashSet::new(),
@@ -225,6 +230,14 @@ impl LoggedBuild {
             Event::Bound { by } if by != self.binding() => self.bindings.push((now, by)),
             Event::Sample { budget, held, jobs: ref tasks } => self.sample(MemoryUse { held, budget }, tasks),
             Event::Machine(vitals) => self.machine.read(vitals, self.threads),
+            Event::Gpu(ref sample) => self.sample_gpu(sample),
+            Event::GpuWait { job: task, waits } => self.change(task, |task| {
+                (task.gpu.waits, task.gpu.has_waited) = (waits, task.gpu.has_waited || waits);
+            }),
+            Event::GpuUsed { job: task, ref gpu, peak, ran_out } => self.change(task, |task| {
+                (task.gpu.gpu, task.gpu.peak) = (Some(gpu.clone()), peak);
+                task.gpu.shortages += usize::from(ran_out);
+            }),
             Event::Warning { ref text } if self.warned.insert(text.clone()) => {
                 self.warnings.push(text.clone())
             }
@@ -306,6 +319,29 @@ impl LoggedBuild {
                 self.tasks[other].had_company = true;
             }
         }
+    }
+
+    fn sample_gpu(&mut self, sample: &GpuSample) {
+        let at = self.gpus.iter().position(|gpu| gpu.latest.gpu == sample.gpu).unwrap_or_else(|| {
+            self.gpus.push(LoggedGpu::new(sample.clone()));
+            self.gpus.len() - 1
+        });
+        for (id, _) in std::mem::take(&mut self.gpus[at].latest.jobs) {
+            self.change(id, |task| task.gpu.held = Bytes::ZERO);
+        }
+        self.gpus[at].take(sample);
+        for &(id, held) in &sample.jobs {
+            self.change(id, |task| {
+                let usage = &mut task.gpu;
+                (usage.gpu, usage.held, usage.peak) =
+                    (Some(sample.gpu.clone()), held, usage.peak.max(Some(held)));
+            });
+        }
+    }
+
+    /// What the build's tasks hold on a GPU just now.
+    pub fn held_on(&self, gpu: &LoggedGpu) -> Bytes {
+        self.started.iter().map(|&at| &self.tasks[at].gpu).filter(|it| it.is_on(gpu)).map(|it| it.held).sum()
     }
 
     fn sample(&mut self, memory: MemoryUse, tasks: &[(TaskId, Bytes)]) {

@@ -12,7 +12,7 @@ pub fn of_build(state: &StateDir, build: &LoggedBuild) -> Profile {
     let history = History::new(state);
     let records = |unit: &Unit| {
         let mut newest_first = history.about(&unit.source);
-        newest_first.retain(|record| record.unit == *unit || record.unit == unit.lean());
+        newest_first.retain(|record| [unit.clone(), unit.lean(), unit.on_gpu()].contains(&record.unit));
         newest_first.into_iter().rev()
     };
     units.into_iter().flat_map(records).collect()

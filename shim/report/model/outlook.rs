@@ -14,6 +14,8 @@ pub struct Outlook {
     pub waiting: usize,
     pub held: Bytes,
     pub budget: Option<Bytes>,
+    /// What is held on all of its GPUs, and their budget, if it has any.
+    pub on_gpus: Option<(Bytes, Bytes)>,
     pub left: Option<Millis>,
 }
 
@@ -34,6 +36,11 @@ impl Outlook {
             waiting: in_state(LoggedState::Waiting),
             held: build.memory.filter(|_| running + paused > 0).map_or(Bytes::ZERO, |memory| memory.held),
             budget: build.memory.map(|memory| memory.budget).or(build.limit.as_ref().map(|limit| limit.size)),
+            on_gpus: build
+                .gpus
+                .iter()
+                .map(|gpu| (build.held_on(gpu), gpu.latest.budget))
+                .reduce(|a, b| (a.0 + b.0, a.1 + b.1)),
             left: total.and_then(|total| time_left(build, total - seen)),
         }
     }
@@ -60,6 +67,9 @@ impl Outlook {
         }
         if let Some(budget) = self.budget {
             text += &format!("; {} of {budget}", self.held);
+        }
+        if let Some((held, budget)) = self.on_gpus {
+            text += &format!("; GPU {held} of {budget}");
         }
         if let Some(left) = self.left.filter(|left| left.0 > 0) {
             text += &format!("; about {left} left");

@@ -5,6 +5,7 @@ use std::fmt;
 use jobserver_broker::model::{Bytes, Limit, Millis, Outcome, Route, Unit, UnitKind};
 use serde::Serialize;
 
+use super::gpu::LoggedGpuUse;
 use crate::console::plain;
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,7 @@ pub struct LoggedTask {
     pub(super) sampled_step: Option<StepName>,
     pub pauses: usize,
     pub retries: usize,
+    pub gpu: LoggedGpuUse,
     /// Whether another task held memory during its latest attempt.
     pub had_company: bool,
     /// The limit in force when it ran out of memory.
@@ -178,7 +180,7 @@ impl LoggedTask {
             let paused = state == LoggedState::Paused;
             self.spans.push(TimeSpan { from: at, to: None, step: self.step.clone(), paused, lost: false });
         } else {
-            self.held = Bytes::ZERO;
+            (self.held, self.gpu.held, self.gpu.waits) = (Bytes::ZERO, Bytes::ZERO, false);
         }
     }
 

@@ -10,6 +10,8 @@ use super::build::LoggedBuild;
 pub struct Usage {
     pub samples: Vec<UsageSample>,
     pub readings: Vec<(Millis, Vitals)>,
+    /// The same for each of the build's GPUs, in their order. Each sample lasts until the next.
+    pub gpus: Vec<Vec<UsageSample>>,
 }
 
 /// One sample, and the time that it covers.
@@ -44,7 +46,28 @@ impl Usage {
                 let from = self.samples.last().map(|sample| sample.to).max(earliest).unwrap_or_default();
                 self.samples.push(UsageSample { from, to: build.now, budget, held, shares });
             }
+            Event::Gpu(_) | Event::Finished { .. } | Event::Retried { .. } => self.observe_gpus(build),
             _ => {}
+        }
+    }
+
+    fn observe_gpus(&mut self, build: &LoggedBuild) {
+        self.gpus.resize_with(build.gpus.len(), Vec::new);
+        for (gpu, samples) in build.gpus.iter().zip(&mut self.gpus) {
+            let share =
+                |&(id, _): &(_, Bytes)| build.index(id).map(|task| (task, build.tasks[task].gpu.held));
+            let mut shares: Vec<_> =
+                gpu.latest.jobs.iter().filter_map(share).filter(|it| it.1 > Bytes::ZERO).collect();
+            shares.sort_by_key(|&(task, _)| (build.tasks[task].started(), task));
+            samples.last_mut().into_iter().for_each(|last| last.to = build.now);
+            let held = shares.iter().map(|&(_, held)| held).sum();
+            samples.push(UsageSample {
+                from: build.now,
+                to: build.now,
+                budget: gpu.latest.budget,
+                held,
+                shares,
+            });
         }
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::summary;
 use crate::report::model::{
-    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedTask, TaskKind, Totals, advice, binding_name,
-    packages, totals,
+    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedGpu, LoggedTask, TaskKind, Totals, advice,
+    binding_name, packages, totals,
 };
 
 const VERSION: u32 = 1;
@@ -46,6 +46,7 @@ struct JsonReport<'a> {
     advice: Vec<String>,
     heaviest: Vec<Value>,
     packages: Vec<Value>,
+    gpus: Vec<Value>,
     jobs: Vec<TaskReport<'a>>,
     bypassed: Vec<Bypassed<'a>>,
 }
@@ -67,6 +68,7 @@ struct TaskReport<'a> {
     threads: u32,
     pauses: usize,
     retries: usize,
+    gpu: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -122,10 +124,21 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),
         packages: packages::of(build).iter().map(package_report).collect(),
+        gpus: build.gpus.iter().map(gpu_report).collect(),
         jobs: build.tasks.iter().filter(|task| task.is_work()).map(|task| task_report(build, task)).collect(),
         bypassed: build.bypassed.iter().map(|(source, why)| Bypassed { source, why: *why }).collect(),
     };
     Ok(serde_json::to_string_pretty(&report)? + "\n")
+}
+
+fn gpu_report(gpu: &LoggedGpu) -> Value {
+    json!({
+        "id": gpu.latest.gpu,
+        "name": gpu.latest.name,
+        "total_bytes": gpu.latest.total,
+        "budget_bytes": gpu.budget,
+        "peak_bytes": gpu.peak,
+    })
 }
 
 fn package_report(package: &packages::PackageTotals) -> Value {
@@ -158,6 +171,10 @@ fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> 
         threads: task.threads,
         pauses: task.pauses,
         retries: task.retries,
+        gpu: task.gpu.gpu.as_ref().map(|id| {
+            let usage = &task.gpu;
+            json!({ "id": id, "peak_bytes": usage.peak, "waited": usage.has_waited, "ran_out": usage.shortages })
+        }),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::iter::once;
 use std::path::PathBuf;
 
-use jobserver_broker::model::{Binding, Millis, Route, UnitKind};
+use jobserver_broker::model::{Binding, Bytes, GpuSample, Millis, Route, UnitKind};
 use jobserver_broker::store::{StateDir, event_log};
 use platform::terminal::{Stream, TerminalSize};
 
@@ -61,6 +61,10 @@ fn describe(build: &LoggedBuild) -> String {
     if outlook.is_idle() {
         return text;
     }
+    for gpu in &build.gpus {
+        let GpuSample { budget, free, total, .. } = gpu.latest;
+        text += &format!("  {}: {} of {budget}; {free} of {total} is free\n", gpu.name(), build.held_on(gpu));
+    }
     text += &format!("  limited by {}\n\n", limit(build));
 
     let mut started: Vec<_> = build.tasks.iter().filter(|task| task.state.holds_memory()).collect();
@@ -77,6 +81,7 @@ fn describe(build: &LoggedBuild) -> String {
 
 fn limit(build: &LoggedBuild) -> String {
     match (build.binding(), &build.limit, &build.header.ceiling) {
+        (Binding::Memory, ..) if build.tasks.iter().any(|task| task.gpu.waits) => "GPU memory".to_owned(),
         (Binding::Memory, Some(limit), _) => plain(&format!("memory: {limit}")),
         (Binding::Memory, None, _) => "memory".to_owned(),
         (Binding::Cores, ..) => format!("its {}", count(build.header.cores as usize, "core")),
@@ -88,6 +93,7 @@ fn limit(build: &LoggedBuild) -> String {
 
 fn row(build: &LoggedBuild, task: &LoggedTask) -> [String; 5] {
     let mut doing = match task.state {
+        _ if task.gpu.waits => vec!["needs GPU memory".to_owned()],
         LoggedState::Waiting => vec![
             match build.binding() {
                 Binding::Memory => "needs memory",
@@ -100,7 +106,8 @@ fn row(build: &LoggedBuild, task: &LoggedTask) -> [String; 5] {
         _ => task.step.iter().map(ToString::to_string).collect(),
     };
     let notes = [
-        (task.state == LoggedState::Paused, "needs memory to go on".to_owned()),
+        (task.state == LoggedState::Paused && !task.gpu.waits, "needs memory to go on".to_owned()),
+        (task.gpu.held > Bytes::ZERO, format!("{} on its GPU", task.gpu.held)),
         (
             task.state == LoggedState::Waiting && task.usual_peak.is_some(),
             format!("usually {}", task.usual_peak.unwrap_or_default()),

@@ -3,7 +3,7 @@
 use jobserver_broker::model::{Bytes, Route};
 
 use crate::console::{count, plain, shortened};
-use crate::report::model::{BuildStatus, LoggedBuild, Totals, advice, packages, totals};
+use crate::report::model::{BuildStatus, LoggedBuild, LoggedGpu, Totals, advice, packages, totals};
 
 const MOST_FILES: usize = 3;
 const MOST_WARNINGS: usize = 6;
@@ -65,10 +65,29 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     if let Some(worst) = build.machine.worst.filter(|worst| worst.swap >= Bytes::mib(1)) {
         memory += &format!(", {} of swap", worst.swap);
     }
-    vec![
+    let own = [
         format!("{work} in {}, {width}{others}", build.now),
         format!("{memory}; {}, {}", count(totals.pauses, "pause"), count(totals.retries, "retry")),
-    ]
+    ];
+    own.into_iter().chain(build.gpus.iter().map(|gpu| of_gpu(build, gpu))).collect()
+}
+
+fn of_gpu(build: &LoggedBuild, gpu: &LoggedGpu) -> String {
+    let tasks = || build.tasks.iter().filter(|task| task.gpu.is_on(gpu) && task.gpu.is_used());
+    let mut line = format!(
+        "{}: {}, peak {} of a {} budget; {} waited, {} ran out",
+        gpu.name(),
+        count(tasks().count(), "task"),
+        gpu.peak,
+        gpu.budget,
+        tasks().filter(|task| task.gpu.has_waited).count(),
+        tasks().filter(|task| task.gpu.shortages > 0).count(),
+    );
+    if let Some((peak, task)) = tasks().filter_map(|task| Some((task.gpu.peak?, task))).max_by_key(|it| it.0)
+    {
+        line += &format!("; heaviest {} {peak}", shortened(&task.name(), 60));
+    }
+    line
 }
 
 /// A line for each package, if the build made several.

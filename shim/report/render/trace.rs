@@ -44,6 +44,12 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
             add(counter("memory (MiB)", sample.to, json!({ "held": 0 })));
         }
     }
+    for (gpu, samples) in build.gpus.iter().zip(&usage.gpus) {
+        for sample in samples {
+            let values = json!({ "held": sample.held.as_mib(), "budget": sample.budget.as_mib() });
+            add(counter(&format!("{} (MiB)", gpu.latest.name), sample.from, values));
+        }
+    }
     for &(at, vitals) in &usage.readings {
         let (swap, available) = (vitals.swap.as_mib(), vitals.available.as_mib());
         add(counter("machine (MiB)", at, json!({ "swap": swap, "available": available })));

@@ -1,6 +1,6 @@
 //! Writing one build's event log. It leaves out what has not changed, so that a log of hours stays small.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::time::Duration;
 
@@ -10,7 +10,9 @@ use platform::process::ProcessId;
 
 use super::storage::Storage;
 use crate::brokering::protocol::{BuildSpec, Moment};
-use crate::model::{Binding, BuildId, Bytes, Event, LOG_VERSION, Limit, LogEntry, LogHeader, TaskId, Vitals};
+use crate::model::{
+    Binding, BuildId, Bytes, Event, GpuSample, LOG_VERSION, Limit, LogEntry, LogHeader, TaskId, Vitals,
+};
 
 pub struct BuildLog {
     build: BuildId,
@@ -34,6 +36,7 @@ struct LastLogged {
     limit: Option<Limit>,
     binding: Option<Binding>,
     warnings: HashSet<String>,
+    gpus: HashMap<String, (Duration, GpuSample)>,
 }
 
 impl BuildLog {
@@ -87,11 +90,23 @@ impl BuildLog {
         self.held = self.held.max(held);
     }
 
-    /// Logs a sample, with what each of the `tasks` held, if one is due. They thin out as the build goes on.
+    /// The time between logged samples, which thin out as the build goes on.
+    fn period(&self, now: Duration) -> Duration {
+        (now.saturating_sub(self.began) / 500).clamp(Duration::from_millis(50), Duration::from_secs(2))
+    }
+
+    /// Logs a GPU's figures if they have changed, and a sample is due.
+    pub fn sample_gpu(&mut self, now: Duration, sample: GpuSample) {
+        let is_news = |(at, last): &(Duration, GpuSample)| now >= *at + self.period(now) && *last != sample;
+        if self.last.gpus.get(&sample.gpu).is_none_or(is_news) {
+            self.last.gpus.insert(sample.gpu.clone(), (now, sample.clone()));
+            self.add(Event::Gpu(sample));
+        }
+    }
+
+    /// Logs a sample, with what each of the `tasks` held, if one is due.
     pub fn sample(&mut self, now: Duration, tasks: impl Iterator<Item = (TaskId, Bytes)>) {
-        let period =
-            (now.saturating_sub(self.began) / 500).clamp(Duration::from_millis(50), Duration::from_secs(2));
-        if now >= self.last.sample_at + period {
+        if now >= self.last.sample_at + self.period(now) {
             self.last.sample_at = now;
             let (held, budget) = (mem::take(&mut self.held), mem::take(&mut self.budget));
             self.add(Event::Sample { budget, held, jobs: tasks.collect() });

@@ -10,7 +10,7 @@ use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
 use crate::brokering::protocol::{
-    AttemptOrder, BrokerMessage, ClientMessage, Message, StepOffer, StepOrder, ToClient,
+    AttemptOrder, BrokerMessage, ClientMessage, GpuMessage, Message, StepOffer, StepOrder, ToClient,
 };
 use crate::brokering::wire::Wire;
 use crate::model::{TaskId, TaskTraits};
@@ -63,21 +63,32 @@ impl Connections {
 
     /// Waits until something comes or the clock reaches `deadline`, and hands what came to `dispatcher`.
     pub fn listen(&mut self, deadline: Duration, dispatcher: &mut Dispatcher) {
-        let own = [self.is_accepting.then(|| self.listener.source()), Some(dispatcher.storage_source())];
+        let [storage, gpus] = dispatcher.sources();
+        let own = [self.is_accepting.then(|| self.listener.source()), Some(storage), Some(gpus)];
         let sources = own.into_iter().chain(self.clients.values().map(|wire| Some(wire.source())));
         let ready = events::wait(sources, Some(deadline.saturating_sub(uptime())));
         let mut senders: Vec<_> =
-            self.clients.keys().zip(&ready[2..]).filter_map(|(&id, ready)| ready.then_some(id)).collect();
+            self.clients.keys().zip(&ready[3..]).filter_map(|(&id, ready)| ready.then_some(id)).collect();
         if ready[1] {
             dispatcher.collect_storage_answers();
+        }
+        if ready[2] {
+            dispatcher.collect_gpu_reading();
         }
         if ready[0] {
             senders.extend(std::iter::from_fn(|| self.accept()));
         }
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
-            if let Ok(messages) = wire.receive::<ClientMessage>() {
+            if let Ok(messages) = wire.receive::<Message<ClientMessage, GpuMessage>>() {
                 for message in messages {
+                    let message = match message {
+                        Message::Task(message) => message,
+                        Message::Step(about_gpu) => {
+                            dispatcher.hear_of_gpu(id, about_gpu);
+                            continue;
+                        }
+                    };
                     match message {
                         Message::Task(request) => dispatcher.handle(id, wire.connection.peer, request),
                         Message::Step(Message::Task(StepOffer::AllowHolds)) => {

@@ -14,7 +14,7 @@ use super::history_waits::HistoryWaits;
 use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
-use crate::brokering::protocol::{BuildSpec, TaskSpec, ToBroker, ToClient};
+use crate::brokering::protocol::{BuildSpec, GpuMessage, TaskSpec, ToBroker, ToClient};
 use crate::model::{Bytes, Outcome, RawPath, TaskId, TaskTraits};
 use crate::scheduling::TaskState;
 
@@ -31,7 +31,7 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(address: &Address, outbox: Outbox, open_files: u64) -> io::Result<Self> {
-        let (builds, coordinator) = (Builds::new(address)?, Coordinator::new(outbox.clone(), open_files));
+        let (builds, coordinator) = (Builds::new(address)?, Coordinator::new(outbox.clone(), open_files)?);
         let (waits, close_requests, adopted) = Default::default();
         Ok(Self { builds, coordinator, waits, close_requests, adopted, outbox })
     }
@@ -44,8 +44,18 @@ impl Dispatcher {
         !self.close_requests.is_empty()
     }
 
-    pub fn storage_source(&self) -> EventSource<'_> {
-        self.builds.storage.source()
+    /// These are ready when the storage has answers, and when the GPUs have been read.
+    pub fn sources(&self) -> [EventSource<'_>; 2] {
+        [self.builds.storage.source(), self.coordinator.gpu_watch.source()]
+    }
+
+    pub fn collect_gpu_reading(&mut self) {
+        self.coordinator.collect_gpu_reading(&mut self.builds);
+    }
+
+    pub fn hear_of_gpu(&mut self, client: TaskId, message: GpuMessage) {
+        self.submit(client, Known::default());
+        self.coordinator.hear_of_gpu(client, message);
     }
 
     /// When [`Self::decide`] next has work, if no request comes first.
@@ -97,6 +107,7 @@ impl Dispatcher {
             task.tidy_up(&mut self.builds);
             self.end(client, Outcome::Abandoned, Bytes::ZERO);
         }
+        self.coordinator.gpu_wishes.remove(&client);
         if self.builds.held_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
             self.abort(client);
         }

@@ -2,7 +2,7 @@
 //! disk I/O to the threads of `storage`.
 //!
 //! A request comes in through `connections`, and `dispatcher` routes it. `builds` keeps the open builds and
-//! their logs. `coordinator` runs the scheduler on what `sampler` and `scopes` measure.
+//! their logs. `coordinator` runs the scheduler on what `sampler`, `scopes` and `gpus` measure.
 //!
 //! The broker decides, and the shims act. A shim controls only its own child, so no signal can reach a
 //! process that has taken over a dead compiler's id.
@@ -14,6 +14,7 @@ mod connections;
 mod coordinator;
 mod dispatcher;
 mod failure;
+mod gpus;
 mod history_waits;
 mod priority;
 mod sampler;

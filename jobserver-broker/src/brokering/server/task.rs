@@ -7,7 +7,7 @@ use platform::process::ProcessId;
 
 use super::builds::Builds;
 use crate::brokering::activity::Activity;
-use crate::brokering::protocol::TaskSpec;
+use crate::brokering::protocol::{GpuShortage, TaskSpec};
 use crate::model::{
     BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskRequest, TaskTraits, Unit,
     gpu_compile,
@@ -45,6 +45,9 @@ pub struct WatchedAttempt {
     pub step: Option<(String, Option<String>)>,
     /// The steps that its client has been told to hold.
     pub held_steps: Vec<u32>,
+    /// It stands still until there is GPU memory for it, although the scheduler may count it as running.
+    pub is_gated: bool,
+    pub gpu_shortage: Option<GpuShortage>,
     activity: Activity,
     /// What it held when its memory last moved.
     held_at_progress: Bytes,

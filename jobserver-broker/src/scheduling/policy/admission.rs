@@ -42,7 +42,7 @@ pub struct Admitted {
 impl Admission<'_, '_> {
     pub fn admit(&mut self, waiting: &mut BTreeMap<TaskId, Box<Task>>) -> Admitted {
         let (mut admitted, started) = (Admitted::default(), self.unprojected);
-        if waiting.is_empty() || !self.accounts.has_idle_core() {
+        if waiting.values().all(|task| task.gpu.is_barred) || !self.accounts.has_idle_core() {
             return admitted;
         }
         let patience = MOST_OVERTAKEN + 2 * waiting.len() as u64;
@@ -61,7 +61,8 @@ impl Admission<'_, '_> {
         // A task that must run alone needs the memory of the queued lanes too, so they go before it.
         let lanes_first = waiting.values().any(|task| task.runs_alone);
         let rank = |task: &Task| self.rank(task, patience).promoted_if(lanes_first && task.attempt.is_lane);
-        let mut queue: Vec<_> = waiting.values_mut().map(|task| (rank(task), &mut **task)).collect();
+        let unbarred = waiting.values_mut().filter(|task| !task.gpu.is_barred);
+        let mut queue: Vec<_> = unbarred.map(|task| (rank(task), &mut **task)).collect();
         // Most often the first task takes the only idle core, and the order of the rest never matters.
         queue.select_nth_unstable_by_key(0, |(rank, _)| *rank);
         let (mut refused, mut smallest_refused) = (0, f32::INFINITY);
@@ -129,7 +130,9 @@ impl Admission<'_, '_> {
         waiting: &mut BTreeMap<TaskId, Box<Task>>,
         patience: u64,
     ) -> Option<TaskId> {
-        let with_a_core = waiting.values_mut().filter(|task| self.accounts.idle_cores(task.group) > 0);
+        let with_a_core = waiting
+            .values_mut()
+            .filter(|task| !task.gpu.is_barred && self.accounts.idle_cores(task.group) > 0);
         let task = with_a_core.min_by_key(|task| self.rank(task, patience))?;
         task.use_threads(1);
         task.forecast(self.accounts.prior(task.group), self.drifts.of(task.group, task.history.as_ref()));

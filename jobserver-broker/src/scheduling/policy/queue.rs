@@ -12,6 +12,8 @@ pub enum Tier {
     HoldsMemory,
     /// It has waited so long that no task may overtake it.
     Overdue,
+    /// It is known to need GPU memory. The largest comes first, as it does on the GPU.
+    NeedsGpu,
     /// It is quick, and may find that there is nothing to compile.
     Preprocess,
     /// Nothing like it has run yet, and files like it may be the longest. The least familiar comes first.
@@ -38,6 +40,7 @@ impl Rank {
             _ if task.route == Route::Adopted && task.is_unkillable() && !task.attempt.is_lane => {
                 (Tier::HoldsMemory, 0)
             }
+            _ if task.gpu.need.0 > 0 => (Tier::NeedsGpu, !(task.gpu.need.0 as f32).to_bits()),
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
             _ if first_time && task.best_match.nearest_started < ALIKE => {
                 (Tier::UnlikeAnyStarted, task.best_match.nearest_started.to_bits())

@@ -5,6 +5,8 @@
 //! build's running tasks makes progress, it lets a held task go: past the limit on cores soon, and past
 //! the limit on memory only after a long time, because a task may sleep and still need its memory.
 
+use std::time::Duration;
+
 use crate::model::Idleness;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::stall::*;
@@ -25,6 +27,10 @@ impl StallState {
     /// Whether it has done next to nothing for a while.
     pub fn is_idle(&self) -> bool {
         self.idleness.time >= SHORT_STALL
+    }
+
+    pub fn idle_time(&self) -> Duration {
+        self.idleness.time
     }
 
     pub fn observe(&mut self, idleness: Idleness) {

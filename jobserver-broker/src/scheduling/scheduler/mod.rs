@@ -1,5 +1,6 @@
 //! The scheduler's tasks, and the order of work in one decision.
 
+mod gpus;
 mod lanes;
 mod retries;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use self::lanes::SplitTask;
 use super::decision::{Decision, Explanation, Hold, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
+use super::gpu::GpuPlanner;
 use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
 use super::reaction::Reaction;
 use super::task::{Task, TaskState};
@@ -45,6 +47,7 @@ pub struct Scheduler {
     /// Whether a sample has come since the last decision.
     sampled: bool,
     yields: bool,
+    gpus: GpuPlanner,
 }
 
 impl Scheduler {
@@ -204,6 +207,7 @@ impl Scheduler {
         largest: Bytes,
     ) -> Option<Recording> {
         self.opening = false;
+        self.gpus.finish(now, task, outcome);
         if self.splits.contains_key(&task) {
             return self.finish_lanes(now, task, outcome, largest);
         }
@@ -247,6 +251,7 @@ impl Scheduler {
             };
         }
         self.reaction.wake(now.as_secs_f64());
+        self.plan_gpus(now);
         if !self.waiting.is_empty() || self.started.values().any(|task| task.state == TaskState::Paused) {
             stall::relieve(&mut self.started.values_mut().map(|task| &mut **task).collect::<Vec<_>>());
         }
@@ -279,6 +284,7 @@ impl Scheduler {
         .admit(&mut self.waiting);
         self.started.extend(killed);
         self.begin(&admitted.tasks);
+        self.gpus.note_starts(now, &admitted.tasks);
         let actions = self.order_tasks(actions);
 
         let mut interval =

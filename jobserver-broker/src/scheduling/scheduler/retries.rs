@@ -26,6 +26,7 @@ impl Scheduler {
         let was_wide = self.attempt_of(task).is_some_and(is_wide);
         self.join_lanes(task);
         let Some(mut task) = self.started.remove(&task) else { return false };
+        self.gpus.requeue(now, task.id);
         let memory = self.trackers.first().map_or(0.0, TrendTracker::steady);
         let suspect = task.kills > 0 || !task.attempt.accompanied || task.reached > LIKELY_CAUSE * memory;
         task.reset(now);

@@ -8,6 +8,7 @@ use std::time::Duration;
 use self::guidance::Basis;
 use super::decision::{Explanation, Reason};
 use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shape};
+use super::gpu::GpuStanding;
 use super::policy::StallState;
 use super::reaction::{Reaction, Surge};
 use crate::model::{
@@ -59,6 +60,7 @@ pub struct Task {
     /// It was killed among its own lanes, so it gets one thread from now on.
     pub is_narrowed: bool,
     pub traits: TaskTraits,
+    pub gpu: GpuStanding,
     /// Its work is in a server, but has been sampled there.
     pub is_in_sight: bool,
     pub group: GroupId,
@@ -108,6 +110,7 @@ impl Task {
             allows_holds: false,
             is_narrowed: false,
             traits: TaskTraits::default(),
+            gpu: GpuStanding::default(),
             is_in_sight: false,
             group: request.group,
             route: request.route,
@@ -214,7 +217,7 @@ impl Task {
     }
 
     pub fn enter(&mut self, now: Duration, state: TaskState) {
-        if self.state == TaskState::Running {
+        if self.state == TaskState::Running && !self.gpu.is_gated {
             let seconds = now.saturating_sub(self.counted).as_secs_f32();
             self.attempt.worked += seconds;
             self.attempt.unsampled += seconds;

@@ -72,6 +72,7 @@ fn notes(task: &LoggedTask) -> impl Iterator<Item = String> {
         (task.route == Route::Adopted, "adopted".to_owned()),
         (!task.is_measured(), "not watched".to_owned()),
         (task.threads > 1, count(task.threads as usize, "thread")),
+        (task.gpu.is_used(), task.gpu.peak.map_or("on a GPU".to_owned(), |peak| format!("{peak} on a GPU"))),
         (task.retries > 0, count(task.retries, "retry")),
         (task.state != LoggedState::Over(Outcome::Succeeded), task.state.name().replace('_', " ")),
     ];

@@ -1,13 +1,13 @@
-//! The chart of memory over time, stacked by compile, against the budget.
+//! The charts of memory over time, stacked by task, against the budget.
 
 use std::collections::BTreeMap;
 
-use jobserver_broker::model::Bytes;
+use jobserver_broker::model::{Bytes, Millis, Vitals};
 use maud::{Markup, html};
 
 use super::axis::{Clock, WIDTH};
 use super::palette::Palette;
-use crate::report::model::{LoggedBuild, Totals, Usage};
+use crate::report::model::{LoggedBuild, Totals, Usage, UsageSample};
 
 const HEIGHT: f64 = 1000.0;
 /// A budget this many times the peak would flatten the chart, so it is left above the top.
@@ -21,26 +21,62 @@ struct Block {
     top: i32,
 }
 
-pub fn chart(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette, clock: Clock) -> Markup {
-    let budgets = || usage.samples.iter().map(|sample| sample.budget);
-    let in_view = budgets().filter(|&budget| budget <= totals.peak.scaled(OFF_THE_CHART)).max();
-    let top = totals.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
+/// One chart's figures.
+struct MemoryPlot<'a> {
+    id: String,
+    title: String,
+    samples: &'a [UsageSample],
+    peak: Bytes,
+    /// The machine's readings, if it has swapped.
+    swap: Option<&'a [(Millis, Vitals)]>,
+}
+
+/// The host's memory, and then each GPU's.
+pub fn charts(
+    build: &LoggedBuild,
+    usage: &Usage,
+    totals: &Totals,
+    palette: &Palette,
+    clock: Clock,
+) -> Markup {
+    let swapped = build.machine.worst.is_some_and(|worst| worst.swap >= Bytes::mib(1));
+    let host = MemoryPlot {
+        id: "memory".into(),
+        title: "Memory, stacked by compile".into(),
+        samples: &usage.samples,
+        peak: totals.peak,
+        swap: swapped.then_some(&usage.readings),
+    };
+    let gpus = build.gpus.iter().zip(&usage.gpus).enumerate().map(|(at, (gpu, samples))| MemoryPlot {
+        id: format!("gpu{at}"),
+        title: format!("{}, stacked by task", gpu.name()),
+        samples,
+        peak: gpu.peak,
+        swap: None,
+    });
+    html! { @for plot in [host].into_iter().chain(gpus) { (chart(&plot, palette, clock)) } }
+}
+
+fn chart(plot: &MemoryPlot, palette: &Palette, clock: Clock) -> Markup {
+    let budgets = || plot.samples.iter().map(|sample| sample.budget);
+    let in_view = budgets().filter(|&budget| budget <= plot.peak.scaled(OFF_THE_CHART)).max();
+    let top = plot.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
     let y = |memory: Bytes| (HEIGHT * (1.0 - memory.as_mib() / top.as_mib())).max(-10.0).round() as i32;
     let step = (top.0 / 6).next_power_of_two().max(Bytes::mib(1).0);
     let levels = || (1..=top.0 / step).map(|level| Bytes(level * step));
-    let swapped = build.machine.worst.is_some_and(|worst| worst.swap >= Bytes::mib(1));
 
-    let budget = line(usage.samples.iter().map(|sample| (clock.x(sample.from), y(sample.budget))));
-    let swap = line(usage.readings.iter().map(|&(at, vitals)| (clock.x(at), y(vitals.swap))));
+    let budget = line(plot.samples.iter().map(|sample| (clock.x(sample.from), y(sample.budget))));
+    let swap =
+        plot.swap.map(|readings| line(readings.iter().map(|&(at, vitals)| (clock.x(at), y(vitals.swap)))));
     html! {
         div.heading {
-            h2 { "Memory, stacked by compile" }
+            h2 { (plot.title) }
             @match (in_view, budgets().min()) {
                 (Some(_), _) => span.key { i.line.budget {} "budget" },
                 (None, Some(least)) => span.key { "the budget of " (least) " is far above" },
                 (None, None) => span.key { "the log holds no samples" },
             }
-            @if swapped { span.key { i.line.swap {} "swap" } }
+            @if swap.is_some() { span.key { i.line.swap {} "swap" } }
             @if palette.is_crowded { span.key { "the heaviest files are in colour" } }
         }
         div.plot {
@@ -51,14 +87,14 @@ pub fn chart(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Pale
                     }
                 }
             }
-            svg #memory viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
-                aria-label={ "Memory over time, with a peak of " (totals.peak) } {
+            svg.stacked #(plot.id) viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
+                aria-label={ "Memory over time, with a peak of " (plot.peak) } {
                 path.grid d=(levels().map(|level| format!("M0 {}H{WIDTH}", y(level))).collect::<String>()) {}
-                @for (task, blocks) in bands(usage, clock, y) {
+                @for (task, blocks) in bands(plot.samples, clock, y) {
                     path.(palette.class(task)) data-job=(task) d=(outline(&blocks)) {}
                 }
                 path.line.budget d=(budget) {}
-                @if swapped { path.line.swap d=(swap) {} }
+                @if let Some(swap) = &swap { path.line.swap d=(swap) {} }
             }
         }
     }
@@ -66,12 +102,12 @@ pub fn chart(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Pale
 
 /// Each task's blocks. A column shows the fullest sample that touches it, so that no spike is lost
 /// and the chart's size does not grow with the build's length.
-fn bands(usage: &Usage, clock: Clock, y: impl Fn(Bytes) -> i32) -> BTreeMap<usize, Vec<Block>> {
+fn bands(samples: &[UsageSample], clock: Clock, y: impl Fn(Bytes) -> i32) -> BTreeMap<usize, Vec<Block>> {
     let mut columns: Vec<Option<usize>> = vec![None; WIDTH];
-    for (index, sample) in usage.samples.iter().enumerate() {
+    for (index, sample) in samples.iter().enumerate() {
         let left = (clock.x(sample.from) as usize).min(WIDTH - 1);
         for column in &mut columns[left..(clock.x(sample.to) as usize).clamp(left + 1, WIDTH)] {
-            if column.is_none_or(|shown| usage.samples[shown].held < sample.held) {
+            if column.is_none_or(|shown| samples[shown].held < sample.held) {
                 *column = Some(index);
             }
         }
@@ -82,7 +118,7 @@ fn bands(usage: &Usage, clock: Clock, y: impl Fn(Bytes) -> i32) -> BTreeMap<usiz
         let left = right;
         right += run.len();
         let mut below = Bytes::ZERO;
-        for &(task, share) in run[0].iter().flat_map(|&index| &usage.samples[index].shares) {
+        for &(task, share) in run[0].iter().flat_map(|&index| &samples[index].shares) {
             bands.entry(task).or_default().push(Block {
                 left,
                 right,

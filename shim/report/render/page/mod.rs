@@ -115,7 +115,7 @@ fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> M
     }
 }
 
-/// The three charts, which share one time axis and scroll together when zoomed.
+/// The charts, which share one time axis and scroll together when zoomed.
 fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette) -> Markup {
     let clock = Clock::new(build.now);
     html! {
@@ -127,7 +127,7 @@ fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette
             }
             div.scroller {
                 div.plots {
-                    (memory::chart(build, usage, totals, palette, clock))
+                    (memory::charts(build, usage, totals, palette, clock))
                     (limits(build, clock))
                     (timeline::chart(build, clock))
                     (clock.axis())

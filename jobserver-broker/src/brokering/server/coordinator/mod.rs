@@ -1,22 +1,25 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
+mod gpus;
 mod retries;
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::time::{Duration, SystemTime};
+use std::{io, mem};
 
 use platform::events::uptime;
+use platform::gpus::Gpu;
 use platform::memory::LimitId;
 
 use super::builds::{Builds, OpenBuild};
 use super::connections::Outbox;
+use super::gpus::GpuWatch;
 use super::priority::Priority;
 use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::protocol::{AttemptOrder, StepOrder, TaskSpec, ToClient};
+use crate::brokering::protocol::{AttemptOrder, GpuSpec, StepOrder, TaskSpec, ToClient};
 use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskTraits};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
 
@@ -28,6 +31,10 @@ pub struct Coordinator {
     pub groups: Groups,
     /// The clients that can hold single steps, and what they have said of their tasks.
     pub offers: BTreeMap<TaskId, TaskTraits>,
+    /// The clients whose tasks may use a GPU, and the GPUs as they were last read.
+    pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
+    gpus: Vec<Gpu>,
+    pub gpu_watch: GpuWatch,
     scheduler: Scheduler,
     sampler: Sampler,
     priority: Priority,
@@ -37,37 +44,34 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(outbox: Outbox, open_files: u64) -> Self {
+    pub fn new(outbox: Outbox, open_files: u64) -> io::Result<Self> {
         let (tasks, groups, scheduler, priority) = Default::default();
-        Self {
+        Ok(Self {
             tasks,
             groups,
             offers: BTreeMap::new(),
+            gpu_wishes: BTreeMap::new(),
+            gpus: Vec::new(),
+            gpu_watch: GpuWatch::new()?,
             scheduler,
             sampler: Sampler::new(open_files),
             priority,
             outbox,
             has_news: false,
-        }
+        })
     }
 
     pub fn next_decision(&self) -> Option<Duration> {
-        (!self.tasks.is_empty()).then_some(if self.has_news { Duration::ZERO } else { self.sampler.due_at })
+        let due_at = self.next_gpu_reading().unwrap_or(Duration::MAX).min(self.sampler.due_at);
+        (!self.tasks.is_empty()).then_some(if self.has_news { Duration::ZERO } else { due_at })
     }
 
     pub fn submit(&mut self, id: TaskId, mut task: BrokerTask, known: Known, builds: &mut Builds) {
         let Some(build) = builds.get_mut(task.build) else { return };
         let TaskSpec { unit, route, running, .. } = task.spec.clone();
         let dropped = known.dropped_architectures(&unit);
-        let mut known: Vec<_> = known.history.into_iter().chain(known.profile).collect();
-        if let Some(archs) = dropped {
-            let text =
-                format!("{} is no longer built for {archs}: the architecture list has shrunk", unit.source);
-            // A build with a supervisor of its own ends with a summary, which has its warnings.
-            if build.log.warn(&archs, &text) && build.spec.owned_since.is_none() {
-                self.outbox.send(id, ToClient::Warn(text));
-            }
-        }
+        let (on_gpu, mut known): (Vec<_>, Vec<_>) =
+            known.history.into_iter().chain(known.profile).partition(|record| record.unit.is_on_gpu());
         task.traits = self.offers.get(&id).copied().unwrap_or_default();
         task.is_lean = !running && retries::has_needed_lean(&task, &known, self.groups.limits(task.group));
         if task.is_lean {
@@ -82,6 +86,12 @@ impl Coordinator {
         let kills = build.kills.get(&unit).copied().unwrap_or(0);
         let request = task.request(known);
         self.tasks.insert(id, task);
+        if let Some(archs) = dropped {
+            let text = |task: &str| {
+                format!("{task} is no longer built for {archs}: the architecture list has shrunk")
+            };
+            self.warn(id, &archs, text, builds);
+        }
         if running {
             self.scheduler.rejoin(uptime(), id, request);
             self.begin_attempt(id, 1, builds);
@@ -94,11 +104,22 @@ impl Coordinator {
             self.scheduler.recall_kills(id, kills);
         }
         self.pass_offer_on(id);
+        self.request_gpu(id, on_gpu);
         if running || route == Route::Adopted {
             // It holds memory already, which must be known before anything is decided.
             self.sampler.due_at = Duration::ZERO;
         }
         self.has_news = true;
+    }
+
+    /// Warns once in a build on each `topic`. `text` is given the task's name.
+    fn warn(&self, id: TaskId, topic: &str, text: impl FnOnce(&str) -> String, builds: &mut Builds) {
+        let Some(task) = self.tasks.get(&id) else { return };
+        let (Some(build), text) = (builds.get_mut(task.build), text(&task.spec.unit.source)) else { return };
+        // A build with a supervisor of its own ends with a summary, which has its warnings.
+        if build.log.warn(topic, &text) && build.spec.owned_since.is_none() {
+            self.outbox.send(id, ToClient::Warn(text));
+        }
     }
 
     fn pass_offer_on(&mut self, id: TaskId) {
@@ -111,6 +132,7 @@ impl Coordinator {
     /// Samples the tasks if that is due, and carries out what the scheduler makes of it and of any news.
     pub fn decide(&mut self, builds: &mut Builds) {
         let now = uptime();
+        self.watch_gpus(now, builds);
         let is_due = now >= self.sampler.due_at;
         if !(mem::take(&mut self.has_news) || is_due) || self.tasks.is_empty() {
             return;
@@ -133,6 +155,7 @@ impl Coordinator {
             self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
             self.outbox.order_steps(task, StepOrder::Hold(steps));
         }
+        self.pass_gpu_orders_on(builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }
@@ -145,6 +168,7 @@ impl Coordinator {
         largest: Bytes,
         builds: &mut Builds,
     ) -> Option<BuildId> {
+        self.record_gpu(id, outcome, builds);
         self.record(id, outcome, largest, builds);
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         if self.tasks.is_empty() {
@@ -191,6 +215,9 @@ impl Coordinator {
         };
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.state = state;
+        if task.attempt.is_gated && state != TaskState::Dying {
+            return;
+        }
         if state == TaskState::Paused && task.traits.is_timed {
             builds.warn(task.build, "timed", TIME_LIMITS);
         }
@@ -231,6 +258,9 @@ impl Coordinator {
             let is_full = running.map(|(&id, _)| self.scheduler.cores_of(id)).sum::<u32>() >= spec.width();
             let scheduled = decision.bindings.iter().find(|(group, _)| groups.contains(group));
             log.set_binding(match (is_full, spec.width() < spec.cores) {
+                _ if self.tasks.values().any(|task| task.build == id && task.attempt.is_gated) => {
+                    Binding::Memory
+                }
                 (true, true) => Binding::Ceiling,
                 (true, false) => Binding::Cores,
                 (false, _) => scheduled.map(|&(_, binding)| binding).unwrap_or_default(),

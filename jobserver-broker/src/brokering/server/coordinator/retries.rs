@@ -45,10 +45,13 @@ impl Coordinator {
         if build.spec.wants_reasons {
             self.outbox.send(id, ToClient::Reason(format!("failed at {}: {cause}", task.attempt.peak)));
         }
-        let killer = if cause == Cause::Ramjob { Killer::Ramjob } else { Killer::Kernel };
+        let killer =
+            if matches!(cause, Cause::Ramjob | Cause::Error) { Killer::Ramjob } else { Killer::Kernel };
         let (route, is_resumable) = (task.spec.route, task.traits.is_resumable);
+        let is_aborted = build.is_aborted;
         let runs_again = match route {
-            _ if cause == Cause::Error || build.is_aborted => false,
+            _ if cause == Cause::Error => self.retry_for_gpu(id, builds),
+            _ if is_aborted => false,
             Route::Shim | Route::Unwatched => self.requeue(id, cause, killer, exit, builds),
             Route::Adopted if is_resumable => self.leave_to_its_tool(id, cause, killer, builds),
             Route::Adopted | Route::Once => false,

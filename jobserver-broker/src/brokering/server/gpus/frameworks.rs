@@ -1,0 +1,47 @@
+//! The frameworks that take most of a GPU's memory in advance, whatever they need.
+
+use platform::gpus;
+use platform::process::ProcessId;
+
+pub struct Framework {
+    pub name: &'static str,
+    /// Part of the path of a library that it loads.
+    library: &'static str,
+    /// The variable that stops it, if it has one, and the values that do.
+    variable: Option<(&'static str, &'static [&'static str])>,
+    pub remedy: &'static str,
+}
+
+/// A process may load several. The one that is the likeliest to have taken the memory comes first.
+const FRAMEWORKS: [Framework; 3] = [
+    Framework {
+        name: "vLLM",
+        library: "/vllm/",
+        variable: None,
+        remedy: "lower its --gpu-memory-utilization, or give it --kv-cache-memory-bytes",
+    },
+    Framework {
+        name: "JAX",
+        library: "/jax_plugins/",
+        variable: Some(("XLA_PYTHON_CLIENT_PREALLOCATE", &["false", "0"])),
+        remedy: "set XLA_PYTHON_CLIENT_PREALLOCATE=false",
+    },
+    Framework {
+        name: "TensorFlow",
+        library: "/libtensorflow_framework",
+        variable: Some(("TF_FORCE_GPU_ALLOW_GROWTH", &["true"])),
+        remedy: "set TF_FORCE_GPU_ALLOW_GROWTH=true",
+    },
+];
+
+impl Framework {
+    /// The one that a process has loaded, and has not told to take only what it needs.
+    pub fn of(pid: ProcessId) -> Option<&'static Self> {
+        let libraries = gpus::loaded_libraries(pid);
+        let is_stopped = |(name, values): (&str, &[&str])| {
+            pid.initial_variable(name)
+                .is_some_and(|value| values.contains(&value.to_ascii_lowercase().as_str()))
+        };
+        FRAMEWORKS.iter().find(|it| libraries.contains(it.library) && !it.variable.is_some_and(is_stopped))
+    }
+}

@@ -1,0 +1,65 @@
+//! What to tell a person about a task and its GPU.
+
+use platform::gpus::Gpu;
+
+use super::frameworks::Framework;
+use crate::model::{Bytes, GpuUse};
+use crate::tuning::gpu::TENANT_PATIENCE;
+
+pub const TIME_LIMITS: &str = "tests waited for GPU memory, and their time limits ran on meanwhile; \
+    if one timed out, raise its limit or run fewer at once";
+pub const HANGS: &str = "the GPU's driver does not answer";
+
+/// Below this share of the device, what other programs hold is not worth a word.
+const NOTABLE: f64 = 0.03;
+
+pub fn unscheduled(why: &str) -> String {
+    format!("GPU memory is not scheduled: {why}")
+}
+
+/// Why a task can have none of the `visible` GPUs.
+pub fn no_gpu_among(visible: &[&Gpu]) -> &'static str {
+    if visible.is_empty() {
+        "CUDA_VISIBLE_DEVICES, or its like for this vendor, leaves no GPU"
+    } else {
+        "the driver does not say how much the GPU has; set RAMJOB_GPU_BUDGET"
+    }
+}
+
+pub fn awaits_tenant(task: &str, gpu: &Gpu, need: Bytes, free: Bytes) -> String {
+    let (gpu, most) = (gpu.name(), TENANT_PATIENCE.as_secs());
+    format!("{task} needs {need}, and other programs leave {free} free on {gpu}; it waits for up to {most} s")
+}
+
+pub fn hoards(task: &str, framework: &Framework, held: Bytes) -> String {
+    let Framework { name, remedy, .. } = framework;
+    format!(
+        "{task} holds {held} of its GPU, and {name} takes that much in advance; to share the GPU, {remedy}"
+    )
+}
+
+/// For a task that has run out of GPU memory, and will not be retried.
+pub fn ran_out(task: &str, gpu: &Gpu, usage: &GpuUse, asked: Option<Bytes>, may_retry: bool) -> String {
+    let (name, room, total) = (gpu.name(), usage.room, gpu.total.unwrap_or(usage.room));
+    let how = if usage.had_company { "beside other tasks" } else { "although it ran alone" };
+    let mut text = format!("{task} did not fit on {name}, {how}: {room} of {total} was free for it");
+    text += &asked
+        .map_or(".".into(), |asked| format!(", and it held {} and asked for {asked} more.", usage.peak));
+    let (others, need) = (total - room, asked.map(|asked| usage.peak + asked));
+    text + &match () {
+        () if need.is_some_and(|need| need > total)
+            || (!usage.had_company && others < total.scaled(NOTABLE)) =>
+        {
+            " It needs a larger GPU, or less memory.".into()
+        }
+        () if usage.had_company && may_retry => " Set RAMJOB_GPU_JOBS=1.".into(),
+        () if usage.had_company => {
+            " Its next run gets more room. To have it retried, give --retry; to leave more room \
+            on a first run, lower RAMJOB_GPU_SHARE or RAMJOB_GPU_JOBS."
+                .into()
+        }
+        () => format!(
+            " Other programs hold {others}: end them, or choose another GPU with CUDA_VISIBLE_DEVICES."
+        ),
+    }
+}

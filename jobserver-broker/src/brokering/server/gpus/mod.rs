@@ -1,0 +1,71 @@
+//! Reads the GPUs for as long as a task may use one. A driver can block, so that is done on another thread.
+
+mod frameworks;
+pub mod messages;
+mod observer;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use platform::events::{EventSource, Waker};
+
+use self::observer::GpuObserver;
+pub use self::observer::{GpuQuestion, GpuReading, WatchedTask};
+use super::worker::BackgroundThread;
+use crate::tuning::gpu::{READING_PATIENCE, READING_PERIOD};
+
+pub struct GpuWatch {
+    /// It is started by the first question, since most builds have none.
+    thread: Option<BackgroundThread<GpuObserver>>,
+    sender: Sender<GpuReading>,
+    answers: Receiver<GpuReading>,
+    waker: Arc<Waker>,
+    /// When the question that is still open was asked.
+    asked_at: Option<Duration>,
+    due_at: Duration,
+}
+
+impl GpuWatch {
+    pub fn new() -> io::Result<Self> {
+        let ((sender, answers), waker) = (mpsc::channel(), Arc::new(Waker::new()?));
+        Ok(Self { thread: None, sender, answers, waker, asked_at: None, due_at: Duration::ZERO })
+    }
+
+    /// It is ready when there is an answer.
+    pub fn source(&self) -> EventSource<'_> {
+        self.waker.source()
+    }
+
+    /// When the next question should be asked. Nothing while one is open.
+    pub fn due_at(&self) -> Option<Duration> {
+        self.asked_at.is_none().then_some(self.due_at)
+    }
+
+    pub fn hurry(&mut self) {
+        self.due_at = Duration::ZERO;
+    }
+
+    pub fn hangs(&self, now: Duration) -> bool {
+        self.asked_at.is_some_and(|at| now > at + READING_PATIENCE)
+    }
+
+    pub fn ask(&mut self, now: Duration, question: GpuQuestion) {
+        let (sender, waker) = (self.sender.clone(), self.waker.clone());
+        (self.asked_at, self.due_at) = (Some(now), now + READING_PERIOD);
+        self.thread.get_or_insert_with(BackgroundThread::start).run(move |observer| {
+            let _ = sender.send(observer.read(question));
+            waker.wake();
+        });
+    }
+
+    /// Where readings are costly, they take no more than half of the time.
+    pub fn answer(&mut self, now: Duration) -> Option<GpuReading> {
+        self.waker.reset();
+        let reading = self.answers.try_recv().ok()?;
+        let cost = now - self.asked_at.take()?;
+        self.due_at = self.due_at.max(now + cost.min(READING_PERIOD * 5));
+        Some(reading)
+    }
+}

@@ -1,0 +1,140 @@
+//! What the tasks on one GPU hold and have claimed, in one decision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::task::GpuTask;
+use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
+
+pub struct GpuAccount<'a> {
+    pub scope: &'a GpuScope,
+    held: Bytes,
+    /// What the tasks count as together, and each one with its expected time left.
+    pub load: Bytes,
+    ends: Vec<(Duration, Bytes)>,
+    /// For how long all of the tasks that count have made no progress. Nothing if there are none.
+    pub users_idle: Option<Duration>,
+    /// The same for all that have started, and may use the GPU.
+    pub started_idle: Option<Duration>,
+    pub started: u32,
+    /// How many of those have no claim and hold nothing, and how many of these want a claim.
+    pub ahead: u32,
+    pub asking: u32,
+    pub learning: u32,
+    /// A task that cannot be retried has yet to take what it has claimed.
+    pub is_delicate: bool,
+    /// When the first task that does not fit is expected to, and what it will leave for others then.
+    reservation: Option<(Duration, Bytes)>,
+}
+
+impl<'a> GpuAccount<'a> {
+    pub fn new(now: Duration, scope: &'a GpuScope, tasks: &BTreeMap<TaskId, GpuTask>) -> Self {
+        let (held, load, ends, users_idle, started_idle, reservation) = Default::default();
+        let (started, ahead, asking, learning, is_delicate) = (0, 0, 0, 0, false);
+        let mut account = Self {
+            scope,
+            held,
+            load,
+            ends,
+            users_idle,
+            started_idle,
+            started,
+            ahead,
+            asking,
+            learning,
+            is_delicate,
+            reservation,
+        };
+        for task in tasks.values() {
+            let Some(attempt) = task.attempt.as_ref().filter(|attempt| attempt.gpu == scope.id) else {
+                continue;
+            };
+            account.held += attempt.held;
+            if task.need != Some(Bytes::ZERO) {
+                account.start(if task.is_gated() { Duration::MAX } else { attempt.idle });
+                account.ahead += u32::from(task.load() == Bytes::ZERO);
+            }
+            account.asking += u32::from(attempt.asks);
+            if task.is_gated() {
+                account.load += task.load();
+            } else if task.load() > Bytes::ZERO {
+                account.count(task, task.load(), task.time_left(now), attempt.idle);
+                account.learning += u32::from(task.is_learning());
+            }
+        }
+        account
+    }
+
+    pub fn start(&mut self, idle: Duration) {
+        self.started += 1;
+        self.started_idle = Some(self.started_idle.map_or(idle, |least| least.min(idle)));
+    }
+
+    /// Counts `load` more for a task that runs.
+    pub fn count(&mut self, task: &GpuTask, load: Bytes, time_left: Duration, idle: Duration) {
+        self.load += load;
+        self.ends.push((time_left, load));
+        self.users_idle = Some(self.users_idle.map_or(idle, |least| least.min(idle)));
+        self.is_delicate |= !task.may_retry && task.held() < load.scaled(0.5);
+    }
+
+    /// What the tasks may count as together.
+    pub fn planned(&self, limits: GpuLimits) -> Bytes {
+        limits.planned(self.scope.free + self.held)
+    }
+
+    /// Whether the tasks can count as `more`. Whatever the budget, the device must have that free.
+    pub fn fits(&self, more: Bytes, limits: GpuLimits) -> bool {
+        more == Bytes::ZERO || self.load + more <= self.planned(limits).min(self.scope.free + self.held)
+    }
+
+    /// Whether a task can have `more` without delaying the one that has the reservation.
+    pub fn may_overtake(&self, more: Bytes, time_left: Option<Duration>) -> bool {
+        self.reservation.is_none_or(|(at, spare)| more <= spare || time_left.is_some_and(|left| left <= at))
+    }
+
+    pub fn overtake(&mut self, more: Bytes, time_left: Option<Duration>) {
+        if let Some((at, spare)) = &mut self.reservation
+            && time_left.is_none_or(|left| left > *at)
+        {
+            *spare = *spare - more;
+        }
+    }
+
+    /// Keeps `more` for a task that does not fit yet, unless another has the reservation.
+    pub fn reserve(&mut self, more: Bytes, limits: GpuLimits) {
+        let (planned, mut load, mut at) = (self.planned(limits), self.load + more, Duration::ZERO);
+        self.ends.sort();
+        for &(end, freed) in &self.ends {
+            if load > planned {
+                (load, at) = (load - freed, end);
+            }
+        }
+        self.reservation.get_or_insert((at, planned - load));
+    }
+}
+
+/// What each of the `placed` tasks may hold, where only the device's total is known. A task that is alone is
+/// credited with every change. Otherwise a rise goes to the one task that is being learnt, or else fills the claims.
+pub fn estimate_shares(
+    placed: &[(&TaskId, &mut GpuTask)],
+    free_before: Bytes,
+    free: Bytes,
+) -> Vec<(TaskId, Bytes)> {
+    let (mut rise, fall) = (free_before - free, free - free_before);
+    let mut users: Vec<_> = placed.iter().filter(|(_, task)| task.load() > Bytes::ZERO).collect();
+    if users.is_empty() && placed.len() == 1 {
+        users.extend(placed);
+    }
+    if let [(id, task)] = users[..] {
+        return vec![(**id, task.held() + rise - fall)];
+    }
+    users.sort_by_key(|(_, task)| !task.is_learning());
+    let share = |(id, task): &(&TaskId, &mut GpuTask)| {
+        let taken =
+            if task.is_learning() { rise } else { rise.min(task.claim().unwrap_or_default() - task.held()) };
+        rise = rise - taken;
+        (**id, task.held() + taken)
+    };
+    users.into_iter().map(share).collect()
+}

@@ -1,0 +1,155 @@
+//! Decides which GPU each task gets, and when it may take memory there.
+//!
+//! A pause frees no GPU memory, and a task takes gigabytes in a millisecond. So a task *claims* memory before it
+//! takes any, and keeps the claim. It waits for that in the queue, or else it is started *ahead*, and is stopped
+//! at the *gate*: the moment at which it opens the device. A task that never gets there is never held.
+//!
+//! `task` follows one task, `account` adds up one GPU, and `plan` hands out the claims.
+
+mod account;
+mod plan;
+mod task;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use self::plan::Planning;
+use self::task::GpuTask;
+use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Recording, TaskId, Unit};
+use crate::tuning::gpu::{MOST_REMEMBERED, MOST_SHORTAGES};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GpuOrder {
+    /// The attempt that is about to start runs on this GPU.
+    Place { task: TaskId, gpu: String },
+    /// The task has begun or ceased to wait for GPU memory. One that has started must stand still meanwhile.
+    Wait { task: TaskId, waits: bool },
+    /// The task would be alone on this GPU, but waits since other programs leave less than it needs.
+    AwaitTenant { task: TaskId, gpu: String, need: Bytes, free: Bytes },
+}
+
+/// What the rest of the scheduler knows of a started task.
+#[derive(Clone, Copy, Default)]
+pub struct HostState {
+    pub is_paused: bool,
+    pub idle: Duration,
+}
+
+/// What the rest of the scheduler must do with a task.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GpuStanding {
+    /// It must not start just now.
+    pub is_barred: bool,
+    /// It stands still at the gate.
+    pub is_gated: bool,
+    pub is_on_device: bool,
+    /// It has begun in a worker. How many of those share the cores is their runner's choice.
+    pub runs_in_a_worker: bool,
+    /// What it is known to need. The largest is started first.
+    pub need: Bytes,
+}
+
+#[derive(Default)]
+pub struct GpuPlanner {
+    tasks: BTreeMap<TaskId, GpuTask>,
+    scopes: Vec<GpuScope>,
+    /// Whether the scopes have been read since the last plan.
+    is_fresh: bool,
+    /// The names and peaks of the latest tasks that began with no history.
+    learnt: VecDeque<(String, Bytes)>,
+    orders: Vec<GpuOrder>,
+}
+
+impl GpuPlanner {
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    pub fn add(&mut self, now: Duration, id: TaskId, unit: &Unit, request: GpuRequest) {
+        self.tasks.insert(id, GpuTask::new(now, unit, request));
+    }
+
+    /// Takes a reading of every GPU.
+    pub fn observe(&mut self, now: Duration, scopes: Vec<GpuScope>, host: impl Fn(TaskId) -> HostState) {
+        for scope in &scopes {
+            let before = self.scopes.iter().find(|it| it.id == scope.id).unwrap_or(scope).free;
+            let mut placed: Vec<_> =
+                self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
+            let shares =
+                scope.shares.clone().unwrap_or_else(|| account::estimate_shares(&placed, before, scope.free));
+            let users = placed.iter().filter(|(_, task)| task.load() > Bytes::ZERO).count();
+            for (id, task) in &mut placed {
+                let held = shares.iter().find(|(other, _)| other == *id).map_or(Bytes::ZERO, |it| it.1);
+                let has_company = users > usize::from(task.load() > Bytes::ZERO);
+                task.observe(now, **id, scope, held, has_company, host(**id));
+                if task.settle(now, scope) {
+                    self.learnt.push_front((task.name.clone(), task.peak()));
+                }
+            }
+        }
+        self.learnt.truncate(MOST_REMEMBERED);
+        (self.scopes, self.is_fresh) = (scopes, true);
+    }
+
+    /// Hands out claims, and says where each task stands.
+    pub fn plan(&mut self, now: Duration) -> impl Iterator<Item = (TaskId, GpuStanding)> {
+        let is_fresh = std::mem::take(&mut self.is_fresh);
+        Planning::new(now, &self.scopes, &self.tasks, &self.learnt, is_fresh)
+            .run(&mut self.tasks, &mut self.orders);
+        self.tasks.iter().map(|(&id, task)| (id, task.standing()))
+    }
+
+    /// Says which tasks have been started after the last plan.
+    pub fn note_starts(&mut self, now: Duration, started: &[TaskId]) {
+        for (&id, task) in &mut self.tasks {
+            let placed = task.take_up_offer(now, started.contains(&id));
+            self.orders.extend(placed.map(|gpu| GpuOrder::Place { task: id, gpu }));
+            self.orders.extend(task.change_of_wait().map(|waits| GpuOrder::Wait { task: id, waits }));
+        }
+    }
+
+    pub fn take_orders(&mut self) -> Vec<GpuOrder> {
+        std::mem::take(&mut self.orders)
+    }
+
+    pub fn use_of(&self, task: TaskId) -> Option<GpuUse> {
+        self.tasks.get(&task)?.usage()
+    }
+
+    /// What the tasks on a GPU may fill, under these limits.
+    pub fn budget(&self, gpu: &str, limits: GpuLimits) -> Bytes {
+        let scope = self.scopes.iter().find(|scope| scope.id == gpu);
+        scope.map_or(Bytes::ZERO, |scope| {
+            account::GpuAccount::new(Duration::ZERO, scope, &self.tasks).planned(limits)
+        })
+    }
+
+    /// Takes a peak that the task has measured itself, and that the readings may have missed.
+    pub fn note_peak(&mut self, task: TaskId, peak: Bytes) {
+        self.tasks.entry(task).and_modify(|task| task.reach(peak));
+    }
+
+    /// Notes that an attempt has run out of memory, having `asked` for so much more, if it said. Returns whether
+    /// another attempt is allowed and may fare better.
+    pub fn note_shortage(&mut self, id: TaskId, asked: Option<Bytes>) -> bool {
+        let Some(task) = self.tasks.get_mut(&id) else { return false };
+        let had_company = task.usage().is_some_and(|usage| usage.had_company);
+        task.fall_short(asked);
+        task.may_retry && had_company && task.shortages <= MOST_SHORTAGES
+    }
+
+    /// Puts a task back in the queue.
+    pub fn requeue(&mut self, now: Duration, task: TaskId) {
+        self.tasks.entry(task).and_modify(|task| task.reset(now));
+    }
+
+    /// Forgets a task, and returns the recording of its GPU memory, if that is worth keeping.
+    pub fn finish(&mut self, now: Duration, id: TaskId, outcome: Outcome) -> Option<Recording> {
+        let task = self.tasks.remove(&id)?;
+        if task.is_learning() && outcome == Outcome::Succeeded {
+            self.learnt.push_front((task.name.clone(), task.peak()));
+        }
+        task.recording(now, outcome)
+    }
+}

@@ -1,0 +1,200 @@
+//! Hands out claims, the largest first. A smaller task goes before a larger one that does not fit only if that
+//! does not delay it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::GpuOrder;
+use super::account::GpuAccount;
+use super::task::GpuTask;
+use crate::model::{Bytes, GpuScope, TaskId};
+use crate::tuning::gpu::*;
+
+pub struct Planning<'a> {
+    now: Duration,
+    accounts: Vec<GpuAccount<'a>>,
+    learnt: &'a VecDeque<(String, Bytes)>,
+    /// The GPUs have been read since the last plan.
+    is_fresh: bool,
+}
+
+/// Whether a task can have its claim on one GPU.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum GpuVerdict {
+    Fits,
+    /// Other tasks have the memory.
+    Crowded,
+    /// Other programs have it.
+    CrowdedOut,
+    /// As many tasks as may be have started, or are being learnt.
+    Full,
+}
+
+impl<'a> Planning<'a> {
+    pub fn new(
+        now: Duration,
+        scopes: &'a [GpuScope],
+        tasks: &BTreeMap<TaskId, GpuTask>,
+        learnt: &'a VecDeque<(String, Bytes)>,
+        is_fresh: bool,
+    ) -> Self {
+        Self {
+            now,
+            accounts: scopes.iter().map(|scope| GpuAccount::new(now, scope, tasks)).collect(),
+            learnt,
+            is_fresh,
+        }
+    }
+
+    pub fn run(mut self, tasks: &mut BTreeMap<TaskId, GpuTask>, orders: &mut Vec<GpuOrder>) {
+        let mut queue: Vec<_> =
+            tasks.iter_mut().filter(|(_, task)| task.attempt.as_ref().is_none_or(|it| it.asks)).collect();
+        queue.sort_by_key(|(_, task)| {
+            let is_overdue = task.overtaken > MOST_OVERTAKEN;
+            let size = task.known_claim().filter(|_| !is_overdue);
+            (
+                task.held() == Bytes::ZERO,
+                task.has_declined,
+                !is_overdue,
+                Reverse(size),
+                task.attempt.is_none(),
+            )
+        });
+        let mut grants = 0;
+        for (&id, task) in queue.iter_mut().map(|(id, task)| (*id, &mut **task)) {
+            let allowed = |account: &GpuAccount| match &task.attempt {
+                Some(attempt) => attempt.gpu == account.scope.id,
+                None => account.scope.tasks.contains(&id),
+            };
+            let places: Vec<_> = (0..self.accounts.len()).filter(|&at| allowed(&self.accounts[at])).collect();
+            let wants_a_claim = task.attempt.is_some()
+                || task.known_claim().is_some()
+                || places.iter().any(|&at| !task.may_start_ahead(self.accounts[at].scope));
+            let verdict = wants_a_claim.then(|| self.claim(id, task, &places, orders)).flatten();
+            grants += u32::from(
+                verdict == Some(GpuVerdict::Fits) && (task.attempt.is_some() || task.offer.is_some()),
+            );
+            if task.attempt.is_none() && !matches!(verdict, Some(GpuVerdict::Fits | GpuVerdict::CrowdedOut)) {
+                self.start_ahead(task, &places);
+            }
+            task.is_refused = !places.is_empty() && verdict != Some(GpuVerdict::Fits) && task.offer.is_none();
+        }
+        queue.into_iter().filter(|(_, task)| task.is_refused).for_each(|(_, task)| task.overtaken += grants);
+    }
+
+    /// Gives the task its claim on the best of these `places`, or else reserves memory for it there.
+    fn claim(
+        &mut self,
+        id: TaskId,
+        task: &mut GpuTask,
+        places: &[usize],
+        orders: &mut Vec<GpuOrder>,
+    ) -> Option<GpuVerdict> {
+        let judge = |&at: &usize| {
+            let account = &self.accounts[at];
+            let claim = self.claim_on(account, task);
+            let is_chosen = task.chosen.as_ref() == Some(&account.scope.id);
+            (self.verdict(account, task, claim), !is_chosen, Reverse(self.room(account, task)), at, claim)
+        };
+        let (verdict, _, _, at, claim) = places.iter().map(judge).min()?;
+        let (account, more) = (&mut self.accounts[at], claim - task.load());
+        let (gpu, time_left) = (account.scope.id.clone(), task.time_left(self.now));
+        let was_chosen = task.chosen.take().is_some_and(|chosen| chosen == gpu);
+        match verdict {
+            GpuVerdict::Fits => {
+                account.overtake(more, task.has_known_length().then_some(time_left));
+                account.count(task, more, time_left, Duration::ZERO);
+                account.learning += u32::from(task.known_claim().is_none());
+                if task.attempt.is_some() {
+                    task.grant(self.now, claim);
+                } else {
+                    account.start(Duration::ZERO);
+                    task.offer = (was_chosen && self.is_fresh).then(|| (gpu.clone(), Some(claim)));
+                    task.chosen = Some(gpu);
+                }
+            }
+            GpuVerdict::Crowded => account.reserve(more, task.limits),
+            GpuVerdict::CrowdedOut if task.crowded_out_at.is_none() => {
+                task.crowded_out_at = Some(self.now);
+                let (need, free) = (task.need.unwrap_or_default(), account.scope.free);
+                orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free });
+            }
+            GpuVerdict::CrowdedOut | GpuVerdict::Full => {}
+        }
+        Some(verdict)
+    }
+
+    fn claim_on(&self, account: &GpuAccount, task: &GpuTask) -> Bytes {
+        let with_care = !task.may_retry || account.is_delicate;
+        let guess = || task.guess(account.planned(task.limits), self.learnt, with_care);
+        task.known_claim().unwrap_or_else(guess).min(account.scope.total.max(account.planned(task.limits)))
+    }
+
+    /// What is left on a GPU, if each task that has started ahead there takes as much as this one is guessed to.
+    fn room(&self, account: &GpuAccount, task: &GpuTask) -> i128 {
+        let planned = account.planned(task.limits);
+        let guess = task.guess(planned, self.learnt, false);
+        i128::from(planned.0) - i128::from(account.load.0) - i128::from(account.ahead) * i128::from(guess.0)
+    }
+
+    fn verdict(&self, account: &GpuAccount, task: &GpuTask, claim: Bytes) -> GpuVerdict {
+        let (more, need) = (claim - task.load(), task.need.unwrap_or_default());
+        let is_free = need <= account.scope.free + task.held();
+        if task.attempt.is_none() && is_capped(account, task) {
+            return GpuVerdict::Full;
+        }
+        let Some(idle) = account.users_idle else {
+            let has_waited = task.crowded_out_at.is_some_and(|at| self.now - at >= TENANT_PATIENCE);
+            let may_help = !is_free && need <= account.scope.total && !has_waited;
+            return if may_help { GpuVerdict::CrowdedOut } else { GpuVerdict::Fits };
+        };
+        // The tasks there may be waiting for this one, through a pipe or a lock.
+        if idle >= (if is_free { STALL } else { LONGEST_STALL }) * (1 << task.shortages) {
+            return GpuVerdict::Fits;
+        }
+        let most_learning = if account.scope.shares.is_some() { MOST_LEARNING } else { 1 };
+        let time_left = task.has_known_length().then(|| task.time_left(self.now));
+        match account.fits(more, task.limits) && account.may_overtake(more, time_left) {
+            false => GpuVerdict::Crowded,
+            true if task.known_claim().is_none()
+                && more > Bytes::ZERO
+                && account.learning >= most_learning =>
+            {
+                GpuVerdict::Full
+            }
+            true => GpuVerdict::Fits,
+        }
+    }
+
+    /// Offers a start with no claim, on the GPU with the most room. That settles the GPU early, so where there is a
+    /// choice, few tasks wait at each gate.
+    fn start_ahead(&mut self, task: &mut GpuTask, places: &[usize]) {
+        let most = if places.len() > 1 { MOST_AHEAD_WITH_A_CHOICE } else { MOST_AHEAD };
+        let uses_no_gpu = task.need == Some(Bytes::ZERO);
+        let is_open = |at: &&usize| {
+            let account = &self.accounts[**at];
+            let can_hold_it = task.need.is_none_or(|need| need <= account.scope.total) || places.len() == 1;
+            uses_no_gpu
+                || (task.may_start_ahead(account.scope)
+                    && can_hold_it
+                    && account.asking < most
+                    && !is_capped(account, task))
+        };
+        let best =
+            places.iter().filter(is_open).min_by_key(|&&at| Reverse(self.room(&self.accounts[at], task)));
+        let Some(account) = best.map(|&at| &mut self.accounts[at]) else { return };
+        task.offer = Some((account.scope.id.clone(), None));
+        if !uses_no_gpu {
+            account.start(Duration::ZERO);
+            account.ahead += 1;
+            account.asking += u32::from(task.known_claim().is_some());
+        }
+    }
+}
+
+/// Whether the user's cap keeps the task from starting on this GPU. Like any limit, it gives way after a stall.
+fn is_capped(account: &GpuAccount, task: &GpuTask) -> bool {
+    task.limits.jobs.is_some_and(|most| account.started >= most)
+        && account.started_idle.is_some_and(|idle| idle < LONGEST_STALL || idle == Duration::MAX)
+}

@@ -1,0 +1,326 @@
+//! What is known of one task's GPU memory, from its history and from watching it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{GpuStanding, HostState};
+use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Phase, Recording, TaskId, Unit};
+use crate::tuning::gpu::*;
+
+/// The phases of a recording. The first is there only if the task could be stopped at the gate.
+const BEFORE_THE_GATE: &str = "host";
+const ON_THE_DEVICE: &str = "gpu";
+
+pub struct GpuTask {
+    pub name: String,
+    pub limits: GpuLimits,
+    pub may_retry: bool,
+    is_in_a_worker: bool,
+    /// The least that it is known to need. Zero if it has run without a GPU.
+    pub need: Option<Bytes>,
+    /// What it claims after running out of memory.
+    raised_claim: Bytes,
+    /// For how long it has used the device before, and how long it took to get there, if it passed the gate.
+    length: Option<Duration>,
+    lead: Option<Duration>,
+    /// The peaks of tasks with its name and other arguments.
+    relatives: Vec<Bytes>,
+    pub shortages: u32,
+    pub overtaken: u32,
+    /// Since when other programs have left it too little.
+    pub crowded_out_at: Option<Duration>,
+    /// The GPU on which its claim fitted at the last reading. It starts only if it fits at the next one too.
+    pub chosen: Option<String>,
+    /// Where it may start in this decision, and with what claim.
+    pub offer: Option<(String, Option<Bytes>)>,
+    /// It has had an offer, and had no core or host memory to take it up.
+    pub has_declined: bool,
+    pub is_refused: bool,
+    told_wait: bool,
+    pub attempt: Option<GpuAttempt>,
+}
+
+#[derive(Default)]
+pub struct GpuAttempt {
+    pub gpu: String,
+    began: Duration,
+    /// What it may grow to, and when it was last given that.
+    claim: Option<Bytes>,
+    granted_at: Duration,
+    /// It wants a claim.
+    pub asks: bool,
+    pub held: Bytes,
+    peak: Bytes,
+    /// When it was first seen to use the device, and whether that was before it held anything.
+    reached_at: Option<Duration>,
+    passed_the_gate: bool,
+    /// When it last opened a device file or grew.
+    stirred_at: Duration,
+    open_files: u32,
+    pub idle: Duration,
+    had_company: bool,
+    /// What was free at the last two readings, with what it held itself.
+    room: [Bytes; 2],
+    is_estimated: bool,
+    /// Its start was missed.
+    is_partial: bool,
+    ran_short: bool,
+}
+
+impl GpuTask {
+    pub fn new(now: Duration, unit: &Unit, request: GpuRequest) -> Self {
+        let (own, relatives): (Vec<_>, Vec<_>) =
+            request.known.iter().partition(|it| it.unit == unit.on_gpu());
+        let phase = |tool| {
+            let mut phases =
+                own.iter().filter(|it| !it.recording.cut_short).flat_map(|it| &it.recording.phases);
+            phases.find(|phase| phase.tool == tool).map(|phase| phase.length.into())
+        };
+        let newest =
+            |cut_short| Some(own.iter().find(|it| it.recording.cut_short == cut_short)?.recording.peak());
+        let rejoined = |gpu| GpuAttempt { gpu, began: now, is_partial: true, ..GpuAttempt::default() };
+        Self {
+            name: unit.source.clone(),
+            limits: request.limits,
+            may_retry: request.may_retry,
+            is_in_a_worker: request.is_in_a_worker,
+            need: newest(false).max(newest(true)),
+            raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
+            length: phase(ON_THE_DEVICE),
+            lead: phase(BEFORE_THE_GATE),
+            relatives: relatives
+                .iter()
+                .map(|it| it.recording.peak())
+                .filter(|&it| it > Bytes::ZERO)
+                .collect(),
+            shortages: 0,
+            overtaken: 0,
+            crowded_out_at: None,
+            chosen: None,
+            offer: None,
+            has_declined: false,
+            is_refused: false,
+            told_wait: false,
+            attempt: request.placed.map(rejoined),
+        }
+    }
+
+    pub fn is_on(&self, gpu: &str) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.gpu == gpu)
+    }
+
+    pub fn held(&self) -> Bytes {
+        self.attempt.as_ref().map_or(Bytes::ZERO, |attempt| attempt.held)
+    }
+
+    pub fn peak(&self) -> Bytes {
+        self.attempt.as_ref().map_or(Bytes::ZERO, |attempt| attempt.peak)
+    }
+
+    pub fn claim(&self) -> Option<Bytes> {
+        self.attempt.as_ref()?.claim
+    }
+
+    /// What it counts as on its GPU. A framework that has given memory back may well take it again.
+    pub fn load(&self) -> Bytes {
+        self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
+    }
+
+    /// The claim that follows from what it is known to need.
+    pub fn known_claim(&self) -> Option<Bytes> {
+        self.need.filter(|&need| need > Bytes::ZERO).map(|need| need.scaled(MARGIN).max(self.raised_claim))
+    }
+
+    /// It has a claim that is only a guess, until it has shown its size.
+    pub fn is_learning(&self) -> bool {
+        self.claim().is_some() && self.known_claim().is_none()
+    }
+
+    /// What it claims while nothing is known of it, out of a `planned` size. With care that is the most that tasks of
+    /// its name have needed, and otherwise the mean of the latest tasks.
+    pub fn guess(&self, planned: Bytes, learnt: &VecDeque<(String, Bytes)>, with_care: bool) -> Bytes {
+        let first = planned.scaled(FIRST_GUESS);
+        let guess = if with_care {
+            let namesakes = learnt.iter().filter(|(name, peak)| *name == self.name && *peak > Bytes::ZERO);
+            let largest = namesakes.map(|it| it.1).chain(self.relatives.iter().copied()).max();
+            largest.map_or(first, |largest| largest.scaled(RETRY_MARGIN))
+        } else {
+            let peaks = learnt.iter().map(|it| it.1).chain(self.relatives.iter().copied());
+            let (count, sum) = peaks.fold((1, first), |(count, sum), peak| (count + 1, sum + peak));
+            Bytes(sum.0 / count)
+        };
+        guess.max(planned.scaled(if with_care { LEAST_CAREFUL_GUESS } else { LEAST_GUESS })).min(planned)
+    }
+
+    fn has_a_gate(&self, scope: &GpuScope) -> bool {
+        scope.open_files.is_some() && !self.is_in_a_worker
+    }
+
+    /// Whether it may be started with no claim. The gate is a race, so a task that is known to need memory is left
+    /// to it only if it has been stopped there in time before, and could be retried.
+    pub fn may_start_ahead(&self, scope: &GpuScope) -> bool {
+        match self.need {
+            Some(Bytes::ZERO) => true,
+            Some(_) => self.has_a_gate(scope) && self.may_retry && self.lead.is_some(),
+            None => self.has_a_gate(scope),
+        }
+    }
+
+    /// How much longer it is expected to run. With no history, that is as long as it has run so far.
+    pub fn time_left(&self, now: Duration) -> Duration {
+        let arrival = |began: Duration| (began + self.lead.unwrap_or_default()).max(now);
+        let on_device_from = self.attempt.as_ref().map_or(arrival(now), |attempt| {
+            attempt.reached_at.unwrap_or(arrival(attempt.began)).max(if attempt.asks {
+                now
+            } else {
+                attempt.granted_at
+            })
+        });
+        self.length.map_or(now.saturating_sub(on_device_from), |length| {
+            (on_device_from + length).saturating_sub(now)
+        })
+    }
+
+    pub fn has_known_length(&self) -> bool {
+        self.length.is_some()
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|it| it.asks && it.reached_at.is_some())
+    }
+
+    pub fn observe(
+        &mut self,
+        now: Duration,
+        id: TaskId,
+        scope: &GpuScope,
+        held: Bytes,
+        has_company: bool,
+        host: HostState,
+    ) {
+        let has_a_gate = self.has_a_gate(scope);
+        let Some(attempt) = &mut self.attempt else { return };
+        let listed = scope.open_files.iter().flatten().find(|(task, _)| *task == id);
+        let open_files = listed.filter(|_| has_a_gate).map_or(attempt.open_files, |it| it.1);
+        let has_stirred = open_files > attempt.open_files || held > attempt.held.scaled(GROWTH);
+        if has_stirred {
+            attempt.passed_the_gate |= attempt.reached_at.is_none() && held == Bytes::ZERO;
+            attempt.reached_at.get_or_insert(now);
+            attempt.asks |= attempt.claim.is_none() && attempt.held == Bytes::ZERO;
+        }
+        if has_stirred || host.is_paused {
+            attempt.stirred_at = now;
+        }
+        (attempt.held, attempt.peak, attempt.open_files) = (held, attempt.peak.max(held), open_files);
+        attempt.had_company |= has_company && (attempt.claim.is_some() || attempt.reached_at.is_some());
+        attempt.is_estimated |=
+            scope.shares.is_none() && has_company && (attempt.reached_at.is_some() || !has_a_gate);
+        attempt.room = [scope.free + held, attempt.room[0]];
+        attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
+    }
+
+    /// Withdraws a guess once the task's memory has stood still. Returns whether it has just shown its size.
+    pub fn settle(&mut self, now: Duration, scope: &GpuScope) -> bool {
+        let (is_learning, has_a_gate) = (self.is_learning(), self.has_a_gate(scope));
+        let Some(attempt) = self.attempt.as_mut().filter(|_| is_learning) else { return false };
+        // One that holds nothing yet comes to the gate again, if it has one that shows more than the opening.
+        let patience = match attempt.held {
+            Bytes::ZERO if has_a_gate && scope.shares.is_some() => SETTLING_WITH_CARE,
+            Bytes::ZERO => SETTLING_UNSEEN,
+            _ if self.may_retry => SETTLING,
+            held if held < BARE_CONTEXT => SETTLING_UNSEEN,
+            _ => SETTLING_WITH_CARE,
+        };
+        let has_settled = now - attempt.stirred_at >= patience;
+        attempt.claim = attempt.claim.filter(|_| !has_settled);
+        has_settled
+    }
+
+    pub fn grant(&mut self, now: Duration, claim: Bytes) {
+        if let Some(attempt) = &mut self.attempt {
+            (attempt.claim, attempt.asks, attempt.idle) = (Some(claim), false, Duration::ZERO);
+            (attempt.granted_at, attempt.stirred_at) = (now, now);
+        }
+    }
+
+    /// Begins an attempt on the GPU that it was offered, if it `has_started`. Returns that GPU.
+    pub fn take_up_offer(&mut self, now: Duration, has_started: bool) -> Option<String> {
+        let (gpu, claim) = self.offer.take()?;
+        self.has_declined = !has_started;
+        has_started.then_some(())?;
+        let asks = self.known_claim().is_some();
+        self.attempt = Some(GpuAttempt { gpu: gpu.clone(), began: now, asks, ..GpuAttempt::default() });
+        claim.into_iter().for_each(|claim| self.grant(now, claim));
+        Some(gpu)
+    }
+
+    /// Whether it waits for GPU memory, if that has changed since this was last asked.
+    pub fn change_of_wait(&mut self) -> Option<bool> {
+        let waits = if self.attempt.is_some() { self.is_gated() } else { self.is_refused };
+        (std::mem::replace(&mut self.told_wait, waits) != waits).then_some(waits)
+    }
+
+    pub fn standing(&self) -> GpuStanding {
+        GpuStanding {
+            is_barred: self.attempt.is_none() && self.offer.is_none(),
+            is_gated: self.is_gated(),
+            is_on_device: self.attempt.as_ref().is_some_and(|it| it.reached_at.is_some()),
+            runs_in_a_worker: self.is_in_a_worker && self.attempt.is_some(),
+            need: self.need.unwrap_or_default(),
+        }
+    }
+
+    pub fn usage(&self) -> Option<GpuUse> {
+        let GpuAttempt { ref gpu, held, peak, had_company, room, is_estimated, .. } =
+            *self.attempt.as_ref()?;
+        let room = room.into_iter().filter(|&room| room > Bytes::ZERO).min().unwrap_or_default();
+        Some(GpuUse { gpu: gpu.clone(), held, peak, is_measured: !is_estimated, had_company, room })
+    }
+
+    pub fn reach(&mut self, peak: Bytes) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.peak = attempt.peak.max(peak));
+    }
+
+    /// Raises its need and its claim after it has run out of memory. After the second time it runs alone.
+    pub fn fall_short(&mut self, asked: Option<Bytes>) {
+        let Some(GpuUse { peak, room, is_measured, .. }) = self.usage() else { return };
+        let held = if is_measured { peak } else { Bytes::ZERO };
+        let need = asked.map_or(held.max(room), |asked| held + asked).max(Bytes::mib(1));
+        self.shortages += 1;
+        self.raised_claim = match (self.shortages, asked) {
+            (1, Some(_)) => need.max(self.claim().unwrap_or_default()).scaled(RETRY_MARGIN),
+            _ => Bytes(u64::MAX),
+        };
+        self.need = self.need.max(Some(need));
+        self.attempt.iter_mut().for_each(|attempt| attempt.ran_short = true);
+    }
+
+    /// Forgets an attempt, except that it has passed the gate.
+    pub fn reset(&mut self, now: Duration) {
+        if let Some(attempt) = self.attempt.take().filter(|attempt| attempt.passed_the_gate) {
+            self.lead = Some(attempt.reached_at.unwrap_or(now) - attempt.began);
+        }
+        (self.chosen, self.crowded_out_at, self.told_wait) = (None, None, false);
+    }
+
+    /// A task that has run out of memory leaves a lower bound. One whose share was hidden leaves nothing.
+    pub fn recording(&self, now: Duration, outcome: Outcome) -> Option<Recording> {
+        let attempt = self.attempt.as_ref()?;
+        let peak = match outcome {
+            _ if attempt.ran_short => self.need?,
+            Outcome::Succeeded if !attempt.is_partial && !attempt.is_estimated => attempt.peak,
+            _ => return None,
+        };
+        let phase = |tool: &str, length: Duration, peak: Bytes| Phase {
+            tool: tool.into(),
+            arch: None,
+            length: length.into(),
+            kib: vec![u32::try_from(peak.0.div_ceil(1024)).unwrap_or(u32::MAX)],
+        };
+        let reached_at = attempt.reached_at.filter(|_| attempt.passed_the_gate);
+        let before = reached_at.map(|at| phase(BEFORE_THE_GATE, at - attempt.began, Bytes::ZERO));
+        let from = reached_at.unwrap_or(attempt.began).max(attempt.granted_at);
+        let phases = before.into_iter().chain([phase(ON_THE_DEVICE, now - from, peak)]).collect();
+        Some(Recording { phases, cut_short: attempt.ran_short })
+    }
+}

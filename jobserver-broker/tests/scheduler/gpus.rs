@@ -1,0 +1,230 @@
+//! GPU memory, with jobs that behave as torch's do: they import, open the device, and then take all that they need.
+
+use std::time::Duration;
+
+use jobserver_broker::model::{
+    Bytes, GpuLimits, GpuRequest, GpuScope, GroupId, Idleness, Killer, Outcome, Record, Route, TaskId,
+    TaskRequest, Threads, Unit,
+};
+use jobserver_broker::scheduling::{Action, GpuOrder, Scheduler};
+use jobserver_broker::simulation::Random;
+use proptest::prelude::*;
+
+use crate::compiles::{ms, scopes};
+
+const TICK: Duration = ms(50);
+const IMPORT: Duration = ms(2000);
+const CONTEXT: Duration = ms(600);
+const GPU_MIB: u64 = 80_000;
+
+#[derive(Clone, Debug, Default)]
+struct Job {
+    mib: u64,
+    hold: Duration,
+    may_retry: bool,
+    /// It does not end before this other job has begun to hold its memory.
+    awaits: Option<usize>,
+    known: Option<Record>,
+    /// Its GPU, how long it has run, and what it holds.
+    attempt: Option<(usize, Duration, u64)>,
+    stands_still: bool,
+    ended: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct World {
+    gpus: usize,
+    /// What another program holds on each GPU.
+    tenant: u64,
+    limits: GpuLimits,
+    hides_shares: bool,
+    has_no_gate: bool,
+}
+
+#[derive(Debug, Default)]
+struct Played {
+    time: Duration,
+    retries: u32,
+    lost: usize,
+    fullest: u64,
+    widest: usize,
+}
+
+fn job(percent: f64, seconds: u64) -> Job {
+    Job {
+        mib: (percent * GPU_MIB as f64 / 100.0) as u64,
+        hold: ms(1000 * seconds),
+        may_retry: true,
+        ..Job::default()
+    }
+}
+
+fn unit(at: usize) -> Unit {
+    Unit::command("job".into(), at.to_string())
+}
+
+impl World {
+    fn one_gpu() -> Self {
+        Self { gpus: 1, ..Self::default() }
+    }
+
+    fn read(&self, jobs: &[Job], gpu: usize) -> GpuScope {
+        let placed = || {
+            (0..).zip(jobs).filter_map(|(at, job)| Some((TaskId(at), job.attempt.filter(|it| it.0 == gpu)?)))
+        };
+        let shares: Vec<_> = placed().map(|(id, (_, _, held))| (id, Bytes::mib(held))).collect();
+        GpuScope {
+            id: gpu.to_string(),
+            total: Bytes::mib(GPU_MIB),
+            free: Bytes::mib(GPU_MIB - self.tenant) - shares.iter().map(|it| it.1).sum(),
+            tasks: (0..jobs.len() as u64).map(TaskId).collect(),
+            shares: (!self.hides_shares).then_some(shares),
+            open_files: (!self.has_no_gate)
+                .then(|| placed().map(|(id, it)| (id, (it.1 >= IMPORT).into())).collect()),
+        }
+    }
+
+    /// Runs the jobs to their end, and leaves each with its history.
+    fn play(&self, jobs: &mut [Job]) -> Played {
+        let (mut scheduler, mut played, host) =
+            (Scheduler::default(), Played::default(), scopes(&[0], 1 << 20, 16));
+        for (at, job) in jobs.iter_mut().enumerate() {
+            let (id, route) = (TaskId(at as u64), if job.may_retry { Route::Shim } else { Route::Once });
+            let (group, threads, known) =
+                (GroupId(0), Threads::Exactly(1), job.known.iter().cloned().collect());
+            scheduler.submit(
+                ms(0),
+                id,
+                TaskRequest { group, unit: unit(at), source_size: 0, route, threads, known: Vec::new() },
+            );
+            let request =
+                GpuRequest { limits: self.limits, may_retry: job.may_retry, known, ..GpuRequest::default() };
+            scheduler.request_gpu(ms(0), id, request);
+            job.ended = None;
+        }
+        while jobs.iter().any(|job| job.ended.is_none()) {
+            played.time += TICK;
+            assert!(played.time < ms(3_000_000), "it hangs: {jobs:?}");
+            (0..jobs.len()).for_each(|at| self.advance(jobs, at, &mut scheduler, &mut played));
+            let readings: Vec<_> = (0..self.gpus).map(|gpu| self.read(jobs, gpu)).collect();
+            for (gpu, reading) in readings.iter().enumerate() {
+                played.fullest = played.fullest.max(GPU_MIB - self.tenant - (reading.free.0 >> 20));
+                played.widest = played
+                    .widest
+                    .max(jobs.iter().filter(|job| job.attempt.is_some_and(|it| it.0 == gpu)).count());
+            }
+            scheduler.observe_gpus(played.time, readings);
+            let actions = scheduler.decide(played.time, &host).actions;
+            for order in scheduler.take_gpu_orders() {
+                match order {
+                    GpuOrder::Place { task, gpu } => {
+                        assert!(actions.contains(&Action::Start { task, threads: 1 }));
+                        jobs[task.0 as usize].attempt = Some((gpu.parse().unwrap(), ms(0), 0));
+                    }
+                    GpuOrder::Wait { task, waits } => jobs[task.0 as usize].stands_still = waits,
+                    _ => {}
+                }
+            }
+            assert!(actions.iter().all(|action| jobs[action.task().0 as usize].attempt.is_some()));
+        }
+        played.lost = jobs.iter().filter(|job| job.ended == Some(false)).count();
+        played
+    }
+
+    fn advance(&self, jobs: &mut [Job], at: usize, scheduler: &mut Scheduler, played: &mut Played) {
+        let Some((gpu, ran, held)) = jobs[at].attempt.filter(|_| !jobs[at].stands_still) else { return };
+        let (id, now, ran, free) = (TaskId(at as u64), played.time, ran + TICK, self.read(jobs, gpu).free);
+        let may_end = jobs[at]
+            .awaits
+            .is_none_or(|it| jobs[it].ended.is_some() || jobs[it].attempt.is_some_and(|it| it.2 > 0));
+        let (job, idle) = (&mut jobs[at], ran.saturating_sub(IMPORT + CONTEXT));
+        scheduler.observe_idleness(id, Idleness { time: idle, still: idle, has_connection: false });
+        let wanted = if ran >= IMPORT + CONTEXT { job.mib } else { 0 };
+        let runs_out = Bytes::mib(wanted - held) > free;
+        job.attempt = (!runs_out && (idle < job.hold || !may_end)).then_some((gpu, ran, wanted));
+        if runs_out && scheduler.note_gpu_shortage(id, Some(Bytes::mib(wanted))) {
+            played.retries += u32::from(scheduler.requeue(now, id, Killer::Ramjob));
+        } else if job.attempt.is_none() {
+            let outcome = if runs_out { Outcome::Failed } else { Outcome::Succeeded };
+            let recording = scheduler.finish_on_gpu(now, id, outcome);
+            job.known =
+                recording.map(|recording| Record { unit: unit(at).on_gpu(), source_size: 0, recording });
+            scheduler.finish(now, id, outcome, Bytes::ZERO);
+            job.ended = Some(!runs_out);
+        }
+    }
+}
+
+#[test]
+fn a_test_suite_is_packed_closely_on_its_first_run_and_on_its_second() {
+    for seed in 1..=6 {
+        let mut dice = Random::new(seed);
+        let mut jobs: Vec<_> = (0..40)
+            .map(|at| {
+                (
+                    dice.between(0.0, 1.0),
+                    if at < 8 { dice.between(20.0, 45.0) } else { dice.between(1.0, 5.0) },
+                )
+            })
+            .collect();
+        jobs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut jobs: Vec<_> = jobs.into_iter().map(|(_, percent)| job(percent + 0.75, 5)).collect();
+        let area: f64 = jobs.iter().map(|job| job.mib as f64 * (job.hold + CONTEXT).as_secs_f64()).sum();
+        let floor = IMPORT.as_secs_f64() + area / (0.7 * GPU_MIB as f64);
+        let (cold, warm) = (World::one_gpu().play(&mut jobs), World::one_gpu().play(&mut jobs));
+        let [over_cold, over_warm] = [&cold, &warm].map(|it| it.time.as_secs_f64() / floor);
+        println!("seed {seed}: cold {over_cold:.2} with {} retries, warm {over_warm:.2}", cold.retries);
+        assert!(cold.lost == 0 && cold.retries <= 4 && over_cold < 1.4, "{cold:?} {floor}");
+        assert!(
+            warm.retries == 0 && warm.fullest <= GPU_MIB * 7 / 10 && over_warm < 1.25,
+            "{warm:?} {floor}"
+        );
+    }
+}
+
+#[test]
+fn a_job_that_another_waits_for_is_let_in_after_a_stall() {
+    let mut jobs = [Job { awaits: Some(1), ..job(50.0, 1) }, Job { awaits: Some(0), ..job(45.0, 1) }];
+    World::one_gpu().play(&mut jobs);
+    let warm = World::one_gpu().play(&mut jobs);
+    assert!(warm.lost == 0 && (60..70).contains(&warm.time.as_secs()), "{warm:?}");
+    let capped = World { limits: GpuLimits { jobs: Some(1), ..GpuLimits::default() }, ..World::one_gpu() };
+    assert_eq!(capped.play(&mut jobs).lost, 0);
+}
+
+#[test]
+fn a_job_waits_for_another_program_only_for_a_while_and_only_if_that_can_help() {
+    let crowded = World { tenant: GPU_MIB * 7 / 10, ..World::one_gpu() };
+    for (percent, waits) in [(50.0, true), (120.0, false)] {
+        let mut jobs = [job(percent, 1)];
+        World::one_gpu().play(&mut jobs);
+        let played = crowded.play(&mut jobs);
+        assert_eq!((played.lost, played.retries, played.time.as_secs() >= 60), (1, 0, waits), "{played:?}");
+        assert!(played.time.as_secs() < 70);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 4, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_job_that_fits_alone_is_lost_and_with_history_none_is_retried(
+        sizes in prop::collection::vec((prop_oneof![Just(0.0), 0.5..8.0, 8.0..78.0], 1..6u64), 1..14),
+        (gpus, tenant, cap) in (1..4usize, 0..GPU_MIB / 5, prop::option::of(1..4u32)),
+        (hides_shares, has_no_gate) in any::<(bool, bool)>(),
+    ) {
+        let limits = GpuLimits { jobs: cap, ..GpuLimits::default() };
+        let world = World { gpus, tenant, limits, hides_shares, has_no_gate };
+        let mut jobs: Vec<_> = sizes.iter().map(|&(percent, seconds)| job(percent, seconds)).collect();
+        let cold = world.play(&mut jobs);
+        prop_assert!(cold.lost == 0 && cold.widest <= cap.unwrap_or(99) as usize, "{:?}", cold);
+
+        let is_known = jobs.iter().all(|job| job.known.is_some());
+        prop_assert!(is_known || hides_shares);
+        jobs.iter_mut().step_by(2).for_each(|job| job.may_retry = !is_known);
+        let warm = world.play(&mut jobs);
+        prop_assert_eq!(warm.lost, 0);
+        let most = jobs.iter().map(|job| job.mib).fold((GPU_MIB - tenant) * 7 / 10, u64::max);
+        prop_assert!(!is_known || (warm.retries == 0 && warm.fullest <= most), "{:?}", warm);
+    }
+}

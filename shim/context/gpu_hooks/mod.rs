@@ -1,0 +1,48 @@
+//! How `ramjob run --gpu` gets in front of make's recipes and pytest's tests. ninja and ctest have shims for that.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use platform::files::{self, name_of};
+
+use super::session::{LAUNCHER, Session};
+
+/// The command of ramjob's that stands in front of each recipe, rule and test.
+pub const STEP_COMMAND: &str = "gpu-step";
+pub const PYTEST_PLUGIN: &str = include_str!("ramjob_pytest.py");
+const PYTEST_MODULE: &str = "ramjob_pytest";
+
+/// Has every make below `command` run its recipes through ramjob, also one that is called by its path.
+pub fn hook_make(command: &mut Command, session: &Session) -> Result<()> {
+    write(session, STEP_COMMAND, &format!("exec \"${LAUNCHER}\" {STEP_COMMAND} -- \"$@\"\n"))?;
+    let hook = write(session, "gpu.mk", include_str!("gpu.mk"))?;
+    let is_one_word =
+        hook.to_str().is_some_and(|path| shlex::try_quote(path).is_ok_and(|quoted| quoted == path));
+    ensure!(is_one_word, "--gpu: make cannot read {hook:?}; set XDG_RUNTIME_DIR to a path of plain letters");
+    let theirs = env::var_os("MAKEFILES").filter(|theirs| !theirs.as_encoded_bytes().ends_with(b"/gpu.mk"));
+    command.env("MAKEFILES", theirs.into_iter().chain([hook.into()]).collect::<Vec<_>>().join(" ".as_ref()));
+    Ok(())
+}
+
+/// If `words` run pytest, as `python -m pytest` or `uv run pytest` do, has that load the plugin. Returns the
+/// variable with which it finds it.
+pub fn hook_pytest(words: &mut Vec<OsString>, session: &Session) -> Result<Option<(&'static str, OsString)>> {
+    let runs_it = |at: usize| at == 0 || ["-m", "run", "exec"].iter().any(|word| words[at - 1] == *word);
+    let is_pytest = |&at: &usize| ["pytest", "py.test"].contains(&name_of(&words[at])) && runs_it(at);
+    let Some(at) = (0..words.len()).find(is_pytest) else { return Ok(None) };
+    words.splice(at + 1..at + 1, ["-p".into(), PYTEST_MODULE.into()]);
+    let mut dir = write(session, &format!("{PYTEST_MODULE}.py"), PYTEST_PLUGIN)?;
+    dir.pop();
+    let theirs = env::var_os("PYTHONPATH").filter(|theirs| !theirs.is_empty());
+    Ok(Some(("PYTHONPATH", env::join_paths(theirs.iter().flat_map(env::split_paths).chain([dir]))?)))
+}
+
+fn write(session: &Session, name: &str, text: &str) -> Result<PathBuf> {
+    let dir = session.scratch.make()?.join("gpu");
+    files::make_private(&dir)?;
+    files::replace(&dir.join(name), |draft| std::fs::write(draft, text))?;
+    Ok(dir.join(name))
+}

@@ -1,0 +1,102 @@
+"""Makes each test a GPU task of ramjob's. `ramjob run --gpu -- pytest` loads this plugin by itself.
+
+A worker keeps one GPU for all of its tests, since CUDA cannot move. Before each test it starts `ramjob gpu-test`,
+which prints a line whenever the test may run, and is told on its input how that went.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+RAMJOB = os.environ.get("_RAMJOB_LAUNCHER", "ramjob")
+# Of a failure's text, the end says what was raised.
+LONGEST_TEXT = 1 << 16
+_turns: dict[str, subprocess.Popen[str]] = {}
+
+
+def _choose_gpu(worker: int) -> None:
+    chosen = subprocess.run([RAMJOB, "gpu-test", f"--choose={worker}"], stdout=subprocess.PIPE, text=True, check=False)
+    for name, value in json.loads(chosen.stdout or "[]"):
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+# A conftest.py may set CUDA up as it is imported, so an xdist worker chooses before that.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    _choose_gpu(int(os.environ["PYTEST_XDIST_WORKER"].lstrip("gw") or 0))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    if "PYTEST_XDIST_WORKER" not in os.environ and not session.config.pluginmanager.has_plugin("dsession"):
+        _choose_gpu(0)
+
+
+def _give_memory_back(has_failed: bool) -> int:
+    """Empties the frameworks' caches, and returns the most that torch has held since the last time."""
+    if has_failed:
+        # The traceback keeps the test's tensors alive.
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        gc.collect()
+    cupy: Any = sys.modules.get("cupy")
+    if hasattr(cupy, "get_default_memory_pool") and "cupy.cuda.memory" in sys.modules:
+        try:
+            cupy.get_default_memory_pool().free_all_blocks()
+        except RuntimeError:
+            pass  # There is no device, or the test has left it broken.
+    cuda: Any = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized():
+        return 0
+    try:
+        peak: int = cuda.max_memory_reserved()
+        cuda.empty_cache()
+        cuda.reset_peak_memory_stats()
+    except RuntimeError:
+        return 0
+    return peak
+
+
+def _may_run(turn: subprocess.Popen[str], report: dict[str, object] | None = None) -> bool:
+    assert turn.stdin and turn.stdout
+    try:
+        if report:
+            print(json.dumps(report), file=turn.stdin, flush=True)
+    except BrokenPipeError:
+        return False
+    return bool(turn.stdout.readline())
+
+
+# The outermost wrapper, so that no plugin's time limit runs while the test waits.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+def pytest_runtest_protocol_in_turn(item: pytest.Item) -> Generator[None, Any, None]:
+    command = [RAMJOB, "gpu-test", "--", item.nodeid]
+    turn = _turns[item.nodeid] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    _may_run(turn)
+    yield
+    _turns.pop(item.nodeid).communicate()
+
+
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    while True:
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        failures = [report.longreprtext[-LONGEST_TEXT:] for report in reports if report.failed]
+        outcome: dict[str, object] = {"failures": failures, "peak": _give_memory_back(bool(failures))}
+        if not _may_run(_turns[item.nodeid], outcome):
+            break
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True

@@ -1,0 +1,24 @@
+//! What a task that may use a GPU tells the broker.
+
+mod shortage;
+pub mod worker;
+
+use std::env;
+
+use jobserver_broker::brokering::GpuSpec;
+use jobserver_broker::model::RawPath;
+use platform::gpus::{GpuFilter, LIBRARY_PATH};
+
+pub use self::shortage::ShortageScan;
+use crate::context::Settings;
+
+pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
+    GpuSpec {
+        limits: settings.gpu_limits(),
+        filter: GpuFilter::inherited(),
+        library_path: RawPath(env::var_os(LIBRARY_PATH).unwrap_or_default().into()),
+        may_retry,
+        is_in_a_worker: false,
+        placed: None,
+    }
+}

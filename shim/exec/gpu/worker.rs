@@ -1,0 +1,120 @@
+//! One test of a worker that runs many, as pytest's does. The worker is this process's parent, and runs the test
+//! whenever a line is printed here. It then writes a [`TestReport`] to this process's input.
+
+use std::sync::{Arc, mpsc};
+use std::{env, io, thread};
+
+use anyhow::Result;
+use jobserver_broker::brokering::{
+    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, ToBroker, ToClient,
+};
+use jobserver_broker::model::{Bytes, Route, Unit};
+use platform::events::{self, Waker};
+use platform::gpus::{Gpu, GpuFilter, GpuReader, LIBRARY_PATH};
+use platform::process::{Control, ProcessId};
+use serde::Deserialize;
+
+use super::ShortageScan;
+use crate::console::{print, say};
+use crate::context::{Session, nesting, settings};
+use crate::exec::attempt::AttemptInput;
+use crate::exec::command::LONGEST_NAME;
+use crate::exec::grant::Request;
+
+#[derive(Deserialize)]
+struct TestReport {
+    /// The text of each failure in the test, its set-up or its teardown.
+    failures: Vec<String>,
+    peak: Bytes,
+}
+
+fn is_left_alone() -> bool {
+    settings::is_disabled() || nesting::is_inside_a_compile()
+}
+
+/// The variables that give the worker of this `number` its GPU. Workers take turns among the roomier ones.
+pub fn choose_gpu(number: usize) -> Vec<(String, Option<String>)> {
+    let read = || GpuReader::default().read(&env::var_os(LIBRARY_PATH).unwrap_or_default()).ok();
+    let gpus = (!is_left_alone()).then(read).flatten().unwrap_or_default();
+    let (mut visible, free) =
+        (GpuFilter::inherited().apply(&gpus), |gpu: &Gpu| gpu.total.unwrap_or_default() - gpu.used);
+    let most = visible.iter().map(|gpu| free(gpu)).max().unwrap_or_default();
+    visible.retain(|gpu| free(gpu) >= most.scaled(0.5));
+    number.checked_rem(visible.len()).map(|at| visible[at].variables()).unwrap_or_default()
+}
+
+/// When this returns, for whatever reason, the worker runs the test if it has not yet, and then goes on.
+pub fn run_test(name: &str) -> Result<()> {
+    let Some(worker) = ProcessId::of_parent().info().filter(|_| !is_left_alone()).map(|it| it.process) else {
+        return Ok(());
+    };
+    let session = Session::current()?.at(worker.pid, &settings::working_dir(), None);
+    let unit = Unit::command(
+        name.chars().take(LONGEST_NAME).collect(),
+        jobserver_broker::model::digest::hex([name]),
+    );
+    let mut request = Request::of_command(
+        unit.in_package(session.package.as_deref()),
+        Route::Once,
+        AttemptInput::Inherited,
+    );
+    request.task.adopted = Some(worker);
+    let mut wire = session.address.connect()?;
+    wire.send(&GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) }))?;
+    wire.send_all(request.task.requests_with(&session.build, request.traits()))?;
+
+    let (reports, waker) = read_reports()?;
+    let hear = || loop {
+        let ready = events::wait([Some(wire.source()), Some(waker.source())], None);
+        for message in if ready[0] { wire.receive::<BrokerMessage>()? } else { Vec::new() } {
+            match message {
+                Message::Task(ToClient::Grant { .. }) => _ = print("run\n")?,
+                Message::Task(ToClient::Pause) => _ = worker.control(Control::Pause),
+                Message::Task(ToClient::Resume) => _ = worker.control(Control::Resume),
+                Message::Task(ToClient::Final | ToClient::Inside | ToClient::Abort) => return Ok(()),
+                Message::Task(ToClient::Reason(text)) => log::debug!("{name}: {text}"),
+                Message::Task(ToClient::Warn(text))
+                | Message::Step(Message::Step(AttemptOrder::Tell(text))) => say(text),
+                _ => {}
+            }
+        }
+        waker.reset();
+        let TestReport { failures, peak } = match reports.try_recv() {
+            Ok(Some(report)) => report,
+            Ok(None) => return Ok(wire.send(&ToBroker::Leave)?),
+            Err(_) => continue,
+        };
+        // A pause that was ordered just now must not outlast the attempt.
+        worker.control(Control::Resume);
+        let mut scan = ShortageScan::default();
+        scan.feed(failures.join("\n").as_bytes());
+        wire.send_all([GpuMessage::Peak(peak)].into_iter().chain(scan.found.map(GpuMessage::Shortage)))?;
+        let success = failures.is_empty();
+        wire.send(&ToBroker::Exited(AttemptExit {
+            success,
+            looks_killed: false,
+            largest: Bytes::ZERO,
+            stops: None,
+        }))?;
+        if success {
+            return Ok(());
+        }
+    };
+    let outcome = { hear }();
+    worker.control(Control::Resume);
+    outcome
+}
+
+/// Each report on standard input, and then nothing for its end. The waker tells of each.
+fn read_reports() -> io::Result<(mpsc::Receiver<Option<TestReport>>, Arc<Waker>)> {
+    let ((sender, reports), waker) = (mpsc::channel(), Arc::new(Waker::new()?));
+    let own = waker.clone();
+    thread::Builder::new().spawn(move || {
+        let lines = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        for report in lines.map(Some).chain([None]) {
+            let _ = sender.send(report);
+            own.wake();
+        }
+    })?;
+    Ok((reports, waker))
+}
