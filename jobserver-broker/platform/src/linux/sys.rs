@@ -227,6 +227,15 @@ pub fn pidfd_open(pid: Pid) -> io::Result<OwnedFd> {
     }
 }
 
+/// A file that exists only in memory. The oldest glibc that the wheels serve has no function for this.
+pub(super) fn memory_file() -> io::Result<OwnedFd> {
+    // SAFETY: the name ends in a zero byte, and the call returns a new descriptor that nothing else owns.
+    unsafe {
+        let fd = Errno::result(libc::syscall(libc::SYS_memfd_create, c"ramjob".as_ptr(), libc::MFD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
 pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
     let no_info = ptr::null::<libc::siginfo_t>();
     // SAFETY: the descriptor is open, and a null `info` is allowed.

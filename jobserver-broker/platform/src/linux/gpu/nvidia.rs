@@ -6,12 +6,10 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
 use super::LIBRARY_PATH;
 use crate::bytes::Bytes;
 use crate::gpu::Gpu;
-use crate::linux::exit;
+use crate::linux::{exit, sys};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml-reader"));
 
@@ -30,7 +28,7 @@ impl NvmlReader {
             return Err("this ramjob was not built for glibc, which NVIDIA's libraries need".into());
         }
         let start = || -> io::Result<Self> {
-            let mut file = File::from(memfd_create(c"ramjob-nvml", MFdFlags::MFD_CLOEXEC)?);
+            let mut file = File::from(sys::memory_file()?);
             file.write_all(PROGRAM)?;
             // A file that is open for writing cannot be run.
             let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
