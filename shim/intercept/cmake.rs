@@ -8,7 +8,6 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 
 use super::build_tool::{BuildCall, CalledTool};
-use super::reroute::Rerouted;
 use super::{look_ahead, make, ninja, resumable};
 use crate::buildtool::{BuildTool, Jobs, MakeArgs, Makeflags, NinjaArgs};
 use crate::console::ending;
@@ -68,21 +67,17 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         return ending::replace_with(&mut with_jobs(command, None));
     }
     if BuildTool::of(&program) == Some(BuildTool::Ninja) {
-        let mut line = ninja_line(&tree, ours).filter(|_| native.is_empty());
-        let Some(rerouted) = line.as_ref().and_then(|line| Rerouted::make(call.session, &program, line))
-        else {
-            return ninja::run_with_width(call, &program, line.as_ref(), typed, command, with_jobs);
-        };
-        line.iter_mut().for_each(|line| line.file = Some(rerouted.manifest.clone()));
-        let with_copy = |command, jobs| {
+        let with_args = |command, jobs, copy: Option<&Path>| {
             let mut command = with_jobs(command, jobs);
-            command.args(["--", "-f"]).arg(&rerouted.manifest);
+            copy.iter().for_each(|copy| _ = command.args(["--", "-f"]).arg(copy));
             command
         };
-        let call = BuildCall { must_return: true, rest: call.rest.clone(), ..*call };
-        let status = ninja::run_with_width(&call, &program, line.as_ref(), typed, command, with_copy);
-        rerouted.restore_log();
-        return status;
+        return ninja::run_through(
+            call,
+            &program,
+            ninja_line(&tree, ours).filter(|_| native.is_empty()),
+            with_args,
+        );
     }
     let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
     let resumes =

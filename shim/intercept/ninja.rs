@@ -22,14 +22,7 @@ pub fn builds(args: &[OsString]) -> bool {
 }
 
 pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
-    let mut line = NinjaArgs::read(&call.rest);
-    let rerouted = Rerouted::make(call.session, &call.tool.real, &line);
-    if rerouted.is_none() {
-        stored_paths::check_manifest(call.session, &line);
-    }
-    let copy = rerouted.as_ref().map(|rerouted| rerouted.manifest.clone());
-    line.file = copy.clone().or(line.file);
-    let with_jobs = |mut command: Command, jobs: Option<u32>| {
+    let with_args = |mut command: Command, jobs: Option<u32>, copy: Option<&Path>| {
         let args = if jobs.is_some() { &call.rest } else { call.args };
         // The last -f wins.
         let (flags, targets) = args.split_at(args.iter().position(|arg| arg == "--").unwrap_or(args.len()));
@@ -37,23 +30,37 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         command.args(jobs.map(|jobs| format!("-j{jobs}"))).args(flags).args(file).args(targets);
         command
     };
-    let typed = call.jobs.filter(|_| !call.is_guess);
-    let call = BuildCall { must_return: rerouted.is_some(), rest: call.rest.clone(), ..*call };
-    let status = run_with_width(&call, &call.tool.real, Some(&line), typed, call.tool.command(), with_jobs);
+    run_through(call, &call.tool.real, Some(NinjaArgs::read(&call.rest)), with_args)
+}
+
+/// Runs the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if it is
+/// known. `with_args` adds the arguments: as given or with this `-j`, and with this copy of the manifest, if any.
+pub fn run_through(
+    call: &BuildCall<'_>,
+    ninja: &Path,
+    mut line: Option<NinjaArgs>,
+    with_args: impl Fn(Command, Option<u32>, Option<&Path>) -> Command,
+) -> Result<ExitStatus> {
+    let rerouted = line.as_ref().and_then(|line| Rerouted::make(call.session, ninja, line));
+    let copy = rerouted.as_ref().map(|rerouted| &*rerouted.manifest);
+    match (&mut line, copy) {
+        (Some(line), Some(copy)) => line.file = Some(copy.to_owned()),
+        (Some(line), None) => stored_paths::check_manifest(call.session, line),
+        (None, _) => {}
+    }
+    let call = BuildCall { must_return: rerouted.is_some(), rest: Vec::new(), ..*call };
+    let status = run_with_width(&call, ninja, line.as_ref(), |command, jobs| with_args(command, jobs, copy));
     rerouted.into_iter().for_each(Rerouted::restore_log);
     status
 }
 
-/// Runs `command`, which is or runs the program `ninja`. `line` is what that ninja will be told, if it is
-/// known, and `typed` a `-j` that a person gave. `with_jobs` adds the arguments: with this `-j`, or as given.
-pub fn run_with_width(
+fn run_with_width(
     call: &BuildCall<'_>,
     ninja: &Path,
     line: Option<&NinjaArgs>,
-    typed: Option<Jobs>,
-    mut command: Command,
     with_jobs: impl Fn(Command, Option<u32>) -> Command,
 ) -> Result<ExitStatus> {
+    let (mut command, typed) = (call.tool.command(), call.jobs.filter(|_| !call.is_guess));
     let (session, width) = (call.session, call.session.build.width());
     let is_plain =
         |line: &NinjaArgs| line.manifest().is_some_and(|it| resumable::is_plain_manifest(&it, &line.dir));
