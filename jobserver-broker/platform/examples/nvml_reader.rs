@@ -15,7 +15,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io::{self, Write};
-use std::{env, mem, ptr};
+use std::{env, fs, mem, ptr};
 
 unsafe extern "C" {
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
@@ -190,6 +190,8 @@ fn print_order() -> Result<(), c_int> {
 }
 
 fn main() {
+    // It is run by the number of an open file, which `top` would show as its name.
+    let _ = fs::write("/proc/self/comm", "ramjob-nvml");
     if env::args().nth(1).is_some_and(|mode| mode == "order") {
         let _ = print_order();
     } else if let Err(text) = serve() {

@@ -6,6 +6,7 @@ which prints a line whenever the test may run, and is told on its input how that
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import json
 import os
@@ -44,27 +45,25 @@ def pytest_collection(session: pytest.Session) -> None:
 
 
 def _give_memory_back(has_failed: bool) -> int:
-    """Empties the frameworks' caches, and returns the most that torch has held since the last time."""
+    """Empties the frameworks' caches, and returns the most that those have held since the last time."""
     if has_failed:
         # The traceback keeps the test's tensors alive.
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
             vars(sys).pop(name, None)
         gc.collect()
+    peak = 0
     cupy: Any = sys.modules.get("cupy")
-    if hasattr(cupy, "get_default_memory_pool") and "cupy.cuda.memory" in sys.modules:
-        try:
-            cupy.get_default_memory_pool().free_all_blocks()
-        except RuntimeError:
-            pass  # There is no device, or the test has left it broken.
     cuda: Any = sys.modules.get("torch.cuda")
-    if cuda is None or not cuda.is_initialized():
-        return 0
-    try:
-        peak: int = cuda.max_memory_reserved()
-        cuda.empty_cache()
-        cuda.reset_peak_memory_stats()
-    except RuntimeError:
-        return 0
+    # There may be no device, or the test may have left it broken.
+    with contextlib.suppress(RuntimeError):
+        if hasattr(cupy, "get_default_memory_pool"):
+            peak += cupy.get_default_memory_pool().total_bytes()
+            cupy.get_default_memory_pool().free_all_blocks()
+    with contextlib.suppress(RuntimeError):
+        if cuda and cuda.is_initialized():
+            peak += cuda.max_memory_reserved()
+            cuda.empty_cache()
+            cuda.reset_peak_memory_stats()
     return peak
 
 
