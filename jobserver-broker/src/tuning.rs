@@ -422,7 +422,8 @@ pub mod gpu {
     /// After this long it runs whatever is free, and whatever the cap.
     pub const LONGEST_STALL: Duration = Duration::from_secs(600);
 
-    /// The time between readings. CUDA takes over 100 ms from opening the device to its first allocation.
+    /// The time between readings. It must be well below the time that CUDA takes from opening the device to
+    /// its first allocation.
     pub const READING_PERIOD: Duration = Duration::from_millis(20);
     /// A driver that has not answered by then is taken to hang, and tasks run without a GPU scope.
     pub const READING_PATIENCE: Duration = Duration::from_secs(30);
