@@ -149,6 +149,18 @@ fn each_test_of_pytest_xdist_is_a_gpu_task() {
 }
 
 #[test]
+fn what_a_worker_keeps_between_tests_is_no_part_of_their_size() {
+    let project = with_pytest(with_a_gpu());
+    let keeps =
+        "(job.ROOT / 'held' / str(os.getpid())).write_text(os.environ['CUDA_VISIBLE_DEVICES'] + ' 6000')";
+    project.write("test_a.py", format!("import job, os\n{keeps}\ndef test_a(): job.be_seen()"));
+    for _ in ["first run", "with history"] {
+        gated(&project, "ramjob run --gpu --report-json report -- pytest").ok().never_says("waits");
+        assert_eq!(project.json("report")["jobs"][0]["gpu"]["peak_bytes"], 0);
+    }
+}
+
+#[test]
 fn workers_are_spread_over_the_gpus_by_a_saved_plugin_too() {
     let project =
         with_pytest(with_gpus(&format!("{} 10000 Stand-in\n{OTHER_GPU} 10000 Stand-in", crate::GPU)));

@@ -27,6 +27,25 @@ fn each_job_goes_to_a_gpu_that_has_room() {
     assert_eq!(Journal::take(&project).count(&format!("took mine {OTHER_GPU}")), 1);
 }
 
+/// The smaller GPU has more room at first, and is empty when the job comes back.
+#[test]
+fn a_job_that_is_too_big_for_one_gpu_waits_for_a_larger_one() {
+    let project = with_gpus(&format!("{GPU} 4000 Stand-in\n{OTHER_GPU} 10000 Stand-in"));
+    let script = format!(
+        "CUDA_VISIBLE_DEVICES={OTHER_GPU} ramjob exec --gpu -- job 6500 first 'grep -q ^short nvml/journal && sleep 2' &
+        until ramjob status | grep -q '6.3 GiB on its GPU'; do sleep 0.02; done
+        ramjob exec --gpu --retry -- job 6000 second; wait"
+    );
+    gated(&project, &script).ok();
+    let journal = Journal::take(&project);
+    assert_eq!(
+        (journal.count("short"), journal.count(&format!("took second {OTHER_GPU} 6000"))),
+        (1, 1),
+        "{}",
+        journal.0
+    );
+}
+
 #[test]
 fn indices_are_cudas_own_where_the_models_differ() {
     let project = with_gpus(&format!("{GPU} 20000 Slow\n{OTHER_GPU} 10000 Fast"));

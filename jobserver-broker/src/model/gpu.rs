@@ -16,7 +16,7 @@ pub struct GpuScope {
     pub free: Bytes,
     /// The tasks that may be placed on it.
     pub tasks: BTreeSet<TaskId>,
-    /// What the started tasks hold on it. Nothing where a container hides each process's share.
+    /// What the tasks' processes hold on it. Nothing where a container hides each process's share.
     pub shares: Option<Vec<(TaskId, Bytes)>>,
     /// How many device files each started task has open. Nothing where that cannot be seen.
     pub open_files: Option<Vec<(TaskId, u32)>>,

@@ -44,13 +44,15 @@ def pytest_collection(session: pytest.Session) -> None:
         _choose_gpu(0)
 
 
-def _give_memory_back(has_failed: bool) -> int:
-    """Empties the frameworks' caches, and returns the most that those have held since the last time."""
-    if has_failed:
-        # The traceback keeps the test's tensors alive.
-        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
-            vars(sys).pop(name, None)
-        gc.collect()
+def _drop_traceback() -> None:
+    """It keeps a failed test's tensors alive."""
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+    gc.collect()
+
+
+def _empty_caches() -> int:
+    """Returns the most that the frameworks have held since the last time."""
     peak = 0
     cupy: Any = sys.modules.get("cupy")
     cuda: Any = sys.modules.get("torch.cuda")
@@ -90,10 +92,12 @@ def pytest_runtest_protocol_in_turn(item: pytest.Item) -> Generator[None, Any, N
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     while True:
+        before = _empty_caches()
         reports = runtestprotocol(item, log=False, nextitem=nextitem)
         failures = [report.longreprtext[-LONGEST_TEXT:] for report in reports if report.failed]
-        outcome: dict[str, object] = {"failures": failures, "peak": _give_memory_back(bool(failures))}
-        if not _may_run(_turns[item.nodeid], outcome):
+        if failures:
+            _drop_traceback()
+        if not _may_run(_turns[item.nodeid], {"failures": failures, "peak": max(_empty_caches() - before, 0)}):
             break
     for report in reports:
         item.ihook.pytest_runtest_logreport(report=report)

@@ -72,6 +72,12 @@ impl GpuPlanner {
 
     /// Takes a reading of every GPU.
     pub fn observe(&mut self, now: Duration, scopes: Vec<GpuScope>, host: impl Fn(TaskId) -> HostState) {
+        let shares = || scopes.iter().flat_map(|scope| scope.shares.iter().flatten());
+        for (id, task) in
+            self.tasks.iter_mut().filter(|(_, task)| task.is_in_a_worker && task.attempt.is_none())
+        {
+            task.inherited = shares().filter(|(other, _)| other == id).map(|&(_, held)| held).sum();
+        }
         for scope in &scopes {
             let before = self.scopes.iter().find(|it| it.id == scope.id).unwrap_or(scope).free;
             let mut placed: Vec<_> =
@@ -80,7 +86,8 @@ impl GpuPlanner {
                 scope.shares.clone().unwrap_or_else(|| account::estimate_shares(&placed, before, scope.free));
             let users = placed.iter().filter(|(_, task)| task.load() > Bytes::ZERO).count();
             for (id, task) in &mut placed {
-                let held = shares.iter().find(|(other, _)| other == *id).map_or(Bytes::ZERO, |it| it.1);
+                let held = shares.iter().find(|(other, _)| other == *id).map_or(Bytes::ZERO, |it| it.1)
+                    - task.inherited;
                 let has_company = users > usize::from(task.load() > Bytes::ZERO);
                 task.observe(now, **id, scope, held, has_company, host(**id));
                 if task.settle(now, scope) {
@@ -134,9 +141,16 @@ impl GpuPlanner {
     /// another attempt is allowed and may fare better.
     pub fn note_shortage(&mut self, id: TaskId, asked: Option<Bytes>) -> bool {
         let Some(task) = self.tasks.get_mut(&id) else { return false };
-        let had_company = task.usage().is_some_and(|usage| usage.had_company);
+        let Some(GpuUse { gpu, had_company, room, .. }) = task.usage() else { return false };
         task.fall_short(asked);
-        task.may_retry && had_company && task.shortages <= MOST_SHORTAGES
+        let is_better = |other: &GpuScope| {
+            other.id != gpu
+                && other.tasks.contains(&id)
+                && task.need.is_some_and(|need| room < need && need <= other.total)
+        };
+        task.may_retry
+            && (had_company || self.scopes.iter().any(is_better))
+            && task.shortages <= MOST_SHORTAGES
     }
 
     /// Puts a task back in the queue.

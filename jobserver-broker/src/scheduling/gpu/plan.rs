@@ -67,7 +67,12 @@ impl<'a> Planning<'a> {
                 Some(attempt) => attempt.gpu == account.scope.id,
                 None => account.scope.tasks.contains(&id),
             };
-            let places: Vec<_> = (0..self.accounts.len()).filter(|&at| allowed(&self.accounts[at])).collect();
+            let mut places: Vec<_> =
+                (0..self.accounts.len()).filter(|&at| allowed(&self.accounts[at])).collect();
+            // Only the GPUs that are large enough are worth waiting for, or else the largest.
+            let size = |at: &usize| self.accounts[*at].scope.total;
+            let enough = places.iter().map(size).max().min(task.need).unwrap_or_default();
+            places.retain(|at| size(at) >= enough);
             let wants_a_claim = task.attempt.is_some()
                 || task.known_claim().is_some()
                 || places.iter().any(|&at| !task.may_start_ahead(self.accounts[at].scope));
@@ -174,12 +179,8 @@ impl<'a> Planning<'a> {
         let uses_no_gpu = task.need == Some(Bytes::ZERO);
         let is_open = |at: &&usize| {
             let account = &self.accounts[**at];
-            let can_hold_it = task.need.is_none_or(|need| need <= account.scope.total) || places.len() == 1;
             uses_no_gpu
-                || (task.may_start_ahead(account.scope)
-                    && can_hold_it
-                    && account.asking < most
-                    && !is_capped(account, task))
+                || (task.may_start_ahead(account.scope) && account.asking < most && !is_capped(account, task))
         };
         let best =
             places.iter().filter(is_open).min_by_key(|&&at| Reverse(self.room(&self.accounts[at], task)));

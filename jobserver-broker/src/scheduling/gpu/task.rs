@@ -15,7 +15,9 @@ pub struct GpuTask {
     pub name: String,
     pub limits: GpuLimits,
     pub may_retry: bool,
-    is_in_a_worker: bool,
+    pub is_in_a_worker: bool,
+    /// What its worker held before it began, such as a fixture. That counts as another program's.
+    pub inherited: Bytes,
     /// The least that it is known to need. Zero if it has run without a GPU.
     pub need: Option<Bytes>,
     /// What it claims after running out of memory.
@@ -84,6 +86,7 @@ impl GpuTask {
             limits: request.limits,
             may_retry: request.may_retry,
             is_in_a_worker: request.is_in_a_worker,
+            inherited: Bytes::ZERO,
             need: newest(false).max(newest(true)),
             raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
             length: phase(ON_THE_DEVICE),

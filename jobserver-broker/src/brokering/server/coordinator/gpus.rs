@@ -54,7 +54,7 @@ impl Coordinator {
         }
         let watched = |(id, task): (TaskId, &BrokerTask)| WatchedTask {
             id,
-            root: (task.state != TaskState::Waiting).then(|| task.tree.root()),
+            root: task.has_processes_to_watch().then(|| task.tree.root()),
             may_open: !task.attempt.is_gated
                 && self.scheduler.gpu_use(id).is_some_and(|it| it.held == Bytes::ZERO),
         };

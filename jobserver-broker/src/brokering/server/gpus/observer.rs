@@ -17,7 +17,7 @@ pub struct GpuQuestion {
 
 pub struct WatchedTask {
     pub id: TaskId,
-    /// Its processes are this one and its descendants. Nothing while it is in the queue.
+    /// Its processes are this one and its descendants. Nothing while it has none.
     pub root: Option<ProcessId>,
     /// It runs, and holds no GPU memory, so it may open the device at any moment.
     pub may_open: bool,
