@@ -63,6 +63,11 @@ fn unit(at: usize) -> Unit {
     Unit::command("job".into(), at.to_string())
 }
 
+fn request(at: usize, route: Route) -> TaskRequest {
+    let (group, threads) = (GroupId(0), Threads::Exactly(1));
+    TaskRequest { group, unit: unit(at), source_size: 0, route, threads, known: Vec::new() }
+}
+
 impl World {
     fn one_gpu() -> Self {
         Self { gpus: 1, ..Self::default() }
@@ -90,13 +95,8 @@ impl World {
             (Scheduler::default(), Played::default(), scopes(&[0], 1 << 20, 16));
         for (at, job) in jobs.iter_mut().enumerate() {
             let (id, route) = (TaskId(at as u64), if job.may_retry { Route::Shim } else { Route::Once });
-            let (group, threads, known) =
-                (GroupId(0), Threads::Exactly(1), job.known.iter().cloned().collect());
-            scheduler.submit(
-                ms(0),
-                id,
-                TaskRequest { group, unit: unit(at), source_size: 0, route, threads, known: Vec::new() },
-            );
+            scheduler.submit(ms(0), id, request(at, route));
+            let known = job.known.iter().cloned().collect();
             let request =
                 GpuRequest { limits: self.limits, may_retry: job.may_retry, known, ..GpuRequest::default() };
             scheduler.request_gpu(ms(0), id, request);
@@ -202,6 +202,23 @@ fn a_job_waits_for_another_program_only_for_a_while_and_only_if_that_can_help() 
         assert_eq!((played.lost, played.retries, played.time.as_secs() >= 60), (1, 0, waits), "{played:?}");
         assert!(played.time.as_secs() < 70);
     }
+}
+
+#[test]
+fn a_test_that_runs_out_before_the_next_reading_is_known_to_have_had_company() {
+    let (mut scheduler, world) = (Scheduler::default(), World { has_no_gate: true, ..World::one_gpu() });
+    for at in 0..2 {
+        scheduler.submit(ms(0), TaskId(at as u64), request(at, Route::Once));
+        let wish = GpuRequest { may_retry: true, is_in_a_worker: true, ..GpuRequest::default() };
+        scheduler.request_gpu(ms(0), TaskId(at as u64), wish);
+    }
+    // A launch takes two readings.
+    for starts in [0, 2] {
+        scheduler.observe_gpus(TICK, vec![world.read(&[Job::default(), Job::default()], 0)]);
+        assert_eq!(scheduler.decide(TICK, &scopes(&[0], 1 << 20, 2)).actions.len(), starts);
+    }
+    assert_eq!(scheduler.gpu_use(TaskId(1)).unwrap().room, Bytes::mib(GPU_MIB));
+    assert!(scheduler.note_gpu_shortage(TaskId(1), None));
 }
 
 proptest! {

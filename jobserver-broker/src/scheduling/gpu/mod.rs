@@ -84,12 +84,10 @@ impl GpuPlanner {
                 self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
             let shares =
                 scope.shares.clone().unwrap_or_else(|| account::estimate_shares(&placed, before, scope.free));
-            let users = placed.iter().filter(|(_, task)| task.load() > Bytes::ZERO).count();
             for (id, task) in &mut placed {
                 let held = shares.iter().find(|(other, _)| other == *id).map_or(Bytes::ZERO, |it| it.1)
                     - task.inherited;
-                let has_company = users > usize::from(task.load() > Bytes::ZERO);
-                task.observe(now, **id, scope, held, has_company, host(**id));
+                task.observe(now, **id, scope, held, host(**id));
                 if task.settle(now, scope) {
                     self.learnt.push_front((task.name.clone(), task.peak()));
                 }
@@ -113,6 +111,13 @@ impl GpuPlanner {
             let placed = task.take_up_offer(now, started.contains(&id));
             self.orders.extend(placed.map(|gpu| GpuOrder::Place { task: id, gpu }));
             self.orders.extend(task.change_of_wait().map(|waits| GpuOrder::Wait { task: id, waits }));
+        }
+        // A task may run out of memory before the next reading, so this cannot wait for that.
+        for scope in &self.scopes {
+            let placed: Vec<_> = self.tasks.values_mut().filter(|task| task.is_on(&scope.id)).collect();
+            let is_a_user = |task: &GpuTask| usize::from(task.load() > Bytes::ZERO);
+            let users: usize = placed.iter().map(|task| is_a_user(task)).sum();
+            placed.into_iter().for_each(|task| task.note_surroundings(scope, users > is_a_user(task)));
         }
     }
 

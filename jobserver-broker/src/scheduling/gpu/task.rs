@@ -61,8 +61,9 @@ pub struct GpuAttempt {
     open_files: u32,
     pub idle: Duration,
     had_company: bool,
-    /// What was free at the last two readings, with what it held itself.
-    room: [Bytes; 2],
+    /// What was free at the last reading and the one before, with what it held itself.
+    room: Bytes,
+    earlier_room: Option<Bytes>,
     is_estimated: bool,
     /// Its start was missed.
     is_partial: bool,
@@ -80,7 +81,14 @@ impl GpuTask {
         };
         let newest =
             |cut_short| Some(own.iter().find(|it| it.recording.cut_short == cut_short)?.recording.peak());
-        let rejoined = |gpu| GpuAttempt { gpu, began: now, is_partial: true, ..GpuAttempt::default() };
+        // What it has met under another broker is unknown, so it gets the benefit of the doubt.
+        let rejoined = |gpu| GpuAttempt {
+            gpu,
+            began: now,
+            is_partial: true,
+            had_company: true,
+            ..GpuAttempt::default()
+        };
         Self {
             name: unit.source.clone(),
             limits: request.limits,
@@ -192,15 +200,7 @@ impl GpuTask {
         self.attempt.as_ref().is_some_and(|it| it.asks && it.reached_at.is_some())
     }
 
-    pub fn observe(
-        &mut self,
-        now: Duration,
-        id: TaskId,
-        scope: &GpuScope,
-        held: Bytes,
-        has_company: bool,
-        host: HostState,
-    ) {
+    pub fn observe(&mut self, now: Duration, id: TaskId, scope: &GpuScope, held: Bytes, host: HostState) {
         let has_a_gate = self.has_a_gate(scope);
         let Some(attempt) = &mut self.attempt else { return };
         let listed = scope.open_files.iter().flatten().find(|(task, _)| *task == id);
@@ -215,11 +215,17 @@ impl GpuTask {
             attempt.stirred_at = now;
         }
         (attempt.held, attempt.peak, attempt.open_files) = (held, attempt.peak.max(held), open_files);
+        attempt.earlier_room = Some(attempt.room);
+        attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
+    }
+
+    pub fn note_surroundings(&mut self, scope: &GpuScope, has_company: bool) {
+        let has_a_gate = self.has_a_gate(scope);
+        let Some(attempt) = &mut self.attempt else { return };
         attempt.had_company |= has_company && (attempt.claim.is_some() || attempt.reached_at.is_some());
         attempt.is_estimated |=
             scope.shares.is_none() && has_company && (attempt.reached_at.is_some() || !has_a_gate);
-        attempt.room = [scope.free + held, attempt.room[0]];
-        attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
+        attempt.room = scope.free + attempt.held;
     }
 
     /// Withdraws a guess once the task's memory has stood still. Returns whether it has just shown its size.
@@ -274,9 +280,9 @@ impl GpuTask {
     }
 
     pub fn usage(&self) -> Option<GpuUse> {
-        let GpuAttempt { ref gpu, held, peak, had_company, room, is_estimated, .. } =
+        let GpuAttempt { ref gpu, held, peak, had_company, room, earlier_room, is_estimated, .. } =
             *self.attempt.as_ref()?;
-        let room = room.into_iter().filter(|&room| room > Bytes::ZERO).min().unwrap_or_default();
+        let room = room.min(earlier_room.unwrap_or(room));
         Some(GpuUse { gpu: gpu.clone(), held, peak, is_measured: !is_estimated, had_company, room })
     }
 
