@@ -427,6 +427,8 @@ pub mod gpu {
     pub const READING_PERIOD: Duration = Duration::from_millis(20);
     /// A driver that has not answered by then is taken to hang, and tasks run without a GPU scope.
     pub const READING_PATIENCE: Duration = Duration::from_secs(30);
+    /// The memory of processes that exit together may seem to be another program's for this long.
+    pub const TEARDOWN: Duration = Duration::from_secs(2);
     /// A process that holds this share of a device may have taken it in advance. JAX takes 75%.
     pub const IN_ADVANCE: f64 = 0.7;
 }

@@ -13,8 +13,10 @@ use proptest::prelude::*;
 use crate::compiles::{ms, scopes};
 
 const TICK: Duration = ms(50);
-const IMPORT: Duration = ms(2000);
+const IMPORT: Duration = ms(3500);
 const CONTEXT: Duration = ms(600);
+/// The driver ceases to list a process this long before its memory is free.
+const TEARDOWN: Duration = ms(300);
 const GPU_MIB: u64 = 80_000;
 
 #[derive(Clone, Debug, Default)]
@@ -77,11 +79,13 @@ impl World {
         let placed = || {
             (0..).zip(jobs).filter_map(|(at, job)| Some((TaskId(at), job.attempt.filter(|it| it.0 == gpu)?)))
         };
-        let shares: Vec<_> = placed().map(|(id, (_, _, held))| (id, Bytes::mib(held))).collect();
+        let is_listed = |id: TaskId, ran| ran < IMPORT + CONTEXT + jobs[id.0 as usize].hold - TEARDOWN;
+        let shares = placed().filter(|&(id, it)| is_listed(id, it.1) || jobs[id.0 as usize].awaits.is_some());
+        let shares = shares.map(|(id, it)| (id, Bytes::mib(it.2))).collect();
         GpuScope {
             id: gpu.to_string(),
             total: Bytes::mib(GPU_MIB),
-            free: Bytes::mib(GPU_MIB - self.tenant) - shares.iter().map(|it| it.1).sum(),
+            free: Bytes::mib(GPU_MIB - self.tenant - placed().map(|(_, it)| it.2).sum::<u64>()),
             tasks: (0..jobs.len() as u64).map(TaskId).collect(),
             shares: (!self.hides_shares).then_some(shares),
             open_files: (!self.has_no_gate)
@@ -157,7 +161,7 @@ impl World {
 
 #[test]
 fn a_test_suite_is_packed_closely_on_its_first_run_and_on_its_second() {
-    for seed in 1..=6 {
+    for seed in 1..=60 {
         let mut dice = Random::new(seed);
         let mut jobs: Vec<_> = (0..40)
             .map(|at| {
@@ -168,13 +172,14 @@ fn a_test_suite_is_packed_closely_on_its_first_run_and_on_its_second() {
             })
             .collect();
         jobs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mut jobs: Vec<_> = jobs.into_iter().map(|(_, percent)| job(percent + 0.75, 5)).collect();
+        let uneven =
+            |(_, percent)| Job { hold: ms(dice.between(4500.0, 5200.0) as u64), ..job(percent + 0.75, 0) };
+        let mut jobs: Vec<_> = jobs.into_iter().map(uneven).collect();
         let area: f64 = jobs.iter().map(|job| job.mib as f64 * (job.hold + CONTEXT).as_secs_f64()).sum();
         let floor = IMPORT.as_secs_f64() + area / (0.7 * GPU_MIB as f64);
         let (cold, warm) = (World::one_gpu().play(&mut jobs), World::one_gpu().play(&mut jobs));
         let [over_cold, over_warm] = [&cold, &warm].map(|it| it.time.as_secs_f64() / floor);
-        println!("seed {seed}: cold {over_cold:.2} with {} retries, warm {over_warm:.2}", cold.retries);
-        assert!(cold.lost == 0 && cold.retries <= 4 && over_cold < 1.4, "{cold:?} {floor}");
+        assert!(cold.lost == 0 && cold.retries <= 6 && over_cold < 1.6, "{cold:?} {floor}");
         assert!(
             warm.retries == 0 && warm.fullest <= GPU_MIB * 7 / 10 && over_warm < 1.25,
             "{warm:?} {floor}"

@@ -9,6 +9,8 @@ use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
 pub struct GpuAccount<'a> {
     pub scope: &'a GpuScope,
     held: Bytes,
+    /// The most that has lately been available. The driver ceases to list a process before its memory is free.
+    pub steady: Bytes,
     /// What the tasks count as together, and each one with its expected time left.
     pub load: Bytes,
     ends: Vec<(Duration, Bytes)>,
@@ -34,6 +36,7 @@ impl<'a> GpuAccount<'a> {
         let mut account = Self {
             scope,
             held,
+            steady: Bytes::ZERO,
             load,
             ends,
             users_idle,
@@ -78,14 +81,18 @@ impl<'a> GpuAccount<'a> {
         self.is_delicate |= !task.may_retry && task.held() < load.scaled(0.5);
     }
 
+    pub fn available(&self) -> Bytes {
+        self.scope.free + self.held
+    }
+
     /// What the tasks may count as together.
     pub fn planned(&self, limits: GpuLimits) -> Bytes {
-        limits.planned(self.scope.free + self.held)
+        limits.planned(self.available())
     }
 
     /// Whether the tasks can count as `more`. Whatever the budget, the device must have that free.
     pub fn fits(&self, more: Bytes, limits: GpuLimits) -> bool {
-        more == Bytes::ZERO || self.load + more <= self.planned(limits).min(self.scope.free + self.held)
+        more == Bytes::ZERO || self.load + more <= self.planned(limits).min(self.available())
     }
 
     /// Whether a task can have `more` without delaying the one that has the reservation.
@@ -103,7 +110,8 @@ impl<'a> GpuAccount<'a> {
 
     /// Keeps `more` for a task that does not fit yet, unless another has the reservation.
     pub fn reserve(&mut self, more: Bytes, limits: GpuLimits) {
-        let (planned, mut load, mut at) = (self.planned(limits), self.load + more, Duration::ZERO);
+        let (planned, mut load, mut at) =
+            (limits.planned(self.available().max(self.steady)), self.load + more, Duration::ZERO);
         self.ends.sort();
         for &(end, freed) in &self.ends {
             if load > planned {

@@ -13,10 +13,11 @@ mod task;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use self::account::GpuAccount;
 use self::plan::Planning;
 use self::task::GpuTask;
 use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Recording, TaskId, Unit};
-use crate::tuning::gpu::{MOST_REMEMBERED, MOST_SHORTAGES};
+use crate::tuning::gpu::{MOST_REMEMBERED, MOST_SHORTAGES, TEARDOWN};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -58,6 +59,8 @@ pub struct GpuPlanner {
     is_fresh: bool,
     /// The names and peaks of the latest tasks that began with no history.
     learnt: VecDeque<(String, Bytes)>,
+    /// For each GPU, the most that has lately been available, and when it was.
+    steady: BTreeMap<String, (Bytes, Duration)>,
     orders: Vec<GpuOrder>,
 }
 
@@ -100,8 +103,17 @@ impl GpuPlanner {
     /// Hands out claims, and says where each task stands.
     pub fn plan(&mut self, now: Duration) -> impl Iterator<Item = (TaskId, GpuStanding)> {
         let is_fresh = std::mem::take(&mut self.is_fresh);
-        Planning::new(now, &self.scopes, &self.tasks, &self.learnt, is_fresh)
-            .run(&mut self.tasks, &mut self.orders);
+        let open = |scope| {
+            let mut account = GpuAccount::new(now, scope, &self.tasks);
+            let steady = self.steady.entry(account.scope.id.clone()).or_default();
+            if account.available() >= steady.0 || now > steady.1 + TEARDOWN {
+                *steady = (account.available(), now);
+            }
+            account.steady = steady.0;
+            account
+        };
+        let accounts = self.scopes.iter().map(open).collect();
+        Planning { now, accounts, learnt: &self.learnt, is_fresh }.run(&mut self.tasks, &mut self.orders);
         self.tasks.iter().map(|(&id, task)| (id, task.standing()))
     }
 
@@ -132,9 +144,7 @@ impl GpuPlanner {
     /// What the tasks on a GPU may fill, under these limits.
     pub fn budget(&self, gpu: &str, limits: GpuLimits) -> Bytes {
         let scope = self.scopes.iter().find(|scope| scope.id == gpu);
-        scope.map_or(Bytes::ZERO, |scope| {
-            account::GpuAccount::new(Duration::ZERO, scope, &self.tasks).planned(limits)
-        })
+        scope.map_or(Bytes::ZERO, |scope| GpuAccount::new(Duration::ZERO, scope, &self.tasks).planned(limits))
     }
 
     /// Takes a peak that the task has measured itself, and that the readings may have missed.

@@ -8,15 +8,15 @@ use std::time::Duration;
 use super::GpuOrder;
 use super::account::GpuAccount;
 use super::task::GpuTask;
-use crate::model::{Bytes, GpuScope, TaskId};
+use crate::model::{Bytes, TaskId};
 use crate::tuning::gpu::*;
 
 pub struct Planning<'a> {
-    now: Duration,
-    accounts: Vec<GpuAccount<'a>>,
-    learnt: &'a VecDeque<(String, Bytes)>,
+    pub now: Duration,
+    pub accounts: Vec<GpuAccount<'a>>,
+    pub learnt: &'a VecDeque<(String, Bytes)>,
     /// The GPUs have been read since the last plan.
-    is_fresh: bool,
+    pub is_fresh: bool,
 }
 
 /// Whether a task can have its claim on one GPU.
@@ -31,22 +31,7 @@ enum GpuVerdict {
     Full,
 }
 
-impl<'a> Planning<'a> {
-    pub fn new(
-        now: Duration,
-        scopes: &'a [GpuScope],
-        tasks: &BTreeMap<TaskId, GpuTask>,
-        learnt: &'a VecDeque<(String, Bytes)>,
-        is_fresh: bool,
-    ) -> Self {
-        Self {
-            now,
-            accounts: scopes.iter().map(|scope| GpuAccount::new(now, scope, tasks)).collect(),
-            learnt,
-            is_fresh,
-        }
-    }
-
+impl Planning<'_> {
     pub fn run(mut self, tasks: &mut BTreeMap<TaskId, GpuTask>, orders: &mut Vec<GpuOrder>) {
         let mut queue: Vec<_> =
             tasks.iter_mut().filter(|(_, task)| task.attempt.as_ref().is_none_or(|it| it.asks)).collect();
