@@ -85,7 +85,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--hold", type=float, default=5, help="the seconds for which each job keeps its memory")
-    parser.add_argument("--widths", default="20,16,12,10,8,7,6,5,4,3,2", help="those to try, until one survives")
+    parser.add_argument("--widths", default="16,12,10,8,7,6,5,4,3,2", help="those to try, until one survives")
     parser.add_argument("--only-ramjob", action="store_true", help="leave the fixed widths and the ratios out")
     args = parser.parse_args()
     dice = random.Random(args.seed)
