@@ -2,29 +2,24 @@
 //!
 //! The modules are layers, and each imports only those before it. docs/architecture.md has their order.
 
-cfg_if::cfg_if! {
-    if #[cfg(target_os = "linux")] {
-        mod buildtool;
-        mod cli;
-        mod console;
-        mod context;
-        mod device;
-        mod exec;
-        mod intercept;
-        mod plan;
-        mod report;
-        mod shard;
-        mod supervisor;
-        mod toolchain;
-    }
-}
+mod buildtool;
+mod cli;
+mod console;
+mod context;
+mod device;
+mod exec;
+mod intercept;
+mod plan;
+mod report;
+mod shard;
+mod supervisor;
+mod toolchain;
 
 use std::process::ExitCode;
 
-#[cfg(target_os = "linux")]
-fn main() -> ExitCode {
-    use platform::exit;
+use platform::exit;
 
+fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     exit::keep_exit_statuses();
     console::start_debug_log();
@@ -34,10 +29,4 @@ fn main() -> ExitCode {
         _ => cli::main(),
     };
     outcome.unwrap_or_else(console::ending::with_error)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn main() -> ExitCode {
-    eprintln!("ramjob: {} is not supported yet; ramjob runs only on Linux", std::env::consts::OS);
-    ExitCode::from(2)
 }

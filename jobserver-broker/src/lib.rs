@@ -8,9 +8,9 @@
 //! 4. [`simulation`]: drives that scheduler over recorded builds.
 //! 5. [`store`]: history, profiles and event logs on disk.
 //! 6. [`brokering`]: the process that drives the scheduler for real builds, and its clients.
-#![cfg(target_os = "linux")]
 
 pub mod brokering;
+#[cfg(target_os = "linux")]
 mod compat;
 pub mod model;
 pub mod scheduling;
@@ -18,5 +18,6 @@ pub mod simulation;
 pub mod store;
 pub mod tuning;
 
+#[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub use compat::*;

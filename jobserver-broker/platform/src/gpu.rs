@@ -6,7 +6,7 @@ use std::env;
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
-use crate::os::process::ProcessId;
+use crate::identity::ProcessId;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";

@@ -3,26 +3,50 @@
 //! The modules below are the interface. Each system implements it in a folder of its own, which is chosen
 //! here as `os`. No raw process id, signal or descriptor crosses the interface, so the code above it is the
 //! same on every system.
-#![cfg(target_os = "linux")]
 
 mod bytes;
+#[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub mod compat;
 mod control;
+pub mod conventions;
 mod gpu;
+mod identity;
 mod limit;
-mod linux;
+mod paths;
+#[cfg(not(target_os = "linux"))]
+mod portable;
+mod stream;
 
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
 use linux as os;
-pub use os::{contain, events, exit, files, input, ipc, system, terminal, tokens};
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(target_os = "macos")]
+use macos as os;
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+use windows as os;
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("ramjob runs only on Linux, macOS and Windows");
+
+pub use os::{LIMITATIONS, contain, events, exit, input, ipc, system, terminal, tokens};
+
+/// Names, owners, permissions and links.
+pub mod files {
+    pub use crate::os::files::*;
+    pub use crate::paths::*;
+}
 
 /// Memory limits, and how much memory processes hold.
 pub mod memory {
     pub use crate::bytes::{BadSize, Bytes};
-    pub use crate::limit::{Limit, LimitOrigin, Vitals};
-    pub use crate::os::{
-        Leaf, LimitId, LimitReading, Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom,
-    };
+    pub use crate::identity::Leaf;
+    pub use crate::limit::{Limit, LimitOrigin, LimitReading, Vitals};
+    pub use crate::os::{LimitId, Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom};
 }
 
 /// GPUs, their memory, and the processes that use them.
@@ -36,10 +60,15 @@ pub mod gpus {
 /// Looking at other processes, and pausing or ending them.
 pub mod process {
     pub use crate::control::{Control, EndRequest};
-    pub use crate::os::process::{ExitWatch, Process, ProcessId, ProcessInfo, WorkDone};
+    pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+    pub use crate::os::process::ExitWatch;
 }
 
 /// Command-line words and paths as bytes, since they need not be UTF-8.
 pub mod text {
+    #[cfg(unix)]
     pub use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+    #[cfg(windows)]
+    pub use crate::os::text::{OsStrExt, OsStringExt};
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
+use crate::os::LimitId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit {
@@ -69,6 +70,22 @@ impl From<String> for LimitOrigin {
 impl From<LimitOrigin> for String {
     fn from(origin: LimitOrigin) -> Self {
         origin.to_string()
+    }
+}
+
+/// The state of one limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LimitReading {
+    pub id: LimitId,
+    pub limit: Limit,
+    /// What cannot be reclaimed. Files on a tmpfs count, and the page cache does not.
+    pub used: Bytes,
+    pub swap: Bytes,
+}
+
+impl LimitReading {
+    pub fn available(&self) -> Bytes {
+        self.limit.size - self.used
     }
 }
 

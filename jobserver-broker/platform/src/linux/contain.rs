@@ -14,8 +14,8 @@ use super::process::{Process, ProcessId};
 
 use super::sys::{self, Lifeline};
 pub use super::sys::{ending_with_us, reading_the_terminal};
-use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest};
+pub use crate::control::{Finished, HeldSteps};
 
 /// How long a killed process outside the group is given to free its memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -41,13 +41,6 @@ pub struct Container {
     /// When it was last resumed, unless it has been paused since.
     resumed_at: Option<Instant>,
     finished: Option<Finished>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Finished {
-    pub status: ExitStatus,
-    /// The peak memory of the largest single process, as the kernel counted it.
-    pub largest: Bytes,
 }
 
 impl Container {
@@ -189,25 +182,6 @@ impl Container {
 
     fn new_children(&self) -> Vec<ProcessId> {
         own_children().into_iter().filter(|pid| !self.earlier_children.contains(pid)).collect()
-    }
-}
-
-/// The processes of a command that stand still while the rest of it runs.
-#[derive(Default)]
-pub struct HeldSteps(Vec<Process>);
-
-impl HeldSteps {
-    /// Holds those of `members` whose ids in a sample are `steps`, and lets the ones held before go on. An id
-    /// that is no member's is ignored, so no other process is ever signalled.
-    pub fn replace(&mut self, members: impl Iterator<Item = Process>, steps: &[u32]) {
-        let named = members.filter(|member| steps.contains(&(member.pid.0 as u32))).collect();
-        let before = std::mem::replace(&mut self.0, named);
-        self.0.iter().filter(|it| !before.contains(it)).for_each(|it| _ = it.control(Control::Pause));
-        self.resume_others(before.into_iter());
-    }
-
-    pub fn resume_others(&self, members: impl Iterator<Item = Process>) {
-        members.filter(|it| !self.0.contains(it)).for_each(|it| _ = it.control(Control::Resume));
     }
 }
 

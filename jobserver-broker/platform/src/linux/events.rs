@@ -11,6 +11,7 @@ use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::{ClockId, clock_gettime};
 
 use super::sys::{self, Signals};
+pub use crate::control::Notice;
 use crate::control::{Control, EndRequest};
 
 const END_REQUESTS: [EndRequest; 4] =
@@ -45,13 +46,6 @@ pub fn wait<'a>(
     let _ = ppoll(&mut fds, timeout.map(Into::into), None);
     let mut ready = fds.iter().map(|fd| fd.any() != Some(false));
     present.into_iter().map(|is_present| is_present && ready.next() == Some(true)).collect()
-}
-
-/// A request to suspend or to end, which this process has been sent.
-pub struct Notice {
-    pub request: Control,
-    /// It comes from a key on the terminal, so the processes around this one have had it too.
-    pub from_terminal: bool,
 }
 
 /// Receives the requests that would otherwise end this process. A process has at most one.

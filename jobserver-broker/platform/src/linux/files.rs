@@ -1,8 +1,6 @@
 //! What the standard library cannot say portably about files: owners, permissions, links and special names.
 
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
-use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -138,31 +136,5 @@ pub fn names_an_open_file(word: &str) -> bool {
     ["/dev/fd/", "/proc/self/fd/", "/dev/stdout", "/dev/stderr"].iter().any(|name| word.contains(name))
 }
 
-/// A program's name, without its directory. Empty if that is not text.
-pub fn name_of(program: &impl AsRef<OsStr>) -> &str {
-    Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default()
-}
-
-/// Replaces `path` in one step with what `make` leaves at the path that it is given.
-pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    // A process id would not do, since containers that share a directory have the same ones.
-    let draft = path.with_file_name(format!(".draft-{:x}", RandomState::new().hash_one(path)));
-    make(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
-}
-
 /// A directory for temporary files that is on a disk. /tmp is often kept in memory.
 pub const DISK_TEMP_DIR: &str = "/var/tmp";
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn two_writers_with_one_process_id_do_not_share_a_draft() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("link");
-        let meanwhile = || replace(&path, |draft| symlink("second", draft));
-        replace(&path, |draft| symlink("first", draft).and_then(|()| meanwhile())).unwrap();
-        assert_eq!(fs::read_link(&path).unwrap(), Path::new("first"));
-    }
-}

@@ -8,17 +8,8 @@ use super::kernel_file::{KernelFile, field};
 use super::process::ProcessId;
 use super::slurm;
 use crate::bytes::Bytes;
+pub use crate::limit::LimitReading;
 use crate::limit::{Limit, LimitOrigin};
-
-/// The state of one limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LimitReading {
-    pub id: LimitId,
-    pub limit: Limit,
-    /// What cannot be reclaimed. Files on a tmpfs count, and the page cache does not.
-    pub used: Bytes,
-    pub swap: Bytes,
-}
 
 /// The same for all processes that share a limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,12 +17,6 @@ pub enum LimitId {
     Machine,
     Cgroup(PathBuf),
     SlurmJob(String),
-}
-
-impl LimitReading {
-    pub fn available(&self) -> Bytes {
-        self.limit.size - self.used
-    }
 }
 
 impl LimitId {

@@ -21,7 +21,10 @@ pub mod terminal;
 pub mod tokens;
 
 pub use cgroup::Placement;
-pub use limits::{LimitId, LimitReading, Limits};
+pub use limits::{LimitId, Limits};
 pub use monitor::Monitor;
-pub use sampler::{Leaf, TreeSampler};
+pub use sampler::TreeSampler;
 pub use systemd::service_that_stops_on_oom;
+
+/// What ramjob cannot do on this system: a subject, and a sentence about it.
+pub const LIMITATIONS: &[[&str; 2]] = &[];

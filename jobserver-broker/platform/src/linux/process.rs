@@ -1,49 +1,21 @@
 //! One process, as /proc shows it.
 
 use std::ffi::OsString;
-use std::num::ParseIntError;
+use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fmt, fs, iter};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, SysconfVar, getpgid, getsid, sysconf};
-use serde::{Deserialize, Serialize};
 
 use super::events::{EventSource, signal_for};
 use super::kernel_file::{KernelFile, field};
 use super::{files, sampler, sys};
 use crate::bytes::Bytes;
 use crate::control::Control;
-
-/// The system's name for a process. Another process may get the same id once this one has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ProcessId(pub(crate) i32);
-
-/// An id and a start time, which together name one process for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Process {
-    pub pid: ProcessId,
-    pub(crate) started: u64,
-}
-
-pub struct ProcessInfo {
-    pub process: Process,
-    /// The first fifteen bytes of its program's file name, or of its script's.
-    pub name: String,
-    pub parent: ProcessId,
-}
-
-/// How much a process and its finished children have done so far.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct WorkDone {
-    pub cpu_time: Duration,
-    pub bytes_read_or_written: u64,
-    /// It is ready to run, or waiting for the disk.
-    pub is_runnable: bool,
-}
+pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 
 impl ProcessId {
     pub fn current() -> Self {
@@ -74,11 +46,6 @@ impl ProcessId {
     /// Whether any process has this id. It is much cheaper than [`Self::info`].
     pub fn exists(self) -> bool {
         kill(self.raw(), None).is_ok()
-    }
-
-    /// This process, its parent, and so on.
-    pub fn ancestry(self) -> impl Iterator<Item = ProcessInfo> {
-        iter::successors(self.info(), |info| info.parent.info())
     }
 
     /// The children of all of its threads.
@@ -172,64 +139,10 @@ impl ProcessId {
     }
 }
 
-impl fmt::Display for ProcessId {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(out)
-    }
-}
-
-impl std::str::FromStr for ProcessId {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        text.parse().map(Self)
-    }
-}
-
 impl Process {
-    pub fn current() -> Self {
-        let pid = ProcessId::current();
-        pid.info().map_or(Self { pid, started: 0 }, |info| info.process)
-    }
-
-    pub fn is_alive(self) -> bool {
-        self.pid.info().is_some_and(|info| info.process == self)
-    }
-
-    /// A number that no other process has had since the machine started.
-    pub fn number(self) -> u64 {
-        self.started << 22 | self.pid.0 as u64
-    }
-
-    pub fn children(self) -> impl Iterator<Item = ProcessInfo> {
-        let listed = self.pid.children().into_iter().filter_map(ProcessId::info);
-        listed.filter(move |child| child.parent == self.pid)
-    }
-
-    /// Parents come before their children.
-    pub fn descendants(self) -> Vec<ProcessInfo> {
-        let with_descendants = |child: ProcessInfo| {
-            let below = child.process.descendants();
-            iter::once(child).chain(below)
-        };
-        self.children().flat_map(with_descendants).collect()
-    }
-
-    pub fn with_descendants(self) -> impl Iterator<Item = Self> {
-        iter::once(self).chain(self.descendants().into_iter().map(|info| info.process))
-    }
-
     /// Returns whether the process was there. A later process with the same id is never affected.
     pub fn control(self, control: Control) -> bool {
         self.signal(signal_for(control))
-    }
-
-    /// Controls this process and then its descendants. Each is controlled before its children are listed,
-    /// so that a paused parent cannot start a child that the list misses.
-    pub fn control_tree(self, control: Control) {
-        if self.control(control) {
-            self.children().for_each(|child| child.process.control_tree(control));
-        }
     }
 
     pub(crate) fn signal(self, signal: Signal) -> bool {

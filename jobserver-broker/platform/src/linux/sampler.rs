@@ -9,6 +9,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use super::kernel_file::KernelFile;
 use super::process::ProcessId;
 use crate::bytes::Bytes;
+use crate::identity::Leaf;
 
 /// A process changes its name at exec, mostly just after it is born. After that, the name is read once in
 /// this many samples.
@@ -28,17 +29,6 @@ pub struct TreeSampler {
     tops: Option<Vec<ProcessId>>,
     /// If the kernel must kill, it is to choose these processes, which can be retried, and not ninja or pip.
     is_expendable: bool,
-}
-
-/// A process of the tree that has no children just now.
-pub struct Leaf<'a> {
-    /// Tells it from the other processes of the tree.
-    pub id: u32,
-    pub name: &'a str,
-    /// What the sampler's `label_of` made of its arguments.
-    pub label: Option<&'a str>,
-    pub memory: Bytes,
-    pub has_had_children: bool,
 }
 
 struct TreeMember {

@@ -13,19 +13,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::events::EventSource;
 use super::sys;
-
-/// One of this process's output streams. Writes are unbuffered, and wait even on a non-blocking pipe.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct TerminalSize {
-    pub columns: usize,
-    pub rows: usize,
-}
+pub use crate::stream::{Stream, TerminalSize};
 
 impl Stream {
     /// Whether stdout and stderr are one file, as under ninja.

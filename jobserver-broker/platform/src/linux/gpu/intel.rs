@@ -7,9 +7,9 @@ use std::path::Path;
 use super::numbered;
 use crate::bytes::Bytes;
 use crate::gpu::{Gpu, GpuVendor};
-use crate::linux::files::name_of;
 use crate::linux::kernel_file::{KernelFile, field};
 use crate::linux::process::ProcessId;
+use crate::paths::name_of;
 
 /// Only some kernels have one of these.
 const SIZE_FILES: [&str; 2] = ["tile0/physical_vram_size_bytes", "tile0/memory/physical_vram_size_bytes"];

@@ -1,0 +1,37 @@
+//! GPUs, on a system where ramjob cannot read any. GPU tasks are then scheduled as plain commands.
+
+use std::env::consts::OS;
+use std::ffi::OsString;
+
+use crate::gpu::{Gpu, GpuVendor};
+use crate::identity::ProcessId;
+
+/// The variable by which a process finds libraries in unusual places.
+pub const LIBRARY_PATH: &str = if cfg!(windows) { "PATH" } else { "DYLD_LIBRARY_PATH" };
+
+#[derive(Default)]
+#[non_exhaustive]
+pub struct GpuReader {}
+
+impl GpuReader {
+    /// The error says why there is no GPU.
+    pub fn read(&mut self, _library_path: &OsString) -> Result<Vec<Gpu>, String> {
+        Err(format!("ramjob reads GPUs only on Linux, and this is {OS}"))
+    }
+}
+
+pub fn shows_opening(_: GpuVendor) -> bool {
+    false
+}
+
+pub fn open_files(_: GpuVendor, _: ProcessId) -> u32 {
+    0
+}
+
+pub fn lists_local_ids(_: GpuVendor) -> bool {
+    false
+}
+
+pub fn loaded_libraries(_: ProcessId) -> String {
+    String::new()
+}
