@@ -12,7 +12,7 @@ use platform::files::{self, FileId};
 
 use super::nesting;
 use super::session::Session;
-use crate::toolchain::{CompilerCall, version_in};
+use crate::toolchain::{CompilerCall, Toolchain, version_in};
 
 /// What `program` prints when given `arguments`.
 pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
@@ -26,7 +26,12 @@ pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
 }
 
 pub fn about(session: &Session, program: &Path) -> String {
-    ask(session, program, &["--version"])
+    ask(session, program, if banner_of(program).is_some() { &[] } else { &["--version"] })
+}
+
+/// The toolchain of a program that names its version only in a banner.
+fn banner_of(program: &Path) -> Option<&'static Toolchain> {
+    Toolchain::of(program).filter(|toolchain| toolchain.has_only_a_banner)
 }
 
 pub fn is_at_least(session: &Session, program: &Path, wanted: [u32; 2]) -> bool {
@@ -41,8 +46,13 @@ pub fn unit_of(session: &Session, call: &CompilerCall) -> Unit {
 fn answer_into(file: &Path, program: &Path, arguments: &[&str]) -> io::Result<()> {
     let mut command = Command::new(program);
     command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).stderr(Stdio::null());
-    let (mut child, began) =
-        (nesting::mark_inside(command.stdout(fs::File::create(file)?)).spawn()?, Instant::now());
+    let answer = fs::File::create(file)?;
+    if let Some(toolchain) = banner_of(program) {
+        command.stderr(answer.try_clone()?);
+        // These may hold `/nologo`, or even sources.
+        toolchain.flag_variables.into_iter().flatten().for_each(|name| _ = command.env_remove(name));
+    }
+    let (mut child, began) = (nesting::mark_inside(command.stdout(answer)).spawn()?, Instant::now());
     while child.try_wait()?.is_none() {
         if began.elapsed() > VERSION_PATIENCE {
             child.kill()?;

@@ -1,15 +1,21 @@
 //! Any compiler with the flags that gcc made usual: `cc`, `c++`, or whatever `ramjob` is put in front of.
 
-use super::call::options::Role;
+use super::call::depfile::HeaderList;
+use super::call::options::{Role, Syntax};
 use super::{Toolchain, clang};
 
 /// What a toolchain has unless its file says otherwise.
 pub const DEFAULTS: Toolchain = Toolchain {
     name: "",
     programs: &[],
+    systems: None,
+    has_only_a_banner: false,
     signature: None,
     toolkit_program: None,
+    syntax: Syntax::Gcc,
+    is_for_windows: false,
     takes_a_value: &[],
+    joins_a_value: &[],
     roles: &[],
     affects_memory: &[],
     spares_memory: &[],
@@ -21,12 +27,15 @@ pub const DEFAULTS: Toolchain = Toolchain {
     is_probe: |_| false,
     unit_name: |_| None,
     threads: None,
+    sources_at_once: |_| 1,
+    shared_helpers: &[],
     lean: |_| None,
     early_output: None,
     step_variable: None,
     reports_a_kill: |_, _| false,
     compression: |call| clang::compression(call, false),
     host_compiler: None,
+    header_list: HeaderList::Depfile,
     list_all_headers: &[],
     preprocess: |_, _, _| None,
 };

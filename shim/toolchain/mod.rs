@@ -11,9 +11,12 @@ mod gnu;
 mod hip;
 mod intel;
 mod lean;
+mod msvc;
 mod nvcc;
+mod out_of_memory;
 mod rustc;
 
+use std::env::consts::OS;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -22,18 +25,20 @@ use platform::exit;
 use platform::files::name_of;
 
 pub use self::call::CompilerCall;
-pub use self::call::depfile;
+use self::call::depfile::HeaderList;
 pub use self::call::identity::version_in;
+use self::call::options::Syntax;
 pub use self::call::options::{CallOption, Role, options};
 pub use self::call::work::{Work, is_built, is_probe_path};
 pub use self::compression::Compression;
 pub use self::generic::GENERIC;
 pub use self::lean::Lean;
 pub use self::nvcc::CUDA_TOOLKIT;
+pub use self::out_of_memory::{AllocationScan, OutOfMemory};
 pub use self::rustc::RUSTC_PROGRAM;
 
 /// Where two could match the answer to `--version`, the earlier one wins.
-pub const TOOLCHAINS: [&Toolchain; 11] = [
+pub const TOOLCHAINS: [&Toolchain; 15] = [
     &nvcc::NVCC,
     &hip::HIP,
     &intel::INTEL,
@@ -45,26 +50,44 @@ pub const TOOLCHAINS: [&Toolchain; 11] = [
     &fortran::NVFORTRAN,
     &rustc::RUSTC,
     &GENERIC,
+    &msvc::CL,
+    &msvc::CLANG_CL,
+    &msvc::LINK,
+    &msvc::LLD_LINK,
 ];
+
+/// As [`OS`] has it.
+const WINDOWS: &str = "windows";
+const IS_WINDOWS: bool = OS.as_bytes().eq_ignore_ascii_case(WINDOWS.as_bytes());
 
 pub type Words = &'static [&'static str];
 
 /// One family of compilers. A toolchain's file starts from [`generic::DEFAULTS`], and sets what differs.
 ///
 /// A compiler may hide behind a wrapper of any name. So `roles`, the three lists of flag beginnings and
-/// `reports_a_kill` are tried on every call, whichever toolchain it seems to be.
+/// `reports_a_kill` are tried on every call in gcc's syntax, whichever toolchain it seems to be.
 pub struct Toolchain {
     /// Its name in history and profiles.
     pub name: &'static str,
     /// The names of its drivers, without a target in front or a version behind.
     pub programs: Words,
+    /// The only systems, as [`OS`] names them, on which those names are its own. Elsewhere they get no shim.
+    pub systems: Option<Words>,
+    /// It has no `--version`, but names its version on either stream when it is given no arguments.
+    pub has_only_a_banner: bool,
     /// Text in its answer to `--version`, by which it is known under a name such as `cc`.
     pub signature: Option<&'static str>,
     /// The driver from whose place in PATH builds find a GPU toolkit.
     pub toolkit_program: Option<&'static str>,
 
-    /// Its own flags whose value is the next word, beside the generic ones.
+    pub syntax: Syntax,
+    /// Whether it has the habits of Windows: a backslash is no escape, an object is a `.obj`, and cl is the
+    /// host's compiler.
+    pub is_for_windows: bool,
+    /// Its own flags whose value is the next word. In gcc's syntax the generic ones count too.
     pub takes_a_value: Words,
+    /// In Microsoft's syntax, the flags whose value follows with nothing between.
+    pub joins_a_value: Words,
     pub roles: &'static [(Role, Words)],
     /// How the flags begin that change a compile's memory, and the exceptions among those.
     pub affects_memory: Words,
@@ -87,6 +110,10 @@ pub struct Toolchain {
     pub unit_name: fn(&CompilerCall) -> Option<String>,
 
     pub threads: Option<ThreadsFlag>,
+    /// How many of a call's sources it compiles side by side, each in a process.
+    pub sources_at_once: fn(&CompilerCall) -> u32,
+    /// Programs that a compile starts, and that outlive it or serve other compiles.
+    pub shared_helpers: Words,
     /// How a call can make the same output in less memory, if it does not fit otherwise.
     pub lean: fn(&CompilerCall) -> Option<Lean>,
     /// The file that a line of its output announces, where the build tool goes on as soon as it reads that.
@@ -100,6 +127,7 @@ pub struct Toolchain {
 
     /// For a compiler that hands the host's code to another, that one.
     pub host_compiler: Option<fn(&CompilerCall) -> PathBuf>,
+    pub header_list: HeaderList,
     /// What it needs beside `-MD` to list every header.
     pub list_all_headers: Words,
     /// For a compiler whose `-E` does not show all that it reads, a call that does. It leaves `.ii` files in
@@ -121,18 +149,49 @@ pub type DryRun<'a> = &'a dyn Fn(&CompilerCall) -> Option<Vec<u8>>;
 impl Toolchain {
     /// Compilers may have a target in front and a version behind: `x86_64-conda-linux-gnu-c++`, `g++-12`.
     pub fn of(program: impl AsRef<OsStr>) -> Option<&'static Self> {
+        Self::on(OS, name_of(&program))
+    }
+
+    fn on(system: &str, program: &str) -> Option<&'static Self> {
         let is_version = |part: &&str| {
             part.starts_with(|first: char| first.is_ascii_digit())
                 && part.chars().all(|c| c.is_ascii_digit() || c == '.')
         };
-        let mut parts = name_of(&program).rsplit('-').skip_while(is_version).peekable();
+        let mut parts = program.rsplit('-').skip_while(is_version).peekable();
         // flang was `flang-new` until LLVM 20.
         parts.next_if_eq(&"new").map_or(Some(()), |_| (parts.peek() == Some(&"flang")).then_some(()))?;
         let name = parts.next()?;
-        let toolchain = TOOLCHAINS.into_iter().find(|toolchain| toolchain.programs.contains(&name))?;
+        let before: Vec<_> = parts.collect();
         // A target has two parts or more, or is a bare machine. `afl-gcc` and `c89-gcc` are other programs.
-        let target: Vec<_> = parts.collect();
-        (target.len() != 1 || ["avr", "musl", "msp430"].contains(&target[0])).then_some(toolchain)
+        let is_target = before.len() != 1 || ["avr", "musl", "msp430"].contains(&before[0]);
+        let is_called_so = |it: &&Self| match it.syntax {
+            Syntax::Gcc => is_target && it.programs.contains(&name),
+            // These have no target in front, and may have a dash in the name itself.
+            Syntax::Cl | Syntax::Link => {
+                it.programs.iter().any(|own| own.rsplit('-').eq([name].iter().chain(&before).copied()))
+            }
+        };
+        TOOLCHAINS
+            .into_iter()
+            .find(is_called_so)
+            .filter(|it| it.systems.is_none_or(|it| it.contains(&system)))
+    }
+
+    /// The toolchain in whose syntax it takes flags for the host's compiler.
+    pub fn host(&self) -> &'static Self {
+        if self.is_for_windows { &msvc::CL } else { &GENERIC }
+    }
+
+    /// Whether a word of a command keeps its object from being made on another machine.
+    pub fn is_unportable(&self, word: &str) -> bool {
+        let for_cl = word.strip_prefix(['/', '-']).filter(|_| self.is_for_windows);
+        for_cl.is_some_and(|flag| msvc::CL.lists(flag, |it| it.unportable))
+            || (self.syntax == Syntax::Gcc && self.lists(word, |it| it.unportable))
+    }
+
+    /// Whether a flag begins as one in `list` does, of any toolchain with this one's syntax.
+    fn lists(&self, flag: &str, list: fn(&Toolchain) -> Words) -> bool {
+        self.syntax.toolchains().flat_map(list).any(|start| flag.starts_with(start))
     }
 
     pub fn is_generic(&self) -> bool {
@@ -140,9 +199,10 @@ impl Toolchain {
     }
 }
 
-/// Whether a flag begins as one in some toolchain's `list` does.
-pub fn begins_as(flag: &str, list: fn(&Toolchain) -> Words) -> bool {
-    TOOLCHAINS.into_iter().flat_map(list).any(|start| flag.starts_with(start))
+/// Whether a program is one that must never be paused, killed, waited for or charged to the compile that
+/// happened to start it.
+pub fn is_shared_helper(program: impl AsRef<OsStr>) -> bool {
+    TOOLCHAINS.iter().any(|toolchain| toolchain.shared_helpers.contains(&name_of(&program)))
 }
 
 /// Whether a compiler ended as it does when it, or one of its steps, has been killed. The kernel counts its
@@ -187,6 +247,28 @@ mod tests {
         {
             assert!(Toolchain::of(name).is_none(), "{name}");
         }
+    }
+
+    #[test]
+    fn cl_and_link_are_known_only_on_windows_and_llvms_everywhere() {
+        let name = |system, program| Toolchain::on(system, program).map(|toolchain| toolchain.name);
+        for (program, on_windows, elsewhere) in [
+            ("cl", Some("cl"), None),
+            ("link", Some("link"), None),
+            ("clang-cl", Some("clang-cl"), Some("clang-cl")),
+            ("clang-cl-19", Some("clang-cl"), Some("clang-cl")),
+            ("lld-link-19", Some("lld-link"), Some("lld-link")),
+            ("llvm-link", None, None),
+            ("icx-cl", None, None),
+            ("clang-sycl-link", None, None),
+        ] {
+            assert_eq!(
+                [name(WINDOWS, program), name("linux", program)],
+                [on_windows, elsewhere],
+                "{program}"
+            );
+        }
+        assert!(is_shared_helper("mspdbsrv") && is_shared_helper("bin/vctip") && !is_shared_helper("cl"));
     }
 
     #[test]

@@ -12,9 +12,14 @@ use super::call::options::{CallOption, Role};
 use super::call::work::Work;
 use super::compression::Compression;
 use super::generic::{DEFAULTS, GENERIC};
-use super::{DryRun, ThreadsFlag, Toolchain, Words};
+use super::{DryRun, IS_WINDOWS, ThreadsFlag, Toolchain, Words};
 
-pub static NVCC: Toolchain = Toolchain {
+pub static NVCC: Toolchain = if IS_WINDOWS { ON_WINDOWS } else { ON_UNIX };
+
+/// There `--dryrun` lists no commands that a POSIX shell could run.
+pub const ON_WINDOWS: Toolchain = Toolchain { is_for_windows: true, preprocess: |_, _, _| None, ..ON_UNIX };
+
+const ON_UNIX: Toolchain = Toolchain {
     name: "nvcc",
     programs: &[CUDA_TOOLKIT.program],
     toolkit_program: Some(CUDA_TOOLKIT.program),
@@ -113,10 +118,11 @@ fn names_architectures(call: &CompilerCall, option: &CallOption<'_>) -> bool {
 fn host_compiler(call: &CompilerCall) -> PathBuf {
     let named =
         call.values(Role::HostCompiler).pop().map(OsString::from).or_else(|| env::var_os("NVCC_CCBIN"));
+    let default = if call.toolchain.is_for_windows { "cl.exe" } else { "gcc" };
     match named.map(PathBuf::from) {
-        Some(dir) if call.absolute(&dir).is_dir() => call.absolute(dir).join("gcc"),
+        Some(dir) if call.absolute(&dir).is_dir() => call.absolute(dir).join(default),
         Some(path) if path.components().count() > 1 => call.absolute(path),
-        named => named.unwrap_or_else(|| "gcc".into()),
+        named => named.unwrap_or_else(|| default.into()),
     }
 }
 

@@ -7,8 +7,21 @@ use std::ffi::OsString;
 
 use super::unit::Unit;
 
+/// Follows the `flags` of a call that compiles several sources at once, and comes before their number.
+const SIDE_BY_SIDE: &str = "+x";
+
 impl Unit {
-    /// Whether the compiler can work on several architectures at once, given threads.
+    /// The same call, which compiles `count` sources at once, each in a process, as cl does under `/MP`.
+    pub fn side_by_side(self, count: u32) -> Self {
+        if count > 1 { Self { flags: format!("{}{SIDE_BY_SIDE}{count}", self.flags), ..self } } else { self }
+    }
+
+    /// That count. Those processes name no lane, so the call is scheduled as a whole, with a core for each.
+    pub(crate) fn sources_at_once(&self) -> Option<u32> {
+        self.flags_digest().split_once(SIDE_BY_SIDE)?.1.split('+').next()?.parse().ok()
+    }
+
+    /// Whether the compiler can work on several architectures or sources at once, given threads.
     pub fn can_thread(&self) -> bool {
         self.most_threads() > 1
     }
@@ -20,7 +33,11 @@ impl Unit {
             "all-major" => 6,
             _ => 1,
         };
-        if self.compiler.starts_with("nvcc") { self.archs.iter().map(count).sum::<u32>().max(1) } else { 1 }
+        match self.compiler.split(' ').next() {
+            Some("cl") => self.sources_at_once().unwrap_or(1).max(1),
+            _ if self.compiler.starts_with("nvcc") => self.archs.iter().map(count).sum::<u32>().max(1),
+            _ => 1,
+        }
     }
 
     /// Whether the compiler takes a second or more for any source.
@@ -32,6 +49,14 @@ impl Unit {
 /// Whether a step only parses the source, so that its peak foretells the larger steps after it.
 pub fn is_front_end(tool: &str) -> bool {
     tool == "cudafe++"
+}
+
+/// Whether a recorded step stands for a running one. What gcc or clang took on another system is the best guide
+/// that cl has, and the other way round.
+pub(crate) fn is_same_step(one: &str, other: &str) -> bool {
+    let is_for_windows = |tool| ["cl", "clang-cl"].contains(&tool);
+    let compiles = |tool: &str| ["cl", "cc1", "cc1plus"].contains(&tool) || tool.starts_with("clang");
+    one == other || ((is_for_windows(one) || is_for_windows(other)) && compiles(one) && compiles(other))
 }
 
 /// What a step works on apart from its task's other steps: a GPU architecture, or a partition of a link.

@@ -140,3 +140,20 @@ fn a_kill_by_the_kernel_with_no_company_is_not_retried() {
     let bound = scheduler.finish(ms(200), TaskId(1), Outcome::OutOfMemory, Bytes::ZERO).unwrap();
     assert!(bound.cut_short && bound.peak() == Bytes::mib(8000));
 }
+
+#[test]
+fn a_record_by_gcc_guides_cl_as_well_as_an_edited_files_own_does() {
+    let time = |is_by_gcc: bool| {
+        let task = |n: u64| {
+            let mut task = known(cpp(&format!("src/{n}.cpp"), 20_000, 1000 + n * 733 % 4000));
+            task.actual.unit.compiler = "cl 19.44.35217".into();
+            task.actual.recording.phases[0].tool = "cl".into();
+            if !is_by_gcc {
+                task.known = vec![Record { source_size: 1, ..task.actual.clone() }];
+            }
+            task
+        };
+        build(&(0..12).map(task).collect::<Vec<_>>(), &machine(8192, 4)).time
+    };
+    assert_eq!(time(true), time(false));
+}

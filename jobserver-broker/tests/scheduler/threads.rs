@@ -111,3 +111,14 @@ fn a_steps_extra_threads_keep_others_from_starting() {
     };
     assert_eq!([starts(3), starts(2), starts(0)], [0, 1, 2]);
 }
+
+#[test]
+fn a_call_of_several_sources_gets_a_process_for_each_that_has_a_core_and_memory() {
+    let processes = |mib, cores| {
+        let mut task = with_threads(Threads::UpTo(4), cpp("a.cpp", 10_000, 1000));
+        task.actual.unit.compiler = "cl 19.44.35217".into();
+        task.actual.unit = task.actual.unit.side_by_side(4).in_package(Some("a+x9"));
+        build(&[known(task)], &machine(mib, cores)).tasks[0].threads
+    };
+    assert_eq!([processes(16_384, 8), processes(16_384, 2), processes(2800, 8)], [4, 2, 2]);
+}

@@ -42,7 +42,10 @@ impl Request {
             unit: call.unit(&about).in_package(session.package.as_deref()),
             source_size: call.source_size(),
             route,
-            threads: session.threads,
+            threads: match call.sources_at_once() {
+                1 => session.threads,
+                processes => Threads::UpTo(processes),
+            },
             running: false,
             adopted: None,
             // A daemon that this compile starts needs its TMPDIR for longer than the compile.

@@ -47,7 +47,9 @@ pub fn might_be_a_failing_probe(call: &CompilerCall, source: &Path, callers: &Bu
         return false;
     }
     let mut command = Command::new(&call.compiler);
-    command.args(call.words_without(|it| it.is_about_depfile() || it.is(Role::Output))).arg("-fsyntax-only");
+    command
+        .arg(call.syntax_only_flag())
+        .args(call.words_without(|it| it.is_about_depfile() || it.is(Role::Output)));
     !nesting::mark_inside(&mut command)
         .stdin(Stdio::null())
         .output()

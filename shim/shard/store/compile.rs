@@ -16,7 +16,7 @@ use super::key::PortableCompile;
 use super::preprocessed;
 use crate::context::{Session, queries};
 use crate::exec;
-use crate::toolchain::{CompilerCall, depfile};
+use crate::toolchain::{CompilerCall, version_in};
 
 pub struct ShardCompile<'a> {
     pub session: &'a Session,
@@ -40,7 +40,11 @@ impl ShardCompile<'_> {
         let arch = std::env::consts::ARCH;
         compiler += &match self.call.host_compiler() {
             Some(host) => {
-                let version = queries::ask(self.session, &host, &["-dumpfullversion", "-dumpversion"]);
+                let version = if self.call.toolchain.host().has_only_a_banner {
+                    version_in(&queries::about(self.session, &host)).to_owned()
+                } else {
+                    queries::ask(self.session, &host, &["-dumpfullversion", "-dumpversion"])
+                };
                 format!(", host {}, {arch}", version.trim())
             }
             // Only the name tells gcc from g++, or a cross compiler from the native one.
@@ -59,7 +63,7 @@ impl ShardCompile<'_> {
             self.session,
             &self.call.without(self.shared, |it| it.is_about_depfile()).with_more(flags),
         )?;
-        let listed = depfile::inputs(&fs::read(list.path()).unwrap_or_default());
+        let listed = self.call.listed_headers(&fs::read(list.path()).unwrap_or_default());
         let mut seen = HashSet::new();
         let mut inputs: Vec<_> = listed.first().map(|_| self.source.to_owned()).into_iter().collect();
         inputs.extend(listed.iter().map(|input| self.call.absolute(input)));

@@ -13,11 +13,11 @@ use platform::system;
 use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
-use crate::toolchain::{self, CallOption, CompilerCall, GENERIC, Role};
+use crate::toolchain::{self, CallOption, CompilerCall, Role};
 
 const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 /// The host compiler counts by its version, and the others cannot change the object.
-const IRRELEVANT: [Role; 3] = [Role::Output, Role::HostCompiler, Role::LibraryDir];
+const IRRELEVANT: [Role; 4] = [Role::Output, Role::DebugDatabase, Role::HostCompiler, Role::LibraryDir];
 
 /// Everything that determines an object, except its headers. The fields are separate so that a miss can name
 /// its cause.
@@ -53,7 +53,7 @@ impl PortableCompile {
         let KeyBuilder { mut words, mut bases, .. } = builder;
 
         let texts = || words.iter().filter_map(|word| word.to_str());
-        let obstacle = texts().find(|word| toolchain::begins_as(word, |it| it.unportable)).map(Into::into);
+        let obstacle = texts().find(|word| call.toolchain.is_unportable(word)).map(Into::into);
         if texts().any(|word| word.starts_with("-m") && word.contains("=native")) {
             words.push(system::processor().into());
         }
@@ -90,6 +90,9 @@ impl KeyBuilder<'_> {
             folders.for_each(|folder| self.add_base(name, OsStr::from_bytes(folder).as_ref()));
         } else if let Some((name, header)) = option.read_as(Role::ForcedInclude) {
             self.forced(name, header.as_ref());
+        } else if let Some((name, source)) = option.read_as(Role::Source) {
+            self.words.push(name.into());
+            self.plain(source);
         } else if let Some(definition) = value(Role::Define) {
             // A path here is compiled into the program, so it counts as it stands.
             self.words.extend(["-D".into(), definition.into()]);
@@ -102,7 +105,7 @@ impl KeyBuilder<'_> {
             let words = list.as_bytes().split(|byte| b", ".contains(byte));
             let words: Vec<_> = words.map(|word| OsStr::from_bytes(word).into()).collect();
             self.words.push("-Xcompiler".into());
-            toolchain::options(&words, &GENERIC).for_each(|option| self.read(&option));
+            toolchain::options(&words, toolchain.host()).for_each(|option| self.read(&option));
             self.words.push("-Xcompiler ends".into());
         } else {
             option.words.iter().for_each(|word| self.plain(word));

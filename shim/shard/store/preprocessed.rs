@@ -17,7 +17,7 @@ use platform::text::OsStrExt;
 use super::compile::ShardCompile;
 use crate::context::nesting;
 use crate::exec;
-use crate::toolchain::{CallOption, CompilerCall, Role};
+use crate::toolchain::CompilerCall;
 
 pub struct Preprocessed {
     pub digest: String,
@@ -32,14 +32,8 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     let dry_run = |call: &CompilerCall| {
         Some(nesting::mark_inside(&mut call.command()).stdin(Stdio::null()).output().ok()?.stderr)
     };
-    let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run).unwrap_or_else(|| {
-        let is_in_the_way =
-            |it: &CallOption<'_>| it.is(Role::Output) || it.is(Role::Object) || it.flag == "-P";
-        plain
-            .without(compile.shared, is_in_the_way)
-            .with_more(["-E", "-w", "-o"])
-            .with_more([dir.path().join("all.ii")])
-    });
+    let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run)
+        .unwrap_or_else(|| plain.preprocessing_into(&dir.path().join("all.ii"), compile.shared));
     if !exec::run(compile.session, &call)?.success() {
         return Ok(None);
     }
@@ -66,8 +60,8 @@ impl TextDigest<'_> {
     fn read(&mut self, output: &Path) -> Result<()> {
         for line in BufReader::new(File::open(output)?).split(b'\n') {
             let line = line?;
-            let is_marker =
-                line.strip_prefix(b"# ").is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit));
+            let numbered = line.strip_prefix(b"# ").or(line.trim_ascii_start().strip_prefix(b"#line "));
+            let is_marker = numbered.is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit));
             let pieces = || line.split(|&byte| byte == b'"');
             if let Some(name) = pieces().nth(1).filter(|name| is_marker && !self.contents.contains_key(*name))
             {

@@ -51,6 +51,7 @@ impl AdoptedTask {
     ) -> Self {
         let mut adopted = Self::new(process, queries::unit_of(session, call), session);
         (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
+        adopted.task.threads = Threads::Exactly(call.sources_at_once());
         (adopted.traits.is_resumable, adopted.resumer) = (resumer.is_some(), resumer);
         // The broker hears of it first, so that somebody continues it if this process is killed.
         adopted.connect(session);

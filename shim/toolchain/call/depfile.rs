@@ -1,13 +1,26 @@
-//! Dependency files in make's syntax.
+//! Dependency files in make's syntax, and the list of the headers that a compile has read.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use platform::text::{OsStrExt, OsStringExt};
+use serde_json::Value;
 
 use super::CompilerCall;
+use super::edit::joined;
 use super::options::{CallOption, Role};
+
+/// How a compiler is made to list the headers that it reads.
+#[derive(Clone, Copy)]
+pub enum HeaderList {
+    /// `-MD`.
+    Depfile,
+    /// The same, which clang-cl passes on to clang.
+    ThroughClang,
+    /// cl's JSON. Unlike the lines of `/showIncludes`, it is in no language and no code page.
+    SourceDependencies,
+}
 
 /// The dependency file that a compile was asked to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,14 +52,33 @@ impl CompilerCall {
     /// The flags that make it list every header in `list`. `about` is its answer to `--version`.
     pub fn listing_headers(&self, list: &Path, about: &str) -> Vec<OsString> {
         let more = self.identify(about).list_all_headers.iter().map(OsString::from);
-        ["-MD".into(), "-MF".into(), list.into()].into_iter().chain(more).collect()
+        match self.toolchain.header_list {
+            HeaderList::Depfile => {
+                ["-MD".into(), "-MF".into(), list.into()].into_iter().chain(more).collect()
+            }
+            HeaderList::ThroughClang => vec!["/clang:-MD".into(), joined("/clang:-MF", list)],
+            HeaderList::SourceDependencies => vec!["/sourceDependencies".into(), list.into()],
+        }
+    }
+
+    /// The source and the headers in the list that [`Self::listing_headers`] has asked for.
+    pub fn listed_headers(&self, list: &[u8]) -> Vec<PathBuf> {
+        let HeaderList::SourceDependencies = self.toolchain.header_list else { return inputs(list) };
+        let list: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(list).0).unwrap_or_default();
+        let (source, headers) = (&list["Data"]["Source"], list["Data"]["Includes"].as_array());
+        [source]
+            .into_iter()
+            .chain(headers.into_iter().flatten())
+            .filter_map(Value::as_str)
+            .map(PathBuf::from)
+            .collect()
     }
 }
 
 impl CallOption<'_> {
     pub fn is_about_depfile(&self) -> bool {
         let with_values = [Role::DepfilePath, Role::DepfileTarget, Role::DepfileQuotedTarget];
-        matches!(Role::of(self.flag), Some(Role::Depfile | Role::DepfilePhony))
+        matches!(self.role(), Some(Role::Depfile | Role::DepfilePhony))
             || with_values.into_iter().any(|role| self.read_as(role).is_some())
             || self.preprocessors_depfile().is_some()
     }
@@ -89,7 +121,8 @@ pub fn escape(path: &Path) -> Vec<u8> {
 /// The prerequisites of every rule, in order.
 pub fn inputs(text: &[u8]) -> Vec<PathBuf> {
     let (mut inputs, mut word, mut past_colon) = (Vec::new(), Vec::new(), false);
-    let mut bytes = text.iter().copied().chain(*b"\n").peekable();
+    let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let mut bytes = lines.flat_map(|line| line.iter().copied().chain(*b"\n")).peekable();
     while let Some(byte) = bytes.next() {
         match (byte, bytes.peek()) {
             (b'\\', Some(b' ' | b'\t' | b'#')) | (b'$', Some(b'$')) => word.extend(bytes.next()),
@@ -129,5 +162,7 @@ mod tests {
         let expected = ["k.cu", "k.h"].map(PathBuf::from);
         assert_eq!(inputs(b"k.o : k.cu \\\n    k.h\n"), expected);
         assert_eq!(inputs(b"k.o k.d: \\\n k.cu k.h\nk.h:\n"), expected);
+        let on_windows = inputs(b"C:\\b\\k.obj : C:/s/k.cu \\\r\n    C:\\Program\\ Files\\k.h\r\n");
+        assert_eq!(on_windows, ["C:/s/k.cu", r"C:\Program Files\k.h"].map(PathBuf::from));
     }
 }

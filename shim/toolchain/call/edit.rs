@@ -11,8 +11,9 @@ use jobserver_broker::model::digest;
 use platform::files;
 use platform::text::{OsStrExt, OsStringExt};
 
-use super::options::{CallOption, options};
-use super::{CompilerCall, response};
+use super::options::{CallOption, Role, Syntax, options};
+use super::response::ResponseFile;
+use super::{CompilerCall, microsoft};
 use crate::toolchain::ThreadsFlag;
 
 /// A file that names itself must not be followed for ever.
@@ -35,16 +36,38 @@ impl CompilerCall {
         changed.with_args(kept.collect())
     }
 
-    /// The same call with more options. For clang, all that follows `--` is a file.
+    /// The same call with more options. For clang, all that follows `--` is a file, and for cl, all that follows
+    /// `/link` is the linker's.
     pub fn with_more(self, more: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let mut args = self.args.clone();
-        let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+        let is_the_end = |arg: &OsString| arg == "--" || microsoft::starts_linker_flags(arg, self.toolchain);
+        let end = args.iter().position(is_the_end).unwrap_or(args.len());
         args.splice(end..end, more.into_iter().map(Into::into));
         self.with_args(args)
     }
 
+    /// The same call, which only preprocesses its source into `file`, with line markers. cl still prints what
+    /// `/showIncludes` asks for, from which the build tool learns the headers of an object that is not compiled.
+    pub fn preprocessing_into(&self, file: &Path, scratch: &Path) -> Self {
+        let is_in_the_way =
+            |it: &CallOption<'_>| it.is(Role::Output) || it.is(Role::Object) || it.flag == "-P";
+        let plain = self.without(scratch, is_in_the_way);
+        match self.toolchain.syntax {
+            Syntax::Gcc => plain.with_more(["-E", "-w", "-o"]).with_more([file]),
+            Syntax::Cl | Syntax::Link => plain.with_more(["/P".into(), joined("/Fi", file)]),
+        }
+    }
+
+    /// The flag under which it only checks its source, and writes nothing.
+    pub fn syntax_only_flag(&self) -> &'static str {
+        if self.toolchain.syntax == Syntax::Gcc { "-fsyntax-only" } else { "/Zs" }
+    }
+
     /// Whether the build's own flags ask for more than one thread.
     pub fn asks_for_threads(&self) -> bool {
+        if self.toolchain.syntax == Syntax::Cl {
+            return self.sources_at_once() > 1;
+        }
         let is_count = |option: &CallOption<'_>| {
             self.toolchain.threads.as_ref().is_some_and(|it| (it.matches)(option.flag))
         };
@@ -59,9 +82,18 @@ impl CompilerCall {
     /// than overridden, since nvcc warns of a second one.
     pub fn on_threads(&self, threads: u32, scratch: &Path) -> Self {
         let Some(ThreadsFlag { matches, spelling }) = self.toolchain.threads else { return self.clone() };
+        // cl never gets more processes than the build asked for.
+        if self.toolchain.syntax == Syntax::Cl && threads >= self.sources_at_once() {
+            return self.clone();
+        }
         self.without(scratch, |option| matches(option.flag))
             .with_more((threads > 1).then(|| format!("{spelling}{threads}")))
     }
+}
+
+/// A flag and a path as one word.
+pub fn joined(flag: &str, path: &Path) -> OsString {
+    [flag.as_ref(), path.as_os_str()].into_iter().collect()
 }
 
 struct Removal<'a> {
@@ -91,7 +123,8 @@ impl Removal<'_> {
 
     /// The path of a copy of a response file, if that has to change.
     fn copy(&self, file: &[u8], depth: u32) -> Option<Vec<u8>> {
-        let text = self.in_text(&response::read(&self.call.cwd.join(OsStr::from_bytes(file)))?, depth + 1)?;
+        let file = ResponseFile::read(&self.call.cwd.join(OsStr::from_bytes(file)), self.call.toolchain)?;
+        let text = file.encode(self.in_text(&file.text, depth + 1)?);
         let copy = self.scratch.join(format!("{}.rsp", digest::hex([&text])));
         files::replace(&copy, |draft| fs::write(draft, &text)).ok()?;
         Some(copy.into_os_string().into_vec())
@@ -99,12 +132,26 @@ impl Removal<'_> {
 
     /// The text of a variable or a file, if it has to change.
     fn in_text(&self, text: &[u8], depth: u32) -> Option<Vec<u8>> {
-        let (words, spans): (Vec<_>, Vec<_>) = response::words_and_spans(text).into_iter().unzip();
+        // cl reads each line by itself.
+        let ends_a_line = |&byte: &u8| byte == b'\n' && self.call.toolchain.syntax == Syntax::Cl;
+        let lines = text.split_inclusive(ends_a_line);
+        let changed: Vec<_> =
+            lines.flat_map(|line| self.in_line(line, depth).unwrap_or(line.to_vec())).collect();
+        (changed != text).then_some(changed)
+    }
+
+    fn in_line(&self, text: &[u8], depth: u32) -> Option<Vec<u8>> {
+        let toolchain = self.call.toolchain;
+        // What is put in is a flag, or the path of a copy. On Windows that may have spaces, but never quotes.
+        let quote = OsStr::new(if toolchain.is_for_windows { "\"" } else { "" });
+        let (words, spans): (Vec<_>, Vec<_>) = toolchain.words_and_spans(text).into_iter().unzip();
         let (mut result, mut copied, mut at) = (Vec::new(), 0, 0);
-        for option in options(&words, self.call.toolchain) {
+        for option in options(&words, toolchain) {
             let (start, end) = (spans[at].start, spans[at + option.words.len() - 1].end);
             at += option.words.len();
             if let Some(words) = self.replacement(&option, depth) {
+                let words: Vec<_> =
+                    words.iter().map(|word| OsString::from_iter([quote, word, quote])).collect();
                 result.extend(text[copied..start].iter().chain(words.join(" ".as_ref()).as_bytes()));
                 copied = end;
             }

@@ -1,19 +1,24 @@
 //! Names a compile in a way that survives a new build directory, checkout path or machine.
 
+use std::env::consts::OS;
+use std::ffi::OsStr;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{self, Component, Path, PathBuf};
 
 use jobserver_broker::model::{Unit, UnitKind, digest};
 use platform::files::name_of;
 
 use super::CompilerCall;
+use super::options::{CallOption, Syntax};
 use super::work::Work;
-use crate::toolchain::{TOOLCHAINS, Toolchain, begins_as};
+use crate::toolchain::{TOOLCHAINS, Toolchain};
 
 /// Files that mark the top of a project. `CMakeCache.txt` marks a build tree, for generated sources.
 const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", "CMakeCache.txt"];
 /// Files that a project has at its top, and perhaps all the way down.
 const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build", "build.ninja"];
+/// On Windows and macOS, a file may be named in any letter case.
+const IGNORES_CASE: bool = matches!(OS.as_bytes(), b"windows" | b"macos");
 
 impl CompilerCall {
     /// The toolchain that the compiler really is. `about` is its answer to `--version`.
@@ -37,6 +42,7 @@ impl CompilerCall {
             archs: self.archs(),
             flags: self.memory_flags(),
         }
+        .side_by_side(self.sources_at_once())
     }
 
     /// The first source, by an absolute path with no `..` in it.
@@ -70,9 +76,11 @@ impl CompilerCall {
         let outermost_level =
             || within().filter(|dir| has(dir, LEVEL_MARKS)).last().or_else(|| dirs().nth(checkout?));
         let shared = || {
+            let height = |dir| self.cwd.ancestors().position(|above| is_same_path(above, dir));
             dirs()
-                .find(|dir| self.cwd.starts_with(dir))
-                .filter(|dir| self.cwd.ancestors().take(3).any(|near| near == *dir))
+                .find_map(|dir| Some((dir, height(dir)?)))
+                .filter(|(_, height)| *height < 3)
+                .map(|(dir, _)| dir)
         };
         top.or_else(outermost_level).or_else(shared).or(source.parent()).map(Path::to_owned)
     }
@@ -82,26 +90,60 @@ impl CompilerCall {
             return name;
         }
         let within = self.source_path().zip(self.project_root());
-        let name = within.and_then(|(source, root)| Some(source.strip_prefix(root).ok()?.to_owned()));
+        let name = within.and_then(|(source, root)| {
+            let name = source.strip_prefix(&root).ok()?;
+            Some(if IGNORES_CASE { as_on_disk(&root, name) } else { name.to_owned() })
+        });
         let output = || self.output.as_deref().and_then(Path::file_name).map(PathBuf::from);
         name.filter(|name| !name.ends_with("-"))
             .or_else(output)
             .unwrap_or_else(|| "a.out".into())
             .to_string_lossy()
-            .into_owned()
+            .replace(path::MAIN_SEPARATOR, "/")
     }
 
     /// A digest of the flags that change how much memory the compile needs.
     fn memory_flags(&self) -> String {
         let relevant = self.options().filter(|option| {
-            begins_as(option.flag, |it| it.affects_memory) && !begins_as(option.flag, |it| it.spares_memory)
+            let is_in = |list| option.toolchain.lists(option.flag, list);
+            is_in(|it| it.affects_memory) && !is_in(|it| it.spares_memory)
         });
         // A path in a flag differs from one checkout to the next.
-        let portable = relevant
-            .filter(|option| option.words.iter().all(|word| !word.as_encoded_bytes().contains(&b'/')));
-        digest::hex(portable.flat_map(|option| option.words).map(|word| word.as_encoded_bytes()))[..8]
-            .to_owned()
+        let is_separator =
+            |&byte: &u8| path::is_separator(byte.into()) || (byte == b'\\' && self.toolchain.is_for_windows);
+        let portable = relevant.filter(|option| !option.spelling().flatten().any(is_separator));
+        digest::hex(portable.flat_map(|option| option.spelling()))[..8].to_owned()
     }
+}
+
+impl<'a> CallOption<'a> {
+    /// What stands for it in a digest. In Microsoft's syntax, that is the same for `/O2` and `-O2`.
+    fn spelling(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (words, parts) = match self.toolchain.syntax {
+            Syntax::Gcc => (self.words, [None; 2]),
+            Syntax::Cl | Syntax::Link => (&[][..], [Some(OsStr::new(self.flag)), self.value]),
+        };
+        words.iter().map(AsRef::as_ref).chain(parts.into_iter().flatten()).map(OsStr::as_encoded_bytes)
+    }
+}
+
+fn is_same_path(one: &Path, other: &Path) -> bool {
+    one == other || (IGNORES_CASE && one.iter().map(folded).eq(other.iter().map(folded)))
+}
+
+fn folded(name: &OsStr) -> String {
+    name.to_string_lossy().to_lowercase()
+}
+
+/// `name`, a path within `root`, in the letter case that its directories list. That is the checkout's, and so
+/// the same on every system.
+fn as_on_disk(root: &Path, name: &Path) -> PathBuf {
+    name.iter().fold(PathBuf::new(), |known, part| {
+        let (listed, wanted) =
+            (fs::read_dir(root.join(&known)).into_iter().flatten().flatten(), folded(part));
+        let alike = listed.map(|entry| entry.file_name()).filter(|name| folded(name) == wanted);
+        known.join(alike.max_by_key(|name| name == part).as_deref().unwrap_or(part))
+    })
 }
 
 /// The first dotted number in what `--version` prints, preferring one with three parts.
@@ -136,6 +178,15 @@ mod tests {
         assert_eq!(name(&["setup.py", "p/.git"], "p/src", "a.cu"), "src/a.cu");
         assert_eq!(name(&[], "p", "./src/a.cu"), "src/a.cu");
         assert_eq!(name(&[], "p/build", "../src/a.cu"), "src/a.cu");
+    }
+
+    #[test]
+    fn a_name_takes_the_letter_case_that_it_has_on_disk() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("csrc/Größe/Kernel.cu")).unwrap();
+        let spelt = |name: &str| as_on_disk(root.path(), name.as_ref());
+        assert_eq!(spelt("CSRC/GRÖßE/kernel.CU"), Path::new("csrc/Größe/Kernel.cu"));
+        assert_eq!(spelt("Csrc/Missing/A.cu"), Path::new("csrc/Missing/A.cu"));
     }
 
     #[test]

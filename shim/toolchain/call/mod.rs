@@ -3,8 +3,11 @@
 pub mod depfile;
 mod edit;
 pub mod identity;
+mod microsoft;
 pub mod options;
 mod response;
+#[cfg(test)]
+mod windows_tests;
 pub mod work;
 
 use std::env;
@@ -12,7 +15,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use self::options::{CallOption, Role};
+use self::options::{CallOption, Role, Syntax};
 use self::work::Work;
 use super::generic::GENERIC;
 use super::{CompilerCache, Toolchain};
@@ -61,10 +64,17 @@ impl CompilerCall {
     /// The same call with other arguments.
     pub fn with_args(mut self, args: Vec<OsString>) -> Self {
         let words = |name| {
-            self.variable(name).map(|text| response::split(text.as_encoded_bytes())).unwrap_or_default()
+            self.variable(name).map(|text| self.toolchain.split(text.as_encoded_bytes())).unwrap_or_default()
         };
         let [before, after] = self.toolchain.flag_variables.map(|names| names.map(words)).unwrap_or_default();
-        self.expanded = response::expand(before.iter().chain(&args).chain(&after), self.toolchain, &self.cwd);
+        self.expanded = match self.toolchain.syntax {
+            Syntax::Gcc => {
+                response::expand(before.iter().chain(&args).chain(&after), self.toolchain, &self.cwd)
+            }
+            Syntax::Cl | Syntax::Link => {
+                microsoft::expand([&before, &args, &after], self.toolchain, &self.cwd)
+            }
+        };
         (self.work, self.sources, self.output) = Work::read(&self.expanded, self.toolchain, &self.cwd);
         if (self.toolchain.is_probe)(&self) {
             self.work = Work::Probe;
@@ -108,6 +118,11 @@ impl CompilerCall {
     pub fn is_question(&self) -> bool {
         let asks = |option: CallOption<'_>| option.is(Role::Question) || ["-E", "-dM"].contains(&option.flag);
         !self.sources.is_empty() || self.args == ["-v"] || self.options().any(asks)
+    }
+
+    /// How many of its sources it compiles side by side.
+    pub fn sources_at_once(&self) -> u32 {
+        (self.toolchain.sources_at_once)(self)
     }
 
     /// The compiler cache in front of it, if any.
@@ -168,7 +183,7 @@ mod tests {
     pub fn parse(compiler: &str, line: &str) -> CompilerCall {
         CompilerCall::new(
             Path::new("/usr/bin").join(compiler),
-            response::split(line.as_bytes()),
+            GENERIC.split(line.as_bytes()),
             Path::new("/src"),
         )
     }

@@ -5,12 +5,13 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use platform::text::{OsStrExt, OsStringExt};
 
 use crate::toolchain::Toolchain;
 
 /// A file that names itself must not be read for ever.
-const MOST_FILES: u32 = 64;
+pub const MOST_FILES: u32 = 64;
 const LARGEST_FILE: u64 = 64 << 20;
 
 /// A file that cannot be read stays an argument, for the compiler to complain of.
@@ -41,7 +42,8 @@ pub fn expand<'a>(
             }
         };
         let texts = files.filter(|_| files_left > 0).and_then(|files| {
-            files.iter().map(|file| read(&cwd.join(OsStr::from_bytes(file)))).collect::<Option<Vec<_>>>()
+            let read = |file: &&[u8]| ResponseFile::read(&cwd.join(OsStr::from_bytes(file)), toolchain);
+            files.iter().map(read).collect::<Option<Vec<_>>>()
         });
         let Some(texts) = texts else {
             expanded.push(word);
@@ -49,24 +51,93 @@ pub fn expand<'a>(
         };
         files_left -= 1;
         pending.truncate(pending.len() - usize::from(separate));
-        pending.extend(texts.iter().flat_map(|text| split(text)).rev());
+        pending.extend(texts.iter().flat_map(|file| toolchain.split(&file.text)).rev());
     }
     expanded
 }
 
-/// Reading a pipe would take the words from the compiler.
-pub fn read(path: &Path) -> Option<Vec<u8>> {
-    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
-    fs::read(path).ok()
+pub struct ResponseFile {
+    pub text: Vec<u8>,
+    /// What `text` was decoded from, if it is not the file's own bytes.
+    encoding: Option<&'static Encoding>,
 }
 
-/// Splits as gcc does: at white space, with both kinds of quote, and a backslash that works inside either.
-pub fn split(text: &[u8]) -> Vec<OsString> {
-    words_and_spans(text).into_iter().map(|(word, _)| word).collect()
+impl ResponseFile {
+    pub fn read(path: &Path, toolchain: &Toolchain) -> Option<Self> {
+        // Reading a pipe would take the words from the compiler.
+        fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
+        let bytes = fs::read(path).ok()?;
+        // Windows-1252 stands for any ANSI code page, since every byte survives the way there and back.
+        let ansi = || str::from_utf8(&bytes).is_err().then_some(WINDOWS_1252);
+        let found = || Encoding::for_bom(&bytes).map(|(encoding, _)| encoding).or_else(ansi);
+        let encoding = toolchain.is_for_windows.then(found).flatten();
+        let decoded = encoding.map(|encoding| encoding.decode(&bytes).0.into_owned().into_bytes());
+        Some(Self { text: decoded.unwrap_or(bytes), encoding })
+    }
+
+    /// The bytes of a file like this one that holds `text`.
+    pub fn encode(&self, text: Vec<u8>) -> Vec<u8> {
+        let Some(encoding) = self.encoding else { return text };
+        let text = String::from_utf8_lossy(&text);
+        let marked = format!("\u{feff}{text}");
+        match encoding {
+            _ if encoding == UTF_16LE => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            _ if encoding == UTF_16BE => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            _ if encoding == UTF_8 => marked.into_bytes(),
+            _ => encoding.encode(&text).0.into_owned(),
+        }
+    }
 }
 
-/// The same words, each with the part of the text that it was written as.
-pub fn words_and_spans(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
+impl Toolchain {
+    /// The words of a response file or a variable.
+    pub(super) fn split(&self, text: &[u8]) -> Vec<OsString> {
+        self.words_and_spans(text).into_iter().map(|(word, _)| word).collect()
+    }
+
+    /// The same words, each with the part of the text that it was written as.
+    pub(super) fn words_and_spans(&self, text: &[u8]) -> Vec<(OsString, Range<usize>)> {
+        if self.is_for_windows { split_as_windows(text) } else { split_as_gcc(text) }
+    }
+}
+
+/// Only double quotes group, and not past the end of a line. Backslashes are plain, except before a quote:
+/// there two stand for one, and one left over makes the quote plain. Within quotes, so does a second quote.
+fn split_as_windows(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
+    let (mut words, mut at) = (Vec::new(), 0);
+    while let Some(blanks) = text[at..].iter().position(|byte| !byte.is_ascii_whitespace()) {
+        at += blanks;
+        let (start, mut word, mut is_quoted) = (at, Vec::new(), false);
+        loop {
+            let (kept, read): (&[u8], _) = match &text[at..] {
+                [] | [b'\r' | b'\n', ..] => break,
+                [byte, ..] if byte.is_ascii_whitespace() && !is_quoted => break,
+                [b'\\', b'"', ..] => (b"\"", 2),
+                [b'"', b'"', ..] if is_quoted => (b"\"", 2),
+                [b'"', ..] => {
+                    is_quoted = !is_quoted;
+                    (b"", 1)
+                }
+                rest @ [b'\\', ..] => {
+                    let run = rest.iter().take_while(|&&byte| byte == b'\\').count();
+                    if rest.get(run) == Some(&b'"') {
+                        (&rest[..run / 2], run / 2 * 2)
+                    } else {
+                        (&rest[..run], run)
+                    }
+                }
+                rest => (&rest[..1], 1),
+            };
+            word.extend(kept);
+            at += read;
+        }
+        words.push((OsString::from_vec(word), start..at));
+    }
+    words
+}
+
+/// At white space, with both kinds of quote, and a backslash that works inside either.
+fn split_as_gcc(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
     let (mut words, mut quote) = (Vec::new(), None);
     let mut bytes = text.iter().copied().enumerate().peekable();
     while let Some(&(start, _)) = bytes.peek() {
@@ -91,6 +162,21 @@ pub fn words_and_spans(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::toolchain::GENERIC;
+    use crate::toolchain::msvc::CL;
+
+    #[test]
+    fn on_windows_a_backslash_is_special_only_before_a_quote() {
+        for (text, words) in [
+            (r#""a b c" d 'e f'"#, &["a b c", "d", "'e", "f'"][..]),
+            (r#"a\\\b d"e f"g \\host\share\"#, &[r"a\\\b", "de fg", r"\\host\share\"]),
+            (r#"a\\\"b /DV=\"1\" """#, &[r#"a\"b"#, r#"/DV="1""#, ""]),
+            (r#"/Fo"x y\Release\\" "a""b c""#, &[r"/Fox y\Release\", r#"a"b c"#]),
+            ("\"open quote\r\nnext", &["open quote", "next"]),
+        ] {
+            assert_eq!(CL.split(text.as_bytes()), words, "{text}");
+        }
+    }
 
     #[test]
     fn files_nest_and_a_loop_ends() {
@@ -100,7 +186,7 @@ mod tests {
         {
             fs::write(dir.path().join(name), text).unwrap();
         }
-        let args = split(b"@a @missing @loop");
+        let args = GENERIC.split(b"@a @missing @loop");
         assert_eq!(
             expand(args.iter(), Toolchain::of("nvcc").unwrap(), dir.path()),
             ["-DX=1 2", "", "-c", "k k.cu", "@missing", "@loop"]

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use platform::files;
 
-use super::options::{CallOption, Role, options};
+use super::microsoft;
+use super::options::{CallOption, Role, Syntax, options};
 use crate::toolchain::Toolchain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,9 @@ impl Work {
         toolchain: &'static Toolchain,
         cwd: &Path,
     ) -> (Self, Vec<PathBuf>, Option<PathBuf>) {
+        if toolchain.syntax != Syntax::Gcc {
+            return microsoft::read_work(args, toolchain, cwd);
+        }
         let (mut sources, mut others, mut output, mut roles) = (Vec::new(), Vec::new(), None, Vec::new());
         let (null, mut has_language) = (Path::new(files::NULL_DEVICE), false);
         for CallOption { flag, value, .. } in options(args, toolchain) {
@@ -85,8 +89,9 @@ impl Work {
             (true, None) if toolchain.is_generic() || !cwd.join(others[0]).exists() => Self::Probe,
             (true, _) => Self::Link,
         };
+        let suffix = if toolchain.is_for_windows { "obj" } else { "o" };
         let implied = || match &sources[..] {
-            [source] if has(Role::Object) => Some(Path::new(source.file_name()?).with_extension("o")),
+            [source] if has(Role::Object) => Some(Path::new(source.file_name()?).with_extension(suffix)),
             _ => None,
         };
         let output = output.map(Path::to_owned).or_else(implied).filter(|file| !files::is_stdout(file));

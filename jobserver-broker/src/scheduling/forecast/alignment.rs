@@ -2,7 +2,7 @@
 
 use super::guide::{Shape, levels, seconds};
 use super::recorder::StepTrace;
-use crate::model::Phase;
+use crate::model::{Phase, gpu_compile};
 use crate::tuning::alignment::*;
 use crate::tuning::forecast::NEAR_TOP;
 
@@ -49,7 +49,9 @@ impl Alignment {
                 skipped += seconds(phase);
                 within
             });
-            present = ahead.position(|phase| phase.tool == trace.tool).map(|ahead| next + ahead);
+            present = ahead
+                .position(|phase| gpu_compile::is_same_step(&phase.tool, &trace.tool))
+                .map(|ahead| next + ahead);
             let Some(at) = present else { continue };
             next = at + 1;
             let whole = !guide.recording.cut_short || next < phases.len();

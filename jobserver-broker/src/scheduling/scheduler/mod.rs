@@ -91,7 +91,8 @@ impl Scheduler {
     /// then gets all the threads that it can use, and each architecture is scheduled by itself.
     pub fn allow_holds(&mut self, task: TaskId) {
         let task = self.waiting.get_mut(&task).or(self.started.get_mut(&task));
-        if let Some(task) = task.filter(|task| task.route != Route::Unwatched) {
+        let has_lanes = |task: &Task| task.route != Route::Unwatched && task.unit.sources_at_once().is_none();
+        if let Some(task) = task.filter(|task| has_lanes(task)) {
             task.allows_holds = true;
             if task.state == TaskState::Running {
                 task.use_threads(1);

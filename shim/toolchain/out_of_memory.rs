@@ -1,0 +1,116 @@
+//! Telling from a compiler's output that an allocation has failed. On Windows nothing is killed for lack of
+//! memory, so this is how a compile runs out of it.
+
+use memchr::memmem;
+
+/// How surely some output shows that memory ran out. It says nothing of a command that has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OutOfMemory {
+    /// A step has crashed as it does without memory, but also as it does for a bug.
+    Possible,
+    Certain,
+}
+
+/// MSVC's words may be translated, but its numbers are not.
+const ERROR_NUMBERS: [&str; 5] = [" C1002", " C1060", " C1076", " C3859", " LNK1102"];
+const TEXTS: [(&str, OutOfMemory); 9] = [
+    // cicc's front end says this, with a capital or without, and cudafe++ too.
+    ("atastrophic error: out of memory", OutOfMemory::Certain),
+    ("LLVM ERROR: out of memory", OutOfMemory::Certain),
+    // ptxas and nvlink.
+    (": Memory allocation failure", OutOfMemory::Certain),
+    // gcc.
+    ("out of memory allocating ", OutOfMemory::Certain),
+    ("virtual memory exhausted", OutOfMemory::Certain),
+    // nvcc, of a step that ended with STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT, `abort` or a bad pointer.
+    ("died with status 0xC0000017", OutOfMemory::Certain),
+    ("died with status 0xC000012D", OutOfMemory::Certain),
+    ("died with status 0xC0000409", OutOfMemory::Possible),
+    ("died with status 0xC0000005", OutOfMemory::Possible),
+];
+/// So much of the output is read again with the next piece, in case a text lies across the two.
+const OVERLAP: usize = 40;
+
+/// Reads one stream, in pieces of any size and in any code page that agrees with ASCII.
+#[derive(Default)]
+pub struct AllocationScan {
+    last: Vec<u8>,
+    found: Option<OutOfMemory>,
+}
+
+impl AllocationScan {
+    pub fn feed(&mut self, output: &[u8]) {
+        self.last.extend_from_slice(output);
+        let has_number = |number: &&str| {
+            memmem::find_iter(&self.last, number).any(|at| ends_a_number(&self.last[at + number.len()..]))
+        };
+        let by_number = ERROR_NUMBERS.iter().any(has_number).then_some(OutOfMemory::Certain);
+        let texts = TEXTS.iter().filter(|(text, _)| memmem::find(&self.last, text.as_bytes()).is_some());
+        self.found = self.found.max(by_number).max(texts.map(|&(_, evidence)| evidence).max());
+        self.last.drain(..self.last.len().saturating_sub(OVERLAP));
+    }
+
+    /// The strongest evidence so far.
+    pub fn found(&self) -> Option<OutOfMemory> {
+        self.found
+    }
+}
+
+/// A colon follows an error's number. French puts a space before it, which may be a non-breaking one.
+fn ends_a_number(rest: &[u8]) -> bool {
+    matches!(rest, [b':' | 0x80.., ..] | [b' ', b':', ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The verdict must not depend on where the output is cut into pieces.
+    fn scan(text: &[u8]) -> Option<OutOfMemory> {
+        let noise = b"Note: including file: C:\\Program Files\\vector\r\n".repeat(2);
+        let text = [&noise, text, b"\r\n", &noise].concat();
+        let in_pieces = |size| {
+            let mut scan = AllocationScan::default();
+            text.chunks(size).for_each(|piece| scan.feed(piece));
+            scan.found()
+        };
+        (1..=OVERLAP + 1).for_each(|size| assert_eq!(in_pieces(size), in_pieces(4096), "{size}"));
+        in_pieces(4096)
+    }
+
+    #[test]
+    fn each_tools_failed_allocation_is_known_in_any_language() {
+        for text in [
+            &b"a.cpp(7): fatal error C1060: compiler is out of heap space"[..],
+            b"a.cpp(7) : fatal error C1002: compiler is out of heap space in pass 2",
+            b"c1xx: fatal error C1076: compiler limit: internal heap limit reached",
+            b"c1xx: error C3859: Failed to create virtual memory for PCH",
+            b"LINK : fatal error LNK1102: out of memory",
+            b"a.cpp(7): erreur irr\x82cup\x82rable C1060\xff: espace du tas insuffisant",
+            b"a.cpp(7): fatal error C1060: \xb1\xe0\xd2\xeb\xc6\xf7\xb5\xc4\xb6\xd1",
+            b"k.cu(3): catastrophic error: out of memory",
+            b"Catastrophic error: out of memory",
+            b"LLVM ERROR: out of memory\r\nnvcc error   : '\"cicc\"' died with status 0xC0000409",
+            b"ptxas fatal   : Memory allocation failure",
+            b"cc1plus.exe: out of memory allocating 65536 bytes",
+            b"virtual memory exhausted: Cannot allocate memory",
+        ] {
+            assert_eq!(scan(text), Some(OutOfMemory::Certain), "{}", text.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_crash_is_weaker_evidence_and_an_error_is_none() {
+        let crash = b"nvcc error   : 'ptxas' died with status 0xC0000005 (ACCESS_VIOLATION)";
+        assert_eq!(scan(crash), Some(OutOfMemory::Possible));
+        for text in [
+            "a.cpp(1): error C2065: 'C1060': undeclared identifier",
+            "a.cpp(1): fatal error C1083: Cannot open include file: 'Tesla C1060.h'",
+            "    int C1060 = 1, C10021: 2;",
+            "LINK : fatal error LNK1104: cannot open file 'out of memory.lib'",
+            "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 1,024 bytes",
+        ] {
+            assert_eq!(scan(text.as_bytes()), None, "{text}");
+        }
+    }
+}
