@@ -37,7 +37,7 @@ pub struct CheckArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Objects, static archives, shared libraries, executables, fatbins, bundles, wheels, conda packages or directories
+    /// Objects, static archives, shared libraries, DLLs, executables, fatbins, bundles, wheels, conda packages or directories
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }

@@ -69,7 +69,8 @@ fn no_truncated_file_is_accepted() {
         let lengths: Vec<_> =
             (0..size).filter(|length| length % 331 == 0 || *length < 40 || size - length < 10).collect();
         // With nothing after its signature, an archive is a sound, empty one.
-        let lengths: Vec<_> = lengths.into_iter().filter(|&length| name != "lib.a" || length != 8).collect();
+        let is_an_archive = file.starts_with(b"!<arch>\n");
+        let lengths: Vec<_> = lengths.into_iter().filter(|&length| !is_an_archive || length != 8).collect();
         let mut files: Vec<_> = lengths.iter().map(|&length| file[..length].to_vec()).collect();
         files.push(file);
         assert_eq!(accepted(&files), [lengths.len()], "{name}, cut to {lengths:?}");
@@ -113,6 +114,30 @@ fn no_lying_size_is_accepted() {
 }
 
 #[test]
+fn a_damaged_windows_file_is_refused_with_what_is_wrong() {
+    let (image, object, big) = (fixture("win-cuda.pyd"), fixture("win-cuda.obj"), fixture("win-big.obj"));
+    let (header, section) = (position(&image, b"PE\0\0") + 4, position(&image, b".nv_fatb"));
+    let (library, name) = (fixture("win-mixed.lib"), position(&object, b"/4\0"));
+    let import = position(&library, b"\0\0\xFF\xFF\0\0\x64\x86");
+    let project = project!();
+    for (file, complaint) in [
+        (image[..40].to_vec(), "the DOS header is cut off"),
+        (patched(&image, 60, 4, 1 << 31), "the PE header is cut off or damaged"),
+        (patched(&image, header + 16, 2, 120), "the PE header is damaged"),
+        (patched(&image, header + 2, 2, 60_000), "the COFF section table is cut off"),
+        (patched(&image, section + 16, 4, 1 << 31), "a COFF section is cut off"),
+        (patched(&image, section + 8, 4, 1000), "section .nv_fatbin: a fatbin is cut off"),
+        (patched(&object, 12, 4, u32::MAX.into()), "the COFF symbol table is cut off"),
+        (patched(&object, name, 4, u32::from_le_bytes(*b"/999").into()), "section names are cut off"),
+        (patched(&object, 8, 4, 0), "section names are cut off"),
+        (patched(&big, 44, 4, u32::MAX.into()), "the COFF section table is cut off"),
+        (patched(&library, import + 12, 4, 5000), "member other.dll: an import is cut off"),
+    ] {
+        project.write("f", file).sh("ulimit -d 204800; ramjob check f").exits(2).refuses(complaint);
+    }
+}
+
+#[test]
 fn a_huge_size_is_refused_even_where_the_file_is_that_long() {
     let elf = fixture("cuda-zstd.o");
     let table = number(&elf, 40, 8) as usize;
@@ -145,8 +170,10 @@ fn a_raw_cubin_that_is_marked_as_compressed_is_refused() {
 #[test]
 fn random_damage_never_crashes_the_reader() {
     let sound = sound_files();
-    let signatures: [&[u8]; 7] =
-        [FATBIN, b"CCOB", b"__CL", b"\x7fELF", b"\x28\xB5\x2F\xFD", b"PK\x01\x02", b"PK\x05\x06"];
+    let signatures: [&[u8]; 9] = [
+        FATBIN, b"CCOB", b"__CL", b"\x7fELF", b"\x28\xB5\x2F\xFD", b"PK\x01\x02", b"PK\x05\x06", b"PE\0\0",
+        b".tex",
+    ];
     // Most bytes are payload, so damage is aimed just after the signatures, and at the section table.
     let targets = |file: &[u8]| -> Vec<usize> {
         let headers = file.windows(4).enumerate().filter(|(_, window)| signatures.contains(window));

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde_json::{Value, json};
 
-use crate::specimens::{each, fixture, names, report, with_fixtures};
+use crate::specimens::{each, fixture, names, patched, position, report, wheel, with_fixtures};
 
 /// Each fixture, whether it passes `--compressed`, and its code.
 const EXPECTED: &[(&str, bool, &str)] = &[
@@ -51,6 +51,17 @@ const EXPECTED: &[(&str, bool, &str)] = &[
     ("sycl-raw.so", false, "spir64 sycl-image raw, spir64 sycl-image raw-by-design"),
     ("sycl-zstd.so", true, "spir64 sycl-image raw-by-design, spir64 sycl-image zstd"),
     ("sycl.o", true, "spir64 bitcode raw-by-design"),
+    ("win-big.obj", true, "lto_90 lto-ir zstd, sm_100f cubin zstd, sm_103f cubin zstd"),
+    ("win-cuda.obj", true, "sm_80 cubin lz4, compute_90 ptx lz4, sm_90a cubin lz4"),
+    (
+        "win-cuda.pyd",
+        true,
+        "sm_80 cubin lz4, compute_90 ptx lz4, compute_90 ptx zstd, lto_90 lto-ir zstd, sm_90a cubin lz4, \
+        sm_100f cubin zstd link_input, sm_103f cubin zstd link_input",
+    ),
+    ("win-hip.dll", true, "gfx1100 code-object zstd, gfx90a:xnack+ code-object zstd"),
+    ("win-hip.obj", true, "gfx1100 code-object zstd, gfx90a:xnack+ code-object zstd"),
+    ("win-mixed.lib", true, "compute_90 ptx zstd, gfx1100 code-object zstd, gfx90a:xnack+ code-object zstd"),
 ];
 
 /// A file's code in the words of [`EXPECTED`].
@@ -153,6 +164,43 @@ fn an_object_with_more_sections_than_its_header_can_count_is_read() {
     project.write("many.s", sections + ".section .nv_fatbin,\"a\"\n.incbin \"cuda-ptx.fatbin\"\n");
     project.sh("as many.s -o many.o; as --32 many.s -o many32.o").ok();
     assert_eq!(each(&report(&project, "--arch compute_90 many.o many32.o", 0)["files"], "path").len(), 2);
+}
+
+#[test]
+fn a_windows_wheel_or_directory_is_read_and_its_look_alikes_passed_over() {
+    let (pyd, object) = (fixture("win-cuda.pyd"), fixture("win-cuda.obj"));
+    let for_dos = patched(&[&b"MZ"[..], &[0; 98]].concat(), 24, 2, 28);
+    // What `/GL` makes starts as a `/bigobj` object does, but names another class.
+    let intermediate = patched(&fixture("win-big.obj"), 12, 4, 0x0CB3_FE38);
+    let members: [(&str, &[u8]); 9] = [
+        ("p/K.OBJ", &object),
+        ("p/_C.cp312-win_amd64.pyd", &pyd),
+        ("p/addon.node", &pyd),
+        ("q.libs/k-1a2b.dll", &fixture("win-hip.dll")),
+        ("p/countries.txt", b"MZ Mozambique"),
+        ("p/dos.exe", &for_dos),
+        ("p/ltcg.obj", &intermediate),
+        ("p/teapot.obj", b"v 0.0 1.0 0.0"),
+        ("p/weights.bin", &object[..100]),
+    ];
+    let project = with_fixtures();
+    project.write("p-1-cp312-cp312-win_amd64.whl", wheel(&members));
+    members.iter().for_each(|(name, content)| _ = project.write(&format!("d/{name}"), content));
+    for place in ["*.whl", "d"] {
+        let files = &report(&project, &format!("--compressed --arch '8.0 9.0a' {place}"), 0)["files"];
+        let paths = each(files, "path");
+        assert_eq!(paths.len(), 4, "{paths:?}");
+        assert!(paths.iter().zip(members).all(|(path, (name, _))| path.ends_with(name)), "{paths:?}");
+        assert_eq!([&files[1]["vendored"], &files[3]["vendored"]], [false, true]);
+    }
+    project.sh("touch d/p/empty.pyd; ramjob check d").exits(2).refuses("empty.pyd: it is empty or cut off");
+}
+
+#[test]
+fn a_coff_sections_name_is_found_by_an_offset_in_base_64() {
+    let object = fixture("win-cuda.obj");
+    let far = patched(&object, position(&object, b"/4\0"), 8, u64::from_le_bytes(*b"//AAAAAE"));
+    report(with_fixtures().write("far.obj", far), "--arch 8.0 far.obj", 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Static archives. All of an archive's members count as one library.
+//! Static archives, which Windows calls `.lib` files. All of an archive's members count as one library.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -45,7 +45,7 @@ pub fn read(span: Span, folder: Option<&Path>, inventory: &mut Inventory) -> Res
     Ok(())
 }
 
-/// The offset of the member that defines the last symbol, if there is a GNU index.
+/// The offset of the member that defines the last symbol, if there is an index in the form of GNU and Microsoft.
 fn last_indexed_member(archive: Span) -> Result<Option<u64>> {
     let width = match &archive.after(8).head(8)?[..] {
         b"/       " => 4,

@@ -1,4 +1,4 @@
-//! Objects, shared libraries and executables: which of their sections hold device code.
+//! ELF files: objects, shared libraries and executables, and the code objects of GPUs themselves.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +6,13 @@ use anyhow::{Context, Result, ensure};
 use object::elf::{EM_AMDGPU, EM_CUDA, SHT_NOTE};
 
 use super::arch::Arch;
-use super::inventory::{CodeKind, Image, ImageRole, Inventory, Packing};
+use super::holdings::{Holdings, Holds};
+use super::inventory::{CodeKind, Image, Inventory, Packing};
 use super::sections::{SectionPlace, Sections};
 use super::span::{Span, find};
 use super::sycl::SyclImage;
-use super::{fatbin, hip, sycl};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
-
-/// A file has one section of device code for each back end or target.
-const MOST_SECTIONS: usize = 256;
 
 /// Whether the file that starts with `head` is a bare cubin or AMD code object.
 pub fn is_for_gpu(head: &[u8]) -> bool {
@@ -31,76 +28,19 @@ pub fn read(file: Span, inventory: &mut Inventory) -> Result<()> {
         inventory.close_container();
         return Ok(());
     }
-    let mut found = Vec::new();
+    let mut holdings = Holdings::new(file);
     for (index, section) in sections.all.iter().enumerate().filter(|(_, section)| section.data.size > 0) {
-        found.extend(Holds::of(sections.name(section), section.loaded)?.map(|holds| (index, holds)));
-        ensure!(found.len() <= MOST_SECTIONS, "it has over {MOST_SECTIONS} sections of device code");
+        holdings.consider(index, sections.name(section), section.loaded, section.data)?;
     }
-    let claimed =
-        found.iter().fold(0u64, |sum, (index, _)| sum.saturating_add(sections.all[*index].data.size));
-    ensure!(claimed <= file.size, "its sections of device code overlap");
-
-    let device_linked = !sections.relocatable && found.iter().any(|(_, holds)| *holds == Holds::Fatbins);
-    let listed = sycl_images(&sections, &found)?;
-    // Bundles that span several sections come last, since together they are one container.
-    found.sort_by_key(|(_, holds)| matches!(holds, Holds::Bitcode(_) | Holds::SyclImages(_)));
-    for (index, holds) in found {
-        let section = &sections.all[index];
-        let data = section.data;
-        match holds {
-            Holds::RelocatableFatbins if device_linked => fatbin::read(data, ImageRole::LinkInput, inventory),
-            Holds::Fatbins | Holds::RelocatableFatbins => fatbin::read(data, ImageRole::Code, inventory),
-            Holds::HipBundles => hip::read(data, inventory),
-            Holds::Bitcode(arch) => {
-                inventory.add(Image::new(arch, CodeKind::Bitcode, Packing::RawByDesign, data.size, data.size))
-            }
-            Holds::SyclImages(arch) => {
-                sycl::read(data, &arch, listed.get(&index).map_or(&[], Vec::as_slice), inventory)
-            }
-            Holds::SyclList => Ok(()),
-        }
-        .with_context(|| format!("section {}", sections.name(section).escape_ascii()))?;
-    }
-    inventory.close_container();
-    Ok(())
-}
-
-#[derive(PartialEq)]
-enum Holds {
-    Fatbins,
-    RelocatableFatbins,
-    HipBundles,
-    Bitcode(Arch),
-    SyclImages(Arch),
-    SyclList,
-}
-
-impl Holds {
-    fn of(name: &[u8], loaded: bool) -> Result<Option<Self>> {
-        Ok(match (name, name.strip_prefix(hip::MAGIC)) {
-            (b".nv_fatbin", _) => Some(Self::Fatbins),
-            (b"__nv_relfatbin", _) => Some(Self::RelocatableFatbins),
-            (b".hip_fatbin", _) => Some(Self::HipBundles),
-            (b".tgtimg", _) => Some(Self::SyclList),
-            (_, Some(entry)) if loaded && entry.starts_with(b"sycl-") => {
-                hip::target(entry)?.map(Self::SyclImages)
-            }
-            (_, Some(entry)) if entry.starts_with(b"sycl-") || entry.starts_with(b"hip") => {
-                hip::target(entry)?.map(Self::Bitcode)
-            }
-            _ => None,
-        })
-    }
+    let listed = sycl_images(&sections, &holdings)?;
+    holdings.read(!sections.relocatable, &listed, inventory)
 }
 
 /// The images that `.tgtimg` lists, in order, by the index of the section that holds them.
-fn sycl_images(sections: &Sections, found: &[(usize, Holds)]) -> Result<BTreeMap<usize, Vec<SyclImage>>> {
+fn sycl_images(sections: &Sections, holdings: &Holdings) -> Result<BTreeMap<usize, Vec<SyclImage>>> {
     const MOST_IMAGES: u64 = 1 << 19;
-    let indices = |wanted: fn(&Holds) -> bool| -> Vec<usize> {
-        found.iter().filter(|(_, holds)| wanted(holds)).map(|(index, _)| *index).collect()
-    };
-    let targets = indices(|holds| matches!(holds, Holds::SyclImages(_)));
-    let lists = indices(|holds| *holds == Holds::SyclList);
+    let targets = holdings.indices(|holds| matches!(holds, Holds::SyclImages(_)));
+    let lists = holdings.indices(|holds| *holds == Holds::SyclList);
     let mut images = BTreeMap::<usize, Vec<SyclImage>>::new();
     if targets.is_empty() {
         return Ok(images);

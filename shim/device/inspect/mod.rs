@@ -11,7 +11,9 @@ mod verdict;
 
 // Files that hold device code, from the outside in.
 mod archive;
+mod coff;
 mod elf;
+mod holdings;
 mod scan;
 mod sections;
 mod wheel;

@@ -1,6 +1,6 @@
 //! Wheels and conda packages: which one a library is in, and whether it is that package's own.
 
-/// How the names of NVIDIA's and AMD's own libraries begin, after `lib`. Some packages carry copies.
+/// How the names of NVIDIA's and AMD's own libraries begin, after any `lib`. Some packages carry copies.
 const VENDORS_LIBRARIES: [&str; 20] = [
     "cublas", "cudadevrt", "cudnn", "cudss", "cufft", "curand", "cusolver", "cusparse", "cutensor", "nccl",
     "npp", "nvjpeg", "nvshmem", "hipblas", "miopen", "rccl", "rocblas", "rocfft", "rocsolver", "rocsparse",
@@ -20,14 +20,15 @@ pub fn file_name(name: &str) -> &str {
     name.rsplit(['/', '!']).next().unwrap_or(name)
 }
 
-/// Whether the library `name` is a copy of another project's. auditwheel puts those in `NAME.libs`.
+/// Whether the library `name` is a copy of another project's. auditwheel and delvewheel put those in `NAME.libs`.
 pub fn is_vendored(name: &str) -> bool {
     let (package, path) = split(name);
     // Outside a wheel, a bare `.libs` is where libtool puts a project's own libraries.
     let holds_copies = |folder: &str| folder.ends_with(".libs") && (package.is_some() || folder != ".libs");
     let is_a_vendors = |package: &str| {
         let (library, package) = (file_name(path).to_lowercase(), file_name(package).to_lowercase());
-        let library = library.strip_prefix("lib").unwrap_or_default();
+        let is_for_windows = library.ends_with(".dll") || library.ends_with(".lib");
+        let library = library.strip_prefix("lib").unwrap_or(if is_for_windows { &library } else { "" });
         VENDORS_LIBRARIES.iter().any(|start| library.starts_with(start) && !package.contains(start))
     };
     path.rsplit('/').skip(1).any(holds_copies) || package.is_some_and(is_a_vendors)
@@ -44,6 +45,8 @@ mod tests {
             ("p-1.whl!p/.libs/libk.so", true),
             ("unzipped/p.libs/libk.so", true),
             ("all.zip!p-1.whl!p/lib/libcudnn_ops.so.9", true),
+            ("p-1.whl!p/lib/cublasLt64_13.dll", true),
+            ("p-1.whl!p/cublas.cp312-win_amd64.pyd", false),
             ("p-1.whl!p/_C.so", false),
             ("p.libs/p-1.whl!p/_C.so", false),
             ("build/.libs/libk.so", false),

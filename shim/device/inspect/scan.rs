@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use globset::GlobSet;
@@ -12,7 +12,7 @@ use platform::files::FileId;
 use super::inventory::{ImageRole, Inventory};
 use super::span::Span;
 use super::wheel::{Allowance, Unpacked};
-use super::{archive, elf, fatbin, hip, package, wheel};
+use super::{archive, coff, elf, fatbin, hip, package, wheel};
 
 /// A CI artifact is a zip file of wheels; one more level is to spare.
 const DEEPEST_ZIP: usize = 3;
@@ -30,6 +30,7 @@ pub enum FileFormat {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Code {
     Elf,
+    Coff,
     Fatbin,
     Bundle,
 }
@@ -41,6 +42,7 @@ impl FileFormat {
     pub fn of(head: &[u8]) -> Option<Self> {
         let signatures = [
             (elf::MAGIC, Self::Code(Code::Elf)),
+            (coff::IMAGE_MAGIC, Self::Code(Code::Coff)),
             (&fatbin::MAGIC, Self::Code(Code::Fatbin)),
             (hip::MAGIC, Self::Code(Code::Bundle)),
             (hip::COMPRESSED_MAGIC, Self::Code(Code::Bundle)),
@@ -49,17 +51,29 @@ impl FileFormat {
             (wheel::MAGIC, Self::Zip),
             (wheel::EMPTY_MAGIC, Self::Zip),
         ];
-        signatures.into_iter().find(|(magic, _)| head.starts_with(magic)).map(|(_, format)| format)
+        let signed = signatures.into_iter().find(|(magic, _)| head.starts_with(magic));
+        signed.map(|(_, format)| format).or(coff::is_object(head).then_some(Self::Code(Code::Coff)))
     }
 
     /// The format of a file that was come upon in a directory or zip file, if it is one to read.
     fn of_found(head: &[u8], name: &str) -> Result<Option<Self>> {
         let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        let ends_in_any_case = |endings: &[&str]| {
+            name.rsplit_once('.')
+                .is_some_and(|(_, own)| endings.iter().any(|it| it.eq_ignore_ascii_case(own)))
+        };
+        let is_for_windows = || {
+            ends_in_any_case(&["pyd", "dll", "exe", "obj", "o"])
+                || coff::USUAL_IMAGE_STARTS.iter().any(|start| head.starts_with(start))
+        };
+        let is_a_library = || ends(&[".so", ".a", ".fatbin"]) || ends_in_any_case(&["pyd", "dll", "lib"]);
         match Self::of(head) {
+            // Any file may start with the two bytes by which these are known.
+            Some(Self::Code(Code::Coff)) if !is_for_windows() => Ok(None),
             // Checkpoints and NumPy arrays are zip files too.
             Some(Self::Zip) if !ends(&[".zip"]) && !package::is_package(name) => Ok(None),
             None if package::is_package(name) => bail!("it is not a zip file"),
-            None if ends(&[".so", ".a", ".fatbin"]) && head.len() < 8 => bail!("it is empty or cut off"),
+            None if head.len() < 8 && is_a_library() => bail!("it is empty or cut off"),
             format => Ok(format),
         }
     }
@@ -69,6 +83,7 @@ impl Code {
     pub fn read(self, span: Span, inventory: &mut Inventory) -> Result<()> {
         match self {
             Self::Elf => elf::read(span, inventory),
+            Self::Coff => coff::read(span, inventory),
             Self::Fatbin => fatbin::read(span, ImageRole::Code, inventory),
             Self::Bundle => hip::read(span, inventory),
         }
@@ -130,7 +145,7 @@ impl Scan {
 
     /// Reads a file, or everything under a directory.
     pub fn add(&mut self, path: &Path) {
-        let name = path.to_string_lossy();
+        let name = with_slashes(path);
         if self.excludes(&name) {
             return;
         }
@@ -147,7 +162,7 @@ impl Scan {
                 .for_each(|it| it.is_vendored = false);
         }
         if self.libraries.len() + self.unreadable.len() == before {
-            self.without_code.push(name.into_owned());
+            self.without_code.push(name);
         }
     }
 
@@ -173,13 +188,13 @@ impl Scan {
 
     /// Links to files are followed, and each file is read once. Links to directories are not.
     fn directory(&mut self, root: &Path, folder: &Path, seen: &mut HashSet<FileId>) {
-        self.attempt(&folder.to_string_lossy(), |scan| {
+        self.attempt(&with_slashes(folder), |scan| {
             let mut paths =
                 fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
             paths.sort_by_cached_key(|path| (path.is_symlink(), path.clone()));
             for path in paths {
-                let name = path.to_string_lossy();
-                if scan.excludes(&name) || scan.excludes(&path.strip_prefix(root)?.to_string_lossy()) {
+                let name = with_slashes(&path);
+                if scan.excludes(&name) || scan.excludes(&with_slashes(path.strip_prefix(root)?)) {
                     continue;
                 }
                 match fs::metadata(&path) {
@@ -196,15 +211,14 @@ impl Scan {
     }
 
     fn file(&mut self, path: &Path, given: bool) -> Result<()> {
-        let name = path.to_string_lossy();
+        let name = with_slashes(path);
         let file = open(path)?;
         let span = Span::of_file(&file)?;
         let head = span.head(FileFormat::SIGNATURE)?;
         let format = if given {
-            Some(
-                FileFormat::of(&head)
-                    .context("it is not an ELF file, static archive, fatbin, offload bundle or wheel")?,
-            )
+            Some(FileFormat::of(&head).context(
+                "it is not an ELF file, PE or COFF file, static archive, fatbin, offload bundle or wheel",
+            )?)
         } else {
             FileFormat::of_found(&head, &name)?
         };
@@ -289,6 +303,11 @@ impl Scan {
         }
         Ok(())
     }
+}
+
+/// Names have the same slashes on every system as within a wheel, so that globs and baselines hold on all.
+fn with_slashes(path: &Path) -> String {
+    path.to_string_lossy().replace(MAIN_SEPARATOR, "/")
 }
 
 fn matches(globs: &GlobSet, path: &str) -> bool {

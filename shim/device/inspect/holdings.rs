@@ -1,0 +1,110 @@
+//! The sections that hold device code. Compilers give them the same names in every format of file.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+
+use super::arch::Arch;
+use super::inventory::{CodeKind, Image, ImageRole, Inventory, Packing};
+use super::span::Span;
+use super::sycl::SyclImage;
+use super::{fatbin, hip, sycl};
+
+/// A file has one section of device code for each back end or target.
+const MOST_SECTIONS: usize = 256;
+
+pub struct Holdings<'a> {
+    found: Vec<Holding<'a>>,
+    /// How much of the file they have not claimed.
+    room: u64,
+}
+
+struct Holding<'a> {
+    /// Its place in the section table.
+    index: usize,
+    name: Vec<u8>,
+    holds: Holds,
+    data: Span<'a>,
+}
+
+impl<'a> Holdings<'a> {
+    pub fn new(file: Span<'a>) -> Self {
+        Self { found: Vec::new(), room: file.size }
+    }
+
+    /// Keeps a section if it is one of them.
+    pub fn consider(&mut self, index: usize, name: &[u8], loaded: bool, data: Span<'a>) -> Result<()> {
+        let Some(holds) = Holds::of(name, loaded)? else { return Ok(()) };
+        self.found.push(Holding { index, name: name.to_vec(), holds, data });
+        ensure!(self.found.len() <= MOST_SECTIONS, "it has over {MOST_SECTIONS} sections of device code");
+        self.room = self.room.checked_sub(data.size).context("its sections of device code overlap")?;
+        Ok(())
+    }
+
+    pub fn indices(&self, wanted: fn(&Holds) -> bool) -> Vec<usize> {
+        self.found.iter().filter(|it| wanted(&it.holds)).map(|it| it.index).collect()
+    }
+
+    /// `listed` has the SYCL images of each section, by its index.
+    pub fn read(
+        mut self,
+        is_linked: bool,
+        listed: &BTreeMap<usize, Vec<SyclImage>>,
+        inventory: &mut Inventory,
+    ) -> Result<()> {
+        let device_linked = is_linked && self.found.iter().any(|it| it.holds == Holds::Fatbins);
+        // Bundles that span several sections come last, since together they are one container.
+        self.found.sort_by_key(|it| matches!(it.holds, Holds::Bitcode(_) | Holds::SyclImages(_)));
+        for Holding { index, name, holds, data } in self.found {
+            match holds {
+                Holds::RelocatableFatbins if device_linked => {
+                    fatbin::read(data, ImageRole::LinkInput, inventory)
+                }
+                Holds::Fatbins | Holds::RelocatableFatbins => fatbin::read(data, ImageRole::Code, inventory),
+                Holds::HipBundles => hip::read(data, inventory),
+                Holds::Bitcode(arch) => inventory.add(Image::new(
+                    arch,
+                    CodeKind::Bitcode,
+                    Packing::RawByDesign,
+                    data.size,
+                    data.size,
+                )),
+                Holds::SyclImages(arch) => {
+                    sycl::read(data, &arch, listed.get(&index).map_or(&[], Vec::as_slice), inventory)
+                }
+                Holds::SyclList => Ok(()),
+            }
+            .with_context(|| format!("section {}", name.escape_ascii()))?;
+        }
+        inventory.close_container();
+        Ok(())
+    }
+}
+
+#[derive(PartialEq)]
+pub enum Holds {
+    Fatbins,
+    RelocatableFatbins,
+    HipBundles,
+    Bitcode(Arch),
+    SyclImages(Arch),
+    SyclList,
+}
+
+impl Holds {
+    fn of(name: &[u8], loaded: bool) -> Result<Option<Self>> {
+        Ok(match (name, name.strip_prefix(hip::MAGIC)) {
+            (b".nv_fatbin", _) => Some(Self::Fatbins),
+            (b"__nv_relfatbin", _) => Some(Self::RelocatableFatbins),
+            (b".hip_fatbin", _) => Some(Self::HipBundles),
+            (b".tgtimg", _) => Some(Self::SyclList),
+            (_, Some(entry)) if loaded && entry.starts_with(b"sycl-") => {
+                hip::target(entry)?.map(Self::SyclImages)
+            }
+            (_, Some(entry)) if entry.starts_with(b"sycl-") || entry.starts_with(b"hip") => {
+                hip::target(entry)?.map(Self::Bitcode)
+            }
+            _ => None,
+        })
+    }
+}
