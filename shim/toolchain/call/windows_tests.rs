@@ -242,7 +242,7 @@ fn a_compile_can_list_its_headers_and_be_preprocessed() {
     assert_eq!(cl.listing_headers("h.d".as_ref(), BANNER), ["/sourceDependencies", "h.d"]);
     let list = br#"{"Version": "1.2", "Data": {"Source": "c:\\p\\a.cpp", "Includes": ["c:\\p\\a b.h"]}}"#;
     assert_eq!(cl.listed_headers(list), [r"c:\p\a.cpp", r"c:\p\a b.h"].map(PathBuf::from));
-    assert_eq!(cl.listed_headers(b""), [PathBuf::new(); 0]);
+    assert!(cl.listed_headers(b"").is_empty());
 
     let preprocessing = cl.preprocessing_into("all.ii".as_ref(), "/none".as_ref());
     assert_eq!(preprocessing.args, ["/showIncludes", "a.cpp", "/MD", "/P", "/Fiall.ii"]);
