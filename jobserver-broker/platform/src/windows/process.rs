@@ -1,0 +1,198 @@
+//! One process, as its handle and the system's list show it.
+
+use std::ffi::OsString;
+use std::os::windows::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::events::EventSource;
+use super::sys::process::{self as sys, ListedProcess, ProcessHandle, Purpose};
+use super::sys::sync::is_signalled;
+use super::{exit, files};
+use crate::bytes::Bytes;
+use crate::command_line;
+use crate::control::Control;
+use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+use crate::paths::name_of;
+
+/// MSVC's helpers. Whichever compile needs one first starts it, and it then serves the others too.
+const SHARED_SERVERS: [&str; 2] = ["mspdbsrv", "vctip"];
+/// Only a list of all processes shows a process's children, and it takes a millisecond or more to make. So it is
+/// used for this long, unless this process has started or controlled another since.
+const LIST_LIFE: Duration = Duration::from_millis(10);
+/// The idle process, which cannot be opened.
+const NOBODY: ProcessId = ProcessId(0);
+
+static LIST: Mutex<Option<(Instant, Arc<[ListedProcess]>)>> = Mutex::new(None);
+
+fn recent_list() -> Arc<[ListedProcess]> {
+    let mut kept = LIST.lock().unwrap_or_else(PoisonError::into_inner);
+    kept.take_if(|(made, _)| made.elapsed() > LIST_LIFE);
+    let make = || {
+        let list = sys::list().into();
+        (Instant::now(), list)
+    };
+    kept.get_or_insert_with(make).1.clone()
+}
+
+pub(super) fn forget_list() {
+    LIST.lock().unwrap_or_else(PoisonError::into_inner).take();
+}
+
+impl ProcessId {
+    pub fn current() -> Self {
+        Self(std::process::id() as i32)
+    }
+
+    pub fn of_parent() -> Self {
+        Self::current().info().map_or(NOBODY, |info| info.parent)
+    }
+
+    /// Every process that can be seen.
+    pub fn all() -> impl Iterator<Item = Self> {
+        sys::list().into_iter().map(|row| Self(row.pid as i32))
+    }
+
+    /// Nothing once the process has ended.
+    pub fn info(self) -> Option<ProcessInfo> {
+        let handle = self.open(Purpose::Look)?;
+        let (started, parent) = (handle.times()?.0, Self(handle.parent()? as i32));
+        // An orphan keeps its parent's id, which a younger process may have now.
+        let is_older = parent.open(Purpose::Look).and_then(|it| it.times()).is_some_and(|it| it.0 <= started);
+        Some(ProcessInfo {
+            process: Process { pid: self, started },
+            name: name_of(&handle.program()?).to_owned(),
+            parent: if is_older { parent } else { NOBODY },
+        })
+    }
+
+    /// Whether any process has this id. It is cheaper than [`Self::info`].
+    pub fn exists(self) -> bool {
+        self.open(Purpose::Look).is_some()
+    }
+
+    pub fn children(self) -> Vec<Self> {
+        let list = recent_list();
+        let named = list.iter().filter(|row| row.parent == self.0 as u32).map(|row| Self(row.pid as i32));
+        named.filter(|child| child.info().is_some_and(|it| it.parent == self)).collect()
+    }
+
+    pub fn arguments(self) -> Vec<OsString> {
+        let line = self.open(Purpose::ReadMemory).and_then(|it| it.command_line()).unwrap_or_default();
+        command_line::words(&String::from_utf16_lossy(&line)).into_iter().map(|word| word.value.into()).collect()
+    }
+
+    /// The value of one of its environment variables. The system keeps only the present ones.
+    pub fn initial_variable(self, name: &str) -> Option<String> {
+        let block = String::from_utf16_lossy(&self.open(Purpose::ReadMemory)?.environment()?);
+        let mut entries = block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
+        entries.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
+    }
+
+    /// The memory that it has committed for itself, which the system counts whether it is touched or not.
+    pub fn memory(self) -> Bytes {
+        Bytes(self.open(Purpose::Look).map_or(0, |handle| handle.committed()))
+    }
+
+    pub fn working_dir(self) -> Option<PathBuf> {
+        let dir = PathBuf::from(OsString::from_wide(&self.open(Purpose::ReadMemory)?.working_dir()?));
+        // The system keeps it with a backslash at its end.
+        Some(dir.components().collect())
+    }
+
+    /// The binary that it runs. For a script, that is the interpreter.
+    pub fn program(self) -> Option<PathBuf> {
+        self.open(Purpose::Look)?.program()
+    }
+
+    pub fn runs_this_program(self) -> bool {
+        self.program().is_some_and(|program| files::is_this_program(&program))
+    }
+
+    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_build_tool`].
+    pub fn leads_a_group(self) -> bool {
+        true
+    }
+
+    /// Whether it is a daemon, which serves other commands too.
+    pub fn is_detached(self) -> bool {
+        self.is_shared_server()
+    }
+
+    /// Whether it may have a socket open. No cheap call tells that it has none.
+    pub fn has_connection(self) -> bool {
+        self.exists()
+    }
+
+    pub fn work_done(self) -> Option<WorkDone> {
+        let handle = self.open(Purpose::Look)?;
+        Some(WorkDone {
+            cpu_time: handle.times()?.1,
+            bytes_read_or_written: handle.bytes_read_or_written(),
+            is_runnable: self.thread_counts().1 > 0,
+        })
+    }
+
+    /// How many threads it has, and how many of them are running or ready to.
+    pub(crate) fn thread_counts(self) -> (u32, u32) {
+        let list = recent_list();
+        list.iter().find(|row| row.pid == self.0 as u32).map_or((0, 0), |row| (row.threads, row.busy_threads))
+    }
+
+    pub(crate) fn is_shared_server(self) -> bool {
+        self.program().is_some_and(|program| SHARED_SERVERS.contains(&name_of(&program)))
+    }
+
+    /// A process that has ended can be opened for as long as anybody has a handle to it.
+    fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
+        ProcessHandle::open(self.0 as u32, purpose).filter(|it| !is_signalled(it.handle()))
+    }
+}
+
+impl Process {
+    /// Returns whether the process was there. A later process with the same id is never affected, and nor is a
+    /// server that other commands share. No process can be asked to end, so it is ended.
+    pub fn control(self, control: Control) -> bool {
+        let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else { return false };
+        match control {
+            Control::Pause | Control::Suspend if !handle.is_suspended() => handle.suspend(),
+            Control::Resume if handle.is_suspended() => sys::resume(handle.handle()),
+            Control::Pause | Control::Suspend | Control::Resume => {}
+            Control::Kill => handle.terminate(exit::KILLED),
+            Control::End(request) => handle.terminate(exit::code_on(request)),
+        }
+        forget_list();
+        true
+    }
+
+    /// Has ninja end as after Ctrl-C, and end its commands. That key cannot be sent to one process, but ninja
+    /// takes a command that has died of it for the same.
+    pub fn interrupt_build_tool(self) -> bool {
+        let interrupt = Control::End(crate::control::EndRequest::Interrupt);
+        let commands: Vec<_> = self.children().collect();
+        commands.iter().filter(|command| command.process.control(interrupt)).count() > 0
+    }
+
+    fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
+        self.pid.open(purpose).filter(|handle| handle.times().is_some_and(|it| it.0 == self.started))
+    }
+}
+
+/// Notices the end of a process that is not this one's child.
+pub struct ExitWatch(Option<ProcessHandle>);
+
+impl ExitWatch {
+    pub fn new(process: Process) -> Self {
+        Self(process.open(Purpose::Look))
+    }
+
+    /// Nothing if it had ended already.
+    pub fn source(&self) -> Option<EventSource<'_>> {
+        self.0.as_ref().map(|process| EventSource::signalled(process.handle()))
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.source().is_none_or(EventSource::is_ready)
+    }
+}

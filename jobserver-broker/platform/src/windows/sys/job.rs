@@ -1,0 +1,75 @@
+//! Job objects. A process in a job has all that it starts in that job too, and jobs nest.
+
+use std::io;
+use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
+use std::ptr::{null, null_mut};
+
+use windows_sys::Win32::Foundation::ERROR_MORE_DATA;
+use windows_sys::Win32::System::JobObjects::*;
+use windows_sys::Win32::System::Threading::GetCurrentProcess;
+
+use super::{check, has_code, owned, size};
+
+pub struct JobObject(OwnedHandle);
+
+impl JobObject {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: it may have no attributes and no name.
+        let job = Self(owned(unsafe { CreateJobObjectW(null(), null()) })?);
+        job.kill_on_close(false).map(|()| job)
+    }
+
+    /// Whether the job's processes are killed when its handle is closed, as it is when this process dies.
+    pub fn kill_on_close(&self, kills: bool) -> io::Result<()> {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        // A daemon that asks to leave the job would fail to start if it could not.
+        limits.BasicLimitInformation.LimitFlags =
+            JOB_OBJECT_LIMIT_BREAKAWAY_OK | if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
+        let (class, length) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+        // SAFETY: see the module.
+        check(unsafe { SetInformationJobObject(self.0.as_raw_handle(), class, (&raw const limits).cast(), length) })
+    }
+
+    pub fn add(&self, process: BorrowedHandle<'_>) -> io::Result<()> {
+        // SAFETY: see the module.
+        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process.as_raw_handle()) })
+    }
+
+    pub fn add_this_process(&self) -> io::Result<()> {
+        // SAFETY: see the module.
+        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), GetCurrentProcess()) })
+    }
+
+    pub fn process_ids(&self) -> Vec<u32> {
+        let mut list = vec![0usize; 64];
+        loop {
+            let (raw, length) = (self.0.as_raw_handle(), size_of_val(&list[..]) as u32);
+            let start = list.as_mut_ptr().cast::<JOBOBJECT_BASIC_PROCESS_ID_LIST>();
+            // SAFETY: the list is aligned for its head, and the count there is of the ids that were written.
+            unsafe {
+                match check(QueryInformationJobObject(raw, JobObjectBasicProcessIdList, start.cast(), length, null_mut())) {
+                    Err(error) if has_code(&error, ERROR_MORE_DATA) => list.resize(2 * list.len(), 0),
+                    Err(_) => return Vec::new(),
+                    Ok(()) => {
+                        let ids = (&raw const (*start).ProcessIdList).cast::<usize>();
+                        return (0..(*start).NumberOfProcessIdsInList as usize).map(|at| *ids.add(at) as u32).collect();
+                    }
+                }
+            }
+        }
+    }
+
+    /// The most that any one of its processes has committed.
+    pub fn largest_process(&self) -> u64 {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        let (class, length) = (JobObjectExtendedLimitInformation, size::<JOBOBJECT_EXTENDED_LIMIT_INFORMATION>());
+        // SAFETY: see the module.
+        unsafe { QueryInformationJobObject(self.0.as_raw_handle(), class, (&raw mut limits).cast(), length, null_mut()) };
+        limits.PeakProcessMemoryUsed as u64
+    }
+
+    pub fn terminate(&self, code: u32) {
+        // SAFETY: see the module.
+        unsafe { TerminateJobObject(self.0.as_raw_handle(), code) };
+    }
+}

@@ -1,0 +1,202 @@
+//! Named pipes that can be waited for. No other kind of pipe can be.
+
+use std::cell::{Cell, UnsafeCell};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
+use std::ptr::{self, null_mut};
+use std::mem;
+
+use windows_sys::Wdk::Storage::FileSystem::{
+    FILE_PIPE_LOCAL_INFORMATION, FilePipeLocalInformation, NtQueryInformationFile,
+};
+use windows_sys::Win32::Foundation::*;
+use windows_sys::Win32::Storage::FileSystem::*;
+use windows_sys::Win32::System::IO::*;
+use windows_sys::Win32::System::Pipes::*;
+use windows_sys::core::BOOL;
+
+use super::security::OwnerOnly;
+use super::sync::{self, Flag};
+use super::{check, has_code, owned, size, wide};
+
+/// What a pipe holds in each direction before a write has to wait.
+const CAPACITY: u32 = 128 << 10;
+const PATIENCE_MILLIS: u32 = 10_000;
+/// The state of a pipe whose other end has been closed.
+const FILE_PIPE_CLOSING_STATE: u32 = 4;
+
+/// One end of a pipe. A request stands open on it, which ends when there is something to read or to accept.
+pub struct PipeEnd {
+    handle: OwnedHandle,
+    standing: Operation,
+}
+
+/// A request that the system may finish at any later time, and then writes to.
+struct Operation {
+    block: Box<UnsafeCell<OVERLAPPED>>,
+    done: Flag,
+    is_open: Cell<bool>,
+}
+
+// SAFETY: the block's one pointer is the handle of `done`, which any thread may use.
+unsafe impl Send for Operation {}
+
+impl Operation {
+    fn new() -> io::Result<Self> {
+        Ok(Self { block: Box::default(), done: Flag::new()?, is_open: Cell::new(false) })
+    }
+
+    /// Makes a request with `call`, and returns whether it goes on. If so, [`Self::end`] must follow.
+    fn begin(&self, call: impl FnOnce(*mut OVERLAPPED) -> BOOL) -> io::Result<bool> {
+        // SAFETY: no request is open, so nothing else uses the block.
+        unsafe { *self.block.get() = OVERLAPPED { hEvent: self.done.handle().as_raw_handle(), ..mem::zeroed() } };
+        let outcome = check(call(self.block.get()));
+        self.is_open.set(outcome.as_ref().is_err_and(|error| has_code(error, ERROR_IO_PENDING)));
+        if self.is_open.get() { Ok(true) } else { outcome.map(|()| false) }
+    }
+
+    /// Waits for the request, and returns how many bytes it moved. With `cancels` it does not wait for long.
+    fn end(&self, pipe: &OwnedHandle, cancels: bool) -> io::Result<usize> {
+        let mut moved = 0;
+        // SAFETY: the block is that of a request on this pipe.
+        unsafe {
+            if self.is_open.replace(false) && cancels {
+                CancelIoEx(pipe.as_raw_handle(), self.block.get());
+            }
+            check(GetOverlappedResult(pipe.as_raw_handle(), self.block.get(), &mut moved, 1))?;
+        }
+        Ok(moved as usize)
+    }
+}
+
+impl PipeEnd {
+    /// A server's end, which only this user can connect to, and only from this machine. With `is_first`, it
+    /// fails if somebody has taken the name.
+    pub fn create(name: &str, is_first: bool) -> io::Result<OwnedHandle> {
+        let first = if is_first { FILE_FLAG_FIRST_PIPE_INSTANCE } else { 0 };
+        let (access, mode) = (OwnerOnly::new()?, PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | first);
+        let (kind, most) = (PIPE_TYPE_BYTE | PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES);
+        // SAFETY: see the module.
+        owned(unsafe {
+            CreateNamedPipeW(wide(name).as_ptr(), mode, kind, most, CAPACITY, CAPACITY, 0, &access.attributes())
+        })
+    }
+
+    /// A client's end. It waits its turn while the server has no end free.
+    pub fn connect(name: &str) -> io::Result<OwnedHandle> {
+        let mut options = File::options();
+        // The server may learn who this is, but not act as them.
+        options.read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION);
+        loop {
+            match options.custom_flags(FILE_FLAG_OVERLAPPED).open(name) {
+                // SAFETY: see the module.
+                Err(error) if has_code(&error, ERROR_PIPE_BUSY) => unsafe {
+                    WaitNamedPipeW(wide(name).as_ptr(), PATIENCE_MILLIS);
+                },
+                opened => return opened.map(Into::into),
+            }
+        }
+    }
+
+    /// `handle` is from [`Self::create`] or [`Self::connect`].
+    pub fn new(handle: OwnedHandle) -> io::Result<Self> {
+        Ok(Self { handle, standing: Operation::new()? })
+    }
+
+    /// A handle that is signalled once a client has come to a server's end, even one that has gone again.
+    pub fn client_has_come(&self) -> BorrowedHandle<'_> {
+        // SAFETY: `drop` ends the request before its block is freed.
+        self.stand(|block| unsafe { ConnectNamedPipe(self.raw(), block) })
+    }
+
+    /// A handle that is signalled once there is something to read, or the other end has been closed.
+    pub fn is_readable(&self) -> BorrowedHandle<'_> {
+        if self.standing.is_open.get() && sync::is_signalled(self.standing.done.handle()) {
+            self.withdraw();
+        }
+        // SAFETY: as above. A read of no bytes waits for some, and takes none.
+        self.stand(|block| unsafe { ReadFile(self.raw(), ptr::dangling_mut(), 0, null_mut(), block) })
+    }
+
+    fn stand(&self, request: impl FnOnce(*mut OVERLAPPED) -> BOOL) -> BorrowedHandle<'_> {
+        if !self.standing.is_open.get() && !self.standing.begin(request).unwrap_or(false) {
+            self.standing.done.set();
+        }
+        self.standing.done.handle()
+    }
+
+    /// Ends the standing request.
+    pub fn withdraw(&self) {
+        if self.standing.is_open.get() {
+            let _ = self.standing.end(&self.handle, true);
+        }
+    }
+
+    /// Reads what has come, or nothing at the end. It fails with `WouldBlock` rather than wait.
+    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut waiting = 0;
+        // SAFETY: only the count of waiting bytes is asked for.
+        match check(unsafe { PeekNamedPipe(self.raw(), null_mut(), 0, null_mut(), &mut waiting, null_mut()) }) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(0),
+            Ok(()) if waiting == 0 => return Err(ErrorKind::WouldBlock.into()),
+            peeked => peeked?,
+        }
+        self.withdraw();
+        let length = buffer.len().min(waiting as usize) as u32;
+        // SAFETY: the request ends before the buffer is given back.
+        self.standing.begin(|block| unsafe { ReadFile(self.raw(), buffer.as_mut_ptr(), length, null_mut(), block) })?;
+        self.standing.end(&self.handle, false)
+    }
+
+    /// Unless it `may_wait`, it fails when the pipe is full.
+    pub fn write_all(&self, bytes: &[u8], may_wait: bool) -> io::Result<()> {
+        let (write, length) = (Operation::new()?, u32::try_from(bytes.len()).map_err(io::Error::other)?);
+        // SAFETY: the request ends before the bytes are given back.
+        write.begin(|block| unsafe { WriteFile(self.raw(), bytes.as_ptr(), length, null_mut(), block) })?;
+        write.end(&self.handle, !may_wait).map(drop)
+    }
+
+    /// The id of the process at the other end.
+    pub fn peer(&self, is_server: bool) -> io::Result<u32> {
+        let ask = if is_server { GetNamedPipeClientProcessId } else { GetNamedPipeServerProcessId };
+        let mut pid = 0;
+        // SAFETY: see the module.
+        check(unsafe { ask(self.raw(), &mut pid) }).map(|()| pid)
+    }
+
+    pub fn handle(&self) -> BorrowedHandle<'_> {
+        self.handle.as_handle()
+    }
+
+    fn raw(&self) -> HANDLE {
+        self.handle.as_raw_handle()
+    }
+}
+
+impl Drop for PipeEnd {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+/// Nothing unless `handle` is a pipe's.
+fn facts(handle: BorrowedHandle<'_>) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
+    let (mut status, mut facts) = (IO_STATUS_BLOCK::default(), FILE_PIPE_LOCAL_INFORMATION::default());
+    let (raw, length) = (handle.as_raw_handle(), size::<FILE_PIPE_LOCAL_INFORMATION>());
+    // SAFETY: see the module.
+    let outcome =
+        unsafe { NtQueryInformationFile(raw, &mut status, (&raw mut facts).cast(), length, FilePipeLocalInformation) };
+    (outcome >= 0).then_some(facts)
+}
+
+/// Whether `handle` is a pipe's, and its other end has been closed.
+pub fn has_lost_its_peer(handle: BorrowedHandle<'_>) -> bool {
+    facts(handle).is_some_and(|it| it.NamedPipeState == FILE_PIPE_CLOSING_STATE)
+}
+
+/// No less than a pipe can hold.
+pub fn capacity(handle: BorrowedHandle<'_>) -> Option<usize> {
+    facts(handle).map(|it| it.InboundQuota as usize + it.OutboundQuota as usize)
+}

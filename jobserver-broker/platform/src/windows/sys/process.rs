@@ -1,0 +1,226 @@
+//! Looking into other processes, and suspending or ending them.
+
+use std::ffi::{OsString, c_void};
+use std::os::windows::ffi::OsStringExt;
+use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
+use std::path::PathBuf;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use windows_sys::Wdk::System::SystemInformation::{NtQuerySystemInformation, SystemProcessInformation};
+use windows_sys::Wdk::System::Threading::*;
+use windows_sys::Win32::Foundation::*;
+use windows_sys::Win32::Storage::FileSystem::SYNCHRONIZE;
+use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
+use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
+use windows_sys::Win32::System::Threading::*;
+use windows_sys::Win32::System::WindowsProgramming::{SYSTEM_PROCESS_INFORMATION, SYSTEM_THREAD_INFORMATION};
+
+use super::{check, owned, size};
+
+// Microsoft does not document these, but its own tools rely on them.
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    fn NtSuspendProcess(process: HANDLE) -> NTSTATUS;
+    fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
+    fn NtGetNextThread(process: HANDLE, after: HANDLE, access: u32, _: u32, _: u32, next: *mut HANDLE) -> NTSTATUS;
+}
+
+/// The scheduler's states of a thread that is ready, running, or next to run.
+const BUSY_STATES: [u32; 3] = [1, 2, 3];
+const LONGEST_PATH: usize = 1 << 15;
+const LARGEST_ENVIRONMENT: usize = 16 << 20;
+
+// Where a 64-bit process keeps what it was started with. A 32-bit one has such a copy too.
+const PARAMETERS_IN_PEB: usize = 0x20;
+const WORKING_DIR_IN_PARAMETERS: usize = 0x38;
+const COMMAND_LINE_IN_PARAMETERS: usize = 0x70;
+const ENVIRONMENT_IN_PARAMETERS: usize = 0x80;
+const ENVIRONMENT_SIZE_IN_PARAMETERS: usize = 0x3F0;
+const _: () = assert!(usize::BITS == 64, "ramjob needs a 64-bit Windows");
+
+/// A row of the system's list of processes.
+pub struct ListedProcess {
+    pub pid: u32,
+    pub parent: u32,
+    pub threads: u32,
+    pub busy_threads: u32,
+}
+
+pub fn list() -> Vec<ListedProcess> {
+    let (mut buffer, mut needed, mut rows) = (Vec::<u64>::new(), 512 << 10, Vec::new());
+    loop {
+        // More processes may start before the next try.
+        buffer.reserve(needed as usize / size_of::<u64>() * 2);
+        let (start, room) = (buffer.as_mut_ptr().cast(), (buffer.capacity() * size_of::<u64>()) as u32);
+        // SAFETY: the buffer has that much room.
+        match unsafe { NtQuerySystemInformation(SystemProcessInformation, start, room, &mut needed) } {
+            STATUS_INFO_LENGTH_MISMATCH => needed = needed.max(room),
+            0.. => break,
+            _ => return rows,
+        }
+    }
+    let mut next = buffer.as_ptr().cast::<SYSTEM_PROCESS_INFORMATION>();
+    // SAFETY: the system has written a chain of such entries, each followed by its threads.
+    unsafe {
+        loop {
+            let (entry, threads) = (&*next, next.add(1).cast::<SYSTEM_THREAD_INFORMATION>());
+            let is_busy = |&at: &usize| BUSY_STATES.contains(&(*threads.add(at)).ThreadState);
+            rows.push(ListedProcess {
+                pid: entry.UniqueProcessId as u32,
+                parent: entry.Reserved2 as u32,
+                threads: entry.NumberOfThreads,
+                busy_threads: (0..entry.NumberOfThreads as usize).filter(is_busy).count() as u32,
+            });
+            if entry.NextEntryOffset == 0 {
+                return rows;
+            }
+            next = next.byte_add(entry.NextEntryOffset as usize);
+        }
+    }
+}
+
+/// While it is open, no other process can get the same id.
+pub struct ProcessHandle(OwnedHandle);
+
+/// What a process is opened for. More rights are more often refused.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Look,
+    ReadMemory,
+    Control,
+}
+
+impl ProcessHandle {
+    pub fn open(pid: u32, purpose: Purpose) -> Option<Self> {
+        let more = match purpose {
+            Purpose::Look => 0,
+            Purpose::ReadMemory => PROCESS_VM_READ,
+            Purpose::Control => PROCESS_SUSPEND_RESUME | PROCESS_TERMINATE | PROCESS_QUERY_INFORMATION,
+        };
+        // SAFETY: the call takes integers.
+        owned(unsafe { OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | SYNCHRONIZE | more, 0, pid) }).ok().map(Self)
+    }
+
+    /// It is signalled once the process has ended.
+    pub fn handle(&self) -> BorrowedHandle<'_> {
+        self.0.as_handle()
+    }
+
+    /// When it started, in the system's units, and how much processor time it has used.
+    pub fn times(&self) -> Option<(u64, Duration)> {
+        let [mut started, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
+        // SAFETY: see the module.
+        check(unsafe { GetProcessTimes(self.raw(), &mut started, &mut ended, &mut kernel, &mut user) }).ok()?;
+        let ticks = |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+        Some((ticks(started), Duration::from_nanos((ticks(kernel) + ticks(user)) * 100)))
+    }
+
+    /// The id that its parent had. That may have ended, and another process may have the id now.
+    pub fn parent(&self) -> Option<u32> {
+        self.basics().map(|it| it.InheritedFromUniqueProcessId as u32)
+    }
+
+    pub fn program(&self) -> Option<PathBuf> {
+        [MAX_PATH as usize, LONGEST_PATH].into_iter().find_map(|room| {
+            let (mut path, mut length) = (vec![0; room], room as u32);
+            // SAFETY: the buffer has room for `length` units.
+            check(unsafe { QueryFullProcessImageNameW(self.raw(), 0, path.as_mut_ptr(), &mut length) }).ok()?;
+            Some(OsString::from_wide(&path[..length as usize]).into())
+        })
+    }
+
+    /// What it has committed for itself alone, touched or not.
+    pub fn committed(&self) -> u64 {
+        let mut counters = PROCESS_MEMORY_COUNTERS::default();
+        // SAFETY: see the module.
+        unsafe { K32GetProcessMemoryInfo(self.raw(), &mut counters, size::<PROCESS_MEMORY_COUNTERS>()) };
+        counters.PagefileUsage as u64
+    }
+
+    pub fn bytes_read_or_written(&self) -> u64 {
+        let mut counters = IO_COUNTERS::default();
+        // SAFETY: see the module.
+        unsafe { GetProcessIoCounters(self.raw(), &mut counters) };
+        counters.ReadTransferCount + counters.WriteTransferCount
+    }
+
+    pub fn command_line(&self) -> Option<Vec<u16>> {
+        self.text_at(self.parameters()? + COMMAND_LINE_IN_PARAMETERS)
+    }
+
+    pub fn working_dir(&self) -> Option<Vec<u16>> {
+        self.text_at(self.parameters()? + WORKING_DIR_IN_PARAMETERS)
+    }
+
+    /// Its variables as they are now, each ended by a zero.
+    pub fn environment(&self) -> Option<Vec<u16>> {
+        let parameters = self.parameters()?;
+        let length = self.number_at(parameters + ENVIRONMENT_SIZE_IN_PARAMETERS)?.min(LARGEST_ENVIRONMENT);
+        self.read(self.number_at(parameters + ENVIRONMENT_IN_PARAMETERS)?, length / size_of::<u16>())
+    }
+
+    /// Suspensions add up, so the state of its first thread stands for whether it has had one.
+    pub fn is_suspended(&self) -> bool {
+        let (mut first, mut count) = (null_mut(), 0u32);
+        // SAFETY: the count is what this class of information consists of.
+        unsafe {
+            NtGetNextThread(self.raw(), null_mut(), THREAD_QUERY_INFORMATION, 0, 0, &mut first);
+            if let Ok(thread) = owned(first) {
+                let (raw, count) = (thread.as_raw_handle(), (&raw mut count).cast());
+                NtQueryInformationThread(raw, ThreadSuspendCount, count, size::<u32>(), null_mut());
+            }
+        }
+        count > 0
+    }
+
+    pub fn suspend(&self) {
+        // SAFETY: see the module.
+        unsafe { NtSuspendProcess(self.raw()) };
+    }
+
+    pub fn terminate(&self, code: u32) {
+        // SAFETY: see the module.
+        unsafe { TerminateProcess(self.raw(), code) };
+    }
+
+    fn basics(&self) -> Option<PROCESS_BASIC_INFORMATION> {
+        let (mut basics, length) = (PROCESS_BASIC_INFORMATION::default(), size::<PROCESS_BASIC_INFORMATION>());
+        let into = (&raw mut basics).cast();
+        // SAFETY: see the module.
+        (unsafe { NtQueryInformationProcess(self.raw(), ProcessBasicInformation, into, length, null_mut()) } >= 0)
+            .then_some(basics)
+    }
+
+    fn parameters(&self) -> Option<usize> {
+        self.number_at(self.basics()?.PebBaseAddress as usize + PARAMETERS_IN_PEB)
+    }
+
+    /// A counted string is its length in bytes, and eight bytes on the address of its units.
+    fn text_at(&self, address: usize) -> Option<Vec<u16>> {
+        let length = self.read(address, 1)?[0];
+        self.read(self.number_at(address + 8)?, usize::from(length) / size_of::<u16>())
+    }
+
+    fn number_at(&self, address: usize) -> Option<usize> {
+        Some(self.read(address, 4)?.iter().rev().fold(0, |high, &unit| high << 16 | usize::from(unit)))
+    }
+
+    fn read(&self, address: usize, count: usize) -> Option<Vec<u16>> {
+        let mut units = vec![0u16; count];
+        let (into, length) = (units.as_mut_ptr().cast(), size_of_val(&units[..]));
+        // SAFETY: the address is the other process's, and the system checks it.
+        check(unsafe { ReadProcessMemory(self.raw(), address as *const c_void, into, length, null_mut()) }).ok()?;
+        Some(units)
+    }
+
+    fn raw(&self) -> HANDLE {
+        self.0.as_raw_handle()
+    }
+}
+
+/// Undoes one suspension, or lets a process begin that was created suspended.
+pub fn resume(process: BorrowedHandle<'_>) {
+    // SAFETY: see the module.
+    unsafe { NtResumeProcess(process.as_raw_handle()) };
+}

@@ -1,0 +1,98 @@
+//! The standard streams, which may be consoles, pipes or files.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Write};
+use std::os::windows::io::{AsHandle, BorrowedHandle};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::events::EventSource;
+use super::ipc::new_pipe_name;
+use super::sys::pipe::{self, PipeEnd};
+use super::sys::{console, file};
+use crate::portable::input::StandardInput;
+pub use crate::stream::{Stream, TerminalSize};
+
+impl Stream {
+    /// Whether stdout and stderr are one file, as under ninja.
+    pub fn are_merged() -> bool {
+        console::are_one(Self::Stdout.handle(), Self::Stderr.handle())
+    }
+
+    /// The size of the console, if the stream is one that can move its cursor.
+    pub fn terminal_size(self) -> Option<TerminalSize> {
+        console::window_size(self.handle()).map(|(columns, rows)| TerminalSize { columns, rows })
+    }
+
+    /// False while an editor or a pager has taken the console.
+    pub fn owns_terminal(self) -> bool {
+        console::reads_lines(io::stdin().as_handle())
+    }
+
+    /// It is ready once the stream can no longer be written.
+    pub fn closing(self) -> EventSource<'static> {
+        EventSource::closing(self)
+    }
+
+    /// Whether the stream is a pipe that nobody reads any more.
+    pub fn has_lost_its_reader(self) -> bool {
+        pipe::has_lost_its_peer(self.handle())
+    }
+
+    fn handle(self) -> BorrowedHandle<'static> {
+        static STREAMS: LazyLock<(io::Stdout, io::Stderr)> = LazyLock::new(|| (io::stdout(), io::stderr()));
+        if self == Self::Stdout { STREAMS.0.as_handle() } else { STREAMS.1.as_handle() }
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        console::write(self.handle(), bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The reading end of a child's redirected output. Reads never block.
+pub struct Redirect(PipeEnd);
+
+impl Redirect {
+    /// Redirects these streams of `command` to one pipe.
+    pub fn attach(command: &mut Command, streams: &[Stream]) -> io::Result<Self> {
+        let name = new_pipe_name();
+        let reader = PipeEnd::new(PipeEnd::create(&name, true)?)?;
+        // Programs expect a standard handle on which a write waits until it is done.
+        let writer = File::options().write(true).open(name)?;
+        for stream in streams {
+            match stream {
+                Stream::Stdout => command.stdout(writer.try_clone()?),
+                Stream::Stderr => command.stderr(writer.try_clone()?),
+            };
+        }
+        Ok(Self(reader))
+    }
+
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+
+    pub fn source(&self) -> EventSource<'_> {
+        EventSource::signalled(self.0.is_readable())
+    }
+}
+
+/// Returns no fewer bytes than a pipe can hold. That is little already, and cannot be changed.
+pub fn shrink_pipe(pipe: &PipeWriter) -> io::Result<usize> {
+    pipe::capacity(pipe.as_handle()).ok_or_else(|| io::Error::other("the pipe's size cannot be read"))
+}
+
+pub(crate) fn standard_input() -> io::Result<StandardInput> {
+    let input = File::from(io::stdin().as_handle().try_clone_to_owned()?);
+    Ok(match () {
+        () if file::is_pipe(&input) => StandardInput::Pipe(input),
+        () if file::is_on_disk(&input) => StandardInput::File(input),
+        () => StandardInput::Device,
+    })
+}

@@ -1,0 +1,46 @@
+//! The GNU make jobserver: a pool of tokens, one for each command that may run beyond a client's first.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+
+use super::sys::sync::{self, Semaphore};
+
+/// The most jobs that a pool serves, which is the most that make takes.
+pub const MOST_JOBS: u32 = 4096;
+
+/// A named semaphore, which make and ninja open. The `jobserver` crate's own cannot grow.
+pub struct Jobserver {
+    semaphore: Semaphore,
+    name: String,
+}
+
+impl Jobserver {
+    /// A pool for `jobs` commands at once. `spare_path` only helps to name it.
+    pub fn create(spare_path: &Path, jobs: u32) -> io::Result<Self> {
+        let name = format!("ramjob_{:016x}", RandomState::new().hash_one(spare_path));
+        let pool = Self { semaphore: Semaphore::create(&name)?, name };
+        pool.add(jobs.clamp(1, MOST_JOBS) - 1).map(|()| pool)
+    }
+
+    /// The value for `--jobserver-auth`.
+    pub fn auth(&self) -> String {
+        self.name.clone()
+    }
+
+    pub fn add(&self, tokens: u32) -> io::Result<()> {
+        if tokens == 0 { Ok(()) } else { self.semaphore.release(tokens) }
+    }
+
+    /// Takes up to `most` free tokens out of the pool, and returns how many there were.
+    pub fn remove(&self, most: u32) -> u32 {
+        (0..most).take_while(|_| self.semaphore.try_acquire()).count() as u32
+    }
+}
+
+/// Takes up to `most` free tokens from the jobserver that this process has inherited, if it can be reached.
+/// Each goes back when it is dropped.
+pub fn take_inherited(most: u32) -> Option<Vec<impl Sized>> {
+    let client = sync::inherited_jobserver()?;
+    Some((0..most).map_while(|_| client.try_acquire().ok()?).collect())
+}
