@@ -65,9 +65,14 @@ pub struct CommandOptions {
     pub is_timed: bool,
 }
 
+/// Whether what this process runs is to be no task: ramjob is switched off, or it is part of a task already.
+pub fn is_left_alone() -> bool {
+    settings::is_disabled() || nesting::is_inside_a_compile()
+}
+
 /// Runs `words` as one task.
 pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<ExitStatus> {
-    if settings::is_disabled() || nesting::is_inside_a_compile() {
+    if is_left_alone() {
         return ending::replace_with(Command::new(&words[0]).args(&words[1..]));
     }
     let replay = || ReplayedInput::new(tempfile::tempfile);

@@ -1,12 +1,14 @@
 //! The broker: one background process that schedules all builds of a user, and the way to talk to it.
 
 mod activity;
+mod channel;
 mod client;
 mod protocol;
 mod server;
 mod wire;
 
 pub use self::activity::Activity;
+pub use self::channel::{WakingChannel, WakingSender};
 pub use self::client::Address;
 pub use self::protocol::{
     AttemptExit, AttemptOrder, BrokerMessage, BuildSpec, ClientMessage, GRANT_VARIABLE, GpuMessage,

@@ -1,24 +1,23 @@
 //! One test of a worker that runs many, as pytest's does. The worker is this process's parent, and runs the test
 //! whenever a line is printed here. It then writes a [`TestReport`] to this process's input.
 
-use std::sync::{Arc, mpsc};
-use std::{env, io, thread};
+use std::{io, thread};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{
-    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, ToBroker, ToClient,
+    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, ToBroker, ToClient, WakingChannel,
 };
 use jobserver_broker::model::{Bytes, Route, Unit};
-use platform::events::{self, Waker};
-use platform::gpus::{Gpu, GpuFilter, GpuReader, LIBRARY_PATH};
+use platform::events;
+use platform::gpus::{Gpu, GpuFilter, GpuReader};
 use platform::process::{Control, ProcessId};
 use serde::Deserialize;
 
 use super::ShortageScan;
 use crate::console::{print, say};
-use crate::context::{Session, nesting, settings};
+use crate::context::{Session, settings};
 use crate::exec::attempt::AttemptInput;
-use crate::exec::command::LONGEST_NAME;
+use crate::exec::command::{LONGEST_NAME, is_left_alone};
 use crate::exec::grant::Request;
 
 #[derive(Deserialize)]
@@ -28,13 +27,9 @@ struct TestReport {
     peak: Bytes,
 }
 
-fn is_left_alone() -> bool {
-    settings::is_disabled() || nesting::is_inside_a_compile()
-}
-
 /// The variables that give the worker of this `number` its GPU. Workers take turns among the roomier ones.
 pub fn choose_gpu(number: usize) -> Vec<(String, Option<String>)> {
-    let read = || GpuReader::default().read(&env::var_os(LIBRARY_PATH).unwrap_or_default()).ok();
+    let read = || GpuReader::default().read(&super::library_path()).ok();
     let gpus = (!is_left_alone()).then(read).flatten().unwrap_or_default();
     let (mut visible, free) =
         (GpuFilter::inherited().apply(&gpus), |gpu: &Gpu| gpu.total.unwrap_or_default() - gpu.used);
@@ -63,9 +58,9 @@ pub fn run_test(name: &str) -> Result<()> {
     wire.send(&GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) }))?;
     wire.send_all(request.task.requests_with(&session.build, request.traits()))?;
 
-    let (reports, waker) = read_reports()?;
+    let reports = read_reports()?;
     let hear = || loop {
-        let ready = events::wait([Some(wire.source()), Some(waker.source())], None);
+        let ready = events::wait([Some(wire.source()), Some(reports.source())], None);
         for message in if ready[0] { wire.receive::<BrokerMessage>()? } else { Vec::new() } {
             match message {
                 Message::Task(ToClient::Grant { .. }) => _ = print("run\n")?,
@@ -78,26 +73,23 @@ pub fn run_test(name: &str) -> Result<()> {
                 _ => {}
             }
         }
-        waker.reset();
-        let TestReport { failures, peak } = match reports.try_recv() {
-            Ok(Some(report)) => report,
-            Ok(None) => return Ok(wire.send(&ToBroker::Leave)?),
-            Err(_) => continue,
-        };
-        // A pause that was ordered just now must not outlast the attempt.
-        worker.control(Control::Resume);
-        let mut scan = ShortageScan::default();
-        scan.feed(failures.join("\n").as_bytes());
-        wire.send_all([GpuMessage::Peak(peak)].into_iter().chain(scan.found.map(GpuMessage::Shortage)))?;
-        let success = failures.is_empty();
-        wire.send(&ToBroker::Exited(AttemptExit {
-            success,
-            looks_killed: false,
-            largest: Bytes::ZERO,
-            stops: None,
-        }))?;
-        if success {
-            return Ok(());
+        for report in reports.take_all() {
+            let Some(TestReport { failures, peak }) = report else { return Ok(wire.send(&ToBroker::Leave)?) };
+            // A pause that was ordered just now must not outlast the attempt.
+            worker.control(Control::Resume);
+            let mut scan = ShortageScan::default();
+            scan.feed(failures.join("\n").as_bytes());
+            wire.send_all([GpuMessage::Peak(peak)].into_iter().chain(scan.found.map(GpuMessage::Shortage)))?;
+            let success = failures.is_empty();
+            wire.send(&ToBroker::Exited(AttemptExit {
+                success,
+                looks_killed: false,
+                largest: Bytes::ZERO,
+                stops: None,
+            }))?;
+            if success {
+                return Ok(());
+            }
         }
     };
     let outcome = { hear }();
@@ -105,16 +97,13 @@ pub fn run_test(name: &str) -> Result<()> {
     outcome
 }
 
-/// Each report on standard input, and then nothing for its end. The waker tells of each.
-fn read_reports() -> io::Result<(mpsc::Receiver<Option<TestReport>>, Arc<Waker>)> {
-    let ((sender, reports), waker) = (mpsc::channel(), Arc::new(Waker::new()?));
-    let own = waker.clone();
+/// Each report on standard input, and then nothing for its end.
+fn read_reports() -> io::Result<WakingChannel<Option<TestReport>>> {
+    let reports = WakingChannel::new()?;
+    let sender = reports.sender();
     thread::Builder::new().spawn(move || {
         let lines = io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
-        for report in lines.map(Some).chain([None]) {
-            let _ = sender.send(report);
-            own.wake();
-        }
+        lines.map(Some).chain([None]).for_each(|report| sender.send(report));
     })?;
-    Ok((reports, waker))
+    Ok(reports)
 }

@@ -5,14 +5,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 
-use platform::events::{EventSource, Waker};
+use platform::events::EventSource;
 use platform::memory;
 use platform::process::ProcessId;
 
 use super::worker::BackgroundThread;
+use crate::brokering::channel::WakingChannel;
 use crate::brokering::protocol::BuildSpec;
 use crate::model::{BuildId, LogEntry, Millis, Record, TaskId, Unit};
 use crate::store::{History, LogWriter, Profile, StateDir};
@@ -65,55 +64,37 @@ impl Known {
     }
 }
 
-#[derive(Clone)]
-struct Replier {
-    sender: Sender<StorageAnswer>,
-    waker: Arc<Waker>,
-}
-
-impl Replier {
-    fn send(&self, answer: StorageAnswer) {
-        let _ = self.sender.send(answer);
-        self.waker.wake();
-    }
-}
-
 pub struct Storage {
     state: StateDir,
     /// There are two threads, so that grants do not wait while gigabytes of temporary files are removed.
     records: BackgroundThread<HashMap<(BuildId, PathBuf), Profile>>,
     files: BackgroundThread<HashMap<BuildId, LogWriter>>,
-    reply: Replier,
-    answers: Receiver<StorageAnswer>,
+    answers: WakingChannel<StorageAnswer>,
 }
 
 impl Storage {
     pub fn start(state: &StateDir) -> io::Result<Self> {
-        let (sender, answers) = mpsc::channel();
-        let reply = Replier { sender, waker: Arc::new(Waker::new()?) };
         Ok(Self {
             state: state.clone(),
             records: BackgroundThread::start(),
             files: BackgroundThread::start(),
-            reply,
-            answers,
+            answers: WakingChannel::new()?,
         })
     }
 
     /// It is ready when there are answers.
     pub fn source(&self) -> EventSource<'_> {
-        self.reply.waker.source()
+        self.answers.source()
     }
 
     pub fn answers(&self) -> Vec<StorageAnswer> {
-        self.reply.waker.reset();
-        self.answers.try_iter().collect()
+        self.answers.take_all()
     }
 
     /// Reads a profile, unless the build has it already. Each of its packages may have one of its own.
     pub fn load_profile(&mut self, spec: &BuildSpec) {
         let Some(key) = profile_key(spec) else { return };
-        let reply = self.reply.clone();
+        let reply = self.answers.sender();
         self.records.run(move |profiles| {
             profiles.entry(key).or_insert_with_key(|&(build, ref path)| {
                 Profile::read(path).unwrap_or_else(|error| {
@@ -131,7 +112,7 @@ impl Storage {
 
     pub fn look_up(&mut self, task: TaskId, spec: &BuildSpec, unit: &Unit) {
         self.load_profile(spec);
-        let (reply, history) = (self.reply.clone(), History::new(&self.state));
+        let (reply, history) = (self.answers.sender(), History::new(&self.state));
         let (key, unit) = (profile_key(spec), unit.clone());
         self.records.run(move |profiles| {
             let profile = key.and_then(|key| profiles.get(&key));
@@ -144,7 +125,7 @@ impl Storage {
     }
 
     pub fn save(&mut self, build: BuildId, record: Record) {
-        let (reply, state) = (self.reply.clone(), self.state.clone());
+        let (reply, state) = (self.answers.sender(), self.state.clone());
         self.records.run(move |_| {
             if let Err(error) = History::new(&state).save(&record) {
                 let dir = state.path().display();
@@ -155,7 +136,7 @@ impl Storage {
     }
 
     pub fn confirm_history(&mut self, client: TaskId) {
-        let reply = self.reply.clone();
+        let reply = self.answers.sender();
         self.records.run(move |_| reply.send(StorageAnswer::HistorySaved { client }));
     }
 
@@ -180,7 +161,7 @@ impl Storage {
     }
 
     pub fn confirm_log(&mut self, client: TaskId, build: Option<BuildId>, was_closing: bool) {
-        let reply = self.reply.clone();
+        let reply = self.answers.sender();
         self.files.run(move |logs| {
             let path = build.and_then(|build| Some(logs.get(&build)?.path.clone()));
             reply.send(StorageAnswer::LogWritten { client, path, was_closing });
@@ -189,7 +170,7 @@ impl Storage {
 
     /// `pid` is one of the build's processes.
     pub fn ask_systemd(&mut self, build: BuildId, pid: ProcessId) {
-        let reply = self.reply.clone();
+        let reply = self.answers.sender();
         self.files.run(move |_| {
             if memory::service_that_stops_on_oom(pid).is_some() {
                 reply.send(StorageAnswer::StopsOnOom { build });

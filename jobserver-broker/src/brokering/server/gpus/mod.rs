@@ -5,23 +5,20 @@ pub mod messages;
 mod observer;
 
 use std::io;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use platform::events::{EventSource, Waker};
+use platform::events::EventSource;
 
 use self::observer::GpuObserver;
 pub use self::observer::{GpuQuestion, GpuReading, WatchedTask};
 use super::worker::BackgroundThread;
+use crate::brokering::channel::WakingChannel;
 use crate::tuning::gpu::{READING_PATIENCE, READING_PERIOD};
 
 pub struct GpuWatch {
     /// It is started by the first question, since most builds have none.
     thread: Option<BackgroundThread<GpuObserver>>,
-    sender: Sender<GpuReading>,
-    answers: Receiver<GpuReading>,
-    waker: Arc<Waker>,
+    answers: WakingChannel<GpuReading>,
     /// When the question that is still open was asked.
     asked_at: Option<Duration>,
     due_at: Duration,
@@ -29,13 +26,12 @@ pub struct GpuWatch {
 
 impl GpuWatch {
     pub fn new() -> io::Result<Self> {
-        let ((sender, answers), waker) = (mpsc::channel(), Arc::new(Waker::new()?));
-        Ok(Self { thread: None, sender, answers, waker, asked_at: None, due_at: Duration::ZERO })
+        Ok(Self { thread: None, answers: WakingChannel::new()?, asked_at: None, due_at: Duration::ZERO })
     }
 
     /// It is ready when there is an answer.
     pub fn source(&self) -> EventSource<'_> {
-        self.waker.source()
+        self.answers.source()
     }
 
     /// When the next question should be asked. Nothing while one is open.
@@ -52,18 +48,16 @@ impl GpuWatch {
     }
 
     pub fn ask(&mut self, now: Duration, question: GpuQuestion) {
-        let (sender, waker) = (self.sender.clone(), self.waker.clone());
+        let reply = self.answers.sender();
         (self.asked_at, self.due_at) = (Some(now), now + READING_PERIOD);
-        self.thread.get_or_insert_with(BackgroundThread::start).run(move |observer| {
-            let _ = sender.send(observer.read(question));
-            waker.wake();
-        });
+        self.thread
+            .get_or_insert_with(BackgroundThread::start)
+            .run(move |observer| reply.send(observer.read(question)));
     }
 
     /// Where readings are costly, they take no more than half of the time.
     pub fn answer(&mut self, now: Duration) -> Option<GpuReading> {
-        self.waker.reset();
-        let reading = self.answers.try_recv().ok()?;
+        let reading = self.answers.take_all().pop()?;
         let cost = now - self.asked_at.take()?;
         self.due_at = self.due_at.max(now + cost.min(READING_PERIOD * 5));
         Some(reading)
