@@ -62,9 +62,9 @@ fn simple_words(text: &str) -> Option<Vec<OsString>> {
 
 fn run_script(mut words: Vec<OsString>, without_shell: Option<Vec<OsString>>) -> Result<ExitStatus> {
     let text = words.last().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
-    if may_use_a_gpu(&text) {
+    if let Some(part) = gpu_part(&text) {
         let options = CommandOptions { retry: Retry::ForGpuMemory, may_use_a_gpu: true, is_timed: false };
-        return command::run(&without_shell.unwrap_or(words), unit_of(&text), options);
+        return command::run(&without_shell.unwrap_or(words), unit_of(&text, &part), options);
     }
     // The `test` target of a CMake tree calls ctest by its path.
     let ctest =
@@ -115,14 +115,18 @@ fn runs_a_build(tokens: &[&str]) -> bool {
 
 /// Whether a shell command names a compiler, and runs nothing else of any weight.
 pub fn only_compiles(text: &str) -> bool {
-    tokens(text).iter().any(|token| Toolchain::of(token).is_some()) && !may_use_a_gpu(text)
+    tokens(text).iter().any(|token| Toolchain::of(token).is_some()) && gpu_part(text).is_none()
 }
 
-fn may_use_a_gpu(text: &str) -> bool {
+/// The words of the part of a shell command that may use a GPU. Of one that is too intricate to take apart, that is all.
+fn gpu_part(text: &str) -> Option<Vec<String>> {
     let tokens = tokens(text);
     let compiles = || tokens.contains(&"-c") && tokens.iter().any(|token| Toolchain::of(token).is_some());
-    !runs_a_build(&tokens)
-        && shell::plain_parts(text).map_or_else(|| !compiles(), |parts| main_part(parts).is_some())
+    (!runs_a_build(&tokens)).then_some(())?;
+    match shell::plain_parts(text) {
+        Some(parts) => main_part(parts),
+        None => (!compiles()).then(|| tokens.iter().map(|&token| token.to_owned()).collect()),
+    }
 }
 
 /// The last part of a command that is no compile and not trivial, without its assignments.
@@ -133,7 +137,7 @@ fn main_part(parts: Vec<Vec<String>>) -> Option<Vec<String>> {
     let is_main = |part: &Vec<String>| match part.first().map(|program| (program, BuildTool::of(program))) {
         // Of CMake's own commands, only these run a program of the user's.
         Some((_, Some(BuildTool::Cmake))) => {
-            part.iter().any(|it| ["-P", "env", "chdir", "time"].contains(&it.as_str()))
+            part.iter().any(|it| it == "-P" || listing::CMAKE_WRAPPERS.contains(&it.as_str()))
         }
         Some((program, _)) => !search::is_tool(program) && !listing::is_light(part),
         None => false,
@@ -141,15 +145,10 @@ fn main_part(parts: Vec<Vec<String>>) -> Option<Vec<String>> {
     parts.into_iter().map(without_assignments).rfind(is_main)
 }
 
-/// It is named for its main part, and told from others by all of its text.
-fn unit_of(text: &str) -> Unit {
-    let unit = |words: Vec<&str>| {
-        command::unit(&words.iter().map(OsString::from).collect::<Vec<_>>(), &settings::working_dir())
-    };
-    let main = shell::plain_parts(text).and_then(main_part);
-    let named =
-        unit(main.as_ref().map_or_else(|| tokens(text), |part| part.iter().map(String::as_str).collect()));
-    Unit { source: named.source, ..unit(vec!["sh", text]) }
+/// It is named for this `part`, and told from others by all of its text.
+fn unit_of(text: &str, part: &[String]) -> Unit {
+    let (cwd, part) = (settings::working_dir(), part.iter().map(OsString::from).collect::<Vec<_>>());
+    Unit { source: command::unit(&part, &cwd).source, ..command::unit(&["sh".into(), text.into()], &cwd) }
 }
 
 #[cfg(test)]
@@ -169,8 +168,9 @@ mod tests {
             "/usr/bin/cmake -E cmake_echo_color x",
             "ramjob exec -- ./a",
         ] {
-            assert!(!may_use_a_gpu(text), "{text}");
+            assert_eq!(gpu_part(text), None, "{text}");
         }
+        let unit_of = |text| unit_of(text, &gpu_part(text).expect(text));
         for (text, name) in [
             ("python3 job.py 0.4 a", "python3 job.py"),
             ("cd run && SIZE=3 ./bench && touch done", "bench"),
@@ -178,7 +178,6 @@ mod tests {
             ("./sweep | tee log", "sweep"),
             ("cmake -E env A=1 ./test", "cmake"),
         ] {
-            assert!(may_use_a_gpu(text), "{text}");
             assert_eq!(unit_of(text).source, name);
         }
         assert_ne!(unit_of("SIZE=3 ./bench"), unit_of("SIZE=4 ./bench"));

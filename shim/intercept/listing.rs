@@ -15,6 +15,9 @@ use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
 const LIGHT: &[&str] =
     &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib"];
 
+/// The modes of `cmake -E` whose arguments are a command of the user's.
+pub const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct CommandCounts {
     /// Commands that wait for a grant.
@@ -95,7 +98,8 @@ pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     let names: Vec<_> = part.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
     // These modes of `cmake -E` run another program.
     let runs_others = |mode: &str| {
-        ["env", "chdir", "time", "cmake_link_script"].contains(&mode)
+        CMAKE_WRAPPERS.contains(&mode)
+            || mode == "cmake_link_script"
             || mode.starts_with("__run")
             || mode.contains("autogen")
     };
