@@ -38,6 +38,8 @@ fn the_summary_the_live_view_the_page_the_trace_and_the_json_show_gpu_memory() {
     let chart = page.split_once("id=\"gpu0\"").unwrap().1.split_once("</svg>").unwrap().0;
     assert_eq!(chart.matches("data-job=").count(), 2, "{chart}");
     assert!(page.contains("GPU 0 (&lt;b&gt;Stand-in), stacked by task") && !page.contains("<b>Stand-in"));
+    assert!(page.contains("<dt>Commands</dt><dd><b>2</b> none failed"), "{page}");
+    assert!(!page.contains("<dt>Compiles") && !page.contains("Nothing was compiled"), "{page}");
     assert!(project.read("trace").contains(r#""held":6144.0"#));
 
     // A profile carries GPU memory to another machine, and `plan` does not take it for the host's.

@@ -51,8 +51,8 @@ impl LoggedGpuUse {
         self.gpu.as_ref() == Some(&gpu.latest.gpu)
     }
 
-    /// Whether it has used its GPU, or may have.
+    /// Whether it has used its GPU, tried to, or may have.
     pub fn is_used(&self) -> bool {
-        self.gpu.is_some() && self.peak != Some(Bytes::ZERO)
+        self.gpu.is_some() && (self.peak != Some(Bytes::ZERO) || self.shortages > 0)
     }
 }

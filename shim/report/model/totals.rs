@@ -56,6 +56,11 @@ impl Totals {
     pub fn compiled_nothing(&self) -> bool {
         self.compiles + self.cache_hits == 0
     }
+
+    /// Such a run is no build, so nobody misses its compiles.
+    pub fn ran_only_commands(&self) -> bool {
+        self.commands > 0 && self.links == 0 && self.compiled_nothing()
+    }
 }
 
 /// The tasks that got as far as starting.

@@ -65,6 +65,11 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
 }
 
 fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
+    let (work, done) = if totals.ran_only_commands() {
+        ("Commands", totals.commands)
+    } else {
+        ("Compiles", totals.compiles)
+    };
     let extras = [
         (totals.links, count(totals.links, "link")),
         (totals.failed, format!("{} failed", totals.failed)),
@@ -74,12 +79,11 @@ fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
         (totals.other_shards, format!("{} in other shards", totals.other_shards)),
     ];
     let extras: Vec<_> = extras.into_iter().filter(|it| it.0 > 0).map(|it| it.1).collect();
-    let extras =
-        if extras.is_empty() && totals.compiles > 0 { "none failed".to_owned() } else { extras.join(", ") };
+    let extras = if extras.is_empty() && done > 0 { "none failed".to_owned() } else { extras.join(", ") };
     let budget = totals.budget.map(|budget| format!("of a {budget} budget"));
     let tiles = [
         ("Time", build.now.to_string(), format!("on {}", count(build.header.cores as usize, "core"))),
-        ("Compiles", totals.compiles.to_string(), extras),
+        (work, done.to_string(), extras),
         ("Mean width", format!("{:.1}", build.mean_width()), format!("up to {} at once", build.widest)),
         ("Peak memory", totals.peak.to_string(), budget.unwrap_or_default()),
         ("Pauses", totals.pauses.to_string(), format!("and {}", count(totals.retries, "retry"))),
@@ -97,7 +101,8 @@ fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> M
         Verdict::Warn => ("caution", gate_result.line()),
         Verdict::Fail => ("bad", gate_result.line()),
     });
-    let nothing = totals.compiled_nothing().then(|| ("caution", "Nothing was compiled.".to_owned()));
+    let nothing = (totals.compiled_nothing() && !totals.ran_only_commands())
+        .then(|| ("caution", "Nothing was compiled.".to_owned()));
     let deaths = totals::out_of_memory(build).count();
     let advice = advice::all(build).into_iter().enumerate();
     let advice = advice.map(|(index, text)| (if index < deaths { "bad" } else { "neutral" }, text));
