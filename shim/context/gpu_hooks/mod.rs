@@ -1,29 +1,35 @@
 //! How `ramjob run --gpu` gets in front of make's recipes and pytest's tests. ninja and ctest have shims for that.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use platform::files::{self, name_of};
+use platform::text::OsStrExt;
 
 use super::session::{LAUNCHER, Session};
 
 /// The command of ramjob's that stands in front of each recipe, rule and test.
 pub const STEP_COMMAND: &str = "gpu-step";
 pub const PYTEST_PLUGIN: &str = include_str!("ramjob_pytest.py");
+/// No makefile of the user's has this name.
+const MAKE_HOOK: &str = "ramjob-gpu-hook.mk";
 const PYTEST_MODULE: &str = "ramjob_pytest";
 
 /// Has every make below `command` run its recipes through ramjob, also one that is called by its path.
 pub fn hook_make(command: &mut Command, session: &Session) -> Result<()> {
     write(session, STEP_COMMAND, &format!("exec \"${LAUNCHER}\" {STEP_COMMAND} -- \"$@\"\n"))?;
-    let hook = write(session, "gpu.mk", include_str!("gpu.mk"))?;
+    let hook = write(session, MAKE_HOOK, include_str!("gpu.mk"))?;
     let is_one_word =
         hook.to_str().is_some_and(|path| shlex::try_quote(path).is_ok_and(|quoted| quoted == path));
     ensure!(is_one_word, "--gpu: make cannot read {hook:?}; set XDG_RUNTIME_DIR to a path of plain letters");
-    let theirs = env::var_os("MAKEFILES").filter(|theirs| !theirs.as_encoded_bytes().ends_with(b"/gpu.mk"));
-    command.env("MAKEFILES", theirs.into_iter().chain([hook.into()]).collect::<Vec<_>>().join(" ".as_ref()));
+    // An outer run's hook gives way to this one.
+    let inherited = env::var_os("MAKEFILES").unwrap_or_default();
+    let words = inherited.as_bytes().split(u8::is_ascii_whitespace).map(OsStr::from_bytes);
+    let theirs = words.filter(|word| !word.is_empty() && name_of(word) != MAKE_HOOK);
+    command.env("MAKEFILES", theirs.chain([hook.as_os_str()]).collect::<Vec<_>>().join(" ".as_ref()));
     Ok(())
 }
 
