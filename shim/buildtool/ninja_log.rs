@@ -3,6 +3,7 @@
 //! ninja rebuilds an output whose command has changed. Where ramjob has had ninja run another spelling
 //! of a command, it corrects the log afterwards, so that the output is up to date without ramjob too.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
@@ -13,14 +14,15 @@ use platform::files;
 /// The seed of ninja's MurmurHash64A, which it used up to 1.12. Later ones use rapidhash.
 const MURMUR_SEED: u64 = 0xDECA_FBAD_DECA_FBAD;
 
-/// Makes the log in `dir` say, of each pair, that the second command ran where the first did. A log
-/// whose hashes are of an unknown kind matches nothing, and stays as it is.
-pub fn respell<'a>(dir: &Path, commands: impl Iterator<Item = (&'a [u8], &'a [u8])>) {
-    let hashes = |command| {
-        [murmur2::murmur64a(command, MURMUR_SEED), rapidhash::rapidhash(command)]
+/// Makes the log in `dir` say, of each pair, that the second command ran where the first did. One that has a
+/// response file must be given [`with_response_file`]. A log whose hashes are of an unknown kind matches nothing, and
+/// stays as it is.
+pub fn respell<C: AsRef<[u8]>>(dir: &Path, commands: impl Iterator<Item = (C, C)>) {
+    let hashes = |command: C| {
+        [murmur2::murmur64a(command.as_ref(), MURMUR_SEED), rapidhash::rapidhash(command.as_ref())]
             .map(|hash| format!("{hash:x}").into_bytes())
     };
-    let changed = commands.filter(|(ran, meant)| ran != meant);
+    let changed = commands.filter(|(ran, meant)| ran.as_ref() != meant.as_ref());
     let corrections: HashMap<_, _> =
         changed.flat_map(|(ran, meant)| hashes(ran).into_iter().zip(hashes(meant))).collect();
     let path = dir.join(".ninja_log");
@@ -35,6 +37,11 @@ pub fn respell<'a>(dir: &Path, commands: impl Iterator<Item = (&'a [u8], &'a [u8
     if corrected != log {
         let _ = files::replace(&path, |draft| fs::write(draft, corrected));
     }
+}
+
+/// What ninja hashes for a command whose response file has this `text`, which is empty if it has none.
+pub fn with_response_file<'a>(command: &'a [u8], text: &[u8]) -> Cow<'a, [u8]> {
+    if text.is_empty() { command.into() } else { [command, b";rspfile=", text].concat().into() }
 }
 
 /// How long each command in a log took.

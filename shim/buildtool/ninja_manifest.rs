@@ -82,15 +82,23 @@ impl NinjaManifest {
         expanded + rest
     }
 
-    /// Writes a copy in which each rule has the command that `edit` gives, and returns its path. `edit` is told
-    /// whether the rule has a response file. `name` gives each file that the copy takes.
+    /// Whether any rule, build statement or scope gives a response file its text.
+    pub fn has_response_files(&self) -> bool {
+        self.lines.iter().any(|line| match line {
+            ManifestLine::Text(text) => binding(text).is_some_and(|(name, _)| name == "rspfile_content"),
+            ManifestLine::Subninja(inner) => inner.has_response_files(),
+        })
+    }
+
+    /// Writes a copy in which each rule has the command that `edit` gives, and returns its path. `name` gives
+    /// each file that the copy takes.
     pub fn copy(
         &self,
-        edit: &impl Fn(&Self, &str, bool) -> String,
+        edit: &impl Fn(&Self, &str) -> String,
         name: &mut impl FnMut() -> PathBuf,
     ) -> Option<PathBuf> {
-        let (mut text, mut rule) = (String::new(), None);
-        for (at, line) in self.lines.iter().enumerate() {
+        let (mut text, mut is_in_a_rule) = (String::new(), false);
+        for line in &self.lines {
             text += &match line {
                 ManifestLine::Subninja(inner) => {
                     let path = inner.copy(edit, name)?;
@@ -100,13 +108,10 @@ impl NinjaManifest {
                     )
                 }
                 ManifestLine::Text(line) => {
-                    rule = line.starts_with("rule ").then_some(at).or(rule.filter(|_| line.starts_with(' ')));
-                    match binding(line).zip(rule) {
-                        Some((("command", command), rule)) => {
-                            format!(
-                                "  command = {}",
-                                edit(self, command, self.bound_in(rule, "rspfile").is_some())
-                            )
+                    is_in_a_rule = line.starts_with("rule ") || (is_in_a_rule && line.starts_with(' '));
+                    match binding(line) {
+                        Some(("command", command)) if is_in_a_rule => {
+                            format!("  command = {}", edit(self, command))
                         }
                         _ => line.clone(),
                     }

@@ -38,6 +38,22 @@ fn ccache_never_returns_an_object_of_the_other_setting() {
 }
 
 #[test]
+fn a_ninja_rule_with_a_response_file_is_compressed_and_stays_up_to_date() {
+    let project = with_compilers();
+    let nvcc = harness::tools::installed("cuda/bin/nvcc");
+    let rule =
+        "command = $nvcc --options-file $rspfile -o $out\n  rspfile = flags\n  rspfile_content = -c $in";
+    project.write(
+        "build.ninja",
+        format!("nvcc = {}\nrule cu\n  {rule}\nbuild k.o: cu scale.cu\n", nvcc.display()),
+    );
+    project.sh("ramjob run --compress -- ninja").ok();
+    assert_eq!(compressions(&project, "k.o"), "zstd");
+    project.sh("ninja").ok().says("no work to do");
+    project.sh("ramjob run --compress -- ninja").ok().says("no work to do");
+}
+
+#[test]
 fn meson() {
     let project = with_compilers();
     project.write(

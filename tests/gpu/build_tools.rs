@@ -65,6 +65,21 @@ fn a_makefile_sees_its_own_shell_flags_and_variables() {
 }
 
 #[test]
+fn a_run_inside_another_keeps_the_makefiles_that_the_user_named() {
+    let project = with_a_gpu();
+    project.write("own/gpu.mk", "A = one").write("more.mk", "B = two");
+    project.write("Makefile", "all:\n\t@echo $(A) $(B) $(words $(MAKEFILES))");
+    let run = "ramjob run --gpu --";
+    for command in [
+        format!("MAKEFILES='more.mk own/gpu.mk' {run} make"),
+        format!("MAKEFILES='own/gpu.mk more.mk' {run} {run} make"),
+        format!("MAKEFILES=own/gpu.mk {run} sh -c 'MAKEFILES=\"$MAKEFILES more.mk\" {run} make'"),
+    ] {
+        assert_eq!(project.sh(&command).ok().stdout, "one two 3\n", "{command}");
+    }
+}
+
+#[test]
 fn the_commands_of_both_generations_of_ninja_are_gpu_tasks_and_stay_up_to_date() {
     for is_newer in [false, true] {
         let mut project = with_a_gpu();
@@ -73,7 +88,6 @@ fn the_commands_of_both_generations_of_ninja_are_gpu_tasks_and_stay_up_to_date()
         }
         let rules = format!(
             "rule run\n  command = $line # it's a comment\nrule cc\n  command = /usr/bin/gcc -c $in\nbuild a.o: cc a.c\n\
-            rule list\n  command = sort $out.rsp > $out\n  rspfile = $out.rsp\n  rspfile_content = $in\nbuild l: list a.o\n\
             build a.done: run\n  line = {}\nbuild b.done: run\n  line = cd . && {}\n",
             RIVAL.replace("NAME", "a"),
             RIVAL.replace("NAME", "b")
@@ -82,6 +96,40 @@ fn the_commands_of_both_generations_of_ninja_are_gpu_tasks_and_stay_up_to_date()
         retries_one_of_two(&project, "ramjob run --gpu -- ninja");
         project.sh("ninja").ok().says("no work to do");
         project.sh("ramjob run --gpu -- ninja").ok().says("no work to do");
+    }
+}
+
+/// Response files of several lines, of none, and with a text that the build statement gives.
+const RESPONSE_FILES: &str = "
+rule list
+  command = job 10 $out true && sort $rspfile > $out
+  rspfile = $out.rsp
+  rspfile_content = $in_newline
+build lines: list a.c b$ c.c
+build own: list a.c
+  command = touch own
+build empty: list
+build given: list lines
+  rspfile_content = it's $$5
+";
+
+#[test]
+fn a_ninja_command_with_a_response_file_is_a_gpu_task_and_stays_up_to_date() {
+    for is_newer in [false, true] {
+        let mut project = with_a_gpu();
+        if is_newer {
+            project.newer("ninja");
+        }
+        project.write("a.c", "").write("b c.c", "").write("sub.ninja", RESPONSE_FILES);
+        project.write("build.ninja", "subninja sub.ninja\n");
+        project.sh("ramjob run --gpu -- ninja").ok().says("GPU 0 (Stand-in): 3 tasks");
+        assert_eq!([project.read("lines"), project.read("given")], ["'b c.c'\na.c\n", "it's $5\n"]);
+        project.sh("ninja").ok().says("no work to do");
+        project.sh("ramjob run --gpu -- ninja").ok().says("no work to do");
+
+        project.write("sub.ninja", RESPONSE_FILES.replace("$$5", "$$6"));
+        project.sh("ramjob run --gpu -- ninja").ok().says("[1/1]");
+        assert_eq!(project.read("given"), "it's $6\n");
     }
 }
 
@@ -158,6 +206,30 @@ fn what_a_worker_keeps_between_tests_is_no_part_of_their_size() {
         gated(&project, "ramjob run --gpu --report-json report -- pytest").ok().never_says("waits");
         assert_eq!(project.json("report")["jobs"][0]["gpu"]["peak_bytes"], 0);
     }
+}
+
+/// It reports a shortage, and closes its end at once. The retry could not start until `over` exists.
+const HASTY_WORKER: &str = r#"
+import json, subprocess
+turn = subprocess.Popen(["ramjob", "gpu-test", "hasty"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+assert turn.stdout.readline() == "run\n"
+report = {"failures": ["CUDA out of memory. Tried to allocate 9000.00 MiB."], "peak": 0}
+try:
+    assert turn.communicate(json.dumps(report) + "\n", timeout=60)[0] == ""
+finally:
+    open("over", "w").close()
+"#;
+
+#[test]
+fn a_test_whose_worker_has_gone_does_not_wait_for_a_retry() {
+    let project = with_a_gpu();
+    project.write("worker.py", HASTY_WORKER).script(
+        "build",
+        "ramjob exec --gpu -- job 2000 a '[ -e over ]' &
+        until grep -q ^took nvml/journal; do sleep 0.02; done
+        python3 worker.py && wait",
+    );
+    gated(&project, "ramjob run -- ./build").ok().says("1 unfinished").says("1 retry").says("1 ran out");
 }
 
 #[test]

@@ -3,11 +3,12 @@
 //! ninja runs a copy of the manifest, with ramjob before each such compiler. Afterwards its log is corrected, so
 //! that the outputs are up to date for the manifest itself too.
 
+mod response_files;
 mod rules;
 mod torch;
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, process};
+use std::{env, fs, iter, process};
 
 use crate::buildtool::{NinjaArgs, ninja_log};
 use crate::context::{Session, Shims, search};
@@ -21,6 +22,8 @@ pub struct Rerouted {
     /// The commands as ninja runs them, and as it would without ramjob.
     rerouted: Vec<u8>,
     plain: Vec<u8>,
+    /// The text of each command's response file. The list is empty if none has one.
+    response_files: Vec<Vec<u8>>,
 }
 
 impl Rerouted {
@@ -37,14 +40,20 @@ impl Rerouted {
 
     /// Called when ninja has ended, however it did.
     pub fn restore_log(self) {
-        respell(&self.log_dir, &self.rerouted, &self.plain);
+        self.respell(&self.rerouted, &self.plain);
         drop(self.folder);
     }
-}
 
-/// Makes the log say that the commands `meant` ran where those that `ran` did.
-fn respell(log_dir: &Path, ran: &[u8], meant: &[u8]) {
-    ninja_log::respell(log_dir, ninja_log::commands(ran).zip(ninja_log::commands(meant)));
+    /// Makes the log say that the commands `meant` ran where those that `ran` did.
+    fn respell(&self, ran: &[u8], meant: &[u8]) {
+        let hashed = |listing| {
+            let texts = self.response_files.iter().map(Vec::as_slice).chain(iter::repeat(&[][..]));
+            ninja_log::commands(listing)
+                .zip(texts)
+                .map(|(command, text)| ninja_log::with_response_file(command, text))
+        };
+        ninja_log::respell(&self.log_dir, hashed(ran).zip(hashed(meant)));
+    }
 }
 
 /// A directory for the files of one copy, which is removed when this is dropped.

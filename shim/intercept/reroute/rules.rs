@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use super::{CopyFolder, Rerouted, bypasses, launcher, respell};
+use super::{CopyFolder, Rerouted, bypasses, launcher, response_files};
 use crate::buildtool::ninja_manifest::{self, NinjaManifest};
 use crate::buildtool::{NinjaArgs, shell};
 use crate::context::Session;
@@ -18,11 +18,7 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
     let copy = || {
         let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
         let (has_changed, mut numbers) = (Cell::new(false), 0..);
-        let edit = |scope: &NinjaManifest, command: &str, has_response_file: bool| {
-            // ninja logs such a command together with that file's text, so the log could not be corrected.
-            if has_response_file && !session.settings.needs_every_shim() {
-                return command.to_owned();
-            }
+        let edit = |scope: &NinjaManifest, command: &str| {
             let mut edited = with_launcher(scope, command, &launcher, &line.dir);
             if wants_gpu_tasks && !gpu_step::only_compiles(&scope.expand(command)) {
                 edited = gpu_step::in_a_rule(&launcher, &edited);
@@ -32,23 +28,29 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
         };
         let path =
             manifest.copy(&edit, &mut || folder.0.join(format!("{}.ninja", numbers.next().unwrap_or(0))))?;
-        has_changed.get().then(|| (path, line.dir.join(manifest.variable("builddir").unwrap_or_default())))
+        has_changed.get().then_some((manifest, path))
     };
-    let (mut manifest, mut log_dir) = copy()?;
+    let (mut original, mut manifest) = copy()?;
     // ninja brings a manifest up to date before it builds, but it will not know the copy for that one.
     if line.is_generated(ninja) {
         line.regenerate(ninja)?;
-        (manifest, log_dir) = copy()?;
+        (original, manifest) = copy()?;
     }
     let plain = line.ask(ninja, &["-t", "commands"])?;
     let rerouted =
         NinjaArgs { file: Some(manifest.clone()), ..line.clone() }.ask(ninja, &["-t", "commands"])?;
+    // A command of several lines would put the lists out of step.
+    let response_files = response_files::texts(&original, &folder, ninja, line)
+        .filter(|texts| texts.len() == memchr::memchr_iter(b'\n', &plain).count())
+        .unwrap_or_default();
+    let log_dir = line.dir.join(original.variable("builddir").unwrap_or_default());
+    let copy = Rerouted { manifest, folder, log_dir, rerouted, plain, response_files };
     // So what is up to date stays so.
-    respell(&log_dir, &plain, &rerouted);
+    copy.respell(&copy.plain, &copy.rerouted);
     log::debug!(
         "ninja: runs a copy of its manifest, with ramjob in front of the commands that bypass the shims"
     );
-    Some(Rerouted { manifest, folder, log_dir, rerouted, plain })
+    Some(copy)
 }
 
 /// A rule's `command`, with `launcher` before each compiler that the shell would run past the shims.

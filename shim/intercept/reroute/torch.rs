@@ -62,5 +62,12 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
         "ninja: the manifest is torch's, so a copy runs with ramjob in front of {} commands",
         pending.len()
     );
-    Some(Rerouted { manifest, folder, log_dir: line.dir.clone(), rerouted, plain })
+    Some(Rerouted {
+        manifest,
+        folder,
+        log_dir: line.dir.clone(),
+        rerouted,
+        plain,
+        response_files: Vec::new(),
+    })
 }
