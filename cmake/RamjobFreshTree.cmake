@@ -4,17 +4,29 @@
 #
 # All that the tree needs is copied into it, so it still builds when ramjob is gone.
 
+set(_ramjob_name ramjob)
+if(CMAKE_HOST_WIN32)
+  set(_ramjob_name ramjob.exe)
+endif()
+
 if("$CACHE{CMAKE_PROJECT_INCLUDE_BEFORE}" MATCHES "/RamjobFreshTree\\.cmake$")
   unset(CMAKE_PROJECT_INCLUDE_BEFORE CACHE)
   # Compilers and toolkits must be found as themselves, and not as their shims.
-  string(REGEX REPLACE "[^:]*/ramjob-shims/[^/:]+/bin:" "" _ramjob_path "$ENV{PATH}")
+  if(CMAKE_HOST_WIN32)
+    string(REGEX REPLACE "[^;]*[/\\]ramjob-shims[/\\][^/\\;]+[/\\]bin;" "" _ramjob_path "$ENV{PATH}")
+  else()
+    string(REGEX REPLACE "[^:]*/ramjob-shims/[^/:]+/bin:" "" _ramjob_path "$ENV{PATH}")
+  endif()
   set(ENV{PATH} "${_ramjob_path}")
   # The package may have given this variable too, earlier on CMake's command line. It gets it back.
-  file(STRINGS /proc/self/cmdline _ramjob_theirs ENCODING UTF-8 REGEX "^-DCMAKE_PROJECT_INCLUDE_BEFORE[:=]")
+  execute_process(COMMAND "${CMAKE_CURRENT_LIST_DIR}/${_ramjob_name}" caller-words
+    OUTPUT_VARIABLE _ramjob_words ENCODING UTF8 ERROR_QUIET)
+  string(REPLACE ";" "\\;" _ramjob_words "${_ramjob_words}")
+  string(REGEX MATCHALL "\n-DCMAKE_PROJECT_INCLUDE_BEFORE[:=][^\n]*" _ramjob_theirs "${_ramjob_words}")
   list(FILTER _ramjob_theirs EXCLUDE REGEX "/RamjobFreshTree\\.cmake$")
   if(_ramjob_theirs)
     list(GET _ramjob_theirs -1 _ramjob_theirs)
-    string(REGEX REPLACE "^-D[A-Z_:]*=" "" _ramjob_theirs "${_ramjob_theirs}")
+    string(REGEX REPLACE "^\n-D[A-Z_:]*=" "" _ramjob_theirs "${_ramjob_theirs}")
     set(CMAKE_PROJECT_INCLUDE_BEFORE "${_ramjob_theirs}" CACHE STRING "")
     foreach(_ramjob_file IN LISTS _ramjob_theirs)
       include("${_ramjob_file}" NO_POLICY_SCOPE)
@@ -33,19 +45,24 @@ endif()
 
 file(READ "${CMAKE_CURRENT_LIST_DIR}/Ramjob.cmake" _ramjob_module)
 file(WRITE "${_ramjob_dir}/Ramjob.cmake"
-  "set(RAMJOB_EXECUTABLE \"\${CMAKE_CURRENT_LIST_DIR}/ramjob\" CACHE FILEPATH \"The ramjob binary\")\n${_ramjob_module}")
-file(REMOVE "${_ramjob_dir}/ramjob")
-file(WRITE "${_ramjob_dir}/ramjob" "#!/bin/sh
+  "set(RAMJOB_EXECUTABLE \"\${CMAKE_CURRENT_LIST_DIR}/${_ramjob_name}\" CACHE FILEPATH \"The ramjob binary\")\n${_ramjob_module}")
+if(CMAKE_HOST_WIN32)
+  # ninja starts no script there, and a batch file would change the arguments.
+  file(COPY_FILE "${CMAKE_CURRENT_LIST_DIR}/ramjob.exe" "${_ramjob_dir}/ramjob.exe" ONLY_IF_DIFFERENT)
+else()
+  file(REMOVE "${_ramjob_dir}/ramjob")
+  file(WRITE "${_ramjob_dir}/ramjob" "#!/bin/sh
 # Runs a compiler through ramjob, or by itself if ramjob is gone.
 ramjob=\${_RAMJOB_LAUNCHER:-${CMAKE_CURRENT_LIST_DIR}/ramjob}
 [ -x \"$ramjob\" ] && exec \"$ramjob\" \"$@\"
 exec \"$@\"
 ")
-file(CHMOD "${_ramjob_dir}/ramjob" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
-# On a noexec mount the script cannot run, but a link to the binary can.
-execute_process(COMMAND test -x "${_ramjob_dir}/ramjob" RESULT_VARIABLE _ramjob_status)
-if(_ramjob_status EQUAL 1)
-  file(CREATE_LINK "${CMAKE_CURRENT_LIST_DIR}/ramjob" "${_ramjob_dir}/ramjob" SYMBOLIC)
+  file(CHMOD "${_ramjob_dir}/ramjob" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+  # On a noexec mount the script cannot run, but a link to the binary can.
+  execute_process(COMMAND test -x "${_ramjob_dir}/ramjob" RESULT_VARIABLE _ramjob_status)
+  if(_ramjob_status EQUAL 1)
+    file(CREATE_LINK "${CMAKE_CURRENT_LIST_DIR}/ramjob" "${_ramjob_dir}/ramjob" SYMBOLIC)
+  endif()
 endif()
 
 # Of CMake's ways to include a file, these are the least used. One that the project uses is left to it.
@@ -61,5 +78,5 @@ foreach(_ramjob_language C CXX CUDA Fortran)
 endforeach()
 # HIP has no such variable.
 if(NOT DEFINED CMAKE_HIP_COMPILER_LAUNCHER AND NOT DEFINED ENV{CMAKE_HIP_COMPILER_LAUNCHER})
-  set(CMAKE_HIP_COMPILER_LAUNCHER "${_ramjob_dir}/ramjob" CACHE STRING "Compiler launcher for HIP")
+  set(CMAKE_HIP_COMPILER_LAUNCHER "${_ramjob_dir}/${_ramjob_name}" CACHE STRING "Compiler launcher for HIP")
 endif()

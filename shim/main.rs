@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use platform::exit;
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args_os().collect();
+    let words = exit::own_words();
     exit::keep_exit_statuses();
     console::start_debug_log();
     let outcome = match &words[..] {

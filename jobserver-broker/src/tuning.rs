@@ -284,6 +284,7 @@ pub mod broker {
     use std::time::Duration;
 
     /// Where one kill by the kernel ends the whole build, nothing can be retried, so only this share is used.
+    /// The same goes for Windows' commit limit: memory is charged in one step, and ninja may be the one refused.
     pub const FRAGILE_SHARE: f64 = 0.85;
     /// A process that has had children, and holds less than this share of its task's peak, is the driver.
     pub(crate) const DRIVER_SHARE: f64 = 0.1;
@@ -359,6 +360,10 @@ pub mod shim {
     pub const TESTS_SHARE: f64 = 0.85;
     /// How long a build tool's shim waits to be told whose kill that was.
     pub const NOTE_PATIENCE: Duration = Duration::from_secs(2);
+    /// How long a failed compiler's build tool is given to print that it was refused memory.
+    pub const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+    /// A crash counts as a failed allocation only if it left less than this share of the limit free.
+    pub const SHORT_SHARE: f64 = 0.15;
     /// A build tool is resumed at most this often. Each file can cause only a few of those.
     pub const MOST_RESUMES: u32 = 50;
     /// The supervisor finds a compiler up to this long after it began, by when a quick one may have written its output.

@@ -34,7 +34,7 @@ impl BuildTool {
     pub fn of(program: impl AsRef<OsStr>) -> Option<Self> {
         match name_of(&program) {
             "ninja" | "ninja-build" => Some(Self::Ninja),
-            "make" | "gmake" => Some(Self::Make),
+            "make" | "gmake" | "mingw32-make" => Some(Self::Make),
             "cmake" | "cmake3" => Some(Self::Cmake),
             "meson" => Some(Self::Meson),
             "cargo" => Some(Self::Cargo),

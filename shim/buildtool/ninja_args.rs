@@ -99,6 +99,13 @@ impl NinjaArgs {
     /// What such a `ninja` prints for these `flags` and the targets.
     pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Option<Vec<u8>> {
         let output = self.query(ninja).args(flags).arg("--").args(&self.targets).output().ok()?;
-        output.status.success().then_some(output.stdout)
+        let mut bytes = output.status.success().then_some(output.stdout)?.into_iter().peekable();
+        // On Windows it ends its lines with both.
+        Some(
+            std::iter::from_fn(|| {
+                bytes.next().map(|it| bytes.next_if(|&next| [it, next] == *b"\r\n").unwrap_or(it))
+            })
+            .collect(),
+        )
     }
 }

@@ -14,6 +14,7 @@ use platform::process::ProcessId;
 use platform::{files, memory};
 
 use super::flags::Flags;
+use super::shells::ShellKind;
 use crate::console::{print, table};
 use crate::context::shims::toolkits;
 use crate::context::{Anchor, Session, Settings, search, settings, shims};
@@ -32,6 +33,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode> {
         ("GPUs", gpus(&session.settings)),
         ("Settings", settings(&session)),
         ("Tools", tools()),
+        ("Not on this system", platform::LIMITATIONS.iter().map(|row| row.map(String::from)).collect()),
         ("To change", advice(&session)),
     ];
     let shown = sections.iter().filter(|(_, rows)| !rows.is_empty());
@@ -119,6 +121,7 @@ fn tools() -> Rows {
     for (name, real) in &installed {
         let verdict = match search::first(name) {
             Some(first) if search::is_shim(&first) => "intercepted",
+            _ if !toolkits::can_have_a_shim(name) => "has no shim here, and is adopted under `ramjob run`",
             _ if !toolkits::suits_any_program(name) => "intercepted under a make or ninja that names it",
             _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
             _ => "intercepted under `ramjob run`",
@@ -127,26 +130,32 @@ fn tools() -> Rows {
     }
     let absent = ["nvcc", "ninja", "cmake", "make"].into_iter().filter(|name| !installed.contains_key(*name));
     rows.extend(absent.map(|name| [name.into(), "not in PATH".into()]));
+    if let Some(cl) = (!installed.contains_key("cl")).then(platform::msvc::installed).flatten() {
+        let verdict = "not in PATH, so its compiles are only adopted; start from a developer prompt";
+        rows.push(["cl".into(), format!("{}: {verdict}", cl.display())]);
+    }
     rows
 }
 
 fn advice(session: &Session) -> Rows {
     let mut rows = Rows::new();
     let mut advise = |subject: &str, text: String| rows.push([subject.into(), text]);
+    let activation = ShellKind::of_caller().activation();
     let hidden: Vec<_> = shims::installed_tools()
         .into_keys()
         .filter(|name| {
             toolkits::suits_any_program(name)
+                && toolkits::can_have_a_shim(name)
                 && search::first(name).is_some_and(|first| !search::is_shim(&first))
         })
         .collect();
     if !search::dirs().iter().any(|dir| shims::is_bin(dir)) {
-        advise("PATH", "has no shims. Use `ramjob run -- COMMAND`, or `eval \"$(ramjob env)\"`".into());
+        advise("PATH", format!("has no shims. Use `ramjob run -- COMMAND`, or `{activation}`"));
     } else if !hidden.is_empty() {
         advise(
             "PATH",
             format!(
-                "finds {} before any shim. Run `eval \"$(ramjob env)\"` after whatever else changes PATH",
+                "finds {} before any shim. Run `{activation}` after whatever else changes PATH",
                 hidden.join(", ")
             ),
         );
@@ -154,7 +163,7 @@ fn advice(session: &Session) -> Rows {
     for name in ["CC", "CXX", "CUDACXX", "NVCC", "HIPCXX"] {
         let value = env::var(name).unwrap_or_default();
         let program = value.split_whitespace().next().unwrap_or_default();
-        if program.contains('/') && !search::is_shim(program.as_ref()) && name_of(&program) != "ramjob" {
+        if files::is_path(program) && !search::is_shim(program.as_ref()) && name_of(&program) != "ramjob" {
             let bare = name_of(&program);
             advise(
                 name,
@@ -165,7 +174,7 @@ fn advice(session: &Session) -> Rows {
         }
     }
     let home = env::var_os("CUDA_HOME").filter(|home| !home.is_empty());
-    if let Some(home) = home.filter(|home| !Path::new(home).join("bin/nvcc").exists()) {
+    if let Some(home) = home.filter(|home| files::program_at(Path::new(home).join("bin/nvcc")).is_none()) {
         advise(
             "CUDA_HOME",
             format!("has no bin/nvcc in {}. Point it at the toolkit, or unset it", home.display()),

@@ -11,6 +11,7 @@ use jobserver_broker::model::digest;
 use jobserver_broker::store::StateDir;
 use platform::text::OsStrExt;
 
+use super::shells::ShellKind;
 use crate::context::shims::toolkits;
 use crate::context::{Anchor, Session, Settings, Shims, Variables, ceiling, environment, session};
 
@@ -19,6 +20,9 @@ pub struct EnvArgs {
     /// Set the variables for the later steps of a GitHub Actions job
     #[arg(long)]
     github: bool,
+    /// The shell whose language to print. On Windows the default is the one that has called ramjob
+    #[arg(long, value_enum, conflicts_with = "github")]
+    shell: Option<ShellKind>,
 }
 
 pub fn print_shims() -> Result<ExitCode> {
@@ -40,14 +44,12 @@ pub fn activate() -> Result<ExitCode> {
         (session::VARIABLE, session.encoded()?.into()),
         (session::LAUNCHER, env::current_exe()?.into()),
     ]);
-    export(variables)
+    export(variables, ShellKind::Sh)
 }
 
-fn export(variables: Variables) -> Result<ExitCode> {
-    for (name, value) in variables {
-        let quoted = shlex::bytes::try_quote(value.as_bytes())?;
-        io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat())?;
-    }
+fn export(variables: Variables, shell: ShellKind) -> Result<ExitCode> {
+    let lines = variables.iter().map(|(name, value)| shell.assignment(name, value));
+    io::stdout().write_all(&lines.collect::<Result<Vec<_>>>()?.concat())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -58,7 +60,7 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     let shims = Shims::make(&session.address, toolkits::suits_any_program)?;
     let variables = environment::variables(&shims, &session)?;
     if !args.github {
-        return export(variables);
+        return export(variables, args.shell.unwrap_or_else(ShellKind::of_caller));
     }
     let open = |name| {
         let path =

@@ -11,6 +11,7 @@ mod profile;
 mod report;
 mod run;
 mod shard;
+mod shells;
 mod status;
 
 use std::ffi::OsString;
@@ -89,6 +90,9 @@ enum CliCommand {
     /// Tell the pytest worker above when a test may run
     #[command(hide = true)]
     GpuTest(GpuTestArgs),
+    /// Print the words of the process that has called ramjob, one to a line. CMake cannot read its own
+    #[command(hide = true)]
+    CallerWords,
     /// Serve on the socket that is standard input. Shims start this themselves
     #[command(hide = true)]
     Broker { address: String },
@@ -98,10 +102,10 @@ enum CliCommand {
 pub fn is_launch(words: &[OsString]) -> bool {
     let Some(first) = words.first() else { return false };
     let is_ours = || first == "help" || first.to_str().is_some_and(CliCommand::has_subcommand);
-    let is_program =
-        || first.as_encoded_bytes().contains(&b'/') || first.to_str().and_then(search::first).is_some();
+    let is_program = || platform::files::is_path(first) || first.to_str().and_then(search::first).is_some();
     let has_compiler_flags = || {
-        !first.as_encoded_bytes().starts_with(b"-") && words.iter().any(|word| word == "-c" || word == "-o")
+        !first.as_encoded_bytes().starts_with(b"-")
+            && words.iter().any(|word| word == "-c" || word == "-o" || word == "/c")
     };
     search::is_tool(first)
         || (words.len() > 1 && (first == "--compress" || first == "--no-compress"))
@@ -133,6 +137,9 @@ pub fn main() -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "ramjob", &mut script);
             print(&script)
         }
+        CliCommand::CallerWords => print(
+            platform::process::ProcessId::of_parent().arguments().join("\n".as_ref()).as_encoded_bytes(),
+        ),
         CliCommand::Man => print(&man_page()?),
         CliCommand::Broker { address } => {
             jobserver_broker::brokering::serve(Listener::inherited()?, &serde_json::from_str(&address)?)?;

@@ -211,7 +211,11 @@ fn divide(settings: &Settings, count: u32, build: Option<PathBuf>) -> Result<Div
 
 fn list(build: &Path) -> Result<Vec<listing::ListedCompile>> {
     if build.join("build.ninja").exists() {
-        return listing::of_ninja(&search::real("ninja".as_ref())?.path, &build.canonicalize()?, &[]);
+        return listing::of_ninja(
+            &search::real("ninja".as_ref())?.path,
+            &platform::files::resolve(build)?,
+            &[],
+        );
     }
     listing::of_database(&if build.is_dir() { build.join(listing::DATABASE) } else { build.to_owned() })
 }

@@ -62,7 +62,7 @@ impl Caller {
             (_, Some(tool)) => CallerKind::Tool(tool),
             ("env" | "nice" | "time" | "timeout", _) => CallerKind::Relay,
             _ if search::is_tool(name) => CallerKind::Relay,
-            _ if shell::is_shell(name) && arguments().get(1).is_some_and(|flag| flag == "-c") => {
+            _ if shell::is_shell(name) && arguments().get(1).is_some_and(shell::gives_a_command) => {
                 CallerKind::Relay
             }
             _ if is_packager(name, self.process.pid) => CallerKind::Packager,

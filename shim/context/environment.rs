@@ -29,7 +29,10 @@ pub fn variables(shims: &Shims, session: &Session) -> Result<Variables> {
     // scikit-build-core calls the CMake of the cmake wheel by its path, past the cmake shim.
     let theirs = env::var(SKBUILD_DEFINE).unwrap_or_default();
     let is_theirs = |define: &&str| !define.is_empty() && !Shims::is_fresh_tree_hook(define);
-    let ours = format!("{SKBUILD_HOOK}{}", shims.fresh_tree_hook().display());
+    let ours = format!(
+        "{SKBUILD_HOOK}{}",
+        platform::files::with_slashes(&shims.fresh_tree_hook().to_string_lossy())
+    );
     let defines: Vec<_> = [ours.as_str()].into_iter().chain(theirs.split(';').filter(is_theirs)).collect();
     variables.push((SKBUILD_DEFINE, defines.join(";").into()));
 

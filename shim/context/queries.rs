@@ -17,7 +17,7 @@ use crate::toolchain::{CompilerCall, Toolchain, version_in};
 /// What `program` prints when given `arguments`.
 pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
     let edition =
-        fs::metadata(program).map(|file| (FileId::of(&file), file.modified().ok(), file.len())).ok();
+        fs::metadata(program).map(|file| (FileId::at(program), file.modified().ok(), file.len())).ok();
     let saved = session.scratch.path().join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
     let ask_now = |_| {
         files::replace(&saved, |draft| answer_into(draft, program, arguments)).and_then(|()| fs::read(&saved))

@@ -2,8 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, iter};
 
+use platform::conventions::{HAS_COMMAND_STRINGS, HAS_SYMLINKS};
+use platform::exit;
 use platform::files::{self, name_of};
 use platform::process::ProcessId;
 
@@ -54,7 +57,7 @@ pub fn behind_shim(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
 pub fn real(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
     let missing = || MissingProgram(program.to_owned());
     let name = name_of(&program);
-    if !program.as_encoded_bytes().contains(&b'/') {
+    if !files::is_path(program) {
         return first_real(name, candidates(name)).ok_or_else(missing);
     }
     let (path, target) = executable(program.into()).ok_or_else(missing)?;
@@ -68,6 +71,24 @@ pub fn real(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
 /// The first `name` in PATH, shim or not.
 pub fn first(name: &str) -> Option<PathBuf> {
     candidates(name).next().map(|(path, _)| path)
+}
+
+/// The command that a person means by `words`.
+pub fn command(words: &[OsString]) -> Command {
+    let mut command = Command::new(runnable(&words[0]));
+    exit::pass_on(&mut command, &words[1..]);
+    command
+}
+
+/// `program`, in a form that can be started. cmd.exe finds a batch file by its bare name, but the system does not.
+pub fn runnable(program: &OsStr) -> OsString {
+    let found = || files::program_at(program.into()).or_else(|| first(program.to_str()?));
+    let is_a_script = |file: &PathBuf| file.extension().is_some_and(|it| !it.eq_ignore_ascii_case("exe"));
+    HAS_COMMAND_STRINGS
+        .then(found)
+        .flatten()
+        .filter(is_a_script)
+        .map_or_else(|| program.to_owned(), Into::into)
 }
 
 /// The first `name` in the list `path` that is no shim.
@@ -92,7 +113,8 @@ pub fn path_without_shims() -> OsString {
 
 /// Whether running `path` runs ramjob.
 pub fn is_shim(path: &Path) -> bool {
-    path.exists() && target(path.to_owned()).is_some_and(|target| is_ramjob(&target))
+    let file = if path.exists() { Some(path.to_owned()) } else { files::program_at(path.to_owned()) };
+    file.and_then(target).is_some_and(|target| is_ramjob(&target))
 }
 
 /// Whether process `pid` is ramjob.
@@ -111,6 +133,7 @@ pub fn is_tool(program: impl AsRef<OsStr>) -> bool {
 fn is_ramjob(target: &Path) -> bool {
     name_of(&target).starts_with("ramjob")
         || toolkits::is_shim_script(target)
+        || (!HAS_SYMLINKS && target.parent().is_some_and(shims::is_bin))
         || files::is_this_program(target)
 }
 
@@ -124,8 +147,7 @@ fn candidates(name: &str) -> impl Iterator<Item = (PathBuf, PathBuf)> {
 }
 
 fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
-    files::is_executable(&path).then_some(())?;
-    let path = path::absolute(path).ok()?;
+    let path = path::absolute(files::program_at(path)?).ok()?;
     Some((path.clone(), target(path)?))
 }
 
@@ -147,7 +169,7 @@ fn first_real(name: &str, candidates: impl IntoIterator<Item = (PathBuf, PathBuf
     let mut cache = None;
     for (path, target) in candidates {
         if is_cache_for(name, &target) {
-            cache = cache.or(target.canonicalize().ok());
+            cache = cache.or(files::resolve(target).ok());
         } else if !is_ramjob(&target) {
             return Some(FoundProgram { path, cache });
         }

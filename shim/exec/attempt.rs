@@ -8,16 +8,19 @@ use std::time::SystemTime;
 use anyhow::Result;
 use jobserver_broker::brokering::GpuShortage;
 use jobserver_broker::store::output;
-use platform::contain::{self, Container};
+use jobserver_broker::tuning::shim::SHORT_SHARE;
+use platform::contain::{self, Container, Finished};
+use platform::conventions::{REFUSES_ALLOCATIONS, TEMP_VARIABLES};
 use platform::events::EventSource;
 use platform::input::ReplayedInput;
+use platform::memory::{LimitReading, Limits};
 use platform::terminal::Stream;
 
 use super::capture::{Capture, EarlyOutputs, OutputHandling};
 use super::temp_dir::AttemptTempDir;
 use crate::console::ending;
 use crate::context::nesting;
-use crate::toolchain::{self, CompilerCall, Work};
+use crate::toolchain::{self, CompilerCall, OutOfMemory, Work};
 
 pub struct Attempt {
     pub container: Container,
@@ -42,7 +45,12 @@ impl Attempt {
         handling: OutputHandling,
     ) -> Result<Self> {
         let mut command = call.command();
-        nesting::mark_inside(&mut command).envs(temp_dir.iter().map(|dir| ("TMPDIR", dir.path())));
+        let temp_variables =
+            temp_dir.iter().flat_map(|dir| TEMP_VARIABLES.iter().map(|name| (name, dir.path())));
+        nesting::mark_inside(&mut command).envs(temp_variables);
+        if call.writes_a_debug_database() {
+            platform::msvc::start_debug_server(&call.compiler);
+        }
         // A contained process is in the background, where reading the terminal would stop it for good.
         match io::stdin().is_terminal() {
             true if call.work == Work::Command => contain::reading_the_terminal(&mut command),
@@ -99,9 +107,24 @@ impl Attempt {
 
     pub fn looks_killed(&self) -> bool {
         let end_of_output = || self.captures.last().map(Capture::tail).unwrap_or_default();
-        self.container
-            .finished()
-            .is_some_and(|it| !it.status.success() && toolchain::looks_killed(it.status, &end_of_output()))
+        let is_short =
+            |it: Finished| toolchain::looks_killed(it.status, &end_of_output()) || self.was_refused(it);
+        self.container.finished().filter(|it| !it.status.success()).is_some_and(is_short)
+    }
+
+    /// Whether it has failed because an allocation did. A crash alone says so only while memory is short.
+    fn was_refused(&self, finished: Finished) -> bool {
+        let told = self.captures.iter().filter_map(|capture| capture.refusals.as_ref()?.found()).max();
+        let was_short = || {
+            let is_short =
+                |it: LimitReading| it.available() - finished.largest < it.limit.size.scaled(SHORT_SHARE);
+            Limits::own().read().any(is_short)
+        };
+        match told.max(OutOfMemory::by_status(finished.status)).filter(|_| REFUSES_ALLOCATIONS) {
+            Some(OutOfMemory::Certain) => true,
+            Some(OutOfMemory::Possible) => was_short(),
+            None => false,
+        }
     }
 
     /// pytest reports on stdout, and most others on stderr. The text that says most counts.

@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::SystemTime;
 
+use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::events::EventSource;
 use platform::terminal::{Redirect, Stream};
 
 use super::gpu::ShortageScan;
-use crate::toolchain::Announcement;
+use crate::toolchain::{AllocationScan, Announcement};
 
 /// More than this goes to a temporary file, but the last `TAIL` bytes always stay in memory.
 const HELD_IN_MEMORY: usize = 256 << 10;
@@ -31,6 +32,8 @@ pub struct OutputHandling {
 
 pub struct Capture {
     pub scan: Option<ShortageScan>,
+    /// Nothing on a system that kills rather than refuse memory.
+    pub refusals: Option<AllocationScan>,
     is_held: bool,
     /// Where it goes in the end.
     pub stream: Stream,
@@ -62,6 +65,7 @@ impl Capture {
             let redirect = Some(Redirect::attach(command, streams)?);
             Ok(Self {
                 scan: handling.is_scanned.then(ShortageScan::default),
+                refusals: REFUSES_ALLOCATIONS.then(AllocationScan::default),
                 is_held: handling.is_held,
                 stream: streams[streams.len() - 1],
                 redirect,
@@ -88,8 +92,9 @@ impl Capture {
         let (mut chunk, mut passed_on) = ([0; 8192], 0);
         while let Some(redirect) = self.redirect.as_mut().filter(|_| passed_on < MOST_CHUNKS_PASSED_ON) {
             let read = redirect.read(&mut chunk);
-            if let (Some(scan), Ok(length)) = (&mut self.scan, &read) {
-                scan.feed(&chunk[..*length]);
+            if let Ok(length) = read {
+                self.scan.iter_mut().for_each(|scan| scan.feed(&chunk[..length]));
+                self.refusals.iter_mut().for_each(|scan| scan.feed(&chunk[..length]));
             }
             match read {
                 Ok(length @ 1..) if !self.is_held => {
@@ -124,7 +129,7 @@ impl Capture {
         for (file, line) in self.early.drain(..) {
             if let Some(first) = announced.get(&file) {
                 // What has been built from the file since must not seem out of date.
-                first.iter().for_each(|&time| _ = File::open(&file).and_then(|file| file.set_modified(time)));
+                first.iter().for_each(|&time| _ = platform::files::set_modified(&file, time));
             } else {
                 let written = file.metadata().and_then(|file| file.modified()).ok();
                 announced.insert(file, written);

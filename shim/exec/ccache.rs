@@ -29,9 +29,12 @@ pub fn is_in_front(call: &CompilerCall) -> bool {
 pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     let Ok(scratch) = session.scratch.make() else { return grant::run(session, call) };
     // ccache splits its prefix at spaces, which the binary's own path may have.
-    let launcher = scratch.join("ramjob");
-    let _ = env::current_exe().and_then(|exe| files::symlink(exe, &launcher));
+    let launcher = scratch.join(files::program_file("ramjob"));
     if !launcher.exists() {
+        let _ =
+            env::current_exe().and_then(|exe| files::replace(&launcher, |draft| files::alias(&exe, draft)));
+    }
+    if !launcher.exists() || launcher.as_os_str().as_encoded_bytes().contains(&b' ') {
         return grant::run(session, call);
     }
     let note = scratch.join(format!("note-{}", process::id()));

@@ -1,8 +1,8 @@
 //! Commands that are no compiler's call: what they are called in history, and running one for `ramjob exec`.
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::path::{Path, is_separator};
+use std::process::ExitStatus;
 
 use anyhow::Result;
 use jobserver_broker::model::{Route, Unit, digest};
@@ -14,7 +14,7 @@ use super::attempt::AttemptInput;
 use super::gpu;
 use super::grant::{self, Request};
 use crate::console::{ending, say};
-use crate::context::{Session, nesting, settings};
+use crate::context::{Session, nesting, search, settings};
 use crate::toolchain::CompilerCall;
 
 /// A name goes into every message about its task, and into history.
@@ -36,15 +36,18 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
         _ => args
             .iter()
             .find(|word| !word.starts_with('-'))
-            .and_then(|it| it.rsplit('/').next())
+            .and_then(|it| it.rsplit(is_separator).next())
             .filter(is_a_file_name),
     };
     // A program that has rewritten its arguments has them all in one word.
-    let program = program.rsplit('/').next().and_then(|name| name.split(' ').next()).unwrap_or_default();
+    let file =
+        program.rsplit(is_separator).next().and_then(|name| name.split(' ').next()).unwrap_or_default();
+    let program = name_of(&file);
     // Paths in and beside the working directory differ from one checkout to the next.
     let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
     let portable =
         args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
+    let portable = portable.map(|word| platform::files::with_slashes(&word).into_owned());
     let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
     Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
 }
@@ -73,7 +76,7 @@ pub fn is_left_alone() -> bool {
 /// Runs `words` as one task.
 pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<ExitStatus> {
     if is_left_alone() {
-        return ending::replace_with(Command::new(&words[0]).args(&words[1..]));
+        return ending::replace_with(&mut search::command(words));
     }
     let replay = || ReplayedInput::new(tempfile::tempfile);
     let replayed = (options.retry != Retry::Never).then(replay).transpose().unwrap_or_else(|error| {
@@ -86,7 +89,7 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     let (may_retry, cwd) = (replayed.is_some(), settings::working_dir());
     let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
     let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
-    let call = CompilerCall::of_any_program(words[0].clone().into(), words[1..].to_vec(), &cwd);
+    let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
     let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
     let request = Request {
         gpu: (options.may_use_a_gpu || session.settings.gpu_tasks)

@@ -13,7 +13,7 @@ use std::time::Instant;
 use anyhow::Result;
 use jobserver_broker::tuning::shim::FAILURE_PATIENCE;
 use jobserver_broker::tuning::stall::LONG_STALL;
-use platform::process::{Control, EndRequest, Process, ProcessId};
+use platform::process::{Process, ProcessId};
 use platform::{events, exit, files};
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +67,7 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
                 "a command failed, so ninja is interrupted rather than left to run the {} that it started ahead of time",
                 count(commands.len(), "command")
             ));
-            (failure, is_over) = (ninja.control(Control::End(EndRequest::Interrupt)).then_some(status), true);
+            (failure, is_over) = (ninja.interrupt_ninja().then_some(status), true);
         } else if stall.length() >= LONG_STALL {
             log::debug!("ninja is left to finish, since what still runs may be waiting for a parked command");
             let _ = NOTES.add(&inbox, &StopNote::CalledOff);
@@ -126,6 +126,11 @@ pub(super) fn passes_failure_on(caller: &Caller) -> bool {
     match &caller.process.pid.arguments()[..] {
         [program, flag, script] if program == files::SHELL && flag == "-c" => {
             script.to_str().and_then(shell::plain_parts).is_some()
+        }
+        [program, flag, script @ ..]
+            if shell::is_cmd(files::name_of(program)) && shell::gives_a_command(flag) =>
+        {
+            script.iter().all(|text| shell::cmd_parts(&text.to_string_lossy()).is_some())
         }
         _ => CompilerCache::of(&caller.name) == Some(CompilerCache::Ccache) || caller.is_ramjob(),
     }

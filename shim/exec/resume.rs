@@ -4,6 +4,7 @@
 //! the supervisor leaves it a note for each kill. If the tool then reports no more failures than there are
 //! notes, it has failed for nothing else, and is run again.
 
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
@@ -12,6 +13,7 @@ use anyhow::Result;
 use jobserver_broker::model::RawPath;
 use jobserver_broker::store::output;
 use jobserver_broker::tuning::shim::{MOST_RESUMES, NOTE_PATIENCE};
+use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::exit;
 use platform::files::name_of;
 use platform::memory::Limits;
@@ -43,6 +45,8 @@ enum ResumeNote {
 }
 
 const NOTES: SharedList<ResumeNote> = SharedList::new("resume");
+/// The lines with which the tool has reported commands that were refused memory. The supervisor sees no output.
+const REFUSALS: SharedList<String> = SharedList::new("refusals");
 
 /// The shim that will start a compiler again if it is killed.
 pub struct Resumer(ProcessId);
@@ -69,6 +73,11 @@ impl Resumer {
         None
     }
 
+    /// Whether the tool has shown that the command which makes `output` was refused memory.
+    pub fn has_seen_a_refusal(&self, session: &Session, output: &Path) -> bool {
+        REFUSALS.read(&session.scratch.inbox(self.0)).iter().any(|line| names(line, output))
+    }
+
     pub fn tell(&self, session: &Session, killed: KilledCompile) {
         let _ = NOTES.add(&session.scratch.inbox(self.0), &ResumeNote::Killed(killed));
     }
@@ -84,9 +93,10 @@ pub fn run(
     let Ok(mut relay) = Relay::attach(command, tool) else { return run_once(command) };
     let (inbox, limits) = (session.scratch.inbox(ProcessId::current()), Limits::own());
     command.env(RESUMER, ProcessId::current().to_string());
+    let on_refusal = |line: &str| _ = REFUSALS.add(&inbox, &line.to_owned());
     for _ in 0..MOST_RESUMES {
         let kills_before = limits.oom_kills();
-        let (status, failures) = relay.during(|| run_once(command))?;
+        let (status, failures) = relay.during(|| run_once(command), &on_refusal)?;
         let status = status?;
         if status.success() && relay.has_hidden_a_broken_pipe() {
             return Ok(exit::on_broken_pipe());
@@ -98,9 +108,13 @@ pub fn run(
         let (kills, since) =
             (limits.oom_kills().zip(kills_before).map_or(0, |(now, before)| now - before), Instant::now());
         let is_awaited = || NOTES.read(&inbox).len() < failures.len();
-        while kills > 0 && is_awaited() && since.elapsed() < NOTE_PATIENCE {
+        while (kills > 0 || !REFUSALS.read(&inbox).is_empty())
+            && is_awaited()
+            && since.elapsed() < NOTE_PATIENCE
+        {
             thread::sleep(Duration::from_millis(10));
         }
+        REFUSALS.take(&inbox);
         let notes = NOTES.take(&inbox);
         let killed: Vec<_> = notes.iter().filter_map(ResumeNote::killed).collect();
         killed.iter().for_each(|compile| compile.discard_output_if_named_in(&failures));
@@ -109,16 +123,18 @@ pub fn run(
         }
         let sources: Vec<_> = killed.iter().map(|compile| compile.source.clone()).collect();
         let name = name_of(&command.get_program()).to_owned();
-        say(format_args!(
-            "{name} is resumed, since it failed only for a kill for memory: {}",
-            some(&sources)
-        ));
+        let cause = if REFUSES_ALLOCATIONS { "lack of memory" } else { "a kill for memory" };
+        say(format_args!("{name} is resumed, since it failed only for {cause}: {}", some(&sources)));
         if let Some(outer) = env::var(RESUMER).ok().and_then(|pid| pid.parse().ok()) {
             failures.iter().for_each(|_| _ = NOTES.add(&session.scratch.inbox(outer), &ResumeNote::Mended));
         }
     }
     // From here on no compiler is killed on purpose.
-    relay.during(|| run_once(command.env_remove(RESUMER)))?.0
+    relay.during(|| run_once(command.env_remove(RESUMER)), &|_| ())?.0
+}
+
+fn names(failure: &str, output: &Path) -> bool {
+    failure.contains(name_of(&output))
 }
 
 impl ResumeNote {
@@ -130,7 +146,7 @@ impl ResumeNote {
 impl KilledCompile {
     /// A compile that only ended while the kernel killed another has a whole output, and no failure.
     fn discard_output_if_named_in(&self, failures: &[String]) {
-        let is_named = |file: &&RawPath| failures.iter().any(|line| line.contains(name_of(&file.0)));
+        let is_named = |file: &&RawPath| failures.iter().any(|line| names(line, file));
         self.output
             .iter()
             .filter(is_named)

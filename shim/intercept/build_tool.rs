@@ -35,8 +35,7 @@ impl CalledTool {
 
     pub fn command(&self) -> Command {
         // make hands the name that it was called by to its makefile, as `$(MAKE)`.
-        let is_a_shims_path =
-            || self.name.as_encoded_bytes().contains(&b'/') && search::is_shim(self.name.as_ref());
+        let is_a_shims_path = || platform::files::is_path(&self.name) && search::is_shim(self.name.as_ref());
         let keeps_name = self.kind == BuildTool::Make && !is_a_shims_path();
         exit::command_named(&self.real, if keeps_name { &self.name } else { self.real.as_os_str() })
     }

@@ -126,5 +126,5 @@ fn make_program(tree: &Path) -> Option<PathBuf> {
     let cache = String::from_utf8_lossy(&cache);
     let program =
         cache.lines().find_map(|line| Some(line.strip_prefix("CMAKE_MAKE_PROGRAM:")?.split_once('=')?.1))?;
-    if program.contains('/') { Some(program.into()) } else { search::first(program) }
+    if platform::files::is_path(program) { Some(program.into()) } else { search::first(program) }
 }

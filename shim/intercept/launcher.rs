@@ -7,14 +7,14 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
 use platform::exit;
-use platform::files::name_of;
+use platform::files::{is_path, name_of};
 
 use super::build_tool::CalledTool;
 use super::{build_tool, compiler, listing};
 use crate::buildtool::{BuildTool, shell};
 use crate::console::{MissingProgram, ending};
 use crate::context::settings::value::SettingValue;
-use crate::context::{Session, callers, nesting, search, settings};
+use crate::context::{Session, callers, nesting, search, settings, shims};
 use crate::toolchain::{CompilerCache, CompilerCall, Toolchain, Work};
 use crate::{supervisor, toolchain};
 
@@ -31,11 +31,16 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
             exit::command_named(env::current_exe()?, "ramjob").args(flag).args(args).env(name, value),
         );
     }
+    if let Some(newer) = shims::replacement_for_tree_copy() {
+        return ending::replace_with(exit::pass_on(Command::new(newer).args(flag), words));
+    }
     let real = || search::real(program).map(|found| found.path);
     if settings::is_disabled() {
         let mut command =
             Command::new(search::real(program)?.cache.map_or_else(real, |_| Ok(program.into()))?);
-        return ending::replace_with(command.args(args).env("PATH", search::path_without_shims()));
+        return ending::replace_with(
+            exit::pass_on(&mut command, args).env("PATH", search::path_without_shims()),
+        );
     }
     let starts_with_a_flag = args.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-"));
     match BuildTool::of(program) {
@@ -63,8 +68,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
 
 /// Runs a build, or a step of one, whose own compiles are to be scheduled. `flag` is ramjob's own, if any.
 fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
+    let mut command = search::command(words);
     if listing::is_light(words) || nesting::is_inside_a_compile() || Session::supervised().is_some() {
         ending::replace_with(&mut command)
     } else if callers::is_under_a_build_tool() {
@@ -88,14 +92,14 @@ fn read_call(words: &[OsString], cwd: &Path) -> Result<CompilerCall, MissingProg
         |word: &OsString| word != "--" && !is_ours(word) && word.as_encoded_bytes().starts_with(b"-");
     let names_compiler =
         |&at: &usize| is_compiler(&words[at]) && !words[..at].last().is_some_and(takes_a_value);
-    let before_flags = words.iter().position(|word| word == "-c" || word == "-o").unwrap_or(words.len());
+    let before_flags =
+        words.iter().position(|word| word == "-c" || word == "-o" || word == "/c").unwrap_or(words.len());
     let start =
         (0..before_flags).find(names_compiler).or_else(|| words.iter().position(|word| !is_front(word)));
     let start = start.ok_or_else(|| MissingProgram("the compiler".into()))?;
 
     let resolve = |word: &OsString| {
-        let is_path = word.as_encoded_bytes().contains(&b'/');
-        search::real(&if is_path { cwd.join(word).into_os_string() } else { word.clone() })
+        search::real(&if is_path(word) { cwd.join(word).into_os_string() } else { word.clone() })
     };
     let mut wrappers: Vec<_> = words[..start].iter().filter(|word| !is_ours(word)).cloned().collect();
     let mut call = resolve(&words[start])?.call(words[start + 1..].to_vec(), cwd);

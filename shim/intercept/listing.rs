@@ -13,7 +13,7 @@ use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
 
 /// Programs that need too little to matter, however many run.
 const LIGHT: &[&str] =
-    &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib"];
+    &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib", "lib"];
 
 /// The modes of `cmake -E` whose arguments are a command of the user's.
 pub const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
@@ -41,7 +41,7 @@ impl CommandCounts {
             let (mut scheduled, mut unscheduled, mut adoptable) = (false, false, true);
             for part in &parts {
                 let assigned: Vec<_> = part.iter().map_while(|word| shell::assignment(word)).collect();
-                let part = &part[assigned.len()..];
+                let part = without_link_wrapper(&part[assigned.len()..]);
                 let Some(program) = part.first().filter(|_| !is_light(part)) else { continue };
                 listing.has_ccache |=
                     part.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
@@ -68,8 +68,18 @@ impl CommandCounts {
     }
 }
 
+/// CMake runs Microsoft's linker as `cmake -E vs_link_exe … -- LINK`, to embed a manifest afterwards.
+fn without_link_wrapper(part: &[String]) -> &[String] {
+    match part {
+        [_, flag, mode, rest @ ..] if flag == "-E" && mode.starts_with("vs_link") => {
+            rest.iter().position(|word| word == "--").map_or(part, |at| &rest[at + 1..])
+        }
+        _ => part,
+    }
+}
+
 fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
-    if program.contains('/') {
+    if platform::files::is_path(program) {
         return search::is_shim(&dir.join(program));
     }
     // If ninja is a shim, it will add shims for the GPU compilers.
@@ -101,6 +111,7 @@ pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
         CMAKE_WRAPPERS.contains(&mode)
             || mode == "cmake_link_script"
             || mode.starts_with("__run")
+            || mode.starts_with("vs_link")
             || mode.contains("autogen")
     };
     match names[..] {

@@ -49,7 +49,7 @@ fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhe
         line.regenerate(ninja)?;
         // Under another name the manifest is no target, so the dry run gets past it.
         let alias = session.scratch.make().ok()?.join(format!("alias-{}.ninja", ProcessId::current()));
-        files::symlink(std::path::absolute(line.manifest()?).ok()?, &alias).ok()?;
+        files::alias(&std::path::absolute(line.manifest()?).ok()?, &alias).ok()?;
         pending(ninja, &NinjaArgs { file: Some(alias), ..line.clone() }).filter(|&pending| pending > width)?
     } else {
         let pending = pending(ninja, line).filter(|&pending| pending > width)?;

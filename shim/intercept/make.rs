@@ -44,6 +44,7 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
                 || ["CC", "CXX", "NVCC", "HIPCC"].iter().any(is_compiler)
         };
         toolkits::add_shims(&mut command, session, is_named);
+        toolkits::hide_cl_from_nvcc(&mut command, session, || is_named("nvcc"));
     }
 
     // CMake's makefiles are safe to run twice. Its inner makes are resumed with the outermost.

@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
 use jobserver_broker::model::Event;
+use platform::conventions::NINJA_JOINS_POOLS;
 use platform::tokens;
 
 use super::build_tool::BuildCall;
@@ -75,12 +76,15 @@ fn run_with_width(
     makeflags::withhold_offer(&mut command);
     let is_named = |name: &str| line.is_some_and(|line| line.mentions(name));
     toolkits::add_shims(&mut command, session, is_named);
+    let runs_nvcc_itself = || !call.must_return && line.is_some_and(resumable::names_nvcc_by_its_path);
+    toolkits::hide_cl_from_nvcc(&mut command, session, runs_nvcc_itself);
 
     let inherited = Makeflags::inherited();
     if call.jobs.is_none() && inherited.has_jobserver() && inherited.offer().is_none() {
         // The shim holds tokens for a ninja that cannot take them: one before 1.13, or any from a jobserver
-        // on descriptors, as ramjob's is.
-        let needs_help = inherited.is_ramjobs() || !queries::is_at_least(session, ninja, [1, 13]);
+        // on descriptors, as ramjob's is outside Windows.
+        let needs_help =
+            (inherited.is_ramjobs() && !NINJA_JOINS_POOLS) || !queries::is_at_least(session, ninja, [1, 13]);
         let tokens = needs_help.then(|| tokens::take_inherited(width - 1)).flatten();
         let jobs = tokens.as_ref().map(|tokens| tokens.len() as u32 + 1);
         log::debug!("ninja: obeys the jobserver that it has inherited; -j from its tokens: {jobs:?}");

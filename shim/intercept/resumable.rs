@@ -6,8 +6,9 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
-use platform::files::name_of;
+use platform::files::{is_path, name_of};
 
+use crate::buildtool::NinjaArgs;
 use crate::context::search;
 use crate::toolchain::Toolchain;
 
@@ -43,6 +44,13 @@ pub fn is_plain_manifest(manifest: &Path, dir: &Path) -> bool {
     })
 }
 
+/// Whether ninja will run nvcc with no shim in front.
+pub fn names_nvcc_by_its_path(line: &NinjaArgs) -> bool {
+    let Some(manifest) = line.manifest() else { return false };
+    let text = head_of(&manifest) + &head_of(&line.dir.join("CMakeCache.txt"));
+    ["/nvcc", "\\nvcc"].iter().any(|end| text.contains(end)) && is_plain_manifest(&manifest, &line.dir)
+}
+
 /// Whether the tool's output may pass through ramjob while it builds these `targets`, if they are known. On a
 /// terminal, a target such as `edit_cache` may need the real one.
 pub fn suits_targets(targets: Option<&[OsString]>) -> bool {
@@ -58,7 +66,7 @@ fn head_of(manifest: &Path) -> String {
 }
 
 fn is_compiler_path(word: &str) -> bool {
-    word.contains('/') && Toolchain::of(word).is_some()
+    is_path(word) && Toolchain::of(word).is_some()
 }
 
 #[cfg(test)]

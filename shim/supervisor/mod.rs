@@ -27,7 +27,7 @@ use self::link::BuildLink;
 pub use self::run::run;
 use crate::buildtool::BuildTool;
 use crate::console::ending;
-use crate::context::{Session, callers, gpu_hooks, lineage, narrowing, session};
+use crate::context::{Session, callers, gpu_hooks, lineage, narrowing, session, shims};
 use crate::report::model::{LoggedBuild, bottleneck};
 use crate::report::render::Progress;
 
@@ -75,7 +75,7 @@ impl Supervisor {
     fn watch(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
         let encoded = self.session.encoded()?;
         let _record = lineage::SessionRecord::leave(&self.session.address.runtime, &encoded);
-        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, env::current_exe()?);
+        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, shims::own_launcher()?);
         if self.session.settings.gpu_tasks {
             gpu_hooks::hook_make(command, &self.session)?;
         }

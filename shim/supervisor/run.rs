@@ -24,9 +24,7 @@ use crate::{report, shard};
 pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
-        return ending::replace_with(
-            Command::new(&command[0]).args(&command[1..]).env("PATH", search::path_without_shims()),
-        );
+        return ending::replace_with(search::command(command).env("PATH", search::path_without_shims()));
     }
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
@@ -122,13 +120,13 @@ fn prepare(session: &Session, words: &[OsString], more: environment::Variables) 
         Shims::make(&session.address, |name| toolkits::suits_command(name, &words[0], &session.settings))?;
     let mut words = words.to_vec();
     let plugin = if session.settings.gpu_tasks { gpu_hooks::hook_pytest(&mut words, session)? } else { None };
-    let mut command = Command::new(&words[0]);
+    let mut command = search::command(&words);
     if search::is_tool(&words[0]) {
         // Through ramjob, so that one given by its path is scheduled too.
         search::real(&words[0])?;
         command = Command::new(std::env::current_exe()?);
-        command.arg(&words[0]);
+        exit::pass_on(&mut command, &words);
     }
-    command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more).envs(plugin);
+    command.envs(environment::variables(&shims, session)?).envs(more).envs(plugin);
     Ok(command)
 }

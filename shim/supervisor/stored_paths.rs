@@ -5,7 +5,7 @@
 //! build well. But the tree must outlast ramjob, so when the build ends those paths become the real ones.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use jobserver_broker::model::RawPath;
@@ -106,7 +106,7 @@ fn rewrite(file: &Path, text: &[u8]) -> std::io::Result<()> {
     let before = fs::metadata(file)?;
     files::replace(file, |draft| {
         fs::write(draft, text)?;
-        File::open(draft)?.set_modified(before.modified()?)?;
+        files::set_modified(draft, before.modified()?)?;
         fs::set_permissions(draft, before.permissions())
     })
 }

@@ -28,7 +28,6 @@ pub const DEFAULTS: Toolchain = Toolchain {
     unit_name: |_| None,
     threads: None,
     sources_at_once: |_| 1,
-    shared_helpers: &[],
     lean: |_| None,
     early_output: None,
     step_variable: None,

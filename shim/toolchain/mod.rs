@@ -112,8 +112,6 @@ pub struct Toolchain {
     pub threads: Option<ThreadsFlag>,
     /// How many of a call's sources it compiles side by side, each in a process.
     pub sources_at_once: fn(&CompilerCall) -> u32,
-    /// Programs that a compile starts, and that outlive it or serve other compiles.
-    pub shared_helpers: Words,
     /// How a call can make the same output in less memory, if it does not fit otherwise.
     pub lean: fn(&CompilerCall) -> Option<Lean>,
     /// The file that a line of its output announces, where the build tool goes on as soon as it reads that.
@@ -199,12 +197,6 @@ impl Toolchain {
     }
 }
 
-/// Whether a program is one that must never be paused, killed, waited for or charged to the compile that
-/// happened to start it.
-pub fn is_shared_helper(program: impl AsRef<OsStr>) -> bool {
-    TOOLCHAINS.iter().any(|toolchain| toolchain.shared_helpers.contains(&name_of(&program)))
-}
-
 /// Whether a compiler ended as it does when it, or one of its steps, has been killed. The kernel counts its
 /// own kills, but only this tells those of earlyoom or systemd-oomd from errors.
 pub fn looks_killed(status: ExitStatus, output: &str) -> bool {
@@ -268,7 +260,6 @@ mod tests {
                 "{program}"
             );
         }
-        assert!(is_shared_helper("mspdbsrv") && is_shared_helper("bin/vctip") && !is_shared_helper("cl"));
     }
 
     #[test]

@@ -21,7 +21,6 @@ pub static CL: Toolchain = Toolchain {
     has_only_a_banner: true,
     threads: Some(ThreadsFlag { matches: |flag| flag == "MP", spelling: "/MP" }),
     sources_at_once,
-    shared_helpers: &["mspdbsrv", "vctip"],
     header_list: HeaderList::SourceDependencies,
     ..COMPILER
 };
@@ -41,7 +40,6 @@ pub static LINK: Toolchain = Toolchain {
     systems: Some(&[WINDOWS]),
     has_only_a_banner: true,
     lean: |call| call.options().any(|option| option.flag == "LTCG").then_some(Lean::Advice(LTCG_ADVICE)),
-    shared_helpers: CL.shared_helpers,
     ..LINKER
 };
 

@@ -1,6 +1,8 @@
 //! Telling from a compiler's output that an allocation has failed. On Windows nothing is killed for lack of
 //! memory, so this is how a compile runs out of it.
 
+use std::process::ExitStatus;
+
 use memchr::memmem;
 
 /// How surely some output shows that memory ran out. It says nothing of a command that has succeeded.
@@ -11,9 +13,18 @@ pub enum OutOfMemory {
     Certain,
 }
 
+impl OutOfMemory {
+    /// What the status of a process says, by the codes that nvcc reports of its steps.
+    pub fn by_status(status: ExitStatus) -> Option<Self> {
+        let mut scan = AllocationScan::default();
+        scan.feed(format!("died with status {:#X}", status.code()?).as_bytes());
+        scan.found()
+    }
+}
+
 /// MSVC's words may be translated, but its numbers are not.
 const ERROR_NUMBERS: [&str; 5] = [" C1002", " C1060", " C1076", " C3859", " LNK1102"];
-const TEXTS: [(&str, OutOfMemory); 9] = [
+const TEXTS: [(&str, OutOfMemory); 13] = [
     // cicc's front end says this, with a capital or without, and cudafe++ too.
     ("atastrophic error: out of memory", OutOfMemory::Certain),
     ("LLVM ERROR: out of memory", OutOfMemory::Certain),
@@ -22,6 +33,11 @@ const TEXTS: [(&str, OutOfMemory); 9] = [
     // gcc.
     ("out of memory allocating ", OutOfMemory::Certain),
     ("virtual memory exhausted", OutOfMemory::Certain),
+    // Programs in Rust, Python and C++, and the system's own words for its error 1455.
+    ("memory allocation of ", OutOfMemory::Certain),
+    ("\nMemoryError", OutOfMemory::Certain),
+    ("bad allocation", OutOfMemory::Possible),
+    ("The paging file is too small", OutOfMemory::Certain),
     // nvcc, of a step that ended with STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT, `abort` or a bad pointer.
     ("died with status 0xC0000017", OutOfMemory::Certain),
     ("died with status 0xC000012D", OutOfMemory::Certain),

@@ -65,9 +65,15 @@ mod tests {
 
     #[test]
     fn backslashes_count_only_before_a_quote() {
-        assert_eq!(values(r#" /FoC:\out\  "/IC:\a b\\" -DV=\"1\" "" "#), [r"/FoC:\out\", r"/IC:\a b\", r#"-DV="1""#, ""]);
+        assert_eq!(
+            values(r#" /FoC:\out\  "/IC:\a b\\" -DV=\"1\" "" "#),
+            [r"/FoC:\out\", r"/IC:\a b\", r#"-DV="1""#, ""]
+        );
         assert_eq!(values(r#"x\\\"y "one ""two"" three" é"ü ß""#), [r#"x\"y"#, r#"one "two" three"#, "éü ß"]);
-        assert_eq!(words(r#"a "b c"#)[1], Word { spelling: r#""b c"#, value: "b c".into(), is_unclosed: true });
+        assert_eq!(
+            words(r#"a "b c"#)[1],
+            Word { spelling: r#""b c"#, value: "b c".into(), is_unclosed: true }
+        );
     }
 
     #[test]

@@ -60,3 +60,16 @@ impl HeldSteps {
         members.filter(|it| !self.0.contains(it)).for_each(|it| _ = it.control(Control::Resume));
     }
 }
+
+impl Process {
+    /// Has ninja end as after Ctrl-C, and end its commands. Returns whether it was there.
+    pub fn interrupt_ninja(self) -> bool {
+        let interrupt = |process: Self| process.control(Control::End(EndRequest::Interrupt));
+        // Windows cannot send that key to one process, but there ninja takes a command's death of it for the same.
+        if cfg!(windows) {
+            self.children().filter(|command| interrupt(command.process)).count() > 0
+        } else {
+            interrupt(self)
+        }
+    }
+}

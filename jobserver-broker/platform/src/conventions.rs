@@ -20,3 +20,10 @@ pub const TEMP_VARIABLES: &[&str] = if cfg!(windows) { &["TMP", "TEMP", "TMPDIR"
 
 /// What stands between the directories of PATH.
 pub const PATH_LIST_SEPARATOR: u8 = if cfg!(windows) { b';' } else { b':' };
+
+/// Where [`crate::files::socket_dirs`] are, and what to do if none of them will serve.
+pub const NO_SOCKET_DIR: &str = if cfg!(windows) {
+    "in the user's profile; set LOCALAPPDATA to a writable one"
+} else {
+    "in /tmp, /dev/shm or /var/tmp; set TMPDIR to a writable one"
+};

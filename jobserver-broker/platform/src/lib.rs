@@ -5,6 +5,7 @@
 //! same on every system.
 
 mod bytes;
+pub mod command_line;
 #[cfg(target_os = "linux")]
 #[doc(hidden)]
 pub mod compat;
@@ -55,6 +56,20 @@ pub mod gpus {
     pub use crate::os::gpu::{
         GpuReader, LIBRARY_PATH, lists_local_ids, loaded_libraries, open_files, shows_opening,
     };
+}
+
+/// Microsoft's compiler, which only Windows has.
+pub mod msvc {
+    #[cfg(windows)]
+    pub use crate::os::msvc::{installed, start_debug_server};
+
+    #[cfg(unix)]
+    pub fn installed() -> Option<std::path::PathBuf> {
+        None
+    }
+
+    #[cfg(unix)]
+    pub fn start_debug_server(_compiler: &std::path::Path) {}
 }
 
 /// Looking at other processes, and pausing or ending them.

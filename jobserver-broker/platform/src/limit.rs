@@ -29,7 +29,8 @@ pub enum LimitOrigin {
     Cgroup(String),
     /// A Slurm job, with the variable that holds the limit.
     Slurm(String),
-    /// ramjob's own `budget`, with the flag, variable or file that set it.
+    /// A setting, by its name: ramjob's own `budget` with the flag, variable or file that set it, or the size of
+    /// Windows' page files.
     Setting(String),
 }
 
@@ -84,6 +85,11 @@ pub struct LimitReading {
 }
 
 impl LimitReading {
+    /// Whether going past it makes an allocation fail at once, in whichever process asks next.
+    pub fn is_hard(&self) -> bool {
+        crate::conventions::REFUSES_ALLOCATIONS && self.id != LimitId::Machine
+    }
+
     pub fn available(&self) -> Bytes {
         self.limit.size - self.used
     }

@@ -74,6 +74,16 @@ pub fn resolve(path: impl AsRef<Path>) -> io::Result<PathBuf> {
     dunce::canonicalize(path)
 }
 
+/// Another name for `path` that needs no quotes, on a system that has such names. Nothing if this one lacks it.
+pub fn without_spaces(path: &Path) -> Option<PathBuf> {
+    #[cfg(windows)]
+    if path.as_os_str().as_encoded_bytes().contains(&b' ') {
+        return crate::os::files::short_name(path)
+            .filter(|it| !it.as_os_str().as_encoded_bytes().contains(&b' '));
+    }
+    Some(path.to_owned())
+}
+
 /// What is left of `path` below `base`, whatever the case of their letters where that means nothing.
 pub fn below<'p>(path: &'p Path, base: &Path) -> Option<&'p Path> {
     let mut parts = path.components();

@@ -44,7 +44,7 @@ impl Address {
     /// Held while the socket is made or removed, so that only one of many racing shims starts a broker.
     pub(crate) fn lock(&self) -> io::Result<File> {
         self.runtime.ensure()?;
-        let dir = File::open(self.runtime.path())?;
+        let dir = platform::files::lock_file_of(self.runtime.path())?;
         lock::within(&dir, Duration::from_secs(10))?;
         Ok(dir)
     }

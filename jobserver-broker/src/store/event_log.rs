@@ -33,7 +33,7 @@ pub fn logs(state: &StateDir) -> Vec<PathBuf> {
 
 /// Whether a broker is still writing this log.
 pub fn is_live(log: &Path) -> bool {
-    File::open(log).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(log).is_ok_and(|file| matches!(files::try_lock_shared(&file), Err(TryLockError::WouldBlock)))
 }
 
 /// An open log. A write that fails is dropped: a full disk must not stop a build.
@@ -56,7 +56,7 @@ impl LogWriter {
     fn open_in(dir: &Path, name: &str, first: &str) -> io::Result<Self> {
         files::make_private(dir)?;
         let path = dir.join(name);
-        let mut file = File::options().append(true).create(true).open(&path)?;
+        let mut file = File::options().read(true).append(true).create(true).open(&path)?;
         let _ = lock::within(&file, Duration::from_millis(100));
         // An earlier broker may have died in the middle of a line.
         let fresh = file.metadata()?.len() == 0;

@@ -83,7 +83,7 @@ impl History {
             let file = open().or_else(|_| files::make_private(&self.dir).and_then(|()| open()))?;
             lock::within(&file, Duration::from_secs(2))?;
             // Whoever held the lock may have put a compacted file in this one's place.
-            if FileId::of(&file.metadata()?) == FileId::of(&fs::metadata(path)?) {
+            if FileId::of_open(&file) == FileId::at(path) {
                 return Ok(file);
             }
         }

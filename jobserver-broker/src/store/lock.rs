@@ -8,7 +8,7 @@ use std::{io, thread};
 /// On a file system without locks it goes ahead.
 pub fn within(file: &File, patience: Duration) -> io::Result<()> {
     let began = Instant::now();
-    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+    while let Err(TryLockError::WouldBlock) = platform::files::try_lock(file) {
         if began.elapsed() > patience {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "another process holds the lock"));
         }

@@ -21,8 +21,7 @@ impl RuntimeDir {
 
     fn first_of(parents: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
         let mut dirs = parents.map(|parent| Self(RawPath(parent.join(format!("ramjob-{}", system::user())))));
-        let problem =
-            "no private directory can be made in /tmp, /dev/shm or /var/tmp; set TMPDIR to a writable one";
+        let problem = format!("no private directory can be made {}", platform::conventions::NO_SOCKET_DIR);
         dirs.find(|dir| dir.ensure().is_ok()).ok_or_else(|| io::Error::other(problem))
     }
 

@@ -16,7 +16,7 @@ pub fn named_project(word: &OsString) -> Option<PathBuf> {
     let dir = Path::new(word);
     let is_project =
         ["pyproject.toml", "setup.py", "ramjob.toml"].iter().any(|file| dir.join(file).is_file());
-    is_project.then(|| dir.canonicalize().ok())?
+    is_project.then(|| platform::files::resolve(dir).ok())?
 }
 
 /// The package that a word of a command, or a directory's name, may stand for.

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use platform::files::name_of;
+use platform::files::{self, name_of, program_file};
 
 use crate::context::search;
 
@@ -17,11 +17,11 @@ const ASIDE: &str = ".ramjob-real";
 /// Does so for the throwaway environments in `path`.
 pub fn intercept(path: &OsStr) {
     for dir in env::split_paths(path).filter(|dir| is_throwaway(dir)) {
-        for tool in ["ninja", "cmake"].map(|name| dir.join(name)) {
+        for tool in ["ninja", "cmake"].map(|name| dir.join(program_file(name))) {
             if tool.is_file() && !search::is_shim(&tool) {
                 let _ = fs::create_dir_all(dir.join(ASIDE))
                     .and_then(|()| fs::hard_link(&tool, aside(&tool)))
-                    .and_then(|()| super::link(&env::current_exe()?, &tool));
+                    .and_then(|()| super::link_ramjob(&env::current_exe()?, &tool));
             }
         }
     }
@@ -29,24 +29,29 @@ pub fn intercept(path: &OsStr) {
 
 /// Makes a shim in `dir` for exactly the program `real`, whatever PATH has, and returns its path.
 pub fn shim_for(real: &Path, dir: &Path) -> io::Result<PathBuf> {
-    let shim = dir.join(name_of(&real));
+    let shim = dir.join(program_file(name_of(&real)));
     fs::create_dir_all(dir.join(ASIDE))?;
-    super::link(real, &aside(&shim))?;
-    super::link(&env::current_exe()?, &shim).map(|()| shim)
+    super::link(real, &pointer(&shim))?;
+    super::link_ramjob(&env::current_exe()?, &shim).map(|()| shim)
 }
 
 /// The tool that `shim` has taken the place of, if it is such a shim.
 pub fn displaced_by(shim: &Path) -> Option<PathBuf> {
-    let real = Some(aside(shim)).filter(|real| real.exists())?;
-    Some(fs::read_link(&real).unwrap_or(real))
+    Some(files::read_pointer(pointer(shim)).unwrap_or_else(|_| aside(shim))).filter(|real| real.exists())
 }
 
+/// Where the tool itself is moved to.
 fn aside(tool: &Path) -> PathBuf {
+    tool.with_file_name(ASIDE).join(program_file(name_of(&tool)))
+}
+
+/// Where a note of its path is left instead.
+fn pointer(tool: &Path) -> PathBuf {
     tool.with_file_name(ASIDE).join(name_of(&tool))
 }
 
 /// pip's are `pip-build-env-*/overlay/bin` and `…/normal/bin`, build's is `build-env-*/bin`, and uv's is
-/// `builds-v*/.tmp*/bin`.
+/// `builds-v*/.tmp*/bin`. On Windows `bin` is `Scripts`.
 fn is_throwaway(bin: &Path) -> bool {
     let mut names = bin.iter().rev().skip(1).map(|name| name.to_str().unwrap_or_default());
     let (parent, grandparent) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());

@@ -10,6 +10,8 @@
 //! ```
 //!
 //! Tools that are not installed get no shim, or configure scripts would pick them.
+//! Where there are no symbolic links, the binary's are hard links or copies, those in `real` are files that hold a
+//! path, and the toolkits' are left out.
 //! [`real_paths`] turns the paths that a build derives from this directory back into the real ones.
 
 pub mod conda;
@@ -25,7 +27,8 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::brokering::Address;
 use jobserver_broker::model::digest;
-use platform::files::name_of;
+use platform::conventions::{HAS_COMMAND_STRINGS, HAS_SYMLINKS};
+use platform::files::{name_of, program_file};
 use platform::{files, system};
 
 use super::search;
@@ -54,7 +57,7 @@ impl Shims {
     /// The same, in the first of `parents` that will do.
     pub fn make_in(parents: &[&Path], wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
-        tools.retain(|name, _| wanted(name));
+        tools.retain(|name, _| wanted(name) && toolkits::can_have_a_shim(name));
         let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
         let (host, user) = (system::host_name(), system::user());
         // cargo remembers rustc's version for as long as the file that it calls seems the same.
@@ -77,7 +80,9 @@ impl Shims {
 
     /// The directory that is in PATH already.
     pub fn in_path() -> Option<Self> {
-        let bin = search::dirs().into_iter().find(|dir| is_bin(dir) && dir.join("../ramjob").exists())?;
+        let bin = search::dirs()
+            .into_iter()
+            .find(|dir| is_bin(dir) && dir.with_file_name(program_file("ramjob")).exists())?;
         Some(Self(bin.parent()?.to_owned()))
     }
 
@@ -86,12 +91,12 @@ impl Shims {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.bin().join(name).exists()
+        self.bin().join(program_file(name)).exists()
     }
 
-    /// ramjob, by a path that needs no quoting.
+    /// ramjob, by a path that needs no quoting, but for spaces on Windows.
     pub fn launcher(&self) -> PathBuf {
-        self.0.join("ramjob")
+        self.0.join(program_file("ramjob"))
     }
 
     /// PATH, with this directory in front and no other shims.
@@ -110,27 +115,27 @@ impl Shims {
 
     fn fill(&self, tools: &BTreeMap<String, PathBuf>, toolkit: Option<&Path>) -> Result<()> {
         // The path goes unquoted into PATH, ninja files and shell commands.
-        let is_plain = |path: &str| path.bytes().all(needs_no_quoting);
+        let is_plain = |path: &str| path.bytes().all(may_be_in_path);
         ensure!(self.0.to_str().is_some_and(is_plain), "its path would need quoting");
         files::make_private(&self.0)?;
         ensure!(files::is_tamper_proof(&self.0), "another user could change it");
         files::make_private(&self.bin())?;
         files::make_private(&self.0.join("real"))?;
 
-        link(&env::current_exe()?, &self.launcher())?;
+        link_ramjob(&env::current_exe()?, &self.launcher())?;
         for (name, real) in tools {
             let shim = if toolkits::suits_any_program(name) {
-                "../ramjob".into()
+                Path::new("..").join(program_file("ramjob"))
             } else {
                 self.mirror_toolkit(name, real)?
             };
-            link(&shim, &self.bin().join(name))?;
+            link_ramjob(&shim, &self.bin().join(program_file(name)))?;
             link(real, &self.0.join("real").join(name))?;
         }
         for (part, real) in
             toolkit.iter().flat_map(|root| CUDA_TOOLKIT.parts.iter().map(|part| (part, root.join(part))))
         {
-            if real.exists() {
+            if HAS_SYMLINKS && real.exists() {
                 link(&real, &self.0.join(part))?;
             }
         }
@@ -144,7 +149,29 @@ impl Shims {
 }
 
 fn needs_no_quoting(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"/._-+@".contains(&byte)
+    byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@".contains(&byte) || files::is_separator(byte)
+}
+
+/// Whether the directory's own path may have this byte. On Windows it is in the user's profile, whatever that is
+/// called, and double quotes make it safe.
+fn may_be_in_path(byte: u8) -> bool {
+    needs_no_quoting(byte) || (HAS_COMMAND_STRINGS && b": ~'()&,!#=".contains(&byte))
+}
+
+/// This binary, under its own name. Where shims are no symbolic links, it may be running under a tool's.
+pub fn own_launcher() -> io::Result<PathBuf> {
+    let own = env::current_exe()?;
+    let launcher = || Some(Shims::in_path()?.launcher());
+    Ok((!HAS_SYMLINKS && search::is_tool(&own)).then(launcher).flatten().unwrap_or(own))
+}
+
+/// The ramjob of this build, if this process is another release. On Windows a CMake tree keeps a copy of the one
+/// that configured it, where elsewhere it has a script.
+pub fn replacement_for_tree_copy() -> Option<PathBuf> {
+    let wanted = PathBuf::from(env::var_os(super::session::LAUNCHER).filter(|_| !HAS_SYMLINKS)?);
+    let is_in_a_tree = |program: &Path| program.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));
+    let is_stale = is_in_a_tree(&env::current_exe().ok()?) && !files::is_this_program(&wanted);
+    (is_stale && name_of(&wanted) == "ramjob" && wanted.exists()).then_some(wanted)
 }
 
 pub fn is_bin(dir: &Path) -> bool {
@@ -154,7 +181,7 @@ pub fn is_bin(dir: &Path) -> bool {
 /// The tool that was behind `shim` when its directory was last made.
 pub fn remembered(shim: &Path) -> Option<PathBuf> {
     let bin = shim.parent().filter(|dir| is_bin(dir))?;
-    fs::read_link(bin.with_file_name("real").join(shim.file_name()?)).ok().filter(|real| real.exists())
+    files::read_pointer(bin.with_file_name("real").join(name_of(&shim))).ok().filter(|real| real.exists())
 }
 
 /// The tools in PATH that ramjob can stand in for, by name.
@@ -167,15 +194,26 @@ pub fn installed_tools() -> BTreeMap<String, PathBuf> {
     names.dedup();
     names
         .into_iter()
-        .filter_map(|name| Some((name.to_str()?.to_owned(), search::real(&name).ok()?.path)))
+        .filter_map(|file| {
+            Some((name_of(&file).to_owned(), search::real(name_of(&file).as_ref()).ok()?.path))
+        })
         .collect()
 }
 
 pub(super) fn link(target: &Path, path: &Path) -> io::Result<()> {
-    if fs::read_link(path).is_ok_and(|current| current == target) {
+    if files::read_pointer(path).is_ok_and(|current| current == target) {
         return Ok(());
     }
-    files::replace(path, |draft| files::symlink(target, draft))
+    files::replace(path, |draft| files::write_pointer(target, draft))
+}
+
+/// Makes `path` run `target`, which is ramjob.
+pub(super) fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
+    match () {
+        () if HAS_SYMLINKS => link(target, path),
+        () if files::is_this_program(path) => Ok(()),
+        () => files::replace(path, |draft| files::alias(target, draft)),
+    }
 }
 
 /// A file that is right already keeps its time, since a newer one would make CMake configure again.

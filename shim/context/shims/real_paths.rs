@@ -3,10 +3,12 @@
 //! A build that looks a tool up in PATH finds its shim. It may then store that path, or derive others
 //! from it, as torch derives CUDA_HOME from nvcc's. Neither may reach what is built.
 
+use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use platform::conventions::PATH_LIST_SEPARATOR;
+use platform::files;
 use platform::text::{OsStrExt, OsStringExt};
 
 use super::toolkits::TOOLKITS;
@@ -16,20 +18,19 @@ use crate::toolchain::CUDA_TOOLKIT;
 
 /// `text` with real paths, or nothing if it has no path to change. `path` is the PATH that found the shims.
 pub fn in_text(text: &[u8], path: &OsStr) -> Option<Vec<u8>> {
-    let marker = format!("/{FOLDER}/");
     let (mut result, mut copied, mut searched) = (Vec::new(), 0, 0);
     let mut known = std::collections::HashMap::new();
-    while let Some(at) = memchr::memmem::find(&text[searched..], marker.as_bytes()).map(|at| searched + at) {
-        searched = at + marker.len();
-        let in_word = |byte: &&u8| super::needs_no_quoting(**byte);
-        let start = at - text[copied..at].iter().rev().take_while(in_word).count();
-        let end = at + text[at..].iter().take_while(in_word).count();
+    while let Some(at) = memchr::memmem::find(&text[searched..], FOLDER.as_bytes()).map(|at| searched + at) {
+        searched = at + FOLDER.len();
+        let start =
+            at - text[copied..at].iter().rev().take_while(|&&byte| super::may_be_in_path(byte)).count();
+        let end = at + text[at..].iter().take_while(|&&byte| super::needs_no_quoting(byte)).count();
         let word = &text[start..end];
         // A list such as PATH loses nothing if the directory is gone.
-        if word.ends_with(b"/bin") && text.get(end) == Some(&b':') {
+        if super::is_bin(as_path(word)) && text.get(end) == Some(&PATH_LIST_SEPARATOR) {
             continue;
         }
-        let root_length = searched + KEY_LENGTH - start;
+        let root_length = searched + "/".len() + KEY_LENGTH - start;
         if let Some(real) = known.entry(word).or_insert_with(|| in_word_with_root(word, root_length, path)) {
             result.extend(text[copied..start].iter().chain(&*real));
             (copied, searched) = (end, end);
@@ -47,13 +48,15 @@ pub fn in_argument(argument: &OsStr) -> OsString {
 /// `word` may begin with a flag, as in `-I/…`, and the shim directory's path ends after `root_length` bytes.
 fn in_word_with_root(word: &[u8], root_length: usize, path: &OsStr) -> Option<Vec<u8>> {
     let (head, rest) = word.split_at_checked(root_length)?;
-    let as_path = |bytes| Path::new(OsStr::from_bytes(bytes));
-    let start = (0..head.len()).find(|&at| head[at] == b'/' && as_path(&head[at..]).join("real").is_dir())?;
-    let (root, rest) = (as_path(&head[start..]), str::from_utf8(rest).ok()?);
-    let remembered = |name: &str| fs::read_link(root.join("real").join(name)).ok();
+    let is_root = |dir: &Path| {
+        dir.is_absolute() && dir.parent().is_some_and(|it| it.ends_with(FOLDER)) && dir.join("real").is_dir()
+    };
+    let start = (0..head.len()).find(|&at| is_root(as_path(&head[at..])))?;
+    let (root, rest) = (as_path(&head[start..]), &*files::with_slashes(str::from_utf8(rest).ok()?));
+    let remembered = |name: &str| files::read_pointer(root.join("real").join(name)).ok();
     let toolkit = |compiler: PathBuf| Some(compiler.ancestors().nth(2)?.to_owned());
-    let tool =
-        rest.strip_prefix("/bin/").filter(|name| *name != CUDA_TOOLKIT.program && remembered(name).is_some());
+    let tool = rest.strip_prefix("/bin/").map(|file| file.trim_end_matches(EXE_SUFFIX));
+    let tool = tool.filter(|name| *name != CUDA_TOOLKIT.program && remembered(name).is_some());
     let (real, rest) = if let Some(name) = tool {
         (search::first_without_shims(name, path).or_else(|| remembered(name))?, "")
     } else if let Some(inside) =
@@ -61,10 +64,24 @@ fn in_word_with_root(word: &[u8], root_length: usize, path: &OsStr) -> Option<Ve
     {
         let (name, rest) = inside.split_at(inside.find('/').unwrap_or(inside.len()));
         (toolkit(remembered(name)?.canonicalize().ok()?)?, rest)
-    } else if rest == "/ramjob" || rest.ends_with(".cmake") && !rest[1..].contains('/') {
+    } else if rest.trim_end_matches(EXE_SUFFIX) == "/ramjob"
+        || rest.ends_with(".cmake") && !rest[1..].contains('/')
+    {
         return None;
     } else {
         (toolkit(remembered(CUDA_TOOLKIT.program)?)?, rest)
     };
-    Some([&head[..start], real.as_os_str().as_bytes(), rest.as_bytes()].concat())
+    Some([&head[..start], &spelt_like(&real, &head[start..])?, rest.as_bytes()].concat())
+}
+
+/// `real`, in a form that can stand where the path `shims` does: with slashes if that has them, and with no space
+/// unless that has one, since it is then in no quotes.
+fn spelt_like(real: &Path, shims: &[u8]) -> Option<Vec<u8>> {
+    let real = if shims.contains(&b' ') { real.to_owned() } else { files::without_spaces(real)? };
+    let slash = |&byte: &u8| if files::is_separator(byte) && shims.contains(&b'/') { b'/' } else { byte };
+    Some(real.as_os_str().as_bytes().iter().map(slash).collect())
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }

@@ -10,6 +10,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
+use platform::conventions::HAS_SYMLINKS;
 use platform::files::{self, name_of};
 
 use super::{FOLDER, Shims, link, write};
@@ -29,17 +30,38 @@ pub fn suits_any_program(name: &str) -> bool {
     name == CUDA_TOOLKIT.program || !is_toolkit_compiler(name)
 }
 
+/// Without symbolic links no directory can be shaped like a toolkit. So only nvcc has a shim, and only where builds
+/// are told of its toolkit in another way.
+pub fn can_have_a_shim(name: &str) -> bool {
+    HAS_SYMLINKS || !is_toolkit_compiler(name) || (name == CUDA_TOOLKIT.program && is_cuda_named())
+}
+
+fn is_cuda_named() -> bool {
+    CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
+}
+
+/// Takes the shims of cl and link from `command`, a build tool, if it may run nvcc past ramjob. nvcc finds Visual
+/// Studio from the place of the first cl in PATH.
+pub fn hide_cl_from_nvcc(command: &mut Command, session: &Session, may_run_nvcc: impl FnOnce() -> bool) {
+    let present = (!HAS_SYMLINKS).then(Shims::in_path).flatten();
+    if let Some(present) = present.filter(|shims| shims.has("cl") && may_run_nvcc()) {
+        let others =
+            Shims::make(&session.address, |name| present.has(name) && !["cl", "link"].contains(&name));
+        command.env(
+            "PATH",
+            others.and_then(|it| it.first_in_path()).unwrap_or_else(|_| search::path_without_shims()),
+        );
+    }
+}
+
 /// Whether `ramjob run` gives the program `command` a shim of this name.
 pub fn suits_command(name: &str, command: &OsStr, settings: &Settings) -> bool {
     let command = name_of(&command);
     let is_python =
         command.starts_with("python") || command.starts_with("pip") || ["uv", "pytest"].contains(&command);
     let needs_every_shim = settings.needs_every_shim();
-    let is_named = || {
-        CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
-    };
     match name {
-        _ if name == CUDA_TOOLKIT.program => !is_python || needs_every_shim || is_named(),
+        _ if name == CUDA_TOOLKIT.program => !is_python || needs_every_shim || is_cuda_named(),
         // Behind rustc's shim, the link that it runs would meet no shim of its own.
         RUSTC_PROGRAM => !needs_every_shim,
         _ => suits_any_program(name) || (needs_every_shim && !is_python),

@@ -199,7 +199,7 @@ impl Scan {
                 }
                 match fs::metadata(&path) {
                     Ok(found) if found.is_dir() && !path.is_symlink() => scan.directory(root, &path, seen),
-                    Ok(found) if found.is_file() && seen.insert(FileId::of(&found)) => {
+                    Ok(found) if found.is_file() && FileId::at(&path).is_none_or(|id| seen.insert(id)) => {
                         scan.attempt(&name, |scan| scan.file(&path, false));
                     }
                     Err(error) if !path.is_symlink() => scan.attempt(&name, |_| Err(error.into())),

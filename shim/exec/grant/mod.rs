@@ -216,7 +216,7 @@ impl Runner<'_> {
                 .push(format!("the broker cannot be reached ({error}), so compiles run one at a time"));
             let private = self.session.address.runtime.path().join("turnstile");
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
-            file.or_else(|_| File::open(files::THIS_PROGRAM)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
+            file.or_else(|_| File::open(std::env::current_exe()?)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
         });
         if let Some(gpu) = &self.gpu {
             let placed = gpu.placed.clone().filter(|_| self.task.running);
@@ -230,7 +230,9 @@ impl Runner<'_> {
     fn may_start_alone(&self) -> bool {
         match &self.waits_on {
             WaitsOn::Broker(_) | WaitsOn::Parked(_) => false,
-            WaitsOn::OneAtATime(file) => !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+            WaitsOn::OneAtATime(file) => {
+                !matches!(files::try_lock(file), Err(std::fs::TryLockError::WouldBlock))
+            }
             WaitsOn::None => true,
         }
     }

@@ -10,7 +10,7 @@ mod torch;
 use std::path::{Path, PathBuf};
 use std::{env, fs, iter, process};
 
-use crate::buildtool::{NinjaArgs, ninja_log};
+use crate::buildtool::{NinjaArgs, ninja_log, shell};
 use crate::context::{Session, Shims, search};
 
 pub struct Rerouted {
@@ -75,11 +75,12 @@ impl Drop for CopyFolder {
 /// ramjob, as it is spelt in a manifest.
 fn launcher() -> Option<String> {
     let launcher = Shims::in_path().map(|shims| shims.launcher()).or_else(|| env::current_exe().ok())?;
-    Some(shlex::try_quote(launcher.to_str()?).ok()?.replace('$', "$$"))
+    Some(shell::quote(launcher.to_str()?)?.replace('$', "$$"))
 }
 
 /// Whether a command that begins with `program` and runs in `dir` gets past the shims.
 fn bypasses(program: &str, dir: &Path) -> bool {
-    let path = if program.contains('/') { Some(dir.join(program)) } else { search::first(program) };
+    let path =
+        if platform::files::is_path(program) { Some(dir.join(program)) } else { search::first(program) };
     !path.is_some_and(|path| search::is_shim(&path))
 }

@@ -58,7 +58,7 @@ fn with_launcher(scope: &NinjaManifest, command: &str, launcher: &str, dir: &Pat
     let (mut edited, mut starts_a_command, mut quote) = (Vec::new(), true, None);
     for word in ninja_manifest::words(command) {
         let value = scope.expand(word);
-        let program = shlex::Shlex::new(&value).next().unwrap_or_default();
+        let program = shell::first_word(&value);
         let is_a_compiler = Toolchain::of(&program).is_some() || CompilerCache::of(&program).is_some();
         let is_assignment = shell::assignment(word).is_some();
         if starts_a_command && quote.is_none() && !is_assignment && is_a_compiler && bypasses(&program, dir) {

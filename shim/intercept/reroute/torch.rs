@@ -8,18 +8,23 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
+use platform::conventions::HAS_COMMAND_STRINGS;
+use platform::files;
+
 use super::{CopyFolder, Rerouted, bypasses, launcher};
 use crate::buildtool::NinjaArgs;
 use crate::context::shims::real_paths;
 use crate::context::{Session, search};
 
-const FIRST_LINES: &[u8] = b"ninja_required_version = 1.3\ncxx = ";
+const FIRST_LINE: &[u8] = b"ninja_required_version = 1.3";
+const SECOND_LINE: &[u8] = b"cxx = ";
 const COMPILER_VARIABLES: [&str; 3] = ["cxx", "nvcc", "sycl"];
 
 pub fn is_torchs(line: &NinjaArgs) -> bool {
-    let mut start = [0; FIRST_LINES.len()];
+    let mut start = [0; FIRST_LINE.len() + "\r\n".len() + SECOND_LINE.len()];
     let file = line.manifest().and_then(|path| fs::File::open(path).ok());
-    file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == FIRST_LINES
+    file.is_some_and(|mut file| file.read_exact(&mut start).is_ok())
+        && start.strip_prefix(FIRST_LINE).is_some_and(|rest| rest.trim_ascii_start().starts_with(SECOND_LINE))
 }
 
 /// Nothing if all of its compilers are shims already.
@@ -28,18 +33,16 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
     // With no CUDA_HOME, torch has taken the directory above the shims for the toolkit.
     let plain =
         String::from_utf8(real_paths::in_text(&written, &search::path()).unwrap_or(written.clone())).ok()?;
-    let is_bypassing = |name: &&str| {
-        let command = plain.lines().find_map(|line| line.strip_prefix(*name)?.strip_prefix(" = "));
-        command
-            .and_then(|command| command.split_whitespace().next())
-            .is_some_and(|program| bypasses(program, &line.dir))
-    };
     let launcher = launcher()?;
-    let bindings: String = COMPILER_VARIABLES
-        .into_iter()
-        .filter(is_bypassing)
-        .map(|name| format!("  {name} = {launcher} ${name}\n"))
-        .collect();
+    let binding = |name: &str| {
+        let command = plain.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = "))?;
+        // torch does not quote `C:\Program Files\…`, which Windows forgives only at the start of a command.
+        let is_one_path = HAS_COMMAND_STRINGS && files::program_at(command.into()).is_some();
+        let (program, quote) =
+            if is_one_path { (command, "\"") } else { (command.split_whitespace().next()?, "") };
+        bypasses(program, &line.dir).then(|| format!("  {name} = {launcher} {quote}${name}{quote}\n"))
+    };
+    let bindings: String = COMPILER_VARIABLES.into_iter().filter_map(binding).collect();
     (!bindings.is_empty() || plain.as_bytes() != written).then_some(())?;
 
     let folder = CopyFolder::make(session)?;

@@ -67,7 +67,9 @@ impl Incomplete<'_> {
             if !facts.is_dir() {
                 pending.extend(installed_by(&path));
                 found.extend(self.is(&path).then_some(path));
-            } else if !is_off_limits(&path, self.shared) && seen.insert(FileId::of(&facts)) {
+            } else if !is_off_limits(&path, self.shared)
+                && FileId::at(&path).is_some_and(|id| seen.insert(id))
+            {
                 pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
             }
         }

@@ -81,7 +81,7 @@ pub fn cmake_database(cwd: &Path) -> Option<PathBuf> {
 
 fn compiles(entries: Vec<DatabaseEntry>) -> Vec<ListedCompile> {
     let listed = |entry: DatabaseEntry| {
-        let words = entry.arguments.or_else(|| shlex::split(entry.command.as_deref()?))?;
+        let words = entry.arguments.or_else(|| crate::buildtool::shell::split(entry.command.as_deref()?))?;
         words.iter().find(|word| Role::of(word) == Some(Role::Object))?;
         let spelt = words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]));
         let folder = fs::canonicalize(&entry.directory).unwrap_or(entry.directory);

@@ -33,7 +33,7 @@ pub fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     // ccache under a compiler's name starts the real one on a miss.
     (CompilerCache::of(&exe) != Some(CompilerCache::Ccache)).then_some(())?;
     let named = &words[start];
-    let path = if named.as_encoded_bytes().contains(&b'/') {
+    let path = if platform::files::is_path(named) {
         cwd.join(named)
     } else {
         search::real(named).map_or(exe, |found| found.path)

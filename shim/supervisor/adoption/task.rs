@@ -8,8 +8,9 @@ use jobserver_broker::brokering::{
 };
 use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
 use jobserver_broker::store::output;
-use jobserver_broker::tuning::shim::{ADOPTION_LAG, COMPILER_GRACE, MOST_BROKERS};
+use jobserver_broker::tuning::shim::{ADOPTION_LAG, COMPILER_GRACE, MOST_BROKERS, REFUSAL_PATIENCE};
 use platform::contain::HeldSteps;
+use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::events::EventSource;
 use platform::process::{Control, ExitWatch, Process};
 
@@ -39,6 +40,8 @@ pub struct AdoptedTask {
     killed_at: Option<Instant>,
     /// Nothing once it has failed, and only the broker's verdict is awaited.
     exit: Option<ExitWatch>,
+    /// When it failed, while its build tool may yet show that it was refused memory.
+    unexplained_since: Option<Instant>,
 }
 
 impl AdoptedTask {
@@ -93,6 +96,7 @@ impl AdoptedTask {
             held: HeldSteps::default(),
             stopped: HashSet::new(),
             killed_at: None,
+            unexplained_since: None,
             exit: Some(ExitWatch::new(process)),
         }
     }
@@ -126,6 +130,9 @@ impl AdoptedTask {
 
     /// Lets it run on as no task.
     pub fn release(mut self) {
+        if self.unexplained_since.is_some() {
+            self.send_exit(false, false);
+        }
         self.resume();
         self.leave();
     }
@@ -167,16 +174,32 @@ impl AdoptedTask {
         let looks_killed = self.killed_at.is_some() || kill.is_some_and(|at| at > self.found_at);
         let success =
             !looks_killed && self.output.as_ref().is_none_or(|it| output::written_since(it, self.began));
-        let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
-        self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
+        if REFUSES_ALLOCATIONS && !success && !looks_killed && self.resumer.is_some() {
+            self.unexplained_since = Some(Instant::now());
+        } else {
+            self.send_exit(success, looks_killed);
+        }
         self.exit = None;
         // What it has left behind may hold its build tool's pipe open.
         self.resume();
         !success && self.wire.is_some()
     }
 
+    fn send_exit(&mut self, success: bool, looks_killed: bool) {
+        let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
+        self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
+        self.unexplained_since = None;
+    }
+
     /// Obeys the broker. Returns whether it is still a task.
     pub fn attend(&mut self, session: &Session) -> bool {
+        if let Some(since) = self.unexplained_since {
+            let mut told = self.resumer.iter().zip(&self.output);
+            let was_refused = told.any(|(resumer, output)| resumer.has_seen_a_refusal(session, output));
+            if was_refused || since.elapsed() > REFUSAL_PATIENCE {
+                self.send_exit(false, was_refused);
+            }
+        }
         if self.killed_at.is_some_and(|at| at.elapsed() > COMPILER_GRACE) {
             self.kill_where(|_| true);
         }

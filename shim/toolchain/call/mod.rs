@@ -87,6 +87,16 @@ impl CompilerCall {
         options::options(&self.expanded, self.toolchain)
     }
 
+    /// Whether Microsoft's compiler or linker will write a .pdb file for it, itself or behind nvcc.
+    pub fn writes_a_debug_database(&self) -> bool {
+        let asks = |word: &OsString| {
+            let text = word.to_string_lossy();
+            let mut flags = text.split([',', ' ', '=', ':']).filter_map(|part| part.strip_prefix(['/', '-']));
+            flags.any(|flag| ["Zi", "ZI"].contains(&flag) || flag.eq_ignore_ascii_case("DEBUG"))
+        };
+        self.toolchain.is_for_windows && self.expanded.iter().any(asks)
+    }
+
     pub fn has(&self, role: Role) -> bool {
         self.options().any(|option| option.is(role))
     }
@@ -159,7 +169,7 @@ impl CompilerCall {
     pub fn command(&self) -> Command {
         let mut words = self.wrappers.iter().map(OsString::as_os_str).chain([self.compiler.as_os_str()]);
         let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words).args(&self.args);
+        platform::exit::pass_on(command.args(words), &self.args);
         for (name, value) in &self.env {
             match value {
                 Some(value) => command.env(name, value),

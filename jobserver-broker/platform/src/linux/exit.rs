@@ -64,3 +64,13 @@ pub fn command_named(program: impl AsRef<OsStr>, name: impl AsRef<OsStr>) -> Com
     command.arg0(name);
     command
 }
+
+/// The words that this process was called with.
+pub fn own_words() -> Vec<std::ffi::OsString> {
+    std::env::args_os().collect()
+}
+
+/// Adds arguments to `command`, some of which this process was given itself.
+pub fn pass_on(command: &mut Command, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Command {
+    command.args(args)
+}

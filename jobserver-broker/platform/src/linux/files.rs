@@ -25,6 +25,10 @@ impl FileId {
         Self(file.dev(), file.ino())
     }
 
+    pub fn of_open(file: &File) -> Option<Self> {
+        file.metadata().ok().as_ref().map(Self::of)
+    }
+
     pub fn at(path: impl AsRef<Path>) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::of)
     }
@@ -62,6 +66,15 @@ pub fn write_private(path: &Path, text: &str, is_program: bool) -> io::Result<()
 /// Reads from a place in a file without moving its cursor.
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
+}
+
+/// Locks a file until it is closed, against other locks and nothing else.
+pub fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
+    file.try_lock()
+}
+
+pub fn try_lock_shared(file: &File) -> Result<(), fs::TryLockError> {
+    file.try_lock_shared()
 }
 
 /// Makes a directory and its missing parents, for this user alone.

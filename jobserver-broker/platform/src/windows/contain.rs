@@ -1,28 +1,27 @@
 //! Running a command so that all of its processes can be paused or ended, and none is left behind.
 
 use std::cell::RefCell;
-use std::ffi::OsStr;
 use std::os::windows::io::AsHandle;
 use std::os::windows::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{io, iter, thread};
+use std::{io, thread};
 
+use windows_sys::Win32::Foundation::ERROR_COMMITMENT_LIMIT;
 use windows_sys::Win32::System::Threading::CREATE_SUSPENDED;
 
-use super::sys::daemon::Daemon;
 use super::sys::job::JobObject;
 use super::{events, exit, process, sys};
 use crate::bytes::Bytes;
-use crate::command_line::quote;
-pub use crate::control::{Finished, HeldSteps};
 use crate::control::{Control, EndRequest};
+pub use crate::control::{Finished, HeldSteps};
 use crate::identity::{Process, ProcessId};
 
 /// How long killed processes are given to free their memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// For how long a start is tried again that fails for lack of memory. Whoever took that is about to fail too.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A job that holds this process, and so each child from its birth. Only this process has a handle to it, so the
 /// system kills them all, suspended or not, if this process dies.
@@ -46,9 +45,21 @@ pub fn ending_with_us(_command: &mut Command) {
 /// Every process of a console may read it.
 pub fn reading_the_terminal(_command: &mut Command) {}
 
+fn lacks_memory(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory || error.raw_os_error() == Some(ERROR_COMMITMENT_LIMIT as i32)
+}
+
 fn spawn(command: &mut Command) -> io::Result<Child> {
     tie();
-    let mut child = command.spawn()?;
+    let began = Instant::now();
+    let mut child = loop {
+        match command.spawn() {
+            Err(error) if lacks_memory(&error) && began.elapsed() < MEMORY_PATIENCE => {
+                thread::sleep(Duration::from_millis(200));
+            }
+            spawned => break spawned?,
+        }
+    };
     process::forget_list();
     events::announce_end_of(&child).inspect_err(|_| _ = child.kill()).map(|()| child)
 }
@@ -104,7 +115,9 @@ impl Container {
     /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
     /// other processes are killed, and have freed their memory by then.
     pub fn collect(&mut self) -> bool {
-        let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else { return false };
+        let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else {
+            return false;
+        };
         self.hold(&[]);
         self.control(if status.success() { Control::Resume } else { Control::Kill });
         let began = Instant::now();
@@ -203,16 +216,5 @@ pub fn end_descendants(grace: Duration) {
         let control = if began.elapsed() > grace { Control::Kill } else { Control::Resume };
         left.iter().for_each(|process| _ = process.control(control));
         thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Starts a server that many commands share, unless it runs already. One that a command started itself would be
-/// in that command's job, and be killed with it.
-pub fn start_shared_server(program: &Path, args: &[&str]) {
-    let runs_it = |pid: ProcessId| pid.program().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case(program));
-    if !ProcessId::all().any(runs_it) {
-        let name = program.to_string_lossy();
-        let line = iter::once(&*name).chain(args.iter().copied()).map(quote).collect::<Vec<_>>().join(" ");
-        let _ = Daemon { program, command_line: OsStr::new(&line), variables: None, input: None }.start();
     }
 }

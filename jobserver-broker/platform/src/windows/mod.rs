@@ -6,6 +6,7 @@ pub mod exit;
 pub mod files;
 pub mod ipc;
 mod limits;
+pub mod msvc;
 pub mod process;
 mod sys;
 pub mod system;

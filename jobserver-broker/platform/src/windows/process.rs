@@ -80,13 +80,17 @@ impl ProcessId {
 
     pub fn arguments(self) -> Vec<OsString> {
         let line = self.open(Purpose::ReadMemory).and_then(|it| it.command_line()).unwrap_or_default();
-        command_line::words(&String::from_utf16_lossy(&line)).into_iter().map(|word| word.value.into()).collect()
+        command_line::words(&String::from_utf16_lossy(&line))
+            .into_iter()
+            .map(|word| word.value.into())
+            .collect()
     }
 
     /// The value of one of its environment variables. The system keeps only the present ones.
     pub fn initial_variable(self, name: &str) -> Option<String> {
         let block = String::from_utf16_lossy(&self.open(Purpose::ReadMemory)?.environment()?);
-        let mut entries = block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
+        let mut entries =
+            block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
         entries.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
     }
 
@@ -110,7 +114,7 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
-    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_build_tool`].
+    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_ninja`].
     pub fn leads_a_group(self) -> bool {
         true
     }
@@ -154,7 +158,9 @@ impl Process {
     /// Returns whether the process was there. A later process with the same id is never affected, and nor is a
     /// server that other commands share. No process can be asked to end, so it is ended.
     pub fn control(self, control: Control) -> bool {
-        let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else { return false };
+        let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else {
+            return false;
+        };
         match control {
             Control::Pause | Control::Suspend if !handle.is_suspended() => handle.suspend(),
             Control::Resume if handle.is_suspended() => sys::resume(handle.handle()),
@@ -164,14 +170,6 @@ impl Process {
         }
         forget_list();
         true
-    }
-
-    /// Has ninja end as after Ctrl-C, and end its commands. That key cannot be sent to one process, but ninja
-    /// takes a command that has died of it for the same.
-    pub fn interrupt_build_tool(self) -> bool {
-        let interrupt = Control::End(crate::control::EndRequest::Interrupt);
-        let commands: Vec<_> = self.children().collect();
-        commands.iter().filter(|command| command.process.control(interrupt)).count() > 0
     }
 
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {

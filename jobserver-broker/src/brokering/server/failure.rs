@@ -1,5 +1,6 @@
 //! Why a compile failed. A compiler's exit status is the same for an error and for a killed step.
 
+use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::memory::{LimitReading, Limits};
 
 use super::task::BrokerTask;
@@ -22,6 +23,8 @@ pub enum Cause {
     Coincidence,
     #[error("another program killed it, such as earlyoom")]
     Outsider,
+    #[error("one of its allocations failed")]
+    Refused,
 }
 
 impl Cause {
@@ -34,6 +37,7 @@ impl Cause {
         match (kernel_killed == Some(true), exit.looks_killed) {
             _ if task.state == TaskState::Dying => Self::Ramjob,
             (false, false) => Self::Error,
+            _ if REFUSES_ALLOCATIONS => Self::Refused,
             (false, true) if kernel_killed.is_some() || is_small => Self::Outsider,
             (true, false) if is_small => Self::Coincidence,
             _ if is_small || peak < most_budget.min(limit).scaled(SMALL_BESIDE_BUDGET) => Self::Displaced,
@@ -46,7 +50,7 @@ impl Cause {
         match self {
             Self::Displaced => MOST_DISPLACEMENTS,
             Self::Coincidence => 1,
-            Self::Error | Self::Ramjob | Self::TooLarge | Self::Outsider => 0,
+            Self::Error | Self::Ramjob | Self::TooLarge | Self::Outsider | Self::Refused => 0,
         }
     }
 
@@ -54,7 +58,7 @@ impl Cause {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Error | Self::Coincidence | Self::Outsider => Outcome::Failed,
-            Self::Ramjob | Self::TooLarge | Self::Displaced => Outcome::OutOfMemory,
+            Self::Ramjob | Self::TooLarge | Self::Displaced | Self::Refused => Outcome::OutOfMemory,
         }
     }
 }
@@ -73,7 +77,8 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
         _ if task.spec.unit.is_command() => "and may run only once",
         Route::Once | Route::Adopted => "and its input cannot be replayed",
     };
-    let mut text = format!("{source} ran out of memory {how}: the kernel killed it{step} at {peak}.");
+    let end = if REFUSES_ALLOCATIONS { "an allocation failed" } else { "the kernel killed it" };
+    let mut text = format!("{source} ran out of memory {how}: {end}{step} at {peak}.");
     if let Some(LimitReading { limit, used, .. }) = limits.tightest() {
         text += &format!(" The limit is {limit}, of which other programs hold {used}. ");
         text += match limit.origin {
@@ -81,6 +86,9 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
                 "Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."
             }
             LimitOrigin::Slurm(_) => "Ask Slurm for more with --mem.",
+            _ if REFUSES_ALLOCATIONS => {
+                "Close other programs, enlarge the page file, or use a machine with more memory."
+            }
             LimitOrigin::Machine | LimitOrigin::Setting(_) => {
                 "Close other programs, add swap, or use a machine with more memory."
             }

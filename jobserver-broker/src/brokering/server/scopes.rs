@@ -112,8 +112,8 @@ impl Groups {
         for (id, (reading, groups)) in readings {
             let is_fragile =
                 |group: &GroupId| active[group].0.stops_on_oom || self.limits(*group).oom_group().is_some();
-            let share =
-                if is_polled(&reading) || groups.iter().any(is_fragile) { FRAGILE_SHARE } else { 1.0 };
+            let has_no_slack = is_polled(&reading) || reading.is_hard() || groups.iter().any(is_fragile);
+            let share = if has_no_slack { FRAGILE_SHARE } else { 1.0 };
             let others = reading.used - groups.iter().map(|group| active[group].1).sum();
             let baseline = self.baselines.entry(id).or_insert(Baseline { others, least_swap: reading.swap });
             let size = if is_polled(&reading) {

@@ -1,0 +1,27 @@
+//! Microsoft's compiler, and the server through which its processes write debug databases.
+
+use std::env::consts::ARCH;
+use std::path::{Path, PathBuf};
+
+use super::sys::daemon::Daemon;
+use crate::command_line::quote;
+use crate::identity::ProcessId;
+use crate::paths::program_at;
+
+/// The cl that Visual Studio has installed, whether PATH has it or not.
+pub fn installed() -> Option<PathBuf> {
+    Some(find_msvc_tools::find_tool(ARCH, "cl.exe")?.path().to_owned())
+}
+
+/// Starts the mspdbsrv that goes with `compiler`, unless it runs already. One that a compile started itself would
+/// be in that compile's job. If its shim were then killed, every other compile would fail with C1090.
+pub fn start_debug_server(compiler: &Path) {
+    let beside = |program: &Path| program_at(program.with_file_name("mspdbsrv"));
+    let Some(server) = beside(compiler).or_else(|| beside(&installed()?)) else { return };
+    let is_it = |program: PathBuf| crate::paths::below(&program, &server).is_some();
+    if !ProcessId::all().filter_map(ProcessId::program).any(is_it) {
+        let line = format!("{} -start -spawn", quote(&server.to_string_lossy()));
+        let _ =
+            Daemon { program: &server, command_line: line.as_ref(), variables: None, input: None }.start();
+    }
+}
