@@ -98,6 +98,7 @@ fn the_persons_own_toolchain_file_still_applies() {
 }
 
 #[test]
+#[ignore = "slow; other tests have CMake with CUDA, and with ccache"]
 fn the_cuda_example_builds_with_ramjob_and_its_own_ccache() {
     for (newer, generator) in [(false, "Unix Makefiles"), (true, "Ninja")] {
         let mut project = example("cmake-cuda", newer);

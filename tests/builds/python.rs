@@ -13,6 +13,7 @@ fn torch_extension() -> Project {
 const WHEEL: &str = "pip wheel -q --no-build-isolation --no-deps --no-index .";
 
 #[test]
+#[ignore = "slow; other tests build torch extensions without torch's headers"]
 fn the_torch_example_builds_under_run_and_imports() {
     let project = torch_extension();
     project.sh(&format!("ramjob run -- {WHEEL}")).ok().says("2 compiles and 1 link").never_says("adopted");
@@ -55,6 +56,7 @@ fn a_setup_py_that_brings_its_own_nvcc_is_rerouted() {
 }
 
 #[test]
+#[ignore = "slow; adoption.rs has an nvcc that is called by its path"]
 fn without_ninja_torchs_compiles_are_still_measured() {
     let project = light_extension();
     project.write(

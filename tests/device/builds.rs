@@ -65,6 +65,7 @@ fn meson() {
 }
 
 #[test]
+#[ignore = "slow; tests/farm compresses a manifest that names nvcc by its path"]
 fn setup_py_with_torch() {
     let mut project = with_compilers();
     project.with_torch().write(

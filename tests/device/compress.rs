@@ -30,6 +30,7 @@ fn the_three_settings_store_the_same_cubins_in_three_ways() {
 }
 
 #[test]
+#[ignore = "slow; another test compares raw and compressed cubins"]
 fn the_program_for_the_gpu_builds_raw_and_compressed() {
     let project = with_compilers();
     project.sh("\"$CHECKOUT/tests/device/gpu/build\" out").ok().never_says("no device code");

@@ -56,6 +56,7 @@ fn cuobjdump_extracts_cubins_of_the_sizes_listed() {
 }
 
 #[test]
+#[ignore = "slow; cuobjdump also judges the fixtures"]
 fn cuobjdump_agrees_on_libtorch_cuda() {
     let python = tools::installed("python/lib").read_dir().unwrap().next().unwrap().unwrap().path();
     let library = python.join("site-packages/torch/lib/libtorch_cuda.so").display().to_string();

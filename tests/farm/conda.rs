@@ -40,6 +40,7 @@ fn rattler_build() {
 }
 
 #[test]
+#[ignore = "slow; rattler-build builds the same example"]
 fn conda_build() {
     check_recipe("conda-build", "conda --override-channels -c file://$CHANNEL --croot $PWD/out --no-test");
 }

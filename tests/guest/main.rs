@@ -35,6 +35,7 @@ fn cgroup_v2_gives_the_limit_and_tells_a_kill_from_an_error() {
 }
 
 #[test]
+#[ignore = "slow; tests/reports has the gate's rules"]
 fn a_file_too_big_alone_may_swap_and_the_gate_fails_only_a_wider_build() {
     let mut project = project!();
     project
@@ -55,6 +56,7 @@ fn a_file_too_big_alone_may_swap_and_the_gate_fails_only_a_wider_build() {
 }
 
 #[test]
+#[ignore = "slow; tests/faults has slow and broken state directories"]
 fn builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "hog 5 0 200");
@@ -73,6 +75,7 @@ fn builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
 }
 
 #[test]
+#[ignore = "slow; tests/trust has the same rule under systemd"]
 fn more_room_is_left_where_one_kill_ends_the_whole_group() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "hog 20 0 1000");

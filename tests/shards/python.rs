@@ -86,6 +86,7 @@ fn pip_and_setuptools_hit_under_isolation_and_leave_no_wheel_anywhere() {
 }
 
 #[test]
+#[ignore = "slow; other tests shard pip and CMake"]
 fn uv_and_scikit_build_do_so_too() {
     let project = package("scikit-build-core");
     shards_and_assembles(&project, "sh -c 'uv build -q --wheel -o $HOME/dist'");

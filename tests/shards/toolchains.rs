@@ -83,6 +83,7 @@ target_link_libraries(app k)
 }
 
 #[test]
+#[ignore = "slow; other tests shard nvcc under ninja, and setuptools under pip"]
 fn a_torch_extension() {
     let mut project = project();
     project

@@ -8,6 +8,7 @@
  *   mark EVENT      records an event
  *   await NAME      waits until NAME, which is SOURCE.EVENT, has been recorded
  *   exhaust N       in the first N attempts at this source, asks for more memory than any machine has
+ *   run COMMAND     runs a step, and ends with its status if it fails
  *   serve           starts mspdbsrv, unless it is running
  *   fail            ends with an ordinary error
  *
@@ -216,7 +217,7 @@ static HANDLE start(const wchar_t *program, const wchar_t *line, BOOL shares_str
     }
     DWORD flags = shares_streams ? 0 : DETACHED_PROCESS;
     if (!CreateProcessW(program, _wcsdup(line), NULL, NULL, shares_streams, flags, NULL, NULL, &startup, &process)) {
-        fprintf(stderr, "cl : Command line error D8027 : cannot execute '%s'\r\n", shown(program));
+        fprintf(stderr, "cl : Command line error D8027 : cannot execute '%s'\r\n", shown(line));
         exit(2);
     }
     return process.hProcess;
@@ -255,6 +256,12 @@ static void obey(const wchar_t *source, const char *order) {
         await(decode(word, CP_UTF8));
     } else if (sscanf(order, "exhaust %d", &first) == 1) {
         if (times_recorded(join(file_name(source), L".start", L"")) <= first) commit(source, (size_t)1 << 60);
+    } else if (!strncmp(order, "run ", 4)) {
+        DWORD status;
+        HANDLE step = start(NULL, decode(order + 4, CP_UTF8), TRUE);
+        WaitForSingleObject(step, INFINITE);
+        GetExitCodeProcess(step, &status);
+        if (status) exit(status);
     } else if (!strcmp(order, "serve")) {
         start(join(folder_of(self), L"mspdbsrv.exe", L""), L"mspdbsrv.exe -start -spawn", FALSE);
         await(L"mspdbsrv.start");

@@ -77,20 +77,19 @@ class FailedAllocations(UnderWine):
     def limited(self, mib, *command):
         return self.call("bash", "-c", f'ulimit -d {mib << 10} && exec "$@"', "bash", WINE, *command)
 
-    def assert_starves(self, mib, text, *command):
-        """It has to fail in the same way under ramjob, which has to know why."""
-        plain = self.limited(mib, *command).fails().says(text)
-        self.limited(mib, "ramjob", "exec", "--retry", "--", *command).exits(plain.status).says(text, times=1)
+    def assert_starves(self, order, text):
+        """The compile has to fail in the same way under ramjob, which has to know why."""
+        (self.root / "a.c").write_text(f"//! {order}\n")
+        plain = self.limited(300, "cl", "/c", "a.c").fails().says(text, times=1)
+        self.limited(300, "ramjob", "cl", "/c", "a.c").exits(plain.status).says(text, times=1)
         self.assertEqual([task["state"] for task in self.report()["jobs"]], ["out_of_memory"])
 
     def test_the_stand_in(self):
-        (self.root / "a.c").write_text("//! take 600 600\n")
-        self.limited(300, "ramjob", "cl", "/c", "a.c").exits(2).says("fatal error C1060", times=1)
-        self.assertEqual([task["state"] for task in self.report()["jobs"]], ["out_of_memory"])
+        self.assert_starves("take 600 600", "fatal error C1060")
 
     def test_the_real_cicc(self):
         (self.root / "big.ii").write_text(BIG_SOURCE)
-        self.assert_starves(300, "out of memory", "cicc", "-arch", "compute_80", "big.ii", "-o", "big.ptx")
+        self.assert_starves("run cicc -arch compute_80 big.ii -o big.ptx", "catastrophic error: out of memory")
 
     def test_the_real_ptxas(self):
         steps = "".join(f"mad.lo.u32 %r{n + 2}, %r{n + 1}, %r{n}, {n};\n" for n in range(400_000))
@@ -99,6 +98,4 @@ class FailedAllocations(UnderWine):
             ".reg .u32 %r<400002>;\n.reg .u64 %out;\nld.param.u64 %out, [out];\n"
             f"mov.u32 %r0, %tid.x;\nmov.u32 %r1, %tid.y;\n{steps}st.global.u32 [%out], %r400001;\nret;\n}}\n"
         )
-        self.assert_starves(
-            300, "Memory allocation failure", "ptxas", "-arch=sm_80", "big.ptx", "-o", "big.cubin"
-        )
+        self.assert_starves("run ptxas -arch=sm_80 big.ptx -o big.cubin", "Memory allocation failure")

@@ -170,6 +170,7 @@ fn cargo_with_a_build_script() {
 }
 
 #[test]
+#[ignore = "slow; order.rs has a parallel make below a serial one"]
 fn dpkg_buildpackage() {
     let project = project!();
     hello(&project);

@@ -92,6 +92,7 @@ fn assert_keeps_everything(project: &Project, command: &str) {
 }
 
 #[test]
+#[ignore = "slow; other tests have isolation, and torch's ninja"]
 fn an_isolated_torch_build_with_its_own_ninja_loses_nothing() {
     let mut project = project!();
     project
