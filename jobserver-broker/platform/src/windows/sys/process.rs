@@ -71,8 +71,8 @@ pub fn list() -> Vec<ListedProcess> {
     // SAFETY: the system has written a chain of such entries, each followed by its threads.
     unsafe {
         loop {
-            let (entry, threads) = (&*next, next.add(1).cast::<SYSTEM_THREAD_INFORMATION>());
-            let is_busy = |&at: &usize| BUSY_STATES.contains(&(*threads.add(at)).ThreadState);
+            let (entry, threads) = (next.read_unaligned(), next.add(1).cast::<SYSTEM_THREAD_INFORMATION>());
+            let is_busy = |&at: &usize| BUSY_STATES.contains(&threads.add(at).read_unaligned().ThreadState);
             rows.push(ListedProcess {
                 pid: entry.UniqueProcessId as u32,
                 parent: entry.Reserved2 as u32,
