@@ -23,9 +23,12 @@ fn main() -> ExitCode {
     let words = exit::own_words();
     exit::keep_exit_statuses();
     console::start_debug_log();
-    let outcome = match &words[..] {
-        [name, args @ ..] if context::search::is_tool(name) => intercept::shim(name, args).map(exit::like),
-        [_, command @ ..] if cli::is_launch(command) => intercept::launch(command).map(exit::like),
+    let outcome = match (&words[..], shard::running_program()) {
+        ([_, args @ ..], Some((shared, id))) => shard::build_on_demand(&shared, &id, args).map(exit::like),
+        ([name, args @ ..], _) if context::search::is_tool(name) => {
+            intercept::shim(name, args).map(exit::like)
+        }
+        ([_, command @ ..], _) if cli::is_launch(command) => intercept::launch(command).map(exit::like),
         _ => cli::main(),
     };
     outcome.unwrap_or_else(console::ending::with_error)

@@ -45,6 +45,9 @@ enum ShardAction {
         #[command(flatten)]
         split: SplitFlags,
     },
+    /// What ccache runs to take in an object, where there is no POSIX shell
+    #[command(hide = true)]
+    Copy { words: Vec<OsString> },
     /// What the placeholder of a program runs
     #[command(hide = true)]
     Revive {
@@ -104,6 +107,9 @@ pub fn run(args: ShardArgs) -> Result<ExitCode> {
                 "{}\n",
                 serde_json::json!({ "include": Vec::from_iter((1..=count).map(entry)) })
             ))?;
+        }
+        ShardAction::Copy { .. } => {
+            std::io::Write::write_all(&mut std::io::stdout(), &shard::copy_parcel()?)?
         }
         ShardAction::Revive { shared, id, args } => {
             return shard::build_on_demand(&shared, &id, &args).map(exit::like);

@@ -11,7 +11,9 @@ mod run;
 mod store;
 mod text;
 
+pub use self::placeholder::running_program;
 pub use self::run::{after_run, before_run, build_on_demand, compile};
+pub use self::store::copy_parcel;
 
 /// The variable that holds the shared directory within a sharded build. It is empty for compiles that must
 /// really run.

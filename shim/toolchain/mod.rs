@@ -192,6 +192,11 @@ impl Toolchain {
         self.syntax.toolchains().flat_map(list).any(|start| flag.starts_with(start))
     }
 
+    /// Whether its program is the linker itself, and no compiler's driver.
+    pub fn is_linker(&self) -> bool {
+        self.syntax == Syntax::Link
+    }
+
     pub fn is_generic(&self) -> bool {
         std::ptr::eq(self, &GENERIC)
     }

@@ -161,8 +161,9 @@ fn may_be_in_path(byte: u8) -> bool {
 /// This binary, under its own name. Where shims are no symbolic links, it may be running under a tool's.
 pub fn own_launcher() -> io::Result<PathBuf> {
     let own = env::current_exe()?;
-    let launcher = || Some(Shims::in_path()?.launcher());
-    Ok((!HAS_SYMLINKS && search::is_tool(&own)).then(launcher).flatten().unwrap_or(own))
+    let handed_down = || env::var_os(super::session::LAUNCHER).map(PathBuf::from);
+    let launcher = || Shims::in_path().map(|shims| shims.launcher()).or_else(handed_down);
+    Ok((!HAS_SYMLINKS && name_of(&own) != "ramjob").then(launcher).flatten().unwrap_or(own))
 }
 
 /// The ramjob of this build, if this process is another release. On Windows a CMake tree keeps a copy of the one

@@ -13,10 +13,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{RawPath, digest};
+use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files;
 use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
+use super::windows;
 use crate::context::{SharedList, SharedMap, nesting};
 use crate::shard::text;
 use crate::toolchain::CompilerCall;
@@ -28,7 +30,7 @@ const SCRIPT_START: &str = "#!/bin/sh\n# ramjob-shard-placeholder-";
 pub enum PlaceholderKind {
     Object,
     Library,
-    /// A script that really builds the program if the build runs it.
+    /// A script, or on Windows a copy of ramjob, that really builds the program if the build runs it.
     Program,
     /// A link to nothing. setuptools goes on to its next extension, but cannot pack or install this one.
     DanglingLink,
@@ -70,20 +72,33 @@ impl<'a> Placeholders<'a> {
         let (compiler, args) =
             (raw(&call.compiler), call.expanded.iter().map(|arg| raw(arg.as_ref())).collect());
         RECIPES.put(self.shared, &id, &Recipe { kind, is_link, compiler, args, cwd: raw(&call.cwd) })?;
-        OUTPUTS.add(self.shared, &raw(output))?;
-
-        let _ = fs::remove_file(output);
+        let object_for_windows = || windows::object(&format!("{}{id}", self.mark));
+        if kind == PlaceholderKind::Library && call.toolchain.is_for_windows {
+            self.create(&windows::import_library(call), &object_for_windows(), false)?;
+        }
         let content = match kind {
             PlaceholderKind::DanglingLink => {
+                OUTPUTS.add(self.shared, &raw(output))?;
+                let _ = fs::remove_file(output);
                 return Ok(files::symlink(nowhere(call, &format!("{}{id}", self.mark)), output)?);
             }
+            PlaceholderKind::Program if HAS_COMMAND_STRINGS => {
+                windows::program(&self.mark, &id, self.shared)?
+            }
+            _ if windows::suits(call) => object_for_windows(),
             PlaceholderKind::Program => self.script(&id)?,
             PlaceholderKind::Library => self.binary(call, "-shared", &id)?,
             PlaceholderKind::Object => self.binary(call, "-c", &id)?,
         };
+        self.create(output, &content, kind != PlaceholderKind::Object)
+    }
+
+    fn create(&self, output: &Path, content: &[u8], is_program: bool) -> Result<()> {
+        OUTPUTS.add(self.shared, &RawPath(output.to_owned()))?;
+        let _ = fs::remove_file(output);
         let create = || {
-            let mut file = files::create_new(output, kind != PlaceholderKind::Object)?;
-            file.write_all(&content)?;
+            let mut file = files::create_new(output, is_program)?;
+            file.write_all(content)?;
             // To ninja, a time of zero means that the file is missing.
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1))
         };
@@ -171,14 +186,20 @@ impl ContainerFormat {
     pub const START: usize = SCRIPT_START.len();
 
     pub fn of(start: &[u8]) -> Option<Self> {
-        let kinds = [
-            ("\x7fELF", Self::Plain),
-            (SCRIPT_START, Self::Plain),
-            ("!<arch>\n", Self::Archive),
-            ("!<thin>\n", Self::Archive),
-            ("PK\x03\x04", Self::Zip),
+        let kinds: [(&[u8], _); 10] = [
+            (b"\x7fELF", Self::Plain),
+            (SCRIPT_START.as_bytes(), Self::Plain),
+            // On Windows: programs and DLLs, objects for x86-64 and Arm, large objects, and placeholders.
+            (b"MZ", Self::Plain),
+            (b"\x64\x86", Self::Plain),
+            (b"\x64\xaa", Self::Plain),
+            (b"\0\0\xff\xff", Self::Plain),
+            (&windows::OBJECT_START, Self::Plain),
+            (b"!<arch>\n", Self::Archive),
+            (b"!<thin>\n", Self::Archive),
+            (b"PK\x03\x04", Self::Zip),
         ];
-        kinds.into_iter().find(|(magic, _)| start.starts_with(magic.as_bytes())).map(|(_, kind)| kind)
+        kinds.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, kind)| kind)
     }
 }
 

@@ -33,7 +33,12 @@ pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathB
                 };
                 folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).find(is_there)
             }
-            None => Some(call.absolute(word)).filter(is_there),
+            // Microsoft's linker looks for any input in its library directories.
+            None => {
+                let elsewhere =
+                    folders.iter().filter(|_| call.toolchain.is_for_windows).map(|it| it.join(word));
+                [call.absolute(word)].into_iter().chain(elsewhere).find(is_there)
+            }
         };
         path.and_then(|path| visit(&path)).map_or_else(|| word.to_owned(), PathBuf::into_os_string)
     };

@@ -14,8 +14,8 @@ use jobserver_broker::model::RawPath;
 use platform::text::OsStrExt;
 
 use super::file::{ContainerFormat, PlaceholderKind, Placeholders, RECIPES, Recipe};
-use super::{file, linkage};
-use crate::context::SharedMap;
+use super::{file, linkage, windows};
+use crate::context::{SharedMap, shims};
 use crate::shard::SHARED_VARIABLE;
 use crate::toolchain::{CompilerCall, Role};
 
@@ -48,10 +48,15 @@ impl OnDemand<'_> {
             PlaceholderKind::Object => {
                 self.shared.join(format!("real-{id}")).with_extension(output.extension().unwrap_or_default())
             }
+            // There a file holds its own name, and a running program's can only be moved aside.
+            _ if windows::suits(&call) => {
+                fs::rename(&output, output.with_file_name(format!(".ramjob-{id}")))?;
+                output.clone()
+            }
             _ => output.with_file_name(format!(".ramjob-{id}")),
         };
-        let mut command = Command::new(env::current_exe()?);
-        command.arg(&call.compiler).args(args).arg("-o").arg(&draft).current_dir(&call.cwd);
+        let mut command = Command::new(shims::own_launcher()?);
+        command.arg(&call.compiler).args(call.naming_output(&draft)).args(args).current_dir(&call.cwd);
         // The build may be reading the program's stdout, and has input waiting for it.
         command.stdin(std::process::Stdio::null()).stdout(std::io::stderr()).env(SHARED_VARIABLE, "");
         // The recipe holds the flags from the toolchain's variables already.
@@ -70,23 +75,23 @@ impl OnDemand<'_> {
             inputs.push(input.to_owned());
             None
         });
-        let mut real = side_by_side(&inputs, |input| self.real_input(input))?.into_iter();
+        let mut real = side_by_side(&inputs, |input| self.real_input(input, link))?.into_iter();
         Ok(linkage::rewrite(link, |_| real.next().flatten()))
     }
 
     /// What to link instead of `input`, if anything.
-    fn real_input(&self, input: &Path) -> Result<Option<PathBuf>> {
+    fn real_input(&self, input: &Path, link: &CompilerCall) -> Result<Option<PathBuf>> {
         let bytes = fs::read(input)
             .or_else(|_| Ok::<_, std::io::Error>(fs::read_link(input)?.as_os_str().as_bytes().to_vec()))?;
         if ContainerFormat::of(&bytes) == Some(ContainerFormat::Archive) {
-            return self.real_archive(input, &bytes);
+            return self.real_archive(input, &bytes, link);
         }
         let Some(id) = self.placeholders.id_in(&bytes) else { return Ok(None) };
         let real = self.real(&id)?;
         Ok(real.starts_with(self.shared).then_some(real))
     }
 
-    fn real_archive(&self, archive: &Path, bytes: &[u8]) -> Result<Option<PathBuf>> {
+    fn real_archive(&self, archive: &Path, bytes: &[u8], link: &CompilerCall) -> Result<Option<PathBuf>> {
         let members = file::members(archive, bytes)?;
         if members.iter().all(|content| self.placeholders.id_in(content).is_none()) {
             return Ok(None);
@@ -100,9 +105,18 @@ impl OnDemand<'_> {
             let file = folder.join(format!("{number}.o"));
             Ok(fs::write(&file, content).map(|()| file)?)
         })?;
-        let real = folder.join("real.a");
-        let ar = env::var_os("AR").filter(|ar| !ar.is_empty()).unwrap_or_else(|| "ar".into());
-        let status = Command::new(ar).arg("qcs").arg(&real).args(files).status().context("cannot run ar")?;
+        let real = folder.join(if link.toolchain.is_for_windows { "real.lib" } else { "real.a" });
+        let mut archiver = Command::new(env::var_os("AR").filter(|ar| !ar.is_empty()).unwrap_or("ar".into()));
+        if link.toolchain.is_linker() {
+            archiver = Command::new(&link.compiler);
+            archiver.args(["/lib", "/nologo"]).args(link.naming_output(&real));
+        } else {
+            archiver.arg("qcs").arg(&real);
+        }
+        let status = archiver
+            .args(files)
+            .status()
+            .with_context(|| format!("cannot run {:?}", archiver.get_program()))?;
         ensure!(status.success(), "cannot rebuild {}", archive.display());
         Ok(Some(real))
     }

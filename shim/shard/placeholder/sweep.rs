@@ -59,7 +59,7 @@ impl Incomplete<'_> {
 
     /// Every such file under the places, and wherever CMake installs from there.
     pub fn find(&self, places: &[PathBuf]) -> BTreeSet<PathBuf> {
-        let mut pending: Vec<_> = places.iter().flat_map(fs::canonicalize).collect();
+        let mut pending: Vec<_> = places.iter().flat_map(files::resolve).collect();
 
         let (mut seen, mut found) = (BTreeSet::new(), BTreeSet::new());
         while let Some(path) = pending.pop() {

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use platform::files;
 use serde::Deserialize;
 
-use crate::buildtool::NinjaArgs;
-use crate::toolchain::{CompilerCall, Role};
+use crate::buildtool::{NinjaArgs, shell};
+use crate::toolchain::{CompilerCall, Role, Toolchain};
 
 pub const DATABASE: &str = "compile_commands.json";
 const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];
@@ -81,10 +82,21 @@ pub fn cmake_database(cwd: &Path) -> Option<PathBuf> {
 
 fn compiles(entries: Vec<DatabaseEntry>) -> Vec<ListedCompile> {
     let listed = |entry: DatabaseEntry| {
-        let words = entry.arguments.or_else(|| crate::buildtool::shell::split(entry.command.as_deref()?))?;
-        words.iter().find(|word| Role::of(word) == Some(Role::Object))?;
-        let spelt = words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]));
-        let folder = fs::canonicalize(&entry.directory).unwrap_or(entry.directory);
+        let words = entry.arguments.or_else(|| shell::split(entry.command.as_deref()?))?;
+        let folder = files::resolve(&entry.directory).unwrap_or(entry.directory);
+        let spelt =
+            match words.iter().position(|word| Toolchain::of(word).is_some_and(|it| it.is_for_windows)) {
+                Some(at) => {
+                    let args = words[at + 1..].iter().map(Into::into).collect();
+                    Some(CompilerCall::new((&words[at]).into(), args, &folder))
+                        .filter(|it| it.makes_objects())?
+                        .output
+                }
+                None => {
+                    words.iter().find(|word| Role::of(word) == Some(Role::Object))?;
+                    words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]))
+                }
+            };
         let output = folder.join(spelt.or(entry.output)?).components().collect();
         let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &folder);
         Some(ListedCompile { source: call.source_name(), project: call.project_root()?, output })

@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use platform::files::with_slashes;
+
 use super::filter::Selection;
 use super::listing::{ListedCompile, is_shardable};
 use crate::context::package;
@@ -43,7 +45,7 @@ impl SourceTree {
                 } else if is_shardable(&path)
                     && path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at <= began)
                 {
-                    files.push(path.strip_prefix(root).ok()?.to_string_lossy().into_owned());
+                    files.push(with_slashes(&path.strip_prefix(root).ok()?.to_string_lossy()).into_owned());
                 }
             }
         }
@@ -54,7 +56,7 @@ impl SourceTree {
     /// What a compile's source is called in `files`, if it is there.
     pub fn name_of(&self, compile: &ListedCompile) -> String {
         let path = compile.project.join(&compile.source);
-        path.strip_prefix(&self.root).unwrap_or(&path).to_string_lossy().into_owned()
+        with_slashes(&path.strip_prefix(&self.root).unwrap_or(&path).to_string_lossy()).into_owned()
     }
 }
 

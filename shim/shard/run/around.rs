@@ -82,8 +82,10 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
 pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<ExitStatus> {
     let outputs: BTreeSet<_> = paths(OUTPUTS, shared);
     let found = run.incomplete(shared).find(&Vec::from_iter(paths(PLACES, shared)));
-    let is_copy =
-        |path: &PathBuf| path.extension().is_none_or(|extension| extension != "a") && !outputs.contains(path);
+    let is_copy = |path: &PathBuf| {
+        path.extension().is_none_or(|extension| extension != "a" && extension != "lib")
+            && !outputs.contains(path)
+    };
     let was_copied = found.iter().any(is_copy);
     let stays = |path: &&PathBuf| fs::remove_file(path).is_err() && path.symlink_metadata().is_ok();
     let stuck: Vec<_> = found.union(&outputs).filter(stays).collect();
@@ -154,7 +156,7 @@ pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<E
 /// Whether a failed command is what placeholders bring about, rather than a fault of the build.
 fn stopped_for_want_of_others(shared: &Path, status: ExitStatus, was_copied: bool) -> bool {
     let [started, done] = [STARTED, DONE].map(|list| paths(list, shared));
-    if status.code().is_none_or(|code| code > 128) || started != done {
+    if platform::exit::is_abnormal(status) || started != done {
         return false;
     }
     let links: Vec<PlaceholderKind> = LINKS.read(shared);

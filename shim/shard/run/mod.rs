@@ -179,7 +179,7 @@ pub fn build_on_demand(shared: &Path, id: &str, args: &[OsString]) -> Result<Exi
     STARTED.add(shared, &RawPath(id.into()))?;
     let program = OnDemand { shared, placeholders: run.placeholders(shared) }.real(id)?;
     DONE.add(shared, &RawPath(id.into()))?;
-    ending::replace_with(Command::new(program).args(args))
+    ending::replace_with(platform::exit::pass_on(&mut Command::new(program), args))
 }
 
 /// Makes the shared directory, and returns the time by the clock that stamps files, which lags the real one.

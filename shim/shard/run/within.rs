@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use jobserver_broker::model::RawPath;
+use platform::conventions::HAS_SYMLINKS;
 use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
@@ -152,7 +153,8 @@ impl ShardRun {
         }
         self.note_places(shared, callers)?;
         let mut kind = linkage::kind(call);
-        if kind == PlaceholderKind::Library && callers.nearest().is_some_and(|caller| caller.is_python()) {
+        let is_pythons = HAS_SYMLINKS && callers.nearest().is_some_and(|caller| caller.is_python());
+        if kind == PlaceholderKind::Library && is_pythons {
             kind = PlaceholderKind::DanglingLink;
         } else if kind == PlaceholderKind::Library && callers.any_installs() {
             LINKS.add(shared, &PlaceholderKind::DanglingLink)?;

@@ -11,6 +11,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::RawPath;
+use platform::conventions::HAS_SYMLINKS;
 use platform::files;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -26,7 +27,8 @@ const COPIER: &str = "[ -e note ] && cp given unit.o && echo 'unit.o: unit.c uni
 ";
 /// Paths are relative to the stage, because ccache would expand a `$` in a real one.
 const SETTINGS: [(&str, &str); 11] = [
-    ("CCACHE_PREFIX", "/bin/sh"),
+    // Where there is no such shell, ramjob does the same in [`copy_parcel`].
+    ("CCACHE_PREFIX", if HAS_SYMLINKS { "/bin/sh" } else { "../ramjob.exe shard copy --" }),
     ("CCACHE_TEMPDIR", "."),
     ("CCACHE_CONFIGPATH", files::NULL_DEVICE),
     ("CCACHE_DEPEND", "1"),
@@ -92,7 +94,7 @@ impl ObjectStore<'_> {
     pub fn put(&self, name: &str, object: &Path, note: &[u8]) -> Result<()> {
         let stage = self.stage(name)?;
         let file = |file| stage.path().join(file);
-        files::symlink(object, file("given"))?;
+        files::alias(object, &file("given"))?;
         fs::write(file("note"), note)?;
         let output = self.command(stage.path()).output().context("cannot run ccache")?;
         if self.get(name)?.is_none_or(|found| found.note != note) {
@@ -121,16 +123,23 @@ impl ObjectStore<'_> {
         fs::write(stage.path().join("unit.c"), format!("ramjob parcel {name}\n"))?;
         // With no header at all, ccache 4.7 files its result and its own index under one remote key.
         fs::write(stage.path().join("unit.h"), "\n")?;
-        files::write_private(&stage.path().join("copy"), COPIER, false)?;
-        files::symlink(&self.folder, stage.path().join("store"))?;
+        files::write_private(&stage.path().join(files::program_file("copy")), COPIER, false)?;
+        let ramjob = self.scratch.join(files::program_file("ramjob"));
+        if HAS_SYMLINKS {
+            files::symlink(&self.folder, stage.path().join("store"))?;
+        } else if !ramjob.exists() {
+            files::replace(&ramjob, |draft| files::alias(&env::current_exe()?, draft))?;
+        }
         Ok(stage)
     }
 
     fn command(&self, stage: &Path) -> Command {
         let mut command = Command::new(&*self.ccache.program);
-        command.args(["./copy", "-MD", "-MF", "unit.d", "-c", "unit.c", "-o", "unit.o"]);
+        command
+            .arg(files::program_file("./copy"))
+            .args(["-MD", "-MF", "unit.d", "-c", "unit.c", "-o", "unit.o"]);
         // Much of the environment is either a setting of ccache's or a part of its key.
-        let needed = ["PATH", "HOME", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"];
+        let needed = ["PATH", "HOME", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "SystemRoot", "USERPROFILE"];
         command.env_clear().envs(needed.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.envs(SETTINGS).current_dir(stage).stdin(Stdio::null());
         match &self.ccache.remote {
@@ -138,10 +147,18 @@ impl ObjectStore<'_> {
                 .env("CCACHE_DIR", "unused")
                 .env("CCACHE_REMOTE_ONLY", "1")
                 .env("CCACHE_REMOTE_STORAGE", url),
-            None => command.env("CCACHE_DIR", "store"),
+            None if HAS_SYMLINKS => command.env("CCACHE_DIR", "store"),
+            None => command.env("CCACHE_DIR", &self.folder),
         };
         command
     }
+}
+
+/// The made-up compile, in the stage that is the working directory. It returns the note.
+pub fn copy_parcel() -> std::io::Result<Vec<u8>> {
+    let note = fs::read("note")?;
+    fs::copy("given", "unit.o")?;
+    fs::write("unit.d", "unit.o: unit.c unit.h\n").map(|()| note)
 }
 
 /// ccache's words, without the storage's credentials.

@@ -143,9 +143,8 @@ impl ShardCompile<'_> {
         if ours.digest == *theirs {
             return Ok(None);
         }
-        let read: HashSet<_> =
-            object_inputs.local_paths(portable).iter().flat_map(fs::canonicalize).collect();
-        let is_new = |file: &PathBuf| fs::canonicalize(file).is_ok_and(|file| !read.contains(&file));
+        let read: HashSet<_> = object_inputs.local_paths(portable).iter().flat_map(files::resolve).collect();
+        let is_new = |file: &PathBuf| files::resolve(file).is_ok_and(|file| !read.contains(&file));
         let named = ours.files.into_iter().find(is_new).or_else(|| object_inputs.changed_rival(portable));
         Ok(Some(named.map_or(
             "the preprocessor gives another text here, as with __DATE__ or __has_include".into(),

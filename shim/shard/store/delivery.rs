@@ -39,7 +39,11 @@ pub fn artifacts(folder: &Path) -> Result<Vec<Artifact>> {
         } else if !path.ends_with("CACHEDIR.TAG") {
             let content = fs::read(folder.join(&path))?;
             let (size, digest) = (content.len() as u64, digest::hex([content]));
-            artifacts.push(Artifact { path: path.to_string_lossy().into(), size, digest });
+            artifacts.push(Artifact {
+                path: platform::files::with_slashes(&path.to_string_lossy()).into(),
+                size,
+                digest,
+            });
         } else {
             // Archivers may be told to leave out a folder with this tag.
             fs::remove_file(folder.join(path))?;

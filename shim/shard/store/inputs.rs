@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{RawPath, digest};
+use platform::files;
 use serde::{Deserialize, Serialize};
 
 use super::key::PortableCompile;
@@ -35,7 +36,7 @@ impl ObjectInputs {
         began: SystemTime,
         preprocessed: String,
     ) -> Result<Self> {
-        let real: Vec<_> = portable.bases.iter().map(|base| fs::canonicalize(base).ok()).collect();
+        let real: Vec<_> = portable.bases.iter().map(|base| files::resolve(base).ok()).collect();
         let mut object_inputs = Self {
             files: Vec::new(),
             asked: BTreeSet::new(),
@@ -92,7 +93,7 @@ impl ObjectInputs {
             }
         }
         let paths = self.local_paths(portable);
-        let used: BTreeSet<_> = paths.iter().flat_map(fs::canonicalize).collect();
+        let used: BTreeSet<_> = paths.iter().flat_map(files::resolve).collect();
         let tails = paths.iter().skip(1).flat_map(|path| {
             let mut parts = path.components();
             std::iter::from_fn(move || parts.next().map(|_| parts.as_path()))
@@ -100,7 +101,7 @@ impl ObjectInputs {
         let mut rivals = BTreeSet::new();
         for name in tails.chain(self.asked.iter().map(Path::new)).collect::<BTreeSet<_>>() {
             for &number in name.iter().next().and_then(|first| holders.get(first)).into_iter().flatten() {
-                if fs::canonicalize(searched[number].join(name))
+                if files::resolve(searched[number].join(name))
                     .is_ok_and(|file| file.is_file() && !used.contains(&file))
                 {
                     rivals.insert(Path::new(&number.to_string()).join(name));
@@ -119,7 +120,7 @@ fn under_base(path: &Path, bases: &[PathBuf], real: &[Option<PathBuf>]) -> PathB
         Some((number, path.strip_prefix(base).ok()?.to_owned()))
     };
     let as_printed = bases.iter().enumerate().filter_map(|base| under(path, base));
-    let resolved = fs::canonicalize(path).unwrap_or_default();
+    let resolved = files::resolve(path).unwrap_or_default();
     let nearest = as_printed.min_by_key(|(_, rest)| rest.components().count()).or_else(|| {
         real.filter_map(|base| under(&resolved, base)).min_by_key(|(_, rest)| rest.components().count())
     });

@@ -11,7 +11,7 @@ mod key;
 pub mod manifest;
 mod preprocessed;
 
-pub use self::ccache::{Ccache, ObjectStore};
+pub use self::ccache::{Ccache, ObjectStore, copy_parcel};
 pub use self::compile::ShardCompile;
 pub use self::delivery::Delivery;
 pub use self::key::CompileKey;

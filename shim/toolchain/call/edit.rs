@@ -58,6 +58,16 @@ impl CompilerCall {
         }
     }
 
+    /// The words that have it write its output to `file`.
+    pub fn naming_output(&self, file: &Path) -> Vec<OsString> {
+        let joined = |flag: &str| vec![[flag.as_ref(), file.as_os_str()].join(std::ffi::OsStr::new(""))];
+        match self.toolchain.syntax {
+            Syntax::Gcc => vec!["-o".into(), file.into()],
+            Syntax::Cl => joined(if self.makes_objects() { "/Fo" } else { "/Fe" }),
+            Syntax::Link => joined("/OUT:"),
+        }
+    }
+
     /// The flag under which it only checks its source, and writes nothing.
     pub fn syntax_only_flag(&self) -> &'static str {
         if self.toolchain.syntax == Syntax::Gcc { "-fsyntax-only" } else { "/Zs" }
