@@ -1,7 +1,8 @@
 name: ramjob
 description: Install ramjob, put the job's builds under it, and keep what it measures between runs.
 
-# Inputs reach the shell only through `env`, so that they are never read as code.
+# Inputs reach the shell only through `env`, so that they are never read as code. The scripts keep to what
+# macOS has, which is bash 3.2 and BSD's tools. On Windows they run in Git Bash.
 inputs:
   phase:
     description: "`setup` before the build, and `save` after it, to cache the measurements."
@@ -29,24 +30,25 @@ runs:
         CACHE_KEY: ${{ inputs.cache-key }}
       run: |
         refuse() { echo "::error::ramjob: $1"; exit 1; }
-        [ "$RUNNER_OS" = Linux ] || refuse "$RUNNER_OS is not supported yet; ramjob runs only on Linux"
         case $PHASE in
           setup) ;;
           save) command -v ramjob >/dev/null || refuse "phase 'save' needs an earlier step with phase 'setup'" ;;
           *) refuse "the input 'phase' must be 'setup' or 'save'" ;;
         esac
-        digest() { sha256sum | cut -c 1-20; }
+        if command -v sha256sum >/dev/null; then sha256=(sha256sum); else sha256=(shasum -a 256); fi
+        digest() { "${sha256[@]}" | cut -c 1-20; }
+        c_library() { [ "$RUNNER_OS" != Linux ] || ldd --version; }
         sources=$(cd "$GITHUB_ACTION_PATH" &&
-          { find Cargo.* shim jobserver-broker cmake -type f -print0 | sort -z | xargs -0 sha256sum; ldd --version; } | digest)
+          { find Cargo.* shim jobserver-broker cmake -type f -print0 | sort -z | xargs -0 "${sha256[@]}"; c_library; } | digest)
         profiles=ramjob-profile-$(printf %s "$CACHE_KEY" | digest)-
         mkdir -p "$RUNNER_TEMP/ramjob"
         {
           echo "root=$RUNNER_TEMP/ramjob/install"
-          echo "binary-key=ramjob-binary-$RUNNER_ARCH-$sources"
+          echo "binary-key=ramjob-binary-$RUNNER_OS-$RUNNER_ARCH-$sources"
           echo "profile=$RUNNER_TEMP/ramjob/profile.json"
           echo "profile-prefix=$profiles"
           # A cache entry is never replaced, so each save has a key of its own, and the newest is restored.
-          echo "profile-key=$profiles$GITHUB_RUN_ID-$(date +%s%N)"
+          echo "profile-key=$profiles$GITHUB_RUN_ID-$(date +%s)-$RANDOM$RANDOM"
         } >>"$GITHUB_OUTPUT"
 
     - name: Restore the binary
@@ -73,17 +75,19 @@ runs:
         PROFILE: ${{ steps.names.outputs.profile }}
       run: |
         if [ -n "$WHEEL" ]; then
-          python3 -m pip install --quiet --no-index --upgrade --target "$ROOT" -- "$WHEEL"
+          if [ "$RUNNER_OS" = Windows ]; then python=python; else python=python3; fi
+          "$python" -m pip install --quiet --no-index --upgrade --target "$ROOT" -- "$WHEEL"
         elif [ ! -x "$ROOT/bin/ramjob" ]; then
           command -v cargo >/dev/null || { echo "::error::ramjob: install Rust first, or set the input 'wheel'"; exit 1; }
-          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$ROOT"
+          # Git Bash puts a `link` of its own ahead of MSVC's, which is beside cl.
+          if [ "$RUNNER_OS" = Windows ] && cl=$(command -v cl); then linker=${cl%/*}:; else linker=; fi
+          PATH=$linker$PATH cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$ROOT"
         fi
         echo "$ROOT/bin" >>"$GITHUB_PATH"
-        PATH=$ROOT/bin:$PATH
-        if [ -e "$PROFILE" ] && ! ramjob profile import "$PROFILE"; then
+        if [ -e "$PROFILE" ] && ! "$ROOT/bin/ramjob" profile import "$PROFILE"; then
           echo "::warning::ramjob: the cached profile cannot be read, so this build starts without one"
         fi
-        ramjob env --github
+        "$ROOT/bin/ramjob" env --github
 
     - name: Export the profile
       if: inputs.phase == 'save'

@@ -58,13 +58,30 @@ fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
     assert!(!project.path("ran").exists());
 }
 
+/// The binary is still Linux's. What differs is the tools that the action's scripts can call.
+#[test]
+fn the_action_needs_no_tool_that_macos_or_windows_lacks() {
+    let project = runner();
+    write_wheel(&project, "dist");
+    project.sh("mkdir usr; ln -s /usr/bin/* usr; rm usr/{ldd,python3*}").ok();
+    let python = tools::installed("python/bin/python").display().to_string();
+    for (system, lacks, python_name) in [("macOS", "sha256sum", "python3"), ("Windows", "shasum", "python")] {
+        project.script(&format!("{system}/{python_name}"), &format!("exec '{python}' \"$@\""));
+        let tools = format!("cp -P usr/* ../bin/shellcheck -n {system}; rm {system}/{lacks}");
+        project.sh(&format!("{tools}; make -s clean")).ok();
+        let job = |name: &str, build: &str| {
+            let runner = format!("{python_name} \"$CHECKOUT/tests/packaging/runner.py\" {system}-{name}");
+            let inputs = format!("wheel=dist/ramjob-0-py3-none-any.whl cache-key={system}");
+            project.sh(&format!("RUNNER_OS={system} PATH=$PWD/{system} {runner} cache '{build}' {inputs}"))
+        };
+        job("first", "make -s").ok().never_says("not found");
+        job("second", "ramjob profile show").ok().says("main.cpp");
+    }
+}
+
 #[test]
 fn the_action_says_what_is_wrong() {
     let project = runner();
-    project
-        .sh("RUNNER_OS=macOS job a cache true")
-        .fails()
-        .says("::error::ramjob: macOS is not supported yet");
     project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");
     project.sh("job c cache true phase=save").fails().says("needs an earlier step");
     project.sh("job d cache true").fails().says("install Rust first, or set the input 'wheel'");
