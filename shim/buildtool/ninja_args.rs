@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::text::OsStrExt;
 
 /// What ninja has been told.
@@ -99,13 +100,12 @@ impl NinjaArgs {
     /// What such a `ninja` prints for these `flags` and the targets.
     pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Option<Vec<u8>> {
         let output = self.query(ninja).args(flags).arg("--").args(&self.targets).output().ok()?;
-        let mut bytes = output.status.success().then_some(output.stdout)?.into_iter().peekable();
-        // On Windows it ends its lines with both.
-        Some(
-            std::iter::from_fn(|| {
-                bytes.next().map(|it| bytes.next_if(|&next| [it, next] == *b"\r\n").unwrap_or(it))
-            })
-            .collect(),
-        )
+        let answer = output.status.success().then_some(output.stdout)?;
+        if !HAS_COMMAND_STRINGS {
+            return Some(answer);
+        }
+        // There it ends its lines with CRLF.
+        let lines = answer.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        Some(lines.collect::<Vec<_>>().join(&b'\n'))
     }
 }
