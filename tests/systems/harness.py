@@ -22,7 +22,7 @@ HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
 MIB = 1 << 20
 # Seconds after which a wait is a failure. No test depends on anything being quicker.
-PATIENCE = 90
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 CC, OBJ = ("cl", ".obj") if WINDOWS else ("cc", ".o")
 INHERITED = ("RAMJOB_", "_RAMJOB_", "GITHUB_", "CMAKE_", "CCACHE_", "MAX_JOBS", "MAKEFLAGS", "VSLANG")
 
