@@ -140,7 +140,9 @@ impl Container {
     /// A process may start another just before it is suspended, so they are listed until none is new.
     fn pause(&mut self) -> Vec<Process> {
         self.has_paused = true;
-        let mut paused = Vec::new();
+        // The job's own list is much the quicker, and most often has them all.
+        let mut paused: Vec<_> = in_job(&self.job).filter_map(ProcessId::info).map(|it| it.process).collect();
+        paused.retain(|process| process.control(Control::Pause));
         loop {
             let new: Vec<_> = self.members().into_iter().filter(|it| !paused.contains(it)).collect();
             if new.is_empty() {

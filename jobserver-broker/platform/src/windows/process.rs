@@ -19,8 +19,9 @@ use crate::paths::name_of;
 /// MSVC's helpers. Whichever compile needs one first starts it, and it then serves the others too.
 const SHARED_SERVERS: [&str; 2] = ["mspdbsrv", "vctip"];
 /// Only a list of all processes shows a process's children, and it takes a millisecond or more to make. So it is
-/// used for this long, unless this process has started or controlled another since.
-const LIST_LIFE: Duration = Duration::from_millis(10);
+/// used for this many times as long as that took, unless this process has started or controlled another since.
+const LIST_LIFE: u32 = 10;
+const LONGEST_LIST_LIFE: Duration = Duration::from_millis(40);
 /// The idle process, which cannot be opened.
 const NOBODY: ProcessId = ProcessId(0);
 
@@ -28,10 +29,10 @@ static LIST: Mutex<Option<(Instant, Arc<[ListedProcess]>)>> = Mutex::new(None);
 
 fn recent_list() -> Arc<[ListedProcess]> {
     let mut kept = LIST.lock().unwrap_or_else(PoisonError::into_inner);
-    kept.take_if(|(made, _)| made.elapsed() > LIST_LIFE);
+    kept.take_if(|(stale_at, _)| Instant::now() > *stale_at);
     let make = || {
-        let list = sys::list().into();
-        (Instant::now(), list)
+        let (began, list) = (Instant::now(), sys::list().into());
+        (Instant::now() + (began.elapsed() * LIST_LIFE).min(LONGEST_LIST_LIFE), list)
     };
     kept.get_or_insert_with(make).1.clone()
 }
