@@ -128,6 +128,14 @@ fn only_the_platform_crate_knows_the_operating_system() {
 }
 
 #[test]
+fn only_the_modules_of_system_calls_allow_unsafe_code() {
+    for Source { path, code } in sources(PLATFORM) {
+        let is_sys = path.with_extension("").iter().any(|part| part == "sys");
+        assert!(is_sys || !code.contains("unsafe_code"), "in {path:?}");
+    }
+}
+
+#[test]
 fn the_scheduler_reads_no_clock_file_or_socket() {
     for Source { path, code } in sources(LIBRARY).iter().filter(|it| it.path.starts_with("scheduling")) {
         let signs = ["platform::", "std::fs", "std::io", "std::env", "Instant", "SystemTime"];
@@ -138,10 +146,12 @@ fn the_scheduler_reads_no_clock_file_or_socket() {
 #[test]
 fn no_two_types_have_the_same_name() {
     let mut seen = BTreeMap::new();
-    // Each system's folder has the same names, so only this one's counts.
+    // Each system's folder has the same names, so only this one's counts. `unix/posix` repeats some of Linux's.
     let mut platform = sources(PLATFORM);
-    platform
-        .retain(|source| source.path.iter().count() == 1 || source.path.starts_with(std::env::consts::OS));
+    platform.retain(|Source { path, .. }| {
+        let is_shared = path.iter().count() == 1 || path.parent() == Some(Path::new("unix"));
+        is_shared || path.starts_with(std::env::consts::OS)
+    });
     for Source { path, code } in platform.into_iter().chain([LIBRARY, BINARY].into_iter().flat_map(sources)) {
         for line in code.lines() {
             let item = line.trim_start().trim_start_matches("pub(crate) ").trim_start_matches("pub ");

@@ -14,9 +14,12 @@ mod gpu;
 mod identity;
 mod limit;
 mod paths;
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), feature = "posix", test))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "Linux has a reader of GPUs"))]
 mod portable;
 mod stream;
+#[cfg(unix)]
+mod unix;
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -26,6 +29,9 @@ use linux as os;
 mod macos;
 #[cfg(target_os = "macos")]
 use macos as os;
+#[cfg(all(target_os = "linux", test))]
+#[path = "macos/figures.rs"]
+mod macos_figures;
 #[cfg(windows)]
 mod windows;
 #[cfg(windows)]

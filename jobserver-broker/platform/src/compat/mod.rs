@@ -12,9 +12,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use crate::ipc::{Connection, Listener};
 
 pub mod sys {
-    pub use crate::linux::sys::{
-        Caught, Lifeline, Reaped, Signals, as_daemon, ending_with_us, inheritable_copy, pidfd_open,
-        pidfd_signal, try_reap, window_size, yield_to,
+    pub use crate::linux::sys::{Lifeline, ending_with_us, pidfd_open, pidfd_signal};
+    pub use crate::unix::sys::{
+        Caught, Reaped, Signals, as_daemon, inheritable_copy, try_reap, window_size, yield_to,
     };
 }
 

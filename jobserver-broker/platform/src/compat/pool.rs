@@ -13,7 +13,7 @@ use std::path::Path;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::linux::sys;
+use crate::unix::sys;
 
 /// Far from the numbers that a program opens first: where Python has closed these, make must find them
 /// closed, and not take some other file for the pool.

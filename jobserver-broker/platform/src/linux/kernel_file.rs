@@ -1,7 +1,7 @@
 //! A file of /proc or /sys that is read again and again.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 /// Keeping the file open makes a reading about three times cheaper. A missing file reads as nothing.
@@ -16,7 +16,9 @@ impl KernelFile {
         self.0.is_some()
     }
 
+    #[cfg(not(any(feature = "posix", test)))]
     pub fn links(&self) -> Option<u64> {
+        use std::os::unix::fs::MetadataExt;
         Some(self.0.as_ref()?.metadata().ok()?.nlink())
     }
 

@@ -2,30 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, SysconfVar, getpgid, getsid, sysconf};
+use nix::unistd::{SysconfVar, sysconf};
 
-use super::events::{EventSource, signal_for};
+use super::files;
 use super::kernel_file::{KernelFile, field};
-use super::{files, sampler, sys};
 use crate::bytes::Bytes;
-use crate::control::Control;
 pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+use crate::unix::means;
+pub use crate::unix::process::ExitWatch;
 
 impl ProcessId {
-    pub fn current() -> Self {
-        Self(Pid::this().as_raw())
-    }
-
-    pub fn of_parent() -> Self {
-        Self(Pid::parent().as_raw())
-    }
-
     /// Every process that can be seen.
     pub fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -34,6 +24,11 @@ impl ProcessId {
 
     /// Nothing once the process has ended, even if its parent has not collected it.
     pub fn info(self) -> Option<ProcessInfo> {
+        self.record().map(means::named)
+    }
+
+    /// The same, with the name that the kernel has for it.
+    pub(crate) fn record(self) -> Option<ProcessInfo> {
         let text = self.read("stat")?;
         // The name may hold spaces and brackets of its own.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
@@ -41,11 +36,6 @@ impl ProcessId {
         fields.next().filter(|state| !["Z", "X"].contains(state))?;
         let (parent, started) = (fields.next()?.parse().ok()?, fields.nth(17)?.parse().ok()?);
         Some(ProcessInfo { process: Process { pid: self, started }, name: name.to_owned(), parent })
-    }
-
-    /// Whether any process has this id. It is much cheaper than [`Self::info`].
-    pub fn exists(self) -> bool {
-        kill(self.raw(), None).is_ok()
     }
 
     /// The children of all of its threads.
@@ -64,16 +54,13 @@ impl ProcessId {
         self.strings("cmdline")
     }
 
-    /// The value that an environment variable had when the process started.
-    pub fn initial_variable(self, name: &str) -> Option<String> {
-        let value =
-            |entry: &OsString| Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
-        self.strings("environ").iter().find_map(value)
+    pub(crate) fn environment(self) -> Vec<OsString> {
+        self.strings("environ")
     }
 
     /// Its private resident memory. What it still shares with the process that forked it counts too.
     pub fn memory(self) -> Bytes {
-        sampler::private_memory(&KernelFile::open(self.file("statm"))).unwrap_or_default()
+        private_memory(&KernelFile::open(self.file("statm"))).unwrap_or_default()
     }
 
     pub fn working_dir(self) -> Option<PathBuf> {
@@ -87,16 +74,6 @@ impl ProcessId {
 
     pub fn runs_this_program(self) -> bool {
         files::is_this_program(&self.file("exe"))
-    }
-
-    /// Whether its parent can end it and its descendants at one stroke, as ninja does with its commands.
-    pub fn leads_a_group(self) -> bool {
-        getpgid(Some(self.raw())) == Ok(self.raw())
-    }
-
-    /// Whether it has left this process's session, as a daemon such as sccache's server does.
-    pub fn is_detached(self) -> bool {
-        getsid(Some(self.raw())) != getsid(None)
     }
 
     /// Whether it has a socket open, other than as a standard stream.
@@ -119,8 +96,12 @@ impl ProcessId {
         })
     }
 
-    pub(super) fn raw(self) -> Pid {
-        Pid::from_raw(self.0)
+    /// How many threads it has, and how many of them are running or ready to.
+    pub(crate) fn thread_counts(self) -> (u32, u32) {
+        let is_busy = |stat: &str| Some(stat.rsplit_once(") ")?.1.starts_with('R'));
+        let threads = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
+        let states = threads.filter_map(|it| KernelFile::open(it.path().join("stat")).read(is_busy));
+        states.fold((0, 0), |(all, busy), is_busy| (all + 1, busy + u32::from(is_busy)))
     }
 
     pub(crate) fn file(self, name: &str) -> PathBuf {
@@ -139,53 +120,12 @@ impl ProcessId {
     }
 }
 
-impl Process {
-    /// Returns whether the process was there. A later process with the same id is never affected.
-    pub fn control(self, control: Control) -> bool {
-        self.signal(signal_for(control))
-    }
-
-    pub(crate) fn signal(self, signal: Signal) -> bool {
-        let handle = sys::pidfd_open(self.pid.raw());
-        self.is_alive()
-            && handle
-                .map_or_else(|_| kill(self.pid.raw(), signal).is_ok(), |fd| sys::pidfd_signal(&fd, signal))
-    }
-}
-
-/// Notices the end of a process that is not this one's child.
-pub struct ExitWatch(Process, Option<OwnedFd>);
-
-impl ExitWatch {
-    pub fn new(process: Process) -> Self {
-        Self(process, sys::pidfd_open(process.pid.raw()).ok())
-    }
-
-    /// Nothing on a kernel before 5.3, where the caller has to poll [`Self::has_exited`].
-    pub fn source(&self) -> Option<EventSource<'_>> {
-        self.1.as_ref().map(|pidfd| EventSource::readable(pidfd.as_fd()))
-    }
-
-    pub fn has_exited(&self) -> bool {
-        self.source().map_or_else(|| !self.0.is_alive(), EventSource::is_ready)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use super::*;
-
-    #[test]
-    fn a_reused_pid_is_never_signalled() {
-        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
-        let real = ProcessId(child.id() as i32).info().unwrap().process;
-        let earlier_owner = Process { started: real.started - 1, ..real };
-
-        assert!(!earlier_owner.control(Control::Kill));
-        assert!(real.is_alive());
-        assert!(real.control(Control::Kill));
-        assert!(!child.wait().unwrap().success());
-    }
+/// The private resident memory in a `statm` file. Nothing once the process has exited.
+pub(super) fn private_memory(statm: &KernelFile) -> Option<Bytes> {
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+    statm.read(|text| {
+        let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
+        let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
+        (size > 0).then(|| Bytes(resident.saturating_sub(shared) * page))
+    })
 }

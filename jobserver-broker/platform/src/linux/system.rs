@@ -1,26 +1,15 @@
 //! Facts about the machine and the user, and how many more processes and open files they allow.
 
 use std::ffi::{CStr, OsString};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::{fs, io};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{geteuid, gethostname, getuid};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::getuid;
 
 use super::process::ProcessId;
-
-/// With this many processes to spare, the exact number does not matter.
-const PLENTY: u64 = 50_000;
-
-/// Tells this user from the machine's others.
-pub fn user() -> String {
-    geteuid().to_string()
-}
-
-pub fn host_name() -> OsString {
-    gethostname().unwrap_or_default()
-}
+pub use crate::unix::system::*;
 
 /// Tells apart containers on one host, in which the same process id means different processes.
 pub fn process_namespace() -> OsString {
@@ -64,16 +53,4 @@ fn left_for_user() -> Option<u64> {
     // A task directory has a link for each thread, and two of its own.
     let threads = tasks.filter(|dir| dir.uid() == getuid().as_raw()).map(|dir| dir.nlink().saturating_sub(2));
     Some(limit.saturating_sub(threads.sum()))
-}
-
-/// How many files a process may have open.
-pub fn open_file_limit() -> u64 {
-    getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft)
-}
-
-/// Raises that limit as far as this process may, and returns it.
-pub fn raise_open_file_limit() -> io::Result<u64> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    Ok(most)
 }

@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 use nix::fcntl::{SpliceFFlags, tee};
 use nix::poll::{PollFd, PollFlags};
 
-use super::events::{self, EventSource};
-use super::terminal::shrink_pipe;
+use crate::unix::events::{self, EventSource};
+use crate::unix::terminal::shrink_pipe;
 
 /// Gives each run of a command this process's standard input from its start. It takes no more from that input
 /// than the command reads, so the rest is left for whoever reads next, as in a `while read` loop.

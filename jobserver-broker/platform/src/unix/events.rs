@@ -5,28 +5,30 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{SigEvent, SigSet, SigevNotify, Signal};
-use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
-use nix::time::{ClockId, clock_gettime};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::{SigSet, Signal};
+use nix::time::clock_gettime;
 
+pub use super::means::ResumeTimer;
+use super::means::poll;
 use super::sys::{self, Signals};
 pub use crate::control::Notice;
 use crate::control::{Control, EndRequest};
+use crate::os::dialect::UPTIME_CLOCK;
 
 const END_REQUESTS: [EndRequest; 4] =
     [EndRequest::Interrupt, EndRequest::Terminate, EndRequest::Hangup, EndRequest::Quit];
 
 /// A clock that all processes share, and that never jumps.
 pub fn uptime() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
+    clock_gettime(UPTIME_CLOCK).map(Duration::from).unwrap_or_default()
 }
 
 /// Something that [`wait`] can wait for.
-pub struct EventSource<'a>(pub(super) PollFd<'a>);
+pub struct EventSource<'a>(pub(crate) PollFd<'a>);
 
 impl<'a> EventSource<'a> {
-    pub(super) fn readable(fd: BorrowedFd<'a>) -> Self {
+    pub(crate) fn readable(fd: BorrowedFd<'a>) -> Self {
         Self(PollFd::new(fd, PollFlags::POLLIN))
     }
 
@@ -43,7 +45,7 @@ pub fn wait<'a>(
     let mut fds = Vec::new();
     let present: Vec<_> =
         sources.into_iter().map(|source| source.map(|it| fds.push(it.0)).is_some()).collect();
-    let _ = ppoll(&mut fds, timeout.map(Into::into), None);
+    poll(&mut fds, timeout);
     let mut ready = fds.iter().map(|fd| fd.any() != Some(false));
     present.into_iter().map(|is_present| is_present && ready.next() == Some(true)).collect()
 }
@@ -86,7 +88,7 @@ pub fn children_hear_interrupts() -> bool {
     !SigSet::thread_get_mask().is_ok_and(|blocked| blocked.contains(Signal::SIGINT))
 }
 
-pub(super) fn signal_for(control: Control) -> Signal {
+pub(crate) fn signal_for(control: Control) -> Signal {
     match control {
         Control::Pause => Signal::SIGSTOP,
         Control::Resume => Signal::SIGCONT,
@@ -119,20 +121,5 @@ impl Waker {
 
     pub fn source(&self) -> EventSource<'_> {
         EventSource::readable(self.0.as_fd())
-    }
-}
-
-/// Has the kernel resume this process, should somebody pause it.
-pub struct ResumeTimer(Timer);
-
-impl ResumeTimer {
-    pub fn new() -> Option<Self> {
-        let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
-        Timer::new(ClockId::CLOCK_MONOTONIC, event).map(Self).ok()
-    }
-
-    /// The timer fires after `delay`, unless it is set again before then.
-    pub fn set(&mut self, delay: Duration) {
-        let _ = self.0.set(Expiration::Interval(delay.into()), TimerSetTimeFlags::empty());
     }
 }

@@ -6,12 +6,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::Stdio;
 
-use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::geteuid;
 
 use super::events::EventSource;
-use super::process::ProcessId;
 use super::{exit, files, sys};
+use crate::identity::ProcessId;
+use crate::os::dialect::greet_peer;
 
 pub struct Connection {
     pub(crate) stream: UnixStream,
@@ -26,11 +26,11 @@ impl Connection {
     }
 
     pub(crate) fn new(stream: UnixStream) -> io::Result<Self> {
-        let peer = getsockopt(&stream, sockopt::PeerCredentials)?;
-        if peer.uid() != geteuid().as_raw() {
+        let (user, peer) = greet_peer(&stream)?;
+        if user != geteuid() {
             return Err(io::Error::new(ErrorKind::PermissionDenied, "the socket's peer is another user"));
         }
-        Ok(Self { stream, peer: ProcessId(peer.pid()) })
+        Ok(Self { stream, peer })
     }
 
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {

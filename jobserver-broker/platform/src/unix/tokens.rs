@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use super::sys;
+use super::{means, sys};
 
 /// The most jobs that a pool can serve: an empty pipe is sure to hold this many bytes.
 pub const MOST_JOBS: u32 = 4096;
@@ -59,6 +59,5 @@ impl Jobserver {
 /// Takes up to `most` free tokens from the jobserver that this process has inherited, if it can be reached.
 /// Each goes back when it is dropped.
 pub fn take_inherited(most: u32) -> Option<Vec<impl Sized>> {
-    let client = sys::inherited_jobserver()?;
-    Some((0..most).map_while(|_| client.try_acquire().ok()?).collect())
+    sys::inherited_jobserver().map(|client| means::take_free_tokens(client, most))
 }

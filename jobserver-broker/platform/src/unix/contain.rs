@@ -4,25 +4,22 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgid};
 
 use super::events::signal_for;
-use super::process::{Process, ProcessId};
-
-use super::sys::{self, Lifeline};
-pub use super::sys::{ending_with_us, reading_the_terminal};
+use super::means::{Family, Lifeline, Tether, orphans};
+pub use super::means::{ending_with_us, orphans::inherit_orphans};
+use super::sys;
 use crate::control::{Control, EndRequest};
 pub use crate::control::{Finished, HeldSteps};
+use crate::identity::{Process, ProcessId};
+pub use crate::os::sys::reading_the_terminal;
 
-/// How long a killed process outside the group is given to free its memory.
+/// How long a killed process that cannot be waited for is given to free its memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
 /// How often a resume is repeated. See [`Container::repeat_resume`].
 const RESUME_PERIOD: Duration = Duration::from_millis(250);
-/// Asks whether a child has exited, without waiting for it or collecting it.
-const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
 
 /// A command and all that it starts. If this process dies, they are killed.
 ///
@@ -31,8 +28,7 @@ const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union
 pub struct Container {
     /// The command. It is not collected until the group has had its last signal, so the id cannot be reused.
     group: Pid,
-    /// The children that this process had before, as after `sleep 9 & exec g++ …`.
-    earlier_children: Vec<ProcessId>,
+    family: Family,
     /// The processes outside the group that have been paused or killed.
     strays: Vec<Process>,
     /// One for each group that may have a paused process.
@@ -45,12 +41,11 @@ pub struct Container {
 
 impl Container {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        inherit_orphans();
-        let (earlier_children, lifeline) = (own_children(), Lifeline::new()?);
+        let (family, lifeline) = (Family::expect(), Lifeline::new()?);
         let group = Pid::from_raw(lifeline.spawn_tied(command)?.id() as i32);
         Ok(Self {
             group,
-            earlier_children,
+            family,
             strays: Vec::new(),
             lifelines: vec![(group, lifeline)],
             held: HeldSteps::default(),
@@ -126,10 +121,8 @@ impl Container {
     /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
     /// other processes are killed, and have freed their memory by then.
     pub fn collect(&mut self) -> bool {
-        let failed = match self.finished.is_none().then(|| waitid(Id::Pid(self.group), PEEK)) {
-            None | Some(Ok(WaitStatus::StillAlive)) => return false,
-            Some(status) => !matches!(status, Ok(WaitStatus::Exited(_, 0))),
-        };
+        let success = self.finished.is_none().then(|| sys::peek_at_success(self.group)).flatten();
+        let Some(failed) = success.map(|success| !success) else { return false };
         sys::stop_passing_signals_on();
         self.hold(&[]);
         // A pause may have landed after the command's exit, on something that it left running.
@@ -138,9 +131,9 @@ impl Container {
         self.finished =
             sys::try_reap(Some(self.group)).map(|it| Finished { status: it.status, largest: it.largest });
         if failed {
-            while matches!(waitid(Id::PGid(self.group), WaitPidFlag::WEXITED), Ok(_) | Err(Errno::EINTR)) {}
+            let dying = [orphans::collect_killed(self.group), self.strays.clone()].concat();
             let began = Instant::now();
-            while self.strays.iter().any(|stray| stray.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
+            while dying.iter().any(|process| process.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
                 thread::sleep(Duration::from_millis(1));
             }
         }
@@ -151,9 +144,9 @@ impl Container {
         self.finished
     }
 
-    /// Whether a process has outlived the finished command.
+    /// Whether a process may have outlived the finished command.
     pub fn has_survivors(&self) -> bool {
-        !self.new_children().is_empty()
+        self.family.has_survivors(self.group)
     }
 
     fn note_stray(&mut self, stray: Process, group: Pid) {
@@ -170,33 +163,22 @@ impl Container {
 
     /// The command, and the orphans that it has left, but for daemons.
     fn tops(&self) -> Vec<ProcessId> {
-        let mut tops = self.new_children();
-        tops.retain(|pid| pid.raw() == self.group || !pid.is_detached());
-        tops
+        self.family.tops(self.group, &self.strays)
     }
 
     fn members(&self) -> Vec<Process> {
         let tops = self.tops().into_iter().filter_map(ProcessId::info);
         tops.flat_map(|top| top.process.with_descendants()).collect()
     }
-
-    fn new_children(&self) -> Vec<ProcessId> {
-        own_children().into_iter().filter(|pid| !self.earlier_children.contains(pid)).collect()
-    }
-}
-
-/// Most often there are none, which the kernel tells far quicker than /proc does.
-fn own_children() -> Vec<ProcessId> {
-    if waitid(Id::All, PEEK) == Err(Errno::ECHILD) { Vec::new() } else { ProcessId::current().children() }
 }
 
 /// A command that keeps this process's terminal, and is asked to end if this process dies.
-pub struct ForegroundChild(Pid);
+pub struct ForegroundChild(Pid, Tether);
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        ending_with_us(command);
-        Ok(Self(Pid::from_raw(command.spawn()?.id() as i32)))
+        let (child, tether) = Tether::spawn(command)?;
+        Ok(Self(Pid::from_raw(child.id() as i32), tether))
     }
 
     pub fn id(&self) -> ProcessId {
@@ -205,18 +187,17 @@ impl ForegroundChild {
 
     /// Controls the command's own process. It must not be called after [`Self::try_wait`] has given a status.
     pub fn control(&self, control: Control) {
+        orphans::expect_some();
         let _ = kill(self.0, signal_for(control));
     }
 
     /// The command's status, if it has ended. Any inherited orphans that have ended are collected too.
     pub fn try_wait(&self) -> Option<ExitStatus> {
-        iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.0).last().map(|it| it.status)
+        orphans::keep_track();
+        let ended = iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.0).last()?;
+        self.1.untie();
+        Some(ended.status)
     }
-}
-
-/// From now on, a descendant whose parent dies becomes a child of this process.
-pub fn inherit_orphans() {
-    let _ = nix::sys::prctl::set_child_subreaper(true);
 }
 
 /// Asks all descendants but daemons to end, and kills those that are still there after `grace`.
@@ -224,12 +205,12 @@ pub fn end_descendants(grace: Duration) {
     let (began, mut asked) = (Instant::now(), Vec::new());
     while began.elapsed() < 2 * grace {
         while sys::try_reap(None).is_some() {}
-        let mut left = Process::current().descendants();
-        left.retain(|info| !info.process.pid.is_detached());
+        let mut left = orphans::and_descendants();
+        left.retain(|process| !process.pid.is_detached());
         if left.is_empty() {
             return;
         }
-        for process in left.iter().map(|info| info.process) {
+        for process in left {
             if began.elapsed() > grace {
                 process.control(Control::Kill);
             } else if !asked.contains(&process) {

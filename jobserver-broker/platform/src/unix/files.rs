@@ -9,8 +9,9 @@ use std::{env, io};
 
 use nix::unistd::geteuid;
 
-/// The running binary, even after an upgrade has replaced its file.
-pub const THIS_PROGRAM: &str = "/proc/self/exe";
+use crate::os::dialect::has_room_for_a_socket;
+pub use crate::os::dialect::{THIS_PROGRAM, own_program};
+
 pub const NULL_DEVICE: &str = "/dev/null";
 pub const SHELL: &str = "/bin/sh";
 /// Where programs are looked for when PATH is not set.
@@ -111,7 +112,8 @@ pub fn user_state_dir() -> Option<PathBuf> {
 /// cron job, so both find the same broker.
 pub fn socket_dirs() -> impl Iterator<Item = PathBuf> {
     let own = ["XDG_RUNTIME_DIR", "TMPDIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
-    ["/tmp", "/dev/shm", "/var/tmp"].map(PathBuf::from).into_iter().chain(own.filter(|dir| dir.is_absolute()))
+    let usable = own.filter(|dir| dir.is_absolute() && has_room_for_a_socket(dir));
+    ["/tmp", "/dev/shm", "/var/tmp"].map(PathBuf::from).into_iter().chain(usable)
 }
 
 /// Whether a directory is the root, or the top of the files that the kernel makes up.

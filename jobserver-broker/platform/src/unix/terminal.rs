@@ -1,7 +1,7 @@
 //! The standard streams, which may be terminals, pipes or files.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, PipeWriter, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Command;
 
@@ -12,7 +12,11 @@ use nix::sys::termios::{LocalFlags, OutputFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::events::EventSource;
+#[cfg(any(target_os = "macos", feature = "posix", test))]
+pub(crate) use super::posix::standard_input;
 use super::sys;
+use crate::os::dialect;
+pub use crate::os::dialect::shrink_pipe;
 pub use crate::stream::{Stream, TerminalSize};
 
 impl Stream {
@@ -38,14 +42,14 @@ impl Stream {
 
     /// It is ready once the stream can no longer be written.
     pub fn closing(self) -> EventSource<'static> {
-        EventSource(PollFd::new(self.fd(), PollFlags::empty()))
+        EventSource(PollFd::new(self.fd(), dialect::closing_events(self.fd())))
     }
 
     /// Whether the stream is a pipe that nobody reads any more.
     pub fn has_lost_its_reader(self) -> bool {
         let mut fds = [self.closing().0];
         poll(&mut fds, PollTimeout::ZERO).is_ok()
-            && fds[0].revents().is_some_and(|it| it.contains(PollFlags::POLLERR))
+            && fds[0].revents().is_some_and(|it| it.contains(dialect::LOST_READER))
     }
 
     fn fd(self) -> BorrowedFd<'static> {
@@ -71,7 +75,11 @@ impl Write for Stream {
 }
 
 /// The reading end of a child's redirected output. Reads never block.
-pub struct Redirect(File);
+pub struct Redirect {
+    reader: File,
+    /// The child's end of a terminal, where the last to close that would wait until all has been read.
+    _writer: Option<OwnedFd>,
+}
 
 impl Redirect {
     /// Redirects these streams of `command` to one place. That is a terminal if this process's own stream
@@ -87,15 +95,16 @@ impl Redirect {
                 Stream::Stderr => command.stderr(writer.try_clone()?),
             };
         }
-        Ok(Self(reader.into()))
+        let is_kept = dialect::CLOSING_DRAINS_A_TERMINAL && writer.is_terminal();
+        Ok(Self { reader: reader.into(), _writer: is_kept.then_some(writer) })
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
+        self.reader.read(buffer)
     }
 
     pub fn source(&self) -> EventSource<'_> {
-        EventSource::readable(self.0.as_fd())
+        EventSource::readable(self.reader.as_fd())
     }
 }
 
@@ -108,9 +117,4 @@ fn terminal_like(real: BorrowedFd<'_>) -> nix::Result<(OwnedFd, OwnedFd)> {
         fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
     Ok((pty.master, pty.slave))
-}
-
-/// Makes a pipe hold as little as it can, and returns how many bytes that is.
-pub fn shrink_pipe(pipe: &PipeWriter) -> io::Result<usize> {
-    Ok(fcntl(pipe, FcntlArg::F_SETPIPE_SZ(1))? as usize)
 }

@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 
-use nix::unistd::{SysconfVar, sysconf};
-
-use super::kernel_file::KernelFile;
-use super::process::ProcessId;
 use crate::bytes::Bytes;
-use crate::identity::Leaf;
+use crate::identity::{Leaf, ProcessId};
+use crate::linux::kernel_file::KernelFile;
+use crate::linux::process::private_memory;
 
 /// A process changes its name at exec, mostly just after it is born. After that, the name is read once in
 /// this many samples.
@@ -128,10 +126,7 @@ impl TreeSampler {
 
     /// How many of that leaf's threads are running, or ready to, just now.
     pub fn busy_threads(&self, leaf: u32) -> u32 {
-        let is_busy = |stat: &str| Some(stat.rsplit_once(") ")?.1.starts_with('R'));
-        let threads = fs::read_dir(ProcessId(leaf as i32).file("task")).into_iter().flatten().flatten();
-        threads.filter(|it| KernelFile::open(it.path().join("stat")).read(is_busy) == Some(true)).count()
-            as u32
+        ProcessId(leaf as i32).thread_counts().1
     }
 
     pub fn root(&self) -> ProcessId {
@@ -197,16 +192,6 @@ impl TreeMember {
             (self.name, self.label) = (name, label());
         }
     }
-}
-
-/// The private resident memory in a `statm` file. Nothing once the process has exited.
-pub(super) fn private_memory(statm: &KernelFile) -> Option<Bytes> {
-    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
-    statm.read(|text| {
-        let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
-        let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
-        (size > 0).then(|| Bytes(resident.saturating_sub(shared) * page))
-    })
 }
 
 fn threads_of(pid: ProcessId) -> Vec<ProcessId> {

@@ -1,0 +1,61 @@
+//! Linux's way of doing what macOS does by other calls.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::PollFlags;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::time::ClockId;
+use nix::unistd::Uid;
+
+use super::sys;
+use crate::identity::{Process, ProcessId};
+
+/// The running binary, even after an upgrade has replaced its file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+pub const UPTIME_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+/// How many bytes `ru_maxrss` counts as one.
+pub const MAX_RSS_UNIT: u64 = 1024;
+/// What `poll` reports for a pipe that nobody reads.
+pub const LOST_READER: PollFlags = PollFlags::POLLERR;
+/// Whether the last close of a terminal waits until its output has been read.
+pub const CLOSING_DRAINS_A_TERMINAL: bool = false;
+
+/// The path of the running binary itself, and not of a link by which it was called.
+pub fn own_program() -> io::Result<PathBuf> {
+    env::current_exe()
+}
+
+/// What to ask `poll` for, to hear only that `stream` can no longer be written. Linux tells that unasked.
+pub fn closing_events(_stream: BorrowedFd<'_>) -> PollFlags {
+    PollFlags::empty()
+}
+
+/// Makes a pipe hold as little as it can, and returns how many bytes that is.
+pub fn shrink_pipe(pipe: &io::PipeWriter) -> io::Result<usize> {
+    Ok(fcntl(pipe, FcntlArg::F_SETPIPE_SZ(1))? as usize)
+}
+
+/// Who is at the other end of a new connection.
+pub fn greet_peer(stream: &UnixStream) -> io::Result<(Uid, ProcessId)> {
+    let peer = getsockopt(stream, sockopt::PeerCredentials)?;
+    Ok((Uid::from_raw(peer.uid()), ProcessId(peer.pid())))
+}
+
+/// The directories that Linux sets for a user have short names.
+pub fn has_room_for_a_socket(_dir: &Path) -> bool {
+    true
+}
+
+/// A descriptor that is readable once the process has ended.
+pub fn exit_handle(process: Process) -> Option<OwnedFd> {
+    sys::pidfd_open(process.pid.raw()).ok()
+}
+
+/// How many files can really be open under this limit.
+pub fn usable_open_files(limit: u64) -> u64 {
+    limit
+}

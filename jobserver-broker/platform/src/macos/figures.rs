@@ -1,0 +1,124 @@
+//! Making sense of what the kernel returns. This makes no call, so it is tested on Linux too.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use crate::bytes::Bytes;
+
+/// As long as the window of Linux's figure for pressure.
+const PRESSURE_WINDOW: Duration = Duration::from_secs(10);
+
+/// The pages that the kernel can hand out without compressing or swapping anything.
+///
+/// Inactive pages do not count as such, since many of them are programs' own memory. Nor do the compressor's.
+pub struct SparePages {
+    /// Without the speculative ones, which are files read ahead.
+    pub free: u32,
+    /// The file cache: active, inactive and speculative.
+    pub file_backed: u32,
+    /// What programs have said that they can do without.
+    pub purgeable: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PressureLevel {
+    Normal,
+    Warning,
+    Critical,
+}
+
+impl PressureLevel {
+    /// From `kern.memorystatus_vm_pressure_level`.
+    pub fn numbered(level: u32) -> Self {
+        match level {
+            ..2 => Self::Normal,
+            2..4 => Self::Warning,
+            4.. => Self::Critical,
+        }
+    }
+}
+
+impl SparePages {
+    /// Under pressure the kernel is compressing already, rather than give up the rest of its file cache. So only
+    /// half of the spare pages count at a warning, and none when it is critical.
+    pub fn available(&self, page: Bytes, pressure: PressureLevel) -> Bytes {
+        let pages: u64 = [self.free, self.file_backed, self.purgeable].map(u64::from).iter().sum();
+        match pressure {
+            PressureLevel::Normal => Bytes(pages * page.0),
+            PressureLevel::Warning => Bytes(pages * page.0 / 2),
+            PressureLevel::Critical => Bytes::ZERO,
+        }
+    }
+}
+
+/// The levels that have been read lately, with their times.
+#[derive(Default)]
+pub struct PressureHistory(VecDeque<(Duration, PressureLevel)>);
+
+impl PressureHistory {
+    /// Adds a reading, and returns the percentage of the last ten seconds' readings that were above normal.
+    pub fn add(&mut self, now: Duration, level: PressureLevel) -> f32 {
+        self.0.retain(|&(at, _)| at + PRESSURE_WINDOW > now);
+        self.0.push_back((now, level));
+        let raised = self.0.iter().filter(|(_, level)| *level != PressureLevel::Normal).count();
+        100.0 * raised as f32 / self.0.len() as f32
+    }
+}
+
+/// What a process was started with.
+#[derive(Default)]
+pub struct StartStrings {
+    pub arguments: Vec<OsString>,
+    /// Empty for a program that the system protects.
+    pub environment: Vec<OsString>,
+}
+
+impl StartStrings {
+    /// `KERN_PROCARGS2` gives the number of arguments, the program's path, zeros for alignment, the arguments and
+    /// the variables. After more zeros may come strings for the loader.
+    pub fn parse(block: &[u8]) -> Option<Self> {
+        let (count, strings) = block.split_first_chunk()?;
+        let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;
+        let after_path = strings.split(|&byte| byte == 0).skip(1).skip_while(|word| word.is_empty());
+        let mut words = after_path.map(|word| OsString::from_vec(word.to_vec()));
+        let arguments: Vec<_> = words.by_ref().take(count).collect();
+        let environment = words.take_while(|word| !word.is_empty()).collect();
+        (arguments.len() == count).then_some(Self { arguments, environment })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pressure_tightens_what_is_available() {
+        let pages = SparePages { free: 1 << 16, file_backed: 2 << 16, purgeable: 1 << 16 };
+        let at_level = |level| pages.available(Bytes::kib(16), PressureLevel::numbered(level));
+        assert_eq!([1, 2, 4].map(at_level), [4, 2, 0].map(Bytes::gib));
+    }
+
+    #[test]
+    fn pressure_is_forgotten_after_ten_seconds() {
+        let mut history = PressureHistory::default();
+        let readings = [(0, 2), (1, 1), (2, 1), (3, 4), (12, 1), (30, 1)];
+        let shares =
+            readings.map(|(at, level)| history.add(Duration::from_secs(at), PressureLevel::numbered(level)));
+        assert_eq!(shares.map(|share| share as u32), [100, 50, 33, 50, 50, 0]);
+    }
+
+    #[test]
+    fn arguments_are_told_from_variables_by_their_number() {
+        let parse =
+            |count: i32, strings: &[u8]| StartStrings::parse(&[&count.to_ne_bytes(), strings].concat());
+        let whole = parse(3, b"/usr/bin/make\0\0\0make\0\0V=1\0CC=cc\0\0\0ptr_munge=\0").unwrap();
+        assert_eq!(whole.arguments, ["make", "", "V=1"]);
+        assert_eq!(whole.environment, ["CC=cc"]);
+
+        let protected = parse(1, b"/bin/sh\0sh\0").unwrap();
+        assert_eq!((protected.arguments.len(), protected.environment.len()), (1, 0));
+        assert!(parse(4, b"/bin/sh\0sh\0").is_none());
+    }
+}

@@ -1,0 +1,30 @@
+//! Facts about the machine and the user, and how many more processes and open files they allow.
+
+use std::ffi::{CStr, OsString};
+
+use nix::unistd::{SysconfVar, getuid, sysconf};
+
+use super::sys::{self, PidFilter};
+pub use crate::unix::system::*;
+
+/// A process id means the same to every process on a Mac.
+pub fn process_namespace() -> OsString {
+    OsString::new()
+}
+
+/// The processor's model and features, which is what `-march=native` depends on. Only Intel's list features.
+pub fn processor() -> String {
+    let names = [c"machdep.cpu.brand_string", c"machdep.cpu.features", c"machdep.cpu.leaf7_features"];
+    names.into_iter().filter_map(sys::sysctl_text).collect()
+}
+
+/// Names the calling thread, for debuggers and crash reports. `ps` shows only a process's arguments.
+pub fn set_process_name(name: &CStr) {
+    sys::set_thread_name(name);
+}
+
+/// How many more processes can be started, under `ulimit -u`. That counts no threads.
+pub fn spare_processes() -> u64 {
+    let limit = sysconf(SysconfVar::CHILD_MAX).ok().flatten().map_or(PLENTY, |most| PLENTY.min(most as u64));
+    limit.saturating_sub(sys::pids(PidFilter::RealUser, getuid().as_raw()).len() as u64)
+}

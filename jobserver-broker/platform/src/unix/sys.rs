@@ -1,0 +1,231 @@
+//! The POSIX calls that have no safe wrapper. Only the modules named `sys` have `unsafe` code.
+#![allow(unsafe_code)]
+
+use std::io::{self, Read};
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use nix::unistd::Pid;
+
+use crate::bytes::Bytes;
+use crate::os;
+
+/// A signal that [`Signals`] caught.
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// The kernel sent it, as it does to a whole process group for a key on the terminal.
+    pub from_terminal: bool,
+}
+
+/// Turns signals into bytes that `poll` can wait for. Handlers, unlike a blocked mask, do not pass
+/// on to children. A process has at most one.
+pub struct Signals(UnixStream);
+
+static SIGNAL_SINK: AtomicI32 = AtomicI32::new(-1);
+const FROM_TERMINAL: u8 = 0x80;
+/// SIGTSTP has been caught, and since then this process has neither stopped nor caught SIGCONT.
+static STOP_IS_DUE: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    let errno = Errno::last_raw();
+    if [libc::SIGTSTP, libc::SIGCONT].contains(&number) {
+        STOP_IS_DUE.store(number == libc::SIGTSTP, Ordering::SeqCst);
+    }
+    // SAFETY: with SA_SIGINFO the kernel passes a valid `info`, and both calls are async-signal-safe.
+    unsafe {
+        let byte = number as u8 | if os::sys::is_from_terminal(&*info) { FROM_TERMINAL } else { 0 };
+        libc::write(SIGNAL_SINK.load(Ordering::Relaxed), (&raw const byte).cast(), 1);
+    }
+    Errno::set_raw(errno);
+}
+
+fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
+    // SAFETY: the only handlers ever installed are `on_signal` and `pass_on`, which are async-signal-safe.
+    unsafe { sigaction(signal, action) }
+}
+
+impl Signals {
+    /// Catches SIGCHLD, even if it was blocked, and those of `signals` that were not ignored, as under `nohup`.
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let (source, sink) = UnixStream::pair()?;
+        source.set_nonblocking(true)?;
+        sink.set_nonblocking(true)?;
+        SIGNAL_SINK.store(sink.into_raw_fd(), Ordering::Relaxed);
+        let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
+        // No handler may interrupt another, or signals would be noted in the wrong order.
+        let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::all());
+        set_action(Signal::SIGCHLD, &action)?;
+        SigSet::from(Signal::SIGCHLD).thread_unblock()?;
+        for &signal in signals {
+            let before = set_action(signal, &action)?;
+            if matches!(before.handler(), SigHandler::SigIgn) {
+                set_action(signal, &before)?;
+            }
+        }
+        Ok(Self(source))
+    }
+
+    pub fn next(&self) -> Option<Caught> {
+        let mut byte = [0];
+        (&self.0).read_exact(&mut byte).ok()?;
+        let signal = Signal::try_from(i32::from(byte[0] & !FROM_TERMINAL)).ok()?;
+        Some(Caught { signal, from_terminal: byte[0] & FROM_TERMINAL != 0 })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Undoes an inherited order to ignore SIGCHLD, under which no child's exit status can be collected.
+pub fn keep_exit_statuses() {
+    let _ =
+        set_action(Signal::SIGCHLD, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+}
+
+/// Lets `signal` do to this process what it does by default. Returns if the process lives on.
+pub fn yield_to(signal: Signal) {
+    let before = set_action(signal, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+    let _ = SigSet::from(signal).thread_unblock();
+    let _ = raise(signal);
+    if let Ok(before) = before {
+        let _ = set_action(signal, &before);
+    }
+}
+
+pub(super) fn stop_is_due() -> bool {
+    STOP_IS_DUE.load(Ordering::SeqCst)
+}
+
+/// Stops this process for a SIGTSTP that it caught, unless SIGCONT has come since: no second one would.
+pub(super) fn stop_if_due() {
+    // The signal is raised before the check, and held back. From then on the kernel drops it on SIGCONT.
+    let stop = SigSet::from(Signal::SIGTSTP);
+    let _ = stop.thread_block();
+    let _ = raise(Signal::SIGTSTP);
+    let is_due = STOP_IS_DUE.swap(false, Ordering::SeqCst);
+    let handler = if is_due { SigHandler::SigDfl } else { SigHandler::SigIgn };
+    let before = set_action(Signal::SIGTSTP, &SigAction::new(handler, SaFlags::empty(), SigSet::empty()));
+    let _ = stop.thread_unblock();
+    let _ = before.and_then(|before| set_action(Signal::SIGTSTP, &before));
+}
+
+static SIGNAL_HEIR: AtomicI32 = AtomicI32::new(0);
+
+extern "C" fn pass_on(number: libc::c_int) {
+    let (errno, heir) = (Errno::last_raw(), SIGNAL_HEIR.load(Ordering::SeqCst));
+    if heir > 0 {
+        // SAFETY: `kill` takes integers, and is async-signal-safe.
+        unsafe { libc::kill(heir, number) };
+    }
+    Errno::set_raw(errno);
+}
+
+/// From now on, sends those of `signals` that were not ignored on to the child `heir`.
+pub(super) fn pass_signals_on(signals: &[Signal], heir: Pid) {
+    SIGNAL_HEIR.store(heir.as_raw(), Ordering::SeqCst);
+    let action = SigAction::new(SigHandler::Handler(pass_on), SaFlags::SA_RESTART, SigSet::empty());
+    for &signal in signals {
+        let ignored =
+            set_action(signal, &action).ok().filter(|it| matches!(it.handler(), SigHandler::SigIgn));
+        ignored.iter().for_each(|before| _ = set_action(signal, before));
+    }
+}
+
+/// Must be called before that child is collected, since its id may then be reused.
+pub(super) fn stop_passing_signals_on() {
+    SIGNAL_HEIR.store(0, Ordering::SeqCst);
+}
+
+/// A child that has ended.
+pub struct Reaped {
+    pub pid: Pid,
+    pub status: ExitStatus,
+    /// The peak of the largest single process among it and its descendants.
+    pub largest: Bytes,
+}
+
+/// Collects `pid`, or any child, if it has ended.
+pub fn try_reap(pid: Option<Pid>) -> Option<Reaped> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, and both pointers outlive the call.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        (libc::wait4(pid.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG, &mut usage), usage)
+    };
+    (pid > 0).then(|| Reaped {
+        pid: Pid::from_raw(pid),
+        status: ExitStatus::from_raw(status),
+        largest: Bytes(usage.ru_maxrss as u64 * os::dialect::MAX_RSS_UNIT),
+    })
+}
+
+/// Whether the child `pid` has succeeded, once it has ended. It is neither waited for nor collected.
+pub(super) fn peek_at_success(pid: Pid) -> Option<bool> {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: `siginfo_t` is plain data, and stays zero unless the call fills it in for a child.
+    unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        if libc::waitid(libc::P_PID, pid.as_raw() as libc::id_t, &mut info, options) != 0 {
+            return Some(false);
+        }
+        let has_ended = [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code);
+        has_ended.then(|| info.si_code == libc::CLD_EXITED && info.si_status() == 0)
+    }
+}
+
+/// Makes `command` nobody's child, in its own session, with only the standard descriptors.
+/// The child that `spawn` returns exits at once.
+pub fn as_daemon(command: &mut Command) {
+    let detach = || {
+        // SAFETY: this runs between fork and exec, and makes only async-signal-safe calls.
+        unsafe {
+            if Errno::result(libc::fork())? > 0 {
+                libc::_exit(0);
+            }
+            libc::setsid();
+            if !os::sys::close_others_at_exec() {
+                for fd in 3..4096 {
+                    libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: see `detach`.
+    unsafe { command.pre_exec(detach) };
+}
+
+/// A copy of `fd`, numbered `lowest` or above, that children inherit.
+pub fn inheritable_copy(fd: BorrowedFd<'_>, lowest: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: F_DUPFD returns a new descriptor that nothing else owns.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD, lowest))?)) }
+}
+
+pub fn window_size(terminal: BorrowedFd<'_>) -> Option<libc::winsize> {
+    // SAFETY: `winsize` is plain integers, and is what TIOCGWINSZ writes.
+    unsafe {
+        let mut size: libc::winsize = mem::zeroed();
+        (libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &mut size) == 0).then_some(size)
+    }
+}
+
+pub fn standard_stream(fd: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: Rust opens the standard streams before `main` if they are closed, and ramjob never closes them.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+/// The jobserver that MAKEFLAGS names.
+pub fn inherited_jobserver() -> Option<jobserver::Client> {
+    // SAFETY: the descriptors that it names are only checked to be pipes and opened afresh, never closed.
+    unsafe { jobserver::Client::from_env_ext(true) }.client.ok()
+}
