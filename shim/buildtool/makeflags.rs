@@ -4,6 +4,8 @@ use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
 
+use platform::conventions::HAS_OLD_MAKE;
+
 use super::BuildTool;
 use super::dash_j::{DashJ, Jobs};
 
@@ -66,8 +68,11 @@ impl Makeflags {
 
     /// Whether make goes on after an error, by `-k` or `-i`.
     pub fn outlasts_errors(&self) -> bool {
-        // make passes both down in the first word, however they were spelt.
-        self.flags.first().is_some_and(|letters| !letters.starts_with("--") && letters.contains(['k', 'i']))
+        // make passes both down in a bundle of letters, however they were spelt. In 3.81 that need not be the
+        // first word. What follows one of the other letters here is a value.
+        let mut bundles =
+            self.flags.iter().filter_map(|flag| flag.strip_prefix('-')?.split(['-', 'E', 'I', 'O']).next());
+        bundles.any(|letters| letters.contains(['k', 'i']))
     }
 
     pub fn jobs(&self) -> Option<Jobs> {
@@ -114,7 +119,12 @@ impl Makeflags {
 /// Makes `command`, a make or a program that runs one, draw `jobs` at once from the jobserver on
 /// `descriptors`. `offer` is for a jobserver that nobody asked for.
 pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<JobserverOffer>) {
-    let flags = [format!("-j{jobs}"), format!("--jobserver-auth={descriptors}")];
+    let mut flags = vec![format!("-j{jobs}"), format!("--jobserver-auth={descriptors}")];
+    if HAS_OLD_MAKE {
+        // Before 4.2, make knows only this spelling, and leaves the jobserver if its `-j` has a number. Later
+        // ones take both.
+        flags.splice(..1, ["-j".into(), format!("--jobserver-fds={descriptors}")]);
+    }
     command.env("MAKEFLAGS", Makeflags::inherited().with(&flags));
     if Makeflags::of("GNUMAKEFLAGS").jobs().is_some() {
         command.env("GNUMAKEFLAGS", Makeflags::of("GNUMAKEFLAGS").with(&[]));
@@ -146,5 +156,17 @@ mod tests {
         assert_eq!(flags.jobs(), Some(Jobs::Count(8)));
         assert_eq!(flags.with(&["-j2".into()]), r"-ks -l 4 -Ia\ -j3 -j2 -- V=1 CFLAGS=-j2");
         assert_eq!(Makeflags::parse("kj1").jobs(), Some(Jobs::Count(1)));
+    }
+
+    #[test]
+    fn going_on_after_errors_is_read_as_each_make_writes_it() {
+        for (text, outlasts) in [
+            ("ks -j8 --jobserver-auth=3,4", true),
+            (" --no-print-directory -k --jobserver-fds=3,4 -j -- V=1", true),
+            ("l 3 -kI /x", true),
+            ("s -Iinclude -Oline --no-print-directory -- A=-k", false),
+        ] {
+            assert_eq!(Makeflags::parse(text).outlasts_errors(), outlasts, "{text}");
+        }
     }
 }

@@ -15,6 +15,10 @@ pub const IGNORES_CASE: bool = cfg!(windows);
 /// Whether ninja, from 1.13 on, can take tokens from a [`crate::tokens::Jobserver`]. It refuses descriptors.
 pub const NINJA_JOINS_POOLS: bool = cfg!(windows);
 
+/// Whether the system's own make is older than 4.2, as Apple's 3.81 is. The `posix` feature has Linux tests
+/// speak to make as if it were.
+pub const HAS_OLD_MAKE: bool = cfg!(any(target_os = "macos", feature = "posix"));
+
 /// The variables that tell programs where to put temporary files. All programs heed the first.
 pub const TEMP_VARIABLES: &[&str] = if cfg!(windows) { &["TMP", "TEMP", "TMPDIR"] } else { &["TMPDIR"] };
 
