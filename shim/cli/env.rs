@@ -38,7 +38,7 @@ pub fn activate() -> Result<ExitCode> {
     variables.retain(|(name, _)| !ceiling::VARIABLES.contains(name) || env::var_os(name).is_none());
     variables.extend([
         (session::VARIABLE, session.encoded()?.into()),
-        (session::LAUNCHER, env::current_exe()?.into()),
+        (session::LAUNCHER, platform::files::own_program()?.into()),
     ]);
     export(variables)
 }

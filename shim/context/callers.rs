@@ -46,7 +46,7 @@ pub fn from(pid: ProcessId) -> impl Iterator<Item = Caller> {
 
 impl Caller {
     pub fn is_python(&self) -> bool {
-        ["python", "pypy"].iter().any(|name| name_of(&self.program).starts_with(name))
+        ["python", "Python", "pypy"].iter().any(|name| name_of(&self.program).starts_with(name))
     }
 
     pub fn is_ramjob(&self) -> bool {

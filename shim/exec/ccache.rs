@@ -30,7 +30,7 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     let Ok(scratch) = session.scratch.make() else { return grant::run(session, call) };
     // ccache splits its prefix at spaces, which the binary's own path may have.
     let launcher = scratch.join("ramjob");
-    let _ = env::current_exe().and_then(|exe| files::symlink(exe, &launcher));
+    let _ = files::own_program().and_then(|exe| files::symlink(exe, &launcher));
     if !launcher.exists() {
         return grant::run(session, call);
     }

@@ -56,7 +56,7 @@ impl CalledTool {
     /// The command that calls this shim again, in the same way.
     fn again(&self) -> Result<Command> {
         let mut command = exit::command_named(
-            env::current_exe()?,
+            platform::files::own_program()?,
             if self.is_launched { "ramjob".as_ref() } else { &*self.name },
         );
         command.args(self.is_launched.then_some(&self.name));

@@ -1,7 +1,6 @@
 //! What `ramjob run --gpu` puts in front of each command of make, ninja and ctest. It makes the command a GPU task,
 //! unless that only compiles, runs another build or is trivial.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
@@ -70,7 +69,7 @@ fn run_script(mut words: Vec<OsString>, without_shell: Option<Vec<OsString>>) ->
     let ctest =
         text.split_whitespace().find(|it| it.starts_with('/') && BuildTool::of(it) == Some(BuildTool::Ctest));
     if let (Some(ctest), Some(last)) = (ctest, words.last_mut()) {
-        let launcher = shlex::try_quote(&env::current_exe()?.to_string_lossy())?.into_owned();
+        let launcher = shlex::try_quote(&files::own_program()?.to_string_lossy())?.into_owned();
         *last = text.replacen(ctest, &format!("{launcher} {ctest}"), 1).into();
     }
     let words = without_shell.unwrap_or(words);

@@ -1,6 +1,5 @@
 //! `ramjob COMMAND...`, where the first word is no command of ramjob's own.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
@@ -28,7 +27,10 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     // A CMake rule is shell text, and may begin with assignments.
     if let Some((name, value)) = program.to_str().and_then(shell::assignment).filter(|_| !args.is_empty()) {
         return ending::replace_with(
-            exit::command_named(env::current_exe()?, "ramjob").args(flag).args(args).env(name, value),
+            exit::command_named(platform::files::own_program()?, "ramjob")
+                .args(flag)
+                .args(args)
+                .env(name, value),
         );
     }
     let real = || search::real(program).map(|found| found.path);

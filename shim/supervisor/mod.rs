@@ -75,7 +75,7 @@ impl Supervisor {
     fn watch(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
         let encoded = self.session.encoded()?;
         let _record = lineage::SessionRecord::leave(&self.session.address.runtime, &encoded);
-        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, env::current_exe()?);
+        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, platform::files::own_program()?);
         if self.session.settings.gpu_tasks {
             gpu_hooks::hook_make(command, &self.session)?;
         }

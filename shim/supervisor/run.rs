@@ -126,7 +126,7 @@ fn prepare(session: &Session, words: &[OsString], more: environment::Variables) 
     if search::is_tool(&words[0]) {
         // Through ramjob, so that one given by its path is scheduled too.
         search::real(&words[0])?;
-        command = Command::new(std::env::current_exe()?);
+        command = Command::new(platform::files::own_program()?);
         command.arg(&words[0]);
     }
     command.args(&words[1..]).envs(environment::variables(&shims, session)?).envs(more).envs(plugin);

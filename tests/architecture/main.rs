@@ -120,7 +120,7 @@ fn the_binary_uses_no_path_of_the_first_release() {
 fn only_the_platform_crate_knows_the_operating_system() {
     let signs = [
         "nix::", "libc::", "std::os::", "unsafe_code", "\"/proc", "\"/sys", "\"/dev", "cfg(unix",
-        "cfg(windows", "::compat",
+        "cfg(windows", "::compat", "current_exe",
     ];
     for Source { path, code } in [LIBRARY, BINARY].into_iter().flat_map(sources) {
         assert_eq!(signs.iter().find(|sign| code.contains(**sign)), None, "in {path:?}");

@@ -43,6 +43,9 @@ pub use os::{LIMITATIONS, contain, events, exit, input, ipc, system, terminal, t
 
 /// Names, owners, permissions and links.
 pub mod files {
+    #[cfg(windows)]
+    pub use std::env::current_exe as own_program;
+
     pub use crate::os::files::*;
     pub use crate::paths::*;
 }

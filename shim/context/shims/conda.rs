@@ -65,7 +65,7 @@ pub fn path_for_rattler_build(address: &Address) -> Result<OsString> {
 
 /// If ramjob fails, the line does nothing.
 fn activation() -> Result<String> {
-    Ok(format!("eval \"$({} activate || true)\"\n", quoted(&env::current_exe()?)?))
+    Ok(format!("eval \"$({} activate || true)\"\n", quoted(&files::own_program()?)?))
 }
 
 fn quoted(path: &Path) -> Result<String> {

@@ -21,7 +21,7 @@ pub fn intercept(path: &OsStr) {
             if tool.is_file() && !search::is_shim(&tool) {
                 let _ = fs::create_dir_all(dir.join(ASIDE))
                     .and_then(|()| fs::hard_link(&tool, aside(&tool)))
-                    .and_then(|()| super::link(&env::current_exe()?, &tool));
+                    .and_then(|()| super::link(&platform::files::own_program()?, &tool));
             }
         }
     }
@@ -32,7 +32,7 @@ pub fn shim_for(real: &Path, dir: &Path) -> io::Result<PathBuf> {
     let shim = dir.join(name_of(&real));
     fs::create_dir_all(dir.join(ASIDE))?;
     super::link(real, &aside(&shim))?;
-    super::link(&env::current_exe()?, &shim).map(|()| shim)
+    super::link(&platform::files::own_program()?, &shim).map(|()| shim)
 }
 
 /// The tool that `shim` has taken the place of, if it is such a shim.

@@ -117,7 +117,7 @@ impl Shims {
         files::make_private(&self.bin())?;
         files::make_private(&self.0.join("real"))?;
 
-        link(&env::current_exe()?, &self.launcher())?;
+        link(&files::own_program()?, &self.launcher())?;
         for (name, real) in tools {
             let shim = if toolkits::suits_any_program(name) {
                 "../ramjob".into()

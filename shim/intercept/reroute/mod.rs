@@ -8,7 +8,7 @@ mod rules;
 mod torch;
 
 use std::path::{Path, PathBuf};
-use std::{env, fs, iter, process};
+use std::{fs, iter, process};
 
 use crate::buildtool::{NinjaArgs, ninja_log};
 use crate::context::{Session, Shims, search};
@@ -74,7 +74,8 @@ impl Drop for CopyFolder {
 
 /// ramjob, as it is spelt in a manifest.
 fn launcher() -> Option<String> {
-    let launcher = Shims::in_path().map(|shims| shims.launcher()).or_else(|| env::current_exe().ok())?;
+    let launcher =
+        Shims::in_path().map(|shims| shims.launcher()).or_else(|| platform::files::own_program().ok())?;
     Some(shlex::try_quote(launcher.to_str()?).ok()?.replace('$', "$$"))
 }
 

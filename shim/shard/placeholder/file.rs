@@ -96,7 +96,7 @@ impl<'a> Placeholders<'a> {
     }
 
     fn script(&self, id: &str) -> Result<Vec<u8>> {
-        let (ramjob, shared) = (std::env::current_exe()?, self.shared);
+        let (ramjob, shared) = (files::own_program()?, self.shared);
         let words = [
             ramjob.as_os_str().as_bytes(),
             b"shard",

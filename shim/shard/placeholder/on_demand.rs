@@ -50,7 +50,7 @@ impl OnDemand<'_> {
             }
             _ => output.with_file_name(format!(".ramjob-{id}")),
         };
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = Command::new(platform::files::own_program()?);
         command.arg(&call.compiler).args(args).arg("-o").arg(&draft).current_dir(&call.cwd);
         // The build may be reading the program's stdout, and has input waiting for it.
         command.stdin(std::process::Stdio::null()).stdout(std::io::stderr()).env(SHARED_VARIABLE, "");

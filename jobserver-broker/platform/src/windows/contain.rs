@@ -17,8 +17,8 @@ use super::sys::job::JobObject;
 use super::{events, exit, process, sys};
 use crate::bytes::Bytes;
 use crate::command_line::quote;
-pub use crate::control::{Finished, HeldSteps};
 use crate::control::{Control, EndRequest};
+pub use crate::control::{Finished, HeldSteps};
 use crate::identity::{Process, ProcessId};
 
 /// How long killed processes are given to free their memory.
@@ -104,7 +104,9 @@ impl Container {
     /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
     /// other processes are killed, and have freed their memory by then.
     pub fn collect(&mut self) -> bool {
-        let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else { return false };
+        let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else {
+            return false;
+        };
         self.hold(&[]);
         self.control(if status.success() { Control::Resume } else { Control::Kill });
         let began = Instant::now();
@@ -209,7 +211,8 @@ pub fn end_descendants(grace: Duration) {
 /// Starts a server that many commands share, unless it runs already. One that a command started itself would be
 /// in that command's job, and be killed with it.
 pub fn start_shared_server(program: &Path, args: &[&str]) {
-    let runs_it = |pid: ProcessId| pid.program().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case(program));
+    let runs_it =
+        |pid: ProcessId| pid.program().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case(program));
     if !ProcessId::all().any(runs_it) {
         let name = program.to_string_lossy();
         let line = iter::once(&*name).chain(args.iter().copied()).map(quote).collect::<Vec<_>>().join(" ");

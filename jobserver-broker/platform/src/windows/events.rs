@@ -7,8 +7,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
-pub use super::sys::machine::uptime;
 use super::sys::console;
+pub use super::sys::machine::uptime;
 use super::sys::sync::{self, Flag, MOST_HANDLES};
 pub use crate::control::Notice;
 use crate::control::{Control, EndRequest};

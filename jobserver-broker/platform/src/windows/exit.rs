@@ -88,7 +88,9 @@ pub fn command_named(program: impl AsRef<OsStr>, _name: impl AsRef<OsStr>) -> Co
 /// The words that this process was called with. The first has the name of its file, however that was typed.
 pub fn own_words() -> Vec<OsString> {
     let mut words: Vec<_> = env::args_os().collect();
-    if let (Some(first), Ok(file)) = (words.first_mut().filter(|first| *first != "ramjob"), env::current_exe()) {
+    if let (Some(first), Ok(file)) =
+        (words.first_mut().filter(|first| *first != "ramjob"), env::current_exe())
+    {
         *first = if is_path(&*first) { file.into() } else { name_of(&file).into() };
     }
     words

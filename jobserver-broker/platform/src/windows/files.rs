@@ -33,7 +33,9 @@ impl FileId {
 
     pub fn at(path: impl AsRef<Path>) -> Option<Self> {
         // The flag lets a directory be opened too.
-        Self::of_open(&File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path).ok()?)
+        Self::of_open(
+            &File::options().access_mode(0).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path).ok()?,
+        )
     }
 }
 
@@ -43,8 +45,9 @@ pub fn is_this_program(path: &Path) -> bool {
         let mut start = Vec::new();
         File::open(path).ok()?.take(HEADERS).read_to_end(&mut start).ok().map(|_| start)
     }
-    static OWN: LazyLock<Option<(u64, Vec<u8>)>> =
-        LazyLock::new(|| env::current_exe().ok().and_then(|own| Some((own.metadata().ok()?.len(), headers(&own)?))));
+    static OWN: LazyLock<Option<(u64, Vec<u8>)>> = LazyLock::new(|| {
+        env::current_exe().ok().and_then(|own| Some((own.metadata().ok()?.len(), headers(&own)?)))
+    });
     OWN.as_ref().is_some_and(|(length, own)| {
         path.metadata().is_ok_and(|file| file.len() == *length) && headers(path).as_ref() == Some(own)
     })
@@ -80,7 +83,9 @@ pub fn write_private(path: &Path, text: &str, _is_program: bool) -> io::Result<(
 /// Reads from a place in a file, wherever its cursor is.
 pub fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
     while !buffer.is_empty() {
-        let length @ 1.. = file.seek_read(buffer, offset)? else { return Err(io::ErrorKind::UnexpectedEof.into()) };
+        let length @ 1.. = file.seek_read(buffer, offset)? else {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
         (buffer, offset) = (&mut buffer[length..], offset + length as u64);
     }
     Ok(())

@@ -109,7 +109,11 @@ impl Listener {
         let listener = Self::new(name, io::stdin().as_handle().try_clone_to_owned()?)?;
         if env::var_os(IS_GO_BETWEEN).is_some() {
             let args: Vec<_> = env::args().skip(1).collect();
-            listener.start(&env::current_exe()?, &args.iter().map(String::as_str).collect::<Vec<_>>(), false)?;
+            listener.start(
+                &env::current_exe()?,
+                &args.iter().map(String::as_str).collect::<Vec<_>>(),
+                false,
+            )?;
             process::exit(0);
         }
         Ok(listener)
@@ -137,9 +141,11 @@ impl Listener {
         let line = iter::once("ramjob").chain(args.iter().copied()).map(quote).collect::<Vec<_>>().join(" ");
         // Some of the system's libraries do not load without SystemRoot.
         let root = env::var("SystemRoot").ok().map(|root| format!("SystemRoot={root}"));
-        let own = [Some(format!("{PIPE}={}", self.name)), is_go_between.then(|| format!("{IS_GO_BETWEEN}=1"))];
+        let own =
+            [Some(format!("{PIPE}={}", self.name)), is_go_between.then(|| format!("{IS_GO_BETWEEN}=1"))];
         let variables = Some(iter::once(root).chain(own).flatten().collect());
-        Daemon { program, command_line: line.as_ref(), variables, input: Some(self.first.as_handle()) }.start()
+        Daemon { program, command_line: line.as_ref(), variables, input: Some(self.first.as_handle()) }
+            .start()
     }
 
     fn clients(&self) -> &Receiver<PipeEnd> {
@@ -154,7 +160,8 @@ impl Listener {
                         Err(_) => thread::sleep(Duration::from_millis(50)),
                     }
                     // The next end is made first, since a pipe without any has no name.
-                    let taken = std::mem::replace(&mut free, PipeEnd::create(&name, false).and_then(PipeEnd::new));
+                    let taken =
+                        std::mem::replace(&mut free, PipeEnd::create(&name, false).and_then(PipeEnd::new));
                     if taken.is_ok_and(|end| sender.send(end).is_err()) {
                         return;
                     }
@@ -174,7 +181,9 @@ fn copy_in(dir: &Path, program: &Path) -> io::Result<PathBuf> {
     let folder = dir.join(format!("{COPY_PREFIX}{:x}-{made:x}", facts.len()));
     let copy = folder.join(paths::program_file("ramjob"));
     if !copy.exists() {
-        let others = fs::read_dir(dir)?.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(COPY_PREFIX));
+        let others = fs::read_dir(dir)?
+            .flatten()
+            .filter(|it| it.file_name().to_string_lossy().starts_with(COPY_PREFIX));
         others.for_each(|other| _ = fs::remove_dir_all(other.path()));
         fs::create_dir_all(folder)?;
         paths::replace(&copy, |draft| fs::copy(program, draft).map(drop))?;

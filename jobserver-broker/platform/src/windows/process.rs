@@ -80,13 +80,17 @@ impl ProcessId {
 
     pub fn arguments(self) -> Vec<OsString> {
         let line = self.open(Purpose::ReadMemory).and_then(|it| it.command_line()).unwrap_or_default();
-        command_line::words(&String::from_utf16_lossy(&line)).into_iter().map(|word| word.value.into()).collect()
+        command_line::words(&String::from_utf16_lossy(&line))
+            .into_iter()
+            .map(|word| word.value.into())
+            .collect()
     }
 
     /// The value of one of its environment variables. The system keeps only the present ones.
     pub fn initial_variable(self, name: &str) -> Option<String> {
         let block = String::from_utf16_lossy(&self.open(Purpose::ReadMemory)?.environment()?);
-        let mut entries = block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
+        let mut entries =
+            block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
         entries.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
     }
 
@@ -154,7 +158,9 @@ impl Process {
     /// Returns whether the process was there. A later process with the same id is never affected, and nor is a
     /// server that other commands share. No process can be asked to end, so it is ended.
     pub fn control(self, control: Control) -> bool {
-        let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else { return false };
+        let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else {
+            return false;
+        };
         match control {
             Control::Pause | Control::Suspend if !handle.is_suspended() => handle.suspend(),
             Control::Resume if handle.is_suspended() => sys::resume(handle.handle()),

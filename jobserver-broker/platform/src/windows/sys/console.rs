@@ -41,7 +41,10 @@ pub fn window_size(stream: BorrowedHandle<'_>) -> Option<(usize, usize)> {
         check(GetConsoleMode(raw, &mut mode) & GetConsoleScreenBufferInfo(raw, &mut screen)).ok()?;
     }
     let window = Some(screen.srWindow).filter(|_| mode & ENABLE_VIRTUAL_TERMINAL_PROCESSING != 0)?;
-    Some(((window.Right - window.Left + 1).try_into().ok()?, (window.Bottom - window.Top + 1).try_into().ok()?))
+    Some((
+        (window.Right - window.Left + 1).try_into().ok()?,
+        (window.Bottom - window.Top + 1).try_into().ok()?,
+    ))
 }
 
 /// Whether a console gives its input line by line, as it does unless an editor or the like has taken it.

@@ -4,10 +4,10 @@
 //! tool's pipe open, and the tool would wait for it.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::path::Path;
 use std::ptr::{null, null_mut};
-use std::io;
 
 use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::Threading::*;
@@ -37,7 +37,8 @@ impl Daemon<'_> {
         let input = self.input.map_or(null_mut(), |input| input.as_raw_handle());
         let (mut startup, mut started) = (STARTUPINFOEXW::default(), PROCESS_INFORMATION::default());
         let mut room = [0usize; 32];
-        (startup.StartupInfo.cb, startup.StartupInfo.dwFlags) = (size::<STARTUPINFOEXW>(), STARTF_USESTDHANDLES);
+        (startup.StartupInfo.cb, startup.StartupInfo.dwFlags) =
+            (size::<STARTUPINFOEXW>(), STARTF_USESTDHANDLES);
         (startup.StartupInfo.hStdInput, startup.lpAttributeList) = (input, room.as_mut_ptr().cast());
         // SAFETY: the list of attributes is told its room, and it is deleted while `input`, which it names, lives.
         unsafe {
@@ -46,7 +47,8 @@ impl Daemon<'_> {
             let inherits = !input.is_null() && {
                 let (kind, handles) = (PROC_THREAD_ATTRIBUTE_HANDLE_LIST as usize, (&raw const input).cast());
                 SetHandleInformation(input, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT);
-                UpdateProcThreadAttribute(list, 0, kind, handles, size_of::<HANDLE>(), null_mut(), null()) != 0
+                UpdateProcThreadAttribute(list, 0, kind, handles, size_of::<HANDLE>(), null_mut(), null())
+                    != 0
             };
             let outcome = check(CreateProcessW(
                 program.as_ptr(),

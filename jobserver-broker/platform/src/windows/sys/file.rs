@@ -15,7 +15,10 @@ pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     let mut facts = BY_HANDLE_FILE_INFORMATION::default();
     // SAFETY: see the module.
     check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut facts) })?;
-    Ok((facts.dwVolumeSerialNumber.into(), u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow)))
+    Ok((
+        facts.dwVolumeSerialNumber.into(),
+        u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow),
+    ))
 }
 
 pub fn is_pipe(file: &File) -> bool {
@@ -35,6 +38,10 @@ pub fn try_lock(file: &File, is_exclusive: bool) -> Result<(), TryLockError> {
     let flags = LOCKFILE_FAIL_IMMEDIATELY | if is_exclusive { LOCKFILE_EXCLUSIVE_LOCK } else { 0 };
     // SAFETY: the request is over when the call returns.
     check(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }).map_err(|error| {
-        if has_code(&error, ERROR_LOCK_VIOLATION) { TryLockError::WouldBlock } else { TryLockError::Error(error) }
+        if has_code(&error, ERROR_LOCK_VIOLATION) {
+            TryLockError::WouldBlock
+        } else {
+            TryLockError::Error(error)
+        }
     })
 }

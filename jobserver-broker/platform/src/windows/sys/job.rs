@@ -27,7 +27,9 @@ impl JobObject {
             JOB_OBJECT_LIMIT_BREAKAWAY_OK | if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
         let (class, length) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
         // SAFETY: see the module.
-        check(unsafe { SetInformationJobObject(self.0.as_raw_handle(), class, (&raw const limits).cast(), length) })
+        check(unsafe {
+            SetInformationJobObject(self.0.as_raw_handle(), class, (&raw const limits).cast(), length)
+        })
     }
 
     pub fn add(&self, process: BorrowedHandle<'_>) -> io::Result<()> {
@@ -47,12 +49,20 @@ impl JobObject {
             let start = list.as_mut_ptr().cast::<JOBOBJECT_BASIC_PROCESS_ID_LIST>();
             // SAFETY: the list is aligned for its head, and the count there is of the ids that were written.
             unsafe {
-                match check(QueryInformationJobObject(raw, JobObjectBasicProcessIdList, start.cast(), length, null_mut())) {
+                match check(QueryInformationJobObject(
+                    raw,
+                    JobObjectBasicProcessIdList,
+                    start.cast(),
+                    length,
+                    null_mut(),
+                )) {
                     Err(error) if has_code(&error, ERROR_MORE_DATA) => list.resize(2 * list.len(), 0),
                     Err(_) => return Vec::new(),
                     Ok(()) => {
                         let ids = (&raw const (*start).ProcessIdList).cast::<usize>();
-                        return (0..(*start).NumberOfProcessIdsInList as usize).map(|at| *ids.add(at) as u32).collect();
+                        return (0..(*start).NumberOfProcessIdsInList as usize)
+                            .map(|at| *ids.add(at) as u32)
+                            .collect();
                     }
                 }
             }
@@ -62,9 +72,18 @@ impl JobObject {
     /// The most that any one of its processes has committed.
     pub fn largest_process(&self) -> u64 {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        let (class, length) = (JobObjectExtendedLimitInformation, size::<JOBOBJECT_EXTENDED_LIMIT_INFORMATION>());
+        let (class, length) =
+            (JobObjectExtendedLimitInformation, size::<JOBOBJECT_EXTENDED_LIMIT_INFORMATION>());
         // SAFETY: see the module.
-        unsafe { QueryInformationJobObject(self.0.as_raw_handle(), class, (&raw mut limits).cast(), length, null_mut()) };
+        unsafe {
+            QueryInformationJobObject(
+                self.0.as_raw_handle(),
+                class,
+                (&raw mut limits).cast(),
+                length,
+                null_mut(),
+            )
+        };
         limits.PeakProcessMemoryUsed as u64
     }
 

@@ -27,7 +27,8 @@ pub fn uptime() -> Duration {
 pub fn host_name() -> OsString {
     let (mut name, mut length) = ([0; 256], 256);
     // SAFETY: the buffer has room for `length` units.
-    let outcome = check(unsafe { GetComputerNameExW(ComputerNameDnsHostname, name.as_mut_ptr(), &mut length) });
+    let outcome =
+        check(unsafe { GetComputerNameExW(ComputerNameDnsHostname, name.as_mut_ptr(), &mut length) });
     outcome.map(|()| OsString::from_wide(&name[..length as usize])).unwrap_or_default()
 }
 

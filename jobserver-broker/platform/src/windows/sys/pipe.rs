@@ -3,10 +3,10 @@
 use std::cell::{Cell, UnsafeCell};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::{self, null_mut};
-use std::mem;
 
 use windows_sys::Wdk::Storage::FileSystem::{
     FILE_PIPE_LOCAL_INFORMATION, FilePipeLocalInformation, NtQueryInformationFile,
@@ -51,7 +51,9 @@ impl Operation {
     /// Makes a request with `call`, and returns whether it goes on. If so, [`Self::end`] must follow.
     fn begin(&self, call: impl FnOnce(*mut OVERLAPPED) -> BOOL) -> io::Result<bool> {
         // SAFETY: no request is open, so nothing else uses the block.
-        unsafe { *self.block.get() = OVERLAPPED { hEvent: self.done.handle().as_raw_handle(), ..mem::zeroed() } };
+        unsafe {
+            *self.block.get() = OVERLAPPED { hEvent: self.done.handle().as_raw_handle(), ..mem::zeroed() }
+        };
         let outcome = check(call(self.block.get()));
         self.is_open.set(outcome.as_ref().is_err_and(|error| has_code(error, ERROR_IO_PENDING)));
         if self.is_open.get() { Ok(true) } else { outcome.map(|()| false) }
@@ -80,7 +82,16 @@ impl PipeEnd {
         let (kind, most) = (PIPE_TYPE_BYTE | PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES);
         // SAFETY: see the module.
         owned(unsafe {
-            CreateNamedPipeW(wide(name).as_ptr(), mode, kind, most, CAPACITY, CAPACITY, 0, &access.attributes())
+            CreateNamedPipeW(
+                wide(name).as_ptr(),
+                mode,
+                kind,
+                most,
+                CAPACITY,
+                CAPACITY,
+                0,
+                &access.attributes(),
+            )
         })
     }
 
@@ -138,7 +149,8 @@ impl PipeEnd {
     pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut waiting = 0;
         // SAFETY: only the count of waiting bytes is asked for.
-        match check(unsafe { PeekNamedPipe(self.raw(), null_mut(), 0, null_mut(), &mut waiting, null_mut()) }) {
+        match check(unsafe { PeekNamedPipe(self.raw(), null_mut(), 0, null_mut(), &mut waiting, null_mut()) })
+        {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(0),
             Ok(()) if waiting == 0 => return Err(ErrorKind::WouldBlock.into()),
             peeked => peeked?,
@@ -146,7 +158,8 @@ impl PipeEnd {
         self.withdraw();
         let length = buffer.len().min(waiting as usize) as u32;
         // SAFETY: the request ends before the buffer is given back.
-        self.standing.begin(|block| unsafe { ReadFile(self.raw(), buffer.as_mut_ptr(), length, null_mut(), block) })?;
+        self.standing
+            .begin(|block| unsafe { ReadFile(self.raw(), buffer.as_mut_ptr(), length, null_mut(), block) })?;
         self.standing.end(&self.handle, false)
     }
 
@@ -186,8 +199,9 @@ fn facts(handle: BorrowedHandle<'_>) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
     let (mut status, mut facts) = (IO_STATUS_BLOCK::default(), FILE_PIPE_LOCAL_INFORMATION::default());
     let (raw, length) = (handle.as_raw_handle(), size::<FILE_PIPE_LOCAL_INFORMATION>());
     // SAFETY: see the module.
-    let outcome =
-        unsafe { NtQueryInformationFile(raw, &mut status, (&raw mut facts).cast(), length, FilePipeLocalInformation) };
+    let outcome = unsafe {
+        NtQueryInformationFile(raw, &mut status, (&raw mut facts).cast(), length, FilePipeLocalInformation)
+    };
     (outcome >= 0).then_some(facts)
 }
 

@@ -23,7 +23,14 @@ use super::{check, owned, size};
 unsafe extern "system" {
     fn NtSuspendProcess(process: HANDLE) -> NTSTATUS;
     fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
-    fn NtGetNextThread(process: HANDLE, after: HANDLE, access: u32, _: u32, _: u32, next: *mut HANDLE) -> NTSTATUS;
+    fn NtGetNextThread(
+        process: HANDLE,
+        after: HANDLE,
+        access: u32,
+        _: u32,
+        _: u32,
+        next: *mut HANDLE,
+    ) -> NTSTATUS;
 }
 
 /// The scheduler's states of a thread that is ready, running, or next to run.
@@ -99,7 +106,9 @@ impl ProcessHandle {
             Purpose::Control => PROCESS_SUSPEND_RESUME | PROCESS_TERMINATE | PROCESS_QUERY_INFORMATION,
         };
         // SAFETY: the call takes integers.
-        owned(unsafe { OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | SYNCHRONIZE | more, 0, pid) }).ok().map(Self)
+        owned(unsafe { OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION | SYNCHRONIZE | more, 0, pid) })
+            .ok()
+            .map(Self)
     }
 
     /// It is signalled once the process has ended.
@@ -111,7 +120,8 @@ impl ProcessHandle {
     pub fn times(&self) -> Option<(u64, Duration)> {
         let [mut started, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
         // SAFETY: see the module.
-        check(unsafe { GetProcessTimes(self.raw(), &mut started, &mut ended, &mut kernel, &mut user) }).ok()?;
+        check(unsafe { GetProcessTimes(self.raw(), &mut started, &mut ended, &mut kernel, &mut user) })
+            .ok()?;
         let ticks = |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
         Some((ticks(started), Duration::from_nanos((ticks(kernel) + ticks(user)) * 100)))
     }
@@ -125,7 +135,8 @@ impl ProcessHandle {
         [MAX_PATH as usize, LONGEST_PATH].into_iter().find_map(|room| {
             let (mut path, mut length) = (vec![0; room], room as u32);
             // SAFETY: the buffer has room for `length` units.
-            check(unsafe { QueryFullProcessImageNameW(self.raw(), 0, path.as_mut_ptr(), &mut length) }).ok()?;
+            check(unsafe { QueryFullProcessImageNameW(self.raw(), 0, path.as_mut_ptr(), &mut length) })
+                .ok()?;
             Some(OsString::from_wide(&path[..length as usize]).into())
         })
     }
@@ -185,10 +196,12 @@ impl ProcessHandle {
     }
 
     fn basics(&self) -> Option<PROCESS_BASIC_INFORMATION> {
-        let (mut basics, length) = (PROCESS_BASIC_INFORMATION::default(), size::<PROCESS_BASIC_INFORMATION>());
+        let (mut basics, length) =
+            (PROCESS_BASIC_INFORMATION::default(), size::<PROCESS_BASIC_INFORMATION>());
         let into = (&raw mut basics).cast();
         // SAFETY: see the module.
-        (unsafe { NtQueryInformationProcess(self.raw(), ProcessBasicInformation, into, length, null_mut()) } >= 0)
+        (unsafe { NtQueryInformationProcess(self.raw(), ProcessBasicInformation, into, length, null_mut()) }
+            >= 0)
             .then_some(basics)
     }
 
@@ -210,7 +223,8 @@ impl ProcessHandle {
         let mut units = vec![0u16; count];
         let (into, length) = (units.as_mut_ptr().cast(), size_of_val(&units[..]));
         // SAFETY: the address is the other process's, and the system checks it.
-        check(unsafe { ReadProcessMemory(self.raw(), address as *const c_void, into, length, null_mut()) }).ok()?;
+        check(unsafe { ReadProcessMemory(self.raw(), address as *const c_void, into, length, null_mut()) })
+            .ok()?;
         Some(units)
     }
 

@@ -24,7 +24,13 @@ fn read_user() -> io::Result<String> {
     unsafe {
         check(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &mut token))?;
         let (token, room) = (owned(token)?, size_of_val(&buffer) as u32);
-        check(GetTokenInformation(token.as_raw_handle(), TokenUser, buffer.as_mut_ptr().cast(), room, &mut length))?;
+        check(GetTokenInformation(
+            token.as_raw_handle(),
+            TokenUser,
+            buffer.as_mut_ptr().cast(),
+            room,
+            &mut length,
+        ))?;
         spell((*buffer.as_ptr().cast::<TOKEN_USER>()).User.Sid)
     }
 }
@@ -49,8 +55,16 @@ pub fn is_own(pipe: BorrowedHandle<'_>) -> bool {
     // SAFETY: the owner points into the descriptor, which is freed after its last use.
     unsafe {
         let (handle, wanted) = (pipe.as_raw_handle(), OWNER_SECURITY_INFORMATION);
-        let error =
-            GetSecurityInfo(handle, SE_KERNEL_OBJECT, wanted, &mut owner, null_mut(), none, none, &mut descriptor);
+        let error = GetSecurityInfo(
+            handle,
+            SE_KERNEL_OBJECT,
+            wanted,
+            &mut owner,
+            null_mut(),
+            none,
+            none,
+            &mut descriptor,
+        );
         let is_own = error == 0 && spell(owner).is_ok_and(|owner| owner == user());
         LocalFree(descriptor);
         is_own
@@ -65,14 +79,23 @@ impl OwnerOnly {
         let (rules, mut made) = (wide(format!("O:{0}D:P(A;OICI;GA;;;{0})", user())), null_mut());
         // SAFETY: the descriptor's size need not be asked for.
         check(unsafe {
-            ConvertStringSecurityDescriptorToSecurityDescriptorW(rules.as_ptr(), SDDL_REVISION_1, &mut made, null_mut())
+            ConvertStringSecurityDescriptorToSecurityDescriptorW(
+                rules.as_ptr(),
+                SDDL_REVISION_1,
+                &mut made,
+                null_mut(),
+            )
         })?;
         Ok(Self(made))
     }
 
     /// They may be used for as long as `self` lives.
     pub(super) fn attributes(&self) -> SECURITY_ATTRIBUTES {
-        SECURITY_ATTRIBUTES { nLength: size::<SECURITY_ATTRIBUTES>(), lpSecurityDescriptor: self.0, bInheritHandle: 0 }
+        SECURITY_ATTRIBUTES {
+            nLength: size::<SECURITY_ATTRIBUTES>(),
+            lpSecurityDescriptor: self.0,
+            bInheritHandle: 0,
+        }
     }
 }
 

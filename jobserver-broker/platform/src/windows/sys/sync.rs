@@ -1,9 +1,9 @@
 //! Events, semaphores, and waiting for handles.
 
+use std::io;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
-use std::io;
 
 use windows_sys::Win32::System::SystemServices::MAXIMUM_WAIT_OBJECTS;
 use windows_sys::Win32::System::Threading::*;
@@ -40,7 +40,8 @@ impl Flag {
 
 /// The place of the first of `handles` that is signalled within `timeout`. The system's ticks are 16 ms apart.
 pub fn first_signalled(handles: &[BorrowedHandle<'_>], timeout: Option<Duration>) -> Option<usize> {
-    let millis = timeout.map_or(INFINITE, |it| it.as_micros().div_ceil(1000).min(INFINITE as u128 - 1) as u32);
+    let millis =
+        timeout.map_or(INFINITE, |it| it.as_micros().div_ceil(1000).min(INFINITE as u128 - 1) as u32);
     // SAFETY: a `BorrowedHandle` is laid out as a raw one.
     let outcome = unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr().cast(), 0, millis) };
     Some(outcome as usize).filter(|&at| at < handles.len())
