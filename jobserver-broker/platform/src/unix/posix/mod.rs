@@ -8,11 +8,11 @@ mod tests;
 mod watcher;
 
 use std::fs::File;
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{io, iter, thread};
 
 pub use names::named;
 use nix::poll::{PollFd, PollTimeout};
@@ -51,13 +51,18 @@ pub fn poll(fds: &mut [PollFd<'_>], timeout: Option<Duration>) {
     let _ = nix::poll::poll(fds, timeout.map_or(PollTimeout::NONE, in_millis));
 }
 
-/// The pool's descriptors are shared with make, which dies if they stop blocking. So a thread reads them, and
-/// puts back the token that it gets too late.
+/// The pool's descriptors are shared with make, which dies if they stop blocking. So a thread reads them. It is
+/// interrupted before this returns, or it could take a token just as this process ends.
 pub fn take_free_tokens(client: jobserver::Client, most: u32) -> Vec<jobserver::Acquired> {
-    let (sender, taken) = mpsc::sync_channel(0);
-    let take = move || (0..most).try_for_each(|_| sender.send(client.acquire().ok()?).ok());
-    let _ = thread::Builder::new().spawn(take);
-    iter::from_fn(|| taken.recv_timeout(TOKEN_PATIENCE).ok()).collect()
+    let (sender, taken) = mpsc::channel();
+    let Ok(reader) = client.into_helper_thread(move |token| _ = sender.send(token)) else {
+        return Vec::new();
+    };
+    let take = |_| {
+        reader.request_token();
+        taken.recv_timeout(TOKEN_PATIENCE).ok()?.ok()
+    };
+    (0..most).map_while(take).collect()
 }
 
 pub fn standard_input() -> io::Result<StandardInput> {

@@ -194,5 +194,5 @@ fn only_the_free_tokens_are_taken_and_none_is_lost() {
     let pool = jobserver::Client::new(2).unwrap();
     // On a busy machine the thread may be too slow for one attempt.
     wait_until("both are taken", || take_free_tokens(pool.clone(), 5).len() == 2);
-    wait_until("both are back", || pool.available().unwrap() == 2);
+    assert_eq!(pool.available().unwrap(), 2);
 }
