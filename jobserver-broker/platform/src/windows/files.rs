@@ -14,6 +14,7 @@ use std::{env, io};
 use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 
 use super::sys::file;
+pub(crate) use super::sys::file::short_name;
 
 pub const NULL_DEVICE: &str = "NUL";
 pub const SHELL: &str = "cmd.exe";
@@ -136,11 +137,10 @@ pub fn user_state_dir() -> Option<PathBuf> {
     env::var_os("LOCALAPPDATA").map(PathBuf::from).filter(|dir| dir.is_absolute())
 }
 
-/// Directories that may hold sockets, the best first. A compile has a temporary directory of its own, and must
-/// find the same broker.
+/// Directories that may hold sockets, the best first. The first is known even where the environment is empty.
 pub fn socket_dirs() -> impl Iterator<Item = PathBuf> {
     let profile = env::home_dir().map(|home| home.join(r"AppData\Local"));
-    [profile, user_state_dir(), Some(env::temp_dir())].into_iter().flatten()
+    [profile, user_state_dir()].into_iter().flatten()
 }
 
 /// Whether a directory is the top of a drive.

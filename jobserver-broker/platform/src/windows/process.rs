@@ -114,7 +114,7 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
-    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_build_tool`].
+    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_ninja`].
     pub fn leads_a_group(self) -> bool {
         true
     }
@@ -170,14 +170,6 @@ impl Process {
         }
         forget_list();
         true
-    }
-
-    /// Has ninja end as after Ctrl-C, and end its commands. That key cannot be sent to one process, but ninja
-    /// takes a command that has died of it for the same.
-    pub fn interrupt_build_tool(self) -> bool {
-        let interrupt = Control::End(crate::control::EndRequest::Interrupt);
-        let commands: Vec<_> = self.children().collect();
-        commands.iter().filter(|command| command.process.control(interrupt)).count() > 0
     }
 
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {

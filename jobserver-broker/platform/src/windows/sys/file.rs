@@ -1,14 +1,17 @@
 //! What the standard library does not tell of a file, and locks that leave a file readable.
 
+use std::ffi::OsString;
 use std::fs::{File, TryLockError};
 use std::io;
+use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::AsRawHandle;
+use std::path::{Path, PathBuf};
 
 use windows_sys::Win32::Foundation::ERROR_LOCK_VIOLATION;
 use windows_sys::Win32::Storage::FileSystem::*;
 use windows_sys::Win32::System::IO::OVERLAPPED;
 
-use super::{check, has_code};
+use super::{check, has_code, wide};
 
 /// The numbers of its volume, and of the file on it.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
@@ -19,6 +22,14 @@ pub fn identity(file: &File) -> io::Result<(u64, u64)> {
         facts.dwVolumeSerialNumber.into(),
         u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow),
     ))
+}
+
+/// The path in names of at most eight and three letters, as in `C:\PROGRA~1`, where its volume keeps those.
+pub fn short_name(path: &Path) -> Option<PathBuf> {
+    let mut short = [0; 1024];
+    // SAFETY: the buffer has that much room.
+    let length = unsafe { GetShortPathNameW(wide(path).as_ptr(), short.as_mut_ptr(), short.len() as u32) };
+    Some(OsString::from_wide(short.get(..length as usize).filter(|it| !it.is_empty())?).into())
 }
 
 pub fn is_pipe(file: &File) -> bool {
