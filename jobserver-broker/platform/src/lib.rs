@@ -15,9 +15,12 @@ mod gpu;
 mod identity;
 mod limit;
 mod paths;
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), feature = "posix", test))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "Linux has a reader of GPUs"))]
 mod portable;
 mod stream;
+#[cfg(unix)]
+mod unix;
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -27,6 +30,9 @@ use linux as os;
 mod macos;
 #[cfg(target_os = "macos")]
 use macos as os;
+#[cfg(all(target_os = "linux", test))]
+#[path = "macos/figures.rs"]
+mod macos_figures;
 #[cfg(windows)]
 mod windows;
 #[cfg(windows)]
@@ -38,6 +44,9 @@ pub use os::{LIMITATIONS, contain, events, exit, input, ipc, system, terminal, t
 
 /// Names, owners, permissions and links.
 pub mod files {
+    #[cfg(windows)]
+    pub use std::env::current_exe as own_program;
+
     pub use crate::os::files::*;
     pub use crate::paths::*;
 }

@@ -128,7 +128,7 @@ impl ObjectStore<'_> {
         if HAS_SYMLINKS {
             files::symlink(&self.folder, stage.path().join("store"))?;
         } else if !ramjob.exists() {
-            files::replace(&ramjob, |draft| files::alias(&env::current_exe()?, draft))?;
+            files::replace(&ramjob, |draft| files::alias(&files::own_program()?, draft))?;
         }
         Ok(stage)
     }
