@@ -175,7 +175,7 @@ class Measurements(Project):
         self.assert_forecast()
 
     def test_a_profile_from_linux_gives_a_forecast(self):
-        """linux.profile is what `profile export` gave for this project on Linux, with gcc's name on the stand-in."""
+        # It is what `profile export` gave for this project on Linux, with gcc's name on the stand-in.
         self.build("--profile", HERE / "linux.profile")
         self.assert_forecast()
 

@@ -17,7 +17,8 @@ class Hello(Project):
     def setUp(self):
         super().setUp()
         self.root = self.top / "hello world"
-        shutil.copytree(CHECKOUT / "examples/hello", self.root)
+        # The default way of copying uses a call that Wine 8 lacks.
+        shutil.copytree(CHECKOUT / "examples/hello", self.root, copy_function=shutil.copy)
 
     def take_objects(self):
         objects = self.take_files(*(f"{source}{OBJ}" for source in SOURCES))

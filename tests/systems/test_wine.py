@@ -47,7 +47,7 @@ class UnderWine(unittest.TestCase):
 
 class KernelLimit(UnderWine):
     def kills(self, *command):
-        outcome = self.call(CAPPED, "600", WINE, *command)
+        outcome = self.call(CAPPED, "800", WINE, *command)
         return outcome, int(re.findall(rb"oom_kills=(\d+)", outcome.stderr)[-1])
 
     def test_a_build_that_dies_under_plain_ninja_finishes_with_no_kill(self):
@@ -58,14 +58,14 @@ class KernelLimit(UnderWine):
             return list(self.root.glob("*.obj"))
 
         for source in sources:
-            (self.root / source).write_text("//! take 180 1200\n//! hold 500\n")
+            (self.root / source).write_text("//! take 200 1200\n//! hold 500\n")
         # Under Wine a process that Linux kills exits 0, so ninja's status says nothing.
         self.assertGreater(self.kills("ninja", "-j6")[1], 0)
         self.assertLess(len(objects()), 6)
         for path in objects():
             path.unlink()
         # Wine shows ramjob nothing of the limit. The rest of it is for ninja and the shims.
-        self.env["RAMJOB_BUDGET"] = "420M"
+        self.env["RAMJOB_BUDGET"] = "500M"
         outcome, kills = self.kills("ramjob", "run", "--report-json", "report.json", "--", "ninja", "-j6")
         self.assertEqual((outcome.status, kills, len(objects())), (0, 0, 6), str(outcome))
         self.assertGreater(json.loads((self.root / "report.json").read_text())["widest"], 1)
@@ -89,7 +89,9 @@ class FailedAllocations(UnderWine):
 
     def test_the_real_cicc(self):
         (self.root / "big.ii").write_text(BIG_SOURCE)
-        self.assert_starves("run cicc -arch compute_80 big.ii -o big.ptx", "catastrophic error: out of memory")
+        self.assert_starves(
+            "run cicc -arch compute_80 big.ii -o big.ptx", "catastrophic error: out of memory"
+        )
 
     def test_the_real_ptxas(self):
         steps = "".join(f"mad.lo.u32 %r{n + 2}, %r{n + 1}, %r{n}, {n};\n" for n in range(400_000))
