@@ -1,0 +1,81 @@
+"""What the ninja shim does on Windows: resuming, stopping early, and reaching compilers that pass the shims."""
+
+import shutil
+import sys
+
+from harness import Project, manifest
+
+C1060 = "fatal error C1060"
+
+
+class Resuming(Project):
+    def build_once_adopted(self, sources):
+        self.ninja_project(sources, compiler=self.bin / "cl.exe")
+        build = self.start("ramjob", "run", "--", "ninja")
+        self.until("all are adopted", lambda: len(self.logged("started")) == len(sources))
+        self.announce("go")
+        return self.finish(build)
+
+    def test_a_compiler_that_is_called_by_its_path_runs_again_after_a_failed_allocation(self):
+        sources = {
+            "a.c": ["await test.go", "take 30 100", "exhaust 1"],
+            "b.c": ["await a.c.starved", "hold 500"],
+        }
+        self.build_once_adopted(sources).ok().says(C1060, times=1).says("ninja is resumed")
+        self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [2, 1])
+        self.call("ninja").ok().says("no work to do")
+
+    def test_its_error_is_final(self):
+        self.build_once_adopted({"a.c": ["await test.go", "fail"]}).exits(2).says("resumed", times=0)
+        self.assertEqual((len(self.events("a.c.start")), self.compiles()["a.c"]["state"]), (1, "failed"))
+
+
+class LookAhead(Project):
+    def test_after_an_error_the_commands_that_wait_are_not_run(self):
+        self.env["RAMJOB_JOBS"] = "2"
+        sources = [f"{number}.c" for number in range(12)]
+        self.ninja_project({name: ["await test.go", "fail"] for name in sources})
+        build = self.start("ramjob", "run", "--", "ninja")
+        self.until("all wait or run", lambda: len(self.logged("queued")) == len(sources))
+        self.announce("go")
+        self.finish(build).exits(2).says("ninja is interrupted")
+        self.assertLess(sum(len(self.events(f"{name}.start")) for name in sources), len(sources) / 2)
+        self.assert_all_end(self.own_processes())
+
+
+class PastTheShims(Project):
+    def test_torchs_compiler_is_reached_by_its_unquoted_path_with_spaces(self):
+        folder = self.top / "Program Files"
+        folder.mkdir()
+        self.install_stand_ins(folder)
+        self.source("a.c")
+        text = f"ninja_required_version = 1.3\ncxx = {folder / 'cl'}\n{manifest(['a.c'], '$cxx')}"
+        self.write("build.ninja", text.replace("\n", "\r\n"))
+        self.under_ramjob("ninja").ok()
+        self.assert_scheduled("a.c")
+        self.call("ninja").ok().says("no work to do")
+
+    def test_an_nvcc_that_is_called_by_its_path_finds_the_real_cl(self):
+        self.write("which.py", "import shutil\nprint('found', shutil.which('cl').lower())\n")
+        rule = f"rule which\n  command = {sys.executable} which.py\nbuild out: which\n"
+        real = f"found {self.bin / 'cl.exe'}".lower()
+        self.write("build.ninja", rule)
+        self.under_ramjob("ninja").ok().says(real, times=0)
+        self.write("build.ninja", f"nvcc = C:\\CUDA\\bin\\nvcc.exe\n{rule}")
+        self.under_ramjob("ninja").ok().says(real)
+
+    def test_the_ninja_of_an_isolated_python_build_becomes_a_shim(self):
+        scripts = self.top / "pip-build-env-1" / "overlay" / "Scripts"
+        scripts.mkdir(parents=True)
+        shutil.copy(self.tool("ninja"), scripts / "ninja.exe")
+        self.ninja_project({"a.c": []})
+        self.write(
+            "setup.py",
+            "import os, subprocess\n"
+            f"os.environ['PATH'] = {str(scripts)!r} + ';' + os.environ['PATH']\n"
+            "subprocess.run('cl')\n"
+            "subprocess.run('ninja', check=True)\n",
+        )
+        self.env["RAMJOB_LOG"] = "debug"
+        self.under_ramjob(sys.executable, "setup.py").ok().says("ninja: does not run ahead")
+        self.assert_scheduled("a.c")
