@@ -51,3 +51,18 @@ fn a_shards_object_is_taken_over_and_ninja_still_learns_its_headers() {
 
     project.write("inc/a.h", "#define ANSWER 43\n").sh(assemble).says("a.h is not as the shard had it");
 }
+
+#[test]
+fn no_link_can_use_the_placeholder_of_another_shards_object() {
+    let project = example();
+    let rules = "rule probe\n  command = RAMJOB_DISABLE=1 lld-link /dll /noentry /nodefaultlib /out:x.dll $in; true";
+    let edges = "build b.obj: cc src/b.cpp\nbuild all.dll: link a.obj b.obj\nbuild x: probe a.obj b.obj";
+    project.write("build.ninja", &format!("{MANIFEST}{rules}\n{edges}\n")).write("src/b.cpp", "int b;\n");
+    for shard in ["1/2", "2/2"] {
+        let outcome = project.sh(&format!("ramjob run --shard {shard} --shard-dir out -- ninja all.dll x"));
+        outcome.ok().says("undefined symbol: ramjob-shard-placeholder-").says("compiled 1 of 2");
+        project.sh("test ! -e all.dll -a ! -e all.lib -a ! -e x.dll").ok();
+    }
+    project.sh("ramjob run --assemble --shard-dir out -- ninja all.dll; head -c 2 all.dll").ok().says("MZ");
+    assert_eq!(compiled(&last_report(&project)), [""; 0]);
+}

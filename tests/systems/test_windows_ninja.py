@@ -79,3 +79,29 @@ class PastTheShims(Project):
         self.env["RAMJOB_LOG"] = "debug"
         self.under_ramjob(sys.executable, "setup.py").ok().says("ninja: does not run ahead")
         self.assert_scheduled("a.c")
+
+
+class Shards(Project):
+    def test_a_program_that_the_build_runs_is_really_built_in_each_shard(self):
+        # The stand-in's programs cannot run, so this linker gives a copy of one that can.
+        (self.bin / "link.exe").unlink()
+        (self.bin / "link.bat").write_text(f"@{sys.executable} {self.root / 'link.py'} %*\n")
+        self.write(
+            "link.py",
+            "import shutil, sys\n"
+            "for word in sys.argv[1:]:\n"
+            f"    if word.startswith('/OUT:'): shutil.copy({shutil.which('hostname')!r}, word[5:])\n",
+        )
+        sources = ["a.c", "b.c"]
+        for name in sources:
+            self.source(name)
+        rules = (
+            "rule link\n  command = link /OUT:$out $in\nbuild tool.exe: link a.c.obj b.c.obj\n"
+            "rule run\n  command = cmd /c .\\tool.exe > $out\nbuild made.txt: run tool.exe\n"
+        )
+        self.write("build.ninja", manifest(sources) + rules)
+        for index in 1, 2:
+            self.under_ramjob("ninja", flags=["--shard", f"{index}/2"]).ok().says("compiled 1 of 2")
+            self.assertEqual(self.take_files("made.txt"), {"made.txt": self.call("hostname").stdout})
+            self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [index] * 2)
+            self.assertEqual([*self.root.glob("*.exe"), *self.root.glob(".ramjob-*")], [])

@@ -99,8 +99,7 @@ impl<'a> Placeholders<'a> {
         let create = || {
             let mut file = files::create_new(output, is_program)?;
             file.write_all(content)?;
-            // To ninja, a time of zero means that the file is missing.
-            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1))
+            file.set_modified(date())
         };
         create().with_context(|| format!("cannot write {}", output.display()))
     }
@@ -164,6 +163,11 @@ __attribute__((constructor)) static void refuse(void) {{
         );
         Ok(RawPath(binary))
     }
+}
+
+/// When every placeholder seems to have been written. To ninja, a time of zero means that the file is missing.
+pub fn date() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1)
 }
 
 /// After a kill, the next build's linker follows the leftover symlink. So it points beside the objects, where

@@ -84,9 +84,10 @@ impl Incomplete<'_> {
         SELECTED.has(self.shared, path_or_digest)
     }
 
-    /// Copying can keep a file's date, but not the time of its last change of status.
+    /// Copying can keep a file's date, but not the time of its last change of status. Some file systems keep no
+    /// such time, so a placeholder's own date counts too.
     fn is_recent(&self, facts: &Metadata) -> bool {
-        files::changed_at(facts) + CLOCK_SLACK >= self.began
+        files::changed_at(facts) + CLOCK_SLACK >= self.began || facts.modified().ok() == Some(file::date())
     }
 
     fn zip_has_mark(&self, path: &Path) -> anyhow::Result<bool> {
