@@ -77,10 +77,10 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
     NOTES.take(&inbox);
     // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
     let as_ninja_would =
-        |failure: i32| if queries::is_at_least(session, ninja, [1, 13]) { failure as u8 } else { 1 };
+        |failure: i32| if queries::is_at_least(session, ninja, [1, 13]) { failure } else { 1 };
     Ok(failure
         .filter(|_| status.code().is_some())
-        .map_or(status, |failure| exit::with_code(as_ninja_would(failure))))
+        .map_or(status, |failure| exit::with_number(as_ninja_would(failure))))
 }
 
 /// The command of a watched ninja that this process is part of, where that command fails if this process does.

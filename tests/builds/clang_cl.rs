@@ -55,7 +55,8 @@ fn a_shards_object_is_taken_over_and_ninja_still_learns_its_headers() {
 #[test]
 fn no_link_can_use_the_placeholder_of_another_shards_object() {
     let project = example();
-    let rules = "rule probe\n  command = RAMJOB_DISABLE=1 lld-link /dll /noentry /nodefaultlib /out:x.dll $in; true";
+    let rules =
+        "rule probe\n  command = RAMJOB_DISABLE=1 lld-link /dll /noentry /nodefaultlib /out:x.dll $in; true";
     let edges = "build b.obj: cc src/b.cpp\nbuild all.dll: link a.obj b.obj\nbuild x: probe a.obj b.obj";
     project.write("build.ninja", &format!("{MANIFEST}{rules}\n{edges}\n")).write("src/b.cpp", "int b;\n");
     for shard in ["1/2", "2/2"] {

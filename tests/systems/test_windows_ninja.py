@@ -34,11 +34,11 @@ class LookAhead(Project):
     def test_after_an_error_the_commands_that_wait_are_not_run(self):
         self.env["RAMJOB_JOBS"] = "2"
         sources = [f"{number}.c" for number in range(12)]
-        self.ninja_project({name: ["await test.go", "fail"] for name in sources})
+        self.ninja_project({name: ["await test.go", "run cmd /c exit 1024"] for name in sources})
         build = self.start("ramjob", "run", "--", "ninja")
         self.until("all wait or run", lambda: len(self.logged("queued")) == len(sources))
         self.announce("go")
-        self.finish(build).exits(2).says("ninja is interrupted")
+        self.finish(build).exits(1024).says("ninja is interrupted")
         self.assertLess(sum(len(self.events(f"{name}.start")) for name in sources), len(sources) / 2)
         self.assert_all_end(self.own_processes())
 

@@ -18,6 +18,11 @@ pub fn with_code(code: u8) -> ExitStatus {
     ExitStatus::from_raw(i32::from(code) << 8)
 }
 
+/// The status for which [`number`] gives `code`, of a process that has exited by itself.
+pub fn with_number(code: i32) -> ExitStatus {
+    with_code(code as u8)
+}
+
 /// The status of a process that `request` ended.
 pub fn on_request(request: EndRequest) -> ExitStatus {
     ExitStatus::from_raw(signal_for(Control::End(request)) as i32)

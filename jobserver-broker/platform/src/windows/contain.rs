@@ -69,7 +69,7 @@ pub struct Container {
     job: JobObject,
     child: Child,
     held: HeldSteps,
-    /// Nothing is resumed unless ramjob has paused something, since programs suspend threads of their own too.
+    /// Until then there is nothing to resume, and no need to list the processes.
     has_paused: bool,
     finished: Option<Finished>,
 }

@@ -33,6 +33,11 @@ pub fn with_code(code: u8) -> ExitStatus {
     ExitStatus::from_raw(code.into())
 }
 
+/// The status for which [`number`] gives `code`, of a process that has exited by itself.
+pub fn with_number(code: i32) -> ExitStatus {
+    ExitStatus::from_raw(code as u32)
+}
+
 /// The status of a process that `request` ended.
 pub fn on_request(request: EndRequest) -> ExitStatus {
     ExitStatus::from_raw(code_on(request))

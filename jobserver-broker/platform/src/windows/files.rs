@@ -122,7 +122,7 @@ pub fn is_private_dir(file: &Metadata) -> bool {
 /// Whether only this user and the administrators can put something else at `path`, as in the user's profile.
 pub fn is_tamper_proof(path: &Path) -> bool {
     let resolve = crate::paths::resolve;
-    let mut homes = ["USERPROFILE", "LOCALAPPDATA"].into_iter().filter_map(env::var_os).flat_map(resolve);
+    let mut homes = [env::home_dir(), user_state_dir()].into_iter().flatten().flat_map(resolve);
     let resolved = crate::paths::resolve(path).unwrap_or_default();
     homes.any(|home| crate::paths::below(&resolved, &home).is_some())
 }

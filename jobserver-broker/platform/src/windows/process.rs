@@ -1,9 +1,10 @@
 //! One process, as its handle and the system's list show it.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::windows::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::events::EventSource;
@@ -16,8 +17,8 @@ use crate::control::Control;
 use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 use crate::paths::name_of;
 
-/// MSVC's helpers. Whichever compile needs one first starts it, and it then serves the others too.
-const SHARED_SERVERS: [&str; 2] = ["mspdbsrv", "vctip"];
+/// MSVC's helpers, and the console's host. Whichever process needs one first starts it, and it then serves others.
+const SHARED_SERVERS: [&str; 3] = ["mspdbsrv", "vctip", "conhost"];
 /// Only a list of all processes shows a process's children, and it takes a millisecond or more to make. So it is
 /// used for this many times as long as that took, unless this process has started or controlled another since.
 const LIST_LIFE: u32 = 10;
@@ -26,6 +27,10 @@ const LONGEST_LIST_LIFE: Duration = Duration::from_millis(40);
 const NOBODY: ProcessId = ProcessId(0);
 
 static LIST: Mutex<Option<(Instant, Arc<[ListedProcess]>)>> = Mutex::new(None);
+
+/// The processes that this one has paused. Suspensions add up, and a resume must not undo one of the system's own,
+/// as a process has while it is created. No other process has to resume them, since they die with this one.
+static PAUSED: LazyLock<Mutex<HashSet<Process>>> = LazyLock::new(Mutex::default);
 
 fn recent_list() -> Arc<[ListedProcess]> {
     let mut kept = LIST.lock().unwrap_or_else(PoisonError::into_inner);
@@ -162,9 +167,10 @@ impl Process {
         let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else {
             return false;
         };
+        let mut paused = PAUSED.lock().unwrap_or_else(PoisonError::into_inner);
         match control {
-            Control::Pause | Control::Suspend if !handle.is_suspended() => handle.suspend(),
-            Control::Resume if handle.is_suspended() => sys::resume(handle.handle()),
+            Control::Pause | Control::Suspend if paused.insert(self) => handle.suspend(),
+            Control::Resume if paused.remove(&self) => sys::resume(handle.handle()),
             Control::Pause | Control::Suspend | Control::Resume => {}
             Control::Kill => handle.terminate(exit::KILLED),
             Control::End(request) => handle.terminate(exit::code_on(request)),

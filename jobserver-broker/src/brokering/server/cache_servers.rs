@@ -20,28 +20,38 @@ const LOOK_UP_WORDS: [&str; 5] = ["-E", "dep-info", "--print", "--dryrun", "-vV"
 pub struct CacheServers {
     servers: Vec<Process>,
     search_at: Duration,
+    /// The last of them that was seen at work for a task. Any other may be another project's.
+    own: Option<Process>,
 }
 
 impl CacheServers {
     /// The compilers that run now, by the shim that each works for. Nothing if no server can be seen.
-    pub fn compilers(&mut self, now: Duration) -> Option<HashMap<ProcessId, Vec<ProcessId>>> {
+    pub fn compilers(
+        &mut self,
+        now: Duration,
+        is_a_shim: impl Fn(ProcessId) -> bool,
+    ) -> Option<HashMap<ProcessId, Vec<ProcessId>>> {
         self.servers.retain(|server| server.is_alive());
-        if now >= self.search_at {
+        if self.own.take_if(|own| !self.servers.contains(own)).is_some() || now >= self.search_at {
             let named = ProcessId::all().filter_map(ProcessId::info).filter(|info| info.name == NAME);
             let is_server = |it: &Process| it.pid.initial_variable(SERVER_VARIABLE).is_some();
             self.servers = named.map(|info| info.process).filter(is_server).collect();
-            // The server that is known may be another project's.
-            self.search_at = now + SERVER_SEARCH_PERIOD * if self.servers.is_empty() { 1 } else { 10 };
+            // A later build may start one more.
+            let is_found = self.own.is_some_and(|own| self.servers.contains(&own));
+            self.search_at = now + SERVER_SEARCH_PERIOD * if is_found { 10 } else { 1 };
         }
         let mut compilers: HashMap<_, Vec<_>> = HashMap::new();
-        for child in self.servers.iter().flat_map(|server| server.pid.children()) {
+        let with_children =
+            |&server: &Process| server.pid.children().into_iter().map(move |child| (server, child));
+        for (server, child) in self.servers.iter().flat_map(with_children) {
             let shim = || child.initial_variable(GRANT_VARIABLE)?.parse().ok();
             // Until it has called exec, a child is a copy of the server.
             let is_compiling = || {
                 child.info().is_some_and(|info| child.program() != info.parent.program())
                     && !child.arguments().iter().any(|word| LOOK_UP_WORDS.iter().any(|it| word == it))
             };
-            if let Some(shim) = is_compiling().then(shim).flatten() {
+            if let Some(shim) = is_compiling().then(shim).flatten().filter(|&shim| is_a_shim(shim)) {
+                self.own = Some(server);
                 compilers.entry(shim).or_default().push(child);
             }
         }

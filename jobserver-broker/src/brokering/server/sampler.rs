@@ -42,7 +42,9 @@ impl Sampler {
         let kept_open =
             self.open_files.saturating_sub(2 * tasks.len() as u64 + SPARE_FILES) / TreeSampler::OPEN_FILES;
         let is_served = |task: &BrokerTask| task.spec.route == Route::Unwatched;
-        let mut served = tasks.values().any(is_served).then(|| self.cache_servers.compilers(now)).flatten();
+        let is_a_shim = |pid| tasks.values().any(|task| task.tree.root() == pid);
+        let mut served =
+            tasks.values().any(is_served).then(|| self.cache_servers.compilers(now, is_a_shim)).flatten();
         let has_server = served.is_some();
         let is_due = |task: &BrokerTask| {
             task.has_processes_to_watch()

@@ -23,14 +23,6 @@ use super::{check, owned, size};
 unsafe extern "system" {
     fn NtSuspendProcess(process: HANDLE) -> NTSTATUS;
     fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
-    fn NtGetNextThread(
-        process: HANDLE,
-        after: HANDLE,
-        access: u32,
-        _: u32,
-        _: u32,
-        next: *mut HANDLE,
-    ) -> NTSTATUS;
 }
 
 /// The scheduler's states of a thread that is ready, running, or next to run.
@@ -169,20 +161,6 @@ impl ProcessHandle {
         let parameters = self.parameters()?;
         let length = self.number_at(parameters + ENVIRONMENT_SIZE_IN_PARAMETERS)?.min(LARGEST_ENVIRONMENT);
         self.read(self.number_at(parameters + ENVIRONMENT_IN_PARAMETERS)?, length / size_of::<u16>())
-    }
-
-    /// Suspensions add up, so the state of its first thread stands for whether it has had one.
-    pub fn is_suspended(&self) -> bool {
-        let (mut first, mut count) = (null_mut(), 0u32);
-        // SAFETY: the count is what this class of information consists of.
-        unsafe {
-            NtGetNextThread(self.raw(), null_mut(), THREAD_QUERY_INFORMATION, 0, 0, &mut first);
-            if let Ok(thread) = owned(first) {
-                let (raw, count) = (thread.as_raw_handle(), (&raw mut count).cast());
-                NtQueryInformationThread(raw, ThreadSuspendCount, count, size::<u32>(), null_mut());
-            }
-        }
-        count > 0
     }
 
     pub fn suspend(&self) {
