@@ -8,12 +8,14 @@ class Faults(Project):
     def start_and_pause(self):
         """Starts two compiles that cannot both grow. Returns the build and the name of the paused compile."""
         self.env["RAMJOB_BUDGET"] = "400M"
-        orders = ["await a.c.start", "await b.c.start", "take 220 3000", "mark full", "await test.go"]
-        self.ninja_project({"a.c": orders, "b.c": orders})
+        # They grow in turn. Side by side, both could get so far that one has to be killed.
+        rest = ["mark full", "await test.go"]
+        first, second = ["await b.c.start", "take 220 500"], ["await a.c.full", "take 220 2500"]
+        self.ninja_project({"a.c": first + rest, "b.c": second + rest})
         build = self.start("ramjob", "run", "--", "ninja")
-        full = self.until("one is full", lambda: [n for n in ["a.c", "b.c"] if self.events(f"{n}.full")])
+        self.wait_for("a.c.full")
         self.until("one is paused", lambda: len(self.logged("paused")) > len(self.logged("resumed")))
-        return build, "b.c" if full == ["a.c"] else "a.c"
+        return build, "b.c"
 
     def parent(self, pid):
         return processes.alive()[pid].parent
