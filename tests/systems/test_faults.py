@@ -10,10 +10,11 @@ class Faults(Project):
         self.env["RAMJOB_BUDGET"] = "400M"
         # They grow in turn. Side by side, both could get so far that one has to be killed.
         rest = ["mark full", "await test.go"]
-        first, second = ["await b.c.start", "take 220 500"], ["await a.c.full", "take 220 2500"]
+        first = ["await b.c.start", "take 220 500"]
+        second = ["await a.c.full", "take 100 1100", "mark half", "take 120 1400"]
         self.ninja_project({"a.c": first + rest, "b.c": second + rest})
         build = self.start("ramjob", "run", "--", "ninja")
-        self.wait_for("a.c.full")
+        self.wait_for("b.c.half")
         self.until("one is paused", lambda: len(self.logged("paused")) > len(self.logged("resumed")))
         return build, "b.c"
 

@@ -43,6 +43,18 @@ class LookAhead(Project):
         self.assert_all_end(self.own_processes())
 
 
+class Jobserver(Project):
+    def test_the_real_ninja_joins_the_semaphore_that_ramjob_gives_a_make(self):
+        self.env["RAMJOB_JOBS"] = "9"
+        sources = [f"{number}.c" for number in range(9)]
+        self.ninja_project({name: ["await test.go"] for name in sources}, compiler=self.bin / "cl.exe")
+        (self.bin / "make.bat").write_text(f"@set RAMJOB_DISABLE=1\n@{self.tool('ninja')}\n")
+        build = self.start("ramjob", "run", "--", "make", "-j99")
+        self.until("it has used every token", lambda: all(self.events(f"{name}.start") for name in sources))
+        self.announce("go")
+        self.finish(build).ok().says("Jobserver mode detected: -j9 --jobserver-auth=ramjob_")
+
+
 class PastTheShims(Project):
     def test_torchs_compiler_is_reached_by_its_unquoted_path_with_spaces(self):
         folder = self.top / "Program Files"

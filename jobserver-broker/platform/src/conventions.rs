@@ -9,8 +9,8 @@ pub const REFUSES_ALLOCATIONS: bool = cfg!(windows);
 /// Whether a command is one string that its program splits, and build tools start it with no shell.
 pub const HAS_COMMAND_STRINGS: bool = cfg!(windows);
 
-/// Whether names of files, programs and variables mean the same in any letter case.
-pub const IGNORES_CASE: bool = cfg!(windows);
+/// Whether a file may be named in any letter case.
+pub const IGNORES_CASE: bool = cfg!(any(windows, target_os = "macos"));
 
 /// Whether ninja, from 1.13 on, can take tokens from a [`crate::tokens::Jobserver`]. It refuses descriptors.
 pub const NINJA_JOINS_POOLS: bool = cfg!(windows);

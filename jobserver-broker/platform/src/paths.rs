@@ -11,7 +11,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-use crate::conventions::{HAS_SYMLINKS, IGNORES_CASE};
+use crate::conventions::HAS_SYMLINKS;
 use crate::os::files::{is_executable, symlink};
 
 /// What Windows adds to a program's name, in the order in which it tries them.
@@ -82,16 +82,6 @@ pub fn without_spaces(path: &Path) -> Option<PathBuf> {
             .filter(|it| !it.as_os_str().as_encoded_bytes().contains(&b' '));
     }
     Some(path.to_owned())
-}
-
-/// What is left of `path` below `base`, whatever the case of their letters where that means nothing.
-pub fn below<'p>(path: &'p Path, base: &Path) -> Option<&'p Path> {
-    let mut parts = path.components();
-    let is_next = |wanted: path::Component<'_>| {
-        let is_alike = |part: path::Component<'_>| part.as_os_str().eq_ignore_ascii_case(wanted);
-        parts.next().is_some_and(|part| part == wanted || (IGNORES_CASE && is_alike(part)))
-    };
-    base.components().all(is_next).then_some(parts.as_path())
 }
 
 /// Gives the file `target` a second name, by which it can be read or run.

@@ -1,11 +1,11 @@
 //! Names a compile in a way that survives a new build directory, checkout path or machine.
 
-use std::env::consts::OS;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{self, Component, Path, PathBuf};
 
 use jobserver_broker::model::{Unit, UnitKind, digest};
+use platform::conventions::IGNORES_CASE;
 use platform::files::name_of;
 
 use super::CompilerCall;
@@ -17,8 +17,6 @@ use crate::toolchain::{TOOLCHAINS, Toolchain};
 const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", "CMakeCache.txt"];
 /// Files that a project has at its top, and perhaps all the way down.
 const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build", "build.ninja"];
-/// On Windows and macOS, a file may be named in any letter case.
-const IGNORES_CASE: bool = matches!(OS.as_bytes(), b"windows" | b"macos");
 
 impl CompilerCall {
     /// The toolchain that the compiler really is. `about` is its answer to `--version`.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use platform::command_line;
 use platform::text::{OsStrExt, OsStringExt};
 
 use crate::toolchain::Toolchain;
@@ -101,39 +102,14 @@ impl Toolchain {
     }
 }
 
-/// Only double quotes group, and not past the end of a line. Backslashes are plain, except before a quote:
-/// there two stand for one, and one left over makes the quote plain. Within quotes, so does a second quote.
+/// Each line is a command line of Windows, so quotes do not reach past its end.
 fn split_as_windows(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
-    let (mut words, mut at) = (Vec::new(), 0);
-    while let Some(blanks) = text[at..].iter().position(|byte| !byte.is_ascii_whitespace()) {
-        at += blanks;
-        let (start, mut word, mut is_quoted) = (at, Vec::new(), false);
-        loop {
-            let (kept, read): (&[u8], _) = match &text[at..] {
-                [] | [b'\r' | b'\n', ..] => break,
-                [byte, ..] if byte.is_ascii_whitespace() && !is_quoted => break,
-                [b'\\', b'"', ..] => (b"\"", 2),
-                [b'"', b'"', ..] if is_quoted => (b"\"", 2),
-                [b'"', ..] => {
-                    is_quoted = !is_quoted;
-                    (b"", 1)
-                }
-                rest @ [b'\\', ..] => {
-                    let run = rest.iter().take_while(|&&byte| byte == b'\\').count();
-                    if rest.get(run) == Some(&b'"') {
-                        (&rest[..run / 2], run / 2 * 2)
-                    } else {
-                        (&rest[..run], run)
-                    }
-                }
-                rest => (&rest[..1], 1),
-            };
-            word.extend(kept);
-            at += read;
-        }
-        words.push((OsString::from_vec(word), start..at));
-    }
-    words
+    let text = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let with_span = |word: command_line::Word<'_>| {
+        let start = word.spelling.as_ptr().addr() - text.as_ptr().addr();
+        (word.value.into(), start..start + word.spelling.len())
+    };
+    text.split(['\r', '\n']).flat_map(command_line::words).map(with_span).collect()
 }
 
 /// At white space, with both kinds of quote, and a backslash that works inside either.

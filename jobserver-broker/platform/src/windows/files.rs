@@ -15,6 +15,7 @@ use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 
 use super::sys::file;
 pub(crate) use super::sys::file::short_name;
+use crate::paths::resolve;
 
 pub const NULL_DEVICE: &str = "NUL";
 pub const SHELL: &str = "cmd.exe";
@@ -121,10 +122,9 @@ pub fn is_private_dir(file: &Metadata) -> bool {
 
 /// Whether only this user and the administrators can put something else at `path`, as in the user's profile.
 pub fn is_tamper_proof(path: &Path) -> bool {
-    let resolve = crate::paths::resolve;
     let mut homes = [env::home_dir(), user_state_dir()].into_iter().flatten().flat_map(resolve);
-    let resolved = crate::paths::resolve(path).unwrap_or_default();
-    homes.any(|home| crate::paths::below(&resolved, &home).is_some())
+    let resolved = resolve(path).unwrap_or_default();
+    homes.any(|home| resolved.starts_with(home))
 }
 
 /// Whether another user has left this file in a directory that is open to all. No temporary directory is.

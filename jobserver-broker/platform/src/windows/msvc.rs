@@ -3,6 +3,7 @@
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
+use super::files::FileId;
 use super::sys::daemon::Daemon;
 use crate::command_line::quote;
 use crate::identity::ProcessId;
@@ -18,8 +19,8 @@ pub fn installed() -> Option<PathBuf> {
 pub fn start_debug_server(compiler: &Path) {
     let beside = |program: &Path| program_at(program.with_file_name("mspdbsrv"));
     let Some(server) = beside(compiler).or_else(|| beside(&installed()?)) else { return };
-    let is_it = |program: PathBuf| crate::paths::below(&program, &server).is_some();
-    if !ProcessId::all().filter_map(ProcessId::program).any(is_it) {
+    let is_it = |program: PathBuf| FileId::at(program) == FileId::at(&server);
+    if !ProcessId::all().filter(|pid| pid.is_shared_server()).filter_map(ProcessId::program).any(is_it) {
         let line = format!("{} -start -spawn", quote(&server.to_string_lossy()));
         let _ =
             Daemon { program: &server, command_line: line.as_ref(), variables: None, input: None }.start();
