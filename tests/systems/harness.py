@@ -44,13 +44,6 @@ def manifest(sources, compiler=CC, is_msvc=WINDOWS):
     return f"rule compile\n  command = {compiler} {rule}\n{edges}"
 
 
-def link_or_copy(source, target):
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)
-
-
 def unlimited(path):
     """The spelling that Windows does not hold to 260 characters."""
     return Path(f"\\\\?\\{path}") if WINDOWS else path
@@ -99,7 +92,8 @@ class Project(unittest.TestCase):
         self.env |= {"RAMJOB_BUDGET": "2G", "RAMJOB_JOBS": "4"}
         ramjob = Path(self.tool("ramjob"))
         self.ramjob = self.bin / ramjob.name.lower()
-        link_or_copy(ramjob, self.ramjob)
+        # A link would be one file with other tests' copies, which Windows locks while they run.
+        shutil.copy(ramjob, self.ramjob)
         self.prepend(self.bin)
         if self.has_stand_ins:
             self.install_stand_ins(self.bin)
@@ -129,6 +123,9 @@ class Project(unittest.TestCase):
             process.kill()
             process.wait()
         self.end_own_processes()
+        for process in self.started:
+            process.stdout.close()
+            process.stderr.close()
         shutil.rmtree(unlimited(self.top), ignore_errors=True)
 
     # Files
@@ -183,7 +180,10 @@ class Project(unittest.TestCase):
         return self.started[-1]
 
     def finish(self, process, given=None):
-        stdout, stderr = process.communicate(given, timeout=PATIENCE)
+        try:
+            stdout, stderr = process.communicate(given, timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            self.fail(f"{process.args} has not ended. These run: {self.own_processes()}")
         return Outcome(process.args, process.returncode, stdout, stderr)
 
     def call(self, *command, given=None, **options):
