@@ -32,7 +32,7 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     let launcher = scratch.join(files::program_file("ramjob"));
     if !launcher.exists() {
         let _ =
-            env::current_exe().and_then(|exe| files::replace(&launcher, |draft| files::alias(&exe, draft)));
+            files::own_program().and_then(|exe| files::replace(&launcher, |draft| files::alias(&exe, draft)));
     }
     if !launcher.exists() || launcher.as_os_str().as_encoded_bytes().contains(&b' ') {
         return grant::run(session, call);

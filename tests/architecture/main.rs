@@ -120,10 +120,18 @@ fn the_binary_uses_no_path_of_the_first_release() {
 fn only_the_platform_crate_knows_the_operating_system() {
     let signs = [
         "nix::", "libc::", "std::os::", "unsafe_code", "\"/proc", "\"/sys", "\"/dev", "cfg(unix",
-        "cfg(windows", "::compat",
+        "cfg(windows", "::compat", "current_exe",
     ];
     for Source { path, code } in [LIBRARY, BINARY].into_iter().flat_map(sources) {
         assert_eq!(signs.iter().find(|sign| code.contains(**sign)), None, "in {path:?}");
+    }
+}
+
+#[test]
+fn only_the_modules_of_system_calls_allow_unsafe_code() {
+    for Source { path, code } in sources(PLATFORM) {
+        let is_sys = path.with_extension("").iter().any(|part| part == "sys");
+        assert!(is_sys || !code.contains("unsafe_code"), "in {path:?}");
     }
 }
 
@@ -138,10 +146,12 @@ fn the_scheduler_reads_no_clock_file_or_socket() {
 #[test]
 fn no_two_types_have_the_same_name() {
     let mut seen = BTreeMap::new();
-    // Each system's folder has the same names, so only this one's counts.
+    // Each system's folder has the same names, so only this one's counts. `unix/posix` repeats some of Linux's.
     let mut platform = sources(PLATFORM);
-    platform
-        .retain(|source| source.path.iter().count() == 1 || source.path.starts_with(std::env::consts::OS));
+    platform.retain(|Source { path, .. }| {
+        let is_shared = path.iter().count() == 1 || path.parent() == Some(Path::new("unix"));
+        is_shared || path.starts_with(std::env::consts::OS)
+    });
     for Source { path, code } in platform.into_iter().chain([LIBRARY, BINARY].into_iter().flat_map(sources)) {
         for line in code.lines() {
             let item = line.trim_start().trim_start_matches("pub(crate) ").trim_start_matches("pub ");

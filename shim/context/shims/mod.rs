@@ -122,7 +122,7 @@ impl Shims {
         files::make_private(&self.bin())?;
         files::make_private(&self.0.join("real"))?;
 
-        link_ramjob(&env::current_exe()?, &self.launcher())?;
+        link_ramjob(&files::own_program()?, &self.launcher())?;
         for (name, real) in tools {
             let shim = if toolkits::suits_any_program(name) {
                 Path::new("..").join(program_file("ramjob"))
@@ -160,7 +160,7 @@ fn may_be_in_path(byte: u8) -> bool {
 
 /// This binary, under its own name. Where shims are no symbolic links, it may be running under a tool's.
 pub fn own_launcher() -> io::Result<PathBuf> {
-    let own = env::current_exe()?;
+    let own = files::own_program()?;
     let handed_down = || env::var_os(super::session::LAUNCHER).map(PathBuf::from);
     let launcher = || Shims::in_path().map(|shims| shims.launcher()).or_else(handed_down);
     Ok((!HAS_SYMLINKS && name_of(&own) != "ramjob").then(launcher).flatten().unwrap_or(own))
@@ -171,7 +171,7 @@ pub fn own_launcher() -> io::Result<PathBuf> {
 pub fn replacement_for_tree_copy() -> Option<PathBuf> {
     let wanted = PathBuf::from(env::var_os(super::session::LAUNCHER).filter(|_| !HAS_SYMLINKS)?);
     let is_in_a_tree = |program: &Path| program.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));
-    let is_stale = is_in_a_tree(&env::current_exe().ok()?) && !files::is_this_program(&wanted);
+    let is_stale = is_in_a_tree(&files::own_program().ok()?) && !files::is_this_program(&wanted);
     (is_stale && name_of(&wanted) == "ramjob" && wanted.exists()).then_some(wanted)
 }
 

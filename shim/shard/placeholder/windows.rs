@@ -1,8 +1,8 @@
 //! Placeholders in the formats of Windows. ramjob writes them itself, since they need no code to be refused.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files;
@@ -39,12 +39,12 @@ pub fn import_library(link: &CompilerCall) -> PathBuf {
 /// No script can have a program's name, so this is ramjob itself, with what it is to build at its end.
 pub fn program(mark: &str, id: &str, shared: &Path) -> io::Result<Vec<u8>> {
     let ending = format!("\n{mark}{id}\n{id}\n{}{PROGRAM_END}", shared.display());
-    Ok([fs::read(env::current_exe()?)?, ending.into()].concat())
+    Ok([fs::read(files::own_program()?)?, ending.into()].concat())
 }
 
 /// The shared directory and the id, if this process is such a program.
 pub fn running_program() -> Option<(PathBuf, String)> {
-    let own = HAS_COMMAND_STRINGS.then(env::current_exe)?.ok()?;
+    let own = HAS_COMMAND_STRINGS.then(files::own_program)?.ok()?;
     let (file, mut ending) = (File::open(own).ok()?, [0; LONGEST_ENDING as usize]);
     files::read_exact_at(&file, &mut ending, file.metadata().ok()?.len().checked_sub(LONGEST_ENDING)?)
         .ok()?;
