@@ -58,7 +58,7 @@ fn no_link_can_use_the_placeholder_of_another_shards_object() {
     let rules =
         "rule probe\n  command = RAMJOB_DISABLE=1 lld-link /dll /noentry /nodefaultlib /out:x.dll $in; true";
     let edges = "build b.obj: cc src/b.cpp\nbuild all.dll: link a.obj b.obj\nbuild x: probe a.obj b.obj";
-    project.write("build.ninja", &format!("{MANIFEST}{rules}\n{edges}\n")).write("src/b.cpp", "int b;\n");
+    project.write("build.ninja", format!("{MANIFEST}{rules}\n{edges}\n")).write("src/b.cpp", "int b;\n");
     for shard in ["1/2", "2/2"] {
         let outcome = project.sh(&format!("ramjob run --shard {shard} --shard-dir out -- ninja all.dll x"));
         outcome.ok().says("undefined symbol: ramjob-shard-placeholder-").says("compiled 1 of 2");
