@@ -420,6 +420,9 @@ pub mod gpu {
     /// A task is retried this often: with more room, alone, and once more if a stall gave it company even then.
     pub const MOST_SHORTAGES: u32 = 3;
 
+    /// A task may be moved to host memory once this part of the headroom is full. The rest is for the time that takes.
+    pub const MOVE_MARK: f64 = 0.5;
+
     /// How long a task waits for other programs to leave it room. Then it runs, as it would have without ramjob.
     pub const TENANT_PATIENCE: Duration = Duration::from_secs(60);
     /// When all tasks on a GPU have been idle for this long, another may have what is really free.

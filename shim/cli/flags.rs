@@ -35,6 +35,9 @@ pub struct Flags {
     /// The most tasks on one GPU at once
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     gpu_jobs: Option<OsString>,
+    /// Move the memory of a task that keeps growing on a full GPU to the host, until there is room
+    #[arg(long)]
+    gpu_pause: bool,
     /// Use another machine's measurements, from `ramjob profile export`
     #[arg(long, value_name = "FILE")]
     profile: Option<OsString>,
@@ -95,6 +98,7 @@ impl Flags {
             ("gpu_budget", "--gpu-budget", self.gpu_budget),
             ("gpu_share", "--gpu-share", self.gpu_share),
             ("gpu_jobs", "--gpu-jobs", self.gpu_jobs),
+            ("gpu_pause", "--gpu-pause", on(self.gpu_pause, "true")),
             ("profile", "--profile", self.profile),
             ("report_json", "--report-json", self.report_json),
             ("label", "--label", self.label),

@@ -3,6 +3,7 @@
 mod build_tools;
 mod devices;
 mod exec;
+mod pause;
 mod reports;
 
 use std::fs;
@@ -31,7 +32,7 @@ fn with_gpus(gpus: &str) -> Project {
     let library = project.path("nvml");
     project.env("LD_LIBRARY_PATH", library);
     project.write("nvml/gpus", format!("{gpus}\n")).write("nvml/readings", "").write("nvml/journal", "");
-    let build = "mkdir held; gcc -shared -fPIC $PYTHONPATH/nvml.c -o libnvidia-ml.so.1; cp libnvidia-ml.so.1 libcuda.so.1";
+    let build = "mkdir held locked moved; gcc -shared -fPIC $PYTHONPATH/nvml.c -o libnvidia-ml.so.1; cp libnvidia-ml.so.1 libcuda.so.1";
     project.sh(&format!("cd nvml; {build}")).ok();
     project
 }

@@ -63,7 +63,7 @@ pub mod memory {
 pub mod gpus {
     pub use crate::gpu::{Gpu, GpuFilter, GpuVendor};
     pub use crate::os::gpu::{
-        GpuReader, LIBRARY_PATH, lists_local_ids, loaded_libraries, open_files, shows_opening,
+        GpuCheckpoint, GpuReader, LIBRARY_PATH, lists_local_ids, loaded_libraries, open_files, shows_opening,
     };
 }
 

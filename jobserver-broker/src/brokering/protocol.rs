@@ -168,9 +168,11 @@ pub enum StepOrder {
 pub enum GpuMessage {
     /// Before [`ToBroker::Acquire`]: the task may use one.
     Wanted(GpuSpec),
+    /// Before that too: it may be paused by moving its GPU memory to the host.
+    MayMove,
     /// Before [`ToBroker::Exited`]: the output of the failed attempt says that it ran out of memory.
     Shortage(GpuShortage),
-    /// Before that too: the most that the attempt has held, by its own count.
+    /// Before [`ToBroker::Exited`]: the most that the attempt has held, by its own count.
     Peak(Bytes),
 }
 

@@ -61,6 +61,8 @@ settings! {
     gpu_budget: Option<Bytes> = budget,
     gpu_share: Option<f64> = share,
     gpu_jobs: Option<u32> = count,
+    /// Pause a GPU task that keeps growing by moving its GPU memory to the host.
+    gpu_pause: bool = switch,
     profile: Option<RawPath> = path,
     report_json: Option<RawPath> = path,
     label: Option<String> = text,

@@ -221,6 +221,9 @@ impl Runner<'_> {
         if let Some(gpu) = &self.gpu {
             let placed = gpu.placed.clone().filter(|_| self.task.running);
             self.send(&GpuMessage::Wanted(GpuSpec { placed, ..gpu.clone() }));
+            if self.session.settings.gpu_pause {
+                self.send(&GpuMessage::MayMove);
+            }
         }
         if let WaitsOn::Broker(wire) = &self.waits_on {
             let _ = wire.send_all(self.task.requests_with(&self.session.build, self.traits));

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """A job for the stand-in GPUs of nvml.c, whose directory is LD_LIBRARY_PATH.
 
-    job MIB NAME [CONDITION]
+    job MIB[,MIB...] NAME [CONDITION]
 
-It takes MIB on its GPU, or fails as torch does. It keeps that until the shell command CONDITION succeeds, or for half
+It takes each MIB in turn on its GPU, or fails as torch does. It keeps that until the shell command CONDITION succeeds, or for half
 a second, and then writes NAME.done. `journal` gets a line for each start, and for each allocation with the GPU's total.
 """
 
@@ -37,7 +37,8 @@ def allocate(mib: int, name: str) -> None:
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", next(iter(sizes)))
     with open(ROOT / "gpus") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        held = [it.read_text().split() for it in (ROOT / "held").iterdir() if Path("/proc", it.name).exists()]
+        others = [it for it in (ROOT / "held").iterdir() if it.name != str(os.getpid())]
+        held = [it.read_text().split() for it in others if Path("/proc", it.name).exists()]
         total = mib + sum(int(words[1]) for words in held if words[:1] == [gpu])
         if total > sizes[gpu]:
             note(f"short {name}")
@@ -45,6 +46,13 @@ def allocate(mib: int, name: str) -> None:
         (ROOT / "held" / str(os.getpid())).write_text(f"{gpu} {mib}")
         note(f"took {name} {gpu} {total}")
     be_seen()
+
+
+def grow(sizes: list[int], name: str) -> None:
+    """Each further step waits for NAME.SIZE to exist, and then for the driver's lock."""
+    for mib in sizes:
+        hold(f"[ -e {name}.{mib} -a ! -e {ROOT}/locked/{os.getpid()} ]")
+        allocate(mib, name)
 
 
 def free() -> None:
@@ -71,7 +79,9 @@ def main() -> None:
         be_seen()
         time.sleep(0.5)
     meet_rivals()
-    allocate(int(mib), name)
+    first, *later = map(int, mib.split(","))
+    allocate(first, name)
+    grow(later, name)
     hold(condition[0] if condition else "sleep 0.5")
     Path(f"{name}.done").touch()
 

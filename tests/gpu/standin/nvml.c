@@ -1,8 +1,10 @@
-// A stand-in for NVIDIA's management library, and for the part of libcuda that lists GPUs.
+// A stand-in for NVIDIA's management library, and for the parts of libcuda that list GPUs and move memory.
 //
 // It serves the files in its own directory. `gpus` has a line for each GPU: UUID, MiB and model. A line that
 // begins with MIG- is an instance of the GPU before it, and 0 MiB is a GPU that uses the host's memory.
 // `held/PID` has the UUID and the MiB of each allocation. If `hidden` exists, it lists other ids, as in a container.
+// `locked/PID` blocks a job's allocations, and `moved/PID` is its `held` file while that is on the host. Moving fails
+// if `refuses-moving` exists, and moving back if `refuses-restoring` does.
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
@@ -23,6 +25,7 @@ static int is_mig(Gpu *gpu) { return !strncmp(gpu->uuid, "MIG-", 4); }
 int nvmlInit_v2(void) {
   Dl_info self;
   dladdr(gpus, &self);
+  if (gpus->uuid[0]) return 0;
   FILE *list = chdir(dirname(strdup(self.dli_fname))) ? NULL : fopen("gpus", "r");
   for (Gpu *gpu = gpus; list && fscanf(list, "%95s %llu %95[^\n]", gpu->uuid, &gpu->mib, gpu->model) == 3;) gpu++;
   return list ? 0 : 9;
@@ -90,4 +93,32 @@ int cuDeviceGetUuid(unsigned char uuid[16], unsigned device) {
   Gpu *gpu;
   nvmlDeviceGetHandleByIndex_v2(device, &gpu);
   return sscanf(gpu->uuid, "GPU-%2hhx%2hhx%2hhx%2hhx", uuid, uuid + 1, uuid + 2, uuid + 3) != 4;
+}
+
+enum { RUNNING, LOCKED, CHECKPOINTED, CUDA_REFUSES = 801 };
+
+static char *file_of(const char *folder, int pid) {
+  char *path;
+  return asprintf(&path, "%s/%d", folder, pid) < 0 ? NULL : path;
+}
+
+static int note(const char *what) {
+  FILE *journal = fopen("journal", "a");
+  return fprintf(journal, "%s\n", what), fclose(journal);
+}
+
+int cuCheckpointProcessGetState(int pid, int *state) {
+  *state = !access(file_of("moved", pid), F_OK) ? CHECKPOINTED : !access(file_of("locked", pid), F_OK) ? LOCKED : RUNNING;
+  return kill(pid, 0);
+}
+
+int cuCheckpointProcessLock(int pid) { return fclose(fopen(file_of("locked", pid), "w")) || note("locked"); }
+int cuCheckpointProcessUnlock(int pid) { return note("unlocked") || unlink(file_of("locked", pid)); }
+
+int cuCheckpointProcessCheckpoint(int pid) {
+  return access("refuses-moving", F_OK) ? rename(file_of("held", pid), file_of("moved", pid)) || note("moved") : CUDA_REFUSES;
+}
+
+int cuCheckpointProcessRestore(int pid) {
+  return access("refuses-restoring", F_OK) ? note("restored") || rename(file_of("moved", pid), file_of("held", pid)) : CUDA_REFUSES;
 }

@@ -1,8 +1,10 @@
 //! GPUs, on a system where ramjob cannot read any. GPU tasks are then scheduled as plain commands.
 
 use std::env::consts::OS;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io;
 
+use crate::bytes::Bytes;
 use crate::gpu::{Gpu, GpuVendor};
 use crate::identity::ProcessId;
 
@@ -17,6 +19,15 @@ impl GpuReader {
     /// The error says why there is no GPU.
     pub fn read(&mut self, _library_path: &OsString) -> Result<Vec<Gpu>, String> {
         Err(format!("ramjob reads GPUs only on Linux, and this is {OS}"))
+    }
+}
+
+/// There is no GPU whose memory could be moved.
+pub enum GpuCheckpoint {}
+
+impl GpuCheckpoint {
+    pub fn begin(_: &OsStr, _: &Gpu, _: &[(ProcessId, Bytes)], _: impl FnOnce(String)) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 }
 

@@ -108,6 +108,7 @@ impl Dispatcher {
             self.end(client, Outcome::Abandoned, Bytes::ZERO);
         }
         self.coordinator.gpu_wishes.remove(&client);
+        self.coordinator.movable.remove(&client);
         if self.builds.held_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
             self.abort(client);
         }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use platform::gpus::GpuCheckpoint;
 use platform::memory::{Leaf, TreeSampler};
 use platform::process::ProcessId;
 
@@ -47,6 +48,8 @@ pub struct WatchedAttempt {
     pub held_steps: Vec<u32>,
     /// It stands still until there is GPU memory for it, although the scheduler may count it as running.
     pub is_gated: bool,
+    /// Its GPU memory is on the host for as long as this is kept.
+    pub checkpoint: Option<GpuCheckpoint>,
     pub gpu_shortage: Option<GpuShortage>,
     activity: Activity,
     /// What it held when its memory last moved.

@@ -4,9 +4,10 @@
 //! takes any, and keeps the claim. It waits for that in the queue, or else it is started *ahead*, and is stopped
 //! at the *gate*: the moment at which it opens the device. A task that never gets there is never held.
 //!
-//! `task` follows one task, `account` adds up one GPU, and `plan` hands out the claims.
+//! `task` follows one task, `account` adds up one GPU, `plan` hands out the claims, and `pause` takes one back.
 
 mod account;
+mod pause;
 mod plan;
 mod task;
 
@@ -26,6 +27,8 @@ pub enum GpuOrder {
     Place { task: TaskId, gpu: String },
     /// The task has begun or ceased to wait for GPU memory. One that has started must stand still meanwhile.
     Wait { task: TaskId, waits: bool },
+    /// The task's GPU memory is to go to the host, and to come back when it has ceased to wait. It is not stopped.
+    MoveToHost { task: TaskId },
     /// The task would be alone on this GPU, but waits since other programs leave less than it needs.
     AwaitTenant { task: TaskId, gpu: String, need: Bytes, free: Bytes },
 }
@@ -73,6 +76,18 @@ impl GpuPlanner {
         self.tasks.insert(id, GpuTask::new(now, unit, request));
     }
 
+    pub fn allow_moves(&mut self, task: TaskId) {
+        self.tasks.entry(task).and_modify(|task| task.may_move = true);
+    }
+
+    pub fn forbid_moves(&mut self, now: Duration, task: TaskId) {
+        let Some(task) = self.tasks.get_mut(&task) else { return };
+        task.may_move = false;
+        if task.is_moved() {
+            task.grant(now, task.peak());
+        }
+    }
+
     /// Takes a reading of every GPU.
     pub fn observe(&mut self, now: Duration, scopes: Vec<GpuScope>, host: impl Fn(TaskId) -> HostState) {
         let shares = || scopes.iter().flat_map(|scope| scope.shares.iter().flatten());
@@ -94,6 +109,10 @@ impl GpuPlanner {
                 if task.settle(now, scope) {
                     self.learnt.push_front((task.name.clone(), task.peak()));
                 }
+            }
+            while let Some(task) = pause::task_to_move(scope, &self.tasks) {
+                self.tasks.entry(task).and_modify(GpuTask::move_to_host);
+                self.orders.push(GpuOrder::MoveToHost { task });
             }
         }
         self.learnt.truncate(MOST_REMEMBERED);

@@ -16,6 +16,8 @@ pub struct GpuTask {
     pub limits: GpuLimits,
     pub may_retry: bool,
     pub is_in_a_worker: bool,
+    /// Its GPU memory may be moved to the host.
+    pub may_move: bool,
     /// What its worker held before it began, such as a fixture. That counts as another program's.
     pub inherited: Bytes,
     /// The least that it is known to need. Zero if it has run without a GPU.
@@ -53,6 +55,10 @@ pub struct GpuAttempt {
     pub asks: bool,
     pub held: Bytes,
     peak: Bytes,
+    /// By how much it has outgrown its claim since the reading before.
+    unclaimed_growth: Bytes,
+    /// Its memory is on the host, or on its way there, until it has a claim again.
+    is_moved: bool,
     /// When it was first seen to use the device, and whether that was before it held anything.
     reached_at: Option<Duration>,
     passed_the_gate: bool,
@@ -94,6 +100,7 @@ impl GpuTask {
             limits: request.limits,
             may_retry: request.may_retry,
             is_in_a_worker: request.is_in_a_worker,
+            may_move: false,
             inherited: Bytes::ZERO,
             need: newest(false).max(newest(true)),
             raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
@@ -134,7 +141,27 @@ impl GpuTask {
 
     /// What it counts as on its GPU. A framework that has given memory back may well take it again.
     pub fn load(&self) -> Bytes {
-        self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
+        if self.is_moved() {
+            self.held()
+        } else {
+            self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
+        }
+    }
+
+    pub fn unclaimed_growth(&self) -> Bytes {
+        self.attempt.as_ref().map_or(Bytes::ZERO, |attempt| attempt.unclaimed_growth)
+    }
+
+    pub fn is_moved(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.is_moved)
+    }
+
+    /// It then asks for what it held, and for room to grow.
+    pub fn move_to_host(&mut self) {
+        let Some(attempt) = &mut self.attempt else { return };
+        (attempt.claim, attempt.asks, attempt.is_moved) = (None, true, true);
+        self.need = self.need.max(Some(attempt.peak));
+        self.raised_claim = self.raised_claim.max(attempt.peak.scaled(RETRY_MARGIN));
     }
 
     /// The claim that follows from what it is known to need.
@@ -214,6 +241,7 @@ impl GpuTask {
         if has_stirred || host.is_paused {
             attempt.stirred_at = now;
         }
+        attempt.unclaimed_growth = held - attempt.held.max(attempt.claim.unwrap_or_default());
         (attempt.held, attempt.peak, attempt.open_files) = (held, attempt.peak.max(held), open_files);
         attempt.earlier_room = Some(attempt.room);
         attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
@@ -248,7 +276,7 @@ impl GpuTask {
     pub fn grant(&mut self, now: Duration, claim: Bytes) {
         if let Some(attempt) = &mut self.attempt {
             (attempt.claim, attempt.asks, attempt.idle) = (Some(claim), false, Duration::ZERO);
-            (attempt.granted_at, attempt.stirred_at) = (now, now);
+            (attempt.granted_at, attempt.stirred_at, attempt.is_moved) = (now, now, false);
         }
     }
 

@@ -17,6 +17,16 @@ impl Scheduler {
         }
     }
 
+    /// Says that the caller obeys [`GpuOrder::MoveToHost`] for a task that has requested a GPU.
+    pub fn allow_gpu_moves(&mut self, task: TaskId) {
+        self.gpus.allow_moves(task);
+    }
+
+    /// Says that a task could not be moved, and still has its GPU memory.
+    pub fn forbid_gpu_moves(&mut self, now: Duration, task: TaskId) {
+        self.gpus.forbid_moves(now, task);
+    }
+
     /// Takes a reading of every GPU.
     pub fn observe_gpus(&mut self, now: Duration, scopes: Vec<GpuScope>) {
         let host = |id| {

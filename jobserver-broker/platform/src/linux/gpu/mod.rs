@@ -1,6 +1,7 @@
 //! Reading GPUs, and telling which processes use one.
 
 mod amd;
+mod checkpoint;
 mod intel;
 mod nvidia;
 
@@ -9,6 +10,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+pub use self::checkpoint::GpuCheckpoint;
 use self::nvidia::NvmlReader;
 use super::process::ProcessId;
 use crate::gpu::{Gpu, GpuVendor};

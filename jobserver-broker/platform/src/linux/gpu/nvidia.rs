@@ -1,4 +1,4 @@
-//! NVIDIA's GPUs, through the program in `examples/nvml_reader.rs`, which describes its output.
+//! NVIDIA's GPUs, through the program in `examples/nvml_reader`, which describes its output.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,10 +13,22 @@ use crate::linux::{exit, sys};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml-reader"));
 
+/// Runs the program from a file that exists only in memory, for as long as that is kept open.
+pub fn command(library_path: &OsStr) -> io::Result<(Command, File)> {
+    let mut file = File::from(sys::memory_file()?);
+    file.write_all(PROGRAM)?;
+    // A file that is open for writing cannot be run.
+    let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
+    let file = File::open(path(&file)).inspect(|_| drop(file))?;
+    let mut command = exit::command_named(path(&file), "ramjob-nvml");
+    command.env_clear().env(LIBRARY_PATH, library_path).stderr(Stdio::null());
+    Ok((command, file))
+}
+
 pub struct NvmlReader {
     child: Child,
     output: BufReader<ChildStdout>,
-    /// Starts the program again, from a file that exists only in memory.
+    /// Starts the program again.
     again: (Command, File),
     /// The UUIDs in CUDA's order, once that has been needed.
     by_speed: Option<Vec<String>>,
@@ -28,13 +40,7 @@ impl NvmlReader {
             return Err("this ramjob was not built for glibc, which NVIDIA's libraries need".into());
         }
         let start = || -> io::Result<Self> {
-            let mut file = File::from(sys::memory_file()?);
-            file.write_all(PROGRAM)?;
-            // A file that is open for writing cannot be run.
-            let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
-            let file = File::open(path(&file)).inspect(|_| drop(file))?;
-            let mut command = exit::command_named(path(&file), "ramjob-nvml");
-            command.env_clear().env(LIBRARY_PATH, library_path).stderr(Stdio::null());
+            let (mut command, file) = command(library_path)?;
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             let output = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
             Ok(Self { child, output, again: (command, file), by_speed: None })

@@ -11,13 +11,16 @@ use crate::brokering::protocol::{AttemptOrder, GpuMessage, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::gpus::{GpuQuestion, GpuReading, WatchedTask, messages};
 use crate::brokering::server::task::BrokerTask;
-use crate::model::{BuildId, Bytes, Event, GpuRequest, GpuSample, GpuScope, Killer, Outcome, Record, TaskId};
+use crate::model::{
+    BuildId, Bytes, Event, GpuRequest, GpuSample, GpuScope, GroupId, Killer, Outcome, Record, TaskId,
+};
 use crate::scheduling::{GpuOrder, TaskState};
 
 impl Coordinator {
     pub fn hear_of_gpu(&mut self, id: TaskId, message: GpuMessage) {
         match message {
             GpuMessage::Wanted(spec) => _ = self.gpu_wishes.insert(id, spec),
+            GpuMessage::MayMove => _ = self.movable.insert(id),
             GpuMessage::Peak(peak) => self.scheduler.note_gpu_peak(id, peak),
             GpuMessage::Shortage(shortage) => {
                 self.tasks.entry(id).and_modify(|task| task.attempt.gpu_shortage = Some(shortage));
@@ -31,6 +34,9 @@ impl Coordinator {
         let (limits, may_retry, is_in_a_worker) = (spec.limits, spec.may_retry, spec.is_in_a_worker);
         let request = GpuRequest { limits, may_retry, is_in_a_worker, placed: spec.placed.clone(), known };
         self.scheduler.request_gpu(uptime(), id, request);
+        if self.movable.contains(&id) {
+            self.scheduler.allow_gpu_moves(id);
+        }
         self.gpu_watch.hurry();
     }
 
@@ -70,6 +76,7 @@ impl Coordinator {
         else {
             return;
         };
+        self.collect_failed_moves(builds);
         let shares;
         (self.gpus, shares) = gpus.into_iter().unzip::<_, _, _, Vec<_>>();
         let stated = self.gpu_wishes.values().filter_map(|spec| spec.limits.budget).max();
@@ -120,7 +127,7 @@ impl Coordinator {
         }
     }
 
-    fn gpu(&self, id: &str) -> Option<&Gpu> {
+    pub(super) fn gpu(&self, id: &str) -> Option<&Gpu> {
         self.gpus.iter().find(|gpu| gpu.id == id)
     }
 
@@ -133,7 +140,7 @@ impl Coordinator {
         self.has_news = true;
     }
 
-    pub(super) fn pass_gpu_orders_on(&mut self, builds: &mut Builds) {
+    pub(super) fn pass_gpu_orders_on(&mut self, host_budget: impl Fn(GroupId) -> Bytes, builds: &mut Builds) {
         for order in self.scheduler.take_gpu_orders() {
             match order {
                 GpuOrder::Place { task, gpu } => {
@@ -141,6 +148,10 @@ impl Coordinator {
                     self.outbox.order_attempts(task, AttemptOrder::UseGpu { gpu, variables });
                 }
                 GpuOrder::Wait { task, waits } => self.set_gpu_wait(task, waits, builds),
+                GpuOrder::MoveToHost { task } => {
+                    let budget = self.tasks.get(&task).map(|task| host_budget(task.group));
+                    self.move_to_host(task, budget.unwrap_or_default(), builds);
+                }
                 GpuOrder::AwaitTenant { task: id, gpu, need, free } => {
                     let Some((task, gpu)) = self.tasks.get(&id).zip(self.gpu(&gpu)) else { continue };
                     let text = messages::awaits_tenant(&task.spec.unit.source, gpu, need, free);
@@ -157,6 +168,12 @@ impl Coordinator {
         builds.log(task.build, Event::GpuWait { job, waits });
         if waits && task.traits.is_timed {
             builds.warn(task.build, "timed on a GPU", messages::TIME_LIMITS);
+        }
+        // The driver needs the process to run while it moves the memory, and blocks its CUDA calls by itself.
+        if task.attempt.checkpoint.is_some() {
+            builds.log(task.build, if waits { Event::Paused { job } } else { Event::Resumed { job } });
+            task.attempt.checkpoint.take_if(|_| !waits);
+            return;
         }
         let is_gated = waits && task.state != TaskState::Waiting;
         if std::mem::replace(&mut task.attempt.is_gated, is_gated) != is_gated

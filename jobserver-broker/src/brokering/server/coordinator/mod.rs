@@ -1,9 +1,10 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
+mod checkpoints;
 mod gpus;
 mod retries;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 use std::{io, mem};
 
@@ -19,6 +20,7 @@ use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
+use crate::brokering::channel::WakingChannel;
 use crate::brokering::protocol::{AttemptOrder, GpuSpec, StepOrder, TaskSpec, ToClient};
 use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskTraits};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
@@ -35,6 +37,9 @@ pub struct Coordinator {
     pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
+    /// The clients that let their GPU memory be moved to the host, and why a move has failed.
+    pub movable: BTreeSet<TaskId>,
+    failed_moves: WakingChannel<(TaskId, String)>,
     scheduler: Scheduler,
     sampler: Sampler,
     priority: Priority,
@@ -53,6 +58,8 @@ impl Coordinator {
             gpu_wishes: BTreeMap::new(),
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
+            movable: BTreeSet::new(),
+            failed_moves: WakingChannel::new()?,
             scheduler,
             sampler: Sampler::new(open_files),
             priority,
@@ -155,7 +162,7 @@ impl Coordinator {
             self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
             self.outbox.order_steps(task, StepOrder::Hold(steps));
         }
-        self.pass_gpu_orders_on(builds);
+        self.pass_gpu_orders_on(|group| layout.budget(&decision, &[group]), builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }

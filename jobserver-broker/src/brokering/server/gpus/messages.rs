@@ -31,6 +31,10 @@ pub fn awaits_tenant(task: &str, gpu: &Gpu, need: Bytes, free: Bytes) -> String 
     format!("{task} needs {need}, and other programs leave {free} free on {gpu}; it waits for up to {most} s")
 }
 
+pub fn not_moved(task: &str, why: &str) -> String {
+    format!("{task} could not be paused by moving its GPU memory to the host: {why}")
+}
+
 pub fn hoards(task: &str, framework: &Framework, held: Bytes) -> String {
     let Framework { name, remedy, .. } = framework;
     format!(

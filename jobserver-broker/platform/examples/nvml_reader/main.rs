@@ -9,7 +9,8 @@
 //! end                                       or `error TEXT`, after which it exits
 //! ```
 //!
-//! With the argument `order` it prints the GPUs' UUIDs as CUDA numbers them, and exits.
+//! With the argument `order` it prints the GPUs' UUIDs as CUDA numbers them, and exits. With
+//! `checkpoint UUID BYTES PID...` it does what [`checkpoint`] says, and prints `error TEXT` if that fails.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -43,6 +44,8 @@ macro_rules! call {
         }
     };
 }
+
+mod checkpoint;
 
 struct Library(*mut c_void);
 
@@ -192,9 +195,15 @@ fn print_order() -> Result<(), c_int> {
 fn main() {
     // It is run by the number of an open file, which `top` would show as its name.
     let _ = fs::write("/proc/self/comm", "ramjob-nvml");
-    if env::args().nth(1).is_some_and(|mode| mode == "order") {
-        let _ = print_order();
-    } else if let Err(text) = serve() {
+    let outcome = match &env::args().skip(1).collect::<Vec<_>>()[..] {
+        [mode] if mode == "order" => print_order().or(Ok(())),
+        [mode, gpu, size, pids @ ..] if mode == "checkpoint" => {
+            let pids: Vec<_> = pids.iter().flat_map(|pid| pid.parse()).collect();
+            checkpoint::hold(gpu, size.parse().unwrap_or_default(), &pids)
+        }
+        _ => serve(),
+    };
+    if let Err(text) = outcome {
         let _ = writeln!(io::stdout(), "error {text}");
     }
 }

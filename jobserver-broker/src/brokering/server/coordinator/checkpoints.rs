@@ -1,0 +1,56 @@
+//! Moves a task's GPU memory to the host when the scheduler orders that, and tells it when that has failed.
+
+use platform::events::uptime;
+use platform::gpus::GpuCheckpoint;
+
+use super::Coordinator;
+use crate::brokering::server::builds::Builds;
+use crate::brokering::server::gpus::messages;
+use crate::model::{Bytes, TaskId};
+
+impl Coordinator {
+    /// `budget` is that of the task's host memory.
+    pub(super) fn move_to_host(&mut self, id: TaskId, budget: Bytes, builds: &mut Builds) {
+        match self.begin_checkpoint(id, budget) {
+            Ok(checkpoint) => {
+                self.tasks.entry(id).and_modify(|task| task.attempt.checkpoint = Some(checkpoint));
+            }
+            Err(why) => self.give_up_moving(id, &why, builds),
+        }
+    }
+
+    fn begin_checkpoint(&self, id: TaskId, budget: Bytes) -> Result<GpuCheckpoint, String> {
+        let known = || {
+            let usage = self.scheduler.gpu_use(id)?;
+            Some((self.tasks.get(&id)?, self.gpu_wishes.get(&id)?, self.gpu(&usage.gpu)?, usage.held))
+        };
+        let (task, spec, gpu, size) = known().ok_or("its GPU cannot be read")?;
+        let on_its_way = |id| self.scheduler.gpu_use(id).map(|usage| usage.held);
+        let moving = self.tasks.iter().filter(|(_, task)| task.attempt.checkpoint.is_some());
+        let room = budget
+            - self.tasks.values().map(|task| task.attempt.held).sum()
+            - moving.filter_map(|(&id, _)| on_its_way(id)).sum();
+        if size > room {
+            return Err(format!("it holds {size}, and the host has room for {room}"));
+        }
+        let own =
+            gpu.clients.iter().filter(|(pid, _)| pid.ancestry().any(|it| it.process.pid == task.tree.root()));
+        let clients: Vec<_> = own.filter_map(|&(pid, size)| Some((pid, size?))).collect();
+        let failures = self.failed_moves.sender();
+        let on_failure = move |why| failures.send((id, why));
+        GpuCheckpoint::begin(spec.library_path.0.as_os_str(), gpu, &clients, on_failure)
+            .map_err(|it| it.to_string())
+    }
+
+    pub(super) fn collect_failed_moves(&mut self, builds: &mut Builds) {
+        for (id, why) in self.failed_moves.take_all() {
+            self.give_up_moving(id, &why, builds);
+        }
+    }
+
+    fn give_up_moving(&mut self, id: TaskId, why: &str, builds: &mut Builds) {
+        self.warn(id, why, |task| messages::not_moved(task, why), builds);
+        self.scheduler.forbid_gpu_moves(uptime(), id);
+        self.has_news = true;
+    }
+}
