@@ -1,17 +1,17 @@
-//! `--gpu-pause`: a task that keeps growing on a full GPU is moved to host memory.
+//! `RAMJOB_GPU_PAUSE`: a task that keeps growing on a full GPU is moved to host memory.
 
 use harness::{Outcome, Project};
 
 use crate::{Journal, gated, with_a_gpu};
 
 /// `a` and `b` would hold 11,000 MiB of the GPU's 10,000. `b` passes the mark at 4,800, and `meanwhile` runs then.
-fn outgrow(project: &Project, flags: &str, meanwhile: &str) -> Outcome {
+fn outgrow(project: &Project, settings: &str, meanwhile: &str) -> Outcome {
     let script = format!(
         "noted() {{ until grep -q \"^$1\" nvml/journal; do sleep 0.02; done; }}
-        ramjob exec --gpu {flags} -- job 4000 a '[ -e a.ends ]' & a=$!
+        {settings} ramjob exec --gpu -- job 4000 a '[ -e a.ends ]' & a=$!
         noted 'took a'
         touch b.3500 b.4800
-        ramjob exec --gpu {flags} -- job 1000,3500,4800,7000 b & b=$!
+        {settings} ramjob exec --gpu -- job 1000,3500,4800,7000 b & b=$!
         noted 'took b .* 8800'
         {meanwhile}
         touch a.ends b.7000; wait $a; wait $b"
@@ -19,7 +19,7 @@ fn outgrow(project: &Project, flags: &str, meanwhile: &str) -> Outcome {
     gated(project, &script)
 }
 
-const PAUSING: &str = "--gpu-pause --budget 8G";
+const PAUSING: &str = "RAMJOB_GPU_PAUSE=1 RAMJOB_BUDGET=8G";
 const FAILS_IN_COMPANY: &str = "touch b.7000; noted short";
 
 /// The journal's lines about moving.
@@ -59,7 +59,11 @@ fn the_memory_comes_back_if_the_broker_or_the_program_that_moved_it_is_killed() 
 fn a_job_that_cannot_be_moved_runs_on_and_ramjob_says_why() {
     let until_said = "until grep -rqs 'could not be paused' $RAMJOB_STATE_DIR; do sleep 0.02; done";
     let project = with_a_gpu();
-    let run = outgrow(&project, "--gpu-pause --budget 2G", &format!("{until_said}; {FAILS_IN_COMPANY}"));
+    let run = outgrow(
+        &project,
+        "RAMJOB_GPU_PAUSE=1 RAMJOB_BUDGET=2G",
+        &format!("{until_said}; {FAILS_IN_COMPANY}"),
+    );
     run.fails().says("it holds 4.7 GiB, and the host has room for");
     assert_eq!(moves(&project), [""; 0]);
 

@@ -1,7 +1,7 @@
 //! Keeps processes' GPU memory in host memory until this program's input ends, so they get it back even if
 //! the broker dies. Each step goes by the state that the driver reports, so a new copy can finish a killed one's work.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::time::Duration;
 use std::{io, mem, thread};
 
