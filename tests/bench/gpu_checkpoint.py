@@ -2,7 +2,7 @@
 """Tries whether busy GPU jobs survive being moved to host memory and back by NVIDIA's checkpoint calls.
 
 Each job repeats one computation, and checks that every result equals the first. Needs driver 570 or later, and a Python
-with torch. ramjob is not involved: docs/architecture.md says why it does not use these calls.
+with torch. ramjob is not involved: gpu_pause.py tries its use of these calls.
 """
 
 import argparse

@@ -8,10 +8,11 @@ use crate::{Journal, gated, with_a_gpu};
 fn outgrow(project: &Project, settings: &str, meanwhile: &str) -> Outcome {
     let script = format!(
         "noted() {{ until grep -q \"^$1\" nvml/journal; do sleep 0.02; done; }}
-        {settings} ramjob exec --gpu -- job 4000 a '[ -e a.ends ]' & a=$!
-        noted 'took a'
-        touch b.3500 b.4800
         {settings} ramjob exec --gpu -- job 1000,3500,4800,7000 b & b=$!
+        noted 'took b'
+        {settings} ramjob exec --gpu -- job 4000 a '[ -e a.ends ]' & a=$!
+        noted 'took a .* 5000'
+        touch b.3500 b.4800
         noted 'took b .* 8800'
         {meanwhile}
         touch a.ends b.7000; wait $a; wait $b"

@@ -43,7 +43,8 @@ def allocate(mib: int, name: str) -> None:
         if total > sizes[gpu]:
             note(f"short {name}")
             raise MemoryError(f"CUDA out of memory. Tried to allocate {mib}.00 MiB.")
-        (ROOT / "held" / str(os.getpid())).write_text(f"{gpu} {mib}")
+        (ROOT / "draft").write_text(f"{gpu} {mib}")
+        (ROOT / "draft").replace(ROOT / "held" / str(os.getpid()))
         note(f"took {name} {gpu} {total}")
     be_seen()
 

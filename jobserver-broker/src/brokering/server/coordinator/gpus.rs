@@ -71,12 +71,12 @@ impl Coordinator {
     }
 
     pub fn collect_gpu_reading(&mut self, builds: &mut Builds) {
+        self.collect_failed_moves(builds);
         let now = uptime();
         let Some(GpuReading { tasks, gpus, failure, open_files, hoarders }) = self.gpu_watch.answer(now)
         else {
             return;
         };
-        self.collect_failed_moves(builds);
         let shares;
         (self.gpus, shares) = gpus.into_iter().unzip::<_, _, _, Vec<_>>();
         let stated = self.gpu_wishes.values().filter_map(|spec| spec.limits.budget).max();
