@@ -1,5 +1,6 @@
 """CMake and setuptools. On Windows the compiler is the stand-in, and elsewhere it is the system's own."""
 
+import ctypes
 import shutil
 import sys
 
@@ -66,6 +67,9 @@ class Setuptools(Project):
     has_stand_ins = WINDOWS
 
     def test_an_extension(self):
+        if WINDOWS:
+            # Under Wine, setuptools would start the desktop's process, which would keep the build's output open.
+            ctypes.windll.user32.GetDesktopWindow()
         self.write("src/module.c", "void *PyInit_demo(void) { return 0; }\n")
         self.write("src/more.c", "int more(void) { return 1; }\n")
         extension = 'Extension("demo", ["src/module.c", "src/more.c"])'
