@@ -73,8 +73,9 @@ impl History {
         }
         // The lock makes the name ours, and a fixed name cannot pile up.
         let draft = path.with_extension("draft");
-        fs::write(&draft, compact)?;
-        fs::rename(draft, path)
+        fs::write(&draft, &compact)?;
+        // Not every Windows file system can replace an open file. A reader may then find this one incomplete.
+        fs::rename(&draft, &path).or_else(|_| fs::write(path, compact).and_then(|()| fs::remove_file(draft)))
     }
 
     fn lock(&self, path: &Path) -> io::Result<File> {
