@@ -150,7 +150,7 @@ fn unit_of(text: &str, part: &[String]) -> Unit {
     Unit { source: command::unit(&part, &cwd).source, ..command::unit(&["sh".into(), text.into()], &cwd) }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -123,7 +123,7 @@ pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -268,6 +268,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn a_killed_step_is_told_from_an_error_or_a_crash() {
         for (status, output, is_kill) in [
             (137, "", true),

@@ -75,7 +75,7 @@ pub fn is_a_tmpdir(dir: &Path) -> bool {
     ProcessId::all().any(|pid| pid.initial_variable("TMPDIR").is_some_and(|value| Path::new(&value) == dir))
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 

@@ -76,7 +76,7 @@ fn with_launcher(scope: &NinjaManifest, command: &str, launcher: &str, dir: &Pat
     edited.join(" ")
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -163,6 +163,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn paths_threads_and_dependency_files_are_no_part_of_the_key() {
         let line = "-IROOT/inc -isystem=ROOT/env -Xcompiler=-fPIC,-ffile-prefix-map=ROOT=. -c ROOT/src/k.cu -o ROOT/k.o";
         let plain = portable("/a", line);

@@ -41,7 +41,7 @@ pub fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     Some(CompilerCall::new(path, words[start + 1..].to_vec(), &cwd))
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::fs;
     use std::io::{BufRead, BufReader};

@@ -162,7 +162,8 @@ mod tests {
         for mark in marks {
             fs::create_dir_all(root.path().join(mark)).unwrap();
         }
-        let mut call = parse("g++", &format!("-c {}", source.replace('~', root.path().to_str().unwrap())));
+        let top = root.path().to_str().unwrap().replace('\\', "/");
+        let mut call = parse("g++", &format!("-c '{}'", source.replace('~', &top)));
         call.cwd = root.path().join(cwd);
         call.source_name()
     }

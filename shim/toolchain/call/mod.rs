@@ -216,7 +216,7 @@ mod tests {
             ("g++", "--version", Work::Probe),
             ("g++", "-v", Work::Probe),
             ("g++", "-print-file-name=libc.a", Work::Probe),
-            ("g++", "-include a.h -c -x c /dev/null -o a.o", Work::Probe),
+            ("g++", &format!("-include a.h -c -x c {} -o a.o", platform::files::NULL_DEVICE), Work::Probe),
             ("g++", "-c conftest.c", Work::Probe),
             ("g++", "-c src.c -o CMakeFiles/cmTC_12ab.dir/src.c.o", Work::Probe),
             ("g++", "-c tests/conftest_helper.c", Work::Compile),
@@ -239,6 +239,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn the_output_is_found_however_it_is_given() {
         for line in
             ["-c x/a.cu -o a.o", "-c x/a.cu -oa.o", "-c x/a.cu --output-file=a.o", "-c x/a.cu -odir ."]

@@ -155,10 +155,15 @@ mod tests {
     }
 
     #[test]
+    fn gcc_takes_single_quotes_and_backslashes() {
+        assert_eq!(GENERIC.split(br"-DX='1 2' k\ k.cu"), ["-DX=1 2", "k k.cu"]);
+    }
+
+    #[test]
     fn files_nest_and_a_loop_ends() {
         let dir = tempfile::tempdir().unwrap();
         for (name, text) in
-            [("a", "-DX='1 2' \"\"\r\n-optf b,c"), ("b", "-c"), ("c", "k\\ k.cu"), ("loop", "@loop")]
+            [("a", "-DX=\"1 2\" \"\"\r\n-optf b,c"), ("b", "-c"), ("c", "\"k k.cu\""), ("loop", "@loop")]
         {
             fs::write(dir.path().join(name), text).unwrap();
         }
