@@ -57,6 +57,11 @@ pub struct StallWatch {
 
 impl StallWatch {
     pub fn length(&mut self) -> Duration {
+        self.length_apart_from(|_| false)
+    }
+
+    /// Leaves out each process that `is_waiting`, with those below it. Many that poll would look like work.
+    pub fn length_apart_from(&mut self, is_waiting: impl Fn(&ProcessId) -> bool) -> Duration {
         if self.commands.is_none() || self.activity.read(uptime(), self.below.iter().copied()) {
             let below = Process::current().descendants();
             let tools: Vec<_> = below
@@ -69,7 +74,11 @@ impl StallWatch {
             if self.commands != commands {
                 self.activity.progress(uptime());
             }
-            (self.commands, self.below) = (commands, below.iter().map(|info| info.process.pid).collect());
+            let all = || below.iter().map(|info| info.process);
+            let waiting: Vec<_> =
+                all().filter(|it| is_waiting(&it.pid)).flat_map(Process::with_descendants).collect();
+            self.below = all().filter(|it| !waiting.contains(it)).map(|it| it.pid).collect();
+            self.commands = commands;
         }
         self.activity.idle_time()
     }

@@ -42,6 +42,10 @@ enum StopNote {
 
 const NOTES: SharedList<StopNote> = SharedList::new("early-stop");
 
+fn has_parked(said: &[StopNote], pid: ProcessId) -> bool {
+    said.iter().any(|note| matches!(note, StopNote::Parked { command } if *command == pid))
+}
+
 /// Runs `command`, which is or runs the program `ninja`, and interrupts that ninja if it only waits for
 /// parked commands.
 pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<ExitStatus> {
@@ -57,9 +61,7 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
             _ => None,
         });
         let Some((ninja, failed, status)) = last_failure else { return };
-        let is_parked = |pid: &ProcessId| {
-            said.iter().any(|note| matches!(note, StopNote::Parked { command } if command == pid))
-        };
+        let is_parked = |pid: &ProcessId| has_parked(&said, *pid);
         // Once ninja has collected the failed command, it prints the error before it takes a signal.
         let commands = ninja.pid.children();
         if !commands.is_empty() && !commands.contains(&failed.pid) && commands.iter().all(is_parked) {
@@ -68,7 +70,7 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
                 count(commands.len(), "command")
             ));
             (failure, is_over) = (ninja.interrupt_ninja().then_some(status), true);
-        } else if stall.length() >= LONG_STALL {
+        } else if stall.length_apart_from(is_parked) >= LONG_STALL {
             log::debug!("ninja is left to finish, since what still runs may be waiting for a parked command");
             let _ = NOTES.add(&inbox, &StopNote::CalledOff);
             is_over = true;
@@ -118,7 +120,7 @@ impl NinjaCommand {
         self.command.pid.leads_a_group().then_some(())?;
         let inbox = session.scratch.inbox(self.watcher.pid);
         NOTES.add(&inbox, &StopNote::Parked { command: self.command.pid }).ok()?;
-        Some(Parked { inbox, watcher: self.watcher, since: Instant::now() })
+        Some(Parked { inbox, command: self.command.pid, watcher: self.watcher, since: Instant::now() })
     }
 }
 
@@ -138,6 +140,7 @@ pub(super) fn passes_failure_on(caller: &Caller) -> bool {
 
 pub struct Parked {
     inbox: PathBuf,
+    command: ProcessId,
     watcher: Process,
     since: Instant,
 }
@@ -147,8 +150,29 @@ impl Parked {
     pub fn is_called_off(&self) -> bool {
         let said = NOTES.read(&self.inbox);
         let is_confirmed = said.iter().any(|note| matches!(note, StopNote::Failed { .. }));
+        // Some file systems lose one of two appends that are made at once.
+        if is_confirmed && !has_parked(&said, self.command) {
+            let _ = NOTES.add(&self.inbox, &StopNote::Parked { command: self.command });
+        }
         said.iter().any(|note| matches!(note, StopNote::CalledOff))
             || !self.watcher.is_alive()
             || (!is_confirmed && self.since.elapsed() > FAILURE_PATIENCE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parked_command_whose_note_is_lost_writes_it_again() {
+        let (dir, own) = (tempfile::tempdir().unwrap(), Process::current());
+        NOTES.add(dir.path(), &StopNote::Failed { ninja: own, command: own, status: 1 }).unwrap();
+        let parked =
+            Parked { inbox: dir.path().into(), command: own.pid, watcher: own, since: Instant::now() };
+
+        assert!(!parked.is_called_off() && !parked.is_called_off());
+        let said = NOTES.read(dir.path());
+        assert!(has_parked(&said, own.pid) && said.len() == 2);
     }
 }
