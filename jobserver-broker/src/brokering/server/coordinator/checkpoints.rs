@@ -8,6 +8,8 @@ use crate::brokering::server::builds::Builds;
 use crate::brokering::server::gpus::messages;
 use crate::model::{Bytes, TaskId};
 
+pub(super) type FailedMove = (TaskId, String);
+
 impl Coordinator {
     /// `budget` is that of the task's host memory.
     pub(super) fn move_to_host(&mut self, id: TaskId, budget: Bytes, builds: &mut Builds) {
@@ -36,14 +38,14 @@ impl Coordinator {
         let own =
             gpu.clients.iter().filter(|(pid, _)| pid.ancestry().any(|it| it.process.pid == task.tree.root()));
         let clients: Vec<_> = own.filter_map(|&(pid, size)| Some((pid, size?))).collect();
-        let failures = self.failed_moves.sender();
-        let on_failure = move |why| failures.send((id, why));
+        let failures = self.failed_moves.0.clone();
+        let on_failure = move |why| _ = failures.send((id, why));
         GpuCheckpoint::begin(spec.library_path.0.as_os_str(), gpu, &clients, on_failure)
             .map_err(|it| it.to_string())
     }
 
     pub(super) fn collect_failed_moves(&mut self, builds: &mut Builds) {
-        for (id, why) in self.failed_moves.take_all() {
+        while let Ok((id, why)) = self.failed_moves.1.try_recv() {
             self.give_up_moving(id, &why, builds);
         }
     }

@@ -5,6 +5,7 @@ mod gpus;
 mod retries;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 use std::{io, mem};
 
@@ -12,6 +13,7 @@ use platform::events::uptime;
 use platform::gpus::Gpu;
 use platform::memory::LimitId;
 
+use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
 use super::connections::Outbox;
 use super::gpus::GpuWatch;
@@ -20,7 +22,6 @@ use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::channel::WakingChannel;
 use crate::brokering::protocol::{AttemptOrder, GpuSpec, StepOrder, TaskSpec, ToClient};
 use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskTraits};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
@@ -37,9 +38,10 @@ pub struct Coordinator {
     pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
-    /// The clients that let their GPU memory be moved to the host, and why a move has failed.
+    /// The clients that let their GPU memory be moved to the host.
     pub movable: BTreeSet<TaskId>,
-    failed_moves: WakingChannel<(TaskId, String)>,
+    /// Why each move has failed. It is emptied at every reading of the GPUs.
+    failed_moves: (mpsc::Sender<FailedMove>, mpsc::Receiver<FailedMove>),
     scheduler: Scheduler,
     sampler: Sampler,
     priority: Priority,
@@ -59,7 +61,7 @@ impl Coordinator {
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
             movable: BTreeSet::new(),
-            failed_moves: WakingChannel::new()?,
+            failed_moves: mpsc::channel(),
             scheduler,
             sampler: Sampler::new(open_files),
             priority,
