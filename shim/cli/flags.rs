@@ -20,9 +20,6 @@ pub struct Flags {
     /// Run hand-written makefiles in parallel, as if they had been given -j
     #[arg(long)]
     parallel_make: bool,
-    /// Let ramjob run a hand-written makefile again after a kill, although that repeats its phony recipes
-    #[arg(long)]
-    resume_make: bool,
     /// Make each command of make, ninja or ctest, and each test of pytest, wait for GPU memory, and retry it if it runs out
     #[arg(long)]
     gpu: bool,
@@ -93,7 +90,6 @@ impl Flags {
             ("jobs", "--jobs", self.jobs),
             ("nvcc_threads", "--nvcc-threads", self.nvcc_threads),
             ("parallel_make", "--parallel-make", on(self.parallel_make, "true")),
-            ("resume_make", "--resume-make", on(self.resume_make, "true")),
             ("gpu_tasks", "--gpu", on(self.gpu, "true")),
             ("gpu_budget", "--gpu-budget", self.gpu_budget),
             ("gpu_share", "--gpu-share", self.gpu_share),

@@ -10,8 +10,6 @@ pub mod early_stop;
 pub mod gpu;
 mod grant;
 pub mod make_stop;
-mod relay;
-pub mod resume;
 mod temp_dir;
 
 use std::process::ExitStatus;

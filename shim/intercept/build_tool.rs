@@ -15,7 +15,7 @@ use crate::console::ending;
 use crate::context::shims::{conda, real_paths, toolkits};
 use crate::context::{Anchor, Session, Settings, Shims, callers, nesting, search, settings};
 use crate::device::compress;
-use crate::exec::{child, resume};
+use crate::exec::child;
 use crate::supervisor::Supervisor;
 use crate::toolchain::is_probe_path;
 
@@ -78,26 +78,9 @@ pub struct BuildCall<'a> {
 }
 
 impl BuildCall<'_> {
-    /// Runs `command` for good. If it is or runs the tool `resumed`, that is run again after a kill.
-    pub fn finish(&self, command: &mut Command, resumed: Option<BuildTool>) -> Result<ExitStatus> {
-        if self.must_return || resumed.is_some() {
-            self.watch(command, resumed, |command| child::run(command, || ()))
-        } else {
-            ending::replace_with(command)
-        }
-    }
-
-    /// The same, where `run_once` has work to do while the tool runs.
-    pub fn watch(
-        &self,
-        command: &mut Command,
-        resumed: Option<BuildTool>,
-        mut run_once: impl FnMut(&mut Command) -> Result<ExitStatus>,
-    ) -> Result<ExitStatus> {
-        match resumed {
-            Some(tool) => resume::run(self.session, tool, command, run_once),
-            None => run_once(command),
-        }
+    /// Runs `command` for good.
+    pub fn finish(&self, command: &mut Command) -> Result<ExitStatus> {
+        if self.must_return { child::run(command, || ()) } else { ending::replace_with(command) }
     }
 }
 

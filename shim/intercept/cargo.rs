@@ -9,7 +9,7 @@ use jobserver_broker::brokering::Address;
 use jobserver_broker::store::StateDir;
 
 use super::build_tool::{BuildCall, CalledTool};
-use crate::buildtool::{BuildTool, cargo_files};
+use crate::buildtool::cargo_files;
 use crate::context::{Shims, search, settings, shims};
 use crate::toolchain::RUSTC_PROGRAM;
 
@@ -23,9 +23,7 @@ pub fn builds(args: &[OsString]) -> bool {
 }
 
 pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
-    let (mut command, meets_shims) = command(call.tool, call.args);
-    let is_chosen = ["RUSTC", "CARGO_BUILD_RUSTC"].iter().any(|name| env::var_os(name).is_some());
-    call.finish(&mut command, (is_chosen || !meets_shims).then_some(BuildTool::Cargo))
+    call.finish(&mut command(call.tool, call.args).0)
 }
 
 /// The command, and whether it will find a shim for rustc.

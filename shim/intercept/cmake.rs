@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 
 use super::build_tool::{BuildCall, CalledTool};
-use super::{look_ahead, make, ninja, resumable};
+use super::{look_ahead, make, ninja};
 use crate::buildtool::{BuildTool, Jobs, MakeArgs, Makeflags, NinjaArgs};
 use crate::console::ending;
 use crate::context::{Shims, environment, search};
@@ -80,9 +80,6 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         );
     }
     let goals = ninja_line(&tree, ours).filter(|_| native.is_empty()).map(|line| line.targets);
-    let resumes =
-        resumable::suits_targets(goals.as_deref()) && resumable::is_plain_cmake_tree(&tree) == Some(true);
-    let resumed = BuildTool::of(&program).filter(|_| resumes);
     let (session, inherited) = (call.session, Makeflags::inherited());
     let is_decided =
         inherited.has_jobserver() || inherited.jobs().or(Makeflags::of("GNUMAKEFLAGS").jobs()).is_some();
@@ -95,10 +92,10 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         let plan =
             |goals| look_ahead::plan_for_make(session, &program, &MakeArgs::in_dir(&tree, goals), &options);
         let _pool = make::widen(&mut command, session, &program, goals.and_then(plan))?;
-        return call.finish(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest), resumed);
+        return call.finish(command.env_remove("CMAKE_BUILD_PARALLEL_LEVEL").args(&call.rest));
     }
     let jobs = session.cap.filter(|&cap| typed.is_some_and(|jobs| jobs.exceeds(cap)));
-    call.finish(&mut with_jobs(command, jobs), resumed)
+    call.finish(&mut with_jobs(command, jobs))
 }
 
 /// What `cmake --build` will tell ninja, if that is certain.

@@ -17,7 +17,7 @@ use platform::text::OsStrExt;
 use platform::tokens::Jobserver;
 
 use super::build_tool::BuildCall;
-use super::{look_ahead, resumable};
+use super::look_ahead;
 use crate::buildtool::{BuildTool, Jobs, JobserverOffer, MakeArgs, Makeflags, cmake_makefiles, makeflags};
 use crate::context::Session;
 use crate::context::shims::{isolation, toolkits};
@@ -47,16 +47,6 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         toolkits::hide_cl_from_nvcc(&mut command, session, || is_named("nvcc"));
     }
 
-    // CMake's makefiles are safe to run twice. Its inner makes are resumed with the outermost.
-    let is_plain =
-        || resumable::is_plain_cmake_tree(&cmake_makefiles::tree_of(&String::from_utf8_lossy(&makefile))?);
-    let resumes = match is_cmakes {
-        true if cmake_makefiles::is_inner_step(call.args) => false,
-        true => resumable::suits_targets(Some(&line.goals)) && is_plain() == Some(true),
-        false => session.settings.resume_make,
-    };
-    let resumed = resumes.then_some(BuildTool::Make);
-
     let inherited = Makeflags::inherited();
     let offer = inherited.offer();
     let may_widen = is_cmakes || (session.settings.parallel_make && !line.cleans_first());
@@ -77,8 +67,7 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
             let most = session.cap.unwrap_or_else(|| width + look_ahead::affordable(session, false));
             // A make with no limit has no jobserver, so its links must not find one.
             let offer = (jobs == Jobs::Unlimited).then_some(JobserverOffer::ToAllMakefiles);
-            return call
-                .watch(command.args(&call.rest), resumed, |command| narrow(command, session, most, offer));
+            return narrow(command.args(&call.rest), session, most, offer);
         }
         None if has_jobserver => {}
         None if may_widen && width > 1 => {
@@ -87,7 +76,7 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
             let ahead =
                 is_cmakes.then(|| look_ahead::plan_for_make(session, &call.tool.real, &line, &options));
             let _pool = widen(command.args(&call.rest), session, &call.tool.real, ahead.flatten())?;
-            return call.finish(&mut command, resumed);
+            return call.finish(&mut command);
         }
         None if !may_widen && !session.settings.parallel_make && env::var_os("MAKELEVEL").is_none() => {
             log::debug!("make: stays serial, since its makefile is hand-written and nobody asked for -j");
@@ -95,7 +84,7 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         }
         _ => {}
     }
-    call.finish(command.args(call.args), resumed)
+    call.finish(command.args(call.args))
 }
 
 /// Gives `command`, which is or runs the program `make`, a jobserver as wide as the build, and for

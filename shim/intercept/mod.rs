@@ -14,7 +14,6 @@ mod make;
 mod ninja;
 mod pools;
 mod reroute;
-mod resumable;
 
 use std::ffi::{OsStr, OsString};
 use std::process::ExitStatus;

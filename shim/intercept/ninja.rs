@@ -11,12 +11,12 @@ use platform::tokens;
 
 use super::build_tool::BuildCall;
 use super::reroute::Rerouted;
-use super::{look_ahead, pools, resumable};
-use crate::buildtool::{BuildTool, Jobs, Makeflags, NinjaArgs, makeflags};
+use super::{look_ahead, pools};
+use crate::buildtool::{Jobs, Makeflags, NinjaArgs, makeflags};
 use crate::context::queries;
 use crate::context::shims::toolkits;
 use crate::exec::early_stop;
-use crate::supervisor::{self, stored_paths};
+use crate::supervisor::stored_paths;
 
 pub fn builds(args: &[OsString]) -> bool {
     !NinjaArgs::read(args).only_asks
@@ -63,20 +63,14 @@ fn run_with_width(
 ) -> Result<ExitStatus> {
     let (mut command, typed) = (call.tool.command(), call.jobs.filter(|_| !call.is_guess));
     let (session, width) = (call.session, call.session.build.width());
-    let is_plain =
-        |line: &NinjaArgs| line.manifest().is_some_and(|it| resumable::is_plain_manifest(&it, &line.dir));
-    let resumes = !call.must_return
-        && resumable::suits_targets(line.map(|line| &*line.targets))
-        && line.is_none_or(is_plain);
-    let resumed = resumes.then_some(BuildTool::Ninja);
     let finish = |mut command: Command, must_return: bool| {
         BuildCall { must_return: must_return || call.must_return, rest: Vec::new(), ..*call }
-            .finish(&mut command, resumed)
+            .finish(&mut command)
     };
     makeflags::withhold_offer(&mut command);
     let is_named = |name: &str| line.is_some_and(|line| line.mentions(name));
     toolkits::add_shims(&mut command, session, is_named);
-    let runs_nvcc_itself = || !call.must_return && line.is_some_and(resumable::names_nvcc_by_its_path);
+    let runs_nvcc_itself = || !call.must_return && is_named("nvcc");
     toolkits::hide_cl_from_nvcc(&mut command, session, runs_nvcc_itself);
 
     let inherited = Makeflags::inherited();
@@ -100,15 +94,12 @@ fn run_with_width(
     if plan.compiles > 0 {
         session.log(Event::Expected { jobs: plan.compiles });
     }
-    if plan.is_all_shimmed {
-        supervisor::mark_all_shimmed(session);
-    }
     if plan.ahead > 0 {
         log::debug!("ninja: may start {} commands beyond the {width} that can run", plan.ahead);
         let mut command = with_jobs(command, Some(width + plan.ahead));
         let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
         return if stops_at_a_failure {
-            call.watch(&mut command, resumed, |command| early_stop::run(command, session, ninja))
+            early_stop::run(&mut command, session, ninja)
         } else {
             finish(command, false)
         };

@@ -22,7 +22,6 @@ use platform::process::{Control, Process};
 use platform::{contain, events, exit};
 
 use self::adoption::Adoption;
-pub use self::adoption::mark_all_shimmed;
 use self::link::BuildLink;
 pub use self::run::run;
 use crate::buildtool::BuildTool;

@@ -5,7 +5,6 @@ mod exec;
 mod fortran;
 mod lean;
 mod out_of_reach;
-mod resume;
 mod rust;
 
 use harness::{Outcome, Project};

@@ -54,8 +54,6 @@ settings! {
     nvcc_threads: Option<u32> = count,
     /// Run hand-written makefiles in parallel, as if they had been given `-j`.
     parallel_make: bool = switch,
-    /// Run a hand-written makefile again when a compiler that it calls by its path has been killed.
-    resume_make: bool = switch,
     /// Make a GPU task of each command of make, ninja and ctest, and of each test of pytest.
     gpu_tasks: bool = switch,
     gpu_budget: Option<Bytes> = budget,
@@ -134,7 +132,6 @@ impl Settings {
             max_jobs: package.max_jobs,
             nvcc_threads: package.nvcc_threads,
             parallel_make: package.parallel_make,
-            resume_make: package.resume_make,
             profile: package.profile,
             compress_device_code: package.compress_device_code,
             sources: package.sources,

@@ -7,13 +7,12 @@ use super::{CopyFolder, Rerouted, bypasses, launcher, response_files};
 use crate::buildtool::ninja_manifest::{self, NinjaManifest};
 use crate::buildtool::{NinjaArgs, shell};
 use crate::context::Session;
-use crate::intercept::{gpu_step, resumable};
+use crate::intercept::gpu_step;
 use crate::toolchain::{CompilerCache, Toolchain};
 
 /// Nothing if every compiler in the manifest is behind a shim already, and no command is to be a GPU task.
 pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rerouted> {
     let wants_gpu_tasks = session.settings.gpu_tasks;
-    (wants_gpu_tasks || resumable::is_plain_cmake_tree(&line.dir) != Some(false)).then_some(())?;
     let (folder, launcher) = (CopyFolder::make(session)?, launcher()?);
     let copy = || {
         let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;

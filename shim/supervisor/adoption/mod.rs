@@ -6,10 +6,8 @@ mod compilers;
 mod task;
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::path::PathBuf;
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use jobserver_broker::tuning::shim::{HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
 use platform::events::EventSource;
@@ -20,22 +18,10 @@ use self::commands::HeavyCommands;
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
-use crate::buildtool::BuildTool;
 use crate::context::callers::is_compiler_shim;
-use crate::context::shims::{conda, isolation};
 use crate::context::{Session, narrowing, nesting, search, settings};
 use crate::device::compress;
-use crate::exec::resume::Resumer;
 use crate::toolchain::Work;
-
-/// Says that every command below this process goes through a shim, so that scans can pass it over.
-pub fn mark_all_shimmed(session: &Session) {
-    let _ = all_shimmed_mark(session, Process::current()).and_then(File::create);
-}
-
-fn all_shimmed_mark(session: &Session, process: Process) -> io::Result<PathBuf> {
-    Ok(session.scratch.make()?.join(format!("shimmed-{}", process.number())))
-}
 
 pub struct Adoption {
     pub scan_at: Instant,
@@ -51,8 +37,6 @@ pub struct Adoption {
     /// The shims that the last scan met for the first time, and that this one has. A shim may become any other
     /// program just after its start, so it is skipped for good only when it is met again.
     new_shims: [HashSet<Process>; 2],
-    /// The Pythons that have been looked at. Any may be an isolated build, or begin a conda recipe's script.
-    pythons: HashSet<Process>,
     found_any: bool,
 }
 
@@ -86,7 +70,6 @@ impl Adoption {
             kills: KernelKills { limits: Limits::own(), count: None, risen_at: None },
             skipped: HashMap::new(),
             new_shims: Default::default(),
-            pythons: HashSet::new(),
             found_any: false,
         }
     }
@@ -137,14 +120,10 @@ impl Adoption {
             let is_a_fork_of_ours = parent == ProcessId::current()
                 && search::runs_ramjob(pid)
                 && pid.arguments() == parent.arguments();
-            if info.name.starts_with("python") && self.pythons.insert(info.process) {
-                pid.initial_variable("PATH").iter().for_each(|path| isolation::intercept(path.as_ref()));
-                conda::join_when_activated(info.process);
-            }
             if is_a_fork_of_ours || self.stays_adopted(&info) {
                 continue;
             }
-            if is_compiler_shim(&info) || self.is_all_shimmed(&info) {
+            if is_compiler_shim(&info) {
                 let [earlier, present] = &mut self.new_shims;
                 if earlier.contains(&info.process) {
                     self.skipped.insert(pid, pid);
@@ -160,11 +139,6 @@ impl Adoption {
             }
         }
         children.first().copied().filter(|only| children.len() == 1 && self.skipped.get(only) == Some(only))
-    }
-
-    fn is_all_shimmed(&self, info: &ProcessInfo) -> bool {
-        (BuildTool::of(&info.name).is_some() || search::runs_ramjob(info.process.pid))
-            && all_shimmed_mark(&self.session, info.process).is_ok_and(|file| file.exists())
     }
 
     /// Whether the process is a task already. A command that has started tasks of its own ceases to be one.
@@ -198,7 +172,7 @@ impl Adoption {
             return true;
         }
         let session = self.session.of_call(info.parent, &call);
-        let adopted = AdoptedTask::compiler(compiler, &call, Resumer::of(info, &session), &session);
+        let adopted = AdoptedTask::compiler(compiler, &call, &session);
         if has_shim() {
             adopted.release();
             return true;

@@ -8,15 +8,12 @@ use jobserver_broker::brokering::{
 };
 use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
 use jobserver_broker::store::output;
-use jobserver_broker::tuning::shim::{ADOPTION_LAG, COMPILER_GRACE, MOST_BROKERS, REFUSAL_PATIENCE};
+use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS};
 use platform::contain::HeldSteps;
-use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::events::EventSource;
 use platform::process::{Control, ExitWatch, Process};
 
-use super::compilers::is_a_driver;
 use crate::context::{Session, queries};
-use crate::exec::resume::{KilledCompile, Resumer};
 use crate::toolchain::CompilerCall;
 
 pub struct AdoptedTask {
@@ -27,7 +24,6 @@ pub struct AdoptedTask {
     build: BuildSpec,
     traits: TaskTraits,
     output: Option<RawPath>,
-    resumer: Option<Resumer>,
     /// It began no earlier than this.
     began: SystemTime,
     wire: Option<Wire>,
@@ -36,26 +32,16 @@ pub struct AdoptedTask {
     /// The processes that may have been stopped since it was last continued as a whole. One whose parent is
     /// killed meanwhile can no longer be found from the task's own process.
     stopped: HashSet<Process>,
-    /// When the broker had it killed.
-    killed_at: Option<Instant>,
     /// Nothing once it has failed, and only the broker's verdict is awaited.
     exit: Option<ExitWatch>,
-    /// When it failed, while its build tool may yet show that it was refused memory.
-    unexplained_since: Option<Instant>,
 }
 
 impl AdoptedTask {
     /// It is stopped until its grant comes.
-    pub fn compiler(
-        process: Process,
-        call: &CompilerCall,
-        resumer: Option<Resumer>,
-        session: &Session,
-    ) -> Self {
+    pub fn compiler(process: Process, call: &CompilerCall, session: &Session) -> Self {
         let mut adopted = Self::new(process, queries::unit_of(session, call), session);
         (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
         adopted.task.threads = Threads::Exactly(call.sources_at_once());
-        (adopted.traits.is_resumable, adopted.resumer) = (resumer.is_some(), resumer);
         // The broker hears of it first, so that somebody continues it if this process is killed.
         adopted.connect(session);
         if adopted.wire.is_some() {
@@ -89,14 +75,11 @@ impl AdoptedTask {
             build: session.build.clone(),
             traits: TaskTraits::default(),
             output: None,
-            resumer: None,
             began: SystemTime::now() - ADOPTION_LAG,
             wire: None,
             brokers: 0,
             held: HeldSteps::default(),
             stopped: HashSet::new(),
-            killed_at: None,
-            unexplained_since: None,
             exit: Some(ExitWatch::new(process)),
         }
     }
@@ -130,9 +113,6 @@ impl AdoptedTask {
 
     /// Lets it run on as no task.
     pub fn release(mut self) {
-        if self.unexplained_since.is_some() {
-            self.send_exit(false, false);
-        }
         self.resume();
         self.leave();
     }
@@ -171,14 +151,10 @@ impl AdoptedTask {
     /// Tells the broker how it has ended. Only its parent can see its status, so that is judged by its output,
     /// and by any `kill` that the kernel has just made. Returns whether a verdict is to come.
     pub fn report_exit(&mut self, kill: Option<Instant>) -> bool {
-        let looks_killed = self.killed_at.is_some() || kill.is_some_and(|at| at > self.found_at);
+        let looks_killed = kill.is_some_and(|at| at > self.found_at);
         let success =
             !looks_killed && self.output.as_ref().is_none_or(|it| output::written_since(it, self.began));
-        if REFUSES_ALLOCATIONS && !success && !looks_killed && self.resumer.is_some() {
-            self.unexplained_since = Some(Instant::now());
-        } else {
-            self.send_exit(success, looks_killed);
-        }
+        self.send_exit(success, looks_killed);
         self.exit = None;
         // What it has left behind may hold its build tool's pipe open.
         self.resume();
@@ -188,21 +164,10 @@ impl AdoptedTask {
     fn send_exit(&mut self, success: bool, looks_killed: bool) {
         let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
         self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
-        self.unexplained_since = None;
     }
 
     /// Obeys the broker. Returns whether it is still a task.
     pub fn attend(&mut self, session: &Session) -> bool {
-        if let Some(since) = self.unexplained_since {
-            let mut told = self.resumer.iter().zip(&self.output);
-            let was_refused = told.any(|(resumer, output)| resumer.has_seen_a_refusal(session, output));
-            if was_refused || since.elapsed() > REFUSAL_PATIENCE {
-                self.send_exit(false, was_refused);
-            }
-        }
-        if self.killed_at.is_some_and(|at| at.elapsed() > COMPILER_GRACE) {
-            self.kill_where(|_| true);
-        }
         let Some(wire) = self.wire.as_mut().filter(|wire| wire.source().is_ready()) else { return true };
         let Ok(messages) = wire.receive() else {
             if self.exit.is_some() {
@@ -227,40 +192,10 @@ impl AdoptedTask {
                 ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => self.resume(),
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
                 ToClient::Pause => self.pause(),
-                ToClient::Kill => self.kill(session),
-                ToClient::Again => {
-                    self.tell_resumer(session);
-                    return false;
-                }
                 ToClient::Final => return false,
                 _ => {}
             }
         }
         true
-    }
-
-    fn kill(&mut self, session: &Session) {
-        self.pause();
-        self.tell_resumer(session);
-        self.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
-        // A real driver fails when its step is killed, and removes its temporary files. A script might not fail.
-        let is_driver = is_a_driver(self.process);
-        self.kill_where(|process| !is_driver || process.pid.children().is_empty());
-        self.resume();
-        self.killed_at = Some(Instant::now());
-    }
-
-    fn kill_where(&self, is_doomed: impl Fn(&Process) -> bool) {
-        let doomed: Vec<_> = self.process.with_descendants().filter(is_doomed).collect();
-        doomed.iter().for_each(|process| _ = process.control(Control::Kill));
-    }
-
-    fn tell_resumer(&mut self, session: &Session) {
-        let killed = KilledCompile {
-            source: self.task.unit.source.clone(),
-            output: self.output.clone(),
-            began: self.began,
-        };
-        self.resumer.take().into_iter().for_each(|resumer| resumer.tell(session, killed.clone()));
     }
 }
