@@ -11,18 +11,28 @@ mod exec;
 mod intercept;
 mod plan;
 mod report;
+mod run;
 mod shard;
 mod supervisor;
 mod toolchain;
+mod tools;
+mod unhooked;
 
 use std::process::ExitCode;
 
 use platform::exit;
+use platform::hook::Redirection;
 
 fn main() -> ExitCode {
-    let words = exit::own_words();
+    let (words, redirection) = (exit::own_words(), Redirection::take());
+    if words.get(1).is_none_or(|command| command != "broker") {
+        context::lineage::rejoin();
+    }
     exit::keep_exit_statuses();
     console::start_debug_log();
+    if let Some(redirection) = redirection {
+        return intercept::hooked(redirection, &words).map_or_else(console::ending::with_error, exit::like);
+    }
     let outcome = match (&words[..], shard::running_program()) {
         ([_, args @ ..], Some((shared, id))) => shard::build_on_demand(&shared, &id, args).map(exit::like),
         ([name, args @ ..], _) if context::search::is_tool(name) => {

@@ -1,25 +1,63 @@
-//! Builds `examples/nvml_reader` as a dynamically linked program, which the library then carries.
+//! Builds the two parts of ramjob that must be dynamically linked, which the library then carries: the program in
+//! `examples/nvml_reader`, and the library in `examples/exec_hook`. One that cannot be built is an empty file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const SOURCE: &str = "examples/nvml_reader";
+const READER: &str = "examples/nvml_reader/main.rs";
+const HOOK: &str = "examples/exec_hook/lib.rs";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed={SOURCE}");
-    let variable = |name| env::var(name).unwrap_or_default();
-    let (target, program) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")).join("nvml-reader"));
-    let mut rustc = Command::new(variable("RUSTC"));
-    rustc.args([&format!("{SOURCE}/main.rs"), "--edition=2024", "--target", &target, "-o"]).arg(&program);
-    rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
-    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    // NVIDIA's libraries need glibc. `cargo check` for another machine may have no linker.
-    if !(target.contains("-linux-gnu") && rustc.status()?.success()) {
+    println!("cargo::rerun-if-changed=examples");
+    let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
+    let (reader, hook) = (out.join("nvml-reader"), out.join("exec-hook.so"));
+    let do_without = |file: &Path, loss: &str| {
         if target.contains("-linux-") {
-            println!("cargo::warning=this build for {target} will not be able to read NVIDIA's GPUs");
+            println!("cargo::warning=this build for {target} will {loss}");
         }
-        fs::write(program, "")?;
+        fs::write(file, "")
+    };
+    // NVIDIA's libraries need glibc. `cargo check` for another machine may have no linker.
+    if !(target.contains("-linux-gnu") && rustc(READER.as_ref(), &reader).status()?.success()) {
+        do_without(&reader, "not be able to read NVIDIA's GPUs")?;
+    }
+    let suits_the_hook = target.contains("-linux-")
+        && ["x86_64", "aarch64"].contains(&variable("CARGO_CFG_TARGET_ARCH").as_str())
+        && variable("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
+        && variable("CARGO_CFG_TARGET_ENDIAN") == "little";
+    if !(suits_the_hook && build_hook(&out, &hook)?) {
+        do_without(&hook, "have no exec hook, and only adopt the compilers that pass its shims")?;
     }
     Ok(())
+}
+
+/// The hook is linked against no C library, so its symbols have no versions, and it loads under any glibc and under
+/// musl. But before 2.34 glibc has `dlsym` in libdl, so the hook asks for that by name. An empty library stands in
+/// for it here, and musl answers to the name itself.
+fn build_hook(out: &Path, hook: &Path) -> io::Result<bool> {
+    let (empty, libdl) = (out.join("empty.rs"), out.join("libdl.so.2"));
+    fs::write(&empty, "#![no_std] #[panic_handler] fn panic(_: &core::panic::PanicInfo) -> ! { loop {} }")?;
+    let library = |source: &Path, output: &Path, link_flags: &[String]| {
+        let mut command = rustc(source, output);
+        command.args(["--crate-type=cdylib", "-Ctarget-feature=-crt-static", "-Clink-arg=-nostartfiles"]);
+        command
+            .args(link_flags.iter().map(|flag| format!("-Clink-arg={flag}")))
+            .status()
+            .map(|it| it.success())
+    };
+    Ok(library(&empty, &libdl, &["-Wl,-soname,libdl.so.2".into()])?
+        && library(HOOK.as_ref(), hook, &["-Wl,--no-as-needed".into(), libdl.display().to_string()])?)
+}
+
+fn rustc(source: &Path, output: &Path) -> Command {
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.arg(source).args(["--edition=2024", "--target", &variable("TARGET"), "-o"]).arg(output);
+    rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
 }

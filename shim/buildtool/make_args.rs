@@ -10,30 +10,36 @@ use platform::text::OsStrExt;
 /// No more of a makefile than this is read.
 const LONGEST_READ: u64 = 1 << 20;
 
+const WITH_A_VALUE: &[u8] = b"CfEIoWOl";
+const QUESTIONS: [&str; 7] = ["version", "help", "question", "just-print", "dry-run", "recon", "touch"];
+
 #[derive(Default)]
 pub struct MakeArgs {
     dir: PathBuf,
     files: Vec<PathBuf>,
     pub goals: Vec<OsString>,
+    /// It is to print something, or to run no recipe.
+    pub only_asks: bool,
 }
 
 impl MakeArgs {
-    pub fn in_dir(dir: &Path, goals: Vec<OsString>) -> Self {
-        Self { dir: dir.to_owned(), files: Vec::new(), goals }
-    }
-
     pub fn read(args: &[OsString]) -> Self {
         const LONG: [(&str, u8); 3] = [("--directory", b'C'), ("--file", b'f'), ("--makefile", b'f')];
         let (mut line, mut words) = (Self::default(), args.iter().map(|arg| arg.as_bytes()));
         while let Some(word) = words.next() {
-            let option = if word.starts_with(b"--") {
+            let option = if let Some(name) = word.strip_prefix(b"--") {
+                // make accepts any beginning of a long option that fits no other.
+                line.only_asks |=
+                    name.len() > 2 && QUESTIONS.iter().any(|it| it.as_bytes().starts_with(name));
                 LONG.iter().find_map(|(name, letter)| {
                     let rest = word.strip_prefix(name.as_bytes())?;
                     Some((*letter, rest.strip_prefix(b"=").unwrap_or(rest)))
                 })
             } else if word.starts_with(b"-") {
+                let mut letters = word.iter().take_while(|letter| !WITH_A_VALUE.contains(letter));
+                line.only_asks |= letters.any(|letter| b"hnqtv".contains(letter));
                 word.iter()
-                    .position(|letter| b"CfEIoWOl".contains(letter))
+                    .position(|letter| WITH_A_VALUE.contains(letter))
                     .map(|at| (word[at], &word[at + 1..]))
             } else {
                 line.goals.extend((!word.contains(&b'=')).then(|| OsStr::from_bytes(word).to_owned()));

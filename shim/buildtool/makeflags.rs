@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
 
-use platform::conventions::HAS_OLD_MAKE;
+use platform::conventions::{HAS_OLD_MAKE, NINJA_JOINS_POOLS};
 
 use super::BuildTool;
 use super::dash_j::{DashJ, Jobs};
@@ -93,9 +93,9 @@ impl Makeflags {
         }
     }
 
-    /// Whether the jobserver is ramjob's, even if it only stands in for the one that a `-j` asked for.
-    pub fn is_ramjobs(&self) -> bool {
-        self.marker().is_some()
+    /// Whether there is a jobserver that ninja, from 1.13 on, can join. It refuses one on descriptors.
+    pub fn suits_ninja(&self) -> bool {
+        self.auths().last().is_some_and(|auth| NINJA_JOINS_POOLS || auth.starts_with("fifo:"))
     }
 
     fn marker(&self) -> Option<String> {

@@ -99,7 +99,15 @@ impl NinjaArgs {
 
     /// What such a `ninja` prints for these `flags` and the targets.
     pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Option<Vec<u8>> {
-        let output = self.query(ninja).args(flags).arg("--").args(&self.targets).output().ok()?;
+        // samurai refuses a `--` after a tool's name.
+        let has_dashes = self.targets.iter().any(|target| target.as_bytes().starts_with(b"-"));
+        let output = self
+            .query(ninja)
+            .args(flags)
+            .args(has_dashes.then_some("--"))
+            .args(&self.targets)
+            .output()
+            .ok()?;
         let answer = output.status.success().then_some(output.stdout)?;
         if !HAS_COMMAND_STRINGS {
             return Some(answer);

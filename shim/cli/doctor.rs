@@ -16,8 +16,7 @@ use platform::{files, memory};
 use super::flags::Flags;
 use super::shells::ShellKind;
 use crate::console::{print, table};
-use crate::context::shims::toolkits;
-use crate::context::{Anchor, Session, Settings, search, settings, shims};
+use crate::context::{Anchor, Hook, NoHook, Session, Settings, search, settings, shims};
 use crate::toolchain::CompilerCache;
 
 #[derive(clap::Args)]
@@ -28,13 +27,14 @@ pub struct DoctorArgs {
 
 pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     let session = Session::new(Settings::load(args.flags.layer(), &[])?, &Anchor::own(), None)?;
+    let hook = Hook::install(&session.address, &session.settings);
     let sections = [
         ("Limits", limits(&session)),
         ("GPUs", gpus(&session.settings)),
         ("Settings", settings(&session)),
-        ("Tools", tools()),
+        ("Tools", tools(&hook)),
         ("Not on this system", platform::LIMITATIONS.iter().map(|row| row.map(String::from)).collect()),
-        ("To change", advice(&session)),
+        ("To change", advice(&session, &hook)),
     ];
     let shown = sections.iter().filter(|(_, rows)| !rows.is_empty());
     print(
@@ -114,15 +114,24 @@ fn settings(session: &Session) -> Rows {
     Settings::NAMES.iter().map(row).chain([state]).collect()
 }
 
-fn tools() -> Rows {
-    let mut rows = Rows::new();
+fn tools(hook: &Result<Hook, NoHook>) -> Rows {
+    let mut rows = match hook {
+        Ok(hook) => vec![["exec hook".into(), format!("{}: loads", hook.library().display())]],
+        Err(NoHook::NotOnThisSystem) => Rows::new(),
+        Err(reason) => vec![["exec hook".into(), reason.to_string()]],
+    };
     let installed = shims::installed_tools();
     let shims_in_path = search::dirs().iter().any(|dir| shims::is_bin(dir));
     for (name, real) in &installed {
         let verdict = match search::first(name) {
             Some(first) if search::is_shim(&first) => "intercepted",
-            _ if !toolkits::can_have_a_shim(name) => "has no shim here, and is adopted under `ramjob run`",
-            _ if !toolkits::suits_any_program(name) => "intercepted under a make or ninja that names it",
+            _ if hook.is_ok() && shims_in_path => {
+                "intercepted under `ramjob run`, and below a build tool's shim"
+            }
+            _ if hook.is_ok() => "intercepted under `ramjob run`",
+            _ if platform::hook::IS_POSSIBLE || !shims::can_have_a_shim(name) => {
+                "only adopted under `ramjob run`"
+            }
             _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
             _ => "intercepted under `ramjob run`",
         };
@@ -137,16 +146,14 @@ fn tools() -> Rows {
     rows
 }
 
-fn advice(session: &Session) -> Rows {
+fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
     let mut rows = Rows::new();
     let mut advise = |subject: &str, text: String| rows.push([subject.into(), text]);
     let activation = ShellKind::of_caller().activation();
     let hidden: Vec<_> = shims::installed_tools()
         .into_keys()
         .filter(|name| {
-            toolkits::suits_any_program(name)
-                && toolkits::can_have_a_shim(name)
-                && search::first(name).is_some_and(|first| !search::is_shim(&first))
+            shims::can_have_a_shim(name) && search::first(name).is_some_and(|first| !search::is_shim(&first))
         })
         .collect();
     if !search::dirs().iter().any(|dir| shims::is_bin(dir)) {
@@ -163,7 +170,11 @@ fn advice(session: &Session) -> Rows {
     for name in ["CC", "CXX", "CUDACXX", "NVCC", "HIPCXX"] {
         let value = env::var(name).unwrap_or_default();
         let program = value.split_whitespace().next().unwrap_or_default();
-        if files::is_path(program) && !search::is_shim(program.as_ref()) && name_of(&program) != "ramjob" {
+        if hook.is_err()
+            && files::is_path(program)
+            && !search::is_shim(program.as_ref())
+            && name_of(&program) != "ramjob"
+        {
             let bare = name_of(&program);
             advise(
                 name,

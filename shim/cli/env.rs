@@ -12,8 +12,8 @@ use jobserver_broker::store::StateDir;
 use platform::text::OsStrExt;
 
 use super::shells::ShellKind;
-use crate::context::shims::toolkits;
-use crate::context::{Anchor, Session, Settings, Shims, Variables, ceiling, environment, session};
+use crate::context::{Anchor, Session, Settings, Shims, Variables, environment};
+use crate::unhooked;
 
 #[derive(clap::Args)]
 pub struct EnvArgs {
@@ -26,25 +26,9 @@ pub struct EnvArgs {
 }
 
 pub fn print_shims() -> Result<ExitCode> {
-    let shims = Shims::make(&Address::new(StateDir::locate()?)?, toolkits::suits_any_program)?;
+    let shims = Shims::make(&Address::new(StateDir::locate()?)?, |_| true)?;
     writeln!(io::stdout(), "{}", shims.bin().display())?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// For a shell within a build, whose environment has been cleaned and has got new tools since.
-pub fn activate() -> Result<ExitCode> {
-    let Some(session) = Session::supervised() else { return Ok(ExitCode::SUCCESS) };
-    // Those tools are gone when the build ends, and so are their shims.
-    let wanted = |name: &str| toolkits::suits_command(name, "bash".as_ref(), &session.settings);
-    let shims = Shims::make_in(&[session.scratch.make()?], wanted)?;
-    let mut variables = environment::variables(&shims, &session)?;
-    // A number that the recipe has set stays.
-    variables.retain(|(name, _)| !ceiling::VARIABLES.contains(name) || env::var_os(name).is_none());
-    variables.extend([
-        (session::VARIABLE, session.encoded()?.into()),
-        (session::LAUNCHER, platform::files::own_program()?.into()),
-    ]);
-    export(variables, ShellKind::Sh)
 }
 
 fn export(variables: Variables, shell: ShellKind) -> Result<ExitCode> {
@@ -57,8 +41,10 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     // What is exported outlasts this package, so its own ceiling is left for its build to find.
     let settings = Settings { max_jobs: None, ..Settings::load(Vec::new(), &[])? };
     let session = Session::new(settings, &Anchor::own(), None)?;
-    let shims = Shims::make(&session.address, toolkits::suits_any_program)?;
-    let variables = environment::variables(&shims, &session)?;
+    let shims = Shims::make(&session.address, |_| true)?;
+    let mut variables = vec![("PATH", shims.first_in_path()?)];
+    variables.extend(unhooked::variables(&session)?.into_iter().filter(|(name, _)| *name != "PATH"));
+    variables.extend(environment::job_counts(&session, true));
     if !args.github {
         return export(variables, args.shell.unwrap_or_else(ShellKind::of_caller));
     }

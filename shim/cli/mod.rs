@@ -57,7 +57,7 @@ enum CliCommand {
     Exec(ExecArgs),
     /// Print a directory to put first in PATH, so that every build goes through ramjob
     Shims,
-    /// Print shell commands that set PATH and the other variables of `ramjob run`
+    /// Print shell commands that put the shims in PATH, and set MAX_JOBS
     Env(EnvArgs),
     /// Print the CMake module, Ramjob.cmake
     CmakeModule,
@@ -81,9 +81,6 @@ enum CliCommand {
     Completions { shell: clap_complete::Shell },
     /// Print the man page
     Man,
-    /// Print shell commands that join the build above. A conda recipe's script is given these
-    #[command(hide = true)]
-    Activate,
     /// Run a command of make, ninja or ctest under `ramjob run --gpu`
     #[command(hide = true)]
     GpuStep(GpuStepArgs),
@@ -120,7 +117,6 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Exec(args) => exec::run(args),
         CliCommand::Shims => env::print_shims(),
         CliCommand::Env(args) => env::run(args),
-        CliCommand::Activate => env::activate(),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
         CliCommand::PytestPlugin => print(gpu_hooks::PYTEST_PLUGIN.as_bytes()),
         CliCommand::GpuStep(args) => gpu::step(args),

@@ -1,6 +1,7 @@
 //! The processes above this one. They show which build it is part of, and what it was called for.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use platform::files::name_of;
@@ -8,6 +9,8 @@ use platform::process::{Process, ProcessId, ProcessInfo};
 
 use super::search;
 use crate::buildtool::{BuildTool, shell};
+
+const PACKAGERS: [&str; 5] = ["pip", "pip3", "uv", "setup.py", "pyproject-build"];
 
 pub struct Caller {
     pub process: Process,
@@ -72,15 +75,23 @@ impl Caller {
 }
 
 fn is_packager(name: &str, pid: ProcessId) -> bool {
-    let builds_a_package = || {
-        let marks = ["setup.py", "_in_process.py", "setuptools", "build_wheel", "build_editable"];
-        let words: Vec<_> =
-            pid.arguments().iter().skip(1).take(4).map(|word| word.to_string_lossy().into_owned()).collect();
-        words.iter().any(|word| marks.iter().any(|mark| word.contains(mark)))
-            || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&module.as_str()))
-    };
-    ["pip", "pip3", "uv", "setup.py", "pyproject-build"].contains(&name)
-        || (name.starts_with("python") && builds_a_package())
+    PACKAGERS.contains(&name) || (name.starts_with("python") && python_builds_a_package(&pid.arguments()))
+}
+
+fn python_builds_a_package(words: &[OsString]) -> bool {
+    let marks = ["setup.py", "_in_process.py", "setuptools", "build_wheel", "build_editable"];
+    let words: Vec<_> = words.iter().skip(1).take(4).map(|word| word.to_string_lossy()).collect();
+    words.iter().any(|word| marks.iter().any(|mark| word.contains(mark)))
+        || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&&**module))
+}
+
+/// Whether the command `words` builds a Python package. `uv run` runs any script.
+pub fn builds_a_package(words: &[OsString]) -> bool {
+    match name_of(&words[0]) {
+        "uv" => words.iter().all(|word| word != "run"),
+        name if name.starts_with("python") => python_builds_a_package(words),
+        name => PACKAGERS.contains(&name) || name.starts_with("pip3."),
+    }
 }
 
 /// The nearest setup.py or the like, from `pid` up to `top`. Its working directory is its package's.
@@ -94,12 +105,13 @@ pub fn is_a_packager(pid: ProcessId) -> bool {
     pid.info().is_some_and(|it| is_packager(&it.name, pid))
 }
 
-/// Whether a process is ramjob, other than as a build tool's shim. All below it is scheduled already.
+/// Whether a process is ramjob, other than as a build tool's shim or a held shell. All below it is scheduled already.
 pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
     // In the middle of an exec a process has no arguments, and may be about to become anything.
     let is_no_build_tool = || {
         let words = info.process.pid.arguments();
-        !words.is_empty() && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
+        words.first().is_some_and(|first| !shell::is_shell(name_of(first)))
+            && words.iter().take(2).all(|word| BuildTool::of(word).is_none())
     };
     search::runs_ramjob(info.process.pid) && is_no_build_tool()
 }
@@ -133,16 +145,22 @@ impl Anchor {
     }
 }
 
-/// Whether a setup.py or the like chose this process's arguments. Any other caller is taken to pass on
+/// The setup.py or the like that chose this process's arguments, if one did. Any other caller is taken to pass on
 /// what a person wrote.
-pub fn is_called_by_a_packager() -> bool {
+pub fn calling_packager() -> Option<ProcessId> {
     let is_a_run =
         |it: &Caller| it.is_ramjob() && it.process.pid.arguments().get(1).is_some_and(|word| word == "run");
-    // `cmake --build` passes on what it was given.
-    let chooses = |it: &Caller| {
-        !matches!(it.kind(), CallerKind::Relay | CallerKind::Tool(BuildTool::Cmake)) || is_a_run(it)
+    // `cmake --build` passes on what it was given, and so does a script that only starts the real ninja.
+    let chooses = |caller: &Caller| match caller.kind() {
+        CallerKind::Relay => is_a_run(caller),
+        CallerKind::Tool(BuildTool::Cmake) => false,
+        CallerKind::Tool(_) => BuildTool::of(&caller.program).is_some(),
+        _ => true,
     };
-    callers().find(chooses).is_some_and(|caller| caller.kind() == CallerKind::Packager)
+    callers()
+        .find(chooses)
+        .filter(|caller| caller.kind() == CallerKind::Packager)
+        .map(|caller| caller.process.pid)
 }
 
 /// Whether a build tool runs this process as one of its own commands, and not through some script.
@@ -175,13 +193,14 @@ impl BuildCallers {
 
     /// The nearest ninja or make.
     pub fn build_tool(&self) -> Option<&Caller> {
-        self.0
-            .iter()
-            .find(|it| ["ninja", "make", "gmake"].iter().any(|tool| name_of(&it.program).starts_with(tool)))
+        self.0.iter().find(|it| {
+            ["ninja", "samu", "make", "gmake"].iter().any(|tool| name_of(&it.program).starts_with(tool))
+        })
     }
 
     pub fn ninja(&self) -> Option<&Caller> {
-        self.build_tool().filter(|caller| name_of(&caller.program).starts_with("ninja"))
+        self.build_tool()
+            .filter(|caller| ["ninja", "samu"].iter().any(|tool| name_of(&caller.program).starts_with(tool)))
     }
 
     /// Whether pip or uv is about to install what is built.

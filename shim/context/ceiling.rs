@@ -8,8 +8,11 @@ use super::callers::Anchor;
 use super::settings::Settings;
 use crate::buildtool::Makeflags;
 
+pub const MAX_JOBS: &str = "MAX_JOBS";
+pub const CMAKE_LEVEL: &str = "CMAKE_BUILD_PARALLEL_LEVEL";
+
 /// The variables in which a person may have typed one.
-pub const VARIABLES: [&str; 3] = ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "NVCC_THREADS"];
+pub const VARIABLES: [&str; 3] = [MAX_JOBS, CMAKE_LEVEL, "NVCC_THREADS"];
 
 /// Holds the MAX_JOBS that ramjob itself exported, which is no ceiling.
 pub const OWN_MAX_JOBS: &str = "_RAMJOB_MAX_JOBS";
@@ -18,14 +21,12 @@ pub const OWN_MAX_JOBS: &str = "_RAMJOB_MAX_JOBS";
 pub fn jobs(settings: &Settings, anchor: &Anchor, dash_j: Option<u32>) -> Option<Ceiling> {
     let mut typed =
         vec![(dash_j, CeilingOrigin::DashJ), (Makeflags::inherited().own_jobs(), CeilingOrigin::Makeflags)];
-    for (name, origin) in
-        [("MAX_JOBS", CeilingOrigin::MaxJobs), ("CMAKE_BUILD_PARALLEL_LEVEL", CeilingOrigin::CmakeLevel)]
-    {
+    for (name, origin) in [(MAX_JOBS, CeilingOrigin::MaxJobs), (CMAKE_LEVEL, CeilingOrigin::CmakeLevel)] {
         let text =
             anchor.typed_variable(name).filter(|text| env::var(OWN_MAX_JOBS).ok().as_ref() != Some(text));
         typed.push((number(text), origin));
     }
-    if overridden(settings) {
+    if is_overridden(settings) {
         typed.clear();
     }
     typed.push((settings.max_jobs, CeilingOrigin::Setting(settings.origin("max_jobs"))));
@@ -34,13 +35,18 @@ pub fn jobs(settings: &Settings, anchor: &Anchor, dash_j: Option<u32>) -> Option
 }
 
 /// Whether `--jobs` or `RAMJOB_JOBS` sets the typed numbers aside. A settings file does not.
-fn overridden(settings: &Settings) -> bool {
+pub fn is_overridden(settings: &Settings) -> bool {
     settings.jobs.is_some() && settings.sources.get("jobs").is_some_and(|value| value.base.is_none())
 }
 
 pub fn threads(settings: &Settings, anchor: &Anchor, width: u32) -> Threads {
     let typed = number(anchor.typed_variable("NVCC_THREADS"));
     settings.nvcc_threads.map_or(Threads::UpTo(typed.unwrap_or(width)), Threads::Exactly)
+}
+
+/// The count in one of the [`VARIABLES`], as this process has it.
+pub fn count_in(name: &str) -> Option<u32> {
+    number(env::var(name).ok())
 }
 
 /// These variables are other programs' too, so a value that is no count, such as -1, is no error here.

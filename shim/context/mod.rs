@@ -4,6 +4,7 @@ pub mod callers;
 pub mod ceiling;
 pub mod environment;
 pub mod gpu_hooks;
+pub mod hook;
 pub mod lineage;
 pub mod narrowing;
 pub mod nesting;
@@ -18,6 +19,7 @@ pub mod shims;
 
 pub use self::callers::{Anchor, BuildCallers, Caller};
 pub use self::environment::Variables;
+pub use self::hook::{Hook, NoHook};
 pub use self::session::Session;
 pub use self::settings::{Layer, Settings};
 pub use self::shared_files::{SharedList, SharedMap};

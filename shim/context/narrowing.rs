@@ -20,8 +20,8 @@ pub struct Narrowing {
     /// How many of its tasks it lets run at once.
     pub depth: u32,
     pub package: Option<String>,
-    /// The file names that its tasks go by: of their sources, or of what they link.
-    pub files: BTreeSet<String>,
+    /// The file names that its tasks go by: of their sources, or of what they link. `None` for all.
+    pub files: Option<BTreeSet<String>>,
 }
 
 const NARROWINGS: SharedList<Narrowing> = SharedList::new("narrowings");
@@ -48,7 +48,7 @@ pub fn note_if_serial(session: &Session, parent: ProcessId, call: &CompilerCall)
         remedy: remedy.into(),
         depth: 1,
         package: session.package.clone(),
-        files: call.sources.iter().map(|source| name_of(source).to_owned()).collect(),
+        files: Some(call.sources.iter().map(|source| name_of(source).to_owned()).collect()),
     };
     narrowing.note(session);
 }
@@ -58,7 +58,9 @@ pub fn take(session: &Session) -> Vec<Narrowing> {
     let mut joined: Vec<Narrowing> = Vec::new();
     for note in session.take_notes(NARROWINGS) {
         match joined.iter_mut().find(|it| (&it.cause, &it.package) == (&note.cause, &note.package)) {
-            Some(earlier) => earlier.files.extend(note.files),
+            Some(earlier) => {
+                earlier.files.iter_mut().zip(note.files).for_each(|(files, more)| files.extend(more))
+            }
             None => joined.push(note),
         }
     }

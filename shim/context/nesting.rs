@@ -22,7 +22,5 @@ pub fn is_inside_a_compile() -> bool {
 
 /// Keeps a compiler's own calls away from the shims.
 pub fn mark_inside(command: &mut Command) -> &mut Command {
-    makeflags::withhold_offer(command)
-        .env(INSIDE, ProcessId::current().to_string())
-        .env("PATH", search::path_without_shims())
+    search::hide_shims(makeflags::withhold_offer(command)).env(INSIDE, ProcessId::current().to_string())
 }

@@ -7,10 +7,10 @@ use std::{env, fs, iter};
 
 use platform::conventions::{HAS_COMMAND_STRINGS, HAS_SYMLINKS};
 use platform::exit;
-use platform::files::{self, name_of};
+use platform::files::{self, FileId, name_of};
 use platform::process::ProcessId;
 
-use super::shims::{self, isolation, toolkits};
+use super::shims::{self, Shims};
 use crate::buildtool::BuildTool;
 use crate::console::MissingProgram;
 use crate::toolchain::{CUDA_TOOLKIT, CompilerCache, CompilerCall, Toolchain};
@@ -35,22 +35,29 @@ impl FoundProgram {
     }
 }
 
-/// What a shim called as `program` stands in for: the next of that name in PATH. A wrapper that comes
-/// before the shims has had its turn, and is used only if nothing comes after them.
+/// What a shim called as `program` stands in for: the tool that it hides.
+///
+/// While its directory is in PATH, that is the next of its name there. A wrapper that comes before the shims has had
+/// its turn, and is used only if nothing comes after them. A shim may also be called through a link or by a stored
+/// path, with any PATH. It then stands for the tool that it hid when it was made.
 pub fn behind_shim(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
-    let (name, shim) = (name_of(&program), Path::new(program));
-    let found = |path| FoundProgram { path, cache: None };
+    let in_path =
+        || candidates(name_of(&program)).find(|(_, target)| is_ramjob(target)).map(|(path, _)| path);
+    let called = if files::is_path(program) { Some(program.into()) } else { in_path() };
+    let shim = called.into_iter().flat_map(chain_of_links).find_map(|link| Shims::of(&link));
+    let name = shim.as_ref().map_or(name_of(&program), |(_, name)| name);
+    let hidden = || Some(FoundProgram { path: shim.as_ref()?.0.hidden(name)?, cache: None });
+    let is_in_path = |shims: &Shims| dirs().iter().any(|dir| FileId::at(dir) == FileId::at(shims.bin()));
     // A build that has found nvcc's shim takes its directory for the toolkit, whatever PATH says later.
-    let chosen = || shims::remembered(shim).filter(|_| name == CUDA_TOOLKIT.program);
-    if let Some(path) = shim.is_absolute().then(|| isolation::displaced_by(shim).or_else(chosen)).flatten() {
-        return Ok(found(path));
+    let is_pinned = name == CUDA_TOOLKIT.program && files::is_path(program);
+    if let Some(found) =
+        shim.as_ref().filter(|(shims, _)| is_pinned || !is_in_path(shims)).and_then(|_| hidden())
+    {
+        return Ok(found);
     }
     let mut behind = candidates(name);
     let before: Vec<_> = behind.by_ref().take_while(|(_, target)| !is_ramjob(target)).collect();
-    // A build tree may remember a shim for longer than PATH remembers the tool.
-    first_real(name, behind.chain(before))
-        .or_else(|| shims::remembered(shim).map(found))
-        .ok_or_else(|| MissingProgram(name.into()))
+    first_real(name, behind.chain(before)).or_else(hidden).ok_or_else(|| MissingProgram(name.into()))
 }
 
 /// The program that a shell would run for `program` if there were no shims.
@@ -111,6 +118,11 @@ pub fn path_without_shims() -> OsString {
     env::join_paths(dirs().into_iter().filter(|dir| !shims::is_bin(dir))).unwrap_or_default()
 }
 
+/// Takes the shims out of the PATH of `command`. A PATH that has none stays exactly as it is.
+pub fn hide_shims(command: &mut Command) -> &mut Command {
+    command.envs(dirs().iter().any(|dir| shims::is_bin(dir)).then(|| ("PATH", path_without_shims())))
+}
+
 /// Whether running `path` runs ramjob.
 pub fn is_shim(path: &Path) -> bool {
     let file = if path.exists() { Some(path.to_owned()) } else { files::program_at(path.to_owned()) };
@@ -132,18 +144,14 @@ pub fn is_tool(program: impl AsRef<OsStr>) -> bool {
 /// Whether the end of a chain of links is a ramjob: this binary under any name, or another release.
 fn is_ramjob(target: &Path) -> bool {
     name_of(&target).starts_with("ramjob")
-        || toolkits::is_shim_script(target)
+        || shims::is_script(target)
         || (!HAS_SYMLINKS && target.parent().is_some_and(shims::is_bin))
         || files::is_this_program(target)
 }
 
-/// Each `name` in PATH, with the file that it leads to. A tool that was moved aside follows its shim.
+/// Each `name` in PATH, with the file that it leads to.
 fn candidates(name: &str) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    let may_be_displaced = BuildTool::of(name).is_some();
-    dirs().into_iter().filter_map(move |dir| executable(dir.join(name))).flat_map(move |found| {
-        let displaced = may_be_displaced.then(|| isolation::displaced_by(&found.0)).flatten();
-        iter::once(found).chain(displaced.and_then(executable))
-    })
+    dirs().into_iter().filter_map(move |dir| executable(dir.join(name)))
 }
 
 fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
@@ -151,14 +159,18 @@ fn executable(path: PathBuf) -> Option<(PathBuf, PathBuf)> {
     Some((path.clone(), target(path)?))
 }
 
-/// Where a chain of links ends, or first reaches ramjob's name. Only the name there matters, and
-/// `canonicalize` would look at each directory too.
 fn target(path: PathBuf) -> Option<PathBuf> {
+    chain_of_links(path).last()
+}
+
+/// `path`, and where its links lead, until they end or reach ramjob's name. Only the names matter, and
+/// `canonicalize` would look at each directory too.
+fn chain_of_links(path: PathBuf) -> impl Iterator<Item = PathBuf> {
     let follow = |link: &PathBuf| {
         (name_of(link) != "ramjob").then_some(())?;
         Some(link.with_file_name(fs::read_link(link).ok()?))
     };
-    iter::successors(Some(path), follow).take(LONGEST_CHAIN).last()
+    iter::successors(Some(path), follow).take(LONGEST_CHAIN)
 }
 
 fn is_cache_for(name: &str, target: &Path) -> bool {

@@ -20,11 +20,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::callers::Anchor;
+use super::hook::{Hook, NoHook};
 use super::package::{self, Place};
 use super::scratch::Scratch;
 use super::settings::Settings;
 use super::shared_files::{SharedList, SharedMap};
-use super::{ceiling, lineage, settings};
+use super::{ceiling, settings};
 use crate::toolchain::CompilerCall;
 
 pub const VARIABLE: &str = "_RAMJOB_SESSION";
@@ -45,6 +46,8 @@ pub struct Session {
     /// processes. A `-j` that a person typed stands if it is no higher.
     pub cap: Option<u32>,
     pub supervisor: Option<Process>,
+    /// What the supervisor has installed for the build.
+    pub hook: Result<Hook, NoHook>,
     pub scratch: Scratch,
     /// The package that this process works for, once [`Session::at`] has found it.
     #[serde(skip)]
@@ -86,6 +89,7 @@ impl Session {
             threads: ceiling::threads(&settings, anchor, build.width()),
             cap: settings.jobs.into_iter().chain(settings.max_jobs).min(),
             supervisor: None,
+            hook: Err(NoHook::NotNeeded),
             package: None,
             scratch: Scratch::new(address.runtime.clone(), anchor.process.pid, build.id),
             build,
@@ -94,9 +98,10 @@ impl Session {
         })
     }
 
-    /// Makes this process the build's supervisor, and holds the build to the limit on processes.
+    /// Makes this process the build's supervisor, installs the hook, and holds the build to the limit on processes.
     pub fn begin_supervising(&mut self) {
         self.supervisor = Some(Process::current());
+        self.hook = Hook::install(&self.address, &self.settings);
         let jobs = (system::spare_processes() / PROCESSES_PER_COMPILE).saturating_sub(1).max(1);
         if jobs < self.build.width().into() {
             self.cap = Some(jobs as u32);
@@ -134,17 +139,11 @@ impl Session {
         self.at(parent, &call.cwd, call.project_root().as_deref())
     }
 
-    /// The session that was handed down, unless it is another release's. Where a tool has cleaned the
-    /// environment, it is that of the supervisor above.
+    /// The session that was handed down, unless it is another release's.
     pub fn inherited() -> Option<Self> {
-        let text = env::var(VARIABLE).ok().or_else(lineage::session_above)?;
-        let session: Self = serde_json::from_str(&text).ok()?;
-        let has_other_state = || {
-            env::var_os("RAMJOB_STATE_DIR").is_some()
-                && StateDir::locate().ok().as_ref() != Some(&session.address.state)
-        };
-        let is_meant = env::var_os(VARIABLE).is_some() || !has_other_state();
-        (session.release == RELEASE && is_meant).then_some(session)
+        serde_json::from_str::<Self>(&env::var(VARIABLE).ok()?)
+            .ok()
+            .filter(|session| session.release == RELEASE)
     }
 
     /// The session that was handed down, if its supervisor still runs.

@@ -1,130 +1,129 @@
 //! What the shims of the build tools have in common.
 
-use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::{env, thread};
 
 use anyhow::Result;
-use platform::exit;
+use jobserver_broker::brokering::Address;
+use jobserver_broker::store::StateDir;
 use platform::process::ProcessId;
 
-use super::{cargo, cmake, ctest, make, ninja};
-use crate::buildtool::{BuildTool, DashJ, Jobs, NinjaArgs};
+use super::{ctest, ninja};
+use crate::buildtool::{BuildTool, DashJ, MakeArgs, NinjaArgs};
 use crate::console::ending;
-use crate::context::shims::{conda, real_paths, toolkits};
-use crate::context::{Anchor, Session, Settings, Shims, callers, nesting, search, settings};
+use crate::context::{Anchor, Hook, Session, Settings, nesting, settings};
 use crate::device::compress;
-use crate::exec::child;
+use crate::run::{JobsFlag, ToolRun};
 use crate::supervisor::Supervisor;
 use crate::toolchain::is_probe_path;
+pub use crate::tools::BuildCall;
+use crate::tools::{CalledTool, WayIn, make};
+use crate::unhooked;
 
-/// A build tool, and how it was called.
-pub struct CalledTool {
-    kind: BuildTool,
-    name: OsString,
-    pub real: PathBuf,
-    /// It was called as `ramjob NAME`, and not through a link.
-    is_launched: bool,
-}
+/// `run` is not among them, since its program is no part of a build.
+const CARGO_BUILDS: [&str; 13] =
+    ["build", "b", "check", "c", "test", "t", "bench", "clippy", "doc", "d", "rustc", "install", "nextest"];
 
-impl CalledTool {
-    pub fn new(kind: BuildTool, name: &OsStr, real: PathBuf, is_launched: bool) -> Self {
-        Self { kind, name: name.to_owned(), real, is_launched }
-    }
-
-    pub fn command(&self) -> Command {
-        // make hands the name that it was called by to its makefile, as `$(MAKE)`.
-        let is_a_shims_path = || platform::files::is_path(&self.name) && search::is_shim(self.name.as_ref());
-        let keeps_name = self.kind == BuildTool::Make && !is_a_shims_path();
-        exit::command_named(&self.real, if keeps_name { &self.name } else { self.real.as_os_str() })
-    }
-
-    /// The command for configuring a tree, which must find the real compilers and store their paths.
-    pub fn without_shims(&self, args: &[OsString]) -> Command {
-        let mut command = self.command();
-        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"_RAMJOB_"));
-        let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
-        command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
-        command
-            .env("PATH", search::path_without_shims())
-            .args(args.iter().map(|arg| real_paths::in_argument(arg)));
-        command
-    }
-
-    /// The command that calls this shim again, in the same way.
-    fn again(&self) -> Result<Command> {
-        let mut command = exit::command_named(
-            platform::files::own_program()?,
-            if self.is_launched { "ramjob".as_ref() } else { &*self.name },
-        );
-        command.args(self.is_launched.then_some(&self.name));
-        Ok(command)
-    }
-}
-
-/// A build tool that is about to build, under a supervisor.
-pub struct BuildCall<'a> {
-    pub session: &'a Session,
-    pub tool: &'a CalledTool,
-    pub args: &'a [OsString],
-    /// The `-j` among the arguments, and the others.
-    pub jobs: Option<Jobs>,
-    pub rest: Vec<OsString>,
-    /// A setup.py or the like has called it, and works out a `-j` of its own from what memory it sees.
-    pub is_guess: bool,
-    /// The shim has something to do after the tool, and so cannot become it.
-    pub must_return: bool,
-}
-
-impl BuildCall<'_> {
-    /// Runs `command` for good.
-    pub fn finish(&self, command: &mut Command) -> Result<ExitStatus> {
-        if self.must_return { child::run(command, || ()) } else { ending::replace_with(command) }
-    }
-}
-
-pub fn run(tool: &CalledTool, args: &[OsString]) -> Result<ExitStatus> {
+pub fn run(mut tool: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         return ending::replace_with(&mut tool.without_shims(args));
     }
-    let is_left_alone = nesting::is_inside_a_compile() || is_probe_path(&settings::working_dir());
-    let builds = match tool.kind {
-        _ if is_left_alone => false,
-        BuildTool::Ninja => ninja::builds(args),
-        BuildTool::Make => make::builds(args),
-        BuildTool::Cmake if cmake::builds(args) => true,
-        BuildTool::Cmake => return ending::replace_with(&mut cmake::configure(tool, args)),
-        BuildTool::Cargo if cargo::builds(args) => true,
-        BuildTool::Cargo => return ending::replace_with(&mut cargo::command(tool, args).0),
-        BuildTool::Ctest => ctest::runs_tests(args),
-        BuildTool::Meson if meson_configures(args) => {
-            return ending::replace_with(&mut tool.without_shims(args));
-        }
-        BuildTool::RattlerBuild => true,
-        BuildTool::Meson => tool.is_launched || args[0] == "test",
-    };
-    if !builds {
+    if nesting::is_inside_a_compile() || is_probe_path(&settings::working_dir()) {
         return ending::replace_with(tool.command().args(args));
     }
+    let (session, builds) = (Session::supervised(), builds(&tool, args));
     let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
-    let is_guess = callers::is_called_by_a_packager();
-    let Some(session) = Session::supervised() else {
-        return supervise(tool.again()?.args(args), jobs.and_then(Jobs::count).filter(|_| !is_guess));
+    let session = match session {
+        Some(session) if builds => session.at(ProcessId::of_parent(), &tree_of(tool.kind, &rest), None),
+        None if builds => {
+            let typed = jobs.filter(|&jobs| !BuildCall::is_a_guess(jobs)).and_then(|jobs| jobs.count());
+            return supervise(|_| Ok(with_args(tool.again()?, args)), typed);
+        }
+        session => {
+            tool.hook = session.map_or_else(hook_without_a_supervisor, |session| session.hook.ok());
+            return ending::replace_with(&mut command_that_builds_nothing(&tool, args));
+        }
     };
-    let session = session.at(ProcessId::of_parent(), &tree_of(tool.kind, &rest), None);
-    let call = BuildCall { session: &session, tool, args, jobs, rest, is_guess, must_return: false };
+    tool.hook = session.hook.clone().ok();
+    let call = BuildCall::new(&session, &tool, args);
     match tool.kind {
         BuildTool::Ninja => ninja::run(&call),
-        BuildTool::Make => make::run(&call),
-        BuildTool::Cmake => cmake::run(&call),
-        BuildTool::Cargo => cargo::run(&call),
+        BuildTool::Make => run_make(&call),
         BuildTool::Ctest => ctest::run(&call),
-        BuildTool::Meson => ending::replace_with(tool.command().args(args)),
-        BuildTool::RattlerBuild => {
-            let path = conda::path_for_rattler_build(&session.address).map(|path| ("PATH", path));
-            ending::replace_with(tool.command().args(args).envs(path))
+        BuildTool::Cmake if tool.hook.is_none() && args[0] == "--build" => run_cmake_without_the_hook(&call),
+        BuildTool::Cmake => ending::replace_with(&mut tool.without_shims(args)),
+        BuildTool::Cargo => {
+            // cargo takes no jobserver from ramjob, since it would then ignore a typed -j.
+            let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+            let cap = session.cap.filter(|&cap| cap < cores && env::var_os("CARGO_BUILD_JOBS").is_none());
+            let mut cargo = unhooked::renew_rustc_shim(with_args(tool.command(), args));
+            ending::replace_with(cargo.envs(cap.map(|cap| ("CARGO_BUILD_JOBS", cap.to_string()))))
         }
+        BuildTool::Meson | BuildTool::RattlerBuild => ending::replace_with(tool.command().args(args)),
+    }
+}
+
+fn with_args(mut command: Command, args: &[OsString]) -> Command {
+    command.args(args);
+    command
+}
+
+/// Whether the call is a build, and so needs a supervisor.
+fn builds(tool: &CalledTool, args: &[OsString]) -> bool {
+    let mut words = args.iter().filter_map(|arg| arg.to_str());
+    match tool.kind {
+        BuildTool::Ninja => !NinjaArgs::read(args).only_asks,
+        BuildTool::Make => !MakeArgs::read(args).only_asks,
+        BuildTool::Cmake => matches!(words.next(), Some("--build" | "--workflow")),
+        BuildTool::Cargo => {
+            words.find(|word| !word.starts_with(['-', '+'])).is_some_and(|word| CARGO_BUILDS.contains(&word))
+        }
+        BuildTool::Ctest => ctest::runs_tests(args),
+        BuildTool::Meson => !meson_configures(args) && (tool.way_in == WayIn::Launcher || args[0] == "test"),
+        BuildTool::RattlerBuild => true,
+    }
+}
+
+/// Such a call may still start a build or a compiler, as `cmake -P` and `cargo run` do.
+fn command_that_builds_nothing(tool: &CalledTool, args: &[OsString]) -> Command {
+    match tool.kind {
+        BuildTool::Cmake if unhooked::cmake::configures(args) => {
+            unhooked::cmake::with_launcher_if_new(tool.without_shims(args), args)
+        }
+        BuildTool::Meson if meson_configures(args) => tool.without_shims(args),
+        BuildTool::Cargo => unhooked::renew_rustc_shim(with_args(tool.command(), args)),
+        _ => with_args(tool.command(), args),
+    }
+}
+
+fn hook_without_a_supervisor() -> Option<Hook> {
+    let address = StateDir::locate().and_then(Address::new).ok()?;
+    Hook::install(&address, &Settings::load(Vec::new(), &[]).ok()?).ok()
+}
+
+fn run_make(call: &BuildCall<'_>) -> Result<ExitStatus> {
+    let command = &|flag| {
+        let (mut command, args) = ninja::flag_and_args(call, flag);
+        let names_nvcc = || memchr::memmem::find(&MakeArgs::read(args).makefile_text(), b"nvcc").is_some();
+        unhooked::hide_cl_from_nvcc(&mut command, call.session, names_nvcc);
+        with_args(command, args)
+    };
+    ToolRun { session: call.session, program: &call.tool.real, command, must_return: false }
+        .execute(make::plan(call))
+}
+
+/// CMake calls its build tool by its path. Without the hook that gets no shim, so CMake's shim plans for it.
+fn run_cmake_without_the_hook(call: &BuildCall<'_>) -> Result<ExitStatus> {
+    let build = unhooked::cmake::TreeBuild::read(call);
+    let command = |flag, copy: Option<&std::path::Path>| build.command(flag, copy);
+    match &build.ninja {
+        Some(program) => ninja::run_through(&build.call, program, build.ninja_line(), command),
+        None => ending::replace_with(&mut command(
+            build.width_for_make().map_or(JobsFlag::AsGiven, JobsFlag::Replaced),
+            None,
+        )),
     }
 }
 
@@ -146,16 +145,15 @@ fn meson_configures(args: &[OsString]) -> bool {
 
 /// With only the shims in PATH, the outermost build tool does what `ramjob run` would, silently, and
 /// without its variables. `dash_j` is a `-j` that a person typed.
-pub fn supervise(command: &mut Command, dash_j: Option<u32>) -> Result<ExitStatus> {
+pub fn supervise(
+    command: impl FnOnce(&Session) -> Result<Command>,
+    dash_j: Option<u32>,
+) -> Result<ExitStatus> {
     let anchor = Anchor::find().unwrap_or_else(Anchor::own);
     let mut supervisor = Supervisor::new(Session::new(Settings::load(Vec::new(), &[])?, &anchor, dash_j)?);
-    if Shims::in_path().is_none() {
-        command.env(
-            "PATH",
-            Shims::make(&supervisor.session.address, toolkits::suits_any_program)?.first_in_path()?,
-        );
-    }
-    let status = supervisor.run(command, None)?;
+    let mut command = command(&supervisor.session)?;
+    command.envs(unhooked::path_if_it_has_no_shims(&supervisor.session)?);
+    let status = supervisor.run(&mut command, None)?;
     if status.success() {
         compress::after_run(&supervisor.session)?;
     }

@@ -7,11 +7,11 @@ use platform::exit;
 use platform::process::ProcessId;
 
 use crate::console::ending;
-use crate::context::shims::{isolation, real_paths};
-use crate::context::{Session, narrowing, nesting, search};
+use crate::context::shims::real_paths;
+use crate::context::{Session, narrowing, nesting};
 use crate::device::compress;
 use crate::exec::{CacheMiss, NinjaCommand};
-use crate::toolchain::{CompilerCall, Work};
+use crate::toolchain::{CompilerCall, RUSTC_PROGRAM, Work};
 use crate::{exec, shard};
 
 /// `compress` is the launcher's own `--compress` or `--no-compress`.
@@ -22,8 +22,6 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
         return exec::run_untouched(&call);
     }
     if call.work == Work::Probe {
-        // A setup.py asks the compiler for its version before it runs ninja, so this is in time.
-        isolation::intercept(&search::path());
         return exec::run_untouched(&call);
     }
     // Under ccache, preprocessing is scheduled too. Otherwise every started command would preprocess at once.
@@ -34,6 +32,14 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
         return exec::run_untouched(&call);
     }
     let mut session = Session::current()?.of_call(ProcessId::of_parent(), &call);
+    // Behind rustc's shim, the link that it runs would meet no shim of its own.
+    if call.toolchain.programs == [RUSTC_PROGRAM]
+        && let (Ok(hook), true) = (&session.hook, session.settings.needs_every_shim())
+    {
+        let mut rustc = call.command();
+        hook.give(&mut rustc);
+        return ending::replace_with(&mut rustc);
+    }
     narrowing::note_if_serial(&session, ProcessId::of_parent(), &call);
     session.settings.compress_device_code = compress.or(session.settings.compress_device_code);
     let outcome = compile(&session, call);

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 use jobserver_broker::model::Unit;
@@ -11,13 +11,13 @@ use platform::files::{self, name_of};
 use platform::process::ProcessId;
 use platform::text::OsStrExt;
 
-use super::listing;
 use crate::buildtool::{BuildTool, shell};
 use crate::console::ending;
 use crate::context::gpu_hooks::STEP_COMMAND;
-use crate::context::{search, settings};
+use crate::context::{Session, hook, search, settings};
 use crate::exec::command::{self, CommandOptions, LONGEST_NAME, Retry};
 use crate::toolchain::Toolchain;
+use crate::tools::listing;
 
 /// In a ninja rule, the command follows this, as a comment. No quoting of its variables' values is needed then.
 const BEFORE_THE_COMMAND: &str = "; exit # ";
@@ -59,21 +59,19 @@ fn simple_words(text: &str) -> Option<Vec<OsString>> {
     search::first(program).map(|_| words.iter().map(OsString::from).collect())
 }
 
-fn run_script(mut words: Vec<OsString>, without_shell: Option<Vec<OsString>>) -> Result<ExitStatus> {
+fn run_script(words: Vec<OsString>, without_shell: Option<Vec<OsString>>) -> Result<ExitStatus> {
     let text = words.last().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
     if let Some(part) = gpu_part(&text) {
         let options = CommandOptions { retry: Retry::ForGpuMemory, may_use_a_gpu: true, is_timed: false };
         return command::run(&without_shell.unwrap_or(words), unit_of(&text, &part), options);
     }
-    // The `test` target of a CMake tree calls ctest by its path.
-    let ctest =
-        text.split_whitespace().find(|it| it.starts_with('/') && BuildTool::of(it) == Some(BuildTool::Ctest));
-    if let (Some(ctest), Some(last)) = (ctest, words.last_mut()) {
-        let launcher = shlex::try_quote(&files::own_program()?.to_string_lossy())?.into_owned();
-        *last = text.replacen(ctest, &format!("{launcher} {ctest}"), 1).into();
-    }
-    let words = without_shell.unwrap_or(words);
-    ending::replace_with(Command::new(&words[0]).args(&words[1..]))
+    run_as_part_of_the_build(&without_shell.unwrap_or(words))
+}
+
+/// Runs a command that is no GPU task. The compilers and build tools that it starts get their shims.
+fn run_as_part_of_the_build(words: &[OsString]) -> Result<ExitStatus> {
+    let hook = Session::supervised().and_then(|session| session.hook.ok());
+    ending::replace_with(&mut hook::command(words, hook.as_ref())?.0)
 }
 
 /// Runs the ctest test called `name`.
@@ -85,7 +83,7 @@ pub fn run_test(name: &str, mut words: Vec<OsString>) -> Result<ExitStatus> {
     }
     let texts: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     if runs_a_build(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
-        return ending::replace_with(Command::new(&words[0]).args(&words[1..]));
+        return run_as_part_of_the_build(&words);
     }
     let unit = Unit {
         source: name.chars().take(LONGEST_NAME).collect(),

@@ -8,14 +8,14 @@ use anyhow::Result;
 use platform::exit;
 use platform::files::{is_path, name_of};
 
-use super::build_tool::CalledTool;
-use super::{build_tool, compiler, listing};
+use super::{build_tool, compiler};
 use crate::buildtool::{BuildTool, shell};
 use crate::console::{MissingProgram, ending};
 use crate::context::settings::value::SettingValue;
-use crate::context::{Session, callers, nesting, search, settings, shims};
+use crate::context::{Session, callers, nesting, search, settings};
 use crate::toolchain::{CompilerCache, CompilerCall, Toolchain, Work};
-use crate::{supervisor, toolchain};
+use crate::tools::{CalledTool, WayIn, listing};
+use crate::{supervisor, toolchain, unhooked};
 
 /// `words` may begin with `--compress` or `--no-compress`.
 pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
@@ -33,16 +33,18 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
                 .env(name, value),
         );
     }
-    if let Some(newer) = shims::replacement_for_tree_copy() {
+    if let Some(newer) = unhooked::replacement_for_tree_copy() {
         return ending::replace_with(exit::pass_on(Command::new(newer).args(flag), words));
+    }
+    // A compiler's shim is a script whose interpreter is ramjob, and this is how the kernel runs one.
+    if flag.is_empty() && is_path(program) && !is_ours(program) && search::is_shim(program.as_ref()) {
+        return super::shim(program, args);
     }
     let real = || search::real(program).map(|found| found.path);
     if settings::is_disabled() {
         let mut command =
             Command::new(search::real(program)?.cache.map_or_else(real, |_| Ok(program.into()))?);
-        return ending::replace_with(
-            exit::pass_on(&mut command, args).env("PATH", search::path_without_shims()),
-        );
+        return ending::replace_with(search::hide_shims(exit::pass_on(&mut command, args)));
     }
     let starts_with_a_flag = args.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-"));
     match BuildTool::of(program) {
@@ -55,7 +57,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         {
             return run_as_a_build(words, flag);
         }
-        Some(kind) => return build_tool::run(&CalledTool::new(kind, program, real()?, true), args),
+        Some(kind) => return build_tool::run(CalledTool::new(kind, program, real()?, WayIn::Launcher), args),
         None if starts_with_a_flag && CompilerCache::of(program).is_some() => {
             return ending::replace_with(Command::new(real()?).args(args));
         }
@@ -68,13 +70,26 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     run_as_a_build(words, flag)
 }
 
+/// The call that `words` are, if they are a compiler's, perhaps with a cache or another wrapper in front.
+pub(super) fn compiler_call(words: &[OsString]) -> Option<CompilerCall> {
+    read_call(words, &settings::working_dir()).ok().filter(|call| is_a_compilers_call(words, call))
+}
+
 /// Runs a build, or a step of one, whose own compiles are to be scheduled. `flag` is ramjob's own, if any.
 fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
-    let mut command = search::command(words);
-    if listing::is_light(words) || nesting::is_inside_a_compile() || Session::supervised().is_some() {
-        ending::replace_with(&mut command)
+    let with_hook = |session: &Session| {
+        let mut command = search::command(words);
+        session.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+        Ok(command)
+    };
+    if nesting::is_inside_a_compile() {
+        ending::replace_with(&mut search::command(words))
+    } else if let Some(session) = Session::supervised() {
+        ending::replace_with(&mut with_hook(&session)?)
+    } else if listing::is_light(words) {
+        ending::replace_with(&mut search::command(words))
     } else if callers::is_under_a_build_tool() {
-        build_tool::supervise(&mut command, None)
+        build_tool::supervise(with_hook, None)
     } else {
         log::debug!("{:?} is no compiler, so it is run as a build", words[0]);
         let setting = |flag: &OsString| {
@@ -104,12 +119,19 @@ fn read_call(words: &[OsString], cwd: &Path) -> Result<CompilerCall, MissingProg
         search::real(&if is_path(word) { cwd.join(word).into_os_string() } else { word.clone() })
     };
     let mut wrappers: Vec<_> = words[..start].iter().filter(|word| !is_ours(word)).cloned().collect();
+    let spelt = [&wrappers[..], &words[start..=start]].concat();
     let mut call = resolve(&words[start])?.call(words[start + 1..].to_vec(), cwd);
+    let is_masked = !call.wrappers.is_empty();
     if let Some(first) = wrappers.first_mut() {
         *first = resolve(first)?.path.into();
         call.wrappers = wrappers;
     }
-    Ok(call)
+    // A word that leads to a shim, or to a cache under the compiler's name, has been replaced by the real path.
+    if is_masked || spelt.iter().any(|word| is_path(word) && search::is_shim(word.as_ref())) {
+        return Ok(call);
+    }
+    let program = call.wrappers.first().map_or_else(|| call.compiler.clone(), Into::into);
+    Ok(call.called_as(program, spelt))
 }
 
 fn is_ours(word: &OsString) -> bool {

@@ -5,7 +5,6 @@ mod adoption;
 mod link;
 mod out_of_reach;
 mod run;
-pub mod stored_paths;
 
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -54,7 +53,6 @@ impl Supervisor {
     /// Runs `command` to the end. By then the log and the history are saved.
     pub fn run(&mut self, command: &mut Command, progress: Option<Progress>) -> Result<ExitStatus> {
         let status = self.watch(command, progress);
-        stored_paths::replace(&self.session);
         self.log_bottlenecks();
         self.link.close(status.as_ref().map_or(127, |&status| exit::number(status)));
         status
@@ -72,9 +70,10 @@ impl Supervisor {
     }
 
     fn watch(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
-        let encoded = self.session.encoded()?;
-        let _record = lineage::SessionRecord::leave(&self.session.address.runtime, &encoded);
-        command.env(session::VARIABLE, encoded).env(session::LAUNCHER, shims::own_launcher()?);
+        command
+            .env(session::VARIABLE, self.session.encoded()?)
+            .env(session::LAUNCHER, shims::own_launcher()?);
+        let _record = lineage::SessionRecord::leave(&self.session, command);
         if self.session.settings.gpu_tasks {
             gpu_hooks::hook_make(command, &self.session)?;
         }

@@ -4,27 +4,29 @@ use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
-use jobserver_broker::model::Threads;
+use jobserver_broker::model::{Event, Threads};
 use jobserver_broker::store::Profile;
 use platform::exit;
 
 use super::Supervisor;
 use crate::buildtool::{BuildTool, DashJ};
 use crate::console::{ending, say};
-use crate::context::shims::toolkits;
 use crate::context::{
-    Anchor, Layer, Session, Settings, Shims, ceiling, environment, gpu_hooks, search, settings,
+    Anchor, Layer, NoHook, Session, Settings, callers, ceiling, environment, gpu_hooks, hook, search,
+    settings, shims,
 };
 use crate::device::compress;
-use crate::report::model::GATE_FAILED;
+use crate::report::model::{GATE_FAILED, LoggedBuild, measurements};
 use crate::report::render::Progress;
-use crate::{report, shard};
+use crate::{report, shard, unhooked};
+
+const ONLY_ADOPTED: &str = "its compiles can be paused, but not held or retried";
 
 /// `flags` are the settings given on the command line.
 pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
-        return ending::replace_with(search::command(command).env("PATH", search::path_without_shims()));
+        return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
@@ -73,7 +75,7 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     let session = supervisor.session.clone();
     let prepared = shard::before_run(&session, command)
         .and_then(|more| more.map(|more| prepare(&session, command, more)).transpose());
-    let mut build = match prepared {
+    let (mut build, has_hook) = match prepared {
         Ok(Some(build)) => build,
         other => {
             supervisor.link.close(if other.is_ok() { 0 } else { 2 });
@@ -89,6 +91,10 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     {
         say(format_args!("NVCC_THREADS is a ceiling: nvcc gets at most {most}"));
     }
+    match &session.hook {
+        Ok(_) | Err(NoHook::NotOnThisSystem) => {}
+        Err(reason) => supervisor.link.log(Event::Warning { text: format!("{reason}, so {ONLY_ADOPTED}") }),
+    }
     let progress = supervisor.link.log.as_ref().map(|log| Progress::new(log, command));
     let status = supervisor.run(&mut build, progress)?;
 
@@ -96,6 +102,15 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     let passed = log
         .context("the build has no log, so it has no summary")
         .and_then(|log| report::conclude(log, &session.settings));
+    let has_adopted =
+        |log| LoggedBuild::read(log).is_ok_and(|build| !measurements::bypassing(&build).is_empty());
+    if session.hook.is_ok() && !has_hook && log.is_some_and(has_adopted) {
+        say(format_args!(
+            "note: {} cannot load the exec hook, since it is static, sanitized or for another processor, so \
+             {ONLY_ADOPTED}; put `ramjob run` inside it, in front of the build tool",
+            command[0].display()
+        ));
+    }
     let status = shard::after_run(&session, log, status)?;
     let was_asked_for = session.settings.gate || session.settings.report_json.is_some();
     let passed = match passed {
@@ -114,19 +129,16 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     Ok(if passed || !status.success() { status } else { exit::with_code(GATE_FAILED) })
 }
 
-/// The build's command, with the shims in its PATH and `more` in its environment.
-fn prepare(session: &Session, words: &[OsString], more: environment::Variables) -> Result<Command> {
-    let shims =
-        Shims::make(&session.address, |name| toolkits::suits_command(name, &words[0], &session.settings))?;
+/// The build's command with `more` in its environment, and whether the hook will reach its compilers.
+fn prepare(session: &Session, words: &[OsString], more: environment::Variables) -> Result<(Command, bool)> {
+    shims::mend_moved(&session.address);
     let mut words = words.to_vec();
     let plugin = if session.settings.gpu_tasks { gpu_hooks::hook_pytest(&mut words, session)? } else { None };
-    let mut command = search::command(&words);
     if search::is_tool(&words[0]) {
-        // Through ramjob, so that one given by its path is scheduled too.
         search::real(&words[0])?;
-        command = Command::new(platform::files::own_program()?);
-        exit::pass_on(&mut command, &words);
     }
-    command.envs(environment::variables(&shims, session)?).envs(more).envs(plugin);
-    Ok(command)
+    let (mut command, has_hook) = hook::command(&words, session.hook.as_ref().ok())?;
+    let counts = environment::job_counts(session, callers::builds_a_package(&words));
+    command.envs(unhooked::variables(session)?).envs(counts).envs(more).envs(plugin);
+    Ok((command, has_hook))
 }

@@ -35,7 +35,7 @@ pub use self::generic::GENERIC;
 pub use self::lean::Lean;
 pub use self::nvcc::CUDA_TOOLKIT;
 pub use self::out_of_memory::{AllocationScan, OutOfMemory};
-pub use self::rustc::RUSTC_PROGRAM;
+pub use self::rustc::{RUSTC_PROGRAM, RUSTC_WRAPPERS};
 
 /// Where two could match the answer to `--version`, the earlier one wins.
 pub const TOOLCHAINS: [&Toolchain; 15] = [
@@ -217,6 +217,8 @@ pub enum CompilerCache {
 }
 
 impl CompilerCache {
+    pub const PROGRAMS: [&str; 2] = ["ccache", "sccache"];
+
     pub fn of(program: impl AsRef<OsStr>) -> Option<Self> {
         match name_of(&program) {
             "ccache" => Some(Self::Ccache),

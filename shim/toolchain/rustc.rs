@@ -12,6 +12,8 @@ use super::generic::DEFAULTS;
 use super::lean::Lean;
 
 pub const RUSTC_PROGRAM: &str = "rustc";
+/// These are given rustc's path and its arguments, and compile in its place.
+pub const RUSTC_WRAPPERS: [&str; 1] = ["clippy-driver"];
 
 pub static RUSTC: Toolchain = Toolchain {
     name: "rustc",

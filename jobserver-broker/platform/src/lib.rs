@@ -12,6 +12,7 @@ pub mod compat;
 mod control;
 pub mod conventions;
 mod gpu;
+pub mod hook;
 mod identity;
 mod limit;
 mod paths;
@@ -21,6 +22,8 @@ mod portable;
 mod stream;
 #[cfg(unix)]
 mod unix;
+#[path = "variables/sys.rs"]
+pub mod variables;
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -54,6 +54,8 @@ settings! {
     nvcc_threads: Option<u32> = count,
     /// Run hand-written makefiles in parallel, as if they had been given `-j`.
     parallel_make: bool = switch,
+    /// Reach compilers through the exec hook. Unset is on.
+    hook: Option<bool> = switch,
     /// Make a GPU task of each command of make, ninja and ctest, and of each test of pytest.
     gpu_tasks: bool = switch,
     gpu_budget: Option<Bytes> = budget,

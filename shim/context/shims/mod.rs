@@ -1,23 +1,22 @@
-//! The directory that goes first in PATH.
+//! The directory that a user puts first in PATH.
 //!
 //! ```text
-//! ramjob-shims/KEY/ramjob       a link to the binary: all that changes when the binary moves
-//!                  bin/g++      a link to ../ramjob, for each tool that PATH has
-//!                  real/g++     a link to that tool
-//!                  *.cmake      the CMake module, and the files that bring it in
-//!                  include, …   links into the CUDA toolkit
-//!                  toolkits/    the same for ROCm and oneAPI
+//! ramjob-shims/KEY/ramjob                     a link to the binary: all that changes when the binary moves
+//!                  bin/make                   a link to ../ramjob, for each tool that PATH has
+//!                  bin/g++                    a link to the script below, for each compiler
+//!                  scripts/ccache-skips.g++   one line, which names ../ramjob as its interpreter
+//!                  real/g++                   a link to the tool that the shim hides
+//!                  include, …                 links into the CUDA toolkit
 //! ```
 //!
-//! Tools that are not installed get no shim, or configure scripts would pick them.
-//! Where there are no symbolic links, the binary's are hard links or copies, those in `real` are files that hold a
-//! path, and the toolkits' are left out.
-//! [`real_paths`] turns the paths that a build derives from this directory back into the real ones.
+//! KEY depends on the hidden tools' paths, so a shim stands for the same tool for good. Tools that are not installed
+//! get no shim, or configure scripts would pick them. Where there are no symbolic links, the binary's are hard links
+//! or copies, those in `real` are files that hold a path, and the toolkit's are left out.
+//!
+//! torch finds CUDA from where nvcc is in PATH, so the directory is shaped like that toolkit. [`real_paths`] turns the
+//! paths that a build derives from it back into the real ones.
 
-pub mod conda;
-pub mod isolation;
 pub mod real_paths;
-pub mod toolkits;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -32,50 +31,36 @@ use platform::files::{name_of, program_file};
 use platform::{files, system};
 
 use super::search;
-use crate::toolchain::{CUDA_TOOLKIT, RUSTC_PROGRAM};
+use crate::toolchain::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS, Toolchain};
 
 pub(super) const FOLDER: &str = "ramjob-shims";
 pub(super) const KEY_LENGTH: usize = 16;
 
+/// ccache looks for the compiler in PATH, and passes over any file whose real name begins with "ccache". If it took a
+/// shim for the compiler, it would not notice when the real one changes, and would serve stale objects.
+const SCRIPT_PREFIX: &str = "ccache-skips.";
+/// Linux before 5.1 reads no more of a `#!` line.
+const LONGEST_FIRST_LINE: usize = 127;
+
 pub const CMAKE_MODULE: &str = include_str!("../../../cmake/Ramjob.cmake");
-const FRESH_TREE_HOOK: &str = "RamjobFreshTree.cmake";
-const CMAKE_FILES: [(&str, &str); 3] = [
-    ("Ramjob.cmake", CMAKE_MODULE),
-    (FRESH_TREE_HOOK, include_str!("../../../cmake/RamjobFreshTree.cmake")),
-    // Trees that the first release configured name this file as their toolchain.
-    ("RamjobToolchain.cmake", include_str!("../../../cmake/RamjobToolchain.cmake")),
-];
 
 pub struct Shims(PathBuf);
 
 impl Shims {
     /// Makes the directory for the `wanted` ones of the tools now in PATH, or brings it up to date.
     pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        Self::make_in(&[address.state.path(), address.runtime.path()], wanted)
-    }
-
-    /// The same, in the first of `parents` that will do.
-    pub fn make_in(parents: &[&Path], wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
-        tools.retain(|name, _| wanted(name) && toolkits::can_have_a_shim(name));
-        let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
-        let (host, user) = (system::host_name(), system::user());
+        tools.retain(|name, _| wanted(name) && can_have_a_shim(name));
         // cargo remembers rustc's version for as long as the file that it calls seems the same.
-        let edition =
-            |rustc: &PathBuf| format!("{rustc:?} {:?}", rustc.metadata().and_then(|it| it.modified()).ok());
-        let rustc = tools.get(RUSTC_PROGRAM).map(edition);
-        let traits = [host.as_os_str(), user.as_ref(), toolkit.unwrap_or(Path::new("")).as_os_str()];
-        let traits = traits.into_iter().chain(rustc.iter().map(AsRef::as_ref));
-        let key =
-            digest::hex(traits.chain(tools.keys().map(AsRef::as_ref)).map(|part| part.as_encoded_bytes()));
+        let rustc =
+            tools.get(RUSTC_PROGRAM).and_then(|rustc| rustc.metadata().and_then(|it| it.modified()).ok());
+        let key = digest::hex([format!("{:?} {} {tools:?} {rustc:?}", system::host_name(), system::user())]);
         let fill = |parent: &Path| {
             let shims = Self(parent.join(FOLDER).join(&key));
-            shims
-                .fill(&tools, toolkit)
-                .with_context(|| format!("cannot make {}", shims.0.display()))
-                .map(|()| shims)
+            shims.fill(&tools).with_context(|| format!("cannot make {}", shims.0.display())).map(|()| shims)
         };
-        parents[1..].iter().fold(fill(parents[0]), |made, parent| made.or_else(|_| fill(parent)))
+        mend_moved(address);
+        fill(address.state.path()).or_else(|_| fill(address.runtime.path()))
     }
 
     /// The directory that is in PATH already.
@@ -86,12 +71,30 @@ impl Shims {
         Some(Self(bin.parent()?.to_owned()))
     }
 
+    /// The directory of the shim at `path`, with that shim's name. Links that lead to a shim do not count.
+    pub fn of(path: &Path) -> Option<(Self, String)> {
+        let dir = files::resolve(path.parent()?).ok()?;
+        dir.ancestors().nth(2).filter(|folder| folder.ends_with(FOLDER))?;
+        let name = name_of(&path);
+        let name = if is_bin(&dir) { name } else { name.strip_prefix(SCRIPT_PREFIX)? };
+        Some((Self(dir.parent()?.to_owned()), name.to_owned()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn bin(&self) -> PathBuf {
         self.0.join("bin")
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.bin().join(program_file(name)).exists()
+    }
+
+    /// The tool that the shim `name` hid when the directory was made, if that is still there.
+    pub fn hidden(&self, name: &str) -> Option<PathBuf> {
+        files::read_pointer(self.0.join("real").join(name)).ok().filter(|real| real.exists())
     }
 
     /// ramjob, by a path that needs no quoting, but for spaces on Windows.
@@ -104,16 +107,7 @@ impl Shims {
         Ok(env::join_paths([self.bin()].into_iter().chain(env::split_paths(&search::path_without_shims())))?)
     }
 
-    /// The CMake file that routes a new tree through ramjob.
-    pub fn fresh_tree_hook(&self) -> PathBuf {
-        self.0.join(FRESH_TREE_HOOK)
-    }
-
-    pub fn is_fresh_tree_hook(path: &str) -> bool {
-        name_of(&path) == FRESH_TREE_HOOK
-    }
-
-    fn fill(&self, tools: &BTreeMap<String, PathBuf>, toolkit: Option<&Path>) -> Result<()> {
+    fn fill(&self, tools: &BTreeMap<String, PathBuf>) -> Result<()> {
         // The path goes unquoted into PATH, ninja files and shell commands.
         let is_plain = |path: &str| path.bytes().all(may_be_in_path);
         ensure!(self.0.to_str().is_some_and(is_plain), "its path would need quoting");
@@ -124,27 +118,54 @@ impl Shims {
 
         link_ramjob(&files::own_program()?, &self.launcher())?;
         for (name, real) in tools {
-            let shim = if toolkits::suits_any_program(name) {
-                Path::new("..").join(program_file("ramjob"))
-            } else {
-                self.mirror_toolkit(name, real)?
-            };
-            link_ramjob(&shim, &self.bin().join(program_file(name)))?;
+            let script = (HAS_SYMLINKS && Toolchain::of(name).is_some()).then(|| self.write_script(name));
+            let target = Path::new("..").join(script.transpose()?.unwrap_or(program_file("ramjob").into()));
+            link_ramjob(&target, &self.bin().join(program_file(name)))?;
             link(real, &self.0.join("real").join(name))?;
         }
-        for (part, real) in
-            toolkit.iter().flat_map(|root| CUDA_TOOLKIT.parts.iter().map(|part| (part, root.join(part))))
+        let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
+        for (root, part) in
+            toolkit.iter().flat_map(|root| CUDA_TOOLKIT.parts.iter().map(move |part| (root, part)))
         {
-            if HAS_SYMLINKS && real.exists() {
-                link(&real, &self.0.join(part))?;
+            if HAS_SYMLINKS && root.join(part).exists() {
+                link(&root.join(part), &self.0.join(part))?;
             }
         }
-        Ok(self.write_cmake_files()?)
+        Ok(())
     }
 
-    /// A directory that is in PATH may have been made by an earlier release, with other files.
-    pub fn write_cmake_files(&self) -> io::Result<()> {
-        CMAKE_FILES.iter().try_for_each(|(name, text)| write(&self.0.join(name), text, false))
+    /// Writes the script that a compiler's shim leads to, and returns its path within the directory.
+    fn write_script(&self, name: &str) -> Result<PathBuf> {
+        let (script, launcher) =
+            (Path::new("scripts").join(format!("{SCRIPT_PREFIX}{name}")), self.launcher());
+        let mut text = format!("#!{}\n", launcher.display());
+        if text.len() > LONGEST_FIRST_LINE {
+            text = format!("#!{}\nexec {} \"$0\" \"$@\"\n", files::SHELL, launcher.display());
+        }
+        files::make_private(&self.0.join("scripts"))?;
+        write(&self.0.join(&script), &text, true)?;
+        ensure!(files::may_run(&self.0.join(&script)), "its file system does not let programs run");
+        Ok(script)
+    }
+}
+
+/// Points every directory of shims whose binary is gone at this one. Build trees may have stored their paths.
+pub fn mend_moved(address: &Address) {
+    let directories = fs::read_dir(address.state.path().join(FOLDER)).into_iter().flatten().flatten();
+    for launcher in directories.map(|entry| Shims(entry.path()).launcher()) {
+        if launcher.is_symlink() && !launcher.exists() {
+            let _ = files::own_program().and_then(|own| link(&own, &launcher));
+        }
+    }
+}
+
+/// Builds find ROCm and oneAPI from where their compilers' links lead, which a shim would change. They find CUDA from
+/// nvcc's own path, so without symbolic links nvcc has a shim only if they are told of the toolkit in another way.
+pub fn can_have_a_shim(name: &str) -> bool {
+    let is_set = |name: &&str| env::var_os(name).is_some_and(|home| !home.is_empty());
+    match name == CUDA_TOOLKIT.program {
+        true => HAS_SYMLINKS || CUDA_TOOLKIT.home_variables.iter().any(is_set),
+        false => TOOLCHAINS.iter().all(|toolchain| toolchain.toolkit_program != Some(name)),
     }
 }
 
@@ -166,23 +187,13 @@ pub fn own_launcher() -> io::Result<PathBuf> {
     Ok((!HAS_SYMLINKS && name_of(&own) != "ramjob").then(launcher).flatten().unwrap_or(own))
 }
 
-/// The ramjob of this build, if this process is another release. On Windows a CMake tree keeps a copy of the one
-/// that configured it, where elsewhere it has a script.
-pub fn replacement_for_tree_copy() -> Option<PathBuf> {
-    let wanted = PathBuf::from(env::var_os(super::session::LAUNCHER).filter(|_| !HAS_SYMLINKS)?);
-    let is_in_a_tree = |program: &Path| program.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));
-    let is_stale = is_in_a_tree(&files::own_program().ok()?) && !files::is_this_program(&wanted);
-    (is_stale && name_of(&wanted) == "ramjob" && wanted.exists()).then_some(wanted)
-}
-
 pub fn is_bin(dir: &Path) -> bool {
     dir.ends_with("bin") && dir.ancestors().nth(2).is_some_and(|folder| folder.ends_with(FOLDER))
 }
 
-/// The tool that was behind `shim` when its directory was last made.
-pub fn remembered(shim: &Path) -> Option<PathBuf> {
-    let bin = shim.parent().filter(|dir| is_bin(dir))?;
-    files::read_pointer(bin.with_file_name("real").join(name_of(&shim))).ok().filter(|real| real.exists())
+/// Whether a file has the name of the script that a compiler's shim leads to.
+pub fn is_script(path: &Path) -> bool {
+    name_of(&path).starts_with(SCRIPT_PREFIX)
 }
 
 /// The tools in PATH that ramjob can stand in for, by name.
@@ -201,7 +212,7 @@ pub fn installed_tools() -> BTreeMap<String, PathBuf> {
         .collect()
 }
 
-pub(super) fn link(target: &Path, path: &Path) -> io::Result<()> {
+fn link(target: &Path, path: &Path) -> io::Result<()> {
     if files::read_pointer(path).is_ok_and(|current| current == target) {
         return Ok(());
     }
@@ -209,7 +220,7 @@ pub(super) fn link(target: &Path, path: &Path) -> io::Result<()> {
 }
 
 /// Makes `path` run `target`, which is ramjob.
-pub(super) fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
+fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
     match () {
         () if HAS_SYMLINKS => link(target, path),
         () if files::is_this_program(path) => Ok(()),
@@ -218,7 +229,7 @@ pub(super) fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
 }
 
 /// A file that is right already keeps its time, since a newer one would make CMake configure again.
-pub(super) fn write(path: &Path, text: &str, is_program: bool) -> io::Result<()> {
+pub fn write(path: &Path, text: &str, is_program: bool) -> io::Result<()> {
     if fs::read_to_string(path).is_ok_and(|current| current == text) {
         return Ok(());
     }

@@ -11,13 +11,11 @@ use platform::conventions::PATH_LIST_SEPARATOR;
 use platform::files;
 use platform::text::{OsStrExt, OsStringExt};
 
-use super::toolkits::TOOLKITS;
 use super::{FOLDER, KEY_LENGTH};
-use crate::context::search;
 use crate::toolchain::CUDA_TOOLKIT;
 
-/// `text` with real paths, or nothing if it has no path to change. `path` is the PATH that found the shims.
-pub fn in_text(text: &[u8], path: &OsStr) -> Option<Vec<u8>> {
+/// `text` with real paths, or nothing if it has no path to change.
+fn in_text(text: &[u8]) -> Option<Vec<u8>> {
     let (mut result, mut copied, mut searched) = (Vec::new(), 0, 0);
     let mut known = std::collections::HashMap::new();
     while let Some(at) = memchr::memmem::find(&text[searched..], FOLDER.as_bytes()).map(|at| searched + at) {
@@ -31,7 +29,7 @@ pub fn in_text(text: &[u8], path: &OsStr) -> Option<Vec<u8>> {
             continue;
         }
         let root_length = searched + "/".len() + KEY_LENGTH - start;
-        if let Some(real) = known.entry(word).or_insert_with(|| in_word_with_root(word, root_length, path)) {
+        if let Some(real) = known.entry(word).or_insert_with(|| in_word_with_root(word, root_length)) {
             result.extend(text[copied..start].iter().chain(&*real));
             (copied, searched) = (end, end);
         }
@@ -40,13 +38,12 @@ pub fn in_text(text: &[u8], path: &OsStr) -> Option<Vec<u8>> {
 }
 
 pub fn in_argument(argument: &OsStr) -> OsString {
-    let changed =
-        argument.len().gt(&FOLDER.len()).then(|| in_text(argument.as_bytes(), &search::path())).flatten();
+    let changed = argument.len().gt(&FOLDER.len()).then(|| in_text(argument.as_bytes())).flatten();
     changed.map_or_else(|| argument.to_owned(), OsString::from_vec)
 }
 
 /// `word` may begin with a flag, as in `-I/…`, and the shim directory's path ends after `root_length` bytes.
-fn in_word_with_root(word: &[u8], root_length: usize, path: &OsStr) -> Option<Vec<u8>> {
+fn in_word_with_root(word: &[u8], root_length: usize) -> Option<Vec<u8>> {
     let (head, rest) = word.split_at_checked(root_length)?;
     let is_root = |dir: &Path| {
         dir.is_absolute() && dir.parent().is_some_and(|it| it.ends_with(FOLDER)) && dir.join("real").is_dir()
@@ -54,22 +51,16 @@ fn in_word_with_root(word: &[u8], root_length: usize, path: &OsStr) -> Option<Ve
     let start = (0..head.len()).find(|&at| is_root(as_path(&head[at..])))?;
     let (root, rest) = (as_path(&head[start..]), &*files::with_slashes(str::from_utf8(rest).ok()?));
     let remembered = |name: &str| files::read_pointer(root.join("real").join(name)).ok();
-    let toolkit = |compiler: PathBuf| Some(compiler.ancestors().nth(2)?.to_owned());
     let tool = rest.strip_prefix("/bin/").map(|file| file.trim_end_matches(EXE_SUFFIX));
     let tool = tool.filter(|name| *name != CUDA_TOOLKIT.program && remembered(name).is_some());
     let (real, rest) = if let Some(name) = tool {
-        (search::first_without_shims(name, path).or_else(|| remembered(name))?, "")
-    } else if let Some(inside) =
-        rest.strip_prefix('/').and_then(|rest| rest.strip_prefix(TOOLKITS)?.strip_prefix('/'))
-    {
-        let (name, rest) = inside.split_at(inside.find('/').unwrap_or(inside.len()));
-        (toolkit(remembered(name)?.canonicalize().ok()?)?, rest)
+        (remembered(name)?, "")
     } else if rest.trim_end_matches(EXE_SUFFIX) == "/ramjob"
         || rest.ends_with(".cmake") && !rest[1..].contains('/')
     {
         return None;
     } else {
-        (toolkit(remembered(CUDA_TOOLKIT.program)?)?, rest)
+        (remembered(CUDA_TOOLKIT.program)?.ancestors().nth(2)?.to_owned(), rest)
     };
     Some([&head[..start], &spelt_like(&real, &head[start..])?, rest.as_bytes()].concat())
 }

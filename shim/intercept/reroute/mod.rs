@@ -1,6 +1,7 @@
-//! Getting in front of the compilers that a ninja manifest names by their paths.
+//! Getting in front of ninja's commands: of GPU tasks, and where there is no hook, of compilers that are named by
+//! their paths.
 //!
-//! ninja runs a copy of the manifest, with ramjob before each such compiler. Afterwards its log is corrected, so
+//! ninja runs a copy of the manifest, with ramjob before each such command. Afterwards its log is corrected, so
 //! that the outputs are up to date for the manifest itself too.
 
 mod response_files;
@@ -9,6 +10,8 @@ mod torch;
 
 use std::path::{Path, PathBuf};
 use std::{fs, iter, process};
+
+use platform::hook::IS_POSSIBLE as HAS_HOOK;
 
 use crate::buildtool::{NinjaArgs, ninja_log, shell};
 use crate::context::{Session, Shims, search};
@@ -27,14 +30,15 @@ pub struct Rerouted {
 }
 
 impl Rerouted {
-    /// torch's manifest is always rerouted, and any other if the user has asked for what only a shim can do.
+    /// Without the hook torch's manifest is always rerouted, and any other if the user has asked for what only a shim
+    /// can do.
     pub fn make(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Self> {
-        match torch::is_torchs(line) {
-            true => torch::reroute(session, ninja, line),
-            false if session.settings.needs_every_shim() || session.settings.gpu_tasks => {
-                rules::reroute(session, ninja, line)
-            }
-            false => None,
+        if !HAS_HOOK && torch::is_torchs(line) {
+            torch::reroute(session, ninja, line)
+        } else if session.settings.gpu_tasks || (!HAS_HOOK && session.settings.needs_every_shim()) {
+            rules::reroute(session, ninja, line)
+        } else {
+            None
         }
     }
 

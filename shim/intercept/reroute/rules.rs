@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use super::{CopyFolder, Rerouted, bypasses, launcher, response_files};
+use super::{CopyFolder, HAS_HOOK, Rerouted, bypasses, launcher, response_files};
 use crate::buildtool::ninja_manifest::{self, NinjaManifest};
 use crate::buildtool::{NinjaArgs, shell};
 use crate::context::Session;
@@ -18,7 +18,8 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
         let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
         let (has_changed, mut numbers) = (Cell::new(false), 0..);
         let edit = |scope: &NinjaManifest, command: &str| {
-            let mut edited = with_launcher(scope, command, &launcher, &line.dir);
+            let mut edited =
+                if HAS_HOOK { command.into() } else { with_launcher(scope, command, &launcher, &line.dir) };
             if wants_gpu_tasks && !gpu_step::only_compiles(&scope.expand(command)) {
                 edited = gpu_step::in_a_rule(&launcher, &edited);
             }

@@ -13,8 +13,7 @@ use platform::files;
 
 use super::{CopyFolder, Rerouted, bypasses, launcher};
 use crate::buildtool::NinjaArgs;
-use crate::context::shims::real_paths;
-use crate::context::{Session, search};
+use crate::context::Session;
 
 const FIRST_LINE: &[u8] = b"ninja_required_version = 1.3";
 const SECOND_LINE: &[u8] = b"cxx = ";
@@ -30,9 +29,7 @@ pub fn is_torchs(line: &NinjaArgs) -> bool {
 /// Nothing if all of its compilers are shims already.
 pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rerouted> {
     let written = fs::read(line.manifest()?).ok()?;
-    // With no CUDA_HOME, torch has taken the directory above the shims for the toolkit.
-    let plain =
-        String::from_utf8(real_paths::in_text(&written, &search::path()).unwrap_or(written.clone())).ok()?;
+    let plain = str::from_utf8(&written).ok()?;
     let launcher = launcher()?;
     let binding = |name: &str| {
         let command = plain.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = "))?;
@@ -43,7 +40,7 @@ pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rero
         bypasses(program, &line.dir).then(|| format!("  {name} = {launcher} {quote}${name}{quote}\n"))
     };
     let bindings: String = COMPILER_VARIABLES.into_iter().filter_map(binding).collect();
-    (!bindings.is_empty() || plain.as_bytes() != written).then_some(())?;
+    (!bindings.is_empty()).then_some(())?;
 
     let folder = CopyFolder::make(session)?;
     let manifest = folder.0.join("torch.ninja");

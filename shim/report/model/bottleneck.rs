@@ -14,7 +14,7 @@ const LEAST_SHARE: f64 = 0.1;
 pub fn warning(build: &LoggedBuild, narrowing: &Narrowing) -> Option<String> {
     let is_under_it = |task: &&LoggedTask| {
         let name = task.unit.source.rsplit('/').next().unwrap_or_default();
-        narrowing.files.contains(name)
+        narrowing.files.as_ref().is_none_or(|files| files.contains(name))
             && narrowing.package.as_deref().is_none_or(|it| task.unit.package() == Some(it))
     };
     let lives: Vec<_> = totals::started(build)

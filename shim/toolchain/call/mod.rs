@@ -26,6 +26,8 @@ pub struct CompilerCall {
     pub wrappers: Vec<OsString>,
     /// The real compiler, by an absolute path.
     pub compiler: PathBuf,
+    /// How the build called the two above, if ramjob knows.
+    pub spelling: Option<CallSpelling>,
     pub toolchain: &'static Toolchain,
     /// The arguments, as they will be passed. Change them with [`Self::with_args`].
     pub args: Vec<OsString>,
@@ -41,6 +43,16 @@ pub struct CompilerCall {
     pub output: Option<PathBuf>,
 }
 
+/// A compiler prints the name that it is called by, and a cache may look that name up in a PATH of its own.
+#[derive(Clone)]
+pub struct CallSpelling {
+    program: PathBuf,
+    /// The words before the compiler's arguments, with the program's name first.
+    words: Vec<OsString>,
+    /// The wrappers and the compiler that these stand for. A call that has been given others is run by their paths.
+    meaning: Vec<OsString>,
+}
+
 impl CompilerCall {
     pub fn new(compiler: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
         let toolchain = Toolchain::of(&compiler).unwrap_or(&GENERIC);
@@ -51,7 +63,19 @@ impl CompilerCall {
     pub fn of_any_program(program: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
         let (wrappers, expanded, env, sources, output) = Default::default();
         let (toolchain, cwd, work) = (&GENERIC, cwd.to_owned(), Work::Command);
-        Self { wrappers, compiler: program, toolchain, args, expanded, env, cwd, work, sources, output }
+        Self {
+            wrappers,
+            compiler: program,
+            spelling: None,
+            toolchain,
+            args,
+            expanded,
+            env,
+            cwd,
+            work,
+            sources,
+            output,
+        }
     }
 
     /// The call whose [`Self::expanded`] was `words`. Those hold the flags from variables already.
@@ -166,10 +190,22 @@ impl CompilerCall {
         archs
     }
 
+    /// Says that the build started `program` with these `words` before the compiler's arguments.
+    pub fn called_as(self, program: PathBuf, words: Vec<OsString>) -> Self {
+        Self { spelling: Some(CallSpelling { program, words, meaning: self.programs() }), ..self }
+    }
+
+    fn programs(&self) -> Vec<OsString> {
+        [&self.wrappers[..], &[self.compiler.clone().into()]].concat()
+    }
+
     pub fn command(&self) -> Command {
-        let mut words = self.wrappers.iter().map(OsString::as_os_str).chain([self.compiler.as_os_str()]);
-        let mut command = Command::new(words.next().unwrap_or_default());
-        platform::exit::pass_on(command.args(words), &self.args);
+        let programs = self.programs();
+        let spelling = self.spelling.as_ref().filter(|spelling| spelling.meaning == programs);
+        let (program, words) =
+            spelling.map_or((programs[0].as_ref(), &programs), |it| (&*it.program, &it.words));
+        let mut command = platform::exit::command_named(program, &words[0]);
+        platform::exit::pass_on(command.args(&words[1..]), &self.args);
         for (name, value) in &self.env {
             match value {
                 Some(value) => command.env(name, value),

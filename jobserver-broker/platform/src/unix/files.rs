@@ -44,6 +44,11 @@ pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
+/// Whether this user may run a file, which nobody may on a `noexec` mount.
+pub fn may_run(path: &Path) -> bool {
+    nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok()
+}
+
 /// When a file was written, copied or renamed. Unlike its modification time, no program can set this back.
 pub fn changed_at(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().try_into().unwrap_or(0))

@@ -56,6 +56,10 @@ pub fn is_this_program(path: &Path) -> bool {
 }
 
 /// Any file is, if its name ends as a program's does.
+pub fn may_run(path: &Path) -> bool {
+    is_executable(path)
+}
+
 pub fn is_executable(path: &Path) -> bool {
     // The Microsoft Store's programs are links that lead to no file.
     fs::symlink_metadata(path).is_ok_and(|file| !file.is_dir())

@@ -8,7 +8,6 @@ use platform::files::name_of;
 
 use crate::buildtool::{BuildTool, shell};
 use crate::context::search;
-use crate::context::shims::toolkits;
 use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
 
 /// Programs that need too little to matter, however many run.
@@ -24,21 +23,19 @@ pub struct CommandCounts {
     pub scheduled: u32,
     /// Commands that run as soon as they are started, and may need anything.
     pub unscheduled: u32,
-    /// Those of them that only compile or link, and so are soon adopted and stopped.
-    pub adoptable: u32,
     pub has_ccache: bool,
 }
 
 impl CommandCounts {
-    /// `commands` has one shell command a line, each to be run in `dir`.
-    pub fn of(commands: &str, dir: &Path) -> Self {
+    /// `commands` has one shell command a line, each to be run in `dir`. With the hook, every compiler has a shim.
+    pub fn of(commands: &str, dir: &Path, has_hook: bool) -> Self {
         let (mut listing, mut shims) = (Self::default(), HashMap::new());
         for line in commands.lines() {
             let Some(parts) = shell::plain_parts(line) else {
                 listing.unscheduled += 1;
                 continue;
             };
-            let (mut scheduled, mut unscheduled, mut adoptable) = (false, false, true);
+            let (mut scheduled, mut unscheduled) = (false, false);
             for part in &parts {
                 let assigned: Vec<_> = part.iter().map_while(|word| shell::assignment(word)).collect();
                 let part = without_link_wrapper(&part[assigned.len()..]);
@@ -46,20 +43,22 @@ impl CommandCounts {
                 listing.has_ccache |=
                     part.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
                 let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
-                    && *shims.entry(program.clone()).or_insert_with(|| leads_to_a_shim(program, dir))
+                    && *shims
+                        .entry(program.clone())
+                        .or_insert_with(|| leads_to_a_shim(program, dir, has_hook))
                     && asks_for_a_grant(part, dir);
                 scheduled |= waits;
                 unscheduled |= !waits;
-                adoptable &= waits
-                    || (assigned.is_empty()
-                        && Toolchain::of(program).is_some()
-                        && asks_for_a_grant(part, dir));
             }
             listing.scheduled += u32::from(scheduled);
             listing.unscheduled += u32::from(unscheduled);
-            listing.adoptable += u32::from(unscheduled && adoptable);
         }
         listing
+    }
+
+    /// Whether the shell command `text`, below the hook, does nothing of any weight but wait for a grant.
+    pub fn is_one_scheduled(text: &str, dir: &Path) -> bool {
+        matches!(Self::of(text, dir, true), Self { scheduled: 1, unscheduled: 0, .. })
     }
 
     /// Whether starting any number of the commands at once runs no more than `width` without a grant.
@@ -78,16 +77,11 @@ fn without_link_wrapper(part: &[String]) -> &[String] {
     }
 }
 
-fn leads_to_a_shim(program: &str, dir: &Path) -> bool {
-    if platform::files::is_path(program) {
-        return search::is_shim(&dir.join(program));
-    }
-    // If ninja is a shim, it will add shims for the GPU compilers.
-    let gets_one = || {
-        toolkits::is_toolkit_compiler(program)
-            && search::first("ninja").is_some_and(|it| search::is_shim(&it))
-    };
-    search::first(program).is_some_and(|path| search::is_shim(&path) || gets_one())
+fn leads_to_a_shim(program: &str, dir: &Path, has_hook: bool) -> bool {
+    let path =
+        || if platform::files::is_path(program) { Some(dir.join(program)) } else { search::first(program) };
+    (has_hook && (Toolchain::of(program).is_some() || CompilerCache::of(program).is_some()))
+        || path().is_some_and(|path| search::is_shim(&path))
 }
 
 /// A shim lets probes and preprocessing through at once.
@@ -117,7 +111,9 @@ pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     match names[..] {
         [cmake, "-E", mode] if BuildTool::of(cmake) == Some(BuildTool::Cmake) => !runs_others(mode),
         [name, ..] => {
-            name.rsplit('-').take(2).any(|word| ["ar", "ranlib"].contains(&word)) || LIGHT.contains(&name)
+            // As in `x86_64-linux-gnu-gcc-ar-12`.
+            let tool = name.rsplit('-').find(|word| !word.starts_with(|first: char| first.is_ascii_digit()));
+            matches!(tool, Some("ar" | "ranlib")) || LIGHT.contains(&name)
         }
         [] => true,
     }
@@ -144,7 +140,7 @@ mod tests {
             ("cmake -E env python generate.py", (0, 1)),
             ("@ g++ -c a.cpp;./generate", (0, 1)),
         ] {
-            let listing = CommandCounts::of(&line.replace('@', ramjob.to_str().unwrap()), dir.path());
+            let listing = CommandCounts::of(&line.replace('@', ramjob.to_str().unwrap()), dir.path(), false);
             assert_eq!((listing.scheduled, listing.unscheduled), counts, "{line}");
         }
     }

@@ -1,19 +1,21 @@
 //! Whether ninja or make may start more commands than there are cores, and how many more.
 //!
 //! The scheduler can only order what the build tool has started. More waiting shims let a small compile
-//! fill a gap, and a long one start early. That is safe if nearly every command waits for a grant.
+//! fill a gap, and a long one start early. That is safe if each command waits for its turn. Below ninja the
+//! hook sees to that. Otherwise the list of commands must show that nearly all of them are compiles behind shims.
 
-use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use jobserver_broker::model::Bytes;
 use jobserver_broker::tuning::shim::*;
 use platform::memory::Limits;
 use platform::process::ProcessId;
 use platform::{files, system, terminal};
 
+use super::BuildCall;
 use super::listing::CommandCounts;
 use crate::buildtool::{MakeArgs, NinjaArgs, cmake_makefiles, ninja_log};
 use crate::context::Session;
@@ -24,54 +26,60 @@ pub struct LookAhead {
     pub ahead: u32,
     /// About how many compiles and links there are to do.
     pub compiles: u32,
-    /// Every command waits for a grant, or needs next to nothing.
-    pub is_all_shimmed: bool,
 }
 
-pub fn plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> LookAhead {
-    try_plan(session, ninja, line).unwrap_or_else(|| {
-        log::debug!(
-            "ninja: does not run ahead, since it has little to do, or its commands cannot be listed yet"
-        );
-        LookAhead::default()
-    })
-}
-
-fn try_plan(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<LookAhead> {
+/// `holds_steps` says that the hook will hold each command that is no compile.
+pub fn for_ninja(session: &Session, ninja: &Path, line: &NinjaArgs, holds_steps: bool) -> LookAhead {
     let width = session.build.width();
-    if has_only_quick_commands(&line.manifest()?, &line.dir, width) == Some(true) {
-        return None;
+    let Some(manifest) = line.manifest() else {
+        log::debug!("ninja: does not run ahead, since its manifest is no plain file");
+        return LookAhead::default();
+    };
+    if has_only_quick_commands(&manifest, &line.dir, width) == Some(true) {
+        log::debug!("ninja: does not run ahead, since its log shows only quick commands");
+        return LookAhead::default();
     }
-    let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
-    // A manifest that is about to be made again says nothing of the commands that will run. With
-    // CONFIGURE_DEPENDS, CMake's always looks stale. Regenerating that one is harmless, so it is done first.
+    let Some((pending, listing)) = list_commands(session, ninja, line, holds_steps) else {
+        log::debug!("ninja: has little to do, or its commands cannot be listed yet");
+        return LookAhead { ahead: if holds_steps { affordable(session, false) } else { 0 }, compiles: 0 };
+    };
+    log::debug!("ninja: {} commands wait for a grant, and {} do not", listing.scheduled, listing.unscheduled);
+    LookAhead {
+        ahead: if holds_steps || listing.is_safe_to_run_ahead(width) {
+            affordable(session, listing.has_ccache)
+        } else {
+            0
+        },
+        compiles: listing.scheduled.min(pending),
+    }
+}
+
+/// How many commands ninja has to run, and what all of its commands are. `None` if it has no more to run than the
+/// build is wide, or is about to make its manifest again.
+fn list_commands(
+    session: &Session,
+    ninja: &Path,
+    line: &NinjaArgs,
+    has_hook: bool,
+) -> Option<(u32, CommandCounts)> {
+    let width = session.build.width();
+    // With CONFIGURE_DEPENDS, CMake's manifest always looks stale.
     let pending = if line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists() {
-        line.regenerate(ninja)?;
+        // Without the hook the list must be right, and making that manifest again is harmless.
+        if !has_hook {
+            line.regenerate(ninja)?;
+        }
         // Under another name the manifest is no target, so the dry run gets past it.
         let alias = session.scratch.make().ok()?.join(format!("alias-{}.ninja", ProcessId::current()));
         files::alias(&std::path::absolute(line.manifest()?).ok()?, &alias).ok()?;
         pending(ninja, &NinjaArgs { file: Some(alias), ..line.clone() }).filter(|&pending| pending > width)?
     } else {
         let pending = pending(ninja, line).filter(|&pending| pending > width)?;
-        self::pending(ninja, &manifest).is_none().then_some(pending)?
+        let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
+        (has_hook || self::pending(ninja, &manifest).is_none()).then_some(pending)?
     };
-    let listing =
-        CommandCounts::of(&String::from_utf8_lossy(&line.ask(ninja, &["-t", "commands"])?), &line.dir);
-    let is_safe = listing.is_safe_to_run_ahead(width);
-    log::debug!(
-        "ninja: {} commands wait for a grant and {} do not, so running ahead is safe: {is_safe}",
-        listing.scheduled,
-        listing.unscheduled
-    );
-    Some(LookAhead {
-        ahead: match listing.unscheduled - listing.adoptable {
-            _ if is_safe => affordable(session, listing.has_ccache),
-            others if others <= width && listing.adoptable > 0 => affordable_when_adopted(session),
-            _ => 0,
-        },
-        compiles: (listing.scheduled + listing.adoptable).min(pending),
-        is_all_shimmed: listing.unscheduled == 0,
-    })
+    let commands = line.ask(ninja, &["-t", "commands"])?;
+    Some((pending, CommandCounts::of(&String::from_utf8_lossy(&commands), &line.dir, has_hook)))
 }
 
 /// Whether ninja's log shows that no order of the commands could gain the time that asking ninja takes. Each
@@ -90,9 +98,8 @@ fn has_only_quick_commands(manifest: &Path, dir: &Path, width: u32) -> Option<bo
     Some(edges >= FEWEST_EDGES_TO_MATTER && 2 * logged >= edges && long <= width)
 }
 
-/// How many recipes the program `make` may start beyond the build's width, on a makefile that CMake
-/// generated. `options` are its arguments but for the goals.
-pub fn plan_for_make(session: &Session, make: &Path, line: &MakeArgs, options: &[OsString]) -> Option<u32> {
+/// How many recipes make may start beyond the build's width, on a makefile that CMake generated.
+pub fn for_make(call: &BuildCall<'_>, line: &MakeArgs) -> Option<u32> {
     const CHECK: &str = "cmake_check_build_system";
     let makefile = String::from_utf8_lossy(&line.makefile_text()).into_owned();
     // Makefiles that are about to be made again say nothing of the commands that will run. So the check that
@@ -101,7 +108,8 @@ pub fn plan_for_make(session: &Session, make: &Path, line: &MakeArgs, options: &
         line.goals.first().filter(|goal| *goal != "install").map_or(Some("all"), |goal| goal.to_str())?;
     let mut rules = makefile.lines().filter_map(|line| line.split_once(':'));
     rules.any(|(target, needs)| (target.trim(), needs.trim()) == (goal, CHECK)).then_some(())?;
-    let mut check = Command::new(make);
+    let (session, mut check) = (call.session, Command::new(&call.tool.real));
+    let options = call.rest.iter().filter(|word| !line.goals.contains(word));
     let output =
         check.args(options).args(["--no-print-directory", CHECK]).stdin(Stdio::null()).output().ok()?;
     // The build itself repeats an error.
@@ -113,7 +121,7 @@ pub fn plan_for_make(session: &Session, make: &Path, line: &MakeArgs, options: &
     );
 
     let tree = cmake_makefiles::tree_of(&makefile)?;
-    let listing = CommandCounts::of(&cmake_makefiles::commands(&tree)?, &tree);
+    let listing = CommandCounts::of(&cmake_makefiles::commands(&tree)?, &tree, call.tool.hook.is_some());
     let width = session.build.width();
     (listing.is_safe_to_run_ahead(width) && listing.scheduled > width)
         .then(|| affordable(session, listing.has_ccache))
@@ -140,25 +148,31 @@ fn pending(ninja: &Path, line: &NinjaArgs) -> Option<u32> {
     read.ok().and_then(|()| str::from_utf8(&start).ok()?.trim().parse().ok())
 }
 
-/// How many waiting commands the limits on memory, processes and open files allow.
+/// How many waiting commands are worth having, and take no more than a few percent of the memory.
 pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
-    let width = u64::from(session.build.width());
     // A waiting command is a shell and a shim, and with ccache two more.
-    let (memory_each, processes_each) =
-        if has_ccache { (MEMORY_PER_WAITING_CCACHE, 4) } else { (MEMORY_PER_WAITER, 2) };
+    let room = if has_ccache {
+        room_for(session, MEMORY_PER_WAITING_CCACHE, 4)
+    } else {
+        room_for(session, MEMORY_PER_WAITER, 2)
+    };
+    room.min((LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD))
+}
+
+/// The most waiting commands that there may be, where the build itself has asked for that many.
+pub fn most_waiters(session: &Session) -> u32 {
+    room_for(session, MEMORY_PER_WAITER.scaled(0.25), 2)
+}
+
+/// How many commands of this size the limits on memory, processes and open files allow beside those that run.
+fn room_for(session: &Session, memory_each: Bytes, processes_each: u64) -> u32 {
+    let width = u64::from(session.build.width());
     let limits = [
-        u64::from(LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD.into()),
         Limits::own().tightest().map_or(0, |reading| reading.available().0 / memory_each.0),
         system::spare_processes().saturating_sub(PROCESSES_PER_COMPILE * width)
             / (PROCESS_MARGIN * processes_each),
         (system::open_file_limit().saturating_sub(RESERVED_FILES) / 2).saturating_sub(width),
+        u64::from(u16::MAX),
     ];
     limits.into_iter().min().unwrap_or(0) as u32
-}
-
-/// The same for compilers that are stopped only once they run. They hold more, and after an error ninja
-/// waits for them all, so there are no more of them than cores.
-fn affordable_when_adopted(session: &Session) -> u32 {
-    let by_memory = session.memory().0 / MEMORY_PER_WAITING_COMPILER.0;
-    affordable(session, false).min(session.build.width()).min(by_memory as u32)
 }

@@ -28,7 +28,7 @@ pub fn note(session: &Session, line: &NinjaArgs, has_much_to_do: bool) -> Option
             remedy: remedy(line, &name, pool.depth, width),
             depth: pool.depth,
             package: session.package.clone(),
-            files: pool.files.iter().map(|file| name_of(file).to_owned()).collect(),
+            files: Some(pool.files.iter().map(|file| name_of(file).to_owned()).collect()),
         };
         narrowing.note(session);
     }

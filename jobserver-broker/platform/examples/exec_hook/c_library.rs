@@ -1,0 +1,150 @@
+//! What the hook needs of the C library. It keeps to what glibc 2.17 and musl both have.
+
+use core::cell::Cell;
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::sync::atomic::{AtomicPtr, Ordering};
+use core::{mem, ptr};
+
+/// C strings, up to a null pointer.
+pub type List = *const *const c_char;
+
+pub const E2BIG: c_int = 7;
+const RTLD_NEXT: *mut c_void = -1_isize as _;
+const READ_AND_WRITE: c_int = 3;
+const PRIVATE_AND_ANONYMOUS: c_int = 0x22;
+
+unsafe extern "C" {
+    static mut environ: List;
+    fn __errno_location() -> *mut c_int;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, file: c_int, from: i64)
+    -> *mut c_void;
+    fn munmap(at: *mut c_void, size: usize) -> c_int;
+}
+
+pub fn errno() -> &'static Cell<c_int> {
+    // SAFETY: this is the calling thread's own number, and a `Cell` cannot leave the thread.
+    unsafe { &*__errno_location().cast() }
+}
+
+/// This process's environment. bash has a `getenv` and an `unsetenv` of its own, so the hook calls neither.
+pub fn own_variables() -> List {
+    // SAFETY: the C library defines it.
+    unsafe { environ }
+}
+
+/// Declares the functions that the hook stands in front of.
+macro_rules! next_functions {
+    ($($name:ident: fn($($parameter:ty),*) -> $result:ty,)*) => {
+        pub struct NextFunctions {
+            $($name: AtomicPtr<c_void>,)*
+            is_glibc: AtomicPtr<c_void>,
+        }
+
+        pub static NEXT: NextFunctions = NextFunctions {
+            $($name: AtomicPtr::new(ptr::null_mut()),)*
+            is_glibc: AtomicPtr::new(ptr::null_mut()),
+        };
+
+        impl NextFunctions {
+            /// `dlsym` takes a lock, so it is called as the hook loads, and not after a `vfork`.
+            pub fn look_up(&self) {
+                // SAFETY: each name ends in a zero byte.
+                let find = |name: &str| unsafe { dlsym(RTLD_NEXT, name.as_ptr().cast()) };
+                self.is_glibc.store(find("gnu_get_libc_version\0"), Ordering::Relaxed);
+                $(self.$name.store(find(concat!(stringify!($name), "\0")), Ordering::Relaxed);)*
+            }
+
+            $(pub fn $name(&self) -> unsafe extern "C" fn($($parameter),*) -> $result {
+                // Another library may start a program as it loads, before the hook has.
+                if self.$name.load(Ordering::Relaxed).is_null() {
+                    self.look_up();
+                }
+                // SAFETY: every C library has a function of this name and type.
+                unsafe { mem::transmute::<*mut c_void, _>(self.$name.load(Ordering::Relaxed)) }
+            })*
+        }
+    };
+}
+
+next_functions! {
+    execve: fn(*const c_char, List, List) -> c_int,
+    execvpe: fn(*const c_char, List, List) -> c_int,
+    posix_spawn: fn(*mut c_int, *const c_char, *const c_void, *const c_void, List, List) -> c_int,
+    posix_spawnp: fn(*mut c_int, *const c_char, *const c_void, *const c_void, List, List) -> c_int,
+    system: fn(*const c_char) -> c_int,
+    popen: fn(*const c_char, *const c_char) -> *mut c_void,
+}
+
+/// Where the C library looks for programs when PATH is not set.
+pub fn default_path() -> &'static [u8] {
+    let is_musl = NEXT.is_glibc.load(Ordering::Relaxed).is_null();
+    if is_musl { b"/usr/local/bin:/bin:/usr/bin" } else { b"/bin:/usr/bin" }
+}
+
+/// Iterates over a [`List`].
+#[derive(Clone, Copy)]
+pub struct Words<'a>(Option<&'a *const c_char>);
+
+impl<'a> Words<'a> {
+    /// `list` is null, or it and its strings stay as they are for `'a`.
+    pub unsafe fn new(list: List) -> Self {
+        Self(unsafe { list.as_ref() })
+    }
+
+    /// The value of the variable `name`, where the words are an environment.
+    pub fn variable(mut self, name: &str) -> Option<&'a [u8]> {
+        self.find_map(|entry| value_of(entry, name))
+    }
+}
+
+impl<'a> Iterator for Words<'a> {
+    type Item = &'a CStr;
+
+    fn next(&mut self) -> Option<&'a CStr> {
+        let word = self.0.filter(|word| !word.is_null())?;
+        // SAFETY: a word that is not null is a C string, and another word follows it.
+        unsafe {
+            self.0 = ptr::from_ref(word).add(1).as_ref();
+            Some(CStr::from_ptr(*word))
+        }
+    }
+}
+
+/// The value in `NAME=VALUE`, if it has this `name`.
+pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}
+
+/// Memory from the kernel, for what is too large for the stack.
+pub struct Pages {
+    start: *mut c_void,
+    size: usize,
+}
+
+impl Pages {
+    pub fn new(size: usize) -> Option<Self> {
+        // SAFETY: an anonymous mapping touches no memory that is in use.
+        let start = unsafe { mmap(ptr::null_mut(), size, READ_AND_WRITE, PRIVATE_AND_ANONYMOUS, -1, 0) };
+        (start as isize != -1).then(|| Self { start, size })
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping has this size, and is filled with zeros.
+        unsafe { core::slice::from_raw_parts_mut(self.start.cast(), self.size) }
+    }
+
+    pub fn pointers(&mut self) -> &mut [*const c_char] {
+        // SAFETY: as above, and a page is aligned for any type.
+        unsafe { core::slice::from_raw_parts_mut(self.start.cast(), self.size / size_of::<usize>()) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        let error = errno().get();
+        // SAFETY: nothing borrows the mapping any more.
+        unsafe { munmap(self.start, self.size) };
+        errno().set(error);
+    }
+}

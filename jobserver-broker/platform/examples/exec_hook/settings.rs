@@ -1,0 +1,89 @@
+//! What ramjob has told the hook. It is kept in memory, so that it outlasts a cleaned environment.
+
+use core::cell::UnsafeCell;
+use core::ffi::{CStr, c_char};
+
+use crate::c_library::{Words, own_variables, value_of};
+use crate::text::PathText;
+use crate::variables::{HOOK, PRELOAD, SEPARATOR, STEPS};
+
+pub struct HookSettings {
+    /// The whole variable, with its name.
+    pub variable: &'static CStr,
+    pub library: &'static CStr,
+    pub tools: &'static [u8],
+    pub carriers: &'static [u8],
+    pub static_carriers: &'static [u8],
+    pub ramjob: &'static CStr,
+    /// The whole variable, if this process is a ninja that runs ahead.
+    pub steps: Option<&'static CStr>,
+}
+
+/// The variables are copied, since a program that sets its title writes over the originals.
+struct Copies {
+    hook: PathText,
+    steps: PathText,
+    library: PathText,
+}
+
+struct WrittenOnce(UnsafeCell<Copies>);
+
+// SAFETY: it is written only as the hook loads.
+unsafe impl Sync for WrittenOnce {}
+
+static COPIES: WrittenOnce = WrittenOnce(UnsafeCell::new(Copies {
+    hook: PathText::new(),
+    steps: PathText::new(),
+    library: PathText::new(),
+}));
+
+/// `None` if the library was loaded without its variable.
+pub fn current() -> Option<HookSettings> {
+    // SAFETY: see `WrittenOnce`.
+    let copies = unsafe { &*COPIES.0.get() };
+    let variable = copies.hook.get()?;
+    let mut fields = variable.to_bytes_with_nul().splitn(5, |&byte| byte == SEPARATOR).skip(1);
+    Some(HookSettings {
+        variable,
+        library: copies.library.get()?,
+        tools: fields.next()?,
+        carriers: fields.next()?,
+        static_carriers: fields.next()?,
+        ramjob: CStr::from_bytes_until_nul(fields.next()?).ok()?,
+        steps: copies.steps.get().filter(|steps| !steps.is_empty()),
+    })
+}
+
+/// Copies the hook's variables, and leaves the environment as it would have been without the hook.
+///
+/// No other thread may be running.
+pub unsafe fn take_from_environment() -> Option<()> {
+    let list = own_variables().cast_mut();
+    // SAFETY: this is the only thread.
+    let (copies, variables) = unsafe { (&mut *COPIES.0.get(), Words::new(list)) };
+    let library = variables.variable(HOOK)?.split(|&byte| byte == SEPARATOR).next()?;
+    let mut kept = 0;
+    for entry in variables {
+        if value_of(entry, HOOK).is_some() {
+            copies.hook.join(&[entry.to_bytes()]);
+            copies.library.join(&[library]);
+        } else if value_of(entry, STEPS).is_some() {
+            copies.steps.join(&[entry.to_bytes()]);
+        } else if value_of(entry, PRELOAD) != Some(library) {
+            let others =
+                value_of(entry, PRELOAD).and_then(|all| all.strip_suffix(library)?.strip_suffix(b":"));
+            let (start, others): (*const c_char, _) = (entry.as_ptr(), others.map(<[u8]>::len));
+            // SAFETY: the list and its strings are writable, and both places lie within them.
+            unsafe {
+                if let Some(length) = others {
+                    start.cast_mut().add(PRELOAD.len() + "=".len() + length).write(0);
+                }
+                list.add(kept).write(start);
+            }
+            kept += 1;
+        }
+    }
+    // SAFETY: the list has not grown.
+    unsafe { list.add(kept).write(core::ptr::null()) };
+    Some(())
+}

@@ -1,0 +1,16 @@
+//! Changing this process's own environment. That is sound only while it has one thread, so `main` does it first.
+#![allow(unsafe_code)]
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+/// Removes a variable, and returns its value.
+pub fn take(name: &str) -> Option<OsString> {
+    // SAFETY: see above.
+    env::var_os(name).inspect(|_| unsafe { env::remove_var(name) })
+}
+
+pub fn set(name: &str, value: impl AsRef<OsStr>) {
+    // SAFETY: see above.
+    unsafe { env::set_var(name, value) };
+}

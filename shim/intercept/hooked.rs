@@ -1,0 +1,67 @@
+//! What the binary does when the hook has started it in place of another program.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use anyhow::Result;
+use platform::exit;
+use platform::files::name_of;
+use platform::hook::Redirection;
+
+use super::{build_tool, compiler, launcher};
+use crate::buildtool::BuildTool;
+use crate::console::ending;
+use crate::context::{Session, search, session, settings};
+use crate::exec::step;
+use crate::toolchain::{CompilerCache, RUSTC_WRAPPERS, Toolchain};
+use crate::tools::listing::CommandCounts;
+use crate::tools::{CalledTool, WayIn};
+
+/// `words` are the ones that the other program was to get, with its name first.
+pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
+    let (name, args) = words.split_first().map_or((program.as_os_str(), words), |(name, args)| (name, args));
+    let mut as_called = exit::command_named(&program, name);
+    as_called.args(args);
+    let session = Session::supervised();
+    // A daemon or a background job has outlived its build.
+    let is_left_over = session.is_none() && env::var_os(session::VARIABLE).is_some();
+    // A shim in PATH knows best which tool it stands for.
+    if is_left_over || settings::is_disabled() || search::is_shim(&program) {
+        return ending::replace_with(&mut as_called);
+    }
+    let cwd = settings::working_dir();
+    if let Some(kind) = BuildTool::of(&program) {
+        return build_tool::run(CalledTool::new(kind, name, program, WayIn::Hook), args);
+    } else if Toolchain::of(&program).is_some() {
+        if let Ok(real) = search::real(program.as_os_str()) {
+            return compiler::run(real.call(args.to_vec(), &cwd).called_as(program, vec![name.into()]), None);
+        }
+    } else if CompilerCache::of(&program).is_some() || RUSTC_WRAPPERS.contains(&name_of(&program)) {
+        if let Some(call) = launcher::compiler_call(&[&[program.into()], args].concat()) {
+            return compiler::run(call, None);
+        }
+    } else if let Some(session) = session {
+        return run_other_program(&session, as_called, steps.as_deref(), &cwd);
+    }
+    ending::replace_with(&mut as_called)
+}
+
+/// Runs the shell for a command that ninja has started ahead of time, or a program whose name is only like a tool's.
+/// `steps` is how many of that ninja's commands may run at once.
+fn run_other_program(
+    session: &Session,
+    mut command: Command,
+    steps: Option<&OsStr>,
+    cwd: &Path,
+) -> Result<ExitStatus> {
+    if let Some(most) = steps.and_then(|steps| steps.to_str()?.parse().ok()) {
+        let text = command.get_args().last().unwrap_or_default().to_string_lossy();
+        if !CommandCounts::is_one_scheduled(&text, cwd) {
+            step::wait_for_a_core(session, most);
+        }
+    }
+    session.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+    ending::replace_with(&mut command)
+}

@@ -1,0 +1,140 @@
+//! One call of a build tool.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::Command;
+
+use platform::exit;
+use platform::files::{self, name_of};
+use platform::hook::Redirection;
+
+use crate::buildtool::{BuildTool, DashJ, Jobs};
+use crate::context::ceiling::{MAX_JOBS, OWN_MAX_JOBS};
+use crate::context::narrowing::Narrowing;
+use crate::context::shims::real_paths;
+use crate::context::{Hook, Session, callers, search};
+
+/// How ramjob came to stand in for a tool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WayIn {
+    /// Through a link that has the tool's name.
+    Link,
+    /// As `ramjob NAME`.
+    Launcher,
+    Hook,
+}
+
+/// A build tool, and how it was called.
+pub struct CalledTool {
+    pub kind: BuildTool,
+    pub name: OsString,
+    pub real: PathBuf,
+    pub way_in: WayIn,
+    /// The hook that the real tool is to load.
+    pub hook: Option<Hook>,
+}
+
+impl CalledTool {
+    pub fn new(kind: BuildTool, name: &OsStr, real: PathBuf, way_in: WayIn) -> Self {
+        Self { kind, name: name.to_owned(), real, way_in, hook: None }
+    }
+
+    /// The real tool. If it loads the hook it needs no shims in PATH, and does not see them.
+    pub fn command(&self) -> Command {
+        let mut command = self.named(self.hook.is_some());
+        if self.hook.as_ref().is_some_and(|hook| hook.give(&mut command)) {
+            search::hide_shims(&mut command);
+        }
+        command
+    }
+
+    /// The command for configuring a tree, which must find the real compilers and store their paths.
+    pub fn without_shims(&self, args: &[OsString]) -> Command {
+        let mut command = self.named(true);
+        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"_RAMJOB_"));
+        let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
+        command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
+        search::hide_shims(&mut command).args(args.iter().map(|arg| real_paths::in_argument(arg)));
+        self.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+        command
+    }
+
+    /// make hands the name that it was called by to its makefile, as `$(MAKE)`. CMake looks its name up in PATH, to
+    /// find its own files, so it keeps that name only where it will find no shim.
+    fn named(&self, hides_shims: bool) -> Command {
+        let is_a_shims_path = files::is_path(&self.name) && search::is_shim(self.name.as_ref());
+        let finds_itself = || {
+            let in_path = || search::first_without_shims(name_of(&self.name), &search::path());
+            hides_shims && (files::is_path(&self.name) || in_path().as_ref() == Some(&self.real))
+        };
+        let keeps_name = self.way_in == WayIn::Hook || self.kind == BuildTool::Make || finds_itself();
+        exit::command_named(
+            &self.real,
+            if keeps_name && !is_a_shims_path { &self.name } else { self.real.as_os_str() },
+        )
+    }
+
+    /// The command that calls this shim again, in the same way.
+    pub fn again(&self) -> std::io::Result<Command> {
+        let called = |name: &OsStr| files::own_program().map(|own| exit::command_named(own, name));
+        match self.way_in {
+            WayIn::Link => called(&self.name),
+            WayIn::Launcher => called("ramjob".as_ref()).map(|mut command| {
+                command.arg(&self.name);
+                command
+            }),
+            WayIn::Hook => Redirection::command(&self.real, &self.name),
+        }
+    }
+}
+
+/// A build tool that is about to build, under a supervisor.
+pub struct BuildCall<'a> {
+    pub session: &'a Session,
+    pub tool: &'a CalledTool,
+    pub args: &'a [OsString],
+    /// The `-j` among the arguments, and the others.
+    pub jobs: Option<Jobs>,
+    pub rest: Vec<OsString>,
+}
+
+impl<'a> BuildCall<'a> {
+    pub fn new(session: &'a Session, tool: &'a CalledTool, args: &'a [OsString]) -> Self {
+        let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
+        Self { session, tool, args, jobs, rest }
+    }
+
+    /// Whether `jobs` is only a setup.py's guess at how many compiles fit in memory, which ramjob may widen.
+    ///
+    /// A `-j1` may be there because the steps must not overlap, so it is a guess only if it is a `MAX_JOBS` that the
+    /// package itself has set. A `MAX_JOBS` that the package was given is somebody's wish, unless it is ramjob's.
+    pub fn is_a_guess(jobs: Jobs) -> bool {
+        let Some(packager) = callers::calling_packager() else { return false };
+        let max_jobs = env::var(MAX_JOBS).ok().filter(|text| text.trim().parse().ok() == jobs.count());
+        match max_jobs {
+            Some(_) if packager.initial_variable(MAX_JOBS) != max_jobs => true,
+            _ if jobs == Jobs::Count(1) => false,
+            Some(_) => env::var(OWN_MAX_JOBS).ok() == max_jobs,
+            None => true,
+        }
+    }
+
+    /// Notes a `-j1` that a Python package has chosen, so that the summary can say what it cost.
+    pub(super) fn note_if_a_package_is_serial(&self) {
+        if self.jobs == Some(Jobs::Count(1))
+            && self.session.build.width() > 1
+            && callers::calling_packager().is_some()
+        {
+            let narrowing = Narrowing {
+                cause: format!("the -j1 that the package gave to {}", name_of(&self.tool.real)),
+                remedy: "if its steps are safe side by side, have it pass more, as many do for MAX_JOBS"
+                    .into(),
+                depth: 1,
+                package: self.session.package.clone(),
+                files: None,
+            };
+            narrowing.note(self.session);
+        }
+    }
+}

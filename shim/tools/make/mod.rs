@@ -1,0 +1,65 @@
+//! How many recipes make may run at once.
+//!
+//! Many makefiles are right only in the order of a serial make, even those that CMake writes. So make runs as it was
+//! asked to, with three exceptions. It is widened under `parallel_make`, and where a setup.py has guessed a `-j` for
+//! CMake's makefiles. And a `-j` above ramjob's `--jobs`, or with no limit, is lowered.
+
+use std::cell::LazyCell;
+use std::env;
+
+use jobserver_broker::model::Event;
+
+use super::{BuildCall, Declined, Plan, look_ahead};
+use crate::buildtool::{Jobs, JobserverOffer, MakeArgs, Makeflags};
+
+const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
+
+pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
+    let (session, line, inherited) = (call.session, MakeArgs::read(&call.rest), Makeflags::inherited());
+    let is_cmakes = LazyCell::new(|| line.makefile_text().starts_with(CMAKES_FIRST_LINE));
+    let may_widen = session.settings.parallel_make && !line.cleans_first();
+    let shares = match inherited.offer() {
+        Some(JobserverOffer::ToAllMakefiles) => true,
+        Some(JobserverOffer::ToCmakeMakefiles) => *is_cmakes,
+        None => inherited.has_jobserver(),
+    };
+    let exported =
+        || inherited.jobs().filter(|_| !inherited.has_jobserver()).or(Makeflags::of("GNUMAKEFLAGS").jobs());
+    let width = session.build.width();
+    let widen = |asked: u32, offer| {
+        let ahead = is_cmakes.then(|| look_ahead::for_make(call, &line)).flatten();
+        let jobs = (width + ahead.unwrap_or(0)).max(asked.min(session.cap.unwrap_or(asked)));
+        Plan::Jobserver { jobs, offer, runs_ahead: ahead.is_some(), is_lowered: jobs < asked }
+    };
+    let lower = |jobs, offer| Plan::Jobserver { jobs, offer, runs_ahead: false, is_lowered: true };
+    let is_a_guess = |jobs| width > 1 && call.jobs == Some(jobs) && BuildCall::is_a_guess(jobs) && *is_cmakes;
+    match call.jobs.or_else(exported) {
+        // A make with no limit has no jobserver, so its links must not find one.
+        Some(Jobs::Unlimited) => {
+            let most = session.cap.unwrap_or_else(|| width + look_ahead::affordable(session, false));
+            Ok(lower(most, Some(JobserverOffer::ToAllMakefiles)))
+        }
+        // A hand-written makefile further down must stay serial, and only the hook is sure to bring it to a shim.
+        Some(Jobs::Count(1)) if call.tool.hook.is_some() && is_a_guess(Jobs::Count(1)) => {
+            Ok(widen(1, Some(JobserverOffer::ToCmakeMakefiles)))
+        }
+        Some(Jobs::Count(1)) => {
+            call.note_if_a_package_is_serial();
+            Err(Declined::Serial)
+        }
+        Some(jobs @ Jobs::Count(count)) if is_a_guess(jobs) => Ok(widen(count, None)),
+        Some(jobs) => session
+            .cap
+            .filter(|&cap| jobs.exceeds(cap))
+            .map(|cap| lower(cap, None))
+            .ok_or(Declined::WithinTheCeiling),
+        None if shares => Err(Declined::SharesAJobserver),
+        None if may_widen && width > 1 => Ok(widen(1, Some(JobserverOffer::ToAllMakefiles))),
+        None => {
+            if !session.settings.parallel_make && env::var_os("MAKELEVEL").is_none() {
+                session.log(Event::SerialMake);
+            }
+            Err(Declined::Serial)
+        }
+    }
+}

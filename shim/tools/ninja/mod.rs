@@ -1,0 +1,67 @@
+//! How many commands ninja may start.
+
+mod pools;
+
+use std::path::Path;
+use std::{fs, thread};
+
+use jobserver_broker::model::Event;
+use platform::hook::Loading;
+
+use super::{BuildCall, Declined, Plan, look_ahead};
+use crate::buildtool::{Jobs, Makeflags, NinjaArgs};
+use crate::context::queries;
+
+/// Plans for the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if that
+/// is known.
+pub fn plan(call: &BuildCall<'_>, ninja: &Path, line: Option<&NinjaArgs>) -> Result<Plan, Declined> {
+    let (session, width, inherited) = (call.session, call.session.build.width(), Makeflags::inherited());
+    let has_usable_jobserver = inherited.suits_ninja() && inherited.offer().is_none();
+    if call.jobs.is_none() && has_usable_jobserver && queries::is_at_least(session, ninja, [1, 13]) {
+        return Err(Declined::SharesAJobserver);
+    }
+    let typed = call.jobs.filter(|&jobs| !BuildCall::is_a_guess(jobs));
+    if typed.is_some_and(|jobs| !jobs.exceeds(width.max(2) - 1)) {
+        call.note_if_a_package_is_serial();
+        return Err(Declined::NarrowerThanTheBuild);
+    }
+    let holds_steps = call.tool.hook.is_some() && Loading::of(ninja) == Loading::Loads;
+    let look = line.map(|line| look_ahead::for_ninja(session, ninja, line, holds_steps)).unwrap_or_default();
+    line.and_then(|line| pools::note(session, line, look.compiles > 0));
+    if look.compiles > 0 {
+        session.log(Event::Expected { jobs: look.compiles });
+    }
+
+    // What ninja would run at once by itself, as far as there is room for so many shims.
+    let asked = match call.jobs.unwrap_or_else(default_jobs) {
+        Jobs::Count(count) if count <= width => count,
+        Jobs::Count(count) => count.min(width + look_ahead::most_waiters(session)),
+        Jobs::Unlimited => width + look_ahead::affordable(session, false),
+    };
+    let allowed = match (call.jobs, session.cap) {
+        (None, Some(cap)) => cap,
+        (_, cap) => asked.max(width).min(cap.unwrap_or(u32::MAX)),
+    };
+    // Commands may wait for each other, so they are all started, and those above the ceiling are held for a time.
+    let jobs = (width + look.ahead).max(if holds_steps { asked.max(allowed) } else { allowed });
+    if jobs > allowed {
+        let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
+        Ok(Plan::RunAhead { jobs, steps: holds_steps.then_some(allowed), stops_at_a_failure })
+    } else if call.jobs.unwrap_or_else(default_jobs) == Jobs::Count(jobs) {
+        Err(Declined::WithinTheCeiling)
+    } else {
+        Ok(Plan::Jobs(jobs))
+    }
+}
+
+/// Whether `program` is a ninja itself, and not a script or a package manager's starter that runs one.
+pub fn reads_manifests(program: &Path) -> bool {
+    let names_one =
+        |code: Vec<u8>| !code.starts_with(b"#!") && memchr::memmem::find(&code, b"build.ninja").is_some();
+    fs::read(program).is_ok_and(names_one)
+}
+
+fn default_jobs() -> Jobs {
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    Jobs::Count(if cores <= 2 { cores + 1 } else { cores + 2 })
+}
