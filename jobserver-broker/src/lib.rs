@@ -10,14 +10,8 @@
 //! 6. [`brokering`]: the process that drives the scheduler for real builds, and its clients.
 
 pub mod brokering;
-#[cfg(target_os = "linux")]
-mod compat;
 pub mod model;
 pub mod scheduling;
 pub mod simulation;
 pub mod store;
 pub mod tuning;
-
-#[cfg(target_os = "linux")]
-#[doc(hidden)]
-pub use compat::*;

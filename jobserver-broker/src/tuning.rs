@@ -63,8 +63,6 @@ pub(crate) mod admission {
     pub const UNFINISHED_WEIGHT: f32 = 3.0;
     /// After this many kills, by anyone, a task runs alone.
     pub const MOST_KILLS: u32 = 4;
-    /// The same for an adopted task, each of whose kills stops its whole build tool.
-    pub const MOST_RESUMED_KILLS: u32 = 2;
     /// A task that the kernel killed above this share of the memory is the likely cause, and then runs alone.
     pub const LIKELY_CAUSE: f32 = 0.5;
 }
@@ -267,6 +265,9 @@ pub mod stall {
     pub const LONG_STALL: Duration = Duration::from_secs(12);
     /// Tasks that poll for a lock never stand quite still. They are given this many times as long.
     pub(crate) const POLLING_FACTOR: u32 = 5;
+    /// A command that spins looks busy. So beside busy ones a command waits for a core only this long while none
+    /// begins or ends, and twice as long each time after that.
+    pub(crate) const FIRST_CORE_WAIT: Duration = Duration::from_secs(15);
     /// How often processor time is read. The kernel counts it in hundredths of a second.
     pub(crate) const ACTIVITY_PERIOD: Duration = Duration::from_millis(400);
     /// Reading costs the broker time, so processes that stand still are read less and less often, up to this.
@@ -358,14 +359,8 @@ pub mod shim {
     pub const KILL_LAG: Duration = Duration::from_millis(300);
     /// The share of the memory that tests may fill, by their known peaks, with no need for a pause.
     pub const TESTS_SHARE: f64 = 0.85;
-    /// How long a build tool's shim waits to be told whose kill that was.
-    pub const NOTE_PATIENCE: Duration = Duration::from_secs(2);
-    /// How long a failed compiler's build tool is given to print that it was refused memory.
-    pub const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
     /// A crash counts as a failed allocation only if it left less than this share of the limit free.
     pub const SHORT_SHARE: f64 = 0.15;
-    /// A build tool is resumed at most this often. Each file can cause only a few of those.
-    pub const MOST_RESUMES: u32 = 50;
     /// The supervisor finds a compiler up to this long after it began, by when a quick one may have written its output.
     pub const ADOPTION_LAG: Duration = Duration::from_millis(500);
 

@@ -2,7 +2,6 @@
 
 use std::process::{Command, ExitStatus};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,13 +15,6 @@ use crate::console::ending;
 
 /// A shim may run its tool several times, and must miss no request to end in between.
 static NOTICES: OnceLock<Notices> = OnceLock::new();
-static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// Whether this process has been asked to end since it first ran a tool.
-pub fn is_interrupted() -> bool {
-    IS_INTERRUPTED.load(Ordering::Relaxed)
-        || NOTICES.get().is_some_and(|notices| notices.take().next().is_some())
-}
 
 /// Runs `command` to its end, and forwards Ctrl-C and the like to it. `tick` is called ten times a second.
 pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> {
@@ -40,7 +32,6 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         }
         notices
             .take()
-            .inspect(|_| IS_INTERRUPTED.store(true, Ordering::Relaxed))
             .filter(|notice| !notice.from_terminal)
             .for_each(|notice| child.control(notice.request));
     }

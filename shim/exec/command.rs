@@ -91,12 +91,10 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
     let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
     let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
-    let request = Request {
-        gpu: (options.may_use_a_gpu || session.settings.gpu_tasks)
-            .then(|| gpu::spec(&session.settings, may_retry)),
-        is_timed: options.is_timed,
-        ..Request::of_command(unit.in_package(session.package.as_deref()), route, input)
-    };
+    let mut request = Request::of_command(unit.in_package(session.package.as_deref()), route, input);
+    request.task.traits.is_timed = options.is_timed;
+    request.gpu = (options.may_use_a_gpu || session.settings.gpu_tasks)
+        .then(|| gpu::spec(&session.settings, may_retry));
     grant::obey(&session, &call, request)
 }
 

@@ -1,6 +1,6 @@
 //! Logs that are cut short, torn, foreign or from a later release.
 
-use jobserver_broker::event::Event;
+use jobserver_broker::model::Event;
 use proptest::prelude::*;
 use serde_json::json;
 

@@ -3,8 +3,7 @@
 use std::fs;
 
 use harness::project;
-use jobserver_broker::event::{Binding, Ceiling, Event, Limit, Outcome, Route};
-use jobserver_broker::quantity::{BuildId, Bytes};
+use jobserver_broker::model::{Binding, BuildId, Bytes, Ceiling, Event, Limit, Outcome, Route};
 use serde_json::json;
 
 use crate::story::{Story, fixture, unit};
@@ -104,7 +103,10 @@ fn unwatched_memory_is_not_passed_off_as_a_peak() {
 fn a_file_that_cannot_fit_is_named_with_the_limit_of_that_moment() {
     let mut story = Story::new();
     story.start(1, "big.cu").phase(1, "cicc").phase(1, "ptxas").finish_as(1, Outcome::OutOfMemory, 16_000);
-    story.then(Event::Limited(Limit { size: Bytes::gib(64), origin: "the machine's memory".to_owned() }));
+    story.then(Event::Limited(Limit {
+        size: Bytes::gib(64),
+        origin: "the machine's memory".to_owned().into(),
+    }));
     story.end().report("").ok().says(
         "big.cu ran out of memory in ptxas for sm_80 at 15.6 GiB; the limit is 16.0 GiB (cgroup memory.max). \
          It does not fit even alone: raise that limit",
@@ -136,7 +138,7 @@ fn swap_with_memory_to_spare_calls_for_no_advice() {
 #[test]
 fn a_ceiling_holds_nothing_back_unless_there_are_more_files_than_it() {
     let mut story = Story::new();
-    story.header.ceiling = Some(Ceiling { jobs: 1, origin: "-j".to_owned() });
+    story.header.ceiling = Some(Ceiling { jobs: 1, origin: "-j".to_owned().into() });
     story.start(1, "a.cu").then(Event::Bound { by: Binding::Ceiling }).after(5).finish(1, 1);
     story.report("").ok().never_says("held the build back");
     story.start(2, "b.cu").report("").says("A ceiling of 1 (-j) held the build back for 5.0s");

@@ -3,10 +3,8 @@
 use std::fs;
 
 use harness::Outcome;
-use jobserver_broker::event::{Bypass, Event, Route};
-use jobserver_broker::monitor::Monitor;
-use jobserver_broker::quantity::JobId;
-use jobserver_broker::unit::{Kind, Unit};
+use jobserver_broker::model::{Bypass, Event, Route, TaskId, Unit, UnitKind};
+use platform::memory::Monitor;
 use tempfile::TempDir;
 
 use crate::story::{Story, unit};
@@ -76,7 +74,7 @@ impl Watched {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let monitor = self.monitor.get_or_insert_with(|| Monitor::new(self.root.path(), "self"));
+        let monitor = self.monitor.get_or_insert_with(|| Monitor::under(self.root.path(), "self"));
         self.story.after(1).then(Event::Machine(monitor.read().unwrap()))
     }
 }
@@ -181,7 +179,7 @@ fn two_nvcc_threads_are_not_the_floor() {
 #[test]
 fn a_paused_compile_beside_the_running_one_is_not_the_floor() {
     everywhere("failed", "", |build| {
-        build.story.start(1, "a.cu").start(2, "b.cu").then(Event::Paused { job: JobId(2) });
+        build.story.start(1, "a.cu").start(2, "b.cu").then(Event::Paused { job: TaskId(2) });
         build.reads(0, 8 * GIB);
         build.reads(2 * GIB, GIB);
     });
@@ -207,7 +205,7 @@ fn growth_off_the_floor_counts_even_below_an_earlier_peak() {
 
 #[test]
 fn compiling_nothing_fails_and_a_link_or_a_cache_look_up_is_nothing() {
-    for kind in [None, Some(Kind::Link), Some(Kind::Preprocess)] {
+    for kind in [None, Some(UnitKind::Link), Some(UnitKind::Preprocess)] {
         let reports = everywhere("failed", "", |build| {
             if let Some(kind) = kind {
                 build.story.queue_as(1, Unit { kind, ..unit("a") }, Route::Shim).grant(1, 1).finish(1, 1);

@@ -1,6 +1,6 @@
 //! The gate's annotations and step summary.
 
-use jobserver_broker::event::{Event, Outcome};
+use jobserver_broker::model::{Event, Outcome};
 
 use crate::story::{AWKWARD, Story};
 

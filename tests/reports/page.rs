@@ -1,7 +1,7 @@
 //! The HTML page, in a real browser.
 
 use harness::{Project, tools};
-use jobserver_broker::event::{Event, Outcome};
+use jobserver_broker::model::{Event, Outcome};
 use serde_json::{Value, json};
 
 use crate::story::{AWKWARD, Story, fixture};

@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use harness::{Project, project, wait_until};
-use jobserver_broker::event::{Binding, Event, Outcome, Route};
-use jobserver_broker::quantity::{Bytes, JobId, Millis};
+use jobserver_broker::model::{Binding, Bytes, Event, Millis, Outcome, Route, TaskId};
 
 use crate::story::{Story, unit};
 
@@ -22,8 +21,14 @@ fn midway() -> Story {
     story.then(Event::Expected { jobs: 10 }).start(1, "src/api.cu").start(2, "src/bwd.cu").after(60);
     story.finish(1, 500).start(3, "src/fwd.cu").phase(2, "ptxas").phase(3, "cicc").after(20);
     let (length, peak) = (Some(Millis(180_000)), Some(Bytes::gib(6)));
-    story.then(Event::Queued { job: JobId(4), unit: unit("src/split.cu"), route: Route::Shim, length, peak });
-    story.then(Event::Paused { job: JobId(3) }).then(Event::Bound { by: Binding::Memory });
+    story.then(Event::Queued {
+        job: TaskId(4),
+        unit: unit("src/split.cu"),
+        route: Route::Shim,
+        length,
+        peak,
+    });
+    story.then(Event::Paused { job: TaskId(3) }).then(Event::Bound { by: Binding::Memory });
     story.after(20).sample(&[(2, 9216), (3, 4096)]);
     story
 }

@@ -1,9 +1,10 @@
 //! Event logs that tell a made-up build.
 
 use harness::{Outcome as Ran, Project, project};
-use jobserver_broker::event::{Entry, Event, Header, LOG_VERSION, Limit, Outcome, Route, Vitals};
-use jobserver_broker::quantity::{BuildId, Bytes, JobId, Millis};
-use jobserver_broker::unit::Unit;
+use jobserver_broker::model::{
+    BuildId, Bytes, Event, LOG_VERSION, Limit, LogEntry, LogHeader, Millis, Outcome, Route, TaskId, Unit,
+    Vitals,
+};
 use serde_json::Value;
 
 /// File names that mean something to a browser, a CI runner or a terminal.
@@ -17,9 +18,9 @@ pub const AWKWARD: [&str; 6] = [
 ];
 
 pub struct Story {
-    pub header: Header,
+    pub header: LogHeader,
     now: u64,
-    entries: Vec<Entry>,
+    entries: Vec<LogEntry>,
 }
 
 pub fn unit(source: &str) -> Unit {
@@ -29,7 +30,7 @@ pub fn unit(source: &str) -> Unit {
 impl Story {
     /// A build named `demo`, on four cores, in a container of 16 GiB.
     pub fn new() -> Self {
-        let header = Header {
+        let header = LogHeader {
             version: LOG_VERSION,
             build: BuildId(0xabc),
             label: "demo".to_owned(),
@@ -38,12 +39,15 @@ impl Story {
             ceiling: None,
         };
         let mut story = Self { header, now: 0, entries: Vec::new() };
-        story.then(Event::Limited(Limit { size: Bytes::gib(16), origin: "cgroup memory.max".to_owned() }));
+        story.then(Event::Limited(Limit {
+            size: Bytes::gib(16),
+            origin: "cgroup memory.max".to_owned().into(),
+        }));
         story
     }
 
     pub fn then(&mut self, event: Event) -> &mut Self {
-        self.entries.push(Entry { at: Millis(self.now), event });
+        self.entries.push(LogEntry { at: Millis(self.now), event });
         self
     }
 
@@ -53,7 +57,7 @@ impl Story {
     }
 
     pub fn queue_as(&mut self, job: u64, unit: Unit, route: Route) -> &mut Self {
-        self.then(Event::Queued { job: JobId(job), unit, route, length: None, peak: None })
+        self.then(Event::Queued { job: TaskId(job), unit, route, length: None, peak: None })
     }
 
     pub fn queue(&mut self, job: u64, source: &str) -> &mut Self {
@@ -61,7 +65,7 @@ impl Story {
     }
 
     pub fn grant(&mut self, job: u64, threads: u32) -> &mut Self {
-        self.then(Event::Started { job: JobId(job), threads })
+        self.then(Event::Started { job: TaskId(job), threads })
     }
 
     pub fn start(&mut self, job: u64, source: &str) -> &mut Self {
@@ -69,12 +73,12 @@ impl Story {
     }
 
     pub fn phase(&mut self, job: u64, tool: &str) -> &mut Self {
-        self.then(Event::Phase { job: JobId(job), tool: tool.to_owned(), arch: Some("sm_80".to_owned()) })
+        self.then(Event::Phase { job: TaskId(job), tool: tool.to_owned(), arch: Some("sm_80".to_owned()) })
     }
 
     /// What some jobs hold, in MiB, of a budget of 15 GiB.
     pub fn sample(&mut self, jobs: &[(u64, u64)]) -> &mut Self {
-        let jobs: Vec<_> = jobs.iter().map(|&(job, mib)| (JobId(job), Bytes::mib(mib))).collect();
+        let jobs: Vec<_> = jobs.iter().map(|&(job, mib)| (TaskId(job), Bytes::mib(mib))).collect();
         self.then(Event::Sample { budget: Bytes::gib(15), held: jobs.iter().map(|job| job.1).sum(), jobs })
     }
 
@@ -84,7 +88,7 @@ impl Story {
     }
 
     pub fn finish_as(&mut self, job: u64, outcome: Outcome, peak_mib: u64) -> &mut Self {
-        self.then(Event::Finished { job: JobId(job), outcome, peak: Bytes::mib(peak_mib) })
+        self.then(Event::Finished { job: TaskId(job), outcome, peak: Bytes::mib(peak_mib) })
     }
 
     pub fn finish(&mut self, job: u64, peak_mib: u64) -> &mut Self {
@@ -96,7 +100,7 @@ impl Story {
     }
 
     pub fn log(&self) -> String {
-        let began = Entry { at: Millis(0), event: Event::Began(self.header.clone()) };
+        let began = LogEntry { at: Millis(0), event: Event::Began(self.header.clone()) };
         [&began]
             .into_iter()
             .chain(&self.entries)

@@ -6,9 +6,6 @@
 
 mod bytes;
 pub mod command_line;
-#[cfg(target_os = "linux")]
-#[doc(hidden)]
-pub mod compat;
 mod control;
 pub mod conventions;
 mod gpu;

@@ -1,7 +1,6 @@
 //! What shims and the broker say to each other.
 //!
-//! [`RELEASE`] is part of the socket's name, so each release runs a broker of its own. Programs that use
-//! the first release's API still send these messages as they were then, so a new field needs a default.
+//! [`RELEASE`] is part of the socket's name, so each release runs a broker of its own.
 
 use std::time::SystemTime;
 
@@ -37,7 +36,6 @@ pub struct BuildSpec {
     pub budget: Option<Limit>,
     pub profile: Option<RawPath>,
     /// Its clients want to be sent [`ToClient::Reason`].
-    #[serde(default)]
     pub wants_reasons: bool,
 }
 
@@ -66,6 +64,7 @@ pub struct TaskSpec {
     pub source_size: u64,
     pub route: Route,
     pub threads: Threads,
+    pub traits: TaskTraits,
     /// It was granted before, by a broker that died or ahead of a Ctrl-Z, and is running.
     pub running: bool,
     /// The compiler, if it is not the child of the process that asks.
@@ -75,25 +74,10 @@ pub struct TaskSpec {
     pub output: Option<RawPath>,
 }
 
-impl TaskSpec {
-    /// The messages that ask for a grant, from a client that can hold steps.
-    pub fn requests(&self, build: &BuildSpec) -> impl Iterator<Item = Message<ToBroker, StepOffer>> {
-        let has_lanes = self.unit.archs.len() > 1 || self.unit.can_thread();
-        let offer = has_lanes.then_some(Message::Step(StepOffer::AllowHolds));
-        offer.into_iter().chain([Message::Task(ToBroker::Acquire(build.clone(), self.clone()))])
-    }
-
-    /// The same from a client that also says the task's traits, and can hold steps of any task.
-    pub fn requests_with(&self, build: &BuildSpec, traits: TaskTraits) -> [ClientMessage; 2] {
-        [Message::Step(Message::Step(traits)), Message::Task(ToBroker::Acquire(build.clone(), self.clone()))]
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
     /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
-    #[serde(rename = "by_sigkill")]
     pub looks_killed: bool,
     /// The peak of its largest process, as the kernel counted it.
     pub largest: Bytes,
@@ -108,11 +92,17 @@ pub enum ToBroker {
     /// Ends every task of the open build, and refuses new ones.
     Abort,
     /// Answered by [`ToClient::Closed`] once the log and the history are saved.
-    Close { status: i32 },
+    Close {
+        status: i32,
+    },
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),
     /// Asks to run a task. A connection serves one task.
     Acquire(BuildSpec, TaskSpec),
+    /// Asks for a core for this process, which is a build tool's command but no task. It is answered by
+    /// [`ToClient::Grant`], and then counts until it exits, although the connection closes.
+    AwaitCore(BuildSpec, Process),
+    Gpu(GpuMessage),
     /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
     /// The shim gives its task up, and has cleaned up after it.
@@ -136,35 +126,31 @@ pub enum ToClient {
     Pause,
     Resume,
     Kill,
+    /// These steps stand still, whether or not the task is paused, until another list replaces this one.
+    Hold(Vec<u32>),
+    /// Every later attempt is to be lean.
+    BeLean,
+    /// The next attempt is to run on this GPU, with these variables set, or removed where they have no value.
+    UseGpu {
+        gpu: String,
+        variables: Vec<(String, Option<String>)>,
+    },
     /// The attempt was lost to memory: discard it, and wait for another grant.
     Again,
     /// The failure stands.
     Final,
-    /// Something to tell the person.
+    /// Something to tell the person when the task is over.
     Warn(String),
+    /// Something to tell the person at once.
+    Tell(String),
     /// Why the broker has decided as it has, for the debug log.
     Reason(String),
     /// The build was interrupted or killed.
     Abort,
 }
 
-/// What a client may say before [`ToBroker::Acquire`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StepOffer {
-    /// It obeys [`StepOrder`], so its task's architectures can be scheduled one by one.
-    AllowHolds,
-}
-
-/// Sent only to a client that has offered to obey it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StepOrder {
-    /// These steps stand still, whether or not the task is paused, until another list replaces this one.
-    Hold(Vec<u32>),
-}
-
 /// What a client says of its task's GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum GpuMessage {
     /// Before [`ToBroker::Acquire`]: the task may use one.
     Wanted(GpuSpec),
@@ -194,29 +180,4 @@ pub struct GpuShortage {
     pub names_the_gpu: bool,
     /// The size of the allocation that failed.
     pub asked: Option<Bytes>,
-}
-
-/// Sent only to a client whose task [can be lean](TaskTraits::can_be_lean), or [wants a GPU](GpuMessage::Wanted).
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum AttemptOrder {
-    /// Every later attempt is to be lean.
-    BeLean,
-    /// The next attempt is to run on this GPU, with these variables set, or removed where they have no value.
-    UseGpu { gpu: String, variables: Vec<(String, Option<String>)> },
-    /// Something to tell the person at once.
-    Tell(String),
-}
-
-/// All that a client may say, and all that it may hear.
-pub type ClientMessage = Message<ToBroker, Message<StepOffer, TaskTraits>>;
-pub type BrokerMessage = Message<ToClient, Message<StepOrder, AttemptOrder>>;
-
-/// Either kind of message. They are separate types so that programs which match on all of [`ToBroker`] or
-/// [`ToClient`] still compile.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Message<T, S> {
-    Task(T),
-    Step(S),
 }

@@ -24,11 +24,7 @@ pub struct TaskRequest {
 
 /// What a task's client knows, or can do, beyond what its route says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct TaskTraits {
-    /// It is adopted, but may be killed, since its build tool will be run again.
-    pub is_resumable: bool,
     /// It has a *lean* form, which trades time for memory and makes the same output.
     pub can_be_lean: bool,
     /// A time limit may run on while it is paused, as a test's does.

@@ -4,9 +4,7 @@
 use std::{io, thread};
 
 use anyhow::Result;
-use jobserver_broker::brokering::{
-    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, ToBroker, ToClient, WakingChannel,
-};
+use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, ToBroker, ToClient, WakingChannel};
 use jobserver_broker::model::{Bytes, Route, Unit};
 use platform::events;
 use platform::gpus::{Gpu, GpuFilter, GpuReader};
@@ -55,21 +53,20 @@ pub fn run_test(name: &str) -> Result<()> {
     );
     request.task.adopted = Some(worker);
     let mut wire = session.address.connect()?;
-    wire.send(&GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) }))?;
-    wire.send_all(request.task.requests_with(&session.build, request.traits()))?;
+    let wanted = GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) });
+    wire.send_all([ToBroker::Gpu(wanted), ToBroker::Acquire(session.build.clone(), request.task)])?;
 
     let reports = read_reports()?;
     let hear = || loop {
         let ready = events::wait([Some(wire.source()), Some(reports.source())], None);
-        for message in if ready[0] { wire.receive::<BrokerMessage>()? } else { Vec::new() } {
+        for message in if ready[0] { wire.receive()? } else { Vec::new() } {
             match message {
-                Message::Task(ToClient::Grant { .. }) => _ = print("run\n")?,
-                Message::Task(ToClient::Pause) => _ = worker.control(Control::Pause),
-                Message::Task(ToClient::Resume) => _ = worker.control(Control::Resume),
-                Message::Task(ToClient::Final | ToClient::Inside | ToClient::Abort) => return Ok(()),
-                Message::Task(ToClient::Reason(text)) => log::debug!("{name}: {text}"),
-                Message::Task(ToClient::Warn(text))
-                | Message::Step(Message::Step(AttemptOrder::Tell(text))) => say(text),
+                ToClient::Grant { .. } => _ = print("run\n")?,
+                ToClient::Pause => _ = worker.control(Control::Pause),
+                ToClient::Resume => _ = worker.control(Control::Resume),
+                ToClient::Final | ToClient::Inside | ToClient::Abort => return Ok(()),
+                ToClient::Reason(text) => log::debug!("{name}: {text}"),
+                ToClient::Warn(text) | ToClient::Tell(text) => say(text),
                 _ => {}
             }
         }
@@ -79,7 +76,12 @@ pub fn run_test(name: &str) -> Result<()> {
             worker.control(Control::Resume);
             let mut scan = ShortageScan::default();
             scan.feed(failures.join("\n").as_bytes());
-            wire.send_all([GpuMessage::Peak(peak)].into_iter().chain(scan.found.map(GpuMessage::Shortage)))?;
+            wire.send_all(
+                [GpuMessage::Peak(peak)]
+                    .into_iter()
+                    .chain(scan.found.map(GpuMessage::Shortage))
+                    .map(ToBroker::Gpu),
+            )?;
             let success = failures.is_empty();
             wire.send(&ToBroker::Exited(AttemptExit {
                 success,

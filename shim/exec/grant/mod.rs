@@ -9,11 +9,8 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jobserver_broker::brokering::{
-    AttemptExit, AttemptOrder, BrokerMessage, GpuMessage, GpuSpec, Message, StepOrder, TaskSpec, ToBroker,
-    ToClient, Wire,
-};
-use jobserver_broker::model::{Route, TaskTraits};
+use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::model::Route;
 use jobserver_broker::tuning::shim::MOST_BROKERS;
 use jobserver_broker::tuning::stall::SHORT_STALL;
 use platform::contain::Finished;
@@ -22,7 +19,6 @@ use platform::process::{Control, EndRequest, Process, ProcessId};
 use platform::terminal::Stream;
 use platform::tokens::Jobserver;
 use platform::{events, exit, files};
-use serde::Serialize;
 
 pub use self::request::Request;
 use super::attempt::{Attempt, AttemptInput};
@@ -43,7 +39,7 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
 }
 
 pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<ExitStatus> {
-    let (traits, Request { task, input, lean, gpu, .. }) = (request.traits(), request);
+    let Request { task, input, lean, gpu } = request;
     log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
     let mut runner = Runner {
         notices: Notices::catch(true)?,
@@ -52,7 +48,6 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
         call,
         input,
         task,
-        traits,
         lean,
         is_lean: false,
         gpu,
@@ -94,7 +89,6 @@ struct Runner<'a> {
     call: &'a CompilerCall,
     input: AttemptInput,
     task: TaskSpec,
-    traits: TaskTraits,
     lean: Option<Lean>,
     /// The broker has said that its attempts are to be lean.
     is_lean: bool,
@@ -193,7 +187,7 @@ impl Runner<'_> {
         self.attempt.iter_mut().for_each(|attempt| attempt.container.hold(steps));
     }
 
-    fn send(&self, message: &impl Serialize) {
+    fn send(&self, message: &ToBroker) {
         if let WaitsOn::Broker(wire) = &self.waits_on {
             // A broker that has died shows as the end of the connection.
             let _ = wire.send(message);
@@ -220,14 +214,12 @@ impl Runner<'_> {
         });
         if let Some(gpu) = &self.gpu {
             let placed = gpu.placed.clone().filter(|_| self.task.running);
-            self.send(&GpuMessage::Wanted(GpuSpec { placed, ..gpu.clone() }));
+            self.send(&ToBroker::Gpu(GpuMessage::Wanted(GpuSpec { placed, ..gpu.clone() })));
             if self.session.settings.gpu_pause {
-                self.send(&GpuMessage::MayMove);
+                self.send(&ToBroker::Gpu(GpuMessage::MayMove));
             }
         }
-        if let WaitsOn::Broker(wire) = &self.waits_on {
-            let _ = wire.send_all(self.task.requests_with(&self.session.build, self.traits));
-        }
+        self.send(&ToBroker::Acquire(self.session.build.clone(), self.task.clone()));
     }
 
     fn may_start_alone(&self) -> bool {
@@ -336,20 +328,9 @@ impl Runner<'_> {
     /// Acts on what the broker says. A status means that the compile is over.
     fn hear(&mut self) -> Result<Option<ExitStatus>> {
         let WaitsOn::Broker(wire) = &mut self.waits_on else { return Ok(None) };
-        let Ok(messages) = wire.receive::<BrokerMessage>() else { return Ok(self.replace_broker()) };
+        let Ok(messages) = wire.receive() else { return Ok(self.replace_broker()) };
         self.silent_brokers = 0;
         for message in messages {
-            let message = match message {
-                Message::Task(message) => message,
-                Message::Step(_) if self.interrupted.is_some() => continue,
-                Message::Step(order) => {
-                    match order {
-                        Message::Task(StepOrder::Hold(steps)) => self.hold(&steps),
-                        Message::Step(order) => self.prepare(order),
-                    }
-                    continue;
-                }
-            };
             match message {
                 ToClient::Grant { threads } if self.attempt.is_none() && self.interrupted.is_none() => {
                     self.start(threads)?
@@ -388,6 +369,14 @@ impl Runner<'_> {
                     self.killed = true;
                     self.control(Control::Kill);
                 }
+                ToClient::Hold(steps) if self.interrupted.is_none() => self.hold(&steps),
+                ToClient::BeLean => self.is_lean = true,
+                ToClient::UseGpu { gpu, variables } => {
+                    log::debug!("{}: is placed on {gpu}", self.task.unit.source);
+                    self.gpu.iter_mut().for_each(|spec| spec.placed = Some(gpu.clone()));
+                    self.gpu_variables = variables;
+                }
+                ToClient::Tell(text) => say(text),
                 ToClient::Again => self.discard(),
                 ToClient::Final => return Ok(Some(self.conclude())),
                 ToClient::Warn(text) => self.warnings.push(text),
@@ -396,19 +385,6 @@ impl Runner<'_> {
             }
         }
         Ok(None)
-    }
-
-    fn prepare(&mut self, order: AttemptOrder) {
-        match order {
-            AttemptOrder::BeLean => self.is_lean = true,
-            AttemptOrder::UseGpu { gpu, variables } => {
-                log::debug!("{}: is placed on {gpu}", self.task.unit.source);
-                self.gpu.iter_mut().for_each(|spec| spec.placed = Some(gpu.clone()));
-                self.gpu_variables = variables;
-            }
-            AttemptOrder::Tell(text) => say(text),
-            _ => {}
-        }
     }
 
     /// Finds or starts another broker, which takes the compile over as it is.
@@ -449,7 +425,7 @@ impl Runner<'_> {
             return false;
         }
         if let Some(shortage) = self.attempt.as_ref().filter(|_| !success).and_then(Attempt::gpu_shortage) {
-            self.send(&GpuMessage::Shortage(shortage));
+            self.send(&ToBroker::Gpu(GpuMessage::Shortage(shortage)));
         }
         let stops = if success { None } else { self.stopping_tool() };
         self.send(&ToBroker::Exited(AttemptExit { success, looks_killed, largest, stops }));

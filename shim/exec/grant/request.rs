@@ -18,7 +18,6 @@ pub struct Request {
     pub input: AttemptInput,
     pub lean: Option<Lean>,
     pub gpu: Option<GpuSpec>,
-    pub is_timed: bool,
 }
 
 impl Request {
@@ -38,6 +37,9 @@ impl Request {
             _ => Route::Shim,
         };
         let about = queries::about(session, &call.compiler);
+        // In front of sccache, other flags would make another key.
+        let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
+        let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
         let task = TaskSpec {
             unit: call.unit(&about).in_package(session.package.as_deref()),
             source_size: call.source_size(),
@@ -46,30 +48,32 @@ impl Request {
                 1 => session.threads,
                 processes => Threads::UpTo(processes),
             },
+            traits: TaskTraits { can_be_lean, ..TaskTraits::default() },
             running: false,
             adopted: None,
             // A daemon that this compile starts needs its TMPDIR for longer than the compile.
             temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
             output: call.output.clone().map(RawPath),
         };
-        // In front of sccache, other flags would make another key.
-        let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
         let input = saved.map_or(AttemptInput::Inherited, AttemptInput::Saved);
-        Ok(Self { task, input, lean, gpu: None, is_timed: false })
+        Ok(Self { task, input, lean, gpu: None })
     }
 
     /// A command keeps its TMPDIR, since what it leaves there may be its result.
     pub fn of_command(unit: Unit, route: Route, input: AttemptInput) -> Self {
         let (threads, running, adopted, temp_dir, output) = (Threads::Exactly(1), false, None, None, None);
-        let task = TaskSpec { unit, source_size: 0, route, threads, running, adopted, temp_dir, output };
-        Self { task, input, lean: None, gpu: None, is_timed: false }
-    }
-
-    pub fn traits(&self) -> TaskTraits {
-        let mut traits = TaskTraits::default();
-        traits.can_be_lean = matches!(self.lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
-        traits.is_timed = self.is_timed;
-        traits
+        let task = TaskSpec {
+            unit,
+            source_size: 0,
+            route,
+            threads,
+            traits: TaskTraits::default(),
+            running,
+            adopted,
+            temp_dir,
+            output,
+        };
+        Self { task, input, lean: None, gpu: None }
     }
 }
 

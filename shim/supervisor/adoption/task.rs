@@ -3,9 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Instant, SystemTime};
 
-use jobserver_broker::brokering::{
-    AttemptExit, BuildSpec, Message, StepOrder, TaskSpec, ToBroker, ToClient, Wire,
-};
+use jobserver_broker::brokering::{AttemptExit, BuildSpec, TaskSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
 use jobserver_broker::store::output;
 use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS};
@@ -22,7 +20,6 @@ pub struct AdoptedTask {
     pub found_at: Instant,
     /// The limits of its package.
     build: BuildSpec,
-    traits: TaskTraits,
     output: Option<RawPath>,
     /// It began no earlier than this.
     began: SystemTime,
@@ -37,22 +34,18 @@ pub struct AdoptedTask {
 }
 
 impl AdoptedTask {
-    /// It is stopped until its grant comes.
+    /// It runs on, unless the broker pauses it.
     pub fn compiler(process: Process, call: &CompilerCall, session: &Session) -> Self {
         let mut adopted = Self::new(process, queries::unit_of(session, call), session);
         (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
         adopted.task.threads = Threads::Exactly(call.sources_at_once());
-        // The broker hears of it first, so that somebody continues it if this process is killed.
         adopted.connect(session);
-        if adopted.wire.is_some() {
-            adopted.pause();
-        }
         adopted
     }
 
-    /// It runs on, unless the broker pauses it.
     pub fn command(process: Process, unit: Unit, traits: TaskTraits, session: &Session) -> Self {
-        let mut adopted = Self { traits, ..Self::new(process, unit, session) };
+        let mut adopted = Self::new(process, unit, session);
+        adopted.task.traits = traits;
         adopted.connect(session);
         adopted
     }
@@ -63,6 +56,7 @@ impl AdoptedTask {
             source_size: 0,
             route: Route::Adopted,
             threads: Threads::Exactly(1),
+            traits: TaskTraits::default(),
             running: false,
             adopted: Some(process),
             temp_dir: None,
@@ -73,7 +67,6 @@ impl AdoptedTask {
             task,
             found_at: Instant::now(),
             build: session.build.clone(),
-            traits: TaskTraits::default(),
             output: None,
             began: SystemTime::now() - ADOPTION_LAG,
             wire: None,
@@ -137,11 +130,9 @@ impl AdoptedTask {
         self.brokers += 1;
         self.held = HeldSteps::default();
         self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
-        let requests = self.task.requests_with(&self.build, self.traits);
-        self.wire.iter().for_each(|wire| drop(wire.send_all(&requests)));
-        if self.task.running || self.is_command() || self.wire.is_none() {
-            self.resume();
-        }
+        let request = ToBroker::Acquire(self.build.clone(), self.task.clone());
+        self.wire.iter().for_each(|wire| drop(wire.send(&request)));
+        self.resume();
     }
 
     fn leave(&mut self) {
@@ -177,20 +168,16 @@ impl AdoptedTask {
         };
         for message in messages {
             self.brokers = 0;
-            let message = match message {
-                Message::Task(message) => message,
-                Message::Step(StepOrder::Hold(steps)) => {
-                    self.stopped.extend(self.process.with_descendants());
-                    self.stopped.retain(|process| process.pid.exists());
-                    self.held.replace(self.stopped.iter().copied(), &steps);
-                    continue;
-                }
-            };
             self.task.running |= matches!(message, ToClient::Grant { .. });
             match message {
                 ToClient::Resume => self.held.resume_others(self.stopped.iter().copied()),
                 ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => self.resume(),
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
+                ToClient::Hold(steps) => {
+                    self.stopped.extend(self.process.with_descendants());
+                    self.stopped.retain(|process| process.pid.exists());
+                    self.held.replace(self.stopped.iter().copied(), &steps);
+                }
                 ToClient::Pause => self.pause(),
                 ToClient::Final => return false,
                 _ => {}

@@ -22,7 +22,8 @@ impl Monitor {
         Self::under(Path::new("/"), &pid.to_string())
     }
 
-    pub(crate) fn under(root: &Path, pid: &str) -> Self {
+    /// `root` is `/`, or a tree with `proc` and `sys` in it that a test has made.
+    pub fn under(root: &Path, pid: &str) -> Self {
         let limits = Limits::under(root, Placement::under(root, pid).as_ref());
         let swap_at_start = limits.read().map(|reading| (reading.id, reading.swap)).collect();
         Self { root: root.to_owned(), limits, swap_at_start }

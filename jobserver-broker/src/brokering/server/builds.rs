@@ -13,7 +13,7 @@ use super::storage::Storage;
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::BuildSpec;
-use crate::model::{Binding, BuildId, Event, TaskId, Unit};
+use crate::model::{Binding, BuildId, Event, TaskId};
 use crate::store::runtime;
 use crate::tuning::broker::{ABORT_HOLD, LONGEST_BUILD_GAP};
 
@@ -27,8 +27,6 @@ pub struct OpenBuild {
     pub temp_dirs: BTreeSet<PathBuf>,
     /// A build tool that has seen a compile fail, and only waits for the commands that it has started.
     pub stopping: Option<Process>,
-    /// How often each adopted task has been killed, and left for its build tool to start again.
-    pub kills: BTreeMap<Unit, u32>,
     pub active_at: Duration,
     /// systemd ends all of it if the kernel kills one of its processes.
     pub stops_on_oom: bool,
@@ -89,7 +87,7 @@ impl Builds {
             self.storage.ask_systemd(spec.id, pid);
             self.storage.load_profile(&spec);
             let log = BuildLog::open(&spec, pid, &mut self.storage);
-            let (holders, temp_dirs, stopping, kills, active_at) = Default::default();
+            let (holders, temp_dirs, stopping, active_at) = Default::default();
             OpenBuild {
                 spec,
                 log,
@@ -97,7 +95,6 @@ impl Builds {
                 is_aborted: false,
                 temp_dirs,
                 stopping,
-                kills,
                 active_at,
                 stops_on_oom: false,
                 is_orphan,

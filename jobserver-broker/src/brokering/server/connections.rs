@@ -9,28 +9,18 @@ use platform::events::{self, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
-use crate::brokering::protocol::{
-    AttemptOrder, BrokerMessage, ClientMessage, GpuMessage, Message, StepOffer, StepOrder, ToClient,
-};
+use crate::brokering::protocol::ToClient;
 use crate::brokering::wire::Wire;
-use crate::model::{TaskId, TaskTraits};
+use crate::model::TaskId;
 use crate::tuning::broker::SPARE_FILES;
 
 /// Queues messages for clients.
 #[derive(Clone)]
-pub struct Outbox(Sender<(TaskId, BrokerMessage)>);
+pub struct Outbox(Sender<(TaskId, ToClient)>);
 
 impl Outbox {
     pub fn send(&self, client: TaskId, message: ToClient) {
-        let _ = self.0.send((client, Message::Task(message)));
-    }
-
-    pub fn order_steps(&self, client: TaskId, order: StepOrder) {
-        let _ = self.0.send((client, Message::Step(Message::Task(order))));
-    }
-
-    pub fn order_attempts(&self, client: TaskId, order: AttemptOrder) {
-        let _ = self.0.send((client, Message::Step(Message::Step(order))));
+        let _ = self.0.send((client, message));
     }
 }
 
@@ -41,7 +31,7 @@ pub struct Connections {
     clients: BTreeMap<TaskId, Wire>,
     most_clients: u64,
     last_id: u64,
-    outgoing: Receiver<(TaskId, BrokerMessage)>,
+    outgoing: Receiver<(TaskId, ToClient)>,
 }
 
 impl Connections {
@@ -66,9 +56,12 @@ impl Connections {
         let [storage, gpus] = dispatcher.sources();
         let own = [self.is_accepting.then(|| self.listener.source()), Some(storage), Some(gpus)];
         let sources = own.into_iter().chain(self.clients.values().map(|wire| Some(wire.source())));
-        let ready = events::wait(sources, Some(deadline.saturating_sub(uptime())));
+        let ready = events::wait(sources.chain(dispatcher.exits()), Some(deadline.saturating_sub(uptime())));
         let mut senders: Vec<_> =
             self.clients.keys().zip(&ready[3..]).filter_map(|(&id, ready)| ready.then_some(id)).collect();
+        if ready[3 + self.clients.len()..].contains(&true) {
+            dispatcher.collect_exits();
+        }
         if ready[1] {
             dispatcher.collect_storage_answers();
         }
@@ -80,23 +73,8 @@ impl Connections {
         }
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
-            if let Ok(messages) = wire.receive::<Message<ClientMessage, GpuMessage>>() {
-                for message in messages {
-                    let message = match message {
-                        Message::Task(message) => message,
-                        Message::Step(about_gpu) => {
-                            dispatcher.hear_of_gpu(id, about_gpu);
-                            continue;
-                        }
-                    };
-                    match message {
-                        Message::Task(request) => dispatcher.handle(id, wire.connection.peer, request),
-                        Message::Step(Message::Task(StepOffer::AllowHolds)) => {
-                            dispatcher.note_offer(id, TaskTraits::default())
-                        }
-                        Message::Step(Message::Step(traits)) => dispatcher.note_offer(id, traits),
-                    }
-                }
+            if let Ok(messages) = wire.receive() {
+                messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
             } else {
                 self.clients.remove(&id);
                 self.is_accepting = true;

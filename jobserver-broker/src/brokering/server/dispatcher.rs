@@ -14,8 +14,8 @@ use super::history_waits::HistoryWaits;
 use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
-use crate::brokering::protocol::{BuildSpec, GpuMessage, TaskSpec, ToBroker, ToClient};
-use crate::model::{Bytes, Outcome, RawPath, TaskId, TaskTraits};
+use crate::brokering::protocol::{BuildSpec, TaskSpec, ToBroker, ToClient};
+use crate::model::{Bytes, Outcome, RawPath, TaskId};
 use crate::scheduling::TaskState;
 
 pub struct Dispatcher {
@@ -53,9 +53,13 @@ impl Dispatcher {
         self.coordinator.collect_gpu_reading(&mut self.builds);
     }
 
-    pub fn hear_of_gpu(&mut self, client: TaskId, message: GpuMessage) {
-        self.submit(client, Known::default());
-        self.coordinator.hear_of_gpu(client, message);
+    /// These are ready when a command that has a core, but no connection, has exited.
+    pub fn exits(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
+        self.coordinator.core_queue.exits()
+    }
+
+    pub fn collect_exits(&mut self) {
+        self.coordinator.collect_exits();
     }
 
     /// When [`Self::decide`] next has work, if no request comes first.
@@ -82,6 +86,8 @@ impl Dispatcher {
             ToBroker::Note(spec, event) => self.builds.enter(spec, pid).log.add(event),
             ToBroker::Acquire(..) if self.coordinator.tasks.contains_key(&client) => {}
             ToBroker::Acquire(build, task) => self.acquire(client, pid, build, task),
+            ToBroker::AwaitCore(build, process) => self.await_core(client, pid, build, process),
+            ToBroker::Gpu(message) => self.coordinator.hear_of_gpu(client, message),
             ToBroker::Exited(exit) if exit.success => self.end(client, Outcome::Succeeded, exit.largest),
             ToBroker::Exited(exit) => {
                 if let Some(outcome) = self.coordinator.judge_failure(client, &exit, &mut self.builds) {
@@ -92,13 +98,9 @@ impl Dispatcher {
         }
     }
 
-    pub fn note_offer(&mut self, client: TaskId, traits: TaskTraits) {
-        self.coordinator.offers.insert(client, traits);
-    }
-
     /// A connection has closed. If it still had a task or a build, its process was killed.
     pub fn disconnect(&mut self, client: TaskId) {
-        self.coordinator.offers.remove(&client);
+        self.coordinator.core_queue.leave(client);
         if let Some(process) = self.adopted.remove(&client) {
             process.control_tree(Control::Resume);
         }
@@ -145,7 +147,9 @@ impl Dispatcher {
 
     pub fn upkeep(&mut self) {
         self.give_up_on_slow_history();
-        let busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
+        self.collect_exits();
+        let mut busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
+        busy.extend(self.coordinator.core_queue.builds());
         self.builds.upkeep(&busy).into_iter().for_each(|ended| self.coordinator.groups.forget(ended));
     }
 
@@ -176,6 +180,18 @@ impl Dispatcher {
         if self.waits.is_stuck {
             self.give_up_on_slow_history();
         }
+    }
+
+    fn await_core(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, process: Process) {
+        if self.is_part_of_a_task(pid, &build) {
+            return self.outbox.send(id, ToClient::Inside);
+        }
+        let open = self.builds.enter(build.clone(), pid);
+        if open.is_aborted {
+            return self.outbox.send(id, ToClient::Abort);
+        }
+        open.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
+        self.coordinator.await_core(id, &build, process);
     }
 
     /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a
@@ -216,7 +232,9 @@ impl Dispatcher {
         let build = build.spec.id;
         self.all_tasks()
             .filter(|(_, task)| task.build == build)
-            .for_each(|(&id, _)| self.outbox.send(id, ToClient::Abort));
+            .map(|(&id, _)| id)
+            .chain(self.coordinator.core_queue.waiting_in(build))
+            .for_each(|id| self.outbox.send(id, ToClient::Abort));
     }
 
     fn close(&mut self, client: TaskId) {

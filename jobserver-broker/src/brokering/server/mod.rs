@@ -12,6 +12,7 @@ mod builds;
 mod cache_servers;
 mod connections;
 mod coordinator;
+mod core_queue;
 mod dispatcher;
 mod failure;
 mod gpus;

@@ -10,8 +10,7 @@ use super::builds::Builds;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{GpuShortage, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskRequest, TaskTraits, Unit,
-    gpu_compile,
+    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskRequest, Unit, gpu_compile,
 };
 use crate::scheduling::TaskState;
 use crate::store::output;
@@ -27,7 +26,6 @@ pub struct BrokerTask {
     pub attempt: WatchedAttempt,
     /// How often it has been retried for a kill that other programs' memory caused.
     pub displacements: u32,
-    pub traits: TaskTraits,
     /// Its attempts trade time for memory.
     pub is_lean: bool,
 }
@@ -73,7 +71,6 @@ impl BrokerTask {
             tree,
             attempt: WatchedAttempt::default(),
             displacements: 0,
-            traits: TaskTraits::default(),
             is_lean: false,
         }
     }
@@ -102,7 +99,7 @@ impl BrokerTask {
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
         let is_stopped = |id| self.state == TaskState::Paused || attempt.held_steps.contains(&id);
-        let inherited = self.traits.inherited;
+        let inherited = self.spec.traits.inherited;
         let seen = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
             let memory = memory - inherited;
             if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
@@ -160,6 +157,11 @@ impl BrokerTask {
         let look = || self.tree.processes().any(ProcessId::has_connection);
         let has_connection = activity.idle_time() >= SHORT_STALL && *has_connection.get_or_insert_with(look);
         Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection }
+    }
+
+    /// Whether it is sure to be making no progress.
+    pub fn is_idle(&self) -> bool {
+        self.attempt.activity.idle_time() >= SHORT_STALL
     }
 
     /// Does what its client would have done, had that not been killed.

@@ -42,11 +42,17 @@ pub struct Admitted {
 impl Admission<'_, '_> {
     pub fn admit(&mut self, waiting: &mut BTreeMap<TaskId, Box<Task>>) -> Admitted {
         let (mut admitted, started) = (Admitted::default(), self.unprojected);
-        if waiting.values().all(|task| task.gpu.is_barred) || !self.accounts.has_idle_core() {
+        for task in waiting.values_mut().filter(|task| task.takes_cores_unasked() && !task.gpu.is_barred) {
+            task.reason = self.start_without_a_core(task);
+            admitted.tasks.extend(task.reason.lets_run().then_some(task.id));
+        }
+        let is_queued = |task: &Task| !task.gpu.is_barred && task.state == TaskState::Waiting;
+        if !waiting.values().any(|task| is_queued(task)) || !self.accounts.has_idle_core() {
             return admitted;
         }
+        let without_cores = admitted.tasks.len();
         let patience = MOST_OVERTAKEN + 2 * waiting.len() as u64;
-        if !started.is_empty() && started.iter().all(|task| task.is_blocked()) {
+        if admitted.tasks.is_empty() && !started.is_empty() && started.iter().all(|task| task.is_blocked()) {
             admitted.tasks.extend(self.start_despite_memory(waiting, patience));
             return admitted;
         }
@@ -61,7 +67,7 @@ impl Admission<'_, '_> {
         // A task that must run alone needs the memory of the queued lanes too, so they go before it.
         let lanes_first = waiting.values().any(|task| task.runs_alone);
         let rank = |task: &Task| self.rank(task, patience).promoted_if(lanes_first && task.attempt.is_lane);
-        let unbarred = waiting.values_mut().filter(|task| !task.gpu.is_barred);
+        let unbarred = waiting.values_mut().filter(|task| is_queued(task));
         let mut queue: Vec<_> = unbarred.map(|task| (rank(task), &mut **task)).collect();
         // Most often the first task takes the only idle core, and the order of the rest never matters.
         queue.select_nth_unstable_by_key(0, |(rank, _)| *rank);
@@ -70,7 +76,7 @@ impl Admission<'_, '_> {
             if at == 1 {
                 queue[1..].sort_unstable_by_key(|(rank, _)| *rank);
             }
-            let left = (queue.len() - admitted.tasks.len()) as u32;
+            let left = (queue.len() + without_cores - admitted.tasks.len()) as u32;
             let (Rank { tier, .. }, task) = &mut queue[at];
             let peak = task.guide().map_or(f32::INFINITY, |guide| guide.shape.peak);
             let hopeless = refused >= MOST_REFUSED
@@ -122,6 +128,16 @@ impl Admission<'_, '_> {
             }
         }
         admitted
+    }
+
+    /// Starts a task that waits only for memory, if that is there.
+    fn start_without_a_core(&mut self, task: &mut Task) -> Reason {
+        if task.is_unkillable() && self.accounts.of(task.group).any(|account| account.behind_unkillable) {
+            return Reason::BehindUnkillable;
+        }
+        let reason = self.try_to_start(task, 1..=1);
+        self.accounts.of_mut(task.group).for_each(|account| account.busy += u32::from(reason.lets_run()));
+        reason
     }
 
     /// Starts the first task that has a core, since every started task may be waiting for it.

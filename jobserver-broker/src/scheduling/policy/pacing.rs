@@ -66,7 +66,7 @@ impl Pacing<'_, '_> {
         }
 
         for task in tasks.iter().zip(&reasons).filter(|(_, reason)| reason.lets_run()).map(|(task, _)| task) {
-            let extra = task.attempt.extra_threads;
+            let extra = task.attempt.extra_threads + task.cores_used() - task.cores();
             self.accounts.of_mut(task.group).for_each(|account| account.busy += extra);
         }
 

@@ -1,6 +1,6 @@
 //! The order in which waiting tasks are tried.
 
-use crate::model::{Route, UnitKind};
+use crate::model::UnitKind;
 use crate::scheduling::task::Task;
 use crate::tuning::admission::*;
 use crate::tuning::similarity::ALIKE;
@@ -37,9 +37,6 @@ impl Rank {
         let first_time = task.history.is_none() && task.kills == 0;
         let (tier, order) = match task.guide() {
             _ if overdue || task.runs_alone => (Tier::Overdue, 0),
-            _ if task.route == Route::Adopted && task.is_unkillable() && !task.attempt.is_lane => {
-                (Tier::HoldsMemory, 0)
-            }
             _ if task.gpu.need.0 > 0 => (Tier::NeedsGpu, !(task.gpu.need.0 as f32).to_bits()),
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0),
             _ if first_time && task.best_match.nearest_started < ALIKE => {

@@ -47,11 +47,13 @@ pub struct Scheduler {
     /// Whether a sample has come since the last decision.
     sampled: bool,
     yields: bool,
+    /// The group of each command that has a core, but is no task.
+    other_commands: Vec<GroupId>,
     gpus: GpuPlanner,
 }
 
 impl Scheduler {
-    /// Queues a task. An adopted one exists already, paused, and is sampled while it waits.
+    /// Queues a task.
     pub fn submit(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
         let task = self.new_task(now, task, request);
         self.waiting.insert(task.id, task);
@@ -63,7 +65,7 @@ impl Scheduler {
         self.started.entry(task).and_modify(|task| task.partial = true);
     }
 
-    /// Takes in a task that has begun by itself, and has only now turned out to need much memory.
+    /// Takes in a task that has begun by itself.
     pub fn join(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
         let mut task = self.new_task(now, task, request);
         task.use_threads(match task.threads {
@@ -170,10 +172,22 @@ impl Scheduler {
         lanes.filter(|lane| lane.state == TaskState::Running).map(|lane| lane.attempt.threads).sum()
     }
 
+    /// How many cores the task keeps busy just now. One that has stalled for long keeps none.
+    pub fn cores_used_by(&self, task: TaskId) -> u32 {
+        let lanes = self.lanes_of(task).into_iter().filter_map(|lane| self.started.get(&lane));
+        let running = lanes.filter(|lane| lane.state == TaskState::Running);
+        running.map(|lane| lane.cores_used() + lane.attempt.extra_threads).sum()
+    }
+
     /// Says whether another program goes first. While it does, even a task that is alone runs only as long
     /// as it fits, so the caller must not leave this set for ever.
     pub fn set_yielding(&mut self, yields: bool) {
         self.yields = yields;
+    }
+
+    /// Says which groups have commands that are no tasks but use a core each. No task starts on those cores.
+    pub fn set_other_commands(&mut self, groups: Vec<GroupId>) {
+        self.other_commands = groups;
     }
 
     fn best_match_for(&self, task: &Task) -> BestMatch {
@@ -266,6 +280,9 @@ impl Scheduler {
             self.waiting.values_mut().filter(|task| task.attempt.is_lane).map(|task| &mut **task).collect();
         Pacing { now, accounts: &mut accounts, reaction, actions: &mut actions, starts, queued_lanes }
             .pace(&mut started);
+        for &group in &self.other_commands {
+            accounts.of_mut(group).for_each(|account| account.busy += 1);
+        }
         let killed: Vec<_> =
             self.waiting.values().filter(|it| it.state == TaskState::Dying).map(|it| it.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();

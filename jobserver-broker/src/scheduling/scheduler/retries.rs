@@ -6,7 +6,7 @@ use super::Scheduler;
 use crate::model::{Killer, TaskId};
 use crate::scheduling::policy::TrendTracker;
 use crate::scheduling::task::{Task, TaskState};
-use crate::tuning::admission::{LIKELY_CAUSE, MOST_KILLS, MOST_RESUMED_KILLS};
+use crate::tuning::admission::{LIKELY_CAUSE, MOST_KILLS};
 use crate::tuning::lanes::MOST_KILLS_IN_LANES;
 
 impl Scheduler {
@@ -44,10 +44,10 @@ impl Scheduler {
         self.waiting.get(&task).is_some_and(|task| task.is_narrowed)
     }
 
-    /// Says that a waiting task has been killed so often under earlier ids.
-    pub fn recall_kills(&mut self, task: TaskId, kills: u32) {
-        if let Some(task) = self.waiting.get_mut(&task).filter(|_| kills > 0) {
-            (task.kills, task.is_narrowed, task.runs_alone) = (kills, true, kills >= MOST_RESUMED_KILLS);
+    /// Says that a task which has been submitted afresh was killed before, and whether it was alone then.
+    pub fn recall_kill(&mut self, task: TaskId, was_alone: bool) {
+        if let Some(task) = self.waiting.get_mut(&task) {
+            (task.kills, task.is_narrowed, task.runs_alone) = (1 + u32::from(was_alone), true, was_alone);
         }
     }
 

@@ -155,9 +155,20 @@ impl Task {
         self.attempt.held
     }
 
-    /// How many cores it counts against while it runs.
-    pub fn cores(&self) -> u32 {
+    /// Whether it runs although no core is free. The parent of an adopted task may see it stop, so only memory
+    /// is a reason for that.
+    pub fn takes_cores_unasked(&self) -> bool {
+        self.route == Route::Adopted
+    }
+
+    /// How many cores it keeps busy while it runs.
+    pub fn cores_used(&self) -> u32 {
         if self.attempt.stall.gave_up_cores { 0 } else { self.attempt.threads }
+    }
+
+    /// How many of those it must be given.
+    pub fn cores(&self) -> u32 {
+        if self.takes_cores_unasked() { 0 } else { self.cores_used() }
     }
 
     /// Whether it has been idle for so long that it is taken to wait for a task that is held back.
@@ -172,8 +183,7 @@ impl Task {
 
     /// Whether the scheduler may kill it. Lanes that appear although it was narrowed would only appear again.
     pub fn is_killable(&self) -> bool {
-        let can_run_again = self.route == Route::Shim || (self.traits.is_resumable && !self.runs_alone);
-        can_run_again && !(self.is_narrowed && self.attempt.is_lane)
+        self.route == Route::Shim && !(self.is_narrowed && self.attempt.is_lane)
     }
 
     /// Whether it can be paused, but holds memory that can never be taken back.

@@ -7,7 +7,7 @@ use platform::events::uptime;
 use platform::gpus::Gpu;
 
 use super::Coordinator;
-use crate::brokering::protocol::{AttemptOrder, GpuMessage, ToClient};
+use crate::brokering::protocol::{GpuMessage, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::gpus::{GpuQuestion, GpuReading, WatchedTask, messages};
 use crate::brokering::server::task::BrokerTask;
@@ -145,7 +145,7 @@ impl Coordinator {
             match order {
                 GpuOrder::Place { task, gpu } => {
                     let variables = self.gpu(&gpu).map(Gpu::variables).unwrap_or_default();
-                    self.outbox.order_attempts(task, AttemptOrder::UseGpu { gpu, variables });
+                    self.outbox.send(task, ToClient::UseGpu { gpu, variables });
                 }
                 GpuOrder::Wait { task, waits } => self.set_gpu_wait(task, waits, builds),
                 GpuOrder::MoveToHost { task } => {
@@ -156,7 +156,7 @@ impl Coordinator {
                     let Some((task, gpu)) = self.tasks.get(&id).zip(self.gpu(&gpu)) else { continue };
                     let text = messages::awaits_tenant(&task.spec.unit.source, gpu, need, free);
                     builds.warn(task.build, "tenant", &text);
-                    self.outbox.order_attempts(id, AttemptOrder::Tell(text));
+                    self.outbox.send(id, ToClient::Tell(text));
                 }
             }
         }
@@ -166,7 +166,7 @@ impl Coordinator {
     fn set_gpu_wait(&mut self, job: TaskId, waits: bool, builds: &mut Builds) {
         let Some(task) = self.tasks.get_mut(&job) else { return };
         builds.log(task.build, Event::GpuWait { job, waits });
-        if waits && task.traits.is_timed {
+        if waits && task.spec.traits.is_timed {
             builds.warn(task.build, "timed on a GPU", messages::TIME_LIMITS);
         }
         // The driver needs the process to run while it moves the memory, and blocks its CUDA calls by itself.

@@ -1,6 +1,7 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
 mod checkpoints;
+mod cores;
 mod gpus;
 mod retries;
 
@@ -16,14 +17,15 @@ use platform::memory::LimitId;
 use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
 use super::connections::Outbox;
+use super::core_queue::CoreQueue;
 use super::gpus::GpuWatch;
 use super::priority::Priority;
 use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::protocol::{AttemptOrder, GpuSpec, StepOrder, TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskTraits};
+use crate::brokering::protocol::{GpuSpec, TaskSpec, ToClient};
+use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
 
 const TIME_LIMITS: &str = "tests were paused so that the kernel would not kill one, and their time limits ran on \
@@ -32,8 +34,7 @@ const TIME_LIMITS: &str = "tests were paused so that the kernel would not kill o
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
     pub groups: Groups,
-    /// The clients that can hold single steps, and what they have said of their tasks.
-    pub offers: BTreeMap<TaskId, TaskTraits>,
+    pub core_queue: CoreQueue,
     /// The clients whose tasks may use a GPU, and the GPUs as they were last read.
     pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
     gpus: Vec<Gpu>,
@@ -56,7 +57,7 @@ impl Coordinator {
         Ok(Self {
             tasks,
             groups,
-            offers: BTreeMap::new(),
+            core_queue: CoreQueue::default(),
             gpu_wishes: BTreeMap::new(),
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
@@ -72,7 +73,7 @@ impl Coordinator {
 
     pub fn next_decision(&self) -> Option<Duration> {
         let due_at = self.next_gpu_reading().unwrap_or(Duration::MAX).min(self.sampler.due_at);
-        (!self.tasks.is_empty()).then_some(if self.has_news { Duration::ZERO } else { due_at })
+        if self.has_news { Some(Duration::ZERO) } else { (!self.tasks.is_empty()).then_some(due_at) }
     }
 
     pub fn submit(&mut self, id: TaskId, mut task: BrokerTask, known: Known, builds: &mut Builds) {
@@ -81,18 +82,19 @@ impl Coordinator {
         let dropped = known.dropped_architectures(&unit);
         let (on_gpu, mut known): (Vec<_>, Vec<_>) =
             known.history.into_iter().chain(known.profile).partition(|record| record.unit.is_on_gpu());
-        task.traits = self.offers.get(&id).copied().unwrap_or_default();
         task.is_lean = !running && retries::has_needed_lean(&task, &known, self.groups.limits(task.group));
         if task.is_lean {
             known.retain(|record| record.unit == unit.lean());
-            self.outbox.order_attempts(id, AttemptOrder::BeLean);
+            self.outbox.send(id, ToClient::BeLean);
         }
         let usual = known.iter().find(|record| record.unit == unit).or(known.first());
         let (length, peak) = usual.map(|record| (record.recording.length(), record.recording.peak())).unzip();
         build.log.add(Event::Queued { job: id, unit: unit.clone(), route, length, peak });
         build.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
 
-        let kills = build.kills.get(&unit).copied().unwrap_or(0);
+        if !(route == Route::Adopted && unit.is_command()) {
+            self.core_queue.note_below(id, task.tree.root());
+        }
         let request = task.request(known);
         self.tasks.insert(id, task);
         if let Some(archs) = dropped {
@@ -104,15 +106,14 @@ impl Coordinator {
         if running {
             self.scheduler.rejoin(uptime(), id, request);
             self.begin_attempt(id, 1, builds);
-        } else if route == Route::Adopted && unit.is_command() {
-            // Its client has not stopped it, since it may have a time limit, and most need no pause at all.
+        } else if route == Route::Adopted {
+            // Its client has not stopped it, since its parent might see that, and most need no pause at all.
             self.scheduler.join(uptime(), id, request);
             self.act(Action::Start { task: id, threads: 1 }, builds);
         } else {
             self.scheduler.submit(uptime(), id, request);
-            self.scheduler.recall_kills(id, kills);
         }
-        self.pass_offer_on(id);
+        self.pass_traits_on(id);
         self.request_gpu(id, on_gpu);
         if running || route == Route::Adopted {
             // It holds memory already, which must be known before anything is decided.
@@ -131,9 +132,9 @@ impl Coordinator {
         }
     }
 
-    fn pass_offer_on(&mut self, id: TaskId) {
-        if let Some(&traits) = self.offers.get(&id) {
-            self.scheduler.set_traits(id, traits);
+    fn pass_traits_on(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.get(&id) {
+            self.scheduler.set_traits(id, task.spec.traits);
             self.scheduler.allow_holds(id);
         }
     }
@@ -142,6 +143,7 @@ impl Coordinator {
     pub fn decide(&mut self, builds: &mut Builds) {
         let now = uptime();
         self.watch_gpus(now, builds);
+        self.hand_out_cores(now);
         let is_due = now >= self.sampler.due_at;
         if !(mem::take(&mut self.has_news) || is_due) || self.tasks.is_empty() {
             return;
@@ -162,7 +164,7 @@ impl Coordinator {
         }
         for Hold { task, steps } in self.scheduler.take_holds() {
             self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
-            self.outbox.order_steps(task, StepOrder::Hold(steps));
+            self.outbox.send(task, ToClient::Hold(steps));
         }
         self.pass_gpu_orders_on(|group| layout.budget(&decision, &[group]), builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
@@ -180,6 +182,7 @@ impl Coordinator {
         self.record_gpu(id, outcome, builds);
         self.record(id, outcome, largest, builds);
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
+        self.core_queue.forget_below(id);
         if self.tasks.is_empty() {
             self.priority.release();
         }
@@ -227,7 +230,7 @@ impl Coordinator {
         if task.attempt.is_gated && state != TaskState::Dying {
             return;
         }
-        if state == TaskState::Paused && task.traits.is_timed {
+        if state == TaskState::Paused && task.spec.traits.is_timed {
             builds.warn(task.build, "timed", TIME_LIMITS);
         }
         self.outbox.send(id, order);

@@ -6,18 +6,17 @@ use platform::events::uptime;
 use platform::memory::Limits;
 
 use super::Coordinator;
-use crate::brokering::protocol::{AttemptExit, AttemptOrder, ToClient};
+use crate::brokering::protocol::{AttemptExit, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::failure::{self, Cause};
 use crate::brokering::server::task::BrokerTask;
-use crate::model::{Bytes, Event, Killer, Outcome, Record, Route, TaskId};
+use crate::model::{Event, Killer, Outcome, Record, Route, TaskId};
 use crate::scheduling::TaskState;
-use crate::tuning::admission::{MOST_KILLS, MOST_RESUMED_KILLS};
 use crate::tuning::broker::SMALL_BESIDE_LIMIT;
 
 /// Whether the task has finished before when it was lean, and is known not to fit here otherwise.
 pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> bool {
-    if !task.traits.can_be_lean || known.len() < 2 {
+    if !task.spec.traits.can_be_lean || known.len() < 2 {
         return false;
     }
     let find =
@@ -47,13 +46,11 @@ impl Coordinator {
         }
         let killer =
             if matches!(cause, Cause::Ramjob | Cause::Error) { Killer::Ramjob } else { Killer::Kernel };
-        let (route, is_resumable) = (task.spec.route, task.traits.is_resumable);
         let is_aborted = build.is_aborted;
-        let runs_again = match route {
+        let runs_again = match task.spec.route {
             _ if cause == Cause::Error => self.retry_for_gpu(id, builds),
             _ if is_aborted => false,
             Route::Shim | Route::Unwatched => self.requeue(id, cause, killer, exit, builds),
-            Route::Adopted if is_resumable => self.leave_to_its_tool(id, cause, killer, builds),
             Route::Adopted | Route::Once => false,
         };
         let task = self.tasks.get_mut(&id)?;
@@ -68,8 +65,7 @@ impl Coordinator {
             }
             build.log.add(Event::Retried { job: id, killer, reached: mem::take(&mut task.attempt).peak });
             self.outbox.send(id, ToClient::Again);
-            // An adopted task comes back under another id.
-            return (route == Route::Adopted).then_some(Outcome::Abandoned);
+            return None;
         }
         if cause.outcome() == Outcome::OutOfMemory {
             let text = failure::out_of_memory_message(task, self.groups.limits(task.group));
@@ -82,7 +78,8 @@ impl Coordinator {
                 .tasks
                 .iter()
                 .filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
-            waiting.for_each(|(&other, _)| self.outbox.send(other, ToClient::Withdraw(tool)));
+            let waiting = waiting.map(|(&other, _)| other).chain(self.core_queue.waiting_in(build.spec.id));
+            waiting.for_each(|other| self.outbox.send(other, ToClient::Withdraw(tool)));
         }
         Some(cause.outcome())
     }
@@ -97,7 +94,7 @@ impl Coordinator {
         builds: &mut Builds,
     ) -> bool {
         let Some(task) = self.tasks.get_mut(&id) else { return false };
-        let may_turn_lean = task.traits.can_be_lean && !task.is_lean;
+        let may_turn_lean = task.spec.traits.can_be_lean && !task.is_lean;
         let mut is_requeued = self.scheduler.requeue(uptime(), id, killer);
         // The scheduler gives up on a task that the kernel killed while it was alone, unless overruled.
         if !is_requeued && task.displacements < cause.retries_alone() {
@@ -120,23 +117,9 @@ impl Coordinator {
         let text = format!("{source} did not fit, and ran again with settings that trade time for memory");
         builds.warn(task.build, source, &text);
         self.scheduler.submit(uptime(), id, task.request(Vec::new()));
-        self.scheduler.recall_kills(id, if is_requeued { 1 } else { MOST_RESUMED_KILLS });
-        self.pass_offer_on(id);
-        self.outbox.order_attempts(id, AttemptOrder::BeLean);
+        self.scheduler.recall_kill(id, !is_requeued);
+        self.pass_traits_on(id);
+        self.outbox.send(id, ToClient::BeLean);
         true
-    }
-
-    /// Notes that an adopted task's build tool is to start it again. Returns false if that cannot help.
-    fn leave_to_its_tool(&mut self, id: TaskId, cause: Cause, killer: Killer, builds: &mut Builds) -> bool {
-        let Some(task) = self.tasks.get(&id) else { return false };
-        let Some(build) = builds.get_mut(task.build) else { return false };
-        let kills = build.kills.entry(task.spec.unit.clone()).or_default();
-        let may_help = self.scheduler.can_retry(id, killer) || *kills < cause.retries_alone();
-        *kills += 1;
-        let runs_again = killer == Killer::Ramjob || (may_help && *kills <= MOST_KILLS);
-        if runs_again {
-            self.record(id, Outcome::OutOfMemory, Bytes::ZERO, builds);
-        }
-        runs_again
     }
 }

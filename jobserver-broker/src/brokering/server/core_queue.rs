@@ -1,0 +1,162 @@
+//! The commands of a build tool that are no tasks, such as generators and archivers, and the cores that they use.
+//!
+//! Under look-ahead a build tool starts far more commands than there are cores, so each of these waits here for
+//! one. It then becomes the real command, which closes its connection, so its process is watched instead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use platform::events::EventSource;
+use platform::process::{ExitWatch, Process, ProcessId};
+
+use crate::brokering::activity::Activity;
+use crate::model::{BuildId, TaskId};
+use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
+
+/// Commands go by their connections' ids, which are in the order of arrival.
+#[derive(Default)]
+pub struct CoreQueue {
+    waiting: BTreeMap<TaskId, WaitingCommand>,
+    running: BTreeMap<TaskId, RunningCommand>,
+}
+
+struct WaitingCommand {
+    build: BuildId,
+    width: u32,
+    process: Process,
+    since: Duration,
+}
+
+struct RunningCommand {
+    build: BuildId,
+    process: Process,
+    exit: ExitWatch,
+    since: Duration,
+    activity: Activity,
+    /// The tasks and commands that it has started. While it has any, they use its core.
+    below: BTreeSet<TaskId>,
+    /// It seemed to wait for something that had no core, so it counts against none.
+    gave_up_core: bool,
+}
+
+impl RunningCommand {
+    fn uses_a_core(&self) -> bool {
+        self.below.is_empty() && !self.gave_up_core
+    }
+}
+
+/// What the tasks of one build are doing.
+#[derive(Clone, Copy, Default)]
+pub struct TaskLoad {
+    pub cores: u32,
+    pub is_progressing: bool,
+    pub has_waiting: bool,
+}
+
+impl CoreQueue {
+    pub fn builds(&self) -> BTreeSet<BuildId> {
+        self.waiting.values().map(|it| it.build).chain(self.running.values().map(|it| it.build)).collect()
+    }
+
+    pub fn waiting_in(&self, build: BuildId) -> impl Iterator<Item = TaskId> {
+        self.waiting.iter().filter(move |(_, command)| command.build == build).map(|(&id, _)| id)
+    }
+
+    pub fn cores_used_in(&self, build: BuildId) -> u32 {
+        self.running.values().filter(|command| command.build == build && command.uses_a_core()).count() as u32
+    }
+
+    pub fn exits(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
+        self.running.values().map(|command| command.exit.source())
+    }
+
+    pub fn enter(&mut self, now: Duration, id: TaskId, build: BuildId, width: u32, process: Process) {
+        self.note_below(id, process.pid);
+        self.waiting.insert(id, WaitingCommand { build, width, process, since: now });
+    }
+
+    /// Forgets a command that has closed its connection before it had a core.
+    pub fn leave(&mut self, id: TaskId) {
+        if self.waiting.remove(&id).is_some() {
+            self.forget_below(id);
+        }
+    }
+
+    /// Notes that the process `pid` wants a core of its own. It must not wait for that of a command above it.
+    pub fn note_below(&mut self, id: TaskId, pid: ProcessId) {
+        if self.running.is_empty() {
+            return;
+        }
+        for above in pid.ancestry() {
+            if let Some(command) = self.running.values_mut().find(|it| it.process == above.process) {
+                command.below.insert(id);
+                return;
+            }
+        }
+    }
+
+    pub fn forget_below(&mut self, id: TaskId) {
+        self.running.values_mut().for_each(|command| _ = command.below.remove(&id));
+    }
+
+    /// Forgets the commands that have exited, and returns whether there were any.
+    pub fn collect_exits(&mut self) -> bool {
+        let exited: Vec<_> =
+            self.running.iter().filter(|(_, command)| command.exit.has_exited()).map(|(&id, _)| id).collect();
+        for &id in &exited {
+            self.running.remove(&id);
+            self.forget_below(id);
+        }
+        !exited.is_empty()
+    }
+
+    /// Gives the free cores of `build` to its first waiting commands, and returns those.
+    pub fn start_in(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> Vec<TaskId> {
+        let (mut started, mut has_stalled) = (Vec::new(), self.relieve_stall(now, build, tasks));
+        for id in self.waiting_in(build).collect::<Vec<_>>() {
+            let is_full = tasks.cores + self.cores_used_in(build) >= self.waiting[&id].width;
+            if is_full && !has_stalled {
+                break;
+            }
+            let Some(WaitingCommand { process, .. }) = self.waiting.remove(&id) else { break };
+            let (exit, mut activity) = (ExitWatch::new(process), Activity::default());
+            activity.progress(now);
+            let (below, gave_up_core) = (BTreeSet::new(), false);
+            let command = RunningCommand { build, process, exit, since: now, activity, below, gave_up_core };
+            self.running.insert(id, command);
+            started.push(id);
+            has_stalled = false;
+        }
+        started
+    }
+
+    /// The running commands may be waiting for one that has no core, as two ends of a pipe do. So when nothing
+    /// makes progress, one of them gives its core up. Returns true if only tasks hold the cores, and have stalled.
+    fn relieve_stall(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> bool {
+        let first_waiting = self.waiting.values().find(|command| command.build == build).map(|it| it.since);
+        if first_waiting.is_none() && !tasks.has_waiting {
+            return false;
+        }
+        let mut running: Vec<_> = self.running.values_mut().filter(|it| it.build == build).collect();
+        let last_change = running.iter().map(|command| command.since).chain(first_waiting).max();
+        let given_up = running.iter().filter(|command| command.gave_up_core).count().min(16) as u32;
+        let is_overdue = last_change.is_some_and(|at| now > at + FIRST_CORE_WAIT * (1 << given_up));
+        running.retain(|command| command.uses_a_core());
+        for command in &mut running {
+            // The processes are listed only when a reading is due.
+            let processes = [command.process].into_iter().flat_map(Process::with_descendants);
+            command.activity.read(now, processes.map(|process| process.pid));
+        }
+        let is_idle =
+            !tasks.is_progressing && running.iter().all(|it| it.activity.idle_time() >= SHORT_STALL);
+        if (is_idle || is_overdue)
+            && let Some((first, others)) = running.split_first_mut()
+        {
+            first.gave_up_core = true;
+            // Whatever starts now may end the stall, so the others' count begins again.
+            others.iter_mut().for_each(|command| command.activity.progress(now));
+            return false;
+        }
+        is_idle && tasks.cores > 0
+    }
+}
