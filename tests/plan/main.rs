@@ -1,10 +1,8 @@
 //! `ramjob plan`, on profiles whose answers can be worked out by hand, and on a real build's.
 
 use harness::{Project, project};
-use jobserver_broker::profile::Profile;
-use jobserver_broker::quantity::Millis;
-use jobserver_broker::recording::{Phase, Record, Recording};
-use jobserver_broker::unit::{Kind, Unit};
+use jobserver_broker::model::{Millis, Phase, Record, Recording, Unit, UnitKind};
+use jobserver_broker::store::Profile;
 use serde_json::Value;
 
 /// A file that spends an equal part of `minutes` at each of these sizes.
@@ -63,7 +61,7 @@ fn spikes_are_interleaved_where_a_fixed_width_cannot() {
 #[test]
 fn links_follow_the_compiles() {
     let mut link = file("lib.so", 5, &[1]);
-    link.unit.kind = Kind::Link;
+    link.unit.kind = UnitKind::Link;
     let project = with_profile(flat_files(3).chain([link]));
     assert_minutes(&plan(&project, "--memory 64G --cores 8")["seconds"], 15.0);
 }
