@@ -5,7 +5,7 @@ use std::process;
 use std::thread;
 use std::time::Duration;
 
-use jobserver_broker::brokering::{ToBroker, ToClient, Wire};
+use jobserver_broker::brokering::{StepLimits, ToBroker, ToClient, Wire};
 use jobserver_broker::tuning::shim::MOST_BROKERS;
 use platform::process::{EndRequest, Process};
 use platform::terminal::Stream;
@@ -25,19 +25,19 @@ enum CoreAnswer {
 
 /// Returns when this process may become the command, which then counts against one core until it exits. With no
 /// broker that is at once. If the build fails or is aborted meanwhile, this process ends instead.
-pub fn wait_for_a_core(session: &Session) {
+pub fn wait_for_a_core(session: &Session, limits: StepLimits) {
     let mut may_park = true;
     for _ in 0..MOST_BROKERS {
         let Ok(wire) = session.address.connect() else { return };
-        if let CoreAnswer::Run = ask(wire, session, &mut may_park) {
+        if let CoreAnswer::Run = ask(wire, session, limits, &mut may_park) {
             return;
         }
     }
 }
 
-fn ask(mut wire: Wire, session: &Session, may_park: &mut bool) -> CoreAnswer {
+fn ask(mut wire: Wire, session: &Session, limits: StepLimits, may_park: &mut bool) -> CoreAnswer {
     // A broker that has died shows as the end of the connection.
-    let _ = wire.send(&ToBroker::AwaitCore(session.build.clone(), Process::current()));
+    let _ = wire.send(&ToBroker::AwaitCore(session.build.clone(), Process::current(), limits));
     let mut watches_reader = Stream::are_merged();
     loop {
         let ready =

@@ -33,10 +33,13 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
     }
     let cwd = settings::working_dir();
     if let Some(kind) = BuildTool::of(&program) {
-        return build_tool::run(CalledTool::new(kind, name, program, WayIn::Hook), args);
+        return build_tool::run(CalledTool::new(kind, name, program.clone(), WayIn::Hook), args);
     } else if Toolchain::of(&program).is_some() {
         if let Ok(real) = search::real(program.as_os_str()) {
-            return compiler::run(real.call(args.to_vec(), &cwd).called_as(program, vec![name.into()]), None);
+            return compiler::run(
+                real.call(args.to_vec(), &cwd).called_as(program.clone(), vec![name.into()]),
+                None,
+            );
         }
     } else if CompilerCache::of(&program).is_some() || RUSTC_WRAPPERS.contains(&name_of(&program)) {
         if let Some(call) = launcher::compiler_call(&[&[program.into()], args].concat()) {
@@ -49,17 +52,17 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
 }
 
 /// Runs the shell for a command that ninja has started ahead of time, or a program whose name is only like a tool's.
-/// `steps` is how many of that ninja's commands may run at once.
+/// `steps` has the limits on such commands.
 fn run_other_program(
     session: &Session,
     mut command: Command,
     steps: Option<&OsStr>,
     cwd: &Path,
 ) -> Result<ExitStatus> {
-    if let Some(most) = steps.and_then(|steps| steps.to_str()?.parse().ok()) {
+    if let Some(limits) = steps.and_then(|steps| serde_json::from_str(steps.to_str()?).ok()) {
         let text = command.get_args().last().unwrap_or_default().to_string_lossy();
         if !CommandCounts::is_one_scheduled(&text, cwd) {
-            step::wait_for_a_core(session, most);
+            step::wait_for_a_core(session, limits);
         }
     }
     session.hook.iter().for_each(|hook| _ = hook.give(&mut command));

@@ -58,7 +58,9 @@ impl ToolRun<'_> {
                 let width = self.session.build.width();
                 log::debug!("{name}: may start {} commands beyond the {width} that can run", jobs - width);
                 let mut command = without_offer(JobsFlag::Replaced(jobs));
-                steps.iter().for_each(|most| platform::hook::hold_steps(&mut command, &most.to_string()));
+                if let Some(limits) = steps {
+                    platform::hook::hold_steps(&mut command, &serde_json::to_string(&limits)?);
+                }
                 if stops_at_a_failure {
                     early_stop::run(&mut command, self.session, self.program)
                 } else {

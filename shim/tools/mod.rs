@@ -9,6 +9,8 @@ pub mod ninja;
 
 use std::fmt;
 
+use jobserver_broker::brokering::StepLimits;
+
 pub use self::call::{BuildCall, CalledTool, WayIn};
 use crate::buildtool::JobserverOffer;
 
@@ -18,9 +20,9 @@ pub enum Plan {
     /// ninja gets this `-j`, which is more than may run at once, since its commands wait for their turns.
     RunAhead {
         jobs: u32,
-        /// The hook holds each command that is no compile while this many commands are running. `None` without the
-        /// hook, where the list of commands has shown that few are such.
-        steps: Option<u32>,
+        /// The hook holds each command that is no compile to these limits. `None` without the hook, where the list of
+        /// commands has shown that few are such.
+        steps: Option<StepLimits>,
         stops_at_a_failure: bool,
     },
     /// make draws this many recipes at once from a jobserver of ramjob's.

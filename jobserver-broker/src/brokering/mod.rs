@@ -11,8 +11,8 @@ pub use self::activity::Activity;
 pub use self::channel::{WakingChannel, WakingSender};
 pub use self::client::Address;
 pub use self::protocol::{
-    AttemptExit, BuildSpec, GRANT_VARIABLE, GpuMessage, GpuShortage, GpuSpec, Moment, RELEASE, TaskSpec,
-    ToBroker, ToClient,
+    AttemptExit, BuildSpec, GRANT_VARIABLE, GpuMessage, GpuShortage, GpuSpec, Moment, RELEASE, StepLimits,
+    TaskSpec, ToBroker, ToClient,
 };
 pub use self::server::serve;
 pub use self::wire::Wire;

@@ -74,6 +74,15 @@ pub struct TaskSpec {
     pub output: Option<RawPath>,
 }
 
+/// When a build tool's command that is no task may start.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepLimits {
+    /// It waits while the build's tasks and commands use this many cores, unless they seem to wait for it.
+    pub cores: u32,
+    /// It waits in any case while its tool runs this many such commands, which is as many as it would without ramjob.
+    pub siblings: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
@@ -101,7 +110,7 @@ pub enum ToBroker {
     Acquire(BuildSpec, TaskSpec),
     /// Asks for a core for this process, which is a build tool's command but no task. It is answered by
     /// [`ToClient::Grant`], and then counts until it exits, although the connection closes.
-    AwaitCore(BuildSpec, Process),
+    AwaitCore(BuildSpec, Process, StepLimits),
     Gpu(GpuMessage),
     /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),

@@ -5,7 +5,7 @@
 
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use platform::conventions::PATH_LIST_SEPARATOR;
 use platform::files;

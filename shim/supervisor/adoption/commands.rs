@@ -10,7 +10,6 @@ use platform::process::{Process, ProcessId, ProcessInfo};
 
 use super::compilers::call_of;
 use crate::buildtool::BuildTool;
-use crate::context::shims::conda;
 use crate::context::{Session, search};
 use crate::exec::command;
 use crate::toolchain::Work;
@@ -63,7 +62,8 @@ impl HeavyCommands {
         let below = info.process.descendants();
         let is_scheduled = |it: &ProcessInfo| {
             BuildTool::of(&it.name).is_some()
-                || conda::is_build_script(it)
+                || (it.name == "bash"
+                    && it.process.pid.arguments().iter().any(|word| name_of(word) == "conda_build.sh"))
                 || search::runs_ramjob(it.process.pid)
                 || call_of(it).is_some_and(|call| matches!(call.work, Work::Compile | Work::Link))
         };

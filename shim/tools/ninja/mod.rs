@@ -5,6 +5,7 @@ mod pools;
 use std::path::Path;
 use std::{fs, thread};
 
+use jobserver_broker::brokering::StepLimits;
 use jobserver_broker::model::Event;
 use platform::hook::Loading;
 
@@ -46,7 +47,8 @@ pub fn plan(call: &BuildCall<'_>, ninja: &Path, line: Option<&NinjaArgs>) -> Res
     let jobs = (width + look.ahead).max(if holds_steps { asked.max(allowed) } else { allowed });
     if jobs > allowed {
         let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
-        Ok(Plan::RunAhead { jobs, steps: holds_steps.then_some(allowed), stops_at_a_failure })
+        let steps = holds_steps.then_some(StepLimits { cores: allowed, siblings: asked.max(allowed) });
+        Ok(Plan::RunAhead { jobs, steps, stops_at_a_failure })
     } else if call.jobs.unwrap_or_else(default_jobs) == Jobs::Count(jobs) {
         Err(Declined::WithinTheCeiling)
     } else {

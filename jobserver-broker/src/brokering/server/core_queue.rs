@@ -10,6 +10,7 @@ use platform::events::EventSource;
 use platform::process::{ExitWatch, Process, ProcessId};
 
 use crate::brokering::activity::Activity;
+use crate::brokering::protocol::StepLimits;
 use crate::model::{BuildId, TaskId};
 use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
 
@@ -22,7 +23,9 @@ pub struct CoreQueue {
 
 struct WaitingCommand {
     build: BuildId,
-    width: u32,
+    limits: StepLimits,
+    /// The build tool that has started it.
+    tool: Option<ProcessId>,
     process: Process,
     since: Duration,
 }
@@ -30,6 +33,7 @@ struct WaitingCommand {
 struct RunningCommand {
     build: BuildId,
     process: Process,
+    tool: Option<ProcessId>,
     exit: ExitWatch,
     since: Duration,
     activity: Activity,
@@ -70,9 +74,10 @@ impl CoreQueue {
         self.running.values().map(|command| command.exit.source())
     }
 
-    pub fn enter(&mut self, now: Duration, id: TaskId, build: BuildId, width: u32, process: Process) {
+    pub fn enter(&mut self, now: Duration, id: TaskId, build: BuildId, limits: StepLimits, process: Process) {
         self.note_below(id, process.pid);
-        self.waiting.insert(id, WaitingCommand { build, width, process, since: now });
+        let tool = process.pid.info().map(|info| info.parent);
+        self.waiting.insert(id, WaitingCommand { build, limits, tool, process, since: now });
     }
 
     /// Forgets a command that has closed its connection before it had a core.
@@ -114,15 +119,18 @@ impl CoreQueue {
     pub fn start_in(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> Vec<TaskId> {
         let (mut started, mut has_stalled) = (Vec::new(), self.relieve_stall(now, build, tasks));
         for id in self.waiting_in(build).collect::<Vec<_>>() {
-            let is_full = tasks.cores + self.cores_used_in(build) >= self.waiting[&id].width;
-            if is_full && !has_stalled {
-                break;
+            let WaitingCommand { limits, tool, process, .. } = self.waiting[&id];
+            let is_full = tasks.cores + self.cores_used_in(build) >= limits.cores;
+            let siblings = self.running.values().filter(|command| command.tool == tool).count();
+            if (is_full && !has_stalled) || siblings >= limits.siblings as usize {
+                continue;
             }
-            let Some(WaitingCommand { process, .. }) = self.waiting.remove(&id) else { break };
+            self.waiting.remove(&id);
             let (exit, mut activity) = (ExitWatch::new(process), Activity::default());
             activity.progress(now);
             let (below, gave_up_core) = (BTreeSet::new(), false);
-            let command = RunningCommand { build, process, exit, since: now, activity, below, gave_up_core };
+            let command =
+                RunningCommand { build, process, tool, exit, since: now, activity, below, gave_up_core };
             self.running.insert(id, command);
             started.push(id);
             has_stalled = false;

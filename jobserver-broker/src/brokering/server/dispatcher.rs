@@ -14,7 +14,7 @@ use super::history_waits::HistoryWaits;
 use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
-use crate::brokering::protocol::{BuildSpec, TaskSpec, ToBroker, ToClient};
+use crate::brokering::protocol::{BuildSpec, StepLimits, TaskSpec, ToBroker, ToClient};
 use crate::model::{Bytes, Outcome, RawPath, TaskId};
 use crate::scheduling::TaskState;
 
@@ -86,7 +86,9 @@ impl Dispatcher {
             ToBroker::Note(spec, event) => self.builds.enter(spec, pid).log.add(event),
             ToBroker::Acquire(..) if self.coordinator.tasks.contains_key(&client) => {}
             ToBroker::Acquire(build, task) => self.acquire(client, pid, build, task),
-            ToBroker::AwaitCore(build, process) => self.await_core(client, pid, build, process),
+            ToBroker::AwaitCore(build, process, limits) => {
+                self.await_core(client, pid, build, process, limits)
+            }
             ToBroker::Gpu(message) => self.coordinator.hear_of_gpu(client, message),
             ToBroker::Exited(exit) if exit.success => self.end(client, Outcome::Succeeded, exit.largest),
             ToBroker::Exited(exit) => {
@@ -182,7 +184,14 @@ impl Dispatcher {
         }
     }
 
-    fn await_core(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, process: Process) {
+    fn await_core(
+        &mut self,
+        id: TaskId,
+        pid: ProcessId,
+        build: BuildSpec,
+        process: Process,
+        limits: StepLimits,
+    ) {
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);
         }
@@ -191,7 +200,7 @@ impl Dispatcher {
             return self.outbox.send(id, ToClient::Abort);
         }
         open.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
-        self.coordinator.await_core(id, &build, process);
+        self.coordinator.await_core(id, build.id, process, limits);
     }
 
     /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a

@@ -7,14 +7,14 @@ use platform::events::uptime;
 use platform::process::Process;
 
 use super::Coordinator;
-use crate::brokering::protocol::{BuildSpec, ToClient};
+use crate::brokering::protocol::{StepLimits, ToClient};
 use crate::brokering::server::core_queue::TaskLoad;
 use crate::model::{BuildId, TaskId};
 use crate::scheduling::TaskState;
 
 impl Coordinator {
-    pub fn await_core(&mut self, id: TaskId, build: &BuildSpec, process: Process) {
-        self.core_queue.enter(uptime(), id, build.id, build.width(), process);
+    pub fn await_core(&mut self, id: TaskId, build: BuildId, process: Process, limits: StepLimits) {
+        self.core_queue.enter(uptime(), id, build, limits, process);
     }
 
     pub fn collect_exits(&mut self) {
