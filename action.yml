@@ -1,5 +1,5 @@
 name: ramjob
-description: Install ramjob, put the job's builds under it, and keep what it measures between runs.
+description: Install ramjob, and keep what it measures between runs. Put `ramjob run --` in front of your build command.
 
 # Inputs reach the shell only through `env`, so that they are never read as code. The scripts keep to what
 # macOS has, which is bash 3.2 and BSD's tools. On Windows they run in Git Bash.
@@ -10,6 +10,9 @@ inputs:
   wheel:
     description: A ramjob wheel to install. Without one, cargo builds the action's own source.
     default: ""
+  shims:
+    description: Put the shims in PATH for later steps. Set it to `false` if they use `ramjob run`, which is the better way in.
+    default: "true"
   cache-key:
     description: Names the cached profile. Give each entry of a matrix its own, in both phases.
     default: ${{ github.job }}
@@ -71,6 +74,7 @@ runs:
       shell: bash
       env:
         WHEEL: ${{ inputs.wheel }}
+        SHIMS: ${{ inputs.shims }}
         ROOT: ${{ steps.names.outputs.root }}
         PROFILE: ${{ steps.names.outputs.profile }}
       run: |
@@ -87,7 +91,11 @@ runs:
         if [ -e "$PROFILE" ] && ! "$ROOT/bin/ramjob" profile import "$PROFILE"; then
           echo "::warning::ramjob: the cached profile cannot be read, so this build starts without one"
         fi
-        "$ROOT/bin/ramjob" env --github
+        case $SHIMS in
+          true) "$ROOT/bin/ramjob" env --github ;;
+          false) ;;
+          *) echo "::error::ramjob: the input 'shims' must be 'true' or 'false'"; exit 1 ;;
+        esac
 
     - name: Export the profile
       if: inputs.phase == 'save'

@@ -14,6 +14,8 @@ jobs:
           submodules: true
       # This brings back all that earlier runs have measured.
       - uses: ./ramjob
+        with:
+          shims: false
       - name: Build
         run: ramjob run --gate -- pip wheel --no-build-isolation --no-deps -w dist .
       - name: Check that every architecture is there

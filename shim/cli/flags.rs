@@ -17,7 +17,7 @@ pub struct Flags {
     /// How many GPU architectures one nvcc compiles at once [default: auto]
     #[arg(long, value_name = "N|auto")]
     nvcc_threads: Option<OsString>,
-    /// Run hand-written makefiles in parallel, as if they had been given -j
+    /// Run a make that has no -j in parallel
     #[arg(long)]
     parallel_make: bool,
     /// Make each command of make, ninja or ctest, and each test of pytest, wait for GPU memory, and retry it if it runs out

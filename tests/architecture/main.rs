@@ -19,12 +19,12 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The files of one crate, but for its build script and `compat`.
+/// The files of one crate, but for its build script.
 fn sources(root: &str) -> Vec<Source> {
     let (root, mut sources) = (repository().join(root), Vec::new());
     let mut pending = vec![root.clone()];
     while let Some(path) = pending.pop() {
-        if path.is_dir() && !path.ends_with("compat") {
+        if path.is_dir() {
             pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
         } else if path.extension().is_some_and(|it| it == "rs")
             && path != root.join("build.rs")
@@ -96,22 +96,8 @@ fn each_layer_imports_only_the_layers_below_it() {
                 "{path:?}: write crate::"
             );
             for module in imported_modules(&code).into_iter().chain([layer]) {
-                assert!(
-                    module != "compat" && level(module) <= level(layer),
-                    "{root}/{path:?} imports {module}"
-                );
+                assert!(level(module) <= level(layer), "{root}/{path:?} imports {module}");
             }
-        }
-    }
-}
-
-#[test]
-fn the_binary_uses_no_path_of_the_first_release() {
-    let layers = documented_layers(LIBRARY);
-    for Source { path, code } in sources(BINARY) {
-        for module in imported_modules(&code.replace("crate::", "").replace("jobserver_broker::", "crate::"))
-        {
-            assert!(layers.iter().any(|layer| layer == module), "{path:?} imports {module}");
         }
     }
 }
@@ -120,7 +106,7 @@ fn the_binary_uses_no_path_of_the_first_release() {
 fn only_the_platform_crate_knows_the_operating_system() {
     let signs = [
         "nix::", "libc::", "std::os::", "unsafe_code", "\"/proc", "\"/sys", "\"/dev", "cfg(unix",
-        "cfg(windows", "::compat", "current_exe",
+        "cfg(windows", "current_exe",
     ];
     for Source { path, code } in [LIBRARY, BINARY].into_iter().flat_map(sources) {
         assert_eq!(signs.iter().find(|sign| code.contains(**sign)), None, "in {path:?}");

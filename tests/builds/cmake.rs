@@ -93,7 +93,7 @@ fn the_persons_own_toolchain_file_still_applies() {
         project
             .sh(&format!("rm -rf b; {configure}; cmake -B b; cmake --build b -v"))
             .ok()
-            .says("/ramjob /usr/bin/c++ -DFROM_TOOLCHAIN");
+            .says("\n/usr/bin/c++ -DFROM_TOOLCHAIN");
     }
 }
 

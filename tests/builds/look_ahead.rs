@@ -1,6 +1,6 @@
 //! When ninja and make may start more commands than can run, and what finding that out costs.
 
-use harness::{Project, project, tools};
+use harness::{Project, project};
 
 /// A CMake project of twelve stand-in sources, with `more` in its list, configured for make in `b`.
 fn cmake_makefiles(source: &str, more: &str, newer: bool) -> Project {
@@ -22,7 +22,7 @@ const UNTIL_ALL_ARE_QUEUED: &str =
 fn make_runs_ahead_on_cmakes_makefiles_and_no_more_compile_than_there_are_cores() {
     for (command, newer) in [("cmake --build b", false), ("make -C b l", true)] {
         let project = cmake_makefiles(UNTIL_ALL_ARE_QUEUED, "", newer);
-        project.sh(&format!("ramjob run --jobs 2 -- {command}")).ok().says("12 compiles");
+        project.sh(&format!("ramjob run --jobs 2 --parallel-make -- {command}")).ok().says("12 compiles");
         assert!(project.widest() <= 2);
     }
 }
@@ -35,7 +35,7 @@ fn after_an_error_make_ends_without_compiling_what_it_started_ahead() {
     );
     for (command, stops) in [("cmake --build b", true), ("make -C b", true), ("make -k -C b", false)] {
         let project = cmake_makefiles(&source, "", false);
-        let run = project.sh(&format!("ramjob run --jobs 2 -- {command}"));
+        let run = project.sh(&format!("ramjob run --jobs 2 --parallel-make -- {command}"));
 
         assert_eq!(run.exits(2).count("started ahead of time"), usize::from(stops), "{run}");
         assert_eq!(project.starts("") < 12, stops, "{run}");
@@ -51,7 +51,7 @@ fn make_does_not_run_ahead_of_commands_that_wait_for_no_grant_even_if_they_are_n
     let project = cmake_makefiles("", "include(more.cmake OPTIONAL)", false);
     project.write("step.in", "hog 1 0 100").write("more.cmake", steps);
     project.sh("cp -P ../bin/g++ ../bin/generate; echo >> CMakeLists.txt").ok();
-    let run = project.sh("ramjob run --jobs 2 -- make -C b");
+    let run = project.sh("ramjob run --jobs 2 --parallel-make -- make -C b");
 
     assert_eq!((run.ok().count("Configuring done"), project.starts("step.in")), (1, 8), "{run}");
     assert!(project.widest() <= 2);
@@ -66,12 +66,21 @@ fn a_small_rebuild_of_a_large_tree_lists_no_commands() {
         "build.ninja",
         format!("{}rule stamp\n command = : > $out\n{stamps}", project.read("build.ninja")),
     );
-    project.script(
-        "../bin/ninja",
-        &format!("echo \"$*\" >> calls; exec {} \"$@\"", tools::system("ninja").display()),
-    );
+    // A library that the test preloads notes each start of the real ninja.
+    let notes = r#"#include <stdio.h>
+        #include <string.h>
+        #include <sys/auxv.h>
+        __attribute__((constructor)) void note(int count, char **words) {
+          if (strcmp((char *)getauxval(AT_EXECFN), "/usr/bin/ninja")) return;
+          FILE *calls = fopen("calls", "a");
+          for (int at = 1; at < count; at++) fprintf(calls, "%s ", words[at]);
+          fputc('\n', calls), fclose(calls);
+        }"#;
+    project.write("notes.c", notes).sh("gcc -shared -fPIC notes.c -o notes.so").ok();
     let calls = |before: &str| {
-        project.sh(&format!("{before}; : > calls; ramjob run --jobs 2 -- ninja")).ok();
+        project
+            .sh(&format!("{before}; : > calls; LD_PRELOAD=$PWD/notes.so ramjob run --jobs 2 -- ninja"))
+            .ok();
         let calls = project.read("calls");
         (calls.lines().count(), calls.contains("-t commands"))
     };

@@ -45,7 +45,7 @@ fn path_alone_is_enough_and_torch_finds_a_working_toolkit() {
 }
 
 #[test]
-fn a_setup_py_that_brings_its_own_nvcc_is_rerouted() {
+fn a_setup_py_that_brings_its_own_nvcc_is_reached() {
     let project = light_extension();
     let own = format!(
         "import os\nos.environ['PYTORCH_NVCC'] = '{}'\n",
@@ -56,8 +56,8 @@ fn a_setup_py_that_brings_its_own_nvcc_is_rerouted() {
 }
 
 #[test]
-#[ignore = "slow; adoption.rs has an nvcc that is called by its path"]
-fn without_ninja_torchs_compiles_are_still_measured() {
+#[ignore = "slow; other tests have an nvcc that is called by its path"]
+fn without_ninja_torchs_compiles_are_still_reached() {
     let project = light_extension();
     project.write(
         "setup.py",
@@ -65,7 +65,7 @@ fn without_ninja_torchs_compiles_are_still_measured() {
             .read("setup.py")
             .replace(": BuildExtension", ": BuildExtension.with_options(use_ninja=False)"),
     );
-    project.sh("ramjob run -- python setup.py build_ext").ok().says("2 compiles and 1 link (1 adopted)");
+    project.sh("ramjob run -- python setup.py build_ext").ok().says("2 compiles and 1 link in");
 }
 
 #[test]

@@ -47,10 +47,11 @@ fn a_cmake_tree_that_was_configured_without_ramjob_is_regenerated_and_compressed
 }
 
 #[test]
-fn each_compile_that_was_out_of_reach_is_named() {
+fn a_script_that_calls_nvcc_by_its_path_is_compressed_and_without_the_hook_it_is_named() {
     let project = modules();
     project.script("build", "for name in a b; do $CUDA_HOME/bin/nvcc -c $name.cu; done");
-    project.sh("ramjob run --compress -- ./build").exits(1).says("a.cu, b.cu were built by");
+    project.sh("ramjob run --compress -- ./build; ramjob check --compressed a.o b.o").ok();
+    project.sh("RAMJOB_HOOK=0 ramjob run --compress -- ./build").exits(1).says("a.cu, b.cu were built by");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use zip::{CompressionMethod, ZipWriter};
 fn runner() -> Project {
     let mut project = project!();
     fs::remove_file(project.outside("bin/ramjob")).unwrap();
-    project.newer("shellcheck").sh("cp -r \"$CHECKOUT\"/examples/hello/. .").ok();
+    project.newer("shellcheck").sh("cp \"$CHECKOUT\"/examples/hello/{*.[ch]*,Makefile,build.ninja} .").ok();
     let python = tools::installed("python/bin/python").display().to_string();
     project.script("../bin/python3", &format!("exec '{python}' \"$@\""));
     project.script("../bin/job", "exec python3 \"$CHECKOUT/tests/packaging/runner.py\" \"$@\"");

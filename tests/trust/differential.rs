@@ -6,14 +6,13 @@ use harness::{Project, project};
 use crate::WAYS;
 use crate::snapshot::Snapshot;
 
-/// Files that record times, or the launcher in a fresh CMake tree. They must exist, with any content.
-const BOOKKEEPING: [&str; 16] = [
-    ".ninja_log", ".ninja_deps", "CMakeCache.txt", "CMakeConfigureLog.yaml", "CMakeOutput.log",
-    "build.ninja", "rules.ninja", "build.make", "link.txt", "Makefile.cmake", "config.log", "meson-log.txt",
+/// Files that record times. They must exist, with any content.
+const BOOKKEEPING: [&str; 10] = [
+    ".ninja_log", ".ninja_deps", "CMakeConfigureLog.yaml", "CMakeOutput.log", "config.log", "meson-log.txt",
     ".dat", ".json", ".buildinfo", ".changes",
 ];
-/// What a fresh CMake tree gains, and what holds only tools' own fingerprints.
-const IGNORED: [&str; 3] = [".cmake/ramjob/", "/.fingerprint/", "/incremental/"];
+/// What holds only tools' own fingerprints.
+const IGNORED: [&str; 2] = ["/.fingerprint/", "/incremental/"];
 
 fn hello(project: &Project) {
     project

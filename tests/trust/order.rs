@@ -48,11 +48,12 @@ fn a_hand_written_makefile_is_serial_unless_somebody_asks_for_more() {
 }
 
 #[test]
-fn cmakes_makefiles_are_widened_but_not_a_hand_written_one_below_them() {
+fn cmakes_makefiles_are_widened_only_past_a_guess_and_not_a_hand_written_one_below_them() {
     for mut project in generations() {
         project.env("RAMJOB_JOBS", "3").write("hand/Makefile", SAYS_HOW);
         let meet = |name| format!("add_custom_target({name} ALL touch {name} COMMAND sh ../meet)\n");
-        let below = "add_custom_target(below $(MAKE) -C ../hand)\nadd_custom_target(bare make -C ../hand)";
+        let below = "add_custom_target(below $(MAKE) -C ../hand)\nadd_custom_target(bare make -C ../hand)\n\
+            add_custom_target(flags echo flags [ $(MAKEFLAGS) ])";
         project.write(
             "CMakeLists.txt",
             format!(
@@ -65,14 +66,25 @@ fn cmakes_makefiles_are_widened_but_not_a_hand_written_one_below_them() {
             .write("meet", format!("{}; {}", until_exists("one"), until_exists("two")))
             .sh("cmake -B b")
             .ok();
+        project.write(
+            "setup.py",
+            "import os, sys; os.environ['MAX_JOBS'] = '1'; exit(os.system(sys.argv[1] + ' -j1') > 0)",
+        );
         for command in ["cmake --build b", "make -C b"] {
             project
-                .sh(&format!("rm -f b/one b/two; ramjob run -- {command}"))
+                .sh(&format!("rm -f b/one b/two; ramjob run -- python3 setup.py '{command}'"))
                 .ok()
                 .never_says("one recipe at a time");
         }
         for command in ["cmake --build b -t below", "make -C b below", "make -C b bare"] {
-            assert_eq!(how(&project, &format!("ramjob run -- {command}")), "serial", "{command}");
+            assert_eq!(
+                how(&project, &format!("ramjob run -- python3 setup.py '{command}'")),
+                "serial",
+                "{command}"
+            );
+        }
+        for command in ["cmake --build b -t flags", "make -C b flags"] {
+            project.sh(&format!("ramjob run -- {command}")).ok().says("flags [").never_says("-j");
         }
     }
 }
@@ -146,7 +158,7 @@ fn variables_mean_what_they_mean_without_ramjob() {
         )
         .write("a.c", "");
     let with_shims = "export PATH=$(ramjob shims):$PATH MAKEFLAGS='-l 4'";
-    let plain = project.sh(&format!("{with_shims}; exec -a make /usr/bin/make | cat")).stdout;
+    let plain = project.sh("export MAKEFLAGS='-l 4'; make | cat").stdout;
     assert_eq!(project.sh(&format!("{with_shims}; make | cat")).ok().says("128 -l4 make").stdout, plain);
     project.sh(&format!("{with_shims}; MAX_JOBS=-1 NVCC_THREADS=many gcc -c a.c")).ok();
     project

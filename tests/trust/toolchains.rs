@@ -78,7 +78,7 @@ fn torch_finds_the_toolkits_that_it_finds_without_ramjob() {
 }
 
 #[test]
-fn paths_that_a_makefile_derives_from_a_shim_reach_the_compiler_as_real_ones() {
+fn a_makefile_finds_a_toolkit_from_its_compiler_although_the_shims_are_in_path() {
     let project = project!();
     for name in ["nvcc", "hipcc"] {
         project
@@ -94,7 +94,7 @@ fn paths_that_a_makefile_derives_from_a_shim_reach_the_compiler_as_real_ones() {
             "Makefile",
             format!("all:\n\t@test -e {home}/include/kit.h && {home}/bin/{name} -I{home}/include -c a.cu\n"),
         );
-        let run = project.sh("PATH=$PWD/kit/bin:$PATH ramjob run -- make");
+        let run = project.sh("PATH=$PWD/kit/bin:$PATH; PATH=$(ramjob shims):$PATH; make; ramjob report");
         run.ok().says(&format!("got -I{}/include -c a.cu", project.path("kit").display())).says("1 compile ");
     }
 }

@@ -15,7 +15,10 @@ fn a_just_in_time_extension_is_built_once_in_and_out_of_ramjob() {
     project.write("jit.py", "from torch.utils.cpp_extension import load\nload('m', ['a.cu', 'b.cu'], is_python_module=False, verbose=True)");
     project.sh("ramjob run -- python jit.py").ok().says("2 compiles").never_says("adopted");
     project.sh("python jit.py").ok().says("no work to do");
-    project.sh(&format!("{} python jit.py", WAYS[1])).ok().says("no work to do");
+    project
+        .sh(&format!("CUDA_HOME={} {} python jit.py", tools::installed("cuda").display(), WAYS[1]))
+        .ok()
+        .says("no work to do");
 
     project.newer("ninja").sh("rm -r ext; python jit.py; touch a.cu").ok();
     project.sh("ramjob run -- sh -c 'python jit.py'").ok().says("1 compile and 1 link").never_says("adopted");
@@ -51,10 +54,7 @@ fn a_fresh_cmake_tree_names_the_real_compiler_and_outlasts_ramjob() {
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,CMakeLists.txt} .").ok();
     project.sh("ramjob run -- sh -c 'cmake -B b -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_CXX_COMPILER=$(which g++)'").ok();
     project.sh("cat b/compile_commands.json").says(r#""command": "/usr/bin/g++ "#).never_says("/ramjob ");
-    project
-        .sh("cmake --build b -t main.o 2>/dev/null || cmake --build b; ramjob report")
-        .ok()
-        .says("compile");
+    project.sh("ramjob run -- cmake --build b").ok().says("3 compiles");
     project.sh("rm -r ../bin/ramjob ../state b/CMakeFiles; touch CMakeLists.txt; cmake -B b; cmake --build b; b/hello").ok().says("hello 42");
 }
 
@@ -68,17 +68,6 @@ fn a_manifest_that_a_script_writes_with_the_compilers_path_is_not_rebuilt() {
     project.sh("ramjob run -- ./build").ok().says("1 compile ").never_says("adopted");
     project.sh("cat build.ninja; ninja").ok().says("= /usr/bin/gcc -c").says("no work to do");
     project.sh("ramjob run -- ./build").ok().says("no work to do");
-}
-
-#[test]
-fn a_tree_with_the_first_releases_toolchain_file_still_builds_through_ramjob() {
-    let project = project!();
-    project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,CMakeLists.txt} .").ok();
-    project.sh("s=$(ramjob shims); PATH=$s:$PATH CMAKE_TOOLCHAIN_FILE=${s%bin}RamjobToolchain.cmake /usr/bin/cmake -B b -G Ninja").ok();
-    project.sh("ramjob run -- cmake --build b").ok().says("3 compiles and 1 link").never_says("adopted");
-    project.sh("ramjob run -- cmake -B b; cmake --build b").ok().says("no work to do");
-    // That release's shim directory has no file for fresh trees.
-    project.sh("s=$(ramjob shims); rm $s/../RamjobFreshTree.cmake; PATH=$s:$PATH cmake -B c").ok();
 }
 
 /// The one CUDA file had a shim, and so could have been retried; it also had threads, and is compressed.

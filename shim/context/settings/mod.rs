@@ -52,7 +52,7 @@ settings! {
     max_jobs: Option<u32> = count,
     /// Unset is `auto`.
     nvcc_threads: Option<u32> = count,
-    /// Run hand-written makefiles in parallel, as if they had been given `-j`.
+    /// Run a make that has no `-j` in parallel.
     parallel_make: bool = switch,
     /// Reach compilers through the exec hook. Unset is on.
     hook: Option<bool> = switch,
