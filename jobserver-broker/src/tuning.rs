@@ -99,6 +99,10 @@ pub(crate) mod claims {
     pub const HISTORY_MARGIN: f32 = 1.1;
     /// Times what it holds, once it has come to rest.
     pub const RESTING_MARGIN: f32 = 1.15;
+    /// The share of its time limit for which a task may be held on a guess. Most tests have far more to spare.
+    pub const GUESSED_WAIT: f32 = 0.1;
+    /// What such tasks may hold together while another broker's go first. Three stages then leave `UNKNOWN_CLAIM`.
+    pub const FOLLOWER_SHARE: f32 = 0.06;
 }
 
 /// Scheduling each architecture of a compile by itself.
@@ -265,9 +269,24 @@ pub mod stall {
     pub const LONG_STALL: Duration = Duration::from_secs(12);
     /// Tasks that poll for a lock never stand quite still. They are given this many times as long.
     pub(crate) const POLLING_FACTOR: u32 = 5;
-    /// A command that spins looks busy. So beside busy ones a command waits for a core only this long while none
-    /// begins or ends, and twice as long each time after that.
-    pub(crate) const FIRST_CORE_WAIT: Duration = Duration::from_secs(15);
+    /// A task that cannot be retried gets this long, whether it polls or not.
+    pub const LONGEST_SLEEP: Duration = Duration::from_secs(25);
+    /// A task that has been idle for this long is at rest, and no guess at its growth holds others back. That
+    /// lasts once it has been so `MOST_RESTS` times, as a client has that waits for a paused server.
+    pub const REST: Duration = Duration::from_millis(700);
+    pub(crate) const MOST_RESTS: u32 = 3;
+
+    /// A task that spins on a lock looks busy, and only its steady memory shows it. After this long of that, a
+    /// paused task gets a turn in the memory that is really free.
+    pub const FIRST_TURN: Duration = Duration::from_secs(6);
+    /// After this long one more task gets a core, and a further one each time that this has doubled.
+    pub const FIRST_CORE_WAIT: Duration = Duration::from_secs(15);
+    /// After this long it may be killed for the paused task's sake, and after twice as long the next time.
+    pub const LONG_SPIN: Duration = Duration::from_secs(30);
+    /// One that cannot be retried is waited for this long, since all that is left is a kill by the kernel.
+    pub const LONGEST_SPIN: Duration = Duration::from_secs(600);
+    /// Memory that swings, but reaches no new peak, counts as steady after this many times as long.
+    pub(crate) const RESTLESS_FACTOR: u32 = 10;
     /// How often processor time is read. The kernel counts it in hundredths of a second.
     pub(crate) const ACTIVITY_PERIOD: Duration = Duration::from_millis(400);
     /// Reading costs the broker time, so processes that stand still are read less and less often, up to this.
@@ -302,6 +321,12 @@ pub mod broker {
     /// long, as happens if the other's container is frozen.
     pub(crate) const LONGEST_YIELD: Duration = Duration::from_secs(60);
     pub(crate) const YIELD_MOVEMENT: f64 = 0.03;
+    /// Even while it moves, tasks that cannot be killed are held for another broker's no longer than this.
+    pub(crate) const LONGEST_FOLLOWING: Duration = Duration::from_secs(600);
+    /// A client that hears nothing asks this often whether its broker is there. After so many questions with no
+    /// answer, that is taken to be frozen, and is replaced.
+    pub const PULSE_PERIOD: Duration = Duration::from_secs(3);
+    pub(crate) const MOST_MISSED_PULSES: u32 = 4;
     /// History may be on a slow network disk. After this long the build goes on without it.
     pub(crate) const HISTORY_PATIENCE: Duration = Duration::from_secs(5);
     /// A build with no supervisor is over when it has been idle for this long.
@@ -312,7 +337,7 @@ pub mod broker {
     pub(crate) const IDLE_EXIT: Duration = Duration::from_secs(2);
     /// How often logs are flushed and ended builds noticed. The live view is no fresher than this.
     pub(crate) const UPKEEP_PERIOD: Duration = Duration::from_millis(200);
-    /// Shims wait for a living broker for ever, so one that is stuck for this many seconds ends itself.
+    /// A broker that is stuck for this many seconds ends itself, so that nothing of it is left.
     pub(crate) const MOST_STUCK_SECONDS: u32 = 20;
     /// Connections and samplers leave this many open files for reading limits and writing logs.
     pub(crate) const SPARE_FILES: u64 = 256;
@@ -355,8 +380,12 @@ pub mod shim {
     pub const LIGHT_SHARE: f64 = 0.125;
     pub const LEAST_HEAVY: Bytes = Bytes::mib(8);
     pub const SURELY_HEAVY: Bytes = Bytes::mib(128);
-    /// An adopted process that ends within this time of a kill by the kernel is taken for its victim.
+    /// An adopted process that ends within this time of a kill by the kernel may be its victim.
     pub const KILL_LAG: Duration = Duration::from_millis(300);
+    /// A heavy process that has stopped growing is no task once it has run a build tool or other heavy processes for
+    /// this long. If it only waits for a compile it may well grow on, so that takes longer.
+    pub const RUNNER_PATIENCE: Duration = Duration::from_millis(250);
+    pub const CALLER_PATIENCE: Duration = Duration::from_secs(2);
     /// The share of the memory that tests may fill, by their known peaks, with no need for a pause.
     pub const TESTS_SHARE: f64 = 0.85;
     /// A crash counts as a failed allocation only if it left less than this share of the limit free.
@@ -373,6 +402,8 @@ pub mod shim {
     /// How long a compiler has to clean up when its build is gone. The supervisor waits a little longer.
     pub const COMPILER_GRACE: Duration = Duration::from_secs(2);
     pub const BUILD_GRACE: Duration = Duration::from_secs(3);
+    /// With no broker, a compile waits no longer than this for another, which may be frozen or spinning.
+    pub const LONGEST_TURNSTILE_WAIT: Duration = Duration::from_secs(600);
     /// When a build is cancelled, its compilers may be signalled this long before or after their shims are.
     pub const CANCELLATION_LAG: Duration = Duration::from_millis(200);
     /// A command that stood back for a failure rejoins the queue if ninja has not had that failure by then.

@@ -14,7 +14,7 @@ pub struct ExecArgs {
     /// What to call the task in history and reports [default: its program and first file]
     #[arg(long)]
     name: Option<String>,
-    /// Let ramjob kill the command for memory and run it again. Its output then appears when it ends
+    /// Let ramjob kill the command for memory and run it again. A second run shows only what is new
     #[arg(long)]
     retry: bool,
     /// Wait for memory on a GPU too, and run it there

@@ -1,22 +1,21 @@
 //! One run of the real compiler, or of the command of `ramjob exec`.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Seek};
-use std::process::Stdio;
-use std::time::SystemTime;
+use std::io::{self, Read};
+use std::time::Duration;
 
 use anyhow::Result;
 use jobserver_broker::brokering::GpuShortage;
-use jobserver_broker::store::output;
+use jobserver_broker::store::output::OutputFile;
 use jobserver_broker::tuning::shim::SHORT_SHARE;
-use platform::contain::{self, Container, Finished};
+use platform::contain::{Container, Finished};
 use platform::conventions::{REFUSES_ALLOCATIONS, TEMP_VARIABLES};
 use platform::events::EventSource;
 use platform::input::ReplayedInput;
 use platform::memory::{LimitReading, Limits};
 use platform::terminal::Stream;
 
-use super::capture::{Capture, EarlyOutputs, OutputHandling};
+use super::capture::{Capture, OutputHandling, TaskOutput};
 use super::temp_dir::AttemptTempDir;
 use crate::console::ending;
 use crate::context::nesting;
@@ -26,23 +25,16 @@ pub struct Attempt {
     pub container: Container,
     captures: Vec<Capture>,
     temp_dir: Option<AttemptTempDir>,
-    began: SystemTime,
-}
-
-/// Where an attempt's standard input comes from.
-pub enum AttemptInput {
-    Inherited,
-    /// All of it was read before the first attempt.
-    Saved(File),
-    Replayed(ReplayedInput),
+    output_file: Option<OutputFile>,
 }
 
 impl Attempt {
+    /// With no `input` or no `handling`, it has this process's own streams.
     pub fn start(
         call: &CompilerCall,
-        input: &mut AttemptInput,
+        input: Option<&mut ReplayedInput>,
         temp_dir: Option<AttemptTempDir>,
-        handling: OutputHandling,
+        handling: Option<OutputHandling>,
     ) -> Result<Self> {
         let mut command = call.command();
         let temp_variables =
@@ -51,56 +43,34 @@ impl Attempt {
         if call.writes_a_debug_database() {
             platform::msvc::start_debug_server(&call.compiler);
         }
-        // A contained process is in the background, where reading the terminal would stop it for good.
-        match io::stdin().is_terminal() {
-            true if call.work == Work::Command => contain::reading_the_terminal(&mut command),
-            true => _ = command.stdin(Stdio::null()),
-            false => {}
-        }
-        match input {
-            AttemptInput::Inherited => {}
-            AttemptInput::Saved(file) => {
-                file.rewind()?;
-                command.stdin(file.try_clone()?);
-            }
-            AttemptInput::Replayed(input) => input.attach(&mut command)?,
-        }
-        let captures = if handling.is_held || handling.is_scanned {
-            Capture::attach(&mut command, call.toolchain.early_output, handling)?
-        } else {
-            Vec::new()
-        };
-        let began = SystemTime::now();
-        let container =
-            Container::spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
-        if call.work == Work::Command {
-            container.pass_other_signals_on();
-        }
-        Ok(Self { container, captures, temp_dir, began })
+        temp_dir.iter().filter(|_| is_a_script(call)).for_each(AttemptTempDir::link_existing_files);
+        input.map(|input| input.attach(&mut command)).transpose()?;
+        let attach = |handling| Capture::attach(&mut command, call.toolchain.early_output, handling);
+        let captures = handling.map(attach).transpose()?.unwrap_or_default();
+        let output_file = call.output.as_deref().map(OutputFile::as_it_is);
+        let spawn = if call.work == Work::Command { Container::spawn_in_place } else { Container::spawn };
+        let container = spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
+        Ok(Self { container, captures, temp_dir, output_file })
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
         self.captures.iter().map(Capture::source)
     }
 
-    pub fn drain(&mut self) {
-        self.captures.iter_mut().for_each(Capture::drain);
+    /// How soon it must be attended to, although nothing happens.
+    pub fn patience(&mut self) -> Option<Duration> {
+        self.captures.iter().filter_map(Capture::patience).chain(self.container.repeat_resume()).min()
     }
 
-    /// Passes on the lines that the build tool must not wait for.
-    pub fn announce(&mut self, announced: &mut EarlyOutputs) {
-        self.captures.iter_mut().for_each(|capture| capture.announce(announced));
+    pub fn drain(&mut self, output: &mut TaskOutput) {
+        self.captures.iter_mut().for_each(|capture| capture.drain(output));
     }
 
     /// Collects the compiler if it has exited, and returns whether that happened just now.
-    pub fn collect(&mut self) -> bool {
+    pub fn collect(&mut self, output: &mut TaskOutput) -> bool {
         let has_finished = self.container.collect();
         if has_finished {
-            self.temp_dir
-                .iter_mut()
-                .filter(|_| self.container.has_survivors())
-                .for_each(AttemptTempDir::keep_if_in_use);
-            self.drain();
+            self.drain(output);
         }
         has_finished
     }
@@ -133,22 +103,29 @@ impl Attempt {
         found.max_by_key(|shortage| (shortage.names_the_gpu, shortage.asked))
     }
 
-    /// Removes an output that may be half-written.
-    pub fn discard_output(&self, call: &CompilerCall) {
-        call.output.iter().for_each(|file| output::discard_if_written_since(file, self.began));
+    /// Removes what a finished attempt has left, as after a kill: its processes, its temporary files, and an output
+    /// that may be half-written.
+    pub fn clear_away(&mut self) {
+        self.container.kill_survivors();
+        self.temp_dir = None;
+        self.output_file.iter().for_each(OutputFile::discard_if_written);
     }
 
-    /// Passes the held output on. A failed write is an error for results, but not for diagnostics: a compiler
-    /// that cannot print a warning goes on too.
-    pub fn release(&mut self, call: &CompilerCall) -> io::Result<()> {
-        let merged_holds_results = self.captures.len() == 1 && call.output.is_none();
-        let mut outcome = Ok(());
-        for capture in &mut self.captures {
-            let written = capture.release();
-            if capture.stream == Stream::Stdout || merged_holds_results {
-                outcome = written;
-            }
+    /// Passes on the rest of the output and of the temporary files. A failed write is an error for results, but not
+    /// for diagnostics: a compiler that cannot print a warning goes on too.
+    pub fn release(&mut self, call: &CompilerCall, output: &mut TaskOutput) -> io::Result<()> {
+        if let Some(temp_dir) = self.temp_dir.take() {
+            let has_spoken = self.captures.last().is_none_or(|capture| !capture.tail().is_empty());
+            temp_dir.hand_back(has_spoken, self.container.has_survivors());
         }
-        outcome
+        self.captures.iter_mut().for_each(|capture| capture.release(output));
+        let merged_holds_results = self.captures.len() == 1 && call.output.is_none();
+        let results = self.captures.iter_mut().find(|it| it.stream == Stream::Stdout || merged_holds_results);
+        results.and_then(|capture| capture.failure.take()).map_or(Ok(()), Err)
     }
+}
+
+fn is_a_script(call: &CompilerCall) -> bool {
+    let mut start = [0; 2];
+    File::open(&call.compiler).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }

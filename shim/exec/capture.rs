@@ -1,57 +1,84 @@
-//! Holds an attempt's output back, so that the build tool sees only the attempt that counts. The output of a GPU
-//! task that runs only once is passed on as it comes, and only read on the way.
+//! Passes an attempt's output on as it comes, without what an earlier attempt has shown.
+//!
+//! Only the last words of an attempt that may be discarded are kept back, such as a compiler's report of a kill.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, ErrorKind, Seek, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::events::EventSource;
+use platform::exit;
 use platform::terminal::{Redirect, Stream};
 
 use super::gpu::ShortageScan;
-use crate::toolchain::{AllocationScan, Announcement};
+use super::shown::ShownOutput;
+use crate::toolchain::{self, AllocationScan, Announcement};
 
-/// More than this goes to a temporary file, but the last `TAIL` bytes always stay in memory.
-const HELD_IN_MEMORY: usize = 256 << 10;
+/// So much of the end of the output is kept, to tell a kill from an error.
 const TAIL: usize = 4096;
-
+/// Anything longer than this is no attempt's last words, and is passed on.
+const MOST_KEPT_BACK: usize = 256 << 10;
+/// How long the start of a line waits for the rest. It may be a prompt.
+const LINE_PATIENCE: Duration = Duration::from_millis(50);
 /// A pipe holds less than this many chunks. Passing more on at once could keep a shim from hearing Ctrl-C.
 const MOST_CHUNKS_PASSED_ON: usize = 256;
 
+/// Which lines may be the last words of an attempt that is then discarded.
 #[derive(Clone, Copy)]
 pub struct OutputHandling {
-    /// The attempt may be discarded.
-    pub is_held: bool,
+    pub keeps_back_kills: bool,
+    /// A failure would be repeated on the build's own threads, and be reported in other words.
+    pub keeps_back_errors: bool,
+    pub keeps_back_gpu_shortages: bool,
     /// It may run out of GPU memory.
     pub is_scanned: bool,
 }
 
-pub struct Capture {
-    pub scan: Option<ShortageScan>,
-    /// Nothing on a system that kills rather than refuse memory.
-    pub refusals: Option<AllocationScan>,
-    is_held: bool,
-    /// Where it goes in the end.
-    pub stream: Stream,
-    /// Nothing once every writer has closed it.
-    redirect: Option<Redirect>,
-    /// What has been written: the start in a file, if there was much, and the rest in memory.
-    spilled: Option<File>,
-    held: Vec<u8>,
-    /// The disk is full, so all the rest stays in memory.
-    is_full: bool,
-    announcement: Option<Announcement>,
-    /// The lines that have been taken out for announcing a file, and where in `held` the search goes on.
-    early: Vec<(PathBuf, Vec<u8>)>,
-    searched: usize,
+/// What all of a task's attempts have passed on.
+#[derive(Default)]
+pub struct TaskOutput {
+    pub stdout: ShownOutput,
+    stderr: ShownOutput,
+    /// The files that have been announced, with the times at which they were first written.
+    announced: HashMap<PathBuf, Option<SystemTime>>,
 }
 
-/// The files that a task's attempts have announced, with the times at which they were first written.
-pub type EarlyOutputs = HashMap<PathBuf, Option<SystemTime>>;
+impl TaskOutput {
+    pub fn begin_attempt(&mut self) {
+        self.stdout.begin_attempt();
+        self.stderr.begin_attempt();
+    }
+
+    pub fn can_be_skipped(&self) -> bool {
+        self.stdout.can_be_skipped() && self.stderr.can_be_skipped()
+    }
+
+    fn of(&mut self, stream: Stream) -> &mut ShownOutput {
+        if stream == Stream::Stdout { &mut self.stdout } else { &mut self.stderr }
+    }
+}
+
+pub struct Capture {
+    pub scan: Option<ShortageScan>,
+    /// `None` on a system that kills rather than refuse memory.
+    pub refusals: Option<AllocationScan>,
+    /// Where it goes.
+    pub stream: Stream,
+    /// The first write that has failed. The rest of the output is dropped.
+    pub failure: Option<io::Error>,
+    handling: OutputHandling,
+    /// `None` once every writer has closed it.
+    redirect: Option<Redirect>,
+    announcement: Option<Announcement>,
+    /// The start of a line, and when that came.
+    line: Vec<u8>,
+    line_began: Instant,
+    kept_back: Vec<u8>,
+    tail: Vec<u8>,
+}
 
 impl Capture {
     /// Redirects the output of `command`. Where stdout and stderr are one file, their order matters, so
@@ -62,19 +89,18 @@ impl Capture {
         handling: OutputHandling,
     ) -> io::Result<Vec<Self>> {
         let capture = |streams: &[Stream]| {
-            let redirect = Some(Redirect::attach(command, streams)?);
             Ok(Self {
                 scan: handling.is_scanned.then(ShortageScan::default),
                 refusals: REFUSES_ALLOCATIONS.then(AllocationScan::default),
-                is_held: handling.is_held,
                 stream: streams[streams.len() - 1],
-                redirect,
-                spilled: None,
-                held: Vec::new(),
-                is_full: false,
+                failure: None,
+                handling,
+                redirect: Some(Redirect::attach(command, streams)?),
                 announcement,
-                early: Vec::new(),
-                searched: 0,
+                line: Vec::new(),
+                line_began: Instant::now(),
+                kept_back: Vec::new(),
+                tail: Vec::new(),
             })
         };
         [Stream::Stdout, Stream::Stderr]
@@ -87,77 +113,121 @@ impl Capture {
         self.redirect.as_ref().map(Redirect::source)
     }
 
-    /// Takes in what has been written so far. It does not wait for the end, since a daemon may hold the pipe.
-    pub fn drain(&mut self) {
-        let (mut chunk, mut passed_on) = ([0; 8192], 0);
-        while let Some(redirect) = self.redirect.as_mut().filter(|_| passed_on < MOST_CHUNKS_PASSED_ON) {
-            let read = redirect.read(&mut chunk);
-            if let Ok(length) = read {
-                self.scan.iter_mut().for_each(|scan| scan.feed(&chunk[..length]));
-                self.refusals.iter_mut().for_each(|scan| scan.feed(&chunk[..length]));
-            }
-            match read {
-                Ok(length @ 1..) if !self.is_held => {
-                    passed_on += 1;
-                    // Closing the pipe tells the command that its output is lost.
-                    self.stream.write_all(&chunk[..length]).unwrap_or_else(|_| self.redirect = None);
+    /// How soon [`Self::drain`] must be called, although nothing more comes.
+    pub fn patience(&self) -> Option<Duration> {
+        (!self.line.is_empty()).then(|| LINE_PATIENCE.saturating_sub(self.line_began.elapsed()))
+    }
+
+    /// Passes on what has been written so far.
+    pub fn drain(&mut self, output: &mut TaskOutput) {
+        let mut chunk = [0; 8192];
+        for _ in 0..MOST_CHUNKS_PASSED_ON {
+            match self.redirect.as_mut().map(|redirect| redirect.read(&mut chunk)) {
+                Some(Ok(length @ 1..)) => self.take(&chunk[..length], output),
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => break,
+                _ => {
+                    self.redirect = None;
+                    break;
                 }
-                Ok(length @ 1..) => {
-                    self.held.extend(&chunk[..length]);
-                    self.take_early_lines();
-                    self.is_full = self.is_full || self.spill().is_err();
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                _ => self.redirect = None,
             }
+        }
+        if self.patience().is_some_and(|left| left.is_zero()) {
+            let line = std::mem::take(&mut self.line);
+            self.sort(&line, output);
         }
     }
 
-    fn take_early_lines(&mut self) {
-        let Some(announcement) = self.announcement else { return };
-        while let Some(length) = memchr::memchr(b'\n', &self.held[self.searched..]) {
-            let line = self.searched..self.searched + length + 1;
-            match announcement(&self.held[line.clone()]) {
-                Some(file) => self.early.push((file, self.held.drain(line).collect())),
-                None => self.searched = line.end,
-            }
+    fn take(&mut self, bytes: &[u8], output: &mut TaskOutput) {
+        self.tail.extend(bytes);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL));
+        let mut lines = std::mem::take(&mut self.line);
+        let had_begun = !lines.is_empty();
+        lines.extend(bytes);
+        let whole = memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1);
+        if lines.len() - whole < TAIL {
+            self.line = lines.split_off(whole);
         }
+        if !(had_begun && lines.is_empty()) {
+            self.line_began = Instant::now();
+        }
+        self.sort(&lines, output);
     }
 
-    /// Passes each announcement on once, however many attempts make it.
-    pub fn announce(&mut self, announced: &mut EarlyOutputs) {
-        for (file, line) in self.early.drain(..) {
-            if let Some(first) = announced.get(&file) {
-                // What has been built from the file since must not seem out of date.
-                first.iter().for_each(|&time| _ = platform::files::set_modified(&file, time));
+    /// Shows each of these lines, or keeps it back.
+    fn sort(&mut self, lines: &[u8], output: &mut TaskOutput) {
+        let mut news = Vec::new();
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            let may_be_last_words = self.may_be_last_words(line);
+            if let Some(file) = self.announcement.and_then(|announcement| announcement(line)) {
+                news.extend(if is_first_announcement(file, output) { line } else { &[] });
+            } else if may_be_last_words || !self.kept_back.is_empty() {
+                self.kept_back.extend(line);
             } else {
-                let written = file.metadata().and_then(|file| file.modified()).ok();
-                announced.insert(file, written);
-                let _ = self.stream.write_all(&line);
+                news.extend(output.of(self.stream).news_in(line));
             }
         }
+        if self.kept_back.len() > MOST_KEPT_BACK {
+            news.extend(output.of(self.stream).news_in(&std::mem::take(&mut self.kept_back)));
+        }
+        self.write(&news);
     }
 
-    fn spill(&mut self) -> io::Result<()> {
-        while self.held.len() > HELD_IN_MEMORY {
-            let file = self.spilled.take().map_or_else(tempfile::tempfile, Ok)?;
-            let written = self.spilled.insert(file).write(&self.held[..self.held.len() - TAIL])?;
-            self.held.drain(..written);
-            self.searched = self.searched.saturating_sub(written);
+    fn may_be_last_words(&mut self, line: &[u8]) -> bool {
+        let OutputHandling { keeps_back_kills, keeps_back_errors, keeps_back_gpu_shortages, .. } =
+            self.handling;
+        let found = |this: &Self| {
+            (
+                this.scan.as_ref().and_then(|it| it.found),
+                this.refusals.as_ref().and_then(AllocationScan::found),
+            )
+        };
+        let before = found(self);
+        self.scan.iter_mut().for_each(|scan| scan.feed(line));
+        self.refusals.iter_mut().for_each(|scan| scan.feed(line));
+        let after = found(self);
+        let is_a_last_message = || {
+            let text = String::from_utf8_lossy(line);
+            (keeps_back_errors && text.contains("error"))
+                || (keeps_back_kills && toolchain::looks_killed(exit::with_code(1), &text))
+        };
+        (keeps_back_gpu_shortages && after.0 != before.0)
+            || (keeps_back_kills && after.1 != before.1)
+            || (self.stream == Stream::Stderr && is_a_last_message())
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        if self.failure.is_none() {
+            self.failure = self.stream.write_all(bytes).err();
         }
-        Ok(())
+        // Closing the pipe tells the command that its reader has gone.
+        self.redirect.take_if(|_| self.failure.as_ref().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe));
     }
 
     pub fn tail(&self) -> String {
-        String::from_utf8_lossy(&self.held[self.held.len().saturating_sub(TAIL)..]).into_owned()
+        String::from_utf8_lossy(&self.tail).into_owned()
     }
 
-    /// Passes on what is held.
-    pub fn release(&mut self) -> io::Result<()> {
-        if let Some(mut file) = self.spilled.take() {
-            file.rewind()?;
-            io::copy(&mut file, &mut self.stream)?;
+    /// Passes on the rest, of an attempt that counts. That includes what a filter or a logger is yet to write.
+    pub fn release(&mut self, output: &mut TaskOutput) {
+        self.drain(output);
+        let rest = [std::mem::take(&mut self.kept_back), std::mem::take(&mut self.line)].concat();
+        let shown = output.of(self.stream);
+        let news = [shown.news_in(&rest), shown.rest()].concat();
+        self.write(&news);
+        if let Some(Err(error)) = self.redirect.take().map(|redirect| redirect.hand_over(self.stream)) {
+            log::debug!("output that comes after its command has ended is lost: {error}");
         }
-        self.stream.write_all(&std::mem::take(&mut self.held))
     }
+}
+
+/// A build tool acts on each announcement, so it must hear of a file once, however many attempts write it.
+fn is_first_announcement(file: PathBuf, output: &mut TaskOutput) -> bool {
+    if let Some(first) = output.announced.get(&file) {
+        // What has been built from the file since must not seem out of date.
+        first.iter().for_each(|&time| _ = platform::files::set_modified(&file, time));
+        return false;
+    }
+    let written = file.metadata().and_then(|file| file.modified()).ok();
+    output.announced.insert(file, written);
+    true
 }

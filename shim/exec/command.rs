@@ -10,9 +10,8 @@ use platform::files::name_of;
 use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
-use super::attempt::AttemptInput;
-use super::gpu;
 use super::grant::{self, Request};
+use super::{gpu, time_limit};
 use crate::console::{ending, say};
 use crate::context::{Session, nesting, search, settings};
 use crate::toolchain::CompilerCall;
@@ -20,28 +19,32 @@ use crate::toolchain::CompilerCall;
 /// A name goes into every message about its task, and into history.
 pub const LONGEST_NAME: usize = 200;
 
-/// The identity of the command `words`, run in `cwd`. It is named for its program, and for the first file or
-/// Python module that it is given. Its other words may hold secrets, so only their digest is kept.
+/// What `python -m` may be named for, although it is no file of the project's.
+const PYTHON_TOOLS: [&str; 8] =
+    ["pytest", "unittest", "pip", "build", "compileall", "mypy", "sphinx", "cython"];
+
+/// The identity of the command `words`, run in `cwd`. It is named for its program, and for its first operand if that
+/// is a file or a Python module that exists. Its other words may hold secrets, so only their digest is kept.
 pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let [program, args @ ..] = &words[..] else { return Unit::command("command".into(), String::new()) };
-    let is_a_file_name = |name: &&str| {
-        name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte))
-            && name
-                .rsplit_once('.')
-                .is_some_and(|(_, end)| end.len() <= 5 && end.starts_with(char::is_alphabetic))
+    let is_a_module = |module: &&str| {
+        let path = cwd.join(module.replace('.', "/"));
+        PYTHON_TOOLS.contains(module)
+            || path.with_extension("py").is_file()
+            || path.join("__main__.py").is_file()
     };
     let subject = match args {
-        [flag, module, ..] if flag == "-m" && name_of(&&**program).starts_with("python") => Some(&**module),
+        [flag, module, ..] if flag == "-m" && name_of(&&**program).starts_with("python") => {
+            Some(&**module).filter(is_a_module)
+        }
         _ => args
             .iter()
             .find(|word| !word.starts_with('-'))
-            .and_then(|it| it.rsplit(is_separator).next())
-            .filter(is_a_file_name),
+            .filter(|word| cwd.join(&***word).is_file())
+            .and_then(|word| word.rsplit(is_separator).next()),
     };
-    // A program that has rewritten its arguments has them all in one word.
-    let file =
-        program.rsplit(is_separator).next().and_then(|name| name.split(' ').next()).unwrap_or_default();
+    let file = program.rsplit(is_separator).next().unwrap_or_default();
     let program = name_of(&file);
     // Paths in and beside the working directory differ from one checkout to the next.
     let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
@@ -78,21 +81,21 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     if is_left_alone() {
         return ending::replace_with(&mut search::command(words));
     }
-    let replay = || ReplayedInput::new(tempfile::tempfile);
-    let replayed = (options.retry != Retry::Never).then(replay).transpose().unwrap_or_else(|error| {
-        say(format_args!(
-            "{} runs only once, since its standard input cannot be replayed: {error}",
-            unit.source
-        ));
-        None
-    });
+    let replayed =
+        (options.retry != Retry::Never).then(ReplayedInput::new).transpose().unwrap_or_else(|error| {
+            say(format_args!(
+                "{} runs only once, since its standard input cannot be replayed: {error}",
+                unit.source
+            ));
+            None
+        });
     let (may_retry, cwd) = (replayed.is_some(), settings::working_dir());
     let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
-    let input = replayed.map_or(AttemptInput::Inherited, AttemptInput::Replayed);
     let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
     let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
-    let mut request = Request::of_command(unit.in_package(session.package.as_deref()), route, input);
-    request.task.traits.is_timed = options.is_timed;
+    let mut request = Request::of_command(unit.in_package(session.package.as_deref()), route, replayed);
+    request.task.traits = time_limit::traits_below(ProcessId::of_parent(), &session);
+    request.task.traits.is_timed |= options.is_timed;
     request.gpu = (options.may_use_a_gpu || session.settings.gpu_tasks)
         .then(|| gpu::spec(&session.settings, may_retry));
     grant::obey(&session, &call, request)
@@ -108,14 +111,19 @@ mod tests {
 
     #[test]
     fn a_command_is_named_for_its_program_and_its_first_file_and_for_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("gen")).unwrap();
+        std::fs::write(dir.path().join("gen/tables.py"), "").unwrap();
         for (line, name) in [
-            ("/usr/bin/python3 -u ../gen/tables.py out.h", "python3 tables.py"),
+            ("/usr/bin/python3 -u gen/tables.py out.h", "python3 tables.py"),
             ("python -m pytest -k x", "python pytest"),
+            ("python -m gen.tables", "python gen.tables"),
+            ("python -m s3cr3t", "python"),
             ("./hog 240 1.5", "hog"),
-            ("upload s3cr3t --to=example.org", "upload"),
+            ("upload --password Winter2031.Xk7 gen/tables.py", "upload"),
             ("curl https://user:pass.word@example.org", "curl"),
         ] {
-            assert_eq!(unit_of(line, "/src").source, name);
+            assert_eq!(unit_of(line, dir.path().to_str().unwrap()).source, name);
         }
     }
 

@@ -2,29 +2,37 @@
 //!
 //! After a failure ninja starts nothing more, but waits for every command that it has started, and with
 //! look-ahead most of those have not begun to compile. So they park: they leave the queue, and wait.
-//! When nothing else is left, the ninja shim interrupts ninja, and exits as ninja would have. No command
-//! reports a success that did not happen, so the next run builds what this one left out.
+//! When nothing else is left, the ninja shim kills ninja, and ends as ninja would have. An interrupted ninja would
+//! delete the outputs of all those commands, and if they failed it would bury the real error under theirs. It has
+//! saved its logs after each command, so the next run builds what this one left out.
 
-use std::env;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Instant;
+use std::{env, fs};
 
 use anyhow::Result;
+use jobserver_broker::brokering::ToBroker;
 use jobserver_broker::tuning::shim::FAILURE_PATIENCE;
 use jobserver_broker::tuning::stall::LONG_STALL;
-use platform::process::{Process, ProcessId};
-use platform::{events, exit, files};
+use platform::process::{Control, ExitWatch, Process, ProcessId, WorkDone};
+use platform::terminal::Stream;
+use platform::{exit, files};
 use serde::{Deserialize, Serialize};
 
 use super::child::{self, StallWatch};
 use crate::buildtool::{BuildTool, shell};
-use crate::console::{count, say};
+use crate::console::count;
 use crate::context::{Caller, Session, SharedList, callers, queries};
 use crate::toolchain::CompilerCache;
 
 /// The pid of the shim that watches a ninja.
 const WATCHER: &str = "_RAMJOB_NINJA_WATCHER";
+/// ninja removes this file as it ends.
+const LOCK_FILE: &str = ".ninja_lock";
 
 #[derive(Serialize, Deserialize)]
 enum StopNote {
@@ -46,43 +54,120 @@ fn has_parked(said: &[StopNote], pid: ProcessId) -> bool {
     said.iter().any(|note| matches!(note, StopNote::Parked { command } if *command == pid))
 }
 
-/// Runs `command`, which is or runs the program `ninja`, and interrupts that ninja if it only waits for
-/// parked commands.
+/// Runs `command`, which is or runs the program `ninja`, and ends that ninja if it only waits for parked commands.
 pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<ExitStatus> {
-    if !events::children_hear_interrupts() {
-        return child::run(command, || ());
-    }
     let inbox = session.scratch.inbox(ProcessId::current());
-    let (mut stall, mut failure, mut is_over) = (StallWatch::default(), None, false);
-    let status = child::run(command.env(WATCHER, ProcessId::current().to_string()), || {
-        let said = if is_over { Vec::new() } else { NOTES.read(&inbox) };
+    let mut watch = NinjaWatch {
+        session,
+        inbox: &inbox,
+        commands: HashMap::new(),
+        stall: StallWatch::default(),
+        work: None,
+        state: WatchState::Watching,
+    };
+    let status = child::run(command.env(WATCHER, ProcessId::current().to_string()), || watch.tick())?;
+    NOTES.take(&inbox);
+    let WatchState::Ended(failure) = watch.state else { return Ok(status) };
+    let _ = Stream::Stdout.write_all(b"ninja: build stopped: subcommand failed.\n");
+    // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
+    Ok(exit::with_number(if queries::is_at_least(session, ninja, [1, 13]) { failure } else { 1 }))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WatchState {
+    Watching,
+    LeftToFinish,
+    /// With the status of the last command that failed.
+    Ended(i32),
+}
+
+struct NinjaWatch<'a> {
+    session: &'a Session,
+    inbox: &'a Path,
+    /// ninja's commands at the last look.
+    commands: HashMap<Process, ExitWatch>,
+    stall: StallWatch,
+    /// What ninja had done at the last look, if it only waited for parked commands then.
+    work: Option<WorkDone>,
+    state: WatchState,
+}
+
+impl NinjaWatch<'_> {
+    fn tick(&mut self) {
+        if self.state != WatchState::Watching {
+            return;
+        }
+        self.look_for_failures();
+        let said = NOTES.read(self.inbox);
         let last_failure = said.iter().rev().find_map(|note| match *note {
             StopNote::Failed { ninja, command, status } => Some((ninja, command, status)),
             _ => None,
         });
         let Some((ninja, failed, status)) = last_failure else { return };
-        let is_parked = |pid: &ProcessId| has_parked(&said, *pid);
-        // Once ninja has collected the failed command, it prints the error before it takes a signal.
-        let commands = ninja.pid.children();
-        if !commands.is_empty() && !commands.contains(&failed.pid) && commands.iter().all(is_parked) {
-            say(format_args!(
-                "a command failed, so ninja is interrupted rather than left to run the {} that it started ahead of time",
+        let (commands, is_parked) = (ninja.pid.children(), |pid: &ProcessId| has_parked(&said, *pid));
+        let only_waits =
+            !commands.is_empty() && !commands.contains(&failed.pid) && commands.iter().all(is_parked);
+        // Once it has collected its last command, it has still to print that one's output and to log it.
+        let work =
+            ninja.pid.work_done().filter(|work| only_waits && !work.is_runnable && !Stream::Stdout.is_full());
+        if std::mem::replace(&mut self.work, work).is_some_and(|before| Some(before) == work) {
+            log::debug!(
+                "ninja is ended, since {} that it started ahead of time need not run",
                 count(commands.len(), "command")
-            ));
-            (failure, is_over) = (ninja.interrupt_ninja().then_some(status), true);
-        } else if stall.length_apart_from(is_parked) >= LONG_STALL {
+            );
+            let lock = ninja.pid.working_dir().map(|dir| dir.join(LOCK_FILE));
+            if ninja.control(Control::Kill) {
+                lock.iter().for_each(|file| _ = fs::remove_file(file));
+                self.state = WatchState::Ended(status);
+            }
+        } else if !only_waits && self.stall.length_apart_from(is_parked) >= LONG_STALL {
             log::debug!("ninja is left to finish, since what still runs may be waiting for a parked command");
-            let _ = NOTES.add(&inbox, &StopNote::CalledOff);
-            is_over = true;
+            let _ = NOTES.add(self.inbox, &StopNote::CalledOff);
+            self.state = WatchState::LeftToFinish;
         }
-    })?;
-    NOTES.take(&inbox);
-    // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
-    let as_ninja_would =
-        |failure: i32| if queries::is_at_least(session, ninja, [1, 13]) { failure } else { 1 };
-    Ok(failure
-        .filter(|_| status.code().is_some())
-        .map_or(status, |failure| exit::with_number(as_ninja_would(failure))))
+    }
+
+    /// A compile's shim reports its own failure. That of any other command is seen where the system shows it.
+    fn look_for_failures(&mut self) {
+        let Some(ninja) = watched_ninja() else { return };
+        for (command, exit) in self.commands.extract_if(|_, exit| exit.has_exited()) {
+            let Some(status) = exit.status().and_then(|status| status.code()).filter(|&code| code != 0)
+            else {
+                continue;
+            };
+            let _ = NOTES.add(self.inbox, &StopNote::Failed { ninja, command, status });
+            let stopping = ToBroker::Stopping(self.session.build.clone(), ninja);
+            let _ = self.session.address.connect().and_then(|wire| wire.send(&stopping));
+        }
+        let known: Vec<_> = self.commands.keys().map(|command| command.pid).collect();
+        let new =
+            ninja.pid.children().into_iter().filter(|pid| !known.contains(pid)).filter_map(ProcessId::info);
+        self.commands.extend(new.map(|it| (it.process, ExitWatch::new(it.process))));
+    }
+}
+
+/// The ninja below this process, once it runs commands. Starters and `cmake --build` may stand between the two.
+fn watched_ninja() -> Option<Process> {
+    let mut parent = Process::current().pid.children().first()?.info()?;
+    loop {
+        let children = parent.process.pid.children();
+        let only = children.first().filter(|_| children.len() == 1).and_then(|pid| pid.info());
+        match only.filter(|child| starts(&parent.name, parent.process.pid, child.process.pid)) {
+            Some(child) => parent = child,
+            // A lone child may be a ninja that is still being started.
+            None => return (children.len() > 1 && is_ninja(&parent.name)).then_some(parent.process),
+        }
+    }
+}
+
+fn is_ninja(name: &str) -> bool {
+    BuildTool::of(name) == Some(BuildTool::Ninja) || name == "samu"
+}
+
+/// Whether the process `parent`, called `name`, only starts the build tool `child` and waits for it.
+fn starts(name: &str, parent: ProcessId, child: ProcessId) -> bool {
+    let passes_its_arguments_on = |own: &[OsString]| own.len() > 1 && parent.arguments().ends_with(&own[1..]);
+    BuildTool::of(name) == Some(BuildTool::Cmake) || passes_its_arguments_on(&child.arguments())
 }
 
 /// The command of a watched ninja that this process is part of, where that command fails if this process does.
@@ -98,16 +183,18 @@ impl NinjaCommand {
         let (mut chain, mut command) = (callers::callers(), Process::current());
         let ninja = loop {
             let caller = chain.next()?;
-            if BuildTool::of(&caller.name) == Some(BuildTool::Ninja) {
+            if is_ninja(&caller.name) {
                 break caller.process;
             }
             passes_failure_on(&caller).then_some(())?;
             command = caller.process;
         };
-        // `cmake --build` may stand between the two.
-        let mut above =
-            chain.skip_while(|it| it.process != watcher && BuildTool::of(&it.name) == Some(BuildTool::Cmake));
-        (above.next()?.process == watcher).then_some(Self { ninja, command, watcher })
+        let mut below = ninja;
+        for above in chain.take_while(|above| above.process != watcher) {
+            starts(&above.name, above.process.pid, below.pid).then_some(())?;
+            below = above.process;
+        }
+        (below.pid.info()?.parent == watcher.pid).then_some(Self { ninja, command, watcher })
     }
 
     pub fn report_failure(&self, session: &Session, status: i32) {
@@ -115,12 +202,16 @@ impl NinjaCommand {
         let _ = NOTES.add(&session.scratch.inbox(self.watcher.pid), &note);
     }
 
-    /// Nothing for a command in ninja's console pool, which an interrupted ninja does not end.
     pub fn park(self, session: &Session) -> Option<Parked> {
-        self.command.pid.leads_a_group().then_some(())?;
         let inbox = session.scratch.inbox(self.watcher.pid);
         NOTES.add(&inbox, &StopNote::Parked { command: self.command.pid }).ok()?;
-        Some(Parked { inbox, command: self.command.pid, watcher: self.watcher, since: Instant::now() })
+        Some(Parked {
+            inbox,
+            command: self.command.pid,
+            ninja: self.ninja,
+            watcher: self.watcher,
+            since: Instant::now(),
+        })
     }
 }
 
@@ -141,12 +232,18 @@ pub(super) fn passes_failure_on(caller: &Caller) -> bool {
 pub struct Parked {
     inbox: PathBuf,
     command: ProcessId,
+    ninja: Process,
     watcher: Process,
     since: Instant,
 }
 
 impl Parked {
-    /// Whether no interruption is coming after all, so that the compile must run.
+    /// Whether ninja has ended, so that the command must not run.
+    pub fn is_over(&self) -> bool {
+        !self.ninja.is_alive()
+    }
+
+    /// Whether ninja will not be ended after all, so that the compile must run.
     pub fn is_called_off(&self) -> bool {
         let said = NOTES.read(&self.inbox);
         let is_confirmed = said.iter().any(|note| matches!(note, StopNote::Failed { .. }));
@@ -155,7 +252,7 @@ impl Parked {
             let _ = NOTES.add(&self.inbox, &StopNote::Parked { command: self.command });
         }
         said.iter().any(|note| matches!(note, StopNote::CalledOff))
-            || !self.watcher.is_alive()
+            || !(self.watcher.is_alive() || self.is_over())
             || (!is_confirmed && self.since.elapsed() > FAILURE_PATIENCE)
     }
 }
@@ -168,8 +265,13 @@ mod tests {
     fn a_parked_command_whose_note_is_lost_writes_it_again() {
         let (dir, own) = (tempfile::tempdir().unwrap(), Process::current());
         NOTES.add(dir.path(), &StopNote::Failed { ninja: own, command: own, status: 1 }).unwrap();
-        let parked =
-            Parked { inbox: dir.path().into(), command: own.pid, watcher: own, since: Instant::now() };
+        let parked = Parked {
+            inbox: dir.path().into(),
+            command: own.pid,
+            ninja: own,
+            watcher: own,
+            since: Instant::now(),
+        };
 
         assert!(!parked.is_called_off() && !parked.is_called_off());
         let said = NOTES.read(dir.path());

@@ -10,8 +10,10 @@ pub mod early_stop;
 pub mod gpu;
 mod grant;
 pub mod make_stop;
+mod shown;
 pub mod step;
 mod temp_dir;
+pub mod time_limit;
 
 use std::process::ExitStatus;
 

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use jobserver_broker::brokering::{ToBroker, ToClient, Wire};
+use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use jobserver_broker::tuning::shim::MOST_BROKERS;
 use platform::process::{EndRequest, Process};
 use platform::terminal::Stream;
@@ -40,11 +41,17 @@ fn ask(mut wire: Wire, session: &Session, may_park: &mut bool) -> CoreAnswer {
     let _ = wire.send(&ToBroker::AwaitCore(session.build.clone(), Process::current()));
     let mut watches_reader = Stream::are_merged();
     loop {
-        let ready =
-            events::wait([Some(wire.source()), watches_reader.then(|| Stream::Stdout.closing())], None);
+        let ready = events::wait(
+            [Some(wire.source()), watches_reader.then(|| Stream::Stdout.closing())],
+            Some(PULSE_PERIOD),
+        );
         watches_reader &= !ready[1];
         if ready[1] && Stream::Stdout.has_lost_its_reader() {
             end_unstarted();
+        }
+        if !ready[0] && wire.has_fallen_silent() {
+            session.address.desert(&wire);
+            return CoreAnswer::AskAgain;
         }
         let Ok(messages) = (if ready[0] { wire.receive() } else { Ok(Vec::new()) }) else {
             return CoreAnswer::AskAgain;
@@ -61,10 +68,10 @@ fn ask(mut wire: Wire, session: &Session, may_park: &mut bool) -> CoreAnswer {
                     let command = NinjaCommand::current().filter(|command| command.ninja == ninja);
                     let Some(parked) = command.and_then(|command| command.park(session)) else { continue };
                     drop(wire);
-                    while !parked.is_called_off() {
+                    while !parked.is_over() && !parked.is_called_off() {
                         thread::sleep(RECHECK);
                     }
-                    if !ninja.is_alive() {
+                    if parked.is_over() {
                         end_unstarted();
                     }
                     *may_park = false;

@@ -1,5 +1,6 @@
 //! The ctest shim. A test's time limit runs on while it is paused, so where history shows that the tests do not
-//! fit together, and that waiting could use a limit up, ctest is told to start fewer.
+//! fit together, and that waiting could use a limit up, ctest is told to start fewer. The
+//! shortest limit is left where the supervisor finds it, for tests that have no history.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -17,7 +18,7 @@ use super::ctest_mirror;
 use crate::buildtool::Jobs;
 use crate::console::ending;
 use crate::context::queries;
-use crate::exec::command;
+use crate::exec::{command, time_limit};
 
 const NO_GPU_TASKS: &str = "ctest's tests were no GPU tasks; that takes ctest 3.20, with --test-dir and without \
     --preset or a dashboard mode";
@@ -49,7 +50,10 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         call.session.log(Event::Warning { text: NO_GPU_TASKS.into() });
     }
     let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
-    let Some(jobs) = asked.and_then(|asked| safe_width(call, asked)) else {
+    let tests = asked.and_then(|_| list(call)).unwrap_or_default();
+    let shortest = tests.iter().filter_map(|test| test.limit(call)).reduce(f64::min);
+    command.envs(shortest.map(|seconds| (time_limit::CTEST_LIMIT, seconds.to_string())));
+    let Some(jobs) = asked.and_then(|asked| safe_width(call, &tests, asked)) else {
         return ending::replace_with(command.args(call.args));
     };
     let text = format!(
@@ -76,6 +80,13 @@ impl ListedTest {
         self.properties.iter().find(|property| property["name"] == name).map(|property| &property["value"])
     }
 
+    /// In seconds, if it has one.
+    fn limit(&self, call: &BuildCall<'_>) -> Option<f64> {
+        let words: Vec<_> = call.rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let own = self.property("TIMEOUT").and_then(Value::as_f64);
+        own.or_else(|| time_limit::number_after("--timeout", &words)).filter(|&limit| limit > 0.0)
+    }
+
     fn recording(&self, history: &History, package: Option<&str>) -> Option<Recording> {
         let words: Vec<_> = self.command.iter().map(OsString::from).collect();
         let unit = command::unit(&words, Path::new(self.property("WORKING_DIRECTORY")?.as_str()?));
@@ -87,11 +98,14 @@ impl ListedTest {
     }
 }
 
-/// How many tests may run at once, if that is fewer than were `asked` for.
-fn safe_width(call: &BuildCall<'_>, asked: Jobs) -> Option<u32> {
+fn list(call: &BuildCall<'_>) -> Option<Vec<ListedTest>> {
     let mut query = call.tool.command();
     let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output().ok()?;
-    let TestList { tests } = serde_json::from_slice(&listed.stdout).ok()?;
+    serde_json::from_slice(&listed.stdout).ok().map(|TestList { tests }| tests)
+}
+
+/// How many tests may run at once, if that is fewer than were `asked` for.
+fn safe_width(call: &BuildCall<'_>, tests: &[ListedTest], asked: Jobs) -> Option<u32> {
     let history = History::new(&call.session.address.state);
     let mut heavy: Vec<_> = tests
         .iter()
@@ -99,13 +113,7 @@ fn safe_width(call: &BuildCall<'_>, asked: Jobs) -> Option<u32> {
         .collect();
 
     let in_turn: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
-    let default_limit =
-        || call.rest.iter().skip_while(|arg| *arg != "--timeout").nth(1)?.to_str()?.parse().ok();
-    let limit = |test: &ListedTest| test.property("TIMEOUT").and_then(Value::as_f64).or_else(default_limit);
-    heavy
-        .iter()
-        .any(|(test, _)| limit(test).is_some_and(|limit| limit > 0.0 && limit < 2.0 * in_turn))
-        .then_some(())?;
+    heavy.iter().any(|(test, _)| test.limit(call).is_some_and(|limit| limit < 2.0 * in_turn)).then_some(())?;
 
     heavy.sort_by_key(|(_, recording)| std::cmp::Reverse(recording.peak()));
     let (room, mut held) = (call.session.memory().scaled(TESTS_SHARE), Bytes::ZERO);

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use jobserver_broker::brokering::{Address, BuildSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::Event;
+use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use jobserver_broker::tuning::shim::BROKER_PATIENCE;
 use platform::events::{self, EventSource};
 
@@ -31,13 +32,14 @@ impl BuildLink {
         self.wire.as_ref().map(Wire::source)
     }
 
-    /// Call it when the source is ready. The broker says nothing unasked, so it has probably died.
+    /// Call it when the source is ready. The broker has answered a pulse, or has died.
     pub fn check(&mut self) {
         self.wire.take_if(|wire| wire.receive::<ToClient>().is_err());
     }
 
-    /// Finds or starts a broker, if the link has none.
+    /// Finds or starts a broker, if the link has none that answers.
     pub fn reconnect(&mut self) {
+        self.desert_if_silent();
         // The first may be a broker that was just leaving.
         for _ in 0..3 {
             if self.wire.is_some() {
@@ -81,16 +83,20 @@ impl BuildLink {
     }
 
     fn ask(&mut self, message: &ToBroker) -> Option<ToClient> {
-        let wire = self.wire.as_mut()?;
-        wire.send(message).ok()?;
+        self.wire.as_ref()?.send(message).ok()?;
         let deadline = Instant::now() + BROKER_PATIENCE;
         loop {
-            let left = deadline.checked_duration_since(Instant::now())?;
-            if events::wait([Some(wire.source())], Some(left)) == [true]
-                && let Some(answer) = wire.receive().ok()?.pop()
+            let (wire, left) = (self.wire.as_mut()?, deadline.checked_duration_since(Instant::now())?);
+            if events::wait([Some(wire.source())], Some(left.min(PULSE_PERIOD))) == [true]
+                && let Some(answer) = wire.receive().ok()?.into_iter().rfind(|it| *it != ToClient::Pong)
             {
                 return Some(answer);
             }
+            self.desert_if_silent();
         }
+    }
+
+    fn desert_if_silent(&mut self) {
+        self.wire.take_if(Wire::has_fallen_silent).iter().for_each(|wire| self.address.desert(wire));
     }
 }

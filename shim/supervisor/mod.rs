@@ -1,5 +1,5 @@
 //! The process at the top of a build. It runs the build's command, passes signals on to it, looks after
-//! the tasks that no shim has asked for, and leaves nothing behind.
+//! the tasks that no shim has asked for, and leaves nothing behind of a build that is cancelled.
 
 mod adoption;
 mod link;
@@ -82,7 +82,7 @@ impl Supervisor {
         // Orphans stay below this process, where they can be adopted, and ended with the build.
         contain::inherit_orphans();
         let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
-        let (mut adoption, mut is_interrupted) = (Adoption::new(self.session.clone(), child.id()), false);
+        let (mut adoption, mut interrupted_at) = (Adoption::new(self.session.clone()), None);
         let words = [command.get_program()].into_iter().chain(command.get_args());
         adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());
         let mut tick_at = Instant::now() + TICK;
@@ -103,17 +103,18 @@ impl Supervisor {
                     progress.iter_mut().for_each(Progress::clear);
                     suspend(&child, &mut adoption);
                 } else {
-                    is_interrupted = true;
-                    adoption.interrupt(request);
-                    self.link.abort();
+                    // A script may handle the request and go on. A build tool waits for what it has started ahead.
+                    interrupted_at = Some(Instant::now());
+                    adoption.interrupt();
+                    if child.id().info().is_some_and(|it| BuildTool::of(&it.name).is_some()) {
+                        self.link.abort();
+                    }
                 }
             }
             if let Some(status) = child.try_wait() {
                 break status;
             }
-            if !is_interrupted {
-                adoption.attend();
-            }
+            adoption.attend();
             if Instant::now() >= tick_at {
                 self.link.reconnect();
                 progress.iter_mut().for_each(Progress::tick);
@@ -122,7 +123,9 @@ impl Supervisor {
         };
         adoption.finish();
         adoption.outside.warnings().for_each(|text| self.link.log(Event::Warning { text: text.into() }));
-        if is_interrupted || status.code().is_none() {
+        let has_given_in =
+            !status.success() && interrupted_at.is_some_and(|at| at.elapsed() < 2 * BUILD_GRACE);
+        if has_given_in || (status.code().is_none() && (interrupted_at.is_some() || exit::is_kill(status))) {
             self.link.abort();
             contain::end_descendants(BUILD_GRACE);
         }

@@ -56,20 +56,11 @@ impl HeldSteps {
         self.resume_others(before.into_iter());
     }
 
+    pub fn processes(&self) -> &[Process] {
+        &self.0
+    }
+
     pub fn resume_others(&self, members: impl Iterator<Item = Process>) {
         members.filter(|it| !self.0.contains(it)).for_each(|it| _ = it.control(Control::Resume));
-    }
-}
-
-impl Process {
-    /// Has ninja end as after Ctrl-C, and end its commands. Returns whether it was there.
-    pub fn interrupt_ninja(self) -> bool {
-        let interrupt = |process: Self| process.control(Control::End(EndRequest::Interrupt));
-        // Windows cannot send that key to one process, but there ninja takes a command's death of it for the same.
-        if cfg!(windows) {
-            self.children().filter(|command| interrupt(command.process)).count() > 0
-        } else {
-            interrupt(self)
-        }
     }
 }

@@ -1,13 +1,13 @@
 //! How processes are named, and how they are related. Each system adds what only it can tell of one.
 
+use std::ffi::OsStr;
 use std::num::ParseIntError;
 use std::time::Duration;
-use std::{fmt, iter};
+use std::{env, fmt, iter};
 
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
-use crate::control::Control;
 
 /// The system's name for a process. Another process may get the same id once this one has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -40,6 +40,15 @@ impl ProcessId {
     /// This process, its parent, and so on.
     pub fn ancestry(self) -> impl Iterator<Item = ProcessInfo> {
         iter::successors(self.info(), |info| info.parent.info())
+    }
+
+    /// Whether one of its words is the name of a file, as a shell would find that. A process may write anything
+    /// over its arguments, secrets too, so no other word may be shown.
+    pub fn names_a_program(self, word: &OsStr) -> bool {
+        let (cwd, file) = (self.working_dir().unwrap_or_default(), std::path::Path::new(word));
+        let path = (file.components().count() == 1).then(|| self.initial_variable("PATH")).flatten();
+        let mut dirs = path.iter().flat_map(env::split_paths).chain([cwd.clone()]);
+        dirs.any(|dir| cwd.join(dir).join(file).is_file())
     }
 }
 
@@ -88,14 +97,6 @@ impl Process {
 
     pub fn with_descendants(self) -> impl Iterator<Item = Self> {
         iter::once(self).chain(self.descendants().into_iter().map(|info| info.process))
-    }
-
-    /// Controls this process and then its descendants. Each is controlled before its children are listed,
-    /// so that a paused parent cannot start a child that the list misses.
-    pub fn control_tree(self, control: Control) {
-        if self.control(control) {
-            self.children().for_each(|child| child.process.control_tree(control));
-        }
     }
 }
 

@@ -10,8 +10,10 @@ mod control;
 pub mod conventions;
 mod gpu;
 mod identity;
+mod kept_input;
 mod limit;
 mod paths;
+mod pause;
 #[cfg(any(not(target_os = "linux"), feature = "posix", test))]
 #[cfg_attr(target_os = "linux", expect(dead_code, reason = "Linux has a reader of GPUs"))]
 mod portable;
@@ -83,6 +85,7 @@ pub mod process {
     pub use crate::control::{Control, EndRequest};
     pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
     pub use crate::os::process::ExitWatch;
+    pub use crate::pause::PausedProcesses;
 }
 
 /// Command-line words and paths as bytes, since they need not be UTF-8.

@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use platform::files::FileId;
 use platform::ipc::{Connection, Listener};
 use serde::{Deserialize, Serialize};
 
-use super::protocol::RELEASE;
+use super::protocol::{RELEASE, ToBroker};
 use super::wire::Wire;
 use crate::model::digest;
 use crate::store::{RuntimeDir, StateDir, lock, runtime};
@@ -38,7 +39,19 @@ impl Address {
         let start = |error: io::Error| {
             if error.kind() == ErrorKind::PermissionDenied { Err(error) } else { self.start() }
         };
-        Connection::open(&self.socket()).or_else(start).map(Wire::new)
+        let mut wire = Connection::open(&self.socket()).or_else(start).map(Wire::new)?;
+        wire.socket = FileId::at(self.socket());
+        Ok(wire)
+    }
+
+    /// Leaves a broker that [has fallen silent](Wire::has_fallen_silent), so that the next connection starts another.
+    /// If it wakes, it serves the clients that it still has.
+    pub fn desert(&self, wire: &Wire) {
+        let _ = wire.send(&ToBroker::Desert);
+        let _lock = self.lock();
+        if FileId::at(self.socket()) == wire.socket {
+            let _ = fs::remove_file(self.socket());
+        }
     }
 
     /// Held while the socket is made or removed, so that only one of many racing shims starts a broker.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     BuildId, Bytes, Ceiling, Event, GpuLimits, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
 };
+use crate::store::output::OutputFile;
 
 /// Tells this release from every other: its version number, and a fingerprint of its source.
 pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_FINGERPRINT"));
@@ -71,12 +72,15 @@ pub struct TaskSpec {
     pub adopted: Option<Process>,
     /// What to tidy if the shim is killed: the directory that holds its scratch, and a half-written output.
     pub temp_dir: Option<RawPath>,
-    pub output: Option<RawPath>,
+    pub output: Option<OutputFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
+    /// False if its status could not be seen. `success` and `looks_killed` are then guesses, which guide history
+    /// but are never reported.
+    pub is_seen: bool,
     /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
     pub looks_killed: bool,
     /// The peak of its largest process, as the kernel counted it.
@@ -105,8 +109,14 @@ pub enum ToBroker {
     Gpu(GpuMessage),
     /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
+    /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].
+    Stopping(BuildSpec, Process),
     /// The shim gives its task up, and has cleaned up after it.
     Leave,
+    /// Answered by [`ToClient::Pong`].
+    Ping,
+    /// The client has had no answer for too long, and has gone to another broker with its task or its build.
+    Desert,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +125,7 @@ pub enum ToClient {
         log: Option<RawPath>,
     },
     Closed,
+    Pong,
     Grant {
         threads: u32,
     },

@@ -67,6 +67,14 @@ pub enum Event {
         outcome: Outcome,
         peak: Bytes,
     },
+    /// The kernel has killed this many more processes for memory, in the build's cgroup or else on its machine.
+    KernelKills {
+        count: u64,
+    },
+    /// The task is known to have been the victim of such a kill.
+    Victim {
+        job: TaskId,
+    },
     /// A compile that never reached the scheduler.
     Bypassed {
         source: String,

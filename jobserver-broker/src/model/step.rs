@@ -7,7 +7,7 @@ use super::Bytes;
 /// One look at a task's processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
-    /// The private resident memory of all of them, the driver included.
+    /// The memory of all of them, the driver included.
     pub total: Bytes,
     /// None between two steps, and several where they run side by side.
     pub steps: Vec<StepSample>,
@@ -28,6 +28,9 @@ pub struct Idleness {
     pub time: Duration,
     /// For how much of that time it has used no CPU or I/O at all.
     pub still: Duration,
+    /// For how long its memory has stood still, however busy it is, and for how long it has reached no new peak.
+    pub steady: Duration,
+    pub since_peak: Duration,
     /// It has a connection open, so a server such as distcc's may be doing its work.
     pub has_connection: bool,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
+use super::quantity::Millis;
 use super::recording::Record;
 use super::scope::GroupId;
 use super::unit::Unit;
@@ -27,10 +27,12 @@ pub struct TaskRequest {
 pub struct TaskTraits {
     /// It has a *lean* form, which trades time for memory and makes the same output.
     pub can_be_lean: bool,
-    /// A time limit may run on while it is paused, as a test's does.
+    /// It is a test, or has a time limit of its own.
     pub is_timed: bool,
-    /// What its process only shares with the one that forked it, and so does not count.
-    pub inherited: Bytes,
+    /// The shortest limit that is known to run on while it is held.
+    pub time_limit: Option<Millis>,
+    /// Another task has started it, and holds its memory until this one ends.
+    pub is_awaited: bool,
 }
 
 /// How many steps a task may run at once. For nvcc, that is `--threads`.
@@ -75,4 +77,6 @@ pub enum Outcome {
     OutOfMemory,
     /// Its shim went away: the build was interrupted, suspended or killed.
     Abandoned,
+    /// It was adopted, and the system did not show how it ended.
+    Unknown,
 }

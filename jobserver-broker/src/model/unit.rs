@@ -8,8 +8,7 @@ const COMMAND: &str = "command";
 const LEAN: &str = "+lean";
 /// Ends the `flags` under which a task's GPU memory is recorded.
 const GPU: &str = "+gpu";
-/// Follows the package's name, with which `flags` begins. It is kept there so that `Unit` has the fields that it
-/// was released with. Stored formats give it a field of its own.
+/// Follows the package's name, with which `flags` begins. Stored formats give it a field of its own.
 const AFTER_PACKAGE: char = '/';
 
 /// What a task makes.

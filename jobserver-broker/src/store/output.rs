@@ -2,20 +2,42 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-/// File times come from a clock that ticks coarsely, and so can seem to be from before they were.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
+use serde::{Deserialize, Serialize};
 
-/// Whether `output` is a plain file, written at `time` or later.
-pub fn written_since(output: &Path, time: SystemTime) -> bool {
-    let file = fs::symlink_metadata(output).ok().filter(fs::Metadata::is_file);
-    file.and_then(|file| file.modified().ok()).is_some_and(|modified| modified + CLOCK_TICK >= time)
+use crate::model::RawPath;
+
+/// An output as it was at one moment. It is compared with itself, since its date may come from another clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputFile {
+    path: RawPath,
+    /// `None` if there was no plain file.
+    stamp: Option<OutputStamp>,
 }
 
-/// Removes what a killed compile may have left half-written, which make would take for up to date.
-pub fn discard_if_written_since(output: &Path, time: SystemTime) {
-    if written_since(output, time) {
-        let _ = fs::remove_file(output);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct OutputStamp {
+    size: u64,
+    /// Nanoseconds from 1970, in either direction.
+    modified: u64,
+}
+
+impl OutputFile {
+    pub fn as_it_is(path: &Path) -> Self {
+        Self { path: RawPath(path.to_owned()), stamp: stamp_of(path) }
     }
+
+    /// Removes what a killed compile has written since, which make would take for up to date.
+    pub fn discard_if_written(&self) {
+        if stamp_of(&self.path).is_some_and(|now| Some(now) != self.stamp) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn stamp_of(path: &Path) -> Option<OutputStamp> {
+    let file = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let age = file.modified().ok()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_else(|it| it.duration());
+    Some(OutputStamp { size: file.len(), modified: age.as_nanos() as u64 })
 }

@@ -1,5 +1,6 @@
 //! The private directory for what must be local and need not last: sockets, FIFOs and scratch files.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -49,6 +50,11 @@ pub fn machine() -> String {
 /// A name for a directory that [`sweep`] removes once the process `owner` is gone.
 pub fn scratch_name(owner: impl std::fmt::Display, tag: u64) -> String {
     format!("ramjob-{}-{owner}-{tag:x}", machine())
+}
+
+/// Whether a file has a name of that kind.
+pub fn is_scratch_name(name: &OsStr) -> bool {
+    name.to_str().is_some_and(|name| name.starts_with("ramjob-") && name.matches('-').count() == 3)
 }
 
 /// Removes the scratch directories in `parent` whose owners died before they could, unless one is

@@ -142,7 +142,7 @@ impl World {
             .awaits
             .is_none_or(|it| jobs[it].ended.is_some() || jobs[it].attempt.is_some_and(|it| it.2 > 0));
         let (job, idle) = (&mut jobs[at], ran.saturating_sub(IMPORT + CONTEXT));
-        scheduler.observe_idleness(id, Idleness { time: idle, still: idle, has_connection: false });
+        scheduler.observe_idleness(id, Idleness { time: idle, still: idle, ..Idleness::default() });
         let wanted = if ran >= IMPORT + CONTEXT { job.mib } else { 0 };
         let runs_out = Bytes::mib(wanted - held) > free;
         job.attempt = (!runs_out && (idle < job.hold || !may_end)).then_some((gpu, ran, wanted));

@@ -24,7 +24,7 @@ fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
 }
 
 fn still(time: Duration) -> Idleness {
-    Idleness { time, still: time, has_connection: false }
+    Idleness { time, still: time, ..Idleness::default() }
 }
 
 fn polling(time: Duration) -> Idleness {

@@ -34,11 +34,25 @@ pub fn find(project: &Path) -> Result<Vec<SettingsFile>> {
             files.push(settings(section(&table).unwrap_or(&table), &own)?);
         }
         let shared = dir.join("pyproject.toml");
-        if let Some(text) = read(&shared).ok().flatten().filter(|text| text.contains("ramjob")) {
+        if let Some(text) = read(&shared).ok().flatten().filter(|text| may_have_section(text)) {
             files.extend(section(&parse(&text, &shared)?).map(|table| settings(table, &shared)).transpose()?);
         }
     }
     Ok(files)
+}
+
+/// A pyproject.toml that ramjob has no part in may be a template, or broken, and is then no error of ramjob's.
+fn may_have_section(text: &str) -> bool {
+    let names_it = |line: &str| {
+        let key: String = line
+            .split(['=', '#'])
+            .take(1)
+            .flat_map(str::chars)
+            .filter(|it| !" \t\"'[".contains(*it))
+            .collect();
+        key.split(['.', ']']).take(2).eq(["tool", "ramjob"])
+    };
+    text.contains("ramjob") && (text.lines().any(names_it) || text.parse::<Table>().is_ok())
 }
 
 fn section(table: &Table) -> Option<&Table> {

@@ -6,6 +6,7 @@ use std::{io, thread};
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, ToBroker, ToClient, WakingChannel};
 use jobserver_broker::model::{Bytes, Route, Unit};
+use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use platform::events;
 use platform::gpus::{Gpu, GpuFilter, GpuReader};
 use platform::process::{Control, ProcessId};
@@ -14,7 +15,6 @@ use serde::Deserialize;
 use super::ShortageScan;
 use crate::console::{print, say};
 use crate::context::{Session, settings};
-use crate::exec::attempt::AttemptInput;
 use crate::exec::command::{LONGEST_NAME, is_left_alone};
 use crate::exec::grant::Request;
 
@@ -42,15 +42,11 @@ pub fn run_test(name: &str) -> Result<()> {
         return Ok(());
     };
     let session = Session::current()?.at(worker.pid, &settings::working_dir(), None);
-    let unit = Unit::command(
-        name.chars().take(LONGEST_NAME).collect(),
-        jobserver_broker::model::digest::hex([name]),
-    );
-    let mut request = Request::of_command(
-        unit.in_package(session.package.as_deref()),
-        Route::Once,
-        AttemptInput::Inherited,
-    );
+    // A test's parameters follow in brackets, and may hold secrets.
+    let (digest, name) =
+        (jobserver_broker::model::digest::hex([name]), name.split('[').next().unwrap_or_default());
+    let unit = Unit::command(name.chars().take(LONGEST_NAME).collect(), digest);
+    let mut request = Request::of_command(unit.in_package(session.package.as_deref()), Route::Once, None);
     request.task.adopted = Some(worker);
     let mut wire = session.address.connect()?;
     let wanted = GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) });
@@ -58,7 +54,11 @@ pub fn run_test(name: &str) -> Result<()> {
 
     let reports = read_reports()?;
     let hear = || loop {
-        let ready = events::wait([Some(wire.source()), Some(reports.source())], None);
+        let ready = events::wait([Some(wire.source()), Some(reports.source())], Some(PULSE_PERIOD));
+        if !ready[0] && wire.has_fallen_silent() {
+            session.address.desert(&wire);
+            return Ok(());
+        }
         for message in if ready[0] { wire.receive()? } else { Vec::new() } {
             match message {
                 ToClient::Grant { .. } => _ = print("run\n")?,
@@ -85,6 +85,7 @@ pub fn run_test(name: &str) -> Result<()> {
             let success = failures.is_empty();
             wire.send(&ToBroker::Exited(AttemptExit {
                 success,
+                is_seen: true,
                 looks_killed: false,
                 largest: Bytes::ZERO,
                 stops: None,

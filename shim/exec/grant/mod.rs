@@ -10,19 +10,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, TaskSpec, ToBroker, ToClient, Wire};
-use jobserver_broker::model::Route;
-use jobserver_broker::tuning::shim::MOST_BROKERS;
+use jobserver_broker::model::{Millis, Route};
+use jobserver_broker::tuning::broker::PULSE_PERIOD;
+use jobserver_broker::tuning::shim::{LONGEST_TURNSTILE_WAIT, MOST_BROKERS};
 use jobserver_broker::tuning::stall::SHORT_STALL;
 use platform::contain::Finished;
-use platform::events::{Notice, Notices};
+use platform::events::Notices;
+use platform::input::ReplayedInput;
 use platform::process::{Control, EndRequest, Process, ProcessId};
 use platform::terminal::Stream;
 use platform::tokens::Jobserver;
 use platform::{events, exit, files};
 
 pub use self::request::Request;
-use super::attempt::{Attempt, AttemptInput};
-use super::capture::{EarlyOutputs, OutputHandling};
+use super::attempt::Attempt;
+use super::capture::{OutputHandling, TaskOutput};
 use super::child::StallWatch;
 use super::early_stop::{NinjaCommand, Parked};
 use super::make_stop;
@@ -35,7 +37,7 @@ use crate::toolchain::{CompilerCall, Lean, Work};
 const RECHECK: Duration = Duration::from_millis(50);
 
 pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
-    obey(session, call, Request::of_compile(session, call)?)
+    obey(session, call, Request::of_compile(session, call))
 }
 
 pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<ExitStatus> {
@@ -52,14 +54,14 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
         is_lean: false,
         gpu,
         gpu_variables: Vec::new(),
-        announced: EarlyOutputs::new(),
+        output: TaskOutput::default(),
         waits_on: WaitsOn::None,
         connections: 0,
         silent_brokers: 0,
         attempt: None,
         threads_differ: false,
         has_repeated: false,
-        is_paused: false,
+        holds: Holds::default(),
         killed: false,
         kill_is_orphaned: false,
         interrupted: None,
@@ -76,18 +78,33 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
 /// What the compile waits on for its turn.
 enum WaitsOn {
     Broker(Wire),
-    /// With no broker, compiles run one at a time, by a lock on this file.
-    OneAtATime(File),
-    /// The build has failed, and is about to interrupt this compile.
+    /// With no broker, compiles run one at a time, by a lock on this file. It has waited since then.
+    OneAtATime(File, Instant),
+    /// The build has failed, and is about to be ended.
     Parked(Parked),
     None,
+}
+
+/// What the broker wants to stand still.
+#[derive(Default)]
+struct Holds {
+    paused_at: Option<Instant>,
+    steps: Vec<u32>,
+    /// The length of all earlier pauses.
+    paused_for: Duration,
+}
+
+impl Holds {
+    fn end_pause(&mut self) {
+        self.paused_for += self.paused_at.take().map_or(Duration::ZERO, |at| at.elapsed());
+    }
 }
 
 /// One compile, through all of its attempts.
 struct Runner<'a> {
     session: &'a Session,
     call: &'a CompilerCall,
-    input: AttemptInput,
+    input: Option<ReplayedInput>,
     task: TaskSpec,
     lean: Option<Lean>,
     /// The broker has said that its attempts are to be lean.
@@ -95,7 +112,7 @@ struct Runner<'a> {
     /// What it asks of a GPU, and the variables that put its next attempt on one.
     gpu: Option<GpuSpec>,
     gpu_variables: Vec<(String, Option<String>)>,
-    announced: EarlyOutputs,
+    output: TaskOutput,
     notices: Notices,
     /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
     /// that ninja was killed.
@@ -109,7 +126,7 @@ struct Runner<'a> {
     threads_differ: bool,
     /// A failed attempt has been run again with the build's own flags.
     has_repeated: bool,
-    is_paused: bool,
+    holds: Holds,
     /// The broker had this attempt killed.
     killed: bool,
     /// That broker is gone, and the present one would take the kill for an error.
@@ -127,26 +144,32 @@ impl Runner<'_> {
         loop {
             // Without a broker, a compile that has stalled may be waiting for one that waits for the lock.
             if self.is_running()
-                && matches!(self.waits_on, WaitsOn::OneAtATime(_))
+                && matches!(self.waits_on, WaitsOn::OneAtATime(..))
                 && stall.length() >= SHORT_STALL
             {
                 self.waits_on = WaitsOn::None;
             }
-            if matches!(&self.waits_on, WaitsOn::Parked(parked) if parked.is_called_off()) {
-                self.connect();
+            match &self.waits_on {
+                WaitsOn::Parked(parked) if parked.is_over() => {
+                    return Ok(exit::on_request(EndRequest::Terminate));
+                }
+                WaitsOn::Parked(parked) if parked.is_called_off() => self.connect(),
+                _ => {}
             }
             if self.attempt.is_none() && self.may_start_alone() {
                 self.start(1)?;
             }
             let broker_spoke = self.wait();
             let connections = self.connections;
-            while let Some(Notice { request, .. }) = { self.notices.take().next() } {
-                match request {
-                    Control::End(request) => self.interrupt(request),
-                    _ => self.suspend(),
+            while let Some(notice) = { self.notices.take().next() } {
+                match notice.request {
+                    Control::End(_) => self.interrupt(&notice),
+                    _ => self.suspend(&notice),
                 }
             }
-            if self.attempt.as_mut().is_some_and(Attempt::collect)
+            self.forget_handled_interruption();
+            self.check_retry();
+            if self.attempt.as_mut().is_some_and(|attempt| attempt.collect(&mut self.output))
                 && !self.repeat_failure()?
                 && self.report_exit()
             {
@@ -158,6 +181,14 @@ impl Runner<'_> {
                 && let Some(status) = self.hear()?
             {
                 return Ok(status);
+            }
+            if let WaitsOn::Broker(wire) = &mut self.waits_on
+                && wire.has_fallen_silent()
+            {
+                self.session.address.desert(wire);
+                if let Some(status) = self.replace_broker() {
+                    return Ok(status);
+                }
             }
             if let Some((request, _)) = self.interrupted.filter(|_| !self.is_running()) {
                 self.send(&ToBroker::Leave);
@@ -178,13 +209,39 @@ impl Runner<'_> {
         self.killed || self.attempt.as_ref().is_some_and(Attempt::looks_killed)
     }
 
-    fn control(&mut self, control: Control) {
-        self.is_paused = control == Control::Pause;
-        self.attempt.iter_mut().for_each(|attempt| attempt.container.control(control));
+    fn kill(&mut self) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.container.control(Control::Kill));
     }
 
-    fn hold(&mut self, steps: &[u32]) {
-        self.attempt.iter_mut().for_each(|attempt| attempt.container.hold(steps));
+    /// Stops or resumes the processes, as the broker last said. Nothing stands still after a request to end.
+    fn obey_holds(&mut self) {
+        let (Some(attempt), obeys) = (&mut self.attempt, self.interrupted.is_none()) else { return };
+        attempt.container.hold(if obeys { &self.holds.steps } else { &[] });
+        attempt.container.control(if obeys && self.holds.paused_at.is_some() {
+            Control::Pause
+        } else {
+            Control::Resume
+        });
+    }
+
+    /// A task whose input or output has grown too long to keep track of runs only once. The broker hears of that as
+    /// of a new task.
+    fn check_retry(&mut self) {
+        let can_repeat =
+            self.input.as_ref().is_none_or(ReplayedInput::can_replay) && self.output.can_be_skipped();
+        if !can_repeat && self.may_repeat() && self.is_running() && !self.killed {
+            log::debug!("{}: runs only once, since it has read or written too much", self.task.unit.source);
+            self.task.route = Route::Once;
+            self.gpu.iter_mut().for_each(|gpu| gpu.may_retry = false);
+            if matches!(self.waits_on, WaitsOn::Broker(_)) {
+                self.send(&ToBroker::Leave);
+                self.connect();
+            }
+        }
+    }
+
+    fn may_repeat(&self) -> bool {
+        self.task.route != Route::Once || self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry)
     }
 
     fn send(&self, message: &ToBroker) {
@@ -196,7 +253,9 @@ impl Runner<'_> {
 
     fn connect(&mut self) {
         // The next broker does not know what the last one held.
-        self.hold(&[]);
+        self.holds.end_pause();
+        self.holds.steps.clear();
+        self.obey_holds();
         self.task.running = self.is_running();
         self.kill_is_orphaned = self.killed && self.task.running;
         self.connections += 1;
@@ -210,7 +269,8 @@ impl Runner<'_> {
                 .push(format!("the broker cannot be reached ({error}), so compiles run one at a time"));
             let private = self.session.address.runtime.path().join("turnstile");
             let file = self.session.address.runtime.ensure().and_then(|()| File::create(private));
-            file.or_else(|_| File::open(files::own_program()?)).map_or(WaitsOn::None, WaitsOn::OneAtATime)
+            file.or_else(|_| File::open(files::own_program()?))
+                .map_or(WaitsOn::None, |file| WaitsOn::OneAtATime(file, Instant::now()))
         });
         if let Some(gpu) = &self.gpu {
             let placed = gpu.placed.clone().filter(|_| self.task.running);
@@ -225,8 +285,10 @@ impl Runner<'_> {
     fn may_start_alone(&self) -> bool {
         match &self.waits_on {
             WaitsOn::Broker(_) | WaitsOn::Parked(_) => false,
-            WaitsOn::OneAtATime(file) => {
+            WaitsOn::OneAtATime(file, since) => {
                 !matches!(files::try_lock(file), Err(std::fs::TryLockError::WouldBlock))
+                    || self.task.traits.is_timed
+                    || since.elapsed() > LONGEST_TURNSTILE_WAIT
             }
             WaitsOn::None => true,
         }
@@ -247,7 +309,9 @@ impl Runner<'_> {
             Some(Lean::Advice(_)) | None => {}
         }
         log::debug!("{}: starts on {}", self.task.unit.source, count(threads as usize, "thread"));
-        (self.threads_differ, self.is_paused) = ((threads > 1) != self.call.asks_for_threads(), false);
+        self.threads_differ = (threads > 1) != self.call.asks_for_threads();
+        self.holds.end_pause();
+        self.holds.steps.clear();
         self.run_attempt(&call)
     }
 
@@ -257,27 +321,33 @@ impl Runner<'_> {
     fn repeat_failure(&mut self) -> Result<bool> {
         let is_an_error = self.finished().is_some_and(|it| it.status.code().is_some_and(|code| code != 0))
             && !self.was_killed();
-        let may_repeat = self.task.route == Route::Shim && !self.has_repeated && self.interrupted.is_none();
-        if !(is_an_error && self.threads_differ && may_repeat) {
+        if !(is_an_error && self.would_repeat_an_error() && self.interrupted.is_none()) {
             return Ok(false);
         }
         log::debug!("{}: has failed, and runs again on the build's own threads", self.task.unit.source);
         self.has_repeated = true;
         self.discard();
         self.run_attempt(self.call)?;
-        if self.is_paused {
-            self.control(Control::Pause);
+        if self.holds.paused_at.is_some() {
+            self.obey_holds();
         }
         Ok(true)
     }
 
+    fn would_repeat_an_error(&self) -> bool {
+        self.threads_differ && self.task.route == Route::Shim && !self.has_repeated
+    }
+
     fn run_attempt(&mut self, call: &CompilerCall) -> Result<()> {
         let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
-        let handling = OutputHandling {
-            is_held: self.task.route != Route::Once || self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry),
+        let handling = (self.may_repeat() || self.gpu.is_some()).then(|| OutputHandling {
+            keeps_back_kills: self.task.route != Route::Once,
+            keeps_back_errors: self.would_repeat_an_error(),
+            keeps_back_gpu_shortages: self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry),
             is_scanned: self.gpu.is_some(),
-        };
-        self.attempt = Some(Attempt::start(call, &mut self.input, temp_dir, handling)?);
+        });
+        self.output.begin_attempt();
+        self.attempt = Some(Attempt::start(call, self.input.as_mut(), temp_dir, handling)?);
         self.killed = false;
         Ok(())
     }
@@ -300,27 +370,24 @@ impl Runner<'_> {
 
     /// Sleeps until something happens, and says whether the broker has spoken.
     fn wait(&mut self) -> bool {
-        let next_resume = self.attempt.as_mut().and_then(|attempt| attempt.container.repeat_resume());
+        let patience = self.attempt.as_mut().and_then(Attempt::patience);
         let broker = if let WaitsOn::Broker(wire) = &self.waits_on { Some(wire.source()) } else { None };
         let own =
             [broker, self.watches_reader.then(|| Stream::Stdout.closing()), Some(self.notices.source())];
-        let rechecks =
-            self.kill_at.is_some() || matches!(self.waits_on, WaitsOn::OneAtATime(_) | WaitsOn::Parked(_));
+        let rechecks = self.interrupted.is_some()
+            || matches!(self.waits_on, WaitsOn::OneAtATime(..) | WaitsOn::Parked(_));
         let ready = events::wait(
             own.into_iter().chain(self.attempt.iter().flat_map(Attempt::sources)),
-            rechecks.then_some(RECHECK).or(next_resume),
+            patience.into_iter().chain([if rechecks { RECHECK } else { PULSE_PERIOD }]).min(),
         );
 
-        if let Some(attempt) = &mut self.attempt {
-            attempt.drain();
-            attempt.announce(&mut self.announced);
-        }
+        self.attempt.iter_mut().for_each(|attempt| attempt.drain(&mut self.output));
         self.watches_reader &= !ready[1];
         if ready[1] && Stream::Stdout.has_lost_its_reader() {
             self.abort();
         }
         if self.kill_at.is_some_and(|deadline| Instant::now() > deadline) {
-            self.control(Control::Kill);
+            self.kill();
         }
         ready[0]
     }
@@ -363,13 +430,23 @@ impl Runner<'_> {
                         break;
                     }
                 }
-                ToClient::Pause if self.interrupted.is_none() => self.control(Control::Pause),
-                ToClient::Resume => self.control(Control::Resume),
+                ToClient::Pause => {
+                    self.holds.paused_at.get_or_insert_with(Instant::now);
+                    self.obey_holds();
+                }
+                ToClient::Resume => {
+                    self.holds.end_pause();
+                    self.obey_holds();
+                }
                 ToClient::Kill => {
                     self.killed = true;
-                    self.control(Control::Kill);
+                    self.kill();
                 }
-                ToClient::Hold(steps) if self.interrupted.is_none() => self.hold(&steps),
+                ToClient::Hold(steps) => {
+                    self.holds.steps = steps;
+                    let running = self.attempt.iter_mut().filter(|_| self.interrupted.is_none());
+                    running.for_each(|attempt| attempt.container.hold(&self.holds.steps));
+                }
                 ToClient::BeLean => self.is_lean = true,
                 ToClient::UseGpu { gpu, variables } => {
                     log::debug!("{}: is placed on {gpu}", self.task.unit.source);
@@ -398,7 +475,6 @@ impl Runner<'_> {
             self.discard();
         }
         self.connect();
-        self.control(Control::Resume);
         None
     }
 
@@ -424,34 +500,38 @@ impl Runner<'_> {
             self.connect();
             return false;
         }
+        if self.was_killed() && !success && self.may_repeat() {
+            // The broker takes its memory to be free from now on.
+            self.attempt.iter_mut().for_each(|attempt| attempt.container.kill_survivors());
+        }
         if let Some(shortage) = self.attempt.as_ref().filter(|_| !success).and_then(Attempt::gpu_shortage) {
             self.send(&ToBroker::Gpu(GpuMessage::Shortage(shortage)));
         }
         let stops = if success { None } else { self.stopping_tool() };
-        self.send(&ToBroker::Exited(AttemptExit { success, looks_killed, largest, stops }));
+        self.send(&ToBroker::Exited(AttemptExit { success, is_seen: true, looks_killed, largest, stops }));
         success || !matches!(self.waits_on, WaitsOn::Broker(_))
     }
 
     fn discard(&mut self) {
-        self.attempt.take().iter().for_each(|attempt| attempt.discard_output(self.call));
+        self.attempt.take().iter_mut().for_each(Attempt::clear_away);
     }
 
     fn conclude(&mut self) -> ExitStatus {
         let Some(mut attempt) = self.attempt.take() else { return exit::with_code(1) };
         let status = attempt.container.finished().map_or(exit::with_code(1), |ended| ended.status);
-        if exit::is_abnormal(status)
-            || attempt.looks_killed()
-            || (!status.success() && self.interrupted.is_some())
-        {
-            attempt.discard_output(self.call);
+        let was_cut_short = !status.success() && (attempt.looks_killed() || self.interrupted.is_some());
+        // What a command leaves behind is its own affair, unless its whole build is being ended.
+        if (was_cut_short && self.call.work != Work::Command) || self.kill_at.is_some() {
+            attempt.clear_away();
         }
         if let (Some(Lean::Advice(advice)), true) =
             (&self.lean, attempt.looks_killed() && self.interrupted.is_none())
         {
             self.warnings.push((*advice).to_owned());
         }
-        attempt.announce(&mut self.announced);
-        match attempt.release(self.call) {
+        let released = attempt.release(self.call, &mut self.output);
+        self.warn_of_side_effects(status);
+        match released {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe && status.success() => {
                 exit::on_broken_pipe()
             }
@@ -460,6 +540,22 @@ impl Runner<'_> {
                 exit::with_code(1)
             }
             _ => status,
+        }
+    }
+
+    /// Says what ramjob has done that may have changed how the task ended.
+    fn warn_of_side_effects(&mut self, status: ExitStatus) {
+        let name = &self.task.unit.source;
+        if self.output.stdout.has_differed && status.success() {
+            self.warnings
+                .push(format!("{name} ran again and wrote other output than before, so stdout has both"));
+        }
+        self.holds.end_pause();
+        // A supervisor's summary says so.
+        if !status.success() && !self.holds.paused_for.is_zero() && self.session.supervisor.is_none() {
+            let time = Millis::from(self.holds.paused_for);
+            self.warnings
+                .push(format!("{name} was paused for {time} for lack of memory, and any time limit ran on"));
         }
     }
 }

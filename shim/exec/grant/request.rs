@@ -1,35 +1,44 @@
 //! What a shim asks the broker for, and how its attempts are to be run.
 
-use std::fs::File;
+use std::env;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
-use anyhow::{Context, Result};
 use jobserver_broker::brokering::{GpuSpec, TaskSpec};
 use jobserver_broker::model::{RawPath, Route, TaskTraits, Threads, Unit};
+use jobserver_broker::store::output::OutputFile;
 use platform::files;
+use platform::input::ReplayedInput;
+use platform::process::ProcessId;
 
 use crate::context::{Session, queries};
-use crate::exec::attempt::AttemptInput;
+use crate::exec::time_limit;
 use crate::toolchain::{CompilerCache, CompilerCall, Lean};
 
 pub struct Request {
     pub task: TaskSpec,
-    pub input: AttemptInput,
+    /// `None` where each attempt has standard input as it is.
+    pub input: Option<ReplayedInput>,
     pub lean: Option<Lean>,
     pub gpu: Option<GpuSpec>,
 }
 
 impl Request {
-    pub fn of_compile(session: &Session, call: &CompilerCall) -> Result<Self> {
-        let saved = call.sources.iter().any(|source| files::is_stdin(source)).then(save_stdin).transpose()?;
+    pub fn of_compile(session: &Session, call: &CompilerCall) -> Self {
+        // gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
+        let reads_stdin = call.sources.iter().any(|source| files::is_stdin(source));
+        let input = (reads_stdin && !io::stdin().is_terminal()).then(ReplayedInput::new).and_then(Result::ok);
         // What has been read from a pipe, or written to one, cannot be had back for a retry.
         let is_special = |file: &PathBuf| {
             !files::is_stdin(file)
                 && file != Path::new(files::NULL_DEVICE)
                 && file.metadata().is_ok_and(|file| !file.is_file())
         };
-        let has_stream = call.args.iter().any(|arg| arg.to_str().is_some_and(files::names_an_open_file))
+        // With this flag gcc converses with its build tool over open files.
+        let is_a_stream =
+            |word: &str| files::names_an_open_file(word) || word.starts_with("-fmodule-mapper=<");
+        let has_stream = (reads_stdin && input.is_none())
+            || call.args.iter().any(|arg| arg.to_str().is_some_and(is_a_stream))
             || call.sources.iter().chain(&call.output).any(is_special);
         let route = match call.cache() {
             _ if has_stream => Route::Once,
@@ -48,19 +57,18 @@ impl Request {
                 1 => session.threads,
                 processes => Threads::UpTo(processes),
             },
-            traits: TaskTraits { can_be_lean, ..TaskTraits::default() },
+            traits: TaskTraits { can_be_lean, ..time_limit::traits_below(ProcessId::of_parent(), session) },
             running: false,
             adopted: None,
             // A daemon that this compile starts needs its TMPDIR for longer than the compile.
             temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
-            output: call.output.clone().map(RawPath),
+            output: call.output.as_deref().map(OutputFile::as_it_is),
         };
-        let input = saved.map_or(AttemptInput::Inherited, AttemptInput::Saved);
-        Ok(Self { task, input, lean, gpu: None })
+        Self { task, input, lean, gpu: None }
     }
 
     /// A command keeps its TMPDIR, since what it leaves there may be its result.
-    pub fn of_command(unit: Unit, route: Route, input: AttemptInput) -> Self {
+    pub fn of_command(unit: Unit, route: Route, input: Option<ReplayedInput>) -> Self {
         let (threads, running, adopted, temp_dir, output) = (Threads::Exactly(1), false, None, None, None);
         let task = TaskSpec {
             unit,
@@ -75,11 +83,4 @@ impl Request {
         };
         Self { task, input, lean: None, gpu: None }
     }
-}
-
-/// gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
-fn save_stdin() -> Result<File> {
-    let mut file = tempfile::tempfile().context("cannot save standard input; check TMPDIR")?;
-    io::copy(&mut io::stdin(), &mut file)?;
-    Ok(file)
 }

@@ -10,23 +10,32 @@ use platform::process::{Control, EndRequest};
 use super::{Runner, WaitsOn};
 
 impl Runner<'_> {
-    pub(super) fn interrupt(&mut self, request: EndRequest) {
+    /// Passes a request to end on. The command must be running to hear it, and may handle it and go on.
+    pub(super) fn interrupt(&mut self, notice: &Notice) {
+        let Control::End(request) = notice.request else { return };
         self.interrupted = Some((request, Instant::now()));
-        self.control(Control::End(request));
-        self.hold(&[]);
-        self.control(Control::Resume);
+        self.attempt.iter_mut().for_each(|attempt| attempt.container.pass_on(notice));
+        self.obey_holds();
+    }
+
+    /// A command that has outlived a request to end is a task like any other again.
+    pub(super) fn forget_handled_interruption(&mut self) {
+        let is_handled = |(_, at): &mut (_, Instant)| at.elapsed() > COMPILER_GRACE;
+        if self.is_running() && self.kill_at.is_none() && self.interrupted.take_if(is_handled).is_some() {
+            self.obey_holds();
+        }
     }
 
     pub(super) fn abort(&mut self) {
         if self.interrupted.is_none() {
-            self.interrupt(EndRequest::Terminate);
+            self.interrupt(&Notice { request: Control::End(EndRequest::Terminate), from_terminal: false });
         }
         self.kill_at = self.kill_at.or(Some(Instant::now() + COMPILER_GRACE));
     }
 
     /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
-    pub(super) fn suspend(&mut self) {
-        self.control(Control::Pause);
+    pub(super) fn suspend(&mut self, notice: &Notice) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.container.pass_on(notice));
         if matches!(self.waits_on, WaitsOn::Parked(_)) || (self.attempt.is_some() && !self.is_running()) {
             // The verdict on a failure is on its way, and would be lost with the connection.
             return events::suspend_self();
@@ -36,7 +45,6 @@ impl Runner<'_> {
         events::suspend_self();
         self.silent_brokers = 0;
         self.connect();
-        self.control(Control::Resume);
     }
 
     /// Waits a moment for the signal that would show a kill to be a cancellation, which is not retried.
@@ -44,20 +52,18 @@ impl Runner<'_> {
         let deadline = Instant::now() + CANCELLATION_LAG;
         while self.interrupted.is_none() && Instant::now() < deadline {
             events::wait([Some(self.notices.source())], Some(CANCELLATION_LAG));
-            self.interrupted = self.take_end_request().map(|request| (request, Instant::now()));
+            self.take_end_request().iter().for_each(|notice| self.interrupt(notice));
         }
     }
 
     /// A compiler hears Ctrl-C later than make does, which deletes its output at once. One that succeeds in
     /// between may have written only the last part again. One that goes on for longer ignores the signal.
     pub(super) fn has_outrun_an_interruption(&mut self) -> bool {
-        self.take_end_request().into_iter().for_each(|request| self.interrupt(request));
+        self.take_end_request().iter().for_each(|notice| self.interrupt(notice));
         self.interrupted.is_some_and(|(_, at)| at.elapsed() < CANCELLATION_LAG)
     }
 
-    fn take_end_request(&self) -> Option<EndRequest> {
-        let end =
-            |notice: Notice| if let Control::End(request) = notice.request { Some(request) } else { None };
-        self.notices.take().find_map(end)
+    fn take_end_request(&self) -> Option<Notice> {
+        self.notices.take().find(|notice| matches!(notice.request, Control::End(_)))
     }
 }

@@ -39,6 +39,9 @@ pub struct LoggedBuild {
     pub machine: MachineLoad,
     /// Each text once, in order.
     pub warnings: Vec<String>,
+    /// How many processes the kernel has killed for memory, and the places in `tasks` of the known victims.
+    pub kernel_kills: usize,
+    pub victims: Vec<usize>,
     pub damaged_lines: usize,
     pub has_serial_make: bool,
     /// The largest budget of any sample.
@@ -119,6 +122,8 @@ impl LoggedBuild {
             widest: 0,
             machine: MachineLoad::default(),
             warnings: Vec::new(),
+            kernel_kills: 0,
+            victims: Vec::new(),
             damaged_lines: 0,
             has_serial_make: false,
             most_budget: Bytes::ZERO,
@@ -226,6 +231,10 @@ impl LoggedBuild {
                 task.lose_attempt();
             }),
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
+            Event::KernelKills { count } => {
+                self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))
+            }
+            Event::Victim { job: task } => self.victims.extend(self.index(task)),
             Event::Bypassed { ref source, why } => self.bypassed.push((source.clone(), why)),
             Event::Bound { by } if by != self.binding() => self.bindings.push((now, by)),
             Event::Sample { budget, held, jobs: ref tasks } => self.sample(MemoryUse { held, budget }, tasks),
@@ -278,7 +287,7 @@ impl LoggedBuild {
                 self.ids.remove(&id);
                 self.abandoned.entry(self.tasks[index].unit.clone()).or_default().push(index);
             }
-            Outcome::Succeeded | Outcome::Failed => {}
+            Outcome::Succeeded | Outcome::Failed | Outcome::Unknown => {}
         }
     }
 

@@ -83,7 +83,7 @@ impl Outlook {
 fn time_left(build: &LoggedBuild, unseen: usize) -> Option<Millis> {
     let work = || build.tasks.iter().filter(|task| task.is_work());
     let length = |task: &LoggedTask| match task.outcome() {
-        Some(Outcome::Succeeded) => Some(task.run_time(build.now)),
+        Some(Outcome::Succeeded | Outcome::Unknown) => Some(task.run_time(build.now)),
         _ => task.usual_length,
     };
     let (known, sum) =

@@ -87,6 +87,7 @@ impl LoggedState {
             Self::Over(Outcome::Failed) => "failed",
             Self::Over(Outcome::OutOfMemory) => "out_of_memory",
             Self::Over(Outcome::Abandoned) => "abandoned",
+            Self::Over(Outcome::Unknown) => "unknown",
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Totals {
     pub other_shards: usize,
     pub pauses: usize,
     pub retries: usize,
+    pub kernel_kills: usize,
     pub peak: Bytes,
     /// The budget at the peak. That dips while a process exits or a temporary file fills a tmpfs, so one
     /// that is below the peak gives way to the build's largest.
@@ -48,6 +49,8 @@ impl Totals {
             other_shards: bypassed(Bypass::OtherShard),
             pauses: build.tasks.iter().map(|task| task.pauses).sum(),
             retries: build.tasks.iter().map(|task| task.retries).sum(),
+            // A task may be in a cgroup of its own, whose kills the build's count leaves out.
+            kernel_kills: build.kernel_kills.max(build.victims.len()),
             peak,
             budget: budget.filter(|&budget| budget >= Bytes::mib(1)).or(limit),
         }

@@ -39,6 +39,8 @@ struct JsonReport<'a> {
     limit: Option<Value>,
     pauses: usize,
     retries: usize,
+    kernel_kills: usize,
+    kernel_victims: Vec<&'a str>,
     limited_seconds: Map<String, Value>,
     machine: Option<Value>,
     gate: Option<&'a GateResult>,
@@ -111,6 +113,8 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
         limit: build.limit.as_ref().map(|limit| json!({ "bytes": limit.size, "origin": limit.origin })),
         pauses: totals.pauses,
         retries: totals.retries,
+        kernel_kills: totals.kernel_kills,
+        kernel_victims: build.victims.iter().map(|&at| &*build.tasks[at].unit.source).collect(),
         limited_seconds: BINDINGS.into_iter().map(limited).collect(),
         machine: build.machine.worst.map(|worst| {
             json!({

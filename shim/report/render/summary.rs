@@ -111,7 +111,8 @@ pub fn by_package(build: &LoggedBuild) -> Vec<String> {
 
 /// The log's own warnings, and the reasons to doubt its figures.
 pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings: Vec<_> =
+        kernel_kills(build, totals).into_iter().chain(pauses_before_failure(build, totals)).collect();
     // Where some of a server's compiles were seen, the others were hits in its cache.
     let has_seen_any = build.tasks.iter().any(|task| task.route == Route::Unwatched && task.is_measured());
     if totals.unwatched > 0 && !has_seen_any {
@@ -129,6 +130,32 @@ pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
         warnings.push(format!("skipped {} of the log", count(build.damaged_lines, "damaged line")));
     }
     warnings
+}
+
+fn kernel_kills(build: &LoggedBuild, totals: &Totals) -> Option<String> {
+    let mut victims: Vec<_> =
+        build.victims.iter().take(MOST_FILES).map(|&at| shortened(&build.tasks[at].name(), 60)).collect();
+    let (more, unknown) = (build.victims.len() - victims.len(), totals.kernel_kills - build.victims.len());
+    victims.extend((more > 0).then(|| count(more, "more task")));
+    victims.extend((unknown > 0).then(|| format!("{unknown} that ramjob cannot name")));
+    let times = count(totals.kernel_kills, "time");
+    (!victims.is_empty())
+        .then(|| format!("the kernel killed a process {times} for lack of memory: {}", victims.join(", ")))
+}
+
+/// Any runner may have a time limit, and its failure will not say that ramjob used the time up.
+fn pauses_before_failure(build: &LoggedBuild, totals: &Totals) -> Option<String> {
+    let has_failed =
+        totals.failed > 0 || matches!(build.status, BuildStatus::Ended(Some(status)) if status != 0);
+    let paused = || build.tasks.iter().filter(|task| task.pauses > 0 && has_failed);
+    let longest = paused().max_by_key(|task| task.paused_time(build.now))?;
+    Some(format!(
+        "{} had to pause for memory, {} for {}, and any time limit ran on; if one timed out, raise its limit, run \
+         fewer at once or add memory",
+        count(paused().count(), "task"),
+        shortened(&longest.name(), 60),
+        longest.paused_time(build.now)
+    ))
 }
 
 fn listed(counts: &[(usize, &str)]) -> Vec<String> {

@@ -1,22 +1,28 @@
 //! Telling which of a build's other processes need enough memory to be tasks: generators, tests and the like.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use jobserver_broker::model::{Bytes, TaskTraits, Unit};
-use jobserver_broker::tuning::shim::{FAULT_RATE, LEAST_HEAVY, LIGHT_SHARE, RISE_PER_SCAN, SURELY_HEAVY};
-use platform::files::name_of;
-use platform::process::{Process, ProcessId, ProcessInfo};
+use jobserver_broker::model::{Bytes, Unit};
+use jobserver_broker::tuning::shim::*;
+use platform::process::{Process, ProcessInfo};
 
-use super::compilers::call_of;
 use crate::buildtool::BuildTool;
-use crate::context::shims::conda;
-use crate::context::{Session, search};
+use crate::context::Session;
 use crate::exec::command;
-use crate::toolchain::Work;
 
-/// The programs that give each test a time limit, or may.
-const TEST_RUNNERS: [&str; 4] = ["ctest", "pytest", "py.test", "cargo-nextest"];
+/// A process that gains this much is at work of its own.
+const GROWTH: Bytes = Bytes::mib(2);
+
+/// The most that a process has started. They are in order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Offspring {
+    #[default]
+    NoTask,
+    Compile,
+    /// A build tool, or another heavy process.
+    Work,
+}
 
 pub struct HeavyCommands {
     memory: Bytes,
@@ -25,14 +31,23 @@ pub struct HeavyCommands {
     threshold: Bytes,
     /// How many lighter ones the present scan has met.
     light: u32,
-    /// What each process held when it was last found to run tasks of its own. Only growth from there counts.
+    /// For each task that has started others: since when it has not grown, and what it held then.
+    parents: HashMap<Process, (Instant, Bytes)>,
+    /// What each process held when it was found only to run others. Only growth from there counts.
     runners: HashMap<Process, Bytes>,
 }
 
 impl HeavyCommands {
     pub fn new(session: &Session) -> Self {
         let (memory, width) = (session.memory(), session.build.width());
-        Self { memory, width, threshold: SURELY_HEAVY, light: 0, runners: HashMap::new() }
+        Self {
+            memory,
+            width,
+            threshold: SURELY_HEAVY,
+            light: 0,
+            parents: HashMap::new(),
+            runners: HashMap::new(),
+        }
     }
 
     /// How long the processes can go unseen before they could have taken a real part of the memory.
@@ -44,6 +59,7 @@ impl HeavyCommands {
         let sharers = std::mem::take(&mut self.light).max(self.width);
         self.threshold =
             self.memory.scaled(LIGHT_SHARE / f64::from(sharers)).clamp(LEAST_HEAVY, SURELY_HEAVY);
+        self.parents.retain(|parent, _| parent.pid.exists());
         self.runners.retain(|runner, _| runner.pid.exists());
     }
 
@@ -52,73 +68,46 @@ impl HeavyCommands {
         if info.name == "sh" || BuildTool::of(&info.name).is_some() {
             return false;
         }
-        let is_heavy = self.is_heavy(info);
-        self.light += u32::from(!is_heavy);
-        is_heavy && !self.runs_tasks(info)
-    }
-
-    /// Whether it is part of the build's machinery, as a setup.py or a pool of workers is: it has started a
-    /// build tool, a compile, or several forks or heavy processes. Those are then the tasks, and it is none.
-    pub fn runs_tasks(&mut self, info: &ProcessInfo) -> bool {
-        let below = info.process.descendants();
-        let is_scheduled = |it: &ProcessInfo| {
-            BuildTool::of(&it.name).is_some()
-                || conda::is_build_script(it)
-                || search::runs_ramjob(it.process.pid)
-                || call_of(it).is_some_and(|call| matches!(call.work, Work::Compile | Work::Link))
-        };
-        let runs_tasks = below.iter().chain([info]).any(is_scheduled)
-            || below
-                .iter()
-                .filter(|it| self.is_heavy(it) || (it.parent == info.process.pid && is_a_fork(it)))
-                .count()
-                > 1;
-        if runs_tasks {
-            self.runners.insert(info.process, info.process.pid.memory());
-        }
-        runs_tasks
-    }
-
-    fn is_heavy(&self, info: &ProcessInfo) -> bool {
         let grown = info.process.pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
-        grown >= self.threshold && grown - inherited(info) >= self.threshold
+        self.light += u32::from(grown < self.threshold);
+        grown >= self.threshold
+    }
+
+    /// Whether a task has turned out to be part of the build's machinery, as a setup.py or a pool's master is: it
+    /// has stopped growing, and only waits for its `offspring`. It becomes a task again if it grows.
+    pub fn only_runs_others(&mut self, process: Process, offspring: Offspring) -> bool {
+        let patience = match offspring {
+            Offspring::NoTask => {
+                self.parents.remove(&process);
+                return false;
+            }
+            Offspring::Compile => CALLER_PATIENCE,
+            Offspring::Work => RUNNER_PATIENCE,
+        };
+        let (now, held) = (Instant::now(), process.pid.memory());
+        let (since, before) = self.parents.entry(process).or_insert((now, held));
+        if held > *before + GROWTH {
+            (*since, *before) = (now, held);
+        }
+        let is_a_runner = now - *since >= patience;
+        if is_a_runner {
+            self.parents.remove(&process);
+            self.runners.insert(process, held);
+        }
+        is_a_runner
     }
 }
 
-/// A fork has its parent's arguments, but not its needs.
+/// A process may have written a title over its arguments, so its first word counts only if that names a program.
 pub fn unit(info: &ProcessInfo) -> Option<Unit> {
-    let mut unit = command::unit(&info.process.pid.arguments(), &info.process.pid.working_dir()?);
-    unit.source += if is_a_fork(info) { " (fork)" } else { "" };
+    let pid = info.process.pid;
+    let mut words = pid.arguments();
+    // A fork has its parent's arguments, but not its needs.
+    let is_a_fork = words == info.parent.arguments();
+    if !words.first().is_some_and(|word| pid.names_a_program(word)) {
+        words.insert(0, pid.program()?.into());
+    }
+    let mut unit = command::unit(&words, &pid.working_dir()?);
+    unit.source += if is_a_fork { " (fork)" } else { "" };
     Some(unit)
-}
-
-/// What the broker must know of a command.
-pub fn traits(info: &ProcessInfo) -> TaskTraits {
-    let mut traits = TaskTraits::default();
-    (traits.is_timed, traits.inherited) = (is_timed(info), inherited(info));
-    traits
-}
-
-fn is_a_fork(info: &ProcessInfo) -> bool {
-    info.process.pid.arguments() == info.parent.arguments()
-}
-
-/// A fork seems to hold all that it only shares with its parent.
-fn inherited(info: &ProcessInfo) -> Bytes {
-    if is_a_fork(info) { info.parent.memory() } else { Bytes::ZERO }
-}
-
-/// Whether a clock may end the process if it takes too long.
-fn is_timed(info: &ProcessInfo) -> bool {
-    let runs_tests = |it: &ProcessInfo| {
-        let words = it.process.pid.arguments();
-        words.iter().take(3).any(|word| TEST_RUNNERS.contains(&name_of(word)))
-            || (it.name == "meson" && words.iter().any(|word| word == "test"))
-            || (it.name == "timeout" && it.process.pid == info.parent)
-    };
-    info.process
-        .pid
-        .ancestry()
-        .take_while(|it| it.process.pid != ProcessId::current())
-        .any(|it| runs_tests(&it))
 }

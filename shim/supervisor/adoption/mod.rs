@@ -7,17 +7,18 @@ mod task;
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use jobserver_broker::tuning::shim::{HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
+use jobserver_broker::tuning::shim::{COMPILER_GRACE, HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
 use platform::events::EventSource;
 use platform::memory::Limits;
-use platform::process::{Control, Process, ProcessId, ProcessInfo};
+use platform::process::{Process, ProcessId, ProcessInfo};
 
-use self::commands::HeavyCommands;
+use self::commands::{HeavyCommands, Offspring};
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
+use crate::buildtool::BuildTool;
 use crate::context::callers::is_compiler_shim;
 use crate::context::{Session, narrowing, nesting, search, settings};
 use crate::device::compress;
@@ -27,8 +28,6 @@ pub struct Adoption {
     pub scan_at: Instant,
     pub outside: OutsideServers,
     session: Session,
-    /// The build's own command. It is no task, since all else waits for it.
-    top: ProcessId,
     tasks: Vec<AdoptedTask>,
     commands: HeavyCommands,
     kills: KernelKills,
@@ -38,6 +37,13 @@ pub struct Adoption {
     /// program just after its start, so it is skipped for good only when it is met again.
     new_shims: [HashSet<Process>; 2],
     found_any: bool,
+}
+
+/// What a scan has found below a process.
+struct Scanned {
+    offspring: Offspring,
+    /// The shim that is its only child, if it is.
+    only_shim: Option<ProcessId>,
 }
 
 /// Notices when the kernel's count of kills has risen.
@@ -59,13 +65,12 @@ impl KernelKills {
 }
 
 impl Adoption {
-    pub fn new(session: Session, top: ProcessId) -> Self {
+    pub fn new(session: Session) -> Self {
         Self {
             scan_at: Instant::now() + HURRIED_SCAN,
             outside: OutsideServers::default(),
             commands: HeavyCommands::new(&session),
             session,
-            top,
             tasks: Vec::new(),
             kills: KernelKills { limits: Limits::own(), count: None, risen_at: None },
             skipped: HashMap::new(),
@@ -102,54 +107,66 @@ impl Adoption {
         // The kernel counts a kill before the victim is gone, so the exits are looked at first.
         let mut exits = self.tasks.iter().map(AdoptedTask::has_exited).collect::<Vec<_>>().into_iter();
         let kill = self.kills.recent();
+        let roots: Vec<_> = self.tasks.iter().map(|task| task.process).collect();
         self.tasks.retain_mut(|task| match exits.next() {
             Some(true) => task.report_exit(kill),
-            _ => task.attend(&self.session),
+            _ => task.attend(&self.session, &roots),
         });
     }
 
-    /// Looks for tasks below `parent`. Returns the shim that is `parent`'s only child, if it is.
-    fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Option<ProcessId> {
-        let children = parent.children();
+    /// Looks for tasks below `parent`.
+    fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Scanned {
+        let (children, mut offspring) = (parent.children(), Offspring::NoTask);
         for &pid in &children {
             if let Some(&shim) = before.get(&pid).filter(|shim| shim.exists()) {
                 self.skipped.insert(pid, shim);
-                continue;
-            }
-            let Some(info) = pid.info().filter(|info| info.parent == parent) else { continue };
-            let is_a_fork_of_ours = parent == ProcessId::current()
-                && search::runs_ramjob(pid)
-                && pid.arguments() == parent.arguments();
-            if is_a_fork_of_ours || self.stays_adopted(&info) {
-                continue;
-            }
-            if is_compiler_shim(&info) {
-                let [earlier, present] = &mut self.new_shims;
-                if earlier.contains(&info.process) {
-                    self.skipped.insert(pid, pid);
-                } else {
-                    present.insert(info.process);
-                }
-                continue;
-            }
-            self.outside.look_at(&info);
-            if !self.adopt_compiler(&info) && !self.adopt_command(&info) {
-                let shim = self.scan(pid, before).filter(|_| info.name == "sh");
-                self.skipped.extend(shim.map(|shim| (pid, shim)));
+                offspring = offspring.max(Offspring::Compile);
+            } else if let Some(info) = pid.info().filter(|info| info.parent == parent) {
+                offspring = offspring.max(self.look_at(&info, before));
             }
         }
-        children.first().copied().filter(|only| children.len() == 1 && self.skipped.get(only) == Some(only))
+        let is_a_shim = |only: &ProcessId| children.len() == 1 && self.skipped.get(only) == Some(only);
+        Scanned { offspring, only_shim: children.first().copied().filter(is_a_shim) }
     }
 
-    /// Whether the process is a task already. A command that has started tasks of its own ceases to be one.
-    fn stays_adopted(&mut self, info: &ProcessInfo) -> bool {
-        let Some(at) = self.tasks.iter().position(|task| task.process == info.process) else { return false };
-        let stays = !(self.tasks[at].is_command() && self.commands.runs_tasks(info));
-        if !stays {
-            log::debug!("{}: is no task any more, since it runs others", self.tasks[at].task.unit.source);
-            self.tasks.remove(at).release();
+    /// Looks at one process and all below it. Returns what its parent has thereby started.
+    fn look_at(&mut self, info: &ProcessInfo, before: &HashMap<ProcessId, ProcessId>) -> Offspring {
+        let pid = info.process.pid;
+        if info.parent == ProcessId::current()
+            && search::runs_ramjob(pid)
+            && pid.arguments() == info.parent.arguments()
+        {
+            return Offspring::NoTask;
         }
-        stays
+        let task = self.tasks.iter().find(|task| task.process == info.process).map(AdoptedTask::is_command);
+        if task.is_none() && is_compiler_shim(info) {
+            let [earlier, present] = &mut self.new_shims;
+            if earlier.contains(&info.process) {
+                self.skipped.insert(pid, pid);
+            } else {
+                present.insert(info.process);
+            }
+            return Offspring::Compile;
+        }
+        if task.is_none() {
+            self.outside.look_at(info);
+        }
+        if task.map_or_else(|| self.adopt_compiler(info), |is_command| !is_command) {
+            return Offspring::Compile;
+        }
+        let is_a_task = task.is_some() || self.adopt_command(info);
+        let Scanned { offspring, only_shim } = self.scan(pid, before);
+        self.skipped.extend(only_shim.filter(|_| info.name == "sh" && !is_a_task).map(|shim| (pid, shim)));
+        let is_a_build_tool = BuildTool::of(&info.name).is_some();
+        // A task may have become a build tool or a shim, by `exec`.
+        let has_changed = || is_a_build_tool || search::runs_ramjob(pid);
+        if is_a_task && (has_changed() || self.commands.only_runs_others(info.process, offspring)) {
+            for task in self.tasks.extract_if(.., |task| task.process == info.process) {
+                log::debug!("{}: is no task any more, since it only runs others", task.task.unit.source);
+                task.release();
+            }
+        }
+        if is_a_task || is_a_build_tool { Offspring::Work } else { offspring }
     }
 
     /// Adopts the process if it is a compiler that needs that. Returns whether it is a compiler at all.
@@ -172,7 +189,7 @@ impl Adoption {
             return true;
         }
         let session = self.session.of_call(info.parent, &call);
-        let adopted = AdoptedTask::compiler(compiler, &call, &session);
+        let adopted = AdoptedTask::compiler(info, &call, &session);
         if has_shim() {
             adopted.release();
             return true;
@@ -192,7 +209,7 @@ impl Adoption {
     fn adopt_command(&mut self, info: &ProcessInfo) -> bool {
         let pid = info.process.pid;
         let is_daemon = || info.parent == ProcessId::current() && pid.is_detached();
-        if pid == self.top || !self.commands.is_due(info) || is_daemon() {
+        if !self.commands.is_due(info) || is_daemon() {
             return false;
         }
         if is_left_alone(info) || is_inside_a_compile(info) {
@@ -202,7 +219,7 @@ impl Adoption {
         log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
         let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
         let unit = unit.in_package(session.package.as_deref());
-        self.keep(AdoptedTask::command(info.process, unit, commands::traits(info), &session));
+        self.keep(AdoptedTask::command(info, unit, &session));
         true
     }
 
@@ -222,16 +239,11 @@ impl Adoption {
         self.tasks.iter_mut().for_each(|task| task.rejoin(&self.session));
     }
 
-    /// A build tool that is interrupted waits for its commands, so none may stay stopped.
-    pub fn interrupt(&mut self, request: Control) {
-        for task in mem::take(&mut self.tasks) {
-            // Another command may act on each request that it gets, so it hears only its own build tool's.
-            if !task.is_command() {
-                task.process.with_descendants().for_each(|process| _ = process.control(request));
-            }
-            task.release();
-        }
-        self.scan_at += Duration::from_secs(1 << 20);
+    /// The build has been asked to end. Its tool waits for its commands, so none may stay stopped. Those that are
+    /// still there a little later have handled the request, and are adopted again.
+    pub fn interrupt(&mut self) {
+        self.tasks.drain(..).for_each(AdoptedTask::release);
+        self.scan_at = Instant::now() + COMPILER_GRACE;
     }
 
     /// Reports the last exits, and lets go of any task that outlives the command.

@@ -1,17 +1,18 @@
 //! One adopted process, and its connection to the broker.
 
-use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use jobserver_broker::brokering::{AttemptExit, BuildSpec, TaskSpec, ToBroker, ToClient, Wire};
-use jobserver_broker::model::{Bytes, RawPath, Route, TaskTraits, Threads, Unit};
-use jobserver_broker::store::output;
+use jobserver_broker::model::{Bytes, Route, Threads, Unit};
 use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS};
 use platform::contain::HeldSteps;
 use platform::events::EventSource;
-use platform::process::{Control, ExitWatch, Process};
+use platform::exit;
+use platform::process::{ExitWatch, PausedProcesses, Process, ProcessInfo};
 
-use crate::context::{Session, queries};
+use crate::context::{Session, queries, search};
+use crate::exec::time_limit;
 use crate::toolchain::CompilerCall;
 
 pub struct AdoptedTask {
@@ -20,43 +21,41 @@ pub struct AdoptedTask {
     pub found_at: Instant,
     /// The limits of its package.
     build: BuildSpec,
-    output: Option<RawPath>,
+    output: Option<PathBuf>,
     /// It began no earlier than this.
     began: SystemTime,
     wire: Option<Wire>,
     brokers: u32,
     held: HeldSteps,
-    /// The processes that may have been stopped since it was last continued as a whole. One whose parent is
-    /// killed meanwhile can no longer be found from the task's own process.
-    stopped: HashSet<Process>,
-    /// Nothing once it has failed, and only the broker's verdict is awaited.
+    paused: PausedProcesses,
+    /// `None` after the process has failed, while the broker's verdict is awaited.
     exit: Option<ExitWatch>,
 }
 
 impl AdoptedTask {
     /// It runs on, unless the broker pauses it.
-    pub fn compiler(process: Process, call: &CompilerCall, session: &Session) -> Self {
-        let mut adopted = Self::new(process, queries::unit_of(session, call), session);
-        (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone().map(RawPath));
+    pub fn compiler(info: &ProcessInfo, call: &CompilerCall, session: &Session) -> Self {
+        let mut adopted = Self::new(info, queries::unit_of(session, call), session);
+        (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone());
         adopted.task.threads = Threads::Exactly(call.sources_at_once());
         adopted.connect(session);
         adopted
     }
 
-    pub fn command(process: Process, unit: Unit, traits: TaskTraits, session: &Session) -> Self {
-        let mut adopted = Self::new(process, unit, session);
-        adopted.task.traits = traits;
+    pub fn command(info: &ProcessInfo, unit: Unit, session: &Session) -> Self {
+        let mut adopted = Self::new(info, unit, session);
         adopted.connect(session);
         adopted
     }
 
-    fn new(process: Process, unit: Unit, session: &Session) -> Self {
+    fn new(info: &ProcessInfo, unit: Unit, session: &Session) -> Self {
+        let process = info.process;
         let task = TaskSpec {
             unit,
             source_size: 0,
             route: Route::Adopted,
             threads: Threads::Exactly(1),
-            traits: TaskTraits::default(),
+            traits: time_limit::traits_below(info.parent, session),
             running: false,
             adopted: Some(process),
             temp_dir: None,
@@ -72,7 +71,7 @@ impl AdoptedTask {
             wire: None,
             brokers: 0,
             held: HeldSteps::default(),
-            stopped: HashSet::new(),
+            paused: PausedProcesses::default(),
             exit: Some(ExitWatch::new(process)),
         }
     }
@@ -92,7 +91,7 @@ impl AdoptedTask {
     /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
     pub fn suspend(&mut self) {
         if self.exit.is_some() {
-            self.pause();
+            self.pause(&[]);
             self.leave();
         }
     }
@@ -110,25 +109,26 @@ impl AdoptedTask {
         self.leave();
     }
 
-    fn pause(&mut self) {
-        self.pause_from(self.process);
-    }
-
-    /// A process is stopped before its children are listed, so that it cannot start one that the list misses.
-    fn pause_from(&mut self, process: Process) {
-        if process.control(Control::Pause) {
-            self.stopped.insert(process);
-            process.children().for_each(|child| self.pause_from(child.process));
-        }
+    /// What a command has started is left running, if that is a shim or among the tasks at `roots`.
+    fn pause(&mut self, roots: &[Process]) {
+        let (own, is_command) = (self.process, self.is_command());
+        let is_another_task =
+            |it: &ProcessInfo| roots.contains(&it.process) || search::runs_ramjob(it.process.pid);
+        let mut is_part = |it: &ProcessInfo| it.process == own || !(is_command && is_another_task(it));
+        own.pid
+            .info()
+            .filter(|it| it.process == own)
+            .iter()
+            .for_each(|top| self.paused.pause_tree(top, &mut is_part));
     }
 
     fn resume(&mut self) {
-        self.stopped.drain().for_each(|process| _ = process.control(Control::Resume));
+        self.held.replace(std::iter::empty(), &[]);
+        self.paused.resume(&[]);
     }
 
     fn connect(&mut self, session: &Session) {
         self.brokers += 1;
-        self.held = HeldSteps::default();
         self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
         let request = ToBroker::Acquire(self.build.clone(), self.task.clone());
         self.wire.iter().for_each(|wire| drop(wire.send(&request)));
@@ -139,28 +139,40 @@ impl AdoptedTask {
         self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Leave)));
     }
 
-    /// Tells the broker how it has ended. Only its parent can see its status, so that is judged by its output,
-    /// and by any `kill` that the kernel has just made. Returns whether a verdict is to come.
+    /// Tells the broker how it has ended. Where only its parent can see that, it is guessed from its output, and
+    /// from any `kill` that the kernel has just made. Returns whether a verdict is to come.
     pub fn report_exit(&mut self, kill: Option<Instant>) -> bool {
-        let looks_killed = kill.is_some_and(|at| at > self.found_at);
+        let (status, follows_a_kill) =
+            (self.exit.take().and_then(|it| it.status()), kill.is_some_and(|at| at > self.found_at));
+        let is_written =
+            |file: &PathBuf| file.metadata().and_then(|it| it.modified()).is_ok_and(|at| at >= self.began);
         let success =
-            !looks_killed && self.output.as_ref().is_none_or(|it| output::written_since(it, self.began));
-        self.send_exit(success, looks_killed);
-        self.exit = None;
+            status.map_or_else(|| !follows_a_kill && self.output.iter().all(is_written), |it| it.success());
+        // A compiler fails as for an error when one of its steps is killed.
+        let looks_killed =
+            !success && follows_a_kill && (status.is_none_or(exit::is_kill) || !self.is_command());
+        let exit = AttemptExit {
+            success,
+            is_seen: status.is_some(),
+            looks_killed,
+            largest: Bytes::ZERO,
+            stops: None,
+        };
+        self.wire.iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(exit.clone()))));
         // What it has left behind may hold its build tool's pipe open.
         self.resume();
         !success && self.wire.is_some()
     }
 
-    fn send_exit(&mut self, success: bool, looks_killed: bool) {
-        let exit = ToBroker::Exited(AttemptExit { success, looks_killed, largest: Bytes::ZERO, stops: None });
-        self.wire.iter().for_each(|wire| drop(wire.send(&exit)));
-    }
-
-    /// Obeys the broker. Returns whether it is still a task.
-    pub fn attend(&mut self, session: &Session) -> bool {
-        let Some(wire) = self.wire.as_mut().filter(|wire| wire.source().is_ready()) else { return true };
-        let Ok(messages) = wire.receive() else {
+    /// Obeys the broker. `roots` are the processes of all adopted tasks. Returns whether it is still a task.
+    pub fn attend(&mut self, session: &Session, roots: &[Process]) -> bool {
+        let Some(wire) = &mut self.wire else { return true };
+        let messages = if wire.source().is_ready() { wire.receive().ok() } else { Some(Vec::new()) };
+        let is_silent = wire.has_fallen_silent();
+        if is_silent {
+            session.address.desert(wire);
+        }
+        let Some(messages) = messages.filter(|_| !is_silent) else {
             if self.exit.is_some() {
                 self.connect(session);
             }
@@ -168,17 +180,13 @@ impl AdoptedTask {
         };
         for message in messages {
             self.brokers = 0;
-            self.task.running |= matches!(message, ToClient::Grant { .. });
             match message {
-                ToClient::Resume => self.held.resume_others(self.stopped.iter().copied()),
-                ToClient::Grant { .. } | ToClient::Inside | ToClient::Abort => self.resume(),
+                ToClient::Grant { .. } => self.task.running = true,
+                ToClient::Pause if self.exit.is_some() => self.pause(roots),
+                ToClient::Resume => self.paused.resume(self.held.processes()),
+                ToClient::Hold(steps) => self.held.replace(self.process.with_descendants(), &steps),
+                ToClient::Inside | ToClient::Abort => self.resume(),
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
-                ToClient::Hold(steps) => {
-                    self.stopped.extend(self.process.with_descendants());
-                    self.stopped.retain(|process| process.pid.exists());
-                    self.held.replace(self.stopped.iter().copied(), &steps);
-                }
-                ToClient::Pause => self.pause(),
                 ToClient::Final => return false,
                 _ => {}
             }

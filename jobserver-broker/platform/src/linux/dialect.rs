@@ -7,10 +7,12 @@ use std::{env, io};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::PollFlags;
+use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::time::ClockId;
 use nix::unistd::Uid;
 
+use super::kernel_file::field;
 use super::sys;
 use crate::identity::{Process, ProcessId};
 
@@ -53,6 +55,32 @@ pub fn has_room_for_a_socket(_dir: &Path) -> bool {
 /// A descriptor that is readable once the process has ended.
 pub fn exit_handle(process: Process) -> Option<OwnedFd> {
     sys::pidfd_open(process.pid.raw()).ok()
+}
+
+/// The wait status of a process that has ended, as long as it is a zombie, or where the kernel keeps that.
+pub fn wait_status(process: Process, handle: Option<&OwnedFd>) -> Option<i32> {
+    let of_zombie = || {
+        let stat = process.pid.read("stat")?;
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split_whitespace().collect();
+        let is_it = fields.first() == Some(&"Z") && fields.get(19)?.parse() == Ok(process.started);
+        fields.get(49).filter(|_| is_it)?.parse().ok()
+    };
+    of_zombie().or_else(|| sys::pidfd_exit_status(handle?))
+}
+
+/// The debugger that runs a process, if it has one. Other tracers let a stop pass unremarked.
+pub fn debugger_of(process: Process) -> Option<Process> {
+    let tracer = field(&process.pid.read("status")?, "TracerPid").filter(|&pid| pid > 0)?;
+    let tracer = ProcessId(tracer as i32).record()?;
+    ["gdb", "lldb"].iter().any(|name| tracer.name.contains(name)).then_some(tracer.process)
+}
+
+/// Stops a process whose debugger is stopped. Each thread then waits for that to pass on a signal, which debuggers
+/// do without a word, and which programs ignore.
+pub fn stop_under_debugger(process: Process) {
+    for thread in process.pid.threads() {
+        sys::signal_thread(process.pid.raw(), thread.raw(), Signal::SIGURG);
+    }
 }
 
 /// How many files can really be open under this limit.

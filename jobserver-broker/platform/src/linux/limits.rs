@@ -31,6 +31,7 @@ impl LimitId {
 pub struct Limits {
     root: PathBuf,
     meminfo: KernelFile,
+    zfs: KernelFile,
     pub(crate) groups: Vec<Cgroup>,
     slurm: Option<LimitReading>,
 }
@@ -54,6 +55,7 @@ impl Limits {
         Self {
             root: root.to_owned(),
             meminfo: KernelFile::open(root.join("proc/meminfo")),
+            zfs: KernelFile::open(root.join("proc/spl/kstat/zfs/arcstats")),
             groups: placement.map(|placement| placement.ancestry(root)).unwrap_or_default(),
             slurm: None,
         }
@@ -82,6 +84,19 @@ impl Limits {
         self.groups.first().and_then(Cgroup::oom_kills).or_else(everywhere)
     }
 
+    /// What ZFS's cache gives back on demand. `MemAvailable` leaves that out.
+    fn zfs_cache(&self) -> Bytes {
+        let above_its_floor = |text: &str| {
+            // A line has a name, a type and a value.
+            let size = |name| {
+                let line = text.lines().find(|line| line.split_whitespace().next() == Some(name))?;
+                line.split_whitespace().nth(2)?.parse().ok().map(Bytes)
+            };
+            Some(size("size")? - size("c_min")?)
+        };
+        self.zfs.read(above_its_floor).unwrap_or_default()
+    }
+
     fn machine(&self) -> Option<LimitReading> {
         self.meminfo.read(|text| {
             let size = |name| field(text, name).map(Bytes::kib);
@@ -89,7 +104,7 @@ impl Limits {
             Some(LimitReading {
                 id: LimitId::Machine,
                 limit: Limit { size: total, origin: LimitOrigin::Machine },
-                used: total - size("MemAvailable").or_else(|| size("MemFree"))?,
+                used: total - size("MemAvailable").or_else(|| size("MemFree"))? - self.zfs_cache(),
                 swap: size("SwapTotal").unwrap_or_default() - size("SwapFree").unwrap_or_default(),
             })
         })
@@ -122,6 +137,14 @@ mod tests {
     #[test]
     fn with_no_cgroup_the_machine_binds() {
         assert_eq!(tightest(&[]), (256, 200, "the machine's memory".to_owned()));
+    }
+
+    #[test]
+    fn the_cache_of_zfs_is_available_down_to_its_floor() {
+        let (floor, size) = (8 * GIB, 40 * GIB);
+        let stats =
+            format!("name type data\nc_min      4    {floor}\nsize       4    {size}\nhdr_size 4 1\n");
+        assert_eq!(tightest(&[("proc/spl/kstat/zfs/arcstats", stats)]).1, 232);
     }
 
     #[test]

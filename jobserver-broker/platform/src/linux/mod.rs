@@ -7,6 +7,7 @@ pub mod extensions;
 pub mod gpu;
 mod kernel_file;
 mod limits;
+mod meter;
 mod monitor;
 pub mod process;
 mod slurm;

@@ -10,7 +10,6 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::files;
 use super::kernel_file::{KernelFile, field};
-use crate::bytes::Bytes;
 pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 use crate::unix::means;
 pub use crate::unix::process::ExitWatch;
@@ -58,11 +57,6 @@ impl ProcessId {
         self.strings("environ")
     }
 
-    /// Its private resident memory. What it still shares with the process that forked it counts too.
-    pub fn memory(self) -> Bytes {
-        private_memory(&KernelFile::open(self.file("statm"))).unwrap_or_default()
-    }
-
     pub fn working_dir(self) -> Option<PathBuf> {
         fs::read_link(self.file("cwd")).ok()
     }
@@ -96,6 +90,16 @@ impl ProcessId {
         })
     }
 
+    /// Whether a signal has stopped it.
+    pub(crate) fn is_stopped(self) -> bool {
+        self.read("stat").is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|it| it.1.starts_with('T')))
+    }
+
+    pub(crate) fn threads(self) -> Vec<Self> {
+        let threads = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
+        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
+    }
+
     /// How many threads it has, and how many of them are running or ready to.
     pub(crate) fn thread_counts(self) -> (u32, u32) {
         let is_busy = |stat: &str| Some(stat.rsplit_once(") ")?.1.starts_with('R'));
@@ -118,14 +122,4 @@ impl ProcessId {
         let Some(joined) = bytes.strip_suffix(&[0]) else { return Vec::new() };
         joined.split(|&byte| byte == 0).map(|word| OsString::from_vec(word.to_vec())).collect()
     }
-}
-
-/// The private resident memory in a `statm` file. Nothing once the process has exited.
-pub(super) fn private_memory(statm: &KernelFile) -> Option<Bytes> {
-    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
-    statm.read(|text| {
-        let mut pages = text.split(' ').map(|count| count.parse::<u64>().ok());
-        let (size, resident, shared) = (pages.next()??, pages.next()??, pages.next()??);
-        (size > 0).then(|| Bytes(resident.saturating_sub(shared) * page))
-    })
 }

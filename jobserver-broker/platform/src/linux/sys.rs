@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 /// The same on every Linux architecture that Rust supports, but absent from `libc`.
 const F_SETSIG: libc::c_int = 10;
 
-/// Has the kernel kill a process group, stopped or not, when this process dies in any way.
+/// Has the kernel kill a process or a group, stopped or not, when this process dies in any way.
 ///
 /// Only this process holds the pipe, and whichever end closes first signals the other's owner.
 pub struct Lifeline([OwnedFd; 2]);
@@ -31,17 +31,25 @@ impl Lifeline {
         set_on_both(self.ends(), libc::F_SETOWN, -group.as_raw());
     }
 
-    /// Starts `command` in a group of its own. The child ties that group itself, before the command runs,
-    /// since this process may be killed before it gets to.
+    pub fn tie_process(&self, process: Pid) {
+        set_on_both(self.ends(), libc::F_SETOWN, process.as_raw());
+    }
+
+    /// Starts `command`, and ties its group if it `leads_a_group`, or else its process. The child does that itself,
+    /// before the command runs, since this process may be killed before it gets to.
     #[cfg(not(any(feature = "posix", test)))]
-    pub(crate) fn spawn_tied(&self, command: &mut Command) -> io::Result<std::process::Child> {
+    pub(crate) fn spawn_tied(
+        &self,
+        command: &mut Command,
+        leads_a_group: bool,
+    ) -> io::Result<std::process::Child> {
         let ends = self.ends();
         let tie = move || {
-            set_on_both(ends, libc::F_SETOWN, -Pid::this().as_raw());
+            set_on_both(ends, libc::F_SETOWN, if leads_a_group { -1 } else { 1 } * Pid::this().as_raw());
             Ok(())
         };
         // SAFETY: `fcntl` and `getpid` are async-signal-safe, and the descriptors are open during the spawn.
-        unsafe { command.process_group(0).pre_exec(tie) }.spawn()
+        unsafe { command.pre_exec(tie) }.spawn()
     }
 
     /// Lets the group outlive this process.
@@ -70,6 +78,28 @@ pub fn pidfd_open(pid: Pid) -> io::Result<OwnedFd> {
     }
 }
 
+/// The wait status of a process that its parent has collected. Kernels before 6.15 do not keep it.
+pub fn pidfd_exit_status(pidfd: &OwnedFd) -> Option<i32> {
+    /// The start of the kernel's `pidfd_info`.
+    #[repr(C)]
+    struct PidfdInfo {
+        mask: u64,
+        ids: [u32; 13],
+        exit_code: i32,
+    }
+    const GET_INFO: u32 = 0xC040_FF0B;
+    const EXIT: u64 = 1 << 3;
+    let mut info = PidfdInfo { mask: EXIT, ids: [0; 13], exit_code: 0 };
+    // SAFETY: the descriptor is open, and the request holds the size of `info`, which is all that is written.
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO as _, &raw mut info) };
+    (result == 0 && info.mask & EXIT != 0).then_some(info.exit_code)
+}
+
+pub fn signal_thread(process: Pid, thread: Pid, signal: Signal) {
+    // SAFETY: the call takes integers.
+    unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal as i32) };
+}
+
 /// A file that exists only in memory. The oldest glibc that the wheels serve has no function for this.
 pub(super) fn memory_file() -> io::Result<OwnedFd> {
     // SAFETY: the name ends in a zero byte, and the call returns a new descriptor that nothing else owns.
@@ -89,18 +119,6 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
 pub fn ending_with_us(command: &mut Command) {
     // SAFETY: `prctl` is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
-}
-
-/// Lets `command` read the terminal that is its standard input, although it runs in a group of its own. It
-/// gives that up as its controlling terminal, which would stop it for reading from the background.
-pub fn reading_the_terminal(command: &mut Command) {
-    let give_up = || {
-        // SAFETY: `ioctl` is async-signal-safe, and TIOCNOTTY takes no argument.
-        unsafe { libc::ioctl(libc::STDIN_FILENO, libc::TIOCNOTTY) };
-        Ok(())
-    };
-    // SAFETY: see `give_up`.
-    unsafe { command.pre_exec(give_up) };
 }
 
 /// Whether the kernel sent a signal, as it does for a key on the terminal. It is async-signal-safe.

@@ -99,3 +99,15 @@ pub fn exit_handle(process: Process) -> Option<OwnedFd> {
 pub fn usable_open_files(limit: u64) -> u64 {
     limit.min(sys::sysctl::<u32>(c"kern.maxfilesperproc").map_or(OPEN_MAX, u64::from)).min(OPEN_MAX)
 }
+
+/// Only a process's parent learns that here.
+pub fn wait_status(_process: Process, _handle: Option<&OwnedFd>) -> Option<i32> {
+    None
+}
+
+/// No debugger is looked for here.
+pub fn debugger_of(_process: Process) -> Option<Process> {
+    None
+}
+
+pub fn stop_under_debugger(_process: Process) {}

@@ -58,6 +58,11 @@ impl ProcessId {
         Bytes(usage.map_or(0, |usage| usage.ri_phys_footprint))
     }
 
+    /// Whether a signal has stopped it.
+    pub(crate) fn is_stopped(self) -> bool {
+        sys::facts::<proc_bsdinfo>(self.0).is_some_and(|facts| facts.pbi_status == libc::SSTOP)
+    }
+
     pub fn working_dir(self) -> Option<PathBuf> {
         let path = text_in(sys::facts::<proc_vnodepathinfo>(self.0)?.pvi_cdir.vip_path.as_flattened());
         (!path.is_empty()).then(|| path.into())

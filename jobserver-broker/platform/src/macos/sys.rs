@@ -3,9 +3,7 @@
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{mem, ptr};
@@ -206,23 +204,4 @@ pub fn close_others_at_exec() -> bool {
         unsafe { libc::fcntl(file.proc_fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
     (1..open.len()).contains(&count)
-}
-
-/// Lets `command` read the terminal that is its standard input, although it runs in a group of its own. It
-/// gives up its controlling terminal, which would stop it for reading from the background.
-pub fn reading_the_terminal(command: &mut Command) {
-    let give_up = || {
-        // SAFETY: all three calls are async-signal-safe, and TIOCNOTTY takes no argument. macOS takes that
-        // request only through /dev/tty.
-        unsafe {
-            let terminal = libc::open(c"/dev/tty".as_ptr(), libc::O_RDONLY | libc::O_NONBLOCK);
-            if terminal >= 0 {
-                libc::ioctl(terminal, libc::TIOCNOTTY);
-                libc::close(terminal);
-            }
-        }
-        Ok(())
-    };
-    // SAFETY: see `give_up`.
-    unsafe { command.pre_exec(give_up) };
 }

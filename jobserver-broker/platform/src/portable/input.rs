@@ -4,9 +4,10 @@
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek, SeekFrom, Write};
 use std::process::Command;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
+use crate::kept_input::KeptInput;
 use crate::os::terminal::standard_input;
 
 const CHUNK: usize = 4096;
@@ -34,19 +35,23 @@ pub enum StandardInput {
 /// Each has a lock of its own, so a thread that waits for the pipe keeps no other from what has been taken.
 struct KeptPipe {
     pipe: Mutex<File>,
-    taken: Mutex<File>,
+    taken: KeptInput,
 }
 
 impl ReplayedInput {
-    /// What is read from a pipe is kept in the file that `make_store` gives.
-    pub fn new(make_store: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         Ok(Self(match standard_input()? {
             StandardInput::Device => InputKind::Live,
             StandardInput::File(mut file) => InputKind::File { start: file.stream_position()?, file },
             StandardInput::Pipe(pipe) => {
-                InputKind::Pipe(Arc::new(KeptPipe { pipe: pipe.into(), taken: make_store()?.into() }))
+                InputKind::Pipe(Arc::new(KeptPipe { pipe: pipe.into(), taken: KeptInput::new() }))
             }
         }))
+    }
+
+    /// False once more has been read than can be kept for another run.
+    pub fn can_replay(&self) -> bool {
+        !matches!(&self.0, InputKind::Pipe(kept) if !kept.taken.has_room())
     }
 
     /// Makes it the input of `command`. Any earlier run must be over.
@@ -55,6 +60,7 @@ impl ReplayedInput {
             InputKind::Live => {}
             InputKind::File { file, start } => drop(file.seek(SeekFrom::Start(*start))?),
             InputKind::Pipe(kept) => {
+                kept.taken.check()?;
                 let ((source, sink), kept) = (io::pipe()?, kept.clone());
                 command.stdin(source);
                 thread::Builder::new().spawn(move || kept.feed(sink))?;
@@ -70,31 +76,21 @@ impl KeptPipe {
         let (mut chunk, mut offset) = ([0; CHUNK], 0);
         while let length @ 1.. = self.read_at(offset, &mut chunk)? {
             sink.write_all(&chunk[..length])?;
-            offset += length as u64;
+            offset += length;
         }
         Ok(())
     }
 
-    fn read_at(&self, offset: u64, chunk: &mut [u8]) -> io::Result<usize> {
-        if let length @ 1.. = self.read_taken(offset, chunk)? {
+    fn read_at(&self, offset: usize, chunk: &mut [u8]) -> io::Result<usize> {
+        if let length @ 1.. = self.taken.read_at(offset, chunk) {
             return Ok(length);
         }
-        let mut pipe = locked(&self.pipe);
+        let mut pipe = self.pipe.lock().unwrap_or_else(PoisonError::into_inner);
         // An earlier run's thread may have taken more meanwhile.
-        if let length @ 1.. = self.read_taken(offset, chunk)? {
+        if let length @ 1.. = self.taken.read_at(offset, chunk) {
             return Ok(length);
         }
         let length = pipe.read(chunk)?;
-        let mut taken = locked(&self.taken);
-        taken.seek(SeekFrom::End(0)).and_then(|_| taken.write_all(&chunk[..length])).map(|()| length)
+        self.taken.clone().write_all(&chunk[..length]).map(|()| length)
     }
-
-    fn read_taken(&self, offset: u64, chunk: &mut [u8]) -> io::Result<usize> {
-        let mut taken = locked(&self.taken);
-        taken.seek(SeekFrom::Start(offset)).and_then(|_| taken.read(chunk))
-    }
-}
-
-fn locked(file: &Mutex<File>) -> MutexGuard<'_, File> {
-    file.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -14,6 +14,8 @@ pub struct TreeSampler {
     label_of: fn(&[OsString]) -> Option<String>,
     /// The processes to sample in place of the root's.
     tops: Option<Vec<ProcessId>>,
+    /// The descendants that others sample, each with all below it.
+    left_out: Vec<ProcessId>,
 }
 
 #[derive(Default)]
@@ -29,12 +31,17 @@ impl TreeSampler {
     pub const OPEN_FILES: u64 = 1;
 
     pub fn new(root: ProcessId, counts_root: bool, label_of: fn(&[OsString]) -> Option<String>) -> Self {
-        Self { root, counts_root, members: HashMap::new(), label_of, tops: None }
+        Self { root, counts_root, members: HashMap::new(), label_of, tops: None, left_out: Vec::new() }
     }
 
     /// Has later samples take these processes and their descendants, wherever they are, and no others.
     pub fn follow(&mut self, tops: Vec<ProcessId>) {
         self.tops = Some(tops);
+    }
+
+    /// Has later samples leave out these descendants of the root, and all below them.
+    pub fn leave_out(&mut self, descendants: Vec<ProcessId>) {
+        self.left_out = descendants;
     }
 
     /// This system has no killer whose choice could be steered.
@@ -58,7 +65,8 @@ impl TreeSampler {
             if member.name != name || (member.label.is_none() && member.samples.is_power_of_two()) {
                 (member.name, member.label) = (name, (self.label_of)(&pid.arguments()));
             }
-            let (memory, children) = (pid.memory(), members_below(pid));
+            let (memory, mut children) = (pid.memory(), members_below(pid));
+            children.retain(|child| !self.left_out.contains(&child.process.pid));
             member.samples += 1;
             member.has_had_children |= !children.is_empty();
             total += memory;

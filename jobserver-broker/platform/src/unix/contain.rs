@@ -1,5 +1,7 @@
 //! Running a command so that all of its processes can be paused or ended, and none is left behind.
 
+use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
@@ -11,47 +13,97 @@ use super::events::signal_for;
 use super::means::{Family, Lifeline, Tether, orphans};
 pub use super::means::{ending_with_us, orphans::inherit_orphans};
 use super::sys;
-use crate::control::{Control, EndRequest};
+use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, HeldSteps};
-use crate::identity::{Process, ProcessId};
-pub use crate::os::sys::reading_the_terminal;
+use crate::identity::{Process, ProcessId, ProcessInfo};
+use crate::pause::PausedProcesses;
 
 /// How long a killed process that cannot be waited for is given to free its memory.
 const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
 /// How often a resume is repeated. See [`Container::repeat_resume`].
 const RESUME_PERIOD: Duration = Duration::from_millis(250);
 
-/// A command and all that it starts. If this process dies, they are killed.
-///
-/// The command leads a process group, which one signal reaches at once. A wrapper such as `timeout` or
-/// `setsid` may move the real work out of that group, so its other descendants are signalled too.
+/// The signals whose meaning is each program's own.
+const OTHER_SIGNALS: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grouping {
+    /// The command leads a process group, which one signal reaches at once. A wrapper such as `timeout` or
+    /// `setsid` may move the real work out of that group, so its other descendants are signalled too.
+    OwnGroup,
+    /// It stays in this process's group, where it has the terminal whenever this process does.
+    AtTheTerminal,
+    /// It stays there too, and a request to this process is meant for its first process alone.
+    InPlace,
+}
+
+/// A command and all that it starts. If this process dies, the command is killed, and none of the rest stays paused.
 pub struct Container {
-    /// The command. It is not collected until the group has had its last signal, so the id cannot be reused.
-    group: Pid,
+    /// The command. It is not collected until its group has had the last signal, so the id cannot be reused.
+    top: Pid,
+    grouping: Grouping,
     family: Family,
-    /// The processes outside the group that have been paused or killed.
+    /// The processes outside its own group that have been paused or killed.
     strays: Vec<Process>,
-    /// One for each group that may have a paused process.
+    /// What is paused, where it has no group.
+    paused: PausedProcesses,
+    /// One for the command, and one for each group or process that may be paused.
     lifelines: Vec<(Pid, Lifeline)>,
     held: HeldSteps,
-    /// When it was last resumed, unless it has been paused since.
+    /// When its group was last resumed, unless it has been paused since.
     resumed_at: Option<Instant>,
     finished: Option<Finished>,
 }
 
 impl Container {
+    /// Starts a command whose processes all hear a request to end, as a compiler's steps must.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (family, lifeline) = (Family::expect(), Lifeline::new()?);
-        let group = Pid::from_raw(lifeline.spawn_tied(command)?.id() as i32);
+        let has_terminal = File::open("/dev/tty").is_ok();
+        Self::spawn_as(command, if has_terminal { Grouping::AtTheTerminal } else { Grouping::OwnGroup })
+    }
+
+    /// Starts a command as if this process had become it.
+    pub fn spawn_in_place(command: &mut Command) -> io::Result<Self> {
+        Self::spawn_as(command, Grouping::InPlace)
+    }
+
+    #[cfg(test)]
+    pub(super) fn spawn_in_own_group(command: &mut Command) -> io::Result<Self> {
+        Self::spawn_as(command, Grouping::OwnGroup)
+    }
+
+    fn spawn_as(command: &mut Command, grouping: Grouping) -> io::Result<Self> {
+        let (family, lifeline, leads_a_group) =
+            (Family::expect(), Lifeline::new()?, grouping == Grouping::OwnGroup);
+        if leads_a_group {
+            command.process_group(0);
+        }
+        let top = Pid::from_raw(
+            lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?.id() as i32,
+        );
+        sys::pass_signals_on(&OTHER_SIGNALS, top);
         Ok(Self {
-            group,
+            top,
+            grouping,
             family,
             strays: Vec::new(),
-            lifelines: vec![(group, lifeline)],
+            paused: PausedProcesses::default(),
+            lifelines: vec![(top, lifeline)],
             held: HeldSteps::default(),
             resumed_at: None,
             finished: None,
         })
+    }
+
+    /// Passes on a request that this process has had, unless the terminal has done so.
+    pub fn pass_on(&mut self, notice: &Notice) {
+        match (self.grouping, notice.request) {
+            _ if self.finished.is_some() => {}
+            (Grouping::AtTheTerminal | Grouping::InPlace, _) if notice.from_terminal => {}
+            (_, Control::Suspend) => self.control(Control::Pause),
+            (Grouping::InPlace, request) => _ = kill(self.top, signal_for(request)),
+            (_, request) => self.control(request),
+        }
     }
 
     /// Controls every process but daemons, which serve other commands too. It does nothing once finished.
@@ -59,6 +111,18 @@ impl Container {
         if self.finished.is_some() {
             return;
         }
+        // Once a parent is dead its children look like daemons, so all are paused and listed first.
+        if control == Control::Kill {
+            self.control(Control::Pause);
+        }
+        if self.grouping == Grouping::OwnGroup {
+            self.control_group(control)
+        } else {
+            self.control_each(control)
+        }
+    }
+
+    fn control_group(&mut self, control: Control) {
         self.resumed_at = match control {
             Control::Resume => Some(Instant::now()),
             Control::End(_) => self.resumed_at,
@@ -67,31 +131,44 @@ impl Container {
         if control == Control::Resume && !self.held.0.is_empty() {
             return self.held.resume_others(self.members().into_iter().chain(self.strays.clone()));
         }
-        // Once a parent is dead its children look like daemons, so all are paused and listed first.
-        if control == Control::Kill {
-            self.control(Control::Pause);
-        }
-        let _ = killpg(self.group, signal_for(control));
+        let _ = killpg(self.top, signal_for(control));
         if control == Control::Kill || control == Control::Resume {
             return self.strays.iter().for_each(|stray| _ = stray.control(control));
         }
         let mut pending = self.tops();
         while let Some(pid) = pending.pop() {
-            let group = getpgid(Some(pid.raw())).ok().filter(|&group| group != self.group);
-            if let Some((group, info)) = group.and_then(|group| Some((group, pid.info()?))) {
-                self.note_stray(info.process, group);
+            if getpgid(Some(pid.raw())).is_ok_and(|group| group != self.top)
+                && let Some(info) = pid.info()
+            {
+                self.note_stray(info.process);
                 info.process.control(control);
             }
             pending.extend(pid.children());
         }
     }
 
-    /// Has the command receive the signals whose meaning is each program's own, in place of this process.
-    pub fn pass_other_signals_on(&self) {
-        sys::pass_signals_on(
-            &[Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGWINCH],
-            self.group,
-        );
+    fn control_each(&mut self, control: Control) {
+        match control {
+            Control::Pause | Control::Suspend => {
+                let mut paused = std::mem::take(&mut self.paused);
+                let tops = self.tops().into_iter().filter_map(ProcessId::info);
+                let mut tie = |info: &ProcessInfo| {
+                    self.note_stray(info.process);
+                    true
+                };
+                tops.for_each(|top| paused.pause_tree(&top, &mut tie));
+                self.paused = paused;
+            }
+            Control::Resume => {
+                self.paused.resume(&self.held.0);
+                let is_held = |pid: Pid| self.held.0.iter().any(|step| step.pid.raw() == pid);
+                let running = self.lifelines.extract_if(.., |(pid, _)| *pid != self.top && !is_held(*pid));
+                running.for_each(|(_, lifeline)| lifeline.untie());
+                self.strays.retain(|stray| stray.is_alive());
+            }
+            Control::Kill => self.paused.processes().iter().for_each(|process| _ = process.control(control)),
+            Control::End(_) => self.members().into_iter().for_each(|process| _ = process.control(control)),
+        }
     }
 
     /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
@@ -100,8 +177,8 @@ impl Container {
         let mut named = if steps.is_empty() { Vec::new() } else { self.members() };
         named.retain(|member| steps.contains(&(member.pid.0 as u32)));
         for &member in &named {
-            if let Some(group) = getpgid(Some(member.pid.raw())).ok().filter(|&group| group != self.group) {
-                self.note_stray(member, group);
+            if getpgid(Some(member.pid.raw())).is_ok_and(|group| group != self.top) {
+                self.note_stray(member);
             }
         }
         self.held.replace(named.into_iter(), steps);
@@ -118,26 +195,38 @@ impl Container {
         Some(RESUME_PERIOD)
     }
 
-    /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
-    /// other processes are killed, and have freed their memory by then.
+    /// Collects the command if it has exited, and returns whether that happened just now. What it has left
+    /// running goes on.
     pub fn collect(&mut self) -> bool {
-        let success = self.finished.is_none().then(|| sys::peek_at_success(self.group)).flatten();
-        let Some(failed) = success.map(|success| !success) else { return false };
+        self.family.collect_orphans(self.top);
+        if self.finished.is_some() || !sys::has_exited(self.top) {
+            return false;
+        }
         sys::stop_passing_signals_on();
         self.hold(&[]);
         // A pause may have landed after the command's exit, on something that it left running.
-        self.control(if failed { Control::Kill } else { Control::Resume });
+        self.control(Control::Resume);
         self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());
         self.finished =
-            sys::try_reap(Some(self.group)).map(|it| Finished { status: it.status, largest: it.largest });
-        if failed {
-            let dying = [orphans::collect_killed(self.group), self.strays.clone()].concat();
-            let began = Instant::now();
-            while dying.iter().any(|process| process.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
-                thread::sleep(Duration::from_millis(1));
-            }
-        }
+            sys::try_reap(Some(self.top)).map(|it| Finished { status: it.status, largest: it.largest });
         self.finished.is_some()
+    }
+
+    /// Kills what the finished command has left running, but for daemons. That has freed its memory when this
+    /// returns.
+    pub fn kill_survivors(&mut self) {
+        let mut paused = PausedProcesses::default();
+        let strays = self.strays.iter().filter(|stray| stray.is_alive()).map(|stray| stray.pid);
+        let tops = self.tops().into_iter().chain(strays).filter_map(ProcessId::info);
+        tops.for_each(|top| paused.pause_tree(&top, &mut |_| true));
+        paused.processes().iter().for_each(|process| _ = process.control(Control::Kill));
+        let began = Instant::now();
+        while paused.processes().iter().any(|process| process.is_alive())
+            && began.elapsed() < TEARDOWN_PATIENCE
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.family.collect_orphans(self.top);
     }
 
     pub fn finished(&self) -> Option<Finished> {
@@ -146,24 +235,31 @@ impl Container {
 
     /// Whether a process may have outlived the finished command.
     pub fn has_survivors(&self) -> bool {
-        self.family.has_survivors(self.group)
+        self.family.has_survivors(self.top)
     }
 
-    fn note_stray(&mut self, stray: Process, group: Pid) {
+    /// Notes a process that is about to be signalled by itself, and has it killed if this process dies.
+    fn note_stray(&mut self, stray: Process) {
         if !self.strays.contains(&stray) {
             self.strays.push(stray);
         }
         // This process's own group holds the build tool too, and must never be killed.
-        let is_new = Ok(group) != getpgid(None) && self.lifelines.iter().all(|(tied, _)| *tied != group);
+        let group = getpgid(Some(stray.pid.raw())).ok().filter(|&group| Ok(group) != getpgid(None));
+        let target = group.unwrap_or(stray.pid.raw());
+        let is_new = self.lifelines.iter().all(|(tied, _)| *tied != target);
         if let Some(lifeline) = is_new.then(Lifeline::new).and_then(Result::ok) {
-            lifeline.tie(group);
-            self.lifelines.push((group, lifeline));
+            if group.is_some() {
+                lifeline.tie(target)
+            } else {
+                lifeline.tie_process(target)
+            }
+            self.lifelines.push((target, lifeline));
         }
     }
 
     /// The command, and the orphans that it has left, but for daemons.
     fn tops(&self) -> Vec<ProcessId> {
-        self.family.tops(self.group, &self.strays)
+        self.family.tops(self.top, &self.strays)
     }
 
     fn members(&self) -> Vec<Process> {
@@ -177,8 +273,10 @@ pub struct ForegroundChild(Pid, Tether);
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (child, tether) = Tether::spawn(command)?;
-        Ok(Self(Pid::from_raw(child.id() as i32), tether))
+        let (child, tether) = Tether::spawn(sys::with_inherited_signals(command))?;
+        let pid = Pid::from_raw(child.id() as i32);
+        sys::pass_signals_on(&OTHER_SIGNALS, pid);
+        Ok(Self(pid, tether))
     }
 
     pub fn id(&self) -> ProcessId {
@@ -195,6 +293,7 @@ impl ForegroundChild {
     pub fn try_wait(&self) -> Option<ExitStatus> {
         orphans::keep_track();
         let ended = iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.0).last()?;
+        sys::stop_passing_signals_on();
         self.1.untie();
         Some(ended.status)
     }

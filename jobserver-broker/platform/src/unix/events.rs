@@ -6,8 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use nix::time::clock_gettime;
+use nix::unistd::{Pid, getsid};
 
 pub use super::means::ResumeTimer;
 use super::means::poll;
@@ -73,7 +74,9 @@ impl Notices {
             let suspend = sys::stop_is_due().then_some(Control::Suspend);
             let mut requests = END_REQUESTS.map(Control::End).into_iter().chain(suspend);
             let request = requests.find(|&request| signal_for(request) == caught.signal)?;
-            Some(Notice { request, from_terminal: caught.from_terminal })
+            // Only the leader of a session hears that its terminal has closed.
+            let is_ours_alone = caught.signal == Signal::SIGHUP && getsid(None) == Ok(Pid::this());
+            Some(Notice { request, from_terminal: caught.from_terminal && !is_ours_alone })
         })
     }
 }
@@ -81,11 +84,6 @@ impl Notices {
 /// Obeys a notice to suspend. It returns when this process has been resumed, which may be at once.
 pub fn suspend_self() {
     sys::stop_if_due();
-}
-
-/// False if this process's children would never hear [`EndRequest::Interrupt`].
-pub fn children_hear_interrupts() -> bool {
-    !SigSet::thread_get_mask().is_ok_and(|blocked| blocked.contains(Signal::SIGINT))
 }
 
 pub(crate) fn signal_for(control: Control) -> Signal {

@@ -60,7 +60,7 @@ pub fn like(status: ExitStatus) -> ExitCode {
 
 /// Replaces this process with `command`. It returns only if that cannot be started.
 pub fn replace_process(command: &mut Command) -> io::Error {
-    command.exec()
+    sys::with_inherited_signals(command).exec()
 }
 
 /// A command that runs `program`, and tells it that it was called as `name`.

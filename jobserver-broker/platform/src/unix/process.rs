@@ -2,6 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgid, getsid};
@@ -11,6 +15,13 @@ use super::means;
 use crate::control::Control;
 use crate::identity::{Process, ProcessId};
 use crate::os::dialect;
+
+/// These stop themselves when their child stops.
+const FOLLOW_THEIR_CHILD: [&str; 5] = ["su", "runuser", "sudo", "script", "unshare"];
+/// These wait for a child's stop where they have job control, which shows in the child's having its own group.
+const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "tcsh"];
+/// A stop takes effect when the process next runs, which on a busy machine is not at once.
+const STOP_PATIENCE: Duration = Duration::from_millis(100);
 
 impl ProcessId {
     pub fn current() -> Self {
@@ -33,11 +44,6 @@ impl ProcessId {
         self.environment().iter().find_map(value)
     }
 
-    /// Whether its parent can end it and its descendants at one stroke, as ninja does with its commands.
-    pub fn leads_a_group(self) -> bool {
-        getpgid(Some(self.raw())) == Ok(self.raw())
-    }
-
     /// Whether it has left this process's session, as a daemon such as sccache's server does.
     pub fn is_detached(self) -> bool {
         getsid(Some(self.raw())) != getsid(None)
@@ -51,7 +57,33 @@ impl ProcessId {
 impl Process {
     /// Returns whether the process was there. A later process with the same id is never affected.
     pub fn control(self, control: Control) -> bool {
+        // A debugger would report these two signals, and halt its program.
+        if matches!(control, Control::Pause | Control::Resume) && dialect::debugger_of(self).is_some() {
+            if control == Control::Pause && self.is_alive() {
+                dialect::stop_under_debugger(self);
+            }
+            return true;
+        }
         self.signal(signal_for(control))
+    }
+
+    /// The process that would notice a stop of this one, and act on it.
+    pub(crate) fn stop_watcher(self) -> Option<Self> {
+        dialect::debugger_of(self).or_else(|| {
+            let parent = self.pid.record()?.parent.record()?;
+            let (pid, name) = (parent.process.pid, parent.name.as_str());
+            let is_a_shell =
+                || pid.program().is_some_and(|file| SHELLS.contains(&crate::paths::name_of(&file)));
+            let has_job_control = getpgid(Some(pid.raw())) != getpgid(Some(self.pid.raw())) && is_a_shell();
+            (has_job_control || FOLLOW_THEIR_CHILD.contains(&name)).then_some(parent.process)
+        })
+    }
+
+    pub(crate) fn await_stop(self) {
+        let began = Instant::now();
+        while !self.pid.is_stopped() && self.is_alive() && began.elapsed() < STOP_PATIENCE {
+            thread::sleep(Duration::from_micros(200));
+        }
     }
 
     pub(crate) fn signal(self, signal: Signal) -> bool {
@@ -74,6 +106,11 @@ impl ExitWatch {
 
     pub fn has_exited(&self) -> bool {
         self.source().map_or_else(|| !self.0.is_alive(), EventSource::is_ready)
+    }
+
+    /// How it has ended, if the system lets another process than its parent see that.
+    pub fn status(&self) -> Option<ExitStatus> {
+        dialect::wait_status(self.0, self.1.as_ref()).map(ExitStatus::from_raw)
     }
 }
 

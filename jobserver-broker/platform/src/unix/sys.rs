@@ -86,6 +86,53 @@ impl AsFd for Signals {
     }
 }
 
+/// The signals whose handling this process changes in ways that its children would inherit, or would lose.
+const CHANGED_SIGNALS: [libc::c_int; 2] = [libc::SIGPIPE, libc::SIGCHLD];
+static WAS_IGNORED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+static WAS_BLOCKED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+
+/// This runs before `main`, since Rust's runtime has SIGPIPE ignored by then.
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static NOTE_SIGNALS_AT_START: extern "C" fn() = note_signals;
+
+extern "C" fn note_signals() {
+    let blocked = SigSet::thread_get_mask().unwrap_or(SigSet::empty());
+    for (at, number) in CHANGED_SIGNALS.into_iter().enumerate() {
+        // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.
+        let before = unsafe {
+            let mut before: libc::sigaction = mem::zeroed();
+            libc::sigaction(number, std::ptr::null(), &mut before);
+            before
+        };
+        WAS_IGNORED[at].store(before.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+        WAS_BLOCKED[at]
+            .store(Signal::try_from(number).is_ok_and(|it| blocked.contains(it)), Ordering::Relaxed);
+    }
+}
+
+/// Has `command` ignore and block the signals that this process did when it was started.
+pub(super) fn with_inherited_signals(command: &mut Command) -> &mut Command {
+    let among = |flags: &[AtomicBool; 2]| -> SigSet {
+        let set = CHANGED_SIGNALS.into_iter().zip(flags).filter(|(_, flag)| flag.load(Ordering::Relaxed));
+        set.flat_map(|(number, _)| Signal::try_from(number)).collect()
+    };
+    let (ignored, blocked) = (among(&WAS_IGNORED), among(&WAS_BLOCKED));
+    // Without a step between fork and exec, the command is started by a quicker call.
+    if ignored.iter().chain(&blocked).next().is_none() {
+        return command;
+    }
+    let restore = move || {
+        for signal in &ignored {
+            set_action(signal, &SigAction::new(SigHandler::SigIgn, SaFlags::empty(), SigSet::empty()))?;
+        }
+        Ok(blocked.thread_block()?)
+    };
+    // SAFETY: `sigaction` and `pthread_sigmask` are async-signal-safe, and nothing is allocated.
+    unsafe { command.pre_exec(restore) }
+}
+
 /// Undoes an inherited order to ignore SIGCHLD, under which no child's exit status can be collected.
 pub fn keep_exit_statuses() {
     let _ =
@@ -169,17 +216,14 @@ pub fn try_reap(pid: Option<Pid>) -> Option<Reaped> {
     })
 }
 
-/// Whether the child `pid` has succeeded, once it has ended. It is neither waited for nor collected.
-pub(super) fn peek_at_success(pid: Pid) -> Option<bool> {
+/// Whether the child `pid` has ended. It is neither waited for nor collected.
+pub(super) fn has_exited(pid: Pid) -> bool {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: `siginfo_t` is plain data, and stays zero unless the call fills it in for a child.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
-        if libc::waitid(libc::P_PID, pid.as_raw() as libc::id_t, &mut info, options) != 0 {
-            return Some(false);
-        }
-        let has_ended = [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code);
-        has_ended.then(|| info.si_code == libc::CLD_EXITED && info.si_status() == 0)
+        libc::waitid(libc::P_PID, pid.as_raw() as libc::id_t, &mut info, options) != 0
+            || [libc::CLD_EXITED, libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info.si_code)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,7 +14,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use super::events::EventSource;
 #[cfg(any(target_os = "macos", feature = "posix", test))]
 pub(crate) use super::posix::standard_input;
-use super::sys;
+use super::{files, sys};
 use crate::os::dialect;
 pub use crate::os::dialect::shrink_pipe;
 pub use crate::stream::{Stream, TerminalSize};
@@ -50,6 +50,11 @@ impl Stream {
         let mut fds = [self.closing().0];
         poll(&mut fds, PollTimeout::ZERO).is_ok()
             && fds[0].revents().is_some_and(|it| it.contains(dialect::LOST_READER))
+    }
+
+    /// Whether a write to it would have to wait for its reader.
+    pub fn is_full(self) -> bool {
+        poll(&mut [PollFd::new(self.fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
     }
 
     fn fd(self) -> BorrowedFd<'static> {
@@ -105,6 +110,18 @@ impl Redirect {
 
     pub fn source(&self) -> EventSource<'_> {
         EventSource::readable(self.reader.as_fd())
+    }
+
+    /// Has another process copy to `stream` whatever is still to come, for as long as anyone may write.
+    pub fn hand_over(self, stream: Stream) -> io::Result<()> {
+        fcntl(&self.reader, FcntlArg::F_SETFL(OFlag::empty()))?;
+        let path =
+            [files::DEFAULT_PATH.into(), std::env::var_os("PATH").unwrap_or_default()].join(":".as_ref());
+        let mut copier = Command::new("cat");
+        copier.env_clear().env("PATH", path).current_dir("/");
+        copier.stdin(self.reader).stdout(stream.fd().try_clone_to_owned()?).stderr(Stdio::null());
+        sys::as_daemon(&mut copier);
+        copier.spawn().map(|mut launcher| _ = launcher.wait())
     }
 }
 

@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Threading::CREATE_SUSPENDED;
 use super::sys::job::JobObject;
 use super::{events, exit, process, sys};
 use crate::bytes::Bytes;
-use crate::control::{Control, EndRequest};
+use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, HeldSteps};
 use crate::identity::{Process, ProcessId};
 
@@ -41,9 +41,6 @@ pub(super) fn untie() {
 pub fn ending_with_us(_command: &mut Command) {
     tie();
 }
-
-/// Every process of a console may read it.
-pub fn reading_the_terminal(_command: &mut Command) {}
 
 fn lacks_memory(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::OutOfMemory || error.raw_os_error() == Some(ERROR_COMMITMENT_LIMIT as i32)
@@ -85,6 +82,16 @@ impl Container {
         Ok(Self { job, child, held: HeldSteps::default(), has_paused: false, finished: None })
     }
 
+    /// The same. A job changes nothing that the command could notice.
+    pub fn spawn_in_place(command: &mut Command) -> io::Result<Self> {
+        Self::spawn(command)
+    }
+
+    /// Passes on a request that this process has had.
+    pub fn pass_on(&mut self, notice: &Notice) {
+        self.control(notice.request);
+    }
+
     /// Controls every process but the servers that other commands share. It does nothing once finished.
     pub fn control(&mut self, control: Control) {
         match control {
@@ -96,9 +103,6 @@ impl Container {
             Control::Resume | Control::End(_) => {}
         }
     }
-
-    /// There are no other signals.
-    pub fn pass_other_signals_on(&self) {}
 
     /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
     /// were held before go on.
@@ -112,20 +116,25 @@ impl Container {
         None
     }
 
-    /// Collects the command if it has exited, and returns whether that happened just now. If it failed, its
-    /// other processes are killed, and have freed their memory by then.
+    /// Collects the command if it has exited, and returns whether that happened just now. What it has left
+    /// running goes on.
     pub fn collect(&mut self) -> bool {
         let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else {
             return false;
         };
         self.hold(&[]);
-        self.control(if status.success() { Control::Resume } else { Control::Kill });
-        let began = Instant::now();
-        while !status.success() && !self.members().is_empty() && began.elapsed() < TEARDOWN_PATIENCE {
-            thread::sleep(Duration::from_millis(1));
-        }
+        self.control(Control::Resume);
         self.finished = Some(Finished { status, largest: Bytes(self.job.largest_process()) });
         true
+    }
+
+    /// Kills what the finished command has left running. That has freed its memory when this returns.
+    pub fn kill_survivors(&mut self) {
+        self.end(Control::Kill);
+        let began = Instant::now();
+        while !self.members().is_empty() && began.elapsed() < TEARDOWN_PATIENCE {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn finished(&self) -> Option<Finished> {

@@ -160,11 +160,6 @@ impl Notices {
 /// No notice to suspend ever comes.
 pub fn suspend_self() {}
 
-/// Whether a build tool below this process can be interrupted.
-pub fn children_hear_interrupts() -> bool {
-    true
-}
-
 /// Lets one thread end another's [`wait`].
 pub struct Waker(Flag);
 

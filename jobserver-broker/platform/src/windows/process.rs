@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::windows::ffi::OsStringExt;
+use std::os::windows::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -120,11 +122,6 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
-    /// Whether it ends with an interrupted build tool above it. See [`Process::interrupt_ninja`].
-    pub fn leads_a_group(self) -> bool {
-        true
-    }
-
     /// Whether it is a daemon, which serves other commands too.
     pub fn is_detached(self) -> bool {
         self.is_shared_server()
@@ -179,6 +176,13 @@ impl Process {
         true
     }
 
+    /// No process hears that another has been suspended.
+    pub(crate) fn stop_watcher(self) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn await_stop(self) {}
+
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
         self.pid.open(purpose).filter(|handle| handle.times().is_some_and(|it| it.0 == self.started))
     }
@@ -199,5 +203,10 @@ impl ExitWatch {
 
     pub fn has_exited(&self) -> bool {
         self.source().is_none_or(EventSource::is_ready)
+    }
+
+    /// How it has ended, if it has.
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.0.as_ref().filter(|_| self.has_exited())?.exit_code().map(ExitStatus::from_raw)
     }
 }

@@ -13,6 +13,9 @@ use super::sys::{console, file};
 use crate::portable::input::StandardInput;
 pub use crate::stream::{Stream, TerminalSize};
 
+/// How long output may pause, once its command has exited, before it is taken to be over.
+const LAST_WORDS: std::time::Duration = std::time::Duration::from_millis(200);
+
 impl Stream {
     /// Whether stdout and stderr are one file, as under ninja.
     pub fn are_merged() -> bool {
@@ -37,6 +40,11 @@ impl Stream {
     /// Whether the stream is a pipe that nobody reads any more.
     pub fn has_lost_its_reader(self) -> bool {
         pipe::has_lost_its_peer(self.handle())
+    }
+
+    /// Whether a write to it would have to wait for its reader. Windows does not tell a writer that.
+    pub fn is_full(self) -> bool {
+        false
     }
 
     fn handle(self) -> BorrowedHandle<'static> {
@@ -80,6 +88,20 @@ impl Redirect {
 
     pub fn source(&self) -> EventSource<'_> {
         EventSource::signalled(self.0.is_readable())
+    }
+
+    /// Copies to `stream` what is still to come, until none has come for a moment. No process could go on with
+    /// that, and a server such as mspdbsrv may hold the pipe for hours.
+    pub fn hand_over(mut self, mut stream: Stream) -> io::Result<()> {
+        let mut chunk = [0; 4096];
+        while super::events::wait([Some(self.source())], Some(LAST_WORDS)) == [true] {
+            match self.read(&mut chunk) {
+                Ok(length @ 1..) => stream.write_all(&chunk[..length])?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                _ => break,
+            }
+        }
+        Ok(())
     }
 }
 

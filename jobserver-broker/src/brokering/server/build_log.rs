@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use platform::events::uptime;
-use platform::memory::Monitor;
+use platform::memory::{Limits, Monitor, Placement};
 use platform::process::ProcessId;
 
 use super::storage::Storage;
@@ -20,6 +20,7 @@ pub struct BuildLog {
     /// Nothing once the log is closed.
     unwritten: Option<Vec<LogEntry>>,
     monitor: Monitor,
+    limits: Limits,
     /// The largest budget that the build has had.
     pub most_budget: Bytes,
     /// The largest budget, and the most that its tasks held together, since the last logged sample.
@@ -31,6 +32,7 @@ pub struct BuildLog {
 #[derive(Default)]
 struct LastLogged {
     sample_at: Duration,
+    oom_kills: Option<u64>,
     vitals: Option<(Duration, Vitals)>,
     least_available: Option<Bytes>,
     limit: Option<Limit>,
@@ -50,8 +52,9 @@ impl BuildLog {
         storage.open_log(build, unix, LogEntry { at, event: Event::Began(header) });
         let (most_budget, budget, held, last) = Default::default();
         let (unwritten, monitor) = (Some(Vec::new()), Monitor::of(pid));
+        let limits = Limits::of(pid, Placement::of(pid).as_ref());
         let mut log =
-            Self { build, began: began.into(), unwritten, monitor, most_budget, budget, held, last };
+            Self { build, began: began.into(), unwritten, monitor, limits, most_budget, budget, held, last };
         log.watch_machine();
         log
     }
@@ -114,7 +117,14 @@ impl BuildLog {
     }
 
     /// Logs the machine's state when swap moves or memory reaches a new low, and once a second otherwise.
+    /// Logs the kernel's kills too.
     pub fn watch_machine(&mut self) {
+        let kills = self.limits.oom_kills();
+        if let Some((before, now)) = mem::replace(&mut self.last.oom_kills, kills).zip(kills)
+            && now > before
+        {
+            self.add(Event::KernelKills { count: now - before });
+        }
         let Some(vitals) = self.monitor.read() else { return };
         let is_stale = |(at, last): (Duration, Vitals)| {
             last.swap != vitals.swap || uptime() > at + Duration::from_secs(1)

@@ -9,7 +9,7 @@ use platform::events::{self, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
-use crate::brokering::protocol::ToClient;
+use crate::brokering::protocol::{ToBroker, ToClient};
 use crate::brokering::wire::Wire;
 use crate::model::TaskId;
 use crate::tuning::broker::SPARE_FILES;
@@ -73,7 +73,9 @@ impl Connections {
         }
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
-            if let Ok(messages) = wire.receive() {
+            if let Ok(mut messages) = wire.receive() {
+                // What a deserter has asked is another broker's business now.
+                messages.drain(..messages.iter().position(|it| *it == ToBroker::Desert).unwrap_or(0));
                 messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
             } else {
                 self.clients.remove(&id);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use platform::events::{EventSource, uptime};
-use platform::process::{Control, Process, ProcessId};
+use platform::process::{Process, ProcessId};
 
 use super::builds::Builds;
 use super::connections::Outbox;
@@ -73,6 +73,9 @@ impl Dispatcher {
 
     /// `pid` is the process at the other end of the connection `client`.
     pub fn handle(&mut self, client: TaskId, pid: ProcessId, message: ToBroker) {
+        if message == ToBroker::Ping {
+            return self.outbox.send(client, ToClient::Pong);
+        }
         // A task that is running already may end before its history has been read.
         self.submit(client, Known::default());
         match message {
@@ -88,13 +91,20 @@ impl Dispatcher {
             ToBroker::Acquire(build, task) => self.acquire(client, pid, build, task),
             ToBroker::AwaitCore(build, process) => self.await_core(client, pid, build, process),
             ToBroker::Gpu(message) => self.coordinator.hear_of_gpu(client, message),
-            ToBroker::Exited(exit) if exit.success => self.end(client, Outcome::Succeeded, exit.largest),
             ToBroker::Exited(exit) => {
-                if let Some(outcome) = self.coordinator.judge_failure(client, &exit, &mut self.builds) {
+                if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
                     self.end(client, outcome, exit.largest);
                 }
             }
             ToBroker::Leave => self.end(client, Outcome::Abandoned, Bytes::ZERO),
+            ToBroker::Stopping(build, tool) => {
+                self.coordinator.withdraw_from(tool, self.builds.enter(build, pid))
+            }
+            ToBroker::Desert => {
+                self.builds.held_by(client).map(|build| build.holders.remove(&client));
+                self.end(client, Outcome::Abandoned, Bytes::ZERO);
+            }
+            ToBroker::Ping => {}
         }
     }
 
@@ -102,7 +112,7 @@ impl Dispatcher {
     pub fn disconnect(&mut self, client: TaskId) {
         self.coordinator.core_queue.leave(client);
         if let Some(process) = self.adopted.remove(&client) {
-            process.control_tree(Control::Resume);
+            process.resume_with_watchers();
         }
         self.submit(client, Known::default());
         if let Some(task) = self.coordinator.tasks.get(&client) {
@@ -200,7 +210,7 @@ impl Dispatcher {
         let may_have_lost_variables = build.owned_since.is_none() || build.anchor.pid == pid;
         let may_enclose = |task: &&BrokerTask| {
             match task.spec.adopted {
-                // A command that starts compiles is about to be let go, as a part of the build's machinery.
+                // What an adopted command starts are tasks of their own.
                 Some(_) => !task.spec.unit.is_command(),
                 None => may_have_lost_variables && task.state != TaskState::Waiting,
             }

@@ -37,12 +37,19 @@ impl Cause {
         match (kernel_killed == Some(true), exit.looks_killed) {
             _ if task.state == TaskState::Dying => Self::Ramjob,
             (false, false) => Self::Error,
+            // With no second attempt to tell, a kill elsewhere is no reason to doubt its own status.
+            (true, false) if task.spec.route == Route::Adopted => Self::Error,
             _ if REFUSES_ALLOCATIONS => Self::Refused,
             (false, true) if kernel_killed.is_some() || is_small => Self::Outsider,
             (true, false) if is_small => Self::Coincidence,
             _ if is_small || peak < most_budget.min(limit).scaled(SMALL_BESIDE_BUDGET) => Self::Displaced,
             _ => Self::TooLarge,
         }
+    }
+
+    /// Whether the kernel is known to have killed it.
+    pub fn is_the_kernel(self) -> bool {
+        matches!(self, Self::TooLarge | Self::Displaced)
     }
 
     /// How often a task that failed for this cause is tried again although it ran alone.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use platform::memory::LimitId;
 
 use crate::model::Bytes;
-use crate::tuning::broker::{LONGEST_YIELD, YIELD_MOVEMENT};
-use crate::tuning::stall::LONG_STALL;
+use crate::tuning::broker::{LONGEST_FOLLOWING, LONGEST_YIELD, YIELD_MOVEMENT};
+use crate::tuning::stall::{FIRST_TURN, LONG_STALL};
 
 #[derive(Default)]
 pub struct Priority {
@@ -19,6 +19,8 @@ pub struct Priority {
     is_held: bool,
     /// When free memory last moved, and to what.
     moved: (Duration, Bytes),
+    /// Since when another broker has had the lock.
+    taken_at: Option<Duration>,
 }
 
 impl Priority {
@@ -32,6 +34,7 @@ impl Priority {
             self.is_held = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         }
         let is_taken = self.lock.is_some() && !self.is_held;
+        self.taken_at = is_taken.then(|| self.taken_at.unwrap_or(now));
         let (_, before) = self.moved;
         if !(is_taken || awaits_memory) || free.max(before) - free.min(before) > before.scaled(YIELD_MOVEMENT)
         {
@@ -41,7 +44,13 @@ impl Priority {
         (is_taken && still < LONGEST_YIELD) || (awaits_memory && still < LONG_STALL)
     }
 
+    /// Whether another broker has the lock, and its tasks may be on their way to a peak.
+    pub fn another_leads(&self, now: Duration) -> bool {
+        self.taken_at
+            .is_some_and(|at| now - at < LONGEST_FOLLOWING && now - self.moved.0.max(at) < FIRST_TURN)
+    }
+
     pub fn release(&mut self) {
-        (self.lock, self.is_held) = (None, false);
+        (self.lock, self.is_held, self.taken_at) = (None, false, None);
     }
 }

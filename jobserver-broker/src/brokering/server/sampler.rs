@@ -50,12 +50,22 @@ impl Sampler {
             task.has_processes_to_watch()
                 && if is_served(task) { has_server } else { !(self.is_calm && task.has_just_begun()) }
         };
+        let roots: Vec<_> = tasks.values().map(|task| task.tree.root()).collect();
+        let compiling = tasks.values().filter(|task| task.spec.route != Route::Adopted);
+        let callers: Vec<_> = compiling.filter_map(|task| task.caller).collect();
         let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
         for (count, (&id, task)) in tasks.iter_mut().filter(|(_, task)| is_due(task)).enumerate() {
             if let Some(compilers) = served.as_mut().filter(|_| is_served(task)) {
                 task.tree.follow(compilers.remove(&task.tree.root()).unwrap_or_default());
             }
+            if task.is_adopted_command() {
+                task.tree.leave_out(roots.clone());
+            }
             let sample = task.sample();
+            if callers.contains(&id) {
+                // It only waits for a compile of its own.
+                task.note_progress(now);
+            }
             scheduler.observe(now, id, &sample);
             // A server may be at work for a task where it cannot be seen.
             if !is_served(task) {

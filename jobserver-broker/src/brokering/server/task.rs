@@ -10,10 +10,10 @@ use super::builds::Builds;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{GpuShortage, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskRequest, Unit, gpu_compile,
+    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskId, TaskRequest, Unit,
+    gpu_compile,
 };
 use crate::scheduling::TaskState;
-use crate::store::output;
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
 use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
 
@@ -28,6 +28,8 @@ pub struct BrokerTask {
     pub displacements: u32,
     /// Its attempts trade time for memory.
     pub is_lean: bool,
+    /// The adopted command that it is below, and that is sampled without it.
+    pub caller: Option<TaskId>,
 }
 
 #[derive(Default)]
@@ -49,9 +51,12 @@ pub struct WatchedAttempt {
     /// Its GPU memory is on the host for as long as this is kept.
     pub checkpoint: Option<GpuCheckpoint>,
     pub gpu_shortage: Option<GpuShortage>,
+    /// It has ended, and how is only a guess.
+    pub is_end_unseen: bool,
     activity: Activity,
-    /// What it held when its memory last moved.
-    held_at_progress: Bytes,
+    /// When its memory last moved and when it last reached a new peak, each with what it held then.
+    moved: (Duration, Bytes),
+    peaked: (Duration, Bytes),
     has_connection: Option<bool>,
 }
 
@@ -72,6 +77,7 @@ impl BrokerTask {
             attempt: WatchedAttempt::default(),
             displacements: 0,
             is_lean: false,
+            caller: None,
         }
     }
 
@@ -83,6 +89,10 @@ impl BrokerTask {
     pub fn request(&self, known: Vec<Record>) -> TaskRequest {
         let TaskSpec { source_size, route, threads, .. } = self.spec;
         TaskRequest { group: self.group, unit: self.measured_unit(), source_size, route, threads, known }
+    }
+
+    pub fn is_adopted_command(&self) -> bool {
+        self.spec.route == Route::Adopted && self.spec.unit.is_command()
     }
 
     pub fn has_processes_to_watch(&self) -> bool {
@@ -99,14 +109,11 @@ impl BrokerTask {
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
         let is_stopped = |id| self.state == TaskState::Paused || attempt.held_steps.contains(&id);
-        let inherited = self.spec.traits.inherited;
-        let seen = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
-            let memory = memory - inherited;
+        let total = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
             if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
         });
-        let total = seen - inherited;
         (attempt.held, attempt.peak, attempt.recent) =
             (total, attempt.peak.max(total), attempt.recent.max(total));
         Sample { total, steps }
@@ -140,23 +147,34 @@ impl BrokerTask {
     /// Starts the count of its idle time afresh.
     pub fn note_progress(&mut self, now: Duration) {
         self.attempt.activity.progress(now);
-        (self.attempt.held_at_progress, self.attempt.has_connection) = (self.attempt.held, None);
+        let WatchedAttempt { held, moved, peaked, has_connection, .. } = &mut self.attempt;
+        (*moved, *has_connection) = ((now, *held), None);
+        if self.state != TaskState::Running || peaked.0.is_zero() || *held > peaked.1 + WORKING_MOVEMENT {
+            *peaked = (now, peaked.1.max(*held));
+        }
     }
 
     /// For how long it has made no progress. Call it after each sample.
     pub fn idleness(&mut self, now: Duration) -> Idleness {
-        let WatchedAttempt { held, held_at_progress: before, .. } = self.attempt;
+        let WatchedAttempt { held, moved: (_, before), .. } = self.attempt;
         if self.state != TaskState::Running || held.max(before) - held.min(before) > WORKING_MOVEMENT {
             self.note_progress(now);
         }
-        let WatchedAttempt { activity, has_connection, .. } = &mut self.attempt;
+        let WatchedAttempt { activity, has_connection, moved, peaked, .. } = &mut self.attempt;
         if activity.read(now, self.tree.processes()) && activity.still_time().is_zero() {
             // Processes that stand still open and close nothing, so only after they have moved is it unknown.
             *has_connection = None;
         }
         let look = || self.tree.processes().any(ProcessId::has_connection);
         let has_connection = activity.idle_time() >= SHORT_STALL && *has_connection.get_or_insert_with(look);
-        Idleness { time: activity.idle_time(), still: activity.still_time(), has_connection }
+        let [steady, since_peak] = [moved.0, peaked.0].map(|at| now.saturating_sub(at));
+        Idleness {
+            time: activity.idle_time(),
+            still: activity.still_time(),
+            steady,
+            since_peak,
+            has_connection,
+        }
     }
 
     /// Whether it is sure to be making no progress.
@@ -167,8 +185,8 @@ impl BrokerTask {
     /// Does what its client would have done, had that not been killed.
     pub fn tidy_up(&self, builds: &mut Builds) {
         builds.to_sweep.extend(self.spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
-        if let (Some(file), Some(began)) = (self.spec.output.clone(), self.attempt.began) {
-            builds.storage.tidy(move || output::discard_if_written_since(&file, began));
+        if let Some(output) = self.spec.output.clone().filter(|_| self.attempt.began.is_some()) {
+            builds.storage.tidy(move || output.discard_if_written());
         }
     }
 }

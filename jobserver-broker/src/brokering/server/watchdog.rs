@@ -1,6 +1,4 @@
 //! Ends a broker that is stuck, and resumes one that somebody has paused.
-//!
-//! Shims wait for a living broker for as long as it takes, but they replace a dead one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

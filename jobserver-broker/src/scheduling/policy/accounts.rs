@@ -72,12 +72,14 @@ pub struct Accounts<'a> {
     pub list: Vec<Account<'a>>,
     /// Another program goes first, so even a task that is alone runs only while it fits.
     pub yields: bool,
+    /// That program is another broker, whose task may be on its way to a peak.
+    pub follows: bool,
     grid: Grid,
 }
 
 impl<'a> Accounts<'a> {
     /// Where no scope limits some tasks' memory or cores, their account gets the most that any scope has.
-    pub fn new(scopes: &'a [Scope], yields: bool) -> Self {
+    pub fn new(scopes: &'a [Scope], yields: bool, follows: bool) -> Self {
         let mut widest = Account { cores: 1, ..Account::default() };
         for scope in scopes {
             match scope.capacity {
@@ -101,7 +103,7 @@ impl<'a> Accounts<'a> {
                 Capacity::Cores(count) => list[at].cores = list[at].cores.min(count.max(1)),
             }
         }
-        Self { list, yields, grid: Grid::default() }
+        Self { list, yields, follows, grid: Grid::default() }
     }
 
     /// Starts the timelines from what is held, once that has been counted.

@@ -42,7 +42,9 @@ pub struct Admitted {
 impl Admission<'_, '_> {
     pub fn admit(&mut self, waiting: &mut BTreeMap<TaskId, Box<Task>>) -> Admitted {
         let (mut admitted, started) = (Admitted::default(), self.unprojected);
-        for task in waiting.values_mut().filter(|task| task.takes_cores_unasked() && !task.gpu.is_barred) {
+        for task in waiting.values_mut().filter(|task| {
+            task.takes_cores_unasked() && !task.gpu.is_barred && task.route != Route::Unwatched
+        }) {
             task.reason = self.start_without_a_core(task);
             admitted.tasks.extend(task.reason.lets_run().then_some(task.id));
         }
@@ -130,12 +132,25 @@ impl Admission<'_, '_> {
         admitted
     }
 
-    /// Starts a task that waits only for memory, if that is there.
+    /// Starts a task that waits only for memory. If a record calls for no wait, its start needs only to be safe.
     fn start_without_a_core(&mut self, task: &mut Task) -> Reason {
-        if task.is_unkillable() && self.accounts.of(task.group).any(|account| account.behind_unkillable) {
-            return Reason::BehindUnkillable;
-        }
-        let reason = self.try_to_start(task, 1..=1);
+        task.enter(self.now, TaskState::Waiting);
+        let may_wait = task.has_a_record()
+            || task.attempt.is_lane
+            || (task.is_unkillable() && task.may_wait_on_a_guess());
+        let reason = match may_wait {
+            true if task.is_unkillable() && self.accounts.of(task.group).any(|it| it.behind_unkillable) => {
+                Reason::BehindUnkillable
+            }
+            true => self.try_to_start(task, self.threads(task, u32::MAX)),
+            false if !self.accounts.can_stop(task, self.reaction.sharpest) => Reason::GrowsTooFast,
+            false => {
+                task.use_threads(1);
+                task.forecast(self.accounts.prior(task.group), self.drifts.of(task.group, None));
+                self.start(task, self.reaction.sharpest);
+                Reason::Fits
+            }
+        };
         self.accounts.of_mut(task.group).for_each(|account| account.busy += u32::from(reason.lets_run()));
         reason
     }

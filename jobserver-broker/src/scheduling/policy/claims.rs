@@ -3,6 +3,9 @@
 //! This is the banker's algorithm. Each such task *claims* the most that it may come to need. A task may grow
 //! only while those that are nearer to their claims could still reach them, one after another. Memory that
 //! killable tasks hold counts as free, since it can be taken back.
+//!
+//! A claim that comes from no record of the task itself is a guess. A guess holds nobody back once its task has
+//! come to rest, and never holds a task for long enough to put its time limit at risk.
 
 use super::accounts::Account;
 use crate::scheduling::reaction::Reaction;
@@ -11,21 +14,44 @@ use crate::tuning::claims::*;
 use crate::tuning::forecast::{OUTGROWN, SAME_UNIT_DOUBT};
 
 /// The places of the `tasks` that must stand still. It also notes in `account` whether more may start.
-pub fn held_back(account: &mut Account, tasks: &[&mut Task], reaction: &Reaction) -> Vec<usize> {
+/// With `another_leads`, a task of another broker goes first, and may need as much as any unknown task.
+pub fn held_back(
+    account: &mut Account,
+    tasks: &[&mut Task],
+    reaction: &Reaction,
+    another_leads: bool,
+) -> Vec<usize> {
+    let is_bound =
+        |task: &Task| task.is_unkillable() && task.state != TaskState::Dying && account.covers(task.group);
+    let bound: Vec<_> = (0..tasks.len()).filter(|&at| is_bound(tasks[at])).collect();
+    let left_by_another = another_leads.then_some(FOLLOWER_SHARE * account.budget - account.held_for_good);
+    let by = |claim, slack| in_turn(account, tasks, bound.clone(), reaction, claim, slack);
+    let (mut held_back, slack) = by(guessed_claim, left_by_another.unwrap_or(f32::INFINITY));
+    if held_back.iter().any(|&at| !tasks[at].may_wait_on_a_guess()) {
+        let (surely, _) = by(known_claim, f32::INFINITY);
+        held_back.retain(|at| tasks[*at].may_wait_on_a_guess() || surely.contains(at));
+    }
+    account.behind_unkillable = slack < 0.0 || !held_back.is_empty();
+    held_back
+}
+
+/// Which of the tasks at `order` must wait for their turn, and what all can spare and still reach their claims.
+fn in_turn(
+    account: &Account,
+    tasks: &[&mut Task],
+    mut order: Vec<usize>,
+    reaction: &Reaction,
+    claim: fn(&Task, f32) -> f32,
+    mut slack: f32,
+) -> (Vec<usize>, f32) {
     let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.held()).max(0.0);
     // A task that outgrows its guide claims more, but keeps its turn. The others have only not got that far yet,
     // and if each took the lead in turn, they would all grow until none could finish.
     let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - task.held()).max(0.0));
-    let is_bound =
-        |task: &Task| task.is_unkillable() && task.state != TaskState::Dying && account.covers(task.group);
-    let mut order: Vec<_> = (0..tasks.len()).filter(|&at| is_bound(tasks[at])).collect();
     order.sort_by_cached_key(|&at| {
         (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
     });
-
-    // `slack` is what the tasks so far can spare, and still reach their claims.
-    let (mut free, mut slack) = (account.budget - account.held_for_good, f32::INFINITY);
-    let mut held_back = Vec::new();
+    let (mut free, mut held_back) = (account.budget - account.held_for_good, Vec::new());
     for at in order {
         let (task, overrun) = (&tasks[at], tasks[at].overrun(reaction));
         if overrun <= slack {
@@ -36,19 +62,31 @@ pub fn held_back(account: &mut Account, tasks: &[&mut Task], reaction: &Reaction
         slack = slack.min(free - need(task));
         free += task.held();
     }
-    account.behind_unkillable = slack < 0.0 || !held_back.is_empty();
-    held_back
+    (held_back, slack)
 }
 
-fn claim(task: &Task, budget: f32) -> f32 {
-    let held = task.held();
+/// The claim by the task's own history, if it has one that it has not outgrown.
+fn recorded_claim(task: &Task) -> Option<f32> {
     let own = task.history.as_ref().filter(|guide| guide.doubt <= SAME_UNIT_DOUBT && !task.has_lower_bound());
-    let by_history = own.map(|guide| HISTORY_MARGIN * guide.shape.peak).filter(|&claim| claim >= held);
-    // A test is not kept waiting for a rise that nothing foretells, and no task is for one that sleeps.
-    let is_at_rest = task.is_flat() && (task.traits.is_timed || task.attempt.stall.is_idle());
-    by_history.unwrap_or_else(|| match task.guide().filter(|_| task.guided) {
+    own.map(|guide| HISTORY_MARGIN * guide.shape.peak).filter(|&claim| claim >= task.held())
+}
+
+fn guessed_claim(task: &Task, budget: f32) -> f32 {
+    let held = task.held();
+    // A test is not kept waiting for a rise that nothing foretells.
+    let is_at_rest = task.attempt.stall.is_at_rest() || (task.traits.is_timed && task.is_flat());
+    recorded_claim(task).unwrap_or_else(|| match task.guide().filter(|_| task.guided) {
         _ if is_at_rest => RESTING_MARGIN * held,
         Some(guide) => (OUTGROWN * guide.shape.peak.max(held)).max(SIMILAR_CLAIM * budget),
         None => (OUTGROWN * held).max(UNKNOWN_CLAIM * budget),
     })
+}
+
+/// A task that was once killed is known to need more than it had then.
+fn known_claim(task: &Task, budget: f32) -> f32 {
+    if task.has_lower_bound() {
+        guessed_claim(task, budget)
+    } else {
+        recorded_claim(task).unwrap_or(task.held())
+    }
 }

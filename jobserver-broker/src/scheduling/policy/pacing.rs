@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
-use super::claims;
+use super::{claims, stall};
 use crate::model::{Route, TaskId};
 use crate::scheduling::decision::{Action, Reason};
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::pacing::*;
+use crate::tuning::stall::FIRST_TURN;
 
 pub struct Pacing<'a, 'r> {
     pub now: Duration,
@@ -32,11 +33,12 @@ impl Pacing<'_, '_> {
         });
         let indexes = 0..self.accounts.list.len();
         indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
+        let follows = self.accounts.follows;
         let behind_unkillable: Vec<_> = self
             .accounts
             .list
             .iter_mut()
-            .flat_map(|it| claims::held_back(it, tasks, self.reaction))
+            .flat_map(|it| claims::held_back(it, tasks, self.reaction, follows))
             .collect();
         // A running task keeps its cores until its turn, so that a paused one never displaces it.
         for task in tasks.iter().filter(|task| task.state == TaskState::Running) {
@@ -61,6 +63,7 @@ impl Pacing<'_, '_> {
         {
             reasons[only] = Reason::MayAdvance;
         }
+        self.give_a_turn(tasks, &mut reasons);
         if !self.accounts.yields {
             indexes.rev().for_each(|index| self.break_deadlock(index, tasks, &mut reasons));
         }
@@ -102,8 +105,11 @@ impl Pacing<'_, '_> {
         }
         if !self.accounts.is_ample(0.0) {
             let rise = self.accounts.rise(task.curve.firm(), task.held());
-            // A forecast is no reason to let a time limit run out. The claims keep such a task safe.
-            let may_wait = is_watched && !task.traits.is_timed && !is_settled(task);
+            // A forecast is no reason to let a time limit run out, and a guessed one is none to pause a task that
+            // cannot be killed. The claims keep those safe.
+            let is_exempt = task.traits.is_timed
+                || ((task.is_unkillable() || task.traits.is_awaited) && !task.has_a_record());
+            let may_wait = is_watched && !is_exempt && !is_settled(task);
             if may_wait && !self.accounts.step_fits(task, &rise, leeway(task)) {
                 return Reason::NoMemory;
             }
@@ -135,6 +141,36 @@ impl Pacing<'_, '_> {
             self.accounts.run(task, overrun);
         }
         runs
+    }
+
+    /// Where all that runs in a build may be spinning on a lock, lets one task that is held back go on in the memory
+    /// that is really free. Once it is steady too, the next has its turn.
+    fn give_a_turn(&mut self, tasks: &[&mut Task], reasons: &mut [Reason]) {
+        for at in 0..tasks.len() {
+            let (task, overrun) = (&tasks[at], tasks[at].overrun(self.reaction));
+            if !matches!(reasons[at], Reason::NoMemory | Reason::BehindUnkillable)
+                || task.state == TaskState::Dying
+            {
+                continue;
+            }
+            let running = tasks
+                .iter()
+                .zip(&*reasons)
+                .filter(|(it, reason)| it.group == task.group && reason.lets_run());
+            // A task that cannot be killed must not be left unable to reach the peak that it is known to have.
+            let is_spinning = |it: &Task| {
+                stall::may_be_spinning(it, FIRST_TURN) && !(it.is_unkillable() && it.has_a_record())
+            };
+            let mut running = running.map(|(it, _)| it).peekable();
+            if running.peek().is_some()
+                && running.all(|it| is_spinning(it))
+                && self.accounts.has_cores(task)
+                && self.accounts.can_stop(task, RESUME_MARGIN * overrun)
+            {
+                self.accounts.run(task, overrun);
+                reasons[at] = Reason::OthersAreStalled;
+            }
+        }
     }
 
     /// Kills where a scope is about to overflow whatever runs, as when another program takes memory.

@@ -4,6 +4,9 @@
 //! pipe, a file lock or a nested call. The scheduler does not try to find out which. When none of a
 //! build's running tasks makes progress, it lets a held task go: past the limit on cores soon, and past
 //! the limit on memory only after a long time, because a task may sleep and still need its memory.
+//!
+//! A task that spins on a lock looks like one that computes in steady memory. It is treated the same way, but
+//! only once it has been steady for longer than it had worked before, so that a wrong guess costs little.
 
 use std::time::Duration;
 
@@ -21,6 +24,8 @@ pub struct StallState {
     /// It does not count as running, until it makes progress again.
     pub is_blocked: bool,
     was_blocked: bool,
+    /// How often it has come to rest.
+    rests: u32,
 }
 
 impl StallState {
@@ -33,25 +38,46 @@ impl StallState {
         self.idleness.time
     }
 
+    /// Whether nothing shows it to be on its way to more memory. One that keeps stopping and going waits for others.
+    pub fn is_at_rest(&self) -> bool {
+        let Idleness { time, steady, since_peak, .. } = self.idleness;
+        time >= REST || steady.max(since_peak / RESTLESS_FACTOR) >= FIRST_TURN || self.rests >= MOST_RESTS
+    }
+
     pub fn observe(&mut self, idleness: Idleness) {
-        self.is_blocked &= idleness.time >= self.idleness.time && idleness.still >= self.idleness.still;
-        self.idleness = idleness;
+        let before = std::mem::replace(&mut self.idleness, idleness);
+        self.is_blocked &= idleness.time >= before.time
+            && idleness.still >= before.still
+            && idleness.steady >= before.steady;
+        self.rests += u32::from(idleness.time >= REST && before.time < REST);
     }
 }
 
-/// Applies the rule to each group. Call it only when some task is paused or waiting.
+/// Whether the task may be spinning: its memory has stood still for `least`, and for longer than it took to get
+/// there. Memory that swings without reaching a new peak counts too, after much longer.
+pub fn may_be_spinning(task: &Task, least: Duration) -> bool {
+    let Idleness { steady, since_peak, .. } = task.attempt.stall.idleness;
+    let before = |time| Duration::from_secs_f32(task.attempt.worked).saturating_sub(time).max(least);
+    steady >= least && steady >= before(steady)
+        || since_peak >= least && since_peak >= before(since_peak) * RESTLESS_FACTOR
+}
+
+/// Applies the rule to each group. Call it only when something is paused or waiting.
 pub fn relieve(started: &mut [&mut Task]) {
     let mut running: Vec<_> = started.iter_mut().filter(|task| task.state == TaskState::Running).collect();
-    if running.iter().all(|task| task.attempt.stall.idleness.time < SHORT_STALL) {
+    if running.iter().all(|task| !task.attempt.stall.is_idle() && !may_be_spinning(task, FIRST_CORE_WAIT)) {
         return;
     }
     running.sort_by_key(|task| task.group);
     for tasks in running.chunk_by_mut(|a, b| a.group == b.group) {
         let is_long = tasks.iter().all(|task| has_stalled_long(task));
-        let is_short = tasks
-            .iter()
-            .map(|task| task.attempt.stall.idleness)
-            .all(|idleness| idleness.time >= SHORT_STALL && !idleness.has_connection);
+        let coreless =
+            tasks.iter().filter(|task| task.attempt.stall.gave_up_cores && task.counts_cores()).count();
+        let is_short = tasks.iter().all(|task| {
+            let StallState { idleness, .. } = task.attempt.stall;
+            (idleness.time >= SHORT_STALL && !idleness.has_connection)
+                || may_be_spinning(task, FIRST_CORE_WAIT * (1 << coreless.min(16)))
+        });
         let mut stalls: Vec<_> = tasks.iter_mut().map(|task| &mut task.attempt.stall).collect();
         if is_long {
             stalls.iter_mut().for_each(|stall| (stall.is_blocked, stall.was_blocked) = (true, true));
@@ -68,14 +94,15 @@ pub fn relieve(started: &mut [&mut Task]) {
 /// time.
 fn has_stalled_long(task: &Task) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
-    if task.unit.is_command() && task.is_unkillable() {
-        // A test may well sleep, and cannot be retried. An idle server must not be waited for again and again.
-        return idleness.time >= if was_blocked { SHORT_STALL } else { LONG_STALL * POLLING_FACTOR };
+    if task.is_unkillable() {
+        // A test may well sleep or compute, and cannot be retried. An idle server must not be waited for again
+        // and again.
+        return idleness.time >= if was_blocked { SHORT_STALL } else { LONGEST_SLEEP }
+            || may_be_spinning(task, LONGEST_SPIN);
     }
-    let long = if was_blocked && !idleness.has_connection {
-        SHORT_STALL
-    } else {
-        LONG_STALL * (1 << task.kills.min(16))
-    };
-    idleness.still >= long || idleness.time >= long * POLLING_FACTOR
+    let doubled = |time: Duration| time * (1 << task.kills.min(16));
+    let long = if was_blocked && !idleness.has_connection { SHORT_STALL } else { doubled(LONG_STALL) };
+    idleness.still >= long
+        || idleness.time >= long * POLLING_FACTOR
+        || may_be_spinning(task, doubled(LONG_SPIN))
 }

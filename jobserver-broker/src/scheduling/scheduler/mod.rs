@@ -47,8 +47,10 @@ pub struct Scheduler {
     /// Whether a sample has come since the last decision.
     sampled: bool,
     yields: bool,
+    follows: bool,
     /// The group of each command that has a core, but is no task.
     other_commands: Vec<GroupId>,
+    other_commands_wait: bool,
     gpus: GpuPlanner,
 }
 
@@ -74,19 +76,19 @@ impl Scheduler {
         });
         task.enter(now, TaskState::Running);
         task.reason = Reason::Fits;
-        // How many commands share the cores is their build tool's choice.
-        task.attempt.stall.gave_up_cores = task.route == Route::Adopted && task.unit.is_command();
+        task.attempt.stall.gave_up_cores = !task.counts_cores();
         self.started.insert(task.id, task);
         self.started.values_mut().for_each(|task| task.attempt.accompanied = true);
     }
 
-    /// Says what else is known of a task that has just been handed over.
+    /// Says what else is known of a task.
     pub fn set_traits(&mut self, task: TaskId, traits: TaskTraits) {
-        self.waiting
-            .get_mut(&task)
-            .or(self.started.get_mut(&task))
-            .into_iter()
-            .for_each(|it| it.traits = traits);
+        for lane in self.lanes_of(task) {
+            let lane = [&mut self.waiting, &mut self.started, &mut self.resting]
+                .into_iter()
+                .find_map(|it| it.get_mut(&lane));
+            lane.into_iter().for_each(|lane| lane.traits = traits);
+        }
     }
 
     /// Says that the caller obeys [`Self::take_holds`] for a task that it has just handed over. The task
@@ -186,8 +188,14 @@ impl Scheduler {
     }
 
     /// Says which groups have commands that are no tasks but use a core each. No task starts on those cores.
-    pub fn set_other_commands(&mut self, groups: Vec<GroupId>) {
-        self.other_commands = groups;
+    /// If more of them wait for a core, that counts as a task's waiting does.
+    pub fn set_other_commands(&mut self, groups: Vec<GroupId>, more_wait: bool) {
+        (self.other_commands, self.other_commands_wait) = (groups, more_wait);
+    }
+
+    /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed leave it room.
+    pub fn set_following(&mut self, follows: bool) {
+        self.follows = follows;
     }
 
     fn best_match_for(&self, task: &Task) -> BestMatch {
@@ -267,7 +275,10 @@ impl Scheduler {
         }
         self.reaction.wake(now.as_secs_f64());
         self.plan_gpus(now);
-        if !self.waiting.is_empty() || self.started.values().any(|task| task.state == TaskState::Paused) {
+        if self.other_commands_wait
+            || !self.waiting.is_empty()
+            || self.started.values().any(|task| task.state == TaskState::Paused)
+        {
             stall::relieve(&mut self.started.values_mut().map(|task| &mut **task).collect::<Vec<_>>());
         }
         let mut accounts = self.open_accounts(now, scopes);
@@ -322,7 +333,7 @@ impl Scheduler {
 
     /// Counts what each scope holds.
     fn open_accounts<'r>(&mut self, now: Duration, scopes: &'r [Scope]) -> Accounts<'r> {
-        let mut accounts = Accounts::new(scopes, self.yields);
+        let mut accounts = Accounts::new(scopes, self.yields, self.follows);
         if self.trackers.len() != accounts.list.len() {
             self.trackers = vec![TrendTracker::default(); accounts.list.len()];
         }

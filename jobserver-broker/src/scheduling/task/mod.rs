@@ -14,6 +14,7 @@ use super::reaction::{Reaction, Surge};
 use crate::model::{
     Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskTraits, Threads, Unit,
 };
+use crate::tuning::claims::GUESSED_WAIT;
 use crate::tuning::forecast::*;
 use crate::tuning::similarity::REFRESH;
 
@@ -74,6 +75,8 @@ pub struct Task {
     explained: Option<(TaskState, Reason)>,
     pub attempt: AttemptState,
     pub arrived: Duration,
+    /// The seconds for which it has waited or been paused, in all attempts.
+    held_for: f32,
     /// When its time was last counted.
     counted: Duration,
     /// How many tasks had been started when it was last held back.
@@ -121,6 +124,7 @@ impl Task {
             explained: None,
             attempt: AttemptState::default(),
             arrived: now,
+            held_for: 0.0,
             counted: now,
             held_back_at: 0,
             partial: false,
@@ -155,10 +159,25 @@ impl Task {
         self.attempt.held
     }
 
-    /// Whether it runs although no core is free. The parent of an adopted task may see it stop, so only memory
-    /// is a reason for that.
+    /// Whether it runs although no core is free: its parent might see it stop, its time limit runs on, or another
+    /// task holds memory until it ends. Only memory is a reason to hold it.
     pub fn takes_cores_unasked(&self) -> bool {
-        self.route == Route::Adopted
+        self.route == Route::Adopted || self.traits.is_timed || self.traits.is_awaited
+    }
+
+    /// False for an adopted command. How many of those share the cores is their build tool's choice.
+    pub fn counts_cores(&self) -> bool {
+        !(self.route == Route::Adopted && self.unit.is_command())
+    }
+
+    /// Whether an earlier run of it, and no mere likeness to others, shows how much memory it needs.
+    pub fn has_a_record(&self) -> bool {
+        self.history.as_ref().is_some_and(|guide| guide.doubt <= SAME_UNIT_DOUBT) || self.has_lower_bound()
+    }
+
+    /// Whether holding it for longer, with no record to call for that, leaves its time limit safe.
+    pub fn may_wait_on_a_guess(&self) -> bool {
+        self.traits.time_limit.is_none_or(|limit| self.held_for < GUESSED_WAIT * limit.as_secs() as f32)
     }
 
     /// How many cores it keeps busy while it runs.
@@ -227,8 +246,10 @@ impl Task {
     }
 
     pub fn enter(&mut self, now: Duration, state: TaskState) {
-        if self.state == TaskState::Running && !self.gpu.is_gated {
-            let seconds = now.saturating_sub(self.counted).as_secs_f32();
+        let seconds = now.saturating_sub(self.counted).as_secs_f32();
+        if self.state != TaskState::Running {
+            self.held_for += seconds;
+        } else if !self.gpu.is_gated {
             self.attempt.worked += seconds;
             self.attempt.unsampled += seconds;
         }
@@ -295,7 +316,7 @@ impl Task {
         match outcome {
             Outcome::Succeeded => self.close(now, largest, false),
             Outcome::OutOfMemory => self.close(now, largest, true),
-            Outcome::Failed | Outcome::Abandoned => None,
+            Outcome::Failed | Outcome::Abandoned | Outcome::Unknown => None,
         }
     }
 

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use nix::fcntl::{SpliceFFlags, tee};
 use nix::poll::{PollFd, PollFlags};
 
+use crate::kept_input::KeptInput;
 use crate::unix::events::{self, EventSource};
 use crate::unix::terminal::shrink_pipe;
 
@@ -26,7 +27,7 @@ enum InputKind {
     },
     Pipe {
         pipe: File,
-        taken: File,
+        taken: KeptInput,
         feeder: Option<Feeder>,
     },
 }
@@ -41,17 +42,22 @@ struct Feeder {
 }
 
 impl ReplayedInput {
-    /// What is read from a pipe is kept in the file that `make_store` gives. It fails for a socket.
-    pub fn new(make_store: impl FnOnce() -> io::Result<File>) -> io::Result<Self> {
+    /// It fails for a socket.
+    pub fn new() -> io::Result<Self> {
         let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
         Ok(Self(if kind.is_fifo() {
-            InputKind::Pipe { pipe: file, taken: make_store()?, feeder: None }
+            InputKind::Pipe { pipe: file, taken: KeptInput::new(), feeder: None }
         } else if kind.is_char_device() {
             InputKind::Live
         } else {
             InputKind::File { start: file.stream_position()?, file }
         }))
+    }
+
+    /// False once more has been read than can be kept for another run.
+    pub fn can_replay(&self) -> bool {
+        !matches!(&self.0, InputKind::Pipe { taken, .. } if !taken.has_room())
     }
 
     /// Makes it the input of `command`. Any earlier run must be over.
@@ -61,8 +67,9 @@ impl ReplayedInput {
             InputKind::Live => {}
             InputKind::File { file, start } => drop(file.seek(SeekFrom::Start(*start))?),
             InputKind::Pipe { pipe, taken, feeder } => {
+                taken.check()?;
                 let ((unread, sink), (stopped, stop)) = (io::pipe()?, io::pipe()?);
-                let feed = Feed { pipe: pipe.try_clone()?, taken: taken.try_clone()?, sink, stopped };
+                let feed = Feed { pipe: pipe.try_clone()?, taken: taken.clone(), sink, stopped };
                 command.stdin(unread.try_clone()?);
                 *feeder = Some(Feeder { thread: thread::spawn(move || feed.run()), unread, stop });
             }
@@ -89,7 +96,7 @@ impl Drop for ReplayedInput {
 
 struct Feed {
     pipe: File,
-    taken: File,
+    taken: KeptInput,
     sink: PipeWriter,
     stopped: PipeReader,
 }
@@ -99,8 +106,9 @@ impl Feed {
     fn run(mut self) -> io::Result<usize> {
         // A pipe of one page can be written only when it is empty, which shows that the run has read it.
         let mut page = vec![0; shrink_pipe(&self.sink)?];
-        self.taken.rewind()?;
-        while let length @ 1.. = self.taken.read(&mut page)? {
+        let mut offset = 0;
+        while let length @ 1.. = self.taken.read_at(offset, &mut page) {
+            offset += length;
             self.sink.write_all(&page[..length])?;
             if !self.wait_until_read() {
                 return Ok(0);

@@ -25,12 +25,6 @@ pub fn and_descendants() -> Vec<Process> {
     Process::current().descendants().into_iter().map(|info| info.process).collect()
 }
 
-/// Collects a group that has been killed. It returns the members that may still hold memory, which are none.
-pub fn collect_killed(group: Pid) -> Vec<Process> {
-    while matches!(waitid(Id::PGid(group), WaitPidFlag::WEXITED), Ok(_) | Err(Errno::EINTR)) {}
-    Vec::new()
-}
-
 /// The processes that stem from one command, which leads a group.
 pub struct Family {
     /// The children that this process had before, as after `sleep 9 & exec g++ …`.
@@ -49,6 +43,15 @@ impl Family {
         let mut tops = self.new_children();
         tops.retain(|pid| pid.raw() == group || !pid.is_detached());
         tops
+    }
+
+    /// Collects the orphans that have exited, as the system's first process would have. A script may be waiting for
+    /// one's id to go.
+    pub fn collect_orphans(&self, top: Pid) {
+        while let Some(orphan) = waitid(Id::All, PEEK).ok().and_then(|it| it.pid()).filter(|&pid| pid != top)
+        {
+            let _ = waitid(Id::Pid(orphan), WaitPidFlag::WEXITED);
+        }
     }
 
     pub fn has_survivors(&self, _group: Pid) -> bool {

@@ -7,7 +7,8 @@ use std::fs;
 use crate::bytes::Bytes;
 use crate::identity::{Leaf, ProcessId};
 use crate::linux::kernel_file::KernelFile;
-use crate::linux::process::private_memory;
+use crate::linux::meter::MemoryMeter;
+use crate::paths::name_of;
 
 /// A process changes its name at exec, mostly just after it is born. After that, the name is read once in
 /// this many samples.
@@ -25,23 +26,27 @@ pub struct TreeSampler {
     label_of: fn(&[OsString]) -> Option<String>,
     /// The processes to sample in place of the root's.
     tops: Option<Vec<ProcessId>>,
+    /// The descendants that others sample, each with all below it.
+    left_out: Vec<ProcessId>,
     /// If the kernel must kill, it is to choose these processes, which can be retried, and not ninja or pip.
     is_expendable: bool,
 }
 
 struct TreeMember {
-    statm: KernelFile,
+    meter: MemoryMeter,
     /// Each thread has a list of its own children.
     children_lists: HashMap<ProcessId, KernelFile>,
     threads: KernelFile,
     comm: KernelFile,
+    /// What it calls itself, and the name to show. They are the same if the first is a file's.
+    title: String,
     name: String,
     label: Option<String>,
     samples: u32,
     thread_count: u32,
     has_had_children: bool,
     /// It has not called exec, so it shares what its parent held.
-    is_fork: bool,
+    is_fork: Option<bool>,
     /// What it held and had at the last sample.
     memory: Bytes,
     children: Vec<ProcessId>,
@@ -59,6 +64,7 @@ impl TreeSampler {
             members: HashMap::new(),
             label_of,
             tops: None,
+            left_out: Vec::new(),
             is_expendable: true,
         }
     }
@@ -66,6 +72,11 @@ impl TreeSampler {
     /// Has later samples take these processes and their descendants, wherever they are, and no others.
     pub fn follow(&mut self, tops: Vec<ProcessId>) {
         self.tops = Some(tops);
+    }
+
+    /// Has later samples leave out these descendants of the root, and all below them.
+    pub fn leave_out(&mut self, descendants: Vec<ProcessId>) {
+        self.left_out = descendants;
     }
 
     /// Leaves the processes' chance of being killed by the kernel as it is. Otherwise they go first.
@@ -79,7 +90,7 @@ impl TreeSampler {
         self.members.clear();
     }
 
-    /// Returns the private resident memory of the whole tree, and shows each leaf to `visit`. Processes
+    /// Returns the memory of the whole tree, and shows each leaf to `visit`. Processes
     /// that `is_stopped` names cost less, since only their memory is read each time.
     pub fn sample(&mut self, is_stopped: impl Fn(u32) -> bool, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
         let (mut before, mut total) = (std::mem::take(&mut self.members), Bytes::ZERO);
@@ -88,32 +99,31 @@ impl TreeSampler {
             None if self.counts_root => vec![self.root],
             None => self.children_of_root(),
         };
-        let mut queue: Vec<_> = tops.into_iter().map(|top| (top, None)).collect();
-        while let Some((pid, parent)) = queue.pop() {
+        let mut queue = tops;
+        while let Some(pid) = queue.pop() {
             let mut member = before.remove(&pid).unwrap_or_else(|| TreeMember::open(pid, self.is_expendable));
-            let Some(memory) = private_memory(&member.statm) else { continue };
+            // A fork may call exec at any time, and nothing leads back from there.
+            let is_fork = || *member.is_fork.insert(member.is_fork != Some(false) && pid.is_fork());
+            let Some(memory) = member.meter.read(is_fork) else { continue };
             // The order to stop may not have taken effect yet, so any movement is followed up.
             if !is_stopped(pid.0 as u32) || memory != member.memory || member.is_name_due() {
                 (member.memory, member.children) = (memory, member.read_children(pid));
             }
-            let above = parent.and_then(|pid| Some((pid, self.members.get(&pid)?)));
+            member.children.retain(|child| !self.left_out.contains(child));
             // Until it has called exec, a child has its parent's name.
-            let has_its_name = |member: &TreeMember| above.is_some_and(|(_, it)| it.name == member.name);
-            if member.is_name_due() || has_its_name(&member) {
-                member.rename(|| (self.label_of)(&pid.arguments()));
-                member.is_fork =
-                    has_its_name(&member) && parent.is_some_and(|it| it.arguments() == pid.arguments());
+            let has_parents_title =
+                self.members.values().any(|it| it.title == member.title && it.children.contains(&pid));
+            if member.is_name_due() || has_parents_title {
+                member.rename(pid, || (self.label_of)(&pid.arguments()));
             }
-            let shared = above.filter(|_| member.is_fork).map_or(Bytes::ZERO, |(_, it)| it.memory);
-            let memory = memory - shared;
             member.samples += 1;
             member.has_had_children |= !member.children.is_empty();
             total += memory;
-            if member.children.is_empty() {
+            if member.children.is_empty() && !member.name.is_empty() {
                 let TreeMember { ref name, ref label, has_had_children, .. } = member;
                 visit(Leaf { id: pid.0 as u32, name, label: label.as_deref(), memory, has_had_children });
             }
-            queue.extend(member.children.iter().map(|&child| (child, Some(pid))));
+            queue.extend(&member.children);
             self.members.insert(pid, member);
         }
         total
@@ -150,18 +160,19 @@ impl TreeMember {
         if is_expendable {
             let _ = fs::write(pid.file("oom_score_adj"), "1000");
         }
-        let [statm, comm, threads] = ["statm", "comm", "task"].map(|name| KernelFile::open(pid.file(name)));
+        let [comm, threads] = ["comm", "task"].map(|name| KernelFile::open(pid.file(name)));
         Self {
-            statm,
+            meter: MemoryMeter::new(pid),
             children_lists: HashMap::new(),
             threads,
             comm,
+            title: String::new(),
             name: String::new(),
             label: None,
             samples: 0,
             thread_count: 0,
             has_had_children: false,
-            is_fork: false,
+            is_fork: None,
             memory: Bytes::ZERO,
             children: Vec::new(),
         }
@@ -170,7 +181,7 @@ impl TreeMember {
     fn read_children(&mut self, pid: ProcessId) -> Vec<ProcessId> {
         // The task directory has a link for each thread, and two of its own.
         self.thread_count = self.threads.links().map_or(0, |links| links.saturating_sub(2) as u32);
-        let threads = if self.thread_count == 1 { vec![pid] } else { threads_of(pid) };
+        let threads = if self.thread_count == 1 { vec![pid] } else { pid.threads() };
         self.children_lists.retain(|thread, _| threads.contains(thread));
         let read = |&thread: &ProcessId| {
             self.children_lists.entry(thread).or_insert_with(|| children_list(pid, thread)).read(parse_list)
@@ -185,18 +196,27 @@ impl TreeMember {
         self.samples < 2 || self.samples.is_multiple_of(RENAME_PERIOD)
     }
 
-    fn rename(&mut self, label: impl FnOnce() -> Option<String>) {
-        let Some(name) = self.comm.read(|text| Some(text.trim_end().to_owned())) else { return };
+    fn rename(&mut self, pid: ProcessId, label: impl FnOnce() -> Option<String>) {
+        let Some(title) = self.comm.read(|text| Some(text.trim_end().to_owned())) else { return };
+        let is_new = title != self.title;
+        if is_new || (self.name != title && self.is_name_due()) {
+            let Some(name) = file_name(pid, &title) else { return };
+            (self.title, self.name) = (title, name);
+        }
         // The arguments are not in place until the very end of an exec, and clang's steps are all called clang.
-        if name != self.name || (self.label.is_none() && self.is_name_due()) {
-            (self.name, self.label) = (name, label());
+        if is_new || (self.label.is_none() && self.is_name_due()) {
+            self.label = label();
         }
     }
 }
 
-fn threads_of(pid: ProcessId) -> Vec<ProcessId> {
-    let threads = fs::read_dir(pid.file("task")).into_iter().flatten().flatten();
-    threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
+/// The name to show for a process. It can give itself any `title`, such as its arguments, so that is shown only if
+/// it is the start of its program's or its script's name.
+fn file_name(pid: ProcessId, title: &str) -> Option<String> {
+    let program = pid.program()?;
+    let is_its_file = |word: &OsString| name_of(word).starts_with(title) && pid.names_a_program(word);
+    let is_true = name_of(&program).contains(title) || pid.arguments().iter().take(3).any(is_its_file);
+    Some(if is_true { title } else { name_of(&program) }.to_owned())
 }
 
 fn children_list(pid: ProcessId, thread: ProcessId) -> KernelFile {

@@ -61,11 +61,6 @@ pub fn and_descendants() -> Vec<Process> {
     found
 }
 
-/// The members of a killed group that may still hold memory. They are not this process's to collect.
-pub fn collect_killed(group: Pid) -> Vec<Process> {
-    members_of(group).collect()
-}
-
 fn members_of(group: Pid) -> impl Iterator<Item = Process> {
     let members = ProcessId::all().filter(move |pid| is_in(group, *pid));
     members.filter_map(ProcessId::record).map(|info| info.process)
@@ -102,6 +97,9 @@ impl Family {
         };
         known.iter().copied().filter(is_top).collect()
     }
+
+    /// The system's first process does that.
+    pub fn collect_orphans(&self, _top: Pid) {}
 
     /// A daemon keeps no trace of who started it, so any that is young enough counts.
     pub fn has_survivors(&self, group: Pid) -> bool {

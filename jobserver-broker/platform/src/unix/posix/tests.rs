@@ -58,7 +58,7 @@ fn named_in(output: impl Read, count: usize) -> Vec<Process> {
 
 fn contained(script: &str, count: usize) -> (Container, Vec<Process>) {
     let (reader, writer) = io::pipe().unwrap();
-    let container = Container::spawn(shell(script).stdout(writer)).unwrap();
+    let container = Container::spawn_in_own_group(shell(script).stdout(writer)).unwrap();
     (container, named_in(reader, count))
 }
 
@@ -107,14 +107,17 @@ fn a_killed_shim_takes_its_paused_compiler_with_it() {
 }
 
 #[test]
-fn what_a_command_leaves_running_is_killed_only_if_it_failed() {
-    for status in [0, 1] {
-        let (mut container, left) = contained(&format!("sleep 60 & echo $!; exit {status}"), 1);
+fn what_a_failed_command_leaves_running_is_killed_only_on_request() {
+    for is_killed in [false, true] {
+        let (mut container, left) = contained("sleep 60 & echo $!; exit 1", 1);
         wait_until("it has ended", || container.collect());
-        assert!(status == 1 || container.has_survivors());
+        assert!(container.has_survivors());
+        if is_killed {
+            container.kill_survivors();
+        }
         // A watcher that had not been called off would strike within this time.
         thread::sleep(Duration::from_millis(100));
-        assert_eq!(left[0].control(Control::Kill), status == 0);
+        assert_eq!(left[0].control(Control::Kill), !is_killed);
     }
 }
 
@@ -176,7 +179,7 @@ fn a_tree_is_sampled_with_its_leaves() {
 #[test]
 fn a_second_run_reads_a_pipe_from_its_start() {
     let mut shim = as_a_shim(|| {
-        let mut input = ReplayedInput::new(tempfile::tempfile).unwrap();
+        let mut input = ReplayedInput::new().unwrap();
         for script in ["head -c 3", "cat"] {
             let mut run = shell(script);
             input.attach(&mut run).unwrap();

@@ -4,7 +4,6 @@
 //! `killall ramjob` or a kill of the build's whole group.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,7 +63,7 @@ impl Watcher {
     }
 }
 
-/// Has a process group killed, stopped or not, when this process dies in any way.
+/// Has a process or a group killed, stopped or not, when this process dies in any way.
 pub struct Lifeline(Watcher);
 
 impl Lifeline {
@@ -76,9 +75,13 @@ impl Lifeline {
         self.0.aim_at(&format!("-{group}"));
     }
 
-    /// Starts `command` in a group of its own, which is tied from the start.
-    pub fn spawn_tied(&self, command: &mut Command) -> io::Result<Child> {
-        self.0.aim_at_child(command.process_group(0), "-");
+    pub fn tie_process(&self, process: Pid) {
+        self.0.aim_at(&process.to_string());
+    }
+
+    /// Starts `command`, and ties its group from the start if it `leads_a_group`, or else its process.
+    pub fn spawn_tied(&self, command: &mut Command, leads_a_group: bool) -> io::Result<Child> {
+        self.0.aim_at_child(command, if leads_a_group { "-" } else { "" });
         command.spawn().inspect_err(|_| self.untie())
     }
 

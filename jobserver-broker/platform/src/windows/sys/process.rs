@@ -168,6 +168,12 @@ impl ProcessHandle {
         unsafe { NtSuspendProcess(self.raw()) };
     }
 
+    pub fn exit_code(&self) -> Option<u32> {
+        let mut code = 0;
+        // SAFETY: the handle is open, and `code` outlives the call.
+        (unsafe { GetExitCodeProcess(self.raw(), &mut code) } != 0).then_some(code)
+    }
+
     pub fn terminate(&self, code: u32) {
         // SAFETY: see the module.
         unsafe { TerminateProcess(self.raw(), code) };

@@ -23,15 +23,16 @@ impl Coordinator {
 
     /// Starts the commands for which there are cores, and tells the scheduler which cores are taken.
     pub(super) fn hand_out_cores(&mut self, now: Duration) {
-        let mut groups = Vec::new();
+        let (mut groups, mut has_waiting) = (Vec::new(), false);
         for build in self.core_queue.builds() {
             for id in self.core_queue.start_in(now, build, self.load_of(build)) {
                 self.outbox.send(id, ToClient::Grant { threads: 1 });
             }
+            has_waiting |= self.core_queue.waiting_in(build).next().is_some();
             let group = self.tasks.values().find(|task| task.build == build).map(|task| task.group);
             groups.extend(iter::repeat_n(group, self.core_queue.cores_used_in(build) as usize).flatten());
         }
-        self.scheduler.set_other_commands(groups);
+        self.scheduler.set_other_commands(groups, has_waiting);
     }
 
     fn load_of(&self, build: BuildId) -> TaskLoad {

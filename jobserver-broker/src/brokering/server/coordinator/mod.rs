@@ -1,5 +1,6 @@
 //! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
 
+mod callers;
 mod checkpoints;
 mod cores;
 mod gpus;
@@ -27,9 +28,6 @@ use super::task::BrokerTask;
 use crate::brokering::protocol::{GpuSpec, TaskSpec, ToClient};
 use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId};
 use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
-
-const TIME_LIMITS: &str = "tests were paused so that the kernel would not kill one, and their time limits ran on \
-    meanwhile; if one timed out, raise its limit or run fewer at once";
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
@@ -92,9 +90,10 @@ impl Coordinator {
         build.log.add(Event::Queued { job: id, unit: unit.clone(), route, length, peak });
         build.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
 
-        if !(route == Route::Adopted && unit.is_command()) {
+        if !task.is_adopted_command() {
             self.core_queue.note_below(id, task.tree.root());
         }
+        self.note_caller(&mut task);
         let request = task.request(known);
         self.tasks.insert(id, task);
         if let Some(archs) = dropped {
@@ -156,7 +155,9 @@ impl Coordinator {
             self.tasks.values().any(|task| task.state == TaskState::Waiting && task.displacements > 0);
         let must_yield =
             |(limit, free): &(LimitId, Bytes)| self.priority.must_yield(now, limit, *free, awaits_memory);
-        self.scheduler.set_yielding(layout.least_free.as_ref().is_some_and(must_yield));
+        let yields = layout.least_free.as_ref().is_some_and(must_yield);
+        self.scheduler.set_yielding(yields);
+        self.scheduler.set_following(yields && self.priority.another_leads(now));
         let decision = self.scheduler.decide(now, &layout.scopes);
         self.sampler.plan_next(now, decision.next_sample);
         if layout.wants_reasons {
@@ -183,12 +184,14 @@ impl Coordinator {
         self.record(id, outcome, largest, builds);
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         self.core_queue.forget_below(id);
+        self.forget_caller(id);
         if self.tasks.is_empty() {
             self.priority.release();
         }
         // The kernel's figure counts mapped libraries too, so it is used only where samples saw far less.
         let is_sampled = attempt.peak > largest.scaled(0.5) || spec.route == Route::Unwatched;
         let peak = if is_sampled { attempt.peak } else { largest };
+        let outcome = if attempt.is_end_unseen { Outcome::Unknown } else { outcome };
         builds.log(build, Event::Finished { job: id, outcome, peak });
         builds.get_mut(build)?.active_at = uptime();
         Some(build)
@@ -229,9 +232,6 @@ impl Coordinator {
         task.state = state;
         if task.attempt.is_gated && state != TaskState::Dying {
             return;
-        }
-        if state == TaskState::Paused && task.spec.traits.is_timed {
-            builds.warn(task.build, "timed", TIME_LIMITS);
         }
         self.outbox.send(id, order);
         event.into_iter().for_each(|event| builds.log(task.build, event));

@@ -4,10 +4,11 @@ use std::mem;
 
 use platform::events::uptime;
 use platform::memory::Limits;
+use platform::process::Process;
 
 use super::Coordinator;
 use crate::brokering::protocol::{AttemptExit, ToClient};
-use crate::brokering::server::builds::Builds;
+use crate::brokering::server::builds::{Builds, OpenBuild};
 use crate::brokering::server::failure::{self, Cause};
 use crate::brokering::server::task::BrokerTask;
 use crate::model::{Event, Killer, Outcome, Record, Route, TaskId};
@@ -33,7 +34,11 @@ pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> 
 
 impl Coordinator {
     /// Has a failed task try again if it was killed, and that can help. Otherwise it returns how it ends.
-    pub fn judge_failure(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
+    pub fn judge_exit(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
+        self.tasks.entry(id).and_modify(|task| task.attempt.is_end_unseen = !exit.is_seen);
+        if exit.success {
+            return Some(Outcome::Succeeded);
+        }
         let Some(task) = self.tasks.get_mut(&id).filter(|task| task.state != TaskState::Waiting) else {
             self.outbox.send(id, ToClient::Final);
             return Some(Outcome::Failed);
@@ -43,6 +48,9 @@ impl Coordinator {
         let cause = Cause::of(task, exit, self.groups.limits(task.group), build.log.most_budget);
         if build.spec.wants_reasons {
             self.outbox.send(id, ToClient::Reason(format!("failed at {}: {cause}", task.attempt.peak)));
+        }
+        if cause.is_the_kernel() && exit.is_seen {
+            build.log.add(Event::Victim { job: id });
         }
         let killer =
             if matches!(cause, Cause::Ramjob | Cause::Error) { Killer::Ramjob } else { Killer::Kernel };
@@ -72,16 +80,17 @@ impl Coordinator {
             self.outbox.send(id, ToClient::Warn(text));
         }
         self.outbox.send(id, ToClient::Final);
-        if let Some(tool) = exit.stops {
-            build.stopping = Some(tool);
-            let waiting = self
-                .tasks
-                .iter()
-                .filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
-            let waiting = waiting.map(|(&other, _)| other).chain(self.core_queue.waiting_in(build.spec.id));
-            waiting.for_each(|other| self.outbox.send(other, ToClient::Withdraw(tool)));
-        }
+        exit.stops.into_iter().for_each(|tool| self.withdraw_from(tool, build));
         Some(cause.outcome())
+    }
+
+    /// Tells what has not begun that `tool` has seen a failure, and only waits for the commands that it has started.
+    pub fn withdraw_from(&self, tool: Process, build: &mut OpenBuild) {
+        build.stopping = Some(tool);
+        let waiting =
+            self.tasks.iter().filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
+        let waiting = waiting.map(|(&id, _)| id).chain(self.core_queue.waiting_in(build.spec.id));
+        waiting.for_each(|id| self.outbox.send(id, ToClient::Withdraw(tool)));
     }
 
     /// Queues a shim's task again, as a lean one if nothing else is left. Returns whether it has.
