@@ -11,8 +11,10 @@ pub mod conventions;
 mod gpu;
 pub mod hook;
 mod identity;
+mod kept_input;
 mod limit;
 mod paths;
+mod pause;
 #[cfg(any(not(target_os = "linux"), feature = "posix", test))]
 #[cfg_attr(target_os = "linux", expect(dead_code, reason = "Linux has a reader of GPUs"))]
 mod portable;
@@ -86,6 +88,7 @@ pub mod process {
     pub use crate::control::{Control, EndRequest};
     pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
     pub use crate::os::process::ExitWatch;
+    pub use crate::pause::PausedProcesses;
 }
 
 /// Command-line words and paths as bytes, since they need not be UTF-8.
