@@ -1,0 +1,73 @@
+//! Seeing which files a tree of processes reads and changes, just before it does. Only Linux can.
+
+use std::path::PathBuf;
+
+#[cfg(not(target_os = "linux"))]
+pub use self::absent::{is_kernel_file, is_system_file, stand_by, watch};
+use crate::identity::ProcessId;
+#[cfg(target_os = "linux")]
+pub use crate::linux::access::{is_kernel_file, is_system_file, stand_by, watch};
+
+/// What a process is about to do with a path. It may yet fail, as when there is no such file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessKind {
+    /// Ask whether the file is there.
+    Look,
+    Read,
+    Run,
+    /// Create or change the file, through any link at that path.
+    Write,
+    /// The same, only at its end.
+    Append,
+    /// Delete the name.
+    Remove,
+    /// Rename the file or directory to something else.
+    MoveAway,
+    /// Give the name to another file, directory or link.
+    Replace,
+}
+
+/// A path as a process has spelt it.
+pub struct AccessedPath {
+    /// The directory from which `spelt` counts. Empty if that is absolute.
+    pub base: PathBuf,
+    pub spelt: PathBuf,
+}
+
+pub struct Access<'a> {
+    /// The process, or one of its threads.
+    pub process: ProcessId,
+    pub kind: AccessKind,
+    /// Reads the path from the process, which takes time. `None` if the process keeps its memory private.
+    pub path: &'a dyn Fn() -> Option<AccessedPath>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Permission {
+    Granted,
+    /// The call fails with "permission denied".
+    Refused,
+}
+
+#[cfg(not(target_os = "linux"))]
+mod absent {
+    use std::io;
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::{Access, Permission};
+
+    pub fn watch(_: Command, _: impl FnMut(&Access<'_>) -> Permission + Send + 'static) -> io::Result<()> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux shows which files a build uses"))
+    }
+
+    pub fn stand_by(_: impl FnOnce() -> bool) {}
+
+    pub fn is_kernel_file(_: &Path) -> bool {
+        false
+    }
+
+    pub fn is_system_file(_: &Path) -> bool {
+        false
+    }
+}
