@@ -4,6 +4,7 @@
 //! here as `os`. No raw process id, signal or descriptor crosses the interface, so the code above it is the
 //! same on every system.
 
+pub mod access;
 mod bytes;
 pub mod command_line;
 #[cfg(target_os = "linux")]

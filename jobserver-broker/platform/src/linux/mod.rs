@@ -1,5 +1,6 @@
 //! The interface on Linux, where most facts are files in /proc and /sys.
 
+pub mod access;
 mod cgroup;
 pub mod dialect;
 #[cfg(not(any(feature = "posix", test)))]
