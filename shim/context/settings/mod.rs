@@ -82,6 +82,8 @@ settings! {
     shard_exclude: Vec<String> = list,
     shard_storage: Option<String> = text,
     min_reuse: Option<String> = text,
+    /// Watch which files a shard's build reads and writes. Unset is on, where the system can.
+    shard_watch: Option<bool> = switch,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
