@@ -9,7 +9,7 @@ use jobserver_broker::model::{Bytes, UnitKind};
 use jobserver_broker::store::Profile;
 
 use crate::console::print;
-use crate::plan::{BuildPlan, Workload};
+use crate::plan::{BuildPlan, Sample, Workload};
 
 const MOST_CORES: u32 = 1024;
 
@@ -42,7 +42,7 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
         cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
     let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
     let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
-    let (links, compiles): (Vec<_>, Vec<_>) = profile
+    let (links, mut compiles): (Vec<_>, Vec<_>) = profile
         .records()
         .filter(|record| !record.unit.is_on_gpu())
         .partition(|record| record.unit.kind == UnitKind::Link);
@@ -51,7 +51,11 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
         "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",
         args.profile
     );
-    let plan = BuildPlan::new(Workload { compiles, links, memory, cores }, deadline);
+    let samples = Sample::of_each_package(&profile);
+    for sample in &samples {
+        compiles.extend(sample.stand_ins()?);
+    }
+    let plan = BuildPlan::new(Workload { compiles, links, memory, cores }, &samples, deadline);
     print(&if args.json { plan.json() } else { plan.text() })?;
     Ok(if plan.fits() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -11,7 +11,12 @@ use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
 use crate::console::{count, plain, print, say, some};
 use crate::context::package;
-use crate::report::model::{LoggedBuild, measurements};
+use crate::plan::Sample;
+use crate::report::model::LoggedBuild;
+use crate::shard::build_size;
+
+/// A profile in the state directory that keeps the counts of files from imported ones. History has only units.
+const IMPORTED_COUNTS: &str = "imported-counts.jsonl";
 
 #[derive(clap::Args)]
 pub struct ProfileArgs {
@@ -85,10 +90,19 @@ fn export(last: bool) -> Result<Profile> {
     let state = StateDir::locate()?;
     if last {
         let log = event_log::logs(&state).into_iter().next().context("no build has run yet")?;
-        return Ok(measurements::of_build(&state, &LoggedBuild::read(&log)?));
+        return Ok(build_size::profile_of(&state, &LoggedBuild::read(&log)?));
     }
     let newest_first: Vec<_> = History::new(&state).records().collect();
-    Ok(newest_first.into_iter().rev().collect())
+    let mut profile: Profile = newest_first.into_iter().rev().collect();
+    profile.merge(imported_counts(&state));
+    for build in event_log::logs(&state).iter().flat_map(|log| LoggedBuild::read(log)) {
+        build_size::note(&mut profile, &build);
+    }
+    Ok(profile)
+}
+
+fn imported_counts(state: &StateDir) -> Profile {
+    Profile::read(state.path().join(IMPORTED_COUNTS)).unwrap_or_default()
 }
 
 fn import(profile: &Profile) -> Result<()> {
@@ -97,6 +111,11 @@ fn import(profile: &Profile) -> Result<()> {
     profile.records().try_for_each(|record| history.save(record)).with_context(|| {
         format!("cannot write the history in {}; set RAMJOB_STATE_DIR", state.path().display())
     })?;
+    let mut counts = imported_counts(&state);
+    counts.merge(profile.only_counts());
+    if counts != Profile::default() {
+        counts.write(state.path().join(IMPORTED_COUNTS))?;
+    }
     say(format_args!("imported {}", count(profile.records().count(), "unit")));
     Ok(())
 }
@@ -146,5 +165,14 @@ fn units(profile: &Profile, whose: &str) -> Result<String> {
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
     writeln!(text, "{peak:>9} {time:>8}  all {} units{whose}", records.len())?;
+    for Sample { measured, files, .. } in
+        Sample::of_each_package(profile).into_iter().filter(Sample::is_partial)
+    {
+        writeln!(
+            text,
+            "This profile is partial: it has {measured} of the build's {} files.",
+            files.unwrap_or(measured)
+        )?;
+    }
     Ok(text)
 }

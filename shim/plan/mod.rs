@@ -1,5 +1,6 @@
 //! Whether a measured build fits a machine, and how long it takes there.
 
+mod sample;
 mod workload;
 
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use jobserver_broker::model::{Millis, Record};
 use serde_json::json;
 
+pub use self::sample::Sample;
 pub use self::workload::Workload;
 use self::workload::{TIGHT, needs};
 use crate::console::{count, plain};
@@ -23,13 +25,14 @@ struct Times {
 
 pub struct BuildPlan<'a> {
     build: Workload<'a>,
+    samples: &'a [Sample<'a>],
     deadline: Option<Duration>,
     /// Nothing if the build does not fit.
     times: Option<Times>,
 }
 
 impl<'a> BuildPlan<'a> {
-    pub fn new(build: Workload<'a>, deadline: Option<Duration>) -> Self {
+    pub fn new(build: Workload<'a>, samples: &'a [Sample<'a>], deadline: Option<Duration>) -> Self {
         let times = || {
             build.records().all(|record| build.fits(record)).then_some(())?;
             let (compiles, links) = (build.estimate(&build.compiles), build.estimate(&build.links));
@@ -44,7 +47,7 @@ impl<'a> BuildPlan<'a> {
             });
             Some(Times { expected, linking, fixed_jobs, fixed, shards })
         };
-        Self { times: times(), build, deadline }
+        Self { times: times(), build, samples, deadline }
     }
 
     pub fn fits(&self) -> bool {
@@ -101,6 +104,7 @@ impl<'a> BuildPlan<'a> {
                 count(cut_short, "file")
             );
         }
+        text.extend(self.samples.iter().filter_map(Sample::remark).map(|remark| format!("\n{remark}\n")));
         text
     }
 
@@ -124,6 +128,9 @@ impl<'a> BuildPlan<'a> {
         let (times, heaviest, shards) = (self.times.as_ref(), self.heaviest(), self.meeting_deadline());
         let plan = json!({
             "version": 1,
+            "measured_files": self.samples.iter().map(|sample| sample.measured).sum::<usize>(),
+            "files": self.samples.iter().map(|sample| sample.files).sum::<Option<usize>>(),
+            "scaled": self.samples.iter().any(Sample::is_partial),
             "fits": times.is_some(),
             "seconds": times.map(|times| seconds(times.expected)),
             "smallest_memory_bytes": needs(heaviest),

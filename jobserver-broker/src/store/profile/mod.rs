@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use self::row::ProfileRow;
 use super::document::{DocumentError, DocumentFormat, DocumentLine, DocumentProblem};
 use crate::model::{Bytes, Record, UnitKind};
@@ -21,6 +23,22 @@ const FORMAT: DocumentFormat =
 pub struct Profile {
     /// Each source's records are in the order of their units.
     by_source: BTreeMap<String, Vec<Record>>,
+    /// How many sources each package's build had, measured or not.
+    files: BTreeMap<Option<String>, usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProfileHeader {
+    ramjob_profile: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    builds: Vec<BuildSize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BuildSize {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    package: Option<String>,
+    files: usize,
 }
 
 impl Profile {
@@ -52,16 +70,45 @@ impl Profile {
 
     /// The records of one package, or those that name none.
     pub fn of_package(&self, package: Option<&str>) -> Self {
-        self.records().filter(|record| record.unit.package() == package).cloned().collect()
+        let mut part: Self =
+            self.records().filter(|record| record.unit.package() == package).cloned().collect();
+        self.files(package).into_iter().for_each(|files| part.note_files(package, files));
+        part
+    }
+
+    /// How many sources a package's build had, if that was recorded.
+    pub fn files(&self, package: Option<&str>) -> Option<usize> {
+        self.files.get(&package.map(String::from)).copied()
+    }
+
+    /// The largest count stays, since a later build may have had only a few files left to compile.
+    pub fn note_files(&mut self, package: Option<&str>, files: usize) {
+        let known = self.files.entry(package.map(String::from)).or_default();
+        *known = files.min(FORMAT.most_lines).max(*known);
+    }
+
+    /// Its counts of files, without any measurement.
+    pub fn only_counts(&self) -> Self {
+        Self { by_source: BTreeMap::new(), files: self.files.clone() }
     }
 
     /// Takes in newer measurements, which replace those of the same units.
     pub fn merge(&mut self, newer: Self) {
+        newer.files.iter().for_each(|(package, &files)| self.note_files(package.as_deref(), files));
         self.extend(newer.by_source.into_values().flatten());
     }
 
     fn take(&mut self, line: &DocumentLine<'_>) -> Result<(), DocumentProblem> {
-        if !line.is_header {
+        if line.is_header {
+            for BuildSize { package, files } in line.parse::<ProfileHeader>()?.builds {
+                if files > FORMAT.most_lines {
+                    return Err(
+                        line.refuse(format!("a build is past the limit of {} files", FORMAT.most_lines))
+                    );
+                }
+                self.note_files(package.as_deref(), files);
+            }
+        } else {
             let row: ProfileRow = line.parse()?;
             row.check().map_err(|what| line.refuse(what))?;
             self.insert(row.into());
@@ -107,7 +154,9 @@ impl FromIterator<Record> for Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{{\"ramjob_profile\":{}}}", FORMAT.version)?;
+        let builds = self.files.iter().map(|(package, &files)| BuildSize { package: package.clone(), files });
+        let header = ProfileHeader { ramjob_profile: FORMAT.version, builds: builds.collect() };
+        writeln!(out, "{}", serde_json::to_string(&header).map_err(|_| fmt::Error)?)?;
         self.records().try_for_each(|record| {
             writeln!(out, "{}", serde_json::to_string(&ProfileRow::from(record)).map_err(|_| fmt::Error)?)
         })

@@ -1,0 +1,81 @@
+//! How much of a package's build a profile has measured, and what stands in for the rest.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use jobserver_broker::model::{Record, UnitKind};
+use jobserver_broker::store::Profile;
+
+use crate::console::{count, plain};
+
+/// A build's files differ tenfold in time and memory. To speak for them all, a sample must have one in so many.
+const ONE_IN: usize = 5;
+/// Or else this many, however large the build is.
+const ALWAYS_ENOUGH: usize = 30;
+
+pub struct Sample<'a> {
+    package: Option<&'a str>,
+    compiles: Vec<&'a Record>,
+    /// How many sources those are of.
+    pub measured: usize,
+    /// How many sources the build had. `None` if the profile does not record that.
+    pub files: Option<usize>,
+}
+
+impl<'a> Sample<'a> {
+    pub fn of_each_package(profile: &'a Profile) -> Vec<Self> {
+        let of_package = |package: Option<&'a str>| {
+            let compiles = profile.records().filter(|record| {
+                record.unit.package() == package
+                    && record.unit.kind == UnitKind::Compile
+                    && !record.unit.is_on_gpu()
+            });
+            let compiles: Vec<_> = compiles.collect();
+            let measured = compiles.iter().map(|record| &record.unit.source).collect::<BTreeSet<_>>().len();
+            let files = profile.files(package).map(|files| files.max(measured));
+            (measured > 0).then_some(Self { package, compiles, measured, files })
+        };
+        [None].into_iter().chain(profile.packages().into_iter().map(Some)).filter_map(of_package).collect()
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.files.is_some_and(|files| files > self.measured)
+    }
+
+    /// One measured compile for each file that was not measured, spread evenly from the shortest to the longest.
+    pub fn stand_ins(&self) -> Result<Vec<&'a Record>> {
+        let (measured, files) = (self.measured, self.files.unwrap_or(self.measured));
+        let needed = files.div_ceil(ONE_IN).min(ALWAYS_ENOUGH);
+        ensure!(
+            measured >= needed,
+            "the profile is partial: it has {measured} of {} {files} files, too few to scale up from; measure at \
+             least {needed}, as with `ramjob run --shard 1/{}`, and add them with `ramjob profile merge`",
+            self.whose(),
+            (files / needed).max(1)
+        );
+        let mut sorted = self.compiles.clone();
+        sorted.sort_by_cached_key(|record| record.recording.length());
+        let missing = files - measured;
+        Ok((0..missing).map(|at| sorted[(2 * at + 1) * sorted.len() / (2 * missing)]).collect())
+    }
+
+    /// What the reader of a plan must know about the sample, if anything.
+    pub fn remark(&self) -> Option<String> {
+        let (whose, measured) = (self.whose(), self.measured);
+        match self.files {
+            None => Some(format!(
+                "The profile does not record {whose} number of files, so this plan is for the {} in it.",
+                count(measured, "file")
+            )),
+            Some(files) if self.is_partial() => Some(format!(
+                "The profile is partial: it has {measured} of {whose} {files} files. The times are scaled up to all \
+                 {files}, and a file that was not measured may need more memory."
+            )),
+            Some(_) => None,
+        }
+    }
+
+    fn whose(&self) -> String {
+        self.package.map_or("the build's".into(), |package| format!("{}'s", plain(package)))
+    }
+}
