@@ -19,7 +19,7 @@ pub struct CheckArgs {
     /// Fail if a library has no code that one of these GPUs can run: 8.6, sm_120 or gfx90a
     #[arg(long, value_name = "ARCH")]
     runs_on: Vec<String>,
-    /// Fail if an architecture of this earlier release is gone; it may be that release's --json
+    /// Fail if any of the code has lost an architecture since this earlier release; it may be that release's --json
     #[arg(long, value_name = "FILE")]
     baseline: Vec<PathBuf>,
     /// The architectures of the baseline that may be gone
@@ -47,7 +47,8 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let dropped = list(&args.dropped, |text| WantedArch::list("--dropped", text))?;
     let gpus = list(&args.runs_on, GpuModel::list)?;
     let (exclude, own) = (globs(&args.exclude).context("--exclude")?, globs(&args.own).context("--own")?);
-    let new_scan = || Scan::new(exclude.clone(), own.clone());
+    let is_compared = args.json || !args.baseline.is_empty();
+    let new_scan = || Scan::new(exclude.clone(), own.clone(), is_compared);
     let baseline =
         (!args.baseline.is_empty()).then(|| EarlierRelease::read(&args.baseline, new_scan(), &dropped));
     let checks = Checks { archs, gpus, baseline: baseline.transpose()?, compressed: args.compressed };

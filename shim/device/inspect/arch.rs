@@ -51,6 +51,22 @@ impl Arch {
     }
 }
 
+/// AMD's generic targets, each with the processors that run its code.
+const FAMILIES: [(&str, &str); 6] = [
+    ("gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"),
+    ("gfx9-4-generic", "gfx942 gfx950"),
+    ("gfx10-1-generic", "gfx1010 gfx1011 gfx1012 gfx1013"),
+    ("gfx10-3-generic", "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036"),
+    ("gfx11-generic", "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153"),
+    ("gfx12-generic", "gfx1200 gfx1201"),
+];
+
+fn is_in_family(processor: &str, target: &str) -> bool {
+    FAMILIES
+        .iter()
+        .any(|(generic, members)| *generic == target && members.split(' ').any(|it| it == processor))
+}
+
 /// The items of a list, as people type one.
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || ",;\"'\u{feff}".contains(c)).filter(|word| !word.is_empty())
@@ -126,7 +142,9 @@ impl WantedArch {
                 let opposite = |a: &str, b: &str| {
                     a != b && a.trim_end_matches(['+', '-']) == b.trim_end_matches(['+', '-'])
                 };
-                wanted.next() == found.next() && !wanted.any(|a| found.clone().any(|b| opposite(a, b)))
+                let serves = |(wanted, found)| wanted == found || is_in_family(wanted, found);
+                wanted.next().zip(found.next()).is_some_and(serves)
+                    && !wanted.any(|a| found.clone().any(|b| opposite(a, b)))
             }
             _ => false,
         }

@@ -5,13 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::arch::WantedArch;
+use super::inventory::{Container, Inventory};
+use super::loss::{self, EarlierCode, EarlierPart};
 use super::package::{self, file_name};
 use super::scan::{FileFormat, Library, Scan, open};
 use super::span::Span;
-use crate::console::plain;
+use crate::console::{count, plain};
 use crate::context::package::{normalise, without_version};
 
 /// The version of the JSON that `check` prints, and so of the listings that it reads.
@@ -23,7 +25,7 @@ pub struct EarlierRelease(BTreeMap<Option<String>, Vec<EarlierLibrary>>);
 
 struct EarlierLibrary {
     name: String,
-    archs: Vec<WantedArch>,
+    code: EarlierCode,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,70 @@ struct ListedLibrary {
     path: String,
     archs: Vec<String>,
     vendored: Option<bool>,
+    #[serde(default)]
+    containers: u64,
+    #[serde(default)]
+    partial: Vec<ListedCoverage>,
+    #[serde(default)]
+    parts: Vec<ListedPart>,
+}
+
+#[derive(Deserialize)]
+struct ListedCoverage {
+    arch: String,
+    containers: u64,
+}
+
+/// One container. Each field is a list with spaces between, which keeps a large library's listing short.
+#[derive(Serialize, Deserialize)]
+pub struct ListedPart {
+    archs: String,
+    kernels: String,
+}
+
+impl ListedPart {
+    pub fn all_of(inventory: &Inventory) -> Vec<Self> {
+        let listed = |part: &Container| Self {
+            archs: Vec::from_iter(part.targets.iter().map(|(arch, kind)| arch.spelt(*kind))).join(" "),
+            kernels: Vec::from_iter(loss::sample(part).iter().map(|digest| format!("{digest:x}"))).join(" "),
+        };
+        inventory.parts.iter().map(listed).collect()
+    }
+}
+
+impl ListedLibrary {
+    fn of(Library { name, inventory, is_vendored }: &Library) -> Self {
+        let partial = inventory
+            .partial()
+            .map(|(arch, kind, containers)| ListedCoverage { arch: arch.spelt(kind), containers });
+        Self {
+            path: name.clone(),
+            archs: inventory.archs(),
+            vendored: Some(*is_vendored),
+            containers: inventory.containers,
+            partial: partial.collect(),
+            parts: ListedPart::all_of(inventory),
+        }
+    }
+
+    /// Its code, without the architectures that may be `dropped`.
+    fn code(&self, dropped: &[WantedArch]) -> Result<EarlierCode> {
+        let kept =
+            |name: &str| WantedArch::listed(name).map(|arch| Some(arch).filter(|it| !dropped.contains(it)));
+        let mut code = EarlierCode { containers: self.containers, ..EarlierCode::default() };
+        for name in &self.archs {
+            let partial = self.partial.iter().find(|coverage| coverage.arch == *name);
+            code.archs
+                .extend(kept(name)?.map(|arch| (arch, partial.map_or(self.containers, |it| it.containers))));
+        }
+        for ListedPart { archs, kernels } in &self.parts {
+            let archs = archs.split_whitespace().filter_map(|name| kept(name).transpose());
+            let kernels = kernels.split_whitespace().map(|digest| u64::from_str_radix(digest, 16));
+            let kernels = kernels.collect::<Result<_, _>>().context("the digest of a kernel is damaged")?;
+            code.parts.push(EarlierPart { archs: archs.collect::<Result<_>>()?, kernels });
+        }
+        Ok(code)
+    }
 }
 
 impl EarlierRelease {
@@ -63,16 +129,14 @@ impl EarlierRelease {
         if let Some(file) = scan.unreadable.first() {
             bail!("--baseline: cannot read {}: {:#}", file.name, file.error);
         }
-        let scanned = scan.own_libraries().map(|library| (library.name.clone(), library.inventory.archs()));
         let mut packages = BTreeMap::<_, Vec<_>>::new();
-        for (name, archs) in scanned.chain(listed.into_iter().map(|it| (it.path, it.archs))) {
-            if !archs.is_empty() {
-                let archs = archs.iter().map(|arch| WantedArch::listed(arch)).collect::<Result<Vec<_>>>();
-                let mut archs = archs.with_context(|| format!("--baseline: {}", plain(&name)))?;
-                archs.retain(|arch| !dropped.contains(arch));
-                let package = package::split(&name).0.map(String::from);
-                packages.entry(package).or_default().push(EarlierLibrary { name, archs });
-            }
+        for library in
+            scan.own_libraries().map(ListedLibrary::of).chain(listed).filter(|it| !it.archs.is_empty())
+        {
+            let code =
+                library.code(dropped).with_context(|| format!("--baseline: {}", plain(&library.path)))?;
+            let package = package::split(&library.path).0.map(String::from);
+            packages.entry(package).or_default().push(EarlierLibrary { name: library.path, code });
         }
         ensure!(!packages.is_empty(), "--baseline holds no device code of its own, so nothing could be lost");
         Ok(Self(packages))
@@ -91,7 +155,9 @@ impl EarlierRelease {
             }
             for successor in successors {
                 let present: Vec<_> = scan.own_libraries().filter(|it| it.package() == successor).collect();
-                losses.extend(libraries.iter().filter_map(|library| library.loss(successor, &present)));
+                losses.extend(
+                    libraries.iter().filter_map(|library| library.loss(successor, libraries, &present)),
+                );
             }
         }
         losses
@@ -116,21 +182,37 @@ impl EarlierRelease {
 }
 
 impl EarlierLibrary {
-    /// It is compared with the library of its name. If none has that, its code may be in any of them.
-    fn loss(&self, package: Option<&str>, present: &[&Library]) -> Option<String> {
+    /// It is compared with the library of its name. If none has that, its code may be in any of them, and so may
+    /// that of its `siblings`, which are all the libraries of its package.
+    fn loss(&self, package: Option<&str>, siblings: &[Self], present: &[&Library]) -> Option<String> {
         let stem = |name| file_name(name).split('.').next();
         let namesakes = present.iter().copied().filter(|it| stem(&it.name) == stem(&self.name)).collect();
         let namesakes = most_alike(namesakes, |library| &library.name, &self.name);
         let heirs = if namesakes.is_empty() { present } else { &namesakes };
-        let is_lost = |arch: &&WantedArch| !heirs.iter().any(|library| library.inventory.meets(arch));
-        let lost: Vec<_> = self.archs.iter().filter(is_lost).map(WantedArch::to_string).collect();
         let name = match heirs {
             [only] => &only.name,
             _ => package.unwrap_or("what was checked"),
         };
-        (!lost.is_empty()).then(|| {
-            let (name, lost, earlier) = (plain(name), lost.join(", "), plain(&self.name));
-            format!("{name} lacks {lost}, which {earlier} had; if that is meant, list it in --dropped")
+        let (name, earlier) = (plain(name), plain(&self.name));
+        let advice = "if that is meant, list it in --dropped";
+
+        let is_lost = |arch: &&WantedArch| !heirs.iter().any(|library| library.inventory.meets(arch));
+        let archs = || self.code.archs.iter().map(|(arch, _)| arch);
+        let lost: Vec<_> = archs().filter(is_lost).map(WantedArch::to_string).collect();
+        if !lost.is_empty() {
+            return Some(format!("{name} lacks {}, which {earlier} had; {advice}", lost.join(", ")));
+        }
+        let mut code = EarlierCode::default();
+        let forebears = if namesakes.is_empty() { siblings } else { std::slice::from_ref(self) };
+        forebears.iter().for_each(|library| code.add(&library.code));
+        let containers: Vec<_> = heirs.iter().flat_map(|library| &library.inventory.parts).collect();
+        let mut losses = code.partial_losses(&containers);
+        losses.retain(|(lost, _)| archs().any(|arch| arch == *lost));
+        let all = count(containers.len(), "container");
+        let losses: Vec<_> =
+            losses.iter().map(|(arch, having)| format!("{arch} (now in {having} of {all})")).collect();
+        (!losses.is_empty()).then(|| {
+            format!("part of {name} has lost {}, which it had in {earlier}; {advice}", losses.join(", "))
         })
     }
 }

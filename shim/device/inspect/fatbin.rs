@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::arch::Arch;
 use super::inventory::{CodeKind, Image, ImageClass, ImageRole, Inventory, Packing};
+use super::kernels;
 use super::span::{Fields, Span, find};
 use super::zstd::Frame;
 
@@ -22,8 +23,9 @@ const CONCATENATED: u64 = 256;
 
 /// An image without functions takes 1 to 10 KiB. Much larger ones are not unpacked to look.
 const MAY_BE_EMPTY: u64 = 16 << 10;
-/// One zstd block, which is as much as is unpacked of a concatenated entry.
+/// One zstd block, which is as much as is unpacked of a concatenated entry, or for the names of functions.
 const LONGEST_OPENING: u64 = 128 << 10;
+const LARGEST_LZ4: u64 = 64 << 20;
 /// There is one member for each architecture.
 const MOST_MEMBERS: u64 = 1024;
 const ELF: &str = "\x7fELF";
@@ -35,31 +37,48 @@ pub fn read(mut span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Res
         if span.size == 0 {
             return Ok(());
         }
-        let header = span.header(16, "a fatbin's header")?;
-        ensure!(header.0.starts_with(&MAGIC), "there is other data where a fatbin should start");
-        let (version, header_size) = (header.number(4, 2)?, header.number(6, 2)?);
-        ensure!(
-            version == 1 && header_size == 16,
-            "a fatbin is damaged, or of an unknown version ({version})"
-        );
-        let mut entries = span.part(header_size, header.number(8, 8)?, "a fatbin")?;
-        span = span.after(header_size + entries.size);
-        while entries.size > 0 {
-            let (images, length) = entry(entries)?;
-            entries = entries.after(length);
-            for mut image in images {
-                if image.class.kind == CodeKind::Cubin && image.class.role == ImageRole::Code {
-                    image.class.role = cubins;
-                }
-                inventory.add(image)?;
-            }
-        }
-        inventory.close_container();
+        span = span.after(read_one(span, cubins, inventory)?);
     }
 }
 
-/// The images of the entry at the start of `span`, and its length.
-fn entry(span: Span) -> Result<(Vec<Image>, u64)> {
+/// Reads the container at the start of `span`, and returns its length.
+pub fn read_one(span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Result<u64> {
+    let header = span.header(16, "a fatbin's header")?;
+    ensure!(header.0.starts_with(&MAGIC), "there is other data where a fatbin should start");
+    let (version, header_size) = (header.number(4, 2)?, header.number(6, 2)?);
+    ensure!(version == 1 && header_size == 16, "a fatbin is damaged, or of an unknown version ({version})");
+    let whole = span.part(header_size, header.number(8, 8)?, "a fatbin")?;
+    let (mut entries, mut readable) = (whole, Vec::new());
+    while entries.size > 0 {
+        let FatbinEntry { images, length, content } = entry(entries)?;
+        entries = entries.after(length);
+        let code = images.first().filter(|image| image.class.role == ImageRole::Code);
+        readable.extend(code.map(|image| image.class.kind).zip(content));
+        for mut image in images {
+            if image.class.kind == CodeKind::Cubin && image.class.role == ImageRole::Code {
+                image.class.role = cubins;
+            }
+            inventory.add(image)?;
+        }
+    }
+    // Its images have the same kernels, but for a few that only some architectures get.
+    let first = readable.into_iter().min_by_key(|(kind, _)| *kind).filter(|_| inventory.names_kernels);
+    if let Some((kind, content)) = first {
+        inventory.open_container.kernels = kernels::digests(&content.opening()?, kind);
+    }
+    inventory.close_container();
+    Ok(header_size + whole.size)
+}
+
+struct FatbinEntry<'a> {
+    images: Vec<Image>,
+    length: u64,
+    /// If it is one image, and is not scrambled.
+    content: Option<Content<'a>>,
+}
+
+/// The entry at the start of `span`.
+fn entry(span: Span) -> Result<FatbinEntry> {
     let header = span.header(64, "a fatbin entry's header")?;
     let header_size = header.number(4, 4)?;
     ensure!(header_size >= 64, "a fatbin entry's header claims only {header_size} bytes");
@@ -94,7 +113,8 @@ fn entry(span: Span) -> Result<(Vec<Image>, u64)> {
             vec![Image { class, stored: payload.size, unpacked }]
         }
     };
-    Ok((images, header_size + payload.size))
+    let is_readable = flags & OBFUSCATED == 0 && header.number(0, 2)? != CONCATENATED;
+    Ok(FatbinEntry { images, length: header_size + payload.size, content: is_readable.then_some(content) })
 }
 
 /// The images of a concatenated entry, among which its `stored` size is shared out.
@@ -150,6 +170,20 @@ struct Content<'a> {
 }
 
 impl Content<'_> {
+    /// The start of it, unpacked. A cubin lists its functions there.
+    fn opening(&self) -> Result<Vec<u8>> {
+        match self.packing {
+            Packing::Zstd => Frame::at(self.span)?.opening(LONGEST_OPENING),
+            // LZ4 can only be unpacked whole.
+            Packing::Lz4 => {
+                let mut bytes = self.examine(false, LARGEST_LZ4)?.unwrap_or_default();
+                bytes.truncate(LONGEST_OPENING as usize);
+                Ok(bytes)
+            }
+            _ => self.span.head(LONGEST_OPENING),
+        }
+    }
+
     /// Confirms that it is stored as its header says. Returns it unpacked, if that is no more than `most` bytes.
     fn examine(&self, is_elf: bool, most: u64) -> Result<Option<Vec<u8>>> {
         let Self { span, packing, unpacked } = *self;

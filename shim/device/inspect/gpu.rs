@@ -14,7 +14,7 @@ const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
 pub enum GpuModel {
     /// By its compute capability: 8.6 is 86.
     Nvidia(u32),
-    /// An AMD processor runs only code that was built for it.
+    /// An AMD processor runs only code that was built for it, or for the generic target of its family.
     Amd(WantedArch),
 }
 

@@ -25,19 +25,24 @@ pub fn read(mut span: Span, inventory: &mut Inventory) -> Result<()> {
         if span.size == 0 {
             return Ok(());
         }
-        let bundle = if span.head(4)? == COMPRESSED_MAGIC { compressed(span)? } else { raw(span)? };
-        let unpacked: u128 = bundle.contents.entries.iter().map(|(_, size)| u128::from(*size)).sum();
-        for (arch, size) in bundle.contents.entries {
-            // The architectures are compressed together, so each is charged its share.
-            let stored = match bundle.packing {
-                Packing::Raw => size,
-                _ => (u128::from(bundle.length) * u128::from(size) / unpacked) as u64,
-            };
-            inventory.add(Image::new(arch, CodeKind::CodeObject, bundle.packing, stored, size))?;
-        }
-        inventory.close_container();
-        span = span.after(bundle.length);
+        span = span.after(read_one(span, inventory)?);
     }
+}
+
+/// Reads the bundle at the start of `span`, and returns its length.
+pub fn read_one(span: Span, inventory: &mut Inventory) -> Result<u64> {
+    let bundle = if span.head(4)? == COMPRESSED_MAGIC { compressed(span)? } else { raw(span)? };
+    let unpacked: u128 = bundle.contents.entries.iter().map(|(_, size)| u128::from(*size)).sum();
+    for (arch, size) in bundle.contents.entries {
+        // The architectures are compressed together, so each is charged its share.
+        let stored = match bundle.packing {
+            Packing::Raw => size,
+            _ => (u128::from(bundle.length) * u128::from(size) / unpacked) as u64,
+        };
+        inventory.add(Image::new(arch, CodeKind::CodeObject, bundle.packing, stored, size))?;
+    }
+    inventory.close_container();
+    Ok(bundle.length)
 }
 
 /// The architecture in an entry's name, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+` or

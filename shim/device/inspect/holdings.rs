@@ -8,13 +8,29 @@ use super::arch::Arch;
 use super::inventory::{CodeKind, Image, ImageRole, Inventory, Packing};
 use super::span::Span;
 use super::sycl::SyclImage;
-use super::{fatbin, hip, sycl};
+use super::{embedded, fatbin, hip, sycl};
 
 /// A file has one section of device code for each back end or target.
 const MOST_SECTIONS: usize = 256;
+/// How the names of large sections begin that hold no data of the program's. The last two hold what a link has yet
+/// to translate.
+const WITHOUT_DATA: [&[u8]; 10] = [
+    b".debug",
+    b".zdebug",
+    b".symtab",
+    b".strtab",
+    b".dyn",
+    b".rela",
+    b".eh_frame",
+    b".gnu.lto_",
+    b".llvm",
+    hip::MAGIC,
+];
 
 pub struct Holdings<'a> {
     found: Vec<Holding<'a>>,
+    /// The other sections, in which a container may lie as ordinary data.
+    data: Vec<Span<'a>>,
     /// How much of the file they have not claimed.
     room: u64,
 }
@@ -29,15 +45,18 @@ struct Holding<'a> {
 
 impl<'a> Holdings<'a> {
     pub fn new(file: Span<'a>) -> Self {
-        Self { found: Vec::new(), room: file.size }
+        Self { found: Vec::new(), data: Vec::new(), room: file.size }
     }
 
-    /// Keeps a section if it is one of them.
+    /// Keeps a section if it may hold device code.
     pub fn consider(&mut self, index: usize, name: &[u8], loaded: bool, data: Span<'a>) -> Result<()> {
-        let Some(holds) = Holds::of(name, loaded)? else { return Ok(()) };
-        self.found.push(Holding { index, name: name.to_vec(), holds, data });
+        match Holds::of(name, loaded)? {
+            Some(holds) => self.found.push(Holding { index, name: name.to_vec(), holds, data }),
+            None if !WITHOUT_DATA.iter().any(|start| name.starts_with(start)) => self.data.push(data),
+            None => return Ok(()),
+        }
         ensure!(self.found.len() <= MOST_SECTIONS, "it has over {MOST_SECTIONS} sections of device code");
-        self.room = self.room.checked_sub(data.size).context("its sections of device code overlap")?;
+        self.room = self.room.checked_sub(data.size).context("its sections overlap")?;
         Ok(())
     }
 
@@ -77,7 +96,7 @@ impl<'a> Holdings<'a> {
             .with_context(|| format!("section {}", name.escape_ascii()))?;
         }
         inventory.close_container();
-        Ok(())
+        self.data.into_iter().try_for_each(|data| embedded::read(data, inventory))
     }
 }
 

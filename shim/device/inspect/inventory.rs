@@ -10,6 +10,7 @@ use super::gpu::GpuModel;
 
 /// Far more than any real library has; it bounds the memory that a damaged one can take.
 const MOST_CLASSES: usize = 1024;
+const MOST_CONTAINERS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CodeKind {
@@ -109,37 +110,72 @@ impl Tally {
     }
 }
 
+/// A fatbin or bundle that holds code. There is one for each source file, or device link.
+#[derive(Default)]
+pub struct Container {
+    pub targets: BTreeSet<(Arch, CodeKind)>,
+    /// The unpacked size of its largest image, which is a measure of how much code it is.
+    pub weight: u64,
+    /// The digests of its functions' names, in order of size. Empty unless they were asked for, and could be read.
+    pub kernels: Vec<u64>,
+}
+
+impl Container {
+    pub fn meets(&self, wanted: &WantedArch) -> bool {
+        self.targets.iter().any(|(arch, kind)| wanted.is_met_by(arch, *kind))
+    }
+
+    pub fn runs_on(&self, gpu: &GpuModel) -> bool {
+        self.targets.iter().any(|(arch, kind)| gpu.runs(arch, *kind))
+    }
+}
+
+/// Some of a library's code.
+pub struct CodeShare {
+    pub containers: u64,
+    /// Of all its code, by size. It is 0 or 100 only if that is exact.
+    pub percent: u64,
+}
+
 #[derive(Default)]
 pub struct Inventory {
     pub classes: BTreeMap<ImageClass, Tally>,
-    /// The fatbins and bundles that hold code. There is one for each source file, or device link.
+    /// How many `parts` there are.
     pub containers: u64,
-    /// How many of those containers hold each architecture and kind.
+    pub parts: Vec<Container>,
+    /// How many containers hold each architecture and kind.
     pub coverage: BTreeMap<(Arch, CodeKind), u64>,
-    /// How many containers hold each combination of them.
-    combinations: BTreeMap<BTreeSet<(Arch, CodeKind)>, u64>,
-    open_container: BTreeSet<(Arch, CodeKind)>,
+    /// Whether to read the names of functions, for which one image of each container is unpacked.
+    pub names_kernels: bool,
+    pub open_container: Container,
 }
 
 impl Inventory {
     pub fn add(&mut self, Image { class, stored, unpacked }: Image) -> Result<()> {
         if class.role == ImageRole::Code {
-            self.open_container.insert((class.arch.clone(), class.kind));
+            self.open_container.targets.insert((class.arch.clone(), class.kind));
+            self.open_container.weight = self.open_container.weight.max(unpacked);
         }
         let tally = self.classes.entry(class).or_default();
         *tally = tally.plus(Tally { images: 1, stored, unpacked });
-        let kinds = self.classes.len().max(self.combinations.len());
-        ensure!(kinds <= MOST_CLASSES, "it names over {MOST_CLASSES} kinds of device code");
+        ensure!(self.classes.len() <= MOST_CLASSES, "it names over {MOST_CLASSES} kinds of device code");
+        ensure!(
+            self.parts.len() <= MOST_CONTAINERS,
+            "it has over {MOST_CONTAINERS} containers of device code"
+        );
         Ok(())
     }
 
     /// Counts the images added since the last call as one container.
     pub fn close_container(&mut self) {
-        let targets = std::mem::take(&mut self.open_container);
-        if !targets.is_empty() {
+        let container = std::mem::take(&mut self.open_container);
+        if !container.targets.is_empty() {
             self.containers += 1;
-            targets.iter().for_each(|target| *self.coverage.entry(target.clone()).or_default() += 1);
-            *self.combinations.entry(targets).or_default() += 1;
+            container
+                .targets
+                .iter()
+                .for_each(|target| *self.coverage.entry(target.clone()).or_default() += 1);
+            self.parts.push(container);
         }
     }
 
@@ -152,11 +188,13 @@ impl Inventory {
         self.coverage.keys().any(|(arch, kind)| wanted.is_met_by(arch, *kind))
     }
 
-    /// How many containers hold code that `gpu` can run.
-    pub fn containers_for(&self, gpu: &GpuModel) -> u64 {
-        let runs =
-            |targets: &BTreeSet<(Arch, CodeKind)>| targets.iter().any(|(arch, kind)| gpu.runs(arch, *kind));
-        self.combinations.iter().filter(|(targets, _)| runs(targets)).map(|(_, count)| count).sum()
+    /// How much of the code is in the `wanted` containers.
+    pub fn share(&self, wanted: impl Fn(&Container) -> bool) -> CodeShare {
+        let weight = |part: &Container| u128::from(part.weight.max(1));
+        let chosen = || self.parts.iter().filter(|part| wanted(part));
+        let (some, all): (u128, u128) = (chosen().map(weight).sum(), self.parts.iter().map(weight).sum());
+        let percent = (some * 100).checked_div(all).unwrap_or(0).max(u128::from(some > 0));
+        CodeShare { containers: chosen().count() as u64, percent: percent as u64 }
     }
 
     pub fn total(&self, wanted: impl Fn(&ImageClass) -> bool) -> Tally {

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::baseline::JSON_VERSION;
-use super::inventory::{ImageRole, Inventory};
+use super::baseline::{JSON_VERSION, ListedPart};
+use super::inventory::{CodeShare, ImageRole, Inventory};
 use super::scan::{Library, Scan};
 use super::verdict::{Checks, is_raw, size};
 use crate::console::{count, plain, table};
@@ -30,9 +30,20 @@ pub fn text(scan: &Scan, checks: &Checks, out: &mut impl Write) -> io::Result<()
                 partial.join(", ")
             )?;
         }
-        for gpu in checks.gpus.iter().filter(|_| inventory.containers > 0) {
-            let containers = count(inventory.containers as usize, "container");
-            writeln!(out, "  {gpu} runs {} of {containers}", inventory.containers_for(gpu))?;
+        if inventory.containers == 0 {
+            continue;
+        }
+        let amount = |CodeShare { containers, percent }| {
+            format!(
+                "{containers} of {}, {percent}% of the code",
+                count(inventory.containers as usize, "container")
+            )
+        };
+        for arch in &checks.archs {
+            writeln!(out, "  {arch} is in {}", amount(inventory.share(|part| part.meets(arch))))?;
+        }
+        for gpu in &checks.gpus {
+            writeln!(out, "  {gpu} runs {}", amount(inventory.share(|part| part.runs_on(gpu))))?;
         }
     }
     scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
@@ -75,10 +86,14 @@ pub fn json(scan: &Scan, checks: &Checks, failures: &[String]) -> Value {
 
 fn file(library: &Library, checks: &Checks) -> Value {
     let Library { name, inventory, is_vendored } = library;
-    let runs = checks
-        .gpus
-        .iter()
-        .map(|gpu| json!({"gpu": gpu.to_string(), "containers": inventory.containers_for(gpu)}));
+    let runs = checks.gpus.iter().map(|gpu| {
+        let CodeShare { containers, percent } = inventory.share(|part| part.runs_on(gpu));
+        json!({"gpu": gpu.to_string(), "containers": containers, "percent": percent})
+    });
+    let built_for = checks.archs.iter().map(|arch| {
+        let CodeShare { containers, percent } = inventory.share(|part| part.meets(arch));
+        json!({"arch": arch.to_string(), "containers": containers, "percent": percent})
+    });
     let code = inventory.classes.iter().map(|(class, tally)| {
         json!({
             "arch": class.arch.spelt(class.kind),
@@ -99,9 +114,11 @@ fn file(library: &Library, checks: &Checks) -> Value {
         "vendored": is_vendored,
         "archs": inventory.archs(),
         "runs_on": runs.collect::<Value>(),
+        "built_for": built_for.collect::<Value>(),
         "missing": checks.missing(inventory),
         "containers": inventory.containers,
         "partial": partial.collect::<Value>(),
+        "parts": ListedPart::all_of(inventory),
         "raw_images": inventory.total(is_raw).images,
         "stored_bytes": total.stored,
         "unpacked_bytes": total.unpacked,

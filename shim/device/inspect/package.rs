@@ -1,9 +1,33 @@
 //! Wheels and conda packages: which one a library is in, and whether it is that package's own.
 
-/// How the names of NVIDIA's and AMD's own libraries begin, after any `lib`. Some packages carry copies.
-const VENDORS_LIBRARIES: [&str; 20] = [
-    "cublas", "cudadevrt", "cudnn", "cudss", "cufft", "curand", "cusolver", "cusparse", "cutensor", "nccl",
-    "npp", "nvjpeg", "nvshmem", "hipblas", "miopen", "rccl", "rocblas", "rocfft", "rocsolver", "rocsparse",
+/// NVIDIA's and AMD's own libraries that hold device code, of which some packages carry copies. Each product has
+/// the names of its libraries, without `lib`, a version or a suffix.
+const VENDORS_LIBRARIES: [(&str, &str); 20] = [
+    ("cublas", "cublas cublaslt cublasmp"),
+    ("cuda", "cudadevrt"),
+    (
+        "cudnn",
+        "cudnn cudnn_adv cudnn_adv_infer cudnn_adv_train cudnn_cnn cudnn_cnn_infer cudnn_cnn_train cudnn_ops \
+         cudnn_ops_infer cudnn_ops_train cudnn_graph cudnn_heuristic cudnn_engines_precompiled \
+         cudnn_engines_runtime_compiled cudnn_engines_tensor_ir",
+    ),
+    ("cudss", "cudss"),
+    ("cufft", "cufft cufftw cufftmp"),
+    ("curand", "curand"),
+    ("cusolver", "cusolver cusolvermg cusolvermp"),
+    ("cusparse", "cusparse cusparselt"),
+    ("cutensor", "cutensor cutensormg"),
+    ("nccl", "nccl"),
+    ("npp", "nppc nppial nppicc nppidei nppif nppig nppim nppist nppisu nppitc npps"),
+    ("nvjpeg", "nvjpeg nvjpeg2k"),
+    ("nvshmem", "nvshmem nvshmem_host nvshmem_device"),
+    ("hipblas", "hipblas hipblaslt"),
+    ("miopen", "miopen"),
+    ("rccl", "rccl"),
+    ("rocblas", "rocblas"),
+    ("rocfft", "rocfft"),
+    ("rocsolver", "rocsolver"),
+    ("rocsparse", "rocsparse"),
 ];
 
 pub fn is_package(name: &str) -> bool {
@@ -25,13 +49,37 @@ pub fn is_vendored(name: &str) -> bool {
     let (package, path) = split(name);
     // Outside a wheel, a bare `.libs` is where libtool puts a project's own libraries.
     let holds_copies = |folder: &str| folder.ends_with(".libs") && (package.is_some() || folder != ".libs");
-    let is_a_vendors = |package: &str| {
-        let (library, package) = (file_name(path).to_lowercase(), file_name(package).to_lowercase());
-        let is_for_windows = library.ends_with(".dll") || library.ends_with(".lib");
-        let library = library.strip_prefix("lib").unwrap_or(if is_for_windows { &library } else { "" });
-        VENDORS_LIBRARIES.iter().any(|start| library.starts_with(start) && !package.contains(start))
+    // In the vendor's own package, such as nvidia_cublas, the library is no copy.
+    let is_a_copy = |package: &str| {
+        let package = file_name(package).to_lowercase();
+        let is_the_vendors =
+            ["nvidia", "lib", "cuda", "rocm", "amd"].iter().any(|start| package.starts_with(start));
+        product_of(file_name(path)).is_some_and(|product| {
+            !(is_the_vendors && package.contains(product) || package.starts_with(&format!("{product}-")))
+        })
     };
-    path.rsplit('/').skip(1).any(holds_copies) || package.is_some_and(is_a_vendors)
+    path.rsplit('/').skip(1).any(holds_copies) || package.is_some_and(is_a_copy)
+}
+
+/// Whether a file has the very name of one of NVIDIA's or AMD's libraries.
+pub fn is_vendors_library(file: &str) -> bool {
+    product_of(file).is_some()
+}
+
+/// The product of a library such as `libcublasLt.so.13`, `libcublas-1a2b3c4d.so` or `cublasLt64_13.dll`.
+fn product_of(file: &str) -> Option<&'static str> {
+    let file = file.to_lowercase();
+    let (stem, suffix) = file.split_once('.')?;
+    let is_for_windows = suffix == "dll" || suffix == "lib";
+    let stem = stem.strip_prefix("lib").or(is_for_windows.then_some(stem))?;
+    let is_a_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let stem = stem.rsplit_once('-').filter(|(_, hash)| is_a_hash(hash)).map_or(stem, |(stem, _)| stem);
+    let is_a_version = |text: &str| is_for_windows && text.bytes().all(|byte| byte.is_ascii_digit());
+    let stem =
+        stem.rsplit_once("64_").filter(|(_, version)| is_a_version(version)).map_or(stem, |(stem, _)| stem);
+    let name = stem.strip_suffix("_static").unwrap_or(stem);
+    let known = VENDORS_LIBRARIES.iter().find(|(_, names)| names.split_whitespace().any(|it| it == name));
+    known.map(|(product, _)| *product)
 }
 
 #[cfg(test)]
@@ -47,6 +95,12 @@ mod tests {
             ("all.zip!p-1.whl!p/lib/libcudnn_ops.so.9", true),
             ("p-1.whl!p/lib/cublasLt64_13.dll", true),
             ("p-1.whl!p/cublas.cp312-win_amd64.pyd", false),
+            ("p-1.whl!p/lib/libcublasLt-1a2b3c4d.so.13", true),
+            ("p-1.whl!p/libcublas_ops.so", false),
+            ("p-1.whl!p/libnpp_filters.so", false),
+            ("p-1.whl!p/cudnn_frontend64_1.dll", false),
+            ("nccl_tools-1.whl!p/libnccl.so.2", true),
+            ("cudnn-9.1-h1.conda!lib/libcudnn_ops.so.9", false),
             ("p-1.whl!p/_C.so", false),
             ("p.libs/p-1.whl!p/_C.so", false),
             ("build/.libs/libk.so", false),

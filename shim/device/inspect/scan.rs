@@ -120,24 +120,27 @@ pub struct Scan {
     pub packages: Vec<String>,
     exclude: GlobSet,
     own: GlobSet,
+    /// Whether to read the names of functions, by which a later release is compared with this one.
+    names_kernels: bool,
 }
 
 impl Scan {
     /// A scan that passes over the files and members that `exclude` matches, by path or by name, and takes none
     /// that `own` matches for vendored.
-    pub fn new(exclude: GlobSet, own: GlobSet) -> Self {
-        Self { exclude, own, ..Self::default() }
+    pub fn new(exclude: GlobSet, own: GlobSet, names_kernels: bool) -> Self {
+        Self { exclude, own, names_kernels, ..Self::default() }
     }
 
     pub fn own_libraries(&self) -> impl Iterator<Item = &Library> {
         self.libraries.iter().filter(|library| !library.is_vendored)
     }
 
-    /// Reads what a compiler wrote, if it is of a format in which device code can be compressed.
+    /// Reads what a build wrote, if it is of a format in which device code can be compressed.
     pub fn of_output(path: &Path) -> Self {
         let head = || Span::of_file(&open(path)?)?.head(FileFormat::SIGNATURE);
+        let is_known = |head: &[u8]| matches!(FileFormat::of_found(head, &with_slashes(path)), Ok(Some(_)));
         let mut scan = Self::default();
-        if head().is_ok_and(|head| FileFormat::of(&head).is_some() && !elf::is_for_gpu(&head)) {
+        if head().is_ok_and(|head| is_known(&head) && !elf::is_for_gpu(&head)) {
             scan.add(path);
         }
         scan
@@ -292,7 +295,7 @@ impl Scan {
     }
 
     fn library(&mut self, name: &str, span: Span, format: FileFormat, folder: Option<&Path>) -> Result<()> {
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory { names_kernels: self.names_kernels, ..Inventory::default() };
         match format {
             FileFormat::Code(code) => code.read(span, &mut inventory)?,
             _ => archive::read(span, folder, &mut inventory)?,

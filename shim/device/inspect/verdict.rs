@@ -40,7 +40,9 @@ impl Checks {
         if !missing.is_empty() {
             faults.push(format!("{name} lacks {}; it has {present}", missing.join(", ")));
         }
-        let is_unserved = |gpu: &&GpuModel| inventory.containers > 0 && inventory.containers_for(gpu) == 0;
+        let is_unserved = |gpu: &&GpuModel| {
+            inventory.containers > 0 && !inventory.parts.iter().any(|part| part.runs_on(gpu))
+        };
         let unserved: Vec<_> = self.gpus.iter().filter(is_unserved).map(GpuModel::to_string).collect();
         if !unserved.is_empty() {
             faults.push(format!("{name} does not run on {}; it has {present}", unserved.join(", ")));

@@ -1,0 +1,91 @@
+//! Whether some part of a library has lost an architecture, although another part may still have it.
+//!
+//! A part is a container, and so one source file. Real libraries build some for one architecture only, and gain
+//! and lose files between releases. Neither is a loss.
+
+use std::collections::HashMap;
+
+use super::arch::WantedArch;
+use super::inventory::Container;
+
+/// The device code of one library of an earlier release, or of several together.
+#[derive(Clone, Default)]
+pub struct EarlierCode {
+    pub containers: u64,
+    /// Each architecture that must be kept, with how many containers had it.
+    pub archs: Vec<(WantedArch, u64)>,
+    /// Empty in a listing that has only the counts.
+    pub parts: Vec<EarlierPart>,
+}
+
+#[derive(Clone)]
+pub struct EarlierPart {
+    pub archs: Vec<WantedArch>,
+    /// The digests of a few of its functions' names.
+    pub kernels: Vec<u64>,
+}
+
+impl EarlierCode {
+    pub fn add(&mut self, more: &Self) {
+        self.containers = self.containers.saturating_add(more.containers);
+        self.parts.extend(more.parts.iter().cloned());
+        for (arch, count) in &more.archs {
+            match self.archs.iter_mut().find(|(known, _)| known == arch) {
+                Some((_, sum)) => *sum = sum.saturating_add(*count),
+                None => self.archs.push((arch.clone(), *count)),
+            }
+        }
+    }
+
+    /// Each architecture that some of the code has lost, with how many of the `present` containers have it.
+    pub fn partial_losses(&self, present: &[&Container]) -> Vec<(&WantedArch, u64)> {
+        let mut holders = HashMap::<u64, Vec<&Container>>::new();
+        for container in present {
+            container.kernels.iter().for_each(|kernel| holders.entry(*kernel).or_default().push(container));
+        }
+        let lost = self.archs.iter().filter_map(|&(ref arch, had)| {
+            let having = present.iter().filter(|container| container.meets(arch)).count() as u64;
+            let parts = || self.parts.iter().filter(|part| part.archs.contains(arch));
+            let more_lack_it = present.len() as u64 - having > self.containers.saturating_sub(had);
+            let is_lost = parts().any(|part| part.has_lost(arch, &holders))
+                || having < had
+                    && (more_lack_it || parts().any(|part| self.has_vanished(part, present, &holders)));
+            is_lost.then_some((arch, having))
+        });
+        lost.collect()
+    }
+
+    /// Whether a part was built for only some architectures, and neither its functions nor any part that is built
+    /// as it was are left. That is how a build loses its Hopper kernels when its list loses Hopper.
+    fn has_vanished(
+        &self,
+        part: &EarlierPart,
+        present: &[&Container],
+        holders: &HashMap<u64, Vec<&Container>>,
+    ) -> bool {
+        let is_special = self.parts.iter().any(|other| other.archs.len() > part.archs.len());
+        let is_alike = |container: &&Container| {
+            self.archs.iter().all(|(arch, _)| container.meets(arch) == part.archs.contains(arch))
+        };
+        is_special && !part.is_among(holders) && !present.iter().any(is_alike)
+    }
+}
+
+impl EarlierPart {
+    /// Files may share a few functions from a header, so most of them must be found.
+    fn is_among(&self, holders: &HashMap<u64, Vec<&Container>>) -> bool {
+        2 * self.kernels.iter().filter(|kernel| holders.contains_key(kernel)).count() > self.kernels.len()
+    }
+
+    /// Whether its functions are still there, and one of them is no longer built for `arch`.
+    fn has_lost(&self, arch: &WantedArch, holders: &HashMap<u64, Vec<&Container>>) -> bool {
+        let mut found = self.kernels.iter().filter_map(|kernel| holders.get(kernel));
+        self.is_among(holders) && found.any(|containers| !containers.iter().any(|it| it.meets(arch)))
+    }
+}
+
+/// The functions by which a container is known again.
+pub fn sample(container: &Container) -> Vec<u64> {
+    const SIZE: usize = 5;
+    container.kernels.iter().copied().take(SIZE).collect()
+}
