@@ -1,14 +1,17 @@
 //! `compress_device_code`: the flags that it adds, and the checks that they took effect.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, fs};
 
 use anyhow::{Result, anyhow, bail};
 use jobserver_broker::model::RawPath;
+use platform::files::FileId;
 use serde::{Deserialize, Serialize};
 
 use super::inspect::{Scan, raw_code};
+use super::{places, products};
 use crate::console::{count, plain, say};
 use crate::context::{Session, SharedList, queries};
 use crate::toolchain::{CompilerCall, Compression, Role, Toolchain, Work, version_in};
@@ -22,10 +25,14 @@ enum CompressionNote {
     /// A compile or link was given the flags.
     Compressed,
     Failed(String),
-    /// A source with device code, and the compiler that built it past the shims.
-    Bypassed(String, RawPath),
-    /// The output of a link or host compile that bypassed the shims, and may have taken in raw code.
-    Unchecked(RawPath),
+    /// A compile of device code that no shim has seen.
+    Unreached {
+        source: String,
+        compiler: RawPath,
+        output: Option<RawPath>,
+    },
+    /// A directory in which the build works, and so may leave what it makes, and when it began to.
+    Place(RawPath, SystemTime),
 }
 
 const NOTES: SharedList<CompressionNote> = SharedList::new("compression");
@@ -33,6 +40,9 @@ const NOTES: SharedList<CompressionNote> = SharedList::new("compression");
 /// Called before every compile and link that is not a probe. An error fails it.
 pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
     let Some(compress) = session.settings.compress_device_code else { return Ok(call) };
+    if compress {
+        note_places(session, &call);
+    }
     let Some(compression) = (call.toolchain.compression)(&call) else { return Ok(call) };
     if compress {
         if let Some(flag) = compression.defeated_by(&call) {
@@ -56,11 +66,26 @@ pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
     Ok(others.with_more(compression.flags(compress)))
 }
 
-/// Called after one has succeeded. An error fails it.
+/// What was at a call's output before the call ran.
+#[derive(PartialEq)]
+pub struct EarlierOutput(Option<(Option<FileId>, SystemTime, u64)>);
+
+impl EarlierOutput {
+    pub fn of(session: &Session, call: &CompilerCall) -> Self {
+        let edition = || {
+            let (path, facts) = (call.product(), fs::metadata(call.product()).ok()?);
+            Some((FileId::at(path), facts.modified().ok()?, facts.len()))
+        };
+        Self((session.settings.compress_device_code == Some(true)).then(edition).flatten())
+    }
+}
+
+/// Called after a compile or link has succeeded. An error fails it.
 ///
-/// The output is read at once, since pip deletes its build directory before the run ends.
-pub fn after(session: &Session, call: &CompilerCall) -> Result<()> {
-    if session.settings.compress_device_code != Some(true) {
+/// The output is read at once, since pip deletes its build directory before the run ends. A file that the call has
+/// not changed is not its output, whatever its flags seem to say.
+pub fn after(session: &Session, call: &CompilerCall, earlier: &EarlierOutput) -> Result<()> {
+    if session.settings.compress_device_code != Some(true) || EarlierOutput::of(session, call) == *earlier {
         return Ok(());
     }
     let Some(output) = output(call) else { return Ok(()) };
@@ -75,11 +100,19 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
     if session.settings.compress_device_code != Some(true) {
         return;
     }
+    note_places(session, call);
     if call.work == Work::Compile && (call.toolchain.compression)(call).is_some() {
-        session
-            .tell_supervisor(NOTES, &CompressionNote::Bypassed(name(call), RawPath(call.compiler.clone())));
-    } else if let Some(output) = &call.output {
-        session.tell_supervisor(NOTES, &CompressionNote::Unchecked(RawPath(output.clone())));
+        let (compiler, output) = (RawPath(call.compiler.clone()), output(call).map(RawPath));
+        session.tell_supervisor(NOTES, &CompressionNote::Unreached { source: name(call), compiler, output });
+    }
+}
+
+/// The directories in which a call works. A temporary file's is everybody's, so there only the file counts.
+fn note_places(session: &Session, call: &CompilerCall) {
+    let output = call.product();
+    let folder = output.parent().filter(|&folder| folder != env::temp_dir()).unwrap_or(&output);
+    for place in [&call.cwd, folder] {
+        session.tell_supervisor(NOTES, &CompressionNote::Place(RawPath(place.to_owned()), SystemTime::now()));
     }
 }
 
@@ -88,42 +121,62 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
 /// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
 pub fn after_run(session: &Session) -> Result<()> {
     let notes = session.take_notes(NOTES);
-    let (mut faults, mut bypassed) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    let is_on = session.settings.compress_device_code == Some(true);
+    let (mut faults, mut unreached) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    let mut places = if is_on { named_places() } else { BTreeSet::new() };
+    let run_began = session.build.owned_since.map(|since| UNIX_EPOCH + Duration::from_millis(since.unix.0));
+    let mut began = run_began.unwrap_or_else(SystemTime::now);
     for note in &notes {
         match note {
             CompressionNote::Compressed => {}
             CompressionNote::Failed(fault) => faults.push(fault.clone()),
-            CompressionNote::Bypassed(source, compiler) => {
-                _ = bypassed.entry(&compiler.0).or_default().insert(plain(source))
+            // Its own flags may have compressed it. An output that is gone may be in anything.
+            CompressionNote::Unreached { output: Some(output), .. }
+                if output.is_file() && fault(output).is_none() => {}
+            CompressionNote::Unreached { source, compiler, .. } => {
+                _ = unreached.entry(&compiler.0).or_default().insert(plain(source))
             }
-            CompressionNote::Unchecked(output) => faults.extend(fault(output)),
+            CompressionNote::Place(place, since) => {
+                places.insert(place.0.clone());
+                began = began.min(*since);
+            }
         }
     }
-    let of_compilers = bypassed.into_iter().map(|(compiler, sources)| {
+    let of_compilers = unreached.into_iter().map(|(compiler, sources)| {
         let verb = if sources.len() == 1 { "was" } else { "were" };
         format!(
-            "{} {verb} built by {}, which bypasses the shims and so is not told to compress; call it by its bare \
-            name, or put `ramjob` in front",
+            "{} {verb} built by {}, which bypasses the shims and so is not told to compress; put `ramjob` in front \
+            of it",
             Vec::from_iter(sources).join(", "),
             compiler.display()
         )
     });
     faults.splice(..0, of_compilers);
+    for product in products::find(&places, began) {
+        faults.extend(fault(&product).inspect(|_| products::reject(&product)));
+    }
     match faults.split_first() {
         Some((first, [])) => bail!("{first}; {OPT_OUT}"),
         Some((first, rest)) => bail!("{first} (and {}); {OPT_OUT}", count(rest.len(), "more fault")),
         None => {}
     }
     let is_a_run = session.build.owned_since.is_some();
-    if is_a_run
-        && session.settings.compress_device_code == Some(true)
-        && !notes.contains(&CompressionNote::Compressed)
-    {
+    if is_a_run && is_on && !notes.contains(&CompressionNote::Compressed) {
         say(format_args!(
             "compress_device_code is on, but no device code was compiled; files that were up to date stay as they are"
         ));
     }
     Ok(())
+}
+
+/// The working directory, and whatever the words of this process's command may name, as in `-C DIR`, `-wDIR` or
+/// `PREFIX=DIR`.
+fn named_places() -> BTreeSet<PathBuf> {
+    let (cwd, words) = (env::current_dir().unwrap_or_default(), Vec::from_iter(env::args_os()));
+    places::named_by(&cwd, &words)
+        .into_iter()
+        .filter(|place| *place == cwd || *place != env::temp_dir())
+        .collect()
 }
 
 fn refusal(session: &Session, fault: String) -> anyhow::Error {
@@ -178,7 +231,8 @@ fn fault(output: &Path) -> Option<String> {
     if let Some(file) = scan.unreadable.first() {
         return Some(format!("{name} cannot be checked for raw device code: {:#}", file.error));
     }
-    let raw = raw_code(&scan.libraries.first()?.inventory)?;
+    let (name, raw) =
+        scan.own_libraries().find_map(|it| Some((plain(&it.name), raw_code(&it.inventory)?)))?;
     Some(format!(
         "{name} holds {raw}; rebuild the objects and static libraries that were made without compression"
     ))

@@ -43,6 +43,7 @@ pub const OFFLOAD: Compression = Compression {
     to_fatbinary: &[],
     brackets: MAY_BE_UNUSED,
     oldest: None,
+    packs_preprocessed: true,
 };
 
 /// For CUDA, where clang runs NVIDIA's fatbinary itself.
@@ -53,6 +54,7 @@ const CUDA: Compression = Compression {
     to_fatbinary: &["-Xcuda-fatbinary"],
     brackets: MAY_BE_UNUSED,
     oldest: None,
+    packs_preprocessed: false,
 };
 
 /// Which kind of device code a call makes depends on its language.

@@ -17,6 +17,8 @@ pub struct Compression {
     pub brackets: Option<[&'static str; 2]>,
     /// The oldest version that can compress. Where vendors number as they please, the compiler is tried.
     pub oldest: Option<[u32; 2]>,
+    /// Whether its flags compress the output of `-E` too, in which a cache then finds no header.
+    pub packs_preprocessed: bool,
 }
 
 impl Compression {

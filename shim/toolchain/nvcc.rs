@@ -40,6 +40,7 @@ const ON_UNIX: Toolchain = Toolchain {
         (Role::OtherCode, &["-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin"]),
         (Role::PartialLink, &["-dlink", "--device-link", "-lib", "--lib"]),
         (Role::Output, &["--output-file"]),
+        (Role::OutputDir, &["-odir", "--output-directory"]),
         (Role::Language, &["--x"]),
         (Role::Define, &["--define-macro"]),
         (Role::IncludeDir, &["--include-path", "--system-include"]),
@@ -84,6 +85,7 @@ const COMPRESSION: Compression = Compression {
     to_fatbinary: &["-Xfatbin", "--fatbin-options"],
     brackets: None,
     oldest: Some([12, 8]),
+    packs_preprocessed: false,
 };
 
 /// Builds take the directory above that of `program` for the toolkit, unless one of `home_variables` is set.

@@ -44,7 +44,9 @@ impl CompilerCall {
             self.values(Role::DepfileTarget).iter().map(|name| name.as_bytes().to_vec()).collect();
         targets.extend(self.values(Role::DepfileQuotedTarget).into_iter().map(escaped));
         if targets.is_empty() {
-            targets.extend(self.values(Role::Output).pop().or(self.product().file_name()).map(escaped));
+            let folder = Path::new(self.values(Role::OutputDir).pop().unwrap_or_default());
+            let implied = folder.join(self.product().file_name().unwrap_or_default());
+            targets.push(escaped(self.values(Role::Output).pop().unwrap_or(implied.as_os_str())));
         }
         Some(Depfile { path, targets, phony: self.has(Role::DepfilePhony) })
     }

@@ -51,11 +51,17 @@ impl CompilerCall {
     pub fn preprocessing_into(&self, file: &Path, scratch: &Path) -> Self {
         let is_in_the_way =
             |it: &CallOption<'_>| it.is(Role::Output) || it.is(Role::Object) || it.flag == "-P";
-        let plain = self.without(scratch, is_in_the_way);
+        let plain = self.without(scratch, is_in_the_way).with_readable_preprocessing(scratch);
         match self.toolchain.syntax {
             Syntax::Gcc => plain.with_more(["-E", "-w", "-o"]).with_more([file]),
             Syntax::Cl | Syntax::Link => plain.with_more(["/P".into(), joined("/Fi", file)]),
         }
+    }
+
+    /// The same call without the flags that would compress its preprocessor's output.
+    pub fn with_readable_preprocessing(&self, scratch: &Path) -> Self {
+        let packing = (self.toolchain.compression)(self).filter(|it| it.packs_preprocessed);
+        self.without(scratch, |option| packing.is_some_and(|it| it.replaced.contains(&option.flag)))
     }
 
     /// The words that have it write its output to `file`.

@@ -83,6 +83,14 @@ impl CompilerCall {
         self
     }
 
+    /// The response files whose words are in [`Self::expanded`], for a call in gcc's syntax.
+    pub fn response_files(&self) -> Vec<PathBuf> {
+        let variables =
+            self.toolchain.flag_variables.into_iter().flatten().filter_map(|name| self.variable(name));
+        let more: Vec<_> = variables.flat_map(|text| self.toolchain.split(text.as_encoded_bytes())).collect();
+        response::expand_and_list(self.args.iter().chain(&more), self.toolchain, &self.cwd).1
+    }
+
     pub fn options(&self) -> impl Iterator<Item = CallOption<'_>> {
         options::options(&self.expanded, self.toolchain)
     }
@@ -117,7 +125,8 @@ impl CompilerCall {
 
     /// The output, or else the program that a link makes by default.
     pub fn product(&self) -> PathBuf {
-        self.absolute(self.output.as_deref().unwrap_or(Path::new("a.out")))
+        let default = || Path::new(self.values(Role::OutputDir).pop().unwrap_or_default()).join("a.out");
+        self.absolute(self.output.clone().unwrap_or_else(default))
     }
 
     pub fn makes_objects(&self) -> bool {
@@ -245,6 +254,14 @@ mod tests {
             ["-c x/a.cu -o a.o", "-c x/a.cu -oa.o", "-c x/a.cu --output-file=a.o", "-c x/a.cu -odir ."]
         {
             assert_eq!(parse("nvcc", line).output.unwrap(), Path::new("/src/a.o"), "{line}");
+        }
+        for (line, product) in [
+            ("-c x/a.cu -odir out", "/src/out/a.o"),
+            ("-c x/a.cu --output-directory=/out", "/out/a.o"),
+            ("-c x/a.cu -odir out -o b.o", "/src/b.o"),
+            ("x/a.cu -odir out", "/src/out/a.out"),
+        ] {
+            assert_eq!(parse("nvcc", line).product(), Path::new(product), "{line}");
         }
         assert_eq!(parse("g++", "-S a.cpp -o -").output, None);
     }

@@ -43,6 +43,8 @@ pub enum Role {
     PartialLink,
     SharedLink,
     Output,
+    /// Where the output goes, unless a flag names it.
+    OutputDir,
     /// Names the file for debug information, which is written only if another flag asks for it.
     DebugDatabase,
     /// Its value is a source, whatever the suffix.

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use platform::command_line;
@@ -21,6 +21,16 @@ pub fn expand<'a>(
     toolchain: &Toolchain,
     cwd: &Path,
 ) -> Vec<OsString> {
+    expand_and_list(args, toolchain, cwd).0
+}
+
+/// The same words, and the files that they were read from.
+pub fn expand_and_list<'a>(
+    args: impl DoubleEndedIterator<Item = &'a OsString>,
+    toolchain: &Toolchain,
+    cwd: &Path,
+) -> (Vec<OsString>, Vec<PathBuf>) {
+    let mut listed = Vec::new();
     let mut pending: Vec<_> = args.rev().cloned().collect();
     let (mut expanded, mut files_left) = (Vec::new(), MOST_FILES);
     while let Some(word) = pending.pop() {
@@ -42,7 +52,7 @@ pub fn expand<'a>(
                 list.map(|list| list.split(|&byte| byte == b',').collect())
             }
         };
-        let texts = files.filter(|_| files_left > 0).and_then(|files| {
+        let texts = files.as_ref().filter(|_| files_left > 0).and_then(|files| {
             let read = |file: &&[u8]| ResponseFile::read(&cwd.join(OsStr::from_bytes(file)), toolchain);
             files.iter().map(read).collect::<Option<Vec<_>>>()
         });
@@ -51,10 +61,11 @@ pub fn expand<'a>(
             continue;
         };
         files_left -= 1;
+        listed.extend(files.into_iter().flatten().map(|file| cwd.join(OsStr::from_bytes(file))));
         pending.truncate(pending.len() - usize::from(separate));
         pending.extend(texts.iter().flat_map(|file| toolchain.split(&file.text)).rev());
     }
-    expanded
+    (expanded, listed)
 }
 
 pub struct ResponseFile {

@@ -56,7 +56,7 @@ impl Work {
             return microsoft::read_work(args, toolchain, cwd);
         }
         let (mut sources, mut others, mut output, mut roles) = (Vec::new(), Vec::new(), None, Vec::new());
-        let (null, mut has_language) = (Path::new(files::NULL_DEVICE), false);
+        let (null, mut has_language, mut folder) = (Path::new(files::NULL_DEVICE), false, Path::new(""));
         for CallOption { flag, value, .. } in options(args, toolchain) {
             match (Role::of(flag), value.map(Path::new)) {
                 (_, Some(file)) if flag.is_empty() && file != null => {
@@ -68,6 +68,7 @@ impl Work {
                     }
                 }
                 (Some(Role::Output), file) => output = file,
+                (Some(Role::OutputDir), Some(dir)) => folder = dir,
                 (Some(Role::Language), language) => has_language = language != Some(Path::new("none")),
                 _ if flag.starts_with("-x") && !flag.starts_with("-xHost") => has_language = flag != "-xnone",
                 (role, _) => roles.extend(role),
@@ -91,7 +92,7 @@ impl Work {
         };
         let suffix = if toolchain.is_for_windows { "obj" } else { "o" };
         let implied = || match &sources[..] {
-            [source] if has(Role::Object) => Some(Path::new(source.file_name()?).with_extension(suffix)),
+            [source] if has(Role::Object) => Some(folder.join(source.file_name()?).with_extension(suffix)),
             _ => None,
         };
         let output = output.map(Path::to_owned).or_else(implied).filter(|file| !files::is_stdout(file));
