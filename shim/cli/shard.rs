@@ -48,6 +48,9 @@ enum ShardAction {
     /// What ccache runs to take in an object, where there is no POSIX shell
     #[command(hide = true)]
     Copy { words: Vec<OsString> },
+    /// What outlives a shard's supervisor, to clear up if that is killed
+    #[command(hide = true)]
+    Inherit { folder: PathBuf, run: String },
     /// What the placeholder of a program runs
     #[command(hide = true)]
     Revive {
@@ -111,6 +114,7 @@ pub fn run(args: ShardArgs) -> Result<ExitCode> {
         ShardAction::Copy { .. } => {
             std::io::Write::write_all(&mut std::io::stdout(), &shard::copy_parcel()?)?
         }
+        ShardAction::Inherit { folder, run } => shard::inherit(&folder, &run)?,
         ShardAction::Revive { shared, id, args } => {
             return shard::build_on_demand(&shared, &id, &args).map(exit::like);
         }

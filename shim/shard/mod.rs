@@ -5,6 +5,7 @@
 //!
 //! The processes of one sharded build keep what they share in one directory, called `shared` throughout.
 
+pub mod build_size;
 mod placeholder;
 pub mod plan;
 mod run;
@@ -12,7 +13,7 @@ mod store;
 mod text;
 
 pub use self::placeholder::running_program;
-pub use self::run::{after_run, before_run, build_on_demand, compile};
+pub use self::run::{after_command, after_run, before_run, build_on_demand, compile, inherit};
 pub use self::store::copy_parcel;
 
 /// The variable that holds the shared directory within a sharded build. It is empty for compiles that must

@@ -18,19 +18,21 @@ use platform::files;
 use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
+use super::journal::{self, Journal};
 use super::windows;
 use crate::context::{SharedList, SharedMap, nesting};
 use crate::shard::text;
 use crate::toolchain::CompilerCall;
 
 const BLANK_ID: &str = "????????????????";
-const SCRIPT_START: &str = "#!/bin/sh\n# ramjob-shard-placeholder-";
+pub const THIN_ARCHIVE_START: &[u8] = b"!<thin>\n";
+pub const SCRIPT_START: &str = "#!/bin/sh\n# ramjob-shard-placeholder-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PlaceholderKind {
     Object,
     Library,
-    /// A script, or on Windows a copy of ramjob, that really builds the program if the build runs it.
+    /// A program that really builds the program if the build runs it.
     Program,
     /// A link to nothing. setuptools goes on to its next extension, but cannot pack or install this one.
     DanglingLink,
@@ -50,6 +52,8 @@ pub struct Recipe {
 pub const RECIPES: SharedMap<Recipe> = SharedMap::new("recipe");
 /// By compiler and kind: a binary of which every such placeholder is a copy.
 const TEMPLATE: SharedMap<RawPath> = SharedMap::new("template");
+/// Its file's date is when the first placeholder was written.
+const FIRST: SharedMap<()> = SharedMap::new("first-placeholder");
 /// What this shard has written into the build tree, and removes when it ends.
 pub const OUTPUTS: SharedList<RawPath> = SharedList::new("outputs");
 
@@ -57,11 +61,31 @@ pub const OUTPUTS: SharedList<RawPath> = SharedList::new("outputs");
 pub struct Placeholders<'a> {
     shared: &'a Path,
     mark: String,
+    /// Where an output is noted before it is written. `None` where the supervisor watches, and notes it.
+    journal: Option<Journal>,
+}
+
+pub fn mark_of(run: &str) -> String {
+    format!("ramjob-shard-placeholder-{run}-")
 }
 
 impl<'a> Placeholders<'a> {
-    pub fn new(shared: &'a Path, run: &str) -> Self {
-        Self { shared, mark: format!("ramjob-shard-placeholder-{run}-") }
+    pub fn new(shared: &'a Path, run: &str, journal: Option<Journal>) -> Self {
+        Self { shared, mark: mark_of(run), journal }
+    }
+
+    pub fn mark(&self) -> &str {
+        &self.mark
+    }
+
+    pub fn first_written(&self) -> Option<SystemTime> {
+        fs::metadata(FIRST.file(self.shared, "")).and_then(|facts| facts.modified()).ok()
+    }
+
+    /// Call it before the shard writes `output`, be that a placeholder or one of its own objects.
+    pub fn claim(&self, output: &Path) -> Result<()> {
+        self.journal.iter().try_for_each(|journal| journal.note(&journal::name_for(output)))?;
+        OUTPUTS.add(self.shared, &RawPath(output.to_owned()))
     }
 
     pub fn write(&self, call: &CompilerCall, kind: PlaceholderKind, is_link: bool) -> Result<()> {
@@ -72,13 +96,14 @@ impl<'a> Placeholders<'a> {
         let (compiler, args) =
             (raw(&call.compiler), call.expanded.iter().map(|arg| raw(arg.as_ref())).collect());
         RECIPES.put(self.shared, &id, &Recipe { kind, is_link, compiler, args, cwd: raw(&call.cwd) })?;
+        FIRST.once(self.shared, "", || Ok(()))?;
         let object_for_windows = || windows::object(&format!("{}{id}", self.mark));
         if kind == PlaceholderKind::Library && call.toolchain.is_for_windows {
             self.create(&windows::import_library(call), &object_for_windows(), false)?;
         }
         let content = match kind {
             PlaceholderKind::DanglingLink => {
-                OUTPUTS.add(self.shared, &raw(output))?;
+                self.claim(output)?;
                 let _ = fs::remove_file(output);
                 return Ok(files::symlink(nowhere(call, &format!("{}{id}", self.mark)), output)?);
             }
@@ -86,15 +111,18 @@ impl<'a> Placeholders<'a> {
                 windows::program(&self.mark, &id, self.shared)?
             }
             _ if windows::suits(call) => object_for_windows(),
-            PlaceholderKind::Program => self.script(&id)?,
-            PlaceholderKind::Library => self.binary(call, "-shared", &id)?,
-            PlaceholderKind::Object => self.binary(call, "-c", &id)?,
+            // `strip` refuses a script. But some targets have no C library, and macOS refuses a patched program.
+            PlaceholderKind::Program => match self.binary(call, kind, &id) {
+                Ok(program) if program.starts_with(&object::elf::ELFMAG) => program,
+                _ => self.script(&id)?,
+            },
+            PlaceholderKind::Library | PlaceholderKind::Object => self.binary(call, kind, &id)?,
         };
         self.create(output, &content, kind != PlaceholderKind::Object)
     }
 
     fn create(&self, output: &Path, content: &[u8], is_program: bool) -> Result<()> {
-        OUTPUTS.add(self.shared, &RawPath(output.to_owned()))?;
+        self.claim(output)?;
         let _ = fs::remove_file(output);
         let create = || {
             let mut file = files::create_new(output, is_program)?;
@@ -123,35 +151,66 @@ impl<'a> Placeholders<'a> {
     }
 
     /// The build's own compiler makes the first of each kind, so it suits the build's target.
-    fn binary(&self, call: &CompilerCall, mode_flag: &str, id: &str) -> Result<Vec<u8>> {
+    fn binary(&self, call: &CompilerCall, kind: PlaceholderKind, id: &str) -> Result<Vec<u8>> {
         let compiler = call.host_compiler().unwrap_or_else(|| call.compiler.clone());
-        let name = compiler.join(mode_flag);
+        let name = compiler.join(format!("{kind:?}"));
         let template: RawPath =
-            TEMPLATE.once(self.shared, &name, || self.template(&compiler, mode_flag, &name))?;
+            TEMPLATE.once(self.shared, &name, || self.template(&compiler, kind, &name))?;
         let mut bytes = fs::read(template)?;
-        let at = memchr::memmem::find(&bytes, BLANK_ID.as_bytes());
+        let at = memchr::memmem::find(&bytes, format!("{}{BLANK_ID}", self.mark).as_bytes());
         let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
-        bytes[at..at + id.len()].copy_from_slice(id.as_bytes());
+        bytes[at + self.mark.len()..][..id.len()].copy_from_slice(id.as_bytes());
         Ok(bytes)
     }
 
-    fn template(&self, compiler: &Path, mode_flag: &str, name: &Path) -> Result<RawPath> {
-        let [source, binary] =
-            ["c", "bin"].map(|suffix| TEMPLATE.file(self.shared, name).with_extension(suffix));
-        // A constructor survives stripping and the linker's garbage collection, and so does its message.
-        let code = format!(
+    fn code(&self, kind: PlaceholderKind) -> Result<String> {
+        let escaped = |path: &Path| -> String {
+            path.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect()
+        };
+        let (ramjob, shared, id_at) =
+            (escaped(&files::own_program()?), escaped(self.shared), self.mark.len());
+        let body = if kind == PlaceholderKind::Program {
+            format!(
+                r#"int main(int count, char **given) {{
+  char *words[count + 6];
+  int at;
+  words[0] = "{ramjob}", words[1] = "shard", words[2] = "revive";
+  words[3] = "{shared}", words[4] = mark + {id_at}, words[5] = "--";
+  for (at = 1; at <= count; at++) words[at + 5] = given[at];
+  execv(words[0], words);
+  refuse();
+}}"#
+            )
+        } else {
+            // A constructor survives stripping and the linker's garbage collection, and so does its message.
+            "__attribute__((constructor)) static void on_load(void) { refuse(); }".to_owned()
+        };
+        Ok(format!(
             r#"extern int dprintf(int, const char *, ...);
+extern int execv(const char *, char *const *);
 extern void _exit(int);
-__attribute__((constructor)) static void refuse(void) {{
-  dprintf(2, "ramjob: this code was left out by a shard (%s); build with --assemble\n", "{}{BLANK_ID}");
+static char mark[] = "{}{BLANK_ID}";
+static void refuse(void) {{
+  dprintf(2, "ramjob: this code was left out by a shard (%s); build with --assemble\n", mark);
   _exit(70);
 }}
+{body}
 "#,
             self.mark
-        );
-        fs::write(&source, code)?;
+        ))
+    }
+
+    fn template(&self, compiler: &Path, kind: PlaceholderKind, name: &Path) -> Result<RawPath> {
+        let [source, binary] =
+            ["c", "bin"].map(|suffix| TEMPLATE.file(self.shared, name).with_extension(suffix));
+        fs::write(&source, self.code(kind)?)?;
+        let mode = match kind {
+            PlaceholderKind::Object => Some("-c"),
+            PlaceholderKind::Library => Some("-shared"),
+            _ => None,
+        };
         let mut command = Command::new(compiler);
-        command.args(["-x", "c", "-fPIC", "-w", mode_flag]).arg(&source).arg("-o").arg(&binary);
+        command.args(["-x", "c", "-fPIC", "-w"]).args(mode).arg(&source).arg("-o").arg(&binary);
         // It is no part of the build, so it is neither counted nor made to wait behind real compiles.
         let output = nesting::mark_inside(&mut command).stdin(Stdio::null()).output();
         let output = output.with_context(|| format!("cannot run {}", compiler.display()))?;
@@ -177,34 +236,8 @@ fn nowhere(link: &CompilerCall, name: &str) -> PathBuf {
     object.map_or_else(|| link.cwd.join(name), |object| link.absolute(object).with_file_name(name))
 }
 
-/// The formats of file that can hold a placeholder, known by their first bytes. A log that merely quotes the
-/// mark is none of them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ContainerFormat {
-    Plain,
-    Archive,
-    Zip,
-}
-
-impl ContainerFormat {
-    pub const START: usize = SCRIPT_START.len();
-
-    pub fn of(start: &[u8]) -> Option<Self> {
-        let kinds: [(&[u8], _); 10] = [
-            (b"\x7fELF", Self::Plain),
-            (SCRIPT_START.as_bytes(), Self::Plain),
-            // On Windows: programs and DLLs, objects for x86-64 and Arm, large objects, and placeholders.
-            (b"MZ", Self::Plain),
-            (b"\x64\x86", Self::Plain),
-            (b"\x64\xaa", Self::Plain),
-            (b"\0\0\xff\xff", Self::Plain),
-            (&windows::OBJECT_START, Self::Plain),
-            (b"!<arch>\n", Self::Archive),
-            (b"!<thin>\n", Self::Archive),
-            (b"PK\x03\x04", Self::Zip),
-        ];
-        kinds.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, kind)| kind)
-    }
+pub fn is_archive(start: &[u8]) -> bool {
+    start.starts_with(b"!<arch>\n") || start.starts_with(THIN_ARCHIVE_START)
 }
 
 /// The content of each member of a static library.

@@ -1,7 +1,7 @@
 //! Really building a program whose placeholder the build has run, such as a code generator.
 //!
 //! Which programs a build runs on itself cannot be known beforehand. So every program that lacks an
-//! object is a script that leads here, and only those that are run cost a shard anything.
+//! object is a placeholder that leads here, and only those that are run cost a shard anything.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::RawPath;
 use platform::text::OsStrExt;
 
-use super::file::{ContainerFormat, PlaceholderKind, Placeholders, RECIPES, Recipe};
+use super::file::{PlaceholderKind, Placeholders, RECIPES, Recipe};
 use super::{file, linkage, windows};
 use crate::context::{SharedMap, shims};
 use crate::shard::SHARED_VARIABLE;
@@ -83,7 +83,7 @@ impl OnDemand<'_> {
     fn real_input(&self, input: &Path, link: &CompilerCall) -> Result<Option<PathBuf>> {
         let bytes = fs::read(input)
             .or_else(|_| Ok::<_, std::io::Error>(fs::read_link(input)?.as_os_str().as_bytes().to_vec()))?;
-        if ContainerFormat::of(&bytes) == Some(ContainerFormat::Archive) {
+        if file::is_archive(&bytes) {
             return self.real_archive(input, &bytes, link);
         }
         let Some(id) = self.placeholders.id_in(&bytes) else { return Ok(None) };

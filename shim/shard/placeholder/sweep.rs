@@ -1,109 +1,129 @@
-//! Finding the files that hold a placeholder, such as archives and wheels, so that they can be removed.
+//! Clearing up after a shard. Each file that holds a placeholder goes, and what it has replaced comes back.
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use jobserver_broker::model::digest;
+use anyhow::{Result, ensure};
 use platform::files::{self, FileId};
-use platform::text::OsStrExt;
 
-use super::file::{self, ContainerFormat, Placeholders};
-use crate::context::SharedMap;
+use super::file::{self, OUTPUTS};
+use super::incomplete::Incomplete;
+use super::journal::{self, Journal};
+use super::search::{self, Finding};
+use crate::console::some;
 
-/// How far another file system's clock may be behind.
-const CLOCK_SLACK: Duration = Duration::from_secs(10);
-
-/// By path and by content: the objects of a build that selects its own sources.
-const SELECTED: SharedMap<bool> = SharedMap::new("selected");
-
-/// The test for a file that lacks something which only another shard builds.
-pub struct Incomplete<'a> {
-    pub placeholders: Placeholders<'a>,
-    pub shared: &'a Path,
-    pub began: SystemTime,
+/// What a sweep has taken away, beyond what the shard itself wrote.
+pub struct Swept {
+    /// The build had copied or packed a placeholder, other than into a static library.
+    pub was_copied: bool,
 }
 
-impl Incomplete<'_> {
-    /// Notes an object of a build that selects its own sources. What is linked from it lacks the others.
-    pub fn note_selected(&self, object: &Path) -> anyhow::Result<()> {
-        SELECTED.put(self.shared, object, &true)?;
-        SELECTED.put(self.shared, digest::hex([fs::read(object)?]), &true)
-    }
-
-    pub fn is(&self, path: &Path) -> bool {
-        if fs::read_link(path).is_ok_and(|target| self.has_mark(target.as_os_str().as_bytes())) {
-            return true;
+/// `places` are searched as well as the journal's files: directories that the build has renamed, and where it
+/// was not watched, all that it may have written to.
+pub fn after_shard(incomplete: &Incomplete<'_>, journal: &Journal, places: &[PathBuf]) -> Result<Swept> {
+    let (mark, changes) = (incomplete.placeholders.mark(), journal.changes());
+    let outputs: BTreeSet<_> =
+        OUTPUTS.read(incomplete.shared).iter().map(|path| journal::name_for(path)).collect();
+    let first = incomplete.placeholders.first_written();
+    let is_late = |time: SystemTime| first.is_some_and(|first| time >= first);
+    let is_spoilt = |path: &Path| {
+        let is_new = || path.symlink_metadata().and_then(|facts| facts.modified()).is_ok_and(is_late);
+        match first.map_or(Finding::Clean, |_| search::in_file(path, mark)) {
+            Finding::Marked => true,
+            Finding::Sealed => changes.contains_key(path) && is_new(),
+            Finding::Clean => path.is_file() && !path.is_symlink() && incomplete.is_by_its_parts(path),
         }
-        if !fs::metadata(path).is_ok_and(|facts| facts.is_file() && self.is_recent(&facts)) {
-            return false;
-        }
-        let mut start = Vec::new();
-        let _ = File::open(path)
-            .and_then(|file| file.take(ContainerFormat::START as u64).read_to_end(&mut start));
-        let whole = || fs::read(path).unwrap_or_default();
-        match ContainerFormat::of(&start) {
-            None => false,
-            Some(ContainerFormat::Plain) => self.is_selected(path) || self.has_mark(&whole()),
-            Some(ContainerFormat::Archive) => file::members(path, &whole()).is_ok_and(|members| {
-                members
-                    .iter()
-                    .any(|content| self.has_mark(content) || self.is_selected(digest::hex([content])))
-            }),
-            Some(ContainerFormat::Zip) => self.zip_has_mark(path).unwrap_or(false),
-        }
-    }
+    };
+    let mut spoilt: BTreeSet<_> = changes.keys().filter(|path| is_spoilt(path)).cloned().collect();
+    let unseen = recent_files(places, incomplete).into_iter().filter(|path| !changes.contains_key(path));
+    spoilt.extend(unseen.filter(|path| is_spoilt(path)));
+    let is_a_copy = |path: &PathBuf| {
+        path.extension().is_none_or(|extension| extension != "a" && extension != "lib")
+            && !outputs.contains(path)
+    };
+    let was_copied = spoilt.iter().any(is_a_copy);
+    spoilt.extend(outputs.iter().cloned());
 
-    /// Every such file under the places, and wherever CMake installs from there.
-    pub fn find(&self, places: &[PathBuf]) -> BTreeSet<PathBuf> {
-        let mut pending: Vec<_> = places.iter().flat_map(files::resolve).collect();
+    let leads_to_one = |path: &Path| files::resolve(path).is_ok_and(|file| spoilt.contains(&file));
+    // The build may have removed a library to make room for one that it then could not install.
+    let is_lost = |path: &Path| {
+        path.symlink_metadata().is_err() && is_late(changes[path].at) && journal.had_a_product(&changes[path])
+    };
+    let more: Vec<_> = changes.keys().filter(|path| leads_to_one(path) || is_lost(path)).cloned().collect();
+    spoilt.extend(more);
 
-        let (mut seen, mut found) = (BTreeSet::new(), BTreeSet::new());
-        while let Some(path) = pending.pop() {
-            let Ok(facts) = path.symlink_metadata() else { continue };
-            if !facts.is_dir() {
-                pending.extend(installed_by(&path));
-                found.extend(self.is(&path).then_some(path));
-            } else if !is_off_limits(&path, self.shared)
-                && FileId::at(&path).is_some_and(|id| seen.insert(id))
-            {
-                pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+    let (mut stuck, mut overwritten) = (Vec::new(), Vec::new());
+    for path in &spoilt {
+        let was_there = || {
+            let born = path.symlink_metadata().and_then(|facts| facts.created());
+            born.is_ok_and(|born| born < incomplete.began)
+        };
+        let cleared = match changes.get(path) {
+            Some(change) => journal.undo(change),
+            None if was_there() && !outputs.contains(path) => {
+                overwritten.push(path.display());
+                Ok(())
             }
+            None => journal::remove(path),
+        };
+        stuck.extend(cleared.err().map(|error| format!("{} ({error})", path.display())));
+        // The build has asked for this file anew, and ninja has noted it as made.
+        if outputs.contains(path) && !path.is_symlink() {
+            let _ = files::set_modified(path, file::date());
         }
-        found
     }
+    ensure!(stuck.is_empty(), "cannot clear up what this shard left incomplete: {}", some(stuck));
+    journal.end();
+    ensure!(
+        overwritten.is_empty(),
+        "the build has written placeholders into {}, which ramjob could not protect, since it was not watching \
+         (shard_watch); build or install that again, and give the shard a command that only builds",
+        some(overwritten)
+    );
+    Ok(Swept { was_copied })
+}
 
-    fn has_mark(&self, bytes: &[u8]) -> bool {
-        self.placeholders.id_in(bytes).is_some()
-    }
-
-    fn is_selected(&self, path_or_digest: impl AsRef<Path>) -> bool {
-        SELECTED.has(self.shared, path_or_digest)
-    }
-
-    /// Copying can keep a file's date, but not the time of its last change of status. Some file systems keep no
-    /// such time, so a placeholder's own date counts too.
-    fn is_recent(&self, facts: &Metadata) -> bool {
-        files::changed_at(facts) + CLOCK_SLACK >= self.began || facts.modified().ok() == Some(file::date())
-    }
-
-    fn zip_has_mark(&self, path: &Path) -> anyhow::Result<bool> {
-        let mut zip = zip::ZipArchive::new(File::open(path)?)?;
-        for index in 0..zip.len() {
-            let (mut member, mut bytes) = (zip.by_index(index)?, Vec::new());
-            member.by_ref().take(ContainerFormat::START as u64).read_to_end(&mut bytes)?;
-            if ContainerFormat::of(&bytes).is_some()
-                && member.read_to_end(&mut bytes).is_ok()
-                && self.has_mark(&bytes)
-            {
-                return Ok(true);
-            }
+/// Clears up after a shard that was killed, if there was one. The files may have been built again since, so only
+/// those that plainly hold a placeholder are touched.
+pub fn after_kill(journal: &Journal) -> Result<()> {
+    let Some(run) = journal.open_run()? else { return Ok(()) };
+    let (mark, changes) = (file::mark_of(&run), journal.changes());
+    let is_marked = |path: &Path| search::in_file(path, &mark) == Finding::Marked;
+    let marked = changes.values().filter(|change| {
+        is_marked(&change.path) || files::resolve(&*change.path).is_ok_and(|file| is_marked(&file))
+    });
+    let mut stuck = Vec::new();
+    for change in marked.collect::<Vec<_>>() {
+        let is_an_output =
+            fs::metadata(&*change.path).and_then(|facts| facts.modified()).ok() == Some(file::date());
+        stuck.extend(journal.undo(change).err().map(|error| format!("{} ({error})", change.path.display())));
+        if is_an_output && !change.path.is_symlink() {
+            let _ = files::set_modified(&change.path, file::date());
         }
-        Ok(false)
     }
+    ensure!(stuck.is_empty(), "cannot clear up what a killed shard left incomplete: {}", some(stuck));
+    journal.end();
+    Ok(())
+}
+
+/// The files under the places that have changed during the shard, and those that CMake installs from there.
+fn recent_files(places: &[PathBuf], incomplete: &Incomplete<'_>) -> BTreeSet<PathBuf> {
+    let mut pending: Vec<_> = places.iter().flat_map(files::resolve).collect();
+    let (mut seen, mut found) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(path) = pending.pop() {
+        let Ok(facts) = path.symlink_metadata() else { continue };
+        if !facts.is_dir() {
+            pending.extend(installed_by(&path));
+            found.extend(incomplete.is_recent(&facts).then_some(path));
+        } else if !is_off_limits(&path, incomplete.shared)
+            && FileId::at(&path).is_some_and(|id| seen.insert(id))
+        {
+            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    found
 }
 
 /// Where one of CMake's files says that it installs.
@@ -121,17 +141,4 @@ fn installed_by(file: &Path) -> Vec<PathBuf> {
 /// `/` often appears as an argument, but builds do not write to system directories.
 fn is_off_limits(folder: &Path, shared: &Path) -> bool {
     folder.ends_with(".git") || folder == shared || files::is_system_dir(folder)
-}
-
-/// Where a command may copy or pack what is built: its directory, and whatever its words may name from
-/// there, as in `-w DIR`, `-wDIR` or `PREFIX=DIR`.
-pub fn places(cwd: &Path, args: &[OsString]) -> Vec<PathBuf> {
-    let mut places = vec![cwd.to_owned()];
-    for arg in args.iter().skip(1).map(|arg| arg.as_bytes()) {
-        let words = arg.split(|byte| b" \t\n=;&|\"'".contains(byte)).chain([arg]);
-        let values =
-            words.map(|word| if word.starts_with(b"-") { word.get(2..).unwrap_or_default() } else { word });
-        places.extend(values.map(|value| cwd.join(OsStr::from_bytes(value))));
-    }
-    places
 }

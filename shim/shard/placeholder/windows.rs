@@ -10,7 +10,7 @@ use platform::files;
 use crate::toolchain::CompilerCall;
 
 /// An object for any machine, with one section.
-pub const OBJECT_START: [u8; 4] = [0, 0, 1, 0];
+const OBJECT_START: [u8; 4] = [0, 0, 1, 0];
 const HEADERS_LENGTH: u32 = 60;
 /// The section holds options for the linker, and is left out of what is linked.
 const LINKER_OPTIONS: u32 = 0x0010_0A00;

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::{RawPath, digest};
 use jobserver_broker::store::Profile;
 use platform::process::Process;
 
+use super::watcher::{self, REFUSALS, UNPACKED};
 use super::within::{
     DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCES, STARTED, ShardRun,
     UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
 };
 use crate::console::{say, some};
 use crate::context::SharedList;
-use crate::shard::placeholder::{OUTPUTS, PlaceholderKind, sweep};
+use crate::device::places;
+use crate::shard::placeholder::{Journal, OUTPUTS, PlaceholderKind, sweep};
 use crate::shard::plan::{Filter, Globs, ShardId, Split};
 use crate::shard::store::{Ccache, Manifest, ManifestHeader, delivery, manifest};
 
@@ -28,17 +30,18 @@ pub struct ShardSetup<'a> {
     pub profile: &'a Profile,
     pub shard_dir: &'a Path,
     pub command: &'a [OsString],
+    /// The setting `shard_watch`.
+    pub watch: Option<bool>,
 }
 
-/// How the build's command ended, and what was seen of it.
+/// What was seen of the build.
 pub struct ShardOutcome {
-    pub status: ExitStatus,
     pub measured: Profile,
     pub bypassing: Vec<String>,
 }
 
 pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()> {
-    let ShardSetup { shard, filter, globs, profile, shard_dir, command } = setup;
+    let ShardSetup { shard, filter, globs, profile, shard_dir, command, watch } = setup;
     let selection = globs.compile()?;
     let plan = Split::new(shard.count, profile, &selection);
     let folder = delivery::folder_of(shard_dir, shard);
@@ -48,6 +51,7 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
         "a newer ramjob wrote {}; choose another --shard-dir",
         earlier.display()
     );
+    sweep::after_kill(&Journal::of(&folder))?;
     let _ = fs::remove_file(earlier);
     let _ = fs::remove_dir_all(folder.join(delivery::OBJECTS));
     fs::create_dir_all(folder.join(delivery::OBJECTS))
@@ -62,8 +66,10 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
         globs,
         ccache: ccache.version.clone(),
         remote: ccache.remote.is_some(),
+        proof: manifest::PROOF,
     };
-    let run = ShardRun { header, began, supervisor, ccache, folder: RawPath(folder) };
+    let is_watched = watch != Some(false);
+    let mut run = ShardRun { header, began, supervisor, ccache, folder: RawPath(folder), is_watched };
     PLAN.put(shared, "", &plan)?;
     for package in profile.packages() {
         PLAN.put(shared, package, &Split::new(shard.count, &profile.of_package(Some(package)), &selection))?;
@@ -71,53 +77,72 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
     UNNAMED_PLAN.put(shared, "", &Split::new(shard.count, &profile.of_package(None), &selection))?;
     // Storage that does not work must show before hours of compiling.
     run.store(shared).put(&run.header.run, "unit.c".as_ref(), b"receipt")?;
-    let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
-    for place in sweep::places(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from)) {
-        PLACES.add(shared, &RawPath(place))?;
+    run.journal().begin(&run.header.run)?;
+    if run.is_watched
+        && let Err(error) = watcher::start(shared, &run)
+    {
+        let problem = format!("cannot watch which files the build uses: {error}");
+        if watch == Some(true) {
+            run.journal().end();
+            bail!("{problem}; unset shard_watch to shard without");
+        }
+        say(format_args!("{problem}. Keep installing and packing out of the shard's command"));
+        run.is_watched = false;
+    }
+    if !run.is_watched {
+        let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
+        for place in
+            places::named_by(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from))
+        {
+            PLACES.add(shared, &RawPath(place))?;
+        }
     }
     RUN.put(shared, "", &run)
 }
 
-/// The shard's exit status.
-pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<ExitStatus> {
-    let outputs: BTreeSet<_> = paths(OUTPUTS, shared);
-    let found = run.incomplete(shared).find(&Vec::from_iter(paths(PLACES, shared)));
-    let is_copy = |path: &PathBuf| {
-        path.extension().is_none_or(|extension| extension != "a" && extension != "lib")
-            && !outputs.contains(path)
-    };
-    let was_copied = found.iter().any(is_copy);
-    let stays = |path: &&PathBuf| fs::remove_file(path).is_err() && path.symlink_metadata().is_ok();
-    let stuck: Vec<_> = found.union(&outputs).filter(stays).collect();
+/// Clears up after the build's command, which has ended with `status`. Returns the shard's own status.
+pub fn settle(shared: &Path, run: &ShardRun, status: ExitStatus) -> Result<ExitStatus> {
+    let places = Vec::from_iter(paths(PLACES, shared));
+    let swept = sweep::after_shard(&run.incomplete(shared), &run.journal(), &places)?;
+    let refusals: BTreeSet<_> = REFUSALS.read(shared).into_iter().collect();
     ensure!(
-        stuck.is_empty(),
-        "cannot remove what this shard left incomplete: {}",
-        some(stuck.iter().map(|path| path.display()))
+        refusals.is_empty(),
+        "the build was kept from changing files that could not have been put back: {}; free some space, or set \
+         shard_watch to false",
+        some(refusals)
     );
-
-    let shard = run.header.shard;
-
-    let due: Vec<DueCompile> = DUE.read(shared);
-    let undone = || due.iter().filter(|due| !outputs.contains(&*due.output));
-    if !outcome.status.success() {
-        if !stopped_for_want_of_others(shared, outcome.status, was_copied)
-            || undone().any(|due| due.is_certain)
-        {
-            say(format_args!("shard {shard} failed, and wrote no manifest"));
-            return Ok(outcome.status);
-        }
-        say(format_args!(
-            "the build stopped where it needs the other shards' files, which is no failure of a shard"
-        ));
+    if status.success() {
+        return Ok(status);
     }
+    if !stopped_for_want_of_others(shared, status, swept.was_copied) || !undone(shared).is_empty() {
+        say(format_args!("shard {} failed, and wrote no manifest", run.header.shard));
+        return Ok(status);
+    }
+    say(format_args!(
+        "the build stopped where it needs the other shards' files, which is no failure of a shard"
+    ));
+    Ok(ExitStatus::default())
+}
+
+/// The sources that a build tool has listed for this shard, and then not compiled through a shim.
+fn undone(shared: &Path) -> Vec<String> {
+    let (outputs, due): (_, Vec<DueCompile>) = (paths(OUTPUTS, shared), DUE.read(shared));
+    due.into_iter()
+        .filter(|due| due.is_certain && !outputs.contains(&*due.output))
+        .map(|due| due.source)
+        .collect()
+}
+
+/// Writes the manifest of a shard that has succeeded.
+pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<()> {
+    let shard = run.header.shard;
     let undivided: BTreeSet<_> = UNDIVIDED.read(shared).into_iter().collect();
     if !undivided.is_empty() {
         say(format_args!("these cannot be sharded, so every shard compiles them: {}", some(undivided)));
     }
     let units: Vec<_> = SHARDED.read(shared).into_iter().collect::<BTreeSet<_>>().into_iter().collect();
     let sources: Vec<String> = SOURCES.read(shared);
-    let unseen: BTreeSet<_> =
-        undone().filter(|due| due.is_certain).map(|due| &due.source).chain(&outcome.bypassing).collect();
+    let unseen: BTreeSet<_> = undone(shared).into_iter().chain(outcome.bypassing.iter().cloned()).collect();
     ensure!(
         !sources.is_empty() || run.header.filter == Filter::Source && unseen.is_empty(),
         "shard {shard} is empty: it met no compile to shard. A compile that bypasses the shims cannot be sharded, and one that is up to date does not run; start from a clean build"
@@ -150,7 +175,7 @@ pub fn finish(shared: &Path, run: &ShardRun, outcome: &ShardOutcome) -> Result<E
         !manifest.units.is_empty() || sources.is_empty(),
         "shard_include and shard_exclude leave no file to shard"
     );
-    Ok(ExitStatus::default())
+    Ok(())
 }
 
 /// Whether a failed command is what placeholders bring about, rather than a fault of the build.
@@ -164,7 +189,9 @@ fn stopped_for_want_of_others(shared: &Path, status: ExitStatus, was_copied: boo
     // A placeholder can break a link that bypasses the shims, an installer that edits it, or a Python tool
     // that loads it.
     let met_a_placeholder = links.is_empty() || was_copied || UNDER_PYTHON.read(shared).contains(&true);
-    links.contains(&PlaceholderKind::DanglingLink) || is_listed && met_a_placeholder
+    links.contains(&PlaceholderKind::DanglingLink)
+        || !UNPACKED.read(shared).is_empty()
+        || is_listed && met_a_placeholder
 }
 
 fn paths(list: SharedList<RawPath>, shared: &Path) -> BTreeSet<PathBuf> {

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::console::{say, some};
 use crate::context::{SharedList, SharedMap};
 use crate::shard::plan::{Filter, Globs};
-use crate::shard::store::{Ccache, CompileKey, Delivery, ObjectStore, ShardCompile, ShardedUnit, delivery};
+use crate::shard::store::{
+    Ccache, CompileKey, Delivery, ObjectStore, ShardCompile, ShardedUnit, TemporaryTrees, delivery,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct Assembly {
@@ -22,7 +24,9 @@ pub struct Assembly {
     ccache: Ccache,
     /// Each shard's objects, in order.
     stores: Vec<RawPath>,
+    /// The files that count for `min_reuse`.
     sharded: usize,
+    temporary: TemporaryTrees,
     /// In percent.
     min_reuse: f64,
 }
@@ -36,8 +40,11 @@ struct MissedFile {
 const ASSEMBLY: SharedMap<Assembly> = SharedMap::new("assembly");
 /// By source: what the shards hold of it.
 const CANDIDATES: SharedMap<Vec<ShardedUnit>> = SharedMap::new("candidates");
+/// By source: the files of shards that another release has made.
+const WITHOUT_PROOF: SharedMap<()> = SharedMap::new("without-proof");
 /// How each sharded file has fared.
 const REUSED: SharedList<String> = SharedList::new("reused");
+const UNPROVEN: SharedList<String> = SharedList::new("unproven");
 const MISSES: SharedList<MissedFile> = SharedList::new("misses");
 
 /// Reads `90`, `90%` or `0.9` as a percentage.
@@ -63,18 +70,26 @@ impl Assembly {
             (false, Some(_)) => bail!("the shards left their objects in their folders; unset shard_storage"),
             _ => {}
         }
-        let expected = delivery::expected(deliveries);
+        let has_proof = |unit: &ShardedUnit| {
+            deliveries
+                .iter()
+                .any(|delivery| delivery.header().shard.index == unit.owner && delivery.has_proof())
+        };
+        let (expected, unproven): (Vec<_>, Vec<_>) =
+            delivery::expected(deliveries).into_iter().partition(has_proof);
+        unproven.iter().try_for_each(|unit| WITHOUT_PROOF.put(shared, &unit.key.source, &()))?;
         let stores =
             deliveries.iter().map(|delivery| RawPath(delivery.folder.join(delivery::OBJECTS))).collect();
         let (filter, globs) = (header.filter, header.globs.clone());
-        let assembly = Self { began, filter, globs, ccache, stores, sharded: expected.len(), min_reuse };
+        let (sharded, temporary) = (expected.len(), TemporaryTrees::from_now_on()?);
+        let assembly = Self { began, filter, globs, ccache, stores, sharded, temporary, min_reuse };
         assembly.check_receipts(shared, deliveries)?;
 
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for unit in deliveries
             .iter()
             .flat_map(|delivery| &delivery.manifest.units)
-            .filter(|unit| unit.parcel.is_some())
+            .filter(|unit| unit.parcel.is_some() && has_proof(unit))
         {
             by_source.entry(&unit.key.source).or_default().push(unit);
         }
@@ -124,10 +139,13 @@ impl Assembly {
             else {
                 continue;
             };
-            match compile.take_over(&portable, parcel, &store)? {
+            match compile.take_over(&portable, parcel, &store, &self.temporary)? {
                 Ok(()) => return REUSED.add(compile.shared, &compile.unit.source).map(|()| true),
                 Err(cause) => why = Some(cause),
             }
+        }
+        if why.is_none() && WITHOUT_PROOF.has(compile.shared, &compile.unit.source) {
+            return UNPROVEN.add(compile.shared, &compile.unit.source).map(|()| false);
         }
         let why = why
             .unwrap_or_else(|| self.why_none_matches(&portable.key, &candidates.iter().collect::<Vec<_>>()));
@@ -152,7 +170,17 @@ impl Assembly {
             return Ok(());
         }
         let reused = REUSED.read(shared).len();
-        if reused + misses.len() == 0 {
+        let unproven = UNPROVEN.read(shared);
+        if !unproven.is_empty() {
+            say(format_args!(
+                "compiled here, and not counted against min_reuse: {}: another release of ramjob made the shard, \
+                 and did not record all that the compiler read and wrote",
+                some(&unproven)
+            ));
+        }
+        if reused + misses.len() == 0 && !unproven.is_empty() {
+            return Ok(());
+        } else if reused + misses.len() == 0 {
             say(format_args!(
                 "the build asked for none of the {} sharded files: it was up to date, or its compiles bypass the shims",
                 self.sharded
@@ -185,7 +213,7 @@ impl Assembly {
     /// Each shard files a receipt first, so one look-up shows whether its store can be read from here.
     fn check_receipts(&self, shared: &Path, deliveries: &[Delivery]) -> Result<()> {
         let mut faults = Vec::new();
-        for header in deliveries.iter().map(Delivery::header) {
+        for header in deliveries.iter().filter(|delivery| delivery.has_proof()).map(Delivery::header) {
             let Some(store) = self.store(shared, header.shard.index) else { continue };
             if store.get(&header.run)?.is_none() {
                 faults.push(if header.ccache == self.ccache.version {

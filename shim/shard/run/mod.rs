@@ -3,6 +3,7 @@
 mod around;
 mod assembly;
 mod probe;
+mod watcher;
 mod within;
 
 use std::ffi::OsString;
@@ -15,14 +16,16 @@ use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::{Bypass, Event, RawPath};
 use jobserver_broker::store::{Profile, StateDir};
 use platform::files::name_of;
+use platform::process::Process;
 
 use self::around::{ShardOutcome, ShardSetup};
 use self::assembly::Assembly;
+pub use self::watcher::inherit;
 use self::within::{DONE, STARTED, ShardRun, UNDIVIDED};
-use super::SHARED_VARIABLE;
 use super::placeholder::OnDemand;
 use super::plan::{Filter, Globs, ShardId, filter};
 use super::store::{Ccache, ShardCompile, delivery};
+use super::{SHARED_VARIABLE, build_size};
 use crate::console::{ending, say};
 use crate::context::{BuildCallers, Session, Settings, Variables, queries};
 use crate::report::model::{LoggedBuild, measurements};
@@ -75,7 +78,15 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
         let profile = &profile(settings)?;
         around::begin(
             shared,
-            ShardSetup { shard, filter, globs, profile, shard_dir: &shard_dir, command },
+            ShardSetup {
+                shard,
+                filter,
+                globs,
+                profile,
+                shard_dir: &shard_dir,
+                command,
+                watch: settings.shard_watch,
+            },
             ccache,
         )?;
         variables.extend(selecting(filter, shard));
@@ -95,6 +106,13 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
     Ok(Some(variables))
 }
 
+/// Called as soon as the command has ended with `status`. Returns the status that the build's log is to show.
+pub fn after_command(session: &Session, status: ExitStatus) -> Result<ExitStatus> {
+    let shared = session.settings.shard.as_ref().map(|_| shared_dir(session)).transpose()?;
+    let run = shared.as_deref().and_then(ShardRun::load).filter(|run| run.supervisor == Process::current());
+    shared.zip(run).map_or(Ok(status), |(shared, run)| around::settle(&shared, &run, status))
+}
+
 /// Called when the command has ended, and the log and the history are saved. Returns `run`'s status.
 pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> Result<ExitStatus> {
     if !is_asked_for(&session.settings) {
@@ -104,16 +122,11 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
     let build = log.and_then(|log| LoggedBuild::read(log).ok());
     let mut bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
     bypassing.retain(|source| listing::is_shardable(source.as_ref()));
-    if let Some(run) = ShardRun::load(shared) {
+    if let Some(run) = ShardRun::load(shared).filter(|_| status.success()) {
         let measured =
-            build.zip(StateDir::locate().ok()).map(|(build, state)| measurements::of_build(&state, &build));
-        return around::finish(
-            shared,
-            &run,
-            &ShardOutcome { status, measured: measured.unwrap_or_default(), bypassing },
-        );
-    }
-    if let Some(assembly) = Assembly::load(shared) {
+            build.zip(StateDir::locate().ok()).map(|(build, state)| build_size::profile_of(&state, &build));
+        around::finish(shared, &run, &ShardOutcome { measured: measured.unwrap_or_default(), bypassing })?;
+    } else if let Some(assembly) = Assembly::load(shared) {
         assembly.finish(shared, &bypassing, status.success())?;
     }
     Ok(status)

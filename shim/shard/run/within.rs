@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::probe;
 use crate::context::{BuildCallers, Caller, SharedList, SharedMap};
+use crate::device::places;
 use crate::exec;
-use crate::shard::placeholder::{Incomplete, OUTPUTS, PlaceholderKind, Placeholders, linkage, sweep};
+use crate::shard::placeholder::{Incomplete, Journal, PlaceholderKind, Placeholders, linkage};
 use crate::shard::plan::{Filter, ListedCompile, Selection, SourceTree, Split, listing};
 use crate::shard::store::{Ccache, ManifestHeader, ObjectStore, ShardCompile, ShardedUnit, delivery};
 use crate::toolchain::{CompilerCall, Role};
@@ -41,7 +42,7 @@ pub const DUE: SharedList<DueCompile> = SharedList::new("due");
 /// The real compiles that this shard has begun, and those that it has finished.
 pub const STARTED: SharedList<RawPath> = SharedList::new("started");
 pub const DONE: SharedList<RawPath> = SharedList::new("done");
-/// Where to look for copies of placeholders.
+/// Where to look for copies of placeholders that are not in the journal.
 pub const PLACES: SharedList<RawPath> = SharedList::new("places");
 /// What kind of placeholder each link got.
 pub const LINKS: SharedList<PlaceholderKind> = SharedList::new("links");
@@ -49,7 +50,7 @@ pub const LINKS: SharedList<PlaceholderKind> = SharedList::new("links");
 pub const UNDER_PYTHON: SharedList<bool> = SharedList::new("under-python");
 
 /// One `ramjob run --shard M/N`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ShardRun {
     pub header: ManifestHeader,
     pub began: SystemTime,
@@ -57,6 +58,8 @@ pub struct ShardRun {
     pub ccache: Ccache,
     /// This shard's folder in the shard directory.
     pub folder: RawPath,
+    /// Whether the supervisor sees which files the build reads and writes.
+    pub is_watched: bool,
 }
 
 /// A compile that a build tool has listed, and that the plan gives to this shard.
@@ -74,7 +77,11 @@ impl ShardRun {
     }
 
     pub fn placeholders<'a>(&self, shared: &'a Path) -> Placeholders<'a> {
-        Placeholders::new(shared, &self.header.run)
+        Placeholders::new(shared, &self.header.run, (!self.is_watched).then(|| self.journal()))
+    }
+
+    pub fn journal(&self) -> Journal {
+        Journal::of(&self.folder)
     }
 
     pub fn incomplete<'a>(&self, shared: &'a Path) -> Incomplete<'a> {
@@ -93,8 +100,7 @@ impl ShardRun {
         self.note_places(shared, callers)?;
         if selection.has(&unit.source) {
             let portable = compile.portable();
-            let obstacle =
-                portable.obstacle.as_ref().map(|flag| format!("{flag} keeps it from being handed over"));
+            let obstacle = portable.obstacle(self.is_watched);
             let mut sharded = ShardedUnit {
                 key: portable.key.clone(),
                 owner: self.owner(compile, callers, &selection)?,
@@ -105,9 +111,9 @@ impl ShardRun {
             let is_selected = self.header.filter == Filter::Source;
             if sharded.owner == self.header.shard.index && sharded.obstacle.is_none() {
                 // It is swept too, so that the next shard in this tree meets every file again.
-                OUTPUTS.add(shared, &RawPath(call.product()))?;
+                self.placeholders(shared).claim(&call.product())?;
                 STARTED.add(shared, &RawPath(call.product()))?;
-                let compiled = compile.run()?;
+                let compiled = compile.run(self.is_watched)?;
                 if !compiled.status.success() {
                     return Ok(Some(compiled.status));
                 }
@@ -155,8 +161,13 @@ impl ShardRun {
         let mut kind = linkage::kind(call);
         let is_pythons = HAS_SYMLINKS && callers.nearest().is_some_and(|caller| caller.is_python());
         if kind == PlaceholderKind::Library && is_pythons {
-            kind = PlaceholderKind::DanglingLink;
-        } else if kind == PlaceholderKind::Library && callers.any_installs() {
+            // A setup.py may go on to strip or copy its extension, and needs a real file for that. The watcher then
+            // stops it at the wheel. An editable install packs no extension, so it must be stopped here.
+            LINKS.add(shared, &PlaceholderKind::DanglingLink)?;
+            if !self.is_watched || callers.any_installs() {
+                kind = PlaceholderKind::DanglingLink;
+            }
+        } else if kind == PlaceholderKind::Library && !self.is_watched && callers.any_installs() {
             LINKS.add(shared, &PlaceholderKind::DanglingLink)?;
             bail!("a shard must not install {}; build a wheel instead", call.product().display());
         }
@@ -166,10 +177,11 @@ impl ShardRun {
 
     fn note_places(&self, shared: &Path, callers: &BuildCallers) -> Result<()> {
         let of_caller = |it: &Caller| {
-            sweep::places(&it.process.pid.working_dir().unwrap_or_default(), &it.process.pid.arguments())
+            places::named_by(&it.process.pid.working_dir().unwrap_or_default(), &it.process.pid.arguments())
         };
+        let unwatched = || callers.0.iter().filter(|_| !self.is_watched);
         let note =
-            || callers.0.iter().flat_map(of_caller).try_for_each(|place| PLACES.add(shared, &RawPath(place)));
+            || unwatched().flat_map(of_caller).try_for_each(|place| PLACES.add(shared, &RawPath(place)));
         let Some(caller) = callers.nearest() else { return note() };
         CALLER.once(shared, caller.process.number().to_string(), || {
             UNDER_PYTHON.add(shared, &callers.0.iter().any(Caller::is_python))?;

@@ -10,13 +10,15 @@ use anyhow::{Context, Result};
 use jobserver_broker::model::{Unit, digest};
 use platform::files::{self, name_of};
 
+use super::access_log::{AccessLog, FileUse};
 use super::ccache::ObjectStore;
 use super::inputs::ObjectInputs;
 use super::key::PortableCompile;
+use super::paths::TemporaryTrees;
 use super::preprocessed;
 use crate::context::{Session, queries};
 use crate::exec;
-use crate::toolchain::{CompilerCall, version_in};
+use crate::toolchain::{CompilerCache, CompilerCall, version_in};
 
 pub struct ShardCompile<'a> {
     pub session: &'a Session,
@@ -30,8 +32,10 @@ pub struct ShardCompile<'a> {
 /// A finished compile. `inputs` is empty if the compiler listed none.
 pub struct Compiled {
     pub status: ExitStatus,
-    began: SystemTime,
-    inputs: Vec<PathBuf>,
+    pub(super) began: SystemTime,
+    pub(super) inputs: Vec<PathBuf>,
+    /// `None` if the compiler was not seen at work: nothing was watching, or a cache has answered for it.
+    pub(super) used: Option<FileUse>,
 }
 
 impl ShardCompile<'_> {
@@ -54,15 +58,17 @@ impl ShardCompile<'_> {
     }
 
     /// Compiles with a list of every header, system headers too, whatever list the build asked for.
-    pub fn run(&self) -> Result<Compiled> {
+    pub fn run(&self, is_watched: bool) -> Result<Compiled> {
         let list = tempfile::Builder::new().suffix(".d").tempfile_in(self.shared)?;
         let began = list.as_file().metadata()?.modified()?;
         let flags =
             self.call.listing_headers(list.path(), &queries::about(self.session, &self.call.compiler));
-        let status = exec::run(
-            self.session,
-            &self.call.without(self.shared, |it| it.is_about_depfile()).with_more(flags),
-        )?;
+        let mut call = self.call.without(self.shared, |it| it.is_about_depfile()).with_more(flags);
+        // sccache compiles in its daemon, which would pass for a part of the compile that has started it.
+        let is_watched = is_watched && call.cache() != Some(CompilerCache::Sccache);
+        let log = is_watched.then(|| AccessLog::attach(self.shared, &mut call)).transpose()?;
+        let status = exec::run(self.session, &call)?;
+        let used = log.and_then(|log| log.read(self.call));
         let listed = self.call.listed_headers(&fs::read(list.path()).unwrap_or_default());
         let mut seen = HashSet::new();
         let mut inputs: Vec<_> = listed.first().map(|_| self.source.to_owned()).into_iter().collect();
@@ -73,7 +79,7 @@ impl ShardCompile<'_> {
         if status.success() {
             self.write_depfile(&inputs)?;
         }
-        Ok(Compiled { status, began, inputs })
+        Ok(Compiled { status, began, inputs, used })
     }
 
     /// Files the object in the store. Returns the name that it is filed under, or else
@@ -87,10 +93,21 @@ impl ShardCompile<'_> {
         if compiled.inputs.is_empty() {
             return Ok(Err("its compiler does not list its headers with -MD".into()));
         }
+        if let Some(file) = compiled.used.as_ref().and_then(|used| used.other_outputs.first()) {
+            return Ok(Err(format!("its compile also writes {}", name_of(file))));
+        }
+        if let Some(obstacle) = portable.obstacle(compiled.used.is_some()) {
+            return Ok(Err(obstacle));
+        }
         let Some(preprocessed) = preprocessed::of(self)? else {
             return Ok(Err("its compiler cannot preprocess it with -E".into()));
         };
-        let note = match ObjectInputs::take(portable, &compiled.inputs, compiled.began, preprocessed.digest) {
+        if compiled.used.is_none() && preprocessed.has_assembler_input {
+            return Ok(Err(
+                "it uses .incbin or .include, and ramjob could not see which file that reads".into()
+            ));
+        }
+        let note = match ObjectInputs::take(self, portable, compiled, preprocessed) {
             Ok(object_inputs) => serde_json::to_vec(&object_inputs)?,
             Err(obstacle) => return Ok(Err(format!("{obstacle:#}"))),
         };
@@ -105,16 +122,20 @@ impl ShardCompile<'_> {
         portable: &PortableCompile,
         parcel: &str,
         store: &ObjectStore<'_>,
+        temporary: &TemporaryTrees,
     ) -> Result<Result<(), String>> {
         let found =
             store.get(parcel)?.and_then(|found| Some((serde_json::from_slice(&found.note).ok()?, found)));
         let Some((object_inputs, found)): Option<(ObjectInputs, _)> = found else {
             return Ok(Err("the storage no longer holds the object".into()));
         };
-        if let Some(file) = object_inputs.changed_file(portable) {
-            return Ok(Err(format!("{} is not as the shard had it", file.display())));
+        if let Some(cause) = object_inputs.changed_file(self, portable) {
+            return Ok(Err(cause));
         }
-        if let Some(cause) = self.other_headers(portable, &object_inputs)? {
+        let Some(ours) = preprocessed::of(self)? else {
+            return Ok(Err("it cannot be preprocessed here".into()));
+        };
+        if let Some(cause) = object_inputs.other_text(portable, &ours, temporary) {
             return Ok(Err(cause));
         }
         // Half an object must never be taken for a whole one.
@@ -123,33 +144,6 @@ impl ShardCompile<'_> {
         deliver.with_context(|| format!("cannot write {}", output.display()))?;
         self.write_depfile(&object_inputs.local_paths(portable))?;
         Ok(Ok(()))
-    }
-
-    /// Why compiling here would not read what the shard read, although every file that it read is the same.
-    fn other_headers(
-        &self,
-        portable: &PortableCompile,
-        object_inputs: &ObjectInputs,
-    ) -> Result<Option<String>> {
-        let only_one_has = |file: PathBuf| {
-            format!("{} is on the include path of only one of the two builds", file.display())
-        };
-        let Some(theirs) = &object_inputs.preprocessed else {
-            return Ok(object_inputs.changed_rival(portable).map(only_one_has));
-        };
-        let Some(ours) = preprocessed::of(self)? else {
-            return Ok(Some("it cannot be preprocessed here".into()));
-        };
-        if ours.digest == *theirs {
-            return Ok(None);
-        }
-        let read: HashSet<_> = object_inputs.local_paths(portable).iter().flat_map(files::resolve).collect();
-        let is_new = |file: &PathBuf| files::resolve(file).is_ok_and(|file| !read.contains(&file));
-        let named = ours.files.into_iter().find(is_new).or_else(|| object_inputs.changed_rival(portable));
-        Ok(Some(named.map_or(
-            "the preprocessor gives another text here, as with __DATE__ or __has_include".into(),
-            only_one_has,
-        )))
     }
 
     /// Writes the dependency file that the build asked for, if it did.

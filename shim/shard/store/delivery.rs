@@ -120,6 +120,11 @@ impl Delivery {
         &self.manifest.header
     }
 
+    /// Whether its objects come with what this release needs to know of them.
+    pub fn has_proof(&self) -> bool {
+        self.header().proof == manifest::PROOF
+    }
+
     fn fault(&self) -> Option<String> {
         self.manifest.files.iter().find_map(|file| {
             let path = self.folder.join(&file.path);

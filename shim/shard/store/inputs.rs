@@ -1,130 +1,261 @@
-//! The files that went into an object, named so that another machine can find its own copies.
+//! All that went into an object, named so that another machine can find its own copies.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::fs;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{RawPath, digest};
-use platform::files;
+use platform::files::{self, name_of};
 use serde::{Deserialize, Serialize};
 
-use super::key::PortableCompile;
-use crate::shard::text;
+use super::access_log::FileUse;
+use super::compile::{Compiled, ShardCompile};
+use super::key::{self, PortableCompile};
+use super::paths::{self, TemporaryTrees};
+use super::preprocessed::Preprocessed;
+use crate::context::{SharedMap, search};
+
+/// Files are read in pieces of this size. The digest of a longer one is worked out once in a build.
+const PIECE: u64 = 1 << 20;
+const LARGE_FILES: SharedMap<String> = SharedMap::new("large-file");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectInputs {
-    /// The source first. A relative path starts with an index into `PortableCompile::bases`.
-    files: Vec<(RawPath, String)>,
-    /// The names that `__has_include` asks about.
-    asked: BTreeSet<String>,
-    /// Files that the search could have found, but that did not go in.
-    rivals: Vec<RawPath>,
-    /// The digest of the preprocessor's result, which decides whether the search finds the same files.
-    /// Shards of the first release have none, and are judged by their rivals.
-    #[serde(default)]
-    pub preprocessed: Option<String>,
+    /// The source and its headers, in the compiler's order, each with its digest. A relative path starts with an
+    /// index into the bases.
+    headers: Vec<(RawPath, String)>,
+    /// The digests of the compiler and of its host compiler.
+    drivers: Vec<String>,
+    /// The shard's `PortableCompile::bases`. The paths below are the shard's too.
+    bases: Vec<RawPath>,
+    /// Whatever else the compile has read or run.
+    others: Vec<OtherInput>,
+    /// Where it has looked for a file, and found none.
+    absent: Vec<RawPath>,
+    /// The digest of the preprocessor's result, which also depends on the date and on built-in macros.
+    preprocessed: String,
+    /// The names of files that its code holds.
+    spelt: Vec<RawPath>,
+    /// The index of each base that its data names.
+    held: Vec<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct OtherInput {
+    path: RawPath,
+    digest: String,
+    /// It is the program that PATH gives for its name.
+    is_from_path: bool,
 }
 
 impl ObjectInputs {
-    /// Takes stock after a compile that `began` then, and read the absolute paths in `inputs`.
+    /// Takes stock after a compile. An error says why its object cannot be handed over.
     pub fn take(
+        compile: &ShardCompile<'_>,
         portable: &PortableCompile,
-        inputs: &[PathBuf],
-        began: SystemTime,
-        preprocessed: String,
+        compiled: &Compiled,
+        preprocessed: Preprocessed,
     ) -> Result<Self> {
-        let real: Vec<_> = portable.bases.iter().map(|base| files::resolve(base).ok()).collect();
-        let mut object_inputs = Self {
-            files: Vec::new(),
-            asked: BTreeSet::new(),
-            rivals: Vec::new(),
-            preprocessed: Some(preprocessed),
+        let (bases, cwd) = (Bases::new(portable), &compile.call.cwd);
+        let digest = |path: &Path| {
+            let digest = digest_of(path, compile.shared).with_context(|| path.display().to_string())?;
+            let changed = fs::metadata(path)?.modified()?;
+            let is_settled = changed <= compiled.began || changed > SystemTime::now();
+            ensure!(is_settled, "{} changed during the compile", path.display());
+            Ok(digest)
         };
-        for input in inputs {
-            let name = || input.display().to_string();
-            let content = fs::read(input).with_context(name)?;
-            let changed = fs::metadata(input)?.modified()?;
-            ensure!(changed <= began || changed > SystemTime::now(), "{} changed during the compile", name());
-            // The assembler reads these files, and the preprocessor knows nothing of them.
-            for directive in [".incbin", ".include \\\""] {
-                ensure!(text::after(&content, directive).next().is_none(), "{} uses {directive}", name());
-            }
-            object_inputs.asked.extend(text::after(&content, "__has_include").filter_map(asked_name));
-            object_inputs
-                .files
-                .push((RawPath(under_base(input, &portable.bases, &real)), digest::hex([content])));
-        }
-        object_inputs.rivals = object_inputs.rivals_at(portable).into_iter().map(RawPath).collect();
-        Ok(object_inputs)
+        let headers = compiled.inputs.iter().map(|path| Ok((bases.portable(path), digest(path)?)));
+        let nothing = FileUse::default();
+        let FileUse { read, programs, absent, .. } = compiled.used.as_ref().unwrap_or(&nothing);
+
+        let drivers = key::drivers(compile.call);
+        let known: BTreeSet<_> = compiled.inputs.iter().chain(&drivers).flat_map(files::resolve).collect();
+        // A precompiled header differs from one machine to the next, and the headers behind it are listed.
+        let is_other = |path: &&PathBuf| {
+            !path.iter().any(|part| Path::new(part).extension().is_some_and(|suffix| suffix == "gch"))
+                && !files::resolve(cwd.join(path)).is_ok_and(|file| known.contains(&file))
+        };
+        let other = |path: &PathBuf| {
+            let is_from_path = programs.contains(path) && in_path(path).as_ref() == Some(path);
+            Ok(OtherInput { path: RawPath(path.clone()), digest: digest(&cwd.join(path))?, is_from_path })
+        };
+        // PATH differs between machines, and what it gives is checked by name.
+        let path_dirs = search::dirs();
+        let is_in_path = |path: &Path| path.parent().is_some_and(|dir| path_dirs.iter().any(|it| it == dir));
+        let absent = absent.iter().filter(|path| !is_in_path(path)).filter(is_other);
+        let held = paths::held_by(&fs::read(compile.call.product())?, &portable.bases);
+        Ok(Self {
+            headers: headers.collect::<Result<_>>()?,
+            drivers: drivers
+                .iter()
+                .map(|driver| digest_of(driver, compile.shared).unwrap_or_default())
+                .collect(),
+            others: read.iter().chain(programs).filter(is_other).map(other).collect::<Result<_>>()?,
+            absent: absent.cloned().map(RawPath).collect(),
+            preprocessed: preprocessed.digest,
+            spelt: preprocessed.spelt.into_iter().map(RawPath).collect(),
+            held,
+            bases: portable.bases.iter().cloned().map(RawPath).collect(),
+        })
     }
 
+    /// This machine's copies of the source and its headers.
     pub fn local_paths(&self, portable: &PortableCompile) -> Vec<PathBuf> {
-        self.files.iter().map(|(path, _)| local(path, portable)).collect()
+        self.headers.iter().map(|(path, _)| local(path, portable)).collect()
     }
 
-    /// A file whose content here is not what the shard had.
-    pub fn changed_file(&self, portable: &PortableCompile) -> Option<PathBuf> {
-        let differs = |path: &Path, expected: &str| {
-            !path.is_file() || !fs::read(path).is_ok_and(|content| digest::hex([content]) == expected)
-        };
-        self.files
-            .iter()
-            .map(|(path, digest)| (local(path, portable), digest))
-            .find_map(|(path, digest)| differs(&path, digest).then_some(path))
-    }
-
-    /// A header that only one of the two machines has, and that could change what the search finds.
-    /// Comparing the contents of the files that went in cannot show this.
-    pub fn changed_rival(&self, portable: &PortableCompile) -> Option<PathBuf> {
-        let theirs: BTreeSet<_> = self.rivals.iter().map(|path| path.0.clone()).collect();
-        self.rivals_at(portable).symmetric_difference(&theirs).next().map(|path| local(path, portable))
-    }
-
-    /// An `#include` may have spelt any tail of a file's path, so each is tried under each base.
-    fn rivals_at(&self, portable: &PortableCompile) -> BTreeSet<PathBuf> {
-        let searched = &portable.bases[..portable.searched];
-        let mut holders = BTreeMap::<OsString, Vec<usize>>::new();
-        for (number, base) in searched.iter().enumerate() {
-            for entry in fs::read_dir(base).into_iter().flatten().flatten() {
-                holders.entry(entry.file_name()).or_default().push(number);
-            }
-        }
-        let paths = self.local_paths(portable);
-        let used: BTreeSet<_> = paths.iter().flat_map(files::resolve).collect();
-        let tails = paths.iter().skip(1).flat_map(|path| {
-            let mut parts = path.components();
-            std::iter::from_fn(move || parts.next().map(|_| parts.as_path()))
+    /// Says which file is not here as the shard had it, if any.
+    pub fn changed_file(&self, compile: &ShardCompile<'_>, portable: &PortableCompile) -> Option<String> {
+        let headers = self.headers.iter().map(|(path, digest)| (local(path, portable), digest));
+        let drivers = key::drivers(compile.call).into_iter().zip(&self.drivers);
+        let others = self.others.iter().flat_map(|input| {
+            let found = input.is_from_path.then(|| in_path(&input.path)).flatten();
+            let copies =
+                found.map_or_else(|| self.counterparts(&input.path, portable), |program| vec![program]);
+            copies.into_iter().map(|path| (path, &input.digest))
         });
-        let mut rivals = BTreeSet::new();
-        for name in tails.chain(self.asked.iter().map(Path::new)).collect::<BTreeSet<_>>() {
-            for &number in name.iter().next().and_then(|first| holders.get(first)).into_iter().flatten() {
-                if files::resolve(searched[number].join(name))
-                    .is_ok_and(|file| file.is_file() && !used.contains(&file))
-                {
-                    rivals.insert(Path::new(&number.to_string()).join(name));
-                }
-            }
+        let mut expected = drivers.chain(headers).chain(others);
+        let changed =
+            expected.find(|(path, digest)| digest_of(path, compile.shared).unwrap_or_default() != **digest);
+        let changed = changed.map(|(path, _)| format!("{} is not as the shard had it", path.display()));
+        changed.or_else(|| {
+            let read: BTreeSet<_> = self.local_paths(portable).iter().flat_map(files::resolve).collect();
+            // Two bases may be one directory here, and not on the shard. The preprocessor's result covers that.
+            let is_new = |path: &PathBuf| {
+                path.is_file() && !files::resolve(path).is_ok_and(|file| read.contains(&file))
+            };
+            self.absent
+                .iter()
+                .flat_map(|path| self.counterparts(path, portable))
+                .find(is_new)
+                .map(only_one_has)
+        })
+    }
+
+    /// The files here that may take the place of a path of the shard's. Nothing tells from which base the compiler
+    /// formed that path, so each of the nearest counts, and any other that has such a file. So does the path itself,
+    /// which a source may have spelt out.
+    fn counterparts(&self, theirs: &Path, portable: &PortableCompile) -> Vec<PathBuf> {
+        let path = self.bases.last().map_or_else(|| theirs.to_owned(), |cwd| cwd.join(theirs));
+        let pairs = self.bases.iter().zip(&portable.bases).filter(|(theirs, _)| theirs.parent().is_some());
+        let under: Vec<_> =
+            pairs.filter_map(|(base, ours)| Some((ours, path.strip_prefix(&**base).ok()?))).collect();
+        let nearest = under.iter().map(|(_, rest)| rest.iter().count()).min();
+        let mut counterparts = BTreeSet::new();
+        for (base, rest) in under {
+            let ours = base.join(rest);
+            counterparts.extend((Some(rest.iter().count()) == nearest || ours.is_file()).then_some(ours));
         }
-        rivals
+        counterparts.extend((nearest.is_none() || theirs.is_absolute() && path.is_file()).then_some(path));
+        counterparts.into_iter().collect()
+    }
+
+    /// Why compiling here would give other code, although every file that the shard read is the same.
+    /// `ours` is what the preprocessor gives here.
+    pub fn other_text(
+        &self,
+        portable: &PortableCompile,
+        ours: &Preprocessed,
+        temporary: &TemporaryTrees,
+    ) -> Option<String> {
+        if ours.digest != self.preprocessed {
+            let read: BTreeSet<_> = self.local_paths(portable).iter().flat_map(files::resolve).collect();
+            let is_new = |file: &&PathBuf| files::resolve(file).is_ok_and(|file| !read.contains(&file));
+            let text = "the preprocessor gives another text here, as with __DATE__ or __has_include";
+            return Some(ours.files.iter().find(is_new).cloned().map_or(text.into(), only_one_has));
+        }
+        let cwd = portable.bases.last()?;
+        let names = self.spelt.iter().zip(&ours.spelt);
+        let bases =
+            self.held.iter().filter_map(|&number| self.bases.get(number).zip(portable.bases.get(number)));
+        let (theirs, ours) = names.chain(bases).find(|(theirs, ours)| {
+            theirs.as_os_str() != ours.as_os_str() && !temporary.hold(&cwd.join(ours))
+        })?;
+        let (theirs, ours) = differing_parts(theirs, ours);
+        Some(format!(
+            "the paths differ, and the code holds one, as from __FILE__: the shard had {} for {}; build at one path \
+             on every machine, or use -ffile-prefix-map",
+            theirs.display(),
+            ours.display()
+        ))
     }
 }
 
-/// The path under the nearest base. Compilers print some paths with their links resolved.
-fn under_base(path: &Path, bases: &[PathBuf], real: &[Option<PathBuf>]) -> PathBuf {
-    let real = real.iter().enumerate().filter_map(|(number, base)| Some((number, base.as_ref()?)));
-    let under = |path: &Path, (number, base): (usize, &PathBuf)| {
-        base.parent()?;
-        Some((number, path.strip_prefix(base).ok()?.to_owned()))
+fn only_one_has(file: PathBuf) -> String {
+    format!("{} is on the include path of only one of the two builds", file.display())
+}
+
+/// The two paths without the end that they share, so that all files of one tree give one message.
+fn differing_parts<'a>(mut one: &'a Path, mut other: &'a Path) -> (&'a Path, &'a Path) {
+    while one.file_name() == other.file_name()
+        && let Some(parents) = one.parent().zip(other.parent())
+        && [parents.0, parents.1].iter().all(|parent| parent.file_name().is_some())
+    {
+        (one, other) = parents;
+    }
+    (one, other)
+}
+
+fn in_path(program: &Path) -> Option<PathBuf> {
+    search::first_without_shims(name_of(&program), &search::path())
+}
+
+fn digest_of(path: &Path, shared: &Path) -> Result<String> {
+    let facts = fs::metadata(path)?;
+    ensure!(facts.is_file(), "it is not a regular file");
+    let work_out = || {
+        let (file, mut piece, mut pieces) = (File::open(path)?, Vec::new(), Vec::new());
+        while (&file).take(PIECE).read_to_end(&mut piece)? > 0 {
+            pieces.push(digest::of_bytes(&piece).to_le_bytes());
+            piece.clear();
+        }
+        Ok(digest::hex(pieces))
     };
-    let as_printed = bases.iter().enumerate().filter_map(|base| under(path, base));
-    let resolved = files::resolve(path).unwrap_or_default();
-    let nearest = as_printed.min_by_key(|(_, rest)| rest.components().count()).or_else(|| {
-        real.filter_map(|base| under(&resolved, base)).min_by_key(|(_, rest)| rest.components().count())
-    });
-    nearest.map_or_else(|| path.to_owned(), |(number, rest)| Path::new(&number.to_string()).join(rest))
+    if facts.len() <= PIECE {
+        return work_out();
+    }
+    let edition = format!("{path:?} {:?} {} {:?}", facts.modified(), facts.len(), files::changed_at(&facts));
+    LARGE_FILES.once(shared, edition, work_out)
+}
+
+struct Bases<'a> {
+    spelt: &'a [PathBuf],
+    /// Compilers print some paths with their links resolved.
+    real: Vec<Option<PathBuf>>,
+}
+
+impl<'a> Bases<'a> {
+    fn new(portable: &'a PortableCompile) -> Self {
+        Self {
+            spelt: &portable.bases,
+            real: portable.bases.iter().map(|base| files::resolve(base).ok()).collect(),
+        }
+    }
+
+    /// The path under the nearest base.
+    fn portable(&self, path: &Path) -> RawPath {
+        let under = |path: &Path, (number, base): (usize, &PathBuf)| {
+            base.parent()?;
+            Some((number, path.strip_prefix(base).ok()?.to_owned()))
+        };
+        let depth = |(_, rest): &(usize, PathBuf)| rest.components().count();
+        let as_spelt =
+            || self.spelt.iter().enumerate().filter_map(|base| under(path, base)).min_by_key(depth);
+        let as_resolved = || {
+            let real =
+                self.real.iter().enumerate().filter_map(|(number, base)| Some((number, base.as_ref()?)));
+            let resolved = files::resolve(path).ok()?;
+            real.filter_map(|base| under(&resolved, base)).min_by_key(depth)
+        };
+        let nearest = as_spelt().or_else(as_resolved);
+        RawPath(
+            nearest
+                .map_or_else(|| path.to_owned(), |(number, rest)| Path::new(&number.to_string()).join(rest)),
+        )
+    }
 }
 
 fn local(stored: &Path, portable: &PortableCompile) -> PathBuf {
@@ -135,11 +266,4 @@ fn local(stored: &Path, portable: &PortableCompile) -> PathBuf {
     });
     let base = number.and_then(|number| portable.bases.get(number));
     base.map_or_else(|| stored.to_owned(), |base| base.join(parts.as_path()))
-}
-
-/// The name in `(<name>)` or `("name")`.
-fn asked_name(text: &str) -> Option<String> {
-    let text = text.trim_start_matches("_next").trim_start().strip_prefix('(')?.trim_start();
-    let (name, _) = text.strip_prefix(['<', '"'])?.split_once(['>', '"', '\n'])?;
-    Some(name.to_owned())
 }

@@ -9,15 +9,23 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use jobserver_broker::model::digest;
-use platform::system;
 use platform::text::OsStrExt;
+use platform::{files, system};
 use serde::{Deserialize, Serialize};
 
+use crate::context::search;
 use crate::toolchain::{self, CallOption, CompilerCall, Role};
 
 const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
+/// Variables that give a compiler or one of its steps more flags, or other steps.
+const FLAG_VARIABLES: [&str; 11] = [
+    "COMPILER_PATH", "GCC_EXEC_PREFIX", "GCC_COMPARE_DEBUG", "CCC_OVERRIDE_OPTIONS",
+    "HIPCC_COMPILE_FLAGS_APPEND", "HCC_AMDGPU_TARGET", "CUDAFE_FLAGS", "NVVM_FLAGS", "PTXAS_FLAGS",
+    "OCG_FLAGS", "SDKROOT",
+];
 /// The host compiler counts by its version, and the others cannot change the object.
-const IRRELEVANT: [Role; 4] = [Role::Output, Role::DebugDatabase, Role::HostCompiler, Role::LibraryDir];
+const IRRELEVANT: [Role; 5] =
+    [Role::Output, Role::OutputDir, Role::DebugDatabase, Role::HostCompiler, Role::LibraryDir];
 
 /// Everything that determines an object, except its headers. The fields are separate so that a miss can name
 /// its cause.
@@ -33,11 +41,12 @@ pub struct CompileKey {
 
 pub struct PortableCompile {
     pub key: CompileKey,
-    /// The directories that are searched for headers, then those that only hold some.
+    /// The directories that are searched for headers, then the compilers', the project, and the working directory.
     pub bases: Vec<PathBuf>,
-    pub searched: usize,
-    /// The flag that keeps this compile from being handed over.
-    pub obstacle: Option<String>,
+    /// Whether it builds for whichever GPU the machine has.
+    is_for_own_gpu: bool,
+    /// A flag that is known to have a second result or a hidden input.
+    doubtful_flag: Option<String>,
 }
 
 impl PortableCompile {
@@ -51,24 +60,46 @@ impl PortableCompile {
             list.iter().flat_map(env::split_paths).for_each(|folder| builder.add_base(name, &folder));
         }
         let KeyBuilder { mut words, mut bases, .. } = builder;
+        for name in FLAG_VARIABLES {
+            words.extend(env::var_os(name).into_iter().flat_map(|value| [name.into(), value]));
+        }
 
         let texts = || words.iter().filter_map(|word| word.to_str());
-        let obstacle = texts().find(|word| call.toolchain.is_unportable(word)).map(Into::into);
+        let doubtful_flag = texts().find(|word| call.toolchain.is_unportable(word)).map(Into::into);
         if texts().any(|word| word.starts_with("-m") && word.contains("=native")) {
             words.push(system::processor().into());
         }
-        let searched = bases.len();
-        let toolkit =
-            call.compiler.parent().filter(|_| call.toolchain.host_compiler.is_some()).unwrap_or(&call.cwd);
-        bases.extend([toolkit, project, &call.cwd].map(Path::to_owned));
+        // A compiler's steps and headers lie beside it, or beside the directory that holds it.
+        for program in drivers(call) {
+            bases.extend([1, 2].map(|up| program.ancestors().nth(up).unwrap_or(&program).to_owned()));
+        }
+        bases.extend([project, &call.cwd].map(Path::to_owned));
         let key = CompileKey {
             source: name.to_owned(),
             compiler,
             flags: digest::hex(words.iter().map(|word| word.as_bytes())),
             text: digest::hex(fs::read(source)),
         };
-        Self { key, bases, searched, obstacle }
+        let is_for_own_gpu = call.archs().iter().any(|arch| arch == "native");
+        Self { key, bases, is_for_own_gpu, doubtful_flag }
     }
+
+    /// Why its flags keep it from being handed over. Where the compile `is_watched`, its files tell instead.
+    pub fn obstacle(&self, is_watched: bool) -> Option<String> {
+        let doubtful = self.doubtful_flag.as_ref().filter(|_| !is_watched);
+        let for_own_gpu =
+            self.is_for_own_gpu.then(|| "the architecture `native` depends on the machine".into());
+        for_own_gpu.or(doubtful.map(|flag| format!("{flag} keeps it from being handed over")))
+    }
+}
+
+/// The compiler, and its host compiler if it has one.
+pub fn drivers(call: &CompilerCall) -> Vec<PathBuf> {
+    let host = call.host_compiler().map(|host| {
+        let in_path = || search::first_without_shims(host.to_str()?, &search::path());
+        (!files::is_path(&host)).then(in_path).flatten().unwrap_or(host)
+    });
+    [call.compiler.clone()].into_iter().chain(host).collect()
 }
 
 struct KeyBuilder<'a> {
@@ -174,7 +205,8 @@ mod tests {
         }
         let expected = ["/a/src", "/a/inc", "/a/env"].map(PathBuf::from);
         assert_eq!(plain.bases[..3], expected);
-        assert_eq!(plain.bases[plain.searched..], ["/cuda/bin", "/a", "/a/build"].map(PathBuf::from));
+        assert_eq!(plain.bases[3..5], ["/cuda/bin", "/cuda"].map(PathBuf::from));
+        assert_eq!(plain.bases[7..], ["/a", "/a/build"].map(PathBuf::from));
     }
 
     #[test]
@@ -191,8 +223,11 @@ mod tests {
     }
 
     #[test]
-    fn a_second_result_is_an_obstacle() {
-        assert_eq!(portable("/a", "-Xcompiler -O2,-gsplit-dwarf").obstacle.as_deref(), Some("-gsplit-dwarf"));
-        assert_eq!(portable("/a", "-g -lineinfo").obstacle, None);
+    fn a_flag_is_an_obstacle_only_where_files_cannot_tell() {
+        let split = portable("/a", "-Xcompiler -O2,-gsplit-dwarf");
+        assert!(split.obstacle(false).unwrap().contains("-gsplit-dwarf"));
+        assert_eq!(split.obstacle(true), None);
+        assert_eq!(portable("/a", "-g -lineinfo").obstacle(false), None);
+        assert!(portable("/a", "-arch native").obstacle(true).is_some());
     }
 }

@@ -13,6 +13,8 @@ use crate::shard::plan::{Filter, Globs, ShardId};
 pub const FILE_NAME: &str = "manifest.jsonl";
 const FORMAT: DocumentFormat =
     DocumentFormat { name: "manifest", version: 1, largest: Bytes::mib(64), most_lines: 250_000 };
+/// The version of the notes that are filed with the objects.
+pub const PROOF: u32 = 1;
 const MOST_GLOBS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +35,13 @@ pub struct ManifestHeader {
     pub globs: Globs,
     pub ccache: String,
     pub remote: bool,
+    /// By which rule its objects can be shown to be reusable. Earlier releases had none that is sound.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub proof: u32,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 /// A sharded unit, as one shard met it.

@@ -17,12 +17,17 @@ use platform::text::OsStrExt;
 use super::compile::ShardCompile;
 use crate::context::nesting;
 use crate::exec;
+use crate::shard::text;
 use crate::toolchain::CompilerCall;
 
 pub struct Preprocessed {
     pub digest: String,
     /// The files that went in, in order.
     pub files: Vec<PathBuf>,
+    /// The names of files that the code itself holds, as from `__FILE__`, in order.
+    pub spelt: Vec<PathBuf>,
+    /// Whether the text has a directive by which the assembler reads a file.
+    pub has_assembler_input: bool,
 }
 
 /// Nothing if the preprocessor fails.
@@ -40,19 +45,24 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     let mut outputs: Vec<_> = fs::read_dir(dir.path())?.flatten().map(|entry| entry.path()).collect();
     outputs.retain(|output| output.extension().is_some_and(|suffix| suffix == "ii" || suffix == "i"));
     outputs.sort();
-    let mut reader =
-        TextDigest { cwd: &compile.call.cwd, contents: HashMap::new(), files: Vec::new(), digest: 0 };
+    let found = Preprocessed {
+        digest: String::new(),
+        files: Vec::new(),
+        spelt: Vec::new(),
+        has_assembler_input: false,
+    };
+    let mut reader = TextDigest { cwd: &compile.call.cwd, contents: HashMap::new(), digest: 0, found };
     outputs.iter().try_for_each(|output| reader.read(output))?;
-    Ok((!reader.files.is_empty())
-        .then(|| Preprocessed { digest: format!("{:016x}", reader.digest), files: reader.files }))
+    let TextDigest { digest, found, .. } = reader;
+    Ok((!found.files.is_empty()).then(|| Preprocessed { digest: format!("{digest:016x}"), ..found }))
 }
 
 struct TextDigest<'a> {
     cwd: &'a Path,
     /// The digest of each file that a line marker has named, by that name.
     contents: HashMap<Vec<u8>, [u8; 8]>,
-    files: Vec<PathBuf>,
     digest: u64,
+    found: Preprocessed,
 }
 
 impl TextDigest<'_> {
@@ -66,16 +76,29 @@ impl TextDigest<'_> {
             if let Some(name) = pieces().nth(1).filter(|name| is_marker && !self.contents.contains_key(*name))
             {
                 let file = self.cwd.join(OsStr::from_bytes(name));
-                let content = fs::read(&file).inspect(|_| self.files.push(file));
+                let content = fs::read(&file).inspect(|_| self.found.files.push(file));
                 self.contents.insert(name.to_vec(), digest::number(content).to_le_bytes());
             }
             let portable = pieces().map(|piece| {
                 // A name that has been made a string twice has a backslash before its closing quote.
                 let name = piece.strip_suffix(b"\\").unwrap_or(piece);
-                self.contents.get(name).map_or(piece, |content| &content[..])
+                let Some(content) = self.contents.get(name) else { return piece };
+                let name = Path::new(OsStr::from_bytes(name));
+                if !is_marker && !self.found.spelt.iter().any(|spelt| spelt.as_os_str() == name.as_os_str()) {
+                    self.found.spelt.push(name.to_owned());
+                }
+                &content[..]
             });
             self.digest = digest::number([&self.digest.to_le_bytes()[..]].into_iter().chain(portable));
+            let mut strings = pieces().skip(1).filter(|_| !is_marker);
+            self.found.has_assembler_input |= strings.any(reads_a_file);
         }
         Ok(())
     }
+}
+
+fn reads_a_file(assembly: &[u8]) -> bool {
+    [".incbin", ".include"].iter().any(|directive| {
+        text::after(assembly, directive).any(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\\']))
+    })
 }

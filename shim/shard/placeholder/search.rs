@@ -1,0 +1,108 @@
+//! Looking for a placeholder's mark in a file of any kind, and in whatever is packed within it.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
+
+use anyhow::Result;
+use memchr::memmem;
+use platform::text::OsStrExt;
+
+use super::file::SCRIPT_START;
+
+/// Enough to tell the formats apart, and text from other data.
+const HEAD: u64 = 1024;
+const DEEPEST: u32 = 6;
+/// Where a tar file has its signature.
+const TAR_MAGIC_AT: usize = 257;
+/// How the packed formats begin that ramjob cannot read: xz, lzma, bzip2, lzip, compress, lz4, 7z, rar, deb, rpm,
+/// squashfs and cab.
+const SEALED: [&[u8]; 12] = [
+    b"\xfd7zXZ\0", b"\x5d\0\0", b"BZh", b"LZIP", b"\x1f\x9d", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!",
+    b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb", b"hsqs", b"MSCF",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    Clean,
+    /// Some of it is packed in a way that ramjob cannot read, or is cut off.
+    Sealed,
+    Marked,
+}
+
+/// A link counts by the name that it points to. Text counts as clean, since a log may quote the mark.
+pub fn in_file(path: &Path, mark: &str) -> Finding {
+    if let Ok(target) = fs::read_link(path) {
+        return finding(memmem::find(target.as_os_str().as_bytes(), mark.as_bytes()).is_some());
+    }
+    let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return Finding::Clean;
+    };
+    in_stream(&mut file, mark, DEEPEST).unwrap_or(Finding::Sealed)
+}
+
+pub fn is_binary(path: &Path) -> bool {
+    head_of_file(path).contains(&0)
+}
+
+pub fn head_of_file(path: &Path) -> Vec<u8> {
+    File::open(path).and_then(|mut file| head_of(&mut file)).unwrap_or_default()
+}
+
+fn in_stream(stream: &mut dyn Read, mark: &str, depth: u32) -> Result<Finding> {
+    let head = head_of(stream)?;
+    let mut whole = head.as_slice().chain(stream);
+    let mut worst = Finding::Clean;
+    if depth == 0 || SEALED.iter().any(|magic| head.starts_with(magic)) {
+        return Ok(Finding::Sealed);
+    } else if head.starts_with(b"\x1f\x8b") {
+        return in_stream(&mut flate2::read::MultiGzDecoder::new(whole), mark, depth - 1);
+    } else if head.starts_with(b"\x28\xb5\x2f\xfd") {
+        let mut frames = BufReader::new(whole);
+        while !io::BufRead::fill_buf(&mut frames)?.is_empty() && worst != Finding::Marked {
+            let mut frame = ruzstd::decoding::StreamingDecoder::new(&mut frames)?;
+            worst = worst.max(in_stream(&mut frame, mark, depth - 1)?);
+            io::copy(&mut frame, &mut io::sink())?;
+        }
+    } else if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+        for member in tar::Archive::new(whole).entries()? {
+            let mut member = member?;
+            let target = member.link_name_bytes().unwrap_or_default();
+            worst = worst.max(finding(memmem::find(&target, mark.as_bytes()).is_some()));
+            worst = worst.max(in_stream(&mut member, mark, depth - 1)?);
+        }
+    } else if head.starts_with(b"PK\x03\x04") {
+        // A zip file is read from its end.
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut whole, &mut copy).and_then(|_| copy.rewind())?;
+        let mut zip = zip::ZipArchive::new(BufReader::new(copy))?;
+        for index in 0..zip.len() {
+            worst = worst.max(in_stream(&mut zip.by_index(index)?, mark, depth - 1)?);
+        }
+    } else if head.starts_with(SCRIPT_START.as_bytes()) {
+        worst = finding(memmem::find(&head, mark.as_bytes()).is_some());
+    } else {
+        worst = finding(is_marked_binary(&mut whole, mark)?);
+    }
+    Ok(worst)
+}
+
+/// An installer may be a script with a binary at its end, so a zero byte anywhere makes it one.
+fn is_marked_binary(stream: &mut dyn Read, mark: &str) -> io::Result<bool> {
+    let (mut window, mut has_mark, mut has_zero) = (Vec::new(), false, false);
+    while !(has_mark && has_zero) && stream.take(1 << 20).read_to_end(&mut window)? > 0 {
+        has_mark |= memmem::find(&window, mark.as_bytes()).is_some();
+        has_zero |= memchr::memchr(0, &window).is_some();
+        window.drain(..window.len().saturating_sub(mark.len()));
+    }
+    Ok(has_mark && has_zero)
+}
+
+fn head_of(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    stream.take(HEAD).read_to_end(&mut head).map(|_| head)
+}
+
+fn finding(is_marked: bool) -> Finding {
+    if is_marked { Finding::Marked } else { Finding::Clean }
+}

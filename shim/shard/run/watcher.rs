@@ -1,0 +1,184 @@
+//! Watching the files that a shard's build uses. The supervisor sees each access just before it happens.
+//!
+//! What the build is about to change goes into the journal. What one of the shard's own compiles reads and writes
+//! goes into that compile's log.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, io, thread};
+
+use anyhow::Result;
+use jobserver_broker::model::RawPath;
+use jobserver_broker::store::StateDir;
+use platform::access::{self, Access, AccessKind, AccessedPath, Permission};
+use platform::files::{self, name_of};
+use platform::process::{Process, ProcessId};
+
+use super::within::{PLACES, ShardRun};
+use crate::context::{SharedList, search};
+use crate::shard::placeholder::{Journal, journal, sweep};
+use crate::shard::store::access_log;
+use crate::toolchain::CompilerCache;
+
+/// The wheels that were not packed, since they would have held a placeholder.
+pub const UNPACKED: SharedList<RawPath> = SharedList::new("unpacked");
+/// Why the build was not allowed to change a file.
+pub const REFUSALS: SharedList<String> = SharedList::new("refusals");
+
+/// Processes that have ended are forgotten once this many more have come.
+const FORGET_EVERY: usize = 128;
+/// How long the processes of a killed shard get to finish the writes that they have begun.
+const LAST_WRITES: std::time::Duration = std::time::Duration::from_millis(100);
+
+struct Watcher {
+    run: ShardRun,
+    shared: PathBuf,
+    /// ramjob's own directories.
+    ignored: Vec<PathBuf>,
+    noted: HashSet<PathBuf>,
+    processes: HashMap<Process, WatchedProcess>,
+    arrivals: usize,
+}
+
+struct WatchedProcess {
+    /// The log of the compile that it is part of.
+    log: Option<File>,
+    /// The wheel that it has begun to write.
+    wheel: Option<PathBuf>,
+}
+
+/// Watches all that this thread starts from now on.
+pub fn start(shared: &Path, run: &ShardRun) -> io::Result<()> {
+    let state = StateDir::locate().ok().map(|state| state.path().to_owned());
+    let state = state.filter(|state| !env::current_dir().is_ok_and(|start| start.starts_with(state)));
+    // The shared directory is in the build's scratch directory, and that is in ramjob's runtime directory.
+    let own = shared.ancestors().nth(2).into_iter().chain([&*run.folder]).chain(state.as_deref());
+    let mut watcher = Watcher {
+        run: run.clone(),
+        shared: shared.to_owned(),
+        ignored: own.flat_map(|dir| [Some(dir.to_owned()), files::resolve(dir).ok()]).flatten().collect(),
+        noted: HashSet::new(),
+        processes: HashMap::new(),
+        arrivals: 0,
+    };
+    let mut heir = Command::new(files::own_program()?);
+    heir.args(["shard", "inherit"]).arg(&*run.folder).arg(&run.header.run);
+    access::watch(heir, move |access| watcher.judge(access))
+}
+
+/// Waits for the supervisor of `run` to end. If it has not cleared up, it was killed: the build is then stopped,
+/// and its placeholders are taken back.
+pub fn inherit(folder: &Path, run: &str) -> Result<()> {
+    let journal = Journal::of(folder);
+    let is_open = || journal.open_run().is_ok_and(|open| open.as_deref() == Some(run));
+    access::stand_by(|| !is_open());
+    if is_open() {
+        thread::sleep(LAST_WRITES);
+    }
+    if is_open() { sweep::after_kill(&journal) } else { Ok(()) }
+}
+
+impl Watcher {
+    fn judge(&mut self, access: &Access<'_>) -> Permission {
+        let Some(process) = access.process.info().map(|info| info.process) else {
+            return Permission::Granted;
+        };
+        let mut watched = self.processes.remove(&process).unwrap_or_else(|| self.meet(process.pid));
+        let permission = self.judge_for(&mut watched, access);
+        // Another program has another environment, and may belong to a compile.
+        if access.kind != AccessKind::Run {
+            self.processes.insert(process, watched);
+        }
+        permission
+    }
+
+    fn judge_for(&mut self, watched: &mut WatchedProcess, access: &Access<'_>) -> Permission {
+        let only_reads = matches!(access.kind, AccessKind::Look | AccessKind::Read | AccessKind::Run);
+        if only_reads && watched.log.is_none() && watched.wheel.is_none() {
+            return Permission::Granted;
+        }
+        let accessed = (access.path)();
+        let path = accessed.as_ref().map(|AccessedPath { base, spelt }| base.join(spelt));
+        if path.as_deref().is_some_and(|path| self.is_ignored(path)) {
+            return Permission::Granted;
+        }
+        // A log that lacks a line would pass for a whole one.
+        if let Some(Err(error)) =
+            watched.log.as_mut().map(|log| access_log::add(log, access.kind, accessed.as_ref()))
+        {
+            return self.refuse(format!("cannot write in {}: {error}", self.shared.display()));
+        }
+        let Some(path) = path else { return Permission::Granted };
+        match (access.kind, &watched.wheel) {
+            // A wheel that is never finished cannot be installed or published.
+            (AccessKind::Read, Some(wheel)) if self.is_incomplete(&path) => {
+                let _ = UNPACKED.add(&self.shared, &RawPath(wheel.clone()));
+                return Permission::Refused;
+            }
+            _ if only_reads => return Permission::Granted,
+            (AccessKind::Write, _) if path.extension().is_some_and(|suffix| suffix == "whl") => {
+                watched.wheel = Some(path.clone());
+            }
+            _ => {}
+        }
+        self.note_change(&path, access.kind)
+            .map_or_else(|error| self.refuse(format!("{error:#}")), |()| Permission::Granted)
+    }
+
+    fn note_change(&mut self, path: &Path, kind: AccessKind) -> Result<()> {
+        let follows_links = matches!(kind, AccessKind::Write | AccessKind::Append);
+        let path = if follows_links { behind_links(path) } else { journal::name_for(path) };
+        if self.is_ignored(&path) {
+            return Ok(());
+        }
+        // It may be a directory that is being renamed, with placeholders in it.
+        if kind == AccessKind::Replace && !path.is_file() {
+            PLACES.add(&self.shared, &RawPath(path.clone()))?;
+        }
+        if !self.noted.contains(&path) && self.run.journal().is_open() {
+            self.run.journal().note(&path)?;
+            self.noted.insert(path);
+        }
+        Ok(())
+    }
+
+    fn meet(&mut self, pid: ProcessId) -> WatchedProcess {
+        self.arrivals += 1;
+        if self.arrivals.is_multiple_of(FORGET_EVERY) {
+            self.processes.retain(|process, _| process.is_alive());
+        }
+        // A shim or a cache stands in front of the compiler, and its files are not the compile's.
+        let is_in_front = search::runs_ramjob(pid) || pid.program().and_then(CompilerCache::of).is_some();
+        // A wrapper may have cleaned the environment.
+        let mut callers =
+            pid.ancestry().take_while(|info| info.process != self.run.supervisor && !is_in_front);
+        let name = callers.find_map(|info| info.process.pid.initial_variable(access_log::VARIABLE));
+        let log =
+            name.and_then(|name| File::options().append(true).open(self.shared.join(name_of(&name))).ok());
+        WatchedProcess { log, wheel: None }
+    }
+
+    fn is_incomplete(&self, path: &Path) -> bool {
+        self.noted.contains(&behind_links(path)) && self.run.incomplete(&self.shared).is(path)
+    }
+
+    fn is_ignored(&self, path: &Path) -> bool {
+        files::is_device(path)
+            || access::is_kernel_file(path)
+            || self.ignored.iter().any(|dir| path.starts_with(dir))
+    }
+
+    fn refuse(&self, why: String) -> Permission {
+        let _ = REFUSALS.add(&self.shared, &why);
+        Permission::Refused
+    }
+}
+
+/// The file that opening `path` reaches, or would create.
+fn behind_links(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let next = |link: &PathBuf| Some(journal::name_for(&link.with_file_name(std::fs::read_link(link).ok()?)));
+    std::iter::successors(Some(journal::name_for(path)), next).take(MOST_LINKS).last().unwrap_or_default()
+}
