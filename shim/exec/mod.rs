@@ -27,7 +27,11 @@ use crate::toolchain::CompilerCall;
 
 /// Runs a compile or a link under the scheduler, through the build's own ccache if it has one.
 pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
-    if ccache::is_in_front(call) { ccache::look_up(session, call) } else { grant::run(session, call) }
+    if ccache::is_in_front(call) {
+        ccache::look_up(session, call)
+    } else {
+        ccache::run_unaided(session, call)
+    }
 }
 
 /// Becomes the real compiler.

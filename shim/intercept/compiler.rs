@@ -46,9 +46,10 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
 
 fn compile(session: &Session, call: CompilerCall) -> Result<ExitStatus> {
     let mut call = compress::before(session, call)?;
+    let earlier = compress::EarlierOutput::of(session, &call);
     let status = shard::compile(session, &mut call)?.map_or_else(|| exec::run(session, &call), Ok)?;
     if status.success() {
-        compress::after(session, &call)?;
+        compress::after(session, &call, &earlier)?;
     }
     Ok(status)
 }

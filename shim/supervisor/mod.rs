@@ -55,6 +55,7 @@ impl Supervisor {
     /// Runs `command` to the end. By then the log and the history are saved.
     pub fn run(&mut self, command: &mut Command, progress: Option<Progress>) -> Result<ExitStatus> {
         let status = self.watch(command, progress);
+        let status = status.and_then(|status| crate::shard::after_command(&self.session, status));
         stored_paths::replace(&self.session);
         self.log_bottlenecks();
         self.link.close(status.as_ref().map_or(127, |&status| exit::number(status)));
