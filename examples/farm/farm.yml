@@ -1,7 +1,11 @@
 # A wheel farm: each line of wheels.txt is sharded, assembled, checked and reported. Copy this file to
 # .github/workflows/, and the others to the top of the repository. ramjob's source is the submodule `ramjob`.
+# The profile is kept on the branch `ramjob-profile`, since GitHub empties a cache that goes unused for seven days.
 name: farm
 on: workflow_dispatch
+# Each run adds to the profile that the one before has left.
+concurrency: farm
+permissions: { contents: read }
 
 env:
   TOOLS: python=3.12 pip cuda-version=13.0 cuda-nvcc cuda-libraries-dev ninja ccache
@@ -22,13 +26,8 @@ jobs:
       - uses: ./ramjob
       - id: matrix
         run: python3 matrix.py >>"$GITHUB_OUTPUT"
-      # Every shard must plan from the same profile, so it is taken from the cache once, here.
-      - uses: actions/cache/restore@v4
-        with:
-          path: profile.jsonl
-          key: farm-profile-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: farm-profile-
-      - run: test -e profile.jsonl || ramjob profile export -o profile.jsonl
+      # Every shard must plan from the same profile, so it is fetched once, here.
+      - run: ./profile fetch
       - uses: actions/upload-artifact@v4
         with: { name: profile, path: profile.jsonl }
 
@@ -51,11 +50,20 @@ jobs:
       - uses: ./ramjob
       - uses: actions/download-artifact@v4
         with: { name: profile }
-      - run: ./build --shard "$SHARD"
+      # The compiles are here, and so this is where memory runs short.
+      - run: ./build --shard "$SHARD" --gate --label "$PACKAGE $SHARD"
+      # A shard that fails hands in no objects, so its wheel is not built.
       - uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.name }}-${{ matrix.index }}
           path: out
+      - if: always()
+        run: ramjob report --html report.html
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: report-${{ matrix.name }}-${{ matrix.index }}
+          path: report.html
       # A shard that ran out of memory has the most to teach.
       - if: always()
         run: ramjob profile export -o measured.jsonl
@@ -115,20 +123,15 @@ jobs:
     needs: [plan, shard]
     if: always()
     runs-on: ubuntu-24.04
+    # Only this job may write to the repository, and it runs no package's code.
+    permissions: { contents: write }
     steps:
       - uses: actions/checkout@v4
         with: { submodules: true }
       - uses: ./ramjob
       - uses: actions/download-artifact@v4
-        with: { name: profile }
-      - uses: actions/download-artifact@v4
         with: { pattern: measured-*, path: measured }
       - name: Add this run's measurements to the profile
         run: |
           shopt -s globstar nullglob
-          ramjob profile merge profile.jsonl measured/**/measured.jsonl -o profile.jsonl
-          ramjob profile show profile.jsonl
-      - uses: actions/cache/save@v4
-        with:
-          path: profile.jsonl
-          key: farm-profile-${{ github.run_id }}-${{ github.run_attempt }}
+          ./profile keep measured/**/measured.jsonl

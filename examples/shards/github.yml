@@ -28,7 +28,7 @@ jobs:
       - uses: ./ramjob
       # Install the CUDA toolkit here, and in the assemble job.
       - run: sudo apt-get update && sudo apt-get install -y ccache
-      - run: ramjob run --shard "$SHARD" --shard-dir out -- pip wheel --no-deps -w dist .
+      - run: ramjob run --shard "$SHARD" --shard-dir out --gate -- pip wheel --no-deps -w dist .
         env:
           SHARD: ${{ matrix.shard }}
       - uses: actions/upload-artifact@v4

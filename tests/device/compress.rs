@@ -1,6 +1,6 @@
 //! `compress_device_code` on single commands: what it adds, and what it refuses.
 
-use harness::tools;
+use harness::{Project, tools};
 
 use crate::specimens::{compressions, report, with_compilers};
 
@@ -112,15 +112,57 @@ fn a_device_compile_that_bypasses_the_shims_fails_the_run() {
 }
 
 #[test]
-fn a_host_link_that_bypasses_the_shims_is_checked_at_the_end() {
+fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
     let project = with_compilers();
-    // It lingers, so that it is found however busy the machine is.
-    project.script("own/g++", r#"[ "$1" = --version ] || until grep -q queued $(ls $RAMJOB_STATE_DIR/logs/* | tail -1); do sleep 0.02; done; /usr/bin/g++ "$@""#);
-    let link = |object: &str| {
-        project.sh(&format!("ramjob run --compress -- sh -c 'own/g++ -shared {object} -o lib.so; true'"))
-    };
-    link("cuda-zstd.o").ok();
-    link("cuda-raw.o").exits(1).says("lib.so holds raw device code");
+    project.write("Makefile", "out/libk.a: $(PARTS)\n\tmkdir -p out; ar rc $@ $^\n");
+    let make = "ramjob run --compress -- make PARTS='cuda-zstd.o cuda-raw.o'";
+    for _ in 0..2 {
+        project.sh(make).exits(1).says("libk.a holds raw device code").says(OPT_OUT);
+    }
+    project.sh("rm out/libk.a; ramjob run --compress -- make PARTS=cuda-zstd.o").ok();
+
+    let pack = |wheel: &str| project.sh(&format!("ramjob run --compress -- python3 -m zipfile -c {wheel} cuda-raw.o"));
+    pack("fetched-1-py3-none-manylinux_2_28_x86_64.whl").ok();
+    pack("p-1-py3-none-linux_x86_64.whl").exits(1).says(".whl!cuda-raw.o holds raw device code");
+}
+
+#[test]
+fn a_file_that_the_compile_has_not_written_is_left_alone() {
+    let project = with_compilers();
+    project.sh("cp cuda-raw.o scale.o; cp cuda-raw.o a.out; mkdir out; echo 'int x;' >host.cpp").ok();
+    project.sh("ramjob run --compress -- nvcc -arch=sm_80 -c scale.cu -odir out").ok();
+    project.sh("ramjob run --compress -- g++ -fsyntax-only -c host.cpp -o scale.o").ok();
+    project.sh("cmp cuda-raw.o scale.o; cmp cuda-raw.o a.out; ramjob check --compressed out/scale.o").ok();
+}
+
+/// A HIP compile of `k.hip`, whose object holds the word that the header `value.h` defines.
+fn hip_with_a_header() -> (Project, String) {
+    let project = with_compilers();
+    project.write("k.hip", project.read("kernel.hip") + "\n#include \"value.h\"\nconst char *value = VALUE;\n");
+    (project, HIP.replace("-c kernel.hip", "-x hip -c k.hip -o k.o"))
+}
+
+#[test]
+fn ccache_serves_compressed_hip_objects_and_never_a_stale_one() {
+    let (project, compile) = hip_with_a_header();
+    project.script("hidden/clang++", "exec ccache ~/../bin/clang++ \"$@\"");
+    for front in ["ccache ", "hidden/"] {
+        for word in ["first", "second", "second"] {
+            let header = format!("echo '#define VALUE \"{word}\"' >value.h; touch -d '1 minute ago' value.h k.hip");
+            let build = format!("CCACHE_SLOPPINESS=include_file_ctime ramjob run --compress -- {front}{compile}");
+            project.sh(&format!("{header}; rm -f k.o; {build}; grep {word} k.o; ramjob check --compressed k.o")).ok();
+        }
+    }
+    project.sh("ccache --print-stats").says("direct_cache_hit\t1");
+}
+
+#[test]
+fn compressed_hip_objects_are_handed_over_from_a_shard() {
+    let (project, compile) = hip_with_a_header();
+    project.write("value.h", "#define VALUE \"first\"\n").write("Makefile", format!("k.o:\n\t{compile}\n"));
+    project.sh("ramjob run --compress --shard 1/1 -- make").ok().says("compiled 1 of 1");
+    project.sh("ramjob run --compress --assemble -- make; ramjob check --compressed k.o").ok().says("reused 1 of 1");
+    project.sh("rm k.o; sed -i s/first/second/ value.h; ramjob run --compress --assemble -- make").fails().says("value.h");
 }
 
 #[test]

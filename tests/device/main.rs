@@ -6,6 +6,7 @@ mod compress;
 mod damage;
 mod gate;
 mod listing;
+mod losses;
 mod oracle;
 mod specimens;
 mod wheels;

@@ -139,3 +139,44 @@ fn a_real_build_is_planned_from_its_own_profile() {
     project.sh("ramjob plan --profile profile --memory 4G --cores 2").ok().says("1 compile and 0 links");
     project.sh("ramjob plan --profile profile --memory 2M --cores 2").exits(1).says("a.cpp alone takes");
 }
+
+#[test]
+fn a_partial_profile_is_scaled_up_or_refused_and_says_which() {
+    let of_a_build_with = |files| {
+        let mut profile = Profile::from_iter(flat_files(6));
+        profile.note_files(None, files);
+        let project = project!();
+        project.write("profile", profile.to_string());
+        project
+    };
+    let command = "ramjob plan --profile profile --memory 64G --cores 4";
+    let project = of_a_build_with(24);
+    project.sh(command).ok().says("it has 6 of the build's 24 files").says("scaled up");
+    let scaled = plan(&project, "--memory 64G --cores 4");
+    assert_minutes(&scaled["seconds"], 60.0);
+    assert_eq!((&scaled["scaled"], &scaled["files"], &scaled["measured_files"]), (&true.into(), &24.into(), &6.into()));
+
+    of_a_build_with(73).sh(command).exits(2).refuses("6 of the build's 73 files, too few to scale up from");
+    of_a_build_with(6).sh(command).ok().never_says("profile");
+    with_profile(flat_files(6)).sh(command).ok().says("does not record the build's number of files");
+    let shipped = "ramjob plan --profile $CHECKOUT/examples/profiles/flash-attn.jsonl --memory 16G --cores 4";
+    project.sh(shipped).exits(2).refuses("2 of flash-attn's 73 files");
+}
+
+#[test]
+fn a_shards_profile_knows_the_whole_builds_size_wherever_it_is_carried() {
+    let project = project!();
+    let builds = ["a", "b", "c", "d"].map(|name| {
+        project.write(&format!("{name}.c"), "#include <stdlib.h>\n");
+        format!("build {name}.o: cc {name}.c\n")
+    });
+    project.write("build.ninja", format!("rule cc\n  command = gcc -c $in -o $out\n{}", builds.concat()));
+    let carry = "ramjob run --shard 1/2 --shard-dir out -- ninja; cp out/*/profile.jsonl own
+        ramjob profile export --last -o last; ramjob profile export -o all; ramjob profile merge own last -o merged
+        export RAMJOB_STATE_DIR=$TMPDIR/other; ramjob profile import own; ramjob profile export -o imported";
+    project.sh(carry).ok();
+    for file in ["own", "last", "all", "merged", "imported"] {
+        project.sh(&format!("ramjob plan --profile {file} --memory 4G --cores 2")).ok().says("2 of the build's 4 files");
+    }
+    project.sh("ramjob profile show own").ok().says("This profile is partial");
+}

@@ -67,10 +67,9 @@ fn a_header_beside_the_one_that_names_it_is_noticed() {
 }
 
 #[test]
-fn what_only_one_architecture_reads_counts_and_a_files_own_name_does_not() {
+fn what_only_one_architecture_reads_counts() {
     let mut project = harness::project!();
-    let kernel =
-        "#include \"sub/k.h\"\n#include <assert.h>\n__global__ void k(int *x) { assert(x); *x = N; }";
+    let kernel = "#include \"sub/k.h\"\n__global__ void k(int *x) { *x = N; }";
     let header =
         "#if __CUDA_ARCH__ == 900 && __has_include(\"new.h\")\n#define N 2\n#else\n#define N 1\n#endif";
     project
@@ -85,15 +84,70 @@ fn what_only_one_architecture_reads_counts_and_a_files_own_name_does_not() {
 }
 
 #[test]
-fn a_shard_of_the_first_release_is_judged_by_its_own_rule() {
+fn shards_of_earlier_releases_open_and_their_objects_are_compiled_again() {
+    for release in ["shard-v1", "shard-v1-preprocessed"] {
+        let project = harness::project!();
+        let copy = format!("cd $CHECKOUT/tests/data; cp -r shard-v1/origin {release}/out $OLDPWD; cp shard-v1/gcc ~/../bin");
+        project.sh(&copy).ok();
+        project.assemble("", "make").ok().says("not counted against min_reuse: a.c").says("1 compile in");
+        project.sh("test -s last/a.o; ramjob profile show out/profile.jsonl").ok().says("a.c (gcc 1.0.0)");
+    }
+}
+
+/// A project with the one source `a.c`, which `command` compiles.
+fn one_file(code: &str, command: &str) -> Project {
     let mut project = harness::project!();
-    project.env("RAMJOB_MIN_REUSE", "0").sh("cp -r $CHECKOUT/tests/data/shard-v1/. .; mv gcc ../bin").ok();
-    project.assemble("", "make").ok().says("reused 1 of 1");
+    project.env("RAMJOB_MIN_REUSE", "0").write("origin/a.c", code);
+    project.write("origin/Makefile", format!("a.o:\n\t{command}\n"));
     project
-        .assemble("cp include/v.h .", "make")
-        .ok()
-        .says("reused 0 of 1")
-        .says("on the include path of only one");
+}
+
+#[test]
+fn a_file_that_the_assembler_reads_counts_and_a_word_in_a_comment_does_not() {
+    let code = "// .incbin\n#define PULL(file) __asm__(\".inc\" \"lude \" #file)\nPULL(\"table.inc\");\n";
+    let project = one_file(code, "gcc -I$${DIR:-data} -c a.c");
+    project.write("origin/data/table.inc", ".byte 1\n").write("origin/other/table.inc", ".byte 2\n");
+    project.shards(1, "make");
+    project.assemble("", "make").ok().says("reused 1 of 1");
+    for (change, cause) in [
+        ("cp other/table.inc data", "data/table.inc is not as the shard had it"),
+        ("export DIR=other", "other/table.inc is not as the shard had it"),
+        ("cp other/table.inc .", "table.inc is on the include path of only one"),
+    ] {
+        project.assemble(change, "make").ok().says("reused 0 of 1").says(cause);
+    }
+}
+
+#[test]
+fn where_nothing_watches_a_doubtful_compile_is_left_to_the_assembly() {
+    for (code, flags, cause) in [
+        ("// .incbin\nint a;", "", "reused 1 of 1"),
+        ("#define PULL(file) __asm__(\".include \" #file)\nPULL(\"t.inc\");", "", "uses .incbin or .include"),
+        ("int a;", "-g -gsplit-dwarf", "-gsplit-dwarf keeps it"),
+    ] {
+        let mut project = one_file(code, &format!("gcc {flags} -c a.c"));
+        project.env("RAMJOB_SHARD_WATCH", "0").write("origin/t.inc", "").shards(1, "make");
+        project.assemble("", "make").ok().says(cause);
+    }
+}
+
+#[test]
+fn an_object_that_holds_its_path_is_reused_only_at_that_path() {
+    for code in ["const char *name = __FILE__;", "const char *name(void) { return __builtin_FILE(); }"] {
+        let project = one_file(code, "gcc -g $(MAP) -c $(CURDIR)/a.c");
+        project.shards(1, "make");
+        project.assemble("", "make").ok().says("reused 0 of 1").says("the paths differ");
+        project.on("m1/deeper", "ramjob run --assemble --shard-dir $OUT -- make").ok().says("reused 1 of 1");
+
+        let mapped = "make 'MAP=-ffile-prefix-map=$(CURDIR)=.'";
+        project.shards(1, mapped);
+        project.assemble("", mapped).ok().says("reused 1 of 1");
+
+        let temporary = "sh -c 'tree=$(mktemp -d); cp -r . $tree; make -C $tree'";
+        project.shards(1, temporary);
+        project.assemble("", temporary).ok().says("reused 1 of 1");
+        project.assemble("", "make").ok().says("the paths differ");
+    }
 }
 
 #[test]
@@ -169,11 +223,17 @@ fn a_missing_or_old_ccache_says_how_to_get_one() {
 
 #[test]
 fn a_compile_with_a_second_result_is_left_to_the_assembly() {
-    let mut project = farm::project();
-    project.env("CFLAGS", "-g -gsplit-dwarf").shard(1, 1, "ninja").ok().says("left for --assemble");
-    project.assemble("", "ninja").refuses("-gsplit-dwarf");
-    project.assemble("export RAMJOB_MIN_REUSE=0", "ninja").ok();
-    assert!(project.path("last/f1.dwo").exists());
+    for (flags, result) in [
+        ("-g -gsplit-dwarf", "a.dwo"),
+        ("-Wa,-al=listing.txt", "listing.txt"),
+        ("-O2 -fopt-info-all=remarks.txt", "remarks.txt"),
+    ] {
+        let project = one_file("int a(int b) { return b; }", &format!("gcc {flags} -c a.c"));
+        project.shard(1, 1, "make").ok().says("left for --assemble");
+        project.assemble("unset RAMJOB_MIN_REUSE", "make").refuses(&format!("also writes {result}"));
+        project.assemble("", "make").ok();
+        assert!(project.path("last").join(result).exists());
+    }
 }
 
 #[test]

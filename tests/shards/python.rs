@@ -99,11 +99,31 @@ fn uv_and_scikit_build_do_so_too() {
 fn an_extension_that_a_killed_shard_left_out_is_built_by_the_next_build() {
     let mut project = package("setuptools");
     let requirement = project.path("scale");
-    project.env("PYTHONPATH", requirement);
+    project.env("PYTHONPATH", requirement).env("RAMJOB_SHARD_WATCH", "0");
     let build = format!("'{}' setup.py -q build_ext", tools::installed("python/bin/python").display());
     project.script("origin/dies", &format!("{build}; kill -9 $PPID"));
     project.shard(1, 6, "./dies").exits(137);
     let check = "python3 -c 'import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).f2())' build/lib*/low*.so";
     project.sh(&format!("cd m1/deeper; {check}")).fails();
     assert_eq!(project.sh(&format!("cd m1/deeper; {build} >&2; {check}")).ok().stdout, "20\n");
+}
+
+#[test]
+fn a_setup_py_that_strips_and_copies_each_extension_gets_to_the_next_but_packs_no_wheel() {
+    let mut project = package("setuptools");
+    let requirement = project.path("scale");
+    let each = "import shutil, subprocess
+from setuptools.command.build_ext import build_ext
+class Stripping(build_ext):
+    def build_extension(self, extension):
+        super().build_extension(extension)
+        subprocess.check_call(['strip', self.get_ext_fullpath(extension.name)])
+        shutil.copy(self.get_ext_fullpath(extension.name), extension.name + '.copy')
+";
+    let setup = project.read("origin/setup.py").replace("packages=[]", "cmdclass={'build_ext': Stripping}, packages=[]");
+    project.env("PYTHONPATH", requirement).write("origin/setup.py", each.to_owned() + &setup);
+    let command = "sh -c 'pip wheel -q --no-deps --no-build-isolation -w ~/dist . && touch ~/published'";
+    project.shards(2, command);
+    assert_eq!(project.compiled(), farm::SOURCES[..6]);
+    assert_eq!(project.sh("find .. -name 'tiny*.whl' -o -name '*.copy' -o -name published").ok().stdout, "");
 }

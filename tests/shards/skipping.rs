@@ -32,8 +32,9 @@ fn every_shard_and_the_assembly_can_share_one_tree() {
 }
 
 #[test]
-fn what_a_killed_shard_leaves_cannot_be_loaded_and_is_rebuilt() {
-    let project = farm::project();
+fn what_a_killed_shard_leaves_where_nothing_watches_cannot_be_loaded_and_is_rebuilt() {
+    let mut project = farm::project();
+    project.env("RAMJOB_SHARD_WATCH", "0");
     for (tool, loading) in
         [("make", "python3 -c 'import ctypes; ctypes.CDLL(\"./libf.so\")'"), ("ninja", "./app")]
     {

@@ -16,9 +16,3 @@ pub fn number<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> u64 {
 pub fn hex<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     format!("{:016x}", number(parts))
 }
-
-/// [`number`] of one long string. It is not generic, so it is as fast in a debug build as this crate is.
-#[inline(never)]
-pub fn of_bytes(bytes: &[u8]) -> u64 {
-    number([bytes])
-}

@@ -209,7 +209,7 @@ fn digest_of(path: &Path, shared: &Path) -> Result<String> {
     let work_out = || {
         let (file, mut piece, mut pieces) = (File::open(path)?, Vec::new(), Vec::new());
         while (&file).take(PIECE).read_to_end(&mut piece)? > 0 {
-            pieces.push(digest::of_bytes(&piece).to_le_bytes());
+            pieces.push(digest::number([&piece]).to_le_bytes());
             piece.clear();
         }
         Ok(digest::hex(pieces))

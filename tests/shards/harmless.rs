@@ -1,0 +1,112 @@
+//! A shard changes and removes only what it has made.
+
+use harness::{Project, wait_until};
+use nix::sys::signal::Signal;
+
+use crate::farm::{self, Farm};
+
+/// Lists each file and link under the home directory, with its content, mode and date.
+const STOCK: &str = "cd ~/prefix; find . -type l -printf '%p %l\\n' -o -type f -printf '%m %T@ ' -exec cksum {} \\; | sort";
+
+/// The project has been built, and `install` has put it in `~/prefix`, which no command line names.
+fn installed(install: &str) -> Project {
+    let project = farm::project();
+    project.script("origin/install", &format!("set -e; make -s; to=$HOME/prefix; mkdir -p $to\n{install}"));
+    project.on("earlier", "./install").ok();
+    project
+}
+
+#[test]
+fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_replaces_it() {
+    let project = installed(
+        "cp libf.so $to/copied.so
+         ln -f $to/copied.so $to/same-file.so
+         install -s app $to/stripped
+         cp libf.so $to/draft && mv $to/draft $to/renamed.so
+         cat libf.so >$to/written.so
+         cp libf.so $to/libf.so.$$ && ln -sf libf.so.$$ $to/libf.so
+         ar rc $to/vendor.a f?.o
+         tar cf $to/plain.tar app
+         tar czf $to/packed.tgz libf.so
+         tar cf - libf.so | xz >$to/sealed.txz
+         python3 -m zipfile -c $to/nested.zip $to/packed.tgz
+         mkdir $to/stage && cp app $to/stage && mv $to/stage $to/release-$$",
+    );
+    project.sh("echo 'int only_copy;' | gcc -x c -c - -o blob.o; ar rc ~/prefix/vendor.a blob.o").ok();
+    let before = project.sh(STOCK).stdout;
+    project.shard(1, 2, "./install").ok();
+    assert_eq!(project.sh(STOCK).ok().stdout, before);
+    assert_eq!(project.sh("ls out/shard-1-of-2").stdout, "manifest.jsonl\nobjects\nprofile.jsonl\n");
+}
+
+#[test]
+fn a_new_package_goes_if_it_holds_a_placeholder_and_stays_if_it_does_not() {
+    let project = farm::project();
+    let pack = "make -s; tar czf binary.tgz app; tar cJf binary.txz app; tar czf source.tgz src; strings app >log";
+    project.script("origin/pack", pack).shard(1, 2, "./pack").ok();
+    assert_eq!(project.sh("cd m1/deeper; ls *.t?z log").stdout, "log\nsource.tgz\n");
+}
+
+#[test]
+fn an_earlier_build_in_the_tree_is_put_back_and_is_not_taken_to_be_up_to_date() {
+    let project = farm::project();
+    let script = "ninja >&2; sed -i 's/gcc $$CFLAGS/gcc -Dreturn=return-/' build.ninja
+        ramjob run --shard 1/2 -- ninja >&2; ./app; ninja >&2; ./app";
+    assert_eq!(project.on("m", script).ok().stdout, "210\n-210\n");
+}
+
+#[test]
+fn a_shard_gets_to_its_last_file_past_strip_objcopy_and_ar() {
+    let project = farm::project();
+    project.write("origin/src/late1.c", "int late1;").write("origin/src/late2.c", "int late2;");
+    let steps = "set -e; make -s; strip app libf.so; strip -g f?.o; objcopy app copy; ar rc all.a f?.o; ranlib all.a
+        ./copy; make -s late1.o late2.o";
+    project.script("origin/steps", steps);
+    for index in 1..=2 {
+        project.shard(index, 2, "./steps").ok().says(farm::SUM);
+    }
+    project.assemble("", "./steps").ok().says("reused 9 of 9");
+}
+
+#[test]
+fn a_killed_shard_is_cleared_up_after() {
+    let project = installed("cp libf.so app $to; ar rc $to/vendor.a f?.o");
+    let before = project.sh(STOCK).stdout;
+    let shard = project.start("cd origin; exec ramjob run --shard 1/2 -- sh -c './install; touch done; exec sleep 600'");
+    wait_until("the shard has installed", || project.path("origin/done").exists());
+    assert_ne!(project.sh(STOCK).stdout, before);
+    shard.signal_group(Signal::SIGKILL);
+    shard.finish().fails();
+    wait_until("its journal is gone", || !project.path("origin/ramjob-shards/shard-1-of-2/undo").exists());
+    assert_eq!(project.sh(STOCK).stdout, before);
+    assert_eq!(project.sh("cd origin; make >&2; ./app").ok().stdout, farm::SUM);
+}
+
+#[test]
+fn a_daemon_that_the_build_has_started_can_still_open_files_afterwards() {
+    let project = farm::project();
+    let daemon = "until [ -e ~/go ]; do sleep 0.05; done; cat src/f1.c >~/draft; mv ~/draft ~/read";
+    project.script("origin/steps", &format!("make -s; setsid sh -c '{daemon}' >/dev/null 2>&1 &"));
+    project.shard(1, 2, "./steps").ok();
+    project.sh("touch ~/go").ok();
+    wait_until("the daemon has read its file", || project.outside("home/read").exists());
+    project.sh("cmp ~/read origin/src/f1.c").ok();
+}
+
+#[test]
+fn where_nothing_watches_a_file_that_was_there_is_not_removed_and_the_shard_fails() {
+    let mut project = farm::project();
+    project.env("RAMJOB_SHARD_WATCH", "0");
+    let script = "gcc -x c -c /dev/null -o blob.o; ar rc vendor.a blob.o; sleep 0.05
+        ramjob run --shard 1/2 -- sh -c 'make -s; tar czf new.tgz app; ar rc vendor.a f?.o'";
+    project.on("m", script).fails().says("has written placeholders into").says("vendor.a");
+    project.sh("ar t m/vendor.a; test ! -e m/new.tgz").ok().says("blob.o");
+}
+
+#[test]
+fn a_good_shard_is_reported_as_one_though_its_command_has_failed() {
+    let project = farm::project();
+    project.script("origin/steps", "ninja && cp app copy && false");
+    let script = "ramjob run --shard 1/2 --gate --report-json report.json -- ./steps; ramjob report --list";
+    project.on("m", &format!("export RAMJOB_GATE_AVAILABLE=1M; {script}")).ok().says("succeeded");
+}
