@@ -356,7 +356,6 @@ pub mod shim {
     /// It starts at most one for each such amount of memory, so that waiting commands take a few percent of it.
     pub const MEMORY_PER_WAITER: Bytes = Bytes::mib(16);
     pub const MEMORY_PER_WAITING_CCACHE: Bytes = Bytes::mib(256);
-    pub const MEMORY_PER_WAITING_COMPILER: Bytes = Bytes::mib(256);
     /// Asking ninja what it has to do takes about 5 µs for each edge. A command is worth starting early if it
     /// takes 40 times as long as that question. In a tree with few edges the question is always asked.
     pub const LONG_COMMAND_PER_EDGE: Duration = Duration::from_micros(200);

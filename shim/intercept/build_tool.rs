@@ -18,8 +18,7 @@ use crate::device::compress;
 use crate::run::{JobsFlag, ToolRun};
 use crate::supervisor::Supervisor;
 use crate::toolchain::is_probe_path;
-pub use crate::tools::BuildCall;
-use crate::tools::{CalledTool, WayIn, make};
+use crate::tools::{BuildCall, CalledTool, WayIn, make};
 use crate::unhooked;
 
 /// `run` is not among them, since its program is no part of a build.

@@ -13,12 +13,12 @@ use jobserver_broker::tuning::shim::TESTS_SHARE;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::build_tool::BuildCall;
 use super::ctest_mirror;
 use crate::buildtool::Jobs;
 use crate::console::ending;
 use crate::context::queries;
 use crate::exec::{command, time_limit};
+use crate::tools::BuildCall;
 
 const NO_GPU_TASKS: &str = "ctest's tests were no GPU tasks; that takes ctest 3.20, with --test-dir and without \
     --preset or a dashboard mode";

@@ -121,7 +121,9 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
     }
     project.sh("rm out/libk.a; ramjob run --compress -- make PARTS=cuda-zstd.o").ok();
 
-    let pack = |wheel: &str| project.sh(&format!("ramjob run --compress -- python3 -m zipfile -c {wheel} cuda-raw.o"));
+    let pack = |wheel: &str| {
+        project.sh(&format!("ramjob run --compress -- python3 -m zipfile -c {wheel} cuda-raw.o"))
+    };
     pack("fetched-1-py3-none-manylinux_2_28_x86_64.whl").ok();
     pack("p-1-py3-none-linux_x86_64.whl").exits(1).says(".whl!cuda-raw.o holds raw device code");
 }
@@ -138,7 +140,8 @@ fn a_file_that_the_compile_has_not_written_is_left_alone() {
 /// A HIP compile of `k.hip`, whose object holds the word that the header `value.h` defines.
 fn hip_with_a_header() -> (Project, String) {
     let project = with_compilers();
-    project.write("k.hip", project.read("kernel.hip") + "\n#include \"value.h\"\nconst char *value = VALUE;\n");
+    project
+        .write("k.hip", project.read("kernel.hip") + "\n#include \"value.h\"\nconst char *value = VALUE;\n");
     (project, HIP.replace("-c kernel.hip", "-x hip -c k.hip -o k.o"))
 }
 
@@ -148,9 +151,13 @@ fn ccache_serves_compressed_hip_objects_and_never_a_stale_one() {
     project.script("hidden/clang++", "exec ccache ~/../bin/clang++ \"$@\"");
     for front in ["ccache ", "hidden/"] {
         for word in ["first", "second", "second"] {
-            let header = format!("echo '#define VALUE \"{word}\"' >value.h; touch -d '1 minute ago' value.h k.hip");
-            let build = format!("CCACHE_SLOPPINESS=include_file_ctime ramjob run --compress -- {front}{compile}");
-            project.sh(&format!("{header}; rm -f k.o; {build}; grep {word} k.o; ramjob check --compressed k.o")).ok();
+            let header =
+                format!("echo '#define VALUE \"{word}\"' >value.h; touch -d '1 minute ago' value.h k.hip");
+            let build =
+                format!("CCACHE_SLOPPINESS=include_file_ctime ramjob run --compress -- {front}{compile}");
+            project
+                .sh(&format!("{header}; rm -f k.o; {build}; grep {word} k.o; ramjob check --compressed k.o"))
+                .ok();
         }
     }
     project.sh("ccache --print-stats").says("direct_cache_hit\t1");
@@ -161,8 +168,14 @@ fn compressed_hip_objects_are_handed_over_from_a_shard() {
     let (project, compile) = hip_with_a_header();
     project.write("value.h", "#define VALUE \"first\"\n").write("Makefile", format!("k.o:\n\t{compile}\n"));
     project.sh("ramjob run --compress --shard 1/1 -- make").ok().says("compiled 1 of 1");
-    project.sh("ramjob run --compress --assemble -- make; ramjob check --compressed k.o").ok().says("reused 1 of 1");
-    project.sh("rm k.o; sed -i s/first/second/ value.h; ramjob run --compress --assemble -- make").fails().says("value.h");
+    project
+        .sh("ramjob run --compress --assemble -- make; ramjob check --compressed k.o")
+        .ok()
+        .says("reused 1 of 1");
+    project
+        .sh("rm k.o; sed -i s/first/second/ value.h; ramjob run --compress --assemble -- make")
+        .fails()
+        .says("value.h");
 }
 
 #[test]

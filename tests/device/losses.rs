@@ -15,7 +15,9 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
     for baseline in ["old.fatbin", "old.json"] {
         let check = |parts: &str, flags: &str| {
             let name = "new/old.fatbin";
-            project.sh(&format!("mkdir -p new; cat {parts} >{name}; ramjob check --baseline {baseline} {flags} new"))
+            project.sh(&format!(
+                "mkdir -p new; cat {parts} >{name}; ramjob check --baseline {baseline} {flags} new"
+            ))
         };
         for same_or_sound in ["a b h", "a b c h", "a h", "a b h h"] {
             check(same_or_sound, "").ok();
@@ -28,10 +30,16 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
     }
     let without_parts = "import json; old = json.load(open('old.json')); del old['files'][0]['parts']; print(json.dumps(old))";
     project.sh(&format!("python3 -c \"{without_parts}\" >counts.json; cat a b80 h >renamed.fatbin")).ok();
-    project.sh("ramjob check --baseline counts.json renamed.fatbin").exits(1).says("sm_90 (now in 2 of 3 containers)");
+    project
+        .sh("ramjob check --baseline counts.json renamed.fatbin")
+        .exits(1)
+        .says("sm_90 (now in 2 of 3 containers)");
 
     let listing = project.sh("ramjob check --arch 8.0 --runs-on 9.0 old.fatbin");
-    listing.ok().says("sm_80 is in 2 of 3 containers, 6").says("9.0 runs 3 of 3 containers, 100% of the code");
+    listing
+        .ok()
+        .says("sm_80 is in 2 of 3 containers, 6")
+        .says("9.0 runs 3 of 3 containers, 100% of the code");
 }
 
 #[test]
@@ -39,7 +47,8 @@ fn containers_that_are_kept_as_data_are_found_and_a_bare_signature_is_none() {
     let project = with_fixtures();
     project.write("signature", patched(&fixture("cuda-lz4.fatbin")[..64], 16, 2, 77));
     let include = |file: &str| format!("__asm__(\".section .rodata\\n.byte 1\\n.incbin \\\"{file}\\\"\");\n");
-    for (file, data) in [("cuda-lz4.fatbin", "cuda"), ("hip-raw.bundle", "hip"), ("hip-v3.bundle", "packed")] {
+    for (file, data) in [("cuda-lz4.fatbin", "cuda"), ("hip-raw.bundle", "hip"), ("hip-v3.bundle", "packed")]
+    {
         project.write("data.c", [include("signature"), include(file), include("signature")].concat());
         project.sh(&format!("gcc -shared -s data.c -o {data}.so")).ok();
         let code = |file: &str| report(&project, file, 0)["files"][0]["code"].clone();
@@ -59,9 +68,15 @@ fn a_generic_target_serves_its_family() {
         bundle.resize(256 + 64, 0);
         project.write(target, bundle);
     }
-    project.sh("ramjob check --runs-on 'gfx1100 gfx1151' --arch gfx1101 --baseline gfx1100 gfx11-generic").ok();
+    project
+        .sh("ramjob check --runs-on 'gfx1100 gfx1151' --arch gfx1101 --baseline gfx1100 gfx11-generic")
+        .ok();
     project.sh("ramjob check --runs-on gfx942:xnack+ gfx9-4*").ok();
-    for unserved in ["--runs-on gfx1030 gfx11-generic", "--runs-on gfx942:xnack- gfx9-4*", "--baseline gfx11-generic gfx1100"] {
+    for unserved in [
+        "--runs-on gfx1030 gfx11-generic",
+        "--runs-on gfx942:xnack- gfx9-4*",
+        "--baseline gfx11-generic gfx1100",
+    ] {
         project.sh(&format!("ramjob check {unserved}")).exits(1);
     }
 }

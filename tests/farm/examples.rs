@@ -67,20 +67,23 @@ fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_mea
     let released = r#"{"version": 1, "files": [{"path": "dist/good-0.9-py3-none-any.whl!good/_C.so", "archs": ["sm_80", "sm_90"]}]}"#;
     project.write("repo/released/good-torch2.11.json", released);
 
-    project.sh("git init -q --bare origin.git; git init -q repo; git -C repo remote add origin $PWD/origin.git").ok();
+    project
+        .sh("git init -q --bare origin.git; git init -q repo; git -C repo remote add origin $PWD/origin.git")
+        .ok();
 
     let run = project.sh("BREAK=broken play repo/farm.yml run");
     run.exits(1).says("reused 2 of 2 sharded files (100%) from 2 shards").says("gate passed");
-    project.sh("ls run/artifacts/report-{good-torch2.11-1,good-torch2.11-2,broken-torch2.11-1}/report.html").ok();
+    project
+        .sh("ls run/artifacts/report-{good-torch2.11-1,good-torch2.11-2,broken-torch2.11-1}/report.html")
+        .ok();
     assert_eq!(run.count("ramjob: gate "), 4, "each shard and the good wheel is gated: {run}");
     assert_eq!(run.says("FAILED: shard broken").says("FAILED: wheel broken").count("FAILED: "), 2, "{run}");
     let listing = project.json("run/artifacts/wheel-good-torch2.11/good-torch2.11.json");
     assert_eq!((&listing["ok"], &listing["files"][0]["raw_images"]), (&true.into(), &0.into()));
     project.sh("ls run/artifacts/{wheel-good*/dist/good-1-*.whl,report-good*/report.html}").ok();
-    let kept = project.sh(
-        "cd repo; ./profile fetch; cp profile.jsonl first; echo '{\"ramjob_profile\":1}' >none
-         ./profile keep none >&2; ./profile fetch; cmp first profile.jsonl; cat profile.jsonl",
-    );
+    let kept = project
+        .sh("cd repo; ./profile fetch; cp profile.jsonl first; echo '{\"ramjob_profile\":1}' >none
+         ./profile keep none >&2; ./profile fetch; cmp first profile.jsonl; cat profile.jsonl");
     assert_eq!(project.sh("git -C origin.git rev-list --count ramjob-profile").stdout, "2\n");
     kept.ok().says(r#""package":"good""#).says(r#""package":"broken""#);
     assert_eq!(kept.stdout.matches("a.cu").count(), 2, "{kept}");

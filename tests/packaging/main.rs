@@ -80,6 +80,18 @@ fn the_action_needs_no_tool_that_macos_or_windows_lacks() {
 }
 
 #[test]
+fn the_action_can_leave_the_shims_out_of_path() {
+    let project = runner();
+    write_wheel(&project, "dist");
+    let job = |name: &str, build: &str, shims: &str| {
+        project.sh(&format!("job {name} cache '{build}' wheel=dist/ramjob-0-py3-none-any.whl shims={shims}"))
+    };
+    job("first", "command -v make; ramjob run -- make -s", "false").ok().says("/usr/bin/make");
+    job("second", "ramjob profile show", "false").ok().says("main.cpp");
+    job("third", "true", "no").fails().says("'shims' must be 'true' or 'false'");
+}
+
+#[test]
 fn the_action_says_what_is_wrong() {
     let project = runner();
     project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");

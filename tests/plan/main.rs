@@ -152,7 +152,10 @@ fn a_partial_profile_is_scaled_up_or_refused_and_says_which() {
     project.sh(command).ok().says("it has 6 of the build's 24 files").says("scaled up");
     let scaled = plan(&project, "--memory 64G --cores 4");
     assert_minutes(&scaled["seconds"], 60.0);
-    assert_eq!((&scaled["scaled"], &scaled["files"], &scaled["measured_files"]), (&true.into(), &24.into(), &6.into()));
+    assert_eq!(
+        (&scaled["scaled"], &scaled["files"], &scaled["measured_files"]),
+        (&true.into(), &24.into(), &6.into())
+    );
 
     of_a_build_with(73).sh(command).exits(2).refuses("6 of the build's 73 files, too few to scale up from");
     of_a_build_with(6).sh(command).ok().never_says("profile");
@@ -174,7 +177,10 @@ fn a_shards_profile_knows_the_whole_builds_size_wherever_it_is_carried() {
         export RAMJOB_STATE_DIR=$TMPDIR/other; ramjob profile import own; ramjob profile export -o imported";
     project.sh(carry).ok();
     for file in ["own", "last", "all", "merged", "imported"] {
-        project.sh(&format!("ramjob plan --profile {file} --memory 4G --cores 2")).ok().says("2 of the build's 4 files");
+        project
+            .sh(&format!("ramjob plan --profile {file} --memory 4G --cores 2"))
+            .ok()
+            .says("2 of the build's 4 files");
     }
     project.sh("ramjob profile show own").ok().says("This profile is partial");
 }

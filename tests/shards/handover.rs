@@ -87,7 +87,9 @@ fn what_only_one_architecture_reads_counts() {
 fn shards_of_earlier_releases_open_and_their_objects_are_compiled_again() {
     for release in ["shard-v1", "shard-v1-preprocessed"] {
         let project = harness::project!();
-        let copy = format!("cd $CHECKOUT/tests/data; cp -r shard-v1/origin {release}/out $OLDPWD; cp shard-v1/gcc ~/../bin");
+        let copy = format!(
+            "cd $CHECKOUT/tests/data; cp -r shard-v1/origin {release}/out $OLDPWD; cp shard-v1/gcc ~/../bin"
+        );
         project.sh(&copy).ok();
         project.assemble("", "make").ok().says("not counted against min_reuse: a.c").says("1 compile in");
         project.sh("test -s last/a.o; ramjob profile show out/profile.jsonl").ok().says("a.c (gcc 1.0.0)");

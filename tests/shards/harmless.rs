@@ -6,7 +6,8 @@ use nix::sys::signal::Signal;
 use crate::farm::{self, Farm};
 
 /// Lists each file and link under the home directory, with its content, mode and date.
-const STOCK: &str = "cd ~/prefix; find . -type l -printf '%p %l\\n' -o -type f -printf '%m %T@ ' -exec cksum {} \\; | sort";
+const STOCK: &str =
+    "cd ~/prefix; find . -type l -printf '%p %l\\n' -o -type f -printf '%m %T@ ' -exec cksum {} \\; | sort";
 
 /// The project has been built, and `install` has put it in `~/prefix`, which no command line names.
 fn installed(install: &str) -> Project {
@@ -42,7 +43,8 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
 #[test]
 fn a_new_package_goes_if_it_holds_a_placeholder_and_stays_if_it_does_not() {
     let project = farm::project();
-    let pack = "make -s; tar czf binary.tgz app; tar cJf binary.txz app; tar czf source.tgz src; strings app >log";
+    let pack =
+        "make -s; tar czf binary.tgz app; tar cJf binary.txz app; tar czf source.tgz src; strings app >log";
     project.script("origin/pack", pack).shard(1, 2, "./pack").ok();
     assert_eq!(project.sh("cd m1/deeper; ls *.t?z log").stdout, "log\nsource.tgz\n");
 }
@@ -59,7 +61,8 @@ fn an_earlier_build_in_the_tree_is_put_back_and_is_not_taken_to_be_up_to_date() 
 fn a_shard_gets_to_its_last_file_past_strip_objcopy_and_ar() {
     let project = farm::project();
     project.write("origin/src/late1.c", "int late1;").write("origin/src/late2.c", "int late2;");
-    let steps = "set -e; make -s; strip app libf.so; strip -g f?.o; objcopy app copy; ar rc all.a f?.o; ranlib all.a
+    let steps =
+        "set -e; make -s; strip app libf.so; strip -g f?.o; objcopy app copy; ar rc all.a f?.o; ranlib all.a
         ./copy; make -s late1.o late2.o";
     project.script("origin/steps", steps);
     for index in 1..=2 {
@@ -72,7 +75,8 @@ fn a_shard_gets_to_its_last_file_past_strip_objcopy_and_ar() {
 fn a_killed_shard_is_cleared_up_after() {
     let project = installed("cp libf.so app $to; ar rc $to/vendor.a f?.o");
     let before = project.sh(STOCK).stdout;
-    let shard = project.start("cd origin; exec ramjob run --shard 1/2 -- sh -c './install; touch done; exec sleep 600'");
+    let shard = project
+        .start("cd origin; exec ramjob run --shard 1/2 -- sh -c './install; touch done; exec sleep 600'");
     wait_until("the shard has installed", || project.path("origin/done").exists());
     assert_ne!(project.sh(STOCK).stdout, before);
     shard.signal_group(Signal::SIGKILL);

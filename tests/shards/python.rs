@@ -120,7 +120,9 @@ class Stripping(build_ext):
         subprocess.check_call(['strip', self.get_ext_fullpath(extension.name)])
         shutil.copy(self.get_ext_fullpath(extension.name), extension.name + '.copy')
 ";
-    let setup = project.read("origin/setup.py").replace("packages=[]", "cmdclass={'build_ext': Stripping}, packages=[]");
+    let setup = project
+        .read("origin/setup.py")
+        .replace("packages=[]", "cmdclass={'build_ext': Stripping}, packages=[]");
     project.env("PYTHONPATH", requirement).write("origin/setup.py", each.to_owned() + &setup);
     let command = "sh -c 'pip wheel -q --no-deps --no-build-isolation -w ~/dist . && touch ~/published'";
     project.shards(2, command);

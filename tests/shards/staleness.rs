@@ -67,7 +67,10 @@ fn project(name: &str, place: &str) -> Project {
         project.write(&format!("first/{file}"), text);
     }
     project.script("first/cc/gcc", r#"exec /usr/bin/gcc $(cat "${0%/*}/wrapper.flags") "$@""#);
-    project.write("first/choices", format!("NAME='{name}' FROM={place} EARLY={place}early INCLUDE={place}include\n"));
+    project.write(
+        "first/choices",
+        format!("NAME='{name}' FROM={place} EARLY={place}early INCLUDE={place}include\n"),
+    );
     project
 }
 

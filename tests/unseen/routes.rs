@@ -29,7 +29,8 @@ fn shells_interpreters_and_wrappers() {
         "perl -e '$0 = \"x\" x 9999; system(\"true; gcc -c a.c\")'",
         "python3 -c 'import subprocess as s; s.check_call([\"gcc\", \"-c\", \"a.c\"], env={\"PATH\": \"/usr/bin\"})'",
         "find . -name a.c -exec gcc -c {} +",
-        "samu",
+        // Debian has no samurai, so this only shows that its name is known.
+        "sh -c 'cp /usr/bin/ninja samu && ./samu'",
     ] {
         assert_reached(&project, command, "a.c");
     }

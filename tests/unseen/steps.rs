@@ -13,17 +13,12 @@ fn add_steps(project: &Project, count: usize, command: &str) {
 
 #[test]
 fn compiles_are_started_ahead_beside_generators_and_all_keep_to_the_ceiling() {
-    for tool in ["ninja", "samu"] {
-        let mut project = project!();
-        let until_queued = "until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c queued) -ge 8 ]; do :; done";
-        project.with_standin().like_sources("g++", 8, until_queued).write("step.in", "");
-        add_steps(&project, 8, "./generate step.in -o $out");
-        project
-            .sh(&format!("cp -P ../bin/g++ generate; ramjob run --jobs 2 -- {tool}"))
-            .ok()
-            .says("8 compiles");
-        assert!(project.starts("") == 16 && project.widest() <= 2, "{tool}: {}", project.read("../trace"));
-    }
+    let mut project = project!();
+    let until_queued = "until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c queued) -ge 8 ]; do :; done";
+    project.with_standin().like_sources("g++", 8, until_queued).write("step.in", "");
+    add_steps(&project, 8, "./generate step.in -o $out");
+    project.sh("cp -P ../bin/g++ generate; ramjob run --jobs 2 -- ninja").ok().says("8 compiles");
+    assert!(project.starts("") == 16 && project.widest() <= 2, "{}", project.read("../trace"));
 }
 
 #[test]

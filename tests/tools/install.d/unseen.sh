@@ -1,3 +1,3 @@
 # shellcheck shell=bash
-# Another C library, another ninja and another preloaded library, for the exec hook to meet.
-debian musl-tools samurai fakeroot
+# Another C library and another preloaded library, for the exec hook to meet.
+debian musl-tools fakeroot

@@ -267,9 +267,3 @@ pub fn standard_stream(fd: RawFd) -> BorrowedFd<'static> {
     // SAFETY: Rust opens the standard streams before `main` if they are closed, and ramjob never closes them.
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
-
-/// The jobserver that MAKEFLAGS names.
-pub fn inherited_jobserver() -> Option<jobserver::Client> {
-    // SAFETY: the descriptors that it names are only checked to be pipes and opened afresh, never closed.
-    unsafe { jobserver::Client::from_env_ext(true) }.client.ok()
-}

@@ -9,7 +9,7 @@ use std::path::Path;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use super::{means, sys};
+use super::sys;
 
 /// The most jobs that a pool can serve: an empty pipe is sure to hold this many bytes.
 pub const MOST_JOBS: u32 = 4096;
@@ -17,7 +17,7 @@ pub const MOST_JOBS: u32 = 4096;
 /// must find them closed, and not take some other file for the pool.
 const LOWEST_DESCRIPTOR: i32 = 200;
 
-/// A pool that this process serves and its children inherit. The `jobserver` crate's own pool cannot grow.
+/// A pool that this process serves and its children inherit. The `jobserver` crate's pool cannot grow, so it is not used.
 pub struct Jobserver {
     /// This process's own opening of the pool, which never blocks.
     own: File,
@@ -54,10 +54,4 @@ impl Jobserver {
     pub fn remove(&self, most: u32) -> u32 {
         (&self.own).read(&mut vec![0; most as usize]).unwrap_or(0) as u32
     }
-}
-
-/// Takes up to `most` free tokens from the jobserver that this process has inherited, if it can be reached.
-/// Each goes back when it is dropped.
-pub fn take_inherited(most: u32) -> Option<Vec<impl Sized>> {
-    sys::inherited_jobserver().map(|client| means::take_free_tokens(client, most))
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 
-use super::sys::sync::{self, Semaphore};
+use super::sys::sync::Semaphore;
 
 /// The most jobs that a pool serves, which is the most that make takes.
 pub const MOST_JOBS: u32 = 4096;
@@ -36,11 +36,4 @@ impl Jobserver {
     pub fn remove(&self, most: u32) -> u32 {
         (0..most).take_while(|_| self.semaphore.try_acquire()).count() as u32
     }
-}
-
-/// Takes up to `most` free tokens from the jobserver that this process has inherited, if it can be reached.
-/// Each goes back when it is dropped.
-pub fn take_inherited(most: u32) -> Option<Vec<impl Sized>> {
-    let client = sync::inherited_jobserver()?;
-    Some((0..most).map_while(|_| client.try_acquire().ok()?).collect())
 }

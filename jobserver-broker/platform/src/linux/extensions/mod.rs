@@ -3,6 +3,7 @@
 pub mod input;
 pub mod orphans;
 mod sampler;
+mod sys;
 mod timing;
 
 use std::io;
@@ -11,10 +12,10 @@ use std::process::{Child, Command};
 use nix::sys::signal::{Signal, kill};
 pub use orphans::Family;
 pub use sampler::TreeSampler;
+pub use sys::{Lifeline, ending_with_us};
 pub use timing::{ResumeTimer, poll};
 
-use super::sys;
-pub use super::sys::{Lifeline, ending_with_us};
+use super::sys::pidfd_open;
 use crate::identity::{Process, ProcessInfo};
 
 /// Has a child asked to end when this process dies. The kernel keeps that order, and drops it with the child.
@@ -32,7 +33,7 @@ impl Tether {
 /// The handle is taken before the check, so the signal cannot reach a later process with the same id.
 pub fn signal(process: Process, signal: Signal) -> bool {
     let pid = process.pid.raw();
-    let handle = sys::pidfd_open(pid);
+    let handle = pidfd_open(pid);
     process.is_alive()
         && handle.map_or_else(|_| kill(pid, signal).is_ok(), |fd| sys::pidfd_signal(&fd, signal))
 }
@@ -40,9 +41,4 @@ pub fn signal(process: Process, signal: Signal) -> bool {
 /// Linux itself names a process for the link or the script that was run.
 pub fn named(info: ProcessInfo) -> ProcessInfo {
     info
-}
-
-/// The client has opened the pool afresh, so it can read without blocking.
-pub fn take_free_tokens(client: jobserver::Client, most: u32) -> Vec<jobserver::Acquired> {
-    (0..most).map_while(|_| client.try_acquire().ok()?).collect()
 }

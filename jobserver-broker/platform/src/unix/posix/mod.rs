@@ -11,7 +11,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::mpsc;
 use std::time::Duration;
 
 pub use names::named;
@@ -28,9 +27,6 @@ pub use crate::portable::sampler::TreeSampler;
 pub mod input {
     pub use crate::portable::input::ReplayedInput;
 }
-
-/// A token that is free comes in far less than this.
-const TOKEN_PATIENCE: Duration = Duration::from_millis(25);
 
 impl ProcessId {
     /// Compilers' servers leave the tree here, as daemons.
@@ -49,20 +45,6 @@ pub fn poll(fds: &mut [PollFd<'_>], timeout: Option<Duration>) {
     let in_millis =
         |time: Duration| time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(PollTimeout::MAX);
     let _ = nix::poll::poll(fds, timeout.map_or(PollTimeout::NONE, in_millis));
-}
-
-/// The pool's descriptors are shared with make, which dies if they stop blocking. So a thread reads them. It is
-/// interrupted before this returns, or it could take a token just as this process ends.
-pub fn take_free_tokens(client: jobserver::Client, most: u32) -> Vec<jobserver::Acquired> {
-    let (sender, taken) = mpsc::channel();
-    let Ok(reader) = client.into_helper_thread(move |token| _ = sender.send(token)) else {
-        return Vec::new();
-    };
-    let take = |_| {
-        reader.request_token();
-        taken.recv_timeout(TOKEN_PATIENCE).ok()?.ok()
-    };
-    (0..most).map_while(take).collect()
 }
 
 pub fn standard_input() -> io::Result<StandardInput> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use super::input::ReplayedInput;
-use super::{ResumeTimer, TreeSampler, take_free_tokens};
+use super::{ResumeTimer, TreeSampler};
 use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest};
 use crate::identity::{Process, ProcessId};
@@ -190,12 +190,4 @@ fn a_second_run_reads_a_pipe_from_its_start() {
     let expected = format!("012{text}");
     thread::spawn(move || input.write_all(text.as_bytes()));
     assert!(shim.wait_with_output().unwrap().stderr == expected.as_bytes());
-}
-
-#[test]
-fn only_the_free_tokens_are_taken_and_none_is_lost() {
-    let pool = jobserver::Client::new(2).unwrap();
-    // On a busy machine the thread may be too slow for one attempt.
-    wait_until("both are taken", || take_free_tokens(pool.clone(), 5).len() == 2);
-    assert_eq!(pool.available().unwrap(), 2);
 }

@@ -82,9 +82,3 @@ impl Semaphore {
         is_signalled(self.0.as_handle())
     }
 }
-
-/// The jobserver that MAKEFLAGS names.
-pub fn inherited_jobserver() -> Option<jobserver::Client> {
-    // SAFETY: here it is opened by its name, and no handle is taken over.
-    unsafe { jobserver::Client::from_env_ext(false) }.client.ok()
-}
