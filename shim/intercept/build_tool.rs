@@ -29,10 +29,12 @@ pub fn run(mut tool: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         return ending::replace_with(&mut tool.without_shims(args));
     }
-    if nesting::is_inside_a_compile() || is_probe_path(&settings::working_dir()) {
+    if nesting::is_inside_a_compile() {
         return ending::replace_with(tool.command().args(args));
     }
-    let (session, builds) = (Session::supervised(), builds(&tool, args));
+    // The tiny build of a configure check needs no plan, and must print nothing of ramjob's.
+    let builds = builds(&tool, args) && !is_probe_path(&settings::working_dir());
+    let session = Session::supervised();
     let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
     let session = match session {
         Some(session) if builds => session.at(ProcessId::of_parent(), &tree_of(tool.kind, &rest), None),

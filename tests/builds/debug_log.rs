@@ -7,11 +7,11 @@ fn the_shims_and_the_broker_give_their_reasons() {
     let project = project!();
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile} .").ok();
     project.sh("ramjob run -- make").ok().never_says("debug:");
-    project.sh("make clean; RAMJOB_LOG=debug ramjob run -- make").ok().says("make: stays serial, since");
+    project.sh("make clean; RAMJOB_LOG=debug ramjob run -- make").ok().says("since it is serial");
     project
         .sh("make clean; RAMJOB_LOG=debug ramjob run --budget 1G -- make -j")
         .ok()
-        .says("make: is narrowed to")
+        .says("recipes at once, from a jobserver")
         .says("main.cpp: asks for a grant")
         .says("main.cpp: runs: it has a core")
         .says("its history peaked at")

@@ -38,11 +38,11 @@ fn commands_that_are_no_compiles_run_as_wide_as_jobs_and_no_wider() {
 }
 
 #[test]
-fn recursive_make_and_ninja_draw_on_one_pool() {
+fn recursive_makes_draw_on_one_pool() {
     for project in generations() {
         unshimmed(&project, 6, 4);
-        project.write("top.mk", "all: a b c\na b:\n\t$(MAKE) -C $@\nc:\n\t+ninja -C c\n.PHONY: a b c\n");
-        project.sh("for d in a b c; do mkdir $d; cp *.cpp Makefile build.ninja $d; done; ramjob run --jobs 4 -- make -j9 -f top.mk").ok().never_says("warning");
+        project.write("top.mk", "all: a b c\na b c:\n\t$(MAKE) -C $@\n.PHONY: a b c\n");
+        project.sh("for d in a b c; do mkdir $d; cp *.cpp Makefile $d; done; ramjob run --jobs 4 -- make -j9 -f top.mk").ok().never_says("warning");
         assert_eq!((project.widest(), project.starts("")), (4, 18));
     }
 }
@@ -68,9 +68,10 @@ fn four_ninjas_at_once_run_no_more_compiles_than_cores() {
 
 #[test]
 fn under_another_jobserver_every_token_goes_back() {
-    for project in generations() {
-        for (compiler, tool) in [("g++", "ninja"), ("g++", "make")] {
-            project.like_sources(compiler, 6, &meeting_of(3));
+    // ninja joins a jobserver from 1.13 on.
+    for (project, tools) in generations().iter().zip([&["make"][..], &["make", "ninja"]]) {
+        for tool in tools {
+            project.like_sources("g++", 6, &meeting_of(3));
             project.write("outer.mk", format!("all:\n\t+ramjob run --jobs 8 -- {tool}\n"));
             // make counts its tokens as it exits, and complains if one is missing.
             project

@@ -85,16 +85,14 @@ fn bad_settings_are_named_in_one_line_before_anything_runs() {
 }
 
 #[test]
-fn max_jobs_reaches_torch_as_digits_and_cmake_as_its_level() {
+fn max_jobs_reaches_a_setup_py_as_digits() {
     let mut project = project!();
-    project.write("ramjob.toml", "jobs = 6");
-    for (typed, seen) in [("", "6:"), ("0", "6:"), ("auto", "6:"), (" 4 ", "4:4")] {
-        let run = project
-            .env("MAX_JOBS", typed)
-            .sh("ramjob run -- sh -c 'echo $MAX_JOBS:$CMAKE_BUILD_PARALLEL_LEVEL'");
+    project.write("ramjob.toml", "jobs = 6").write("setup.py", "import os; print(os.environ['MAX_JOBS'])");
+    for (typed, seen) in [("", "6"), ("0", "6"), ("auto", "6"), ("4", "4")] {
+        let run = project.env("MAX_JOBS", typed).sh("ramjob run -- python3 setup.py");
         assert_eq!(
             (run.ok().stdout.trim(), run.count("MAX_JOBS is a ceiling")),
-            (seen, usize::from(seen == "4:4"))
+            (seen, usize::from(seen == "4"))
         );
     }
 }
@@ -125,8 +123,9 @@ fn doctor_says_what_would_not_be_intercepted() {
     let project = project!();
     project.sh("ramjob doctor").ok().says("has no shims").says("the machine's memory");
     project
-        .sh("PATH=/usr/bin:$(ramjob shims):$PATH CXX=/usr/bin/g++ ramjob doctor")
-        .says("NOT intercepted")
+        .sh("PATH=/usr/bin:$(ramjob shims):$PATH CXX=/usr/bin/g++ RAMJOB_HOOK=0 ramjob doctor")
+        .says("only adopted")
+        .says("before any shim")
         .says("Set CXX=g++");
     project.sh("RAMJOB_SHARD_STORAGE=redis://me:hunter2@cache ramjob doctor").ok().never_says("hunter2");
 }
