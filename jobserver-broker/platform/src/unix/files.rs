@@ -51,7 +51,7 @@ pub fn may_run(path: &Path) -> bool {
 
 /// When a file was written, copied or renamed. Unlike its modification time, no program can set this back.
 pub fn changed_at(file: &Metadata) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime().try_into().unwrap_or(0))
+    SystemTime::UNIX_EPOCH + Duration::new(file.ctime().try_into().unwrap_or(0), file.ctime_nsec() as u32)
 }
 
 pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
