@@ -21,6 +21,8 @@ Context = dict[str, str]
 
 
 def expand(text: object, context: Context) -> str:
+    # GitHub spells YAML's booleans in lower case.
+    text = json.dumps(text) if isinstance(text, bool) else text
     return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: context[found[1]], str(text))
 
 
