@@ -1,6 +1,7 @@
 //! `compress_device_code`: the flags that it adds, and the checks that they took effect.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, fs};
@@ -31,7 +32,7 @@ enum CompressionNote {
         compiler: RawPath,
         output: Option<RawPath>,
     },
-    /// A directory in which the build works, and so may leave what it makes, and when it began to.
+    /// A directory or file in which the build may leave what it makes, and when the build came to it.
     Place(RawPath, SystemTime),
 }
 
@@ -104,6 +105,15 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
     if call.work == Work::Compile && (call.toolchain.compression)(call).is_some() {
         let (compiler, output) = (RawPath(call.compiler.clone()), output(call).map(RawPath));
         session.tell_supervisor(NOTES, &CompressionNote::Unreached { source: name(call), compiler, output });
+    }
+}
+
+/// Called before `ar` or `ld` runs with `args`. It may write its library where no compiler has worked.
+pub fn before_packing(session: &Session, cwd: &Path, args: &[OsString]) {
+    let words = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"));
+    let is_an_object = |file: &Path| file.extension().is_some_and(|suffix| suffix == "o");
+    for file in words.map(|word| cwd.join(word)).filter(|file| !is_an_object(file) && !file.is_dir()) {
+        session.tell_supervisor(NOTES, &CompressionNote::Place(RawPath(file), SystemTime::now()));
     }
 }
 

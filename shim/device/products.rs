@@ -34,7 +34,8 @@ pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime) -> BTreeSet<PathBuf> 
         if is_not_the_builds(&path) {
             continue;
         } else if facts.is_file() {
-            let is_new = facts.modified().is_ok_and(|changed| changed >= began);
+            // `cp -p` and a reproducible build set a file's date, but not the time of its last change.
+            let is_new = files::changed_at(&facts) >= began;
             found.extend((is_new || was_rejected(&path, &facts)).then_some(path));
         } else if facts.is_dir()
             && !is_passed_over(&path)

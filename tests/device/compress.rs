@@ -105,9 +105,9 @@ fn a_link_of_raw_objects_fails_every_time() {
 
 #[test]
 fn a_device_compile_that_bypasses_the_shims_fails_the_run() {
-    let mut project = with_compilers();
-    project.env("NVCC", tools::installed("cuda/bin/nvcc"));
-    let outcome = project.sh("ramjob run --compress -- sh -c '$NVCC -c scale.cu -arch=sm_80; rm scale.o'");
+    let project = with_compilers();
+    let outcome =
+        project.sh("RAMJOB_HOOK=0 ramjob run --compress -- sh -c 'nvcc -c scale.cu -arch=sm_80; rm scale.o'");
     outcome.exits(1).says("scale.cu was built by").says("bypasses the shims").says(OPT_OUT);
 }
 
@@ -120,6 +120,16 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
         project.sh(make).exits(1).says("libk.a holds raw device code").says(OPT_OUT);
     }
     project.sh("rm out/libk.a; ramjob run --compress -- make PARTS=cuda-zstd.o").ok();
+
+    for (steps, library) in [
+        ("ar rc ~/far.a cuda-raw.o", "far.a"),
+        ("ld -shared cuda-raw.o -o ~/far.so", "far.so"),
+        ("cp cuda-raw-stub.so dated.so; touch -d 2020-01-01 dated.so", "dated.so"),
+    ] {
+        let run = project.script("steps", steps).sh("ramjob run --compress -- ./steps");
+        run.exits(1).says(&format!("{library} holds raw device code"));
+    }
+    project.sh("rm dated.so").ok();
 
     let pack = |wheel: &str| {
         project.sh(&format!("ramjob run --compress -- python3 -m zipfile -c {wheel} cuda-raw.o"))
