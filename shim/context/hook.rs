@@ -19,6 +19,9 @@ use crate::toolchain::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS};
 /// The build tools whose shims have something to decide. The others only carry the hook.
 const SHIMMED_TOOLS: &str = "ninja ninja-build samu make gmake cargo ctest";
 
+/// These make libraries without a compiler, which `--compress` has to find.
+const PACKERS: [&str; 2] = ["ar", "ld"];
+
 /// The programs that load the hook, and so have their compilers reached. No other program ever loads it, least of all
 /// one that the build has made: a test may be touchy about its libraries. `exe` is `/proc/self/exe`.
 const CARRIERS: [&str; 5] = [
@@ -43,6 +46,8 @@ const STATIC_CARRIERS: &str = "ninja samu uv rattler-build";
 pub struct Hook {
     library: RawPath,
     ramjob: RawPath,
+    /// Whether ramjob also starts in place of the `PACKERS`.
+    sees_packers: bool,
 }
 
 /// Why a build has no hook.
@@ -86,12 +91,13 @@ impl Hook {
             return Err(NoHook::NotBuilt);
         }
         let install_in = |dir: &Path| {
-            Self::install_in(dir).map_err(|error| NoHook::CannotLoad(format!("{}: {error}", dir.display())))
+            Self::install_in(dir, settings)
+                .map_err(|error| NoHook::CannotLoad(format!("{}: {error}", dir.display())))
         };
         install_in(address.runtime.path()).or_else(|_| install_in(&address.state.path().join("hook")))
     }
 
-    fn install_in(dir: &Path) -> io::Result<Self> {
+    fn install_in(dir: &Path, settings: &Settings) -> io::Result<Self> {
         files::make_private(dir)?;
         if !files::is_tamper_proof(dir) {
             return Err(io::Error::other(
@@ -100,7 +106,9 @@ impl Hook {
         }
         let library = dir.join(format!("hook-{}.so", digest::hex([hook::LIBRARY])));
         hook::write_library(&library)?;
-        let installed = Self { library: RawPath(library), ramjob: RawPath(files::own_program()?) };
+        let sees_packers = settings.compress_device_code == Some(true);
+        let installed =
+            Self { library: RawPath(library), ramjob: RawPath(files::own_program()?), sees_packers };
         hook::try_in_the_shell(|shell| installed.preload(shell)).map_err(io::Error::other)?;
         Ok(installed)
     }
@@ -143,7 +151,8 @@ impl Hook {
     fn preload(&self, command: &mut Command) {
         let compilers =
             TOOLCHAINS.iter().filter(|toolchain| toolchain.systems.is_none()).flat_map(|it| it.programs);
-        let with_targets = compilers.flat_map(|name| [name.to_string(), format!("*-{name}")]);
+        let packers = PACKERS.iter().filter(|_| self.sees_packers);
+        let with_targets = compilers.chain(packers).flat_map(|name| [name.to_string(), format!("*-{name}")]);
         let others =
             ["flang-new", SHIMMED_TOOLS].into_iter().chain(CompilerCache::PROGRAMS).chain(RUSTC_WRAPPERS);
         let names = HookedNames {
@@ -153,6 +162,11 @@ impl Hook {
         };
         hook::preload(command, &self.library, &names, &self.ramjob);
     }
+}
+
+/// Whether `program` is one of the `PACKERS`, with or without a target or a version in its name.
+pub fn is_packer(program: &Path) -> bool {
+    name_of(&program).split('-').any(|word| PACKERS.contains(&word))
 }
 
 /// The command that runs `words` as a part of the build: through its shim if it is a tool, and else with the `hook`.

@@ -13,7 +13,8 @@ use platform::hook::Redirection;
 use super::{build_tool, compiler, launcher};
 use crate::buildtool::BuildTool;
 use crate::console::ending;
-use crate::context::{Session, search, session, settings};
+use crate::context::{Session, hook, search, session, settings};
+use crate::device::compress;
 use crate::exec::step;
 use crate::toolchain::{CompilerCache, RUSTC_WRAPPERS, Toolchain};
 use crate::tools::listing::CommandCounts;
@@ -45,6 +46,8 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
         if let Some(call) = launcher::compiler_call(&[&[program.into()], args].concat()) {
             return compiler::run(call, None);
         }
+    } else if hook::is_packer(&program) {
+        session.iter().for_each(|session| compress::before_packing(session, &cwd, args));
     } else if let Some(session) = session {
         return run_other_program(&session, as_called, steps.as_deref(), &cwd);
     }
