@@ -72,7 +72,7 @@ fn a_baseline_is_a_release_or_its_listing_and_each_library_is_compared_with_its_
         "swapped/p-1.1-cp312.whl",
         &[("p/_C.cpython-312.so", HOPPER), ("p/_H.cpython-312.so", THREE)],
     );
-    write_wheel(&project, "joined/p-1.1-cp312.whl", &[("p/_all.so", THREE)]);
+    write_wheel(&project, "joined/p-1.1-cp312.whl", &[("p/_all.so", "cuda-raw-stub.so")]);
     project.sh("ramjob check --json old > old.json; iconv -t UTF-16 old.json > windows.json").ok();
     for baseline in ["old", "old/*", "old.json", "windows.json"] {
         let check = |arguments: &str| project.sh(&format!("ramjob check --baseline {baseline} {arguments}"));

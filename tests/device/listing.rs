@@ -97,6 +97,8 @@ cuda-raw-stub.so: 5 images, 4.3 KiB stored, 12.3 KiB unpacked
   compute_90  ptx    zstd              1    264 B     482 B
   sm_90a      cubin  zstd              2  1.8 KiB   7.2 KiB
   partial coverage of 2 containers: sm_80 in 1, compute_90 in 1
+  sm_80 is in 1 of 2 containers, 50% of the code
+  sm_86 is in 0 of 2 containers, 0% of the code
 /bin/true: no device code
 ";
     let failures = "\
@@ -117,6 +119,8 @@ fn the_json_keeps_its_fields() {
         "files": [{
             "path": "cuda-hopper.o", "archs": ["sm_90a"], "missing": ["sm_80"], "containers": 1, "partial": [],
             "package": null, "vendored": false, "runs_on": [],
+            "built_for": [{"arch": "sm_80", "containers": 0, "percent": 0}],
+            "parts": [{"archs": "sm_90a", "kernels": "5b30135560a24b1c"}],
             "raw_images": 0, "stored_bytes": 920, "unpacked_bytes": 3704,
             "code": [{
                 "arch": "sm_90a", "kind": "cubin", "compression": "zstd", "role": "code",

@@ -1,6 +1,6 @@
 //! `check` fails closed: on a part that has lost an architecture, and on code that is kept as data.
 
-use crate::specimens::{fixture, patched, report, with_fixtures};
+use crate::specimens::{fixture, patched, report, with_compilers, with_fixtures};
 
 #[test]
 fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
@@ -40,6 +40,32 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
         .ok()
         .says("sm_80 is in 2 of 3 containers, 6")
         .says("9.0 runs 3 of 3 containers, 100% of the code");
+}
+
+#[test]
+fn a_hip_file_is_known_again_by_its_kernels() {
+    let project = with_compilers();
+    let compile = r#"make() {
+          clang++ -nogpuinc -nogpulib -DNAME=$1 --offload-arch=$3 $4 -c kernel.hip -o $1$2.o
+        }
+        make a '' gfx90a,gfx1100 --offload-compress; make a less gfx90a; make b '' gfx90a,gfx1100; make c '' gfx90a
+        mkdir old lost grown; ar rc old/k.a a.o; ar rc lost/k.a aless.o b.o; ar rc grown/k.a a.o c.o"#;
+    project.sh(compile).ok();
+    project.sh("ramjob check --baseline old grown").ok();
+    project.sh("ramjob check --baseline old lost").exits(1).refuses("has lost gfx1100");
+}
+
+#[test]
+fn a_library_that_has_lost_all_its_device_code_fails_beside_one_that_has_not() {
+    let mut project = with_fixtures();
+    let compile = r#"mkdir old new; for name in main helper; do
+          echo "__global__ void kernel_$name(int *x) { *x = 1; }" >$name.cu; nvcc -arch=sm_80 -c $name.cu -o old/$name.o
+        done
+        cp old/helper.o new; gcc -x c -c /dev/null -o new/main.o"#;
+    project.with_cuda().sh(compile).ok();
+    project.sh("ramjob check --baseline old new").exits(1).refuses("device code of old/main.o is nowhere");
+    project.sh("ramjob check --baseline old --exclude main.o new").ok();
+    project.sh("cp old/main.o new/renamed.o; ramjob check --baseline old new").ok();
 }
 
 #[test]

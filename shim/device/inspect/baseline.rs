@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::arch::WantedArch;
-use super::inventory::{Container, Inventory};
+use super::inventory::{CodeContainer, Inventory};
 use super::loss::{self, EarlierCode, EarlierPart};
 use super::package::{self, file_name};
 use super::scan::{FileFormat, Library, Scan, open};
@@ -64,7 +64,7 @@ pub struct ListedPart {
 
 impl ListedPart {
     pub fn all_of(inventory: &Inventory) -> Vec<Self> {
-        let listed = |part: &Container| Self {
+        let listed = |part: &CodeContainer| Self {
             archs: Vec::from_iter(part.targets.iter().map(|(arch, kind)| arch.spelt(*kind))).join(" "),
             kernels: Vec::from_iter(loss::sample(part).iter().map(|digest| format!("{digest:x}"))).join(" "),
         };
@@ -206,6 +206,14 @@ impl EarlierLibrary {
         let forebears = if namesakes.is_empty() { siblings } else { std::slice::from_ref(self) };
         forebears.iter().for_each(|library| code.add(&library.code));
         let containers: Vec<_> = heirs.iter().flat_map(|library| &library.inventory.parts).collect();
+        // A library that has fallen back to the CPU is not among those `present`. A renamed one keeps its containers.
+        let has_shrunk = namesakes.is_empty() && (containers.len() as u64) < code.containers;
+        if has_shrunk && archs().next().is_some() && !self.code.is_among(&containers) {
+            let place = plain(package.unwrap_or("what was checked"));
+            return Some(format!(
+                "the device code of {earlier} is nowhere in {place}; if that is meant, --exclude it"
+            ));
+        }
         let mut losses = code.partial_losses(&containers);
         losses.retain(|(lost, _)| archs().any(|arch| arch == *lost));
         let all = count(containers.len(), "container");

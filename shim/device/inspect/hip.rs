@@ -8,8 +8,8 @@ use flate2::bufread::ZlibDecoder;
 use super::arch::Arch;
 use super::inventory::{CodeKind, Image, Inventory, Packing};
 use super::span::{Span, find};
-use super::wheel;
 use super::zstd::Frame;
+use super::{kernels, wheel};
 
 /// It starts a raw bundle, and the name of each section that holds an entry of one.
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
@@ -17,6 +17,8 @@ pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
 /// An entry of the table of contents takes about 60 bytes.
 const CONTENTS_LIMIT: u64 = 32 << 10;
+/// The first code object follows that table, and names its kernels near its start.
+const NAMES_LIMIT: u64 = 128 << 10;
 
 /// Reads every bundle in `span`.
 pub fn read(mut span: Span, inventory: &mut Inventory) -> Result<()> {
@@ -31,7 +33,11 @@ pub fn read(mut span: Span, inventory: &mut Inventory) -> Result<()> {
 
 /// Reads the bundle at the start of `span`, and returns its length.
 pub fn read_one(span: Span, inventory: &mut Inventory) -> Result<u64> {
-    let bundle = if span.head(4)? == COMPRESSED_MAGIC { compressed(span)? } else { raw(span)? };
+    let limit = if inventory.names_kernels { NAMES_LIMIT } else { CONTENTS_LIMIT };
+    let bundle = if span.head(4)? == COMPRESSED_MAGIC { compressed(span, limit)? } else { raw(span, limit)? };
+    if inventory.names_kernels {
+        inventory.open_container.kernels = kernels::digests(&bundle.opening, CodeKind::CodeObject);
+    }
     let unpacked: u128 = bundle.contents.entries.iter().map(|(_, size)| u128::from(*size)).sum();
     for (arch, size) in bundle.contents.entries {
         // The architectures are compressed together, so each is charged its share.
@@ -60,6 +66,8 @@ struct Bundle {
     contents: Contents,
     packing: Packing,
     length: u64,
+    /// Its start, unpacked.
+    opening: Vec<u8>,
 }
 
 struct Contents {
@@ -69,13 +77,15 @@ struct Contents {
     end: u64,
 }
 
-fn raw(span: Span) -> Result<Bundle> {
-    let contents = contents(Span::of_bytes(&span.head(CONTENTS_LIMIT)?))?;
+fn raw(span: Span, limit: u64) -> Result<Bundle> {
+    let mut opening = span.head(limit)?;
+    let contents = contents(Span::of_bytes(&opening))?;
     let length = span.part(0, contents.end, "a HIP bundle")?.size;
-    Ok(Bundle { contents, packing: Packing::Raw, length })
+    opening.truncate(length.min(limit) as usize);
+    Ok(Bundle { contents, packing: Packing::Raw, length, opening })
 }
 
-fn compressed(span: Span) -> Result<Bundle> {
+fn compressed(span: Span, limit: u64) -> Result<Bundle> {
     const WHAT: &str = "a compressed HIP bundle";
     let header = span.header(32, WHAT)?;
     let (header_size, length, unpacked) = match header.number(4, 2)? {
@@ -87,29 +97,30 @@ fn compressed(span: Span) -> Result<Bundle> {
     let data = span.part(0, length.unwrap_or(span.size), WHAT)?.after(header_size);
     let (packing, opening, stored) = match header.number(6, 2)? {
         0 => {
-            let (opening, stored) = inflate(data, unpacked).with_context(|| format!("{WHAT} is damaged"))?;
+            let (opening, stored) =
+                inflate(data, unpacked, limit).with_context(|| format!("{WHAT} is damaged"))?;
             (Packing::Zlib, opening, stored)
         }
         1 => {
             let frame = Frame::at(data)?;
             frame.confirm(unpacked)?;
-            (Packing::Zstd, frame.opening(CONTENTS_LIMIT)?, frame.stored()?)
+            (Packing::Zstd, frame.opening(limit)?, frame.stored()?)
         }
         other => bail!("{WHAT} uses an unknown method ({other})"),
     };
     ensure!(length.is_none() || stored == data.size, "{WHAT} is longer than its data");
     let contents = contents(Span::of_bytes(&opening))?;
     ensure!(contents.end <= unpacked, "{WHAT} lists more code than it holds");
-    Ok(Bundle { contents, packing, length: header_size + stored })
+    Ok(Bundle { contents, packing, length: header_size + stored, opening })
 }
 
 /// The opening of a zlib stream, and its stored length, which only reading to its end can tell.
-fn inflate(data: Span, unpacked: u64) -> Result<(Vec<u8>, u64)> {
+fn inflate(data: Span, unpacked: u64, limit: u64) -> Result<(Vec<u8>, u64)> {
     ensure!(unpacked <= wheel::plausible(data.size), "it claims {unpacked} bytes, like a zip bomb");
     let mut decoder = ZlibDecoder::new(data.reader());
     let mut content = decoder.by_ref().take(unpacked.saturating_add(1));
     let mut opening = Vec::new();
-    content.by_ref().take(CONTENTS_LIMIT).read_to_end(&mut opening)?;
+    content.by_ref().take(limit).read_to_end(&mut opening)?;
     ensure!(opening.starts_with(MAGIC), "it holds something else");
     let size = opening.len() as u64 + io::copy(&mut content, &mut io::sink())?;
     ensure!(size == unpacked, "it does not unpack to the {unpacked} bytes that it claims");

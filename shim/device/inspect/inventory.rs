@@ -112,7 +112,7 @@ impl Tally {
 
 /// A fatbin or bundle that holds code. There is one for each source file, or device link.
 #[derive(Default)]
-pub struct Container {
+pub struct CodeContainer {
     pub targets: BTreeSet<(Arch, CodeKind)>,
     /// The unpacked size of its largest image, which is a measure of how much code it is.
     pub weight: u64,
@@ -120,7 +120,7 @@ pub struct Container {
     pub kernels: Vec<u64>,
 }
 
-impl Container {
+impl CodeContainer {
     pub fn meets(&self, wanted: &WantedArch) -> bool {
         self.targets.iter().any(|(arch, kind)| wanted.is_met_by(arch, *kind))
     }
@@ -142,12 +142,12 @@ pub struct Inventory {
     pub classes: BTreeMap<ImageClass, Tally>,
     /// How many `parts` there are.
     pub containers: u64,
-    pub parts: Vec<Container>,
+    pub parts: Vec<CodeContainer>,
     /// How many containers hold each architecture and kind.
     pub coverage: BTreeMap<(Arch, CodeKind), u64>,
     /// Whether to read the names of functions, for which one image of each container is unpacked.
     pub names_kernels: bool,
-    pub open_container: Container,
+    pub open_container: CodeContainer,
 }
 
 impl Inventory {
@@ -189,8 +189,8 @@ impl Inventory {
     }
 
     /// How much of the code is in the `wanted` containers.
-    pub fn share(&self, wanted: impl Fn(&Container) -> bool) -> CodeShare {
-        let weight = |part: &Container| u128::from(part.weight.max(1));
+    pub fn share(&self, wanted: impl Fn(&CodeContainer) -> bool) -> CodeShare {
+        let weight = |part: &CodeContainer| u128::from(part.weight.max(1));
         let chosen = || self.parts.iter().filter(|part| wanted(part));
         let (some, all): (u128, u128) = (chosen().map(weight).sum(), self.parts.iter().map(weight).sum());
         let percent = (some * 100).checked_div(all).unwrap_or(0).max(u128::from(some > 0));

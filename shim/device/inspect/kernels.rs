@@ -7,13 +7,21 @@ use super::inventory::CodeKind;
 
 /// A digest of each function's name in an unpacked image, each once, in order of size.
 pub fn digests(image: &[u8], kind: CodeKind) -> Vec<u64> {
-    let before_a_name: &[u8] = if kind == CodeKind::Ptx { b".entry " } else { b"\0.text." };
-    let name = |at: usize| {
-        let rest = &image[at + before_a_name.len()..];
-        rest.split(|byte| !byte.is_ascii_alphanumeric() && !b"_$".contains(byte)).next()
+    let ends_a_name = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"_$".contains(byte);
+    let after = |mark: &'static [u8]| -> Vec<_> {
+        memmem::find_iter(image, mark)
+            .filter_map(|at| image[at + mark.len()..].split(ends_a_name).next())
+            .collect()
     };
-    let names = memmem::find_iter(image, before_a_name).filter_map(name);
-    let mut digests: Vec<_> = names.map(|name| digest::number([name])).collect();
+    let names = match kind {
+        CodeKind::Ptx => after(b".entry "),
+        // An AMD kernel's descriptor is named after it.
+        CodeKind::CodeObject => {
+            memmem::find_iter(image, b".kd").filter_map(|at| image[..at].rsplit(ends_a_name).next()).collect()
+        }
+        _ => after(b"\0.text."),
+    };
+    let mut digests: Vec<_> = names.into_iter().map(|name| digest::number([name])).collect();
     digests.sort_unstable();
     digests.dedup();
     digests

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::arch::WantedArch;
-use super::inventory::Container;
+use super::inventory::CodeContainer;
 
 /// The device code of one library of an earlier release, or of several together.
 #[derive(Clone, Default)]
@@ -37,12 +37,15 @@ impl EarlierCode {
         }
     }
 
+    /// Whether the functions of any of its parts are in the `present` containers.
+    pub fn is_among(&self, present: &[&CodeContainer]) -> bool {
+        let holders = holders(present);
+        self.parts.iter().any(|part| part.is_among(&holders))
+    }
+
     /// Each architecture that some of the code has lost, with how many of the `present` containers have it.
-    pub fn partial_losses(&self, present: &[&Container]) -> Vec<(&WantedArch, u64)> {
-        let mut holders = HashMap::<u64, Vec<&Container>>::new();
-        for container in present {
-            container.kernels.iter().for_each(|kernel| holders.entry(*kernel).or_default().push(container));
-        }
+    pub fn partial_losses(&self, present: &[&CodeContainer]) -> Vec<(&WantedArch, u64)> {
+        let holders = holders(present);
         let lost = self.archs.iter().filter_map(|&(ref arch, had)| {
             let having = present.iter().filter(|container| container.meets(arch)).count() as u64;
             let parts = || self.parts.iter().filter(|part| part.archs.contains(arch));
@@ -60,11 +63,11 @@ impl EarlierCode {
     fn has_vanished(
         &self,
         part: &EarlierPart,
-        present: &[&Container],
-        holders: &HashMap<u64, Vec<&Container>>,
+        present: &[&CodeContainer],
+        holders: &HashMap<u64, Vec<&CodeContainer>>,
     ) -> bool {
         let is_special = self.parts.iter().any(|other| other.archs.len() > part.archs.len());
-        let is_alike = |container: &&Container| {
+        let is_alike = |container: &&CodeContainer| {
             self.archs.iter().all(|(arch, _)| container.meets(arch) == part.archs.contains(arch))
         };
         is_special && !part.is_among(holders) && !present.iter().any(is_alike)
@@ -73,19 +76,28 @@ impl EarlierCode {
 
 impl EarlierPart {
     /// Files may share a few functions from a header, so most of them must be found.
-    fn is_among(&self, holders: &HashMap<u64, Vec<&Container>>) -> bool {
+    fn is_among(&self, holders: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
         2 * self.kernels.iter().filter(|kernel| holders.contains_key(kernel)).count() > self.kernels.len()
     }
 
     /// Whether its functions are still there, and one of them is no longer built for `arch`.
-    fn has_lost(&self, arch: &WantedArch, holders: &HashMap<u64, Vec<&Container>>) -> bool {
+    fn has_lost(&self, arch: &WantedArch, holders: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
         let mut found = self.kernels.iter().filter_map(|kernel| holders.get(kernel));
         self.is_among(holders) && found.any(|containers| !containers.iter().any(|it| it.meets(arch)))
     }
 }
 
+/// The containers that hold each function.
+fn holders<'a>(containers: &[&'a CodeContainer]) -> HashMap<u64, Vec<&'a CodeContainer>> {
+    let mut holders = HashMap::<_, Vec<_>>::new();
+    for &container in containers {
+        container.kernels.iter().for_each(|kernel| holders.entry(*kernel).or_default().push(container));
+    }
+    holders
+}
+
 /// The functions by which a container is known again.
-pub fn sample(container: &Container) -> Vec<u64> {
+pub fn sample(container: &CodeContainer) -> Vec<u64> {
     const SIZE: usize = 5;
     container.kernels.iter().copied().take(SIZE).collect()
 }
