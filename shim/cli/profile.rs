@@ -89,8 +89,13 @@ pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
 fn export(last: bool) -> Result<Profile> {
     let state = StateDir::locate()?;
     if last {
-        let log = event_log::logs(&state).into_iter().next().context("no build has run yet")?;
-        return Ok(build_size::profile_of(&state, &LoggedBuild::read(&log)?));
+        let mut logs = event_log::logs(&state).into_iter();
+        let build = LoggedBuild::read(&logs.next().context("no build has run yet")?)?;
+        let mut profile = build_size::profile_of(&state, &build);
+        for earlier in logs.flat_map(|log| LoggedBuild::read(&log)) {
+            build_size::note_earlier(&mut profile, &build, &earlier);
+        }
+        return Ok(profile);
     }
     let newest_first: Vec<_> = History::new(&state).records().collect();
     let mut profile: Profile = newest_first.into_iter().rev().collect();

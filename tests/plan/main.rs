@@ -184,3 +184,17 @@ fn a_shards_profile_knows_the_whole_builds_size_wherever_it_is_carried() {
     }
     project.sh("ramjob profile show own").ok().says("This profile is partial");
 }
+
+#[test]
+fn neither_an_incremental_build_nor_one_that_stopped_passes_for_the_whole() {
+    let project = project!();
+    for name in ["a", "b", "c", "d"] {
+        project.write(&format!("{name}.c"), "#include <stdlib.h>\n");
+    }
+    project.write("Makefile", "all: a.o b.o c.o d.o\n%.o: %.c\n\tgcc -c $<\n");
+    let plan = "ramjob profile export --last -o last; ramjob plan --profile last --memory 4G --cores 2";
+    let stopped = project.sh(&format!("ramjob run -- sh -c 'make a.o b.o; false' || true; {plan}"));
+    stopped.ok().says("does not record the build's number of files");
+    let incremental = project.sh(&format!("ramjob run -- make -B; rm a.o; ramjob run -- make; {plan}"));
+    incremental.ok().says("1 of the build's 4 files");
+}
