@@ -26,6 +26,9 @@ fn project_with_quick_pip() -> harness::Project {
 #[test]
 fn the_github_workflow() {
     let project = project_with_quick_pip();
+    // The gate fails a shard that gets no file, and the example has eight.
+    project.write("origin/src/f8.c", "int f8;");
+    project.write("origin/build.ninja", project.read("origin/build.ninja") + "build f8.o: cc src/f8.c\n");
     project.sh(&format!("GITHUB_OUTPUT=output; {}", command("github.yml", "shard matrix"))).ok();
     let matrix: Value =
         serde_json::from_str(project.read("output").strip_prefix("matrix=").unwrap()).unwrap();

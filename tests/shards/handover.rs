@@ -125,12 +125,26 @@ fn where_nothing_watches_a_doubtful_compile_is_left_to_the_assembly() {
     for (code, flags, cause) in [
         ("// .incbin\nint a;", "", "reused 1 of 1"),
         ("#define PULL(file) __asm__(\".include \" #file)\nPULL(\"t.inc\");", "", "uses .incbin or .include"),
+        (r#"__asm__(".inc" "LUDE \"t.inc\"");"#, "", "uses .incbin or .include"),
         ("int a;", "-g -gsplit-dwarf", "-gsplit-dwarf keeps it"),
     ] {
         let mut project = one_file(code, &format!("gcc {flags} -c a.c"));
         project.env("RAMJOB_SHARD_WATCH", "0").write("origin/t.inc", "").shards(1, "make");
         project.assemble("", "make").ok().says(cause);
     }
+}
+
+#[test]
+fn a_precompiled_header_counts_by_its_content_unless_the_build_has_made_it() {
+    let precompile = "gcc -x c-header value.h -o value.h.gch";
+    let project = one_file("#include \"value.h\"\nint a = VALUE;", "$(FIRST) gcc -c a.c");
+    project.write("origin/value.h", "#define VALUE 1\n").sh(&format!("cd origin; {precompile}")).ok();
+    project.write("origin/value.h", "#define VALUE 2\n").shards(1, "make");
+    project.assemble(precompile, "make").ok().says("value.h.gch is not as the shard had it");
+
+    let make = format!("make 'FIRST={precompile};'");
+    project.shards(1, &make);
+    project.assemble("", &make).ok().says("reused 1 of 1");
 }
 
 #[test]

@@ -31,7 +31,10 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
          tar czf $to/packed.tgz libf.so
          tar cf - libf.so | xz >$to/sealed.txz
          python3 -m zipfile -c $to/nested.zip $to/packed.tgz
-         mkdir $to/stage && cp app $to/stage && mv $to/stage $to/release-$$",
+         mkdir $to/new && cp app $to/new
+         [ ! -e $to/bin ] || mv $to/bin $HOME/aside; mv $to/new $to/bin
+         mkdir $to/stage && cp app $to/stage && mv $to/stage $to/release-$$
+         strip $to/release-$$/app",
     );
     project.sh("echo 'int only_copy;' | gcc -x c -c - -o blob.o; ar rc ~/prefix/vendor.a blob.o").ok();
     let before = project.sh(STOCK).stdout;
@@ -86,15 +89,78 @@ fn a_killed_shard_is_cleared_up_after() {
     assert_eq!(project.sh("cd origin; make >&2; ./app").ok().stdout, farm::SUM);
 }
 
-#[test]
-fn a_daemon_that_the_build_has_started_can_still_open_files_afterwards() {
-    let project = farm::project();
-    let daemon = "until [ -e ~/go ]; do sleep 0.05; done; cat src/f1.c >~/draft; mv ~/draft ~/read";
-    project.script("origin/steps", &format!("make -s; setsid sh -c '{daemon}' >/dev/null 2>&1 &"));
-    project.shard(1, 2, "./steps").ok();
+/// It copies a file once `~/go` is there.
+const DAEMON: &str = "setsid sh -c 'touch ~/up; until [ -e ~/go ]; do sleep 0.05; done; cat src/f1.c >~/draft; \
+    mv ~/draft ~/read' >/dev/null 2>&1 & until [ -e ~/up ]; do sleep 0.05; done";
+
+#[track_caller]
+fn daemon_still_works(project: &Project) {
     project.sh("touch ~/go").ok();
     wait_until("the daemon has read its file", || project.outside("home/read").exists());
     project.sh("cmp ~/read origin/src/f1.c").ok();
+}
+
+#[test]
+fn a_daemon_that_the_build_has_started_can_still_open_files_afterwards() {
+    let project = farm::project();
+    project.script("origin/steps", &format!("make -s; {DAEMON}")).shard(1, 2, "./steps").ok();
+    daemon_still_works(&project);
+}
+
+#[test]
+fn when_the_supervisor_alone_is_killed_the_build_changes_no_more_files_and_its_daemon_lives_on() {
+    let project = farm::project();
+    // The loop is always in an `open`, so that the kill is likely to leave a call unanswered.
+    let steps = format!(
+        "make -s; {DAEMON}; touch ready
+         while [ ! -e ~/go ]; do true >>busy; done 2>/dev/null; true >late || echo refused"
+    );
+    project.script("origin/steps", &steps);
+    let shard = project.start("cd origin; exec ramjob run --shard 1/2 -- sh -c './steps; true' >../said");
+    wait_until("the build is in its loop", || project.path("origin/busy").exists());
+    shard.signal(Signal::SIGKILL);
+    wait_until("its journal is gone", || !project.path("origin/ramjob-shards/shard-1-of-2/undo").exists());
+    daemon_still_works(&project);
+    wait_until("the build has been refused", || project.read("said").contains("refused"));
+    shard.finish().exits(137);
+    project.sh("cd origin; test ! -e late; test ! -e libf.so").ok();
+}
+
+#[test]
+fn a_shard_that_cannot_watch_says_why_and_goes_on() {
+    let project = farm::project();
+    // The kernel allows one listener, and a daemon keeps the one of the shard that has started it.
+    let later = "until [ -e ~/go ]; do sleep 0.05; done
+        shard='ramjob run --shard 1/1 -- gcc -c -Iinclude src/f1.c'
+        $shard 2>~/by-default; RAMJOB_SHARD_WATCH=1 $shard 2>~/insisting; touch ~/done";
+    let steps = "make -s; env -i PATH=$PATH HOME=$HOME TMPDIR=$TMPDIR setsid -f ./later >/dev/null 2>&1";
+    project.script("origin/later", later).script("origin/steps", steps).shard(1, 2, "./steps").ok();
+    project.sh("touch ~/go").ok();
+    wait_until("the daemon has run its shards", || project.outside("home/done").exists());
+    project.sh("cat ~/by-default").says("another program is watching").says("compiled 1 of 1");
+    project.sh("cat ~/insisting").says("unset shard_watch").never_says("compiled 1 of 1");
+}
+
+#[test]
+fn an_ordinary_user_is_watched_too_and_is_told_why_a_program_got_no_privileges() {
+    let project = farm::project();
+    let script = "cp -L $(which ramjob) .; echo earlier >installed; chown -R 65534 .; chmod 755 .. ../..
+        cp /usr/bin/id as-root; chmod 4755 as-root; touch private; chmod 600 private
+        as_nobody() { setpriv --reuid 65534 --regid 65534 --clear-groups env -i PATH=/usr/bin:/bin \"$@\"; }
+        steps='make -s; cp libf.so installed; rm -f private; ./as-root -u'
+        as_nobody ./ramjob run --shard 1/2 -- sh -c \"$steps\"; cat installed; test ! -e private
+        as_nobody RAMJOB_SHARD_WATCH=0 ./ramjob run --shard 1/2 -- sh -c 'make -s; ./as-root -u'";
+    let outcome = project.on("m", script);
+    assert_eq!(outcome.ok().stdout, "65534\nearlier\n0\n");
+    assert_eq!(outcome.count("as-root ran without privileges"), 1);
+}
+
+#[test]
+fn a_wheel_that_was_refused_its_library_is_not_left_behind() {
+    let project = farm::project();
+    let pack = "make -s; for wheel in old new; do python3 -m zipfile -c $wheel.whl Makefile libf.so; done";
+    project.script("origin/pack", pack).write("origin/old.whl", "earlier").shard(1, 2, "./pack").ok();
+    assert_eq!(project.sh("cd m1/deeper; test ! -e new.whl; cat old.whl").ok().stdout, "earlier");
 }
 
 #[test]

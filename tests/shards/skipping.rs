@@ -5,6 +5,9 @@ use nix::sys::signal::Signal;
 
 use crate::farm::{self, Farm, SUM};
 
+/// Only what is called by its name then meets a shim, as on systems without the hook.
+const SHIMS_ALONE: &str = "RAMJOB_HOOK=0 PATH=$(ramjob shims):$PATH";
+
 #[test]
 fn a_shard_leaves_nothing_built_and_a_later_build_in_its_tree_is_right() {
     let project = farm::project();
@@ -95,11 +98,14 @@ try -c checks/absent.c -o t.o"#,
 
 #[test]
 fn the_users_own_ccache_never_gets_a_placeholder_whichever_side_of_the_shim_it_is_on() {
-    for (ccache, keeps) in [("ccache", true), ("/usr/bin/ccache", false)] {
+    let in_front = "/usr/bin/ccache $(shell ramjob shims)/gcc";
+    for (compiler, way_in, keeps) in [("/usr/bin/ccache gcc", "", true), (in_front, SHIMS_ALONE, false)] {
         let project = farm::project();
-        let makefile = project.read("origin/Makefile").replace("gcc $(CFLAGS)", &format!("{ccache} gcc"));
-        project.write("origin/Makefile", makefile);
-        project.shards(2, "make");
+        project.write("origin/Makefile", project.read("origin/Makefile").replace("gcc $(CFLAGS)", compiler));
+        for index in 1..=2 {
+            let shard = format!("{way_in} ramjob run --shard {index}/2 --shard-dir $OUT -- make");
+            project.on(&format!("m{index}/deeper"), &shard).ok();
+        }
         assert_eq!(project.compiled(), farm::SOURCES);
         let stats = project.sh("ccache --print-stats").stdout;
         assert_eq!(stats.contains("\ncache_miss\t7\n"), keeps, "{stats}");
@@ -112,17 +118,18 @@ fn the_users_own_ccache_never_gets_a_placeholder_whichever_side_of_the_shim_it_i
 #[test]
 fn a_cache_that_cannot_be_turned_off_gets_real_objects() {
     let project = farm::project();
-    let front = "env -u CCACHE_DISABLE /usr/bin/ccache gcc";
+    let front = "env -u CCACHE_DISABLE /usr/bin/ccache $(shell ramjob shims)/gcc";
     project.write("origin/Makefile", project.read("origin/Makefile").replace("gcc $(CFLAGS)", front));
-    project.shard(1, 2, "make").fails().says("(behind ccache)");
+    project.on("m", &format!("{SHIMS_ALONE} ramjob run --shard 1/2 -- make")).fails().says("(behind ccache)");
     assert_eq!(project.compiled().iter().filter(|name| *name == "f1.c").count(), 1);
-    assert_eq!(project.sh("m1/deeper/app").ok().stdout, SUM);
+    assert_eq!(project.sh("m/app").ok().stdout, SUM);
 }
 
 #[test]
 fn a_compile_that_bypasses_the_shims_is_named() {
     let project = farm::project();
-    let bypass = |edit: &str| format!("sed -i '{edit}' Makefile; ramjob run --shard 1/1 -- make");
+    let bypass =
+        |edit: &str| format!("sed -i '{edit}' Makefile; {SHIMS_ALONE} ramjob run --shard 1/1 -- make");
     project.on("m", &bypass("s|gcc|/usr/bin/gcc|")).fails().says("bypasses the shims cannot be sharded");
     assert!(project.sh("find m -name manifest.jsonl").stdout.is_empty());
 
@@ -130,7 +137,10 @@ fn a_compile_that_bypasses_the_shims_is_named() {
     let extra =
         "rule direct\n  command = ./direct -Iinclude -c $in -o $out\nbuild again.o: direct src/f1.c\n";
     project.write("origin/build.ninja", project.read("origin/build.ninja") + extra);
-    project.shard(1, 1, "ninja").ok().says("cannot be sharded: src/f1.c");
+    project
+        .on("m", &format!("{SHIMS_ALONE} ramjob run --shard 1/1 -- ninja"))
+        .ok()
+        .says("cannot be sharded: src/f1.c");
 }
 
 #[test]

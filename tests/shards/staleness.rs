@@ -37,7 +37,7 @@ const FILES: [(&str, &str); 14] = [
 ];
 
 /// Each changes one input, with `@N` for a number. The first changes nothing.
-const CHANGES: [&str; 19] = [
+const CHANGES: [&str; 20] = [
     "",
     "sed -i s/1/@N/ include/value.h",
     "echo '#define HEADER @N' >early/value.h",
@@ -57,6 +57,7 @@ const CHANGES: [&str; 19] = [
     "echo 'NAME=__FILE__ FROM=$PWD/' >>choices",
     "echo 'NAME=\\\"@N\\\"' >>choices",
     "echo 'int more = @N;' >>a.c",
+    "echo export TUNING=-O2 >>choices",
 ];
 
 /// The tree is in `first`. `place` is how its command spells directories.
@@ -66,7 +67,7 @@ fn project(name: &str, place: &str) -> Project {
     for (file, text) in FILES {
         project.write(&format!("first/{file}"), text);
     }
-    project.script("first/cc/gcc", r#"exec /usr/bin/gcc $(cat "${0%/*}/wrapper.flags") "$@""#);
+    project.script("first/cc/gcc", r#"exec /usr/bin/gcc $(cat "${0%/*}/wrapper.flags") $TUNING "$@""#);
     project.write(
         "first/choices",
         format!("NAME='{name}' FROM={place} EARLY={place}early INCLUDE={place}include\n"),

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::absent::{is_kernel_file, is_system_file, stand_by, watch};
+pub use self::absent::{is_kernel_file, is_system_file, loses_privileges, stand_by, watch};
 use crate::identity::ProcessId;
 #[cfg(target_os = "linux")]
-pub use crate::linux::access::{is_kernel_file, is_system_file, stand_by, watch};
+pub use crate::linux::access::{is_kernel_file, is_system_file, loses_privileges, stand_by, watch};
 
 /// What a process is about to do with a path. It may yet fail, as when there is no such file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,12 @@ pub enum AccessKind {
     MoveAway,
     /// Give the name to another file, directory or link.
     Replace,
+}
+
+impl AccessKind {
+    pub fn changes_nothing(self) -> bool {
+        matches!(self, Self::Look | Self::Read | Self::Run)
+    }
 }
 
 /// A path as a process has spelt it.
@@ -62,6 +68,10 @@ mod absent {
     }
 
     pub fn stand_by(_: impl FnOnce() -> bool) {}
+
+    pub fn loses_privileges(_: &Path) -> bool {
+        false
+    }
 
     pub fn is_kernel_file(_: &Path) -> bool {
         false

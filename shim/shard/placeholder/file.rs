@@ -1,7 +1,7 @@
 //! Files that stand in for what a shard does not build, so that the build goes on to the shard's own files.
 //!
 //! Each holds a mark by which it, and every archive or wheel that it gets into, is found again. None
-//! can pass for the real thing: its code ends any process that loads it, and its date of 1970 makes
+//! can pass for the real thing: its code ends any process that loads it, and its date of 1980 makes
 //! every build tool replace it, should the shard be killed before it has swept up.
 
 use std::ffi::OsString;
@@ -224,9 +224,9 @@ static void refuse(void) {{
     }
 }
 
-/// When every placeholder seems to have been written. To ninja, a time of zero means that the file is missing.
+/// When every placeholder seems to have been written: 2 January 1980. Python refuses to zip an older file.
 pub fn date() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_secs(1)
+    SystemTime::UNIX_EPOCH + Duration::from_secs(315_619_200)
 }
 
 /// After a kill, the next build's linker follows the leftover symlink. So it points beside the objects, where

@@ -13,7 +13,7 @@ use jobserver_broker::model::RawPath;
 use platform::files::{self, FileId};
 use serde::{Deserialize, Serialize};
 
-use super::search;
+use super::search::{self, Finding};
 use crate::context::SharedList;
 
 const FOLDER: &str = "undo";
@@ -41,7 +41,7 @@ pub struct Change {
     earlier: Option<EarlierFile>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum EarlierFile {
     /// `copy` is a name in the journal's folder. `identity` tells the same file from a new one at its path.
@@ -101,7 +101,16 @@ impl Journal {
     }
 
     pub fn changes(&self) -> BTreeMap<PathBuf, Change> {
-        CHANGES.read(&self.folder).into_iter().rev().map(|change| (change.path.0.clone(), change)).collect()
+        let (mut changes, mut first_copies) = (BTreeMap::new(), BTreeMap::new());
+        for mut change in CHANGES.read(&self.folder) {
+            // A file with several names may have been changed under another one already.
+            if let Some(earlier @ EarlierFile::File { identity, .. }) = &change.earlier {
+                change.earlier =
+                    Some(first_copies.entry(identity.clone()).or_insert(earlier.clone()).clone());
+            }
+            changes.entry(change.path.0.clone()).or_insert(change);
+        }
+        changes
     }
 
     /// Whether the path used to be a library, a program, a package or a link, as against text or nothing.
@@ -113,7 +122,14 @@ impl Journal {
     }
 
     /// Puts back what was at a path before the change, which may be nothing.
-    pub fn undo(&self, Change { path, earlier, .. }: &Change) -> io::Result<()> {
+    pub fn undo(&self, Change { path, earlier, .. }: &Change, mark: &str) -> io::Result<()> {
+        // Renaming a directory can bring a placeholder to a path before that path's first change.
+        let earlier = earlier.as_ref().filter(|earlier| match earlier {
+            EarlierFile::File { copy, .. } => {
+                search::in_file(&self.folder.join(copy), mark) != Finding::Marked
+            }
+            EarlierFile::Link(_) => true,
+        });
         if earlier.is_some() {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
         }
@@ -146,6 +162,7 @@ pub fn name_for(path: &Path) -> PathBuf {
     folder.zip(path.file_name()).map_or_else(|| path.to_owned(), |(folder, name)| folder.join(name))
 }
 
+/// A new file often gets the id of one that has just been removed, but not its time of birth.
 fn identity(path: &Path) -> String {
-    format!("{:?}", FileId::at(path))
+    format!("{:?} {:?}", FileId::at(path), fs::metadata(path).and_then(|facts| facts.created()).ok())
 }

@@ -20,9 +20,14 @@ pub struct Swept {
     pub was_copied: bool,
 }
 
-/// `places` are searched as well as the journal's files: directories that the build has renamed, and where it
-/// was not watched, all that it may have written to.
-pub fn after_shard(incomplete: &Incomplete<'_>, journal: &Journal, places: &[PathBuf]) -> Result<Swept> {
+/// `places` are searched as well as the journal's files, for what was written unseen or has been renamed.
+/// `unfinished` are the wheels that were refused a placeholder. They hold no mark, and may look whole.
+pub fn after_shard(
+    incomplete: &Incomplete<'_>,
+    journal: &Journal,
+    places: &[PathBuf],
+    unfinished: &BTreeSet<PathBuf>,
+) -> Result<Swept> {
     let (mark, changes) = (incomplete.placeholders.mark(), journal.changes());
     let outputs: BTreeSet<_> =
         OUTPUTS.read(incomplete.shared).iter().map(|path| journal::name_for(path)).collect();
@@ -44,7 +49,9 @@ pub fn after_shard(incomplete: &Incomplete<'_>, journal: &Journal, places: &[Pat
             && !outputs.contains(path)
     };
     let was_copied = spoilt.iter().any(is_a_copy);
-    spoilt.extend(outputs.iter().cloned());
+    spoilt.extend(
+        outputs.iter().chain(unfinished.iter().filter(|&wheel| changes.contains_key(wheel))).cloned(),
+    );
 
     let leads_to_one = |path: &Path| files::resolve(path).is_ok_and(|file| spoilt.contains(&file));
     // The build may have removed a library to make room for one that it then could not install.
@@ -61,7 +68,7 @@ pub fn after_shard(incomplete: &Incomplete<'_>, journal: &Journal, places: &[Pat
             born.is_ok_and(|born| born < incomplete.began)
         };
         let cleared = match changes.get(path) {
-            Some(change) => journal.undo(change),
+            Some(change) => journal.undo(change, mark),
             None if was_there() && !outputs.contains(path) => {
                 overwritten.push(path.display());
                 Ok(())
@@ -78,8 +85,8 @@ pub fn after_shard(incomplete: &Incomplete<'_>, journal: &Journal, places: &[Pat
     journal.end();
     ensure!(
         overwritten.is_empty(),
-        "the build has written placeholders into {}, which ramjob could not protect, since it was not watching \
-         (shard_watch); build or install that again, and give the shard a command that only builds",
+        "the build has written placeholders into {}, which ramjob could not protect, since it did not see that \
+         happen (shard_watch); build or install that again, and give the shard a command that only builds",
         some(overwritten)
     );
     Ok(Swept { was_copied })
@@ -98,7 +105,9 @@ pub fn after_kill(journal: &Journal) -> Result<()> {
     for change in marked.collect::<Vec<_>>() {
         let is_an_output =
             fs::metadata(&*change.path).and_then(|facts| facts.modified()).ok() == Some(file::date());
-        stuck.extend(journal.undo(change).err().map(|error| format!("{} ({error})", change.path.display())));
+        stuck.extend(
+            journal.undo(change, &mark).err().map(|error| format!("{} ({error})", change.path.display())),
+        );
         if is_an_output && !change.path.is_symlink() {
             let _ = files::set_modified(&change.path, file::date());
         }

@@ -11,7 +11,7 @@ use jobserver_broker::model::{RawPath, digest};
 use jobserver_broker::store::Profile;
 use platform::process::Process;
 
-use super::watcher::{self, REFUSALS, UNPACKED};
+use super::watcher::{self, REFUSALS, UNPACKED, UNPRIVILEGED};
 use super::within::{
     DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCES, STARTED, ShardRun,
     UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
@@ -89,13 +89,10 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
         say(format_args!("{problem}. Keep installing and packing out of the shard's command"));
         run.is_watched = false;
     }
-    if !run.is_watched {
-        let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
-        for place in
-            places::named_by(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from))
-        {
-            PLACES.add(shared, &RawPath(place))?;
-        }
+    // Even a watcher misses some writes, such as those of Docker's daemon.
+    let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
+    for place in places::named_by(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from)) {
+        PLACES.add(shared, &RawPath(place))?;
     }
     RUN.put(shared, "", &run)
 }
@@ -103,7 +100,16 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
 /// Clears up after the build's command, which has ended with `status`. Returns the shard's own status.
 pub fn settle(shared: &Path, run: &ShardRun, status: ExitStatus) -> Result<ExitStatus> {
     let places = Vec::from_iter(paths(PLACES, shared));
-    let swept = sweep::after_shard(&run.incomplete(shared), &run.journal(), &places)?;
+    let swept =
+        sweep::after_shard(&run.incomplete(shared), &run.journal(), &places, &paths(UNPACKED, shared))?;
+    let unprivileged: BTreeSet<_> = UNPRIVILEGED.read(shared).into_iter().collect();
+    if !unprivileged.is_empty() {
+        say(format_args!(
+            "{} ran without privileges, since ramjob watches a shard's files; run it before the shard, or set \
+             shard_watch to false",
+            some(unprivileged)
+        ));
+    }
     let refusals: BTreeSet<_> = REFUSALS.read(shared).into_iter().collect();
     ensure!(
         refusals.is_empty(),

@@ -170,7 +170,15 @@ pub fn compile(session: &Session, call: &mut CompilerCall) -> Result<Option<Exit
         return UNDIVIDED.add(shared, &format!("{} (behind {cache})", source.display())).map(|()| None);
     }
     let (unit, project) = (queries::unit_of(session, call), call.project_root().unwrap_or_default());
-    let compile = ShardCompile { session, call, source: &source, project: &project, unit: &unit, shared };
+    let compile = ShardCompile {
+        session,
+        call,
+        source: &source,
+        project: &project,
+        unit: &unit,
+        shared,
+        build_began: began,
+    };
     let (status, bypass) = match (run, assembly) {
         (Some(run), _) => (run.compile(&compile, &callers)?, Bypass::OtherShard),
         (_, Some(assembly)) if assembly.globs.compile()?.has(&unit.source) && assembly.reuse(&compile)? => {

@@ -4,7 +4,7 @@
 //! goes into that compile's log.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io, thread};
@@ -26,6 +26,8 @@ use crate::toolchain::CompilerCache;
 pub const UNPACKED: SharedList<RawPath> = SharedList::new("unpacked");
 /// Why the build was not allowed to change a file.
 pub const REFUSALS: SharedList<String> = SharedList::new("refusals");
+/// The set-user-ID programs that the build has run, which got no privileges.
+pub const UNPRIVILEGED: SharedList<String> = SharedList::new("unprivileged");
 
 /// Processes that have ended are forgotten once this many more have come.
 const FORGET_EVERY: usize = 128;
@@ -43,8 +45,8 @@ struct Watcher {
 }
 
 struct WatchedProcess {
-    /// The log of the compile that it is part of.
-    log: Option<File>,
+    /// The log of the compile that it is part of, and where that is.
+    log: Option<(File, PathBuf)>,
     /// The wheel that it has begun to write.
     wheel: Option<PathBuf>,
 }
@@ -68,16 +70,24 @@ pub fn start(shared: &Path, run: &ShardRun) -> io::Result<()> {
     access::watch(heir, move |access| watcher.judge(access))
 }
 
-/// Waits for the supervisor of `run` to end. If it has not cleared up, it was killed: the build is then stopped,
-/// and its placeholders are taken back.
+/// Waits for the supervisor of `run` to end. If that has not cleared up, it was killed: the build's placeholders are
+/// then taken back, and what is left of the build can change no more files.
 pub fn inherit(folder: &Path, run: &str) -> Result<()> {
     let journal = Journal::of(folder);
     let is_open = || journal.open_run().is_ok_and(|open| open.as_deref() == Some(run));
-    access::stand_by(|| !is_open());
-    if is_open() {
-        thread::sleep(LAST_WRITES);
-    }
-    if is_open() { sweep::after_kill(&journal) } else { Ok(()) }
+    let mut cleared = Ok(());
+    access::stand_by(|| {
+        let was_killed = is_open();
+        if was_killed {
+            thread::sleep(LAST_WRITES);
+        }
+        // The same shard may have been started again meanwhile, and has then cleared up by itself.
+        if is_open() {
+            cleared = sweep::after_kill(&journal);
+        }
+        was_killed
+    });
+    cleared
 }
 
 impl Watcher {
@@ -95,8 +105,9 @@ impl Watcher {
     }
 
     fn judge_for(&mut self, watched: &mut WatchedProcess, access: &Access<'_>) -> Permission {
-        let only_reads = matches!(access.kind, AccessKind::Look | AccessKind::Read | AccessKind::Run);
-        if only_reads && watched.log.is_none() && watched.wheel.is_none() {
+        let is_of_interest =
+            access.kind == AccessKind::Run || watched.log.is_some() || watched.wheel.is_some();
+        if access.kind.changes_nothing() && !is_of_interest {
             return Permission::Granted;
         }
         let accessed = (access.path)();
@@ -104,11 +115,10 @@ impl Watcher {
         if path.as_deref().is_some_and(|path| self.is_ignored(path)) {
             return Permission::Granted;
         }
-        // A log that lacks a line would pass for a whole one.
-        if let Some(Err(error)) =
-            watched.log.as_mut().map(|log| access_log::add(log, access.kind, accessed.as_ref()))
+        if let Some((log, name)) = &mut watched.log
+            && access_log::add(log, access.kind, accessed.as_ref()).is_err()
         {
-            return self.refuse(format!("cannot write in {}: {error}", self.shared.display()));
+            access_log::discard(name);
         }
         let Some(path) = path else { return Permission::Granted };
         match (access.kind, &watched.wheel) {
@@ -117,31 +127,53 @@ impl Watcher {
                 let _ = UNPACKED.add(&self.shared, &RawPath(wheel.clone()));
                 return Permission::Refused;
             }
-            _ if only_reads => return Permission::Granted,
+            (AccessKind::Run, _) if access::loses_privileges(&path) => {
+                let _ = UNPRIVILEGED.add(&self.shared, &name_of(&path).to_owned());
+                return Permission::Granted;
+            }
+            (kind, _) if kind.changes_nothing() => return Permission::Granted,
             (AccessKind::Write, _) if path.extension().is_some_and(|suffix| suffix == "whl") => {
-                watched.wheel = Some(path.clone());
+                watched.wheel = Some(behind_links(&path));
             }
             _ => {}
         }
-        self.note_change(&path, access.kind)
-            .map_or_else(|error| self.refuse(format!("{error:#}")), |()| Permission::Granted)
+        match self.note_change(&path, access.kind) {
+            // Until there is a placeholder, a change cannot put one anywhere.
+            Err(error) if self.has_placeholders() => {
+                let _ = REFUSALS.add(&self.shared, &format!("{error:#}"));
+                Permission::Refused
+            }
+            _ => Permission::Granted,
+        }
     }
 
     fn note_change(&mut self, path: &Path, kind: AccessKind) -> Result<()> {
         let follows_links = matches!(kind, AccessKind::Write | AccessKind::Append);
         let path = if follows_links { behind_links(path) } else { journal::name_for(path) };
-        if self.is_ignored(&path) {
+        if self.is_ignored(&path) || !self.run.journal().is_open() {
             return Ok(());
         }
         // It may be a directory that is being renamed, with placeholders in it.
         if kind == AccessKind::Replace && !path.is_file() {
             PLACES.add(&self.shared, &RawPath(path.clone()))?;
         }
-        if !self.noted.contains(&path) && self.run.journal().is_open() {
+        // An installer may move a whole directory aside, to make room for one with placeholders.
+        if kind == AccessKind::MoveAway && !path.is_symlink() && self.has_placeholders() {
+            let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            entries.try_for_each(|entry| self.note_change(&entry.path(), kind))?;
+        }
+        // What the user may not read is no library of theirs, and the build most likely cannot change it either.
+        let is_private =
+            || path.is_file() && !path.is_symlink() && File::open(&path).is_err_and(is_forbidden);
+        if !self.noted.contains(&path) && !is_private() {
             self.run.journal().note(&path)?;
             self.noted.insert(path);
         }
         Ok(())
+    }
+
+    fn has_placeholders(&self) -> bool {
+        self.run.placeholders(&self.shared).first_written().is_some()
     }
 
     fn meet(&mut self, pid: ProcessId) -> WatchedProcess {
@@ -155,8 +187,10 @@ impl Watcher {
         let mut callers =
             pid.ancestry().take_while(|info| info.process != self.run.supervisor && !is_in_front);
         let name = callers.find_map(|info| info.process.pid.initial_variable(access_log::VARIABLE));
-        let log =
-            name.and_then(|name| File::options().append(true).open(self.shared.join(name_of(&name))).ok());
+        let log = name.map(|name| self.shared.join(name_of(&name))).and_then(|name| {
+            let log = File::options().append(true).open(&name).inspect_err(|_| access_log::discard(&name));
+            Some((log.ok()?, name))
+        });
         WatchedProcess { log, wheel: None }
     }
 
@@ -169,16 +203,15 @@ impl Watcher {
             || access::is_kernel_file(path)
             || self.ignored.iter().any(|dir| path.starts_with(dir))
     }
+}
 
-    fn refuse(&self, why: String) -> Permission {
-        let _ = REFUSALS.add(&self.shared, &why);
-        Permission::Refused
-    }
+fn is_forbidden(error: io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }
 
 /// The file that opening `path` reaches, or would create.
 fn behind_links(path: &Path) -> PathBuf {
     const MOST_LINKS: usize = 40;
-    let next = |link: &PathBuf| Some(journal::name_for(&link.with_file_name(std::fs::read_link(link).ok()?)));
+    let next = |link: &PathBuf| Some(journal::name_for(&link.with_file_name(fs::read_link(link).ok()?)));
     std::iter::successors(Some(journal::name_for(path)), next).take(MOST_LINKS).last().unwrap_or_default()
 }

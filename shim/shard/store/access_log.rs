@@ -54,6 +54,11 @@ pub fn add(log: &mut File, kind: AccessKind, path: Option<&AccessedPath>) -> io:
     log.write_all(&parts.join(&0))
 }
 
+/// Gives up a log that lacks an entry, since it would pass for a whole one.
+pub fn discard(log: &Path) {
+    let _ = fs::remove_file(log);
+}
+
 impl AccessLog {
     /// Has the supervisor log what `call` does.
     pub fn attach(shared: &Path, call: &mut CompilerCall) -> Result<Self> {

@@ -27,6 +27,7 @@ pub struct ShardCompile<'a> {
     pub project: &'a Path,
     pub unit: &'a Unit,
     pub shared: &'a Path,
+    pub build_began: SystemTime,
 }
 
 /// A finished compile. `inputs` is empty if the compiler listed none.

@@ -37,6 +37,8 @@ pub struct ObjectInputs {
     absent: Vec<RawPath>,
     /// The digest of the preprocessor's result, which also depends on the date and on built-in macros.
     preprocessed: String,
+    /// See [`Preprocessed::script_flags`].
+    script_flags: String,
     /// The names of files that its code holds.
     spelt: Vec<RawPath>,
     /// The index of each base that its data names.
@@ -73,9 +75,16 @@ impl ObjectInputs {
 
         let drivers = key::drivers(compile.call);
         let known: BTreeSet<_> = compiled.inputs.iter().chain(&drivers).flat_map(files::resolve).collect();
-        // A precompiled header differs from one machine to the next, and the headers behind it are listed.
+        // gcc's precompiled headers differ from one run to the next. One that this build has made counts by the
+        // headers behind it, which are listed. An older one may no longer match them.
+        let is_precompiled_here = |path: &Path| {
+            let is_older =
+                |facts: fs::Metadata| facts.is_file() && files::changed_at(&facts) < compile.build_began;
+            path.iter().any(|part| Path::new(part).extension().is_some_and(|suffix| suffix == "gch"))
+                && !fs::metadata(cwd.join(path)).is_ok_and(is_older)
+        };
         let is_other = |path: &&PathBuf| {
-            !path.iter().any(|part| Path::new(part).extension().is_some_and(|suffix| suffix == "gch"))
+            !is_precompiled_here(path)
                 && !files::resolve(cwd.join(path)).is_ok_and(|file| known.contains(&file))
         };
         let other = |path: &PathBuf| {
@@ -96,6 +105,7 @@ impl ObjectInputs {
             others: read.iter().chain(programs).filter(is_other).map(other).collect::<Result<_>>()?,
             absent: absent.cloned().map(RawPath).collect(),
             preprocessed: preprocessed.digest,
+            script_flags: preprocessed.script_flags,
             spelt: preprocessed.spelt.into_iter().map(RawPath).collect(),
             held,
             bases: portable.bases.iter().cloned().map(RawPath).collect(),
@@ -166,6 +176,9 @@ impl ObjectInputs {
             let is_new = |file: &&PathBuf| files::resolve(file).is_ok_and(|file| !read.contains(&file));
             let text = "the preprocessor gives another text here, as with __DATE__ or __has_include";
             return Some(ours.files.iter().find(is_new).cloned().map_or(text.into(), only_one_has));
+        }
+        if ours.script_flags != self.script_flags {
+            return Some("the script that wraps the compiler gives it other flags here".into());
         }
         let cwd = portable.bases.last()?;
         let names = self.spelt.iter().zip(&ours.spelt);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -22,6 +22,9 @@ use crate::toolchain::CompilerCall;
 
 pub struct Preprocessed {
     pub digest: String,
+    /// If the compiler is a script, a digest of the flags that reach the real one. A script may take them from
+    /// anywhere, such as a variable.
+    pub script_flags: String,
     /// The files that went in, in order.
     pub files: Vec<PathBuf>,
     /// The names of files that the code itself holds, as from `__FILE__`, in order.
@@ -39,6 +42,9 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     };
     let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run)
         .unwrap_or_else(|| plain.preprocessing_into(&dir.path().join("all.ii"), compile.shared));
+    let knows_dry_run = call.toolchain.host_compiler.is_none() && !call.toolchain.is_for_windows;
+    let steps =
+        (knows_dry_run && is_script(&call.compiler)).then(|| dry_run(&call.clone().with_more(["-###"])));
     if !exec::run(compile.session, &call)?.success() {
         return Ok(None);
     }
@@ -47,6 +53,7 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     outputs.sort();
     let found = Preprocessed {
         digest: String::new(),
+        script_flags: steps.flatten().map(|steps| digest_of_flags(&steps)).unwrap_or_default(),
         files: Vec::new(),
         spelt: Vec::new(),
         has_assembler_input: false,
@@ -55,6 +62,19 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     outputs.iter().try_for_each(|output| reader.read(output))?;
     let TextDigest { digest, found, .. } = reader;
     Ok((!found.files.is_empty()).then(|| Preprocessed { digest: format!("{digest:016x}"), ..found }))
+}
+
+fn is_script(program: &Path) -> bool {
+    let mut start = [0; 2];
+    File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+}
+
+/// `steps` is what `-###` prints. Paths are left out, and so is clang's `-cuid`, which is a hash of one.
+fn digest_of_flags(steps: &[u8]) -> String {
+    let words = steps.split(|byte| b" \n\"'".contains(byte));
+    digest::hex(
+        words.filter(|word| word.starts_with(b"-") && !word.contains(&b'/') && !word.starts_with(b"-cuid=")),
+    )
 }
 
 struct TextDigest<'a> {
@@ -90,15 +110,17 @@ impl TextDigest<'_> {
                 &content[..]
             });
             self.digest = digest::number([&self.digest.to_le_bytes()[..]].into_iter().chain(portable));
-            let mut strings = pieces().skip(1).filter(|_| !is_marker);
-            self.found.has_assembler_input |= strings.any(reads_a_file);
+            self.found.has_assembler_input |= !is_marker && line.contains(&b'"') && reads_a_file(&line);
         }
         Ok(())
     }
 }
 
-fn reads_a_file(assembly: &[u8]) -> bool {
+/// Whether the strings on a line have such a directive, once the compiler has joined those that are adjacent.
+fn reads_a_file(line: &[u8]) -> bool {
+    let strings = line.split(|&byte| byte == b'"').skip(1).filter(|piece| !piece.trim_ascii().is_empty());
+    let assembly = strings.collect::<Vec<_>>().concat().to_ascii_lowercase();
     [".incbin", ".include"].iter().any(|directive| {
-        text::after(assembly, directive).any(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\\']))
+        text::after(&assembly, directive).any(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\\']))
     })
 }

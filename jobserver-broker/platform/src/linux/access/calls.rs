@@ -37,11 +37,12 @@ const fn at(directory: usize, purpose: Purpose) -> FileArgument {
 
 use Purpose::{Always, ByFlags, ByPointer};
 
+/// `faccessat2` is left out. No compiler needs it, and it is how a shell runs `test -r`, which would be false if a
+/// signal interrupted the held call.
 pub const CALLS: &[(libc::c_long, &[FileArgument])] = &[
     (libc::SYS_openat, &[at(0, ByFlags)]),
     (libc::SYS_openat2, &[at(0, ByPointer)]),
     (libc::SYS_faccessat, &[at(0, Always(Look))]),
-    (libc::SYS_faccessat2, &[at(0, Always(Look))]),
     (libc::SYS_execve, &[plain(0, Always(Run))]),
     (libc::SYS_execveat, &[at(0, Always(Run))]),
     (libc::SYS_truncate, &[plain(0, Always(Write))]),

@@ -45,10 +45,15 @@ pub fn hold(calls: &[libc::c_long]) -> io::Result<OwnedFd> {
     // Without the second flag, older kernels slow down every filtered process to guard against Spectre.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the kernel copies the program, whose steps outlive the call.
-    let install = || {
+    let install_with = |flags: libc::c_ulong| {
         Errno::result(unsafe {
             libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
         })
+    };
+    // From Linux 5.19 on, a signal need not interrupt a call that the listener is working on.
+    let install = || match install_with(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(Errno::EINVAL) => install_with(flags),
+        other => other,
     };
     let listener = match install() {
         // An ordinary user must first give up set-user-ID programs.
