@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v4
         with: { submodules: true }
       - uses: ./ramjob
+        with: { shims: false }
       - id: matrix
         run: python3 matrix.py >>"$GITHUB_OUTPUT"
       # Every shard must plan from the same profile, so it is fetched once, here.
@@ -48,6 +49,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
       - uses: ./ramjob
+        with: { shims: false }
       - uses: actions/download-artifact@v4
         with: { name: profile }
       # The compiles are here, and so this is where memory runs short.
@@ -92,6 +94,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
       - uses: ./ramjob
+        with: { shims: false }
       - uses: actions/download-artifact@v4
         with: { name: profile }
       - uses: actions/download-artifact@v4
@@ -129,6 +132,7 @@ jobs:
       - uses: actions/checkout@v4
         with: { submodules: true }
       - uses: ./ramjob
+        with: { shims: false }
       - uses: actions/download-artifact@v4
         with: { pattern: measured-*, path: measured }
       - name: Add this run's measurements to the profile

@@ -13,6 +13,7 @@ jobs:
         with:
           submodules: true
       - uses: ./ramjob
+        with: { shims: false }
       - id: plan
         run: echo "matrix=$(ramjob shard matrix --sharding 8)" >>"$GITHUB_OUTPUT"
 
@@ -26,6 +27,7 @@ jobs:
         with:
           submodules: true
       - uses: ./ramjob
+        with: { shims: false }
       # Install the CUDA toolkit here, and in the assemble job.
       - run: sudo apt-get update && sudo apt-get install -y ccache
       - run: ramjob run --shard "$SHARD" --shard-dir out --gate -- pip wheel --no-deps -w dist .
@@ -44,6 +46,7 @@ jobs:
         with:
           submodules: true
       - uses: ./ramjob
+        with: { shims: false }
       - run: sudo apt-get update && sudo apt-get install -y ccache
       - uses: actions/download-artifact@v4
         with:

@@ -81,11 +81,12 @@ fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_mea
     let listing = project.json("run/artifacts/wheel-good-torch2.11/good-torch2.11.json");
     assert_eq!((&listing["ok"], &listing["files"][0]["raw_images"]), (&true.into(), &0.into()));
     project.sh("ls run/artifacts/{wheel-good*/dist/good-1-*.whl,report-good*/report.html}").ok();
+    project.link("ramjob", env!("CARGO_BIN_EXE_ramjob"));
     let kept = project
         .sh("cd repo; ./profile fetch; cp profile.jsonl first; echo '{\"ramjob_profile\":1}' >none
          ./profile keep none >&2; ./profile fetch; cmp first profile.jsonl; cat profile.jsonl");
-    assert_eq!(project.sh("git -C origin.git rev-list --count ramjob-profile").stdout, "2\n");
     kept.ok().says(r#""package":"good""#).says(r#""package":"broken""#);
+    assert_eq!(project.sh("git -C origin.git rev-list --count ramjob-profile").stdout, "2\n");
     assert_eq!(kept.stdout.matches("a.cu").count(), 2, "{kept}");
 }
 

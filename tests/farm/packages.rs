@@ -120,7 +120,7 @@ fn a_cmake_tree_is_named_for_its_project_links_included() {
     project.sh("ramjob run -- sh -c 'cmake -S $CHECKOUT/examples/hello -B b && cmake --build b' >&2").ok();
     let exported = project.sh("ramjob profile export");
     assert_eq!(
-        exported.says(r#""kind":"link""#).count(r#""package":"hello""#),
+        exported.says(r#""kind":"link""#).count(r#""package":"hello","source""#),
         exported.count(r#""source""#)
     );
 }
