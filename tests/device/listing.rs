@@ -120,7 +120,7 @@ fn the_json_keeps_its_fields() {
             "path": "cuda-hopper.o", "archs": ["sm_90a"], "missing": ["sm_80"], "containers": 1, "partial": [],
             "package": null, "vendored": false, "runs_on": [],
             "built_for": [{"arch": "sm_80", "containers": 0, "percent": 0}],
-            "parts": [{"archs": "sm_90a", "kernels": "5b30135560a24b1c"}],
+            "parts": [{"archs": "sm_90a", "kernels": "5b30135560a24b1c"}], "link_inputs": [],
             "raw_images": 0, "stored_bytes": 920, "unpacked_bytes": 3704,
             "code": [{
                 "arch": "sm_90a", "kind": "cubin", "compression": "zstd", "role": "code",

@@ -43,6 +43,23 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
 }
 
 #[test]
+fn a_device_link_hides_no_loss() {
+    let mut project = with_fixtures();
+    let build = r#"both='-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90'
+        compile() { echo "__global__ void kernel_$1(int *x) { *x = 1; }" >$1.cu; nvcc -Xcompiler -fPIC $2 -dc $1.cu; }
+        link() { mkdir $1; nvcc $both -Xcompiler -fPIC -dlink a.o b.o -o c.o; gcc -shared a.o b.o c.o -o $1/k.so; }
+        compile a "$both"; compile b "$both"; link old; compile b -gencode=arch=compute_80,code=sm_80; link new
+        ramjob check --json old >old.json"#;
+    project.with_cuda().sh(build).ok();
+    for baseline in ["old", "old.json"] {
+        let check = |arguments: &str| project.sh(&format!("ramjob check --baseline {baseline} {arguments}"));
+        check("old").ok();
+        check("new").exits(1).refuses("has lost sm_90 (now in 1 of 2 device-linked files)");
+        check("new --dropped 9.0 --runs-on 9.0").ok().says("but only 1 of 2 device-linked files");
+    }
+}
+
+#[test]
 fn a_hip_file_is_known_again_by_its_kernels() {
     let project = with_compilers();
     let compile = r#"make() {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::arch::WantedArch;
-use super::inventory::{CodeContainer, Inventory};
+use super::inventory::CodeContainer;
 use super::loss::{self, EarlierCode, EarlierPart};
 use super::package::{self, file_name};
 use super::scan::{FileFormat, Library, Scan, open};
@@ -26,6 +26,7 @@ pub struct EarlierRelease(BTreeMap<Option<String>, Vec<EarlierLibrary>>);
 struct EarlierLibrary {
     name: String,
     code: EarlierCode,
+    link_inputs: EarlierCode,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +48,8 @@ struct ListedLibrary {
     partial: Vec<ListedCoverage>,
     #[serde(default)]
     parts: Vec<ListedPart>,
+    #[serde(default)]
+    link_inputs: Vec<ListedPart>,
 }
 
 #[derive(Deserialize)]
@@ -63,12 +66,19 @@ pub struct ListedPart {
 }
 
 impl ListedPart {
-    pub fn all_of(inventory: &Inventory) -> Vec<Self> {
+    pub fn all_of(containers: &[CodeContainer]) -> Vec<Self> {
         let listed = |part: &CodeContainer| Self {
             archs: Vec::from_iter(part.targets.iter().map(|(arch, kind)| arch.spelt(*kind))).join(" "),
             kernels: Vec::from_iter(loss::sample(part).iter().map(|digest| format!("{digest:x}"))).join(" "),
         };
-        inventory.parts.iter().map(listed).collect()
+        containers.iter().map(listed).collect()
+    }
+
+    fn read(&self, dropped: &[WantedArch]) -> Result<EarlierPart> {
+        let archs = self.archs.split_whitespace().filter_map(|name| kept(name, dropped).transpose());
+        let kernels = self.kernels.split_whitespace().map(|digest| u64::from_str_radix(digest, 16));
+        let kernels = kernels.collect::<Result<_, _>>().context("the digest of a kernel is damaged")?;
+        Ok(EarlierPart { archs: archs.collect::<Result<_>>()?, kernels })
     }
 }
 
@@ -83,27 +93,23 @@ impl ListedLibrary {
             vendored: Some(*is_vendored),
             containers: inventory.containers,
             partial: partial.collect(),
-            parts: ListedPart::all_of(inventory),
+            parts: ListedPart::all_of(&inventory.parts),
+            link_inputs: ListedPart::all_of(&inventory.link_inputs),
         }
     }
 
-    /// Its code, without the architectures that may be `dropped`.
-    fn code(&self, dropped: &[WantedArch]) -> Result<EarlierCode> {
-        let kept =
-            |name: &str| WantedArch::listed(name).map(|arch| Some(arch).filter(|it| !dropped.contains(it)));
-        let mut code = EarlierCode { containers: self.containers, ..EarlierCode::default() };
+    /// Leaves out the architectures that may be `dropped`.
+    fn read(&self, dropped: &[WantedArch]) -> Result<EarlierLibrary> {
+        let read = |parts: &[ListedPart]| parts.iter().map(|part| part.read(dropped)).collect::<Result<_>>();
+        let mut code =
+            EarlierCode { containers: self.containers, archs: Vec::new(), parts: read(&self.parts)? };
         for name in &self.archs {
             let partial = self.partial.iter().find(|coverage| coverage.arch == *name);
-            code.archs
-                .extend(kept(name)?.map(|arch| (arch, partial.map_or(self.containers, |it| it.containers))));
+            let containers = partial.map_or(self.containers, |coverage| coverage.containers);
+            code.archs.extend(kept(name, dropped)?.map(|arch| (arch, containers)));
         }
-        for ListedPart { archs, kernels } in &self.parts {
-            let archs = archs.split_whitespace().filter_map(|name| kept(name).transpose());
-            let kernels = kernels.split_whitespace().map(|digest| u64::from_str_radix(digest, 16));
-            let kernels = kernels.collect::<Result<_, _>>().context("the digest of a kernel is damaged")?;
-            code.parts.push(EarlierPart { archs: archs.collect::<Result<_>>()?, kernels });
-        }
-        Ok(code)
+        let link_inputs = EarlierCode::of_parts(read(&self.link_inputs)?);
+        Ok(EarlierLibrary { name: self.path.clone(), code, link_inputs })
     }
 }
 
@@ -133,10 +139,9 @@ impl EarlierRelease {
         for library in
             scan.own_libraries().map(ListedLibrary::of).chain(listed).filter(|it| !it.archs.is_empty())
         {
-            let code =
-                library.code(dropped).with_context(|| format!("--baseline: {}", plain(&library.path)))?;
-            let package = package::split(&library.path).0.map(String::from);
-            packages.entry(package).or_default().push(EarlierLibrary { name: library.path, code });
+            let earlier =
+                library.read(dropped).with_context(|| format!("--baseline: {}", plain(&library.path)))?;
+            packages.entry(package::split(&library.path).0.map(String::from)).or_default().push(earlier);
         }
         ensure!(!packages.is_empty(), "--baseline holds no device code of its own, so nothing could be lost");
         Ok(Self(packages))
@@ -214,15 +219,26 @@ impl EarlierLibrary {
                 "the device code of {earlier} is nowhere in {place}; if that is meant, --exclude it"
             ));
         }
-        let mut losses = code.partial_losses(&containers);
-        losses.retain(|(lost, _)| archs().any(|arch| arch == *lost));
-        let all = count(containers.len(), "container");
-        let losses: Vec<_> =
-            losses.iter().map(|(arch, having)| format!("{arch} (now in {having} of {all})")).collect();
+        let describe = |earlier: &EarlierCode, present: &[&CodeContainer], noun| -> Vec<_> {
+            let losses = earlier.partial_losses(present).into_iter();
+            let own = losses.filter(|(lost, _)| archs().any(|arch| arch == *lost));
+            own.map(|(arch, having)| format!("{arch} (now in {having} of {})", count(present.len(), noun)))
+                .collect()
+        };
+        let mut losses = describe(&code, &containers, "container");
+        let link_inputs: Vec<_> = heirs.iter().flat_map(|library| &library.inventory.link_inputs).collect();
+        if losses.is_empty() && !link_inputs.is_empty() {
+            losses = describe(&self.link_inputs, &link_inputs, "device-linked file");
+        }
         (!losses.is_empty()).then(|| {
             format!("part of {name} has lost {}, which it had in {earlier}; {advice}", losses.join(", "))
         })
     }
+}
+
+/// The architecture `name`, unless it may be `dropped`.
+fn kept(name: &str, dropped: &[WantedArch]) -> Result<Option<WantedArch>> {
+    WantedArch::listed(name).map(|arch| Some(arch).filter(|arch| !dropped.contains(arch)))
 }
 
 /// The items whose names share the most words with `wanted`. Numbers do not count, since versions differ.

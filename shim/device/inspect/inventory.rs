@@ -143,11 +143,15 @@ pub struct Inventory {
     /// How many `parts` there are.
     pub containers: u64,
     pub parts: Vec<CodeContainer>,
+    /// What went into a device link, which makes one container of many files. It links an architecture that only
+    /// some of them have, with no more than a warning.
+    pub link_inputs: Vec<CodeContainer>,
     /// How many containers hold each architecture and kind.
     pub coverage: BTreeMap<(Arch, CodeKind), u64>,
     /// Whether to read the names of functions, for which one image of each container is unpacked.
     pub names_kernels: bool,
     pub open_container: CodeContainer,
+    pub open_link_input: BTreeSet<(Arch, CodeKind)>,
 }
 
 impl Inventory {
@@ -155,12 +159,14 @@ impl Inventory {
         if class.role == ImageRole::Code {
             self.open_container.targets.insert((class.arch.clone(), class.kind));
             self.open_container.weight = self.open_container.weight.max(unpacked);
+        } else if class.role == ImageRole::LinkInput {
+            self.open_link_input.insert((class.arch.clone(), class.kind));
         }
         let tally = self.classes.entry(class).or_default();
         *tally = tally.plus(Tally { images: 1, stored, unpacked });
         ensure!(self.classes.len() <= MOST_CLASSES, "it names over {MOST_CLASSES} kinds of device code");
         ensure!(
-            self.parts.len() <= MOST_CONTAINERS,
+            self.parts.len() + self.link_inputs.len() <= MOST_CONTAINERS,
             "it has over {MOST_CONTAINERS} containers of device code"
         );
         Ok(())
@@ -169,6 +175,10 @@ impl Inventory {
     /// Counts the images added since the last call as one container.
     pub fn close_container(&mut self) {
         let container = std::mem::take(&mut self.open_container);
+        let targets = std::mem::take(&mut self.open_link_input);
+        if !targets.is_empty() {
+            self.link_inputs.push(CodeContainer { targets, weight: 0, kernels: container.kernels.clone() });
+        }
         if !container.targets.is_empty() {
             self.containers += 1;
             container

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::baseline::{JSON_VERSION, ListedPart};
-use super::inventory::{CodeShare, ImageRole, Inventory};
+use super::inventory::{CodeContainer, CodeShare, ImageRole, Inventory};
 use super::scan::{Library, Scan};
 use super::verdict::{Checks, is_raw, size};
 use crate::console::{count, plain, table};
@@ -33,20 +33,27 @@ pub fn text(scan: &Scan, checks: &Checks, out: &mut impl Write) -> io::Result<()
         if inventory.containers == 0 {
             continue;
         }
-        let amount = |CodeShare { containers, percent }| {
-            format!(
-                "{containers} of {}, {percent}% of the code",
-                count(inventory.containers as usize, "container")
-            )
-        };
         for arch in &checks.archs {
-            writeln!(out, "  {arch} is in {}", amount(inventory.share(|part| part.meets(arch))))?;
+            writeln!(out, "  {arch} is in {}", amount(inventory, |part| part.meets(arch)))?;
         }
         for gpu in &checks.gpus {
-            writeln!(out, "  {gpu} runs {}", amount(inventory.share(|part| part.runs_on(gpu))))?;
+            writeln!(out, "  {gpu} runs {}", amount(inventory, |part| part.runs_on(gpu)))?;
         }
     }
     scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
+}
+
+/// How much of a library's code is in the `wanted` containers.
+fn amount(inventory: &Inventory, wanted: impl Fn(&CodeContainer) -> bool) -> String {
+    let CodeShare { containers, percent } = inventory.share(&wanted);
+    let (inputs, having) =
+        (&inventory.link_inputs, inventory.link_inputs.iter().filter(|input| wanted(input)).count());
+    let share = if containers > 0 && (1..inputs.len()).contains(&having) {
+        format!("but only {having} of {}", count(inputs.len(), "device-linked file"))
+    } else {
+        format!("{percent}% of the code")
+    };
+    format!("{containers} of {}, {share}", count(inventory.containers as usize, "container"))
 }
 
 fn class_table(inventory: &Inventory) -> String {
@@ -118,7 +125,8 @@ fn file(library: &Library, checks: &Checks) -> Value {
         "missing": checks.missing(inventory),
         "containers": inventory.containers,
         "partial": partial.collect::<Value>(),
-        "parts": ListedPart::all_of(inventory),
+        "parts": ListedPart::all_of(&inventory.parts),
+        "link_inputs": ListedPart::all_of(&inventory.link_inputs),
         "raw_images": inventory.total(is_raw).images,
         "stored_bytes": total.stored,
         "unpacked_bytes": total.unpacked,

@@ -26,6 +26,15 @@ pub struct EarlierPart {
 }
 
 impl EarlierCode {
+    pub fn of_parts(parts: Vec<EarlierPart>) -> Self {
+        let mut code = Self::default();
+        for part in parts {
+            let archs = part.archs.iter().map(|arch| (arch.clone(), 1)).collect();
+            code.add(&Self { containers: 1, archs, parts: vec![part] });
+        }
+        code
+    }
+
     pub fn add(&mut self, more: &Self) {
         self.containers = self.containers.saturating_add(more.containers);
         self.parts.extend(more.parts.iter().cloned());
