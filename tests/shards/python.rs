@@ -124,8 +124,14 @@ class Stripping(build_ext):
         .read("origin/setup.py")
         .replace("packages=[]", "cmdclass={'build_ext': Stripping}, packages=[]");
     project.env("PYTHONPATH", requirement).write("origin/setup.py", each.to_owned() + &setup);
-    let command = "sh -c 'pip wheel -q --no-deps --no-build-isolation -w ~/dist . && touch ~/published'";
-    project.shards(2, command);
-    assert_eq!(project.compiled(), farm::SOURCES[..6]);
-    assert_eq!(project.sh("find .. -name 'tiny*.whl' -o -name '*.copy' -o -name published").ok().stdout, "");
+    for pip in ["wheel -w ~/dist", "install --target ~/site"] {
+        project.shards(
+            2,
+            &format!("sh -c 'pip {pip} -q --no-deps --no-build-isolation . && touch ~/published'"),
+        );
+        assert_eq!(project.compiled(), farm::SOURCES[..6]);
+        let left =
+            project.sh("find .. -name 'tiny*.whl' -o -name '*.copy' -o -name '*low*.so' -o -name published");
+        assert_eq!(left.ok().stdout, "");
+    }
 }

@@ -162,9 +162,9 @@ impl ShardRun {
         let is_pythons = HAS_SYMLINKS && callers.nearest().is_some_and(|caller| caller.is_python());
         if kind == PlaceholderKind::Library && is_pythons {
             // A setup.py may go on to strip or copy its extension, and needs a real file for that. The watcher then
-            // stops it at the wheel. An editable install packs no extension, so it must be stopped here.
+            // stops it at the wheel. An install that packs no wheel, such as an editable one, must be stopped here.
             LINKS.add(shared, &PlaceholderKind::DanglingLink)?;
-            if !self.is_watched || callers.any_installs() {
+            if !self.is_watched || callers.any_installs() && !callers.0.iter().any(builds_a_wheel) {
                 kind = PlaceholderKind::DanglingLink;
             }
         } else if kind == PlaceholderKind::Library && !self.is_watched && callers.any_installs() {
@@ -253,6 +253,11 @@ impl ShardRun {
         }
         Ok(())
     }
+}
+
+/// pip and uv call a backend's `build_wheel` in a process of its own.
+fn builds_a_wheel(caller: &Caller) -> bool {
+    caller.process.pid.arguments().iter().any(|word| word.to_string_lossy().contains("build_wheel"))
 }
 
 fn plan(compile: &ShardCompile<'_>) -> Result<Split> {
