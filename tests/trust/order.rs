@@ -84,7 +84,8 @@ fn cmakes_makefiles_are_widened_only_past_a_guess_and_not_a_hand_written_one_bel
             );
         }
         for command in ["cmake --build b -t flags", "make -C b flags"] {
-            project.sh(&format!("ramjob run -- {command}")).ok().says("flags [").never_says("-j");
+            // Other lines have the project's random name, which may hold a `-j` too.
+            project.sh(&format!("ramjob run -- {command} | grep '^flags'")).says("flags [").never_says("-j");
         }
     }
 }

@@ -44,7 +44,7 @@ subprocess.check_call(['ninja'])";
         .sh("ramjob run -- python late.py")
         .ok()
         .says("late ran")
-        .says("1 compile ")
+        .says("ramjob: 1 compile")
         .never_says("adopted");
 }
 
