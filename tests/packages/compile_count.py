@@ -14,7 +14,7 @@ from pathlib import Path
 # A shim sets this for the compiler that it runs. It is GRANT_VARIABLE in the broker's protocol.
 SHIM_MARK = "_RAMJOB_INSIDE"
 
-# What GCC's driver starts once for each source file, also if it only preprocesses.
+# What GCC's driver starts once for each source file. With -E it only preprocesses, as for `cpp`, and is not counted.
 GCC_COMPILERS = ["cc1", "cc1plus"]
 
 
@@ -57,7 +57,7 @@ class CompileCounter:
         note = f"""printf '%s:%.2000s\\0' "${{{SHIM_MARK}:+shim}}" "{script.name} $*" """
         script.write_text(
             "#!/bin/sh\n"
-            f'case "$*" in {compile_pattern}) {note}>>{shlex.quote(str(self._notes))} ;; esac\n'
+            f'case "$*" in "-E "*) ;; {compile_pattern}) {note}>>{shlex.quote(str(self._notes))} ;; esac\n'
             f'exec {shlex.quote(real)} "$@"\n'
         )
         script.chmod(0o755)
