@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -115,8 +115,12 @@ impl Project {
 
     /// Writes an executable shell script.
     pub fn script(&self, name: &str, body: &str) -> &Self {
-        self.write(name, format!("#!/bin/sh\n{body}\n"));
-        fs::set_permissions(self.path(name), Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        // A file that this process writes stays open in any child that another test is just starting, and
+        // running it then fails with "text file busy". So a child writes it.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && /bin/chmod 755 "$0""#;
+        let status = Command::new("/bin/sh").args(["-c", write]).arg(self.path(name)).arg(body).status();
+        assert!(status.unwrap().success(), "cannot write {name}");
         self
     }
 
