@@ -43,6 +43,18 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
 }
 
 #[test]
+fn an_anonymous_kernel_is_known_again_in_another_directory() {
+    let mut project = with_fixtures();
+    let compile = r#"make() {
+          echo "namespace { __global__ void k(int *x) { *x = 1; } } void run_$2() { k<<<1, 1>>>(0); }" >$1/$2.cu
+          nvcc -c $PWD/$1/$2.cu -o $1/$2.o $(printf -- '-gencode=arch=compute_%s,code=sm_%s ' $3); ar rc $1.a $1/$2.o
+        }
+        mkdir old new; make old main '80 80 90 90'; make new main '80 80'; make new more '80 80 90 90'"#;
+    project.with_cuda().sh(compile).ok();
+    project.sh("ramjob check --baseline old.a new.a").exits(1).refuses("has lost sm_90");
+}
+
+#[test]
 fn a_device_link_hides_no_loss() {
     let mut project = with_fixtures();
     let build = r#"both='-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90'

@@ -21,8 +21,17 @@ pub fn digests(image: &[u8], kind: CodeKind) -> Vec<u64> {
         }
         _ => after(b"\0.text."),
     };
-    let mut digests: Vec<_> = names.into_iter().map(|name| digest::number([name])).collect();
+    let mut digests: Vec<_> = names.into_iter().map(digest_of).collect();
     digests.sort_unstable();
     digests.dedup();
     digests
+}
+
+/// nvcc names a static or anonymous function with hashes of its file's path and content, which are left out.
+fn digest_of(name: &[u8]) -> u64 {
+    if ["_GLOBAL__N_", "_INTERNAL_"].iter().any(|mark| memmem::find(name, mark.as_bytes()).is_some()) {
+        digest::number([Vec::from_iter(name.iter().copied().filter(|byte| !byte.is_ascii_hexdigit()))])
+    } else {
+        digest::number([name])
+    }
 }
