@@ -3,6 +3,7 @@
 
 Run it where `pip wheel --no-build-isolation SDIST` works, with ramjob and cuobjdump in PATH. A step whose result is
 in the output folder already is not run again. It fails if the assembly does, or if any machine code differs.
+Whole cubins may differ, since nvcc puts pip's random directory into them.
 """
 
 import argparse
