@@ -13,6 +13,8 @@ use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
 /// Programs that need too little to matter, however many run.
 const LIGHT: &[&str] =
     &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib", "lib"];
+/// Those of them that change no file.
+const INERT: &[&str] = &[":", "true", "cd", "echo", "mkdir"];
 
 /// The modes of `cmake -E` whose arguments are a command of the user's.
 pub const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
@@ -56,9 +58,14 @@ impl CommandCounts {
         listing
     }
 
-    /// Whether the shell command `text`, below the hook, does nothing of any weight but wait for a grant.
+    /// Whether the shell command `text`, below the hook, waits for a grant before it changes any file, and does nothing
+    /// else of any weight.
     pub fn is_one_scheduled(text: &str, dir: &Path) -> bool {
-        matches!(Self::of(text, dir, true), Self { scheduled: 1, unscheduled: 0, .. })
+        let is_inert = |part: &&Vec<String>| part.first().is_none_or(|first| INERT.contains(&first.as_str()));
+        let parts = shell::plain_parts(text).unwrap_or_default();
+        !text.contains('>')
+            && parts.iter().find(|part| !is_inert(part)).is_some_and(|first| !is_light(first))
+            && matches!(Self::of(text, dir, true), Self { scheduled: 1, unscheduled: 0, .. })
     }
 
     /// Whether starting any number of the commands at once runs no more than `width` without a grant.

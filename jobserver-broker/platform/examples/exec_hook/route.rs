@@ -96,7 +96,7 @@ fn is_a_plain_compile(settings: &HookSettings, mut args: Words<'_>) -> bool {
     let command = args.nth(2).map(CStr::to_bytes).unwrap_or_default();
     let mut words = command.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
     let program = words.find(|word| name_of(word) != b"ramjob");
-    !command.iter().any(|byte| b";&|`(\n".contains(byte))
+    !command.iter().any(|byte| b";&|`(>\n".contains(byte))
         && program.is_some_and(|program| is_listed(settings.tools, name_of(program)))
         && words.clone().any(|word| word == b"-c")
         && !words.any(|word| word == b"-E")
