@@ -155,6 +155,8 @@ pub fn supervise(
     let status = supervisor.run(&mut command, None)?;
     if status.success() {
         compress::after_run(&supervisor.session)?;
+    } else {
+        supervisor.explain_failure();
     }
     Ok(status)
 }

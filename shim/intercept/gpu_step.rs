@@ -15,7 +15,7 @@ use crate::buildtool::{BuildTool, shell};
 use crate::console::ending;
 use crate::context::gpu_hooks::STEP_COMMAND;
 use crate::context::{Session, hook, search, settings};
-use crate::exec::command::{self, CommandOptions, LONGEST_NAME, Retry};
+use crate::exec::command::{self, CommandOptions, Retry};
 use crate::toolchain::Toolchain;
 use crate::tools::listing;
 
@@ -85,10 +85,7 @@ pub fn run_test(name: &str, mut words: Vec<OsString>) -> Result<ExitStatus> {
     if runs_a_build(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
         return run_as_part_of_the_build(&words);
     }
-    let unit = Unit {
-        source: name.chars().take(LONGEST_NAME).collect(),
-        ..command::unit(&words, &settings::working_dir())
-    };
+    let unit = Unit { source: command::test_name(name), ..command::unit(&words, &settings::working_dir()) };
     command::run(
         &words,
         unit,
@@ -122,7 +119,11 @@ fn gpu_part(text: &str) -> Option<Vec<String>> {
     (!runs_a_build(&tokens)).then_some(())?;
     match shell::plain_parts(text) {
         Some(parts) => main_part(parts),
-        None => (!compiles()).then(|| tokens.iter().map(|&token| token.to_owned()).collect()),
+        // The words before its first program may be parts of an assignment, and so secrets.
+        None => (!compiles()).then(|| {
+            let from_a_program = tokens.iter().skip_while(|token| !command::names_a_program(token.as_ref()));
+            from_a_program.map(|&token| token.to_owned()).collect()
+        }),
     }
 }
 
@@ -169,10 +170,10 @@ mod tests {
         }
         let unit_of = |text| unit_of(text, &gpu_part(text).expect(text));
         for (text, name) in [
-            ("python3 job.py 0.4 a", "python3 job.py"),
+            ("python3 Cargo.toml 0.4 a", "python3 Cargo.toml"),
             ("cd run && SIZE=3 ./bench && touch done", "bench"),
             ("nvcc a.cu && ./a.out", "a.out"),
-            ("./sweep | tee log", "sweep"),
+            ("KEY='a secret' sleep 1 | tee log", "sleep"),
             ("cmake -E env A=1 ./test", "cmake"),
         ] {
             assert_eq!(unit_of(text).source, name);
