@@ -327,6 +327,8 @@ pub mod broker {
     /// answer, that is taken to be frozen, and is replaced.
     pub const PULSE_PERIOD: Duration = Duration::from_secs(3);
     pub(crate) const MOST_MISSED_PULSES: u32 = 4;
+    /// How long a client may take to kill its task. Freeing a hundred GiB takes a few seconds.
+    pub(crate) const KILL_PATIENCE: Duration = Duration::from_secs(10);
     /// History may be on a slow network disk. After this long the build goes on without it.
     pub(crate) const HISTORY_PATIENCE: Duration = Duration::from_secs(5);
     /// A build with no supervisor is over when it has been idle for this long.

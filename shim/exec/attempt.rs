@@ -1,7 +1,6 @@
 //! One run of the real compiler, or of the command of `ramjob exec`.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -43,7 +42,6 @@ impl Attempt {
         if call.writes_a_debug_database() {
             platform::msvc::start_debug_server(&call.compiler);
         }
-        temp_dir.iter().filter(|_| is_a_script(call)).for_each(AttemptTempDir::link_existing_files);
         input.map(|input| input.attach(&mut command)).transpose()?;
         let attach = |handling| Capture::attach(&mut command, call.toolchain.early_output, handling);
         let captures = handling.map(attach).transpose()?.unwrap_or_default();
@@ -123,9 +121,4 @@ impl Attempt {
         let results = self.captures.iter_mut().find(|it| it.stream == Stream::Stdout || merged_holds_results);
         results.and_then(|capture| capture.failure.take()).map_or(Ok(()), Err)
     }
-}
-
-fn is_a_script(call: &CompilerCall) -> bool {
-    let mut start = [0; 2];
-    File::open(&call.compiler).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }

@@ -23,6 +23,8 @@ const TAIL: usize = 4096;
 const MOST_KEPT_BACK: usize = 256 << 10;
 /// How long the start of a line waits for the rest. It may be a prompt.
 const LINE_PATIENCE: Duration = Duration::from_millis(50);
+/// A task that outlives a report of a kill by this long was not ended by it, and somebody may await what follows.
+const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(5);
 /// A pipe holds less than this many chunks. Passing more on at once could keep a shim from hearing Ctrl-C.
 const MOST_CHUNKS_PASSED_ON: usize = 256;
 
@@ -76,7 +78,9 @@ pub struct Capture {
     /// The start of a line, and when that came.
     line: Vec<u8>,
     line_began: Instant,
+    /// What may be its last words, and when they began.
     kept_back: Vec<u8>,
+    kept_since: Instant,
     tail: Vec<u8>,
 }
 
@@ -100,6 +104,7 @@ impl Capture {
                 line: Vec::new(),
                 line_began: Instant::now(),
                 kept_back: Vec::new(),
+                kept_since: Instant::now(),
                 tail: Vec::new(),
             })
         };
@@ -115,7 +120,17 @@ impl Capture {
 
     /// How soon [`Self::drain`] must be called, although nothing more comes.
     pub fn patience(&self) -> Option<Duration> {
+        self.line_patience().into_iter().chain(self.last_words_patience()).min()
+    }
+
+    fn line_patience(&self) -> Option<Duration> {
         (!self.line.is_empty()).then(|| LINE_PATIENCE.saturating_sub(self.line_began.elapsed()))
+    }
+
+    /// An error under nvcc's threads always ends the attempt, however long the other architectures take.
+    fn last_words_patience(&self) -> Option<Duration> {
+        (!self.kept_back.is_empty() && !self.handling.keeps_back_errors)
+            .then(|| LAST_WORDS_PATIENCE.saturating_sub(self.kept_since.elapsed()))
     }
 
     /// Passes on what has been written so far.
@@ -131,9 +146,13 @@ impl Capture {
                 }
             }
         }
-        if self.patience().is_some_and(|left| left.is_zero()) {
+        if self.line_patience() == Some(Duration::ZERO) {
             let line = std::mem::take(&mut self.line);
             self.sort(&line, output);
+        }
+        if self.kept_back.len() > MOST_KEPT_BACK || self.last_words_patience() == Some(Duration::ZERO) {
+            let news = output.of(self.stream).news_in(&std::mem::take(&mut self.kept_back));
+            self.write(&news);
         }
     }
 
@@ -161,13 +180,13 @@ impl Capture {
             if let Some(file) = self.announcement.and_then(|announcement| announcement(line)) {
                 news.extend(if is_first_announcement(file, output) { line } else { &[] });
             } else if may_be_last_words || !self.kept_back.is_empty() {
+                if self.kept_back.is_empty() {
+                    self.kept_since = Instant::now();
+                }
                 self.kept_back.extend(line);
             } else {
                 news.extend(output.of(self.stream).news_in(line));
             }
-        }
-        if self.kept_back.len() > MOST_KEPT_BACK {
-            news.extend(output.of(self.stream).news_in(&std::mem::take(&mut self.kept_back)));
         }
         self.write(&news);
     }
@@ -187,7 +206,7 @@ impl Capture {
         let after = found(self);
         let is_a_last_message = || {
             let text = String::from_utf8_lossy(line);
-            (keeps_back_errors && text.contains("error"))
+            (keeps_back_errors && text.split([' ', ':']).any(|word| word == "error"))
                 || (keeps_back_kills && toolchain::looks_killed(exit::with_code(1), &text))
         };
         (keeps_back_gpu_shortages && after.0 != before.0)

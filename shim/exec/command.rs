@@ -1,12 +1,12 @@
 //! Commands that are no compiler's call: what they are called in history, and running one for `ramjob exec`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, is_separator};
 use std::process::ExitStatus;
 
 use anyhow::Result;
 use jobserver_broker::model::{Route, Unit, digest};
-use platform::files::name_of;
+use platform::files::{self, name_of};
 use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
@@ -50,7 +50,7 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
     let portable =
         args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
-    let portable = portable.map(|word| platform::files::with_slashes(&word).into_owned());
+    let portable = portable.map(|word| files::with_slashes(&word).into_owned());
     let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
     Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
 }
@@ -76,9 +76,26 @@ pub fn is_left_alone() -> bool {
     settings::is_disabled() || nesting::is_inside_a_compile()
 }
 
+/// Whether a command with this first word can be started from here.
+pub fn names_a_program(word: &OsStr) -> bool {
+    match word.to_str().filter(|_| !files::is_path(word)) {
+        Some(name) if search::first(name).is_some() => true,
+        _ => files::program_at(word.into()).is_some(),
+    }
+}
+
+/// What a test is called in history and reports. Its parameters may hold secrets, so they are left out: pytest puts
+/// them in brackets, and GoogleTest after `Suite.Test/`.
+pub fn test_name(full: &str) -> String {
+    let name = full.split(['[', '(', '<', '#', '=', '"']).next().unwrap_or_default();
+    let parameter = name.rfind("::").or(name.find('.')).and_then(|at| Some(at + name[at..].find('/')?));
+    name[..parameter.unwrap_or(name.len())].trim_end().chars().take(LONGEST_NAME).collect()
+}
+
 /// Runs `words` as one task.
 pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<ExitStatus> {
-    if is_left_alone() {
+    // A first word that names no program may be a secret, as in `KEY=value make`, and must reach no log.
+    if is_left_alone() || !names_a_program(&words[0]) {
         return ending::replace_with(&mut search::command(words));
     }
     let replayed =
@@ -124,6 +141,18 @@ mod tests {
             ("curl https://user:pass.word@example.org", "curl"),
         ] {
             assert_eq!(unit_of(line, dir.path().to_str().unwrap()).source, name);
+        }
+    }
+
+    #[test]
+    fn a_test_is_named_without_its_parameters() {
+        for (full, name) in [
+            ("v1.2/test_a.py::TestB::test_c[key/a::b]", "v1.2/test_a.py::TestB::test_c"),
+            ("Keys/Login.Works/hunter2", "Keys/Login.Works"),
+            ("Login.Works  # GetParam() = hunter2", "Login.Works"),
+            ("vectors can be resized", "vectors can be resized"),
+        ] {
+            assert_eq!(test_name(full), name);
         }
     }
 

@@ -15,7 +15,7 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::Result;
-use jobserver_broker::brokering::ToBroker;
+use jobserver_broker::brokering::{StoppingTool, ToBroker};
 use jobserver_broker::tuning::shim::FAILURE_PATIENCE;
 use jobserver_broker::tuning::stall::LONG_STALL;
 use platform::process::{Control, ExitWatch, Process, ProcessId, WorkDone};
@@ -49,6 +49,10 @@ enum StopNote {
 }
 
 const NOTES: SharedList<StopNote> = SharedList::new("early-stop");
+
+fn has_failed(said: &[StopNote]) -> bool {
+    said.iter().any(|note| matches!(note, StopNote::Failed { .. }))
+}
 
 fn has_parked(said: &[StopNote], pid: ProcessId) -> bool {
     said.iter().any(|note| matches!(note, StopNote::Parked { command } if *command == pid))
@@ -127,14 +131,12 @@ impl NinjaWatch<'_> {
         }
     }
 
-    /// A compile's shim reports its own failure. That of any other command is seen where the system shows it.
+    /// A compile's shim reports its own failure, and the broker that of a command which has waited for a core. This
+    /// finds the rest, such as a `cp` after a compile, where the system shows their statuses.
     fn look_for_failures(&mut self) {
         let Some(ninja) = watched_ninja() else { return };
         for (command, exit) in self.commands.extract_if(|_, exit| exit.has_exited()) {
-            let Some(status) = exit.status().and_then(|status| status.code()).filter(|&code| code != 0)
-            else {
-                continue;
-            };
+            let Some(status) = exit.status().map(exit::number).filter(|&code| code != 0) else { continue };
             let _ = NOTES.add(self.inbox, &StopNote::Failed { ninja, command, status });
             let stopping = ToBroker::Stopping(self.session.build.clone(), ninja);
             let _ = self.session.address.connect().and_then(|wire| wire.send(&stopping));
@@ -202,16 +204,15 @@ impl NinjaCommand {
         let _ = NOTES.add(&session.scratch.inbox(self.watcher.pid), &note);
     }
 
-    pub fn park(self, session: &Session) -> Option<Parked> {
-        let inbox = session.scratch.inbox(self.watcher.pid);
-        NOTES.add(&inbox, &StopNote::Parked { command: self.command.pid }).ok()?;
-        Some(Parked {
-            inbox,
-            command: self.command.pid,
-            ninja: self.ninja,
-            watcher: self.watcher,
-            since: Instant::now(),
-        })
+    /// Parks this process's command, if its ninja is the tool that is `stopping`.
+    pub fn park(session: &Session, stopping: StoppingTool) -> Option<Parked> {
+        let Self { ninja, command, watcher } = Self::current().filter(|own| own.ninja == stopping.tool)?;
+        let inbox = session.scratch.inbox(watcher.pid);
+        if let Some((failed, status)) = stopping.failure.filter(|_| !has_failed(&NOTES.read(&inbox))) {
+            NOTES.add(&inbox, &StopNote::Failed { ninja, command: failed, status }).ok()?;
+        }
+        NOTES.add(&inbox, &StopNote::Parked { command: command.pid }).ok()?;
+        Some(Parked { inbox, command: command.pid, ninja, watcher, since: Instant::now() })
     }
 }
 
@@ -246,7 +247,7 @@ impl Parked {
     /// Whether ninja will not be ended after all, so that the compile must run.
     pub fn is_called_off(&self) -> bool {
         let said = NOTES.read(&self.inbox);
-        let is_confirmed = said.iter().any(|note| matches!(note, StopNote::Failed { .. }));
+        let is_confirmed = has_failed(&said);
         // Some file systems lose one of two appends that are made at once.
         if is_confirmed && !has_parked(&said, self.command) {
             let _ = NOTES.add(&self.inbox, &StopNote::Parked { command: self.command });

@@ -22,6 +22,7 @@ use anyhow::Result;
 pub use self::ccache::CacheMiss;
 pub use self::child::StallWatch;
 pub use self::early_stop::NinjaCommand;
+pub use self::grant::without_arguments;
 use crate::console::ending;
 use crate::context::{Session, nesting};
 use crate::toolchain::CompilerCall;

@@ -25,6 +25,10 @@ impl ShownOutput {
         (self.repeated, self.unchecked) = (Some(0), Vec::new());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.digests.is_empty()
+    }
+
     pub fn can_be_skipped(&self) -> bool {
         self.digests.len() < MOST_BLOCKS
     }

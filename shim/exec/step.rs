@@ -60,13 +60,12 @@ fn ask(mut wire: Wire, session: &Session, limits: StepLimits, may_park: &mut boo
             match message {
                 ToClient::Grant { .. } | ToClient::Inside => return CoreAnswer::Run,
                 ToClient::Abort => end_unstarted(),
-                ToClient::Withdraw(make) if make_stop::stopping_make() == Some(make) => {
-                    make_stop::give_way(session, make);
+                ToClient::Withdraw(stopping) if make_stop::stopping_make() == Some(stopping.tool) => {
+                    make_stop::give_way(session, stopping.tool);
                     end_unstarted();
                 }
-                ToClient::Withdraw(ninja) if *may_park => {
-                    let command = NinjaCommand::current().filter(|command| command.ninja == ninja);
-                    let Some(parked) = command.and_then(|command| command.park(session)) else { continue };
+                ToClient::Withdraw(stopping) if *may_park => {
+                    let Some(parked) = NinjaCommand::park(session, stopping) else { continue };
                     drop(wire);
                     while !parked.is_over() && !parked.is_called_off() {
                         thread::sleep(RECHECK);

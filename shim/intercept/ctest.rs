@@ -2,6 +2,7 @@
 //! fit together, and that waiting could use a limit up, ctest is told to start fewer. The
 //! shortest limit is left where the supervisor finds it, for tests that have no history.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -50,7 +51,10 @@ pub fn run(call: &BuildCall<'_>) -> Result<ExitStatus> {
         call.session.log(Event::Warning { text: NO_GPU_TASKS.into() });
     }
     let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
-    let tests = asked.and_then(|_| list(call)).unwrap_or_default();
+    let may_be_parallel = asked.is_some()
+        || has_flag(call.args, &["--preset"])
+        || env::var_os("CTEST_PARALLEL_LEVEL").is_some();
+    let tests = (may_be_parallel && !is_scripted).then(|| list(call)).flatten().unwrap_or_default();
     let shortest = tests.iter().filter_map(|test| test.limit(call)).reduce(f64::min);
     command.envs(shortest.map(|seconds| (time_limit::CTEST_LIMIT, seconds.to_string())));
     let Some(jobs) = asked.and_then(|asked| safe_width(call, &tests, asked)) else {

@@ -1,7 +1,7 @@
 //! The supervisor's connection to the broker, which holds the build open there.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use jobserver_broker::brokering::{Address, BuildSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::Event;
@@ -18,12 +18,14 @@ pub struct BuildLink {
     build: BuildSpec,
     wire: Option<Wire>,
     is_aborted: bool,
+    opened_at: SystemTime,
 }
 
 impl BuildLink {
     pub fn open(session: &Session) -> Self {
         let (address, build) = (session.address.clone(), session.build.clone());
-        let mut link = Self { log: None, address, build, wire: None, is_aborted: false };
+        let mut link =
+            Self { log: None, address, build, wire: None, is_aborted: false, opened_at: SystemTime::now() };
         link.reconnect();
         link
     }
@@ -74,6 +76,11 @@ impl BuildLink {
 
     /// Ends the build. When this returns, its log and its history are saved.
     pub fn close(&mut self, status: i32) {
+        let report = self.address.crash_report();
+        if report.metadata().and_then(|file| file.modified()).is_ok_and(|at| at >= self.opened_at) {
+            let text = format!("the broker crashed and was replaced; please report {}", report.display());
+            self.log(Event::Warning { text });
+        }
         if self.ask(&ToBroker::Close { status }).is_none() {
             self.wire = None;
             self.reconnect();

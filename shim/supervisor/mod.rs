@@ -1,11 +1,12 @@
 //! The process at the top of a build. It runs the build's command, passes signals on to it, looks after
-//! the tasks that no shim has asked for, and leaves nothing behind of a build that is cancelled.
+//! the tasks that no shim has asked for, and leaves no compile behind of a build that is cancelled.
 
 mod adoption;
 mod link;
 mod out_of_reach;
 mod run;
 
+use std::collections::HashSet;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -17,17 +18,17 @@ use jobserver_broker::store::runtime;
 use jobserver_broker::tuning::shim::BUILD_GRACE;
 use platform::contain::ForegroundChild;
 use platform::events::{Notice, Notices};
-use platform::process::{Control, Process};
+use platform::process::{Control, Process, ProcessId};
 use platform::{contain, events, exit};
 
 use self::adoption::Adoption;
 use self::link::BuildLink;
 pub use self::run::run;
 use crate::buildtool::BuildTool;
-use crate::console::ending;
-use crate::context::{Session, callers, gpu_hooks, lineage, narrowing, session, shims};
+use crate::console::{ending, say};
+use crate::context::{Session, callers, gpu_hooks, lineage, narrowing, search, session, shims};
 use crate::report::model::{LoggedBuild, bottleneck};
-use crate::report::render::Progress;
+use crate::report::render::{Progress, summary};
 
 /// How often the progress line is redrawn, and a dead broker replaced.
 const TICK: Duration = Duration::from_millis(250);
@@ -57,6 +58,13 @@ impl Supervisor {
         self.log_bottlenecks();
         self.link.close(status.as_ref().map_or(127, |&status| exit::number(status)));
         status
+    }
+
+    /// Says what memory may have had to do with a failure, for a build that gets no summary.
+    pub fn explain_failure(&self) {
+        if let Some(Ok(build)) = self.link.log.as_deref().map(LoggedBuild::read) {
+            summary::of_failure(&build).iter().for_each(say);
+        }
     }
 
     /// Logs each limit of the build's own that has left cores idle.
@@ -127,10 +135,26 @@ impl Supervisor {
             !status.success() && interrupted_at.is_some_and(|at| at.elapsed() < 2 * BUILD_GRACE);
         if has_given_in || (status.code().is_none() && (interrupted_at.is_some() || exit::is_kill(status))) {
             self.link.abort();
-            contain::end_descendants(BUILD_GRACE);
+            end_build_tools();
         }
         Ok(status)
     }
+}
+
+/// Ends the build tools, compilers and shims that a cancelled command has left, with all below them. Anything else lives
+/// on as it would without ramjob, such as a logger that has yet to finish its file.
+fn end_build_tools() {
+    let mut ending = HashSet::new();
+    contain::end_descendants(BUILD_GRACE, |process| {
+        let mut line = process.pid.ancestry().take_while(|above| above.process.pid != ProcessId::current());
+        let must_end = line.any(|above| {
+            ending.contains(&above.process)
+                || search::is_tool(&above.name)
+                || search::runs_ramjob(above.process.pid)
+        });
+        ending.extend(must_end.then_some(process));
+        must_end
+    });
 }
 
 /// Ctrl-Z. It returns when the build has been resumed.

@@ -33,6 +33,11 @@ impl Address {
         self.runtime.path().join(&self.name)
     }
 
+    /// Where the broker says why it has panicked, since it has no stderr.
+    pub fn crash_report(&self) -> PathBuf {
+        self.socket().with_extension("crash")
+    }
+
     /// Connects to the broker. If there is none, it starts this program again as `PROGRAM broker ADDRESS`,
     /// which must call [`super::serve`] on the listener that it inherits.
     pub fn connect(&self) -> io::Result<Wire> {

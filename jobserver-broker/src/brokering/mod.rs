@@ -12,7 +12,7 @@ pub use self::channel::{WakingChannel, WakingSender};
 pub use self::client::Address;
 pub use self::protocol::{
     AttemptExit, BuildSpec, GRANT_VARIABLE, GpuMessage, GpuShortage, GpuSpec, Moment, RELEASE, StepLimits,
-    TaskSpec, ToBroker, ToClient,
+    StoppingTool, TaskSpec, ToBroker, ToClient,
 };
 pub use self::server::serve;
 pub use self::wire::Wire;

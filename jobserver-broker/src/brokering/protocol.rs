@@ -98,6 +98,20 @@ pub struct AttemptExit {
     pub stops: Option<Process>,
 }
 
+/// A build tool that has seen a command fail, and only waits for the commands that it has started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoppingTool {
+    pub tool: Process,
+    /// The failed command and its exit status, where only the broker has seen them.
+    pub failure: Option<(Process, i32)>,
+}
+
+impl From<Process> for StoppingTool {
+    fn from(tool: Process) -> Self {
+        Self { tool, failure: None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToBroker {
     /// Keeps the build open for as long as this connection. Answered by [`ToClient::Opened`].
@@ -142,7 +156,7 @@ pub enum ToClient {
     Inside,
     /// This build tool has seen a failure, so the tasks that it started ahead of time should leave the
     /// queue, and wait to be interrupted.
-    Withdraw(Process),
+    Withdraw(StoppingTool),
     Pause,
     Resume,
     Kill,
@@ -157,6 +171,8 @@ pub enum ToClient {
     },
     /// The attempt was lost to memory: discard it, and wait for another grant.
     Again,
+    /// The broker has forgotten the task, which did not obey [`Self::Kill`] in time. Its client must ask afresh.
+    AskAgain,
     /// The failure stands.
     Final,
     /// Something to tell the person when the task is over.

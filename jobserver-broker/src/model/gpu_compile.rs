@@ -9,6 +9,8 @@ use super::unit::Unit;
 
 /// Follows the `flags` of a call that compiles several sources at once, and comes before their number.
 const SIDE_BY_SIDE: &str = "+x";
+/// The longest name of an architecture after its `sm_` or `gfx`.
+const LONGEST_MODEL: usize = "10-3-generic".len();
 
 impl Unit {
     /// The same call, which compiles `count` sources at once, each in a process, as cl does under `/MP`.
@@ -78,7 +80,12 @@ fn architecture(arguments: &[OsString]) -> Option<String> {
         _ => word.strip_prefix("-arch="),
     })?;
     let number = named.strip_prefix("compute_").or_else(|| named.strip_prefix("sm_"));
-    number.map(|number| format!("sm_{number}")).or_else(|| named.starts_with("gfx").then(|| named.to_owned()))
+    // Any command may have such a flag, and no other value of it may reach a log.
+    let is_a_model = |model: &&str| {
+        model.len() <= LONGEST_MODEL && model.starts_with(|first: char| first.is_ascii_digit())
+    };
+    let of_amd = || named.strip_prefix("gfx").filter(is_a_model).map(|_| named.to_owned());
+    number.filter(is_a_model).map(|number| format!("sm_{number}")).or_else(of_amd)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::{io, thread};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, ToBroker, ToClient, WakingChannel};
-use jobserver_broker::model::{Bytes, Route, Unit};
+use jobserver_broker::model::{Bytes, Route, Unit, digest};
 use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use platform::events;
 use platform::gpus::{Gpu, GpuFilter, GpuReader};
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::ShortageScan;
 use crate::console::{print, say};
 use crate::context::{Session, settings};
-use crate::exec::command::{LONGEST_NAME, is_left_alone};
+use crate::exec::command::{is_left_alone, test_name};
 use crate::exec::grant::Request;
 
 #[derive(Deserialize)]
@@ -42,10 +42,8 @@ pub fn run_test(name: &str) -> Result<()> {
         return Ok(());
     };
     let session = Session::current()?.at(worker.pid, &settings::working_dir(), None);
-    // A test's parameters follow in brackets, and may hold secrets.
-    let (digest, name) =
-        (jobserver_broker::model::digest::hex([name]), name.split('[').next().unwrap_or_default());
-    let unit = Unit::command(name.chars().take(LONGEST_NAME).collect(), digest);
+    let unit = Unit::command(test_name(name), digest::hex([name]));
+    let name = unit.source.clone();
     let mut request = Request::of_command(unit.in_package(session.package.as_deref()), Route::Once, None);
     request.task.adopted = Some(worker);
     let mut wire = session.address.connect()?;

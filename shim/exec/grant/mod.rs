@@ -22,7 +22,8 @@ use platform::terminal::Stream;
 use platform::tokens::Jobserver;
 use platform::{events, exit, files};
 
-pub use self::request::Request;
+pub use self::request::{Request, without_arguments};
+use self::signals::NinjaAbove;
 use super::attempt::Attempt;
 use super::capture::{OutputHandling, TaskOutput};
 use super::child::StallWatch;
@@ -35,6 +36,8 @@ use crate::toolchain::{CompilerCall, Lean, Work};
 
 /// How often a shim looks again at what sends it no event, such as a lock.
 const RECHECK: Duration = Duration::from_millis(50);
+/// A shorter time in the queue is no likely reason for a timeout.
+const NOTABLE_WAIT: Duration = Duration::from_millis(500);
 
 pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     obey(session, call, Request::of_compile(session, call))
@@ -45,7 +48,7 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
     log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
     let mut runner = Runner {
         notices: Notices::catch(true)?,
-        watches_reader: call.work != Work::Command && Stream::are_merged(),
+        ninja: (call.work != Work::Command && Stream::are_merged()).then(NinjaAbove::find).flatten(),
         session,
         call,
         input,
@@ -61,7 +64,7 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
         attempt: None,
         threads_differ: false,
         has_repeated: false,
-        holds: Holds::default(),
+        holds: Holds { queued_at: Some(Instant::now()), ..Holds::default() },
         killed: false,
         kill_is_orphaned: false,
         interrupted: None,
@@ -92,11 +95,18 @@ struct Holds {
     steps: Vec<u32>,
     /// The length of all earlier pauses.
     paused_for: Duration,
+    /// Since when it has been in the queue, and for how long it was there before.
+    queued_at: Option<Instant>,
+    waited_for: Duration,
 }
 
 impl Holds {
     fn end_pause(&mut self) {
         self.paused_for += self.paused_at.take().map_or(Duration::ZERO, |at| at.elapsed());
+    }
+
+    fn end_wait(&mut self) {
+        self.waited_for += self.queued_at.take().map_or(Duration::ZERO, |at| at.elapsed());
     }
 }
 
@@ -114,9 +124,7 @@ struct Runner<'a> {
     gpu_variables: Vec<(String, Option<String>)>,
     output: TaskOutput,
     notices: Notices,
-    /// ninja gives each command one pipe and a group of its own, so the pipe's closing is the only sign
-    /// that ninja was killed.
-    watches_reader: bool,
+    ninja: Option<NinjaAbove>,
     waits_on: WaitsOn,
     /// How many connections there have been, and how many of the last ones said nothing.
     connections: u32,
@@ -192,6 +200,11 @@ impl Runner<'_> {
             }
             if let Some((request, _)) = self.interrupted.filter(|_| !self.is_running()) {
                 self.send(&ToBroker::Leave);
+                if self.attempt.is_some() {
+                    self.conclude();
+                } else {
+                    self.warn_of_holds();
+                }
                 return Ok(exit::on_request(request));
             }
         }
@@ -224,11 +237,13 @@ impl Runner<'_> {
         });
     }
 
-    /// A task whose input or output has grown too long to keep track of runs only once. The broker hears of that as
-    /// of a new task.
+    /// A task whose input or output has grown too long to keep track of runs only once. So does a compile that has
+    /// begun to write its result to stdout, since the rest of another attempt's may not fit on to that. The broker
+    /// hears of it as of a new task.
     fn check_retry(&mut self) {
-        let can_repeat =
-            self.input.as_ref().is_none_or(ReplayedInput::can_replay) && self.output.can_be_skipped();
+        let can_repeat = self.input.as_ref().is_none_or(ReplayedInput::can_replay)
+            && self.output.can_be_skipped()
+            && (!self.writes_its_result_to_stdout() || self.output.stdout.is_empty());
         if !can_repeat && self.may_repeat() && self.is_running() && !self.killed {
             log::debug!("{}: runs only once, since it has read or written too much", self.task.unit.source);
             self.task.route = Route::Once;
@@ -238,6 +253,10 @@ impl Runner<'_> {
                 self.connect();
             }
         }
+    }
+
+    fn writes_its_result_to_stdout(&self) -> bool {
+        self.call.work == Work::Compile && self.call.args.windows(2).any(|pair| pair == ["-o", "-"])
     }
 
     fn may_repeat(&self) -> bool {
@@ -339,13 +358,15 @@ impl Runner<'_> {
     }
 
     fn run_attempt(&mut self, call: &CompilerCall) -> Result<()> {
-        let temp_dir = self.task.temp_dir.as_deref().and_then(AttemptTempDir::make);
+        let temp_dir =
+            self.task.temp_dir.as_deref().and_then(|real| AttemptTempDir::make(real, &call.compiler));
         let handling = (self.may_repeat() || self.gpu.is_some()).then(|| OutputHandling {
             keeps_back_kills: self.task.route != Route::Once,
             keeps_back_errors: self.would_repeat_an_error(),
             keeps_back_gpu_shortages: self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry),
             is_scanned: self.gpu.is_some(),
         });
+        self.holds.end_wait();
         self.output.begin_attempt();
         self.attempt = Some(Attempt::start(call, self.input.as_mut(), temp_dir, handling)?);
         self.killed = false;
@@ -372,9 +393,9 @@ impl Runner<'_> {
     fn wait(&mut self) -> bool {
         let patience = self.attempt.as_mut().and_then(Attempt::patience);
         let broker = if let WaitsOn::Broker(wire) = &self.waits_on { Some(wire.source()) } else { None };
-        let own =
-            [broker, self.watches_reader.then(|| Stream::Stdout.closing()), Some(self.notices.source())];
+        let own = [broker, self.ninja.as_ref().and_then(NinjaAbove::source), Some(self.notices.source())];
         let rechecks = self.interrupted.is_some()
+            || self.ninja.as_ref().is_some_and(|ninja| ninja.is_pipe_closed)
             || matches!(self.waits_on, WaitsOn::OneAtATime(..) | WaitsOn::Parked(_));
         let ready = events::wait(
             own.into_iter().chain(self.attempt.iter().flat_map(Attempt::sources)),
@@ -382,8 +403,7 @@ impl Runner<'_> {
         );
 
         self.attempt.iter_mut().for_each(|attempt| attempt.drain(&mut self.output));
-        self.watches_reader &= !ready[1];
-        if ready[1] && Stream::Stdout.has_lost_its_reader() {
+        if self.ninja.take_if(|ninja| ninja.has_died(ready[1])).is_some() {
             self.abort();
         }
         if self.kill_at.is_some_and(|deadline| Instant::now() > deadline) {
@@ -410,17 +430,17 @@ impl Runner<'_> {
                     return super::run_untouched(self.call).map(Some);
                 }
                 ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
-                ToClient::Withdraw(make)
+                ToClient::Withdraw(stopping)
                     if self.attempt.is_none()
                         && self.call.work != Work::Command
-                        && make_stop::stopping_make() == Some(make) =>
+                        && make_stop::stopping_make() == Some(stopping.tool) =>
                 {
                     self.send(&ToBroker::Leave);
-                    return Ok(Some(make_stop::give_way(self.session, make)));
+                    return Ok(Some(make_stop::give_way(self.session, stopping.tool)));
                 }
-                ToClient::Withdraw(ninja) if self.attempt.is_none() && self.may_park => {
-                    let command = self.ninja_command().filter(|command| command.ninja == ninja);
-                    if let Some(parked) = command.and_then(|command| command.park(self.session)) {
+                ToClient::Withdraw(stopping) if self.attempt.is_none() && self.may_park => {
+                    let park = || NinjaCommand::park(self.session, stopping);
+                    if let Some(parked) = self.may_stop_the_build().then(park).flatten() {
                         log::debug!(
                             "{}: leaves the queue, since another command has failed",
                             self.task.unit.source
@@ -455,6 +475,7 @@ impl Runner<'_> {
                 }
                 ToClient::Tell(text) => say(text),
                 ToClient::Again => self.discard(),
+                ToClient::AskAgain => return Ok(self.replace_broker()),
                 ToClient::Final => return Ok(Some(self.conclude())),
                 ToClient::Warn(text) => self.warnings.push(text),
                 ToClient::Abort => self.abort(),
@@ -514,6 +535,7 @@ impl Runner<'_> {
 
     fn discard(&mut self) {
         self.attempt.take().iter_mut().for_each(Attempt::clear_away);
+        self.holds.queued_at.get_or_insert_with(Instant::now);
     }
 
     fn conclude(&mut self) -> ExitStatus {
@@ -535,6 +557,13 @@ impl Runner<'_> {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe && status.success() => {
                 exit::on_broken_pipe()
             }
+            Ok(())
+                if self.output.stdout.has_differed
+                    && self.writes_its_result_to_stdout()
+                    && status.success() =>
+            {
+                exit::with_code(1)
+            }
             Err(error) if status.success() => {
                 say(format_args!("cannot write the output of {}: {error}", self.call.compiler.display()));
                 exit::with_code(1)
@@ -550,12 +579,25 @@ impl Runner<'_> {
             self.warnings
                 .push(format!("{name} ran again and wrote other output than before, so stdout has both"));
         }
+        if !status.success() {
+            self.warn_of_holds();
+        }
+    }
+
+    /// A task that has failed may have run out of time while ramjob held it.
+    fn warn_of_holds(&mut self) {
         self.holds.end_pause();
-        // A supervisor's summary says so.
-        if !status.success() && !self.holds.paused_for.is_zero() && self.session.supervisor.is_none() {
-            let time = Millis::from(self.holds.paused_for);
-            self.warnings
-                .push(format!("{name} was paused for {time} for lack of memory, and any time limit ran on"));
+        self.holds.end_wait();
+        let Holds { paused_for, waited_for, .. } = self.holds;
+        // A supervisor tells of pauses itself.
+        let was_paused = !paused_for.is_zero() && self.session.supervisor.is_none();
+        let is_limited = self.task.traits.is_timed || self.task.traits.time_limit.is_some();
+        if was_paused || (is_limited && waited_for >= NOTABLE_WAIT) {
+            let (name, time) = (&self.task.unit.source, Millis::from(paused_for + waited_for));
+            self.warnings.push(format!(
+                "{name} had to wait or pause for {time}, and any time limit ran on; if it timed out, raise its limit, \
+                 run fewer at once or add memory"
+            ));
         }
     }
 }

@@ -50,7 +50,7 @@ impl Request {
         let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
         let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
         let task = TaskSpec {
-            unit: call.unit(&about).in_package(session.package.as_deref()),
+            unit: without_arguments(call.unit(&about), call).in_package(session.package.as_deref()),
             source_size: call.source_size(),
             route,
             threads: match call.sources_at_once() {
@@ -82,5 +82,16 @@ impl Request {
             output,
         };
         Self { task, input, lean: None, gpu: None }
+    }
+}
+
+/// A compile is named for its source. Where that is no file it may be any argument, even a secret, so the compiler's
+/// name stands in.
+pub fn without_arguments(unit: Unit, call: &CompilerCall) -> Unit {
+    match call.sources.first() {
+        Some(source) if !files::is_stdin(source) && !call.cwd.join(source).exists() => {
+            Unit { source: files::name_of(&call.compiler).to_owned(), ..unit }
+        }
+        _ => unit,
     }
 }

@@ -1,13 +1,42 @@
 //! What a compile does when its build is cancelled or suspended.
 
+use std::env;
 use std::time::Instant;
 
 use jobserver_broker::brokering::ToBroker;
 use jobserver_broker::tuning::shim::{CANCELLATION_LAG, COMPILER_GRACE};
-use platform::events::{self, Notice};
-use platform::process::{Control, EndRequest};
+use platform::events::{self, EventSource, Notice};
+use platform::process::{Control, EndRequest, Process, ProcessId};
+use platform::terminal::Stream;
 
 use super::{Runner, WaitsOn};
+use crate::buildtool::BuildTool;
+use crate::context::callers;
+
+/// The ninja that has started a compile. It gives each command one pipe and a process group of its own, so the pipe's
+/// closing is the only sign that ninja was killed. Any other reader may leave early, as `head` does.
+pub(super) struct NinjaAbove {
+    process: Process,
+    pub is_pipe_closed: bool,
+}
+
+impl NinjaAbove {
+    pub fn find() -> Option<Self> {
+        let tool = ProcessId::of_parent().ancestry().find(|above| BuildTool::of(&above.name).is_some())?;
+        (BuildTool::of(&tool.name) == Some(BuildTool::Ninja))
+            .then_some(Self { process: tool.process, is_pipe_closed: false })
+    }
+
+    pub fn source(&self) -> Option<EventSource<'static>> {
+        (!self.is_pipe_closed).then(|| Stream::Stdout.closing())
+    }
+
+    /// A dying process closes its files a moment before it is gone, so this must be asked again after a `false`.
+    pub fn has_died(&mut self, is_source_ready: bool) -> bool {
+        self.is_pipe_closed |= is_source_ready;
+        self.is_pipe_closed && !self.process.is_alive()
+    }
+}
 
 impl Runner<'_> {
     /// Passes a request to end on. The command must be running to hear it, and may handle it and go on.
@@ -57,10 +86,14 @@ impl Runner<'_> {
     }
 
     /// A compiler hears Ctrl-C later than make does, which deletes its output at once. One that succeeds in
-    /// between may have written only the last part again. One that goes on for longer ignores the signal.
+    /// between may have written only the last part again. One that goes on for longer ignores the signal, and
+    /// outside a build tool nobody deletes anything.
     pub(super) fn has_outrun_an_interruption(&mut self) -> bool {
         self.take_end_request().iter().for_each(|notice| self.interrupt(notice));
         self.interrupted.is_some_and(|(_, at)| at.elapsed() < CANCELLATION_LAG)
+            && (self.kill_at.is_some()
+                || callers::is_under_a_build_tool()
+                || env::var_os("MAKELEVEL").is_some())
     }
 
     fn take_end_request(&self) -> Option<Notice> {

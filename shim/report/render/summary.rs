@@ -28,6 +28,18 @@ pub fn lines(build: &LoggedBuild) -> Vec<String> {
     lines
 }
 
+/// The pauses and kills of a failed build. Each shim has told of its own task's lack of memory already.
+pub fn of_failure(build: &LoggedBuild) -> Vec<String> {
+    let totals = Totals::of(build);
+    let adopted = totals::out_of_memory(build).filter(|task| task.route == Route::Adopted);
+    let deaths = at_most(MOST_FILES, "such file", adopted.map(advice::out_of_memory).collect(), "");
+    kernel_kills(build, &totals)
+        .into_iter()
+        .chain(pauses_before_failure(build, &totals))
+        .chain(deaths)
+        .collect()
+}
+
 /// What was built, how wide and in how much memory.
 pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     let mut work = listed(&[(totals.compiles, "compile"), (totals.links, "link")]).join(" and ");

@@ -12,7 +12,7 @@ use platform::exit;
 use platform::process::{ExitWatch, PausedProcesses, Process, ProcessInfo};
 
 use crate::context::{Session, queries, search};
-use crate::exec::time_limit;
+use crate::exec::{time_limit, without_arguments};
 use crate::toolchain::CompilerCall;
 
 pub struct AdoptedTask {
@@ -35,7 +35,7 @@ pub struct AdoptedTask {
 impl AdoptedTask {
     /// It runs on, unless the broker pauses it.
     pub fn compiler(info: &ProcessInfo, call: &CompilerCall, session: &Session) -> Self {
-        let mut adopted = Self::new(info, queries::unit_of(session, call), session);
+        let mut adopted = Self::new(info, without_arguments(queries::unit_of(session, call), call), session);
         (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone());
         adopted.task.threads = Threads::Exactly(call.sources_at_once());
         adopted.connect(session);

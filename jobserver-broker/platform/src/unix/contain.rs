@@ -299,13 +299,13 @@ impl ForegroundChild {
     }
 }
 
-/// Asks all descendants but daemons to end, and kills those that are still there after `grace`.
-pub fn end_descendants(grace: Duration) {
+/// Asks the descendants that `must_end` to do so, and kills those that are still there after `grace`. Daemons live on.
+pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> bool) {
     let (began, mut asked) = (Instant::now(), Vec::new());
     while began.elapsed() < 2 * grace {
         while sys::try_reap(None).is_some() {}
         let mut left = orphans::and_descendants();
-        left.retain(|process| !process.pid.is_detached());
+        left.retain(|&process| !process.pid.is_detached() && must_end(process));
         if left.is_empty() {
             return;
         }

@@ -215,12 +215,13 @@ pub fn inherit_orphans() {
 }
 
 /// Gives all descendants but daemons `grace` to end, and kills those that are still there.
-pub fn end_descendants(grace: Duration) {
+pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> bool) {
     let began = Instant::now();
     while began.elapsed() < 2 * grace {
         let tied = LIFELINE.get().into_iter().flatten().flat_map(in_job).filter_map(ProcessId::info);
         let mut left: Vec<_> = tied.chain(Process::current().descendants()).map(|it| it.process).collect();
         left.retain(|process| process.pid != ProcessId::current() && !process.pid.is_detached());
+        left.retain(|&process| must_end(process));
         if left.is_empty() {
             return;
         }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use std::{io, mem};
 
 use platform::events::uptime;
-use platform::process::{Process, ProcessId};
+use platform::process::ProcessId;
 
 use super::build_log::BuildLog;
 use super::storage::Storage;
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
-use crate::brokering::protocol::BuildSpec;
+use crate::brokering::protocol::{BuildSpec, StoppingTool};
 use crate::model::{Binding, BuildId, Event, TaskId};
 use crate::store::runtime;
 use crate::tuning::broker::{ABORT_HOLD, LONGEST_BUILD_GAP};
@@ -25,8 +25,7 @@ pub struct OpenBuild {
     pub is_aborted: bool,
     /// Where its compilers keep temporary files. Its supervisor tidies them, unless it is killed.
     pub temp_dirs: BTreeSet<PathBuf>,
-    /// A build tool that has seen a compile fail, and only waits for the commands that it has started.
-    pub stopping: Option<Process>,
+    pub stopping: Option<StoppingTool>,
     pub active_at: Duration,
     /// systemd ends all of it if the kernel kills one of its processes.
     pub stops_on_oom: bool,

@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use platform::events::EventSource;
+use platform::exit;
 use platform::process::{ExitWatch, Process, ProcessId};
 
 use crate::brokering::activity::Activity;
-use crate::brokering::protocol::StepLimits;
+use crate::brokering::protocol::{StepLimits, StoppingTool};
 use crate::model::{BuildId, TaskId};
 use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
 
@@ -25,7 +26,7 @@ struct WaitingCommand {
     build: BuildId,
     limits: StepLimits,
     /// The build tool that has started it.
-    tool: Option<ProcessId>,
+    tool: Option<Process>,
     process: Process,
     since: Duration,
 }
@@ -33,7 +34,7 @@ struct WaitingCommand {
 struct RunningCommand {
     build: BuildId,
     process: Process,
-    tool: Option<ProcessId>,
+    tool: Option<Process>,
     exit: ExitWatch,
     since: Duration,
     activity: Activity,
@@ -46,6 +47,11 @@ struct RunningCommand {
 impl RunningCommand {
     fn uses_a_core(&self) -> bool {
         self.below.is_empty() && !self.gave_up_core
+    }
+
+    fn failure(&self) -> Option<StoppingTool> {
+        let status = self.exit.status().filter(|status| !status.success())?;
+        Some(StoppingTool { tool: self.tool?, failure: Some((self.process, exit::number(status))) })
     }
 }
 
@@ -76,7 +82,7 @@ impl CoreQueue {
 
     pub fn enter(&mut self, now: Duration, id: TaskId, build: BuildId, limits: StepLimits, process: Process) {
         self.note_below(id, process.pid);
-        let tool = process.pid.info().map(|info| info.parent);
+        let tool = process.pid.ancestry().nth(1).map(|parent| parent.process);
         self.waiting.insert(id, WaitingCommand { build, limits, tool, process, since: now });
     }
 
@@ -104,15 +110,21 @@ impl CoreQueue {
         self.running.values_mut().for_each(|command| _ = command.below.remove(&id));
     }
 
-    /// Forgets the commands that have exited, and returns whether there were any.
-    pub fn collect_exits(&mut self) -> bool {
+    /// Whether the task `id` is part of a command of `tool` that has had its core, and so may have changed files.
+    pub fn has_begun(&self, id: TaskId, tool: Process) -> bool {
+        self.running.values().any(|command| command.tool == Some(tool) && command.below.contains(&id))
+    }
+
+    /// Forgets the commands that have exited. Returns the build of each, and its failure if the system shows one.
+    pub fn collect_exits(&mut self) -> Vec<(BuildId, Option<StoppingTool>)> {
         let exited: Vec<_> =
             self.running.iter().filter(|(_, command)| command.exit.has_exited()).map(|(&id, _)| id).collect();
-        for &id in &exited {
-            self.running.remove(&id);
+        let mut ends = Vec::new();
+        for id in exited {
+            ends.extend(self.running.remove(&id).map(|command| (command.build, command.failure())));
             self.forget_below(id);
         }
-        !exited.is_empty()
+        ends
     }
 
     /// Gives the free cores of `build` to its first waiting commands, and returns those.

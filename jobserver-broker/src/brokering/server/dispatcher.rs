@@ -17,6 +17,7 @@ use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, StepLimits, TaskSpec, ToBroker, ToClient};
 use crate::model::{Bytes, Outcome, RawPath, TaskId};
 use crate::scheduling::TaskState;
+use crate::tuning::broker::KILL_PATIENCE;
 
 pub struct Dispatcher {
     builds: Builds,
@@ -59,7 +60,7 @@ impl Dispatcher {
     }
 
     pub fn collect_exits(&mut self) {
-        self.coordinator.collect_exits();
+        self.coordinator.collect_exits(&mut self.builds);
     }
 
     /// When [`Self::decide`] next has work, if no request comes first.
@@ -100,7 +101,7 @@ impl Dispatcher {
             }
             ToBroker::Leave => self.end(client, Outcome::Abandoned, Bytes::ZERO),
             ToBroker::Stopping(build, tool) => {
-                self.coordinator.withdraw_from(tool, self.builds.enter(build, pid))
+                self.coordinator.withdraw_from(tool.into(), self.builds.enter(build, pid))
             }
             ToBroker::Desert => {
                 self.builds.held_by(client).map(|build| build.holders.remove(&client));
@@ -159,6 +160,7 @@ impl Dispatcher {
 
     pub fn upkeep(&mut self) {
         self.give_up_on_slow_history();
+        self.give_up_on_kills();
         self.collect_exits();
         let mut busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
         busy.extend(self.coordinator.core_queue.builds());
@@ -209,7 +211,7 @@ impl Dispatcher {
         if open.is_aborted {
             return self.outbox.send(id, ToClient::Abort);
         }
-        open.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
+        open.stopping.iter().for_each(|&stopping| self.outbox.send(id, ToClient::Withdraw(stopping)));
         self.coordinator.await_core(id, build.id, process, limits);
     }
 
@@ -259,6 +261,19 @@ impl Dispatcher {
     fn close(&mut self, client: TaskId) {
         if let Some((_, status)) = self.waits.closings.remove(&client) {
             self.builds.close(client, status);
+        }
+    }
+
+    /// A client that is frozen, or blocked on its output, kills nothing. Nobody may wait for that task's memory for
+    /// ever, so it counts as another program's from now on.
+    fn give_up_on_kills(&mut self) {
+        let is_overdue =
+            |task: &BrokerTask| task.attempt.killed_at.is_some_and(|at| uptime() > at + KILL_PATIENCE);
+        let overdue: Vec<_> =
+            self.all_tasks().filter(|(_, task)| is_overdue(task)).map(|(&id, _)| id).collect();
+        for id in overdue {
+            self.outbox.send(id, ToClient::AskAgain);
+            self.end(id, Outcome::Abandoned, Bytes::ZERO);
         }
     }
 

@@ -26,7 +26,7 @@ mod watchdog;
 mod worker;
 
 use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, panic};
 
 use platform::events::uptime;
 use platform::files::FileId;
@@ -42,6 +42,7 @@ use crate::tuning::broker::{IDLE_EXIT, UPKEEP_PERIOD};
 /// Serves until there has been nothing to do for a while.
 pub fn serve(listener: Listener, address: &Address) -> io::Result<()> {
     system::set_process_name(c"ramjob-broker");
+    report_panics(address);
     let (open_files, own_socket) = (system::raise_open_file_limit()?, FileId::at(address.socket()));
     let (mut connections, outbox) = Connections::new(listener, open_files);
     let mut dispatcher = Dispatcher::new(address, outbox, open_files)?;
@@ -72,4 +73,34 @@ pub fn serve(listener: Listener, address: &Address) -> io::Result<()> {
     // A client that connects just now finds the connection closed, and starts a new broker.
     let _lock = address.lock()?;
     if FileId::at(address.socket()) == own_socket { fs::remove_file(address.socket()) } else { Ok(()) }
+}
+
+/// Has a panic on any thread written to the address's crash report.
+fn report_panics(address: &Address) {
+    let (file, state, usual) = (address.crash_report(), address.state.path().to_owned(), panic::take_hook());
+    panic::set_hook(Box::new(move |panic| {
+        let _ = fs::write(&file, format!("The broker of {} {panic}\n", state.display()));
+        usual(panic);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::StateDir;
+
+    #[test]
+    fn a_panic_is_reported_with_the_state_directory() {
+        let dir = tempfile::tempdir().unwrap();
+        let address = Address::new(StateDir::at(dir.path()).unwrap()).unwrap();
+        report_panics(&address);
+        let has_panicked = std::thread::spawn(|| panic!("on purpose")).join().is_err();
+        drop(panic::take_hook());
+
+        let report = fs::read_to_string(address.crash_report()).unwrap();
+        fs::remove_file(address.crash_report()).unwrap();
+        assert!(
+            has_panicked && report.contains(dir.path().to_str().unwrap()) && report.contains("on purpose")
+        );
+    }
 }

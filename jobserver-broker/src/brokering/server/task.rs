@@ -51,6 +51,8 @@ pub struct WatchedAttempt {
     /// Its GPU memory is on the host for as long as this is kept.
     pub checkpoint: Option<GpuCheckpoint>,
     pub gpu_shortage: Option<GpuShortage>,
+    /// When its client was told to kill it.
+    pub killed_at: Option<Duration>,
     /// It has ended, and how is only a guess.
     pub is_end_unseen: bool,
     activity: Activity,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::accounts::Accounts;
 use super::queue::{Rank, Tier};
+use super::stall;
 use super::unwatched::{ServedTasks, UnwatchedLoad};
 use crate::model::{GroupId, Route, TaskId, Threads};
 use crate::scheduling::decision::{Action, Reason};
@@ -48,6 +49,9 @@ impl Admission<'_, '_> {
             task.reason = self.start_without_a_core(task);
             admitted.tasks.extend(task.reason.lets_run().then_some(task.id));
         }
+        let mut has_a_turn = admitted.tasks.is_empty()
+            && !started.is_empty()
+            && started.iter().all(|task| task.state == TaskState::Running && stall::yields_its_turn(task));
         let is_queued = |task: &Task| !task.gpu.is_barred && task.state == TaskState::Waiting;
         if !waiting.values().any(|task| is_queued(task)) || !self.accounts.has_idle_core() {
             return admitted;
@@ -100,6 +104,10 @@ impl Admission<'_, '_> {
                 () if !unwatched.allows(task, self.accounts) => Reason::BehindUnwatched,
                 () => self.try_to_start(task, threads),
             };
+            if task.reason == Reason::NoMemory && has_a_turn {
+                task.reason = self.start_in_free_memory(task);
+            }
+            has_a_turn &= !task.reason.lets_run();
             if task.reason == Reason::AwaitsArrivals {
                 admitted.awaits_arrivals = true;
             } else if task.reason.lets_run() {
@@ -153,6 +161,18 @@ impl Admission<'_, '_> {
         };
         self.accounts.of_mut(task.group).for_each(|account| account.busy += u32::from(reason.lets_run()));
         reason
+    }
+
+    /// Starts a task whose forecast does not fit, since nothing else advances, unless its record says that the memory
+    /// is really missing.
+    fn start_in_free_memory(&mut self, task: &mut Task) -> Reason {
+        let known_peak = task.guide().filter(|_| task.has_a_record()).map_or(0.0, |guide| guide.shape.peak);
+        let is_free = self.accounts.of(task.group).all(|account| account.excess(known_peak) <= 0.0);
+        if !is_free || task.runs_alone || self.accounts.yields {
+            return Reason::NoMemory;
+        }
+        self.start(task, self.reaction.sharpest);
+        Reason::OthersAreStalled
     }
 
     /// Starts the first task that has a core, since every started task may be waiting for it.

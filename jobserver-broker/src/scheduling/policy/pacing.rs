@@ -10,7 +10,6 @@ use crate::scheduling::decision::{Action, Reason};
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::pacing::*;
-use crate::tuning::stall::FIRST_TURN;
 
 pub struct Pacing<'a, 'r> {
     pub now: Duration,
@@ -143,7 +142,7 @@ impl Pacing<'_, '_> {
         runs
     }
 
-    /// Where all that runs in a build may be spinning on a lock, lets one task that is held back go on in the memory
+    /// Where all that runs in a build rests or may be spinning on a lock, lets one task that is held back go on in the memory
     /// that is really free. Once it is steady too, the next has its turn.
     fn give_a_turn(&mut self, tasks: &[&mut Task], reasons: &mut [Reason]) {
         for at in 0..tasks.len() {
@@ -157,13 +156,9 @@ impl Pacing<'_, '_> {
                 .iter()
                 .zip(&*reasons)
                 .filter(|(it, reason)| it.group == task.group && reason.lets_run());
-            // A task that cannot be killed must not be left unable to reach the peak that it is known to have.
-            let is_spinning = |it: &Task| {
-                stall::may_be_spinning(it, FIRST_TURN) && !(it.is_unkillable() && it.has_a_record())
-            };
             let mut running = running.map(|(it, _)| it).peekable();
             if running.peek().is_some()
-                && running.all(|it| is_spinning(it))
+                && running.all(|it| stall::yields_its_turn(it))
                 && self.accounts.has_cores(task)
                 && self.accounts.can_stop(task, RESUME_MARGIN * overrun)
             {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use crate::model::Idleness;
 use crate::scheduling::task::{Task, TaskState};
+use crate::tuning::claims::RESTING_MARGIN;
 use crate::tuning::stall::*;
 
 /// What the rule has made of one attempt.
@@ -55,11 +56,20 @@ impl StallState {
 
 /// Whether the task may be spinning: its memory has stood still for `least`, and for longer than it took to get
 /// there. Memory that swings without reaching a new peak counts too, after much longer.
-pub fn may_be_spinning(task: &Task, least: Duration) -> bool {
+fn may_be_spinning(task: &Task, least: Duration) -> bool {
     let Idleness { steady, since_peak, .. } = task.attempt.stall.idleness;
     let before = |time| Duration::from_secs_f32(task.attempt.worked).saturating_sub(time).max(least);
     steady >= least && steady >= before(steady)
         || since_peak >= least && since_peak >= before(since_peak) * RESTLESS_FACTOR
+}
+
+/// Whether a running task does not seem to advance, so that a held one may use the memory that is really free. A task
+/// that cannot be killed must not be left unable to reach the peak that it is known to have.
+pub fn yields_its_turn(task: &Task) -> bool {
+    let is_resting = task.is_unkillable() && task.attempt.stall.idle_time() >= REST;
+    let has_a_peak_ahead =
+        task.is_unkillable() && task.has_a_record() && task.peak > RESTING_MARGIN * task.held();
+    (is_resting || may_be_spinning(task, FIRST_TURN)) && !has_a_peak_ahead
 }
 
 /// Applies the rule to each group. Call it only when something is paused or waiting.

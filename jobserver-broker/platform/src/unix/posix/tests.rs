@@ -140,7 +140,7 @@ fn the_orphans_of_an_interrupted_build_are_ended() {
         io::stdin().read_line(&mut String::new()).unwrap();
         tool.control(Control::End(EndRequest::Terminate));
         wait_until("the tool has ended", || tool.try_wait().is_some());
-        contain::end_descendants(Duration::from_secs(5));
+        contain::end_descendants(Duration::from_secs(5), |_| true);
     });
     let orphan = named_in(shim.stderr.take().unwrap(), 1);
     assert!(shim.wait().unwrap().success());

@@ -8,6 +8,7 @@ use platform::process::Process;
 
 use super::Coordinator;
 use crate::brokering::protocol::{StepLimits, ToClient};
+use crate::brokering::server::builds::Builds;
 use crate::brokering::server::core_queue::TaskLoad;
 use crate::model::{BuildId, TaskId};
 use crate::scheduling::TaskState;
@@ -17,8 +18,13 @@ impl Coordinator {
         self.core_queue.enter(uptime(), id, build, limits, process);
     }
 
-    pub fn collect_exits(&mut self) {
-        self.has_news |= self.core_queue.collect_exits();
+    pub fn collect_exits(&mut self, builds: &mut Builds) {
+        for (build, failure) in self.core_queue.collect_exits() {
+            self.has_news = true;
+            if let Some((stopping, build)) = failure.zip(builds.get_mut(build)) {
+                self.withdraw_from(stopping, build);
+            }
+        }
     }
 
     /// Starts the commands for which there are cores, and tells the scheduler which cores are taken.

@@ -88,11 +88,11 @@ impl Coordinator {
         let usual = known.iter().find(|record| record.unit == unit).or(known.first());
         let (length, peak) = usual.map(|record| (record.recording.length(), record.recording.peak())).unzip();
         build.log.add(Event::Queued { job: id, unit: unit.clone(), route, length, peak });
-        build.stopping.iter().for_each(|&tool| self.outbox.send(id, ToClient::Withdraw(tool)));
 
         if !task.is_adopted_command() {
             self.core_queue.note_below(id, task.tree.root());
         }
+        build.stopping.into_iter().for_each(|stopping| self.withdraw(id, stopping));
         self.note_caller(&mut task);
         let request = task.request(known);
         self.tasks.insert(id, task);
@@ -230,6 +230,7 @@ impl Coordinator {
         };
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.state = state;
+        task.attempt.killed_at = (state == TaskState::Dying).then(uptime);
         if task.attempt.is_gated && state != TaskState::Dying {
             return;
         }

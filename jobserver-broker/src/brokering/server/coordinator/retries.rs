@@ -4,10 +4,9 @@ use std::mem;
 
 use platform::events::uptime;
 use platform::memory::Limits;
-use platform::process::Process;
 
 use super::Coordinator;
-use crate::brokering::protocol::{AttemptExit, ToClient};
+use crate::brokering::protocol::{AttemptExit, StoppingTool, ToClient};
 use crate::brokering::server::builds::{Builds, OpenBuild};
 use crate::brokering::server::failure::{self, Cause};
 use crate::brokering::server::task::BrokerTask;
@@ -49,7 +48,7 @@ impl Coordinator {
         if build.spec.wants_reasons {
             self.outbox.send(id, ToClient::Reason(format!("failed at {}: {cause}", task.attempt.peak)));
         }
-        if cause.is_the_kernel() && exit.is_seen {
+        if cause.is_the_kernel() && exit.is_seen && exit.looks_killed {
             build.log.add(Event::Victim { job: id });
         }
         let killer =
@@ -80,17 +79,24 @@ impl Coordinator {
             self.outbox.send(id, ToClient::Warn(text));
         }
         self.outbox.send(id, ToClient::Final);
-        exit.stops.into_iter().for_each(|tool| self.withdraw_from(tool, build));
+        exit.stops.into_iter().for_each(|tool| self.withdraw_from(tool.into(), build));
         Some(cause.outcome())
     }
 
-    /// Tells what has not begun that `tool` has seen a failure, and only waits for the commands that it has started.
-    pub fn withdraw_from(&self, tool: Process, build: &mut OpenBuild) {
-        build.stopping = Some(tool);
+    /// Tells the build's waiting tasks and commands that their tool is stopping.
+    pub fn withdraw_from(&self, stopping: StoppingTool, build: &mut OpenBuild) {
+        build.stopping = Some(stopping);
         let waiting =
             self.tasks.iter().filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
         let waiting = waiting.map(|(&id, _)| id).chain(self.core_queue.waiting_in(build.spec.id));
-        waiting.for_each(|id| self.outbox.send(id, ToClient::Withdraw(tool)));
+        waiting.for_each(|id| self.withdraw(id, stopping));
+    }
+
+    /// A command that has begun must finish, as `rm -f app && cc -o app` shows.
+    pub(super) fn withdraw(&self, id: TaskId, stopping: StoppingTool) {
+        if !self.core_queue.has_begun(id, stopping.tool) {
+            self.outbox.send(id, ToClient::Withdraw(stopping));
+        }
     }
 
     /// Queues a shim's task again, as a lean one if nothing else is left. Returns whether it has.
