@@ -1,11 +1,17 @@
 //! Compilers that bypass every shim.
 
-use harness::{project, wait_until};
+use harness::{Project, project, wait_until};
 use nix::sys::signal::Signal;
+
+fn without_the_hook() -> Project {
+    let mut project = project!();
+    project.env("RAMJOB_HOOK", "0");
+    project
+}
 
 #[test]
 fn compilers_given_by_path_are_held_back_without_a_kill() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
     project.with_standin().like_sources(compiler.to_str().unwrap(), 6, "hog 2 0 100; cicc 150 600 50");
     assert!(project.capped(400, "ninja -j4").fails().oom_kills() > 0);
@@ -20,7 +26,7 @@ fn compilers_given_by_path_are_held_back_without_a_kill() {
 
 #[test]
 fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     let nvcc = harness::tools::installed("cuda/bin/nvcc");
     project.sources(
         nvcc.to_str().unwrap(),
@@ -33,7 +39,7 @@ fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
 /// This host compiler is a shim for as long as nvcc takes to be adopted, where the real shim is one for a moment.
 #[test]
 fn an_nvcc_is_adopted_even_while_it_calls_a_shim() {
-    let project = project!();
+    let project = without_the_hook();
     let nvcc = harness::tools::installed("cuda/bin/nvcc");
     let wait = "until grep -q 'queued.*k.cu' $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done";
     project.script("host/gcc", r#"env -i PATH=/usr/bin RAMJOB_STATE_DIR=$PWD/other $(which ramjob) exec -- sh -c "touch asked; until [ -e go ]; do sleep 0.02; done"; exec /usr/bin/gcc "$@""#);
@@ -51,7 +57,7 @@ fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
     let until_adopted =
         r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done"#;
     for call in ["gcc", "exec gcc"] {
-        let project = project!();
+        let project = without_the_hook();
         project.script("tools/g++", &format!(r#"{until_adopted}; {call} "$@""#));
         project.like_sources("tools/g++", 2, "int x;");
         project.sh("ramjob run --jobs 1 -- ninja").ok().says("2 compiles");
@@ -61,7 +67,7 @@ fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
 /// A toolkit's shim is a script by the compiler's name for a moment, so it takes many calls to meet a scan.
 #[test]
 fn a_shim_that_is_a_script_is_never_adopted() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     project.with_standin().write("a.cpp", "").sh("cp -P ../bin/g++ ../bin/hipcc").ok();
     project.script("build", "for n in $(seq 200); do hipcc -c a.cpp -o a.o; done");
     project.sh("ramjob run --no-compress -- ./build").ok().says("200 compiles").never_says("adopted");
@@ -69,7 +75,7 @@ fn a_shim_that_is_a_script_is_never_adopted() {
 
 #[test]
 fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
     project.with_standin().like_sources(compiler.to_str().unwrap(), 3, "hog 1 0 2000");
     let run = project.start("exec ramjob run --jobs 1 -- sh -c '/usr/bin/ninja -j3; true'");
@@ -80,7 +86,7 @@ fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
 
 #[test]
 fn a_compiler_is_continued_even_if_the_broker_hears_of_its_killed_supervisor_first() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
     project.with_standin().like_sources(compiler.to_str().unwrap(), 1, "hog 1 0 2000");
     project.write("first.cpp", "");
@@ -103,7 +109,7 @@ fn a_compiler_is_continued_even_if_the_broker_hears_of_its_killed_supervisor_fir
 
 #[test]
 fn the_children_of_an_adopted_compiler_that_is_killed_while_stopped_are_continued() {
-    let mut project = project!();
+    let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
     let source = "flock lock true";
     project.with_standin().like_sources(compiler.to_str().unwrap(), 1, source);

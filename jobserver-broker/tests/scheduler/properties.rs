@@ -218,10 +218,11 @@ impl Broker {
         }
         for scope in &self.scopes {
             let Capacity::Cores(cores) = scope.capacity else { continue };
-            let running = self
-                .jobs
-                .iter()
-                .filter(|(_, job)| job.state == State::Running && scope.groups.contains(&job.build));
+            // An adopted process is never stopped for a core, since its parent might see that.
+            let waits_for_cores =
+                |job: &Job| job.route != Route::Adopted && scope.groups.contains(&job.build);
+            let running =
+                self.jobs.iter().filter(|(_, job)| job.state == State::Running && waits_for_cores(job));
             let width = |(&id, job): (&TaskId, &Job)| {
                 if self.allows_holds { self.scheduler.cores_of(id) } else { job.threads }
             };

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use jobserver_broker::model::{Idleness, TaskId};
+use jobserver_broker::model::{Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskTraits};
 use jobserver_broker::scheduling::{Action, Scheduler};
-use jobserver_broker::tuning::stall::{LONG_STALL, SHORT_STALL};
+use jobserver_broker::tuning::stall::{
+    FIRST_CORE_WAIT, FIRST_TURN, LONG_SPIN, LONG_STALL, REST, SHORT_STALL,
+};
 
-use crate::compiles::{cpp, known, ms, request, sample, scopes};
+use crate::compiles::{cpp, known, ms, request, sample, scopes, via};
 
 /// One job that has stood at `mib` for a while, and a like one that waits. Returns whether that one starts.
 fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
@@ -17,7 +19,7 @@ fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
     scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
     // It has outgrown its history, and so is not expected to end.
     scheduler.observe(ms(1100), first, &sample(7, "cc1plus", mib * 3 / 2));
-    let now = ms(1100) + idleness.time;
+    let now = ms(1100) + idleness.time.max(idleness.steady);
     scheduler.observe(now, first, &sample(7, "cc1plus", mib * 3 / 2));
     scheduler.observe_idleness(first, idleness);
     scheduler.decide(now, &limits).actions.contains(&Action::Start { task: second, threads: 1 })
@@ -29,6 +31,50 @@ fn still(time: Duration) -> Idleness {
 
 fn polling(time: Duration) -> Idleness {
     Idleness { time, ..Idleness::default() }
+}
+
+fn spinning(steady: Duration) -> Idleness {
+    Idleness { steady, since_peak: steady, ..Idleness::default() }
+}
+
+#[test]
+fn a_spinning_job_gives_up_its_core_and_only_much_later_the_memory_that_another_is_known_to_need() {
+    assert!(!lets_go(10, 1, spinning(FIRST_TURN)));
+    assert!(lets_go(10, 1, spinning(FIRST_CORE_WAIT)));
+    assert!(!lets_go(500, 2, spinning(FIRST_CORE_WAIT)));
+    assert!(lets_go(500, 2, spinning(LONG_SPIN)));
+}
+
+#[test]
+fn a_job_with_a_time_limit_of_its_own_waits_for_no_core() {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 1));
+    let mut starts = |id, traits| {
+        scheduler.submit(ms(1000 * id), TaskId(id), request(1, cpp(&format!("{id}.cpp"), 100, 10)));
+        scheduler.set_traits(TaskId(id), traits);
+        scheduler.decide(ms(1000 * id + 500), &limits).actions
+            == [Action::Start { task: TaskId(id), threads: 1 }]
+    };
+    let timed = TaskTraits { is_timed: true, time_limit: Some(Millis(10_000)), ..TaskTraits::default() };
+    assert_eq!(
+        [starts(1, TaskTraits::default()), starts(2, TaskTraits::default()), starts(3, timed)],
+        [true, false, true]
+    );
+}
+
+#[test]
+fn a_guess_holds_no_job_back_once_nothing_else_advances() {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
+    let [example, server, guessed] = [1, 2, 3].map(TaskId);
+    scheduler.join(ms(0), example, request(1, cpp("kernel_a.cpp", 100, 600)));
+    (1..=6).for_each(|step| scheduler.observe(ms(100 * step), example, &sample(7, "cc1plus", 100 * step)));
+    scheduler.finish(ms(700), example, Outcome::Succeeded, Bytes::ZERO);
+    scheduler.join(ms(700), server, request(1, via(Route::Adopted, cpp("server.cpp", 100, 600))));
+    (8..40).for_each(|step| scheduler.observe(ms(100 * step), server, &sample(8, "server", 900)));
+    scheduler.submit(ms(4000), guessed, request(1, cpp("kernel_b.cpp", 100, 10)));
+    assert_eq!(scheduler.decide(ms(5000), &limits).actions, []);
+
+    scheduler.observe_idleness(server, still(REST));
+    assert_eq!(scheduler.decide(ms(5100), &limits).actions, [Action::Start { task: guessed, threads: 1 }]);
 }
 
 #[test]

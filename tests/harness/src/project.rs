@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Outcome, tools};
@@ -162,6 +162,22 @@ impl Project {
             .spawn()
             .unwrap();
         Running { script: script.to_owned(), child, stdout, stderr }
+    }
+}
+
+/// A broker is replaced unnoticed when it dies, so its panic would otherwise fail no test.
+impl Drop for Project {
+    fn drop(&mut self) {
+        let root = self.root.path().to_string_lossy();
+        let files = fs::read_dir(format!("/tmp/ramjob-{}", Uid::effective())).into_iter().flatten().flatten();
+        for file in files.map(|entry| entry.path()).filter(|file| file.extension() == Some("crash".as_ref()))
+        {
+            if let Some(report) = fs::read_to_string(&file).ok().filter(|report| report.contains(&*root)) {
+                let _ = fs::remove_file(file);
+                eprintln!("{report}");
+                assert!(thread::panicking(), "A BROKER PANICKED: {report}");
+            }
+        }
     }
 }
 
