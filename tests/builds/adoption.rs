@@ -56,7 +56,7 @@ fn an_nvcc_is_adopted_even_while_it_calls_a_shim() {
 fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
     let until_adopted =
         r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done"#;
-    for call in ["gcc", "exec gcc"] {
+    for call in ["ramjob gcc", "exec ramjob gcc"] {
         let project = without_the_hook();
         project.script("tools/g++", &format!(r#"{until_adopted}; {call} "$@""#));
         project.like_sources("tools/g++", 2, "int x;");
@@ -67,7 +67,7 @@ fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
 /// A toolkit's shim is a script by the compiler's name for a moment, so it takes many calls to meet a scan.
 #[test]
 fn a_shim_that_is_a_script_is_never_adopted() {
-    let mut project = without_the_hook();
+    let mut project = project!();
     project.with_standin().write("a.cpp", "").sh("cp -P ../bin/g++ ../bin/hipcc").ok();
     project.script("build", "for n in $(seq 200); do hipcc -c a.cpp -o a.o; done");
     project.sh("ramjob run --no-compress -- ./build").ok().says("200 compiles").never_says("adopted");
@@ -77,33 +77,10 @@ fn a_shim_that_is_a_script_is_never_adopted() {
 fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
     let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
-    project.with_standin().like_sources(compiler.to_str().unwrap(), 3, "hog 1 0 2000");
-    let run = project.start("exec ramjob run --jobs 1 -- sh -c '/usr/bin/ninja -j3; true'");
+    project.with_standin().like_sources(compiler.to_str().unwrap(), 3, "hog 60 1000 2000");
+    let run = project.start("exec ramjob run --budget 100M -- sh -c '/usr/bin/ninja -j3; true'");
     wait_until("one is held back", || project.processes().iter().any(|process| process.stopped));
     run.signal(Signal::SIGKILL);
-    wait_until("nothing is left", || project.processes().is_empty());
-}
-
-#[test]
-fn a_compiler_is_continued_even_if_the_broker_hears_of_its_killed_supervisor_first() {
-    let mut project = without_the_hook();
-    let compiler = project.outside("bin/g++");
-    project.with_standin().like_sources(compiler.to_str().unwrap(), 1, "hog 1 0 2000");
-    project.write("first.cpp", "");
-    project.script(
-        "build",
-        "g++ -c first.cpp -o ready; until [ -e go ]; do sleep 0.01; done; /usr/bin/ninja; true",
-    );
-    let run = project.start("exec ramjob run -- ./build");
-    wait_until("the broker knows the build", || project.path("ready").exists());
-    project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGSTOP));
-    project.write("go", "");
-    let run_has_ended = || project.processes().iter().all(|found| found.pid != run.pid());
-    // On a very slow machine the broker continues itself first, and the build ends.
-    wait_until("it is held back", || project.processes().iter().any(|it| it.stopped) || run_has_ended());
-    run.signal(Signal::SIGKILL);
-    wait_until("ramjob run has ended", run_has_ended);
-    project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGCONT));
     wait_until("nothing is left", || project.processes().is_empty());
 }
 

@@ -182,7 +182,7 @@ fn files_on_a_tmpfs_count_and_are_removed_after_a_kill() {
     project.like_sources(
         "nvcc",
         4,
-        "for n in 1 2 3 4; do head -c 10M /dev/zero >> $TMPDIR/tmpxft; sleep 0.1; done; hog 150 600 50",
+        "for n in 1 2 3 4; do head -c 10M /dev/zero >> $TMPDIR/tmpxft; sleep 0.1; done; hog 150 600 50; rm $TMPDIR/tmpxft",
     );
     let run = project.capped(320, "ramjob run --jobs 4 -- ninja");
 

@@ -54,7 +54,7 @@ fn one_run(seed: u64, (fault, kind): (Fault, WorkKind)) {
         let hold = if index == FILES - 1 { until_exists("struck") } else { String::new() };
         (format!("f{index}.cpp"), format!("{}\n{hold}", fault.source(index, &work)))
     };
-    project.with_standin();
+    project.with_standin().env("RAMJOB_HOOK", if kind == WorkKind::Adopted { "0" } else { "1" });
     if tool >= 2 {
         project.newer("ninja").newer("make");
     }

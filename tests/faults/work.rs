@@ -7,7 +7,7 @@ use crate::fault::Fault;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WorkKind {
     Shimmed,
-    /// Compilers that are called by their paths. ninja is resumed for them, and make is not.
+    /// Compilers that are called by their paths, with the exec hook turned off.
     Adopted,
     /// Scripts whose heavy processes are found by their size.
     Generated,

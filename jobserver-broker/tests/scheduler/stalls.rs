@@ -5,7 +5,7 @@ use std::time::Duration;
 use jobserver_broker::model::{Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskTraits};
 use jobserver_broker::scheduling::{Action, Scheduler};
 use jobserver_broker::tuning::stall::{
-    FIRST_CORE_WAIT, FIRST_TURN, LONG_SPIN, LONG_STALL, REST, SHORT_STALL,
+    FIRST_CORE_WAIT, FIRST_TURN, LONG_SPIN, LONG_STALL, LONGEST_SLEEP, REST, SHORT_STALL,
 };
 
 use crate::compiles::{cpp, known, ms, request, sample, scopes, via};
@@ -75,6 +75,30 @@ fn a_guess_holds_no_job_back_once_nothing_else_advances() {
 
     scheduler.observe_idleness(server, still(REST));
     assert_eq!(scheduler.decide(ms(5100), &limits).actions, [Action::Start { task: guessed, threads: 1 }]);
+}
+
+#[test]
+fn workers_that_wait_for_each_other_and_do_not_fit_are_waited_for_only_once() {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
+    let worker = || request(1, via(Route::Adopted, known(cpp("worker.cpp", 1000, 900))));
+    let mut now = ms(0);
+    // Has the worker `held` grow beside one that idles, and says how long that one had idled when `held` was let go.
+    let mut wait_beside = |scheduler: &mut Scheduler, idler: TaskId, held: TaskId| {
+        scheduler.join(now, held, worker());
+        let mut is_let_go = |&seconds: &u64| {
+            now += ms(1000);
+            scheduler.observe(now, idler, &sample(1, "cc1plus", 900));
+            scheduler.observe(now, held, &sample(2, "cc1plus", 80));
+            scheduler.observe_idleness(idler, still(ms(1000 * seconds)));
+            scheduler.decide(now, &limits).actions.contains(&Action::Resume(held))
+        };
+        let waited = (0..60).find(|seconds| is_let_go(seconds)).map(Duration::from_secs);
+        scheduler.finish(now, idler, Outcome::OutOfMemory, Bytes::ZERO);
+        waited
+    };
+    scheduler.join(ms(0), TaskId(1), worker());
+    assert_eq!(wait_beside(&mut scheduler, TaskId(1), TaskId(2)), Some(LONGEST_SLEEP));
+    assert_eq!(wait_beside(&mut scheduler, TaskId(2), TaskId(3)), Some(SHORT_STALL));
 }
 
 #[test]

@@ -72,6 +72,7 @@ impl Project {
 #[derive(Debug)]
 pub struct Found {
     pub pid: nix::unistd::Pid,
+    /// For a shim, that of the program which it stands for.
     pub name: String,
     pub arguments: String,
     pub stopped: bool,
@@ -99,11 +100,9 @@ fn all_processes() -> impl Iterator<Item = Found> {
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let arguments =
             String::from_utf8_lossy(&fs::read(entry.path().join("cmdline")).ok()?).replace('\0', " ");
-        (!rest.starts_with('Z')).then(|| Found {
-            pid,
-            name: name.to_owned(),
-            arguments,
-            stopped: rest.starts_with('T'),
-        })
+        // The exec hook starts ramjob by its own path, and gives it the other program's words.
+        let first_word = arguments.split(' ').next()?.rsplit('/').next()?;
+        let name = if name == "ramjob" { first_word } else { name }.to_owned();
+        (!rest.starts_with('Z')).then(|| Found { pid, name, arguments, stopped: rest.starts_with('T') })
     })
 }

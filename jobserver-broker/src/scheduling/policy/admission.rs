@@ -104,7 +104,7 @@ impl Admission<'_, '_> {
                 () if !unwatched.allows(task, self.accounts) => Reason::BehindUnwatched,
                 () => self.try_to_start(task, threads),
             };
-            if task.reason == Reason::NoMemory && has_a_turn {
+            if matches!(task.reason, Reason::NoMemory | Reason::GrowsTooFast) && has_a_turn {
                 task.reason = self.start_in_free_memory(task);
             }
             has_a_turn &= !task.reason.lets_run();

@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use crate::model::Idleness;
+use crate::model::{GroupId, Idleness};
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::claims::RESTING_MARGIN;
 use crate::tuning::stall::*;
@@ -37,6 +37,10 @@ impl StallState {
 
     pub fn idle_time(&self) -> Duration {
         self.idleness.time
+    }
+
+    pub fn was_ever_blocked(&self) -> bool {
+        self.was_blocked
     }
 
     /// Whether nothing shows it to be on its way to more memory. One that keeps stopping and going waits for others.
@@ -72,15 +76,16 @@ pub fn yields_its_turn(task: &Task) -> bool {
     (is_resting || may_be_spinning(task, FIRST_TURN)) && !has_a_peak_ahead
 }
 
-/// Applies the rule to each group. Call it only when something is paused or waiting.
-pub fn relieve(started: &mut [&mut Task]) {
+/// Applies the rule to each group. Call it only when something is paused or waiting. In the `hopeless` groups a long
+/// wait has ended in a kill by the kernel already, so their tasks wait for each other and do not fit together.
+pub fn relieve(started: &mut [&mut Task], hopeless: &[GroupId]) {
     let mut running: Vec<_> = started.iter_mut().filter(|task| task.state == TaskState::Running).collect();
     if running.iter().all(|task| !task.attempt.stall.is_idle() && !may_be_spinning(task, FIRST_CORE_WAIT)) {
         return;
     }
     running.sort_by_key(|task| task.group);
     for tasks in running.chunk_by_mut(|a, b| a.group == b.group) {
-        let is_long = tasks.iter().all(|task| has_stalled_long(task));
+        let is_long = tasks.iter().all(|task| has_stalled_long(task, hopeless.contains(&task.group)));
         let coreless =
             tasks.iter().filter(|task| task.attempt.stall.gave_up_cores && task.counts_cores()).count();
         let is_short = tasks.iter().all(|task| {
@@ -102,12 +107,12 @@ pub fn relieve(started: &mut [&mut Task]) {
 /// A blocked task may be killed for its memory. If it was only asleep, it gets longer the next time, so that
 /// sleepers cannot kill each other for ever. A task that was blocked before, and then woke, gets the short
 /// time.
-fn has_stalled_long(task: &Task) -> bool {
+fn has_stalled_long(task: &Task, is_hopeless: bool) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
     if task.is_unkillable() {
         // A test may well sleep or compute, and cannot be retried. An idle server must not be waited for again
         // and again.
-        return idleness.time >= if was_blocked { SHORT_STALL } else { LONGEST_SLEEP }
+        return idleness.time >= if was_blocked || is_hopeless { SHORT_STALL } else { LONGEST_SLEEP }
             || may_be_spinning(task, LONGEST_SPIN);
     }
     let doubled = |time: Duration| time * (1 << task.kills.min(16));

@@ -51,6 +51,8 @@ pub struct Scheduler {
     /// The group of each command that has a core, but is no task.
     other_commands: Vec<GroupId>,
     other_commands_wait: bool,
+    /// The groups in which waiting has proved useless. See [`stall::relieve`].
+    hopeless: Vec<GroupId>,
     gpus: GpuPlanner,
 }
 
@@ -107,7 +109,10 @@ impl Scheduler {
     }
 
     fn new_task(&mut self, now: Duration, id: TaskId, request: TaskRequest) -> Box<Task> {
-        self.opening |= self.waiting.is_empty() && self.started.is_empty();
+        if self.waiting.is_empty() && self.started.is_empty() {
+            self.opening = true;
+            self.hopeless.clear();
+        }
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
         let mut task = Box::new(Task::new(now, id, request, self.arrivals));
         task.held_back_at = self.starts;
@@ -237,6 +242,11 @@ impl Scheduler {
         self.waiting.remove(&task);
         let mut task = self.started.remove(&task)?;
         self.served.note(&task);
+        if outcome == Outcome::OutOfMemory && task.is_unkillable() {
+            let mut fellows = self.started.values().chain([&task]).filter(|other| other.group == task.group);
+            self.hopeless
+                .extend(fellows.any(|other| other.attempt.stall.was_ever_blocked()).then_some(task.group));
+        }
         self.learn_from(now, &mut task, outcome, largest).filter(|_| task.unit.kind != UnitKind::Preprocess)
     }
 
@@ -279,7 +289,8 @@ impl Scheduler {
             || !self.waiting.is_empty()
             || self.started.values().any(|task| task.state == TaskState::Paused)
         {
-            stall::relieve(&mut self.started.values_mut().map(|task| &mut **task).collect::<Vec<_>>());
+            let mut started: Vec<_> = self.started.values_mut().map(|task| &mut **task).collect();
+            stall::relieve(&mut started, &self.hopeless);
         }
         let mut accounts = self.open_accounts(now, scopes);
         self.forecast(&mut accounts);
