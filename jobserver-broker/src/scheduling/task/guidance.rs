@@ -1,4 +1,8 @@
 //! Choosing a task's guide, and drawing its forecast from that.
+//!
+//! A task follows the first of these that it has and has not outgrown: its own killed attempt, if that went higher
+//! than its other guides; its history or profile, where a near miss counts with more doubt; its own first architecture;
+//! the most similar task of its build. With none, its rise so far is extrapolated.
 
 use super::Task;
 use crate::model::Route;
