@@ -61,11 +61,7 @@ impl ToolRun<'_> {
                 if let Some(limits) = steps {
                     platform::hook::hold_steps(&mut command, &serde_json::to_string(&limits)?);
                 }
-                if stops_at_a_failure {
-                    early_stop::run(&mut command, self.session, self.program)
-                } else {
-                    self.finish(command)
-                }
+                early_stop::run(&mut command, self.session, self.program, stops_at_a_failure)
             }
             Ok(Plan::Jobserver { jobs, offer, runs_ahead, is_lowered }) => {
                 let pool = match self.new_pool(jobs) {
