@@ -2,6 +2,7 @@
 
 use std::process::{Command, ExitStatus};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +16,12 @@ use crate::console::ending;
 
 /// A shim may run its tool several times, and must miss no request to end in between.
 static NOTICES: OnceLock<Notices> = OnceLock::new();
+static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`run`] has had a request to end.
+pub fn was_interrupted() -> bool {
+    WAS_INTERRUPTED.load(Ordering::Relaxed)
+}
 
 /// Runs `command` to its end, and forwards Ctrl-C and the like to it. `tick` is called ten times a second.
 pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> {
@@ -30,10 +37,12 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         if events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false] {
             tick();
         }
-        notices
-            .take()
-            .filter(|notice| !notice.from_terminal)
-            .for_each(|notice| child.control(notice.request));
+        for notice in notices.take() {
+            WAS_INTERRUPTED.store(true, Ordering::Relaxed);
+            if !notice.from_terminal {
+                child.control(notice.request);
+            }
+        }
     }
 }
 

@@ -24,6 +24,7 @@ use platform::{exit, files};
 use serde::{Deserialize, Serialize};
 
 use super::child::{self, StallWatch};
+use super::old_outputs::OldOutputs;
 use crate::buildtool::{BuildTool, shell};
 use crate::console::count;
 use crate::context::{Caller, Session, SharedList, callers, queries};
@@ -33,6 +34,9 @@ use crate::toolchain::CompilerCache;
 const WATCHER: &str = "_RAMJOB_NINJA_WATCHER";
 /// ninja removes this file as it ends.
 const LOCK_FILE: &str = ".ninja_lock";
+/// The statuses of a ninja that was interrupted.
+const INTERRUPTED: i32 = 130;
+const INTERRUPTED_BEFORE_1_13: i32 = 2;
 
 #[derive(Serialize, Deserialize)]
 enum StopNote {
@@ -58,8 +62,14 @@ fn has_parked(said: &[StopNote], pid: ProcessId) -> bool {
     said.iter().any(|note| matches!(note, StopNote::Parked { command } if *command == pid))
 }
 
-/// Runs `command`, which is or runs the program `ninja`, and ends that ninja if it only waits for parked commands.
-pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<ExitStatus> {
+/// Runs `command`, which is or runs the program `ninja` with look-ahead. If that `stops_at_a_failure`, it is ended once it
+/// only waits for parked commands.
+pub fn run(
+    command: &mut Command,
+    session: &Session,
+    ninja: &Path,
+    stops_at_a_failure: bool,
+) -> Result<ExitStatus> {
     let inbox = session.scratch.inbox(ProcessId::current());
     let mut watch = NinjaWatch {
         session,
@@ -67,14 +77,24 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
         commands: HashMap::new(),
         stall: StallWatch::default(),
         work: None,
-        state: WatchState::Watching,
+        old_outputs: OldOutputs::default(),
+        state: if stops_at_a_failure { WatchState::Watching } else { WatchState::LeftToFinish },
     };
-    let status = child::run(command.env(WATCHER, ProcessId::current().to_string()), || watch.tick())?;
+    if stops_at_a_failure {
+        command.env(WATCHER, ProcessId::current().to_string());
+    }
+    let status = child::run(command, || watch.tick())?;
     NOTES.take(&inbox);
+    let passes_statuses_on = || queries::is_at_least(session, ninja, [1, 13]);
+    if status.code() == Some(INTERRUPTED)
+        || (status.code() == Some(INTERRUPTED_BEFORE_1_13) && !passes_statuses_on())
+    {
+        watch.old_outputs.restore();
+    }
     let WatchState::Ended(failure) = watch.state else { return Ok(status) };
     let _ = Stream::Stdout.write_all(b"ninja: build stopped: subcommand failed.\n");
     // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
-    Ok(exit::with_number(if queries::is_at_least(session, ninja, [1, 13]) { failure } else { 1 }))
+    Ok(exit::with_number(if passes_statuses_on() { failure } else { 1 }))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,6 +110,7 @@ struct NinjaWatch<'a> {
     inbox: &'a Path,
     /// ninja's commands at the last look.
     commands: HashMap<Process, ExitWatch>,
+    old_outputs: OldOutputs,
     stall: StallWatch,
     /// What ninja had done at the last look, if it only waited for parked commands then.
     work: Option<WorkDone>,
@@ -98,10 +119,10 @@ struct NinjaWatch<'a> {
 
 impl NinjaWatch<'_> {
     fn tick(&mut self) {
+        self.look_at_commands();
         if self.state != WatchState::Watching {
             return;
         }
-        self.look_for_failures();
         let said = NOTES.read(self.inbox);
         let last_failure = said.iter().rev().find_map(|note| match *note {
             StopNote::Failed { ninja, command, status } => Some((ninja, command, status)),
@@ -133,10 +154,15 @@ impl NinjaWatch<'_> {
 
     /// A compile's shim reports its own failure, and the broker that of a command which has waited for a core. This
     /// finds the rest, such as a `cp` after a compile, where the system shows their statuses.
-    fn look_for_failures(&mut self) {
+    fn look_at_commands(&mut self) {
         let Some(ninja) = watched_ninja() else { return };
         for (command, exit) in self.commands.extract_if(|_, exit| exit.has_exited()) {
-            let Some(status) = exit.status().map(exit::number).filter(|&code| code != 0) else { continue };
+            // ninja deletes outputs only after its interrupted commands have ended.
+            if !child::was_interrupted() {
+                self.old_outputs.let_go(command);
+            }
+            let has_failed = |&code: &i32| code != 0 && self.state == WatchState::Watching;
+            let Some(status) = exit.status().map(exit::number).filter(has_failed) else { continue };
             let _ = NOTES.add(self.inbox, &StopNote::Failed { ninja, command, status });
             let stopping = ToBroker::Stopping(self.session.build.clone(), ninja);
             let _ = self.session.address.connect().and_then(|wire| wire.send(&stopping));
@@ -144,7 +170,11 @@ impl NinjaWatch<'_> {
         let known: Vec<_> = self.commands.keys().map(|command| command.pid).collect();
         let new =
             ninja.pid.children().into_iter().filter(|pid| !known.contains(pid)).filter_map(ProcessId::info);
-        self.commands.extend(new.map(|it| (it.process, ExitWatch::new(it.process))));
+        // Until it has called exec, a command has ninja's name and arguments.
+        for command in new.filter(|it| !is_ninja(&it.name)).map(|it| it.process) {
+            self.commands.insert(command, ExitWatch::new(command));
+            self.old_outputs.hold(command);
+        }
     }
 }
 

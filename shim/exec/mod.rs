@@ -10,6 +10,7 @@ pub mod early_stop;
 pub mod gpu;
 mod grant;
 pub mod make_stop;
+mod old_outputs;
 mod shown;
 pub mod step;
 mod temp_dir;

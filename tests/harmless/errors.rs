@@ -1,6 +1,7 @@
 //! An error ends a build soon, with the tool's own status, and with every file that it had not begun to rewrite.
 
-use harness::{Project, project};
+use harness::{Project, project, wait_until};
+use nix::sys::signal::Signal;
 
 use crate::until_logged;
 
@@ -45,5 +46,36 @@ fn a_command_that_changes_its_output_before_it_compiles_is_finished_or_never_beg
 
         let outputs = project.sh("cat out*");
         assert_eq!(outputs.count("old\n") + outputs.count("whole\n"), FILES, "{command}: {outputs}");
+    }
+}
+
+#[test]
+fn an_interrupted_ninja_keeps_the_outputs_of_the_commands_that_it_had_only_started_ahead() {
+    for (is_newer, flags) in [(false, ""), (true, "-k0")] {
+        let mut project = project!();
+        if is_newer {
+            project.newer("ninja");
+        }
+        with_old_outputs(&mut project, "true", "g++ -c $in -o $out");
+        project.write("a.cpp", "hog 1 0 300000").sh("chmod 750 out*; touch -d @1000 out*").ok();
+        let run = project.start(&format!("exec ramjob run --jobs 1 -- ninja {flags}"));
+        let holders = || {
+            project.processes().into_iter().filter(|process| process.is_ramjob() && process.name == "ninja")
+        };
+        wait_until("ninja's shim holds the outputs", || {
+            holders().any(|shim| {
+                project.sh(&format!("ls -l /proc/{}/fd || true", shim.pid)).count("/out") == FILES
+            })
+        });
+        run.signal_group(Signal::SIGINT);
+        run.finish().says("interrupted by user").fails();
+
+        let kept = project.sh("stat -c '%a %Y' out*; cat out*; ls -A");
+        let unbegun = FILES - project.starts("");
+        assert_eq!(
+            [kept.count("750 1000\n"), kept.count("old\n"), kept.count(".tmp")],
+            [unbegun, unbegun, 0],
+            "{kept}"
+        );
     }
 }

@@ -1,0 +1,71 @@
+//! Keeping the files that ninja deletes when it is interrupted.
+//!
+//! On Ctrl-C ninja deletes the output of each started command that has a depfile, even one that was never touched.
+//! With look-ahead that is dozens of files, where a plain ninja loses only those that it is rewriting. So each is held
+//! open while its command lasts, and is put back afterwards as it was. It is still out of date then.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use platform::conventions::HAS_COMMAND_STRINGS;
+use platform::process::{Process, ProcessId};
+use tempfile::NamedTempFile;
+
+#[derive(Default)]
+pub struct OldOutputs(HashMap<Process, OldOutput>);
+
+struct OldOutput {
+    path: PathBuf,
+    file: File,
+    was: std::fs::Metadata,
+}
+
+impl OldOutputs {
+    /// Holds the output of a command of ninja's, if it names one that exists.
+    pub fn hold(&mut self, command: Process) {
+        // On Windows an open file cannot be replaced.
+        let output = (!HAS_COMMAND_STRINGS).then(|| OldOutput::of(command.pid)).flatten();
+        self.0.extend(output.map(|output| (command, output)));
+    }
+
+    pub fn let_go(&mut self, command: Process) {
+        self.0.remove(&command);
+    }
+
+    /// Puts back each that is gone although nothing has written to it.
+    pub fn restore(self) {
+        for output in self.0.into_values().filter(|output| !output.path.exists()) {
+            if let Err(error) = output.restore() {
+                log::debug!("{} cannot be put back: {error}", output.path.display());
+            }
+        }
+    }
+}
+
+impl OldOutput {
+    fn of(command: ProcessId) -> Option<Self> {
+        // A shell may have become the compiler's shim already.
+        let words = match &command.arguments()[..] {
+            [_, flag, script] if flag == "-c" => shlex::split(script.to_str()?)?,
+            words => words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        };
+        let named = words.windows(2).rfind(|pair| pair[0] == "-o" || pair[0] == ">")?;
+        let path = command.working_dir()?.join(&named[1]);
+        let was = path.symlink_metadata().ok().filter(|found| found.is_file())?;
+        Some(Self { file: File::open(&path).ok()?, path, was })
+    }
+
+    fn restore(&self) -> io::Result<()> {
+        let (now, modified) = (self.file.metadata()?, self.was.modified()?);
+        if (now.len(), now.modified()?) != (self.was.len(), modified) {
+            return Ok(());
+        }
+        let mut copy = NamedTempFile::new_in(self.path.parent().unwrap_or(&self.path))?;
+        io::copy(&mut &self.file, copy.as_file_mut())?;
+        copy.as_file().set_permissions(self.was.permissions())?;
+        copy.as_file().set_modified(modified)?;
+        copy.persist_noclobber(&self.path).map(drop).map_err(|failure| failure.error)
+    }
+}
