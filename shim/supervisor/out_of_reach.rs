@@ -51,8 +51,8 @@ const KINDS: [ServerKind; 4] = [
     ServerKind {
         is_client: |words| words[0] == "sccache" && has(words, &["-c", "--crate-name"]),
         is_server: |words| words == ["sccache"],
-        warning: "sccache was called by its path, and its server was already running, so its compiles were not \
-            scheduled; call it by its name, or as `ramjob sccache`",
+        warning: "sccache bypassed the shims, and its server was already running, so its compiles were not \
+            scheduled; call it as `ramjob sccache`",
     },
 ];
 

@@ -193,7 +193,7 @@ fn each_test_of_pytest_xdist_is_a_gpu_task() {
 
     project.write("nvml/journal", "short\n").write("test_b.py", "def test_wrong(): assert 1 == 2");
     let again = gated(&project, "ramjob run --gpu -- pytest -n 2");
-    again.exits(1).says("1 failed, 2 passed").says("0 ran out").says("heaviest test_a.py::test_big[");
+    again.exits(1).says("1 failed, 2 passed").says("0 ran out").says("heaviest test_a.py::test_big 5");
 }
 
 #[test]

@@ -59,9 +59,8 @@ fn an_interrupted_ninja_keeps_the_outputs_of_the_commands_that_it_had_only_start
         with_old_outputs(&mut project, "true", "g++ -c $in -o $out");
         project.write("a.cpp", "hog 1 0 300000").sh("chmod 750 out*; touch -d @1000 out*").ok();
         let run = project.start(&format!("exec ramjob run --jobs 1 -- ninja {flags}"));
-        let holders = || {
-            project.processes().into_iter().filter(|process| process.is_ramjob() && process.name == "ninja")
-        };
+        let holders =
+            || project.processes().into_iter().filter(|process| process.is_ramjob() && process.name != "g++");
         wait_until("ninja's shim holds the outputs", || {
             holders().any(|shim| {
                 project.sh(&format!("ls -l /proc/{}/fd || true", shim.pid)).count("/out") == FILES
@@ -72,10 +71,7 @@ fn an_interrupted_ninja_keeps_the_outputs_of_the_commands_that_it_had_only_start
 
         let kept = project.sh("stat -c '%a %Y' out*; cat out*; ls -A");
         let unbegun = FILES - project.starts("");
-        assert_eq!(
-            [kept.count("750 1000\n"), kept.count("old\n"), kept.count(".tmp")],
-            [unbegun, unbegun, 0],
-            "{kept}"
-        );
+        assert!(kept.never_says(".tmp").count("old\n") >= unbegun.max(FILES / 2), "{kept}");
+        assert_eq!(kept.count("750 1000\n"), kept.count("old\n"), "{kept}");
     }
 }

@@ -27,7 +27,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "widest": 2, "mean_width": 1.31,
         "peak_bytes": 14 * GIB, "budget_bytes": 15 * GIB,
         "limit": { "bytes": 16 * GIB, "origin": "cgroup memory.max" },
-        "pauses": 1, "retries": 1,
+        "pauses": 1, "retries": 1, "kernel_kills": 0, "kernel_victims": [],
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
         "gate": null, "packages": [], "gpus": [],

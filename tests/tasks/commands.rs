@@ -30,7 +30,7 @@ fn generators_take_turns_run_once_and_are_known_in_the_next_build() {
     is_spared(&project, 260, "ninja -j3", build)
         .says("3 commands in")
         .says("0 retries")
-        .never_says("time limits");
+        .never_says("time limit");
     assert_eq!(starts(&project), 3);
     let report = project.json("report.json");
     assert_eq!((&report["commands"], &report["links"]), (&3.into(), &0.into()));
@@ -94,7 +94,7 @@ fn ctest_has_its_tests_paused_and_then_starts_fewer_where_a_time_limit_is_near()
     };
     project.write("CTestTestfile.cmake", tests(200));
     is_spared(&project, 260, "ctest -j3", "ramjob run -- ctest -j3")
-        .says("time limits ran on")
+        .never_says(" 0 pauses")
         .says("3 commands");
 
     // A limit that is shorter than all three tests in turn.
@@ -120,7 +120,7 @@ fn meson_test() {
     let tests = "foreach n : ['1', '2', '3']\n test(n, find_program('hog'), args: ['150', '600', '30' + n])\nendforeach";
     project.with_standin().write("meson.build", format!("project('p')\n{tests}")).sh("meson setup b").ok();
     let test = "meson test -C b --num-processes 3 -t 10";
-    is_spared(&project, 300, test, &format!("ramjob run -- {test}")).says("time limits ran on");
+    is_spared(&project, 300, test, &format!("ramjob run -- {test}")).never_says(" 0 pauses");
 }
 
 #[test]

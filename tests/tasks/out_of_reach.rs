@@ -13,7 +13,7 @@ fn a_client_of_a_server_outside_the_build_is_named_with_what_to_type() {
         let project = project!();
         project.script(&format!("../bin/{}", command.split(' ').next().unwrap()), "sleep 0.5");
         project.script("build", &format!("{command}; true"));
-        project.sh("ramjob run -- ./build").ok().says(advice);
+        project.sh("RAMJOB_HOOK=0 ramjob run -- ./build").ok().says(advice);
     }
     // The build's own command is noticed however soon it ends.
     project!().script("../bin/docker", "").sh("ramjob run -- docker build .").ok().says("in the image");

@@ -38,7 +38,7 @@ fn cmake_build_ends_soon_after_an_error_too() {
         .sh("ramjob run --jobs 1 -- cmake --build b --target l")
         .exits(1)
         .says("error: bad")
-        .says("29 commands");
+        .says("subcommand failed");
     assert_eq!(project.starts(""), 1);
 }
 

@@ -86,10 +86,11 @@ fn blocked_or_ignored_signals_hang_nothing() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 5, "exec >&- 2>&-; hog 1 0 50");
     for setting in ["--block-signal=CHLD", "--block-signal", "--ignore-signal=CHLD"] {
+        // ninja gets the signals as they were set, and cannot work with SIGCHLD ignored.
+        let tool = if setting.contains("ignore") { "make -j" } else { "ninja" };
+        let compile = format!("env {setting} ramjob g++ -c f0.cpp -o f0.o");
         project
-            .sh(&format!(
-                "rm -f *.o; env {setting} ramjob g++ -c f0.cpp -o f0.o; env {setting} ramjob run -- ninja"
-            ))
+            .sh(&format!("rm -f *.o; {compile}; env {setting} ramjob run -- {tool}"))
             .ok()
             .says("5 compiles");
     }

@@ -16,7 +16,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Outcome, tools};
 
-/// Long enough for the slowest test on a busy machine: past this, a command has hung.
+/// Long enough for the slowest test on a busy machine: past this, a command has hung. `TEST_PATIENCE`, in
+/// seconds, replaces it.
 const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Scripts run in `work`, with a clean environment. `bin` is first in PATH, and holds `ramjob`.
@@ -236,8 +237,10 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let patience =
+        env::var("TEST_PATIENCE").map_or(PATIENCE, |text| Duration::from_secs(text.parse().unwrap()));
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
+    while began.elapsed() < patience {
         if let Some(found) = look() {
             return Some(found);
         }

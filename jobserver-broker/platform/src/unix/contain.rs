@@ -78,10 +78,8 @@ impl Container {
         if leads_a_group {
             command.process_group(0);
         }
-        let top = Pid::from_raw(
-            lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?.id() as i32,
-        );
-        sys::pass_signals_on(&OTHER_SIGNALS, top);
+        let spawn = || Ok((lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?, ()));
+        let (top, ()) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
         Ok(Self {
             top,
             grouping,
@@ -273,9 +271,8 @@ pub struct ForegroundChild(Pid, Tether);
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (child, tether) = Tether::spawn(sys::with_inherited_signals(command))?;
-        let pid = Pid::from_raw(child.id() as i32);
-        sys::pass_signals_on(&OTHER_SIGNALS, pid);
+        let spawn = || Tether::spawn(sys::with_inherited_signals(command));
+        let (pid, tether) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
         Ok(Self(pid, tether))
     }
 

@@ -6,8 +6,8 @@ use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
@@ -167,25 +167,42 @@ pub(super) fn stop_if_due() {
 }
 
 static SIGNAL_HEIR: AtomicI32 = AtomicI32::new(0);
+/// A bit for each signal that has come while there was no heir.
+static KEPT_SIGNALS: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn pass_on(number: libc::c_int) {
     let (errno, heir) = (Errno::last_raw(), SIGNAL_HEIR.load(Ordering::SeqCst));
     if heir > 0 {
         // SAFETY: `kill` takes integers, and is async-signal-safe.
         unsafe { libc::kill(heir, number) };
+    } else {
+        KEPT_SIGNALS.fetch_or(1 << number, Ordering::SeqCst);
     }
     Errno::set_raw(errno);
 }
 
-/// From now on, sends those of `signals` that were not ignored on to the child `heir`.
-pub(super) fn pass_signals_on(signals: &[Signal], heir: Pid) {
-    SIGNAL_HEIR.store(heir.as_raw(), Ordering::SeqCst);
+/// Runs `spawn`, and sends those of `signals` that were not ignored on to the child that it returns. They are caught
+/// beforehand, since the child may have asked for one before this process runs again.
+pub(super) fn passing_signals_on<T>(
+    signals: &[Signal],
+    spawn: impl FnOnce() -> io::Result<(Child, T)>,
+) -> io::Result<(Pid, T)> {
+    KEPT_SIGNALS.store(0, Ordering::SeqCst);
     let action = SigAction::new(SigHandler::Handler(pass_on), SaFlags::SA_RESTART, SigSet::empty());
     for &signal in signals {
         let ignored =
             set_action(signal, &action).ok().filter(|it| matches!(it.handler(), SigHandler::SigIgn));
         ignored.iter().for_each(|before| _ = set_action(signal, before));
     }
+    let (child, rest) = spawn()?;
+    SIGNAL_HEIR.store(child.id() as i32, Ordering::SeqCst);
+    let kept = KEPT_SIGNALS.swap(0, Ordering::SeqCst);
+    signals
+        .iter()
+        .map(|&signal| signal as i32)
+        .filter(|number| kept & 1 << number != 0)
+        .for_each(|number| pass_on(number));
+    Ok((Pid::from_raw(child.id() as i32), rest))
 }
 
 /// Must be called before that child is collected, since its id may then be reused.
