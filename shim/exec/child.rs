@@ -34,14 +34,15 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         if let Some(status) = child.try_wait() {
             return Ok(status);
         }
-        if events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false] {
-            tick();
-        }
+        let is_due = events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false];
         for notice in notices.take() {
             WAS_INTERRUPTED.store(true, Ordering::Relaxed);
             if !notice.from_terminal {
                 child.control(notice.request);
             }
+        }
+        if is_due {
+            tick();
         }
     }
 }

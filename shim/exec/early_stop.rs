@@ -34,9 +34,6 @@ use crate::toolchain::CompilerCache;
 const WATCHER: &str = "_RAMJOB_NINJA_WATCHER";
 /// ninja removes this file as it ends.
 const LOCK_FILE: &str = ".ninja_lock";
-/// The statuses of a ninja that was interrupted.
-const INTERRUPTED: i32 = 130;
-const INTERRUPTED_BEFORE_1_13: i32 = 2;
 
 #[derive(Serialize, Deserialize)]
 enum StopNote {
@@ -85,16 +82,13 @@ pub fn run(
     }
     let status = child::run(command, || watch.tick())?;
     NOTES.take(&inbox);
-    let passes_statuses_on = || queries::is_at_least(session, ninja, [1, 13]);
-    if status.code() == Some(INTERRUPTED)
-        || (status.code() == Some(INTERRUPTED_BEFORE_1_13) && !passes_statuses_on())
-    {
+    if child::was_interrupted() {
         watch.old_outputs.restore();
     }
     let WatchState::Ended(failure) = watch.state else { return Ok(status) };
     let _ = Stream::Stdout.write_all(b"ninja: build stopped: subcommand failed.\n");
     // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
-    Ok(exit::with_number(if passes_statuses_on() { failure } else { 1 }))
+    Ok(exit::with_number(if queries::is_at_least(session, ninja, [1, 13]) { failure } else { 1 }))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,12 +149,12 @@ impl NinjaWatch<'_> {
     /// A compile's shim reports its own failure, and the broker that of a command which has waited for a core. This
     /// finds the rest, such as a `cp` after a compile, where the system shows their statuses.
     fn look_at_commands(&mut self) {
+        if !child::was_interrupted() {
+            self.old_outputs.let_go_of_ended();
+        }
         let Some(ninja) = watched_ninja() else { return };
         for (command, exit) in self.commands.extract_if(|_, exit| exit.has_exited()) {
-            // ninja deletes outputs only after its interrupted commands have ended.
-            if !child::was_interrupted() {
-                self.old_outputs.let_go(command);
-            }
+            self.old_outputs.note_end(command);
             let has_failed = |&code: &i32| code != 0 && self.state == WatchState::Watching;
             let Some(status) = exit.status().map(exit::number).filter(has_failed) else { continue };
             let _ = NOTES.add(self.inbox, &StopNote::Failed { ninja, command, status });

@@ -14,7 +14,11 @@ use platform::process::{Process, ProcessId};
 use tempfile::NamedTempFile;
 
 #[derive(Default)]
-pub struct OldOutputs(HashMap<Process, OldOutput>);
+pub struct OldOutputs {
+    of_running: HashMap<Process, OldOutput>,
+    /// Their commands may have ended of an interruption that this process is yet to hear of.
+    of_ended: Vec<OldOutput>,
+}
 
 struct OldOutput {
     path: PathBuf,
@@ -27,16 +31,22 @@ impl OldOutputs {
     pub fn hold(&mut self, command: Process) {
         // On Windows an open file cannot be replaced.
         let output = (!HAS_COMMAND_STRINGS).then(|| OldOutput::of(command.pid)).flatten();
-        self.0.extend(output.map(|output| (command, output)));
+        self.of_running.extend(output.map(|output| (command, output)));
     }
 
-    pub fn let_go(&mut self, command: Process) {
-        self.0.remove(&command);
+    pub fn note_end(&mut self, command: Process) {
+        self.of_ended.extend(self.of_running.remove(&command));
+    }
+
+    pub fn let_go_of_ended(&mut self) {
+        self.of_ended.clear();
     }
 
     /// Puts back each that is gone although nothing has written to it.
     pub fn restore(self) {
-        for output in self.0.into_values().filter(|output| !output.path.exists()) {
+        for output in
+            self.of_running.into_values().chain(self.of_ended).filter(|output| !output.path.exists())
+        {
             if let Err(error) = output.restore() {
                 log::debug!("{} cannot be put back: {error}", output.path.display());
             }

@@ -29,6 +29,14 @@ fn a_heavy_process_with_idle_forks_is_one_task_whose_pages_count_once() {
 }
 
 #[test]
+fn a_shared_mapping_that_forks_read_counts_once() {
+    let touch = "for at in range(0, 80 << 20, 4096): held[at]";
+    let program = format!("held = mmap.mmap(-1, 80 << 20)\n{touch} = 1\nos.fork() and os.fork()\n{touch}");
+    let peaks = peaks(&project!(), &program);
+    assert!(matches!(peaks[..], [80..110]), "{peaks:?}");
+}
+
+#[test]
 fn a_heavy_process_that_calls_a_compiler_is_a_task_and_so_is_the_compile() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "hog 20 0 500");

@@ -36,55 +36,73 @@ pub struct MemoryMeter {
     /// The shared memory among what was mapped, and how much that was in all when it was read.
     shared: Bytes,
     mapped_then: Bytes,
-    /// How much of its resident memory others answer for, and when that is next read.
-    others_part: Bytes,
+    /// How much shared memory its parent had mapped, if it is a fork.
+    inherited: Bytes,
+    /// What the last rollup gave, and what the cheap figures showed then. Their growth since counts in full.
+    own_then: Bytes,
+    all_then: Bytes,
     rollup_at: Option<Instant>,
 }
 
 impl MemoryMeter {
     pub fn new(pid: ProcessId) -> Self {
         let (statm, zero) = (KernelFile::open(pid.file("statm")), Bytes::ZERO);
-        Self { pid, statm, shared: zero, mapped_then: zero, others_part: zero, rollup_at: None }
+        Self {
+            pid,
+            statm,
+            shared: zero,
+            mapped_then: zero,
+            inherited: zero,
+            own_then: zero,
+            all_then: zero,
+            rollup_at: None,
+        }
     }
 
     /// `None` once the process has exited.
     pub fn read(&mut self, is_fork: impl FnOnce() -> bool) -> Option<Bytes> {
         let resident = Resident::of(&self.statm)?;
         if resident.mapped.max(self.mapped_then) - resident.mapped.min(self.mapped_then) >= NEGLIGIBLE {
-            let status = KernelFile::open(self.pid.file("status"));
-            self.shared = status.read(|text| field(text, "RssShmem")).map_or(Bytes::ZERO, Bytes::kib);
-            self.mapped_then = resident.mapped;
+            (self.shared, self.mapped_then) = (self.pid.shared_memory(), resident.mapped);
         }
-        let all = resident.anonymous + self.shared;
-        let is_fork = all >= NEGLIGIBLE && is_fork();
+        let is_fork = resident.anonymous + self.shared >= NEGLIGIBLE && is_fork();
         if !is_fork && self.shared < NEGLIGIBLE {
-            self.others_part = Bytes::ZERO;
+            (self.inherited, self.own_then, self.all_then) = Default::default();
         } else if self.rollup_at.is_none_or(|at| Instant::now() >= at) {
             SHARERS.fetch_add(self.rollup_at.is_none().into(), Ordering::Relaxed);
             let began = Instant::now();
-            self.others_part = all - self.own_part(resident, is_fork);
+            let parent = is_fork.then(|| self.pid.record()).flatten().map(|info| info.parent);
+            self.inherited = parent.map_or(Bytes::ZERO, ProcessId::shared_memory);
+            (self.own_then, self.all_then) = (self.own_part(resident, parent), self.all(resident));
             self.rollup_at =
                 Some(began + began.elapsed() * ROLLUP_PATIENCE * SHARERS.load(Ordering::Relaxed));
         }
-        Some(all - self.others_part)
+        Some(self.own_then + self.all(resident) - self.all_then)
     }
 
-    /// A parent answers for the pages that its forks still share, and each mapper for its part of shared memory.
-    fn own_part(&self, resident: Resident, is_fork: bool) -> Bytes {
-        let parent = || Resident::of(&KernelFile::open(self.pid.record()?.parent.file("statm")));
-        let parent = is_fork.then(parent).flatten();
+    fn all(&self, resident: Resident) -> Bytes {
+        resident.anonymous + (self.shared - self.inherited)
+    }
+
+    /// A parent answers for the pages that its forks share with it, and any other mapper for its part of shared
+    /// memory. `forked_from` is the parent of a fork.
+    fn own_part(&self, resident: Resident, forked_from: Option<ProcessId>) -> Bytes {
+        let parent = forked_from.and_then(|parent| Resident::of(&KernelFile::open(parent.file("statm"))));
         // Between `vfork` and `exec` a child has its parent's very memory.
         if parent == Some(resident) {
             return Bytes::ZERO;
         }
+        let has_forks = || self.pid.children().into_iter().any(ProcessId::is_fork);
         let measured = KernelFile::open(self.pid.file("smaps_rollup")).read(|text| {
             let size = |name| field(text, name).map(Bytes::kib);
-            let written = size("Private_Dirty")?.min(size("Pss_Anon").unwrap_or(resident.anonymous));
-            Some(
-                if is_fork { written } else { resident.anonymous } + size("Pss_Shmem").unwrap_or(self.shared),
-            )
+            let (private, its_share) = (size("Private_Dirty")?, size("Pss_Shmem").unwrap_or(self.shared));
+            let written = private.min(size("Pss_Anon").unwrap_or(resident.anonymous));
+            Some(match forked_from {
+                Some(_) => written + (its_share - self.inherited).max((private - written).min(self.shared)),
+                None => resident.anonymous + if has_forks() { self.shared } else { its_share },
+            })
         });
-        measured.unwrap_or(resident.anonymous - parent.map_or(Bytes::ZERO, |it| it.anonymous) + self.shared)
+        measured.unwrap_or(self.all(resident) - parent.map_or(Bytes::ZERO, |it| it.anonymous))
     }
 }
 
@@ -109,6 +127,12 @@ impl ProcessId {
     /// Its own resident memory, and its part of what it shares. What a fork has only inherited is its parent's.
     pub fn memory(self) -> Bytes {
         MemoryMeter::new(self).read(|| self.is_fork()).unwrap_or_default()
+    }
+
+    fn shared_memory(self) -> Bytes {
+        KernelFile::open(self.file("status"))
+            .read(|text| field(text, "RssShmem"))
+            .map_or(Bytes::ZERO, Bytes::kib)
     }
 
     pub(crate) fn is_fork(self) -> bool {

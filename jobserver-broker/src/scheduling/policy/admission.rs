@@ -163,10 +163,13 @@ impl Admission<'_, '_> {
         reason
     }
 
-    /// Starts a task whose forecast does not fit, since nothing else advances, unless its record says that the memory
+    /// Starts a task whose forecast does not fit, since nothing else advances, unless an earlier run says that the memory
     /// is really missing.
     fn start_in_free_memory(&mut self, task: &mut Task) -> Reason {
-        let known_peak = task.guide().filter(|_| task.has_a_record()).map_or(0.0, |guide| guide.shape.peak);
+        let known_peak = task
+            .guide()
+            .filter(|_| task.history.is_some() || task.has_lower_bound())
+            .map_or(0.0, |guide| guide.shape.peak);
         let is_free = self.accounts.of(task.group).all(|account| account.excess(known_peak) <= 0.0);
         if !is_free || task.runs_alone || self.accounts.yields {
             return Reason::NoMemory;

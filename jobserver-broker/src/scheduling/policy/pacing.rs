@@ -156,9 +156,14 @@ impl Pacing<'_, '_> {
                 .iter()
                 .zip(&*reasons)
                 .filter(|(it, reason)| it.group == task.group && reason.lets_run());
-            let mut running = running.map(|(it, _)| it).peekable();
-            if running.peek().is_some()
-                && running.all(|it| stall::yields_its_turn(it))
+            let running: Vec<_> = running.map(|(it, _)| it).collect();
+            // A turn that cannot reach a known peak mostly ends in a kill. Tasks that can be killed give way soon anyway.
+            let is_futile = task.history.is_some()
+                && running.iter().all(|it| it.is_killable())
+                && self.accounts.of(task.group).any(|account| account.excess(task.need()) > 0.0);
+            if !running.is_empty()
+                && running.iter().all(|it| stall::yields_its_turn(it))
+                && !is_futile
                 && self.accounts.has_cores(task)
                 && self.accounts.can_stop(task, RESUME_MARGIN * overrun)
             {
