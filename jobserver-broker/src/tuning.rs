@@ -381,6 +381,8 @@ pub mod shim {
     pub const LIGHT_SHARE: f64 = 0.125;
     pub const LEAST_HEAVY: Bytes = Bytes::mib(8);
     pub const SURELY_HEAVY: Bytes = Bytes::mib(128);
+    /// The share of that size from which a fork of a heavy process is a task.
+    pub const WORKER_SHARE: f64 = 0.25;
     /// An adopted process that ends within this time of a kill by the kernel may be its victim.
     pub const KILL_LAG: Duration = Duration::from_millis(300);
     /// A heavy process that has stopped growing is no task once it has run a build tool or other heavy processes for

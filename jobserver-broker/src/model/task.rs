@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Bytes;
 use super::quantity::Millis;
 use super::recording::Record;
 use super::scope::GroupId;
@@ -33,6 +34,8 @@ pub struct TaskTraits {
     pub time_limit: Option<Millis>,
     /// Another task has started it, and holds its memory until this one ends.
     pub is_awaited: bool,
+    /// What the heavy process that has started it holds, and is likely to keep until it ends.
+    pub held_above: Bytes,
 }
 
 /// How many steps a task may run at once. For nvcc, that is `--threads`.

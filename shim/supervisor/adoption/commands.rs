@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jobserver_broker::model::{Bytes, Unit};
 use jobserver_broker::tuning::shim::*;
-use platform::process::{Process, ProcessInfo};
+use platform::process::{Process, ProcessId, ProcessInfo};
 
 use crate::buildtool::BuildTool;
 use crate::context::Session;
@@ -63,14 +63,22 @@ impl HeavyCommands {
         self.runners.retain(|runner, _| runner.pid.exists());
     }
 
-    /// Whether a process that is no compiler should be adopted now.
-    pub fn is_due(&mut self, info: &ProcessInfo) -> bool {
+    /// Whether a process that is no compiler should be adopted now. The forks of a heavy process come several at
+    /// once, and are likely to be heavy too.
+    pub fn is_due(&mut self, info: &ProcessInfo, is_a_worker: bool) -> bool {
         if info.name == "sh" || BuildTool::of(&info.name).is_some() {
             return false;
         }
         let grown = info.process.pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
-        self.light += u32::from(grown < self.threshold);
-        grown >= self.threshold
+        let threshold =
+            if is_a_worker { LEAST_HEAVY.max(self.threshold.scaled(WORKER_SHARE)) } else { self.threshold };
+        self.light += u32::from(grown < threshold);
+        grown >= threshold
+    }
+
+    /// Whether the process `pid` was a task until it was found only to run others.
+    pub fn is_a_runner(&self, pid: ProcessId) -> bool {
+        self.runners.keys().any(|runner| runner.pid == pid)
     }
 
     /// Whether a task has turned out to be part of the build's machinery, as a setup.py or a pool's master is: it

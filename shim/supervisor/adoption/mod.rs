@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::time::Instant;
 
+use jobserver_broker::model::Bytes;
 use jobserver_broker::tuning::shim::{COMPILER_GRACE, HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
 use platform::events::EventSource;
 use platform::memory::Limits;
@@ -209,7 +210,10 @@ impl Adoption {
     fn adopt_command(&mut self, info: &ProcessInfo) -> bool {
         let pid = info.process.pid;
         let is_daemon = || info.parent == ProcessId::current() && pid.is_detached();
-        if !self.commands.is_due(info) || is_daemon() {
+        let has_a_heavy_parent = self.tasks.iter().any(|task| task.process.pid == info.parent)
+            || self.commands.is_a_runner(info.parent);
+        let is_a_worker = has_a_heavy_parent && pid.arguments() == info.parent.arguments();
+        if !self.commands.is_due(info, is_a_worker) || is_daemon() {
             return false;
         }
         if is_left_alone(info) || is_inside_a_compile(info) {
@@ -219,7 +223,8 @@ impl Adoption {
         log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
         let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
         let unit = unit.in_package(session.package.as_deref());
-        self.keep(AdoptedTask::command(info, unit, &session));
+        let held_above = if has_a_heavy_parent { info.parent.memory() } else { Bytes::ZERO };
+        self.keep(AdoptedTask::command(info, unit, held_above, &session));
         true
     }
 

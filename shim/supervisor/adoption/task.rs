@@ -42,8 +42,9 @@ impl AdoptedTask {
         adopted
     }
 
-    pub fn command(info: &ProcessInfo, unit: Unit, session: &Session) -> Self {
+    pub fn command(info: &ProcessInfo, unit: Unit, held_above: Bytes, session: &Session) -> Self {
         let mut adopted = Self::new(info, unit, session);
+        adopted.task.traits.held_above = held_above;
         adopted.connect(session);
         adopted
     }

@@ -16,6 +16,9 @@ use crate::identity::ProcessId;
 const NEGLIGIBLE: Bytes = Bytes::mib(4);
 /// Reading `smaps_rollup` walks every page. All such readings together take one part in this many of the time.
 const ROLLUP_PATIENCE: u32 = 10;
+/// Places in `stat`, counted from the field after the name.
+const FLAGS_FIELD: usize = 6;
+const MINOR_FAULTS_FIELD: usize = 7;
 /// The kernel's flag, in `stat`, for a process that has not called exec since it was forked.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
 
@@ -41,6 +44,8 @@ pub struct MemoryMeter {
     /// What the last rollup gave, and what the cheap figures showed then. Their growth since counts in full.
     own_then: Bytes,
     all_then: Bytes,
+    /// How much a fork had faulted in by then.
+    faulted_then: Bytes,
     rollup_at: Option<Instant>,
 }
 
@@ -55,6 +60,7 @@ impl MemoryMeter {
             inherited: zero,
             own_then: zero,
             all_then: zero,
+            faulted_then: zero,
             rollup_at: None,
         }
     }
@@ -66,18 +72,23 @@ impl MemoryMeter {
             (self.shared, self.mapped_then) = (self.pid.shared_memory(), resident.mapped);
         }
         let is_fork = resident.anonymous + self.shared >= NEGLIGIBLE && is_fork();
+        let faulted = if is_fork { self.pid.faulted() } else { Bytes::ZERO };
         if !is_fork && self.shared < NEGLIGIBLE {
             (self.inherited, self.own_then, self.all_then) = Default::default();
         } else if self.rollup_at.is_none_or(|at| Instant::now() >= at) {
             SHARERS.fetch_add(self.rollup_at.is_none().into(), Ordering::Relaxed);
             let began = Instant::now();
+            self.faulted_then = faulted;
             let parent = is_fork.then(|| self.pid.record()).flatten().map(|info| info.parent);
             self.inherited = parent.map_or(Bytes::ZERO, ProcessId::shared_memory);
             (self.own_then, self.all_then) = (self.own_part(resident, parent), self.all(resident));
             self.rollup_at =
                 Some(began + began.elapsed() * ROLLUP_PATIENCE * SHARERS.load(Ordering::Relaxed));
         }
-        Some(self.own_then + self.all(resident) - self.all_then)
+        // A write to an inherited page copies it, which only the count of faults shows before the next rollup.
+        let by_faults = (self.own_then + (faulted - self.faulted_then)).min(resident.anonymous);
+        let by_growth = self.own_then + self.all(resident) - self.all_then;
+        Some(if is_fork { by_growth.max(by_faults) } else { by_growth })
     }
 
     fn all(&self, resident: Resident) -> Bytes {
@@ -88,8 +99,8 @@ impl MemoryMeter {
     /// memory. `forked_from` is the parent of a fork.
     fn own_part(&self, resident: Resident, forked_from: Option<ProcessId>) -> Bytes {
         let parent = forked_from.and_then(|parent| Resident::of(&KernelFile::open(parent.file("statm"))));
-        // Between `vfork` and `exec` a child has its parent's very memory.
-        if parent == Some(resident) {
+        // Between `vfork` and `exec` a child has its parent's very memory, and has faulted next to nothing in.
+        if parent == Some(resident) && self.faulted_then < NEGLIGIBLE {
             return Bytes::ZERO;
         }
         let has_forks = || self.pid.children().into_iter().any(ProcessId::is_fork);
@@ -114,7 +125,7 @@ impl Drop for MemoryMeter {
 
 impl Resident {
     fn of(statm: &KernelFile) -> Option<Self> {
-        let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+        let page = page_size();
         statm.read(|text| {
             let mut sizes = text.split(' ').map(|pages| Some(Bytes(pages.parse::<u64>().ok()? * page)));
             let (size, resident, mapped) = (sizes.next()??, sizes.next()??, sizes.next()??);
@@ -135,8 +146,20 @@ impl ProcessId {
             .map_or(Bytes::ZERO, Bytes::kib)
     }
 
-    pub(crate) fn is_fork(self) -> bool {
-        let flags = || self.read("stat")?.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u64>().ok();
-        flags().is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+    /// A page for each of its minor faults so far.
+    fn faulted(self) -> Bytes {
+        Bytes(self.stat_field(MINOR_FAULTS_FIELD).unwrap_or(0) * page_size())
     }
+
+    pub(crate) fn is_fork(self) -> bool {
+        self.stat_field(FLAGS_FIELD).is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+    }
+
+    fn stat_field(self, at: usize) -> Option<u64> {
+        self.read("stat")?.rsplit_once(") ")?.1.split(' ').nth(at)?.parse().ok()
+    }
+}
+
+fn page_size() -> u64 {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64
 }

@@ -49,9 +49,6 @@ impl Admission<'_, '_> {
             task.reason = self.start_without_a_core(task);
             admitted.tasks.extend(task.reason.lets_run().then_some(task.id));
         }
-        let mut has_a_turn = admitted.tasks.is_empty()
-            && !started.is_empty()
-            && started.iter().all(|task| task.state == TaskState::Running && stall::yields_its_turn(task));
         let is_queued = |task: &Task| !task.gpu.is_barred && task.state == TaskState::Waiting;
         if !waiting.values().any(|task| is_queued(task)) || !self.accounts.has_idle_core() {
             return admitted;
@@ -104,10 +101,15 @@ impl Admission<'_, '_> {
                 () if !unwatched.allows(task, self.accounts) => Reason::BehindUnwatched,
                 () => self.try_to_start(task, threads),
             };
-            if matches!(task.reason, Reason::NoMemory | Reason::GrowsTooFast) && has_a_turn {
+            let yields =
+                |other: &&mut Task| other.state == TaskState::Running && stall::yields_its_turn(other, task);
+            if matches!(task.reason, Reason::NoMemory | Reason::GrowsTooFast)
+                && admitted.tasks.is_empty()
+                && !started.is_empty()
+                && started.iter().all(yields)
+            {
                 task.reason = self.start_in_free_memory(task);
             }
-            has_a_turn &= !task.reason.lets_run();
             if task.reason == Reason::AwaitsArrivals {
                 admitted.awaits_arrivals = true;
             } else if task.reason.lets_run() {

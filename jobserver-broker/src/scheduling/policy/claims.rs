@@ -47,7 +47,9 @@ fn in_turn(
     let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.held()).max(0.0);
     // A task that outgrows its guide claims more, but keeps its turn. The others have only not got that far yet,
     // and if each took the lead in turn, they would all grow until none could finish.
-    let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - task.held()).max(0.0));
+    // A worker goes on from where its parent has got to, or every parent would grow before any pool could finish.
+    let progress = |task: &Task| task.held() + task.traits.held_above.0 as f32;
+    let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - progress(task)).max(0.0));
     order.sort_by_cached_key(|&at| {
         (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
     });

@@ -162,7 +162,7 @@ impl Pacing<'_, '_> {
                 && running.iter().all(|it| it.is_killable())
                 && self.accounts.of(task.group).any(|account| account.excess(task.need()) > 0.0);
             if !running.is_empty()
-                && running.iter().all(|it| stall::yields_its_turn(it))
+                && running.iter().all(|it| stall::yields_its_turn(it, task))
                 && !is_futile
                 && self.accounts.has_cores(task)
                 && self.accounts.can_stop(task, RESUME_MARGIN * overrun)

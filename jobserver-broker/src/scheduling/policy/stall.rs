@@ -69,8 +69,12 @@ fn may_be_spinning(task: &Task, least: Duration) -> bool {
 
 /// Whether a running task does not seem to advance, so that a held one may use the memory that is really free. A task
 /// that cannot be killed must not be left unable to reach the peak that it is known to have.
-pub fn yields_its_turn(task: &Task) -> bool {
-    let is_resting = task.is_unkillable() && task.attempt.stall.idle_time() >= REST;
+///
+/// The claims have already let a `taker` that cannot be killed grow to near the budget. Only the headroom is left for
+/// its turn, so that comes later.
+pub fn yields_its_turn(task: &Task, taker: &Task) -> bool {
+    let rest = if taker.is_unkillable() && taker.state == TaskState::Paused { FIRST_TURN } else { REST };
+    let is_resting = task.is_unkillable() && task.attempt.stall.idle_time() >= rest;
     let has_a_peak_ahead =
         task.is_unkillable() && task.has_a_record() && task.peak > RESTING_MARGIN * task.held();
     (is_resting || may_be_spinning(task, FIRST_TURN)) && !has_a_peak_ahead
