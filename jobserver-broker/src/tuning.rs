@@ -327,6 +327,8 @@ pub mod broker {
     /// answer, that is taken to be frozen, and is replaced.
     pub const PULSE_PERIOD: Duration = Duration::from_secs(3);
     pub(crate) const MOST_MISSED_PULSES: u32 = 4;
+    /// How long a client may take to kill its task. Freeing a hundred GiB takes a few seconds.
+    pub(crate) const KILL_PATIENCE: Duration = Duration::from_secs(10);
     /// History may be on a slow network disk. After this long the build goes on without it.
     pub(crate) const HISTORY_PATIENCE: Duration = Duration::from_secs(5);
     /// A build with no supervisor is over when it has been idle for this long.
@@ -379,6 +381,8 @@ pub mod shim {
     pub const LIGHT_SHARE: f64 = 0.125;
     pub const LEAST_HEAVY: Bytes = Bytes::mib(8);
     pub const SURELY_HEAVY: Bytes = Bytes::mib(128);
+    /// The share of that size from which a fork of a heavy process is a task.
+    pub const WORKER_SHARE: f64 = 0.25;
     /// An adopted process that ends within this time of a kill by the kernel may be its victim.
     pub const KILL_LAG: Duration = Duration::from_millis(300);
     /// A heavy process that has stopped growing is no task once it has run a build tool or other heavy processes for

@@ -15,7 +15,7 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::Result;
-use jobserver_broker::brokering::ToBroker;
+use jobserver_broker::brokering::{StoppingTool, ToBroker};
 use jobserver_broker::tuning::shim::FAILURE_PATIENCE;
 use jobserver_broker::tuning::stall::LONG_STALL;
 use platform::process::{Control, ExitWatch, Process, ProcessId, WorkDone};
@@ -24,6 +24,7 @@ use platform::{exit, files};
 use serde::{Deserialize, Serialize};
 
 use super::child::{self, StallWatch};
+use super::old_outputs::OldOutputs;
 use crate::buildtool::{BuildTool, shell};
 use crate::console::count;
 use crate::context::{Caller, Session, SharedList, callers, queries};
@@ -50,12 +51,22 @@ enum StopNote {
 
 const NOTES: SharedList<StopNote> = SharedList::new("early-stop");
 
+fn has_failed(said: &[StopNote]) -> bool {
+    said.iter().any(|note| matches!(note, StopNote::Failed { .. }))
+}
+
 fn has_parked(said: &[StopNote], pid: ProcessId) -> bool {
     said.iter().any(|note| matches!(note, StopNote::Parked { command } if *command == pid))
 }
 
-/// Runs `command`, which is or runs the program `ninja`, and ends that ninja if it only waits for parked commands.
-pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<ExitStatus> {
+/// Runs `command`, which is or runs the program `ninja` with look-ahead. If that `stops_at_a_failure`, it is ended once it
+/// only waits for parked commands.
+pub fn run(
+    command: &mut Command,
+    session: &Session,
+    ninja: &Path,
+    stops_at_a_failure: bool,
+) -> Result<ExitStatus> {
     let inbox = session.scratch.inbox(ProcessId::current());
     let mut watch = NinjaWatch {
         session,
@@ -63,10 +74,17 @@ pub fn run(command: &mut Command, session: &Session, ninja: &Path) -> Result<Exi
         commands: HashMap::new(),
         stall: StallWatch::default(),
         work: None,
-        state: WatchState::Watching,
+        old_outputs: OldOutputs::default(),
+        state: if stops_at_a_failure { WatchState::Watching } else { WatchState::LeftToFinish },
     };
-    let status = child::run(command.env(WATCHER, ProcessId::current().to_string()), || watch.tick())?;
+    if stops_at_a_failure {
+        command.env(WATCHER, ProcessId::current().to_string());
+    }
+    let status = child::run(command, || watch.tick())?;
     NOTES.take(&inbox);
+    if child::was_interrupted() {
+        watch.old_outputs.restore();
+    }
     let WatchState::Ended(failure) = watch.state else { return Ok(status) };
     let _ = Stream::Stdout.write_all(b"ninja: build stopped: subcommand failed.\n");
     // From 1.13 on ninja exits with the status of the last command that failed, and before that with 1.
@@ -86,6 +104,7 @@ struct NinjaWatch<'a> {
     inbox: &'a Path,
     /// ninja's commands at the last look.
     commands: HashMap<Process, ExitWatch>,
+    old_outputs: OldOutputs,
     stall: StallWatch,
     /// What ninja had done at the last look, if it only waited for parked commands then.
     work: Option<WorkDone>,
@@ -94,10 +113,10 @@ struct NinjaWatch<'a> {
 
 impl NinjaWatch<'_> {
     fn tick(&mut self) {
+        self.look_at_commands();
         if self.state != WatchState::Watching {
             return;
         }
-        self.look_for_failures();
         let said = NOTES.read(self.inbox);
         let last_failure = said.iter().rev().find_map(|note| match *note {
             StopNote::Failed { ninja, command, status } => Some((ninja, command, status)),
@@ -127,14 +146,17 @@ impl NinjaWatch<'_> {
         }
     }
 
-    /// A compile's shim reports its own failure. That of any other command is seen where the system shows it.
-    fn look_for_failures(&mut self) {
+    /// A compile's shim reports its own failure, and the broker that of a command which has waited for a core. This
+    /// finds the rest, such as a `cp` after a compile, where the system shows their statuses.
+    fn look_at_commands(&mut self) {
+        if !child::was_interrupted() {
+            self.old_outputs.let_go_of_ended();
+        }
         let Some(ninja) = watched_ninja() else { return };
         for (command, exit) in self.commands.extract_if(|_, exit| exit.has_exited()) {
-            let Some(status) = exit.status().and_then(|status| status.code()).filter(|&code| code != 0)
-            else {
-                continue;
-            };
+            self.old_outputs.note_end(command);
+            let has_failed = |&code: &i32| code != 0 && self.state == WatchState::Watching;
+            let Some(status) = exit.status().map(exit::number).filter(has_failed) else { continue };
             let _ = NOTES.add(self.inbox, &StopNote::Failed { ninja, command, status });
             let stopping = ToBroker::Stopping(self.session.build.clone(), ninja);
             let _ = self.session.address.connect().and_then(|wire| wire.send(&stopping));
@@ -142,7 +164,11 @@ impl NinjaWatch<'_> {
         let known: Vec<_> = self.commands.keys().map(|command| command.pid).collect();
         let new =
             ninja.pid.children().into_iter().filter(|pid| !known.contains(pid)).filter_map(ProcessId::info);
-        self.commands.extend(new.map(|it| (it.process, ExitWatch::new(it.process))));
+        // Until it has called exec, a command has ninja's name and arguments.
+        for command in new.filter(|it| !is_ninja(&it.name)).map(|it| it.process) {
+            self.commands.insert(command, ExitWatch::new(command));
+            self.old_outputs.hold(command);
+        }
     }
 }
 
@@ -202,16 +228,15 @@ impl NinjaCommand {
         let _ = NOTES.add(&session.scratch.inbox(self.watcher.pid), &note);
     }
 
-    pub fn park(self, session: &Session) -> Option<Parked> {
-        let inbox = session.scratch.inbox(self.watcher.pid);
-        NOTES.add(&inbox, &StopNote::Parked { command: self.command.pid }).ok()?;
-        Some(Parked {
-            inbox,
-            command: self.command.pid,
-            ninja: self.ninja,
-            watcher: self.watcher,
-            since: Instant::now(),
-        })
+    /// Parks this process's command, if its ninja is the tool that is `stopping`.
+    pub fn park(session: &Session, stopping: StoppingTool) -> Option<Parked> {
+        let Self { ninja, command, watcher } = Self::current().filter(|own| own.ninja == stopping.tool)?;
+        let inbox = session.scratch.inbox(watcher.pid);
+        if let Some((failed, status)) = stopping.failure.filter(|_| !has_failed(&NOTES.read(&inbox))) {
+            NOTES.add(&inbox, &StopNote::Failed { ninja, command: failed, status }).ok()?;
+        }
+        NOTES.add(&inbox, &StopNote::Parked { command: command.pid }).ok()?;
+        Some(Parked { inbox, command: command.pid, ninja, watcher, since: Instant::now() })
     }
 }
 
@@ -246,7 +271,7 @@ impl Parked {
     /// Whether ninja will not be ended after all, so that the compile must run.
     pub fn is_called_off(&self) -> bool {
         let said = NOTES.read(&self.inbox);
-        let is_confirmed = said.iter().any(|note| matches!(note, StopNote::Failed { .. }));
+        let is_confirmed = has_failed(&said);
         // Some file systems lose one of two appends that are made at once.
         if is_confirmed && !has_parked(&said, self.command) {
             let _ = NOTES.add(&self.inbox, &StopNote::Parked { command: self.command });

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Outcome, tools};
 
-/// Long enough for the slowest test on a busy machine: past this, a command has hung.
+/// Long enough for the slowest test on a busy machine: past this, a command has hung. `TEST_PATIENCE`, in
+/// seconds, replaces it.
 const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Scripts run in `work`, with a clean environment. `bin` is first in PATH, and holds `ramjob`.
@@ -169,6 +170,22 @@ impl Project {
     }
 }
 
+/// A broker is replaced unnoticed when it dies, so its panic would otherwise fail no test.
+impl Drop for Project {
+    fn drop(&mut self) {
+        let root = self.root.path().to_string_lossy();
+        let files = fs::read_dir(format!("/tmp/ramjob-{}", Uid::effective())).into_iter().flatten().flatten();
+        for file in files.map(|entry| entry.path()).filter(|file| file.extension() == Some("crash".as_ref()))
+        {
+            if let Some(report) = fs::read_to_string(&file).ok().filter(|report| report.contains(&*root)) {
+                let _ = fs::remove_file(file);
+                eprintln!("{report}");
+                assert!(thread::panicking(), "A BROKER PANICKED: {report}");
+            }
+        }
+    }
+}
+
 /// A script that has been started. Dropping it kills its process group.
 pub struct Running {
     script: String,
@@ -224,8 +241,10 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let patience =
+        env::var("TEST_PATIENCE").map_or(PATIENCE, |text| Duration::from_secs(text.parse().unwrap()));
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
+    while began.elapsed() < patience {
         if let Some(found) = look() {
             return Some(found);
         }

@@ -78,10 +78,8 @@ impl Container {
         if leads_a_group {
             command.process_group(0);
         }
-        let top = Pid::from_raw(
-            lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?.id() as i32,
-        );
-        sys::pass_signals_on(&OTHER_SIGNALS, top);
+        let spawn = || Ok((lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?, ()));
+        let (top, ()) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
         Ok(Self {
             top,
             grouping,
@@ -273,9 +271,8 @@ pub struct ForegroundChild(Pid, Tether);
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let (child, tether) = Tether::spawn(sys::with_inherited_signals(command))?;
-        let pid = Pid::from_raw(child.id() as i32);
-        sys::pass_signals_on(&OTHER_SIGNALS, pid);
+        let spawn = || Tether::spawn(sys::with_inherited_signals(command));
+        let (pid, tether) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
         Ok(Self(pid, tether))
     }
 
@@ -299,13 +296,13 @@ impl ForegroundChild {
     }
 }
 
-/// Asks all descendants but daemons to end, and kills those that are still there after `grace`.
-pub fn end_descendants(grace: Duration) {
+/// Asks the descendants that `must_end` to do so, and kills those that are still there after `grace`. Daemons live on.
+pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> bool) {
     let (began, mut asked) = (Instant::now(), Vec::new());
     while began.elapsed() < 2 * grace {
         while sys::try_reap(None).is_some() {}
         let mut left = orphans::and_descendants();
-        left.retain(|process| !process.pid.is_detached());
+        left.retain(|&process| !process.pid.is_detached() && must_end(process));
         if left.is_empty() {
             return;
         }

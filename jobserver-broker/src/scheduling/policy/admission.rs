@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::accounts::Accounts;
 use super::queue::{Rank, Tier};
+use super::stall;
 use super::unwatched::{ServedTasks, UnwatchedLoad};
 use crate::model::{GroupId, Route, TaskId, Threads};
 use crate::scheduling::decision::{Action, Reason};
@@ -100,6 +101,15 @@ impl Admission<'_, '_> {
                 () if !unwatched.allows(task, self.accounts) => Reason::BehindUnwatched,
                 () => self.try_to_start(task, threads),
             };
+            let yields =
+                |other: &&mut Task| other.state == TaskState::Running && stall::yields_its_turn(other, task);
+            if matches!(task.reason, Reason::NoMemory | Reason::GrowsTooFast)
+                && admitted.tasks.is_empty()
+                && !started.is_empty()
+                && started.iter().all(yields)
+            {
+                task.reason = self.start_in_free_memory(task);
+            }
             if task.reason == Reason::AwaitsArrivals {
                 admitted.awaits_arrivals = true;
             } else if task.reason.lets_run() {
@@ -153,6 +163,21 @@ impl Admission<'_, '_> {
         };
         self.accounts.of_mut(task.group).for_each(|account| account.busy += u32::from(reason.lets_run()));
         reason
+    }
+
+    /// Starts a task whose forecast does not fit, since nothing else advances, unless an earlier run says that the memory
+    /// is really missing.
+    fn start_in_free_memory(&mut self, task: &mut Task) -> Reason {
+        let known_peak = task
+            .guide()
+            .filter(|_| task.history.is_some() || task.has_lower_bound())
+            .map_or(0.0, |guide| guide.shape.peak);
+        let is_free = self.accounts.of(task.group).all(|account| account.excess(known_peak) <= 0.0);
+        if !is_free || task.runs_alone || self.accounts.yields {
+            return Reason::NoMemory;
+        }
+        self.start(task, self.reaction.sharpest);
+        Reason::OthersAreStalled
     }
 
     /// Starts the first task that has a core, since every started task may be waiting for it.
