@@ -1,10 +1,10 @@
 //! MAKEFLAGS, the variable by which make hands its options and its jobserver down.
 
 use std::env;
-use std::ffi::OsStr;
 use std::process::Command;
 
 use platform::conventions::{HAS_OLD_MAKE, NINJA_JOINS_POOLS};
+use platform::tokens::Jobserver;
 
 use super::BuildTool;
 use super::dash_j::{DashJ, Jobs};
@@ -18,6 +18,8 @@ const OFFER: &str = "_RAMJOB_JOBSERVER";
 pub enum JobserverOffer {
     ToCmakeMakefiles,
     ToAllMakefiles,
+    /// To all makefiles too, in place of a `-j` with no number. A make that does not get it has no limit again.
+    InPlaceOfNoLimit,
 }
 
 pub struct Makeflags {
@@ -89,8 +91,15 @@ impl Makeflags {
         match self.marker()?.as_str() {
             "all" => Some(JobserverOffer::ToAllMakefiles),
             "cmake" => Some(JobserverOffer::ToCmakeMakefiles),
+            "unlimited" => Some(JobserverOffer::InPlaceOfNoLimit),
             _ => None,
         }
+    }
+
+    /// Whether the flags name a jobserver of ramjob's that was closed on the way to this process. A make would warn of
+    /// that, and run serially.
+    pub fn is_cut_off(&self) -> bool {
+        self.marker().is_some() && self.auths().last().is_some_and(|auth| !Jobserver::is_within_reach(auth))
     }
 
     /// Whether there is a jobserver that ninja, from 1.13 on, can join. It refuses one on descriptors.
@@ -124,6 +133,9 @@ pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<J
         // Before 4.2, make knows only this spelling, and leaves the jobserver if its `-j` has a number. Later
         // ones take both.
         flags.splice(..1, ["-j".into(), format!("--jobserver-fds={descriptors}")]);
+    } else if offer == Some(JobserverOffer::InPlaceOfNoLimit) {
+        // A makefile may pass the number on to another tool.
+        flags[0] = "-j".into();
     }
     command.env("MAKEFLAGS", Makeflags::inherited().with(&flags));
     if Makeflags::of("GNUMAKEFLAGS").jobs().is_some() {
@@ -132,6 +144,7 @@ pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<J
     let users = match offer {
         Some(JobserverOffer::ToAllMakefiles) => "all",
         Some(JobserverOffer::ToCmakeMakefiles) => "cmake",
+        Some(JobserverOffer::InPlaceOfNoLimit) => "unlimited",
         None => "anyone",
     };
     command.env(OFFER, format!("{users} {descriptors}"));
@@ -141,7 +154,8 @@ pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<J
 pub fn withhold_offer(command: &mut Command) -> &mut Command {
     let inherited = env::var_os(OFFER).map(|_| Makeflags::inherited());
     if let Some(flags) = inherited.filter(|flags| flags.offer().is_some()) {
-        command.env("MAKEFLAGS", OsStr::new(&flags.with(&[]))).env_remove(OFFER);
+        let no_limit = (flags.offer() == Some(JobserverOffer::InPlaceOfNoLimit)).then(|| "-j".to_owned());
+        command.env("MAKEFLAGS", flags.with(no_limit.as_slice())).env_remove(OFFER);
     }
     command
 }

@@ -98,6 +98,11 @@ enum CliCommand {
 /// Whether the words after `ramjob` are another program's command, rather than one of ours.
 pub fn is_launch(words: &[OsString]) -> bool {
     let Some(first) = words.first() else { return false };
+    // `ramjob env` takes only long flags, and a CMake launcher may begin with the program `env`.
+    let is_own_flag = |word: &OsString| word == "-h" || word.as_encoded_bytes().starts_with(b"--");
+    if first == "env" {
+        return words.iter().any(search::is_tool) || !words.get(1).is_none_or(is_own_flag);
+    }
     let is_ours = || first == "help" || first.to_str().is_some_and(CliCommand::has_subcommand);
     let is_program = || platform::files::is_path(first) || first.to_str().and_then(search::first).is_some();
     let has_compiler_flags = || {

@@ -13,6 +13,11 @@ use super::say;
 #[error("{0:?} was not found; install it, or add its directory to PATH")]
 pub struct MissingProgram(pub OsString);
 
+/// A program that is there, and cannot be run. Shells exit with 126 for that, and so does ramjob.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {0:?}")]
+struct UnrunnableProgram(OsString, #[source] io::Error);
+
 pub fn with_error(error: anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return exit::like(exit::on_broken_pipe());
@@ -23,7 +28,13 @@ pub fn with_error(error: anyhow::Error) -> ExitCode {
 
 /// The status with which ramjob exits for an error of its own.
 pub fn code_of(error: &anyhow::Error) -> i32 {
-    if error.is::<MissingProgram>() { 127 } else { 2 }
+    if error.is::<MissingProgram>() {
+        127
+    } else if error.is::<UnrunnableProgram>() {
+        126
+    } else {
+        2
+    }
 }
 
 /// Replaces this process with `command`. It returns only with an error.
@@ -35,6 +46,7 @@ pub fn replace_with(command: &mut Command) -> anyhow::Result<ExitStatus> {
 pub fn cannot_run(command: &Command, error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::NotFound => MissingProgram(command.get_program().to_owned()).into(),
+        io::ErrorKind::PermissionDenied => UnrunnableProgram(command.get_program().to_owned(), error).into(),
         _ => anyhow::Error::new(error).context(format!("cannot run {:?}", command.get_program())),
     }
 }

@@ -39,8 +39,8 @@ const CARRIERS: [&str; 5] = [
      linux64 setpriv runuser script mpicc mpicxx mpic++ mpif90 mpifort",
 ];
 
-/// These start nothing but shells and interpreters, which take the hook out of the environment again.
-const STATIC_CARRIERS: &str = "ninja samu uv rattler-build";
+/// These start nothing but shells, interpreters and build tools, which take the hook out of the environment again.
+const STATIC_CARRIERS: &str = "ninja samu uv maturin rattler-build";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hook {

@@ -1,6 +1,7 @@
 //! Asking a tool about itself. Each question is put once in a build, since running a tool costs more than
 //! all else that a shim does.
 
+use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -29,6 +30,17 @@ pub fn about(session: &Session, program: &Path) -> String {
     ask(session, program, if banner_of(program).is_some() { &[] } else { &["--version"] })
 }
 
+/// The same for the name of a unit. A wrapper script may count or log its calls, so it is not asked, unless it stands
+/// for a GPU compiler, whose memory changes much between versions.
+pub fn about_compiler(session: &Session, call: &CompilerCall) -> String {
+    let mut start = [0; 2];
+    let is_read = fs::File::open(&call.compiler).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    if is_read && start == *b"#!" && call.toolchain.toolkit_program.is_none() {
+        return String::new();
+    }
+    about(session, &call.compiler)
+}
+
 /// The toolchain of a program that names its version only in a banner.
 fn banner_of(program: &Path) -> Option<&'static Toolchain> {
     Toolchain::of(program).filter(|toolchain| toolchain.has_only_a_banner)
@@ -39,7 +51,7 @@ pub fn is_at_least(session: &Session, program: &Path, wanted: [u32; 2]) -> bool 
 }
 
 pub fn unit_of(session: &Session, call: &CompilerCall) -> Unit {
-    call.unit(&about(session, &call.compiler)).in_package(session.package.as_deref())
+    call.unit(&about_compiler(session, call)).in_package(session.package.as_deref())
 }
 
 /// The answer goes to a file, because a wrapper may leave a daemon that would keep a pipe open.

@@ -6,20 +6,25 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::{self, ExitStatus};
+use std::process::{self, Command, ExitStatus};
 use std::{env, fs};
 
 use anyhow::Result;
-use jobserver_broker::model::{Bypass, Event};
+use jobserver_broker::model::{Bypass, Event, RawPath};
 use platform::{contain, files};
+use serde::{Deserialize, Serialize};
 
 use super::grant;
 use crate::console::ending;
-use crate::context::{Session, queries, search, session};
+use crate::context::{Session, search, session};
 use crate::toolchain::{CompilerCache, CompilerCall, Work};
 
-/// The file in which the shim behind the cache tells the one in front of it that there was a miss.
-const NOTE: &str = "_RAMJOB_CACHE_NOTE";
+/// Holds a [`CacheMiss`], from the shim in front of the cache for the one behind it.
+const MISS: &str = "_RAMJOB_CACHE_MISS";
+
+/// The variable and the setting that name ccache's prefix command: for compiling, and for preprocessing.
+const PREFIXES: [(&str, &str); 2] =
+    [("CCACHE_PREFIX", "prefix_command"), ("CCACHE_PREFIX_CPP", "prefix_command_cpp")];
 
 /// ccache reads this variable, and then only runs the compiler.
 const CACHE_OFF: &str = "CCACHE_DISABLE";
@@ -68,18 +73,17 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         return run_unaided(session, call);
     }
     let note = scratch.join(format!("note-{}", process::id()));
+    let miss = CacheMiss {
+        note: RawPath(note.clone()),
+        ccache: RawPath(ccache),
+        user_prefixes: PREFIXES.map(|(variable, _)| env::var(variable).ok()),
+    };
     let mut command = call.command();
     command
-        .env(NOTE, &note)
+        .env(MISS, serde_json::to_string(&miss)?)
         .env(session::VARIABLE, session.encoded()?)
-        .env("PATH", search::path_without_shims());
-    for (variable, key) in [("CCACHE_PREFIX", "prefix_command"), ("CCACHE_PREFIX_CPP", "prefix_command_cpp")]
-    {
-        let theirs = env::var(variable).unwrap_or_else(|_| queries::ask(session, &ccache, &["-k", key]));
-        let mut prefix = OsString::from(&launcher);
-        prefix.push(format!(" {theirs}").trim_end());
-        command.env(variable, prefix);
-    }
+        .env("PATH", search::path_without_shims())
+        .envs(PREFIXES.map(|(variable, _)| (variable, &launcher)));
     contain::ending_with_us(&mut command);
     let status = command.status().map_err(|error| ending::cannot_run(&command, error))?;
 
@@ -91,18 +95,41 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
 }
 
 /// This shim is ccache's prefix command.
-pub struct CacheMiss(PathBuf);
+#[derive(Serialize, Deserialize)]
+pub struct CacheMiss {
+    /// The file by which this shim tells the one in front of the cache that there was a miss.
+    note: RawPath,
+    ccache: RawPath,
+    /// What the user had in the variables of [`PREFIXES`].
+    user_prefixes: [Option<String>; 2],
+}
 
 impl CacheMiss {
     pub fn inherited() -> Option<Self> {
-        env::var_os(NOTE).map(|note| Self(note.into()))
+        serde_json::from_str(&env::var(MISS).ok()?).ok()
     }
 
-    pub fn compile(self, session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
-        if call.work == Work::Preprocess {
+    pub fn compile(self, session: &Session, mut call: CompilerCall) -> Result<ExitStatus> {
+        let preprocesses = call.work == Work::Preprocess;
+        let prefix = self.user_prefix(preprocesses.into())?;
+        call.wrappers.splice(..0, prefix.split_whitespace().map(OsString::from));
+        if preprocesses {
             return grant::run(session, &call.with_readable_preprocessing(session.scratch.path()));
         }
-        let _ = fs::write(&self.0, "missed");
-        grant::run(session, call)
+        let _ = fs::write(&self.note, "missed");
+        grant::run(session, &call)
+    }
+
+    /// The prefix command that ramjob has displaced. ccache is asked for each miss, since its settings may differ from
+    /// one compile to the next.
+    fn user_prefix(&self, index: usize) -> Result<String> {
+        if let Some(prefix) = &self.user_prefixes[index] {
+            return Ok(prefix.clone());
+        }
+        let (variable, setting) = PREFIXES[index];
+        let mut query = Command::new(&*self.ccache);
+        query.args(["-k", setting]).env_remove(variable);
+        let answer = query.output().map_err(|error| ending::cannot_run(&query, error))?;
+        Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
     }
 }

@@ -11,7 +11,7 @@ use jobserver_broker::store::StateDir;
 use platform::process::ProcessId;
 
 use super::{ctest, ninja};
-use crate::buildtool::{BuildTool, DashJ, MakeArgs, NinjaArgs};
+use crate::buildtool::{BuildTool, DashJ, MakeArgs, NinjaArgs, makeflags};
 use crate::console::ending;
 use crate::context::{Anchor, Hook, Session, Settings, nesting, settings};
 use crate::device::compress;
@@ -60,6 +60,7 @@ pub fn run(mut tool: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
             let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
             let cap = session.cap.filter(|&cap| cap < cores && env::var_os("CARGO_BUILD_JOBS").is_none());
             let mut cargo = unhooked::renew_rustc_shim(with_args(tool.command(), args));
+            makeflags::withhold_offer(&mut cargo);
             ending::replace_with(cargo.envs(cap.map(|cap| ("CARGO_BUILD_JOBS", cap.to_string()))))
         }
         BuildTool::Meson | BuildTool::RattlerBuild => ending::replace_with(tool.command().args(args)),

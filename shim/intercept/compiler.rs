@@ -26,7 +26,7 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
     }
     // Under ccache, preprocessing is scheduled too. Otherwise every started command would preprocess at once.
     if let Some(miss) = CacheMiss::inherited() {
-        return miss.compile(&Session::current()?.of_call(ProcessId::of_parent(), &call), &call);
+        return miss.compile(&Session::current()?.of_call(ProcessId::of_parent(), &call), call);
     }
     if call.work == Work::Preprocess {
         return exec::run_untouched(&call);

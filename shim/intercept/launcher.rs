@@ -23,6 +23,8 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         words.first().is_some_and(|first| first == "--compress" || first == "--no-compress").into(),
     );
     let compress = flag.first().map(|flag| flag == "--compress");
+    // CMake passes an empty word for a launcher whose generator expression gives nothing.
+    let words = &words[words.iter().take_while(|word| word.is_empty()).count()..];
     let [program, args @ ..] = words else { return Ok(exit::with_code(0)) };
     // A CMake rule is shell text, and may begin with assignments.
     if let Some((name, value)) = program.to_str().and_then(shell::assignment).filter(|_| !args.is_empty()) {

@@ -30,6 +30,7 @@ pub const DEFAULTS: Toolchain = Toolchain {
     sources_at_once: |_| 1,
     lean: |_| None,
     early_output: None,
+    embeds_variables: false,
     step_variable: None,
     reports_a_kill: |_, _| false,
     compression: |call| clang::compression(call, false),

@@ -116,6 +116,8 @@ pub struct Toolchain {
     pub lean: fn(&CompilerCall) -> Option<Lean>,
     /// The file that a line of its output announces, where the build tool goes on as soon as it reads that.
     pub early_output: Option<Announcement>,
+    /// Whether a source may put any variable's value into the output. Such a compiler keeps the build's TMPDIR.
+    pub embeds_variables: bool,
     /// A variable that it sets for its steps, which shows that a process is part of a compile.
     pub step_variable: Option<&'static str>,
     /// Whether a line of its output, with its status, says that one of its steps was killed.

@@ -31,6 +31,7 @@ pub static RUSTC: Toolchain = Toolchain {
     // It generates code on one more thread for each token that it gets. The output does not depend on that.
     lean: |_| Some(Lean::NoTokens("CARGO_MAKEFLAGS")),
     early_output: Some(metadata_in),
+    embeds_variables: true,
     compression: |_| None,
     ..DEFAULTS
 };

@@ -45,7 +45,7 @@ pub fn for_ninja(session: &Session, ninja: &Path, line: &NinjaArgs, holds_steps:
     };
     log::debug!("ninja: {} commands wait for a grant, and {} do not", listing.scheduled, listing.unscheduled);
     LookAhead {
-        ahead: if holds_steps || listing.is_safe_to_run_ahead(width) {
+        ahead: if (holds_steps && listing.scheduled > 0) || listing.is_safe_to_run_ahead(width) {
             affordable(session, listing.has_ccache)
         } else {
             0

@@ -88,3 +88,12 @@ fn a_tree_that_an_earlier_release_configured() {
     project.sources(&format!("{old}/bin/gcc"), [("a.c", "")]);
     assert_reached(&project, "ninja", "a.c");
 }
+
+#[test]
+fn a_launcher_that_begins_with_env_or_is_empty() {
+    let project = project!();
+    project.write("a.c", "int a;");
+    for launcher in ["env X=1", "env --unset=X", "''"] {
+        assert_reached(&project, &format!("ramjob {launcher} /usr/bin/cc -c a.c"), "a.c");
+    }
+}

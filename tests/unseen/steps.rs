@@ -56,3 +56,23 @@ fn a_packages_j1_is_serial_unless_it_is_a_max_jobs_of_its_own() {
     assert_eq!(widest("", "env MAX_JOBS=1"), (1, 1));
     assert_eq!(widest("os.environ['MAX_JOBS'] = '1'", ""), (2, 0));
 }
+
+#[test]
+fn a_make_that_is_not_marked_as_recursive_stays_parallel() {
+    for (is_new, command) in [(false, "-- make -j"), (true, "-- make -j"), (true, "--jobs 2 -- make -j3")] {
+        let mut project = project!();
+        if is_new {
+            project.newer("make");
+        }
+        project.write("Makefile", "all:\n\t@make -s -f inner.mk\n");
+        project.write("inner.mk", "all: read write\nread:\n\tcat pipe\nwrite:\n\techo passed > pipe\n");
+        project.sh(&format!("mkfifo pipe; ramjob run {command}")).ok().says("passed").never_says("warning");
+    }
+}
+
+#[test]
+fn a_makefile_sees_no_number_for_a_bare_j() {
+    let project = project!();
+    project.write("Makefile", "all:\n\t@echo flags $(filter -j%,$(MAKEFLAGS)) end\n");
+    project.sh("ramjob run -- make -j").ok().says("flags -j end");
+}

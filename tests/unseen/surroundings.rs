@@ -112,3 +112,33 @@ fn where_the_hook_cannot_load_compilers_are_adopted_and_ramjob_says_why() {
         .ok()
         .says("RAMJOB_HOOK turns the exec hook off");
 }
+
+#[test]
+fn a_wrapper_script_runs_once_for_each_compile() {
+    let project = project!();
+    project.script("gcc", r#"echo called >> calls; exec /usr/bin/gcc "$@""#).write("a.c", "int a;");
+    assert_eq!(same_output(&project, "rm -f calls; ./gcc -c a.c; cat calls"), "called\nstatus 0\n");
+}
+
+#[test]
+fn a_crate_sees_the_builds_own_tmpdir() {
+    let mut project = project!();
+    project.with_cargo().write("a.rs", r#"fn main() { println!("{:?}", option_env!("TMPDIR")) }"#);
+    assert_eq!(same_output(&project, "TMPDIR=/tmp rustc a.rs && ./a"), "Some(\"/tmp\")\nstatus 0\n");
+}
+
+#[test]
+fn each_ccache_keeps_its_own_prefix_command() {
+    let project = project!();
+    project.script("../bin/define", r#"exec "$@" -Dbare=prefixed"#).write("a.c", "int bare;");
+    let compile = |cache: &str| format!("CCACHE_DIR=$PWD/{cache} ccache gcc -c a.c && nm -j a.o");
+    let prepare = "rm -rf c?; for c in c1 c3; do CCACHE_DIR=$PWD/$c ccache -o prefix_command=define -o run_second_cpp=true; done";
+    let said =
+        same_output(&project, &[prepare.into(), compile("c1"), compile("c2"), compile("c3")].join("; "));
+    assert_eq!(said, "prefixed\nbare\nprefixed\nstatus 0\n");
+}
+
+#[test]
+fn a_command_that_may_not_be_run_has_a_shells_status() {
+    project!().write("a.c", "").sh("ramjob run -- ./a.c").exits(126).says("cannot run");
+}

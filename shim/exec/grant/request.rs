@@ -45,7 +45,7 @@ impl Request {
             Some(CompilerCache::Sccache) => Route::Unwatched,
             _ => Route::Shim,
         };
-        let about = queries::about(session, &call.compiler);
+        let about = queries::about_compiler(session, call);
         // In front of sccache, other flags would make another key.
         let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
         let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
@@ -61,7 +61,8 @@ impl Request {
             running: false,
             adopted: None,
             // A daemon that this compile starts needs its TMPDIR for longer than the compile.
-            temp_dir: (route != Route::Unwatched).then(|| RawPath(call.cwd.join(env::temp_dir()))),
+            temp_dir: (route != Route::Unwatched && !call.toolchain.embeds_variables)
+                .then(|| RawPath(call.cwd.join(env::temp_dir()))),
             output: call.output.as_deref().map(OutputFile::as_it_is),
         };
         Self { task, input, lean, gpu: None }

@@ -11,6 +11,7 @@ use jobserver_broker::model::Event;
 
 use super::{BuildCall, Declined, Plan, look_ahead};
 use crate::buildtool::{Jobs, JobserverOffer, MakeArgs, Makeflags};
+use crate::context::queries;
 
 const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
 
@@ -19,12 +20,23 @@ pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
     let is_cmakes = LazyCell::new(|| line.makefile_text().starts_with(CMAKES_FIRST_LINE));
     let may_widen = session.settings.parallel_make && !line.cleans_first();
     let shares = match inherited.offer() {
-        Some(JobserverOffer::ToAllMakefiles) => true,
+        Some(_) if inherited.is_cut_off() => false,
+        Some(JobserverOffer::ToAllMakefiles | JobserverOffer::InPlaceOfNoLimit) => true,
         Some(JobserverOffer::ToCmakeMakefiles) => *is_cmakes,
         None => inherited.has_jobserver(),
     };
-    let exported =
-        || inherited.jobs().filter(|_| !inherited.has_jobserver()).or(Makeflags::of("GNUMAKEFLAGS").jobs());
+    // Without ramjob such a make would be parallel: it would have no limit, or from 4.4 on a jobserver with a name.
+    let needs_a_new_pool = || {
+        inherited.is_cut_off()
+            && match inherited.offer() {
+                Some(offer) => offer == JobserverOffer::InPlaceOfNoLimit,
+                None => queries::is_at_least(session, &call.tool.real, [4, 4]),
+            }
+    };
+    let exported = || {
+        let jobs = inherited.jobs().filter(|_| !inherited.has_jobserver() || needs_a_new_pool());
+        jobs.or(Makeflags::of("GNUMAKEFLAGS").jobs())
+    };
     let width = session.build.width();
     let widen = |asked: u32, offer| {
         let ahead = is_cmakes.then(|| look_ahead::for_make(call, &line)).flatten();
@@ -34,10 +46,14 @@ pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
     let lower = |jobs, offer| Plan::Jobserver { jobs, offer, runs_ahead: false, is_lowered: true };
     let is_a_guess = |jobs| width > 1 && call.jobs == Some(jobs) && BuildCall::is_a_guess(jobs) && *is_cmakes;
     match call.jobs.or_else(exported) {
+        // It means to leave its caller's jobserver, and says so in a warning.
+        Some(Jobs::Unlimited) if shares && inherited.offer().is_none() && session.cap.is_none() => {
+            Err(Declined::WithinTheCeiling)
+        }
         // A make with no limit has no jobserver, so its links must not find one.
         Some(Jobs::Unlimited) => {
             let most = session.cap.unwrap_or_else(|| width + look_ahead::affordable(session, false));
-            Ok(lower(most, Some(JobserverOffer::ToAllMakefiles)))
+            Ok(lower(most, Some(JobserverOffer::InPlaceOfNoLimit)))
         }
         // A hand-written makefile further down must stay serial, and only the hook is sure to bring it to a shim.
         Some(Jobs::Count(1)) if call.tool.hook.is_some() && is_a_guess(Jobs::Count(1)) => {
@@ -48,6 +64,7 @@ pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
             Err(Declined::Serial)
         }
         Some(jobs @ Jobs::Count(count)) if is_a_guess(jobs) => Ok(widen(count, None)),
+        Some(Jobs::Count(count)) if call.jobs.is_none() && inherited.is_cut_off() => Ok(lower(count, None)),
         Some(jobs) => session
             .cap
             .filter(|&cap| jobs.exceeds(cap))

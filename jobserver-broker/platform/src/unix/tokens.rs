@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::sys::stat::Mode;
@@ -44,6 +44,13 @@ impl Jobserver {
     /// The value for `--jobserver-auth`. It names descriptors, the only form that make knows before 4.4.
     pub fn auth(&self) -> String {
         format!("{},{}", self.inherited[0].as_raw_fd(), self.inherited[1].as_raw_fd())
+    }
+
+    /// Whether this process has inherited the pool that has this [`Self::auth`]. make closes the descriptors for a
+    /// recipe that is not marked as recursive.
+    pub fn is_within_reach(auth: &str) -> bool {
+        auth.split(',')
+            .all(|fd| fs::metadata(format!("/dev/fd/{fd}")).is_ok_and(|it| it.file_type().is_fifo()))
     }
 
     pub fn add(&self, tokens: u32) -> io::Result<()> {

@@ -28,6 +28,11 @@ impl Jobserver {
         self.name.clone()
     }
 
+    /// Any process can open a semaphore by its name.
+    pub fn is_within_reach(_auth: &str) -> bool {
+        true
+    }
+
     pub fn add(&self, tokens: u32) -> io::Result<()> {
         if tokens == 0 { Ok(()) } else { self.semaphore.release(tokens) }
     }
