@@ -9,7 +9,7 @@ use jobserver_broker::model::{Bytes, UnitKind};
 use jobserver_broker::store::Profile;
 
 use crate::console::print;
-use crate::plan::{BuildPlan, Sample, Workload};
+use crate::plan::{BuildPlan, PackageSample, Workload};
 
 const MOST_CORES: u32 = 1024;
 
@@ -51,7 +51,7 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
         "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",
         args.profile
     );
-    let samples = Sample::of_each_package(&profile);
+    let samples = PackageSample::of_each_package(&profile);
     for sample in &samples {
         compiles.extend(sample.stand_ins()?);
     }

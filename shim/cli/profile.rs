@@ -11,7 +11,7 @@ use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
 use crate::console::{count, plain, print, say, some};
 use crate::context::package;
-use crate::plan::Sample;
+use crate::plan::PackageSample;
 use crate::report::model::LoggedBuild;
 use crate::shard::build_size;
 
@@ -170,8 +170,8 @@ fn units(profile: &Profile, whose: &str) -> Result<String> {
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
     writeln!(text, "{peak:>9} {time:>8}  all {} units{whose}", records.len())?;
-    for Sample { measured, files, .. } in
-        Sample::of_each_package(profile).into_iter().filter(Sample::is_partial)
+    for PackageSample { measured, files, .. } in
+        PackageSample::of_each_package(profile).into_iter().filter(PackageSample::is_partial)
     {
         writeln!(
             text,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jobserver_broker::model::{Millis, Record};
 use serde_json::json;
 
-pub use self::sample::Sample;
+pub use self::sample::PackageSample;
 pub use self::workload::Workload;
 use self::workload::{TIGHT, needs};
 use crate::console::{count, plain};
@@ -25,14 +25,14 @@ struct Times {
 
 pub struct BuildPlan<'a> {
     build: Workload<'a>,
-    samples: &'a [Sample<'a>],
+    samples: &'a [PackageSample<'a>],
     deadline: Option<Duration>,
     /// Nothing if the build does not fit.
     times: Option<Times>,
 }
 
 impl<'a> BuildPlan<'a> {
-    pub fn new(build: Workload<'a>, samples: &'a [Sample<'a>], deadline: Option<Duration>) -> Self {
+    pub fn new(build: Workload<'a>, samples: &'a [PackageSample<'a>], deadline: Option<Duration>) -> Self {
         let times = || {
             build.records().all(|record| build.fits(record)).then_some(())?;
             let (compiles, links) = (build.estimate(&build.compiles), build.estimate(&build.links));
@@ -104,7 +104,9 @@ impl<'a> BuildPlan<'a> {
                 count(cut_short, "file")
             );
         }
-        text.extend(self.samples.iter().filter_map(Sample::remark).map(|remark| format!("\n{remark}\n")));
+        text.extend(
+            self.samples.iter().filter_map(PackageSample::remark).map(|remark| format!("\n{remark}\n")),
+        );
         text
     }
 
@@ -130,7 +132,7 @@ impl<'a> BuildPlan<'a> {
             "version": 1,
             "measured_files": self.samples.iter().map(|sample| sample.measured).sum::<usize>(),
             "files": self.samples.iter().map(|sample| sample.files).sum::<Option<usize>>(),
-            "scaled": self.samples.iter().any(Sample::is_partial),
+            "scaled": self.samples.iter().any(PackageSample::is_partial),
             "fits": times.is_some(),
             "seconds": times.map(|times| seconds(times.expected)),
             "smallest_memory_bytes": needs(heaviest),

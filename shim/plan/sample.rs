@@ -13,7 +13,7 @@ const ONE_IN: usize = 5;
 /// Or else this many, however large the build is.
 const ALWAYS_ENOUGH: usize = 30;
 
-pub struct Sample<'a> {
+pub struct PackageSample<'a> {
     package: Option<&'a str>,
     compiles: Vec<&'a Record>,
     /// How many sources those are of.
@@ -22,7 +22,7 @@ pub struct Sample<'a> {
     pub files: Option<usize>,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> PackageSample<'a> {
     pub fn of_each_package(profile: &'a Profile) -> Vec<Self> {
         let of_package = |package: Option<&'a str>| {
             let compiles = profile.records().filter(|record| {

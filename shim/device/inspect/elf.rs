@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use object::elf::{EM_AMDGPU, EM_CUDA, SHT_NOTE};
 
 use super::arch::Arch;
-use super::holdings::{Holdings, Holds};
+use super::holdings::{Holdings, SectionContent};
 use super::inventory::{CodeKind, Image, Inventory, Packing};
 use super::sections::{SectionPlace, Sections};
 use super::span::{Span, find};
@@ -39,8 +39,8 @@ pub fn read(file: Span, inventory: &mut Inventory) -> Result<()> {
 /// The images that `.tgtimg` lists, in order, by the index of the section that holds them.
 fn sycl_images(sections: &Sections, holdings: &Holdings) -> Result<BTreeMap<usize, Vec<SyclImage>>> {
     const MOST_IMAGES: u64 = 1 << 19;
-    let targets = holdings.indices(|holds| matches!(holds, Holds::SyclImages(_)));
-    let lists = holdings.indices(|holds| *holds == Holds::SyclList);
+    let targets = holdings.indices(|holds| matches!(holds, SectionContent::SyclImages(_)));
+    let lists = holdings.indices(|holds| *holds == SectionContent::SyclList);
     let mut images = BTreeMap::<usize, Vec<SyclImage>>::new();
     if targets.is_empty() {
         return Ok(images);

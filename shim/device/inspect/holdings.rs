@@ -39,7 +39,7 @@ struct Holding<'a> {
     /// Its place in the section table.
     index: usize,
     name: Vec<u8>,
-    holds: Holds,
+    holds: SectionContent,
     data: Span<'a>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Holdings<'a> {
 
     /// Keeps a section if it may hold device code.
     pub fn consider(&mut self, index: usize, name: &[u8], loaded: bool, data: Span<'a>) -> Result<()> {
-        match Holds::of(name, loaded)? {
+        match SectionContent::of(name, loaded)? {
             Some(holds) => self.found.push(Holding { index, name: name.to_vec(), holds, data }),
             None if !WITHOUT_DATA.iter().any(|start| name.starts_with(start)) => self.data.push(data),
             None => return Ok(()),
@@ -60,7 +60,7 @@ impl<'a> Holdings<'a> {
         Ok(())
     }
 
-    pub fn indices(&self, wanted: fn(&Holds) -> bool) -> Vec<usize> {
+    pub fn indices(&self, wanted: fn(&SectionContent) -> bool) -> Vec<usize> {
         self.found.iter().filter(|it| wanted(&it.holds)).map(|it| it.index).collect()
     }
 
@@ -71,27 +71,30 @@ impl<'a> Holdings<'a> {
         listed: &BTreeMap<usize, Vec<SyclImage>>,
         inventory: &mut Inventory,
     ) -> Result<()> {
-        let device_linked = is_linked && self.found.iter().any(|it| it.holds == Holds::Fatbins);
+        let device_linked = is_linked && self.found.iter().any(|it| it.holds == SectionContent::Fatbins);
         // Bundles that span several sections come last, since together they are one container.
-        self.found.sort_by_key(|it| matches!(it.holds, Holds::Bitcode(_) | Holds::SyclImages(_)));
+        self.found
+            .sort_by_key(|it| matches!(it.holds, SectionContent::Bitcode(_) | SectionContent::SyclImages(_)));
         for Holding { index, name, holds, data } in self.found {
             match holds {
-                Holds::RelocatableFatbins if device_linked => {
+                SectionContent::RelocatableFatbins if device_linked => {
                     fatbin::read(data, ImageRole::LinkInput, inventory)
                 }
-                Holds::Fatbins | Holds::RelocatableFatbins => fatbin::read(data, ImageRole::Code, inventory),
-                Holds::HipBundles => hip::read(data, inventory),
-                Holds::Bitcode(arch) => inventory.add(Image::new(
+                SectionContent::Fatbins | SectionContent::RelocatableFatbins => {
+                    fatbin::read(data, ImageRole::Code, inventory)
+                }
+                SectionContent::HipBundles => hip::read(data, inventory),
+                SectionContent::Bitcode(arch) => inventory.add(Image::new(
                     arch,
                     CodeKind::Bitcode,
                     Packing::RawByDesign,
                     data.size,
                     data.size,
                 )),
-                Holds::SyclImages(arch) => {
+                SectionContent::SyclImages(arch) => {
                     sycl::read(data, &arch, listed.get(&index).map_or(&[], Vec::as_slice), inventory)
                 }
-                Holds::SyclList => Ok(()),
+                SectionContent::SyclList => Ok(()),
             }
             .with_context(|| format!("section {}", name.escape_ascii()))?;
         }
@@ -101,7 +104,7 @@ impl<'a> Holdings<'a> {
 }
 
 #[derive(PartialEq)]
-pub enum Holds {
+pub enum SectionContent {
     Fatbins,
     RelocatableFatbins,
     HipBundles,
@@ -110,7 +113,7 @@ pub enum Holds {
     SyclList,
 }
 
-impl Holds {
+impl SectionContent {
     fn of(name: &[u8], loaded: bool) -> Result<Option<Self>> {
         Ok(match (name, name.strip_prefix(hip::MAGIC)) {
             (b".nv_fatbin", _) => Some(Self::Fatbins),

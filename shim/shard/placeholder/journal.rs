@@ -20,7 +20,7 @@ const FOLDER: &str = "undo";
 const VERSION: u32 = 1;
 const HEADER_FILE: &str = "header.jsonl";
 const HEADER: SharedList<JournalHeader> = SharedList::new(HEADER_FILE);
-const CHANGES: SharedList<Change> = SharedList::new("changes.jsonl");
+const CHANGES: SharedList<FileChange> = SharedList::new("changes.jsonl");
 
 pub struct Journal {
     folder: PathBuf,
@@ -35,7 +35,7 @@ struct JournalHeader {
 
 /// The first time that the build was about to change a path.
 #[derive(Serialize, Deserialize)]
-pub struct Change {
+pub struct FileChange {
     pub path: RawPath,
     pub at: SystemTime,
     earlier: Option<EarlierFile>,
@@ -97,10 +97,11 @@ impl Journal {
             Ok(_) => return Ok(()),
             Err(_) => None,
         };
-        CHANGES.add(&self.folder, &Change { path: RawPath(path.to_owned()), at: SystemTime::now(), earlier })
+        CHANGES
+            .add(&self.folder, &FileChange { path: RawPath(path.to_owned()), at: SystemTime::now(), earlier })
     }
 
-    pub fn changes(&self) -> BTreeMap<PathBuf, Change> {
+    pub fn changes(&self) -> BTreeMap<PathBuf, FileChange> {
         let (mut changes, mut first_copies) = (BTreeMap::new(), BTreeMap::new());
         for mut change in CHANGES.read(&self.folder) {
             // A file with several names may have been changed under another one already.
@@ -114,7 +115,7 @@ impl Journal {
     }
 
     /// Whether the path used to be a library, a program, a package or a link, as against text or nothing.
-    pub fn had_a_product(&self, change: &Change) -> bool {
+    pub fn had_a_product(&self, change: &FileChange) -> bool {
         match &change.earlier {
             Some(EarlierFile::File { copy, .. }) => search::is_binary(&self.folder.join(copy)),
             earlier => earlier.is_some(),
@@ -122,7 +123,7 @@ impl Journal {
     }
 
     /// Puts back what was at a path before the change, which may be nothing.
-    pub fn undo(&self, Change { path, earlier, .. }: &Change, mark: &str) -> io::Result<()> {
+    pub fn undo(&self, FileChange { path, earlier, .. }: &FileChange, mark: &str) -> io::Result<()> {
         // Renaming a directory can bring a placeholder to a path before that path's first change.
         let earlier = earlier.as_ref().filter(|earlier| match earlier {
             EarlierFile::File { copy, .. } => {
