@@ -135,6 +135,16 @@ fn where_nothing_watches_a_doubtful_compile_is_left_to_the_assembly() {
 }
 
 #[test]
+fn where_nothing_watches_the_version_of_the_compiler_behind_a_script_counts() {
+    let mut project = one_file("int a;", "gcc -c a.c");
+    let wrapper =
+        r#"[ "$1" != --version ] || exec echo "gcc (GCC) ${VERSION:-12.1.0}"; exec /usr/bin/gcc "$@""#;
+    project.env("RAMJOB_SHARD_WATCH", "0").script("../bin/gcc", wrapper).shards(1, "make");
+    project.assemble("", "make").ok().says("reused 1 of 1");
+    project.assemble("export VERSION=13.1.0", "make").ok().says("had another compiler");
+}
+
+#[test]
 fn a_precompiled_header_counts_by_its_content_unless_the_build_has_made_it() {
     let precompile = "gcc -x c-header value.h -o value.h.gch";
     let project = one_file("#include \"value.h\"\nint a = VALUE;", "$(FIRST) gcc -c a.c");

@@ -13,7 +13,7 @@ fn a_profile_travels_from_one_history_to_another_without_paths_or_secrets() {
     );
     project.write("p.jsonl", &exported);
     assert_eq!(project.sh("ramjob profile import p.jsonl; ramjob profile export").ok().stdout, exported);
-    project.sh("ramjob profile show").ok().says("src/main.c (gcc ");
+    project.sh("ramjob profile show").ok().says("src/main.c (gcc");
 }
 
 #[test]

@@ -41,7 +41,8 @@ pub struct Compiled {
 
 impl ShardCompile<'_> {
     pub fn portable(&self) -> PortableCompile {
-        let mut compiler = self.unit.compiler.clone();
+        // The unit has no version for a wrapper script, but the compiler behind one decides the object.
+        let mut compiler = self.call.unit(&queries::about(self.session, &self.call.compiler)).compiler;
         let arch = std::env::consts::ARCH;
         compiler += &match self.call.host_compiler() {
             Some(host) => {
