@@ -165,10 +165,9 @@ impl NinjaWatch<'_> {
         let new =
             ninja.pid.children().into_iter().filter(|pid| !known.contains(pid)).filter_map(ProcessId::info);
         // Until it has called exec, a command has ninja's name and arguments.
-        for command in new.filter(|it| !is_ninja(&it.name)).map(|it| it.process) {
-            self.commands.insert(command, ExitWatch::new(command));
-            self.old_outputs.hold(command);
-        }
+        let new = new.filter(|it| !is_ninja(&it.name));
+        self.commands.extend(new.map(|it| (it.process, ExitWatch::new(it.process))));
+        self.commands.keys().for_each(|&command| self.old_outputs.hold(command));
     }
 }
 

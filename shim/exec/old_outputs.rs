@@ -5,6 +5,7 @@
 //! open while its command lasts, and is put back afterwards as it was. It is still out of date then.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -15,7 +16,8 @@ use tempfile::NamedTempFile;
 
 #[derive(Default)]
 pub struct OldOutputs {
-    of_running: HashMap<Process, OldOutput>,
+    /// `None` for a command that names no output which exists.
+    of_running: HashMap<Process, Option<OldOutput>>,
     /// Their commands may have ended of an interruption that this process is yet to hear of.
     of_ended: Vec<OldOutput>,
 }
@@ -27,15 +29,21 @@ struct OldOutput {
 }
 
 impl OldOutputs {
-    /// Holds the output of a command of ninja's, if it names one that exists.
+    /// Holds the output of a command of ninja's. In the middle of an exec a process has no arguments, so this is to be
+    /// called at every look.
     pub fn hold(&mut self, command: Process) {
         // On Windows an open file cannot be replaced.
-        let output = (!HAS_COMMAND_STRINGS).then(|| OldOutput::of(command.pid)).flatten();
-        self.of_running.extend(output.map(|output| (command, output)));
+        if HAS_COMMAND_STRINGS || self.of_running.contains_key(&command) {
+            return;
+        }
+        let arguments = command.pid.arguments();
+        if !arguments.is_empty() {
+            self.of_running.insert(command, OldOutput::of(command.pid, &arguments));
+        }
     }
 
     pub fn note_end(&mut self, command: Process) {
-        self.of_ended.extend(self.of_running.remove(&command));
+        self.of_ended.extend(self.of_running.remove(&command).flatten());
     }
 
     pub fn let_go_of_ended(&mut self) {
@@ -44,8 +52,12 @@ impl OldOutputs {
 
     /// Puts back each that is gone although nothing has written to it.
     pub fn restore(self) {
-        for output in
-            self.of_running.into_values().chain(self.of_ended).filter(|output| !output.path.exists())
+        for output in self
+            .of_running
+            .into_values()
+            .flatten()
+            .chain(self.of_ended)
+            .filter(|output| !output.path.exists())
         {
             if let Err(error) = output.restore() {
                 log::debug!("{} cannot be put back: {error}", output.path.display());
@@ -55,9 +67,9 @@ impl OldOutputs {
 }
 
 impl OldOutput {
-    fn of(command: ProcessId) -> Option<Self> {
+    fn of(command: ProcessId, arguments: &[OsString]) -> Option<Self> {
         // A shell may have become the compiler's shim already.
-        let words = match &command.arguments()[..] {
+        let words = match arguments {
             [_, flag, script] if flag == "-c" => shlex::split(script.to_str()?)?,
             words => words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         };
