@@ -99,8 +99,10 @@ fn gpus(settings: &Settings) -> Rows {
 }
 
 fn settings(session: &Session) -> Rows {
-    let row = |&name: &&str| {
-        let Some(value) = session.settings.sources.get(name) else { return [name.into(), "default".into()] };
+    let row = |(&name, default): (&&str, &&str)| {
+        let Some(value) = session.settings.sources.get(name) else {
+            return [name.into(), format!("{default} (default)")];
+        };
         let text = value.words.join(", ".as_ref()).to_string_lossy().into_owned();
         // A storage URL may hold a password, and this output gets pasted into bug reports.
         let text = text
@@ -111,7 +113,7 @@ fn settings(session: &Session) -> Rows {
     };
     let origin = if env::var_os("RAMJOB_STATE_DIR").is_some() { "RAMJOB_STATE_DIR" } else { "default" };
     let state = ["state_dir".into(), format!("{} ({origin})", session.address.state.path().display())];
-    Settings::NAMES.iter().map(row).chain([state]).collect()
+    Settings::NAMES.iter().zip(Settings::DEFAULTS).map(row).chain([state]).collect()
 }
 
 fn tools(hook: &Result<Hook, NoHook>) -> Rows {

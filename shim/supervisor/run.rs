@@ -82,7 +82,8 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
             return other.map(|_| exit::with_code(0));
         }
     };
-    if let Some(ceiling) = &session.build.ceiling {
+    if let Some(ceiling) = session.build.ceiling.as_ref().filter(|ceiling| ceiling.jobs < session.build.cores)
+    {
         let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
         say(format_args!("{origin} is a ceiling: at most {jobs} at once, with {cores} cores"));
     }

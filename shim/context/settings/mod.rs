@@ -17,9 +17,10 @@ use self::toml_files::SettingsFile;
 use self::value::SettingValue;
 use super::package;
 
-/// Declares each setting once: its name, its type, and the function in [`value`] that reads it.
+/// Declares each setting once: its name, its type, the function in [`value`] that reads it, and what holds if nobody
+/// sets it, in words.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $read:ident,)*) => {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $read:ident or $unset:literal,)*) => {
         /// A setting that nobody set has its type's default.
         #[derive(Clone, Debug, Default, Serialize, Deserialize)]
         #[serde(default)]
@@ -33,6 +34,9 @@ macro_rules! settings {
         impl Settings {
             pub const NAMES: &[&str] = &[$(stringify!($name)),*];
 
+            /// What holds for each of [`Self::NAMES`] if nobody sets it.
+            pub const DEFAULTS: &[&str] = &[$($unset),*];
+
             fn assign(&mut self, name: &str, value: &SettingValue) -> Result<()> {
                 match name {
                     $(stringify!($name) => self.$name = value::$read(value)?.into(),)*
@@ -45,45 +49,45 @@ macro_rules! settings {
 }
 
 settings! {
-    budget: Option<Bytes> = budget,
+    budget: Option<Bytes> = budget or "what is free",
     /// The cores to use.
-    jobs: Option<u32> = count,
+    jobs: Option<u32> = count or "the cores",
     /// A ceiling below the cores.
-    max_jobs: Option<u32> = count,
+    max_jobs: Option<u32> = count or "none",
     /// Unset is `auto`.
-    nvcc_threads: Option<u32> = count,
+    nvcc_threads: Option<u32> = count or "auto",
     /// Run a make that has no `-j` in parallel.
-    parallel_make: bool = switch,
+    parallel_make: bool = switch or "false",
     /// Reach compilers through the exec hook. Unset is on.
-    hook: Option<bool> = switch,
+    hook: Option<bool> = switch or "true",
     /// Make a GPU task of each command of make, ninja and ctest, and of each test of pytest.
-    gpu_tasks: bool = switch,
-    gpu_budget: Option<Bytes> = budget,
-    gpu_share: Option<f64> = share,
-    gpu_jobs: Option<u32> = count,
+    gpu_tasks: bool = switch or "false",
+    gpu_budget: Option<Bytes> = budget or "what is free",
+    gpu_share: Option<f64> = share or "70%",
+    gpu_jobs: Option<u32> = count or "none",
     /// Pause a GPU task that keeps growing by moving its GPU memory to the host.
-    gpu_pause: bool = switch,
-    profile: Option<RawPath> = path,
-    report_json: Option<RawPath> = path,
-    label: Option<String> = text,
+    gpu_pause: bool = switch or "false",
+    profile: Option<RawPath> = path or "none",
+    report_json: Option<RawPath> = path or "none",
+    label: Option<String> = text or "the directory's name",
     /// The name under which its units are measured, and so which per-package table applies.
-    package: Option<String> = text,
-    gate: bool = switch,
-    gate_swap: Option<Bytes> = threshold,
-    gate_available: Option<Bytes> = threshold,
-    compress_device_code: Option<bool> = switch,
-    shard: Option<String> = text,
-    assemble: bool = switch,
-    shard_dir: Option<RawPath> = path,
-    sharding: Option<u32> = count,
-    sharding_platforms: Vec<String> = list,
-    shard_filter: Vec<String> = list,
-    shard_include: Vec<String> = list,
-    shard_exclude: Vec<String> = list,
-    shard_storage: Option<String> = text,
-    min_reuse: Option<String> = text,
+    package: Option<String> = text or "from the project's metadata",
+    gate: bool = switch or "false",
+    gate_swap: Option<Bytes> = threshold or "1G",
+    gate_available: Option<Bytes> = threshold or "2G",
+    compress_device_code: Option<bool> = switch or "as the build has it",
+    shard: Option<String> = text or "none",
+    assemble: bool = switch or "false",
+    shard_dir: Option<RawPath> = path or "ramjob-shards",
+    sharding: Option<u32> = count or "none",
+    sharding_platforms: Vec<String> = list or "all",
+    shard_filter: Vec<String> = list or "seat",
+    shard_include: Vec<String> = list or "all",
+    shard_exclude: Vec<String> = list or "none",
+    shard_storage: Option<String> = text or "none",
+    min_reuse: Option<String> = text or "90%",
     /// Watch which files a shard's build reads and writes. Unset is on, where the system can.
-    shard_watch: Option<bool> = switch,
+    shard_watch: Option<bool> = switch or "where possible",
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
