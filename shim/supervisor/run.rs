@@ -73,6 +73,8 @@ fn check_early(settings: &Settings) -> Result<()> {
 fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     let mut supervisor = Supervisor::new(session);
     let session = supervisor.session.clone();
+    shard::build_size::log_start(&session);
+    crate::device::compress::before_run(&session);
     let prepared = shard::before_run(&session, command)
         .and_then(|more| more.map(|more| prepare(&session, command, more)).transpose());
     let (mut build, has_hook) = match prepared {

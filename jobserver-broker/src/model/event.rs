@@ -2,6 +2,8 @@
 //!
 //! A log is one [`LogEntry`] a line, as JSON, and starts with [`Event::Began`]. The format calls a task a `job`.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 
 use super::ceiling::Ceiling;
@@ -9,7 +11,7 @@ use super::quantity::{BuildId, Millis};
 use super::scope::Binding;
 use super::task::{Killer, Outcome, Route, TaskId};
 use super::unit::Unit;
-use super::{Bytes, Limit, Vitals};
+use super::{Bytes, Limit, RawPath, Vitals};
 
 pub const LOG_VERSION: u32 = 1;
 
@@ -27,6 +29,11 @@ pub enum Event {
     Began(LogHeader),
     /// The tightest memory limit on the build, at the start and whenever it changes.
     Limited(Limit),
+    /// The command is about to start in `dir`. An object there that is older than `since` is an earlier build's.
+    Tree {
+        dir: RawPath,
+        since: SystemTime,
+    },
     /// A build tool has listed this many more tasks that it will run.
     Expected {
         jobs: u32,

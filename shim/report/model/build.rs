@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use jobserver_broker::model::{
     Binding, Bypass, Bytes, Event, GpuSample, Limit, LogEntry, LogHeader, Millis, Outcome, Route, TaskId,
@@ -27,6 +28,8 @@ pub struct LoggedBuild {
     pub bypassed: Vec<(String, Bypass)>,
     /// The tasks that build tools have announced.
     pub expected: usize,
+    /// Where the command started, and when.
+    pub tree: Option<(PathBuf, SystemTime)>,
     pub limit: Option<Limit>,
     /// The latest sample.
     pub memory: Option<MemoryUse>,
@@ -115,6 +118,7 @@ impl LoggedBuild {
             tasks: Vec::new(),
             bypassed: Vec::new(),
             expected: 0,
+            tree: None,
             limit: None,
             memory: None,
             fullest: None,
@@ -197,6 +201,7 @@ impl LoggedBuild {
                 self.status = BuildStatus::Running;
             }
             Event::Limited(ref limit) => self.limit = Some(limit.clone()),
+            Event::Tree { ref dir, since } => _ = self.tree.get_or_insert((dir.0.clone(), since)),
             Event::Expected { jobs } => self.expected += jobs as usize,
             Event::Queued { job: task, ref unit, route, length, peak } => {
                 self.queue(task, unit, route, length, peak)
