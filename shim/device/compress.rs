@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
@@ -12,7 +13,8 @@ use platform::files::FileId;
 use serde::{Deserialize, Serialize};
 
 use super::inspect::{Scan, raw_code};
-use super::{places, products};
+use super::places;
+use super::products::{self, EarlierFiles};
 use crate::console::{count, plain, say};
 use crate::context::{Session, SharedList, queries};
 use crate::toolchain::{CompilerCall, Compression, Role, Toolchain, Work, version_in};
@@ -37,6 +39,15 @@ enum CompressionNote {
 }
 
 const NOTES: SharedList<CompressionNote> = SharedList::new("compression");
+
+static EARLIER_FILES: OnceLock<EarlierFiles> = OnceLock::new();
+
+/// Called before `run` starts its command.
+pub fn before_run(session: &Session) {
+    if session.settings.compress_device_code == Some(true) {
+        EARLIER_FILES.get_or_init(|| EarlierFiles::under(named_places()));
+    }
+}
 
 /// Called before every compile and link that is not a probe. An error fails it.
 pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
@@ -162,7 +173,7 @@ pub fn after_run(session: &Session) -> Result<()> {
         )
     });
     faults.splice(..0, of_compilers);
-    for product in products::find(&places, began) {
+    for product in products::find(&places, began, EARLIER_FILES.get_or_init(EarlierFiles::default)) {
         faults.extend(fault(&product).inspect(|_| products::reject(&product)));
     }
     match faults.split_first() {

@@ -3,4 +3,4 @@
 pub mod compress;
 pub mod inspect;
 pub mod places;
-mod products;
+pub mod products;

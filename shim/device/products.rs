@@ -18,33 +18,57 @@ const REJECTED: &str = "raw-products-1";
 /// What an installer puts into a directory with one of these was built somewhere else.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
+/// The files that were there before a build, by their [`fingerprint`]s.
+#[derive(Default)]
+pub struct EarlierFiles(HashSet<PathBuf>);
+
+impl EarlierFiles {
+    pub fn under(places: BTreeSet<PathBuf>) -> Self {
+        Self(under(places).map(|(path, facts)| fingerprint(&path, &facts)).collect())
+    }
+}
+
 /// The files in and under `places` that have been written since `began`, and those that an earlier build was failed
 /// for. A build tool takes the latter to be up to date, so running it again would otherwise succeed.
-pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime) -> BTreeSet<PathBuf> {
+pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFiles) -> BTreeSet<PathBuf> {
     let listed = rejected_dir().and_then(|dir| fs::read_dir(dir).ok());
     let rejected: HashSet<_> =
         listed.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-    let was_rejected = |path: &Path, facts: &Metadata| {
-        !rejected.is_empty() && rejected.contains(fingerprint(path, facts).as_os_str())
+    let is_wanted = |(path, facts): &(PathBuf, Metadata)| {
+        // `cp -p` and a reproducible build set a file's date, but not the time of its last change. `chmod` moves
+        // that time too, and leaves the fingerprint.
+        files::changed_at(facts) >= began && !earlier.0.contains(&fingerprint(path, facts))
+            || !rejected.is_empty() && rejected.contains(fingerprint(path, facts).as_os_str())
     };
-    let mut pending: Vec<_> = places.iter().flat_map(files::resolve).collect();
-    let (mut seen, mut found) = (HashSet::new(), BTreeSet::new());
-    while let Some(path) = pending.pop() {
-        let Ok(facts) = path.symlink_metadata() else { continue };
-        if is_not_the_builds(&path) {
-            continue;
-        } else if facts.is_file() {
-            // `cp -p` and a reproducible build set a file's date, but not the time of its last change.
-            let is_new = files::changed_at(&facts) >= began;
-            found.extend((is_new || was_rejected(&path, &facts)).then_some(path));
-        } else if facts.is_dir()
-            && !is_passed_over(&path)
-            && FileId::at(&path).is_some_and(|id| seen.insert(id))
-        {
-            pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-    }
+    let wanted = |places: Vec<PathBuf>| under(places).filter(is_wanted).map(|(path, _)| path);
+    let mut found: BTreeSet<_> = wanted(places.iter().cloned().collect()).collect();
+    let manifests =
+        found.iter().filter(|path| path.ends_with("install_manifest.txt")).flat_map(fs::read_to_string);
+    let installed = manifests.flat_map(|text| Vec::from_iter(text.lines().map(PathBuf::from))).collect();
+    found.extend(wanted(installed));
     found
+}
+
+/// The files in and under `places` that may be a build's own.
+pub fn under(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Metadata)> {
+    let mut pending: Vec<_> = places.into_iter().flat_map(files::resolve).collect();
+    let mut seen = HashSet::new();
+    std::iter::from_fn(move || {
+        loop {
+            let path = pending.pop()?;
+            let Ok(facts) = path.symlink_metadata() else { continue };
+            if is_not_the_builds(&path) {
+                continue;
+            } else if facts.is_file() {
+                return Some((path, facts));
+            } else if facts.is_dir()
+                && !is_passed_over(&path)
+                && FileId::at(&path).is_some_and(|id| seen.insert(id))
+            {
+                pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+            }
+        }
+    })
 }
 
 /// Has [`find`] return the file again, for as long as it stays as it is.

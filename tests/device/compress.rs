@@ -258,3 +258,12 @@ fn a_list_that_has_shrunk_since_the_history_or_the_profile_is_warned_of() {
         "RAMJOB_STATE_DIR=$TMPDIR/fresh ramjob run --profile both.json -- nvcc -fatbin scale.cu -arch=sm_80";
     project.sh(fresh).ok().says(warning);
 }
+
+#[test]
+fn a_raw_file_counts_if_it_is_overwritten_or_installed_and_not_if_only_its_mode_changes() {
+    let project = with_compilers();
+    project.sh("cp cuda-zstd.o k.o; ramjob run --compress -- chmod -R u+w .").ok();
+    project.sh("ramjob run --compress -- cp -p cuda-raw.o k.o").exits(1).says("k.o holds raw device code");
+    project.script("steps", "rm k.o; cp cuda-raw.o ~/far.o; echo ~/far.o >install_manifest.txt");
+    project.sh("ramjob run --compress -- ./steps").exits(1).says("far.o holds raw device code");
+}
