@@ -1,11 +1,35 @@
-//! How many files a build has, of which a shard or a failed build measures only some.
+//! How many files a build has, of which a shard, an incremental build or a failed one measures only some.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::Path;
+use std::time::SystemTime;
 
-use jobserver_broker::model::UnitKind;
+use jobserver_broker::model::{Event, RawPath, UnitKind};
 use jobserver_broker::store::{Profile, StateDir};
+use platform::files;
 
+use super::plan::listing;
+use crate::context::{Session, search};
+use crate::device::products;
 use crate::report::model::{BuildStatus, LoggedBuild, measurements};
+
+/// How the compiles in a build's log relate to all that the build has.
+enum Extent {
+    Whole,
+    /// Some were up to date, and ninja lists these sources in all.
+    PartOf(BTreeSet<String>),
+    /// Some may have been up to date, and nothing counts them.
+    Unknown,
+}
+
+/// Logs where a build starts. The tree is read only when a profile is asked for, which costs the build nothing.
+pub fn log_start(session: &Session) {
+    // A shard starts from a clean tree.
+    if let (None, Ok(dir)) = (&session.settings.shard, env::current_dir()) {
+        session.log(Event::Tree { dir: RawPath(dir), since: SystemTime::now() });
+    }
+}
 
 /// What a build has measured, and how many files each of its packages had.
 pub fn profile_of(state: &StateDir, build: &LoggedBuild) -> Profile {
@@ -19,33 +43,86 @@ pub fn note_earlier(profile: &mut Profile, build: &LoggedBuild, earlier: &Logged
     if earlier.header.label != build.header.label {
         return;
     }
-    let all = sources_of(earlier);
-    for (package, sources) in sources_of(build) {
-        let whole =
-            all.get(&package).filter(|whole| whole.is_superset(&sources) && profile.files(package).is_some());
-        whole.into_iter().for_each(|whole| profile.note_files(package, whole.len()));
+    let (all, mut counts) = (sources_of(earlier, []), None);
+    for (package, sources) in sources_of(build, []).into_iter().filter(|_| !has_stopped(build)) {
+        if all.get(&package).is_some_and(|whole| {
+            whole.is_superset(&sources) && whole.len() > profile.files(package).unwrap_or(0)
+        }) {
+            let counts: &Profile = counts.get_or_insert_with(|| {
+                let mut counts = Profile::default();
+                note(&mut counts, earlier);
+                counts
+            });
+            counts.files(package).into_iter().for_each(|files| profile.note_files(package, files));
+        }
     }
 }
 
-/// Notes in `profile` how many files each package of the build had, as far as the log shows that.
+/// Notes in `profile` how many files each package of the build had, as far as its log and its tree show that.
 pub fn note(profile: &mut Profile, build: &LoggedBuild) {
-    let sources = sources_of(build);
-    // A build that stops early never meets some of its compiles, so only its tool's announcement counts them.
-    let has_stopped = !matches!(build.status, BuildStatus::Ended(None | Some(0)));
-    let announced = if has_stopped && sources.len() == 1 { build.expected } else { 0 };
-    for (package, sources) in sources.into_iter().filter(|_| !has_stopped || announced > 0) {
-        profile.note_files(package, sources.len().max(announced));
+    let sources = sources_of(build, []);
+    if sources.is_empty() {
+        return;
+    }
+    match extent_of(build, &sources.values().flatten().copied().collect()) {
+        Extent::Whole => {
+            // A build that stops early never meets some of its compiles, so only its tool's announcement counts them.
+            let announced = if has_stopped(build) && sources.len() == 1 { build.expected } else { 0 };
+            for (package, sources) in sources.into_iter().filter(|_| !has_stopped(build) || announced > 0) {
+                profile.note_files(package, sources.len().max(announced));
+            }
+        }
+        Extent::PartOf(listed) => {
+            for (package, sources) in sources_of(build, &listed) {
+                profile.note_files(package, sources.len());
+            }
+        }
+        Extent::Unknown => {}
     }
 }
 
-/// The sources that a build has met, by package.
-fn sources_of(build: &LoggedBuild) -> BTreeMap<Option<&str>, BTreeSet<&str>> {
+fn has_stopped(build: &LoggedBuild) -> bool {
+    !matches!(build.status, BuildStatus::Ended(None | Some(0)))
+}
+
+/// A build that has left an older object as it was may have been incremental. It has `met` these sources.
+fn extent_of(build: &LoggedBuild, met: &BTreeSet<&str>) -> Extent {
+    let Some((tree, since)) = &build.tree else { return Extent::Whole };
+    let (mut extent, mut asked) = (Extent::Whole, BTreeSet::new());
+    for (file, facts) in products::under([tree.clone()]) {
+        if file.extension().is_none_or(|suffix| suffix != "o" && suffix != "obj")
+            || files::changed_at(&facts) > *since
+        {
+            continue;
+        }
+        extent = Extent::Unknown;
+        let unasked = file.ancestors().skip(1).take_while(|dir| asked.insert(dir.to_path_buf()));
+        let mut lists = unasked.filter_map(listed_in);
+        if let Some(listed) = lists.find(|listed| met.iter().all(|&source| listed.contains(source))) {
+            return Extent::PartOf(listed);
+        }
+    }
+    extent
+}
+
+/// The sources of the ninja build in `dir`, if there is one.
+fn listed_in(dir: &Path) -> Option<BTreeSet<String>> {
+    dir.join("build.ninja").is_file().then_some(())?;
+    let listed = listing::of_ninja(&search::first_without_shims("ninja", &search::path())?, dir, &[]).ok()?;
+    Some(listed.into_iter().map(|compile| compile.source).collect())
+}
+
+/// The sources that a build has met, and those that were `listed`, by package.
+fn sources_of<'a>(
+    build: &'a LoggedBuild,
+    listed: impl IntoIterator<Item = &'a String>,
+) -> BTreeMap<Option<&'a str>, BTreeSet<&'a str>> {
     let compiles = || build.tasks.iter().map(|task| &task.unit).filter(|unit| unit.kind == UnitKind::Compile);
     let mut sources = BTreeMap::<_, BTreeSet<&str>>::new();
     compiles().for_each(|unit| _ = sources.entry(unit.package()).or_default().insert(&unit.source));
     // The log names no package for a file that was left to another shard, or came from a cache.
     let only = (sources.len() == 1).then(|| sources.keys().next().copied()).flatten();
-    for (source, _) in &build.bypassed {
+    for source in build.bypassed.iter().map(|(source, _)| source).chain(listed) {
         let shared_start =
             |other: &str| other.bytes().zip(source.bytes()).take_while(|(a, b)| a == b).count();
         let nearest = || Some(compiles().max_by_key(|unit| shared_start(&unit.source))?.package());

@@ -198,3 +198,28 @@ fn neither_an_incremental_build_nor_one_that_stopped_passes_for_the_whole() {
     let incremental = project.sh(&format!("ramjob run -- make -B; rm a.o; ramjob run -- make; {plan}"));
     incremental.ok().says("1 of the build's 4 files");
 }
+
+#[test]
+fn a_build_after_one_that_ramjob_did_not_see_is_counted_by_ninja_or_not_at_all() {
+    for (tool, answer) in
+        [("ninja", "1 of the build's 3 files"), ("make", "does not record the build's number")]
+    {
+        let project = project!();
+        let builds = ["a", "b", "c"].map(|name| {
+            project.write(&format!("{name}.c"), "#include <stdlib.h>\n");
+            format!("build {name}.o: cc {name}.c\n")
+        });
+        match tool {
+            "ninja" => project.write(
+                "build.ninja",
+                format!("rule cc\n  command = gcc -c $in -o $out\n{}", builds.concat()),
+            ),
+            _ => project.write("Makefile", "all: a.o b.o c.o\n%.o: %.c\n\tgcc -c $<\n"),
+        };
+        project.sh(&format!("{tool}; rm a.o; ramjob run -- {tool}")).ok();
+        for export in ["export --last", "export"] {
+            let plan = format!("ramjob profile {export} -o p; ramjob plan --profile p --memory 4G --cores 2");
+            project.sh(&plan).ok().says(answer);
+        }
+    }
+}
