@@ -157,3 +157,22 @@ fn every_kind_of_entry_that_cuobjdump_names_is_read() {
         assert_eq!(archs("other.fatbin"), expected, "{kind}");
     }
 }
+
+#[test]
+fn a_library_is_not_covered_by_a_sibling_with_a_like_name_or_the_same_kernels() {
+    let project = project!();
+    for (kept, other) in [
+        ("p/attn/_C.so", "p/moe/_C.so"),
+        ("p/libk_cuda121.so", "p/libk_cuda130.so"),
+        ("p/k.cu13.so", "p/k.cu12.so"),
+        ("p/k.so.1", "p/k.so.2"),
+    ] {
+        write_wheel(&project, "p-1+cu13.whl", &[(kept, THREE), (other, THREE)]);
+        write_wheel(&project, "p-2+cu13.whl", &[(kept, THREE)]);
+        write_wheel(&project, "p-3+cu13.whl", &[(kept, THREE), (other, HOPPER)]);
+        let check = |version: u32| project.sh(&format!("ramjob check --baseline p-1* p-{version}*"));
+        check(1).ok();
+        check(2).exits(1).refuses(&format!("{other} is nowhere"));
+        check(3).exits(1).refuses(&format!("{other} lacks sm_80"));
+    }
+}

@@ -187,12 +187,45 @@ impl EarlierRelease {
 }
 
 impl EarlierLibrary {
+    /// The libraries of its name that are most like it. One that is more like a sibling is that sibling's.
+    fn namesakes<'a>(&self, siblings: &[Self], present: &[&'a Library]) -> Vec<&'a Library> {
+        let stem = |name| file_name(name).split('.').next();
+        let fit = |earlier: &Self, library: &Library| likeness(&earlier.name, &library.name);
+        let rivals: Vec<_> =
+            siblings.iter().filter(|sibling| stem(&sibling.name) == stem(&self.name)).collect();
+        let mut namesakes = present.to_vec();
+        namesakes.retain(|library| {
+            file_name(&library.name).split('.').next() == stem(&self.name)
+                && rivals.iter().all(|rival| fit(rival, library) <= fit(self, library))
+        });
+        let best = namesakes.iter().map(|library| fit(self, library)).max();
+        namesakes.retain(|library| Some(fit(self, library)) == best);
+        namesakes
+    }
+
+    /// Whether a library with no namesake is neither renamed nor merged into another. One that has fallen back to
+    /// the CPU is not among those `present`. `has_shrunk` says that its package has fewer containers than before.
+    fn is_gone(&self, siblings: &[Self], present: &[&Library], has_shrunk: bool) -> bool {
+        let (mut unclaimed, mut possible) = (present.to_vec(), present.to_vec());
+        for sibling in siblings {
+            let namesakes = sibling.namesakes(siblings, present);
+            let is_another =
+                |library: &&Library| namesakes.iter().all(|namesake| namesake.name != library.name);
+            unclaimed.retain(is_another);
+            // A variant, as for another CUDA version, had the same kernels all along.
+            if self.code.shares_kernels_with(&sibling.code) {
+                possible.retain(is_another);
+            }
+        }
+        let containers: Vec<_> = possible.iter().flat_map(|library| &library.inventory.parts).collect();
+        let has_no_room = unclaimed.is_empty() && !self.code.parts.is_empty();
+        (has_shrunk || has_no_room) && !self.code.is_among(&containers)
+    }
+
     /// It is compared with the library of its name. If none has that, its code may be in any of them, and so may
     /// that of its `siblings`, which are all the libraries of its package.
     fn loss(&self, package: Option<&str>, siblings: &[Self], present: &[&Library]) -> Option<String> {
-        let stem = |name| file_name(name).split('.').next();
-        let namesakes = present.iter().copied().filter(|it| stem(&it.name) == stem(&self.name)).collect();
-        let namesakes = most_alike(namesakes, |library| &library.name, &self.name);
+        let namesakes = self.namesakes(siblings, present);
         let heirs = if namesakes.is_empty() { present } else { &namesakes };
         let name = match heirs {
             [only] => &only.name,
@@ -211,9 +244,8 @@ impl EarlierLibrary {
         let forebears = if namesakes.is_empty() { siblings } else { std::slice::from_ref(self) };
         forebears.iter().for_each(|library| code.add(&library.code));
         let containers: Vec<_> = heirs.iter().flat_map(|library| &library.inventory.parts).collect();
-        // A library that has fallen back to the CPU is not among those `present`. A renamed one keeps its containers.
-        let has_shrunk = namesakes.is_empty() && (containers.len() as u64) < code.containers;
-        if has_shrunk && archs().next().is_some() && !self.code.is_among(&containers) {
+        let has_shrunk = (containers.len() as u64) < code.containers;
+        if namesakes.is_empty() && archs().next().is_some() && self.is_gone(siblings, present, has_shrunk) {
             let place = plain(package.unwrap_or("what was checked"));
             return Some(format!(
                 "the device code of {earlier} is nowhere in {place}; if that is meant, --exclude it"
@@ -241,14 +273,26 @@ fn kept(name: &str, dropped: &[WantedArch]) -> Result<Option<WantedArch>> {
     WantedArch::listed(name).map(|arch| Some(arch).filter(|arch| !dropped.contains(arch)))
 }
 
-/// The items whose names share the most words with `wanted`. Numbers do not count, since versions differ.
-fn most_alike<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str, wanted: &str) -> Vec<T> {
+/// Numbers are left out, since versions differ.
+fn shared_words(one: &str, other: &str) -> usize {
     fn words(name: &str) -> BTreeSet<&str> {
         name.split(['/', '!', '-', '+', '.'])
             .filter(|word| !word.bytes().all(|it| it.is_ascii_digit()))
             .collect()
     }
-    let shared = |item: &T| words(name(item)).intersection(&words(wanted)).count();
+    words(one).intersection(&words(other)).count()
+}
+
+/// How alike two libraries' paths within their packages are: the same, then by shared words, then by a shared end.
+fn likeness(one: &str, other: &str) -> (bool, usize, usize) {
+    let (one, other) = (package::split(one).1, package::split(other).1);
+    let shared_end = one.rsplit('/').zip(other.rsplit('/')).take_while(|(one, other)| one == other).count();
+    (one == other, shared_words(one, other), shared_end)
+}
+
+/// The items whose names share the most words with `wanted`.
+fn most_alike<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str, wanted: &str) -> Vec<T> {
+    let shared = |item: &T| shared_words(name(item), wanted);
     let most = items.iter().map(shared).max();
     items.retain(|item| Some(shared(item)) == most);
     items

@@ -52,6 +52,13 @@ impl EarlierCode {
         self.parts.iter().any(|part| part.is_among(&holders))
     }
 
+    /// Whether any of its parts has most of its functions in `other` too.
+    pub fn shares_kernels_with(&self, other: &Self) -> bool {
+        let theirs: HashMap<_, _> =
+            other.parts.iter().flat_map(|part| &part.kernels).map(|&kernel| (kernel, Vec::new())).collect();
+        self.parts.iter().any(|part| part.is_among(&theirs))
+    }
+
     /// Each architecture that some of the code has lost, with how many of the `present` containers have it.
     pub fn partial_losses(&self, present: &[&CodeContainer]) -> Vec<(&WantedArch, u64)> {
         let holders = holders(present);
