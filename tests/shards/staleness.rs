@@ -106,3 +106,23 @@ fn no_object_is_stale_and_none_is_compiled_again_for_nothing() {
 fn with_all_those_inputs_unchanged_the_object_is_reused_in_another_tree() {
     assert!(round("0", "$PWD/", "last", "") && round("__FILE__", "", "last", ""));
 }
+
+#[test]
+fn a_file_that_gcc_finds_without_opening_it_and_a_path_in_lto_code_count_too() {
+    for (flags, change, why) in [
+        ("", "echo '#define V 2' >other.h; gcc -x c-header other.h -o v.h.gch", "v.h.gch"),
+        ("-Bsteps/", "ln -s /bin/true steps/as", "steps/as"),
+        ("-flto", "cp -r . ../moved; cd ../moved", "the paths differ"),
+    ] {
+        let project = harness::project!();
+        project.write("tree/v.h", "#define V 1\n").write("tree/steps/.keep", "");
+        project.write("tree/a.c", "#include \"v.h\"\nconst char *a(void) { return __builtin_FILE() + V; }\n");
+        let run =
+            |mode: &str| format!("ramjob run {mode} --shard-dir ../out -- gcc {flags} -c $PWD/a.c -o a.o");
+        project
+            .sh(&format!("cd tree; {}; {}", run("--shard 1/1"), run("--assemble")))
+            .ok()
+            .says("reused 1 of 1");
+        project.sh(&format!("cd tree; {change}; {}", run("--assemble"))).fails().says(why);
+    }
+}

@@ -36,6 +36,8 @@ pub struct FileUse {
     pub programs: BTreeSet<PathBuf>,
     /// Where it has looked for a file, and found none.
     pub absent: BTreeSet<PathBuf>,
+    /// The directories in which it has asked for a file without opening it, as a driver does along its search path.
+    pub searched: BTreeSet<PathBuf>,
     /// What it has left behind beside its object.
     pub other_outputs: Vec<PathBuf>,
 }
@@ -90,7 +92,10 @@ impl AccessLog {
         for (path, did) in letters.into_iter().filter(|(path, _)| !access::is_system_file(path)) {
             match real(&path) {
                 None if writes(&did) => {}
-                None => _ = used.absent.insert(path),
+                None => {
+                    used.searched.extend(path.parent().filter(|_| did.contains(LOOK)).map(Path::to_owned));
+                    used.absent.insert(path);
+                }
                 Some(file) if file == object || response_files.contains(&file) => {}
                 // A wrapper may keep a log of its calls, which is no result of this one.
                 Some(_) if did.contains(APPEND) && !did.contains(WRITE) && !is_named_by(call, &path) => {}

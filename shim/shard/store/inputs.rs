@@ -35,6 +35,9 @@ pub struct ObjectInputs {
     others: Vec<OtherInput>,
     /// Where it has looked for a file, and found none.
     absent: Vec<RawPath>,
+    /// The names of the precompiled headers that lay where it looked for headers.
+    #[serde(default)]
+    precompiled: BTreeSet<String>,
     /// The digest of the preprocessor's result, which also depends on the date and on built-in macros.
     preprocessed: String,
     /// See [`Preprocessed::script_flags`].
@@ -71,7 +74,7 @@ impl ObjectInputs {
         };
         let headers = compiled.inputs.iter().map(|path| Ok((bases.portable(path), digest(path)?)));
         let nothing = FileUse::default();
-        let FileUse { read, programs, absent, .. } = compiled.used.as_ref().unwrap_or(&nothing);
+        let FileUse { read, programs, absent, searched, .. } = compiled.used.as_ref().unwrap_or(&nothing);
 
         let drivers = key::drivers(compile.call);
         let known: BTreeSet<_> = compiled.inputs.iter().chain(&drivers).flat_map(files::resolve).collect();
@@ -94,8 +97,15 @@ impl ObjectInputs {
         // PATH differs between machines, and what it gives is checked by name.
         let path_dirs = search::dirs();
         let is_in_path = |path: &Path| path.parent().is_some_and(|dir| path_dirs.iter().any(|it| it == dir));
-        let absent = absent.iter().filter(|path| !is_in_path(path)).filter(is_other);
-        let held = paths::held_by(&fs::read(compile.call.product())?, &portable.bases);
+        let tried = compiled.inputs.iter().cloned().chain(absent.iter().map(|path| cwd.join(path)));
+        let precompiled = precompiled_beside(tried).map(|path| name_of(&path).to_owned()).collect();
+        let shadows = shadows_of(programs, searched, cwd);
+        let absent = absent.union(&shadows).filter(|path| !is_in_path(path)).filter(is_other);
+        let object = fs::read(compile.call.product())?;
+        let mut held = paths::held_by(&object, &portable.bases);
+        if preprocessed.asks_for_its_path && paths::is_for_lto(&object) {
+            held.extend(paths::above(&preprocessed.full_names, &portable.bases, &compile.call.expanded));
+        }
         Ok(Self {
             headers: headers.collect::<Result<_>>()?,
             drivers: drivers
@@ -104,6 +114,7 @@ impl ObjectInputs {
                 .collect(),
             others: read.iter().chain(programs).filter(is_other).map(other).collect::<Result<_>>()?,
             absent: absent.cloned().map(RawPath).collect(),
+            precompiled,
             preprocessed: preprocessed.digest,
             script_flags: preprocessed.script_flags,
             spelt: preprocessed.spelt.into_iter().map(RawPath).collect(),
@@ -137,11 +148,12 @@ impl ObjectInputs {
             let is_new = |path: &PathBuf| {
                 path.is_file() && !files::resolve(path).is_ok_and(|file| read.contains(&file))
             };
-            self.absent
-                .iter()
-                .flat_map(|path| self.counterparts(path, portable))
-                .find(is_new)
-                .map(only_one_has)
+            let absent: Vec<_> =
+                self.absent.iter().flat_map(|path| self.counterparts(path, portable)).collect();
+            let tried = self.local_paths(portable).into_iter().chain(absent.iter().cloned());
+            let precompiled =
+                precompiled_beside(tried).find(|path| !self.precompiled.contains(name_of(path)));
+            precompiled.or_else(|| absent.into_iter().find(is_new)).map(only_one_has)
         })
     }
 
@@ -195,6 +207,26 @@ impl ObjectInputs {
             ours.display()
         ))
     }
+}
+
+/// gcc looks for a precompiled header wherever it looks for a header. It uses `stat`, which is not watched, since
+/// holding that call would slow every build tool down.
+fn precompiled_beside(headers: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+    let beside = |header: PathBuf| {
+        let mut path = header.into_os_string();
+        path.push(".gch");
+        PathBuf::from(path)
+    };
+    headers.map(beside).filter(|path| path.exists())
+}
+
+/// Where another file could take the place of one of the `programs` that a compile has run. A driver finds its
+/// steps with `stat` too, in the directories that it has `searched` for its other files.
+fn shadows_of(programs: &BTreeSet<PathBuf>, searched: &BTreeSet<PathBuf>, cwd: &Path) -> BTreeSet<PathBuf> {
+    let real: Vec<_> = programs.iter().flat_map(|program| files::resolve(cwd.join(program))).collect();
+    let names = || programs.iter().chain(&real).filter_map(|program| program.file_name());
+    let places = searched.iter().flat_map(|dir| names().map(move |name| dir.join(name)));
+    places.filter(|path| !cwd.join(path).exists()).collect()
 }
 
 fn only_one_has(file: PathBuf) -> String {

@@ -1,6 +1,7 @@
 //! The paths that are compiled into an object, and whether it matters that a shard had other ones.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -69,4 +70,29 @@ pub fn held_by(object: &[u8], bases: &[PathBuf]) -> Vec<usize> {
             && data.iter().any(|data| memmem::find(data, start.as_os_str().as_bytes()).is_some())
     };
     (0..bases.len()).filter(|&number| is_held(&bases[number])).collect()
+}
+
+/// Whether an object holds the compiler's own form of the code, in which [`held_by`] cannot tell what is loaded.
+pub fn is_for_lto(object: &[u8]) -> bool {
+    const BITCODE: [&[u8]; 2] = [b"BC\xc0\xde", b"\xde\xc0\x17\x0b"];
+    let is_gccs = |file: object::File<'_>| {
+        file.sections().any(|section| section.name().is_ok_and(|name| name.starts_with(".gnu.lto_")))
+    };
+    BITCODE.iter().any(|magic| object.starts_with(magic)) || object::File::parse(object).is_ok_and(is_gccs)
+}
+
+/// Which of `bases` hold one of the `files`, other than those whose paths a prefix map in `args` hides from the code.
+pub fn above(files: &[PathBuf], bases: &[PathBuf], args: &[OsString]) -> Vec<usize> {
+    let maps = args.iter().filter_map(|arg| arg.to_str()).filter_map(|arg| {
+        Some(
+            arg.strip_prefix("-ffile-prefix-map=")
+                .or(arg.strip_prefix("-fmacro-prefix-map="))?
+                .rsplit_once('=')?
+                .0,
+        )
+    });
+    let shown: Vec<_> =
+        files.iter().filter(|file| !maps.clone().any(|from| file.starts_with(from))).collect();
+    let holds_one = |base: &Path| base.parent().is_some() && shown.iter().any(|file| file.starts_with(base));
+    (0..bases.len()).filter(|&number| holds_one(&bases[number])).collect()
 }

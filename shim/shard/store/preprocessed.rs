@@ -31,6 +31,10 @@ pub struct Preprocessed {
     pub spelt: Vec<PathBuf>,
     /// Whether the text has a directive by which the assembler reads a file.
     pub has_assembler_input: bool,
+    /// Whether the text has a built-in function that gives a file's name after preprocessing.
+    pub asks_for_its_path: bool,
+    /// The files that the compiler knows by an absolute name.
+    pub full_names: Vec<PathBuf>,
 }
 
 /// Nothing if the preprocessor fails.
@@ -57,6 +61,8 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
         files: Vec::new(),
         spelt: Vec::new(),
         has_assembler_input: false,
+        asks_for_its_path: false,
+        full_names: Vec::new(),
     };
     let mut reader = TextDigest { cwd: &compile.call.cwd, contents: HashMap::new(), digest: 0, found };
     outputs.iter().try_for_each(|output| reader.read(output))?;
@@ -95,7 +101,9 @@ impl TextDigest<'_> {
             let pieces = || line.split(|&byte| byte == b'"');
             if let Some(name) = pieces().nth(1).filter(|name| is_marker && !self.contents.contains_key(*name))
             {
-                let file = self.cwd.join(OsStr::from_bytes(name));
+                let spelt = Path::new(OsStr::from_bytes(name));
+                self.found.full_names.extend(spelt.is_absolute().then(|| spelt.to_owned()));
+                let file = self.cwd.join(spelt);
                 let content = fs::read(&file).inspect(|_| self.found.files.push(file));
                 self.contents.insert(name.to_vec(), digest::number(content).to_le_bytes());
             }
@@ -111,6 +119,8 @@ impl TextDigest<'_> {
             });
             self.digest = digest::number([&self.digest.to_le_bytes()[..]].into_iter().chain(portable));
             self.found.has_assembler_input |= !is_marker && line.contains(&b'"') && reads_a_file(&line);
+            self.found.asks_for_its_path |= text::after(&line, "__builtin_")
+                .any(|rest| rest.starts_with("FILE") || rest.starts_with("source_location"));
         }
         Ok(())
     }
