@@ -31,6 +31,10 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
          tar czf $to/packed.tgz libf.so
          tar cf - libf.so | xz >$to/sealed.txz
          python3 -m zipfile -c $to/nested.zip $to/packed.tgz
+         (echo '#!/bin/sh'; tar cz libf.so) >$to/installer.run
+         gzip <libf.so | base64 >draft; mv draft $to/encoded
+         cat libf.so | tr a-z b-za | cat >$to/unknown-format
+         cp libf.so $to/linked.so; [ -e $to/other-name.so ] || ln $to/linked.so $to/other-name.so
          mkdir $to/new && cp app $to/new
          [ ! -e $to/bin ] || mv $to/bin $HOME/aside; mv $to/new $to/bin
          mkdir $to/stage && cp app $to/stage && mv $to/stage $to/release-$$
@@ -46,8 +50,7 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
 #[test]
 fn a_new_package_goes_if_it_holds_a_placeholder_and_stays_if_it_does_not() {
     let project = farm::project();
-    let pack =
-        "make -s; tar czf binary.tgz app; tar cJf binary.txz app; tar czf source.tgz src; strings app >log";
+    let pack = "make -s; tar czf binary.tgz app; tar cJf binary.txz app; xz -k app; mv app.xz dated.txz; tar czf source.tgz src; strings app >log";
     project.script("origin/pack", pack).shard(1, 2, "./pack").ok();
     assert_eq!(project.sh("cd m1/deeper; ls *.t?z log").stdout, "log\nsource.tgz\n");
 }
@@ -179,4 +182,26 @@ fn a_good_shard_is_reported_as_one_though_its_command_has_failed() {
     project.script("origin/steps", "ninja && cp app copy && false");
     let script = "ramjob run --shard 1/2 --gate --report-json report.json -- ./steps; ramjob report --list";
     project.on("m", &format!("export RAMJOB_GATE_AVAILABLE=1M; {script}")).ok().says("succeeded");
+}
+
+#[test]
+fn an_install_that_stops_at_a_placeholder_loses_nothing_and_is_no_failure_if_all_is_compiled() {
+    let project = installed(
+        "rm -rf $to; mkdir $to; cp libf.so $to
+         python3 -c \"import ctypes; ctypes.CDLL('$to/libf.so')\"
+         cp Makefile $to",
+    );
+    let before = project.sh(STOCK).stdout;
+    project.shard(1, 2, "./install").ok().says("left out by a shard");
+    assert_eq!(project.sh(STOCK).stdout, before);
+    project.shard(1, 2, "sh -c 'rm -r ~/prefix; make -s; install -D libf.so ~/prefix/new.so'").ok();
+    assert_eq!(project.sh(STOCK).stdout, before);
+    project.write("origin/src/later.c", "").shard(1, 2, "./install").fails().says("wrote no manifest");
+}
+
+#[test]
+fn a_shard_that_stops_before_a_later_build_of_its_command_fails() {
+    let project = farm::project();
+    let command = "sh -c 'ninja && cp app copy && false && make'";
+    project.shard(1, 2, command).fails().says("before it ran make");
 }

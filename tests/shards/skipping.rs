@@ -165,14 +165,15 @@ file(GLOB parts src/f*.c)
 add_library(f SHARED ${parts})
 add_executable(app src/main.c)
 target_link_libraries(app f)
+set_target_properties(f app PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS f app)
 ",
     );
     project.script(
         "origin/recipe",
-        "cmake -G Ninja -B b -DCMAKE_INSTALL_PREFIX=$HOME/prefix && ninja -C b install",
+        "cmake -G Ninja -B b -DCMAKE_INSTALL_PREFIX=$HOME/prefix && ninja -C b install && echo went on",
     );
-    project.shard(1, 2, "./recipe").ok().says("Installing");
+    project.shard(1, 2, "./recipe").ok().says("went on");
     assert_eq!(project.sh("find ~/prefix -type f").ok().stdout, "");
 }
 

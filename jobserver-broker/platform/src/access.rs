@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::absent::{is_kernel_file, is_system_file, loses_privileges, stand_by, watch};
+pub use self::absent::{
+    input_of, is_kernel_file, is_system_file, loses_privileges, outputs_of, owner_of, stand_by, watch,
+};
 use crate::identity::ProcessId;
 #[cfg(target_os = "linux")]
-pub use crate::linux::access::{is_kernel_file, is_system_file, loses_privileges, stand_by, watch};
+pub use crate::linux::access::{
+    input_of, is_kernel_file, is_system_file, loses_privileges, outputs_of, owner_of, stand_by, watch,
+};
 
 /// What a process is about to do with a path. It may yet fail, as when there is no such file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +44,14 @@ pub struct AccessedPath {
     pub spelt: PathBuf,
 }
 
+/// What one of a process's descriptors leads to.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Stream {
+    File(PathBuf),
+    /// Both ends of a pipe have the same number.
+    Pipe(u64),
+}
+
 pub struct Access<'a> {
     /// The process, or one of its threads.
     pub process: ProcessId,
@@ -61,7 +73,19 @@ mod absent {
     use std::path::Path;
     use std::process::Command;
 
-    use super::{Access, Permission};
+    use super::{Access, Permission, ProcessId, Stream};
+
+    pub fn input_of(_: ProcessId) -> Option<Stream> {
+        None
+    }
+
+    pub fn outputs_of(_: ProcessId) -> Vec<Stream> {
+        Vec::new()
+    }
+
+    pub fn owner_of(thread: ProcessId) -> ProcessId {
+        thread
+    }
 
     pub fn watch(_: Command, _: impl FnMut(&Access<'_>) -> Permission + Send + 'static) -> io::Result<()> {
         Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux shows which files a build uses"))

@@ -19,7 +19,7 @@ use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
 use super::journal::{self, Journal};
-use super::windows;
+use super::{linkage, windows};
 use crate::context::{SharedList, SharedMap, nesting};
 use crate::shard::text;
 use crate::toolchain::CompilerCall;
@@ -50,7 +50,7 @@ pub struct Recipe {
 
 /// By a placeholder's id.
 pub const RECIPES: SharedMap<Recipe> = SharedMap::new("recipe");
-/// By compiler and kind: a binary of which every such placeholder is a copy.
+/// By compiler, kind and run-time search path: a binary of which every such placeholder is a copy.
 const TEMPLATE: SharedMap<RawPath> = SharedMap::new("template");
 /// Its file's date is when the first placeholder was written.
 const FIRST: SharedMap<()> = SharedMap::new("first-placeholder");
@@ -153,9 +153,11 @@ impl<'a> Placeholders<'a> {
     /// The build's own compiler makes the first of each kind, so it suits the build's target.
     fn binary(&self, call: &CompilerCall, kind: PlaceholderKind, id: &str) -> Result<Vec<u8>> {
         let compiler = call.host_compiler().unwrap_or_else(|| call.compiler.clone());
-        let name = compiler.join(format!("{kind:?}"));
+        // An installer may edit the search path in place, and fails if that is not the one that it asked for.
+        let rpaths = if kind == PlaceholderKind::Object { Vec::new() } else { linkage::rpaths(call) };
+        let name = compiler.join(format!("{kind:?} {rpaths:?}"));
         let template: RawPath =
-            TEMPLATE.once(self.shared, &name, || self.template(&compiler, kind, &name))?;
+            TEMPLATE.once(self.shared, &name, || self.template(&compiler, kind, &rpaths, &name))?;
         let mut bytes = fs::read(template)?;
         let at = memchr::memmem::find(&bytes, format!("{}{BLANK_ID}", self.mark).as_bytes());
         let at = at.with_context(|| format!("{} made an unusable placeholder", compiler.display()))?;
@@ -200,7 +202,13 @@ static void refuse(void) {{
         ))
     }
 
-    fn template(&self, compiler: &Path, kind: PlaceholderKind, name: &Path) -> Result<RawPath> {
+    fn template(
+        &self,
+        compiler: &Path,
+        kind: PlaceholderKind,
+        rpaths: &[OsString],
+        name: &Path,
+    ) -> Result<RawPath> {
         let [source, binary] =
             ["c", "bin"].map(|suffix| TEMPLATE.file(self.shared, name).with_extension(suffix));
         fs::write(&source, self.code(kind)?)?;
@@ -211,6 +219,9 @@ static void refuse(void) {{
         };
         let mut command = Command::new(compiler);
         command.args(["-x", "c", "-fPIC", "-w"]).args(mode).arg(&source).arg("-o").arg(&binary);
+        for rpath in rpaths {
+            command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(rpath);
+        }
         // It is no part of the build, so it is neither counted nor made to wait behind real compiles.
         let output = nesting::mark_inside(&mut command).stdin(Stdio::null()).output();
         let output = output.with_context(|| format!("cannot run {}", compiler.display()))?;

@@ -40,6 +40,11 @@ impl Incomplete<'_> {
         is_marked(&file) || SELECTED.has(self.shared, path) || self.is_by_its_parts(&file)
     }
 
+    /// Whether a file is a placeholder as the shard wrote it. Its date rules nearly all others out unread.
+    pub fn is_placeholder(&self, path: &Path, facts: &Metadata) -> bool {
+        facts.modified().ok() == Some(file::date()) && self.is(path)
+    }
+
     /// For archives that hold no mark: a thin one has only its members' names, and a selected object is unmarked.
     pub fn is_by_its_parts(&self, path: &Path) -> bool {
         let (head, selects) = (search::head_of_file(path), SELECTED.has(self.shared, ""));

@@ -2,7 +2,7 @@
 //!
 //! The journal lies in the shard's own folder, where it survives a kill.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -21,6 +21,7 @@ const VERSION: u32 = 1;
 const HEADER_FILE: &str = "header.jsonl";
 const HEADER: SharedList<JournalHeader> = SharedList::new(HEADER_FILE);
 const CHANGES: SharedList<FileChange> = SharedList::new("changes.jsonl");
+const DERIVED: SharedList<RawPath> = SharedList::new("derived.jsonl");
 
 pub struct Journal {
     folder: PathBuf,
@@ -49,8 +50,19 @@ enum EarlierFile {
         copy: String,
         modified: SystemTime,
         identity: String,
+        born: Option<SystemTime>,
     },
     Link(RawPath),
+}
+
+impl FileChange {
+    /// Whether the path had a file that the build did not make, under this name or another.
+    pub fn had_a_file_before(&self, began: SystemTime) -> bool {
+        match &self.earlier {
+            Some(EarlierFile::File { born, .. }) => born.is_none_or(|born| born <= began),
+            earlier => earlier.is_some(),
+        }
+    }
 }
 
 impl Journal {
@@ -92,13 +104,25 @@ impl Journal {
                 let copy = copy.into_temp_path();
                 fs::copy(path, &copy).with_context(|| format!("cannot keep a copy of {}", path.display()))?;
                 let copy = files::name_of(&copy.keep()?).to_owned();
-                Some(EarlierFile::File { copy, modified: facts.modified()?, identity: identity(path) })
+                let (modified, born) = (facts.modified()?, facts.created().ok());
+                Some(EarlierFile::File { copy, modified, identity: identity(path), born })
             }
             Ok(_) => return Ok(()),
             Err(_) => None,
         };
         CHANGES
             .add(&self.folder, &FileChange { path: RawPath(path.to_owned()), at: SystemTime::now(), earlier })
+    }
+
+    /// Notes a file that the build writes from what it has read of a placeholder.
+    pub fn note_derived(&self, path: &Path) -> Result<()> {
+        DERIVED.add(&self.folder, &RawPath(path.to_owned()))
+    }
+
+    /// The files that were written from a placeholder. Readable text is left out, since it may be a log.
+    pub fn derived(&self) -> BTreeSet<PathBuf> {
+        let paths = DERIVED.read(&self.folder).into_iter().map(|path| path.0);
+        paths.filter(|path| path.is_file() && !path.is_symlink() && !search::is_readable_text(path)).collect()
     }
 
     pub fn changes(&self) -> BTreeMap<PathBuf, FileChange> {
@@ -137,7 +161,7 @@ impl Journal {
         match earlier {
             None => remove(path),
             Some(EarlierFile::Link(target)) => files::replace(path, |draft| files::symlink(&**target, draft)),
-            Some(EarlierFile::File { copy, modified, identity: earlier }) => {
+            Some(EarlierFile::File { copy, modified, identity: earlier, .. }) => {
                 let copy = self.folder.join(copy);
                 // Writing into the same file keeps its owner, and mends its other names too.
                 let is_same = !path.is_symlink() && identity(path) == *earlier;

@@ -18,6 +18,23 @@ pub fn kind(call: &CompilerCall) -> PlaceholderKind {
     }
 }
 
+/// The run-time search paths that a link is given, in order.
+pub fn rpaths(call: &CompilerCall) -> Vec<OsString> {
+    let mut words = Vec::new();
+    for arg in call.expanded.iter().map(|arg| arg.as_bytes()).filter(|&arg| arg != b"-Xlinker") {
+        match arg.strip_prefix(b"-Wl,") {
+            Some(list) => words.extend(list.split(|&byte| byte == b',')),
+            None => words.push(arg),
+        }
+    }
+    let value = |(at, word): (usize, &&[u8])| {
+        let rest = word.strip_prefix(b"-rpath").or(word.strip_prefix(b"--rpath"))?;
+        let value = if rest.is_empty() { words.get(at + 1)? } else { rest.strip_prefix(b"=")? };
+        Some(OsString::from_vec(value.to_vec()))
+    };
+    words.iter().enumerate().filter_map(value).collect()
+}
+
 /// The link's arguments without its output. Each file that it reads is shown to `visit`, and is
 /// replaced if that gives another.
 pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathBuf>) -> Vec<OsString> {

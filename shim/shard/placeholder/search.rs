@@ -45,6 +45,22 @@ pub fn is_binary(path: &Path) -> bool {
     head_of_file(path).contains(&0)
 }
 
+/// Whether a file is text throughout, with nothing in it that is encoded as by base64.
+pub fn is_readable_text(path: &Path) -> bool {
+    const LONGEST_WORD: usize = 512;
+    let Ok(file) = File::open(path) else { return false };
+    let mut word = 0;
+    BufReader::new(file).bytes().all(|byte| {
+        match byte {
+            Ok(0) | Err(_) => return false,
+            Ok(b'\r' | b'\n') => {}
+            Ok(byte) if byte.is_ascii_alphanumeric() || b"+/".contains(&byte) => word += 1,
+            Ok(_) => word = 0,
+        }
+        word <= LONGEST_WORD
+    })
+}
+
 pub fn head_of_file(path: &Path) -> Vec<u8> {
     File::open(path).and_then(|mut file| head_of(&mut file)).unwrap_or_default()
 }

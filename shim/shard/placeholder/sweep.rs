@@ -22,11 +22,13 @@ pub struct Swept {
 
 /// `places` are searched as well as the journal's files, for what was written unseen or has been renamed.
 /// `unfinished` are the wheels that were refused a placeholder. They hold no mark, and may look whole.
+/// `has_stopped` says that the build did not get to its end.
 pub fn after_shard(
     incomplete: &Incomplete<'_>,
     journal: &Journal,
     places: &[PathBuf],
     unfinished: &BTreeSet<PathBuf>,
+    has_stopped: bool,
 ) -> Result<Swept> {
     let (mark, changes) = (incomplete.placeholders.mark(), journal.changes());
     let outputs: BTreeSet<_> =
@@ -34,7 +36,8 @@ pub fn after_shard(
     let first = incomplete.placeholders.first_written();
     let is_late = |time: SystemTime| first.is_some_and(|first| time >= first);
     let is_spoilt = |path: &Path| {
-        let is_new = || path.symlink_metadata().and_then(|facts| facts.modified()).is_ok_and(is_late);
+        // A packer may give its output the date of its input.
+        let is_new = || path.symlink_metadata().is_ok_and(|facts| is_late(files::changed_at(&facts)));
         match first.map_or(Finding::Clean, |_| search::in_file(path, mark)) {
             Finding::Marked => true,
             Finding::Sealed => changes.contains_key(path) && is_new(),
@@ -49,20 +52,33 @@ pub fn after_shard(
             && !outputs.contains(path)
     };
     let was_copied = spoilt.iter().any(is_a_copy);
+    let is_a_build_dir = |folder: &Path| outputs.iter().any(|output| output.starts_with(folder));
+    let folders: BTreeSet<_> = spoilt.iter().filter_map(|path| path.parent()).collect();
+    let installed_in: Vec<_> =
+        folders.into_iter().filter(|folder| !is_a_build_dir(folder)).map(Path::to_owned).collect();
+    let derived = journal.derived();
+    spoilt.extend(derived.iter().cloned());
     spoilt.extend(
         outputs.iter().chain(unfinished.iter().filter(|&wheel| changes.contains_key(wheel))).cloned(),
     );
 
     let leads_to_one = |path: &Path| files::resolve(path).is_ok_and(|file| spoilt.contains(&file));
-    // The build may have removed a library to make room for one that it then could not install.
+    // The build may have removed files to make room for some that it never came to, or that are taken back now.
     let is_lost = |path: &Path| {
-        path.symlink_metadata().is_err() && is_late(changes[path].at) && journal.had_a_product(&changes[path])
+        let change = &changes[path];
+        let was_to_be_replaced = || {
+            installed_in.iter().any(|folder| path.starts_with(folder))
+                || is_late(change.at) && (has_stopped || journal.had_a_product(change))
+        };
+        path.symlink_metadata().is_err() && change.had_a_file_before(incomplete.began) && was_to_be_replaced()
     };
     let more: Vec<_> = changes.keys().filter(|path| leads_to_one(path) || is_lost(path)).cloned().collect();
     spoilt.extend(more);
 
     let (mut stuck, mut overwritten) = (Vec::new(), Vec::new());
-    for path in &spoilt {
+    // Putting a file back mends its other hard links too, so those come last.
+    let (journalled, others): (Vec<_>, Vec<_>) = spoilt.iter().partition(|&path| changes.contains_key(path));
+    for path in journalled.into_iter().chain(others) {
         let was_there = || {
             let born = path.symlink_metadata().and_then(|facts| facts.created());
             born.is_ok_and(|born| born < incomplete.began)
@@ -70,9 +86,10 @@ pub fn after_shard(
         let cleared = match changes.get(path) {
             Some(change) => journal.undo(change, mark),
             None if was_there() && !outputs.contains(path) => {
-                overwritten.push(path.display());
+                overwritten.extend(is_spoilt(path).then(|| path.display()));
                 Ok(())
             }
+            None if !outputs.contains(path) && !derived.contains(path) && !is_spoilt(path) => Ok(()),
             None => journal::remove(path),
         };
         stuck.extend(cleared.err().map(|error| format!("{} ({error})", path.display())));
@@ -93,11 +110,11 @@ pub fn after_shard(
 }
 
 /// Clears up after a shard that was killed, if there was one. The files may have been built again since, so only
-/// those that plainly hold a placeholder are touched.
-pub fn after_kill(journal: &Journal) -> Result<()> {
+/// those that plainly hold a placeholder are touched, and the `derived` ones, for which the caller vouches.
+pub fn after_kill(journal: &Journal, derived: &BTreeSet<PathBuf>) -> Result<()> {
     let Some(run) = journal.open_run()? else { return Ok(()) };
     let (mark, changes) = (file::mark_of(&run), journal.changes());
-    let is_marked = |path: &Path| search::in_file(path, &mark) == Finding::Marked;
+    let is_marked = |path: &Path| derived.contains(path) || search::in_file(path, &mark) == Finding::Marked;
     let marked = changes.values().filter(|change| {
         is_marked(&change.path) || files::resolve(&*change.path).is_ok_and(|file| is_marked(&file))
     });

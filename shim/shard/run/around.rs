@@ -11,10 +11,11 @@ use jobserver_broker::model::{RawPath, digest};
 use jobserver_broker::store::Profile;
 use platform::process::Process;
 
-use super::watcher::{self, REFUSALS, UNPACKED, UNPRIVILEGED};
+use super::remainder;
+use super::watcher::{self, PROGRAMS, REFUSALS, UNPACKED, UNPRIVILEGED};
 use super::within::{
-    DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCES, STARTED, ShardRun,
-    UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
+    DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCE_PATHS, SOURCES, STARTED,
+    ShardRun, UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
 };
 use crate::console::{say, some};
 use crate::context::SharedList;
@@ -22,6 +23,9 @@ use crate::device::places;
 use crate::shard::placeholder::{Journal, OUTPUTS, PlaceholderKind, sweep};
 use crate::shard::plan::{Filter, Globs, ShardId, Split};
 use crate::shard::store::{Ccache, Manifest, ManifestHeader, delivery, manifest};
+
+/// The build tools and compilers that the shard's command is certain to run, unless it stops early.
+const BUILDERS: SharedList<String> = SharedList::new("builders");
 
 pub struct ShardSetup<'a> {
     pub shard: ShardId,
@@ -51,7 +55,7 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
         "a newer ramjob wrote {}; choose another --shard-dir",
         earlier.display()
     );
-    sweep::after_kill(&Journal::of(&folder))?;
+    sweep::after_kill(&Journal::of(&folder), &BTreeSet::new())?;
     let _ = fs::remove_file(earlier);
     let _ = fs::remove_dir_all(folder.join(delivery::OBJECTS));
     fs::create_dir_all(folder.join(delivery::OBJECTS))
@@ -89,6 +93,9 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
         say(format_args!("{problem}. Keep installing and packing out of the shard's command"));
         run.is_watched = false;
     }
+    if run.is_watched {
+        remainder::builders_in(command).iter().try_for_each(|builder| BUILDERS.add(shared, builder))?;
+    }
     // Even a watcher misses some writes, such as those of Docker's daemon.
     let named = ["PIP_WHEEL_DIR", "DESTDIR", "CMAKE_INSTALL_PREFIX"].into_iter().filter_map(env::var_os);
     for place in places::named_by(&env::current_dir()?, command).into_iter().chain(named.map(PathBuf::from)) {
@@ -100,8 +107,13 @@ pub fn begin(shared: &Path, setup: ShardSetup<'_>, ccache: Ccache) -> Result<()>
 /// Clears up after the build's command, which has ended with `status`. Returns the shard's own status.
 pub fn settle(shared: &Path, run: &ShardRun, status: ExitStatus) -> Result<ExitStatus> {
     let places = Vec::from_iter(paths(PLACES, shared));
-    let swept =
-        sweep::after_shard(&run.incomplete(shared), &run.journal(), &places, &paths(UNPACKED, shared))?;
+    let swept = sweep::after_shard(
+        &run.incomplete(shared),
+        &run.journal(),
+        &places,
+        &paths(UNPACKED, shared),
+        !status.success(),
+    )?;
     let unprivileged: BTreeSet<_> = UNPRIVILEGED.read(shared).into_iter().collect();
     if !unprivileged.is_empty() {
         say(format_args!(
@@ -122,6 +134,15 @@ pub fn settle(shared: &Path, run: &ShardRun, status: ExitStatus) -> Result<ExitS
     }
     if !stopped_for_want_of_others(shared, status, swept.was_copied) || !undone(shared).is_empty() {
         say(format_args!("shard {} failed, and wrote no manifest", run.header.shard));
+        return Ok(status);
+    }
+    let programs = PROGRAMS.read(shared);
+    if let Some(builder) = BUILDERS.read(shared).into_iter().find(|builder| !programs.contains(builder)) {
+        say(format_args!(
+            "shard {} failed, and wrote no manifest: the build stopped at a placeholder before it ran {builder}, which \
+             may have more to compile; shard each of the command's builds by itself",
+            run.header.shard
+        ));
         return Ok(status);
     }
     say(format_args!(
@@ -198,6 +219,9 @@ fn stopped_for_want_of_others(shared: &Path, status: ExitStatus, was_copied: boo
     links.contains(&PlaceholderKind::DanglingLink)
         || !UNPACKED.read(shared).is_empty()
         || is_listed && met_a_placeholder
+        || was_copied
+            && env::current_dir()
+                .is_ok_and(|start| remainder::has_met_all(&start, &paths(SOURCE_PATHS, shared)))
 }
 
 fn paths(list: SharedList<RawPath>, shared: &Path) -> BTreeSet<PathBuf> {

@@ -3,6 +3,7 @@
 mod around;
 mod assembly;
 mod probe;
+mod remainder;
 mod watcher;
 mod within;
 

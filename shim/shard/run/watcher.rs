@@ -1,7 +1,7 @@
 //! Watching the files that a shard's build uses. The supervisor sees each access just before it happens.
 //!
 //! What the build is about to change goes into the journal. What one of the shard's own compiles reads and writes
-//! goes into that compile's log.
+//! goes into that compile's log. The journal also learns which files are written from a placeholder.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -12,13 +12,13 @@ use std::{env, io, thread};
 use anyhow::Result;
 use jobserver_broker::model::RawPath;
 use jobserver_broker::store::StateDir;
-use platform::access::{self, Access, AccessKind, AccessedPath, Permission};
+use platform::access::{self, Access, AccessKind, AccessedPath, Permission, Stream};
 use platform::files::{self, name_of};
 use platform::process::{Process, ProcessId};
 
 use super::within::{PLACES, ShardRun};
 use crate::context::{SharedList, search};
-use crate::shard::placeholder::{Journal, journal, sweep};
+use crate::shard::placeholder::{Carrier, Flow, Journal, journal, sweep};
 use crate::shard::store::access_log;
 use crate::toolchain::CompilerCache;
 
@@ -28,6 +28,8 @@ pub const UNPACKED: SharedList<RawPath> = SharedList::new("unpacked");
 pub const REFUSALS: SharedList<String> = SharedList::new("refusals");
 /// The set-user-ID programs that the build has run, which got no privileges.
 pub const UNPRIVILEGED: SharedList<String> = SharedList::new("unprivileged");
+/// The names of the programs that the build has run.
+pub const PROGRAMS: SharedList<String> = SharedList::new("programs");
 
 /// Processes that have ended are forgotten once this many more have come.
 const FORGET_EVERY: usize = 128;
@@ -42,6 +44,8 @@ struct Watcher {
     noted: HashSet<PathBuf>,
     processes: HashMap<Process, WatchedProcess>,
     arrivals: usize,
+    programs: HashSet<String>,
+    flow: Flow,
 }
 
 struct WatchedProcess {
@@ -49,6 +53,10 @@ struct WatchedProcess {
     log: Option<(File, PathBuf)>,
     /// The wheel that it has begun to write.
     wheel: Option<PathBuf>,
+    /// The process with all of its threads. `None` for ramjob, which reads placeholders only to recognise them.
+    whole: Option<Process>,
+    /// What it is renaming.
+    moving: Option<PathBuf>,
 }
 
 /// Watches all that this thread starts from now on.
@@ -64,6 +72,8 @@ pub fn start(shared: &Path, run: &ShardRun) -> io::Result<()> {
         noted: HashSet::new(),
         processes: HashMap::new(),
         arrivals: 0,
+        programs: HashSet::new(),
+        flow: Flow::default(),
     };
     let mut heir = Command::new(files::own_program()?);
     heir.args(["shard", "inherit"]).arg(&*run.folder).arg(&run.header.run);
@@ -83,7 +93,7 @@ pub fn inherit(folder: &Path, run: &str) -> Result<()> {
         }
         // The same shard may have been started again meanwhile, and has then cleared up by itself.
         if is_open() {
-            cleared = sweep::after_kill(&journal);
+            cleared = sweep::after_kill(&journal, &journal.derived());
         }
         was_killed
     });
@@ -97,6 +107,9 @@ impl Watcher {
         };
         let mut watched = self.processes.remove(&process).unwrap_or_else(|| self.meet(process.pid));
         let permission = self.judge_for(&mut watched, access);
+        for file in self.flow.take_new_files() {
+            let _ = self.run.journal().note_derived(&file);
+        }
         // Another program has another environment, and may belong to a compile.
         if access.kind != AccessKind::Run {
             self.processes.insert(process, watched);
@@ -105,8 +118,12 @@ impl Watcher {
     }
 
     fn judge_for(&mut self, watched: &mut WatchedProcess, access: &Access<'_>) -> Permission {
-        let is_of_interest =
-            access.kind == AccessKind::Run || watched.log.is_some() || watched.wheel.is_some();
+        let may_read_a_placeholder =
+            || access.kind == AccessKind::Read && watched.whole.is_some() && self.has_placeholders();
+        let is_of_interest = access.kind == AccessKind::Run
+            || watched.log.is_some()
+            || watched.wheel.is_some()
+            || may_read_a_placeholder();
         if access.kind.changes_nothing() && !is_of_interest {
             return Permission::Granted;
         }
@@ -121,6 +138,12 @@ impl Watcher {
             access_log::discard(name);
         }
         let Some(path) = path else { return Permission::Granted };
+        if access.kind == AccessKind::Run && self.programs.insert(name_of(&path).to_owned()) {
+            let _ = PROGRAMS.add(&self.shared, &name_of(&path).to_owned());
+        }
+        if access.kind.changes_nothing() {
+            self.follow(watched, access.kind, &path);
+        }
         match (access.kind, &watched.wheel) {
             // A wheel that is never finished cannot be installed or published.
             (AccessKind::Read, Some(wheel)) if self.is_incomplete(&path) => {
@@ -143,8 +166,65 @@ impl Watcher {
                 let _ = REFUSALS.add(&self.shared, &format!("{error:#}"));
                 Permission::Refused
             }
-            _ => Permission::Granted,
+            _ => {
+                self.follow(watched, access.kind, &path);
+                Permission::Granted
+            }
         }
+    }
+
+    /// Adds to the flow where an access takes bytes from, and where it lets them go.
+    fn follow(&mut self, watched: &mut WatchedProcess, kind: AccessKind, path: &Path) {
+        let Some(process) = watched.whole else { return };
+        let carrier = Carrier::Process(process);
+        match kind {
+            AccessKind::Read if !self.flow.has_reached(&carrier) && self.is_from_a_placeholder(path) => {
+                self.flow.reach(carrier);
+                self.follow_outputs(process);
+            }
+            // A shell has set up the redirections by now. Of all that a process inherits, only its standard input
+            // is meant for it to read, and so a build tool's own pipes lead nowhere.
+            AccessKind::Run => {
+                if let Some(pipe @ Stream::Pipe(_)) = access::input_of(process.pid) {
+                    self.flow.connect(Carrier::Stream(pipe), carrier);
+                } else if !self.flow.has_reached(&carrier) {
+                    return;
+                }
+                self.follow_outputs(process);
+            }
+            AccessKind::Write | AccessKind::Append => {
+                let file = behind_links(path);
+                if self.noted.contains(&file) {
+                    self.flow.connect(carrier, Carrier::file(&file));
+                }
+            }
+            AccessKind::MoveAway => watched.moving = Some(journal::name_for(path)),
+            AccessKind::Replace => {
+                if let Some(from) = watched.moving.take() {
+                    self.flow.rename(&from, &journal::name_for(path));
+                }
+            }
+            AccessKind::Look | AccessKind::Read | AccessKind::Remove => {}
+        }
+    }
+
+    fn follow_outputs(&mut self, process: Process) {
+        for output in access::outputs_of(process.pid) {
+            // A file that was opened outside the build, such as the log of the whole job, is not the shard's.
+            if !matches!(&output, Stream::File(file) if !self.noted.contains(file)) {
+                self.flow.connect(Carrier::Process(process), Carrier::Stream(output));
+            }
+        }
+    }
+
+    fn is_from_a_placeholder(&self, path: &Path) -> bool {
+        let incomplete = self.run.incomplete(&self.shared);
+        fs::metadata(path).is_ok_and(|facts| {
+            facts.is_file()
+                && incomplete.is_recent(&facts)
+                && (incomplete.is_placeholder(path, &facts)
+                    || self.flow.has_reached(&Carrier::file(&behind_links(path))))
+        })
     }
 
     fn note_change(&mut self, path: &Path, kind: AccessKind) -> Result<()> {
@@ -182,7 +262,8 @@ impl Watcher {
             self.processes.retain(|process, _| process.is_alive());
         }
         // A shim or a cache stands in front of the compiler, and its files are not the compile's.
-        let is_in_front = search::runs_ramjob(pid) || pid.program().and_then(CompilerCache::of).is_some();
+        let is_ramjob = search::runs_ramjob(pid);
+        let is_in_front = is_ramjob || pid.program().and_then(CompilerCache::of).is_some();
         // A wrapper may have cleaned the environment.
         let mut callers =
             pid.ancestry().take_while(|info| info.process != self.run.supervisor && !is_in_front);
@@ -191,7 +272,8 @@ impl Watcher {
             let log = File::options().append(true).open(&name).inspect_err(|_| access_log::discard(&name));
             Some((log.ok()?, name))
         });
-        WatchedProcess { log, wheel: None }
+        let whole = (!is_ramjob).then(|| Some(access::owner_of(pid).info()?.process)).flatten();
+        WatchedProcess { log, wheel: None, whole, moving: None }
     }
 
     fn is_incomplete(&self, path: &Path) -> bool {

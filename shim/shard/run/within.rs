@@ -33,6 +33,8 @@ const DIVIDED: SharedMap<()> = SharedMap::new("divided");
 
 /// Every source that could be sharded, whether or not the globs select it.
 pub const SOURCES: SharedList<String> = SharedList::new("sources");
+/// The same, by their full paths.
+pub const SOURCE_PATHS: SharedList<RawPath> = SharedList::new("source-paths");
 pub const SHARDED: SharedList<ShardedUnit> = SharedList::new("sharded");
 /// The compiles that every shard has to run.
 pub const UNDIVIDED: SharedList<String> = SharedList::new("undivided");
@@ -97,6 +99,7 @@ impl ShardRun {
         let ShardCompile { call, shared, unit, source, .. } = *compile;
         let selection = self.header.globs.compile()?;
         SOURCES.add(shared, &unit.source)?;
+        SOURCE_PATHS.add(shared, &RawPath(source.to_owned()))?;
         self.note_places(shared, callers)?;
         if selection.has(&unit.source) {
             let portable = compile.portable();

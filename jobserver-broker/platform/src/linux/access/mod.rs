@@ -4,6 +4,7 @@
 //! the *heir*, holds the listener too. It answers for any daemon that outlives the watcher.
 
 mod calls;
+mod streams;
 mod sys;
 
 use std::fs::File;
@@ -22,6 +23,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::geteuid;
 
+pub use self::streams::{input_of, outputs_of, owner_of};
 use crate::access::{Access, Permission};
 use crate::files;
 use crate::identity::ProcessId;

@@ -1,0 +1,77 @@
+//! Following a placeholder's bytes through processes, pipes and files, whatever format they end up in.
+//!
+//! The two ends of a pipeline start in any order. So each connection is kept, and counts once its source is reached.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use platform::access::Stream;
+use platform::process::Process;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Carrier {
+    Process(Process),
+    Stream(Stream),
+}
+
+#[derive(Default)]
+pub struct Flow {
+    /// Where each carrier that is not yet reached passes its bytes on to.
+    onward: HashMap<Carrier, HashSet<Carrier>>,
+    reached: HashSet<Carrier>,
+    /// The files that have been reached since the last [`Flow::take_new_files`].
+    new_files: Vec<PathBuf>,
+}
+
+impl Carrier {
+    pub fn file(path: &Path) -> Self {
+        Self::Stream(Stream::File(path.to_owned()))
+    }
+}
+
+impl Flow {
+    pub fn has_reached(&self, carrier: &Carrier) -> bool {
+        self.reached.contains(carrier)
+    }
+
+    pub fn connect(&mut self, from: Carrier, to: Carrier) {
+        if self.has_reached(&from) {
+            self.reach(to);
+        } else {
+            self.onward.entry(from).or_default().insert(to);
+        }
+    }
+
+    pub fn reach(&mut self, carrier: Carrier) {
+        let mut pending = vec![carrier];
+        while let Some(carrier) = pending.pop() {
+            pending.extend(self.onward.remove(&carrier).into_iter().flatten());
+            if self.reached.insert(carrier.clone())
+                && let Carrier::Stream(Stream::File(path)) = carrier
+            {
+                self.new_files.push(path);
+            }
+        }
+    }
+
+    /// Follows a file that is renamed, or all those in a directory that is.
+    pub fn rename(&mut self, from: &Path, to: &Path) {
+        if !from.is_dir() {
+            if self.has_reached(&Carrier::file(from)) {
+                self.reach(Carrier::file(to));
+            }
+            return;
+        }
+        let renamed = self.reached.iter().filter_map(|carrier| match carrier {
+            Carrier::Stream(Stream::File(path)) => {
+                Some(Carrier::file(&to.join(path.strip_prefix(from).ok()?)))
+            }
+            _ => None,
+        });
+        renamed.collect::<Vec<_>>().into_iter().for_each(|file| self.reach(file));
+    }
+
+    pub fn take_new_files(&mut self) -> Vec<PathBuf> {
+        std::mem::take(&mut self.new_files)
+    }
+}
