@@ -275,6 +275,9 @@ pub mod stall {
     /// lasts once it has been so `MOST_RESTS` times, as a client has that waits for a paused server.
     pub const REST: Duration = Duration::from_millis(700);
     pub(crate) const MOST_RESTS: u32 = 3;
+    /// A command is at rest too, busy or not, when its memory has been level for this long, and for as long as it had
+    /// taken to rise. Each such wait adds to the pause of every command behind it.
+    pub const LEVEL_STRETCH: Duration = Duration::from_millis(250);
 
     /// A task that spins on a lock looks busy, and only its steady memory shows it. After this long of that, a
     /// paused task gets a turn in the memory that is really free.

@@ -12,7 +12,7 @@ use platform::conventions::{REFUSES_ALLOCATIONS, TEMP_VARIABLES};
 use platform::events::EventSource;
 use platform::input::ReplayedInput;
 use platform::memory::{LimitReading, Limits};
-use platform::terminal::Stream;
+use platform::terminal::{self, Stream};
 
 use super::capture::{Capture, OutputHandling, TaskOutput};
 use super::temp_dir::AttemptTempDir;
@@ -42,12 +42,17 @@ impl Attempt {
         if call.writes_a_debug_database() {
             platform::msvc::start_debug_server(&call.compiler);
         }
+        let is_in_place = call.work == Work::Command && input.is_none() && handling.is_none();
         input.map(|input| input.attach(&mut command)).transpose()?;
         let attach = |handling| Capture::attach(&mut command, call.toolchain.early_output, handling);
         let captures = handling.map(attach).transpose()?.unwrap_or_default();
         let output_file = call.output.as_deref().map(OutputFile::as_it_is);
         let spawn = if call.work == Work::Command { Container::spawn_in_place } else { Container::spawn };
         let container = spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
+        if is_in_place {
+            terminal::let_go_of_input();
+            terminal::let_go_of_output();
+        }
         Ok(Self { container, captures, temp_dir, output_file })
     }
 
@@ -62,6 +67,11 @@ impl Attempt {
 
     pub fn drain(&mut self, output: &mut TaskOutput) {
         self.captures.iter_mut().for_each(|capture| capture.drain(output));
+    }
+
+    /// Lets the reader of stdout see its end, if the command has closed it and `runs_on`.
+    pub fn pass_closing_on(&mut self, runs_on: bool) {
+        self.captures.iter_mut().for_each(|capture| capture.pass_closing_on(runs_on));
     }
 
     /// Collects the compiler if it has exited, and returns whether that happened just now.
@@ -117,7 +127,7 @@ impl Attempt {
             temp_dir.hand_back(has_spoken, self.container.has_survivors());
         }
         self.captures.iter_mut().for_each(|capture| capture.release(output));
-        let merged_holds_results = self.captures.len() == 1 && call.output.is_none();
+        let merged_holds_results = self.captures.len() == 1 && Stream::are_merged() && call.output.is_none();
         let results = self.captures.iter_mut().find(|it| it.stream == Stream::Stdout || merged_holds_results);
         results.and_then(|capture| capture.failure.take()).map_or(Ok(()), Err)
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::events::EventSource;
 use platform::exit;
-use platform::terminal::{Redirect, Stream};
+use platform::terminal::{self, Redirect, Stream};
 
 use super::gpu::ShortageScan;
 use super::shown::ShownOutput;
@@ -25,6 +25,8 @@ const MOST_KEPT_BACK: usize = 256 << 10;
 const LINE_PATIENCE: Duration = Duration::from_millis(50);
 /// A task that outlives a report of a kill by this long was not ended by it, and somebody may await what follows.
 const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(5);
+/// A command that runs on for this long without its stdout has closed it, and is not just ending.
+const CLOSING_PATIENCE: Duration = Duration::from_millis(100);
 /// A pipe holds less than this many chunks. Passing more on at once could keep a shim from hearing Ctrl-C.
 const MOST_CHUNKS_PASSED_ON: usize = 256;
 
@@ -37,6 +39,8 @@ pub struct OutputHandling {
     pub keeps_back_gpu_shortages: bool,
     /// It may run out of GPU memory.
     pub is_scanned: bool,
+    /// Stdout is a file of the task's own, in which it may seek. Each attempt writes that afresh.
+    pub has_own_stdout: bool,
 }
 
 /// What all of a task's attempts have passed on.
@@ -74,6 +78,8 @@ pub struct Capture {
     handling: OutputHandling,
     /// `None` once every writer has closed it.
     redirect: Option<Redirect>,
+    /// When stdout was closed, until that has been passed on.
+    closed_at: Option<Instant>,
     announcement: Option<Announcement>,
     /// The start of a line, and when that came.
     line: Vec<u8>,
@@ -100,6 +106,7 @@ impl Capture {
                 failure: None,
                 handling,
                 redirect: Some(Redirect::attach(command, streams)?),
+                closed_at: None,
                 announcement,
                 line: Vec::new(),
                 line_began: Instant::now(),
@@ -108,10 +115,10 @@ impl Capture {
                 tail: Vec::new(),
             })
         };
-        [Stream::Stdout, Stream::Stderr]
-            .chunks(if Stream::are_merged() { 2 } else { 1 })
-            .map(capture)
-            .collect()
+        let mut streams = vec![Stream::Stdout, Stream::Stderr];
+        streams
+            .retain(|&stream| !(stream.is_closed() || (stream == Stream::Stdout && handling.has_own_stdout)));
+        streams.chunks(if Stream::are_merged() { 2 } else { 1 }).map(capture).collect()
     }
 
     pub fn source(&self) -> Option<EventSource<'_>> {
@@ -120,7 +127,24 @@ impl Capture {
 
     /// How soon [`Self::drain`] must be called, although nothing more comes.
     pub fn patience(&self) -> Option<Duration> {
-        self.line_patience().into_iter().chain(self.last_words_patience()).min()
+        [self.line_patience(), self.last_words_patience(), self.closing_patience()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn closing_patience(&self) -> Option<Duration> {
+        self.closed_at.map(|at| CLOSING_PATIENCE.saturating_sub(at.elapsed()))
+    }
+
+    /// Closes this process's stdout too, if a command has closed its own and `runs_on`.
+    pub fn pass_closing_on(&mut self, runs_on: bool) {
+        if self.closing_patience() == Some(Duration::ZERO) {
+            self.closed_at = None;
+            if runs_on && self.kept_back.is_empty() && self.line.is_empty() {
+                terminal::let_go_of_output();
+            }
+        }
     }
 
     fn line_patience(&self) -> Option<Duration> {
@@ -141,7 +165,9 @@ impl Capture {
                 Some(Ok(length @ 1..)) => self.take(&chunk[..length], output),
                 Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => break,
                 _ => {
-                    self.redirect = None;
+                    if self.redirect.take().is_some() && self.stream == Stream::Stdout {
+                        self.closed_at = Some(Instant::now());
+                    }
                     break;
                 }
             }

@@ -1,6 +1,8 @@
 //! Commands that are no compiler's call: what they are called in history, and running one for `ramjob exec`.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::iter;
 use std::path::{Path, is_separator};
 use std::process::ExitStatus;
 
@@ -18,6 +20,8 @@ use crate::toolchain::CompilerCall;
 
 /// A name goes into every message about its task, and into history.
 pub const LONGEST_NAME: usize = 200;
+
+const LONGEST_PIPELINE: usize = 32;
 
 /// What `python -m` may be named for, although it is no file of the project's.
 const PYTHON_TOOLS: [&str; 8] =
@@ -92,29 +96,47 @@ pub fn test_name(full: &str) -> String {
     name[..parameter.unwrap_or(name.len())].trim_end().chars().take(LONGEST_NAME).collect()
 }
 
+/// Whether this process reads what another task writes, in a shell's pipeline.
+fn is_a_later_stage() -> bool {
+    let earlier = iter::successors(ProcessId::current().earlier_stage(), |stage| stage.pid.earlier_stage());
+    // The stages may form a ring.
+    let mut processes = earlier.take(LONGEST_PIPELINE).flat_map(|stage| stage.with_descendants());
+    processes.any(|process| search::runs_ramjob(process.pid))
+}
+
 /// Runs `words` as one task.
 pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<ExitStatus> {
     // A first word that names no program may be a secret, as in `KEY=value make`, and must reach no log.
     if is_left_alone() || !names_a_program(&words[0]) {
         return ending::replace_with(&mut search::command(words));
     }
-    let replayed =
-        (options.retry != Retry::Never).then(ReplayedInput::new).transpose().unwrap_or_else(|error| {
+    let cwd = settings::working_dir();
+    let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
+    let may_use_a_gpu = options.may_use_a_gpu || session.settings.gpu_tasks;
+    // A retry needs a copy of the output, and a terminal in between would not be the one that has the keys and the
+    // job control. A GPU task's output is read in any case.
+    let keeps_its_terminal = !may_use_a_gpu && (io::stdout().is_terminal() || io::stderr().is_terminal());
+    if keeps_its_terminal && options.retry != Retry::Never {
+        log::debug!("{}: runs only once, since it writes to a terminal", unit.source);
+    }
+    let replayed = (options.retry != Retry::Never && !keeps_its_terminal)
+        .then(ReplayedInput::new)
+        .transpose()
+        .unwrap_or_else(|error| {
             say(format_args!(
                 "{} runs only once, since its standard input cannot be replayed: {error}",
                 unit.source
             ));
             None
         });
-    let (may_retry, cwd) = (replayed.is_some(), settings::working_dir());
+    let may_retry = replayed.is_some();
     let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
     let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
-    let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
     let mut request = Request::of_command(unit.in_package(session.package.as_deref()), route, replayed);
     request.task.traits = time_limit::traits_below(ProcessId::of_parent(), &session);
     request.task.traits.is_timed |= options.is_timed;
-    request.gpu = (options.may_use_a_gpu || session.settings.gpu_tasks)
-        .then(|| gpu::spec(&session.settings, may_retry));
+    request.task.traits.is_later_stage = is_a_later_stage();
+    request.gpu = may_use_a_gpu.then(|| gpu::spec(&session.settings, may_retry));
     grant::obey(&session, &call, request)
 }
 

@@ -41,3 +41,8 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
 pub fn run_untouched(call: &CompilerCall) -> Result<ExitStatus> {
     ending::replace_with(nesting::mark_inside(&mut call.command()))
 }
+
+/// Whether this process has left its build's session, as by `setsid`, and so outlives a build that is cancelled.
+fn is_detached(session: &Session) -> bool {
+    session.supervisor.is_some_and(|supervisor| supervisor.pid.is_detached() && supervisor.is_alive())
+}

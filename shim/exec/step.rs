@@ -39,6 +39,7 @@ pub fn wait_for_a_core(session: &Session, limits: StepLimits) {
 fn ask(mut wire: Wire, session: &Session, limits: StepLimits, may_park: &mut bool) -> CoreAnswer {
     // A broker that has died shows as the end of the connection.
     let _ = wire.send(&ToBroker::AwaitCore(session.build.clone(), Process::current(), limits));
+    let is_detached = super::is_detached(session);
     let mut watches_reader = Stream::are_merged();
     loop {
         let ready = events::wait(
@@ -59,6 +60,7 @@ fn ask(mut wire: Wire, session: &Session, limits: StepLimits, may_park: &mut boo
         for message in messages {
             match message {
                 ToClient::Grant { .. } | ToClient::Inside => return CoreAnswer::Run,
+                ToClient::Abort if is_detached => return CoreAnswer::Run,
                 ToClient::Abort => end_unstarted(),
                 ToClient::Withdraw(stopping) if make_stop::stopping_make() == Some(stopping.tool) => {
                     make_stop::give_way(session, stopping.tool);

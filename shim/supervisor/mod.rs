@@ -19,7 +19,7 @@ use jobserver_broker::tuning::shim::BUILD_GRACE;
 use platform::contain::ForegroundChild;
 use platform::events::{Notice, Notices};
 use platform::process::{Control, Process, ProcessId};
-use platform::{contain, events, exit};
+use platform::{contain, events, exit, terminal};
 
 use self::adoption::Adoption;
 use self::link::BuildLink;
@@ -90,6 +90,12 @@ impl Supervisor {
         // Orphans stay below this process, where they can be adopted, and ended with the build.
         contain::inherit_orphans();
         let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
+        // A gate and a report may be written to stdout, and a shard may run its command again.
+        let settings = &self.session.settings;
+        if !settings.gate && settings.report_json.is_none() && settings.shard.is_none() {
+            terminal::let_go_of_input();
+            terminal::let_go_of_output();
+        }
         let (mut adoption, mut interrupted_at) = (Adoption::new(self.session.clone()), None);
         let words = [command.get_program()].into_iter().chain(command.get_args());
         adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());

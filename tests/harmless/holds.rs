@@ -57,6 +57,30 @@ fn a_stopped_job_is_not_seen_by_a_shell_with_job_control() {
 }
 
 #[test]
+fn a_parent_that_follows_its_child_into_a_stop_is_resumed_with_it() {
+    let follower = "import os, signal, sys\nchild = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:])\n\
+        while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]): os.kill(os.getpid(), signal.SIGSTOP)\n\
+        exit(os.waitstatus_to_exitcode(status))";
+    let (hog, script) = ("hog 90 1000 300", "script -qec 'exec hog 90 1000 300' /dev/null");
+    for step in
+        [script.to_owned(), format!("ramjob exec -- {script}"), format!("python3 f.py python3 f.py {hog}")]
+    {
+        let mut project = project!();
+        project.with_standin().write("f.py", follower).write("build", format!("{step} & {step} && wait $!"));
+        project.sh("ramjob run --budget 170M --jobs 2 -- sh build").ok().never_says(" 0 pauses");
+    }
+}
+
+/// The first stage is busy until the last has begun, so no stall frees its core for 15 s.
+#[test]
+fn a_pipeline_of_tasks_takes_one_core() {
+    let mut project = project!();
+    project.env("RAMJOB_JOBS", "1").script("first", "touch begun; until [ -e last ]; do :; done; echo word");
+    let last = format!("({}; exec ramjob exec -- sh -c 'touch last; cat')", until_exists("begun"));
+    project.sh(&format!("ramjob exec -- timeout 12 ./first | tr w W | {last}")).ok().says("Word");
+}
+
+#[test]
 fn a_frozen_broker_is_replaced() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "").write("held.cpp", until_exists("over"));

@@ -76,3 +76,12 @@ fn each_kernel_kill_is_reported_although_the_build_ignores_it() {
     let report = project.json("r.json");
     assert_eq!((&report["kernel_kills"], &report["kernel_victims"][0]), (&2.into(), &"hog".into()));
 }
+
+#[test]
+fn a_heavy_command_that_is_there_when_the_build_ends_is_in_the_summary() {
+    let mut project = project!();
+    project
+        .with_standin()
+        .script("build", &format!("hog 150 10 3000 & {}", crate::until_logged("queued", 1)));
+    project.sh("ramjob run -- ./build").ok().says("1 command in");
+}

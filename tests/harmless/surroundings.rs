@@ -37,6 +37,67 @@ fn a_task_can_ask_on_the_terminal() {
 }
 
 #[test]
+fn a_command_that_may_be_retried_writes_to_its_own_terminal() {
+    let project = project!();
+    project.write(
+        "ask.py",
+        "import os\nprint('is', os.tcgetpgrp(1) == os.getpgrp(), os.ttyname(2) == os.ttyname(0))",
+    );
+    project.sh("script -qec 'ramjob exec --retry -- python3 ask.py' /dev/null").ok().says("is True True");
+}
+
+#[test]
+fn each_attempt_can_seek_in_a_file_of_its_own() {
+    let mut project = project!();
+    let work = "import os\nis_first = not os.path.exists('killed')\nos.write(1, b'longer' if is_first else b'xxxx')\n\
+        if is_first: open('killed', 'w'); os.kill(os.getpid(), 9)\nos.lseek(1, 0, 0)\nos.write(1, b'A')";
+    project.env("RAMJOB_JOBS", "2").write("work.py", work);
+    project.script("company", &format!("touch here; {}; sleep 0.5", until_exists("killed")));
+    let retried = "ramjob exec --retry -- python3 work.py > out";
+    project.sh(&format!("ramjob exec -- ./company & {}; {retried}; wait", until_exists("here"))).ok();
+    assert_eq!(project.read("out"), "Axxx");
+}
+
+#[test]
+fn a_reader_sees_the_end_of_an_output_that_is_closed_early() {
+    for front in ["ramjob exec --", "ramjob exec --retry --", "ramjob run --"] {
+        let task = format!("{front} sh -c 'echo all; exec >&-; {}'", until_exists("heard"));
+        project!().sh(&format!("{task} | (cat; touch heard)")).ok().says("all");
+    }
+}
+
+#[test]
+fn a_closed_stream_stays_closed() {
+    each_way(
+        "[ -e /proc/$$/fd/1 ] || echo closed >&2",
+        |task| format!("{task} >&-"),
+        |run| _ = run.says("closed"),
+    );
+}
+
+#[test]
+fn a_task_runs_with_few_open_files() {
+    for most in [12, 16, 20] {
+        let around = |task: &str| format!("ramjob run -- bash -c 'ulimit -n {most}; {task}'");
+        each_way("echo worked", around, |run| _ = run.says("worked"));
+    }
+}
+
+#[test]
+fn a_detached_compile_outlives_a_cancelled_build() {
+    let mut project = project!();
+    project.with_standin().write("a.cpp", until_exists("ended"));
+    let run =
+        project.start("exec ramjob run -- bash -c 'setsid ramjob g++ -c a.cpp -o a.o & exec sleep 600'");
+    wait_until("it compiles", || project.starts("") == 1);
+    run.signal(Signal::SIGTERM);
+    run.finish().exits(143);
+    project.write("ended", "");
+    wait_until("it has ended", || project.processes().is_empty());
+    assert_eq!(project.read("a.o"), "half whole\n");
+}
+
+#[test]
 fn ignored_signals_stay_ignored() {
     let around = |task: &str| format!("trap '' PIPE HUP USR1; {task}");
     each_way("for s in PIPE HUP USR1; do kill -$s $$; done; echo alive", around, |run| _ = run.says("alive"));

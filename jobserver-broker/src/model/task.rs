@@ -34,6 +34,10 @@ pub struct TaskTraits {
     pub time_limit: Option<Millis>,
     /// Another task has started it, and holds its memory until this one ends.
     pub is_awaited: bool,
+    /// It reads what another task writes, in a pipeline. The first stage has the core for all of them.
+    pub is_later_stage: bool,
+    /// It has left its build's session, and so outlives a build that is cancelled.
+    pub is_detached: bool,
     /// What the heavy process that has started it holds, and is likely to keep until it ends.
     pub held_above: Bytes,
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskTraits};
+use jobserver_broker::model::{Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskTraits, Unit};
 use jobserver_broker::scheduling::{Action, Scheduler};
 use jobserver_broker::tuning::stall::{
-    FIRST_CORE_WAIT, FIRST_TURN, LONG_SPIN, LONG_STALL, LONGEST_SLEEP, REST, SHORT_STALL,
+    FIRST_CORE_WAIT, FIRST_TURN, LEVEL_STRETCH, LONG_SPIN, LONG_STALL, LONGEST_SLEEP, REST, SHORT_STALL,
 };
 
 use crate::compiles::{cpp, known, ms, request, sample, scopes, via};
@@ -75,6 +75,27 @@ fn a_guess_holds_no_job_back_once_nothing_else_advances() {
 
     scheduler.observe_idleness(server, still(REST));
     assert_eq!(scheduler.decide(ms(5100), &limits).actions, [Action::Start { task: guessed, threads: 1 }]);
+}
+
+#[test]
+fn a_guess_holds_a_command_only_until_the_one_ahead_has_levelled_off() {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
+    let [ahead, behind] = [1, 2].map(TaskId);
+    for (id, name) in [(ahead, "server"), (behind, "test")] {
+        let mut command = request(1, via(Route::Adopted, cpp("a.cpp", 100, 300)));
+        command.unit = Unit::command(name.into(), String::new());
+        scheduler.join(ms(0), id, command);
+    }
+    for step in 1..=20 {
+        scheduler.observe(ms(10 * step), ahead, &sample(1, "server", 15 * step));
+        scheduler.observe(ms(10 * step), behind, &sample(2, "test", 10 * step));
+    }
+    assert_eq!(scheduler.decide(ms(200), &limits).actions, [Action::Pause(behind)]);
+
+    let now = ms(200) + LEVEL_STRETCH;
+    scheduler.observe(now, ahead, &sample(1, "server", 300));
+    scheduler.observe_idleness(ahead, spinning(LEVEL_STRETCH));
+    assert_eq!(scheduler.decide(now, &limits).actions, [Action::Resume(behind)]);
 }
 
 #[test]

@@ -44,10 +44,20 @@ pub fn run(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
 }
 
 pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<ExitStatus> {
-    let Request { task, input, lean, gpu } = request;
+    let Request { mut task, input, lean, gpu } = request;
+    task.traits.is_detached = super::is_detached(session);
+    let has_own_stdout = call.work == Work::Command
+        && task.route == Route::Shim
+        && gpu.is_none()
+        && !Stream::are_merged()
+        && Stream::Stdout.is_own_empty_file();
     log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
+    let notices = match Notices::catch(true) {
+        Ok(notices) => notices,
+        Err(error) => return fail_open(call, &error.into()),
+    };
     let mut runner = Runner {
-        notices: Notices::catch(true)?,
+        notices,
         ninja: (call.work != Work::Command && Stream::are_merged()).then(NinjaAbove::find).flatten(),
         session,
         call,
@@ -58,6 +68,8 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
         gpu,
         gpu_variables: Vec::new(),
         output: TaskOutput::default(),
+        has_own_stdout,
+        has_started: false,
         waits_on: WaitsOn::None,
         connections: 0,
         silent_brokers: 0,
@@ -74,8 +86,19 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
     };
     runner.connect();
     let status = runner.run();
+    if let (Err(error), false) = (&status, runner.has_started) {
+        runner.send(&ToBroker::Leave);
+        drop(runner);
+        return fail_open(call, error);
+    }
     runner.warnings.iter().for_each(say);
     status
+}
+
+/// A task needs a process and some open files more than its command does. The command may do without those.
+fn fail_open(call: &CompilerCall, error: &anyhow::Error) -> Result<ExitStatus> {
+    log::debug!("a command runs as no task, since it cannot be started as one: {error:#}");
+    super::run_untouched(call)
 }
 
 /// What the compile waits on for its turn.
@@ -123,6 +146,9 @@ struct Runner<'a> {
     gpu: Option<GpuSpec>,
     gpu_variables: Vec<(String, Option<String>)>,
     output: TaskOutput,
+    /// See [`OutputHandling::has_own_stdout`].
+    has_own_stdout: bool,
+    has_started: bool,
     notices: Notices,
     ninja: Option<NinjaAbove>,
     waits_on: WaitsOn,
@@ -183,6 +209,8 @@ impl Runner<'_> {
             {
                 return Ok(self.conclude());
             }
+            let runs_on = self.call.work == Work::Command && self.is_running() && !self.killed;
+            self.attempt.iter_mut().for_each(|attempt| attempt.pass_closing_on(runs_on));
             // A connection made since the wait may have nothing to read.
             if broker_spoke
                 && connections == self.connections
@@ -365,11 +393,15 @@ impl Runner<'_> {
             keeps_back_errors: self.would_repeat_an_error(),
             keeps_back_gpu_shortages: self.gpu.as_ref().is_some_and(|gpu| gpu.may_retry),
             is_scanned: self.gpu.is_some(),
+            has_own_stdout: self.has_own_stdout,
         });
+        if self.has_own_stdout && self.has_started {
+            Stream::Stdout.start_again()?;
+        }
         self.holds.end_wait();
         self.output.begin_attempt();
         self.attempt = Some(Attempt::start(call, self.input.as_mut(), temp_dir, handling)?);
-        self.killed = false;
+        (self.killed, self.has_started) = (false, true);
         Ok(())
     }
 
@@ -584,7 +616,7 @@ impl Runner<'_> {
         }
     }
 
-    /// A task that has failed may have run out of time while ramjob held it.
+    /// A task may have failed because ramjob held it.
     fn warn_of_holds(&mut self) {
         self.holds.end_pause();
         self.holds.end_wait();
@@ -595,8 +627,8 @@ impl Runner<'_> {
         if was_paused || (is_limited && waited_for >= NOTABLE_WAIT) {
             let (name, time) = (&self.task.unit.source, Millis::from(paused_for + waited_for));
             self.warnings.push(format!(
-                "{name} had to wait or pause for {time}, and any time limit ran on; if it timed out, raise its limit, \
-                 run fewer at once or add memory"
+                "{name} had to wait or pause for {time}; any time limit ran on, and a pause may interrupt a system \
+                 call (EINTR). If it failed for that, run fewer at once, add memory or raise its time limit"
             ));
         }
     }

@@ -155,15 +155,15 @@ fn kernel_kills(build: &LoggedBuild, totals: &Totals) -> Option<String> {
         .then(|| format!("the kernel killed a process {times} for lack of memory: {}", victims.join(", ")))
 }
 
-/// Any runner may have a time limit, and its failure will not say that ramjob used the time up.
+/// A task that a pause has made fail will not say so itself.
 fn pauses_before_failure(build: &LoggedBuild, totals: &Totals) -> Option<String> {
     let has_failed =
         totals.failed > 0 || matches!(build.status, BuildStatus::Ended(Some(status)) if status != 0);
     let paused = || build.tasks.iter().filter(|task| task.pauses > 0 && has_failed);
     let longest = paused().max_by_key(|task| task.paused_time(build.now))?;
     Some(format!(
-        "{} had to pause for memory, {} for {}, and any time limit ran on; if one timed out, raise its limit, run \
-         fewer at once or add memory",
+        "{} had to pause for memory, {} for {}; any time limit ran on, and a pause may interrupt a system call \
+         (EINTR). If one failed for that, run fewer at once, add memory or raise its time limit",
         count(paused().count(), "task"),
         shortened(&longest.name(), 60),
         longest.paused_time(build.now)

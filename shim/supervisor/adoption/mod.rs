@@ -13,7 +13,7 @@ use jobserver_broker::model::Bytes;
 use jobserver_broker::tuning::shim::{COMPILER_GRACE, HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
 use platform::events::EventSource;
 use platform::memory::Limits;
-use platform::process::{Process, ProcessId, ProcessInfo};
+use platform::process::{PausedProcesses, Process, ProcessId, ProcessInfo};
 
 use self::commands::{HeavyCommands, Offspring};
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
@@ -89,6 +89,7 @@ impl Adoption {
         self.attend_to_tasks();
         let began = Instant::now();
         if began >= self.scan_at {
+            PausedProcesses::resume_late_followers();
             let before = mem::take(&mut self.skipped);
             self.new_shims = [mem::take(&mut self.new_shims[1]), HashSet::new()];
             self.commands.begin_scan();
@@ -247,14 +248,14 @@ impl Adoption {
     /// The build has been asked to end. Its tool waits for its commands, so none may stay stopped. Those that are
     /// still there a little later have handled the request, and are adopted again.
     pub fn interrupt(&mut self) {
-        self.tasks.drain(..).for_each(AdoptedTask::release);
+        self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
         self.scan_at = Instant::now() + COMPILER_GRACE;
     }
 
     /// Reports the last exits, and lets go of any task that outlives the command.
     pub fn finish(&mut self) {
         self.attend_to_tasks();
-        self.tasks.drain(..).for_each(AdoptedTask::release);
+        self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
     }
 }
 

@@ -110,6 +110,21 @@ impl AdoptedTask {
         self.leave();
     }
 
+    /// Lets it run on, because the build is ending. A command has been a task all the same, whose end is unknown.
+    pub fn release_at_the_end(mut self) {
+        if self.is_command() && self.exit.is_some() {
+            let unseen = AttemptExit {
+                success: false,
+                is_seen: false,
+                looks_killed: false,
+                largest: Bytes::ZERO,
+                stops: None,
+            };
+            self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(unseen.clone()))));
+        }
+        self.release();
+    }
+
     /// What a command has started is left running, if that is a shim or among the tasks at `roots`.
     fn pause(&mut self, roots: &[Process]) {
         let (own, is_command) = (self.process, self.is_command());

@@ -1,9 +1,9 @@
 //! Linux's way of doing what macOS does by other calls.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::{env, fs, io};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::PollFlags;
@@ -86,4 +86,20 @@ pub fn stop_under_debugger(process: Process) {
 /// How many files can really be open under this limit.
 pub fn usable_open_files(limit: u64) -> u64 {
     limit
+}
+
+/// A name for the pipe that a process has at `fd`. Both of its ends have the same.
+pub fn pipe_at(pid: ProcessId, fd: RawFd) -> Option<PathBuf> {
+    fs::read_link(pid.file(&format!("fd/{fd}")))
+        .ok()
+        .filter(|name| name.to_string_lossy().starts_with("pipe:"))
+}
+
+/// Whether `other` has, or may have, the file open that this process has at `fd`.
+pub fn may_share(other: Process, fd: RawFd) -> bool {
+    let file = fs::read_link(format!("/proc/self/fd/{fd}")).ok();
+    match fs::read_dir(other.pid.file("fd")) {
+        Ok(open) => file.is_none() || open.flatten().any(|entry| fs::read_link(entry.path()).ok() == file),
+        Err(_) => other.is_alive(),
+    }
 }

@@ -1,7 +1,7 @@
 //! macOS's way of doing what Linux does by other calls.
 
 use std::ffi::OsStr;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -111,3 +111,12 @@ pub fn debugger_of(_process: Process) -> Option<Process> {
 }
 
 pub fn stop_under_debugger(_process: Process) {}
+
+/// The files of other processes are not looked at here.
+pub fn pipe_at(_pid: ProcessId, _fd: RawFd) -> Option<PathBuf> {
+    None
+}
+
+pub fn may_share(_other: Process, _fd: RawFd) -> bool {
+    true
+}

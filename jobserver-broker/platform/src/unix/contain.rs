@@ -164,7 +164,7 @@ impl Container {
                 running.for_each(|(_, lifeline)| lifeline.untie());
                 self.strays.retain(|stray| stray.is_alive());
             }
-            Control::Kill => self.paused.processes().iter().for_each(|process| _ = process.control(control)),
+            Control::Kill => self.paused.processes().for_each(|process| _ = process.control(control)),
             Control::End(_) => self.members().into_iter().for_each(|process| _ = process.control(control)),
         }
     }
@@ -187,10 +187,11 @@ impl Container {
     /// If a process is inside `fork` while its group is paused and resumed, Linux gives the child the pause
     /// but not the resume. Without another, that child would never run.
     pub fn repeat_resume(&mut self) -> Option<Duration> {
-        if self.resumed_at.filter(|_| self.finished.is_none())?.elapsed() >= RESUME_PERIOD {
+        let resumed_at = self.resumed_at.filter(|_| self.finished.is_none());
+        if resumed_at.is_some_and(|at| at.elapsed() >= RESUME_PERIOD) {
             self.control(Control::Resume);
         }
-        Some(RESUME_PERIOD)
+        (PausedProcesses::resume_late_followers() || resumed_at.is_some()).then_some(RESUME_PERIOD)
     }
 
     /// Collects the command if it has exited, and returns whether that happened just now. What it has left
@@ -217,11 +218,9 @@ impl Container {
         let strays = self.strays.iter().filter(|stray| stray.is_alive()).map(|stray| stray.pid);
         let tops = self.tops().into_iter().chain(strays).filter_map(ProcessId::info);
         tops.for_each(|top| paused.pause_tree(&top, &mut |_| true));
-        paused.processes().iter().for_each(|process| _ = process.control(Control::Kill));
+        paused.processes().for_each(|process| _ = process.control(Control::Kill));
         let began = Instant::now();
-        while paused.processes().iter().any(|process| process.is_alive())
-            && began.elapsed() < TEARDOWN_PATIENCE
-        {
+        while paused.processes().any(|process| process.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
             thread::sleep(Duration::from_millis(1));
         }
         self.family.collect_orphans(self.top);

@@ -17,7 +17,10 @@ use crate::identity::{Process, ProcessId};
 use crate::os::dialect;
 
 /// These stop themselves when their child stops.
-const FOLLOW_THEIR_CHILD: [&str; 5] = ["su", "runuser", "sudo", "script", "unshare"];
+const FOLLOW_THEIR_CHILD: [&str; 4] = ["su", "runuser", "sudo", "unshare"];
+/// This does so too, but must be left to. It goes by SIGCHLD alone, and while it is stopped with one of those pending,
+/// the one for its child's end is lost.
+const FOLLOWS_BY_SIGNAL: &str = "script";
 /// These wait for a child's stop where they have job control, which shows in the child's having its own group.
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "tcsh"];
 /// A stop takes effect when the process next runs, which on a busy machine is not at once.
@@ -49,6 +52,18 @@ impl ProcessId {
         getsid(Some(self.raw())) != getsid(None)
     }
 
+    /// The stage before this process in a shell's pipeline, where the system shows that.
+    pub fn earlier_stage(self) -> Option<Process> {
+        let pipe = dialect::pipe_at(self, libc::STDIN_FILENO)?;
+        let shell = self.info()?.parent.info()?.process;
+        let has = |process: Process, fd| dialect::pipe_at(process.pid, fd).as_ref() == Some(&pipe);
+        if has(shell, libc::STDIN_FILENO) {
+            return None;
+        }
+        let mut stages = shell.children().map(|info| info.process);
+        stages.find(|stage| stage.with_descendants().any(|process| has(process, libc::STDOUT_FILENO)))
+    }
+
     pub(crate) fn raw(self) -> Pid {
         Pid::from_raw(self.0)
     }
@@ -72,6 +87,9 @@ impl Process {
         dialect::debugger_of(self).or_else(|| {
             let parent = self.pid.record()?.parent.record()?;
             let (pid, name) = (parent.process.pid, parent.name.as_str());
+            if name == FOLLOWS_BY_SIGNAL {
+                return parent.process.stop_watcher();
+            }
             let is_a_shell =
                 || pid.program().is_some_and(|file| SHELLS.contains(&crate::paths::name_of(&file)));
             let has_job_control = getpgid(Some(pid.raw())) != getpgid(Some(self.pid.raw())) && is_a_shell();

@@ -91,13 +91,30 @@ const CHANGED_SIGNALS: [libc::c_int; 2] = [libc::SIGPIPE, libc::SIGCHLD];
 static WAS_IGNORED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 static WAS_BLOCKED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 
-/// This runs before `main`, since Rust's runtime has SIGPIPE ignored by then.
+/// This runs before `main`, since by then Rust's runtime has SIGPIPE ignored, and closed streams opened.
 #[used]
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
 #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
-static NOTE_SIGNALS_AT_START: extern "C" fn() = note_signals;
+static AT_START: extern "C" fn() = at_start;
 
-extern "C" fn note_signals() {
+extern "C" fn at_start() {
+    note_signals();
+    fill_closed_streams();
+}
+
+/// Opens the null device in place of each closed standard stream, so that children find it closed again.
+fn fill_closed_streams() {
+    for fd in 0..=libc::STDERR_FILENO {
+        // SAFETY: the path ends in a NUL. `open` gives the lowest free number, which is `fd`.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) < 0 {
+                libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+            }
+        }
+    }
+}
+
+fn note_signals() {
     let blocked = SigSet::thread_get_mask().unwrap_or(SigSet::empty());
     for (at, number) in CHANGED_SIGNALS.into_iter().enumerate() {
         // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.

@@ -1,20 +1,22 @@
 //! The standard streams, which may be terminals, pipes or files.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 use nix::sys::termios::{LocalFlags, OutputFlags, tcgetattr};
-use nix::unistd::{getpgrp, tcgetpgrp};
+use nix::unistd::{dup2_stdin, dup2_stdout, getpgrp, tcgetpgrp};
 
 use super::events::EventSource;
 #[cfg(any(target_os = "macos", feature = "posix", test))]
 pub(crate) use super::posix::standard_input;
 use super::{files, sys};
+use crate::identity::ProcessId;
 use crate::os::dialect;
 pub use crate::os::dialect::shrink_pipe;
 pub use crate::stream::{Stream, TerminalSize};
@@ -57,9 +59,59 @@ impl Stream {
         poll(&mut [PollFd::new(self.fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
     }
 
+    /// Whether it was closed when this process started. It is closed for children too.
+    pub fn is_closed(self) -> bool {
+        fcntl(self.fd(), FcntlArg::F_GETFD).is_ok_and(|flags| flags & libc::FD_CLOEXEC != 0)
+    }
+
+    /// Whether it is an empty file that was opened for this process alone, as by `> FILE`.
+    pub fn is_own_empty_file(self) -> bool {
+        let is_empty =
+            || file_at(self.fd()).and_then(|it| it.metadata()).is_ok_and(|it| it.is_file() && it.len() == 0);
+        let is_for_appending =
+            fcntl(self.fd(), FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_APPEND != 0);
+        let may_be_shared = || {
+            ProcessId::of_parent().info().is_none_or(|parent| {
+                let mut others =
+                    parent.process.with_descendants().filter(|it| it.pid != ProcessId::current());
+                others.any(|other| dialect::may_share(other, self.fd().as_raw_fd()))
+            })
+        };
+        // Another process may have written to it, and ended, during the search.
+        !is_for_appending && is_empty() && !may_be_shared() && is_empty()
+    }
+
+    /// Empties a stream that is a file, and goes back to its start.
+    pub fn start_again(self) -> io::Result<()> {
+        let mut file = file_at(self.fd())?;
+        file.set_len(0).and_then(|()| file.rewind())
+    }
+
     fn fd(self) -> BorrowedFd<'static> {
         sys::standard_stream(if self == Self::Stdout { libc::STDOUT_FILENO } else { libc::STDERR_FILENO })
     }
+}
+
+/// Lets go of standard input, so that its writer notices when a child has closed it.
+pub fn let_go_of_input() {
+    let _ = null_in_place_of(sys::standard_stream(libc::STDIN_FILENO)).map(dup2_stdin);
+}
+
+/// Lets go of standard output, so that its reader notices when a child has closed it.
+pub fn let_go_of_output() {
+    let _ = null_in_place_of(Stream::Stdout.fd()).map(dup2_stdout);
+}
+
+/// The null device, if `stream` has another end.
+fn null_in_place_of(stream: BorrowedFd<'_>) -> Option<File> {
+    let kind = file_at(stream).and_then(|file| file.metadata()).ok()?.file_type();
+    (kind.is_fifo() || kind.is_socket())
+        .then(|| File::options().read(true).write(true).open(files::NULL_DEVICE))?
+        .ok()
+}
+
+fn file_at(stream: BorrowedFd<'_>) -> io::Result<File> {
+    stream.try_clone_to_owned().map(File::from)
 }
 
 impl Write for Stream {

@@ -122,6 +122,16 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
+    /// No process stops itself here.
+    pub(crate) fn is_stopped(self) -> bool {
+        false
+    }
+
+    /// Windows does not show which pipes another process has.
+    pub fn earlier_stage(self) -> Option<Process> {
+        None
+    }
+
     /// Whether it is a daemon, which serves other commands too.
     pub fn is_detached(self) -> bool {
         self.is_shared_server()

@@ -47,11 +47,31 @@ impl Stream {
         false
     }
 
+    /// Whether it was closed when this process started. A missing handle is passed on as it is.
+    pub fn is_closed(self) -> bool {
+        false
+    }
+
+    /// Whether it is an empty file that was opened for this process alone. Windows does not show who else has it.
+    pub fn is_own_empty_file(self) -> bool {
+        false
+    }
+
+    /// Only for a stream that [is such a file](Self::is_own_empty_file).
+    pub fn start_again(self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn handle(self) -> BorrowedHandle<'static> {
         static STREAMS: LazyLock<(io::Stdout, io::Stderr)> = LazyLock::new(|| (io::stdout(), io::stderr()));
         if self == Self::Stdout { STREAMS.0.as_handle() } else { STREAMS.1.as_handle() }
     }
 }
+
+/// The standard streams are kept to the end here.
+pub fn let_go_of_input() {}
+
+pub fn let_go_of_output() {}
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

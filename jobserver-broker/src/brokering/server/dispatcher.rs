@@ -183,7 +183,7 @@ impl Dispatcher {
         }
         let open = self.builds.enter(build.clone(), pid);
         open.temp_dirs.extend(spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
-        if open.is_aborted {
+        if open.is_aborted && !spec.traits.is_detached {
             return self.outbox.send(id, ToClient::Abort);
         }
         let group = self.coordinator.groups.find(&build, spec.adopted.map_or(pid, |compiler| compiler.pid));
@@ -252,7 +252,7 @@ impl Dispatcher {
         (build.is_aborted, build.active_at) = (true, uptime());
         let build = build.spec.id;
         self.all_tasks()
-            .filter(|(_, task)| task.build == build)
+            .filter(|(_, task)| task.build == build && !task.spec.traits.is_detached)
             .map(|(&id, _)| id)
             .chain(self.coordinator.core_queue.waiting_in(build))
             .for_each(|id| self.outbox.send(id, ToClient::Abort));

@@ -8,6 +8,7 @@
 //! come to rest, and never holds a task for long enough to put its time limit at risk.
 
 use super::accounts::Account;
+use super::stall;
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Task, TaskState};
 use crate::tuning::claims::*;
@@ -76,7 +77,9 @@ fn recorded_claim(task: &Task) -> Option<f32> {
 fn guessed_claim(task: &Task, budget: f32) -> f32 {
     let held = task.held();
     // A test is not kept waiting for a rise that nothing foretells.
-    let is_at_rest = task.attempt.stall.is_at_rest() || (task.traits.is_timed && task.is_flat());
+    let is_at_rest = task.attempt.stall.is_at_rest()
+        || stall::has_levelled_off(task)
+        || (task.traits.is_timed && task.is_flat());
     recorded_claim(task).unwrap_or_else(|| match task.guide().filter(|_| task.guided) {
         _ if is_at_rest => RESTING_MARGIN * held,
         Some(guide) => (OUTGROWN * guide.shape.peak.max(held)).max(SIMILAR_CLAIM * budget),

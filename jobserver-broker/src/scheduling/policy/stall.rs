@@ -67,6 +67,11 @@ fn may_be_spinning(task: &Task, least: Duration) -> bool {
         || since_peak >= least && since_peak >= before(since_peak) * RESTLESS_FACTOR
 }
 
+/// Whether a command seems to have all that it needs. A compile is known to rise again after such a level stretch.
+pub fn has_levelled_off(task: &Task) -> bool {
+    task.unit.is_command() && !task.has_lower_bound() && may_be_spinning(task, LEVEL_STRETCH)
+}
+
 /// Whether a running task does not seem to advance, so that a held one may use the memory that is really free. A task
 /// that cannot be killed must not be left unable to reach the peak that it is known to have.
 ///

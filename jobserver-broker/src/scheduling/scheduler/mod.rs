@@ -89,7 +89,10 @@ impl Scheduler {
             let lane = [&mut self.waiting, &mut self.started, &mut self.resting]
                 .into_iter()
                 .find_map(|it| it.get_mut(&lane));
-            lane.into_iter().for_each(|lane| lane.traits = traits);
+            if let Some(lane) = lane {
+                lane.traits = traits;
+                lane.attempt.stall.gave_up_cores |= !lane.counts_cores();
+            }
         }
     }
 

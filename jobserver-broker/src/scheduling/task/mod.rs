@@ -160,14 +160,18 @@ impl Task {
     }
 
     /// Whether it runs although no core is free: its parent might see it stop, its time limit runs on, or another
-    /// task holds memory until it ends. Only memory is a reason to hold it.
+    /// task waits for it. Only memory is a reason to hold it.
     pub fn takes_cores_unasked(&self) -> bool {
-        self.route == Route::Adopted || self.traits.is_timed || self.traits.is_awaited
+        self.route == Route::Adopted
+            || self.traits.is_timed
+            || self.traits.is_awaited
+            || self.traits.is_later_stage
     }
 
-    /// False for an adopted command. How many of those share the cores is their build tool's choice.
+    /// False for a later stage of a pipeline, and for an adopted command. How many of those share the cores is their
+    /// build tool's choice.
     pub fn counts_cores(&self) -> bool {
-        !(self.route == Route::Adopted && self.unit.is_command())
+        !(self.traits.is_later_stage || (self.route == Route::Adopted && self.unit.is_command()))
     }
 
     /// Whether an earlier run of it, and no mere likeness to others, shows how much memory it needs.
