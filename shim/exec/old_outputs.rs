@@ -9,13 +9,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::process::{Process, ProcessId};
 use tempfile::NamedTempFile;
 
-#[derive(Default)]
 pub struct OldOutputs {
+    /// A file that is newer than this is no old output. Its command may have begun it before it was first seen.
+    ninja_began: SystemTime,
     /// `None` for a command that names no output which exists.
     of_running: HashMap<Process, Option<OldOutput>>,
     /// Their commands may have ended of an interruption that this process is yet to hear of.
@@ -28,6 +30,12 @@ struct OldOutput {
     was: std::fs::Metadata,
 }
 
+impl Default for OldOutputs {
+    fn default() -> Self {
+        Self { ninja_began: SystemTime::now(), of_running: HashMap::new(), of_ended: Vec::new() }
+    }
+}
+
 impl OldOutputs {
     /// Holds the output of a command of ninja's. In the middle of an exec a process has no arguments, so this is to be
     /// called at every look.
@@ -38,7 +46,8 @@ impl OldOutputs {
         }
         let arguments = command.pid.arguments();
         if !arguments.is_empty() {
-            self.of_running.insert(command, OldOutput::of(command.pid, &arguments));
+            let is_old = |output: &OldOutput| output.was.modified().is_ok_and(|at| at < self.ninja_began);
+            self.of_running.insert(command, OldOutput::of(command.pid, &arguments).filter(is_old));
         }
     }
 

@@ -63,7 +63,10 @@ fn an_interrupted_ninja_keeps_the_outputs_of_the_commands_that_it_had_only_start
             || project.processes().into_iter().filter(|process| process.is_ramjob() && process.name != "g++");
         wait_until("ninja's shim holds the outputs", || {
             holders().any(|shim| {
-                project.sh(&format!("ls -l /proc/{}/fd || true", shim.pid)).count("/out") == FILES
+                let open = project.sh(&format!("ls -l /proc/{}/fd || true", shim.pid));
+                let is_unbegun = |name: &String| project.read(name) == "old\n";
+                let mut unbegun = (0..FILES).map(|n| format!("out{n}")).filter(is_unbegun);
+                unbegun.all(|name| open.count(&format!("/{name}\n")) == 1)
             })
         });
         run.signal_group(Signal::SIGINT);
