@@ -48,9 +48,12 @@ fn light_commands_and_a_script_that_only_runs_compiles_are_no_tasks() {
     project.with_standin().like_sources("g++", 2, "cicc 20 20 100");
     let setup = "import os, time\nheld = b'x' * 2**26\n\
         while os.system('grep -q queued $RAMJOB_STATE_DIR/logs/*'): time.sleep(0.02)\n\
-        exit(os.system('g++ -c f0.cpp -o a.o && ninja && sleep 0.1'))";
+        exit(os.system('g++ -c f0.cpp -o a.o && ninja'))";
     project.write("setup.py", setup).script("build", "python3 setup.py && true");
-    let run = project.sh("ramjob run --budget 300M --jobs 2 -- ./build");
+    // ramjob takes a moment to see that the script only waits, so ninja must last until then.
+    project.write("f1.cpp", "until grep -q 'is no task any more' log; do sleep 0.02; done");
+    let run = project
+        .sh("RAMJOB_LOG=debug ramjob run --budget 300M --jobs 2 -- ./build 2> log && grep -v debug: log");
     run.ok().says("3 compiles in").never_says("command").never_says("unfinished");
 }
 

@@ -19,7 +19,12 @@ static void *start(void *unused) {
   char line[999];
   snprintf(line, sizeof line, "%s -c %s \"-DLAST='8'\"", program, source);
   if (IS("system")) exit(WEXITSTATUS(system(line)));
-  if (IS("popen")) exit(WEXITSTATUS(pclose(popen(line, "r"))));
+  if (IS("popen")) {
+    FILE *output = popen(line, "r");
+    /* Closing the pipe unread could end the command with SIGPIPE. */
+    while (fgetc(output) != EOF) {}
+    exit(WEXITSTATUS(pclose(output)));
+  }
   pid_t pid;
   volatile int error = 0;
   if (IS("posix_spawn")) error = posix_spawn(&pid, program, 0, 0, args, variables);

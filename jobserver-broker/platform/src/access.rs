@@ -46,7 +46,7 @@ pub struct AccessedPath {
 
 /// What one of a process's descriptors leads to.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Stream {
+pub enum Endpoint {
     File(PathBuf),
     /// Both ends of a pipe have the same number.
     Pipe(u64),
@@ -73,13 +73,13 @@ mod absent {
     use std::path::Path;
     use std::process::Command;
 
-    use super::{Access, Permission, ProcessId, Stream};
+    use super::{Access, Endpoint, Permission, ProcessId};
 
-    pub fn input_of(_: ProcessId) -> Option<Stream> {
+    pub fn input_of(_: ProcessId) -> Option<Endpoint> {
         None
     }
 
-    pub fn outputs_of(_: ProcessId) -> Vec<Stream> {
+    pub fn outputs_of(_: ProcessId) -> Vec<Endpoint> {
         Vec::new()
     }
 

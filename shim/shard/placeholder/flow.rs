@@ -5,13 +5,13 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use platform::access::Stream;
+use platform::access::Endpoint;
 use platform::process::Process;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Carrier {
     Process(Process),
-    Stream(Stream),
+    Endpoint(Endpoint),
 }
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct Flow {
 
 impl Carrier {
     pub fn file(path: &Path) -> Self {
-        Self::Stream(Stream::File(path.to_owned()))
+        Self::Endpoint(Endpoint::File(path.to_owned()))
     }
 }
 
@@ -47,7 +47,7 @@ impl Flow {
         while let Some(carrier) = pending.pop() {
             pending.extend(self.onward.remove(&carrier).into_iter().flatten());
             if self.reached.insert(carrier.clone())
-                && let Carrier::Stream(Stream::File(path)) = carrier
+                && let Carrier::Endpoint(Endpoint::File(path)) = carrier
             {
                 self.new_files.push(path);
             }
@@ -63,7 +63,7 @@ impl Flow {
             return;
         }
         let renamed = self.reached.iter().filter_map(|carrier| match carrier {
-            Carrier::Stream(Stream::File(path)) => {
+            Carrier::Endpoint(Endpoint::File(path)) => {
                 Some(Carrier::file(&to.join(path.strip_prefix(from).ok()?)))
             }
             _ => None,

@@ -12,7 +12,7 @@ use std::{env, io, thread};
 use anyhow::Result;
 use jobserver_broker::model::RawPath;
 use jobserver_broker::store::StateDir;
-use platform::access::{self, Access, AccessKind, AccessedPath, Permission, Stream};
+use platform::access::{self, Access, AccessKind, AccessedPath, Endpoint, Permission};
 use platform::files::{self, name_of};
 use platform::process::{Process, ProcessId};
 
@@ -185,8 +185,8 @@ impl Watcher {
             // A shell has set up the redirections by now. Of all that a process inherits, only its standard input
             // is meant for it to read, and so a build tool's own pipes lead nowhere.
             AccessKind::Run => {
-                if let Some(pipe @ Stream::Pipe(_)) = access::input_of(process.pid) {
-                    self.flow.connect(Carrier::Stream(pipe), carrier);
+                if let Some(pipe @ Endpoint::Pipe(_)) = access::input_of(process.pid) {
+                    self.flow.connect(Carrier::Endpoint(pipe), carrier);
                 } else if !self.flow.has_reached(&carrier) {
                     return;
                 }
@@ -211,8 +211,8 @@ impl Watcher {
     fn follow_outputs(&mut self, process: Process) {
         for output in access::outputs_of(process.pid) {
             // A file that was opened outside the build, such as the log of the whole job, is not the shard's.
-            if !matches!(&output, Stream::File(file) if !self.noted.contains(file)) {
-                self.flow.connect(Carrier::Process(process), Carrier::Stream(output));
+            if !matches!(&output, Endpoint::File(file) if !self.noted.contains(file)) {
+                self.flow.connect(Carrier::Process(process), Carrier::Endpoint(output));
             }
         }
     }

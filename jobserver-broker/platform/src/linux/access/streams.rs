@@ -4,16 +4,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::access::Stream;
+use crate::access::Endpoint;
 use crate::identity::ProcessId;
 
 /// A process's standard input.
-pub fn input_of(process: ProcessId) -> Option<Stream> {
+pub fn input_of(process: ProcessId) -> Option<Endpoint> {
     behind(format!("/proc/{}/fd/0", process.0).as_ref())
 }
 
 /// All that a process has open for writing.
-pub fn outputs_of(process: ProcessId) -> Vec<Stream> {
+pub fn outputs_of(process: ProcessId) -> Vec<Endpoint> {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", process.0)).into_iter().flatten().flatten();
     // The mode of a descriptor's link shows how it was opened.
     let writable =
@@ -27,10 +27,10 @@ pub fn owner_of(thread: ProcessId) -> ProcessId {
     status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).map_or(thread, ProcessId)
 }
 
-fn behind(descriptor: &Path) -> Option<Stream> {
+fn behind(descriptor: &Path) -> Option<Endpoint> {
     let target = fs::read_link(descriptor).ok()?;
     if target.is_absolute() {
-        return Some(Stream::File(target));
+        return Some(Endpoint::File(target));
     }
-    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok().map(Stream::Pipe)
+    target.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok().map(Endpoint::Pipe)
 }
