@@ -76,3 +76,20 @@ fn a_makefile_sees_no_number_for_a_bare_j() {
     project.write("Makefile", "all:\n\t@echo flags $(filter -j%,$(MAKEFLAGS)) end\n");
     project.sh("ramjob run -- make -j").ok().says("flags -j end");
 }
+
+#[test]
+fn a_sub_make_that_leaves_its_jobserver_hands_down_its_own_flags() {
+    let project = project!();
+    project.write("Makefile", "a:\n\t@$(MAKE) -j b\nb:\n\t@$(MAKE) c\nc:\n\t@echo $(MAKEFLAGS)\n");
+    assert!(crate::same_output(&project, "make -s -j2").contains("s -j\n"));
+}
+
+#[test]
+fn a_ninja_in_the_background_of_a_script_hears_an_interrupt() {
+    let project = project!();
+    add_steps(project.write("build.ninja", ""), 1, "touch began; sleep 600");
+    for ninja in ["ramjob run -- ninja", "env PATH=$(ramjob shims):$PATH ninja"] {
+        let interrupt = "until [ -e began ]; do sleep 0.02; done; kill -INT $!; wait $!";
+        project.sh(&format!("rm -f began; {ninja} & {interrupt}")).fails().says("interrupted by user");
+    }
+}

@@ -45,11 +45,13 @@ pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
     };
     let lower = |jobs, offer| Plan::Jobserver { jobs, offer, runs_ahead: false, is_lowered: true };
     let is_a_guess = |jobs| width > 1 && call.jobs == Some(jobs) && BuildCall::is_a_guess(jobs) && *is_cmakes;
+    // A sub-make with a bare `-j` means to leave its caller's jobserver, and warns of that. Those below it inherit the `-j`.
+    let keeps_no_limit = || {
+        let is_handed_down = call.jobs.is_none() && env::var_os("MAKELEVEL").is_some();
+        (shares || is_handed_down) && inherited.offer().is_none() && session.cap.is_none()
+    };
     match call.jobs.or_else(exported) {
-        // It means to leave its caller's jobserver, and says so in a warning.
-        Some(Jobs::Unlimited) if shares && inherited.offer().is_none() && session.cap.is_none() => {
-            Err(Declined::WithinTheCeiling)
-        }
+        Some(Jobs::Unlimited) if keeps_no_limit() => Err(Declined::WithinTheCeiling),
         // A make with no limit has no jobserver, so its links must not find one.
         Some(Jobs::Unlimited) => {
             let most = session.cap.unwrap_or_else(|| width + look_ahead::affordable(session, false));

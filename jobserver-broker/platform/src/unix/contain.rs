@@ -272,6 +272,7 @@ impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let spawn = || Tether::spawn(sys::with_inherited_signals(command));
         let (pid, tether) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
+        sys::pass_ignored_signals_on(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
         Ok(Self(pid, tether))
     }
 

@@ -114,16 +114,19 @@ fn fill_closed_streams() {
     }
 }
 
+fn is_ignored(number: libc::c_int) -> bool {
+    // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(number, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 fn note_signals() {
     let blocked = SigSet::thread_get_mask().unwrap_or(SigSet::empty());
     for (at, number) in CHANGED_SIGNALS.into_iter().enumerate() {
-        // SAFETY: `sigaction` is plain data, and with no new action the call only fills it in.
-        let before = unsafe {
-            let mut before: libc::sigaction = mem::zeroed();
-            libc::sigaction(number, std::ptr::null(), &mut before);
-            before
-        };
-        WAS_IGNORED[at].store(before.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+        WAS_IGNORED[at].store(is_ignored(number), Ordering::Relaxed);
         WAS_BLOCKED[at]
             .store(Signal::try_from(number).is_ok_and(|it| blocked.contains(it)), Ordering::Relaxed);
     }
@@ -222,9 +225,26 @@ pub(super) fn passing_signals_on<T>(
     Ok((Pid::from_raw(child.id() as i32), rest))
 }
 
+/// A bit for each signal that this process ignores, apart from sending it on.
+static RELAYED_SIGNALS: AtomicU32 = AtomicU32::new(0);
+
+/// Sends that child also those of `signals` that this process ignores. The child has inherited the order to ignore
+/// them, but may catch them all the same: ninja does, when a script has started it in the background.
+pub(super) fn pass_ignored_signals_on(signals: &[Signal]) {
+    let action = SigAction::new(SigHandler::Handler(pass_on), SaFlags::SA_RESTART, SigSet::empty());
+    for &signal in signals.iter().filter(|&&signal| is_ignored(signal as i32)) {
+        RELAYED_SIGNALS.fetch_or(1 << signal as i32, Ordering::SeqCst);
+        let _ = set_action(signal, &action);
+    }
+}
+
 /// Must be called before that child is collected, since its id may then be reused.
 pub(super) fn stop_passing_signals_on() {
     SIGNAL_HEIR.store(0, Ordering::SeqCst);
+    let relayed = RELAYED_SIGNALS.swap(0, Ordering::SeqCst);
+    for signal in (1..32).filter(|number| relayed & 1 << number != 0).flat_map(Signal::try_from) {
+        let _ = set_action(signal, &SigAction::new(SigHandler::SigIgn, SaFlags::empty(), SigSet::empty()));
+    }
 }
 
 /// A child that has ended.
