@@ -2,21 +2,22 @@
 //!
 //! The modules are layers, and each imports only those before it. docs/architecture.md has their order.
 
-mod buildtool;
+mod check;
 mod cli;
+mod compilers;
+mod compress;
 mod console;
 mod context;
-mod device;
-mod exec;
 mod intercept;
 mod plan;
+mod project;
 mod report;
 mod run;
+mod settings;
 mod shard;
-mod supervisor;
-mod toolchain;
+mod shell;
+mod task;
 mod tools;
-mod unhooked;
 
 use std::process::ExitCode;
 

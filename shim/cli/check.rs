@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 
+use crate::check::{Checks, EarlierRelease, GpuModel, Scan, WantedArch, listing};
 use crate::console::say;
-use crate::device::inspect::{Checks, EarlierRelease, GpuModel, Scan, WantedArch, listing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if all is well, 1 if a check fails, 2 if a file cannot be read.")]

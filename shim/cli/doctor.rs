@@ -15,9 +15,11 @@ use platform::{files, memory};
 
 use super::flags::Flags;
 use super::shells::ShellKind;
+use crate::compilers::CompilerCache;
 use crate::console::{print, table};
-use crate::context::{Anchor, Hook, NoHook, Session, Settings, search, settings, shims};
-use crate::toolchain::CompilerCache;
+use crate::context::{Anchor, Hook, NoHook, Session, search, shims};
+use crate::settings;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
@@ -123,7 +125,7 @@ fn tools(hook: &Result<Hook, NoHook>) -> Rows {
         Err(reason) => vec![["exec hook".into(), reason.to_string()]],
     };
     let installed = shims::installed_tools();
-    let shims_in_path = search::dirs().iter().any(|dir| shims::is_bin(dir));
+    let shims_in_path = search::dirs().iter().any(|dir| shims::layout::is_bin(dir));
     for (name, real) in &installed {
         let verdict = match search::first(name) {
             Some(first) if search::is_shim(&first) => "intercepted",
@@ -158,7 +160,7 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
             shims::can_have_a_shim(name) && search::first(name).is_some_and(|first| !search::is_shim(&first))
         })
         .collect();
-    if !search::dirs().iter().any(|dir| shims::is_bin(dir)) {
+    if !search::dirs().iter().any(|dir| shims::layout::is_bin(dir)) {
         advise("PATH", format!("has no shims. Use `ramjob run -- COMMAND`, or `{activation}`"));
     } else if !hidden.is_empty() {
         advise(

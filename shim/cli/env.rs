@@ -12,8 +12,9 @@ use jobserver_broker::store::StateDir;
 use platform::text::OsStrExt;
 
 use super::shells::ShellKind;
-use crate::context::{Anchor, Session, Settings, Shims, Variables, environment};
-use crate::unhooked;
+use crate::context::{Anchor, Session, Shims, Variables};
+use crate::settings::Settings;
+use crate::tools::{python, unhooked};
 
 #[derive(clap::Args)]
 pub struct EnvArgs {
@@ -44,7 +45,7 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     let shims = Shims::make(&session.address, |_| true)?;
     let mut variables = vec![("PATH", shims.first_in_path()?)];
     variables.extend(unhooked::variables(&session)?.into_iter().filter(|(name, _)| *name != "PATH"));
-    variables.extend(environment::job_counts(&session, true));
+    variables.extend(python::job_counts(&session, true));
     if !args.github {
         return export(variables, args.shell.unwrap_or_else(ShellKind::of_caller));
     }

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use platform::exit;
 
-use crate::context::settings;
-use crate::exec::command::{self, CommandOptions, LONGEST_NAME, Retry};
+use crate::context::naming::{self, LONGEST_NAME};
+use crate::settings;
+use crate::task::command;
+use crate::task::command::{CommandOptions, Retry};
 
 #[derive(clap::Args)]
 pub struct ExecArgs {
@@ -28,7 +30,7 @@ pub struct ExecArgs {
 pub fn run(ExecArgs { name, retry, gpu, command }: ExecArgs) -> anyhow::Result<ExitCode> {
     let is_sound = |name: &String| (1..=LONGEST_NAME).contains(&name.chars().count());
     ensure!(name.as_ref().is_none_or(is_sound), "--name: give from 1 to {LONGEST_NAME} characters");
-    let mut unit = command::unit(&command, &settings::working_dir());
+    let mut unit = naming::unit(&command, &settings::working_dir());
     unit.source = name.unwrap_or(unit.source);
     let retry = if retry { Retry::ForAnyMemory } else { Retry::Never };
     command::run(&command, unit, CommandOptions { retry, may_use_a_gpu: gpu, is_timed: false })

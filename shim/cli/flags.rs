@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use crate::context::Layer;
-use crate::context::settings::value::SettingValue;
+use crate::settings::Layer;
+use crate::settings::value::SettingValue;
 
 // The groups of `--help`. The everyday flags have none, and come first.
 const GPU_TASKS: &str = "GPU memory";

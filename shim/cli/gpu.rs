@@ -7,8 +7,8 @@ use anyhow::Result;
 use platform::exit;
 
 use crate::console::print;
-use crate::exec::gpu::worker;
 use crate::intercept::gpu_step;
+use crate::task::gpu::worker;
 
 #[derive(clap::Args)]
 pub struct GpuStepArgs {

@@ -34,8 +34,9 @@ use self::report::ReportArgs;
 use self::run::RunArgs;
 use self::shard::ShardArgs;
 use self::status::StatusArgs;
-use crate::buildtool::shell;
-use crate::context::{gpu_hooks, search, shims};
+use crate::context::{search, shims};
+use crate::shell;
+use crate::tools::python::pytest;
 
 /// Runs C++ and CUDA builds as wide as memory allows, and never lets them die of it.
 #[derive(Parser)]
@@ -123,7 +124,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Shims => env::print_shims(),
         CliCommand::Env(args) => env::run(args),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
-        CliCommand::PytestPlugin => print(gpu_hooks::PYTEST_PLUGIN.as_bytes()),
+        CliCommand::PytestPlugin => print(pytest::PYTEST_PLUGIN.as_bytes()),
         CliCommand::GpuStep(args) => gpu::step(args),
         CliCommand::GpuTest(args) => gpu::test(args),
         CliCommand::Doctor(args) => doctor::run(args),

@@ -10,8 +10,8 @@ use jobserver_broker::model::{Bytes, Millis};
 use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
 use crate::console::{count, plain, print, say, some};
-use crate::context::package;
 use crate::plan::PackageSample;
+use crate::project::package;
 use crate::report::model::LoggedBuild;
 use crate::shard::build_size;
 

@@ -7,11 +7,11 @@ use anyhow::Context;
 use jobserver_broker::store::{StateDir, event_log};
 
 use crate::console::print;
-use crate::context::Settings;
-use crate::context::settings::value::SettingValue;
 use crate::report;
 use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
 use crate::report::render::{json, page, text, trace};
+use crate::settings::Settings;
+use crate::settings::value::SettingValue;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use platform::exit;
 
 use super::flags::Flags;
-use crate::supervisor;
+use crate::run;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -19,5 +19,5 @@ pub struct RunArgs {
 
 pub fn run(RunArgs { flags, command }: RunArgs) -> anyhow::Result<ExitCode> {
     // The supervisor cleans up as it is dropped, which must come before dying of the command's signal.
-    supervisor::run(flags.layer(), &command).map(exit::like)
+    run::run(flags.layer(), &command).map(exit::like)
 }

@@ -14,11 +14,13 @@ use platform::process::ProcessId;
 use serde::Serialize;
 
 use crate::console::{count, plain, print};
-use crate::context::package::{self, Place};
-use crate::context::settings::value::SettingValue;
-use crate::context::{Settings, search, settings};
-use crate::shard;
+use crate::context::Place;
+use crate::context::search;
+use crate::project::package;
+use crate::settings::Settings;
+use crate::settings::value::SettingValue;
 use crate::shard::plan::{Filter, Globs, SourceTree, Split, balance, filter, listing, shard_id};
+use crate::{settings, shard};
 
 #[derive(clap::Args)]
 pub struct ShardArgs {

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::text::OsStrExt;
 
-use crate::buildtool::shell;
 use crate::console::say;
 use crate::context::callers;
+use crate::shell;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum ShellKind {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use platform::files::name_of;
 use platform::process::{Process, ProcessId, ProcessInfo};
 
-use super::search;
-use crate::buildtool::{BuildTool, shell};
+use super::{BuildTool, search};
+use crate::shell;
 
 const PACKAGERS: [&str; 5] = ["pip", "pip3", "uv", "setup.py", "pyproject-build"];
 

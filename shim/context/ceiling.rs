@@ -5,17 +5,15 @@ use std::env;
 use jobserver_broker::model::{Ceiling, CeilingOrigin, Threads};
 
 use super::callers::Anchor;
-use super::settings::Settings;
-use crate::buildtool::Makeflags;
+use super::makeflags::Makeflags;
+use super::variables::OWN_MAX_JOBS;
+use crate::settings::Settings;
 
 pub const MAX_JOBS: &str = "MAX_JOBS";
 pub const CMAKE_LEVEL: &str = "CMAKE_BUILD_PARALLEL_LEVEL";
 
 /// The variables in which a person may have typed one.
 pub const VARIABLES: [&str; 3] = [MAX_JOBS, CMAKE_LEVEL, "NVCC_THREADS"];
-
-/// Holds the MAX_JOBS that ramjob itself exported, which is no ceiling.
-pub const OWN_MAX_JOBS: &str = "_RAMJOB_MAX_JOBS";
 
 /// The lowest ceiling. `dash_j` is a `-j` typed on the build's command line.
 pub fn jobs(settings: &Settings, anchor: &Anchor, dash_j: Option<u32>) -> Option<Ceiling> {

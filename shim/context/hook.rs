@@ -13,8 +13,8 @@ use platform::hook::{self, HookedNames, Loading};
 use serde::{Deserialize, Serialize};
 
 use super::search;
-use super::settings::Settings;
-use crate::toolchain::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS};
+use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS};
+use crate::settings::Settings;
 
 /// The build tools whose shims have something to decide. The others only carry the hook.
 const SHIMMED_TOOLS: &str = "ninja ninja-build samu make gmake cargo ctest";

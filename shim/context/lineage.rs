@@ -12,7 +12,8 @@ use platform::process::{Process, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use super::callers;
-use super::session::{self, Session};
+use super::session::Session;
+use super::variables;
 
 const FILE: &str = "session";
 
@@ -29,8 +30,9 @@ impl SessionRecord {
     /// Leaves the private variables that this process gives to `command`, its build.
     pub fn leave(session: &Session, command: &Command) -> Self {
         let given = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?)));
-        let private =
-            given.filter(|(name, _)| name.starts_with("_RAMJOB_") && !platform::hook::is_for_one_exec(name));
+        let private = given.filter(|(name, _)| {
+            name.starts_with(variables::PREFIX) && !platform::hook::is_for_one_exec(name)
+        });
         let variables = private.map(|(name, value)| (name.to_owned(), RawPath(value.into()))).collect();
         let record = HandedDown { state: session.address.state.clone(), variables };
         let dir = dir_of(&session.address.runtime, Process::current());
@@ -54,7 +56,7 @@ pub fn rejoin() {
             || StateDir::locate().is_ok_and(|state| state == record.state)
     };
     if let Some(record) =
-        env::var_os(session::VARIABLE).is_none().then(record_above).flatten().filter(is_meant)
+        env::var_os(variables::SESSION).is_none().then(record_above).flatten().filter(is_meant)
     {
         record.variables.iter().for_each(|(name, value)| platform::variables::set(name, &value.0));
     }

@@ -1,26 +1,31 @@
-//! What a ramjob process knows of its surroundings: the settings, the build that it is part of, and PATH.
+//! What a ramjob process knows of its surroundings: the build that it is part of, the processes above it, and PATH.
 
+mod build_tool;
 pub mod callers;
 pub mod ceiling;
-pub mod environment;
-pub mod gpu_hooks;
+mod dash_j;
 pub mod hook;
 pub mod lineage;
-pub mod narrowing;
+pub mod makeflags;
+pub mod naming;
 pub mod nesting;
-pub mod package;
+mod place;
 pub mod queries;
 mod scratch;
 pub mod search;
-pub mod session;
-pub mod settings;
+mod session;
 mod shared_files;
 pub mod shims;
+pub mod variables;
+pub mod width_limits;
 
+pub use self::build_tool::BuildTool;
 pub use self::callers::{Anchor, BuildCallers, Caller};
-pub use self::environment::Variables;
+pub use self::dash_j::{DashJ, Jobs};
 pub use self::hook::{Hook, NoHook};
+pub use self::makeflags::{JobserverOffer, Makeflags};
+pub use self::place::Place;
 pub use self::session::Session;
-pub use self::settings::{Layer, Settings};
 pub use self::shared_files::{SharedList, SharedMap};
-pub use self::shims::Shims;
+pub use self::shims::layout::Shims;
+pub use self::variables::Variables;

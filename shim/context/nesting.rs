@@ -4,12 +4,11 @@
 use std::env;
 use std::process::Command;
 
-pub use jobserver_broker::brokering::GRANT_VARIABLE as INSIDE;
 use platform::process::ProcessId;
 
-use super::search;
-use crate::buildtool::makeflags;
-use crate::toolchain::TOOLCHAINS;
+use super::variables::INSIDE;
+use super::{makeflags, search};
+use crate::compilers::TOOLCHAINS;
 
 /// A compiler that bypassed the shims does not carry [`INSIDE`], but may set a variable of its own.
 pub fn is_inside_a_compile() -> bool {

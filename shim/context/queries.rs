@@ -13,7 +13,7 @@ use platform::files::{self, FileId};
 
 use super::nesting;
 use super::session::Session;
-use crate::toolchain::{CompilerCall, Toolchain, version_in};
+use crate::compilers::{CompilerCall, Toolchain, version_in};
 
 /// What `program` prints when given `arguments`.
 pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {

@@ -35,6 +35,14 @@ impl Scratch {
         self.make().unwrap_or(&self.dir)
     }
 
+    /// Writes `text` to the file `name` in the subdirectory `folder`, and returns the file's path.
+    pub fn write(&self, folder: &str, name: &str, text: &str) -> io::Result<PathBuf> {
+        let dir = self.make()?.join(folder);
+        files::make_private(&dir)?;
+        files::replace(&dir.join(name), |draft| std::fs::write(draft, text))?;
+        Ok(dir.join(name))
+    }
+
     /// A directory in which shims leave notes for `reader`. Builds from one shell share their scratch.
     pub fn inbox(&self, reader: ProcessId) -> PathBuf {
         let inbox = self.path().join(format!("for-{reader}"));

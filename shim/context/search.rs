@@ -10,10 +10,10 @@ use platform::exit;
 use platform::files::{self, FileId, name_of};
 use platform::process::ProcessId;
 
-use super::shims::{self, Shims};
-use crate::buildtool::BuildTool;
+use super::build_tool::BuildTool;
+use super::shims::layout::{self, Shims};
+use crate::compilers::{CUDA_TOOLKIT, CompilerCache, CompilerCall, Toolchain};
 use crate::console::MissingProgram;
-use crate::toolchain::{CUDA_TOOLKIT, CompilerCache, CompilerCall, Toolchain};
 
 /// The kernel follows no more links than this.
 const LONGEST_CHAIN: usize = 41;
@@ -115,12 +115,12 @@ pub fn dirs() -> Vec<PathBuf> {
 }
 
 pub fn path_without_shims() -> OsString {
-    env::join_paths(dirs().into_iter().filter(|dir| !shims::is_bin(dir))).unwrap_or_default()
+    env::join_paths(dirs().into_iter().filter(|dir| !layout::is_bin(dir))).unwrap_or_default()
 }
 
 /// Takes the shims out of the PATH of `command`. A PATH that has none stays exactly as it is.
 pub fn hide_shims(command: &mut Command) -> &mut Command {
-    command.envs(dirs().iter().any(|dir| shims::is_bin(dir)).then(|| ("PATH", path_without_shims())))
+    command.envs(dirs().iter().any(|dir| layout::is_bin(dir)).then(|| ("PATH", path_without_shims())))
 }
 
 /// Whether running `path` runs ramjob.
@@ -144,8 +144,8 @@ pub fn is_tool(program: impl AsRef<OsStr>) -> bool {
 /// Whether the end of a chain of links is a ramjob: this binary under any name, or another release.
 fn is_ramjob(target: &Path) -> bool {
     name_of(&target).starts_with("ramjob")
-        || shims::is_script(target)
-        || (!HAS_SYMLINKS && target.parent().is_some_and(shims::is_bin))
+        || layout::is_script(target)
+        || (!HAS_SYMLINKS && target.parent().is_some_and(layout::is_bin))
         || files::is_this_program(target)
 }
 

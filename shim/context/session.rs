@@ -21,16 +21,13 @@ use serde::{Deserialize, Serialize};
 
 use super::callers::Anchor;
 use super::hook::{Hook, NoHook};
-use super::package::{self, Place};
+use super::place::Place;
 use super::scratch::Scratch;
-use super::settings::Settings;
 use super::shared_files::{SharedList, SharedMap};
-use super::{ceiling, settings};
-use crate::toolchain::CompilerCall;
-
-pub const VARIABLE: &str = "_RAMJOB_SESSION";
-/// The ramjob of this build, for the launcher script in a CMake tree.
-pub const LAUNCHER: &str = "_RAMJOB_LAUNCHER";
+use super::{ceiling, variables};
+use crate::compilers::CompilerCall;
+use crate::project::package;
+use crate::settings::{self, Settings};
 
 /// By package: the session of each one whose settings differ from the run's.
 const PACKAGES: SharedMap<Session> = SharedMap::new("package");
@@ -128,20 +125,20 @@ impl Session {
     /// The session of a command that `parent` has started in `cwd`: with its package, and that one's settings.
     /// `project` is the top of its source's project.
     pub fn at(&self, parent: ProcessId, cwd: &Path, project: Option<&Path>) -> Self {
-        let place = Place { parent, top: self.supervisor.map(|it| it.pid), cwd, project };
+        let place = Place { parent, top: self.supervisor.map(|supervisor| supervisor.pid), cwd, project };
         let package = self.settings.package.as_deref().map(package::normalise).or_else(|| place.package());
         let own = package.as_ref().and_then(|name| PACKAGES.get(self.scratch.path(), name));
         Self { package, ..own.unwrap_or_else(|| self.clone()) }
     }
 
-    /// The same for a compiler's call.
+    /// [`Self::at`] for a compiler's call.
     pub fn of_call(&self, parent: ProcessId, call: &CompilerCall) -> Self {
         self.at(parent, &call.cwd, call.project_root().as_deref())
     }
 
     /// The session that was handed down, unless it is another release's.
     pub fn inherited() -> Option<Self> {
-        serde_json::from_str::<Self>(&env::var(VARIABLE).ok()?)
+        serde_json::from_str::<Self>(&env::var(variables::SESSION).ok()?)
             .ok()
             .filter(|session| session.release == RELEASE)
     }

@@ -11,14 +11,13 @@ use platform::files::name_of;
 use platform::hook::Redirection;
 
 use super::{build_tool, compiler, launcher};
-use crate::buildtool::BuildTool;
+use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, Toolchain};
 use crate::console::ending;
-use crate::context::{Session, hook, search, session, settings};
-use crate::device::compress;
-use crate::exec::step;
-use crate::toolchain::{CompilerCache, RUSTC_WRAPPERS, Toolchain};
+use crate::context::{BuildTool, Session, hook, search, variables};
+use crate::task::core_wait;
 use crate::tools::listing::CommandCounts;
 use crate::tools::{CalledTool, WayIn};
+use crate::{compress, settings};
 
 /// `words` are the ones that the other program was to get, with its name first.
 pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
@@ -27,7 +26,7 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
     as_called.args(args);
     let session = Session::supervised();
     // A daemon or a background job has outlived its build.
-    let is_left_over = session.is_none() && env::var_os(session::VARIABLE).is_some();
+    let is_left_over = session.is_none() && env::var_os(variables::SESSION).is_some();
     // A shim in PATH knows best which tool it stands for.
     if is_left_over || settings::is_disabled() || search::is_shim(&program) {
         return ending::replace_with(&mut as_called);
@@ -65,7 +64,7 @@ fn run_other_program(
     if let Some(limits) = steps.and_then(|steps| serde_json::from_str(steps.to_str()?).ok()) {
         let text = command.get_args().last().unwrap_or_default().to_string_lossy();
         if !CommandCounts::is_one_scheduled(&text, cwd) {
-            step::wait_for_a_core(session, limits);
+            core_wait::wait_for_a_core(session, limits);
         }
     }
     session.hook.iter().for_each(|hook| _ = hook.give(&mut command));

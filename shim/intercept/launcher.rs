@@ -1,6 +1,7 @@
-//! `ramjob COMMAND...`, where the first word is no command of ramjob's own.
+//! The two ways in that a user asks for: a shim in PATH, and `ramjob COMMAND...` where the first word is no command of
+//! ramjob's own.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
@@ -9,13 +10,12 @@ use platform::exit;
 use platform::files::{is_path, name_of};
 
 use super::{build_tool, compiler};
-use crate::buildtool::{BuildTool, shell};
+use crate::compilers::{self, CompilerCache, CompilerCall, Toolchain, Work};
 use crate::console::{MissingProgram, ending};
-use crate::context::settings::value::SettingValue;
-use crate::context::{Session, callers, nesting, search, settings};
-use crate::toolchain::{CompilerCache, CompilerCall, Toolchain, Work};
-use crate::tools::{CalledTool, WayIn, listing};
-use crate::{supervisor, toolchain, unhooked};
+use crate::context::{BuildTool, Session, callers, nesting, search};
+use crate::settings::value::SettingValue;
+use crate::tools::{CalledTool, WayIn, listing, unhooked};
+use crate::{run, settings, shell, task};
 
 /// `words` may begin with `--compress` or `--no-compress`.
 pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
@@ -40,7 +40,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     }
     // A compiler's shim is a script whose interpreter is ramjob, and this is how the kernel runs one.
     if flag.is_empty() && is_path(program) && !is_ours(program) && search::is_shim(program.as_ref()) {
-        return super::shim(program, args);
+        return shim(program, args);
     }
     let real = || search::real(program).map(|found| found.path);
     if settings::is_disabled() {
@@ -72,6 +72,27 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     run_as_a_build(words, flag)
 }
 
+/// Called through a link that has a tool's `name`.
+pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
+    let real = search::behind_shim(name)?;
+    if let Some(tool) = BuildTool::of(&real.path) {
+        return build_tool::run(CalledTool::new(tool, name, real.path, WayIn::Link), args);
+    }
+    if CompilerCache::of(&real.path).is_some() {
+        return launch(&[&[real.path.into()], args].concat());
+    }
+    let (path, bare) = (real.path.clone(), name_of(&real.path).to_owned());
+    let mut call = real.call(args.to_vec(), &settings::working_dir());
+    // A shim that is first in PATH was most likely called by its bare name, which the compiler may print.
+    if call.wrappers.is_empty()
+        && search::first(&bare).is_some_and(|first| search::is_shim(&first))
+        && search::first_without_shims(&bare, &search::path()).as_ref() == Some(&path)
+    {
+        call = call.called_as(path, vec![bare.into()]);
+    }
+    if settings::is_disabled() { task::run_untouched(&call) } else { compiler::run(call, None) }
+}
+
 /// The call that `words` are, if they are a compiler's, perhaps with a cache or another wrapper in front.
 pub(super) fn compiler_call(words: &[OsString]) -> Option<CompilerCall> {
     read_call(words, &settings::working_dir()).ok().filter(|call| is_a_compilers_call(words, call))
@@ -100,7 +121,7 @@ fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
                 SettingValue::new((flag == "--compress").to_string(), &flag.to_string_lossy()),
             )
         };
-        supervisor::run(flag.iter().map(setting).collect(), words)
+        run::run(flag.iter().map(setting).collect(), words)
     }
 }
 
@@ -165,7 +186,7 @@ fn is_a_compilers_call(words: &[OsString], call: &CompilerCall) -> bool {
         Work::Compile | Work::Preprocess => {
             has_flag(&["-c", "-o", "-S", "-E", "-M", "-MM"]) && call.sources.iter().any(is_given)
         }
-        Work::Link => files.any(|file| file.value.is_some_and(|file| toolchain::is_built(file.as_ref()))),
+        Work::Link => files.any(|file| file.value.is_some_and(|file| compilers::is_built(file.as_ref()))),
         Work::Probe => call.is_question(),
     }
 }

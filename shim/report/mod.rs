@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 use self::model::{GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
 use self::render::{github, json, summary};
 use crate::console::say;
-use crate::context::Settings;
+use crate::settings::Settings;
 
 /// Prints a finished build's summary, runs the gate and writes the JSON report, as far as `settings` ask
 /// for them. Returns false if the gate failed.

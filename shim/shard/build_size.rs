@@ -10,8 +10,8 @@ use jobserver_broker::store::{Profile, StateDir};
 use platform::files;
 
 use super::plan::listing;
+use crate::compress::products;
 use crate::context::{Session, search};
-use crate::device::products;
 use crate::report::model::{BuildStatus, LoggedBuild, measurements};
 
 /// How the compiles in a build's log relate to all that the build has.

@@ -9,11 +9,11 @@ use platform::exit;
 use platform::files::{self, name_of};
 use platform::hook::Redirection;
 
-use crate::buildtool::{BuildTool, DashJ, Jobs};
-use crate::context::ceiling::{MAX_JOBS, OWN_MAX_JOBS};
-use crate::context::narrowing::Narrowing;
+use crate::context::ceiling::MAX_JOBS;
 use crate::context::shims::real_paths;
-use crate::context::{Hook, Session, callers, search};
+use crate::context::variables::{self, OWN_MAX_JOBS};
+use crate::context::width_limits::WidthLimit;
+use crate::context::{BuildTool, Hook, Jobs, Session, callers, search};
 
 /// How ramjob came to stand in for a tool.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,10 +49,17 @@ impl CalledTool {
         command
     }
 
+    pub fn with_args(&self, args: &[OsString]) -> Command {
+        let mut command = self.command();
+        command.args(args);
+        command
+    }
+
     /// The command for configuring a tree, which must find the real compilers and store their paths.
     pub fn without_shims(&self, args: &[OsString]) -> Command {
         let mut command = self.named(true);
-        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"_RAMJOB_"));
+        let variables = env::vars_os()
+            .filter(|(name, _)| !name.as_encoded_bytes().starts_with(variables::PREFIX.as_bytes()));
         let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
         command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
         search::hide_shims(&mut command).args(args.iter().map(|arg| real_paths::in_argument(arg)));
@@ -99,10 +106,14 @@ pub struct BuildCall<'a> {
     pub rest: Vec<OsString>,
 }
 
-impl<'a> BuildCall<'a> {
-    pub fn new(session: &'a Session, tool: &'a CalledTool, args: &'a [OsString]) -> Self {
-        let DashJ { jobs, rest } = DashJ::take(tool.kind, args);
-        Self { session, tool, args, jobs, rest }
+impl BuildCall<'_> {
+    pub fn as_called(&self) -> Command {
+        self.tool.with_args(self.args)
+    }
+
+    /// The tool's command, with `-j<jobs>` in place of any that it was given.
+    pub fn with_jobs(&self, jobs: u32) -> Command {
+        self.tool.with_args(&[&[format!("-j{jobs}").into()], &self.rest[..]].concat())
     }
 
     /// Whether `jobs` is only a setup.py's guess at how many compiles fit in memory, which ramjob may widen.
@@ -126,7 +137,7 @@ impl<'a> BuildCall<'a> {
             && self.session.build.width() > 1
             && callers::calling_packager().is_some()
         {
-            let narrowing = Narrowing {
+            let limit = WidthLimit {
                 cause: format!("the -j1 that the package gave to {}", name_of(&self.tool.real)),
                 remedy: "if its steps are safe side by side, have it pass more, as many do for MAX_JOBS"
                     .into(),
@@ -134,7 +145,7 @@ impl<'a> BuildCall<'a> {
                 package: self.session.package.clone(),
                 files: None,
             };
-            narrowing.note(self.session);
+            limit.note(self.session);
         }
     }
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use platform::files::name_of;
 
-use crate::buildtool::{BuildTool, shell};
-use crate::context::search;
-use crate::toolchain::{CompilerCache, GENERIC, Toolchain, Work};
+use crate::compilers::{CompilerCache, GENERIC, Toolchain, Work};
+use crate::context::{BuildTool, search};
+use crate::shell;
 
 /// Programs that need too little to matter, however many run.
 const LIGHT: &[&str] =

@@ -1,60 +1,37 @@
-//! How wide each build tool is to run. A tool's module reads its call, and returns a [`Plan`], or the reason why the
-//! tool runs as it was called. `run` carries a plan out.
+//! What ramjob knows about build tools. Each has a folder, which implements [`Tool`]: it reads a call, and returns a
+//! [`Plan`] that gives the tool's width, or the reason why ramjob has [`Declined`] to change it.
 
 mod call;
+mod cargo;
+pub mod child;
+pub mod cmake;
+mod ctest;
+mod flags;
+pub mod gpu_commands;
 pub mod listing;
 mod look_ahead;
 pub mod make;
+mod meson;
 pub mod ninja;
-
-use std::fmt;
-
-use jobserver_broker::brokering::StepLimits;
+mod plan;
+pub mod python;
+pub mod time_limit;
+mod tool;
+pub mod unhooked;
 
 pub use self::call::{BuildCall, CalledTool, WayIn};
-use crate::buildtool::JobserverOffer;
+pub use self::plan::{Plan, PoolPlan, Width};
+use self::tool::{OtherTool, Tool};
+use crate::context::BuildTool;
 
-pub enum Plan {
-    /// The tool gets this `-j`.
-    Jobs(u32),
-    /// ninja gets this `-j`, which is more than may run at once, since its commands wait for their turns.
-    RunAhead {
-        jobs: u32,
-        /// The hook holds each command that is no compile to these limits. `None` without the hook, where the list of
-        /// commands has shown that few are such.
-        steps: Option<StepLimits>,
-        stops_at_a_failure: bool,
-    },
-    /// make draws this many recipes at once from a jobserver of ramjob's.
-    Jobserver {
-        jobs: u32,
-        /// Who may use it, if nobody asked for one.
-        offer: Option<JobserverOffer>,
-        /// Most of the recipes will be waiting in their shims.
-        runs_ahead: bool,
-        /// make was asked for more. Its recipes may then be waiting for one that it has not started.
-        is_lowered: bool,
-    },
-}
-
-/// Why a build tool runs as it was called.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Declined {
-    Serial,
-    SharesAJobserver,
-    NarrowerThanTheBuild,
-    WithinTheCeiling,
-    StartsAnother,
-}
-
-impl fmt::Display for Declined {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Serial => "it is serial, and nobody asked for more",
-            Self::SharesAJobserver => "it takes its width from the jobserver that it has inherited",
-            Self::NarrowerThanTheBuild => "its -j is narrower than the build may be",
-            Self::WithinTheCeiling => "its width is within the ceiling",
-            Self::StartsAnother => "it only starts the real tool, which gets a shim of its own",
-        })
+pub fn of(kind: BuildTool) -> &'static dyn Tool {
+    match kind {
+        BuildTool::Ninja => &ninja::Ninja,
+        BuildTool::Make => &make::Make,
+        BuildTool::Cmake => &cmake::Cmake,
+        BuildTool::Meson => &meson::Meson,
+        BuildTool::Cargo => &cargo::Cargo,
+        BuildTool::Ctest => &ctest::Ctest,
+        BuildTool::RattlerBuild => &OtherTool,
     }
 }

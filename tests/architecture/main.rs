@@ -1,80 +1,24 @@
 //! The rules of docs/architecture.md, checked against the source.
 
-use std::collections::BTreeMap;
+mod imports;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use self::imports::{ImportGraph, first_word, paths_in};
+use self::source::{Source, repository, sources};
 
 const LIBRARY: &str = "jobserver-broker/src";
 const BINARY: &str = "shim";
 const PLATFORM: &str = "jobserver-broker/platform/src";
-
-struct Source {
-    /// From the top of its crate's source.
-    path: PathBuf,
-    /// Without comments or unit tests.
-    code: String,
-}
-
-fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
-/// The files of one crate, but for its build script.
-fn sources(root: &str) -> Vec<Source> {
-    let (root, mut sources) = (repository().join(root), Vec::new());
-    let mut pending = vec![root.clone()];
-    while let Some(path) = pending.pop() {
-        if path.is_dir() {
-            pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|it| it == "rs")
-            && path != root.join("build.rs")
-            && !path.ends_with("tests.rs")
-        {
-            let text = fs::read_to_string(&path).unwrap();
-            let lines = text.lines().take_while(|line| *line != "mod tests {");
-            let code =
-                lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
-            sources.push(Source { path: path.strip_prefix(&root).unwrap().to_owned(), code });
-        }
-    }
-    assert!(sources.len() > 10, "{root:?} has lost its files");
-    sources
-}
 
 /// The first column of the manual's table for a crate, which lists its layers from the lowest up.
 fn documented_layers(root: &str) -> Vec<String> {
     let manual = fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
     let table = manual.split_once(&format!("| in `{root}` |")).unwrap().1.lines().skip(2);
     table.map_while(|row| Some(row.strip_prefix("| `")?.split(['`', '/', '.']).next()?.to_owned())).collect()
-}
-
-fn first_word(text: &str) -> &str {
-    text.trim_start().split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap()
-}
-
-/// The top-level modules that some code names.
-fn imported_modules(code: &str) -> Vec<&str> {
-    let mut modules = Vec::new();
-    for path in code.split("crate::").skip(1) {
-        modules.push(first_word(path));
-        let mut depth = 0;
-        for (at, letter) in path.char_indices() {
-            depth += i32::from(letter == '{') - i32::from(letter == '}');
-            match (depth, letter) {
-                (0, _) => break,
-                (1, '{' | ',') => modules.push(first_word(&path[at + 1..])),
-                _ => {}
-            }
-        }
-    }
-    modules.retain(|module| !module.is_empty());
-    modules
-}
-
-#[test]
-fn imports_are_found_however_they_are_written() {
-    let code = "use crate::{a, b::{x, y},\n c::z,};\nuse crate::d::{e, f};\nlet _ = crate::g::h();";
-    assert_eq!(imported_modules(code), ["a", "b", "c", "d", "g"]);
 }
 
 #[test]
@@ -90,16 +34,37 @@ fn each_layer_imports_only_the_layers_below_it() {
             if layer == "lib" || layer == "main" {
                 continue;
             }
-            let is_top = path.iter().count() == 1 || path == Path::new(layer).join("mod.rs");
-            assert!(
-                !code.contains(if is_top { "super::" } else { "super::super" }),
-                "{path:?}: write crate::"
-            );
-            for module in imported_modules(&code).into_iter().chain([layer]) {
-                assert!(level(module) <= level(layer), "{root}/{path:?} imports {module}");
+            assert!(!code.contains("super::super::"), "{path:?}: write crate::");
+            for imported in paths_in(&imports::module_of(&path), &code) {
+                assert!(level(&imported[0]) <= level(layer), "{root}/{path:?} imports {imported:?}");
             }
         }
     }
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let circles = [LIBRARY, BINARY].map(|root| ImportGraph::of(&sources(root)).circles()).concat();
+    assert!(circles.is_empty(), "{circles:#?}");
+}
+
+#[test]
+fn the_manual_lists_exactly_the_private_variables() {
+    let names_in = |text: &str| -> BTreeSet<String> {
+        text.split("_RAMJOB_")
+            .skip(1)
+            .map(first_word)
+            .filter(|name| name.starts_with(char::is_uppercase))
+            .map(Into::into)
+            .collect()
+    };
+    let hook = "jobserver-broker/platform/examples";
+    let code: String =
+        [LIBRARY, BINARY, PLATFORM, hook].into_iter().flat_map(sources).map(|file| file.code).collect();
+    assert_eq!(
+        names_in(&fs::read_to_string(repository().join("docs/architecture.md")).unwrap()),
+        names_in(&code)
+    );
 }
 
 #[test]

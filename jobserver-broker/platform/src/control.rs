@@ -44,9 +44,9 @@ pub struct Finished {
 
 /// The processes of a command that stand still while the rest of it runs.
 #[derive(Default)]
-pub struct HeldSteps(pub(crate) Vec<Process>);
+pub struct PausedSteps(pub(crate) Vec<Process>);
 
-impl HeldSteps {
+impl PausedSteps {
     /// Holds those of `members` whose ids in a sample are `steps`, and lets the ones held before go on. An id
     /// that is no member's is ignored, so no other process is ever signalled.
     pub fn replace(&mut self, members: impl Iterator<Item = Process>, steps: &[u32]) {

@@ -106,7 +106,7 @@ pub fn try_in_the_shell(give: impl FnOnce(&mut Command)) -> Result<(), String> {
 }
 
 /// Has the hook in `command`, a ninja, start ramjob for each command that is no plain compile. `note` is for those.
-pub fn hold_steps(command: &mut Command, note: &str) {
+pub fn hold_commands(command: &mut Command, note: &str) {
     command.env(variables::STEPS, note);
 }
 
@@ -118,7 +118,7 @@ pub fn is_for_one_exec(name: &str) -> bool {
 /// Says that this process was started in place of another program, and has that program's arguments.
 pub struct Redirection {
     pub program: PathBuf,
-    /// The note from [`hold_steps`], if the program is the shell for such a command.
+    /// The note from [`hold_commands`], if the program is the shell for such a command.
     pub steps: Option<OsString>,
 }
 

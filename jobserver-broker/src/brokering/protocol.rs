@@ -77,7 +77,7 @@ pub struct TaskSpec {
 
 /// When a build tool's command that is no task may start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StepLimits {
+pub struct CommandLimits {
     /// It waits while the build's tasks and commands use this many cores, unless they seem to wait for it.
     pub cores: u32,
     /// It waits in any case while its tool runs this many such commands, which is as many as it would without ramjob.
@@ -128,7 +128,7 @@ pub enum ToBroker {
     Acquire(BuildSpec, TaskSpec),
     /// Asks for a core for this process, which is a build tool's command but no task. It is answered by
     /// [`ToClient::Grant`], and then counts until it exits, although the connection closes.
-    AwaitCore(BuildSpec, Process, StepLimits),
+    AwaitCore(BuildSpec, Process, CommandLimits),
     Gpu(GpuMessage),
     /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
@@ -161,7 +161,7 @@ pub enum ToClient {
     Resume,
     Kill,
     /// These steps stand still, whether or not the task is paused, until another list replaces this one.
-    Hold(Vec<u32>),
+    PauseSteps(Vec<u32>),
     /// Every later attempt is to be lean.
     BeLean,
     /// The next attempt is to run on this GPU, with these variables set, or removed where they have no value.

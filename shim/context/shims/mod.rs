@@ -16,6 +16,7 @@
 //! torch finds CUDA from where nvcc is in PATH, so the directory is shaped like that toolkit. [`real_paths`] turns the
 //! paths that a build derives from it back into the real ones.
 
+pub mod layout;
 pub mod real_paths;
 
 use std::collections::BTreeMap;
@@ -26,25 +27,18 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::brokering::Address;
 use jobserver_broker::model::digest;
-use platform::conventions::{HAS_COMMAND_STRINGS, HAS_SYMLINKS};
+use platform::conventions::HAS_SYMLINKS;
 use platform::files::{name_of, program_file};
 use platform::{files, system};
 
-use super::search;
-use crate::toolchain::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS, Toolchain};
+use self::layout::{FOLDER, SCRIPT_PREFIX, Shims, is_bin, may_be_in_path};
+use super::{search, variables};
+use crate::compilers::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS, Toolchain};
 
-pub(super) const FOLDER: &str = "ramjob-shims";
-pub(super) const KEY_LENGTH: usize = 16;
-
-/// ccache looks for the compiler in PATH, and passes over any file whose real name begins with "ccache". If it took a
-/// shim for the compiler, it would not notice when the real one changes, and would serve stale objects.
-const SCRIPT_PREFIX: &str = "ccache-skips.";
 /// Linux before 5.1 reads no more of a `#!` line.
 const LONGEST_FIRST_LINE: usize = 127;
 
 pub const CMAKE_MODULE: &str = include_str!("../../../cmake/Ramjob.cmake");
-
-pub struct Shims(PathBuf);
 
 impl Shims {
     /// Makes the directory for the `wanted` ones of the tools now in PATH, or brings it up to date.
@@ -69,37 +63,6 @@ impl Shims {
             .into_iter()
             .find(|dir| is_bin(dir) && dir.with_file_name(program_file("ramjob")).exists())?;
         Some(Self(bin.parent()?.to_owned()))
-    }
-
-    /// The directory of the shim at `path`, with that shim's name. Links that lead to a shim do not count.
-    pub fn of(path: &Path) -> Option<(Self, String)> {
-        let dir = files::resolve(path.parent()?).ok()?;
-        dir.ancestors().nth(2).filter(|folder| folder.ends_with(FOLDER))?;
-        let name = name_of(&path);
-        let name = if is_bin(&dir) { name } else { name.strip_prefix(SCRIPT_PREFIX)? };
-        Some((Self(dir.parent()?.to_owned()), name.to_owned()))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    pub fn bin(&self) -> PathBuf {
-        self.0.join("bin")
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.bin().join(program_file(name)).exists()
-    }
-
-    /// The tool that the shim `name` hid when the directory was made, if that is still there.
-    pub fn hidden(&self, name: &str) -> Option<PathBuf> {
-        files::read_pointer(self.0.join("real").join(name)).ok().filter(|real| real.exists())
-    }
-
-    /// ramjob, by a path that needs no quoting, but for spaces on Windows.
-    pub fn launcher(&self) -> PathBuf {
-        self.0.join(program_file("ramjob"))
     }
 
     /// PATH, with this directory in front and no other shims.
@@ -169,31 +132,12 @@ pub fn can_have_a_shim(name: &str) -> bool {
     }
 }
 
-fn needs_no_quoting(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@".contains(&byte) || files::is_separator(byte)
-}
-
-/// Whether the directory's own path may have this byte. On Windows it is in the user's profile, whatever that is
-/// called, and double quotes make it safe.
-fn may_be_in_path(byte: u8) -> bool {
-    needs_no_quoting(byte) || (HAS_COMMAND_STRINGS && b": ~'()&,!#=".contains(&byte))
-}
-
 /// This binary, under its own name. Where shims are no symbolic links, it may be running under a tool's.
 pub fn own_launcher() -> io::Result<PathBuf> {
     let own = files::own_program()?;
-    let handed_down = || env::var_os(super::session::LAUNCHER).map(PathBuf::from);
+    let handed_down = || env::var_os(variables::LAUNCHER).map(PathBuf::from);
     let launcher = || Shims::in_path().map(|shims| shims.launcher()).or_else(handed_down);
     Ok((!HAS_SYMLINKS && name_of(&own) != "ramjob").then(launcher).flatten().unwrap_or(own))
-}
-
-pub fn is_bin(dir: &Path) -> bool {
-    dir.ends_with("bin") && dir.ancestors().nth(2).is_some_and(|folder| folder.ends_with(FOLDER))
-}
-
-/// Whether a file has the name of the script that a compiler's shim leads to.
-pub fn is_script(path: &Path) -> bool {
-    name_of(&path).starts_with(SCRIPT_PREFIX)
 }
 
 /// The tools in PATH that ramjob can stand in for, by name.

@@ -11,8 +11,8 @@ use platform::conventions::PATH_LIST_SEPARATOR;
 use platform::files;
 use platform::text::{OsStrExt, OsStringExt};
 
-use super::{FOLDER, KEY_LENGTH};
-use crate::toolchain::CUDA_TOOLKIT;
+use super::layout::{self, FOLDER, KEY_LENGTH};
+use crate::compilers::CUDA_TOOLKIT;
 
 /// `text` with real paths, or nothing if it has no path to change.
 fn in_text(text: &[u8]) -> Option<Vec<u8>> {
@@ -21,11 +21,11 @@ fn in_text(text: &[u8]) -> Option<Vec<u8>> {
     while let Some(at) = memchr::memmem::find(&text[searched..], FOLDER.as_bytes()).map(|at| searched + at) {
         searched = at + FOLDER.len();
         let start =
-            at - text[copied..at].iter().rev().take_while(|&&byte| super::may_be_in_path(byte)).count();
-        let end = at + text[at..].iter().take_while(|&&byte| super::needs_no_quoting(byte)).count();
+            at - text[copied..at].iter().rev().take_while(|&&byte| layout::may_be_in_path(byte)).count();
+        let end = at + text[at..].iter().take_while(|&&byte| layout::needs_no_quoting(byte)).count();
         let word = &text[start..end];
         // A list such as PATH loses nothing if the directory is gone.
-        if super::is_bin(as_path(word)) && text.get(end) == Some(&PATH_LIST_SEPARATOR) {
+        if layout::is_bin(as_path(word)) && text.get(end) == Some(&PATH_LIST_SEPARATOR) {
             continue;
         }
         let root_length = searched + "/".len() + KEY_LENGTH - start;

@@ -5,25 +5,25 @@ use jobserver_broker::model::{Binding, Millis};
 use super::build::LoggedBuild;
 use super::task::LoggedTask;
 use super::totals;
-use crate::context::narrowing::Narrowing;
+use crate::context::width_limits::WidthLimit;
 
 /// A limit that cost less than this share of the time in which its tasks ran is not worth a line.
 const LEAST_SHARE: f64 = 0.1;
 
-/// What to tell the person, if `narrowing` held the build back.
-pub fn warning(build: &LoggedBuild, narrowing: &Narrowing) -> Option<String> {
+/// What to tell the person, if `limit` held the build back.
+pub fn warning(build: &LoggedBuild, limit: &WidthLimit) -> Option<String> {
     let is_under_it = |task: &&LoggedTask| {
         let name = task.unit.source.rsplit('/').next().unwrap_or_default();
-        narrowing.files.as_ref().is_none_or(|files| files.contains(name))
-            && narrowing.package.as_deref().is_none_or(|it| task.unit.package() == Some(it))
+        limit.files.as_ref().is_none_or(|files| files.contains(name))
+            && limit.package.as_deref().is_none_or(|it| task.unit.package() == Some(it))
     };
     let lives: Vec<_> = totals::started(build)
         .filter(is_under_it)
         .filter_map(|task| Some((task.queued, task.ended(build.now)?)))
         .collect();
     let (first, last) = (lives.iter().map(|it| it.0).min()?, lives.iter().map(|it| it.1).max()?);
-    let held = held_time(build, &lives, narrowing.depth as usize);
-    let Narrowing { cause, remedy, .. } = narrowing;
+    let held = held_time(build, &lives, limit.depth as usize);
+    let WidthLimit { cause, remedy, .. } = limit;
     (held.0 as f64 > LEAST_SHARE * (last.0 - first.0) as f64)
         .then(|| format!("{cause} held the build back for {held}; {remedy}"))
 }

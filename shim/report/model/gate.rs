@@ -7,7 +7,7 @@ use super::advice;
 use super::build::LoggedBuild;
 use super::totals::Totals;
 use crate::console::plain;
-use crate::context::Settings;
+use crate::settings::Settings;
 
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;

@@ -18,11 +18,11 @@ use platform::files;
 use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{self, Journal};
-use super::{linkage, windows};
+use super::journal::Journal;
+use super::{journal, linkage, windows};
+use crate::compilers::CompilerCall;
 use crate::context::{SharedList, SharedMap, nesting};
 use crate::shard::text;
-use crate::toolchain::CompilerCall;
 
 const BLANK_ID: &str = "????????????????";
 pub const THIN_ARCHIVE_START: &[u8] = b"!<thin>\n";

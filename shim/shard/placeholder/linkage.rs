@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use platform::text::{OsStrExt, OsStringExt};
 
 use super::file::PlaceholderKind;
-use crate::toolchain::{CompilerCall, Role};
+use crate::compilers::{CompilerCall, Role};
 
 pub fn kind(call: &CompilerCall) -> PlaceholderKind {
     if call.has(Role::PartialLink) {

@@ -15,9 +15,9 @@ use platform::text::OsStrExt;
 
 use super::file::{PlaceholderKind, Placeholders, RECIPES, Recipe};
 use super::{file, linkage, windows};
+use crate::compilers::{CompilerCall, Role};
 use crate::context::{SharedMap, shims};
 use crate::shard::SHARED_VARIABLE;
-use crate::toolchain::{CompilerCall, Role};
 
 /// By a placeholder's id: where the real thing is.
 const BUILT: SharedMap<RawPath> = SharedMap::new("built");

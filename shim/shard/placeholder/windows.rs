@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files;
 
-use crate::toolchain::CompilerCall;
+use crate::compilers::CompilerCall;
 
 /// An object for any machine, with one section.
 const OBJECT_START: [u8; 4] = [0, 0, 1, 0];

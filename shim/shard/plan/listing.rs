@@ -12,8 +12,9 @@ use anyhow::{Context, Result, ensure};
 use platform::files;
 use serde::Deserialize;
 
-use crate::buildtool::{NinjaArgs, shell};
-use crate::toolchain::{CompilerCall, Role, Toolchain};
+use crate::compilers::{CompilerCall, Role, Toolchain};
+use crate::shell;
+use crate::tools::ninja::NinjaArgs;
 
 pub const DATABASE: &str = "compile_commands.json";
 const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];

@@ -9,7 +9,7 @@ use platform::files::with_slashes;
 
 use super::filter::Selection;
 use super::listing::{ListedCompile, is_shardable};
-use crate::context::package;
+use crate::project::package;
 
 /// A directory with more entries than this is no single package.
 const MOST_ENTRIES: usize = 200_000;

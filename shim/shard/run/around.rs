@@ -11,15 +11,15 @@ use jobserver_broker::model::{RawPath, digest};
 use jobserver_broker::store::Profile;
 use platform::process::Process;
 
-use super::remainder;
-use super::watcher::{self, PROGRAMS, REFUSALS, UNPACKED, UNPRIVILEGED};
+use super::watcher::{PROGRAMS, REFUSALS, UNPACKED, UNPRIVILEGED};
 use super::within::{
     DONE, DUE, DueCompile, LINKS, LISTED, PLACES, PLAN, RUN, SHARDED, SOURCE_PATHS, SOURCES, STARTED,
     ShardRun, UNDER_PYTHON, UNDIVIDED, UNNAMED_PLAN,
 };
+use super::{remainder, watcher};
+use crate::compress::places;
 use crate::console::{say, some};
 use crate::context::SharedList;
-use crate::device::places;
 use crate::shard::placeholder::{Journal, OUTPUTS, PlaceholderKind, sweep};
 use crate::shard::plan::{Filter, Globs, ShardId, Split};
 use crate::shard::store::{Ccache, Manifest, ManifestHeader, delivery, manifest};

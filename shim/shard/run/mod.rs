@@ -24,14 +24,14 @@ use self::assembly::Assembly;
 pub use self::watcher::inherit;
 use self::within::{DONE, STARTED, ShardRun, UNDIVIDED};
 use super::placeholder::OnDemand;
-use super::plan::{Filter, Globs, ShardId, filter};
+use super::plan::{Filter, Globs, ShardId, filter, listing};
 use super::store::{Ccache, ShardCompile, delivery};
 use super::{SHARED_VARIABLE, build_size};
+use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
-use crate::context::{BuildCallers, Session, Settings, Variables, queries};
+use crate::context::{BuildCallers, Session, Variables, queries};
 use crate::report::model::{LoggedBuild, measurements};
-use crate::shard::plan::listing;
-use crate::toolchain::CompilerCall;
+use crate::settings::Settings;
 
 const INDEX: &str = "RAMJOB_SHARD_INDEX";
 const COUNT: &str = "RAMJOB_SHARD_COUNT";

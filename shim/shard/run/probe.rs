@@ -11,8 +11,8 @@ use std::{env, fs};
 
 use platform::files;
 
+use crate::compilers::{CompilerCall, Role};
 use crate::context::{BuildCallers, nesting};
-use crate::toolchain::{CompilerCall, Role};
 
 /// No probe is longer than this, in bytes.
 const LONGEST: u64 = 4096;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use platform::files::{self, name_of};
 
-use crate::buildtool::BuildTool;
-use crate::device::products;
+use crate::compilers::Toolchain;
+use crate::compress::products;
+use crate::context::BuildTool;
 use crate::shard::plan::listing;
-use crate::toolchain::Toolchain;
 
 const LONGEST_SCRIPT: u64 = 1 << 20;
 

@@ -17,10 +17,10 @@ use platform::files::{self, name_of};
 use platform::process::{Process, ProcessId};
 
 use super::within::{PLACES, ShardRun};
+use crate::compilers::CompilerCache;
 use crate::context::{SharedList, search};
 use crate::shard::placeholder::{Carrier, Flow, Journal, journal, sweep};
 use crate::shard::store::access_log;
-use crate::toolchain::CompilerCache;
 
 /// The wheels that were not packed, since they would have held a placeholder.
 pub const UNPACKED: SharedList<RawPath> = SharedList::new("unpacked");

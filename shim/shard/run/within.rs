@@ -11,13 +11,13 @@ use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use super::probe;
+use crate::compilers::{CompilerCall, Role};
+use crate::compress::places;
 use crate::context::{BuildCallers, Caller, SharedList, SharedMap};
-use crate::device::places;
-use crate::exec;
 use crate::shard::placeholder::{Incomplete, Journal, PlaceholderKind, Placeholders, linkage};
 use crate::shard::plan::{Filter, ListedCompile, Selection, SourceTree, Split, listing};
 use crate::shard::store::{Ccache, ManifestHeader, ObjectStore, ShardCompile, ShardedUnit, delivery};
-use crate::toolchain::{CompilerCall, Role};
+use crate::task;
 
 pub const RUN: SharedMap<ShardRun> = SharedMap::new("run");
 /// By package: the plan from its part of the profile. That from the whole is for a build that names no package.
@@ -134,7 +134,7 @@ impl ShardRun {
             SHARDED.add(shared, &sharded)?;
         }
         if probe::might_be_a_failing_probe(call, source, callers) {
-            return exec::run(compile.session, call).map(Some);
+            return task::run(compile.session, call).map(Some);
         }
         self.placeholders(shared).write(call, PlaceholderKind::Object, false)?;
         compile.write_depfile(&[source.to_owned()])?;

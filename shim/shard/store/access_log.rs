@@ -13,7 +13,7 @@ use platform::files;
 use platform::text::OsStrExt;
 use tempfile::NamedTempFile;
 
-use crate::toolchain::CompilerCall;
+use crate::compilers::CompilerCall;
 
 /// The name of the log, in the shared directory, for the processes of a compile that is watched.
 pub const VARIABLE: &str = "_RAMJOB_ACCESS_LOG";

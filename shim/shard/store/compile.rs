@@ -16,9 +16,9 @@ use super::inputs::ObjectInputs;
 use super::key::PortableCompile;
 use super::paths::TemporaryTrees;
 use super::preprocessed;
+use crate::compilers::{CompilerCache, CompilerCall, version_in};
 use crate::context::{Session, queries};
-use crate::exec;
-use crate::toolchain::{CompilerCache, CompilerCall, version_in};
+use crate::task;
 
 pub struct ShardCompile<'a> {
     pub session: &'a Session,
@@ -69,7 +69,7 @@ impl ShardCompile<'_> {
         // sccache compiles in its daemon, which would pass for a part of the compile that has started it.
         let is_watched = is_watched && call.cache() != Some(CompilerCache::Sccache);
         let log = is_watched.then(|| AccessLog::attach(self.shared, &mut call)).transpose()?;
-        let status = exec::run(self.session, &call)?;
+        let status = task::run(self.session, &call)?;
         let used = log.and_then(|log| log.read(self.call));
         let listed = self.call.listed_headers(&fs::read(list.path()).unwrap_or_default());
         let mut seen = HashSet::new();

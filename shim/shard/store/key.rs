@@ -13,8 +13,9 @@ use platform::text::OsStrExt;
 use platform::{files, system};
 use serde::{Deserialize, Serialize};
 
+use crate::compilers;
+use crate::compilers::{CallOption, CompilerCall, Role};
 use crate::context::search;
-use crate::toolchain::{self, CallOption, CompilerCall, Role};
 
 const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 /// Variables that give a compiler or one of its steps more flags, or other steps.
@@ -136,7 +137,7 @@ impl KeyBuilder<'_> {
             let words = list.as_bytes().split(|byte| b", ".contains(byte));
             let words: Vec<_> = words.map(|word| OsStr::from_bytes(word).into()).collect();
             self.words.push("-Xcompiler".into());
-            toolchain::options(&words, toolchain.host()).for_each(|option| self.read(&option));
+            compilers::options(&words, toolchain.host()).for_each(|option| self.read(&option));
             self.words.push("-Xcompiler ends".into());
         } else {
             option.words.iter().for_each(|word| self.plain(word));

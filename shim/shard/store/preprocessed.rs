@@ -15,10 +15,10 @@ use jobserver_broker::model::digest;
 use platform::text::OsStrExt;
 
 use super::compile::ShardCompile;
+use crate::compilers::CompilerCall;
 use crate::context::nesting;
-use crate::exec;
 use crate::shard::text;
-use crate::toolchain::CompilerCall;
+use crate::task;
 
 pub struct Preprocessed {
     pub digest: String,
@@ -49,7 +49,7 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     let knows_dry_run = call.toolchain.host_compiler.is_none() && !call.toolchain.is_for_windows;
     let steps =
         (knows_dry_run && is_script(&call.compiler)).then(|| dry_run(&call.clone().with_more(["-###"])));
-    if !exec::run(compile.session, &call)?.success() {
+    if !task::run(compile.session, &call)?.success() {
         return Ok(None);
     }
     let mut outputs: Vec<_> = fs::read_dir(dir.path())?.flatten().map(|entry| entry.path()).collect();

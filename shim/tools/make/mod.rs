@@ -1,84 +1,46 @@
-//! How many recipes make may run at once.
-//!
-//! Many makefiles are right only in the order of a serial make, even those that CMake writes. So make runs as it was
-//! asked to, with three exceptions. It is widened under `parallel_make`, and where a setup.py has guessed a `-j` for
-//! CMake's makefiles. And a `-j` above ramjob's `--jobs`, or with no limit, is lowered.
+//! GNU make. `width` decides how many recipes it may run at once.
 
-use std::cell::LazyCell;
-use std::env;
+mod args;
+pub mod early_stop;
+pub mod gpu;
+mod look_ahead;
+pub mod recipe;
+mod width;
 
-use jobserver_broker::model::Event;
+use std::ffi::OsString;
+use std::process::Command;
 
-use super::{BuildCall, Declined, Plan, look_ahead};
-use crate::buildtool::{Jobs, JobserverOffer, MakeArgs, Makeflags};
-use crate::context::queries;
+use anyhow::Result;
 
-const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
+use self::args::MakeArgs;
+use super::call::{BuildCall, CalledTool};
+use super::plan::{Plan, Width};
+use super::tool::Tool;
+use super::unhooked;
 
-pub fn plan(call: &BuildCall<'_>) -> Result<Plan, Declined> {
-    let (session, line, inherited) = (call.session, MakeArgs::read(&call.rest), Makeflags::inherited());
-    let is_cmakes = LazyCell::new(|| line.makefile_text().starts_with(CMAKES_FIRST_LINE));
-    let may_widen = session.settings.parallel_make && !line.cleans_first();
-    let shares = match inherited.offer() {
-        Some(_) if inherited.is_cut_off() => false,
-        Some(JobserverOffer::ToAllMakefiles | JobserverOffer::InPlaceOfNoLimit) => true,
-        Some(JobserverOffer::ToCmakeMakefiles) => *is_cmakes,
-        None => inherited.has_jobserver(),
-    };
-    // Without ramjob such a make would be parallel: it would have no limit, or from 4.4 on a jobserver with a name.
-    let needs_a_new_pool = || {
-        inherited.is_cut_off()
-            && match inherited.offer() {
-                Some(offer) => offer == JobserverOffer::InPlaceOfNoLimit,
-                None => queries::is_at_least(session, &call.tool.real, [4, 4]),
+pub struct Make;
+
+impl Tool for Make {
+    fn builds(&self, _: &CalledTool, args: &[OsString]) -> bool {
+        !MakeArgs::read(args).only_asks
+    }
+
+    fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
+        let finished = |mut command: Command| {
+            let names_nvcc =
+                || memchr::memmem::find(&MakeArgs::read(&call.rest).makefile_text(), b"nvcc").is_some();
+            unhooked::hide_cl_from_nvcc(&mut command, call.session, names_nvcc);
+            command
+        };
+        let plan = match width::choose(call) {
+            Ok(pool) => {
+                let fallback =
+                    finished(if pool.is_lowered { call.with_jobs(pool.jobs) } else { call.as_called() });
+                let width = Width::Jobserver { pool, fallback: Box::new(fallback) };
+                Plan::new(finished(call.tool.with_args(&call.rest)), Ok(width))
             }
-    };
-    let exported = || {
-        let jobs = inherited.jobs().filter(|_| !inherited.has_jobserver() || needs_a_new_pool());
-        jobs.or(Makeflags::of("GNUMAKEFLAGS").jobs())
-    };
-    let width = session.build.width();
-    let widen = |asked: u32, offer| {
-        let ahead = is_cmakes.then(|| look_ahead::for_make(call, &line)).flatten();
-        let jobs = (width + ahead.unwrap_or(0)).max(asked.min(session.cap.unwrap_or(asked)));
-        Plan::Jobserver { jobs, offer, runs_ahead: ahead.is_some(), is_lowered: jobs < asked }
-    };
-    let lower = |jobs, offer| Plan::Jobserver { jobs, offer, runs_ahead: false, is_lowered: true };
-    let is_a_guess = |jobs| width > 1 && call.jobs == Some(jobs) && BuildCall::is_a_guess(jobs) && *is_cmakes;
-    // A sub-make with a bare `-j` means to leave its caller's jobserver, and warns of that. Those below it inherit the `-j`.
-    let keeps_no_limit = || {
-        let is_handed_down = call.jobs.is_none() && env::var_os("MAKELEVEL").is_some();
-        (shares || is_handed_down) && inherited.offer().is_none() && session.cap.is_none()
-    };
-    match call.jobs.or_else(exported) {
-        Some(Jobs::Unlimited) if keeps_no_limit() => Err(Declined::WithinTheCeiling),
-        // A make with no limit has no jobserver, so its links must not find one.
-        Some(Jobs::Unlimited) => {
-            let most = session.cap.unwrap_or_else(|| width + look_ahead::affordable(session, false));
-            Ok(lower(most, Some(JobserverOffer::InPlaceOfNoLimit)))
-        }
-        // A hand-written makefile further down must stay serial, and only the hook is sure to bring it to a shim.
-        Some(Jobs::Count(1)) if call.tool.hook.is_some() && is_a_guess(Jobs::Count(1)) => {
-            Ok(widen(1, Some(JobserverOffer::ToCmakeMakefiles)))
-        }
-        Some(Jobs::Count(1)) => {
-            call.note_if_a_package_is_serial();
-            Err(Declined::Serial)
-        }
-        Some(jobs @ Jobs::Count(count)) if is_a_guess(jobs) => Ok(widen(count, None)),
-        Some(Jobs::Count(count)) if call.jobs.is_none() && inherited.is_cut_off() => Ok(lower(count, None)),
-        Some(jobs) => session
-            .cap
-            .filter(|&cap| jobs.exceeds(cap))
-            .map(|cap| lower(cap, None))
-            .ok_or(Declined::WithinTheCeiling),
-        None if shares => Err(Declined::SharesAJobserver),
-        None if may_widen && width > 1 => Ok(widen(1, Some(JobserverOffer::ToAllMakefiles))),
-        None => {
-            if !session.settings.parallel_make && env::var_os("MAKELEVEL").is_none() {
-                session.log(Event::SerialMake);
-            }
-            Err(Declined::Serial)
-        }
+            Err(reason) => Plan::new(finished(call.as_called()), Err(reason)),
+        };
+        Ok(plan.withholding_offer())
     }
 }

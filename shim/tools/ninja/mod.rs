@@ -1,69 +1,93 @@
-//! How many commands ninja may start.
+//! ninja, and samurai, which reads the same files. `width` decides how many commands it may start.
 
+mod args;
+mod build_log;
+pub mod early_stop;
+mod look_ahead;
+mod manifest;
+mod old_outputs;
 mod pools;
+pub mod reroute;
+mod width;
 
-use std::path::Path;
-use std::{fs, thread};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use jobserver_broker::brokering::StepLimits;
-use jobserver_broker::model::Event;
-use platform::hook::Loading;
+use anyhow::Result;
 
-use super::{BuildCall, Declined, Plan, look_ahead};
-use crate::buildtool::{Jobs, Makeflags, NinjaArgs};
-use crate::context::queries;
+pub use self::args::NinjaArgs;
+use self::reroute::Rerouted;
+use super::call::{BuildCall, CalledTool};
+use super::plan::{Declined, Plan, Width};
+use super::tool::Tool;
+use super::unhooked;
+use crate::project::CmakeCache;
 
-/// Plans for the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if that
-/// is known.
-pub fn plan(call: &BuildCall<'_>, ninja: &Path, line: Option<&NinjaArgs>) -> Result<Plan, Declined> {
-    let (session, width, inherited) = (call.session, call.session.build.width(), Makeflags::inherited());
-    let has_usable_jobserver = inherited.suits_ninja() && inherited.offer().is_none();
-    if call.jobs.is_none() && has_usable_jobserver && queries::is_at_least(session, ninja, [1, 13]) {
-        return Err(Declined::SharesAJobserver);
-    }
-    let typed = call.jobs.filter(|&jobs| !BuildCall::is_a_guess(jobs));
-    if typed.is_some_and(|jobs| !jobs.exceeds(width.max(2) - 1)) {
-        call.note_if_a_package_is_serial();
-        return Err(Declined::NarrowerThanTheBuild);
-    }
-    let holds_steps = call.tool.hook.is_some() && Loading::of(ninja) == Loading::Loads;
-    let look = line.map(|line| look_ahead::for_ninja(session, ninja, line, holds_steps)).unwrap_or_default();
-    line.and_then(|line| pools::note(session, line, look.compiles > 0));
-    if look.compiles > 0 {
-        session.log(Event::Expected { jobs: look.compiles });
+pub struct Ninja;
+
+impl Tool for Ninja {
+    fn builds(&self, _: &CalledTool, args: &[OsString]) -> bool {
+        !NinjaArgs::read(args).only_asks
     }
 
-    // What ninja would run at once by itself, as far as there is room for so many shims.
-    let asked = match call.jobs.unwrap_or_else(default_jobs) {
-        Jobs::Count(count) if count <= width => count,
-        Jobs::Count(count) => count.min(width + look_ahead::most_waiters(session)),
-        Jobs::Unlimited => width + look_ahead::affordable(session, false),
-    };
-    let allowed = match (call.jobs, session.cap) {
-        (None, Some(cap)) => cap,
-        (_, cap) => asked.max(width).min(cap.unwrap_or(u32::MAX)),
-    };
-    // Commands may wait for each other, so they are all started, and those above the ceiling are held for a time.
-    let jobs = (width + look.ahead).max(if holds_steps { asked.max(allowed) } else { allowed });
-    if jobs > allowed {
-        let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
-        let steps = holds_steps.then_some(StepLimits { cores: allowed, siblings: asked.max(allowed) });
-        Ok(Plan::RunAhead { jobs, steps, stops_at_a_failure })
-    } else if call.jobs.unwrap_or_else(default_jobs) == Jobs::Count(jobs) {
-        Err(Declined::WithinTheCeiling)
-    } else {
-        Ok(Plan::Jobs(jobs))
+    fn tree(&self, args: &[OsString]) -> PathBuf {
+        NinjaArgs::read(args).dir
+    }
+
+    fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
+        if call.tool.hook.is_some() && !reads_manifests(&call.tool.real) {
+            return Ok(Plan::new(call.as_called(), Err(Declined::StartsAnother)).withholding_offer());
+        }
+        let command = |jobs: Option<u32>, manifest: Option<&Path>| {
+            let args = if jobs.is_some() { &call.rest } else { call.args };
+            let (flags, targets) =
+                args.split_at(args.iter().position(|arg| arg == "--").unwrap_or(args.len()));
+            let mut command = call.tool.command();
+            command.args(jobs.map(|jobs| format!("-j{jobs}"))).args(flags);
+            // The last -f wins.
+            command.args(manifest.iter().flat_map(|file| ["-f".as_ref(), file.as_os_str()])).args(targets);
+            command
+        };
+        Ok(plan_through(call, &call.tool.real, Some(NinjaArgs::read(&call.rest)), command))
     }
 }
 
+/// Plans for the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if it is
+/// known. `command` makes the tool's command with another `-j` and another manifest, where those are given.
+pub fn plan_through(
+    call: &BuildCall<'_>,
+    ninja: &Path,
+    mut line: Option<NinjaArgs>,
+    command: impl FnOnce(Option<u32>, Option<&Path>) -> Command,
+) -> Plan {
+    let rerouted = line.as_ref().and_then(|line| Rerouted::make(call.session, ninja, line));
+    let copy = rerouted.as_ref().map(|rerouted| &*rerouted.manifest);
+    if let (Some(line), Some(copy)) = (&mut line, copy) {
+        line.file = Some(copy.to_owned());
+    }
+    let width = width::choose(call, ninja, line.as_ref());
+    let jobs = match width {
+        Ok(Width::Jobs(jobs) | Width::RunAhead { jobs, .. }) => Some(jobs),
+        _ => None,
+    };
+    let mut command = command(jobs, copy);
+    let runs_nvcc_itself = || copy.is_none() && line.as_ref().is_some_and(names_nvcc_by_its_path);
+    unhooked::hide_cl_from_nvcc(&mut command, call.session, runs_nvcc_itself);
+    Plan { command, width, rerouted }.withholding_offer()
+}
+
 /// Whether `program` is a ninja itself, and not a script or a package manager's starter that runs one.
-pub fn reads_manifests(program: &Path) -> bool {
+fn reads_manifests(program: &Path) -> bool {
     let names_one =
         |code: Vec<u8>| !code.starts_with(b"#!") && memchr::memmem::find(&code, b"build.ninja").is_some();
     fs::read(program).is_ok_and(names_one)
 }
 
-fn default_jobs() -> Jobs {
-    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    Jobs::Count(if cores <= 2 { cores + 1 } else { cores + 2 })
+/// Whether ninja will run nvcc with no shim in front.
+fn names_nvcc_by_its_path(line: &NinjaArgs) -> bool {
+    let has_launcher = line.dir.join(".cmake/ramjob").exists();
+    let is_cached = |end| CmakeCache::of_tree(&line.dir).is_some_and(|cache| cache.mentions(end));
+    !has_launcher && ["/nvcc", "\\nvcc"].into_iter().any(|end| line.mentions(end) || is_cached(end))
 }

@@ -14,7 +14,7 @@ use super::means::{Family, Lifeline, Tether, orphans};
 pub use super::means::{ending_with_us, orphans::inherit_orphans};
 use super::sys;
 use crate::control::{Control, EndRequest, Notice};
-pub use crate::control::{Finished, HeldSteps};
+pub use crate::control::{Finished, PausedSteps};
 use crate::identity::{Process, ProcessId, ProcessInfo};
 use crate::pause::PausedProcesses;
 
@@ -49,7 +49,7 @@ pub struct Container {
     paused: PausedProcesses,
     /// One for the command, and one for each group or process that may be paused.
     lifelines: Vec<(Pid, Lifeline)>,
-    held: HeldSteps,
+    held: PausedSteps,
     /// When its group was last resumed, unless it has been paused since.
     resumed_at: Option<Instant>,
     finished: Option<Finished>,
@@ -87,7 +87,7 @@ impl Container {
             strays: Vec::new(),
             paused: PausedProcesses::default(),
             lifelines: vec![(top, lifeline)],
-            held: HeldSteps::default(),
+            held: PausedSteps::default(),
             resumed_at: None,
             finished: None,
         })

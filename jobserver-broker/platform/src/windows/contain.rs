@@ -15,7 +15,7 @@ use super::sys::job::JobObject;
 use super::{events, exit, process, sys};
 use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest, Notice};
-pub use crate::control::{Finished, HeldSteps};
+pub use crate::control::{Finished, PausedSteps};
 use crate::identity::{Process, ProcessId};
 
 /// How long killed processes are given to free their memory.
@@ -65,7 +65,7 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
 pub struct Container {
     job: JobObject,
     child: Child,
-    held: HeldSteps,
+    held: PausedSteps,
     /// Until then there is nothing to resume, and no need to list the processes.
     has_paused: bool,
     finished: Option<Finished>,
@@ -79,7 +79,7 @@ impl Container {
         // Some sandboxes allow no job inside theirs. Its descendants can still be found then.
         let _ = job.add(child.as_handle());
         sys::process::resume(child.as_handle());
-        Ok(Self { job, child, held: HeldSteps::default(), has_paused: false, finished: None })
+        Ok(Self { job, child, held: PausedSteps::default(), has_paused: false, finished: None })
     }
 
     /// The same. A job changes nothing that the command could notice.

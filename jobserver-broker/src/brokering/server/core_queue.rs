@@ -11,7 +11,7 @@ use platform::exit;
 use platform::process::{ExitWatch, Process, ProcessId};
 
 use crate::brokering::activity::Activity;
-use crate::brokering::protocol::{StepLimits, StoppingTool};
+use crate::brokering::protocol::{CommandLimits, StoppingTool};
 use crate::model::{BuildId, TaskId};
 use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
 
@@ -24,7 +24,7 @@ pub struct CoreQueue {
 
 struct WaitingCommand {
     build: BuildId,
-    limits: StepLimits,
+    limits: CommandLimits,
     /// The build tool that has started it.
     tool: Option<Process>,
     process: Process,
@@ -80,7 +80,14 @@ impl CoreQueue {
         self.running.values().map(|command| command.exit.source())
     }
 
-    pub fn enter(&mut self, now: Duration, id: TaskId, build: BuildId, limits: StepLimits, process: Process) {
+    pub fn enter(
+        &mut self,
+        now: Duration,
+        id: TaskId,
+        build: BuildId,
+        limits: CommandLimits,
+        process: Process,
+    ) {
         self.note_below(id, process.pid);
         let tool = process.pid.ancestry().nth(1).map(|parent| parent.process);
         self.waiting.insert(id, WaitingCommand { build, limits, tool, process, since: now });

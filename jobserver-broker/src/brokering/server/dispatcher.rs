@@ -14,7 +14,7 @@ use super::history_waits::HistoryWaits;
 use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
-use crate::brokering::protocol::{BuildSpec, StepLimits, TaskSpec, ToBroker, ToClient};
+use crate::brokering::protocol::{BuildSpec, CommandLimits, TaskSpec, ToBroker, ToClient};
 use crate::model::{Bytes, Outcome, RawPath, TaskId};
 use crate::scheduling::TaskState;
 use crate::tuning::broker::KILL_PATIENCE;
@@ -202,7 +202,7 @@ impl Dispatcher {
         pid: ProcessId,
         build: BuildSpec,
         process: Process,
-        limits: StepLimits,
+        limits: CommandLimits,
     ) {
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);

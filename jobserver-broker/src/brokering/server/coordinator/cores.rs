@@ -7,14 +7,14 @@ use platform::events::uptime;
 use platform::process::Process;
 
 use super::Coordinator;
-use crate::brokering::protocol::{StepLimits, ToClient};
+use crate::brokering::protocol::{CommandLimits, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::core_queue::TaskLoad;
 use crate::model::{BuildId, TaskId};
 use crate::scheduling::TaskState;
 
 impl Coordinator {
-    pub fn await_core(&mut self, id: TaskId, build: BuildId, process: Process, limits: StepLimits) {
+    pub fn await_core(&mut self, id: TaskId, build: BuildId, process: Process, limits: CommandLimits) {
         self.core_queue.enter(uptime(), id, build, limits, process);
     }
 

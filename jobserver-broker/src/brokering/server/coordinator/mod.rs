@@ -165,7 +165,7 @@ impl Coordinator {
         }
         for Hold { task, steps } in self.scheduler.take_holds() {
             self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
-            self.outbox.send(task, ToClient::Hold(steps));
+            self.outbox.send(task, ToClient::PauseSteps(steps));
         }
         self.pass_gpu_orders_on(|group| layout.budget(&decision, &[group]), builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));

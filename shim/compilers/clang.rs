@@ -1,0 +1,74 @@
+//! clang, which also compiles CUDA, HIP and SYCL.
+
+use super::call::CompilerCall;
+use super::call::options::Role;
+use super::compression::Compression;
+use super::generic::DEFAULTS;
+use super::lean::Lean;
+use super::{Toolchain, lean};
+
+pub static CLANG: Toolchain = Toolchain {
+    name: "clang",
+    programs: &["clang", "clang++", "amdclang", "amdclang++"],
+    signature: Some("clang"),
+    roles: &[
+        (Role::OtherCode, &["--precompile"]),
+        (Role::Architectures, &["--offload-arch", "--cuda-gpu-arch"]),
+        (Role::NoCompression, &["--no-offload-compress"]),
+    ],
+    unportable: &["-ftime-trace", "-include-pch", "-MJ", "--offload-arch=native"],
+    lean,
+    reports_a_kill: |_, line| {
+        ["unable to execute command: Killed", "unable to execute command: Terminated"]
+            .iter()
+            .any(|it| line.contains(it))
+    },
+    ..DEFAULTS
+};
+
+/// LLVM's drivers have no setting that makes a compile smaller, but their links have threads.
+pub fn lean(call: &CompilerCall) -> Option<Lean> {
+    let flags = lean::serial_link(call, "-flto=thin", "-flto-jobs=1");
+    (!flags.is_empty()).then_some(Lean::Flags(flags))
+}
+
+/// Either the compile or the link has no use for a compression flag, and -Werror would make that fatal.
+const MAY_BE_UNUSED: Option<[&str; 2]> = Some(["--start-no-unused-arguments", "--end-no-unused-arguments"]);
+
+/// For HIP and SYCL. icpx has no flag that undoes `--offload-compress`, so the build's own is taken out.
+pub const OFFLOAD: Compression = Compression {
+    on: &["--offload-compress", "--offload-compression-level=22"],
+    off: &[],
+    replaced: &["--offload-compress", "--offload-compression-level"],
+    to_fatbinary: &[],
+    brackets: MAY_BE_UNUSED,
+    oldest: None,
+    packs_preprocessed: true,
+};
+
+/// For CUDA, where clang runs NVIDIA's fatbinary itself.
+const CUDA: Compression = Compression {
+    on: &["-Xcuda-fatbinary", "--compress-all", "-Xcuda-fatbinary", "--compress-mode=size"],
+    off: &["-Xcuda-fatbinary", "--compress=false"],
+    replaced: &[],
+    to_fatbinary: &["-Xcuda-fatbinary"],
+    brackets: MAY_BE_UNUSED,
+    oldest: None,
+    packs_preprocessed: false,
+};
+
+/// Which kind of device code a call makes depends on its language.
+pub fn compression(call: &CompilerCall, is_sycl_by_default: bool) -> Option<&'static Compression> {
+    let language = call.values(Role::Language).pop().filter(|&language| language != "none");
+    let is_in = |name: &str, suffix: &str| match language {
+        Some(language) => language == name,
+        None => call.sources.iter().any(|source| source.extension().is_some_and(|found| found == suffix)),
+    };
+    let switch = call.expanded.iter().rfind(|word| *word == "-fsycl" || *word == "-fno-sycl");
+    let is_sycl = switch.map_or(is_sycl_by_default, |flag| flag == "-fsycl");
+    if is_sycl || is_in("hip", "hip") || call.expanded.iter().any(|word| word == "--hip-link") {
+        Some(&OFFLOAD)
+    } else {
+        is_in("cuda", "cu").then_some(&CUDA)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a command that is no compile is called in history, messages and reports.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, is_separator};
+
+use jobserver_broker::model::{Unit, digest};
+use platform::files::{self, name_of};
+
+use super::search;
+
+/// A name goes into every message about its task, and into history.
+pub const LONGEST_NAME: usize = 200;
+
+/// What `python -m` may be named for, although it is no file of the project's.
+const PYTHON_TOOLS: [&str; 8] =
+    ["pytest", "unittest", "pip", "build", "compileall", "mypy", "sphinx", "cython"];
+
+/// The identity of the command `words`, run in `cwd`. It is named for its program, and for its first operand if that
+/// is a file or a Python module that exists. Its other words may hold secrets, so only their digest is kept.
+pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let [program, args @ ..] = &words[..] else { return Unit::command("command".into(), String::new()) };
+    let is_a_module = |module: &&str| {
+        let path = cwd.join(module.replace('.', "/"));
+        PYTHON_TOOLS.contains(module)
+            || path.with_extension("py").is_file()
+            || path.join("__main__.py").is_file()
+    };
+    let subject = match args {
+        [flag, module, ..] if flag == "-m" && name_of(&&**program).starts_with("python") => {
+            Some(&**module).filter(is_a_module)
+        }
+        _ => args
+            .iter()
+            .find(|word| !word.starts_with('-'))
+            .filter(|word| cwd.join(&***word).is_file())
+            .and_then(|word| word.rsplit(is_separator).next()),
+    };
+    let file = program.rsplit(is_separator).next().unwrap_or_default();
+    let program = name_of(&file);
+    // Paths in and beside the working directory differ from one checkout to the next.
+    let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
+    let portable =
+        args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
+    let portable = portable.map(|word| files::with_slashes(&word).into_owned());
+    let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
+    Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
+}
+
+/// Whether a command with this first word can be started from here.
+pub fn names_a_program(word: &OsStr) -> bool {
+    match word.to_str().filter(|_| !files::is_path(word)) {
+        Some(name) if search::first(name).is_some() => true,
+        _ => files::program_at(word.into()).is_some(),
+    }
+}
+
+/// What a test is called in history and reports. Its parameters may hold secrets, so they are left out: pytest puts
+/// them in brackets, and GoogleTest after `Suite.Test/`.
+pub fn test_name(full: &str) -> String {
+    let name = full.split(['[', '(', '<', '#', '=', '"']).next().unwrap_or_default();
+    let parameter = name.rfind("::").or(name.find('.')).and_then(|at| Some(at + name[at..].find('/')?));
+    name[..parameter.unwrap_or(name.len())].trim_end().chars().take(LONGEST_NAME).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn unit_of(line: &str, cwd: &str) -> Unit {
+        unit(&line.split(' ').map(OsString::from).collect::<Vec<_>>(), cwd.as_ref())
+    }
+
+    #[test]
+    fn a_command_is_named_for_its_program_and_its_first_file_and_for_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("gen")).unwrap();
+        std::fs::write(dir.path().join("gen/tables.py"), "").unwrap();
+        for (line, name) in [
+            ("/usr/bin/python3 -u gen/tables.py out.h", "python3 tables.py"),
+            ("python -m pytest -k x", "python pytest"),
+            ("python -m gen.tables", "python gen.tables"),
+            ("python -m s3cr3t", "python"),
+            ("./hog 240 1.5", "hog"),
+            ("upload --password Winter2031.Xk7 gen/tables.py", "upload"),
+            ("curl https://user:pass.word@example.org", "curl"),
+        ] {
+            assert_eq!(unit_of(line, dir.path().to_str().unwrap()).source, name);
+        }
+    }
+
+    #[test]
+    fn a_test_is_named_without_its_parameters() {
+        for (full, name) in [
+            ("v1.2/test_a.py::TestB::test_c[key/a::b]", "v1.2/test_a.py::TestB::test_c"),
+            ("Keys/Login.Works/hunter2", "Keys/Login.Works"),
+            ("Login.Works  # GetParam() = hunter2", "Login.Works"),
+            ("vectors can be resized", "vectors can be resized"),
+        ] {
+            assert_eq!(test_name(full), name);
+        }
+    }
+
+    #[test]
+    fn its_identity_survives_another_checkout_but_not_other_arguments() {
+        let first = unit_of("gen /a/p/x.in -o /a/p/build/x.h", "/a/p/build");
+        assert_eq!(first, unit_of("gen /b/q/x.in -o /b/q/out/x.h", "/b/q/out"));
+        assert_ne!(first, unit_of("gen /a/p/x.in -o /a/p/build/y.h", "/a/p/build"));
+    }
+}

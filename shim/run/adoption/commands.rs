@@ -1,0 +1,120 @@
+//! Telling which of a build's other processes need enough memory to be tasks: generators, tests and the like.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use jobserver_broker::model::{Bytes, Unit};
+use jobserver_broker::tuning::shim::*;
+use platform::process::{Process, ProcessId, ProcessInfo};
+
+use crate::context::naming;
+use crate::context::{BuildTool, Session};
+
+/// A process that gains this much is at work of its own.
+const GROWTH: Bytes = Bytes::mib(2);
+
+/// The most that a process has started. They are in order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Offspring {
+    #[default]
+    NoTask,
+    Compile,
+    /// A build tool, or another heavy process.
+    Work,
+}
+
+pub struct HeavyCommands {
+    memory: Bytes,
+    width: u32,
+    /// From this size on a process is a task.
+    threshold: Bytes,
+    /// How many lighter ones the present scan has met.
+    light: u32,
+    /// For each task that has started others: since when it has not grown, and what it held then.
+    parents: HashMap<Process, (Instant, Bytes)>,
+    /// What each process held when it was found only to run others. Only growth from there counts.
+    runners: HashMap<Process, Bytes>,
+}
+
+impl HeavyCommands {
+    pub fn new(session: &Session) -> Self {
+        let (memory, width) = (session.memory(), session.build.width());
+        Self {
+            memory,
+            width,
+            threshold: SURELY_HEAVY,
+            light: 0,
+            parents: HashMap::new(),
+            runners: HashMap::new(),
+        }
+    }
+
+    /// How long the processes can go unseen before they could have taken a real part of the memory.
+    pub fn safe_interval(&self) -> Duration {
+        Duration::from_secs_f64(RISE_PER_SCAN * self.memory.0 as f64 / (FAULT_RATE * f64::from(self.width)))
+    }
+
+    pub fn begin_scan(&mut self) {
+        let sharers = std::mem::take(&mut self.light).max(self.width);
+        self.threshold =
+            self.memory.scaled(LIGHT_SHARE / f64::from(sharers)).clamp(LEAST_HEAVY, SURELY_HEAVY);
+        self.parents.retain(|parent, _| parent.pid.exists());
+        self.runners.retain(|runner, _| runner.pid.exists());
+    }
+
+    /// Whether a process that is no compiler should be adopted now. The forks of a heavy process come several at
+    /// once, and are likely to be heavy too.
+    pub fn is_due(&mut self, info: &ProcessInfo, is_a_worker: bool) -> bool {
+        if info.name == "sh" || BuildTool::of(&info.name).is_some() {
+            return false;
+        }
+        let grown = info.process.pid.memory() - self.runners.get(&info.process).copied().unwrap_or_default();
+        let threshold =
+            if is_a_worker { LEAST_HEAVY.max(self.threshold.scaled(WORKER_SHARE)) } else { self.threshold };
+        self.light += u32::from(grown < threshold);
+        grown >= threshold
+    }
+
+    /// Whether the process `pid` was a task until it was found only to run others.
+    pub fn is_a_runner(&self, pid: ProcessId) -> bool {
+        self.runners.keys().any(|runner| runner.pid == pid)
+    }
+
+    /// Whether a task has turned out to be part of the build's machinery, as a setup.py or a pool's master is: it
+    /// has stopped growing, and only waits for its `offspring`. It becomes a task again if it grows.
+    pub fn only_runs_others(&mut self, process: Process, offspring: Offspring) -> bool {
+        let patience = match offspring {
+            Offspring::NoTask => {
+                self.parents.remove(&process);
+                return false;
+            }
+            Offspring::Compile => CALLER_PATIENCE,
+            Offspring::Work => RUNNER_PATIENCE,
+        };
+        let (now, held) = (Instant::now(), process.pid.memory());
+        let (since, before) = self.parents.entry(process).or_insert((now, held));
+        if held > *before + GROWTH {
+            (*since, *before) = (now, held);
+        }
+        let is_a_runner = now - *since >= patience;
+        if is_a_runner {
+            self.parents.remove(&process);
+            self.runners.insert(process, held);
+        }
+        is_a_runner
+    }
+}
+
+/// A process may have written a title over its arguments, so its first word counts only if that names a program.
+pub fn unit(info: &ProcessInfo) -> Option<Unit> {
+    let pid = info.process.pid;
+    let mut words = pid.arguments();
+    // A fork has its parent's arguments, but not its needs.
+    let is_a_fork = words == info.parent.arguments();
+    if !words.first().is_some_and(|word| pid.names_a_program(word)) {
+        words.insert(0, pid.program()?.into());
+    }
+    let mut unit = naming::unit(&words, &pid.working_dir()?);
+    unit.source += if is_a_fork { " (fork)" } else { "" };
+    Some(unit)
+}

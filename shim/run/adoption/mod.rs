@@ -1,0 +1,268 @@
+//! The tasks that no shim has asked for: compilers that were called by their paths, and any other command that
+//! turns out to be heavy. The supervisor finds them among its descendants, and obeys the broker for them.
+
+mod commands;
+mod compilers;
+mod task;
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+use std::time::Instant;
+
+use jobserver_broker::model::Bytes;
+use jobserver_broker::tuning::shim::{COMPILER_GRACE, HURRIED_SCAN, KILL_LAG, QUICKEST_SCAN, SLOWEST_SCAN};
+use platform::events::EventSource;
+use platform::memory::Limits;
+use platform::process::{PausedProcesses, Process, ProcessId, ProcessInfo};
+
+use self::commands::{HeavyCommands, Offspring};
+use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
+use self::task::AdoptedTask;
+use super::out_of_reach::OutsideServers;
+use crate::compilers::Work;
+use crate::context::callers::is_compiler_shim;
+use crate::context::{BuildTool, Session, search, variables};
+use crate::tools::python::setuptools;
+use crate::{compress, settings};
+
+pub struct Adoption {
+    pub scan_at: Instant,
+    pub outside: OutsideServers,
+    session: Session,
+    tasks: Vec<AdoptedTask>,
+    commands: HeavyCommands,
+    kills: KernelKills,
+    /// Shims, and the `sh -c` above each. A scan skips them for as long as the shim that they map to lives.
+    skipped: HashMap<ProcessId, ProcessId>,
+    /// The shims that the last scan met for the first time, and that this one has. A shim may become any other
+    /// program just after its start, so it is skipped for good only when it is met again.
+    new_shims: [HashSet<Process>; 2],
+    found_any: bool,
+}
+
+/// What a scan has found below a process.
+struct Scanned {
+    offspring: Offspring,
+    /// The shim that is its only child, if it is.
+    only_shim: Option<ProcessId>,
+}
+
+/// Notices when the kernel's count of kills has risen.
+struct KernelKills {
+    limits: Limits,
+    count: Option<u64>,
+    risen_at: Option<Instant>,
+}
+
+impl KernelKills {
+    /// Reads the count, and says when it rose, if that was just now.
+    fn recent(&mut self) -> Option<Instant> {
+        let before = mem::replace(&mut self.count, self.limits.oom_kills());
+        if before.is_some() && self.count > before {
+            self.risen_at = Some(Instant::now());
+        }
+        self.risen_at.filter(|at| at.elapsed() < KILL_LAG)
+    }
+}
+
+impl Adoption {
+    pub fn new(session: Session) -> Self {
+        Self {
+            scan_at: Instant::now() + HURRIED_SCAN,
+            outside: OutsideServers::default(),
+            commands: HeavyCommands::new(&session),
+            session,
+            tasks: Vec::new(),
+            kills: KernelKills { limits: Limits::own(), count: None, risen_at: None },
+            skipped: HashMap::new(),
+            new_shims: Default::default(),
+            found_any: false,
+        }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
+        self.tasks.iter().flat_map(AdoptedTask::sources)
+    }
+
+    /// Acts on what the broker has said and on exits, and looks for more tasks if it is time.
+    pub fn attend(&mut self) {
+        self.attend_to_tasks();
+        let began = Instant::now();
+        if began >= self.scan_at {
+            PausedProcesses::resume_late_followers();
+            let before = mem::take(&mut self.skipped);
+            self.new_shims = [mem::take(&mut self.new_shims[1]), HashSet::new()];
+            self.commands.begin_scan();
+            self.scan(ProcessId::current(), &before);
+            let (cost, patience) = (began.elapsed(), if self.found_any { 20 } else { 100 });
+            let cheap = (cost * patience).clamp(QUICKEST_SCAN, SLOWEST_SCAN);
+            let safe = self.commands.safe_interval().max(cost * 10).max(HURRIED_SCAN);
+            self.scan_at = Instant::now() + cheap.min(safe);
+        }
+    }
+
+    fn attend_to_tasks(&mut self) {
+        if self.tasks.is_empty() {
+            self.kills.count = None;
+            return;
+        }
+        // The kernel counts a kill before the victim is gone, so the exits are looked at first.
+        let mut exits = self.tasks.iter().map(AdoptedTask::has_exited).collect::<Vec<_>>().into_iter();
+        let kill = self.kills.recent();
+        let roots: Vec<_> = self.tasks.iter().map(|task| task.process).collect();
+        self.tasks.retain_mut(|task| match exits.next() {
+            Some(true) => task.report_exit(kill),
+            _ => task.attend(&self.session, &roots),
+        });
+    }
+
+    /// Looks for tasks below `parent`.
+    fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Scanned {
+        let (children, mut offspring) = (parent.children(), Offspring::NoTask);
+        for &pid in &children {
+            if let Some(&shim) = before.get(&pid).filter(|shim| shim.exists()) {
+                self.skipped.insert(pid, shim);
+                offspring = offspring.max(Offspring::Compile);
+            } else if let Some(info) = pid.info().filter(|info| info.parent == parent) {
+                offspring = offspring.max(self.look_at(&info, before));
+            }
+        }
+        let is_a_shim = |only: &ProcessId| children.len() == 1 && self.skipped.get(only) == Some(only);
+        Scanned { offspring, only_shim: children.first().copied().filter(is_a_shim) }
+    }
+
+    /// Looks at one process and all below it. Returns what its parent has thereby started.
+    fn look_at(&mut self, info: &ProcessInfo, before: &HashMap<ProcessId, ProcessId>) -> Offspring {
+        let pid = info.process.pid;
+        if info.parent == ProcessId::current()
+            && search::runs_ramjob(pid)
+            && pid.arguments() == info.parent.arguments()
+        {
+            return Offspring::NoTask;
+        }
+        let task = self.tasks.iter().find(|task| task.process == info.process).map(AdoptedTask::is_command);
+        if task.is_none() && is_compiler_shim(info) {
+            let [earlier, present] = &mut self.new_shims;
+            if earlier.contains(&info.process) {
+                self.skipped.insert(pid, pid);
+            } else {
+                present.insert(info.process);
+            }
+            return Offspring::Compile;
+        }
+        if task.is_none() {
+            self.outside.look_at(info);
+        }
+        if task.map_or_else(|| self.adopt_compiler(info), |is_command| !is_command) {
+            return Offspring::Compile;
+        }
+        let is_a_task = task.is_some() || self.adopt_command(info);
+        let Scanned { offspring, only_shim } = self.scan(pid, before);
+        self.skipped.extend(only_shim.filter(|_| info.name == "sh" && !is_a_task).map(|shim| (pid, shim)));
+        let is_a_build_tool = BuildTool::of(&info.name).is_some();
+        // A task may have become a build tool or a shim, by `exec`.
+        let has_changed = || is_a_build_tool || search::runs_ramjob(pid);
+        if is_a_task && (has_changed() || self.commands.only_runs_others(info.process, offspring)) {
+            for task in self.tasks.extract_if(.., |task| task.process == info.process) {
+                log::debug!("{}: is no task any more, since it only runs others", task.task.unit.source);
+                task.release();
+            }
+        }
+        if is_a_task || is_a_build_tool { Offspring::Work } else { offspring }
+    }
+
+    /// Adopts the process if it is a compiler that needs that. Returns whether it is a compiler at all.
+    fn adopt_compiler(&mut self, info: &ProcessInfo) -> bool {
+        let Some(call) = call_of(info) else { return false };
+        let compiler = info.process;
+        if !matches!(call.work, Work::Compile | Work::Link) || search::is_shim(&call.compiler) {
+            return true;
+        }
+        // A wrapper script that has become a shim, or has called one, is scheduled already. The shims that a
+        // driver such as nvcc calls know that they are its steps, and ask for no grant.
+        let marks_its_steps = || call.toolchain.step_variable.is_some() && is_a_driver(compiler);
+        let has_shim = || {
+            is_compiler_shim(info)
+                || (compiler.descendants().iter().any(is_compiler_shim) && !marks_its_steps())
+        };
+        // A process that ends or starts another program meanwhile seems to have no variables and no shim.
+        let has_moved_on = || call_of(info).is_none();
+        if is_left_alone(info) || has_shim() || is_inside_a_compile(info) || has_moved_on() {
+            return true;
+        }
+        let session = self.session.of_call(info.parent, &call);
+        let adopted = AdoptedTask::compiler(info, &call, &session);
+        if has_shim() {
+            adopted.release();
+            return true;
+        }
+        log::debug!(
+            "{}: is adopted, since {} bypassed the shims",
+            adopted.task.unit.source,
+            call.compiler.display()
+        );
+        compress::bypassed(&session, &call);
+        setuptools::note_if_serial(&session, info.parent, &call);
+        self.keep(adopted);
+        true
+    }
+
+    /// Adopts the process if it is heavy, and returns whether it has.
+    fn adopt_command(&mut self, info: &ProcessInfo) -> bool {
+        let pid = info.process.pid;
+        let is_daemon = || info.parent == ProcessId::current() && pid.is_detached();
+        let has_a_heavy_parent = self.tasks.iter().any(|task| task.process.pid == info.parent)
+            || self.commands.is_a_runner(info.parent);
+        let is_a_worker = has_a_heavy_parent && pid.arguments() == info.parent.arguments();
+        if !self.commands.is_due(info, is_a_worker) || is_daemon() {
+            return false;
+        }
+        if is_left_alone(info) || is_inside_a_compile(info) {
+            return false;
+        }
+        let Some(unit) = commands::unit(info) else { return false };
+        log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
+        let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
+        let unit = unit.in_package(session.package.as_deref());
+        let held_above = if has_a_heavy_parent { info.parent.memory() } else { Bytes::ZERO };
+        self.keep(AdoptedTask::command(info, unit, held_above, &session));
+        true
+    }
+
+    fn keep(&mut self, mut task: AdoptedTask) {
+        // Only kills from here on can be this task's.
+        self.kills.recent();
+        task.found_at = Instant::now();
+        self.tasks.push(task);
+        self.found_any = true;
+    }
+
+    pub fn suspend(&mut self) {
+        self.tasks.iter_mut().for_each(AdoptedTask::suspend);
+    }
+
+    pub fn resume(&mut self) {
+        self.tasks.iter_mut().for_each(|task| task.rejoin(&self.session));
+    }
+
+    /// The build has been asked to end. Its tool waits for its commands, so none may stay stopped. Those that are
+    /// still there a little later have handled the request, and are adopted again.
+    pub fn interrupt(&mut self) {
+        self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
+        self.scan_at = Instant::now() + COMPILER_GRACE;
+    }
+
+    /// Reports the last exits, and lets go of any task that outlives the command.
+    pub fn finish(&mut self) {
+        self.attend_to_tasks();
+        self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
+    }
+}
+
+/// Whether a process works under a shim's grant, as a daemon that a compile has started does, or has turned
+/// ramjob off.
+fn is_left_alone(info: &ProcessInfo) -> bool {
+    let variable = |name| info.process.pid.initial_variable(name);
+    variable(variables::INSIDE).is_some()
+        || variable(settings::DISABLE).is_some_and(|it| settings::disables(&it))
+}

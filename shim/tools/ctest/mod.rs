@@ -1,0 +1,141 @@
+//! The ctest shim. A test's time limit runs on while it is paused, so where history shows that the tests do not
+//! fit together, and that waiting could use a limit up, ctest is told to start fewer. The
+//! shortest limit is left where the supervisor finds it, for tests that have no history.
+
+mod mirror;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::Result;
+use jobserver_broker::model::{Bytes, Event, Record, Recording};
+use jobserver_broker::store::History;
+use jobserver_broker::tuning::shim::TESTS_SHARE;
+use platform::process::ProcessId;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::call::{BuildCall, CalledTool};
+use super::flags::{has_any_prefix, number_after};
+use super::plan::{Declined, Plan, Width};
+use super::tool::Tool;
+use crate::context::{Jobs, naming, queries};
+
+const NO_GPU_TASKS: &str = "ctest's tests were no GPU tasks; that takes ctest 3.20, with --test-dir and without \
+    --preset or a dashboard mode";
+
+/// In the environment of a ctest: the shortest time limit of its tests, in seconds.
+const LIMIT_VARIABLE: &str = "_RAMJOB_TEST_LIMIT";
+
+pub struct Ctest;
+
+impl Tool for Ctest {
+    fn builds(&self, _: &CalledTool, args: &[OsString]) -> bool {
+        !has_any_prefix(
+            args,
+            &["-N", "--show-only", "--version", "--help", "--print-labels", "--list-presets"],
+        )
+    }
+
+    fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
+        // In these modes ctest does more than run tests, even when it is only asked to list them.
+        let is_scripted = has_any_prefix(
+            call.args,
+            &["-S", "-D", "-M", "-T", "--script", "--dashboard", "--test-action", "--build-"],
+        );
+        let has_preset = has_any_prefix(call.args, &["--preset"]);
+        if call.session.settings.gpu_tasks {
+            // `--test-dir` came with ctest 3.20.
+            if !is_scripted && !has_preset && queries::is_at_least(call.session, &call.tool.real, [3, 20]) {
+                let mut command = call.tool.command();
+                mirror::point_at(&mut command, call.session, call.args)?;
+                return Ok(Plan::new(command, Err(Declined::TestsAreGpuTasks)));
+            }
+            call.session.log(Event::Warning { text: NO_GPU_TASKS.into() });
+        }
+        let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
+        let may_be_parallel = asked.is_some() || has_preset || env::var_os("CTEST_PARALLEL_LEVEL").is_some();
+        let tests = (may_be_parallel && !is_scripted).then(|| list(call)).flatten().unwrap_or_default();
+        let mut plan = match asked.and_then(|asked| safe_width(call, &tests, asked)) {
+            Some(jobs) => {
+                let text = format!(
+                    "ctest ran with -j{jobs}, since more of its tests do not fit, and a pause could time one out"
+                );
+                call.session.log(Event::Warning { text });
+                Plan::new(call.with_jobs(jobs), Ok(Width::Jobs(jobs)))
+            }
+            None => Plan::new(call.as_called(), Err(Declined::TestsFit)),
+        };
+        let shortest = tests.iter().filter_map(|test| test.limit(call)).reduce(f64::min);
+        plan.command.envs(shortest.map(|seconds| (LIMIT_VARIABLE, seconds.to_string())));
+        Ok(plan)
+    }
+}
+
+/// The shortest time limit, in seconds, among the tests of the running process `ctest`.
+pub fn shortest_limit(ctest: ProcessId) -> Option<f64> {
+    ctest.initial_variable(LIMIT_VARIABLE)?.parse().ok()
+}
+
+#[derive(Deserialize)]
+struct TestList {
+    tests: Vec<ListedTest>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ListedTest {
+    command: Vec<String>,
+    properties: Vec<Value>,
+}
+
+impl ListedTest {
+    fn property(&self, name: &str) -> Option<&Value> {
+        self.properties.iter().find(|property| property["name"] == name).map(|property| &property["value"])
+    }
+
+    /// In seconds, if it has one.
+    fn limit(&self, call: &BuildCall<'_>) -> Option<f64> {
+        let words: Vec<_> = call.rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let own = self.property("TIMEOUT").and_then(Value::as_f64);
+        own.or_else(|| number_after("--timeout", &words)).filter(|&limit| limit > 0.0)
+    }
+
+    fn recording(&self, history: &History, package: Option<&str>) -> Option<Recording> {
+        let words: Vec<_> = self.command.iter().map(OsString::from).collect();
+        let unit = naming::unit(&words, Path::new(self.property("WORKING_DIRECTORY")?.as_str()?));
+        let unit = unit.in_package(package);
+        Record::telling_of(&unit, history.about(&unit.source))
+            .into_iter()
+            .find(|record| record.unit == unit)
+            .map(|record| record.recording)
+    }
+}
+
+fn list(call: &BuildCall<'_>) -> Option<Vec<ListedTest>> {
+    let mut query = call.tool.command();
+    let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output().ok()?;
+    serde_json::from_slice(&listed.stdout).ok().map(|TestList { tests }| tests)
+}
+
+/// How many tests may run at once, if that is fewer than were `asked` for.
+fn safe_width(call: &BuildCall<'_>, tests: &[ListedTest], asked: Jobs) -> Option<u32> {
+    let history = History::new(&call.session.address.state);
+    let mut heavy: Vec<_> = tests
+        .iter()
+        .filter_map(|test| Some((test, test.recording(&history, call.session.package.as_deref())?)))
+        .collect();
+
+    let in_turn: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
+    heavy.iter().any(|(test, _)| test.limit(call).is_some_and(|limit| limit < 2.0 * in_turn)).then_some(())?;
+
+    heavy.sort_by_key(|(_, recording)| std::cmp::Reverse(recording.peak()));
+    let (room, mut held) = (call.session.memory().scaled(TESTS_SHARE), Bytes::ZERO);
+    let first_too_many = heavy.iter().position(|(_, recording)| {
+        held += recording.peak();
+        held > room
+    });
+    Some(first_too_many?.max(1) as u32).filter(|&jobs| asked.exceeds(jobs))
+}
