@@ -44,8 +44,8 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
     let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
     let (links, mut compiles): (Vec<_>, Vec<_>) = profile
         .records()
-        .filter(|record| !record.unit.is_on_gpu())
-        .partition(|record| record.unit.kind == UnitKind::Link);
+        .filter(|record| !record.unit.is_on_gpu)
+        .partition(|record| matches!(record.unit.kind, UnitKind::Link | UnitKind::Command));
     ensure!(
         !(compiles.is_empty() && links.is_empty()),
         "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",

@@ -161,12 +161,12 @@ fn units(profile: &Profile, whose: &str) -> Result<String> {
     for record in &records {
         let (unit, recording) = (&record.unit, &record.recording);
         let details = [&unit.compiler].into_iter().chain(&unit.archs).map(String::as_str);
-        let details = details.chain(unit.is_on_gpu().then_some("GPU memory"));
+        let details = details.chain(unit.is_on_gpu.then_some("GPU memory"));
         let details: Vec<_> = details.chain(recording.cut_short.then_some("cut short")).collect();
         let name = plain(&format!("{} ({})", unit.source, details.join(", ")));
         writeln!(text, "{:>9} {:>8}  {name}", recording.peak(), recording.length())?;
     }
-    records.retain(|record| !record.unit.is_on_gpu());
+    records.retain(|record| !record.unit.is_on_gpu);
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
     writeln!(text, "{peak:>9} {time:>8}  all {} units{whose}", records.len())?;

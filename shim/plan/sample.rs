@@ -28,7 +28,7 @@ impl<'a> PackageSample<'a> {
             let compiles = profile.records().filter(|record| {
                 record.unit.package() == package
                     && record.unit.kind == UnitKind::Compile
-                    && !record.unit.is_on_gpu()
+                    && !record.unit.is_on_gpu
             });
             let compiles: Vec<_> = compiles.collect();
             let measured = compiles.iter().map(|record| &record.unit.source).collect::<BTreeSet<_>>().len();

@@ -11,7 +11,7 @@ pub use self::activity::Activity;
 pub use self::channel::{WakingChannel, WakingSender};
 pub use self::client::Address;
 pub use self::protocol::{
-    AttemptExit, BuildSpec, CommandLimits, GRANT_VARIABLE, GpuMessage, GpuShortage, GpuSpec, Moment, RELEASE,
+    AttemptExit, BuildSpec, CommandLimits, GRANT_VARIABLE, GpuShortage, GpuSpec, Moment, RELEASE,
     StoppingTool, TaskSpec, ToBroker, ToClient,
 };
 pub use self::server::serve;

@@ -73,6 +73,8 @@ pub struct TaskSpec {
     /// What to tidy if the shim is killed: the directory that holds its scratch, and a half-written output.
     pub temp_dir: Option<RawPath>,
     pub output: Option<OutputFile>,
+    /// `None` for a task that uses no GPU.
+    pub gpu: Option<GpuSpec>,
 }
 
 /// When a build tool's command that is no task may start.
@@ -84,7 +86,7 @@ pub struct CommandLimits {
     pub siblings: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
     /// False if its status could not be seen. `success` and `looks_killed` are then guesses, which guide history
@@ -96,6 +98,10 @@ pub struct AttemptExit {
     pub largest: Bytes,
     /// The build tool that will start nothing more if this failure stands.
     pub stops: Option<Process>,
+    /// What the output of a failed attempt says about running out of GPU memory.
+    pub gpu_shortage: Option<GpuShortage>,
+    /// The most GPU memory that the attempt used, by its own count.
+    pub gpu_peak: Option<Bytes>,
 }
 
 /// A build tool that has seen a command fail, and only waits for the commands that it has started.
@@ -119,9 +125,7 @@ pub enum ToBroker {
     /// Ends every task of the open build, and refuses new ones.
     Abort,
     /// Answered by [`ToClient::Closed`] once the log and the history are saved.
-    Close {
-        status: i32,
-    },
+    Close { status: i32 },
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),
     /// Asks to run a task. A connection serves one task.
@@ -129,7 +133,6 @@ pub enum ToBroker {
     /// Asks for a core for this process, which is a build tool's command but no task. It is answered by
     /// [`ToClient::Grant`], and then counts until it exits, although the connection closes.
     AwaitCore(BuildSpec, Process, CommandLimits),
-    Gpu(GpuMessage),
     /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
     /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].
@@ -185,25 +188,14 @@ pub enum ToClient {
     Abort,
 }
 
-/// What a client says of its task's GPU.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum GpuMessage {
-    /// Before [`ToBroker::Acquire`]: the task may use one.
-    Wanted(GpuSpec),
-    /// Before that too: it may be paused by moving its GPU memory to the host.
-    MayMove,
-    /// Before [`ToBroker::Exited`]: the output of the failed attempt says that it ran out of memory.
-    Shortage(GpuShortage),
-    /// Before [`ToBroker::Exited`]: the most that the attempt has held, by its own count.
-    Peak(Bytes),
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuSpec {
     pub limits: GpuLimits,
     pub filter: GpuFilter,
     /// Where the client would find the driver's libraries. The broker has no environment of its own.
     pub library_path: RawPath,
+    /// The task may be paused by moving its GPU memory to the host.
+    pub may_move: bool,
     /// These are as in [`crate::model::GpuRequest`].
     pub may_retry: bool,
     pub is_in_a_worker: bool,

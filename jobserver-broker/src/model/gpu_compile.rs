@@ -7,22 +7,10 @@ use std::ffi::OsString;
 
 use super::unit::Unit;
 
-/// Follows the `flags` of a call that compiles several sources at once, and comes before their number.
-const SIDE_BY_SIDE: &str = "+x";
 /// The longest name of an architecture after its `sm_` or `gfx`.
 const LONGEST_MODEL: usize = "10-3-generic".len();
 
 impl Unit {
-    /// The same call, which compiles `count` sources at once, each in a process, as cl does under `/MP`.
-    pub fn side_by_side(self, count: u32) -> Self {
-        if count > 1 { Self { flags: format!("{}{SIDE_BY_SIDE}{count}", self.flags), ..self } } else { self }
-    }
-
-    /// That count. Those processes name no lane, so the call is scheduled as a whole, with a core for each.
-    pub(crate) fn sources_at_once(&self) -> Option<u32> {
-        self.flags_digest().split_once(SIDE_BY_SIDE)?.1.split('+').next()?.parse().ok()
-    }
-
     /// Whether the compiler can work on several architectures or sources at once, given threads.
     pub fn can_thread(&self) -> bool {
         self.most_threads() > 1
@@ -36,7 +24,7 @@ impl Unit {
             _ => 1,
         };
         match self.compiler.split(' ').next() {
-            Some("cl") => self.sources_at_once().unwrap_or(1).max(1),
+            Some("cl") => self.sources_at_once.unwrap_or(1).max(1),
             _ if self.compiler.starts_with("nvcc") => self.archs.iter().map(count).sum::<u32>().max(1),
             _ => 1,
         }

@@ -24,4 +24,5 @@ pub use self::recording::{Phase, Record, Recording};
 pub use self::scope::{Binding, Capacity, GroupId, Scope};
 pub use self::step::{Idleness, Sample, StepSample};
 pub use self::task::{Killer, Outcome, Route, TaskId, TaskRequest, TaskTraits, Threads};
+pub(crate) use self::unit::{StoredKind, StoredUnit};
 pub use self::unit::{Unit, UnitKind};

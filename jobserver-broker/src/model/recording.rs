@@ -70,10 +70,8 @@ impl Record {
             (None, Some(_)) | (Some(_), None) => !has_own,
             (theirs, ours) => theirs == ours,
         });
-        let adopt = |record: Self| {
-            let flags = record.unit.flags_digest().to_owned();
-            Self { unit: Unit { flags, ..record.unit }.in_package(unit.package()), ..record }
-        };
+        let adopt =
+            |record: Self| Self { unit: Unit { package: unit.package.clone(), ..record.unit }, ..record };
         records.into_iter().map(adopt).collect()
     }
 }

@@ -33,13 +33,15 @@ impl CompilerCall {
         Unit {
             source: self.source_name(),
             kind: match self.work {
-                Work::Link | Work::Command => UnitKind::Link,
+                Work::Link => UnitKind::Link,
+                Work::Command => UnitKind::Command,
                 Work::Preprocess => UnitKind::Preprocess,
                 Work::Compile | Work::Probe => UnitKind::Compile,
             },
             compiler: format!("{family} {}", version_in(about)).trim_end().to_owned(),
             archs: self.archs(),
             flags: self.memory_flags(),
+            ..Unit::default()
         }
         .side_by_side(self.sources_at_once())
     }

@@ -132,7 +132,7 @@ impl LoggedTask {
 
     pub fn kind(&self) -> TaskKind {
         match self.unit.kind {
-            _ if self.unit.is_command() => TaskKind::Command,
+            UnitKind::Command => TaskKind::Command,
             UnitKind::Compile => TaskKind::Compile,
             UnitKind::Link => TaskKind::Link,
             UnitKind::Preprocess => TaskKind::Preprocess,

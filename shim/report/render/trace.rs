@@ -25,7 +25,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
         let (task, track) = (&build.tasks[attempt.task], FIRST_LANE + attempt.lane);
         let mut whole = slice(track, "job", &task.unit.source, attempt.from, attempt.to);
         let state = if attempt.spans[0].lost { "retried" } else { task.state.name() };
-        whole["args"] = json!({ "kind": task.unit.kind, "state": state, "peak_bytes": task.peak });
+        whole["args"] = json!({ "kind": task.kind(), "state": state, "peak_bytes": task.peak });
         add(whole);
         for span in attempt.spans.iter().filter(|span| span.length(build.now).0 > 0) {
             let (category, name) = match &span.step {

@@ -62,6 +62,7 @@ impl AdoptedTask {
             adopted: Some(process),
             temp_dir: None,
             output: None,
+            gpu: None,
         };
         Self {
             process,
@@ -114,13 +115,7 @@ impl AdoptedTask {
     /// Lets it run on, because the build is ending. A command has been a task all the same, whose end is unknown.
     pub fn release_at_the_end(mut self) {
         if self.is_command() && self.exit.is_some() {
-            let unseen = AttemptExit {
-                success: false,
-                is_seen: false,
-                looks_killed: false,
-                largest: Bytes::ZERO,
-                stops: None,
-            };
+            let unseen = AttemptExit { is_seen: false, ..AttemptExit::default() };
             self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(unseen.clone()))));
         }
         self.release();
@@ -168,13 +163,7 @@ impl AdoptedTask {
         // A compiler fails as for an error when one of its steps is killed.
         let looks_killed =
             !success && follows_a_kill && (status.is_none_or(exit::is_kill) || !self.is_command());
-        let exit = AttemptExit {
-            success,
-            is_seen: status.is_some(),
-            looks_killed,
-            largest: Bytes::ZERO,
-            stops: None,
-        };
+        let exit = AttemptExit { success, is_seen: status.is_some(), looks_killed, ..AttemptExit::default() };
         self.wire.iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(exit.clone()))));
         // What it has left behind may hold its build tool's pipe open.
         self.resume();

@@ -37,7 +37,7 @@ impl Split {
     pub fn new(count: u32, profile: &Profile, selection: &Selection) -> Self {
         let mut times = BTreeMap::<_, Vec<u64>>::new();
         for record in profile.records() {
-            let (Unit { source, kind, .. }, flags) = (&record.unit, record.unit.flags_digest());
+            let (Unit { source, kind, .. }, flags) = (&record.unit, record.unit.stored_flags());
             if *kind == UnitKind::Compile && selection.has(source) {
                 times.entry((source, flags)).or_default().push(record.recording.length().0);
             }
@@ -46,7 +46,7 @@ impl Split {
         let bins = balance(&costs, count as usize);
         let mut measured = BTreeMap::<_, Vec<_>>::new();
         for (((source, flags), cost), bin) in times.into_keys().zip(costs).zip(bins) {
-            let variant = Measured { flags: flags.to_owned(), time: Millis(cost), owner: bin as u32 + 1 };
+            let variant = Measured { flags, time: Millis(cost), owner: bin as u32 + 1 };
             measured.entry(source.clone()).or_default().push(variant);
         }
         Self { count, measured }
@@ -65,10 +65,10 @@ impl Split {
     /// The shard of a unit whose build cannot list its files.
     pub fn owner(&self, unit: &Unit) -> u32 {
         let variants = self.measured.get(&unit.source).map_or(&[][..], Vec::as_slice);
-        let same = variants.iter().find(|variant| variant.flags == unit.flags_digest());
+        let flags = unit.stored_flags();
+        let same = variants.iter().find(|variant| variant.flags == flags);
         same.map(|variant| variant.owner).or_else(|| self.sole_owner(&unit.source)).unwrap_or_else(|| {
-            let identity =
-                [&unit.source, unit.flags_digest()].into_iter().chain(unit.archs.iter().map(String::as_str));
+            let identity = [&unit.source, &flags].into_iter().chain(&unit.archs);
             (digest::number(identity) % u64::from(self.count)) as u32 + 1
         })
     }

@@ -18,6 +18,7 @@ pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
         limits: settings.gpu_limits(),
         filter: GpuFilter::inherited(),
         library_path: RawPath(library_path().into()),
+        may_move: settings.gpu_pause,
         may_retry,
         is_in_a_worker: false,
         placed: None,

@@ -4,7 +4,7 @@
 use std::{io, thread};
 
 use anyhow::Result;
-use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, ToBroker, ToClient, WakingChannel};
+use jobserver_broker::brokering::{AttemptExit, GpuSpec, ToBroker, ToClient, WakingChannel};
 use jobserver_broker::model::{Bytes, Route, Unit, digest};
 use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use platform::events;
@@ -49,8 +49,9 @@ pub fn run_test(name: &str) -> Result<()> {
     let mut request = Request::of_command(unit.in_package(session.package.as_deref()), Route::Once, None);
     request.task.adopted = Some(worker);
     let mut wire = session.address.connect()?;
-    let wanted = GpuMessage::Wanted(GpuSpec { is_in_a_worker: true, ..super::spec(&session.settings, true) });
-    wire.send_all([ToBroker::Gpu(wanted), ToBroker::Acquire(session.build.clone(), request.task)])?;
+    request.task.gpu =
+        Some(GpuSpec { is_in_a_worker: true, may_move: false, ..super::spec(&session.settings, true) });
+    wire.send(&ToBroker::Acquire(session.build.clone(), request.task))?;
 
     let reports = read_reports()?;
     let hear = || loop {
@@ -76,19 +77,13 @@ pub fn run_test(name: &str) -> Result<()> {
             worker.control(Control::Resume);
             let mut scan = ShortageScan::default();
             scan.feed(failures.join("\n").as_bytes());
-            wire.send_all(
-                [GpuMessage::Peak(peak)]
-                    .into_iter()
-                    .chain(scan.found.map(GpuMessage::Shortage))
-                    .map(ToBroker::Gpu),
-            )?;
             let success = failures.is_empty();
             wire.send(&ToBroker::Exited(AttemptExit {
                 success,
                 is_seen: true,
-                looks_killed: false,
-                largest: Bytes::ZERO,
-                stops: None,
+                gpu_shortage: scan.found,
+                gpu_peak: Some(peak),
+                ..AttemptExit::default()
             }))?;
             if success {
                 return Ok(());

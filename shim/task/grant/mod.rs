@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jobserver_broker::brokering::{AttemptExit, GpuMessage, GpuSpec, TaskSpec, ToBroker, ToClient, Wire};
+use jobserver_broker::brokering::{AttemptExit, GpuSpec, TaskSpec, ToBroker, ToClient, Wire};
 use jobserver_broker::model::{Millis, Route};
 use jobserver_broker::tuning::broker::PULSE_PERIOD;
 use jobserver_broker::tuning::shim::{LONGEST_TURNSTILE_WAIT, MOST_BROKERS};
@@ -319,14 +319,9 @@ impl Runner<'_> {
             file.or_else(|_| File::open(files::own_program()?))
                 .map_or(WaitsOn::None, |file| WaitsOn::OneAtATime(file, Instant::now()))
         });
-        if let Some(gpu) = &self.gpu {
-            let placed = gpu.placed.clone().filter(|_| self.task.running);
-            self.send(&ToBroker::Gpu(GpuMessage::Wanted(GpuSpec { placed, ..gpu.clone() })));
-            if self.session.settings.gpu_pause {
-                self.send(&ToBroker::Gpu(GpuMessage::MayMove));
-            }
-        }
-        self.send(&ToBroker::Acquire(self.session.build.clone(), self.task.clone()));
+        let gpu =
+            self.gpu.clone().map(|gpu| GpuSpec { placed: gpu.placed.filter(|_| self.task.running), ..gpu });
+        self.send(&ToBroker::Acquire(self.session.build.clone(), TaskSpec { gpu, ..self.task.clone() }));
     }
 
     fn may_start_alone(&self) -> bool {
@@ -557,11 +552,17 @@ impl Runner<'_> {
             // The broker takes its memory to be free from now on.
             self.attempt.iter_mut().for_each(|attempt| attempt.container.kill_survivors());
         }
-        if let Some(shortage) = self.attempt.as_ref().filter(|_| !success).and_then(Attempt::gpu_shortage) {
-            self.send(&ToBroker::Gpu(GpuMessage::Shortage(shortage)));
-        }
+        let gpu_shortage = self.attempt.as_ref().filter(|_| !success).and_then(Attempt::gpu_shortage);
         let stops = if success { None } else { self.stopping_tool() };
-        self.send(&ToBroker::Exited(AttemptExit { success, is_seen: true, looks_killed, largest, stops }));
+        self.send(&ToBroker::Exited(AttemptExit {
+            success,
+            is_seen: true,
+            looks_killed,
+            largest,
+            stops,
+            gpu_shortage,
+            gpu_peak: None,
+        }));
         success || !matches!(self.waits_on, WaitsOn::Broker(_))
     }
 

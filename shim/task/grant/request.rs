@@ -64,6 +64,7 @@ impl Request {
             temp_dir: (route != Route::Unwatched && !call.toolchain.embeds_variables)
                 .then(|| RawPath(call.cwd.join(env::temp_dir()))),
             output: call.output.as_deref().map(OutputFile::as_it_is),
+            gpu: None,
         };
         Self { task, input, lean, gpu: None }
     }
@@ -81,6 +82,7 @@ impl Request {
             adopted,
             temp_dir,
             output,
+            gpu: None,
         };
         Self { task, input, lean: None, gpu: None }
     }

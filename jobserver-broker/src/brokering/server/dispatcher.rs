@@ -93,8 +93,8 @@ impl Dispatcher {
             ToBroker::AwaitCore(build, process, limits) => {
                 self.await_core(client, pid, build, process, limits)
             }
-            ToBroker::Gpu(message) => self.coordinator.hear_of_gpu(client, message),
             ToBroker::Exited(exit) => {
+                self.coordinator.note_gpu_use(client, &exit);
                 if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
                     self.end(client, outcome, exit.largest);
                 }
@@ -123,7 +123,6 @@ impl Dispatcher {
             self.end(client, Outcome::Abandoned, Bytes::ZERO);
         }
         self.coordinator.gpu_wishes.remove(&client);
-        self.coordinator.movable.remove(&client);
         if self.builds.held_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
             self.abort(client);
         }
@@ -177,6 +176,7 @@ impl Dispatcher {
     }
 
     fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
+        self.coordinator.gpu_wishes.extend(spec.gpu.clone().map(|gpu| (id, gpu)));
         self.adopted.extend(spec.adopted.map(|process| (id, process)));
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);

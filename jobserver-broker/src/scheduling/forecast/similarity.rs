@@ -35,7 +35,10 @@ impl Features {
             words[usize::from(bit / 64)] |= 1 << (bit % 64);
         }
         let family = unit.compiler.split(' ').next().unwrap_or_default();
-        let options = unit.archs.iter().fold(hash(&unit.flags), |sum, arch| sum ^ hash(arch));
+        let options = unit
+            .archs
+            .iter()
+            .fold(hash(&unit.stored_flags()) ^ unit.package().map_or(0, hash), |sum, arch| sum ^ hash(arch));
         Self {
             arrival,
             lane: 0,

@@ -100,7 +100,7 @@ impl Scheduler {
     /// then gets all the threads that it can use, and each architecture is scheduled by itself.
     pub fn allow_holds(&mut self, task: TaskId) {
         let task = self.waiting.get_mut(&task).or(self.started.get_mut(&task));
-        let has_lanes = |task: &Task| task.route != Route::Unwatched && task.unit.sources_at_once().is_none();
+        let has_lanes = |task: &Task| task.route != Route::Unwatched && task.unit.sources_at_once.is_none();
         if let Some(task) = task.filter(|task| has_lanes(task)) {
             task.allows_holds = true;
             if task.state == TaskState::Running {

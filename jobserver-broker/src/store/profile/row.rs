@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Millis, Phase, Record, Recording, Unit, UnitKind};
+use crate::model::{Millis, Phase, Record, Recording, StoredKind, StoredUnit};
 
 const MOST_MIB: u32 = u32::MAX / 1024;
 const LONGEST_PHASE: Millis = Millis(30 * 24 * 3600 * 1000);
@@ -13,7 +13,7 @@ pub struct ProfileRow {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     package: Option<String>,
     source: String,
-    kind: UnitKind,
+    kind: StoredKind,
     compiler: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     archs: Vec<String>,
@@ -50,8 +50,7 @@ impl ProfileRow {
 
 impl From<&Record> for ProfileRow {
     fn from(Record { unit, source_size, recording }: &Record) -> Self {
-        let Unit { source, kind, compiler, archs, .. } = unit.clone();
-        let (package, flags) = (unit.package().map(String::from), unit.flags_digest().to_owned());
+        let StoredUnit { source, kind, compiler, archs, flags, package } = unit.clone().into();
         let stretch = |phase: &Phase| PhaseRow {
             tool: phase.tool.clone(),
             arch: phase.arch.clone(),
@@ -75,7 +74,7 @@ impl From<ProfileRow> for Record {
             kib: thinned(&mib).map(|mib| mib.saturating_mul(1024)).collect(),
         };
         Self {
-            unit: Unit { source, kind, compiler, archs, flags }.in_package(package.as_deref()),
+            unit: StoredUnit { source, kind, compiler, archs, flags, package }.into(),
             source_size,
             recording: Recording { phases: phases.into_iter().map(phase).collect(), cut_short },
         }

@@ -7,7 +7,7 @@ use platform::events::uptime;
 use platform::gpus::Gpu;
 
 use super::Coordinator;
-use crate::brokering::protocol::{GpuMessage, ToClient};
+use crate::brokering::protocol::{AttemptExit, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::gpus::{GpuQuestion, GpuReading, WatchedTask, messages};
 use crate::brokering::server::task::BrokerTask;
@@ -17,15 +17,9 @@ use crate::model::{
 use crate::scheduling::{GpuOrder, TaskState};
 
 impl Coordinator {
-    pub fn hear_of_gpu(&mut self, id: TaskId, message: GpuMessage) {
-        match message {
-            GpuMessage::Wanted(spec) => _ = self.gpu_wishes.insert(id, spec),
-            GpuMessage::MayMove => _ = self.movable.insert(id),
-            GpuMessage::Peak(peak) => self.scheduler.note_gpu_peak(id, peak),
-            GpuMessage::Shortage(shortage) => {
-                self.tasks.entry(id).and_modify(|task| task.attempt.gpu_shortage = Some(shortage));
-            }
-        }
+    pub fn note_gpu_use(&mut self, id: TaskId, exit: &AttemptExit) {
+        exit.gpu_peak.into_iter().for_each(|peak| self.scheduler.note_gpu_peak(id, peak));
+        self.tasks.entry(id).and_modify(|task| task.attempt.gpu_shortage = exit.gpu_shortage);
     }
 
     /// `known` is what is recorded of GPU memory under the task's name.
@@ -34,7 +28,7 @@ impl Coordinator {
         let (limits, may_retry, is_in_a_worker) = (spec.limits, spec.may_retry, spec.is_in_a_worker);
         let request = GpuRequest { limits, may_retry, is_in_a_worker, placed: spec.placed.clone(), known };
         self.scheduler.request_gpu(uptime(), id, request);
-        if self.movable.contains(&id) {
+        if spec.may_move {
             self.scheduler.allow_gpu_moves(id);
         }
         self.gpu_watch.hurry();

@@ -6,7 +6,7 @@ mod cores;
 mod gpus;
 mod retries;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 use std::{io, mem};
@@ -37,8 +37,6 @@ pub struct Coordinator {
     pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
-    /// The clients that let their GPU memory be moved to the host.
-    pub movable: BTreeSet<TaskId>,
     /// Why each move has failed. It is emptied at every reading of the GPUs.
     failed_moves: (mpsc::Sender<FailedMove>, mpsc::Receiver<FailedMove>),
     scheduler: Scheduler,
@@ -59,7 +57,6 @@ impl Coordinator {
             gpu_wishes: BTreeMap::new(),
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
-            movable: BTreeSet::new(),
             failed_moves: mpsc::channel(),
             scheduler,
             sampler: Sampler::new(open_files),
@@ -79,7 +76,7 @@ impl Coordinator {
         let TaskSpec { unit, route, running, .. } = task.spec.clone();
         let dropped = known.dropped_architectures(&unit);
         let (on_gpu, mut known): (Vec<_>, Vec<_>) =
-            known.history.into_iter().chain(known.profile).partition(|record| record.unit.is_on_gpu());
+            known.history.into_iter().chain(known.profile).partition(|record| record.unit.is_on_gpu);
         task.is_lean = !running && retries::has_needed_lean(&task, &known, self.groups.limits(task.group));
         if task.is_lean {
             known.retain(|record| record.unit == unit.lean());

@@ -1,0 +1,83 @@
+//! The identity of a translation unit, a link or another command.
+
+mod stored;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::stored::{StoredKind, StoredUnit};
+
+/// What a task makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum UnitKind {
+    #[default]
+    Compile,
+    Link,
+    /// A compiler cache preprocessing a source to look it up. It is scheduled, but never counted
+    /// as a compile or kept as history.
+    Preprocess,
+    /// Anything that is no compiler's call, such as a test or a generator.
+    Command,
+}
+
+/// An identity that survives a new build directory, checkout path or machine.
+///
+/// Two units with the same `kind` and `source` that differ otherwise are a near miss. One's history still
+/// guides the other, with more doubt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredUnit", into = "StoredUnit")]
+pub struct Unit {
+    /// The source's path within its project. For a link it is the name of the output, and for a command its name.
+    pub source: String,
+    pub kind: UnitKind,
+    /// Family and version, such as `nvcc 13.0.88` or `gcc 12.2.0`. Reports show `command` here for a command.
+    pub compiler: String,
+    /// The GPU architectures, without repeats, in the order given: `sm_80`, `sm_90a`, `gfx90a`.
+    /// `compute_80` is spelt `sm_80` here.
+    pub archs: Vec<String>,
+    /// The package that it is built for. Sources of one name in two packages have nothing to do with each other.
+    pub package: Option<String>,
+    /// A digest of the flags that change memory. The flags themselves may hold secrets.
+    pub flags: String,
+    /// How many sources the call compiles at once, each in a process, as cl does under `/MP`. `None` for one.
+    pub sources_at_once: Option<u32>,
+    /// It ran under settings that trade time for memory.
+    pub is_lean: bool,
+    /// A record under this unit is of its GPU memory, and not of the host's.
+    pub is_on_gpu: bool,
+}
+
+impl Unit {
+    /// `arguments` is a digest of what the command was given.
+    pub fn command(name: String, arguments: String) -> Self {
+        let compiler = stored::COMMAND.into();
+        Self { source: name, kind: UnitKind::Command, compiler, flags: arguments, ..Self::default() }
+    }
+
+    pub fn package(&self) -> Option<&str> {
+        self.package.as_deref()
+    }
+
+    /// The same unit in `package`. Given `None`, it stays as it is.
+    pub fn in_package(self, package: Option<&str>) -> Self {
+        Self { package: package.filter(|name| !name.is_empty()).map(String::from).or(self.package), ..self }
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.kind == UnitKind::Command
+    }
+
+    /// The same call, compiling `count` sources at once.
+    pub fn side_by_side(self, count: u32) -> Self {
+        Self { sources_at_once: (count > 1).then_some(count), ..self }
+    }
+
+    /// The same work, under settings that trade time for memory.
+    pub fn lean(&self) -> Self {
+        Self { is_lean: true, ..self.clone() }
+    }
+
+    /// The unit under which its GPU memory is recorded.
+    pub fn on_gpu(&self) -> Self {
+        Self { is_on_gpu: true, ..self.clone() }
+    }
+}
