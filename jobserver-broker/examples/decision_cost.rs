@@ -5,10 +5,10 @@
 use std::time::{Duration, Instant};
 
 use jobserver_broker::model::{
-    Bytes, Capacity, GroupId, Killer, Millis, Outcome, Phase, Record, Recording, Route, Sample, Scope,
-    StepSample, TaskId, TaskRequest, Threads, Unit,
+    Bytes, Capacity, GroupId, Killer, Millis, Outcome, Phase, Record, Recording, Sample, Scope, StepSample,
+    TaskId, TaskRequest, Unit,
 };
-use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 
 const RUNNING: u64 = 256;
 const WAITING: u64 = 1024;
@@ -40,14 +40,7 @@ fn request(job: u64, history: bool) -> TaskRequest {
     let recording = Recording { phases: vec![phase; 3], cut_short: false };
     let known =
         history.then(|| Record { unit: unit.clone(), source_size: 1, recording }).into_iter().collect();
-    TaskRequest {
-        group: GroupId(1),
-        unit,
-        source_size: 1,
-        route: Route::Shim,
-        threads: Threads::Exactly(1),
-        known,
-    }
+    TaskRequest { source_size: 1, known, ..TaskRequest::new(GroupId(1), unit) }
 }
 
 /// Memory binds and cores are idle, so each decision goes through the whole queue.
@@ -70,8 +63,11 @@ fn wide(history: bool, memory: Bytes) {
             let (phase, memory) = (*looks / 512, level(*job, *looks % 512 / 4));
             let steps = vec![StepSample { id: phase as u32, tool: "cicc".into(), arch: None, memory }];
             if phase < 3 {
-                observing +=
-                    timed(|| scheduler.observe(now, TaskId(*job), &Sample { total: memory, steps })).0;
+                observing += timed(|| {
+                    scheduler
+                        .observe(now, Observation::Memory(TaskId(*job), &Sample { total: memory, steps }))
+                })
+                .0;
             } else {
                 scheduler.finish(now, TaskId(*job), Outcome::Succeeded, Bytes::ZERO);
                 finished += 1;

@@ -29,8 +29,10 @@ fn main() {
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     // A distorted file may not fit the small machines at all.
-    let usual = all().filter(|it| !varied || SCENARIOS.iter().any(|usual| usual.name == it.name));
-    for scenario in usual.filter(|it| named.is_empty() || named.iter().any(|name| name == it.name)) {
+    let usual = all().filter(|scenario| !varied || SCENARIOS.iter().any(|usual| usual.name == scenario.name));
+    for scenario in
+        usual.filter(|scenario| named.is_empty() || named.iter().any(|name| name == scenario.name))
+    {
         let recorded = path.as_ref().map_or_else(|| scenario.recorded(), Compile::read);
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {

@@ -169,7 +169,7 @@ pub(crate) mod forecast {
     pub const STALE_MEMORY: f32 = 0.02;
     pub const STALE_TIME: f32 = 0.005;
     /// Each bucket of a timeline is this much wider than the last, as errors in timing grow with distance.
-    pub const WIDENING: f32 = 1.06;
+    pub const BUCKET_GROWTH: f32 = 1.06;
 
     /// How far a peak may pass its guide's: the same unit's history, and that of the source with other flags.
     pub const SAME_UNIT_DOUBT: f32 = 0.01;
@@ -337,7 +337,7 @@ pub mod broker {
     /// A build with no supervisor is over when it has been idle for this long.
     pub(crate) const LONGEST_BUILD_GAP: Duration = Duration::from_secs(30);
     /// An aborted build refuses new tasks for this long, since some were on their way.
-    pub(crate) const ABORT_HOLD: Duration = Duration::from_secs(3);
+    pub(crate) const ABORT_LINGER: Duration = Duration::from_secs(3);
     /// The broker outlives its last build by this much, since another often follows.
     pub(crate) const IDLE_EXIT: Duration = Duration::from_secs(2);
     /// How often logs are flushed and ended builds noticed. The live view is no fresher than this.

@@ -44,17 +44,20 @@ impl GpuLimits {
     }
 }
 
-/// Says that a task may use a GPU.
+/// The GPU side of a [`super::TaskRequest`].
 #[derive(Clone, Debug, Default)]
 pub struct GpuRequest {
     pub limits: GpuLimits,
-    /// It may run again if it runs out of GPU memory.
+    /// The task may run again after it has run out of GPU memory.
     pub may_retry: bool,
-    /// Its process has the device open already, as a test's worker has, so nothing shows when it begins to use it.
+    /// The task may be paused by moving its GPU memory to the host.
+    pub may_move: bool,
+    /// The task runs inside a long-lived process, such as a pytest worker. That process has the device open
+    /// already, so the moment at which the task begins to use the GPU cannot be seen.
     pub is_in_a_worker: bool,
-    /// The GPU that it runs on, if it has begun under another broker.
+    /// The id of the GPU that the task is running on already, if an earlier broker started it.
     pub placed: Option<String>,
-    /// What is recorded of the GPU memory of tasks with its name, the most trusted first.
+    /// The records of GPU memory for tasks with this name, the most trusted first.
     pub known: Vec<Record>,
 }
 
@@ -62,7 +65,7 @@ pub struct GpuRequest {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GpuUse {
     pub gpu: String,
-    pub held: Bytes,
+    pub used: Bytes,
     pub peak: Bytes,
     /// False while a container hides whether it holds anything.
     pub is_measured: bool,

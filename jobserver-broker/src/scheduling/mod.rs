@@ -5,6 +5,7 @@
 //! chooses what runs. `gpu` does both for the memory of GPUs. [`Scheduler`] holds the tasks, and is the way in.
 
 mod decision;
+mod explanation;
 mod forecast;
 mod gpu;
 mod policy;
@@ -12,7 +13,6 @@ mod reaction;
 mod scheduler;
 mod task;
 
-pub use self::decision::{Action, Decision, Explanation, Hold};
-pub use self::gpu::GpuOrder;
-pub use self::scheduler::Scheduler;
-pub(crate) use self::task::TaskState;
+pub use self::decision::{Action, Decision, GpuOrder, Recordings, StepPause};
+pub use self::explanation::Explanation;
+pub use self::scheduler::{Observation, Scheduler};

@@ -19,8 +19,9 @@ pub(super) fn least_time<'a>(
     machine: &SimulatedMachine,
 ) -> Duration {
     let length = |record: &Record| record.recording.length().as_secs();
-    let paths =
-        records.clone().map(|(it, has_threads)| if has_threads { longest_path(it) } else { length(it) });
+    let paths = records
+        .clone()
+        .map(|(record, has_threads)| if has_threads { longest_path(record) } else { length(record) });
     let phases = records.clone().flat_map(|(record, _)| &record.recording.phases);
     let area = phases.map(|phase| {
         let total: f64 = phase.kib.iter().map(|&kib| f64::from(kib) * 1024.0).sum();
@@ -55,7 +56,10 @@ fn fixed_flags(
     let (mut queue, mut running, mut now) = (tasks.iter(), Vec::<Compiler>::new(), 0.0);
     let spawn = machine.spawn.as_secs_f64();
     loop {
-        running.iter_mut().filter(|it| it.due() <= now).for_each(|it| it.advance(now));
+        running
+            .iter_mut()
+            .filter(|compiler| compiler.due() <= now)
+            .for_each(|compiler| compiler.advance(now));
         running.retain(|compiler| !compiler.is_over());
         let next = queue.by_ref().take((jobs as usize).saturating_sub(running.len()));
         running.extend(next.map(|task| Compiler::start(&task.actual.recording, threads, spawn, now + spawn)));

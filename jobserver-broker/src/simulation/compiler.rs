@@ -15,7 +15,7 @@ pub struct Compiler<'a> {
     threads: usize,
     spawn: f64,
     is_paused: bool,
-    held_steps: Vec<u32>,
+    paused_steps: Vec<u32>,
 }
 
 /// Phases that run in turn on one thread.
@@ -59,9 +59,10 @@ impl<'a> Compiler<'a> {
         }
         starts.extend(phases.iter().rposition(|phase| phase.arch.is_some()).map(|last| last + 1));
         starts.push(phases.len());
-        let pending = starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|it| !it.is_empty()).collect();
-        let (threads, chains, held_steps) = (threads.max(1) as usize, Vec::new(), Vec::new());
-        let mut compiler = Self { phases, pending, chains, threads, spawn, is_paused: false, held_steps };
+        let pending =
+            starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()).collect();
+        let (threads, chains, paused_steps) = (threads.max(1) as usize, Vec::new(), Vec::new());
+        let mut compiler = Self { phases, pending, chains, threads, spawn, is_paused: false, paused_steps };
         compiler.advance(now);
         compiler
     }
@@ -99,7 +100,11 @@ impl<'a> Compiler<'a> {
 
     /// When it must next be advanced.
     pub fn due(&self) -> f64 {
-        if self.is_over() { 0.0 } else { self.chains.iter().fold(f64::INFINITY, |due, it| it.due.min(due)) }
+        if self.is_over() {
+            0.0
+        } else {
+            self.chains.iter().fold(f64::INFINITY, |due, chain| chain.due.min(due))
+        }
     }
 
     pub fn level(&self) -> Bytes {
@@ -120,8 +125,8 @@ impl<'a> Compiler<'a> {
     pub fn set_paused(&mut self, is_paused: bool, now: f64, cost: f64) {
         self.is_paused = is_paused;
         for chain in &mut self.chains {
-            let is_held = chain.step(now).is_some_and(|step| self.held_steps.contains(&step.id));
-            match (is_paused || is_held, chain.due.is_finite()) {
+            let is_step_paused = chain.step(now).is_some_and(|step| self.paused_steps.contains(&step.id));
+            match (is_paused || is_step_paused, chain.due.is_finite()) {
                 (true, true) => (chain.done, chain.due) = (chain.progress(now), f64::INFINITY),
                 (false, false) => chain.run_from(now + cost),
                 _ => {}
@@ -129,8 +134,8 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    pub fn hold(&mut self, steps: Vec<u32>, now: f64, cost: f64) {
-        self.held_steps = steps;
+    pub fn pause_steps(&mut self, steps: Vec<u32>, now: f64, cost: f64) {
+        self.paused_steps = steps;
         self.set_paused(self.is_paused, now, cost);
     }
 }

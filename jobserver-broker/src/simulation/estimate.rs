@@ -28,7 +28,7 @@ impl Estimate {
         let kept =
             representatives(records, (FILES_PER_CORE * cores as usize).clamp(FEWEST_FILES, MOST_FILES));
         let floor = |records: &[&Record]| {
-            baselines::least_time(records.iter().map(|&it| (it, true)), &machine).as_secs_f64()
+            baselines::least_time(records.iter().map(|&record| (record, true)), &machine).as_secs_f64()
         };
         let factor = speed * (floor(records) / floor(&kept)).max(1.0);
         let mut random = Random::new(0);

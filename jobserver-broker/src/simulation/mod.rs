@@ -106,6 +106,6 @@ pub struct TaskResult {
 
 impl SimulatedBuild {
     pub fn finished(&self) -> bool {
-        self.tasks.iter().all(|fate| fate.finished.is_some())
+        self.tasks.iter().all(|result| result.finished.is_some())
     }
 }

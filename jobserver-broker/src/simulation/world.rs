@@ -10,7 +10,7 @@ use super::compiler::Compiler;
 use super::random::Random;
 use super::{SimulatedBuild, SimulatedMachine, SimulatedTask, TaskResult};
 use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, TaskId, TaskRequest};
-use crate::scheduling::{Action, Hold, Scheduler};
+use crate::scheduling::{Action, Observation, Scheduler, StepPause};
 
 const GROUP: GroupId = GroupId(1);
 /// A build in which nothing has run for this many looks has hung.
@@ -113,7 +113,7 @@ impl World<'_> {
                 self.submit();
                 true
             } else {
-                self.now == due && self.step(at)
+                self.now == due && self.advance_process(at)
             };
             if self.enforce_limit() || told || self.now >= look {
                 return;
@@ -124,21 +124,20 @@ impl World<'_> {
     fn submit(&mut self) {
         let SimulatedTask { actual, known, route, threads } = self.tasks[self.submitted].clone();
         let request = TaskRequest {
-            group: GROUP,
-            unit: actual.unit,
             source_size: actual.source_size,
             route,
             threads,
+            can_pause_steps: true,
             known,
+            ..TaskRequest::new(GROUP, actual.unit)
         };
         self.scheduler.submit(self.clock(), TaskId(self.submitted as u64), request);
-        self.scheduler.allow_holds(TaskId(self.submitted as u64));
         (self.submitted, self.out) = (self.submitted + 1, self.out + 1);
         self.next_submit = self.now + self.machine.spawn.as_secs_f64();
     }
 
     /// Moves a process to its next level. Returns whether it ended.
-    fn step(&mut self, at: usize) -> bool {
+    fn advance_process(&mut self, at: usize) -> bool {
         let Some(process) = self.processes.get_mut(&at) else { return false };
         process.compiler.advance(self.now);
         if process.gone_at.is_some() {
@@ -153,9 +152,9 @@ impl World<'_> {
 
     /// Kills the largest process if the limit is passed, as the kernel does. Returns whether it did.
     fn enforce_limit(&mut self) -> bool {
-        let held: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
-        self.run.peak = self.run.peak.max(held);
-        if held == Bytes::ZERO || held + self.others() <= self.machine.memory {
+        let used: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
+        self.run.peak = self.run.peak.max(used);
+        if used == Bytes::ZERO || used + self.others() <= self.machine.memory {
             return false;
         }
         let Some((&at, _)) = self.processes.iter().max_by_key(|(_, process)| process.compiler.level()) else {
@@ -180,7 +179,8 @@ impl World<'_> {
         let level = self.processes.remove(&at).map_or(Bytes::ZERO, |process| process.compiler.level());
         let succeeded = outcome == Outcome::Succeeded;
         let largest = if succeeded { self.tasks[at].actual.recording.peak() } else { level };
-        self.run.tasks[at].taught = self.scheduler.finish(self.clock(), TaskId(at as u64), outcome, largest);
+        self.run.tasks[at].taught =
+            self.scheduler.finish(self.clock(), TaskId(at as u64), outcome, largest).host;
         self.run.tasks[at].finished = succeeded.then_some(self.clock());
         self.out -= 1;
     }
@@ -192,7 +192,7 @@ impl World<'_> {
         {
             let sample = process.compiler.sample(self.now);
             process.seen = sample.total;
-            self.scheduler.observe(clock, TaskId(at as u64), &sample);
+            self.scheduler.observe(clock, Observation::Memory(TaskId(at as u64), &sample));
         }
         self.run.looks += 1;
     }
@@ -200,15 +200,15 @@ impl World<'_> {
     /// Asks the scheduler and obeys it. Returns when it is next woken for a look.
     fn decide(&mut self) -> f64 {
         // The broker takes whatever the samples do not explain for other programs' memory.
-        let held: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
+        let used: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
         let seen: Bytes = self.processes.values().map(|process| process.seen).sum();
-        let memory = self.machine.memory - (held - seen) - self.others();
+        let memory = self.machine.memory - (used - seen) - self.others();
         let capacities = [Capacity::Memory(memory), Capacity::Cores(self.machine.cores)];
         let scopes = capacities.map(|capacity| Scope { groups: vec![GROUP], capacity });
         let decision = self.scheduler.decide(self.clock(), &scopes);
-        for Hold { task, steps } in self.scheduler.take_holds() {
+        for StepPause { task, steps } in decision.step_pauses {
             let process = self.processes.get_mut(&(task.0 as usize)).expect("only a started task has steps");
-            process.compiler.hold(steps, self.now, self.machine.pause_cost.as_secs_f64());
+            process.compiler.pause_steps(steps, self.now, self.machine.pause_cost.as_secs_f64());
         }
         decision.actions.into_iter().for_each(|action| self.obey(action));
         // A step that no sample has shown yet runs unasked for a moment.
@@ -229,12 +229,14 @@ impl World<'_> {
                 assert!(self.processes.insert(at, process).is_none(), "a killed task was started");
                 (self.run.tasks[at].started, self.run.tasks[at].threads) = (clock, threads);
             }
-            (Action::Pause(_), Some(it)) if !it.compiler.is_paused() && task.route != Route::Unwatched => {
-                it.compiler.set_paused(true, now, cost);
+            (Action::Pause(_), Some(process))
+                if !process.compiler.is_paused() && task.route != Route::Unwatched =>
+            {
+                process.compiler.set_paused(true, now, cost);
                 self.run.pauses += 1;
             }
-            (Action::Resume(_), Some(it)) if it.compiler.is_paused() => {
-                it.compiler.set_paused(false, now, cost)
+            (Action::Resume(_), Some(process)) if process.compiler.is_paused() => {
+                process.compiler.set_paused(false, now, cost)
             }
             (Action::Kill(_), Some(process)) if task.route == Route::Shim => {
                 process.compiler.set_paused(true, now, cost);

@@ -128,9 +128,13 @@ fn current<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<Record> {
     let keep = |line: &'a str| {
         // A line begins with its unit, so the replaced ones, which are most, need no parsing.
         let unit = line.split_once(r#","source_size":"#).map_or(line, |(unit, _)| unit);
-        let line =
-            (!whole.contains(unit)).then(|| serde_json::from_str::<HistoryLine<Record>>(line).ok())??;
-        let record = (line.version == VERSION).then_some(line.record)?;
+        if whole.contains(unit) {
+            return None;
+        }
+        let HistoryLine::<Record> { version, record } = serde_json::from_str(line).ok()?;
+        if version != VERSION {
+            return None;
+        }
         let seen = if record.recording.cut_short { &mut bounded } else { &mut whole };
         (record.recording.phases.iter().all(sound) && seen.insert(unit)).then_some(record)
     };

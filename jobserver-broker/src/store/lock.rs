@@ -10,7 +10,7 @@ pub fn within(file: &File, patience: Duration) -> io::Result<()> {
     let began = Instant::now();
     while let Err(TryLockError::WouldBlock) = platform::files::try_lock(file) {
         if began.elapsed() > patience {
-            return Err(io::Error::new(io::ErrorKind::TimedOut, "another process holds the lock"));
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "another process has the lock"));
         }
         thread::sleep(Duration::from_millis(1));
     }

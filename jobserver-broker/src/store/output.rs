@@ -38,6 +38,10 @@ impl OutputFile {
 
 fn stamp_of(path: &Path) -> Option<OutputStamp> {
     let file = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
-    let age = file.modified().ok()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_else(|it| it.duration());
+    let age = file
+        .modified()
+        .ok()?
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_else(|before_1970| before_1970.duration());
     Some(OutputStamp { size: file.len(), modified: age.as_nanos() as u64 })
 }

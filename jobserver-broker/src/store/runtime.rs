@@ -1,6 +1,6 @@
 //! The private directory for what must be local and need not last: sockets, FIFOs and scratch files.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -32,8 +32,10 @@ impl RuntimeDir {
             let _ = files::make_new_private(&self.0);
             fs::symlink_metadata(&self.0)
         })?;
-        let private = files::is_private_dir(&found);
-        private.then_some(()).ok_or_else(|| io::Error::other(format!("{} is not private", self.0.display())))
+        if !files::is_private_dir(&found) {
+            return Err(io::Error::other(format!("{} is not private", self.0.display())));
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -43,7 +45,7 @@ impl RuntimeDir {
 
 /// Tells apart the machines and containers that share a directory, since their pids mean different things.
 pub fn machine() -> String {
-    digest::hex([system::host_name(), system::process_namespace()].map(|it| it.into_encoded_bytes()))[..8]
+    digest::hex([system::host_name(), system::process_namespace()].map(OsString::into_encoded_bytes))[..8]
         .to_owned()
 }
 

@@ -10,10 +10,10 @@ use jobserver_broker::simulation::{SimulatedBuild, SimulatedMachine, SimulatedTa
 
 /// A phase that moves in straight lines through `mib`, which are evenly spread over its time.
 pub fn phase(tool: &str, ms: u64, mib: &[u64]) -> Phase {
-    phase_in_steps(60, tool, ms, mib)
+    phase_in_slices(60, tool, ms, mib)
 }
 
-pub fn phase_in_steps(steps: usize, tool: &str, ms: u64, mib: &[u64]) -> Phase {
+pub fn phase_in_slices(steps: usize, tool: &str, ms: u64, mib: &[u64]) -> Phase {
     let level = |slice: usize| {
         let place = slice as f64 / steps as f64 * (mib.len() - 1) as f64;
         let (from, to) = (mib[place.floor() as usize] as f64, mib[place.ceil() as usize] as f64);
@@ -39,7 +39,7 @@ pub fn cuda(source: &str, archs: &[&str], peak_mib: u64) -> SimulatedTask {
     let mut phases = vec![phase("cudafe++", 1000, &[1, peak_mib / 8])];
     for arch in archs {
         let spike = [0, 3, 6, 1, 2, 2, 1].map(|sixths| peak_mib * sixths / 6);
-        let chain = [phase_in_steps(180, "cicc", 12_000, &spike), phase("ptxas", 2000, &[1, peak_mib / 20])];
+        let chain = [phase_in_slices(180, "cicc", 12_000, &spike), phase("ptxas", 2000, &[1, peak_mib / 20])];
         phases.extend(chain.map(|phase| Phase { arch: Some((*arch).into()), ..phase }));
     }
     phases.push(phase("cc1plus", 1000, &[1, peak_mib / 12]));
@@ -69,7 +69,7 @@ pub fn build(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> SimulatedBu
 
 pub fn request(build: u64, task: SimulatedTask) -> TaskRequest {
     let SimulatedTask { actual: Record { unit, source_size, .. }, known, route, threads } = task;
-    TaskRequest { group: GroupId(build), unit, source_size, route, threads, known }
+    TaskRequest { source_size, route, threads, known, ..TaskRequest::new(GroupId(build), unit) }
 }
 
 /// A memory scope and a cores scope around the same groups.

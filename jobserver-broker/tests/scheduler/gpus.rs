@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jobserver_broker::model::{
     Bytes, GpuLimits, GpuRequest, GpuScope, GroupId, Idleness, Killer, Outcome, Record, Route, TaskId,
-    TaskRequest, Threads, Unit,
+    TaskRequest, Unit,
 };
-use jobserver_broker::scheduling::{Action, GpuOrder, Scheduler};
+use jobserver_broker::scheduling::{Action, Decision, GpuOrder, Observation, Scheduler};
 use jobserver_broker::simulation::Random;
 use proptest::prelude::*;
 
@@ -22,15 +22,21 @@ const GPU_MIB: u64 = 80_000;
 #[derive(Clone, Debug, Default)]
 struct Job {
     mib: u64,
-    hold: Duration,
+    length: Duration,
     may_retry: bool,
     /// It does not end before this other job has begun to hold its memory.
     awaits: Option<usize>,
     known: Option<Record>,
-    /// Its GPU, how long it has run, and what it holds.
-    attempt: Option<(usize, Duration, u64)>,
+    attempt: Option<Attempt>,
     stands_still: bool,
     ended: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Attempt {
+    gpu: usize,
+    ran: Duration,
+    mib: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +46,7 @@ struct World {
     tenant: u64,
     limits: GpuLimits,
     hides_shares: bool,
-    has_no_gate: bool,
+    hides_opening: bool,
 }
 
 #[derive(Debug, Default)]
@@ -55,7 +61,7 @@ struct Played {
 fn job(percent: f64, seconds: u64) -> Job {
     Job {
         mib: (percent * GPU_MIB as f64 / 100.0) as u64,
-        hold: ms(1000 * seconds),
+        length: ms(1000 * seconds),
         may_retry: true,
         ..Job::default()
     }
@@ -65,9 +71,8 @@ fn unit(at: usize) -> Unit {
     Unit::command("job".into(), at.to_string())
 }
 
-fn request(at: usize, route: Route) -> TaskRequest {
-    let (group, threads) = (GroupId(0), Threads::Exactly(1));
-    TaskRequest { group, unit: unit(at), source_size: 0, route, threads, known: Vec::new() }
+fn request(at: usize, route: Route, gpu: GpuRequest) -> TaskRequest {
+    TaskRequest { route, gpu: Some(gpu), ..TaskRequest::new(GroupId(0), unit(at)) }
 }
 
 impl World {
@@ -77,19 +82,22 @@ impl World {
 
     fn read(&self, jobs: &[Job], gpu: usize) -> GpuScope {
         let placed = || {
-            (0..).zip(jobs).filter_map(|(at, job)| Some((TaskId(at), job.attempt.filter(|it| it.0 == gpu)?)))
+            (0..)
+                .zip(jobs)
+                .filter_map(|(at, job)| Some((TaskId(at), job.attempt.filter(|attempt| attempt.gpu == gpu)?)))
         };
-        let is_listed = |id: TaskId, ran| ran < IMPORT + CONTEXT + jobs[id.0 as usize].hold - TEARDOWN;
-        let shares = placed().filter(|&(id, it)| is_listed(id, it.1) || jobs[id.0 as usize].awaits.is_some());
-        let shares = shares.map(|(id, it)| (id, Bytes::mib(it.2))).collect();
+        let is_listed = |id: TaskId, ran| ran < IMPORT + CONTEXT + jobs[id.0 as usize].length - TEARDOWN;
+        let shares = placed()
+            .filter(|&(id, attempt)| is_listed(id, attempt.ran) || jobs[id.0 as usize].awaits.is_some());
+        let shares = shares.map(|(id, attempt)| (id, Bytes::mib(attempt.mib))).collect();
         GpuScope {
             id: gpu.to_string(),
             total: Bytes::mib(GPU_MIB),
-            free: Bytes::mib(GPU_MIB - self.tenant - placed().map(|(_, it)| it.2).sum::<u64>()),
+            free: Bytes::mib(GPU_MIB - self.tenant - placed().map(|(_, attempt)| attempt.mib).sum::<u64>()),
             tasks: (0..jobs.len() as u64).map(TaskId).collect(),
             shares: (!self.hides_shares).then_some(shares),
-            open_files: (!self.has_no_gate)
-                .then(|| placed().map(|(id, it)| (id, (it.1 >= IMPORT).into())).collect()),
+            open_files: (!self.hides_opening)
+                .then(|| placed().map(|(id, attempt)| (id, (attempt.ran >= IMPORT).into())).collect()),
         }
     }
 
@@ -99,11 +107,10 @@ impl World {
             (Scheduler::default(), Played::default(), scopes(&[0], 1 << 20, 16));
         for (at, job) in jobs.iter_mut().enumerate() {
             let (id, route) = (TaskId(at as u64), if job.may_retry { Route::Shim } else { Route::Once });
-            scheduler.submit(ms(0), id, request(at, route));
             let known = job.known.iter().cloned().collect();
-            let request =
+            let gpu =
                 GpuRequest { limits: self.limits, may_retry: job.may_retry, known, ..GpuRequest::default() };
-            scheduler.request_gpu(ms(0), id, request);
+            scheduler.submit(ms(0), id, request(at, route, gpu));
             job.ended = None;
         }
         while jobs.iter().any(|job| job.ended.is_none()) {
@@ -113,17 +120,18 @@ impl World {
             let readings: Vec<_> = (0..self.gpus).map(|gpu| self.read(jobs, gpu)).collect();
             for (gpu, reading) in readings.iter().enumerate() {
                 played.fullest = played.fullest.max(GPU_MIB - self.tenant - (reading.free.0 >> 20));
-                played.widest = played
-                    .widest
-                    .max(jobs.iter().filter(|job| job.attempt.is_some_and(|it| it.0 == gpu)).count());
+                played.widest = played.widest.max(
+                    jobs.iter().filter(|job| job.attempt.is_some_and(|attempt| attempt.gpu == gpu)).count(),
+                );
             }
-            scheduler.observe_gpus(played.time, readings);
-            let actions = scheduler.decide(played.time, &host).actions;
-            for order in scheduler.take_gpu_orders() {
+            scheduler.observe(played.time, Observation::Gpus(readings));
+            let Decision { gpu_orders, actions, .. } = scheduler.decide(played.time, &host);
+            for order in gpu_orders {
                 match order {
                     GpuOrder::Place { task, gpu } => {
                         assert!(actions.contains(&Action::Start { task, threads: 1 }));
-                        jobs[task.0 as usize].attempt = Some((gpu.parse().unwrap(), ms(0), 0));
+                        jobs[task.0 as usize].attempt =
+                            Some(Attempt { gpu: gpu.parse().unwrap(), ran: ms(0), mib: 0 });
                     }
                     GpuOrder::Wait { task, waits } => jobs[task.0 as usize].stands_still = waits,
                     _ => {}
@@ -136,24 +144,31 @@ impl World {
     }
 
     fn advance(&self, jobs: &mut [Job], at: usize, scheduler: &mut Scheduler, played: &mut Played) {
-        let Some((gpu, ran, held)) = jobs[at].attempt.filter(|_| !jobs[at].stands_still) else { return };
+        let Some(Attempt { gpu, ran, mib: used }) = jobs[at].attempt.filter(|_| !jobs[at].stands_still)
+        else {
+            return;
+        };
         let (id, now, ran, free) = (TaskId(at as u64), played.time, ran + TICK, self.read(jobs, gpu).free);
-        let may_end = jobs[at]
-            .awaits
-            .is_none_or(|it| jobs[it].ended.is_some() || jobs[it].attempt.is_some_and(|it| it.2 > 0));
+        let may_end = jobs[at].awaits.is_none_or(|other| {
+            jobs[other].ended.is_some() || jobs[other].attempt.is_some_and(|attempt| attempt.mib > 0)
+        });
         let (job, idle) = (&mut jobs[at], ran.saturating_sub(IMPORT + CONTEXT));
-        scheduler.observe_idleness(id, Idleness { time: idle, still: idle, ..Idleness::default() });
+        let idleness = Idleness { time: idle, still: idle, ..Idleness::default() };
+        scheduler.observe(now, Observation::Idleness(id, idleness));
         let wanted = if ran >= IMPORT + CONTEXT { job.mib } else { 0 };
-        let runs_out = Bytes::mib(wanted - held) > free;
-        job.attempt = (!runs_out && (idle < job.hold || !may_end)).then_some((gpu, ran, wanted));
-        if runs_out && scheduler.note_gpu_shortage(id, Some(Bytes::mib(wanted))) {
-            played.retries += u32::from(scheduler.requeue(now, id, Killer::Ramjob));
+        let runs_out = Bytes::mib(wanted - used) > free;
+        job.attempt =
+            (!runs_out && (idle < job.length || !may_end)).then_some(Attempt { gpu, ran, mib: wanted });
+        if runs_out {
+            scheduler.observe(now, Observation::OutOfGpuMemory { task: id, asked: Some(Bytes::mib(wanted)) });
+        }
+        if runs_out && scheduler.requeue(now, id, Killer::Ramjob) {
+            played.retries += 1;
         } else if job.attempt.is_none() {
             let outcome = if runs_out { Outcome::Failed } else { Outcome::Succeeded };
-            let recording = scheduler.finish_on_gpu(now, id, outcome);
+            let recording = scheduler.finish(now, id, outcome, Bytes::ZERO).gpu;
             job.known =
                 recording.map(|recording| Record { unit: unit(at).on_gpu(), source_size: 0, recording });
-            scheduler.finish(now, id, outcome, Bytes::ZERO);
             job.ended = Some(!runs_out);
         }
     }
@@ -173,12 +188,12 @@ fn a_test_suite_is_packed_closely_on_its_first_run_and_on_its_second() {
             .collect();
         jobs.sort_by(|a, b| a.0.total_cmp(&b.0));
         let uneven =
-            |(_, percent)| Job { hold: ms(dice.between(4500.0, 5200.0) as u64), ..job(percent + 0.75, 0) };
+            |(_, percent)| Job { length: ms(dice.between(4500.0, 5200.0) as u64), ..job(percent + 0.75, 0) };
         let mut jobs: Vec<_> = jobs.into_iter().map(uneven).collect();
-        let area: f64 = jobs.iter().map(|job| job.mib as f64 * (job.hold + CONTEXT).as_secs_f64()).sum();
+        let area: f64 = jobs.iter().map(|job| job.mib as f64 * (job.length + CONTEXT).as_secs_f64()).sum();
         let floor = IMPORT.as_secs_f64() + area / (0.7 * GPU_MIB as f64);
         let (cold, warm) = (World::one_gpu().play(&mut jobs), World::one_gpu().play(&mut jobs));
-        let [over_cold, over_warm] = [&cold, &warm].map(|it| it.time.as_secs_f64() / floor);
+        let [over_cold, over_warm] = [&cold, &warm].map(|played| played.time.as_secs_f64() / floor);
         assert!(cold.lost == 0 && cold.retries <= 6 && over_cold < 1.6, "{cold:?} {floor}");
         assert!(
             warm.retries == 0 && warm.fullest <= GPU_MIB * 7 / 10 && over_warm < 1.25,
@@ -211,19 +226,19 @@ fn a_job_waits_for_another_program_only_for_a_while_and_only_if_that_can_help() 
 
 #[test]
 fn a_test_that_runs_out_before_the_next_reading_is_known_to_have_had_company() {
-    let (mut scheduler, world) = (Scheduler::default(), World { has_no_gate: true, ..World::one_gpu() });
+    let (mut scheduler, world) = (Scheduler::default(), World { hides_opening: true, ..World::one_gpu() });
     for at in 0..2 {
-        scheduler.submit(ms(0), TaskId(at as u64), request(at, Route::Once));
-        let wish = GpuRequest { may_retry: true, is_in_a_worker: true, ..GpuRequest::default() };
-        scheduler.request_gpu(ms(0), TaskId(at as u64), wish);
+        let gpu = GpuRequest { may_retry: true, is_in_a_worker: true, ..GpuRequest::default() };
+        scheduler.submit(ms(0), TaskId(at as u64), request(at, Route::Once, gpu));
     }
     // A launch takes two readings.
     for starts in [0, 2] {
-        scheduler.observe_gpus(TICK, vec![world.read(&[Job::default(), Job::default()], 0)]);
+        scheduler.observe(TICK, Observation::Gpus(vec![world.read(&[Job::default(), Job::default()], 0)]));
         assert_eq!(scheduler.decide(TICK, &scopes(&[0], 1 << 20, 2)).actions.len(), starts);
     }
     assert_eq!(scheduler.gpu_use(TaskId(1)).unwrap().room, Bytes::mib(GPU_MIB));
-    assert!(scheduler.note_gpu_shortage(TaskId(1), None));
+    scheduler.observe(TICK, Observation::OutOfGpuMemory { task: TaskId(1), asked: None });
+    assert!(scheduler.requeue(TICK, TaskId(1), Killer::Ramjob));
 }
 
 proptest! {
@@ -233,10 +248,10 @@ proptest! {
     fn no_job_that_fits_alone_is_lost_and_with_history_none_is_retried(
         sizes in prop::collection::vec((prop_oneof![Just(0.0), 0.5..8.0, 8.0..78.0], 1..6u64), 1..14),
         (gpus, tenant, cap) in (1..4usize, 0..GPU_MIB / 5, prop::option::of(1..4u32)),
-        (hides_shares, has_no_gate) in any::<(bool, bool)>(),
+        (hides_shares, hides_opening) in any::<(bool, bool)>(),
     ) {
         let limits = GpuLimits { jobs: cap, ..GpuLimits::default() };
-        let world = World { gpus, tenant, limits, hides_shares, has_no_gate };
+        let world = World { gpus, tenant, limits, hides_shares, hides_opening };
         let mut jobs: Vec<_> = sizes.iter().map(|&(percent, seconds)| job(percent, seconds)).collect();
         let cold = world.play(&mut jobs);
         prop_assert!(cold.lost == 0 && cold.widest <= cap.unwrap_or(99) as usize, "{:?}", cold);

@@ -1,7 +1,7 @@
 //! What is learnt from a compile, and what a history that is not quite right is worth.
 
 use jobserver_broker::model::{Bytes, Killer, Millis, Outcome, Phase, Record, Sample, TaskId};
-use jobserver_broker::scheduling::Scheduler;
+use jobserver_broker::scheduling::{Observation, Scheduler};
 use jobserver_broker::simulation::{SimulatedTask, floor};
 
 use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample, scopes};
@@ -87,8 +87,8 @@ fn a_recording_leaves_out_the_time_spent_paused() {
     let tasks: Vec<_> = (0..4).map(|n| cpp(&format!("{n}.cpp"), 5000, 2500)).collect();
     let run = build(&tasks, &machine(4096, 4));
     assert!(run.pauses > 0);
-    for fate in run.tasks {
-        let recording = fate.taught.unwrap();
+    for result in run.tasks {
+        let recording = result.taught.unwrap();
         assert!(recording.length().0.abs_diff(5000) < 20, "{}", recording.length());
         assert!(recording.phases[0].kib.is_sorted() && recording.phases[0].kib.len() <= Phase::MOST_SLICES);
     }
@@ -112,9 +112,9 @@ fn the_driver_between_two_tools_is_no_phase() {
         sample(3, "ptxas", 80),
     ];
     for (time, sample) in (1..).zip(&samples) {
-        scheduler.observe(ms(100 * time), TaskId(1), sample);
+        scheduler.observe(ms(100 * time), Observation::Memory(TaskId(1), sample));
     }
-    let recording = scheduler.finish(ms(600), TaskId(1), Outcome::Succeeded, Bytes::mib(2000)).unwrap();
+    let recording = scheduler.finish(ms(600), TaskId(1), Outcome::Succeeded, Bytes::mib(2000)).host.unwrap();
     assert_eq!(recording.phases.iter().map(|phase| &phase.tool).collect::<Vec<_>>(), ["cicc", "ptxas"]);
     assert_eq!(recording.peak(), Bytes::mib(2000), "the kernel saw a peak that the samples missed");
 }
@@ -123,21 +123,21 @@ fn the_driver_between_two_tools_is_no_phase() {
 fn failed_abandoned_and_rejoined_compiles_teach_nothing() {
     for outcome in [Outcome::Failed, Outcome::Abandoned] {
         let mut scheduler = running(known(cpp("a.cpp", 1000, 500)));
-        scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 50));
-        assert_eq!(scheduler.finish(ms(200), TaskId(1), outcome, Bytes::mib(50)), None);
+        scheduler.observe(ms(100), Observation::Memory(TaskId(1), &sample(2, "cc1plus", 50)));
+        assert_eq!(scheduler.finish(ms(200), TaskId(1), outcome, Bytes::mib(50)).host, None);
     }
     let mut scheduler = Scheduler::default();
     scheduler.rejoin(ms(0), TaskId(1), request(1, cpp("a.cpp", 1000, 500)));
-    scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 50));
-    assert_eq!(scheduler.finish(ms(200), TaskId(1), Outcome::Succeeded, Bytes::mib(50)), None);
+    scheduler.observe(ms(100), Observation::Memory(TaskId(1), &sample(2, "cc1plus", 50)));
+    assert_eq!(scheduler.finish(ms(200), TaskId(1), Outcome::Succeeded, Bytes::mib(50)).host, None);
 }
 
 #[test]
 fn a_kill_by_the_kernel_with_no_company_is_not_retried() {
     let mut scheduler = running(cpp("a.cpp", 1000, 500));
-    scheduler.observe(ms(100), TaskId(1), &sample(2, "cc1plus", 8000));
+    scheduler.observe(ms(100), Observation::Memory(TaskId(1), &sample(2, "cc1plus", 8000)));
     assert!(!scheduler.requeue(ms(200), TaskId(1), Killer::Kernel));
-    let bound = scheduler.finish(ms(200), TaskId(1), Outcome::OutOfMemory, Bytes::ZERO).unwrap();
+    let bound = scheduler.finish(ms(200), TaskId(1), Outcome::OutOfMemory, Bytes::ZERO).host.unwrap();
     assert!(bound.cut_short && bound.peak() == Bytes::mib(8000));
 }
 

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use jobserver_broker::model::{
-    Bytes, Capacity, GroupId, Killer, Outcome, Record, Route, Sample, Scope, StepSample, TaskId, Threads,
+    Bytes, Capacity, GroupId, Killer, Outcome, Record, Route, Sample, Scope, StepSample, TaskId, TaskRequest,
+    Threads,
 };
-use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 use jobserver_broker::simulation::{SimulatedTask, fixed, simulate};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::compiles::{machine, ms, phase_in_steps, record, request, sample, scopes};
+use crate::compiles::{machine, ms, phase_in_slices, record, request, sample, scopes};
 
 const LIMIT_MIB: u64 = 1000;
 const TOOLS: &[&str] = &["cudafe++", "cicc", "ptxas", "cc1plus"];
@@ -33,7 +34,7 @@ fn compile(gradual: bool) -> impl Strategy<Value = Record> {
                 length += 4 * most * shares.len() as u64;
             }
             let mut phase =
-                phase_in_steps(if gradual { length as usize / 25 + 1 } else { 8 }, tool, length, &mib);
+                phase_in_slices(if gradual { length as usize / 25 + 1 } else { 8 }, tool, length, &mib);
             phase.arch = (arch > 0).then(|| format!("sm_{arch}0"));
             phase
         });
@@ -70,7 +71,7 @@ enum Event {
 }
 
 /// Steps of up to three architectures at once, some of which name none.
-fn wide_sample() -> impl Strategy<Value = Sample> {
+fn sample_with_lanes() -> impl Strategy<Value = Sample> {
     vec((select(TOOLS), 0..4u8, 0..400u64), 0..5).prop_map(|seen| {
         let step = |(id, (tool, arch, mib)): (u32, (&str, u8, u64))| StepSample {
             arch: (arch > 0).then(|| format!("sm_{arch}0")),
@@ -85,7 +86,7 @@ fn event() -> impl Strategy<Value = Event> {
     let route =
         select(&[Route::Shim, Route::Shim, Route::Shim, Route::Once, Route::Adopted, Route::Unwatched][..]);
     let outcome = select(&[Outcome::Succeeded, Outcome::Failed, Outcome::Abandoned][..]);
-    let seen = prop_oneof![6 => wide_sample(), 9 => (0..3u32, select(TOOLS), 0..700u64).prop_map(|(id, tool, mib)| sample(id, tool, mib))];
+    let seen = prop_oneof![6 => sample_with_lanes(), 9 => (0..3u32, select(TOOLS), 0..700u64).prop_map(|(id, tool, mib)| sample(id, tool, mib))];
     prop_oneof![
         8 => (1..=3u64, route, task(false)).prop_map(|(build, route, task)| Event::Submit(build, route, Box::new(task))),
         1 => (1..=3u64, task(false)).prop_map(|(build, task)| Event::Rejoin(build, Box::new(task))),
@@ -117,7 +118,7 @@ struct Broker {
     jobs: BTreeMap<TaskId, Job>,
     scopes: Vec<Scope>,
     now: u64,
-    allows_holds: bool,
+    can_pause_steps: bool,
 }
 
 impl Broker {
@@ -127,7 +128,8 @@ impl Broker {
 
     fn take(&mut self, event: Event) {
         let (now, new) = (ms(self.now), TaskId(self.now));
-        let is_new = matches!(event, Event::Submit(..) | Event::Rejoin(..));
+        let can_pause_steps = self.can_pause_steps;
+        let request = |build, task| TaskRequest { can_pause_steps, ..request(build, task) };
         match event {
             Event::Submit(build, route, task) => {
                 self.scheduler.submit(now, new, request(build, SimulatedTask { route, ..*task }));
@@ -146,21 +148,23 @@ impl Broker {
                 );
             }
             Event::Observe(index, sample) => {
-                self.pick(index).into_iter().for_each(|job| self.scheduler.observe(now, job, &sample))
+                if let Some(job) = self.pick(index) {
+                    self.scheduler.observe(now, Observation::Memory(job, &sample));
+                }
             }
-            Event::End(index, outcome) => self.pick(index).into_iter().for_each(|job| self.end(job, outcome)),
+            Event::End(index, outcome) => {
+                if let Some(job) = self.pick(index) {
+                    self.end(job, outcome);
+                }
+            }
             Event::KernelKill(index) => {
                 let retryable =
                     |id: &TaskId| self.jobs[id].route == Route::Shim && self.jobs[id].state != State::Waiting;
-                self.pick(index)
-                    .filter(retryable)
-                    .into_iter()
-                    .for_each(|job| self.requeue(job, Killer::Kernel));
+                if let Some(job) = self.pick(index).filter(retryable) {
+                    self.requeue(job, Killer::Kernel);
+                }
             }
             Event::Resize(pair, mib) => self.scopes[2 * pair].capacity = Capacity::Memory(Bytes::mib(mib)),
-        }
-        if is_new && self.allows_holds {
-            self.scheduler.allow_holds(new);
         }
     }
 
@@ -189,19 +193,16 @@ impl Broker {
         for (budget, scope) in decision.budgets.iter().zip(&self.scopes) {
             assert!(!matches!(scope.capacity, Capacity::Memory(size) if *budget > size));
         }
-        for hold in self.scheduler.take_holds() {
+        for pause in &decision.step_pauses {
             assert!(
-                self.allows_holds && [State::Running, State::Paused].contains(&self.jobs[&hold.task].state)
+                self.can_pause_steps
+                    && [State::Running, State::Paused].contains(&self.jobs[&pause.task].state)
             );
         }
         // A job's lanes are company for each other.
-        let alone = self.jobs.len() == 1 && !self.allows_holds;
+        let alone = self.jobs.len() == 1 && !self.can_pause_steps;
         for action in decision.actions {
-            let (Action::Start { task: job, .. }
-            | Action::Pause(job)
-            | Action::Resume(job)
-            | Action::Kill(job)) = action;
-            let job = self.jobs.get_mut(&job).unwrap();
+            let job = self.jobs.get_mut(&action.task()).unwrap();
             (job.state, job.threads) = match (action, job.state) {
                 (Action::Start { threads: threads @ 1.., .. }, State::Waiting) => (State::Running, threads),
                 (Action::Pause(_), State::Running) if job.route != Route::Unwatched && !alone => {
@@ -224,12 +225,12 @@ impl Broker {
             let running =
                 self.jobs.iter().filter(|(_, job)| job.state == State::Running && waits_for_cores(job));
             let width = |(&id, job): (&TaskId, &Job)| {
-                if self.allows_holds { self.scheduler.cores_of(id) } else { job.threads }
+                if self.can_pause_steps { self.scheduler.cores_of(id) } else { job.threads }
             };
             let threads: Vec<_> = running.map(width).collect();
             assert!(!threads.contains(&0));
             assert!(
-                (threads.len() == 1 && !self.allows_holds) || threads.iter().sum::<u32>() <= cores,
+                (threads.len() == 1 && !self.can_pause_steps) || threads.iter().sum::<u32>() <= cores,
                 "{threads:?} in {scope:?}"
             );
         }
@@ -257,9 +258,9 @@ proptest! {
     }
 
     #[test]
-    fn whatever_happens_some_job_runs_and_every_action_is_possible(events in vec(event(), 1..150), allows_holds: bool) {
+    fn whatever_happens_some_job_runs_and_every_action_is_possible(events in vec(event(), 1..150), can_pause_steps: bool) {
         let scopes = [scopes(&[1, 2, 3], 2000, 6), scopes(&[1], 900, 6), scopes(&[1, 2], 1500, 3)].concat();
-        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), scopes, now: 0, allows_holds };
+        let mut broker = Broker { scheduler: Scheduler::default(), jobs: BTreeMap::new(), scopes, now: 0, can_pause_steps };
         for event in events {
             broker.take(event);
             broker.decide();

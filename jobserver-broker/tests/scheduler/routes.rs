@@ -6,7 +6,7 @@ use jobserver_broker::simulation::{Random, SimulatedTask, fixed, simulate};
 use crate::compiles::{build, cpp, cuda, known, machine, phase, record, via};
 
 #[test]
-fn jobs_that_cannot_be_killed_are_held_back_early_enough() {
+fn jobs_that_cannot_be_killed_are_paused_early_enough() {
     for route in [Route::Adopted, Route::Once] {
         for peak in [1500, 2500, 3200] {
             let tasks: Vec<_> =
@@ -62,7 +62,7 @@ fn unwatched_jobs_fill_seven_tenths_by_their_peaks_and_teach_nothing() {
     let width = |history: fn(SimulatedTask) -> SimulatedTask, peak| {
         let task = |n| via(Route::Unwatched, history(cpp(&format!("{n}.cpp"), 1000, peak)));
         let run = build(&(0..12).map(task).collect::<Vec<_>>(), &machine(10_000, 8));
-        assert!(run.tasks.iter().all(|fate| fate.taught.is_none()));
+        assert!(run.tasks.iter().all(|result| result.taught.is_none()));
         run.widest
     };
     assert_eq!(width(known, 2000), 3);
@@ -81,6 +81,6 @@ fn preprocessing_leaves_no_history_and_links_are_scheduled() {
         (0..8).map(|n| of_kind(UnitKind::Preprocess, cpp(&format!("{n}.cpp"), 100, 20))).collect();
     tasks.extend((0..6).map(|n| of_kind(UnitKind::Link, cpp(&format!("lib{n}.so"), 4000, 2500))));
     let run = build(&tasks, &machine(4096, 8));
-    assert!(run.tasks[..8].iter().all(|fate| fate.taught.is_none()));
-    assert!(run.tasks[8..].iter().all(|fate| fate.taught.is_some()));
+    assert!(run.tasks[..8].iter().all(|result| result.taught.is_none()));
+    assert!(run.tasks[8..].iter().all(|result| result.taught.is_some()));
 }

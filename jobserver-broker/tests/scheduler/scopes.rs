@@ -1,7 +1,7 @@
 //! Several builds, each under limits of its own and one that they share.
 
 use jobserver_broker::model::{Binding, Bytes, Capacity, GroupId, Killer, Outcome, Scope, TaskId, Threads};
-use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 use jobserver_broker::simulation::SimulatedTask;
 
 use crate::compiles::{cpp, cuda, known, ms, phase, record, request, sample, scopes, with_threads};
@@ -43,12 +43,12 @@ fn a_task_obeys_every_scope_that_its_build_is_in() {
 
 #[test]
 fn a_scope_may_limit_only_one_resource() {
-    let narrowed = |capacity| {
+    let limited = |capacity| {
         let own = Scope { groups: vec![GroupId(1)], capacity };
         widths(1000, &[scopes(&[1, 2], 16_000, 16), vec![own]].concat()).0
     };
-    assert_eq!(narrowed(Capacity::Cores(3)), [3, 4]);
-    assert_eq!(narrowed(Capacity::Memory(Bytes::mib(2500))), [2, 4]);
+    assert_eq!(limited(Capacity::Cores(3)), [3, 4]);
+    assert_eq!(limited(Capacity::Memory(Bytes::mib(2500))), [2, 4]);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_scope_that_shrinks_kills_the_task_that_loses_least_and_never_the_last() {
     for (job, time) in [(1, 0), (2, 5000)] {
         scheduler.submit(ms(time), TaskId(job), request(1, flat(1000)));
         scheduler.decide(ms(time + 50), &scopes(&[1], 8000, 4));
-        scheduler.observe(ms(time + 100), TaskId(job), &sample(9, "cc1plus", 1000));
+        scheduler.observe(ms(time + 100), Observation::Memory(TaskId(job), &sample(9, "cc1plus", 1000)));
     }
     let tight = scopes(&[1], 500, 4);
     assert!(scheduler.decide(ms(5100), &tight).actions.contains(&Action::Kill(TaskId(2))));
@@ -124,9 +124,14 @@ fn a_scope_that_dips_while_a_process_exits_pauses_nothing() {
     for look in 6..=310 {
         // The kernel takes a tenth of a second to get the exiting process's memory back.
         let lingering = if look > 300 { 4000 - 400 * (look - 301) } else { 0 };
-        scheduler.observe(ms(10 * look), TaskId(1), &sample(9, "cc1plus", if look > 300 { 0 } else { 4000 }));
-        (2..4)
-            .for_each(|n| scheduler.observe(ms(10 * look), TaskId(n), &sample(9, "cc1plus", 26 * look / 10)));
+        scheduler.observe(
+            ms(10 * look),
+            Observation::Memory(TaskId(1), &sample(9, "cc1plus", if look > 300 { 0 } else { 4000 })),
+        );
+        (2..4).for_each(|n| {
+            scheduler
+                .observe(ms(10 * look), Observation::Memory(TaskId(n), &sample(9, "cc1plus", 26 * look / 10)))
+        });
         if look == 301 {
             scheduler.finish(ms(10 * look), TaskId(1), Outcome::Succeeded, Bytes::ZERO);
         }
@@ -141,7 +146,10 @@ fn memory_that_tasks_give_back_does_not_hide_what_other_programs_take() {
     scheduler.submit(ms(0), TaskId(1), request(1, flat(4000)));
     let mut budget = scheduler.decide(ms(0), &scopes(&[1], 8000, 4)).budgets[0];
     for look in 1..=100 {
-        scheduler.observe(ms(10 * look), TaskId(1), &sample(9, "cc1plus", 4000 - look % 10 * 300));
+        scheduler.observe(
+            ms(10 * look),
+            Observation::Memory(TaskId(1), &sample(9, "cc1plus", 4000 - look % 10 * 300)),
+        );
         budget =
             scheduler.decide(ms(10 * look), &scopes(&[1], if look < 10 { 8000 } else { 7000 }, 4)).budgets[0];
     }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskTraits, Unit};
-use jobserver_broker::scheduling::{Action, Scheduler};
+use jobserver_broker::model::{
+    Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskRequest, TaskTraits, Unit,
+};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 use jobserver_broker::tuning::stall::{
     FIRST_CORE_WAIT, FIRST_TURN, LEVEL_STRETCH, LONG_SPIN, LONG_STALL, LONGEST_SLEEP, REST, SHORT_STALL,
 };
@@ -18,10 +20,10 @@ fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
     assert_eq!(scheduler.decide(ms(1000), &limits).actions, [Action::Start { task: first, threads: 1 }]);
     scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
     // It has outgrown its history, and so is not expected to end.
-    scheduler.observe(ms(1100), first, &sample(7, "cc1plus", mib * 3 / 2));
+    scheduler.observe(ms(1100), Observation::Memory(first, &sample(7, "cc1plus", mib * 3 / 2)));
     let now = ms(1100) + idleness.time.max(idleness.steady);
-    scheduler.observe(now, first, &sample(7, "cc1plus", mib * 3 / 2));
-    scheduler.observe_idleness(first, idleness);
+    scheduler.observe(now, Observation::Memory(first, &sample(7, "cc1plus", mib * 3 / 2)));
+    scheduler.observe(now, Observation::Idleness(first, idleness));
     scheduler.decide(now, &limits).actions.contains(&Action::Start { task: second, threads: 1 })
 }
 
@@ -49,8 +51,8 @@ fn a_spinning_job_gives_up_its_core_and_only_much_later_the_memory_that_another_
 fn a_job_with_a_time_limit_of_its_own_waits_for_no_core() {
     let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 1));
     let mut starts = |id, traits| {
-        scheduler.submit(ms(1000 * id), TaskId(id), request(1, cpp(&format!("{id}.cpp"), 100, 10)));
-        scheduler.set_traits(TaskId(id), traits);
+        let request = TaskRequest { traits, ..request(1, cpp(&format!("{id}.cpp"), 100, 10)) };
+        scheduler.submit(ms(1000 * id), TaskId(id), request);
         scheduler.decide(ms(1000 * id + 500), &limits).actions
             == [Action::Start { task: TaskId(id), threads: 1 }]
     };
@@ -66,19 +68,23 @@ fn a_guess_holds_no_job_back_once_nothing_else_advances() {
     let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
     let [example, server, guessed] = [1, 2, 3].map(TaskId);
     scheduler.join(ms(0), example, request(1, cpp("kernel_a.cpp", 100, 600)));
-    (1..=6).for_each(|step| scheduler.observe(ms(100 * step), example, &sample(7, "cc1plus", 100 * step)));
+    (1..=6).for_each(|step| {
+        scheduler.observe(ms(100 * step), Observation::Memory(example, &sample(7, "cc1plus", 100 * step)))
+    });
     scheduler.finish(ms(700), example, Outcome::Succeeded, Bytes::ZERO);
     scheduler.join(ms(700), server, request(1, via(Route::Adopted, cpp("server.cpp", 100, 600))));
-    (8..40).for_each(|step| scheduler.observe(ms(100 * step), server, &sample(8, "server", 900)));
+    (8..40).for_each(|step| {
+        scheduler.observe(ms(100 * step), Observation::Memory(server, &sample(8, "server", 900)))
+    });
     scheduler.submit(ms(4000), guessed, request(1, cpp("kernel_b.cpp", 100, 10)));
     assert_eq!(scheduler.decide(ms(5000), &limits).actions, []);
 
-    scheduler.observe_idleness(server, still(REST));
+    scheduler.observe(ms(5000), Observation::Idleness(server, still(REST)));
     assert_eq!(scheduler.decide(ms(5100), &limits).actions, [Action::Start { task: guessed, threads: 1 }]);
 }
 
 #[test]
-fn a_guess_holds_a_command_only_until_the_one_ahead_has_levelled_off() {
+fn a_guess_pauses_a_command_only_until_the_one_ahead_has_levelled_off() {
     let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
     let [ahead, behind] = [1, 2].map(TaskId);
     for (id, name) in [(ahead, "server"), (behind, "test")] {
@@ -87,14 +93,14 @@ fn a_guess_holds_a_command_only_until_the_one_ahead_has_levelled_off() {
         scheduler.join(ms(0), id, command);
     }
     for step in 1..=20 {
-        scheduler.observe(ms(10 * step), ahead, &sample(1, "server", 15 * step));
-        scheduler.observe(ms(10 * step), behind, &sample(2, "test", 10 * step));
+        scheduler.observe(ms(10 * step), Observation::Memory(ahead, &sample(1, "server", 15 * step)));
+        scheduler.observe(ms(10 * step), Observation::Memory(behind, &sample(2, "test", 10 * step)));
     }
     assert_eq!(scheduler.decide(ms(200), &limits).actions, [Action::Pause(behind)]);
 
     let now = ms(200) + LEVEL_STRETCH;
-    scheduler.observe(now, ahead, &sample(1, "server", 300));
-    scheduler.observe_idleness(ahead, spinning(LEVEL_STRETCH));
+    scheduler.observe(now, Observation::Memory(ahead, &sample(1, "server", 300)));
+    scheduler.observe(now, Observation::Idleness(ahead, spinning(LEVEL_STRETCH)));
     assert_eq!(scheduler.decide(now, &limits).actions, [Action::Resume(behind)]);
 }
 
@@ -104,14 +110,14 @@ fn workers_that_wait_for_each_other_and_do_not_fit_are_waited_for_only_once() {
     let worker = || request(1, via(Route::Adopted, known(cpp("worker.cpp", 1000, 900))));
     let mut now = ms(0);
     // Has the worker `held` grow beside one that idles, and says how long that one had idled when `held` was let go.
-    let mut wait_beside = |scheduler: &mut Scheduler, idler: TaskId, held: TaskId| {
-        scheduler.join(now, held, worker());
+    let mut wait_beside = |scheduler: &mut Scheduler, idler: TaskId, paused: TaskId| {
+        scheduler.join(now, paused, worker());
         let mut is_let_go = |&seconds: &u64| {
             now += ms(1000);
-            scheduler.observe(now, idler, &sample(1, "cc1plus", 900));
-            scheduler.observe(now, held, &sample(2, "cc1plus", 80));
-            scheduler.observe_idleness(idler, still(ms(1000 * seconds)));
-            scheduler.decide(now, &limits).actions.contains(&Action::Resume(held))
+            scheduler.observe(now, Observation::Memory(idler, &sample(1, "cc1plus", 900)));
+            scheduler.observe(now, Observation::Memory(paused, &sample(2, "cc1plus", 80)));
+            scheduler.observe(now, Observation::Idleness(idler, still(ms(1000 * seconds))));
+            scheduler.decide(now, &limits).actions.contains(&Action::Resume(paused))
         };
         let waited = (0..60).find(|seconds| is_let_go(seconds)).map(Duration::from_secs);
         scheduler.finish(now, idler, Outcome::OutOfMemory, Bytes::ZERO);

@@ -49,8 +49,8 @@ fn files_that_have_become_ten_times_larger_finish_and_history_follows() {
         SimulatedTask { known: vec![cpp(&source, 1000, 150).actual], ..cpp(&source, 10_000, 1500) }
     };
     let run = build(&(0..8).map(grown).collect::<Vec<_>>(), &machine(4096, 8));
-    for fate in run.tasks {
-        let peak = fate.taught.unwrap().peak().as_mib();
+    for result in run.tasks {
+        let peak = result.taught.unwrap().peak().as_mib();
         assert!((1400.0..1600.0).contains(&peak), "{peak}");
     }
 }
@@ -100,14 +100,14 @@ fn tiny_files_run_at_full_width_without_being_sampled() {
     machine.spawn = Duration::from_micros(50);
     let run = build(&tasks, &machine);
     assert!(run.time < fixed(&tasks, &machine, 8).unwrap().mul_f64(1.02), "{:?}", run.time);
-    assert!(run.tasks.iter().all(|fate| fate.taught.as_ref().unwrap().peak() > Bytes::mib(17)));
+    assert!(run.tasks.iter().all(|result| result.taught.as_ref().unwrap().peak() > Bytes::mib(17)));
 }
 
 #[test]
 fn a_roomy_first_build_starts_at_full_width_at_once() {
     let tasks: Vec<_> = (0..32).map(|n| cpp(&format!("src/{n}.cpp"), 3000, 500)).collect();
     let run = build(&tasks, &machine(65_536, 16));
-    assert_eq!(run.tasks.iter().filter(|fate| fate.started < ms(20)).count(), 16);
+    assert_eq!(run.tasks.iter().filter(|result| result.started < ms(20)).count(), 16);
     assert_eq!(run.pauses, 0);
 }
 

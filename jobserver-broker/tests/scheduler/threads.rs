@@ -1,7 +1,7 @@
 //! Compiles for several architectures: how many threads they get, and how their lanes are scheduled.
 
-use jobserver_broker::model::{Bytes, Sample, StepSample, TaskId, Threads};
-use jobserver_broker::scheduling::{Action, Hold, Scheduler};
+use jobserver_broker::model::{Bytes, Sample, StepSample, TaskId, TaskRequest, Threads};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler, StepPause};
 use jobserver_broker::simulation::{SimulatedTask, best_fixed_flags, floor};
 
 use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample, scopes, with_threads};
@@ -68,7 +68,7 @@ fn history_is_the_same_at_any_thread_count() {
 }
 
 #[test]
-fn a_caller_that_cannot_hold_steps_gets_no_more_threads_than_fit_together() {
+fn a_caller_that_cannot_pause_steps_gets_no_more_threads_than_fit_together() {
     let threads = |peak| {
         let mut scheduler = Scheduler::default();
         scheduler.submit(ms(0), TaskId(1), request(1, known(auto("one.cu", peak))));
@@ -81,10 +81,9 @@ fn a_caller_that_cannot_hold_steps_gets_no_more_threads_than_fit_together() {
 #[test]
 fn a_wrappers_helper_keeps_no_core_from_the_architectures() {
     let (mut scheduler, task, scopes) = (Scheduler::default(), TaskId(1), scopes(&[1], 8192, 2));
-    scheduler.submit(ms(0), task, request(1, auto("one.cu", 900)));
-    scheduler.allow_holds(task);
+    scheduler.submit(ms(0), task, TaskRequest { can_pause_steps: true, ..request(1, auto("one.cu", 900)) });
     scheduler.decide(ms(500), &scopes);
-    scheduler.observe(ms(600), task, &sample(9, "cudafe++", 200));
+    scheduler.observe(ms(600), Observation::Memory(task, &sample(9, "cudafe++", 200)));
     let step = |id, tool: &str, arch: Option<&str>| StepSample {
         id,
         tool: tool.into(),
@@ -93,10 +92,11 @@ fn a_wrappers_helper_keeps_no_core_from_the_architectures() {
     };
     let ciccs = (1..).zip(ARCHS).map(|(id, arch)| step(id, "cicc", Some(arch)));
     let steps = ciccs.chain([step(8, "tee", None)]).collect();
-    scheduler.observe(ms(700), task, &Sample { total: Bytes::mib(25), steps });
+    scheduler.observe(ms(700), Observation::Memory(task, &Sample { total: Bytes::mib(25), steps }));
 
-    assert_eq!(scheduler.decide(ms(700), &scopes).actions, []);
-    assert_eq!(scheduler.take_holds(), [Hold { task, steps: vec![3, 4] }]);
+    let decision = scheduler.decide(ms(700), &scopes);
+    assert_eq!(decision.actions, []);
+    assert_eq!(decision.step_pauses, [StepPause { task, steps: vec![3, 4] }]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_steps_extra_threads_keep_others_from_starting() {
     scheduler.decide(ms(0), &scopes);
     (1..4).for_each(|id| scheduler.submit(ms(1), TaskId(id), request(1, cpp("next.cpp", 1000, 10))));
     let mut starts = |extra| {
-        scheduler.observe_extra_threads(TaskId(0), extra);
+        scheduler.observe(ms(900), Observation::ExtraThreads(TaskId(0), extra));
         scheduler.decide(ms(900), &scopes).actions.len()
     };
     assert_eq!([starts(3), starts(2), starts(0)], [0, 1, 2]);

@@ -8,7 +8,7 @@ use jobserver_broker::simulation::{Random, SimulatedBuild, SimulatedMachine, Sim
 use serde::Deserialize;
 
 /// The race plays a recorded second in 20 ms, at a fraction of the memory, in whole huge pages.
-const STEP_MS: u64 = 20;
+const SLICE_MS: u64 = 20;
 const HUGE_PAGE_KIB: f64 = 2048.0;
 
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/data/compiles.jsonl");
@@ -142,7 +142,7 @@ impl Compile {
         let phase = |stage: &Stage| Phase {
             tool: stage.tool.clone(),
             arch: stage.arch.clone(),
-            length: Millis(STEP_MS * stage.mib.len() as u64),
+            length: Millis(SLICE_MS * stage.mib.len() as u64),
             kib: stage.mib.iter().map(|mib| (pages(mib) * HUGE_PAGE_KIB) as u32 + 400).collect(),
         };
         let compiler = if self.name.ends_with(".cu") { "nvcc 13.0.88" } else { "gcc 12.2.0" };
@@ -208,9 +208,9 @@ impl Scenario {
 
 /// Gives the tasks the history that `earlier` left.
 pub fn remember(tasks: &mut [SimulatedTask], earlier: &SimulatedBuild) {
-    for (task, fate) in tasks.iter_mut().zip(&earlier.tasks) {
+    for (task, result) in tasks.iter_mut().zip(&earlier.tasks) {
         let record = |recording| Record { recording, ..task.actual.clone() };
-        task.known = fate.taught.clone().map(record).into_iter().collect();
+        task.known = result.taught.clone().map(record).into_iter().collect();
     }
 }
 

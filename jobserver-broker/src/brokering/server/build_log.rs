@@ -25,7 +25,7 @@ pub struct BuildLog {
     pub most_budget: Bytes,
     /// The largest budget, and the most that its tasks held together, since the last logged sample.
     budget: Bytes,
-    held: Bytes,
+    used: Bytes,
     last: LastLogged,
 }
 
@@ -50,11 +50,11 @@ impl BuildLog {
             LogHeader { version: LOG_VERSION, build, label, unix_time: unix.0 / 1000, cores, ceiling };
         let at = uptime().saturating_sub(began.into()).into();
         storage.open_log(build, unix, LogEntry { at, event: Event::Began(header) });
-        let (most_budget, budget, held, last) = Default::default();
+        let (most_budget, budget, used, last) = Default::default();
         let (unwritten, monitor) = (Some(Vec::new()), Monitor::of(pid));
         let limits = Limits::of(pid, Placement::of(pid).as_ref());
         let mut log =
-            Self { build, began: began.into(), unwritten, monitor, limits, most_budget, budget, held, last };
+            Self { build, began: began.into(), unwritten, monitor, limits, most_budget, budget, used, last };
         log.watch_machine();
         log
     }
@@ -89,8 +89,8 @@ impl BuildLog {
         }
     }
 
-    pub fn set_held(&mut self, held: Bytes) {
-        self.held = self.held.max(held);
+    pub fn set_used(&mut self, used: Bytes) {
+        self.used = self.used.max(used);
     }
 
     /// The time between logged samples, which thin out as the build goes on.
@@ -111,8 +111,8 @@ impl BuildLog {
     pub fn sample(&mut self, now: Duration, tasks: impl Iterator<Item = (TaskId, Bytes)>) {
         if now >= self.last.sample_at + self.period(now) {
             self.last.sample_at = now;
-            let (held, budget) = (mem::take(&mut self.held), mem::take(&mut self.budget));
-            self.add(Event::Sample { budget, held, jobs: tasks.collect() });
+            let (used, budget) = (mem::take(&mut self.used), mem::take(&mut self.budget));
+            self.add(Event::Sample { budget, held: used, jobs: tasks.collect() });
         }
     }
 

@@ -15,13 +15,13 @@ use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, StoppingTool};
 use crate::model::{Binding, BuildId, Event, TaskId};
 use crate::store::runtime;
-use crate::tuning::broker::{ABORT_HOLD, LONGEST_BUILD_GAP};
+use crate::tuning::broker::{ABORT_LINGER, LONGEST_BUILD_GAP};
 
 pub struct OpenBuild {
     pub spec: BuildSpec,
     pub log: BuildLog,
     /// The connections that hold it open.
-    pub holders: BTreeSet<TaskId>,
+    pub keepers: BTreeSet<TaskId>,
     pub is_aborted: bool,
     /// Where its compilers keep temporary files. Its supervisor tidies them, unless it is killed.
     pub temp_dirs: BTreeSet<PathBuf>,
@@ -37,9 +37,9 @@ impl OpenBuild {
     /// Whether, having no tasks, it will get no more.
     fn is_over(&self, now: Duration) -> bool {
         let idle = now.saturating_sub(self.active_at);
-        self.holders.is_empty()
+        self.keepers.is_empty()
             && match self.spec.owned_since {
-                _ if self.is_aborted => idle > ABORT_HOLD,
+                _ if self.is_aborted => idle > ABORT_LINGER,
                 Some(_) => !self.spec.anchor.is_alive(),
                 None => idle > LONGEST_BUILD_GAP || (!self.is_orphan && !self.spec.anchor.is_alive()),
             }
@@ -74,8 +74,15 @@ impl Builds {
         self.open.get_mut(&id)
     }
 
-    pub fn held_by(&mut self, client: TaskId) -> Option<&mut OpenBuild> {
-        self.open.values_mut().find(|build| build.holders.contains(&client))
+    pub fn kept_open_by(&mut self, client: TaskId) -> Option<&mut OpenBuild> {
+        self.open.values_mut().find(|build| build.keepers.contains(&client))
+    }
+
+    /// The connection `client` no longer keeps its build open.
+    pub fn let_go(&mut self, client: TaskId) {
+        if let Some(build) = self.kept_open_by(client) {
+            build.keepers.remove(&client);
+        }
     }
 
     /// The build that a request from process `pid` belongs to. It is opened if it is new.
@@ -86,11 +93,11 @@ impl Builds {
             self.storage.ask_systemd(spec.id, pid);
             self.storage.load_profile(&spec);
             let log = BuildLog::open(&spec, pid, &mut self.storage);
-            let (holders, temp_dirs, stopping, active_at) = Default::default();
+            let (keepers, temp_dirs, stopping, active_at) = Default::default();
             OpenBuild {
                 spec,
                 log,
-                holders,
+                keepers,
                 is_aborted: false,
                 temp_dirs,
                 stopping,
@@ -117,6 +124,14 @@ impl Builds {
         self.warn(id, "slow history", &text);
     }
 
+    /// Cleans up after a task whose shim was killed: its temporary files, and an output that may be half written.
+    pub fn tidy_up_after(&mut self, task: &BrokerTask) {
+        self.to_sweep.extend(task.spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
+        if let Some(output) = task.spec.output.clone().filter(|_| task.attempt.began.is_some()) {
+            self.storage.tidy(move || output.discard_if_written());
+        }
+    }
+
     /// The build's last task has ended, for now.
     pub fn note_idle(&mut self, id: BuildId) {
         if let Some(build) = self.open.get_mut(&id) {
@@ -127,8 +142,8 @@ impl Builds {
 
     /// Lets go of the build that `client` holds, and ends its log if the client owns it.
     pub fn close(&mut self, client: TaskId, status: i32) {
-        if let Some(build) = self.open.values_mut().find(|build| build.holders.contains(&client)) {
-            build.holders.remove(&client);
+        if let Some(build) = self.open.values_mut().find(|build| build.keepers.contains(&client)) {
+            build.keepers.remove(&client);
             match build.spec.owned_since {
                 Some(_) => build.log.end(Some(status), &mut self.storage),
                 None => build.log.flush(&mut self.storage),

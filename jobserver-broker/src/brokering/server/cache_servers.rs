@@ -34,7 +34,7 @@ impl CacheServers {
         self.servers.retain(|server| server.is_alive());
         if self.own.take_if(|own| !self.servers.contains(own)).is_some() || now >= self.search_at {
             let named = ProcessId::all().filter_map(ProcessId::info).filter(|info| info.name == NAME);
-            let is_server = |it: &Process| it.pid.initial_variable(SERVER_VARIABLE).is_some();
+            let is_server = |process: &Process| process.pid.initial_variable(SERVER_VARIABLE).is_some();
             self.servers = named.map(|info| info.process).filter(is_server).collect();
             // A later build may start one more.
             let is_found = self.own.is_some_and(|own| self.servers.contains(&own));
@@ -48,7 +48,10 @@ impl CacheServers {
             // Until it has called exec, a child is a copy of the server.
             let is_compiling = || {
                 child.info().is_some_and(|info| child.program() != info.parent.program())
-                    && !child.arguments().iter().any(|word| LOOK_UP_WORDS.iter().any(|it| word == it))
+                    && !child
+                        .arguments()
+                        .iter()
+                        .any(|word| LOOK_UP_WORDS.iter().any(|look_up| word == look_up))
             };
             if let Some(shim) = is_compiling().then(shim).flatten().filter(|&shim| is_a_shim(shim)) {
                 self.own = Some(server);

@@ -2,27 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use platform::events::{self, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
+use super::outbox::Outbox;
 use crate::brokering::protocol::{ToBroker, ToClient};
 use crate::brokering::wire::Wire;
 use crate::model::TaskId;
 use crate::tuning::broker::SPARE_FILES;
-
-/// Queues messages for clients.
-#[derive(Clone)]
-pub struct Outbox(Sender<(TaskId, ToClient)>);
-
-impl Outbox {
-    pub fn send(&self, client: TaskId, message: ToClient) {
-        let _ = self.0.send((client, message));
-    }
-}
 
 pub struct Connections {
     listener: Listener,
@@ -36,11 +27,11 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(listener: Listener, open_files: u64) -> (Self, Outbox) {
-        let (sender, outgoing) = mpsc::channel();
+        let (outbox, outgoing) = Outbox::new();
         let most_clients = open_files - (open_files / 2).min(SPARE_FILES);
         // Ids start from the clock, to differ from those of an earlier broker in the same log.
         let (clients, last_id) = (BTreeMap::new(), uptime().as_micros() as u64);
-        (Self { listener, is_accepting: true, clients, most_clients, last_id, outgoing }, Outbox(sender))
+        (Self { listener, is_accepting: true, clients, most_clients, last_id, outgoing }, outbox)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,7 +66,8 @@ impl Connections {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
             if let Ok(mut messages) = wire.receive() {
                 // What a deserter has asked is another broker's business now.
-                messages.drain(..messages.iter().position(|it| *it == ToBroker::Desert).unwrap_or(0));
+                messages
+                    .drain(..messages.iter().position(|message| *message == ToBroker::Desert).unwrap_or(0));
                 messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
             } else {
                 self.clients.remove(&id);
@@ -88,17 +80,28 @@ impl Connections {
     pub fn deliver(&mut self) {
         for (id, message) in self.outgoing.try_iter() {
             // A client that is gone may have left messages to read, so only `listen` drops it.
-            self.clients.get(&id).iter().for_each(|wire| _ = wire.send(&message));
+            if let Some(wire) = self.clients.get(&id) {
+                let _ = wire.send(&message);
+            }
         }
     }
 
     fn accept(&mut self) -> Option<TaskId> {
         self.is_accepting &= (self.clients.len() as u64) < self.most_clients;
-        let accepted = self.is_accepting.then(|| self.listener.accept())?;
-        let connection =
-            accepted.inspect_err(|error| self.is_accepting = error.kind() == ErrorKind::WouldBlock).ok()?;
-        self.last_id += 1;
-        self.clients.insert(TaskId(self.last_id), Wire::new(connection));
-        Some(TaskId(self.last_id))
+        if !self.is_accepting {
+            return None;
+        }
+        match self.listener.accept() {
+            Ok(connection) => {
+                self.last_id += 1;
+                self.clients.insert(TaskId(self.last_id), Wire::new(connection));
+                Some(TaskId(self.last_id))
+            }
+            Err(error) => {
+                // After any other error, such as too many open files, the listener would wake the loop at once.
+                self.is_accepting = error.kind() == ErrorKind::WouldBlock;
+                None
+            }
+        }
     }
 }

@@ -65,7 +65,11 @@ pub struct TaskLoad {
 
 impl CoreQueue {
     pub fn builds(&self) -> BTreeSet<BuildId> {
-        self.waiting.values().map(|it| it.build).chain(self.running.values().map(|it| it.build)).collect()
+        self.waiting
+            .values()
+            .map(|command| command.build)
+            .chain(self.running.values().map(|command| command.build))
+            .collect()
     }
 
     pub fn waiting_in(&self, build: BuildId) -> impl Iterator<Item = TaskId> {
@@ -106,7 +110,8 @@ impl CoreQueue {
             return;
         }
         for above in pid.ancestry() {
-            if let Some(command) = self.running.values_mut().find(|it| it.process == above.process) {
+            if let Some(command) = self.running.values_mut().find(|command| command.process == above.process)
+            {
                 command.below.insert(id);
                 return;
             }
@@ -160,11 +165,13 @@ impl CoreQueue {
     /// The running commands may be waiting for one that has no core, as two ends of a pipe do. So when nothing
     /// makes progress, one of them gives its core up. Returns true if only tasks hold the cores, and have stalled.
     fn relieve_stall(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> bool {
-        let first_waiting = self.waiting.values().find(|command| command.build == build).map(|it| it.since);
+        let first_waiting =
+            self.waiting.values().find(|command| command.build == build).map(|command| command.since);
         if first_waiting.is_none() && !tasks.has_waiting {
             return false;
         }
-        let mut running: Vec<_> = self.running.values_mut().filter(|it| it.build == build).collect();
+        let mut running: Vec<_> =
+            self.running.values_mut().filter(|command| command.build == build).collect();
         let last_change = running.iter().map(|command| command.since).chain(first_waiting).max();
         let given_up = running.iter().filter(|command| command.gave_up_core).count().min(16) as u32;
         let is_overdue = last_change.is_some_and(|at| now > at + FIRST_CORE_WAIT * (1 << given_up));
@@ -174,8 +181,8 @@ impl CoreQueue {
             let processes = [command.process].into_iter().flat_map(Process::with_descendants);
             command.activity.read(now, processes.map(|process| process.pid));
         }
-        let is_idle =
-            !tasks.is_progressing && running.iter().all(|it| it.activity.idle_time() >= SHORT_STALL);
+        let is_idle = !tasks.is_progressing
+            && running.iter().all(|command| command.activity.idle_time() >= SHORT_STALL);
         if (is_idle || is_overdue)
             && let Some((first, others)) = running.split_first_mut()
         {

@@ -8,15 +8,14 @@ use platform::events::{EventSource, uptime};
 use platform::process::{Process, ProcessId};
 
 use super::builds::Builds;
-use super::connections::Outbox;
 use super::coordinator::Coordinator;
 use super::history_waits::HistoryWaits;
+use super::outbox::Outbox;
 use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, CommandLimits, TaskSpec, ToBroker, ToClient};
-use crate::model::{Bytes, Outcome, RawPath, TaskId};
-use crate::scheduling::TaskState;
+use crate::model::{Bytes, Outcome, RawPath, TaskId, TaskState};
 use crate::tuning::broker::KILL_PATIENCE;
 
 pub struct Dispatcher {
@@ -82,7 +81,7 @@ impl Dispatcher {
         match message {
             ToBroker::Open(spec) => {
                 let build = spec.id;
-                self.builds.enter(spec, pid).holders.insert(client);
+                self.builds.enter(spec, pid).keepers.insert(client);
                 self.builds.storage.confirm_log(client, Some(build), false);
             }
             ToBroker::Abort => self.abort(client),
@@ -94,7 +93,6 @@ impl Dispatcher {
                 self.await_core(client, pid, build, process, limits)
             }
             ToBroker::Exited(exit) => {
-                self.coordinator.note_gpu_use(client, &exit);
                 if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
                     self.end(client, outcome, exit.largest);
                 }
@@ -104,7 +102,7 @@ impl Dispatcher {
                 self.coordinator.withdraw_from(tool.into(), self.builds.enter(build, pid))
             }
             ToBroker::Desert => {
-                self.builds.held_by(client).map(|build| build.holders.remove(&client));
+                self.builds.let_go(client);
                 self.end(client, Outcome::Abandoned, Bytes::ZERO);
             }
             ToBroker::Ping => {}
@@ -119,14 +117,13 @@ impl Dispatcher {
         }
         self.submit(client, Known::default());
         if let Some(task) = self.coordinator.tasks.get(&client) {
-            task.tidy_up(&mut self.builds);
+            self.builds.tidy_up_after(task);
             self.end(client, Outcome::Abandoned, Bytes::ZERO);
         }
-        self.coordinator.gpu_wishes.remove(&client);
-        if self.builds.held_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
+        if self.builds.kept_open_by(client).is_some_and(|build| build.spec.owned_since.is_some()) {
             self.abort(client);
         }
-        self.builds.held_by(client).map(|build| build.holders.remove(&client));
+        self.builds.let_go(client);
     }
 
     /// A build is closed once its history has been saved, and its client is answered once the log is too.
@@ -151,7 +148,9 @@ impl Dispatcher {
                 }
                 StorageAnswer::Warning { build, topic, text } => self.builds.warn(build, topic, &text),
                 StorageAnswer::StopsOnOom { build } => {
-                    _ = self.builds.get_mut(build).map(|it| it.stops_on_oom = true)
+                    if let Some(build) = self.builds.get_mut(build) {
+                        build.stops_on_oom = true;
+                    }
                 }
             }
         }
@@ -176,7 +175,6 @@ impl Dispatcher {
     }
 
     fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
-        self.coordinator.gpu_wishes.extend(spec.gpu.clone().map(|gpu| (id, gpu)));
         self.adopted.extend(spec.adopted.map(|process| (id, process)));
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);
@@ -211,7 +209,9 @@ impl Dispatcher {
         if open.is_aborted {
             return self.outbox.send(id, ToClient::Abort);
         }
-        open.stopping.iter().for_each(|&stopping| self.outbox.send(id, ToClient::Withdraw(stopping)));
+        if let Some(stopping) = open.stopping {
+            self.outbox.send(id, ToClient::Withdraw(stopping));
+        }
         self.coordinator.await_core(id, build.id, process, limits);
     }
 
@@ -247,8 +247,8 @@ impl Dispatcher {
         }
     }
 
-    fn abort(&mut self, holder: TaskId) {
-        let Some(build) = self.builds.held_by(holder) else { return };
+    fn abort(&mut self, keeper: TaskId) {
+        let Some(build) = self.builds.kept_open_by(keeper) else { return };
         (build.is_aborted, build.active_at) = (true, uptime());
         let build = build.spec.id;
         self.all_tasks()

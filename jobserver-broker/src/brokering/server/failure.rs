@@ -5,25 +5,24 @@ use platform::memory::{LimitReading, Limits};
 
 use super::task::BrokerTask;
 use crate::brokering::protocol::AttemptExit;
-use crate::model::{Bytes, LimitOrigin, Outcome, Route};
-use crate::scheduling::TaskState;
+use crate::model::{Bytes, LimitOrigin, Outcome, Route, TaskState};
 use crate::tuning::broker::{MOST_DISPLACEMENTS, SMALL_BESIDE_BUDGET, SMALL_BESIDE_LIMIT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
-    #[error("nothing shows a kill, so it is the compiler's own error")]
+    #[error("no sign of a kill, so it is the compiler's own error")]
     Error,
-    #[error("ramjob killed it to free memory")]
+    #[error("ramjob killed the task to free memory")]
     Ramjob,
-    #[error("the kernel killed it, and it was large enough to be the reason")]
+    #[error("an OOM kill, and the task was large enough to be the reason")]
     TooLarge,
-    #[error("the kernel killed it for memory that others held")]
+    #[error("an OOM kill, for memory that other processes used")]
     Displaced,
-    #[error("the kernel killed some process meanwhile, but nothing shows that it was this task's")]
+    #[error("there was an OOM kill meanwhile, but no sign that this task was the victim")]
     Coincidence,
-    #[error("another program killed it, such as earlyoom")]
+    #[error("another program, such as earlyoom, killed the task")]
     Outsider,
-    #[error("one of its allocations failed")]
+    #[error("an allocation failed")]
     Refused,
 }
 
@@ -87,7 +86,7 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
     let end = if REFUSES_ALLOCATIONS { "an allocation failed" } else { "the kernel killed it" };
     let mut text = format!("{source} ran out of memory {how}: {end}{step} at {peak}.");
     if let Some(LimitReading { limit, used, .. }) = limits.tightest() {
-        text += &format!(" The limit is {limit}, of which other programs hold {used}. ");
+        text += &format!(" The limit is {limit}, of which other programs use {used}. ");
         text += match limit.origin {
             LimitOrigin::Cgroup(_) => {
                 "Raise that limit (docker run --memory, Kubernetes limits.memory, Slurm --mem) or allow swap."

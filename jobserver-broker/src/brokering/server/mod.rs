@@ -17,6 +17,7 @@ mod dispatcher;
 mod failure;
 mod gpus;
 mod history_waits;
+mod outbox;
 mod priority;
 mod sampler;
 mod scopes;

@@ -16,7 +16,7 @@ use crate::tuning::stall::{FIRST_TURN, LONG_STALL};
 #[derive(Default)]
 pub struct Priority {
     lock: Option<(LimitId, File)>,
-    is_held: bool,
+    has_lock: bool,
     /// When free memory last moved, and to what.
     moved: (Duration, Bytes),
     /// Since when another broker has had the lock.
@@ -28,12 +28,12 @@ impl Priority {
     /// must yield. It also yields for a while if a task `awaits_memory` that another program took.
     pub fn must_yield(&mut self, now: Duration, limit: &LimitId, free: Bytes, awaits_memory: bool) -> bool {
         if self.lock.as_ref().is_none_or(|(locked, _)| locked != limit) {
-            (self.lock, self.is_held) = (limit.lock_file().map(|file| (limit.clone(), file)), false);
+            (self.lock, self.has_lock) = (limit.lock_file().map(|file| (limit.clone(), file)), false);
         }
-        if let Some((_, file)) = self.lock.as_ref().filter(|_| !self.is_held) {
-            self.is_held = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if let Some((_, file)) = self.lock.as_ref().filter(|_| !self.has_lock) {
+            self.has_lock = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         }
-        let is_taken = self.lock.is_some() && !self.is_held;
+        let is_taken = self.lock.is_some() && !self.has_lock;
         self.taken_at = is_taken.then(|| self.taken_at.unwrap_or(now));
         let (_, before) = self.moved;
         if !(is_taken || awaits_memory) || free.max(before) - free.min(before) > before.scaled(YIELD_MOVEMENT)
@@ -51,6 +51,6 @@ impl Priority {
     }
 
     pub fn release(&mut self) {
-        (self.lock, self.is_held, self.taken_at) = (None, false, None);
+        (self.lock, self.has_lock, self.taken_at) = (None, false, None);
     }
 }

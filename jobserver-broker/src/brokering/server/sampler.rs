@@ -9,7 +9,7 @@ use super::builds::Builds;
 use super::cache_servers::CacheServers;
 use super::task::BrokerTask;
 use crate::model::{BuildId, Bytes, Event, Route, TaskId};
-use crate::scheduling::Scheduler;
+use crate::scheduling::{Observation, Scheduler};
 use crate::tuning::broker::{FIRST_SAMPLE_DELAY, SPARE_FILES};
 
 pub struct Sampler {
@@ -66,12 +66,13 @@ impl Sampler {
                 // It only waits for a compile of its own.
                 task.note_progress(now);
             }
-            scheduler.observe(now, id, &sample);
+            scheduler.observe(now, Observation::Memory(id, &sample));
             // A server may be at work for a task where it cannot be seen.
             if !is_served(task) {
-                scheduler.observe_idleness(id, task.idleness(now));
+                scheduler.observe(now, Observation::Idleness(id, task.idleness(now)));
             }
-            scheduler.observe_extra_threads(id, task.extra_threads(&sample, scheduler.cores_of(id)));
+            let extra_threads = task.extra_threads(&sample, scheduler.cores_of(id));
+            scheduler.observe(now, Observation::ExtraThreads(id, extra_threads));
             *totals.entry(task.build).or_default() += sample.total;
             if let Some((tool, arch)) = task.new_step(&sample) {
                 builds.log(task.build, Event::Phase { job: id, tool, arch });
@@ -80,8 +81,10 @@ impl Sampler {
                 task.tree.close_files();
             }
         }
-        totals
-            .into_iter()
-            .for_each(|(build, total)| _ = builds.get_mut(build).map(|it| it.log.set_held(total)));
+        for (build, total) in totals {
+            if let Some(build) = builds.get_mut(build) {
+                build.log.set_used(total);
+            }
+        }
     }
 }

@@ -58,8 +58,10 @@ impl Layout {
 impl Groups {
     pub fn find(&mut self, spec: &BuildSpec, pid: ProcessId) -> GroupId {
         let placement = Placement::of(pid);
-        if let Some((&id, _)) =
-            self.groups.iter().find(|(_, it)| has_same_limits(&it.spec, spec) && it.placement == placement)
+        if let Some((&id, _)) = self
+            .groups
+            .iter()
+            .find(|(_, group)| has_same_limits(&group.spec, spec) && group.placement == placement)
         {
             return id;
         }
@@ -93,7 +95,7 @@ impl Groups {
     ) -> Layout {
         let mut active: BTreeMap<GroupId, (&OpenBuild, Bytes)> = BTreeMap::new();
         tasks.for_each(|task| {
-            active.entry(task.group).or_insert((builds.of(task), Bytes::ZERO)).1 += task.attempt.held
+            active.entry(task.group).or_insert((builds.of(task), Bytes::ZERO)).1 += task.attempt.used
         });
         let spec = |group: &GroupId| &self.groups[group].spec;
         let mut readings: BTreeMap<LimitId, (LimitReading, Vec<GroupId>)> = BTreeMap::new();
@@ -103,10 +105,13 @@ impl Groups {
             }
         }
         let is_polled = |reading: &LimitReading| reading.limit.origin.is_polled();
-        let free =
-            readings.values().filter(|(it, _)| !is_polled(it)).map(|(it, _)| (it.id.clone(), it.available()));
-        let least_free =
-            free.min_by_key(|it| it.1).filter(|_| active.keys().all(|it| spec(it).budget.is_none()));
+        let free = readings
+            .values()
+            .filter(|(reading, _)| !is_polled(reading))
+            .map(|(reading, _)| (reading.id.clone(), reading.available()));
+        let least_free = free
+            .min_by_key(|&(_, free)| free)
+            .filter(|_| active.keys().all(|group| spec(group).budget.is_none()));
 
         let mut measured = Vec::new();
         for (id, (reading, groups)) in readings {
@@ -142,7 +147,9 @@ impl Groups {
             let groups: Vec<_> =
                 all.iter().copied().filter(|other| has_same_limits(spec(other), own)).collect();
             scopes.extend(
-                budget.filter(|it| it.size < memory).map(|it| scope(&groups, Capacity::Memory(it.size))),
+                budget
+                    .filter(|limit| limit.size < memory)
+                    .map(|limit| scope(&groups, Capacity::Memory(limit.size))),
             );
             scopes.extend((own.width() < cores).then(|| scope(&groups, Capacity::Cores(own.width()))));
             let tightest =

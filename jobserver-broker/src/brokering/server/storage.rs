@@ -143,15 +143,15 @@ impl Storage {
     pub fn open_log(&mut self, build: BuildId, unix_time: Millis, first: LogEntry) {
         let state = self.state.clone();
         self.files.run(move |logs| {
-            logs.extend(LogWriter::open(&state, unix_time, build, &first).map(|journal| (build, journal)));
+            logs.extend(LogWriter::open(&state, unix_time, build, &first).map(|log| (build, log)));
         });
     }
 
     pub fn write_log(&mut self, build: BuildId, entries: Vec<LogEntry>) {
         self.files.run(move |logs| {
-            if let Some(journal) = logs.get_mut(&build) {
-                entries.iter().for_each(|entry| journal.write(entry));
-                let _ = journal.flush();
+            if let Some(log) = logs.get_mut(&build) {
+                entries.iter().for_each(|entry| log.write(entry));
+                let _ = log.flush();
             }
         });
     }

@@ -6,14 +6,12 @@ use platform::gpus::GpuCheckpoint;
 use platform::memory::{Leaf, TreeSampler};
 use platform::process::ProcessId;
 
-use super::builds::Builds;
 use crate::brokering::activity::Activity;
-use crate::brokering::protocol::{GpuShortage, TaskSpec};
+use crate::brokering::protocol::{GpuSpec, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GroupId, Idleness, Record, Route, Sample, StepSample, TaskId, TaskRequest, Unit,
-    gpu_compile,
+    BuildId, Bytes, GpuRequest, GroupId, Idleness, Record, Route, Sample, StepSample, TaskId, TaskRequest,
+    TaskState, Unit, gpu_compile,
 };
-use crate::scheduling::TaskState;
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
 use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
 
@@ -38,19 +36,18 @@ pub struct WatchedAttempt {
     pub threads: u32,
     /// The kernel's count of kills when it began.
     pub oom_kills: Option<u64>,
-    pub held: Bytes,
+    pub used: Bytes,
     pub peak: Bytes,
     /// The most that it has held since the last logged sample.
     pub recent: Bytes,
     /// The tool and architecture of the step that the log names.
     pub step: Option<(String, Option<String>)>,
     /// The steps that its client has been told to hold.
-    pub held_steps: Vec<u32>,
+    pub paused_steps: Vec<u32>,
     /// It stands still until there is GPU memory for it, although the scheduler may count it as running.
-    pub is_gated: bool,
+    pub waits_for_gpu: bool,
     /// Its GPU memory is on the host for as long as this is kept.
     pub checkpoint: Option<GpuCheckpoint>,
-    pub gpu_shortage: Option<GpuShortage>,
     /// When its client was told to kill it.
     pub killed_at: Option<Duration>,
     /// It has ended, and how is only a guess.
@@ -88,9 +85,21 @@ impl BrokerTask {
         if self.is_lean { self.spec.unit.lean() } else { self.spec.unit.clone() }
     }
 
-    pub fn request(&self, known: Vec<Record>) -> TaskRequest {
-        let TaskSpec { source_size, route, threads, .. } = self.spec;
-        TaskRequest { group: self.group, unit: self.measured_unit(), source_size, route, threads, known }
+    /// `known` and `known_on_gpu` are the source's records of host memory and of GPU memory.
+    pub fn request(&self, known: Vec<Record>, known_on_gpu: Vec<Record>) -> TaskRequest {
+        let TaskSpec { source_size, route, threads, traits, .. } = self.spec;
+        let gpu = self.spec.gpu.clone().map(
+            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, placed, .. }| GpuRequest {
+                limits,
+                may_retry,
+                may_move,
+                is_in_a_worker,
+                placed,
+                known: known_on_gpu,
+            },
+        );
+        let (group, unit) = (self.group, self.measured_unit());
+        TaskRequest { group, unit, source_size, route, threads, traits, can_pause_steps: true, gpu, known }
     }
 
     pub fn is_adopted_command(&self) -> bool {
@@ -110,25 +119,25 @@ impl BrokerTask {
     /// after one was killed, so it is filtered out.
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
-        let is_stopped = |id| self.state == TaskState::Paused || attempt.held_steps.contains(&id);
+        let is_stopped = |id| self.state == TaskState::Paused || attempt.paused_steps.contains(&id);
         let total = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
             if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
         });
-        (attempt.held, attempt.peak, attempt.recent) =
+        (attempt.used, attempt.peak, attempt.recent) =
             (total, attempt.peak.max(total), attempt.recent.max(total));
         Sample { total, steps }
     }
 
-    fn unheld<'s>(&self, sample: &'s Sample) -> impl Iterator<Item = &'s StepSample> {
-        sample.steps.iter().filter(|step| !self.attempt.held_steps.contains(&step.id))
+    fn unpaused_steps<'s>(&self, sample: &'s Sample) -> impl Iterator<Item = &'s StepSample> {
+        sample.steps.iter().filter(|step| !self.attempt.paused_steps.contains(&step.id))
     }
 
     /// How many more threads of its steps are busy than the `cores` that it has been given.
     pub fn extra_threads(&self, sample: &Sample, cores: u32) -> u32 {
         let total = |count: fn(&TreeSampler, u32) -> u32| -> u32 {
-            self.unheld(sample).map(|step| count(&self.tree, step.id)).sum()
+            self.unpaused_steps(sample).map(|step| count(&self.tree, step.id)).sum()
         };
         // Most steps have one thread, which the last sample has shown already.
         let may_have_more = self.state == TaskState::Running && total(TreeSampler::threads) > cores;
@@ -138,10 +147,10 @@ impl BrokerTask {
     /// The largest running step of the sample, if the one that the log names has ended or is held.
     pub fn new_step(&mut self, sample: &Sample) -> Option<(String, Option<String>)> {
         let is_logged = |step: &StepSample| {
-            self.attempt.step.as_ref().is_some_and(|it| (&it.0, &it.1) == (&step.tool, &step.arch))
+            self.attempt.step.as_ref().is_some_and(|(tool, arch)| (tool, arch) == (&step.tool, &step.arch))
         };
-        let largest = self.unheld(sample).max_by_key(|step| step.memory);
-        let largest = largest.filter(|_| !self.unheld(sample).any(is_logged))?;
+        let largest = self.unpaused_steps(sample).max_by_key(|step| step.memory);
+        let largest = largest.filter(|_| !self.unpaused_steps(sample).any(is_logged))?;
         self.attempt.step = Some((largest.tool.clone(), largest.arch.clone()));
         self.attempt.step.clone()
     }
@@ -149,17 +158,17 @@ impl BrokerTask {
     /// Starts the count of its idle time afresh.
     pub fn note_progress(&mut self, now: Duration) {
         self.attempt.activity.progress(now);
-        let WatchedAttempt { held, moved, peaked, has_connection, .. } = &mut self.attempt;
-        (*moved, *has_connection) = ((now, *held), None);
-        if self.state != TaskState::Running || peaked.0.is_zero() || *held > peaked.1 + WORKING_MOVEMENT {
-            *peaked = (now, peaked.1.max(*held));
+        let WatchedAttempt { used, moved, peaked, has_connection, .. } = &mut self.attempt;
+        (*moved, *has_connection) = ((now, *used), None);
+        if self.state != TaskState::Running || peaked.0.is_zero() || *used > peaked.1 + WORKING_MOVEMENT {
+            *peaked = (now, peaked.1.max(*used));
         }
     }
 
     /// For how long it has made no progress. Call it after each sample.
     pub fn idleness(&mut self, now: Duration) -> Idleness {
-        let WatchedAttempt { held, moved: (_, before), .. } = self.attempt;
-        if self.state != TaskState::Running || held.max(before) - held.min(before) > WORKING_MOVEMENT {
+        let WatchedAttempt { used, moved: (_, before), .. } = self.attempt;
+        if self.state != TaskState::Running || used.max(before) - used.min(before) > WORKING_MOVEMENT {
             self.note_progress(now);
         }
         let WatchedAttempt { activity, has_connection, moved, peaked, .. } = &mut self.attempt;
@@ -182,13 +191,5 @@ impl BrokerTask {
     /// Whether it is sure to be making no progress.
     pub fn is_idle(&self) -> bool {
         self.attempt.activity.idle_time() >= SHORT_STALL
-    }
-
-    /// Does what its client would have done, had that not been killed.
-    pub fn tidy_up(&self, builds: &mut Builds) {
-        builds.to_sweep.extend(self.spec.temp_dir.as_ref().map(|dir| dir.0.clone()));
-        if let Some(output) = self.spec.output.clone().filter(|_| self.attempt.began.is_some()) {
-            builds.storage.tidy(move || output.discard_if_written());
-        }
     }
 }

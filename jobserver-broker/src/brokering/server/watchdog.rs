@@ -22,7 +22,9 @@ impl Watchdog {
             let mut timer = ResumeTimer::new();
             // Counting ticks rather than time keeps a container that was frozen from looking stuck.
             while ticks.fetch_add(1, Ordering::Relaxed) < MOST_STUCK_SECONDS {
-                timer.iter_mut().for_each(|timer| timer.set(Duration::from_secs(2)));
+                if let Some(timer) = &mut timer {
+                    timer.set(Duration::from_secs(2));
+                }
                 thread::sleep(Duration::from_secs(1));
             }
             process::exit(1);

@@ -72,7 +72,9 @@ impl From<StoredUnit> for Unit {
 
 /// Removes `suffix` from `text`, and returns whether it was there.
 fn take_suffix(text: &mut String, suffix: &str) -> bool {
-    text.strip_suffix(suffix).map(str::len).inspect(|&length| text.truncate(length)).is_some()
+    let Some(rest) = text.strip_suffix(suffix) else { return false };
+    text.truncate(rest.len());
+    true
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ impl Curve {
         self.firm = None;
     }
 
-    pub fn hold(&mut self, level: f32, seconds: f32) {
+    pub fn stay_at(&mut self, level: f32, seconds: f32) {
         let start = self.segments.last().map_or(0.0, |segment| segment.until);
         if start.is_infinite() {
             return;
@@ -47,7 +47,7 @@ impl Curve {
     pub fn ramp(&mut self, from: f32, to: f32, seconds: f32) {
         let count = f32::from(RAMP_SEGMENTS);
         for segment in 1..=RAMP_SEGMENTS {
-            self.hold(from + (to - from) * f32::from(segment) / count, seconds / count);
+            self.stay_at(from + (to - from) * f32::from(segment) / count, seconds / count);
         }
     }
 

@@ -61,7 +61,7 @@ impl Drawing<'_> {
             {
                 return false;
             }
-            (Some(trace), None) => self.curve.hold(trace.level, trace.age),
+            (Some(trace), None) => self.curve.stay_at(trace.level, trace.age),
             (None, _) => {}
         }
         for phase in &recording.phases[next..] {
@@ -84,9 +84,9 @@ impl Drawing<'_> {
             };
             self.curve.ramp(level, end, seconds(last) * scaling.pace * (end / level.max(1.0) - 1.0));
             if !guide.shape.has_peaked {
-                self.curve.hold(end, TIME_AT_PEAK * self.curve.span());
+                self.curve.stay_at(end, TIME_AT_PEAK * self.curve.span());
             }
-            self.curve.hold(
+            self.curve.stay_at(
                 if guide.shape.has_peaked {
                     end.max(AFTER_PEAK * guide.shape.peak)
                 } else {
@@ -103,9 +103,9 @@ impl Drawing<'_> {
         let width = seconds(phase) * scaling.pace / phase.kib.len() as f32;
         let summit = (0..phase.kib.len()).max_by_key(|&slice| phase.kib[slice]).unwrap_or(0);
         for (slice, level) in levels(phase).enumerate().skip(first) {
-            self.curve.hold(level * scaling.scale, width);
+            self.curve.stay_at(level * scaling.scale, width);
             if slice == summit {
-                self.curve.hold(level * scaling.scale * (1.0 + doubt), doubt * width * (slice + 1) as f32);
+                self.curve.stay_at(level * scaling.scale * (1.0 + doubt), doubt * width * (slice + 1) as f32);
             }
         }
     }
@@ -131,13 +131,13 @@ impl Drawing<'_> {
     }
 
     /// Draws a flat curve at a guide's `peak`, with no end.
-    pub fn hold_peak(&mut self, peak: f32, guide: &Guide) {
+    pub fn stay_at_peak(&mut self, peak: f32, guide: &Guide) {
         let growth = if guide.shape.has_peaked { 1.0 + guide.doubt } else { LEAST_GROWTH };
-        self.curve.hold(peak * growth, f32::INFINITY);
+        self.curve.stay_at(peak * growth, f32::INFINITY);
     }
 
     /// Draws a rise that goes on as it has, up to a guessed peak, and stays there.
-    pub fn extrapolate(&mut self, held: f32) {
+    pub fn extrapolate(&mut self, used: f32) {
         let traces = &self.recorder.traces;
         let open = || traces.iter().filter(|trace| trace.open);
         let slope: f32 = open().map(StepTrace::slope).sum();
@@ -146,19 +146,19 @@ impl Drawing<'_> {
         let foretelling =
             earlier.filter(|trace| gpu_compile::is_front_end(&trace.tool)).map_or(0.0, |trace| trace.top);
         let top: f32 = open().map(|trace| trace.top).sum();
-        let guessed_peak = if held < FALLEN * top {
-            (SECOND_RISE * top).max(LEAST_GROWTH * held)
+        let guessed_peak = if used < FALLEN * top {
+            (SECOND_RISE * top).max(LEAST_GROWTH * used)
         } else {
-            self.prior.guessed_peak(held, foretelling)
+            self.prior.guessed_peak(used, foretelling)
         };
-        let end = (held + slope * age * PERSISTENCE).min(guessed_peak);
-        if end > held {
-            self.curve.ramp(held, end, (end - held) / slope);
+        let end = (used + slope * age * PERSISTENCE).min(guessed_peak);
+        if end > used {
+            self.curve.ramp(used, end, (end - used) / slope);
         }
-        if slope > 0.0 && end > 1.1 * held {
-            self.curve.hold(end, TIME_AT_PEAK * (age + self.curve.span()));
-            self.curve.hold(end * AFTER_PEAK, f32::INFINITY);
+        if slope > 0.0 && end > 1.1 * used {
+            self.curve.stay_at(end, TIME_AT_PEAK * (age + self.curve.span()));
+            self.curve.stay_at(end * AFTER_PEAK, f32::INFINITY);
         }
-        self.curve.hold(end, f32::INFINITY);
+        self.curve.stay_at(end, f32::INFINITY);
     }
 }

@@ -96,7 +96,7 @@ pub struct Recorder {
     /// How many of the traces are copies from another lane.
     inherited: usize,
     /// Time that no trace has been given yet.
-    unclaimed: f32,
+    unassigned: f32,
 }
 
 impl Recorder {
@@ -131,12 +131,12 @@ impl Recorder {
 
     /// Takes a sample that follows `seconds` of work. Returns whether a step began.
     pub fn record(&mut self, seconds: f32, sample: &Sample) -> bool {
-        self.unclaimed += seconds;
+        self.unassigned += seconds;
         let steps = if self.threaded { sample.steps.as_slice() } else { self.main_step(sample) };
         if steps.is_empty() {
             return false;
         }
-        let (seconds, before) = (std::mem::take(&mut self.unclaimed), self.traces.len());
+        let (seconds, before) = (std::mem::take(&mut self.unassigned), self.traces.len());
         for trace in &mut self.traces {
             trace.open = steps.iter().any(|step| trace.follows(step));
         }
@@ -191,7 +191,7 @@ impl Recorder {
         archs: &[String],
         cut_short: bool,
     ) -> Option<Recording> {
-        let seconds = seconds + self.unclaimed;
+        let seconds = seconds + self.unassigned;
         if self.traces.is_empty() && largest > Bytes::ZERO {
             let unseen = StepSample { id: 0, tool: "compiler".into(), arch: None, memory: largest };
             self.traces.push(StepTrace::new(&unseen));

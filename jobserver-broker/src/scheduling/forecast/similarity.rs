@@ -189,7 +189,9 @@ mod tests {
             let sibling = example(Features { lane: 1, ..own.clone() }, &[60, risen_to], true);
             for examples in [[&finished, &sibling], [&sibling, &finished]] {
                 let mut best = BestMatch::default();
-                examples.iter().for_each(|example| _ = best.consider(&own, 0.0, 0.0, example));
+                for example in examples {
+                    best.consider(&own, 0.0, 0.0, example);
+                }
                 assert_eq!(best.guide.unwrap().shape.peak / 1024.0, expected_peak);
             }
         }

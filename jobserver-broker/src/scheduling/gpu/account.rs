@@ -8,7 +8,7 @@ use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
 
 pub struct GpuAccount<'a> {
     pub scope: &'a GpuScope,
-    held: Bytes,
+    used: Bytes,
     /// The most that has lately been available. The driver ceases to list a process before its memory is free.
     pub steady: Bytes,
     /// What the tasks count as together, and each one with its expected time left.
@@ -31,34 +31,32 @@ pub struct GpuAccount<'a> {
 
 impl<'a> GpuAccount<'a> {
     pub fn new(now: Duration, scope: &'a GpuScope, tasks: &BTreeMap<TaskId, GpuTask>) -> Self {
-        let (held, load, ends, users_idle, started_idle, reservation) = Default::default();
-        let (started, ahead, asking, learning, is_delicate) = (0, 0, 0, 0, false);
         let mut account = Self {
             scope,
-            held,
+            used: Bytes::ZERO,
             steady: Bytes::ZERO,
-            load,
-            ends,
-            users_idle,
-            started_idle,
-            started,
-            ahead,
-            asking,
-            learning,
-            is_delicate,
-            reservation,
+            load: Bytes::ZERO,
+            ends: Vec::new(),
+            users_idle: None,
+            started_idle: None,
+            started: 0,
+            ahead: 0,
+            asking: 0,
+            learning: 0,
+            is_delicate: false,
+            reservation: None,
         };
         for task in tasks.values() {
             let Some(attempt) = task.attempt.as_ref().filter(|attempt| attempt.gpu == scope.id) else {
                 continue;
             };
-            account.held += attempt.held;
+            account.used += attempt.used;
             if task.need != Some(Bytes::ZERO) {
-                account.start(if task.is_gated() { Duration::MAX } else { attempt.idle });
+                account.start(if task.waits_for_gpu() { Duration::MAX } else { attempt.idle });
                 account.ahead += u32::from(task.load() == Bytes::ZERO);
             }
             account.asking += u32::from(attempt.asks);
-            if task.is_gated() {
+            if task.waits_for_gpu() {
                 account.load += task.load();
             } else if task.load() > Bytes::ZERO {
                 account.count(task, task.load(), task.time_left(now), attempt.idle);
@@ -78,11 +76,11 @@ impl<'a> GpuAccount<'a> {
         self.load += load;
         self.ends.push((time_left, load));
         self.users_idle = Some(self.users_idle.map_or(idle, |least| least.min(idle)));
-        self.is_delicate |= !task.may_retry && task.held() < load.scaled(0.5);
+        self.is_delicate |= !task.may_retry && task.used() < load.scaled(0.5);
     }
 
     pub fn available(&self) -> Bytes {
-        self.scope.free + self.held
+        self.scope.free + self.used
     }
 
     /// What the tasks may count as together.
@@ -135,14 +133,14 @@ pub fn estimate_shares(
         users.extend(placed);
     }
     if let [(id, task)] = users[..] {
-        return vec![(**id, task.held() + rise - fall)];
+        return vec![(**id, task.used() + rise - fall)];
     }
     users.sort_by_key(|(_, task)| !task.is_learning());
     let share = |(id, task): &(&TaskId, &mut GpuTask)| {
         let taken =
-            if task.is_learning() { rise } else { rise.min(task.claim().unwrap_or_default() - task.held()) };
+            if task.is_learning() { rise } else { rise.min(task.claim().unwrap_or_default() - task.used()) };
         rise = rise - taken;
-        (**id, task.held() + taken)
+        (**id, task.used() + taken)
     };
     users.into_iter().map(share).collect()
 }

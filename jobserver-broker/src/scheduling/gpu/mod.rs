@@ -17,21 +17,9 @@ use std::time::Duration;
 use self::account::GpuAccount;
 use self::plan::Planning;
 use self::task::GpuTask;
-use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Recording, TaskId, Unit};
+use super::decision::GpuOrder;
+use crate::model::{Bytes, GpuRequest, GpuScope, GpuUse, Outcome, Recording, TaskId, Unit};
 use crate::tuning::gpu::{MOST_REMEMBERED, MOST_SHORTAGES, TEARDOWN};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum GpuOrder {
-    /// The attempt that is about to start runs on this GPU.
-    Place { task: TaskId, gpu: String },
-    /// The task has begun or ceased to wait for GPU memory. One that has started must stand still meanwhile.
-    Wait { task: TaskId, waits: bool },
-    /// The task's GPU memory is to go to the host, and to come back when it has ceased to wait. It is not stopped.
-    MoveToHost { task: TaskId },
-    /// The task would be alone on this GPU, but waits since other programs leave less than it needs.
-    AwaitTenant { task: TaskId, gpu: String, need: Bytes, free: Bytes },
-}
 
 /// What the rest of the scheduler knows of a started task.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +34,7 @@ pub struct GpuStanding {
     /// It must not start just now.
     pub is_barred: bool,
     /// It stands still at the gate.
-    pub is_gated: bool,
+    pub waits_for_gpu: bool,
     pub is_on_device: bool,
     /// It has begun in a worker. How many of those share the cores is their runner's choice.
     pub runs_in_a_worker: bool,
@@ -76,10 +64,6 @@ impl GpuPlanner {
         self.tasks.insert(id, GpuTask::new(now, unit, request));
     }
 
-    pub fn allow_moves(&mut self, task: TaskId) {
-        self.tasks.entry(task).and_modify(|task| task.may_move = true);
-    }
-
     pub fn forbid_moves(&mut self, now: Duration, task: TaskId) {
         let Some(task) = self.tasks.get_mut(&task) else { return };
         task.may_move = false;
@@ -94,18 +78,18 @@ impl GpuPlanner {
         for (id, task) in
             self.tasks.iter_mut().filter(|(_, task)| task.is_in_a_worker && task.attempt.is_none())
         {
-            task.inherited = shares().filter(|(other, _)| other == id).map(|&(_, held)| held).sum();
+            task.inherited = shares().filter(|(other, _)| other == id).map(|&(_, used)| used).sum();
         }
         for scope in &scopes {
-            let before = self.scopes.iter().find(|it| it.id == scope.id).unwrap_or(scope).free;
+            let before = self.scopes.iter().find(|earlier| earlier.id == scope.id).unwrap_or(scope).free;
             let mut placed: Vec<_> =
                 self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
             let shares =
                 scope.shares.clone().unwrap_or_else(|| account::estimate_shares(&placed, before, scope.free));
             for (id, task) in &mut placed {
-                let held = shares.iter().find(|(other, _)| other == *id).map_or(Bytes::ZERO, |it| it.1)
-                    - task.inherited;
-                task.observe(now, **id, scope, held, host(**id));
+                let listed = shares.iter().find(|(other, _)| other == *id);
+                let used = listed.map_or(Bytes::ZERO, |&(_, share)| share) - task.inherited;
+                task.observe(now, **id, scope, used, host(**id));
                 if task.settle(now, scope) {
                     self.learnt.push_front((task.name.clone(), task.peak()));
                 }
@@ -139,7 +123,7 @@ impl GpuPlanner {
     /// Says which tasks have been started after the last plan.
     pub fn note_starts(&mut self, now: Duration, started: &[TaskId]) {
         for (&id, task) in &mut self.tasks {
-            let placed = task.take_up_offer(now, started.contains(&id));
+            let placed = task.begin_if_started(now, started.contains(&id));
             self.orders.extend(placed.map(|gpu| GpuOrder::Place { task: id, gpu }));
             self.orders.extend(task.change_of_wait().map(|waits| GpuOrder::Wait { task: id, waits }));
         }
@@ -160,23 +144,20 @@ impl GpuPlanner {
         self.tasks.get(&task)?.usage()
     }
 
-    /// What the tasks on a GPU may fill, under these limits.
-    pub fn budget(&self, gpu: &str, limits: GpuLimits) -> Bytes {
-        let scope = self.scopes.iter().find(|scope| scope.id == gpu);
-        scope.map_or(Bytes::ZERO, |scope| GpuAccount::new(Duration::ZERO, scope, &self.tasks).planned(limits))
-    }
-
     /// Takes a peak that the task has measured itself, and that the readings may have missed.
     pub fn note_peak(&mut self, task: TaskId, peak: Bytes) {
         self.tasks.entry(task).and_modify(|task| task.reach(peak));
     }
 
-    /// Notes that an attempt has run out of memory, having `asked` for so much more, if it said. Returns whether
-    /// another attempt is allowed and may fare better.
-    pub fn note_shortage(&mut self, id: TaskId, asked: Option<Bytes>) -> bool {
-        let Some(task) = self.tasks.get_mut(&id) else { return false };
-        let Some(GpuUse { gpu, had_company, room, .. }) = task.usage() else { return false };
-        task.fall_short(asked);
+    pub fn note_shortage(&mut self, task: TaskId, asked: Option<Bytes>) {
+        self.tasks.entry(task).and_modify(|task| task.fall_short(asked));
+    }
+
+    /// `false` only if the attempt has run out of GPU memory, and a retry is forbidden or cannot help. A retry can
+    /// help if other tasks shared the GPU, or if the task would fit another GPU.
+    pub fn allows_retry(&self, id: TaskId) -> bool {
+        let Some(task) = self.tasks.get(&id).filter(|task| task.has_run_short()) else { return true };
+        let Some(GpuUse { gpu, had_company, room, .. }) = task.usage() else { return true };
         let is_better = |other: &GpuScope| {
             other.id != gpu
                 && other.tasks.contains(&id)

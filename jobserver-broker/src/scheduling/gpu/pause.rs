@@ -12,15 +12,16 @@ use crate::tuning::gpu::MOVE_MARK;
 /// grown again while the plan was exceeded already, and has gone far into the headroom. Its growth stops at once.
 pub fn task_to_move(scope: &GpuScope, tasks: &BTreeMap<TaskId, GpuTask>) -> Option<TaskId> {
     scope.shares.as_ref()?;
-    let placed = || tasks.iter().filter(|(_, task)| task.is_on(&scope.id) && task.held() > Bytes::ZERO);
+    let placed = || tasks.iter().filter(|(_, task)| task.is_on(&scope.id) && task.used() > Bytes::ZERO);
     let staying = || placed().filter(|(_, task)| !task.is_moved());
     let (&id, task) = staying()
         .filter(|(_, task)| task.may_move && task.unclaimed_growth() > Bytes::ZERO)
-        .min_by_key(|(_, task)| task.held())?;
-    let available = scope.free + placed().map(|(_, task)| task.held()).sum();
+        .min_by_key(|(_, task)| task.used())?;
+    let available = scope.free + placed().map(|(_, task)| task.used()).sum();
     let planned = task.limits.planned(available).min(available);
     let headroom = task.limits.budget.map_or(available, |budget| budget.min(available)) - planned;
-    let held: Bytes = staying().map(|(_, task)| task.held()).sum();
-    let before = held - staying().map(|(_, task)| task.unclaimed_growth()).sum();
-    (held > task.held() && before > planned && held > planned + headroom.scaled(MOVE_MARK)).then_some(id)
+    let used: Bytes = staying().map(|(_, task)| task.used()).sum();
+    let before = used - staying().map(|(_, task)| task.unclaimed_growth()).sum();
+    let is_overfull = before > planned && used > planned + headroom.scaled(MOVE_MARK);
+    (is_overfull && used > task.used()).then_some(id)
 }

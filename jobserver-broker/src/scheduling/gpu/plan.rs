@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::GpuOrder;
 use super::account::GpuAccount;
 use super::task::GpuTask;
 use crate::model::{Bytes, TaskId};
+use crate::scheduling::decision::GpuOrder;
 use crate::tuning::gpu::*;
 
 pub struct Planning<'a> {
@@ -33,14 +33,16 @@ enum GpuVerdict {
 
 impl Planning<'_> {
     pub fn run(mut self, tasks: &mut BTreeMap<TaskId, GpuTask>, orders: &mut Vec<GpuOrder>) {
-        let mut queue: Vec<_> =
-            tasks.iter_mut().filter(|(_, task)| task.attempt.as_ref().is_none_or(|it| it.asks)).collect();
+        let mut queue: Vec<_> = tasks
+            .iter_mut()
+            .filter(|(_, task)| task.attempt.as_ref().is_none_or(|attempt| attempt.asks))
+            .collect();
         queue.sort_by_key(|(_, task)| {
             let is_overdue = task.overtaken > MOST_OVERTAKEN;
             let size = task.known_claim().filter(|_| !is_overdue);
             (
-                task.held() == Bytes::ZERO,
-                task.has_declined,
+                task.used() == Bytes::ZERO,
+                task.missed_placement,
                 !is_overdue,
                 Reverse(size),
                 task.attempt.is_none(),
@@ -63,12 +65,13 @@ impl Planning<'_> {
                 || places.iter().any(|&at| !task.may_start_ahead(self.accounts[at].scope));
             let verdict = wants_a_claim.then(|| self.claim(id, task, &places, orders)).flatten();
             grants += u32::from(
-                verdict == Some(GpuVerdict::Fits) && (task.attempt.is_some() || task.offer.is_some()),
+                verdict == Some(GpuVerdict::Fits) && (task.attempt.is_some() || task.placement.is_some()),
             );
             if task.attempt.is_none() && !matches!(verdict, Some(GpuVerdict::Fits | GpuVerdict::CrowdedOut)) {
                 self.start_ahead(task, &places);
             }
-            task.is_refused = !places.is_empty() && verdict != Some(GpuVerdict::Fits) && task.offer.is_none();
+            task.is_refused =
+                !places.is_empty() && verdict != Some(GpuVerdict::Fits) && task.placement.is_none();
         }
         queue.into_iter().filter(|(_, task)| task.is_refused).for_each(|(_, task)| task.overtaken += grants);
     }
@@ -100,7 +103,7 @@ impl Planning<'_> {
                     task.grant(self.now, claim);
                 } else {
                     account.start(Duration::ZERO);
-                    task.offer = (was_chosen && self.is_fresh).then(|| (gpu.clone(), Some(claim)));
+                    task.placement = (was_chosen && self.is_fresh).then(|| (gpu.clone(), Some(claim)));
                     task.chosen = Some(gpu);
                 }
             }
@@ -130,7 +133,7 @@ impl Planning<'_> {
 
     fn verdict(&self, account: &GpuAccount, task: &GpuTask, claim: Bytes) -> GpuVerdict {
         let (more, need) = (claim - task.load(), task.need.unwrap_or_default());
-        let is_free = need <= account.scope.free + task.held();
+        let is_free = need <= account.scope.free + task.used();
         if task.attempt.is_none() && is_capped(account, task) {
             return GpuVerdict::Full;
         }
@@ -170,7 +173,7 @@ impl Planning<'_> {
         let best =
             places.iter().filter(is_open).min_by_key(|&&at| Reverse(self.room(&self.accounts[at], task)));
         let Some(account) = best.map(|&at| &mut self.accounts[at]) else { return };
-        task.offer = Some((account.scope.id.clone(), None));
+        task.placement = Some((account.scope.id.clone(), None));
         if !uses_no_gpu {
             account.start(Duration::ZERO);
             account.ahead += 1;

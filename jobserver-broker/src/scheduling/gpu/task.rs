@@ -8,7 +8,7 @@ use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Phas
 use crate::tuning::gpu::*;
 
 /// The phases of a recording. The first is there only if the task could be stopped at the gate.
-const BEFORE_THE_GATE: &str = "host";
+const BEFORE_OPENING: &str = "host";
 const ON_THE_DEVICE: &str = "gpu";
 
 pub struct GpuTask {
@@ -36,9 +36,9 @@ pub struct GpuTask {
     /// The GPU on which its claim fitted at the last reading. It starts only if it fits at the next one too.
     pub chosen: Option<String>,
     /// Where it may start in this decision, and with what claim.
-    pub offer: Option<(String, Option<Bytes>)>,
+    pub placement: Option<(String, Option<Bytes>)>,
     /// It has had an offer, and had no core or host memory to take it up.
-    pub has_declined: bool,
+    pub missed_placement: bool,
     pub is_refused: bool,
     told_wait: bool,
     pub attempt: Option<GpuAttempt>,
@@ -53,7 +53,7 @@ pub struct GpuAttempt {
     granted_at: Duration,
     /// It wants a claim.
     pub asks: bool,
-    pub held: Bytes,
+    pub used: Bytes,
     peak: Bytes,
     /// By how much it has outgrown its claim since the reading before.
     unclaimed_growth: Bytes,
@@ -61,9 +61,9 @@ pub struct GpuAttempt {
     is_moved: bool,
     /// When it was first seen to use the device, and whether that was before it held anything.
     reached_at: Option<Duration>,
-    passed_the_gate: bool,
+    was_seen_opening: bool,
     /// When it last opened a device file or grew.
-    stirred_at: Duration,
+    active_at: Duration,
     open_files: u32,
     pub idle: Duration,
     had_company: bool,
@@ -79,14 +79,17 @@ pub struct GpuAttempt {
 impl GpuTask {
     pub fn new(now: Duration, unit: &Unit, request: GpuRequest) -> Self {
         let (own, relatives): (Vec<_>, Vec<_>) =
-            request.known.iter().partition(|it| it.unit == unit.on_gpu());
+            request.known.iter().partition(|record| record.unit == unit.on_gpu());
         let phase = |tool| {
-            let mut phases =
-                own.iter().filter(|it| !it.recording.cut_short).flat_map(|it| &it.recording.phases);
+            let mut phases = own
+                .iter()
+                .filter(|record| !record.recording.cut_short)
+                .flat_map(|record| &record.recording.phases);
             phases.find(|phase| phase.tool == tool).map(|phase| phase.length.into())
         };
-        let newest =
-            |cut_short| Some(own.iter().find(|it| it.recording.cut_short == cut_short)?.recording.peak());
+        let newest = |cut_short| {
+            Some(own.iter().find(|record| record.recording.cut_short == cut_short)?.recording.peak())
+        };
         // What it has met under another broker is unknown, so it gets the benefit of the doubt.
         let rejoined = |gpu| GpuAttempt {
             gpu,
@@ -100,23 +103,23 @@ impl GpuTask {
             limits: request.limits,
             may_retry: request.may_retry,
             is_in_a_worker: request.is_in_a_worker,
-            may_move: false,
+            may_move: request.may_move,
             inherited: Bytes::ZERO,
             need: newest(false).max(newest(true)),
             raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
             length: phase(ON_THE_DEVICE),
-            lead: phase(BEFORE_THE_GATE),
+            lead: phase(BEFORE_OPENING),
             relatives: relatives
                 .iter()
-                .map(|it| it.recording.peak())
-                .filter(|&it| it > Bytes::ZERO)
+                .map(|record| record.recording.peak())
+                .filter(|&peak| peak > Bytes::ZERO)
                 .collect(),
             shortages: 0,
             overtaken: 0,
             crowded_out_at: None,
             chosen: None,
-            offer: None,
-            has_declined: false,
+            placement: None,
+            missed_placement: false,
             is_refused: false,
             told_wait: false,
             attempt: request.placed.map(rejoined),
@@ -127,8 +130,8 @@ impl GpuTask {
         self.attempt.as_ref().is_some_and(|attempt| attempt.gpu == gpu)
     }
 
-    pub fn held(&self) -> Bytes {
-        self.attempt.as_ref().map_or(Bytes::ZERO, |attempt| attempt.held)
+    pub fn used(&self) -> Bytes {
+        self.attempt.as_ref().map_or(Bytes::ZERO, |attempt| attempt.used)
     }
 
     pub fn peak(&self) -> Bytes {
@@ -142,7 +145,7 @@ impl GpuTask {
     /// What it counts as on its GPU. A framework that has given memory back may well take it again.
     pub fn load(&self) -> Bytes {
         if self.is_moved() {
-            self.held()
+            self.used()
         } else {
             self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
         }
@@ -180,17 +183,17 @@ impl GpuTask {
         let first = planned.scaled(FIRST_GUESS);
         let guess = if with_care {
             let namesakes = learnt.iter().filter(|(name, peak)| *name == self.name && *peak > Bytes::ZERO);
-            let largest = namesakes.map(|it| it.1).chain(self.relatives.iter().copied()).max();
+            let largest = namesakes.map(|&(_, peak)| peak).chain(self.relatives.iter().copied()).max();
             largest.map_or(first, |largest| largest.scaled(RETRY_MARGIN))
         } else {
-            let peaks = learnt.iter().map(|it| it.1).chain(self.relatives.iter().copied());
+            let peaks = learnt.iter().map(|&(_, peak)| peak).chain(self.relatives.iter().copied());
             let (count, sum) = peaks.fold((1, first), |(count, sum), peak| (count + 1, sum + peak));
             Bytes(sum.0 / count)
         };
         guess.max(planned.scaled(if with_care { LEAST_CAREFUL_GUESS } else { LEAST_GUESS })).min(planned)
     }
 
-    fn has_a_gate(&self, scope: &GpuScope) -> bool {
+    fn shows_opening(&self, scope: &GpuScope) -> bool {
         scope.open_files.is_some() && !self.is_in_a_worker
     }
 
@@ -199,8 +202,8 @@ impl GpuTask {
     pub fn may_start_ahead(&self, scope: &GpuScope) -> bool {
         match self.need {
             Some(Bytes::ZERO) => true,
-            Some(_) => self.has_a_gate(scope) && self.may_retry && self.lead.is_some(),
-            None => self.has_a_gate(scope),
+            Some(_) => self.shows_opening(scope) && self.may_retry && self.lead.is_some(),
+            None => self.shows_opening(scope),
         }
     }
 
@@ -223,52 +226,52 @@ impl GpuTask {
         self.length.is_some()
     }
 
-    pub fn is_gated(&self) -> bool {
-        self.attempt.as_ref().is_some_and(|it| it.asks && it.reached_at.is_some())
+    pub fn waits_for_gpu(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.asks && attempt.reached_at.is_some())
     }
 
-    pub fn observe(&mut self, now: Duration, id: TaskId, scope: &GpuScope, held: Bytes, host: HostState) {
-        let has_a_gate = self.has_a_gate(scope);
+    pub fn observe(&mut self, now: Duration, id: TaskId, scope: &GpuScope, used: Bytes, host: HostState) {
+        let shows_opening = self.shows_opening(scope);
         let Some(attempt) = &mut self.attempt else { return };
         let listed = scope.open_files.iter().flatten().find(|(task, _)| *task == id);
-        let open_files = listed.filter(|_| has_a_gate).map_or(attempt.open_files, |it| it.1);
-        let has_stirred = open_files > attempt.open_files || held > attempt.held.scaled(GROWTH);
-        if has_stirred {
-            attempt.passed_the_gate |= attempt.reached_at.is_none() && held == Bytes::ZERO;
+        let open_files = listed.filter(|_| shows_opening).map_or(attempt.open_files, |&(_, count)| count);
+        let is_active = open_files > attempt.open_files || used > attempt.used.scaled(GROWTH);
+        if is_active {
+            attempt.was_seen_opening |= attempt.reached_at.is_none() && used == Bytes::ZERO;
             attempt.reached_at.get_or_insert(now);
-            attempt.asks |= attempt.claim.is_none() && attempt.held == Bytes::ZERO;
+            attempt.asks |= attempt.claim.is_none() && attempt.used == Bytes::ZERO;
         }
-        if has_stirred || host.is_paused {
-            attempt.stirred_at = now;
+        if is_active || host.is_paused {
+            attempt.active_at = now;
         }
-        attempt.unclaimed_growth = held - attempt.held.max(attempt.claim.unwrap_or_default());
-        (attempt.held, attempt.peak, attempt.open_files) = (held, attempt.peak.max(held), open_files);
+        attempt.unclaimed_growth = used - attempt.used.max(attempt.claim.unwrap_or_default());
+        (attempt.used, attempt.peak, attempt.open_files) = (used, attempt.peak.max(used), open_files);
         attempt.earlier_room = Some(attempt.room);
         attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
     }
 
     pub fn note_surroundings(&mut self, scope: &GpuScope, has_company: bool) {
-        let has_a_gate = self.has_a_gate(scope);
+        let shows_opening = self.shows_opening(scope);
         let Some(attempt) = &mut self.attempt else { return };
         attempt.had_company |= has_company && (attempt.claim.is_some() || attempt.reached_at.is_some());
         attempt.is_estimated |=
-            scope.shares.is_none() && has_company && (attempt.reached_at.is_some() || !has_a_gate);
-        attempt.room = scope.free + attempt.held;
+            scope.shares.is_none() && has_company && (attempt.reached_at.is_some() || !shows_opening);
+        attempt.room = scope.free + attempt.used;
     }
 
     /// Withdraws a guess once the task's memory has stood still. Returns whether it has just shown its size.
     pub fn settle(&mut self, now: Duration, scope: &GpuScope) -> bool {
-        let (is_learning, has_a_gate) = (self.is_learning(), self.has_a_gate(scope));
+        let (is_learning, shows_opening) = (self.is_learning(), self.shows_opening(scope));
         let Some(attempt) = self.attempt.as_mut().filter(|_| is_learning) else { return false };
         // One that holds nothing yet comes to the gate again, if it has one that shows more than the opening.
-        let patience = match attempt.held {
-            Bytes::ZERO if has_a_gate && scope.shares.is_some() => SETTLING_WITH_CARE,
+        let patience = match attempt.used {
+            Bytes::ZERO if shows_opening && scope.shares.is_some() => SETTLING_WITH_CARE,
             Bytes::ZERO => SETTLING_UNSEEN,
             _ if self.may_retry => SETTLING,
-            held if held < BARE_CONTEXT => SETTLING_UNSEEN,
+            used if used < BARE_CONTEXT => SETTLING_UNSEEN,
             _ => SETTLING_WITH_CARE,
         };
-        let has_settled = now - attempt.stirred_at >= patience;
+        let has_settled = now - attempt.active_at >= patience;
         attempt.claim = attempt.claim.filter(|_| !has_settled);
         has_settled
     }
@@ -276,65 +279,77 @@ impl GpuTask {
     pub fn grant(&mut self, now: Duration, claim: Bytes) {
         if let Some(attempt) = &mut self.attempt {
             (attempt.claim, attempt.asks, attempt.idle) = (Some(claim), false, Duration::ZERO);
-            (attempt.granted_at, attempt.stirred_at, attempt.is_moved) = (now, now, false);
+            (attempt.granted_at, attempt.active_at, attempt.is_moved) = (now, now, false);
         }
     }
 
     /// Begins an attempt on the GPU that it was offered, if it `has_started`. Returns that GPU.
-    pub fn take_up_offer(&mut self, now: Duration, has_started: bool) -> Option<String> {
-        let (gpu, claim) = self.offer.take()?;
-        self.has_declined = !has_started;
-        has_started.then_some(())?;
+    pub fn begin_if_started(&mut self, now: Duration, has_started: bool) -> Option<String> {
+        let (gpu, claim) = self.placement.take()?;
+        self.missed_placement = !has_started;
+        if !has_started {
+            return None;
+        }
         let asks = self.known_claim().is_some();
         self.attempt = Some(GpuAttempt { gpu: gpu.clone(), began: now, asks, ..GpuAttempt::default() });
-        claim.into_iter().for_each(|claim| self.grant(now, claim));
+        if let Some(claim) = claim {
+            self.grant(now, claim);
+        }
         Some(gpu)
     }
 
     /// Whether it waits for GPU memory, if that has changed since this was last asked.
     pub fn change_of_wait(&mut self) -> Option<bool> {
-        let waits = if self.attempt.is_some() { self.is_gated() } else { self.is_refused };
+        let waits = if self.attempt.is_some() { self.waits_for_gpu() } else { self.is_refused };
         (std::mem::replace(&mut self.told_wait, waits) != waits).then_some(waits)
     }
 
     pub fn standing(&self) -> GpuStanding {
         GpuStanding {
-            is_barred: self.attempt.is_none() && self.offer.is_none(),
-            is_gated: self.is_gated(),
-            is_on_device: self.attempt.as_ref().is_some_and(|it| it.reached_at.is_some()),
+            is_barred: self.attempt.is_none() && self.placement.is_none(),
+            waits_for_gpu: self.waits_for_gpu(),
+            is_on_device: self.attempt.as_ref().is_some_and(|attempt| attempt.reached_at.is_some()),
             runs_in_a_worker: self.is_in_a_worker && self.attempt.is_some(),
             need: self.need.unwrap_or_default(),
         }
     }
 
     pub fn usage(&self) -> Option<GpuUse> {
-        let GpuAttempt { ref gpu, held, peak, had_company, room, earlier_room, is_estimated, .. } =
+        let GpuAttempt { ref gpu, used, peak, had_company, room, earlier_room, is_estimated, .. } =
             *self.attempt.as_ref()?;
         let room = room.min(earlier_room.unwrap_or(room));
-        Some(GpuUse { gpu: gpu.clone(), held, peak, is_measured: !is_estimated, had_company, room })
+        Some(GpuUse { gpu: gpu.clone(), used, peak, is_measured: !is_estimated, had_company, room })
     }
 
     pub fn reach(&mut self, peak: Bytes) {
-        self.attempt.iter_mut().for_each(|attempt| attempt.peak = attempt.peak.max(peak));
+        if let Some(attempt) = &mut self.attempt {
+            attempt.peak = attempt.peak.max(peak);
+        }
+    }
+
+    pub fn has_run_short(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.ran_short)
     }
 
     /// Raises its need and its claim after it has run out of memory. After the second time it runs alone.
     pub fn fall_short(&mut self, asked: Option<Bytes>) {
         let Some(GpuUse { peak, room, is_measured, .. }) = self.usage() else { return };
-        let held = if is_measured { peak } else { Bytes::ZERO };
-        let need = asked.map_or(held.max(room), |asked| held + asked).max(Bytes::mib(1));
+        let used = if is_measured { peak } else { Bytes::ZERO };
+        let need = asked.map_or(used.max(room), |asked| used + asked).max(Bytes::mib(1));
         self.shortages += 1;
         self.raised_claim = match (self.shortages, asked) {
             (1, Some(_)) => need.max(self.claim().unwrap_or_default()).scaled(RETRY_MARGIN),
             _ => Bytes(u64::MAX),
         };
         self.need = self.need.max(Some(need));
-        self.attempt.iter_mut().for_each(|attempt| attempt.ran_short = true);
+        if let Some(attempt) = &mut self.attempt {
+            attempt.ran_short = true;
+        }
     }
 
     /// Forgets an attempt, except that it has passed the gate.
     pub fn reset(&mut self, now: Duration) {
-        if let Some(attempt) = self.attempt.take().filter(|attempt| attempt.passed_the_gate) {
+        if let Some(attempt) = self.attempt.take().filter(|attempt| attempt.was_seen_opening) {
             self.lead = Some(attempt.reached_at.unwrap_or(now) - attempt.began);
         }
         (self.chosen, self.crowded_out_at, self.told_wait) = (None, None, false);
@@ -354,8 +369,8 @@ impl GpuTask {
             length: length.into(),
             kib: vec![u32::try_from(peak.0.div_ceil(1024)).unwrap_or(u32::MAX)],
         };
-        let reached_at = attempt.reached_at.filter(|_| attempt.passed_the_gate);
-        let before = reached_at.map(|at| phase(BEFORE_THE_GATE, at - attempt.began, Bytes::ZERO));
+        let reached_at = attempt.reached_at.filter(|_| attempt.was_seen_opening);
+        let before = reached_at.map(|at| phase(BEFORE_OPENING, at - attempt.began, Bytes::ZERO));
         let from = reached_at.unwrap_or(attempt.began).max(attempt.granted_at);
         let phases = before.into_iter().chain([phase(ON_THE_DEVICE, now - from, peak)]).collect();
         Some(Recording { phases, cut_short: attempt.ran_short })

@@ -4,9 +4,9 @@
 
 use super::timeline::{BUCKETS, Grid, Timeline};
 use super::trend::Trend;
-use crate::model::{Capacity, GroupId, Scope};
+use crate::model::{Capacity, GroupId, Scope, TaskState};
 use crate::scheduling::forecast::{Prior, Segment};
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::headroom::*;
 
 #[derive(Default)]
@@ -17,10 +17,10 @@ pub struct Account<'a> {
     /// The part of the memory that forecasts may fill.
     pub budget: f32,
     /// What its tasks hold now, and how much of that belongs to killed ones.
-    pub held: f32,
+    pub used: f32,
     pub dying: f32,
     /// How much of it belongs to tasks that cannot be killed.
-    pub held_for_good: f32,
+    pub used_by_unkillable: f32,
     /// What the running tasks may gain before they can be stopped.
     pub overrun: f32,
     /// How many tasks are started, how many of them run, and on how many cores.
@@ -29,7 +29,7 @@ pub struct Account<'a> {
     pub busy: u32,
     /// How many lanes of started tasks are in the queue, and what they hold.
     pub queued_lanes: u32,
-    pub held_by_queued_lanes: f32,
+    pub used_by_queued_lanes: f32,
     /// How many started tasks have given up their cores.
     pub coreless: u32,
     /// Tasks that cannot be killed hold all that they may, so no more of them start.
@@ -59,12 +59,12 @@ impl Account<'_> {
 
     /// What is left once the running tasks have gained all that they can before they stop.
     pub fn spare(&self) -> f32 {
-        GUARDED * self.memory - self.held - self.overrun - self.shrinkage
+        GUARDED * self.memory - self.used - self.overrun - self.shrinkage
     }
 
     /// How much must be given back for a task to gain `overrun`.
     pub fn excess(&self, overrun: f32) -> f32 {
-        self.held - self.dying + overrun - CRITICAL * self.memory
+        self.used - self.dying + overrun - CRITICAL * self.memory
     }
 }
 
@@ -80,11 +80,11 @@ pub struct Accounts<'a> {
 impl<'a> Accounts<'a> {
     /// Where no scope limits some tasks' memory or cores, their account gets the most that any scope has.
     pub fn new(scopes: &'a [Scope], yields: bool, follows: bool) -> Self {
-        let mut widest = Account { cores: 1, ..Account::default() };
+        let mut largest = Account { cores: 1, ..Account::default() };
         for scope in scopes {
             match scope.capacity {
-                Capacity::Memory(size) => widest.memory = widest.memory.max(size.0 as f32),
-                Capacity::Cores(count) => widest.cores = widest.cores.max(count),
+                Capacity::Memory(size) => largest.memory = largest.memory.max(size.0 as f32),
+                Capacity::Cores(count) => largest.cores = largest.cores.max(count),
             }
         }
         let mut list: Vec<Account> = Vec::new();
@@ -92,8 +92,8 @@ impl<'a> Accounts<'a> {
             let at = list.iter().position(|account| account.groups == groups).unwrap_or_else(|| {
                 list.push(Account {
                     groups,
-                    memory: widest.memory,
-                    cores: widest.cores,
+                    memory: largest.memory,
+                    cores: largest.cores,
                     ..Account::default()
                 });
                 list.len() - 1
@@ -110,7 +110,7 @@ impl<'a> Accounts<'a> {
     pub fn start_timelines(&mut self, horizon: f32) {
         self.grid = Grid::reaching(horizon);
         for account in &mut self.list {
-            account.firm = Timeline::flat(account.held - account.dying);
+            account.firm = Timeline::flat(account.used - account.dying);
             account.whole = account.firm.clone();
         }
     }
@@ -169,13 +169,13 @@ impl<'a> Accounts<'a> {
         self.shared(task).all(|account| overrun <= account.spare().max(CALM * account.memory))
     }
 
-    pub fn rise(&self, segments: &[Segment], held: f32) -> Timeline {
-        self.grid.project(segments, held, 0)
+    pub fn rise(&self, segments: &[Segment], used: f32) -> Timeline {
+        self.grid.project(segments, used, 0)
     }
 
     /// The level at which a scope holds only this task, and so allows any rise. While yielding there is none.
     fn level_when_alone(&self, task: &Task) -> f32 {
-        if self.yields { f32::NEG_INFINITY } else { task.held() }
+        if self.yields { f32::NEG_INFINITY } else { task.used() }
     }
 
     /// Whether the rest of a step fits in `leeway` times the budget.
@@ -219,7 +219,7 @@ impl<'a> Accounts<'a> {
     pub fn reserve(&mut self, task: &Task, leeway: f32, stride: usize) {
         let segments = task.curve.whole();
         let mut rises =
-            (1..BUCKETS).step_by(stride).map(|first| self.grid.project(segments, task.held(), first));
+            (1..BUCKETS).step_by(stride).map(|first| self.grid.project(segments, task.used(), first));
         if let Some(rise) = rises.find(|rise| self.course_fits(task, rise, leeway)) {
             self.expect(task, &rise);
         }

@@ -8,11 +8,12 @@ use super::accounts::Accounts;
 use super::queue::{Rank, Tier};
 use super::stall;
 use super::unwatched::{ServedTasks, UnwatchedLoad};
-use crate::model::{GroupId, Route, TaskId, Threads};
-use crate::scheduling::decision::{Action, Reason};
+use crate::model::{GroupId, Route, TaskId, TaskState, Threads};
+use crate::scheduling::decision::Action;
+use crate::scheduling::explanation::Reason;
 use crate::scheduling::forecast::Drifts;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::admission::*;
 use crate::tuning::lanes::{QUEUED_PER_CORE, QUEUED_SHARE};
 use crate::tuning::similarity::ALIKE;
@@ -149,7 +150,9 @@ impl Admission<'_, '_> {
             || task.attempt.is_lane
             || (task.is_unkillable() && task.may_wait_on_a_guess());
         let reason = match may_wait {
-            true if task.is_unkillable() && self.accounts.of(task.group).any(|it| it.behind_unkillable) => {
+            true if task.is_unkillable()
+                && self.accounts.of(task.group).any(|account| account.behind_unkillable) =>
+            {
                 Reason::BehindUnkillable
             }
             true => self.try_to_start(task, self.threads(task, u32::MAX)),
@@ -202,7 +205,7 @@ impl Admission<'_, '_> {
         let mut closed = Vec::new();
         for (count, task) in started.iter().filter(|task| task.state == TaskState::Paused).enumerate() {
             let most = MOST_PAUSED.max(self.accounts.cores(task.group) as usize / 4);
-            if count >= most || self.starts - task.held_back_at > patience {
+            if count >= most || self.starts - task.deferred_at > patience {
                 self.close(task, &mut closed);
             }
         }
@@ -214,7 +217,7 @@ impl Admission<'_, '_> {
         let started = std::mem::take(&mut self.unprojected);
         let in_state = |state| started.iter().filter(move |task| task.state == state);
         for task in in_state(TaskState::Running) {
-            let rise = self.accounts.rise(task.curve.whole(), task.held());
+            let rise = self.accounts.rise(task.curve.whole(), task.used());
             self.accounts.expect(task, &rise);
         }
         let stride = in_state(TaskState::Paused).count().clamp(RESERVATION_STRIDE, 10 * RESERVATION_STRIDE);
@@ -223,7 +226,7 @@ impl Admission<'_, '_> {
 
     /// Whether the task has been overtaken so often that no gap is likely to open for it by chance.
     fn deserves_reservation(&self, task: &Task) -> bool {
-        self.starts - task.held_back_at >= RESERVE_AFTER * u64::from(self.accounts.cores(task.group))
+        self.starts - task.deferred_at >= RESERVE_AFTER * u64::from(self.accounts.cores(task.group))
     }
 
     /// Keeps every group that shares a scope with the task from starting more.
@@ -234,7 +237,7 @@ impl Admission<'_, '_> {
     }
 
     fn rank(&self, task: &Task, patience: u64) -> Rank {
-        Rank::of(task, self.starts - task.held_back_at > patience, self.accounts.prior(task.group).share)
+        Rank::of(task, self.starts - task.deferred_at > patience, self.accounts.prior(task.group).share)
     }
 
     /// What keeps the task from having a core. A paused task's is lent only to a small task, since a large
@@ -248,7 +251,7 @@ impl Admission<'_, '_> {
                 return Some(Reason::NoCore);
             }
             let has_enough_lanes = account.queued_lanes >= QUEUED_PER_CORE * account.cores
-                || account.held_by_queued_lanes > QUEUED_SHARE * account.budget;
+                || account.used_by_queued_lanes > QUEUED_SHARE * account.budget;
             if has_enough_lanes && task.lanes_wanted() > 1 && !task.attempt.is_lane {
                 return Some(Reason::BehindLanes);
             }
@@ -260,14 +263,14 @@ impl Admission<'_, '_> {
     fn threads(&self, task: &Task, left: u32) -> RangeInclusive<u32> {
         let archs = task.unit.most_threads();
         match task.threads {
-            _ if task.runs_alone || task.allows_holds || task.attempt.is_lane => 1..=1,
+            _ if task.runs_alone || task.can_pause_steps || task.attempt.is_lane => 1..=1,
             Threads::Exactly(count) => count.clamp(1, archs)..=count.clamp(1, archs),
             Threads::UpTo(_) if task.kills > 0 || task.route != Route::Shim => 1..=1,
             Threads::UpTo(count) => {
                 let free = self
                     .accounts
                     .of(task.group)
-                    .fold(f32::MAX, |least, account| least.min(account.budget - account.held));
+                    .fold(f32::MAX, |least, account| least.min(account.budget - account.used));
                 let affordable = if task.guide().is_some() { archs } else { (free / UNKNOWN_ARCH) as u32 };
                 1..=(self.accounts.idle_cores(task.group) / left).min(count).min(affordable).clamp(1, archs)
             }
@@ -322,7 +325,7 @@ impl Admission<'_, '_> {
             false if !self.accounts.can_stop(task, overrun) => return Reason::GrowsTooFast,
             _ => {}
         }
-        let course = self.accounts.rise(task.curve.whole(), task.held());
+        let course = self.accounts.rise(task.curve.whole(), task.used());
         if task.route != Route::Unwatched && !self.accounts.is_ample(task.peak) {
             self.project_started();
             if !self.accounts.course_fits(task, &course, START_LEEWAY) {

@@ -9,14 +9,15 @@
 
 use super::accounts::Account;
 use super::stall;
+use crate::model::TaskState;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::claims::*;
 use crate::tuning::forecast::{OUTGROWN, SAME_UNIT_DOUBT};
 
 /// The places of the `tasks` that must stand still. It also notes in `account` whether more may start.
 /// With `another_leads`, a task of another broker goes first, and may need as much as any unknown task.
-pub fn held_back(
+pub fn to_pause(
     account: &mut Account,
     tasks: &[&mut Task],
     reaction: &Reaction,
@@ -25,15 +26,16 @@ pub fn held_back(
     let is_bound =
         |task: &Task| task.is_unkillable() && task.state != TaskState::Dying && account.covers(task.group);
     let bound: Vec<_> = (0..tasks.len()).filter(|&at| is_bound(tasks[at])).collect();
-    let left_by_another = another_leads.then_some(FOLLOWER_SHARE * account.budget - account.held_for_good);
+    let left_by_another =
+        another_leads.then_some(FOLLOWER_SHARE * account.budget - account.used_by_unkillable);
     let by = |claim, slack| in_turn(account, tasks, bound.clone(), reaction, claim, slack);
-    let (mut held_back, slack) = by(guessed_claim, left_by_another.unwrap_or(f32::INFINITY));
-    if held_back.iter().any(|&at| !tasks[at].may_wait_on_a_guess()) {
+    let (mut to_pause, slack) = by(guessed_claim, left_by_another.unwrap_or(f32::INFINITY));
+    if to_pause.iter().any(|&at| !tasks[at].may_wait_on_a_guess()) {
         let (surely, _) = by(known_claim, f32::INFINITY);
-        held_back.retain(|at| tasks[*at].may_wait_on_a_guess() || surely.contains(at));
+        to_pause.retain(|at| tasks[*at].may_wait_on_a_guess() || surely.contains(at));
     }
-    account.behind_unkillable = slack < 0.0 || !held_back.is_empty();
-    held_back
+    account.behind_unkillable = slack < 0.0 || !to_pause.is_empty();
+    to_pause
 }
 
 /// Which of the tasks at `order` must wait for their turn, and what all can spare and still reach their claims.
@@ -45,45 +47,45 @@ fn in_turn(
     claim: fn(&Task, f32) -> f32,
     mut slack: f32,
 ) -> (Vec<usize>, f32) {
-    let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.held()).max(0.0);
+    let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.used()).max(0.0);
     // A task that outgrows its guide claims more, but keeps its turn. The others have only not got that far yet,
     // and if each took the lead in turn, they would all grow until none could finish.
     // A worker goes on from where its parent has got to, or every parent would grow before any pool could finish.
-    let progress = |task: &Task| task.held() + task.traits.held_above.0 as f32;
+    let progress = |task: &Task| task.used() + task.traits.held_above.0 as f32;
     let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - progress(task)).max(0.0));
     order.sort_by_cached_key(|&at| {
         (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
     });
-    let (mut free, mut held_back) = (account.budget - account.held_for_good, Vec::new());
+    let (mut free, mut to_pause) = (account.budget - account.used_by_unkillable, Vec::new());
     for at in order {
         let (task, overrun) = (&tasks[at], tasks[at].overrun(reaction));
         if overrun <= slack {
             slack -= overrun;
         } else if !task.is_flat() {
-            held_back.push(at);
+            to_pause.push(at);
         }
         slack = slack.min(free - need(task));
-        free += task.held();
+        free += task.used();
     }
-    (held_back, slack)
+    (to_pause, slack)
 }
 
 /// The claim by the task's own history, if it has one that it has not outgrown.
 fn recorded_claim(task: &Task) -> Option<f32> {
     let own = task.history.as_ref().filter(|guide| guide.doubt <= SAME_UNIT_DOUBT && !task.has_lower_bound());
-    own.map(|guide| HISTORY_MARGIN * guide.shape.peak).filter(|&claim| claim >= task.held())
+    own.map(|guide| HISTORY_MARGIN * guide.shape.peak).filter(|&claim| claim >= task.used())
 }
 
 fn guessed_claim(task: &Task, budget: f32) -> f32 {
-    let held = task.held();
+    let used = task.used();
     // A test is not kept waiting for a rise that nothing foretells.
     let is_at_rest = task.attempt.stall.is_at_rest()
         || stall::has_levelled_off(task)
         || (task.traits.is_timed && task.is_flat());
     recorded_claim(task).unwrap_or_else(|| match task.guide().filter(|_| task.guided) {
-        _ if is_at_rest => RESTING_MARGIN * held,
-        Some(guide) => (OUTGROWN * guide.shape.peak.max(held)).max(SIMILAR_CLAIM * budget),
-        None => (OUTGROWN * held).max(UNKNOWN_CLAIM * budget),
+        _ if is_at_rest => RESTING_MARGIN * used,
+        Some(guide) => (OUTGROWN * guide.shape.peak.max(used)).max(SIMILAR_CLAIM * budget),
+        None => (OUTGROWN * used).max(UNKNOWN_CLAIM * budget),
     })
 }
 
@@ -92,6 +94,6 @@ fn known_claim(task: &Task, budget: f32) -> f32 {
     if task.has_lower_bound() {
         guessed_claim(task, budget)
     } else {
-        recorded_claim(task).unwrap_or(task.held())
+        recorded_claim(task).unwrap_or(task.used())
     }
 }

@@ -25,6 +25,5 @@ mod unwatched;
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
 pub use self::pacing::Pacing;
-pub use self::stall::StallState;
 pub use self::trend::TrendTracker;
 pub use self::unwatched::ServedTasks;

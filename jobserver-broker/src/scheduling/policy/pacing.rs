@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
 use super::{claims, stall};
-use crate::model::{Route, TaskId};
-use crate::scheduling::decision::{Action, Reason};
+use crate::model::{Route, TaskId, TaskState};
+use crate::scheduling::decision::Action;
+use crate::scheduling::explanation::Reason;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::pacing::*;
 
 pub struct Pacing<'a, 'r> {
@@ -28,7 +29,7 @@ impl Pacing<'_, '_> {
     /// held up by one behind it.
     pub fn pace(&mut self, tasks: &mut [&mut Task]) {
         tasks.sort_by_cached_key(|task| {
-            (task.route != Route::Unwatched, (task.need() / task.held().max(1.0)).to_bits())
+            (task.route != Route::Unwatched, (task.need() / task.used().max(1.0)).to_bits())
         });
         let indexes = 0..self.accounts.list.len();
         indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
@@ -37,7 +38,7 @@ impl Pacing<'_, '_> {
             .accounts
             .list
             .iter_mut()
-            .flat_map(|it| claims::held_back(it, tasks, self.reaction, follows))
+            .flat_map(|account| claims::to_pause(account, tasks, self.reaction, follows))
             .collect();
         // A running task keeps its cores until its turn, so that a paused one never displaces it.
         for task in tasks.iter().filter(|task| task.state == TaskState::Running) {
@@ -56,8 +57,8 @@ impl Pacing<'_, '_> {
                 reasons[at] = self.try_to_run(task);
             }
         }
-        let mut held_back = (0..tasks.len()).filter(|&at| !reasons[at].lets_run());
-        if let (Some(only), None) = (held_back.next(), held_back.next())
+        let mut refused = (0..tasks.len()).filter(|&at| !reasons[at].lets_run());
+        if let (Some(only), None) = (refused.next(), refused.next())
             && self.try_to_advance(only, tasks)
         {
             reasons[only] = Reason::MayAdvance;
@@ -81,7 +82,7 @@ impl Pacing<'_, '_> {
                 task.enter(self.now, to);
                 task.reason = reason;
                 if to == TaskState::Paused {
-                    task.held_back_at = self.starts;
+                    task.deferred_at = self.starts;
                 }
                 self.actions.push(if reason.lets_run() {
                     Action::Resume(task.id)
@@ -103,7 +104,7 @@ impl Pacing<'_, '_> {
             return Reason::GrowsTooFast;
         }
         if !self.accounts.is_ample(0.0) {
-            let rise = self.accounts.rise(task.curve.firm(), task.held());
+            let rise = self.accounts.rise(task.curve.firm(), task.used());
             // A forecast is no reason to let a time limit run out, and a guessed one is none to pause a task that
             // cannot be killed. The claims keep those safe.
             let is_exempt = task.traits.is_timed
@@ -128,7 +129,7 @@ impl Pacing<'_, '_> {
         let leaves_enough = |account: &Account| {
             let needs: f32 =
                 others().filter(|other| account.covers(other.group)).map(|other| other.need()).sum();
-            account.held + needs + overrun <= share * account.budget
+            account.used + needs + overrun <= share * account.budget
         };
         let runs = task.state != TaskState::Dying
             && !task.is_unkillable()
@@ -155,14 +156,14 @@ impl Pacing<'_, '_> {
             let running = tasks
                 .iter()
                 .zip(&*reasons)
-                .filter(|(it, reason)| it.group == task.group && reason.lets_run());
-            let running: Vec<_> = running.map(|(it, _)| it).collect();
+                .filter(|(other, reason)| other.group == task.group && reason.lets_run());
+            let running: Vec<_> = running.map(|(other, _)| other).collect();
             // A turn that cannot reach a known peak mostly ends in a kill. Tasks that can be killed give way soon anyway.
             let is_futile = task.history.is_some()
-                && running.iter().all(|it| it.is_killable())
+                && running.iter().all(|other| other.is_killable())
                 && self.accounts.of(task.group).any(|account| account.excess(task.need()) > 0.0);
             if !running.is_empty()
-                && running.iter().all(|it| stall::yields_its_turn(it, task))
+                && running.iter().all(|other| stall::yields_its_turn(other, task))
                 && !is_futile
                 && self.accounts.has_cores(task)
                 && self.accounts.can_stop(task, RESUME_MARGIN * overrun)
@@ -277,7 +278,7 @@ impl Pacing<'_, '_> {
     fn largest(&self, index: usize, tasks: &[&mut Task]) -> Option<usize> {
         self.not_dying(index, tasks)
             .filter(|&at| !tasks[at].is_blocked())
-            .max_by_key(|&at| (tasks[at].held().to_bits(), !tasks[at].features.arrival))
+            .max_by_key(|&at| (tasks[at].used().to_bits(), !tasks[at].features.arrival))
     }
 
     /// Kills the tasks that lose the least work for the memory that is wanted, until `more` fits in the scope.
@@ -292,30 +293,33 @@ impl Pacing<'_, '_> {
         let spared = spared.map(|at| (tasks[at].id, tasks[at].owner, tasks[at].need()));
         while self.accounts.list[index].excess(more) > 0.0 {
             let account = &self.accounts.list[index];
-            let holders = tasks.iter().chain(&self.queued_lanes);
-            let holders = holders
-                .filter(|it| it.state != TaskState::Dying && account.covers(it.group) && it.held() > 0.0);
-            let company = holders.clone().count() > 1;
+            let users = tasks.iter().chain(&self.queued_lanes);
+            let users = users.filter(|task| {
+                task.state != TaskState::Dying && account.covers(task.group) && task.used() > 0.0
+            });
+            let company = users.clone().count() > 1;
             // The spared task is killed last, and only if tasks that cannot be killed still hold memory.
             let is_killable =
-                |task: &Task| task.is_killable() && (company || spared.is_none_or(|it| it.0 != task.id));
+                |task: &Task| task.is_killable() && (company || spared.is_none_or(|(id, ..)| id != task.id));
             // A lane cannot be killed without the others of its task, nor without losing the finished ones.
             let mut stakes: BTreeMap<TaskId, (f32, f32)> = BTreeMap::new();
-            for task in holders.filter(|task| is_killable(task)) {
-                let (worked, held) = stakes.entry(task.owner).or_default();
-                (*worked, *held) = (task.attempt.worked.max(task.attempt.worked_by_all), *held + task.held());
+            for task in users.filter(|task| is_killable(task)) {
+                let (worked, used) = stakes.entry(task.owner).or_default();
+                (*worked, *used) = (task.attempt.worked.max(task.attempt.worked_by_all), *used + task.used());
             }
-            let wanted = account.excess(more) + spared.map_or(0.0, |it| it.2);
-            let loss = |&(owner, (worked, held)): &(TaskId, (f32, f32))| {
-                (spared.is_some_and(|it| it.1 == owner), (worked / held.min(wanted)).to_bits())
+            let wanted = account.excess(more) + spared.map_or(0.0, |(.., need)| need);
+            let loss = |&(owner, (worked, used)): &(TaskId, (f32, f32))| {
+                let is_spared = spared.is_some_and(|(_, spared_owner, _)| spared_owner == owner);
+                (is_spared, (worked / used.min(wanted)).to_bits())
             };
             let Some((victim, _)) = stakes.into_iter().min_by_key(loss) else { return };
             let lanes = self.queued_lanes.iter_mut().map(|task| &mut **task);
-            for task in tasks.iter_mut().map(|task| &mut **task).chain(lanes).filter(|it| it.owner == victim)
+            for task in
+                tasks.iter_mut().map(|task| &mut **task).chain(lanes).filter(|task| task.owner == victim)
             {
                 task.enter(self.now, TaskState::Dying);
                 task.reason = reason;
-                self.accounts.of_mut(task.group).for_each(|account| account.dying += task.held());
+                self.accounts.of_mut(task.group).for_each(|account| account.dying += task.used());
                 self.actions.push(Action::Kill(task.id));
             }
         }
@@ -323,7 +327,7 @@ impl Pacing<'_, '_> {
 }
 
 fn is_settled(task: &Task) -> bool {
-    task.need() <= SETTLED * task.held()
+    task.need() <= SETTLED * task.used()
 }
 
 fn leeway(task: &Task) -> f32 {

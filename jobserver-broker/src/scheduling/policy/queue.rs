@@ -9,7 +9,7 @@ use crate::tuning::similarity::ALIKE;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     /// It holds memory while it waits, which others need.
-    HoldsMemory,
+    UsesMemory,
     /// It has waited so long that no task may overtake it.
     Overdue,
     /// It is known to need GPU memory. The largest comes first, as it does on the GPU.
@@ -55,7 +55,7 @@ impl Rank {
         Self { tier, order, arrival: task.features.arrival }
     }
 
-    pub fn promoted_if(self, holds_needed_memory: bool) -> Self {
-        if holds_needed_memory { Self { tier: Tier::HoldsMemory, ..self } } else { self }
+    pub fn promoted_if(self, uses_needed_memory: bool) -> Self {
+        if uses_needed_memory { Self { tier: Tier::UsesMemory, ..self } } else { self }
     }
 }

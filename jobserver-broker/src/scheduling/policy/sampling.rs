@@ -1,8 +1,9 @@
 //! How long the tasks can go without being sampled.
 
 use super::accounts::{Account, Accounts};
+use crate::model::TaskState;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::lanes::{FAN_OUT_INTERVAL, LANE_AGE_PER_SAMPLE};
 use crate::tuning::reaction::*;
 
@@ -13,7 +14,11 @@ pub fn interval<'t>(
     reaction: &Reaction,
 ) -> f32 {
     let shortest = SHORTEST_INTERVAL + INTERVAL_PER_TASK * started.len() as f32;
-    let safe = accounts.list.iter().filter(|account| account.started > 0).map(|it| for_safety(it, reaction));
+    let safe = accounts
+        .list
+        .iter()
+        .filter(|account| account.started > 0)
+        .map(|account| for_safety(account, reaction));
     let detailed = started.filter(|task| task.state == TaskState::Running);
     let detailed = detailed.map(|task| for_recording(task).min(for_lanes(task)));
     safe.chain(detailed).fold(f32::INFINITY, f32::min).max(shortest).min(LONGEST_INTERVAL)

@@ -10,53 +10,10 @@
 
 use std::time::Duration;
 
-use crate::model::{GroupId, Idleness};
-use crate::scheduling::task::{Task, TaskState};
+use crate::model::{GroupId, Idleness, TaskState};
+use crate::scheduling::task::{StallState, Task};
 use crate::tuning::claims::RESTING_MARGIN;
 use crate::tuning::stall::*;
-
-/// What the rule has made of one attempt.
-#[derive(Clone, Copy, Default)]
-pub struct StallState {
-    idleness: Idleness,
-    /// It counts against no core. That lasts to the end of the attempt, or the two ends of a pipe would
-    /// take turns, with a stall between any two turns.
-    pub gave_up_cores: bool,
-    /// It does not count as running, until it makes progress again.
-    pub is_blocked: bool,
-    was_blocked: bool,
-    /// How often it has come to rest.
-    rests: u32,
-}
-
-impl StallState {
-    /// Whether it has done next to nothing for a while.
-    pub fn is_idle(&self) -> bool {
-        self.idleness.time >= SHORT_STALL
-    }
-
-    pub fn idle_time(&self) -> Duration {
-        self.idleness.time
-    }
-
-    pub fn was_ever_blocked(&self) -> bool {
-        self.was_blocked
-    }
-
-    /// Whether nothing shows it to be on its way to more memory. One that keeps stopping and going waits for others.
-    pub fn is_at_rest(&self) -> bool {
-        let Idleness { time, steady, since_peak, .. } = self.idleness;
-        time >= REST || steady.max(since_peak / RESTLESS_FACTOR) >= FIRST_TURN || self.rests >= MOST_RESTS
-    }
-
-    pub fn observe(&mut self, idleness: Idleness) {
-        let before = std::mem::replace(&mut self.idleness, idleness);
-        self.is_blocked &= idleness.time >= before.time
-            && idleness.still >= before.still
-            && idleness.steady >= before.steady;
-        self.rests += u32::from(idleness.time >= REST && before.time < REST);
-    }
-}
 
 /// Whether the task may be spinning: its memory has stood still for `least`, and for longer than it took to get
 /// there. Memory that swings without reaching a new peak counts too, after much longer.
@@ -81,7 +38,7 @@ pub fn yields_its_turn(task: &Task, taker: &Task) -> bool {
     let rest = if taker.is_unkillable() && taker.state == TaskState::Paused { FIRST_TURN } else { REST };
     let is_resting = task.is_unkillable() && task.attempt.stall.idle_time() >= rest;
     let has_a_peak_ahead =
-        task.is_unkillable() && task.has_a_record() && task.peak > RESTING_MARGIN * task.held();
+        task.is_unkillable() && task.has_a_record() && task.peak > RESTING_MARGIN * task.used();
     (is_resting || may_be_spinning(task, FIRST_TURN)) && !has_a_peak_ahead
 }
 

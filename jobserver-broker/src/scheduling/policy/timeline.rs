@@ -3,7 +3,7 @@
 use std::array;
 
 use crate::scheduling::forecast::Segment;
-use crate::tuning::forecast::WIDENING;
+use crate::tuning::forecast::BUCKET_GROWTH;
 
 pub const BUCKETS: usize = 64;
 
@@ -21,11 +21,11 @@ impl Grid {
     pub fn reaching(horizon: f32) -> Self {
         // Whole powers of two keep the buckets still from one decision to the next.
         let horizon = horizon.max(1e-3).log2().ceil().exp2();
-        let mut width = horizon * (WIDENING - 1.0) / (WIDENING.powi(BUCKETS as i32 - 1) - 1.0);
+        let mut width = horizon * (BUCKET_GROWTH - 1.0) / (BUCKET_GROWTH.powi(BUCKETS as i32 - 1) - 1.0);
         let mut end = 0.0;
         let mut ends = array::from_fn(|_| {
             end += width;
-            width *= WIDENING;
+            width *= BUCKET_GROWTH;
             end
         });
         ends[BUCKETS - 1] = f32::INFINITY;
@@ -33,7 +33,7 @@ impl Grid {
     }
 
     /// How far `segments` rise above `held` in each bucket, if they begin with the bucket `first`.
-    pub fn project(&self, segments: &[Segment], held: f32, first: usize) -> Timeline {
+    pub fn project(&self, segments: &[Segment], used: f32, first: usize) -> Timeline {
         let delay = first.checked_sub(1).map_or(0.0, |before| self.0[before]);
         let mut levels = [0.0; BUCKETS];
         let mut bucket = first;
@@ -45,7 +45,7 @@ impl Grid {
                 levels[bucket] = segment.level;
             }
         }
-        levels[first..].iter_mut().for_each(|level| *level -= held);
+        levels[first..].iter_mut().for_each(|level| *level -= used);
         Timeline(levels)
     }
 }
@@ -72,8 +72,8 @@ impl Timeline {
 
     /// Whether adding `rise` keeps within `limit` wherever it adds anything. Where the scope holds no
     /// more than `held`, any rise is allowed, since a task that is alone always runs.
-    pub fn admits(&self, rise: &Self, held: f32, limit: f32) -> bool {
-        let empty = held + limit * 1e-4;
+    pub fn admits(&self, rise: &Self, used: f32, limit: f32) -> bool {
+        let empty = used + limit * 1e-4;
         let over = |(&level, rise): (&f32, f32)| (rise > 0.0) & (level + rise > limit) & (level > empty);
         !self.0.iter().zip(rise.0).fold(false, |any, pair| any | over(pair))
     }

@@ -29,14 +29,14 @@ impl TrendTracker {
 
     /// Between samples, what the tasks have gained looks like memory that the scope has lost. So only
     /// a reading that is `in_step` with the samples moves the trend down.
-    pub fn read(&mut self, now: f64, memory: f32, held: f32, in_step: bool, reaction: f32) -> Trend {
+    pub fn read(&mut self, now: f64, memory: f32, used: f32, is_sampled: bool, reaction: f32) -> Trend {
         // A process that is exiting is out of the samples before the kernel has its memory back, so
         // the scope and its tasks seem to lose the same amount at the same moment.
-        let (then, had, was_held) = std::mem::replace(&mut self.latest, (now, memory, held));
-        let exited = (had - memory).min((was_held - held).max(0.0));
+        let (then, had, was_used) = std::mem::replace(&mut self.latest, (now, memory, used));
+        let exited = (had - memory).min((was_used - used).max(0.0));
         self.lingering = (self.lingering * ((then - now) / TEARDOWN).exp() as f32 + exited).max(0.0);
         let memory = memory + self.lingering;
-        if in_step {
+        if is_sampled {
             let [last, before] = self.readings;
             let fall = |from: (f64, f32), to: (f64, f32)| {
                 (from.1 - to.1) / (to.0 - from.0).max(READING_SPACING) as f32

@@ -28,7 +28,7 @@ pub struct UnwatchedLoad {
     /// The sum of the peaks of those that have history, and how many have none.
     known_peaks: f32,
     unknown: u32,
-    held: f32,
+    used: f32,
 }
 
 impl UnwatchedLoad {
@@ -42,7 +42,7 @@ impl UnwatchedLoad {
             self.known_peaks += peak.unwrap_or(0.0);
             self.unknown += u32::from(peak.is_none());
             self.seen.largest_peak = self.seen.largest_peak.max(task.reached);
-            self.held += task.held();
+            self.used += task.used();
         }
     }
 
@@ -56,7 +56,7 @@ impl UnwatchedLoad {
         let unknown = (self.unknown + u32::from(peak.is_none())) as f32;
         accounts.of(task.group).all(|account| {
             let share = if finished > 0 { MEASURED_SHARE } else { UNWATCHED_SHARE };
-            let room = share * (account.memory - account.held + self.held);
+            let room = share * (account.memory - account.used + self.used);
             let guess = (UNWATCHED_MARGIN * largest_peak).max(room / (finished + 1) as f32);
             self.known_peaks + peak.unwrap_or(0.0) + unknown * guess <= room
         })

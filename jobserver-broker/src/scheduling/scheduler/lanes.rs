@@ -8,10 +8,11 @@
 use std::time::Duration;
 
 use super::Scheduler;
-use crate::model::{Bytes, Outcome, Recording, Sample, StepSample, TaskId};
-use crate::scheduling::decision::{Action, Hold, Reason};
+use crate::model::{Bytes, Outcome, Recording, Sample, StepSample, TaskId, TaskState};
+use crate::scheduling::decision::{Action, StepPause};
+use crate::scheduling::explanation::Reason;
 use crate::scheduling::forecast::Recorder;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::lanes::HELPER_SHARE;
 
 /// The lanes of one attempt, and what its caller has been told.
@@ -19,7 +20,7 @@ use crate::tuning::lanes::HELPER_SHARE;
 pub struct SplitTask {
     /// The first has the task's own id.
     lanes: Vec<Lane>,
-    held_steps: Vec<u32>,
+    paused_steps: Vec<u32>,
     is_paused: bool,
     is_killed: bool,
 }
@@ -45,11 +46,6 @@ pub fn has_lanes(sample: &Sample) -> bool {
 }
 
 impl Scheduler {
-    /// The tasks whose held steps have changed in the last decision. These orders come before its actions.
-    pub fn take_holds(&mut self) -> Vec<Hold> {
-        std::mem::take(&mut self.holds)
-    }
-
     /// The task's lanes, or the task itself if it has none.
     pub(super) fn lanes_of(&self, task: TaskId) -> Vec<TaskId> {
         self.splits.get(&task).map_or_else(|| vec![task], |split| split.ids().collect())
@@ -72,7 +68,8 @@ impl Scheduler {
         // What no lane's step holds, such as the driver's memory, is counted once.
         let in_steps = |lane: &Lane| lane.steps.iter().map(|step| step.memory).sum::<Bytes>();
         let mut shared = sample.total - split.lanes.iter().map(in_steps).sum();
-        let mut awake: Vec<_> = split.lanes.iter().filter(|it| !self.resting.contains_key(&it.id)).collect();
+        let mut awake: Vec<_> =
+            split.lanes.iter().filter(|lane| !self.resting.contains_key(&lane.id)).collect();
         awake.sort_by_key(|lane| !self.started.contains_key(&lane.id));
         let mut left = sample.total;
         for lane in awake {
@@ -101,7 +98,8 @@ impl Scheduler {
     /// Gives each step to a lane, and opens the lanes that are missing.
     fn deal_steps(&mut self, now: Duration, split: &mut SplitTask, sample: &Sample) {
         let before: Vec<_> = split.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.steps)).collect();
-        let had = |step: &StepSample| before.iter().position(|had| had.iter().any(|it| it.id == step.id));
+        let had =
+            |step: &StepSample| before.iter().position(|had| had.iter().any(|earlier| earlier.id == step.id));
         let first = self.lane(split.lanes[0].id);
         let peak = split.ids().fold(0.0, |peak, id| self.lane(id).reached.max(peak));
         let mut steps: Vec<_> = sample.steps.iter().collect();
@@ -132,7 +130,9 @@ impl Scheduler {
                 let task = [&mut self.started, &mut self.waiting, &mut self.resting]
                     .into_iter()
                     .find_map(|tasks| tasks.get_mut(&lane.id));
-                task.into_iter().for_each(|task| task.expect_only(step.arch.as_ref()));
+                if let Some(task) = task {
+                    task.expect_only(step.arch.as_ref());
+                }
             }
             unnamed = step.arch.is_none().then_some(at);
             lane.steps.push(step.clone());
@@ -162,12 +162,14 @@ impl Scheduler {
             }
             let Some(mut lane) = self.take_lane(id) else { continue };
             freed_cores += u32::from(lane.state == TaskState::Running);
-            lane.rest(now).into_iter().for_each(|example| self.offer_example(&example));
+            if let Some(example) = lane.rest(now) {
+                self.share_example(&example);
+            }
             self.resting.insert(id, lane);
         }
         for id in split.lanes.iter().filter(|lane| !lane.steps.is_empty()).map(|lane| lane.id) {
             let Some(mut lane) = self.resting.remove(&id) else { continue };
-            lane.held_back_at = self.starts;
+            lane.deferred_at = self.starts;
             if freed_cores > 0 {
                 freed_cores -= 1;
                 lane.enter(now, TaskState::Running);
@@ -179,26 +181,28 @@ impl Scheduler {
         }
     }
 
-    /// Replaces the actions for lanes with those for their tasks. A task is paused when none of its lanes runs.
-    pub(super) fn order_tasks(&mut self, actions: Vec<Action>) -> Vec<Action> {
+    /// Replaces the actions for lanes with orders for their tasks. A task is paused when none of its lanes runs.
+    pub(super) fn order_tasks(&mut self, actions: Vec<Action>) -> (Vec<StepPause>, Vec<Action>) {
+        let mut step_pauses = Vec::new();
         if self.splits.is_empty() {
-            return actions;
+            return (step_pauses, actions);
         }
         let is_lane = |action: &Action| self.started[&action.task()].attempt.is_lane;
         let mut actions: Vec<_> = actions.into_iter().filter(|action| !is_lane(action)).collect();
         for (&task, split) in self.splits.iter_mut().filter(|(_, split)| !split.is_killed) {
-            let is_in = |lane: &Lane, state| self.started.get(&lane.id).is_some_and(|it| it.state == state);
+            let is_in =
+                |lane: &Lane, state| self.started.get(&lane.id).is_some_and(|task| task.state == state);
             if split.lanes.iter().any(|lane| is_in(lane, TaskState::Dying)) {
                 split.is_killed = true;
                 actions.insert(0, Action::Kill(task));
                 continue;
             }
             let is_paused = !split.lanes.iter().any(|lane| is_in(lane, TaskState::Running));
-            let held = split.lanes.iter().filter(|lane| !is_in(lane, TaskState::Running));
-            let steps: Vec<_> = held.flat_map(|lane| &lane.steps).map(|step| step.id).collect();
-            if !is_paused && steps != split.held_steps {
-                split.held_steps.clone_from(&steps);
-                self.holds.push(Hold { task, steps });
+            let paused = split.lanes.iter().filter(|lane| !is_in(lane, TaskState::Running));
+            let steps: Vec<_> = paused.flat_map(|lane| &lane.steps).map(|step| step.id).collect();
+            if !is_paused && steps != split.paused_steps {
+                split.paused_steps.clone_from(&steps);
+                step_pauses.push(StepPause { task, steps });
             }
             match (std::mem::replace(&mut split.is_paused, is_paused), is_paused) {
                 (false, true) => actions.insert(0, Action::Pause(task)),
@@ -206,7 +210,7 @@ impl Scheduler {
                 _ => {}
             }
         }
-        actions
+        (step_pauses, actions)
     }
 
     /// Takes a task's lanes out of the scheduler. The first has the task's id.
@@ -219,7 +223,9 @@ impl Scheduler {
     pub(super) fn join_lanes(&mut self, task: TaskId) {
         let Some(mut lanes) = self.remove_lanes(task) else { return };
         let ended = lanes.iter().filter_map(|lane| lane.attempt.example.clone());
-        ended.filter(|it| !it.shape.recording.cut_short).for_each(|it| self.finished.remember(it));
+        ended
+            .filter(|example| !example.shape.recording.cut_short)
+            .for_each(|example| self.finished.remember(example));
         let mut first = Box::new(lanes.remove(0));
         if let Some(highest) = lanes
             .into_iter()

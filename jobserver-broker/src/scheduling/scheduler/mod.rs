@@ -1,25 +1,26 @@
 //! The scheduler's tasks, and the order of work in one decision.
 
-mod gpus;
 mod lanes;
+mod observation;
 mod retries;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::lanes::SplitTask;
-use super::decision::{Decision, Explanation, Hold, Reason};
+pub use self::observation::Observation;
+use super::decision::{Decision, Recordings};
+use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
-use super::gpu::GpuPlanner;
+use super::gpu::{GpuPlanner, GpuStanding};
 use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
 use super::reaction::Reaction;
-use super::task::{Task, TaskState};
+use super::task::Task;
 use crate::model::{
-    Binding, Bytes, Capacity, GroupId, Idleness, Outcome, Recording, Route, Sample, Scope, TaskId,
-    TaskRequest, TaskTraits, Threads, UnitKind,
+    Binding, Bytes, Capacity, GpuUse, GroupId, Outcome, Recording, Scope, TaskId, TaskRequest, TaskState,
+    Threads, UnitKind,
 };
 use crate::tuning::admission::ARRIVAL_GAP;
-use crate::tuning::forecast::REFUTED;
 use crate::tuning::reaction::LONGEST_INTERVAL;
 use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
 
@@ -32,7 +33,6 @@ pub struct Scheduler {
     splits: BTreeMap<TaskId, SplitTask>,
     resting: BTreeMap<TaskId, Box<Task>>,
     lanes_opened: u64,
-    holds: Vec<Hold>,
     finished: Examples,
     drifts: Drifts,
     served: ServedTasks,
@@ -59,7 +59,10 @@ pub struct Scheduler {
 impl Scheduler {
     /// Queues a task.
     pub fn submit(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
-        let task = self.new_task(now, task, request);
+        let mut task = self.new_task(now, task, request);
+        if task.can_pause_steps {
+            task.expect_next_attempt();
+        }
         self.waiting.insert(task.id, task);
     }
 
@@ -78,102 +81,35 @@ impl Scheduler {
         });
         task.enter(now, TaskState::Running);
         task.reason = Reason::Fits;
-        task.attempt.stall.gave_up_cores = !task.counts_cores();
+        if task.can_pause_steps {
+            // Each lane counts for one thread, once a sample has shown the lanes.
+            task.use_threads(1);
+            task.attempt.granted_lanes = task.lanes_wanted();
+            task.expect_next_attempt();
+        }
         self.started.insert(task.id, task);
         self.started.values_mut().for_each(|task| task.attempt.accompanied = true);
     }
 
-    /// Says what else is known of a task.
-    pub fn set_traits(&mut self, task: TaskId, traits: TaskTraits) {
-        for lane in self.lanes_of(task) {
-            let lane = [&mut self.waiting, &mut self.started, &mut self.resting]
-                .into_iter()
-                .find_map(|it| it.get_mut(&lane));
-            if let Some(lane) = lane {
-                lane.traits = traits;
-                lane.attempt.stall.gave_up_cores |= !lane.counts_cores();
-            }
-        }
-    }
-
-    /// Says that the caller obeys [`Self::take_holds`] for a task that it has just handed over. The task
-    /// then gets all the threads that it can use, and each architecture is scheduled by itself.
-    pub fn allow_holds(&mut self, task: TaskId) {
-        let task = self.waiting.get_mut(&task).or(self.started.get_mut(&task));
-        let has_lanes = |task: &Task| task.route != Route::Unwatched && task.unit.sources_at_once.is_none();
-        if let Some(task) = task.filter(|task| has_lanes(task)) {
-            task.allows_holds = true;
-            if task.state == TaskState::Running {
-                task.use_threads(1);
-                task.attempt.granted_lanes = task.lanes_wanted();
-            }
-            task.expect_next_attempt();
-        }
-    }
-
-    fn new_task(&mut self, now: Duration, id: TaskId, request: TaskRequest) -> Box<Task> {
+    fn new_task(&mut self, now: Duration, id: TaskId, mut request: TaskRequest) -> Box<Task> {
         if self.waiting.is_empty() && self.started.is_empty() {
             self.opening = true;
             self.hopeless.clear();
         }
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
+        if let Some(gpu) = request.gpu.take() {
+            self.gpus.add(now, id, &request.unit, gpu);
+        }
         let mut task = Box::new(Task::new(now, id, request, self.arrivals));
-        task.held_back_at = self.starts;
+        task.deferred_at = self.starts;
+        task.attempt.stall.gave_up_cores = !task.counts_cores();
         task.set_best_match(self.best_match_for(&task));
         task
     }
 
-    pub fn observe(&mut self, now: Duration, task: TaskId, sample: &Sample) {
-        self.sampled = true;
-        let may_split = |task: &Task| task.allows_holds && task.state != TaskState::Dying;
-        if self.splits.contains_key(&task)
-            || (lanes::has_lanes(sample) && self.started.get(&task).is_some_and(|task| may_split(task)))
-        {
-            self.observe_lanes(now, task, sample);
-        } else {
-            self.observe_one(now, task, sample);
-        }
-    }
-
-    fn observe_one(&mut self, now: Duration, id: TaskId, sample: &Sample) {
-        let Some(task) = self.started.get_mut(&id) else {
-            if let Some(task) = self.waiting.get_mut(&id).filter(|task| task.exists_while_waiting()) {
-                task.observe(now, sample);
-            }
-            return;
-        };
-        task.is_in_sight = task.route == Route::Unwatched;
-        let news = task.observe(now, sample);
-        self.reaction.sharpest = self.reaction.sharpest.max(task.attempt.surge.bytes);
-        if !news {
-            return;
-        }
-        let scale = self.drifts.of(task.group, task.history.as_ref()).scale.max(1.0);
-        if task.history.as_ref().is_some_and(|guide| task.reached > REFUTED * scale * guide.shape.peak) {
-            task.history = None;
-        }
-        if let Some(example) = task.as_example() {
-            self.offer_example(&example);
-        }
-        let best_match = self.best_match_for(&self.started[&id]);
-        self.started.entry(id).and_modify(|task| task.set_best_match(best_match));
-    }
-
-    /// Says for how long a started task has made no progress. A task of which this is never said counts
-    /// as working.
-    pub fn observe_idleness(&mut self, task: TaskId, idleness: Idleness) {
-        for lane in self.lanes_of(task) {
-            self.started.entry(lane).and_modify(|task| task.attempt.stall.observe(idleness));
-        }
-    }
-
-    /// Says how many busy threads a task's steps have beyond one each. No task starts on those cores.
-    pub fn observe_extra_threads(&mut self, task: TaskId, mut count: u32) {
-        for lane in self.lanes_of(task) {
-            if let Some(lane) = self.started.get_mut(&lane).filter(|lane| lane.state == TaskState::Running) {
-                lane.attempt.extra_threads = std::mem::take(&mut count);
-            }
-        }
+    /// What the task's present attempt has used of its GPU. `None` if the attempt is on no GPU.
+    pub fn gpu_use(&self, task: TaskId) -> Option<GpuUse> {
+        self.gpus.use_of(task)
     }
 
     /// How many cores the task has been given to run on just now.
@@ -224,21 +160,25 @@ impl Scheduler {
         best_match
     }
 
-    fn offer_example(&mut self, example: &Example) {
+    fn share_example(&mut self, example: &Example) {
         self.started.values_mut().chain(self.waiting.values_mut()).for_each(|task| task.consider(example));
     }
 
-    /// Forgets a task in any state, and returns its recording, if that is worth keeping. `largest` is the peak of
-    /// its largest process as the kernel counted it, which samples may have missed; zero if unknown.
-    pub fn finish(
+    /// Forgets a task in any state, and returns what it leaves for history. `largest` is the peak of the task's
+    /// largest process as the kernel counted it, which the samples may have missed. Pass zero if it is unknown.
+    pub fn finish(&mut self, now: Duration, task: TaskId, outcome: Outcome, largest: Bytes) -> Recordings {
+        self.opening = false;
+        let gpu = self.gpus.finish(now, task, outcome);
+        Recordings { host: self.finish_on_host(now, task, outcome, largest), gpu }
+    }
+
+    fn finish_on_host(
         &mut self,
         now: Duration,
         task: TaskId,
         outcome: Outcome,
         largest: Bytes,
     ) -> Option<Recording> {
-        self.opening = false;
-        self.gpus.finish(now, task, outcome);
         if self.splits.contains_key(&task) {
             return self.finish_lanes(now, task, outcome, largest);
         }
@@ -247,8 +187,7 @@ impl Scheduler {
         self.served.note(&task);
         if outcome == Outcome::OutOfMemory && task.is_unkillable() {
             let mut fellows = self.started.values().chain([&task]).filter(|other| other.group == task.group);
-            self.hopeless
-                .extend(fellows.any(|other| other.attempt.stall.was_ever_blocked()).then_some(task.group));
+            self.hopeless.extend(fellows.any(|other| other.attempt.stall.was_blocked).then_some(task.group));
         }
         self.learn_from(now, &mut task, outcome, largest).filter(|_| task.unit.kind != UnitKind::Preprocess)
     }
@@ -271,7 +210,7 @@ impl Scheduler {
             || among_the_first
             || task.features.arrival.is_multiple_of(BRIEF_STRIDE as u64)
         {
-            self.offer_example(&example);
+            self.share_example(&example);
         }
         self.finished.remember(example);
         Some(recording)
@@ -309,7 +248,7 @@ impl Scheduler {
             accounts.of_mut(group).for_each(|account| account.busy += 1);
         }
         let killed: Vec<_> =
-            self.waiting.values().filter(|it| it.state == TaskState::Dying).map(|it| it.id).collect();
+            self.waiting.values().filter(|task| task.state == TaskState::Dying).map(|task| task.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
         let last_arrival = self.last_arrival;
         let admitted = Admission {
@@ -328,7 +267,7 @@ impl Scheduler {
         self.started.extend(killed);
         self.begin(&admitted.tasks);
         self.gpus.note_starts(now, &admitted.tasks);
-        let actions = self.order_tasks(actions);
+        let (step_pauses, actions) = self.order_tasks(actions);
 
         let mut interval =
             sampling::interval(&accounts, self.started.values().map(|task| &**task), &self.reaction);
@@ -342,7 +281,29 @@ impl Scheduler {
             if let Capacity::Memory(size) = scope.capacity { budget.min(size) } else { budget }
         };
         let (budgets, bindings) = (scopes.iter().map(budget).collect(), self.bindings(&accounts));
-        Decision { actions, next_sample: Duration::from_secs_f32(interval), budgets, bindings }
+        let (gpu_orders, next_sample) = (self.gpus.take_orders(), Duration::from_secs_f32(interval));
+        Decision { step_pauses, gpu_orders, actions, next_sample, budgets, bindings }
+    }
+
+    /// Hands out GPU memory, and marks each GPU task with what that means for its start and its core.
+    fn plan_gpus(&mut self, now: Duration) {
+        if !self.gpus.is_empty() {
+            let standings: Vec<_> = self.gpus.plan(now).collect();
+            standings.into_iter().for_each(|(id, standing)| self.set_standing(now, id, standing));
+        }
+    }
+
+    fn set_standing(&mut self, now: Duration, id: TaskId, standing: GpuStanding) {
+        let Some(task) = self.waiting.get_mut(&id).or(self.started.get_mut(&id)) else { return };
+        task.enter(now, task.state);
+        task.gpu = standing;
+        if standing.is_barred {
+            task.reason = Reason::NoGpuMemory;
+        }
+        // A task that waits for GPU memory, or for the GPU to finish its work, needs no core.
+        let stall = &mut task.attempt.stall;
+        stall.gave_up_cores |=
+            standing.waits_for_gpu || standing.runs_in_a_worker || (standing.is_on_device && stall.is_idle());
     }
 
     /// Counts what each scope holds.
@@ -352,24 +313,30 @@ impl Scheduler {
             self.trackers = vec![TrendTracker::default(); accounts.list.len()];
         }
         let reaction = self.reaction.time();
-        let in_step = std::mem::take(&mut self.sampled) || self.started.is_empty();
+        let is_sampled = std::mem::take(&mut self.sampled) || self.started.is_empty();
         let queued = self.waiting.values().filter(|task| task.exists_while_waiting());
         for task in self.started.values().chain(queued) {
             for account in accounts.of_mut(task.group) {
-                account.held += task.held();
-                account.held_for_good += if task.is_unkillable() { task.held() } else { 0.0 };
-                account.peaks += task.held();
+                account.used += task.used();
+                account.used_by_unkillable += if task.is_unkillable() { task.used() } else { 0.0 };
+                account.peaks += task.used();
                 account.started += u32::from(task.state != TaskState::Waiting);
                 if task.attempt.is_lane && task.state == TaskState::Waiting {
                     account.queued_lanes += 1;
-                    account.held_by_queued_lanes += task.held();
+                    account.used_by_queued_lanes += task.used();
                 }
                 account.coreless += u32::from(task.attempt.stall.gave_up_cores);
-                account.dying += if task.state == TaskState::Dying { task.held() } else { 0.0 };
+                account.dying += if task.state == TaskState::Dying { task.used() } else { 0.0 };
             }
         }
         for (account, tracker) in accounts.list.iter_mut().zip(&mut self.trackers) {
-            account.follow(tracker.read(now.as_secs_f64(), account.memory, account.held, in_step, reaction));
+            account.follow(tracker.read(
+                now.as_secs_f64(),
+                account.memory,
+                account.used,
+                is_sampled,
+                reaction,
+            ));
         }
         accounts
     }
@@ -381,7 +348,7 @@ impl Scheduler {
             task.forecast(accounts.prior(task.group), drift);
             accounts
                 .of_mut(task.group)
-                .for_each(|account| account.peaks += (task.peak - task.held()).max(0.0));
+                .for_each(|account| account.peaks += (task.peak - task.used()).max(0.0));
         }
         accounts.start_timelines(
             self.started

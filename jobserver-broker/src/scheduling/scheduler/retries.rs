@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use super::Scheduler;
-use crate::model::{Killer, TaskId};
+use crate::model::{Killer, TaskId, TaskState};
 use crate::scheduling::policy::TrendTracker;
-use crate::scheduling::task::{Task, TaskState};
+use crate::scheduling::task::Task;
 use crate::tuning::admission::{LIKELY_CAUSE, MOST_KILLS};
 use crate::tuning::lanes::MOST_KILLS_IN_LANES;
 
 impl Scheduler {
     /// Whether another attempt may fare better: not if the kernel killed this one alone, on one thread.
-    pub fn can_retry(&self, task: TaskId, killer: Killer) -> bool {
-        self.attempt_of(task).is_some_and(|task| {
-            killer == Killer::Ramjob || (!task.runs_alone && (task.attempt.accompanied || is_wide(task)))
-        })
+    fn can_retry(&self, id: TaskId, killer: Killer) -> bool {
+        let may_fit = |task: &Task| {
+            killer == Killer::Ramjob || (!task.runs_alone && (task.attempt.accompanied || has_threads(task)))
+        };
+        self.attempt_of(id).is_some_and(may_fit) && self.gpus.allows_retry(id)
     }
 
     /// Puts a killed task back in the queue. Returns false, and leaves the task for [`Self::finish`],
@@ -23,7 +24,7 @@ impl Scheduler {
         if !self.can_retry(task, killer) {
             return false;
         }
-        let was_wide = self.attempt_of(task).is_some_and(is_wide);
+        let had_threads = self.attempt_of(task).is_some_and(has_threads);
         self.join_lanes(task);
         let Some(mut task) = self.started.remove(&task) else { return false };
         self.gpus.requeue(now, task.id);
@@ -32,7 +33,7 @@ impl Scheduler {
         task.reset(now);
         task.runs_alone = (killer == Killer::Kernel && suspect) || task.kills >= MOST_KILLS;
         let is_alone = self.started.is_empty() && self.splits.is_empty();
-        task.is_narrowed |= was_wide && (is_alone || task.kills >= MOST_KILLS_IN_LANES);
+        task.is_single_threaded |= had_threads && (is_alone || task.kills >= MOST_KILLS_IN_LANES);
         task.expect_next_attempt();
         task.set_best_match(self.best_match_for(&task));
         self.waiting.insert(task.id, task);
@@ -40,14 +41,15 @@ impl Scheduler {
     }
 
     /// Whether a waiting task is to have one step at a time, since several did not fit.
-    pub fn is_narrowed(&self, task: TaskId) -> bool {
-        self.waiting.get(&task).is_some_and(|task| task.is_narrowed)
+    pub fn is_single_threaded(&self, task: TaskId) -> bool {
+        self.waiting.get(&task).is_some_and(|task| task.is_single_threaded)
     }
 
     /// Says that a task which has been submitted afresh was killed before, and whether it was alone then.
     pub fn recall_kill(&mut self, task: TaskId, was_alone: bool) {
         if let Some(task) = self.waiting.get_mut(&task) {
-            (task.kills, task.is_narrowed, task.runs_alone) = (1 + u32::from(was_alone), true, was_alone);
+            (task.kills, task.is_single_threaded, task.runs_alone) =
+                (1 + u32::from(was_alone), true, was_alone);
         }
     }
 
@@ -58,6 +60,6 @@ impl Scheduler {
     }
 }
 
-fn is_wide(task: &Task) -> bool {
+fn has_threads(task: &Task) -> bool {
     task.attempt.threads > 1 || task.attempt.granted_lanes > 1 || task.attempt.is_lane
 }

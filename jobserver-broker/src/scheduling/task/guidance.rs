@@ -14,7 +14,7 @@ use crate::tuning::forecast::{MAJOR_STEP, STALE_MEMORY, STALE_TIME};
 pub struct Basis {
     share: f32,
     drift: Scaling,
-    held: f32,
+    used: f32,
     worked: f32,
 }
 
@@ -47,11 +47,11 @@ impl Task {
 
     /// Brings the curve up to date. `drift` is how its build has differed from history so far.
     pub fn forecast(&mut self, prior: Prior, drift: Scaling) {
-        let basis = Basis { share: prior.share, drift, held: self.held(), worked: self.attempt.worked };
+        let basis = Basis { share: prior.share, drift, used: self.used(), worked: self.attempt.worked };
         let close = |a: f32, b: f32| (a - b).abs() <= STALE_MEMORY * a;
         let fresh = |old: Basis| {
             close(old.share, basis.share)
-                && close(old.held, basis.held)
+                && close(old.used, basis.used)
                 && close(old.drift.scale, drift.scale)
                 && close(old.drift.pace, drift.pace)
                 && basis.worked - old.worked <= STALE_TIME * (old.worked + self.curve.span())
@@ -76,8 +76,8 @@ impl Task {
             // Steps that overlap, or go unseen, cannot be lined up with a guide.
             if let Some(guide) = self.guide() {
                 let peak = guide.shape.peak_on(threads, &self.unit.archs) * expected.scale;
-                if peak > self.held() {
-                    forecast.hold_peak(peak, guide);
+                if peak > self.used() {
+                    forecast.stay_at_peak(peak, guide);
                     return guide.shape.has_peaked;
                 }
             }
@@ -90,7 +90,7 @@ impl Task {
         } else if forecast.repeat(0.0) {
             return true;
         }
-        forecast.extrapolate(self.held());
+        forecast.extrapolate(self.used());
         false
     }
 }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use super::{AttemptState, Task, TaskState};
-use crate::model::{Bytes, Route, TaskId, TaskRequest, Threads};
+use super::{AttemptState, Task};
+use crate::model::{Bytes, Route, TaskId, TaskRequest, TaskState, Threads};
 use crate::scheduling::forecast::{Example, Shape};
 
 impl Task {
     /// Another lane of the same compile, which has been through the same front end.
     pub fn fork(&self, now: Duration, id: TaskId, lane: u32) -> Self {
-        let Self { group, route, threads, .. } = *self;
-        let request =
-            TaskRequest { group, unit: self.unit.clone(), source_size: 0, route, threads, known: Vec::new() };
+        let Self { group, route, threads, traits, .. } = *self;
+        let request = TaskRequest { route, threads, traits, ..TaskRequest::new(group, self.unit.clone()) };
         let (recorder, granted_lanes) = (self.attempt.recorder.front_end(), self.attempt.granted_lanes);
         let mut features = self.features.clone();
         features.lane = lane;
@@ -27,8 +26,7 @@ impl Task {
                 ..AttemptState::default()
             },
             partial: self.partial,
-            traits: self.traits,
-            is_narrowed: self.is_narrowed,
+            is_single_threaded: self.is_single_threaded,
             kills: self.kills,
             runs_alone: self.runs_alone,
             whole_history: self.whole_history.clone(),
@@ -40,7 +38,7 @@ impl Task {
     /// How many lanes its compiler is to run at once, if the scheduler can hold them.
     pub fn lanes_wanted(&self) -> u32 {
         let most = match self.threads {
-            _ if !self.allows_holds || self.runs_alone || self.is_narrowed => 1,
+            _ if !self.can_pause_steps || self.runs_alone || self.is_single_threaded => 1,
             Threads::UpTo(_) if self.route != Route::Shim => 1,
             Threads::Exactly(count) | Threads::UpTo(count) => count,
         };
@@ -73,7 +71,7 @@ impl Task {
     pub fn rest(&mut self, now: Duration) -> Option<Example> {
         self.enter(now, TaskState::Waiting);
         let attempt = &mut self.attempt;
-        (attempt.held, attempt.surge, attempt.stall) = Default::default();
+        (attempt.used, attempt.surge, attempt.stall) = Default::default();
         let recording = self.close(now, Bytes::ZERO, false)?;
         self.attempt.example =
             Some(Example { features: self.features.clone(), shape: Shape::new(recording) });

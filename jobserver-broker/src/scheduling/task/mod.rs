@@ -2,37 +2,30 @@
 
 mod guidance;
 mod lane;
+mod stall_state;
 
 use std::time::Duration;
 
 use self::guidance::Basis;
-use super::decision::{Explanation, Reason};
+pub use self::stall_state::StallState;
+use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shape};
 use super::gpu::GpuStanding;
-use super::policy::StallState;
 use super::reaction::{Reaction, Surge};
 use crate::model::{
-    Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskTraits, Threads, Unit,
+    Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskState, TaskTraits, Threads,
+    Unit,
 };
 use crate::tuning::claims::GUESSED_WAIT;
 use crate::tuning::forecast::*;
 use crate::tuning::similarity::REFRESH;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TaskState {
-    Waiting,
-    Running,
-    Paused,
-    /// Killed, and not yet gone.
-    Dying,
-}
 
 /// What is forgotten when a task is killed.
 #[derive(Default)]
 pub struct AttemptState {
     pub threads: u32,
     pub recorder: Recorder,
-    pub held: f32,
+    pub used: f32,
     pub surge: Surge,
     /// Time spent unpaused, in all and since the last sample.
     pub worked: f32,
@@ -57,9 +50,9 @@ pub struct Task {
     /// The task that it is a lane of, or else its own id.
     pub owner: TaskId,
     /// Its caller can hold single steps, so it may be split into lanes.
-    pub allows_holds: bool,
+    pub can_pause_steps: bool,
     /// It was killed among its own lanes, so it gets one thread from now on.
-    pub is_narrowed: bool,
+    pub is_single_threaded: bool,
     pub traits: TaskTraits,
     pub gpu: GpuStanding,
     /// Its work is in a server, but has been sampled there.
@@ -76,11 +69,11 @@ pub struct Task {
     pub attempt: AttemptState,
     pub arrived: Duration,
     /// The seconds for which it has waited or been paused, in all attempts.
-    held_for: f32,
+    delayed_for: f32,
     /// When its time was last counted.
     counted: Duration,
     /// How many tasks had been started when it was last held back.
-    pub held_back_at: u64,
+    pub deferred_at: u64,
     /// It was already running when the scheduler met it, so its recording is incomplete.
     pub partial: bool,
     pub kills: u32,
@@ -110,9 +103,12 @@ impl Task {
         Self {
             id,
             owner: id,
-            allows_holds: false,
-            is_narrowed: false,
-            traits: TaskTraits::default(),
+            // A server's processes cannot be paused, and the processes of cl's `/MP` name no lane.
+            can_pause_steps: request.can_pause_steps
+                && request.route != Route::Unwatched
+                && request.unit.sources_at_once.is_none(),
+            is_single_threaded: false,
+            traits: request.traits,
             gpu: GpuStanding::default(),
             is_in_sight: false,
             group: request.group,
@@ -124,9 +120,9 @@ impl Task {
             explained: None,
             attempt: AttemptState::default(),
             arrived: now,
-            held_for: 0.0,
+            delayed_for: 0.0,
             counted: now,
-            held_back_at: 0,
+            deferred_at: 0,
             partial: false,
             kills: 0,
             runs_alone: false,
@@ -155,8 +151,8 @@ impl Task {
         (threads > 1 || (granted_lanes > 1 && steps > 1)) && matches!(self.threads, Threads::UpTo(_))
     }
 
-    pub fn held(&self) -> f32 {
-        self.attempt.held
+    pub fn used(&self) -> f32 {
+        self.attempt.used
     }
 
     /// Whether it runs although no core is free: its parent might see it stop, its time limit runs on, or another
@@ -181,7 +177,7 @@ impl Task {
 
     /// Whether holding it for longer, with no record to call for that, leaves its time limit safe.
     pub fn may_wait_on_a_guess(&self) -> bool {
-        self.traits.time_limit.is_none_or(|limit| self.held_for < GUESSED_WAIT * limit.as_secs() as f32)
+        self.traits.time_limit.is_none_or(|limit| self.delayed_for < GUESSED_WAIT * limit.as_secs() as f32)
     }
 
     /// How many cores it keeps busy while it runs.
@@ -201,12 +197,12 @@ impl Task {
 
     /// How much it has yet to grow in this step.
     pub fn need(&self) -> f32 {
-        (self.step_peak - self.held()).max(0.0)
+        (self.step_peak - self.used()).max(0.0)
     }
 
     /// Whether the scheduler may kill it. Lanes that appear although it was narrowed would only appear again.
     pub fn is_killable(&self) -> bool {
-        self.route == Route::Shim && !(self.is_narrowed && self.attempt.is_lane)
+        self.route == Route::Shim && !(self.is_single_threaded && self.attempt.is_lane)
     }
 
     /// Whether it can be paused, but holds memory that can never be taken back.
@@ -217,7 +213,7 @@ impl Task {
     /// Whether its memory has stood nearly still for the latest part of its step.
     pub fn is_flat(&self) -> bool {
         let gain = self.attempt.recorder.present().map_or(0.0, |trace| trace.slope() * trace.age * RECENT);
-        gain <= ARRIVED * self.held()
+        gain <= ARRIVED * self.used()
     }
 
     /// Whether it has history, or a similar task that has shown its peak.
@@ -238,12 +234,12 @@ impl Task {
     /// What it may gain before it can be stopped, by its recent past or by its forecast. A forecast's
     /// segments are coarse, so it is believed only up to the sharpest rise that has been seen.
     pub fn overrun(&self, reaction: &Reaction) -> f32 {
-        let foreseen = if self.guided { self.curve.within(reaction.time()) - self.held() } else { 0.0 };
+        let foreseen = if self.guided { self.curve.within(reaction.time()) - self.used() } else { 0.0 };
         let overrun = reaction.overrun(self.attempt.surge).max(foreseen.min(reaction.sharpest));
         // However fast it got there, a task that stands at its known peak has arrived.
-        let at_peak = |guide: &Guide| (self.held() - guide.shape.peak).abs() <= ARRIVED * guide.shape.peak;
+        let at_peak = |guide: &Guide| (self.used() - guide.shape.peak).abs() <= ARRIVED * guide.shape.peak;
         if self.is_well_guided() && self.guide().is_some_and(at_peak) {
-            overrun.min(self.need() + ARRIVED * self.held())
+            overrun.min(self.need() + ARRIVED * self.used())
         } else {
             overrun
         }
@@ -252,8 +248,8 @@ impl Task {
     pub fn enter(&mut self, now: Duration, state: TaskState) {
         let seconds = now.saturating_sub(self.counted).as_secs_f32();
         if self.state != TaskState::Running {
-            self.held_for += seconds;
-        } else if !self.gpu.is_gated {
+            self.delayed_for += seconds;
+        } else if !self.gpu.waits_for_gpu {
             self.attempt.worked += seconds;
             self.attempt.unsampled += seconds;
         }
@@ -275,15 +271,15 @@ impl Task {
         let attempt = &mut self.attempt;
         let (seconds, total) = (std::mem::take(&mut attempt.unsampled), sample.total.0 as f32);
         attempt.steps = sample.steps.len() as u32;
-        if self.state == TaskState::Dying || (seconds == 0.0 && total == attempt.held) {
-            attempt.held = total;
+        if self.state == TaskState::Dying || (seconds == 0.0 && total == attempt.used) {
+            attempt.used = total;
             return false;
         }
         if seconds > 0.0 {
-            attempt.surge.note(seconds, total - attempt.held);
+            attempt.surge.note(seconds, total - attempt.used);
         }
-        let fell = total < FALLEN * attempt.held;
-        attempt.held = total;
+        let fell = total < FALLEN * attempt.used;
+        attempt.used = total;
         let began = attempt.recorder.record(seconds, sample);
         self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));
         if began {
@@ -339,15 +335,21 @@ impl Task {
     /// Its state and the reason for it, if those have changed since they were last explained.
     pub fn explain(&mut self) -> Option<Explanation> {
         let (state, reason) = (self.state, self.reason);
-        (self.explained.replace((state, reason)) != Some((state, reason))).then_some(())?;
+        if self.explained.replace((state, reason)) == Some((state, reason)) {
+            return None;
+        }
         let source = match (self.lower_bound(), &self.history) {
             (Some(_), _) => "a killed attempt",
             (None, Some(_)) => "its history",
             (None, None) => "a similar task",
         };
         let guide = self.guide().map(|guide| (Bytes(guide.shape.peak as u64), source));
-        let lane =
-            self.attempt.recorder.present().filter(|_| self.attempt.is_lane).and_then(|it| it.arch.clone());
-        Some(Explanation { task: self.owner, lane, state, reason, held: Bytes(self.held() as u64), guide })
+        let lane = self
+            .attempt
+            .recorder
+            .present()
+            .filter(|_| self.attempt.is_lane)
+            .and_then(|trace| trace.arch.clone());
+        Some(Explanation { task: self.owner, lane, state, reason, used: Bytes(self.used() as u64), guide })
     }
 }

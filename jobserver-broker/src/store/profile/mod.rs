@@ -72,7 +72,9 @@ impl Profile {
     pub fn of_package(&self, package: Option<&str>) -> Self {
         let mut part: Self =
             self.records().filter(|record| record.unit.package() == package).cloned().collect();
-        self.files(package).into_iter().for_each(|files| part.note_files(package, files));
+        if let Some(files) = self.files(package) {
+            part.note_files(package, files);
+        }
         part
     }
 

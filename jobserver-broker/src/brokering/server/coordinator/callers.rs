@@ -1,8 +1,11 @@
 //! Tasks below an adopted command, such as the assembler that an unknown compiler calls for each module.
 
+use platform::events::uptime;
+
 use super::Coordinator;
 use crate::brokering::server::task::BrokerTask;
 use crate::model::{Route, TaskId};
+use crate::scheduling::Observation;
 
 impl Coordinator {
     /// Finds the adopted command that a new task is below. If that has started no other, it is taken to wait for
@@ -24,7 +27,7 @@ impl Coordinator {
     pub(super) fn forget_caller(&mut self, caller: TaskId) {
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| task.caller == Some(caller)) {
             (task.caller, task.spec.traits.is_awaited) = (None, false);
-            self.scheduler.set_traits(id, task.spec.traits);
+            self.scheduler.observe(uptime(), Observation::Traits(id, task.spec.traits));
         }
     }
 }

@@ -10,8 +10,7 @@ use super::Coordinator;
 use crate::brokering::protocol::{CommandLimits, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::core_queue::TaskLoad;
-use crate::model::{BuildId, TaskId};
-use crate::scheduling::TaskState;
+use crate::model::{BuildId, TaskId, TaskState};
 
 impl Coordinator {
     pub fn await_core(&mut self, id: TaskId, build: BuildId, process: Process, limits: CommandLimits) {

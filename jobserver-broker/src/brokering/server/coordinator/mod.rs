@@ -17,24 +17,23 @@ use platform::memory::LimitId;
 
 use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
-use super::connections::Outbox;
 use super::core_queue::CoreQueue;
 use super::gpus::GpuWatch;
+use super::outbox::Outbox;
 use super::priority::Priority;
 use super::sampler::Sampler;
 use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
-use crate::brokering::protocol::{GpuSpec, TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId};
-use crate::scheduling::{Action, Decision, Hold, Scheduler, TaskState};
+use crate::brokering::protocol::{TaskSpec, ToClient};
+use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskState};
+use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
     pub groups: Groups,
     pub core_queue: CoreQueue,
-    /// The clients whose tasks may use a GPU, and the GPUs as they were last read.
-    pub gpu_wishes: BTreeMap<TaskId, GpuSpec>,
+    /// The GPUs as they were last read.
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
     /// Why each move has failed. It is emptied at every reading of the GPUs.
@@ -54,7 +53,6 @@ impl Coordinator {
             tasks,
             groups,
             core_queue: CoreQueue::default(),
-            gpu_wishes: BTreeMap::new(),
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
             failed_moves: mpsc::channel(),
@@ -67,7 +65,7 @@ impl Coordinator {
     }
 
     pub fn next_decision(&self) -> Option<Duration> {
-        let due_at = self.next_gpu_reading().unwrap_or(Duration::MAX).min(self.sampler.due_at);
+        let due_at = self.gpu_watch.due_at().unwrap_or(Duration::MAX).min(self.sampler.due_at);
         if self.has_news { Some(Duration::ZERO) } else { (!self.tasks.is_empty()).then_some(due_at) }
     }
 
@@ -89,9 +87,14 @@ impl Coordinator {
         if !task.is_adopted_command() {
             self.core_queue.note_below(id, task.tree.root());
         }
-        build.stopping.into_iter().for_each(|stopping| self.withdraw(id, stopping));
+        if let Some(stopping) = build.stopping {
+            self.withdraw(id, stopping);
+        }
         self.note_caller(&mut task);
-        let request = task.request(known);
+        let request = task.request(known, on_gpu);
+        if request.gpu.is_some() {
+            self.gpu_watch.hurry();
+        }
         self.tasks.insert(id, task);
         if let Some(archs) = dropped {
             let text = |task: &str| {
@@ -109,8 +112,6 @@ impl Coordinator {
         } else {
             self.scheduler.submit(uptime(), id, request);
         }
-        self.pass_traits_on(id);
-        self.request_gpu(id, on_gpu);
         if running || route == Route::Adopted {
             // It holds memory already, which must be known before anything is decided.
             self.sampler.due_at = Duration::ZERO;
@@ -125,13 +126,6 @@ impl Coordinator {
         // A build with a supervisor of its own ends with a summary, which has its warnings.
         if build.log.warn(topic, &text) && build.spec.owned_since.is_none() {
             self.outbox.send(id, ToClient::Warn(text));
-        }
-    }
-
-    fn pass_traits_on(&mut self, id: TaskId) {
-        if let Some(task) = self.tasks.get(&id) {
-            self.scheduler.set_traits(id, task.spec.traits);
-            self.scheduler.allow_holds(id);
         }
     }
 
@@ -160,11 +154,11 @@ impl Coordinator {
         if layout.wants_reasons {
             self.explain(&layout, &decision, builds);
         }
-        for Hold { task, steps } in self.scheduler.take_holds() {
-            self.tasks.entry(task).and_modify(|task| task.attempt.held_steps.clone_from(&steps));
-            self.outbox.send(task, ToClient::PauseSteps(steps));
+        for StepPause { task, steps } in &decision.step_pauses {
+            self.tasks.entry(*task).and_modify(|task| task.attempt.paused_steps.clone_from(steps));
+            self.outbox.send(*task, ToClient::PauseSteps(steps.clone()));
         }
-        self.pass_gpu_orders_on(|group| layout.budget(&decision, &[group]), builds);
+        self.obey_gpu_orders(&decision, &layout, builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }
@@ -177,7 +171,7 @@ impl Coordinator {
         largest: Bytes,
         builds: &mut Builds,
     ) -> Option<BuildId> {
-        self.record_gpu(id, outcome, builds);
+        self.log_gpu_use(id, builds);
         self.record(id, outcome, largest, builds);
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         self.core_queue.forget_below(id);
@@ -199,7 +193,12 @@ impl Coordinator {
         let Some(task) = self.tasks.get(&id) else { return };
         // What the kernel has counted of a server's client says nothing of the compile.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
-        if let Some(recording) = self.scheduler.finish(uptime(), id, outcome, largest) {
+        let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
+        if let Some(recording) = gpu {
+            let record = Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording };
+            builds.storage.save(task.build, record);
+        }
+        if let Some(recording) = host {
             let record = Record { unit: task.measured_unit(), source_size: task.spec.source_size, recording };
             builds.storage.save(task.build, record);
         }
@@ -228,11 +227,13 @@ impl Coordinator {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.state = state;
         task.attempt.killed_at = (state == TaskState::Dying).then(uptime);
-        if task.attempt.is_gated && state != TaskState::Dying {
+        if task.attempt.waits_for_gpu && state != TaskState::Dying {
             return;
         }
         self.outbox.send(id, order);
-        event.into_iter().for_each(|event| builds.log(task.build, event));
+        if let Some(event) = event {
+            builds.log(task.build, event);
+        }
     }
 
     fn explain(&mut self, layout: &Layout, decision: &Decision, builds: &Builds) {
@@ -242,11 +243,11 @@ impl Coordinator {
             else {
                 continue;
             };
-            let (budget, held) = (
+            let (budget, used) = (
                 layout.budget(decision, &[task.group]),
-                self.tasks.values().map(|it| it.attempt.held).sum::<Bytes>(),
+                self.tasks.values().map(|task| task.attempt.used).sum::<Bytes>(),
             );
-            let text = format!("{explanation}. All tasks hold {held} of a {budget} budget");
+            let text = format!("{explanation}. All tasks use {used} of a {budget} budget");
             self.outbox.send(explanation.task, ToClient::Reason(text));
         }
     }
@@ -268,7 +269,7 @@ impl Coordinator {
             let is_full = running.map(|(&id, _)| self.scheduler.cores_of(id)).sum::<u32>() >= spec.width();
             let scheduled = decision.bindings.iter().find(|(group, _)| groups.contains(group));
             log.set_binding(match (is_full, spec.width() < spec.cores) {
-                _ if self.tasks.values().any(|task| task.build == id && task.attempt.is_gated) => {
+                _ if self.tasks.values().any(|task| task.build == id && task.attempt.waits_for_gpu) => {
                     Binding::Memory
                 }
                 (true, true) => Binding::Ceiling,

@@ -10,8 +10,8 @@ use crate::brokering::protocol::{AttemptExit, StoppingTool, ToClient};
 use crate::brokering::server::builds::{Builds, OpenBuild};
 use crate::brokering::server::failure::{self, Cause};
 use crate::brokering::server::task::BrokerTask;
-use crate::model::{Event, Killer, Outcome, Record, Route, TaskId};
-use crate::scheduling::TaskState;
+use crate::model::{Event, Killer, Outcome, Record, Route, TaskId, TaskState};
+use crate::scheduling::Observation;
 use crate::tuning::broker::SMALL_BESIDE_LIMIT;
 
 /// Whether the task has finished before when it was lean, and is known not to fit here otherwise.
@@ -19,11 +19,12 @@ pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> 
     if !task.spec.traits.can_be_lean || known.len() < 2 {
         return false;
     }
-    let find =
-        |unit, cut_short| known.iter().find(|it| it.unit == unit && it.recording.cut_short == cut_short);
+    let find = |unit, cut_short| {
+        known.iter().find(|record| record.unit == unit && record.recording.cut_short == cut_short)
+    };
     let does_not_fit = || {
         let limit = limits.tightest()?.limit.size;
-        let whole = find(task.spec.unit.clone(), false).map(|it| it.recording.peak() > limit);
+        let whole = find(task.spec.unit.clone(), false).map(|record| record.recording.peak() > limit);
         let killed =
             || Some(find(task.spec.unit.clone(), true)?.recording.peak() > limit.scaled(SMALL_BESIDE_LIMIT));
         whole.or_else(killed)
@@ -35,6 +36,9 @@ impl Coordinator {
     /// Has a failed task try again if it was killed, and that can help. Otherwise it returns how it ends.
     pub fn judge_exit(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
         self.tasks.entry(id).and_modify(|task| task.attempt.is_end_unseen = !exit.is_seen);
+        if let Some(peak) = exit.gpu_peak {
+            self.scheduler.observe(uptime(), Observation::GpuPeak(id, peak));
+        }
         if exit.success {
             return Some(Outcome::Succeeded);
         }
@@ -55,7 +59,9 @@ impl Coordinator {
             if matches!(cause, Cause::Ramjob | Cause::Error) { Killer::Ramjob } else { Killer::Kernel };
         let is_aborted = build.is_aborted;
         let runs_again = match task.spec.route {
-            _ if cause == Cause::Error => self.retry_for_gpu(id, builds),
+            _ if cause == Cause::Error => {
+                exit.gpu_shortage.is_some_and(|shortage| self.retry_for_gpu(id, shortage, builds))
+            }
             _ if is_aborted => false,
             Route::Shim | Route::Unwatched => self.requeue(id, cause, killer, exit, builds),
             Route::Adopted | Route::Once => false,
@@ -79,15 +85,19 @@ impl Coordinator {
             self.outbox.send(id, ToClient::Warn(text));
         }
         self.outbox.send(id, ToClient::Final);
-        exit.stops.into_iter().for_each(|tool| self.withdraw_from(tool.into(), build));
+        if let Some(tool) = exit.stops {
+            self.withdraw_from(tool.into(), build);
+        }
         Some(cause.outcome())
     }
 
     /// Tells the build's waiting tasks and commands that their tool is stopping.
     pub fn withdraw_from(&self, stopping: StoppingTool, build: &mut OpenBuild) {
         build.stopping = Some(stopping);
-        let waiting =
-            self.tasks.iter().filter(|(_, it)| it.build == build.spec.id && it.state == TaskState::Waiting);
+        let waiting = self
+            .tasks
+            .iter()
+            .filter(|(_, task)| task.build == build.spec.id && task.state == TaskState::Waiting);
         let waiting = waiting.map(|(&id, _)| id).chain(self.core_queue.waiting_in(build.spec.id));
         waiting.for_each(|id| self.withdraw(id, stopping));
     }
@@ -118,7 +128,7 @@ impl Coordinator {
         }
         let needs_lean = if is_requeued {
             // A GPU compiler is narrowed by its grant.
-            self.scheduler.is_narrowed(id) && task.spec.unit.archs.is_empty()
+            self.scheduler.is_single_threaded(id) && task.spec.unit.archs.is_empty()
         } else {
             cause.outcome() == Outcome::OutOfMemory
         };
@@ -131,9 +141,8 @@ impl Coordinator {
         let source = &task.spec.unit.source;
         let text = format!("{source} did not fit, and ran again with settings that trade time for memory");
         builds.warn(task.build, source, &text);
-        self.scheduler.submit(uptime(), id, task.request(Vec::new()));
+        self.scheduler.submit(uptime(), id, task.request(Vec::new(), Vec::new()));
         self.scheduler.recall_kill(id, !is_requeued);
-        self.pass_traits_on(id);
         self.outbox.send(id, ToClient::BeLean);
         true
     }

@@ -42,6 +42,8 @@ impl Framework {
             pid.initial_variable(name)
                 .is_some_and(|value| values.contains(&value.to_ascii_lowercase().as_str()))
         };
-        FRAMEWORKS.iter().find(|it| libraries.contains(it.library) && !it.variable.is_some_and(is_stopped))
+        FRAMEWORKS.iter().find(|framework| {
+            libraries.contains(framework.library) && !framework.variable.is_some_and(is_stopped)
+        })
     }
 }

@@ -8,22 +8,21 @@ use crate::tuning::gpu::TENANT_PATIENCE;
 
 pub const TIME_LIMITS: &str = "tests waited for GPU memory, and their time limits ran on meanwhile; \
     if one timed out, raise its limit or run fewer at once";
-pub const HANGS: &str = "the GPU's driver does not answer";
 
 /// Below this share of the device, what other programs hold is not worth a word.
 const NOTABLE: f64 = 0.03;
 
-pub fn unscheduled(why: &str) -> String {
-    format!("GPU memory is not scheduled: {why}")
-}
-
-/// Why a task can have none of the `visible` GPUs.
-pub fn no_gpu_among(visible: &[&Gpu]) -> &'static str {
-    if visible.is_empty() {
-        "CUDA_VISIBLE_DEVICES, or its like for this vendor, leaves no GPU"
-    } else {
-        "the driver does not say how much the GPU has; set RAMJOB_GPU_BUDGET"
-    }
+/// Why a task's GPU memory cannot be scheduled.
+#[derive(Debug, thiserror::Error)]
+pub enum NoGpuScope {
+    #[error("the GPU's driver does not answer")]
+    DriverHangs,
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("CUDA_VISIBLE_DEVICES, or its like for this vendor, leaves no GPU")]
+    NoneVisible,
+    #[error("the driver does not say how much the GPU has; set RAMJOB_GPU_BUDGET")]
+    SizeUnknown,
 }
 
 pub fn awaits_tenant(task: &str, gpu: &Gpu, need: Bytes, free: Bytes) -> String {
@@ -35,10 +34,10 @@ pub fn not_moved(task: &str, why: &str) -> String {
     format!("{task} could not be paused by moving its GPU memory to the host: {why}")
 }
 
-pub fn hoards(task: &str, framework: &Framework, held: Bytes) -> String {
+pub fn preallocates(task: &str, framework: &Framework, used: Bytes) -> String {
     let Framework { name, remedy, .. } = framework;
     format!(
-        "{task} holds {held} of its GPU, and {name} takes that much in advance; to share the GPU, {remedy}"
+        "{task} uses {used} of its GPU, and {name} takes that much in advance; to share the GPU, {remedy}"
     )
 }
 
@@ -48,7 +47,7 @@ pub fn ran_out(task: &str, gpu: &Gpu, usage: &GpuUse, asked: Option<Bytes>, may_
     let how = if usage.had_company { "beside other tasks" } else { "although it ran alone" };
     let mut text = format!("{task} did not fit on {name}, {how}: {room} of {total} was free for it");
     text += &asked
-        .map_or(".".into(), |asked| format!(", and it held {} and asked for {asked} more.", usage.peak));
+        .map_or(".".into(), |asked| format!(", and it used {} and asked for {asked} more.", usage.peak));
     let (others, need) = (total - room, asked.map(|asked| usage.peak + asked));
     text + &match () {
         () if need.is_some_and(|need| need > total)
@@ -63,7 +62,7 @@ pub fn ran_out(task: &str, gpu: &Gpu, usage: &GpuUse, asked: Option<Bytes>, may_
                 .into()
         }
         () => format!(
-            " Other programs hold {others}: end them, or choose another GPU with CUDA_VISIBLE_DEVICES."
+            " Other programs use {others}: end them, or choose another GPU with CUDA_VISIBLE_DEVICES."
         ),
     }
 }

@@ -21,12 +21,13 @@ pub struct GpuWatch {
     answers: WakingChannel<GpuReading>,
     /// When the question that is still open was asked.
     asked_at: Option<Duration>,
-    due_at: Duration,
+    /// `None` while no task may use a GPU.
+    due_at: Option<Duration>,
 }
 
 impl GpuWatch {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { thread: None, answers: WakingChannel::new()?, asked_at: None, due_at: Duration::ZERO })
+        Ok(Self { thread: None, answers: WakingChannel::new()?, asked_at: None, due_at: None })
     }
 
     /// It is ready when there is an answer.
@@ -36,11 +37,17 @@ impl GpuWatch {
 
     /// When the next question should be asked. Nothing while one is open.
     pub fn due_at(&self) -> Option<Duration> {
-        self.asked_at.is_none().then_some(self.due_at)
+        self.due_at.filter(|_| self.asked_at.is_none())
     }
 
+    /// Makes a reading due at once, since a GPU task has arrived.
     pub fn hurry(&mut self) {
-        self.due_at = Duration::ZERO;
+        self.due_at = Some(Duration::ZERO);
+    }
+
+    /// Makes no further reading due until [`Self::hurry`] is called.
+    pub fn stop(&mut self) {
+        self.due_at = None;
     }
 
     pub fn hangs(&self, now: Duration) -> bool {
@@ -49,7 +56,7 @@ impl GpuWatch {
 
     pub fn ask(&mut self, now: Duration, question: GpuQuestion) {
         let reply = self.answers.sender();
-        (self.asked_at, self.due_at) = (Some(now), now + READING_PERIOD);
+        (self.asked_at, self.due_at) = (Some(now), Some(now + READING_PERIOD));
         self.thread
             .get_or_insert_with(BackgroundThread::start)
             .run(move |observer| reply.send(observer.read(question)));
@@ -59,7 +66,7 @@ impl GpuWatch {
     pub fn answer(&mut self, now: Duration) -> Option<GpuReading> {
         let reading = self.answers.take_all().pop()?;
         let cost = now - self.asked_at.take()?;
-        self.due_at = self.due_at.max(now + cost.min(READING_PERIOD * 5));
+        self.due_at = self.due_at.max(Some(now + cost.min(READING_PERIOD * 5)));
         Some(reading)
     }
 }

@@ -33,7 +33,7 @@ pub struct GpuReading {
     pub failure: Option<String>,
     pub open_files: Option<Vec<(TaskId, u32)>>,
     /// The tasks that have just been found to take memory in advance, and how much.
-    pub hoarders: Vec<(TaskId, &'static Framework, Bytes)>,
+    pub preallocators: Vec<(TaskId, &'static Framework, Bytes)>,
 }
 
 type TaskShares = Vec<(TaskId, Bytes)>;
@@ -51,8 +51,10 @@ impl GpuObserver {
     pub fn read(&mut self, GpuQuestion { library_path, tasks }: GpuQuestion) -> GpuReading {
         let mut reading =
             GpuReading { tasks: tasks.iter().map(|task| task.id).collect(), ..GpuReading::default() };
-        let gpus =
-            self.reader.read(&library_path).map_err(|why| reading.failure = Some(why)).unwrap_or_default();
+        let gpus = match self.reader.read(&library_path) {
+            Ok(gpus) => gpus,
+            Err(why) => return GpuReading { failure: Some(why), ..reading },
+        };
         let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return reading };
         let count = |task: &WatchedTask| {
             let tree = task.root.filter(|_| task.may_open)?.info()?.process.with_descendants();
@@ -84,11 +86,11 @@ impl GpuObserver {
             let is_a_client = || reading.open_files.is_none() || gpus::open_files(gpu.vendor, pid) > 0;
             self.has_local_ids = self.has_local_ids || (bytes > Bytes::ZERO && is_a_client());
             match shares.iter_mut().find(|(id, _)| *id == task) {
-                Some((_, held)) => *held += bytes,
+                Some((_, used)) => *used += bytes,
                 None => shares.push((task, bytes)),
             }
             if gpu.total.is_some_and(|total| bytes >= total.scaled(IN_ADVANCE)) && self.examined.insert(pid) {
-                reading.hoarders.extend(Framework::of(pid).map(|framework| (task, framework, bytes)));
+                reading.preallocators.extend(Framework::of(pid).map(|framework| (task, framework, bytes)));
             }
         }
         self.has_local_ids.then_some(shares)
