@@ -15,7 +15,7 @@ fn the_shims_and_the_broker_give_their_reasons() {
         .says("main.cpp: asks for a grant")
         .says("main.cpp: runs: it has a core")
         .says("its history peaked at")
-        .says("All tasks hold");
+        .says("All tasks use");
     project.write("bad.cpp", "error");
     project.sh("RAMJOB_LOG=debug ramjob g++ -c bad.cpp").fails().says("so it is the compiler's own error");
 }

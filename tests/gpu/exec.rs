@@ -89,7 +89,7 @@ fn a_known_job_waits_for_another_program_and_says_so() {
         ramjob exec --gpu -- job 5000 mine 2>said; wait; cat said";
     let run = gated(&project, script);
     run.ok().says("job needs 4.9 GiB, and other programs leave 2.9 GiB free on GPU 0 (Stand-in)");
-    run.says("Other programs hold 6.8 GiB");
+    run.says("Other programs use 6.8 GiB");
     assert_eq!(Journal::take(&project).count("short"), 1);
 }
 

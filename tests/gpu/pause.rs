@@ -65,7 +65,7 @@ fn a_job_that_cannot_be_moved_runs_on_and_ramjob_says_why() {
         "RAMJOB_GPU_PAUSE=1 RAMJOB_BUDGET=2G",
         &format!("{until_said}; {FAILS_IN_COMPANY}"),
     );
-    run.fails().says("it holds 4.7 GiB, and the host has room for");
+    run.fails().says("it uses 4.7 GiB, and the host has room for");
     assert_eq!(moves(&project), [""; 0]);
 
     let project = with_a_gpu();
