@@ -47,7 +47,7 @@ fn request(job: u64, history: bool) -> TaskRequest {
 fn wide(history: bool, memory: Bytes) {
     let mut scheduler = Scheduler::default();
     let limits = scopes(memory, 512);
-    // Each started job: its id, the looks for which it has worked, and whether it is running.
+    // Each started job: its id, the samples for which it has worked, and whether it is running.
     let mut started: Vec<(u64, u64, bool)> = Vec::new();
     let (mut submitted, mut finished, mut now) = (0, 0, Duration::ZERO);
     let (mut decisions, mut rounds, mut widths) = (Vec::new(), Vec::new(), Vec::new());

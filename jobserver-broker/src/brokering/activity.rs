@@ -10,7 +10,7 @@ use crate::tuning::stall::{ACTIVITY_PERIOD, BUSY_SHARE, LONGEST_ACTIVITY_PERIOD,
 #[derive(Default)]
 pub struct Activity {
     progressed_at: Duration,
-    /// When they last used any processor time, or read or wrote anything.
+    /// When the processes last used any processor time, or read or wrote anything.
     moved_at: Duration,
     read_at: Duration,
     last: Option<WorkDone>,
@@ -23,7 +23,7 @@ impl Activity {
         *self = Self { progressed_at: now, moved_at: now, read_at: now, ..Self::default() };
     }
 
-    /// Looks at the processes, if it is time to. Returns whether it did.
+    /// Reads the processes' counters, if a reading is due. Returns `true` if one was.
     pub fn read(&mut self, now: Duration, processes: impl Iterator<Item = ProcessId>) -> bool {
         let passed = now.saturating_sub(self.read_at);
         if passed < (self.still_time() / 2).clamp(ACTIVITY_PERIOD, LONGEST_ACTIVITY_PERIOD) {
@@ -53,7 +53,7 @@ impl Activity {
         self.read_at.saturating_sub(self.progressed_at)
     }
 
-    /// How long they had done nothing at all, not even polled.
+    /// How long the processes had done nothing at all, not even polled, at the last reading.
     pub fn still_time(&self) -> Duration {
         self.read_at.saturating_sub(self.moved_at)
     }

@@ -1,4 +1,5 @@
-//! The broker: one background process that schedules all builds of a user, and the way to talk to it.
+//! The broker, which is one background process that schedules all builds of a user, and the way to talk to
+//! the broker.
 
 mod activity;
 mod channel;

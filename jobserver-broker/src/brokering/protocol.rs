@@ -17,26 +17,27 @@ use crate::store::output::OutputFile;
 /// Tells this release from every other: its version number, and a fingerprint of its source.
 pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_FINGERPRINT"));
 
-/// Set for everything that a granted task starts, to the id of the task's shim. A server that passes its
-/// client's environment on to a compiler thereby shows whose work that is.
+/// A variable that is set for everything that a granted task starts. Its value is the process id of the
+/// task's shim. A server such as sccache's passes its client's environment on to the compiler, and so shows
+/// which task the compiler works for.
 pub const GRANT_VARIABLE: &str = "_RAMJOB_INSIDE";
 
-/// All that the broker needs to know of a build. Every request carries it, so that a new broker can
-/// take over from a dead one.
+/// All that the broker needs to know of a build. Every request carries this, so that a new broker can take
+/// over from a dead one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuildSpec {
     pub id: BuildId,
     pub label: String,
     /// The build lasts no longer than this process.
     pub anchor: Process,
-    /// When the build began, if the anchor is a supervisor and will say when it ends. Otherwise the build
-    /// begins with its first request, and ends when it has been idle for a while.
+    /// When the build began, if the anchor is a supervisor that will report the build's end. With `None` the
+    /// build begins with its first request, and ends when it has been idle for a while.
     pub owned_since: Option<Moment>,
     pub cores: u32,
     pub ceiling: Option<Ceiling>,
     pub budget: Option<Limit>,
     pub profile: Option<RawPath>,
-    /// Its clients want to be sent [`ToClient::Reason`].
+    /// The build's clients want to be sent [`ToClient::Reason`].
     pub wants_reasons: bool,
 }
 
@@ -66,12 +67,13 @@ pub struct TaskSpec {
     pub route: Route,
     pub threads: Threads,
     pub traits: TaskTraits,
-    /// It was granted before, by a broker that died or ahead of a Ctrl-Z, and is running.
+    /// The task is running already: a broker that has since died granted it, or it was suspended with Ctrl-Z.
     pub running: bool,
-    /// The compiler, if it is not the child of the process that asks.
+    /// The task's process, if that is not the child of the process that asks.
     pub adopted: Option<Process>,
-    /// What to tidy if the shim is killed: the directory that holds its scratch, and a half-written output.
+    /// The directory in which the task's scratch directory lies. The broker sweeps it if the shim is killed.
     pub temp_dir: Option<RawPath>,
+    /// The task's output, which the broker removes if the shim is killed while the file may be half written.
     pub output: Option<OutputFile>,
     /// `None` for a task that uses no GPU.
     pub gpu: Option<GpuSpec>,
@@ -80,23 +82,24 @@ pub struct TaskSpec {
 /// When a build tool's command that is no task may start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommandLimits {
-    /// It waits while the build's tasks and commands use this many cores, unless they seem to wait for it.
+    /// The command waits while the build's tasks and commands use this many cores, unless they have stalled.
     pub cores: u32,
-    /// It waits in any case while its tool runs this many such commands, which is as many as it would without ramjob.
+    /// The command waits in any case while its build tool runs this many such commands, which is as many as
+    /// the tool would run without ramjob.
     pub siblings: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AttemptExit {
     pub success: bool,
-    /// False if its status could not be seen. `success` and `looks_killed` are then guesses, which guide history
-    /// but are never reported.
+    /// `false` if the exit status could not be seen. `success` and `looks_killed` are then guesses, which
+    /// guide history but are never reported.
     pub is_seen: bool,
-    /// Its status or its output says that SIGKILL or SIGTERM ended it, or one of its steps.
+    /// The exit status or the output says that SIGKILL or SIGTERM ended the attempt, or one of its steps.
     pub looks_killed: bool,
-    /// The peak of its largest process, as the kernel counted it.
+    /// The peak of the attempt's largest process, as the kernel counted it.
     pub largest: Bytes,
-    /// The build tool that will start nothing more if this failure stands.
+    /// The build tool that will start no more commands unless this failure is retried.
     pub stops: Option<Process>,
     /// What the output of a failed attempt says about running out of GPU memory.
     pub gpu_shortage: Option<GpuShortage>,
@@ -108,7 +111,7 @@ pub struct AttemptExit {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoppingTool {
     pub tool: Process,
-    /// The failed command and its exit status, where only the broker has seen them.
+    /// The failed command and its exit status, if only the broker has seen that failure.
     pub failure: Option<(Process, i32)>,
 }
 
@@ -131,14 +134,15 @@ pub enum ToBroker {
     Note(BuildSpec, Event),
     /// Asks to run a task. A connection serves one task.
     Acquire(BuildSpec, TaskSpec),
-    /// Asks for a core for this process, which is a build tool's command but no task. It is answered by
-    /// [`ToClient::Grant`], and then counts until it exits, although the connection closes.
+    /// Asks for a core for this process, which is a build tool's command but no task. Answered by
+    /// [`ToClient::Grant`]. The process then counts against a core until it exits, although the connection
+    /// closes.
     AwaitCore(BuildSpec, Process, CommandLimits),
-    /// The compiler has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
+    /// The attempt has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
     /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].
     Stopping(BuildSpec, Process),
-    /// The shim gives its task up, and has cleaned up after it.
+    /// The shim abandons its task, and has cleaned up after the task itself.
     Leave,
     /// Answered by [`ToClient::Pong`].
     Ping,
@@ -156,32 +160,34 @@ pub enum ToClient {
     Grant {
         threads: u32,
     },
-    /// The process that asks is part of a compile that has its grant.
+    /// The process that asks is part of a task that has a grant already, and needs none of its own.
     Inside,
-    /// This build tool has seen a failure, so the tasks that it started ahead of time should leave the
+    /// This build tool has seen a failure. The tasks that the tool started ahead of time should leave the
     /// queue, and wait to be interrupted.
     Withdraw(StoppingTool),
     Pause,
     Resume,
     Kill,
-    /// These steps stand still, whether or not the task is paused, until another list replaces this one.
+    /// Pause these steps until another list replaces this one. They stay paused even when the task is
+    /// resumed.
     PauseSteps(Vec<u32>),
-    /// Every later attempt is to be lean.
+    /// Run every later attempt with the settings that trade time for memory.
     BeLean,
-    /// The next attempt is to run on this GPU, with these variables set, or removed where they have no value.
+    /// Run the next attempt on this GPU, with these variables. A variable whose value is `None` is removed.
     UseGpu {
         gpu: String,
         variables: Vec<(String, Option<String>)>,
     },
-    /// The attempt was lost to memory: discard it, and wait for another grant.
+    /// The attempt was killed or ran out of memory. Discard its results, and wait for another grant.
     Again,
-    /// The broker has forgotten the task, which did not obey [`Self::Kill`] in time. Its client must ask afresh.
+    /// The broker has forgotten the task, because the client did not obey [`Self::Kill`] in time. The client
+    /// must send [`ToBroker::Acquire`] again.
     AskAgain,
-    /// The failure stands.
+    /// The failed task is not retried.
     Final,
-    /// Something to tell the person when the task is over.
+    /// Something to tell the user when the task is over.
     Warn(String),
-    /// Something to tell the person at once.
+    /// Something to tell the user at once.
     Tell(String),
     /// Why the broker has decided as it has, for the debug log.
     Reason(String),
@@ -197,7 +203,7 @@ pub struct GpuSpec {
     pub library_path: RawPath,
     /// The task may be paused by moving its GPU memory to the host.
     pub may_move: bool,
-    /// These are as in [`crate::model::GpuRequest`].
+    /// This field and the next two are as in [`crate::model::GpuRequest`].
     pub may_retry: bool,
     pub is_in_a_worker: bool,
     pub placed: Option<String>,
@@ -205,7 +211,7 @@ pub struct GpuSpec {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuShortage {
-    /// False for a bare "out of memory", which may be about the host's.
+    /// `false` for a bare "out of memory", which may be about the host's memory.
     pub names_the_gpu: bool,
     /// The size of the allocation that failed.
     pub asked: Option<Bytes>,

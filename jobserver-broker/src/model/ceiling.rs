@@ -1,4 +1,4 @@
-//! A limit on how many tasks of a build run at once, which ramjob does not go above.
+//! A ceiling is a limit on how many tasks of a build run at once, such as a typed `-j4` or `MAX_JOBS`.
 
 use std::fmt;
 
@@ -10,14 +10,14 @@ pub struct Ceiling {
     pub origin: CeilingOrigin,
 }
 
-/// `4 (MAX_JOBS)`.
+/// Prints as in `4 (MAX_JOBS)`.
 impl fmt::Display for Ceiling {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} ({})", self.jobs, self.origin)
     }
 }
 
-/// Where a ceiling was set. It is stored as the text that people read.
+/// Where a ceiling was set. Logs store the origin as its displayed text, so that text must not change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum CeilingOrigin {

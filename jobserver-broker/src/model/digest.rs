@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-/// A 64-bit fingerprint of a list of byte strings. Where one part ends matters.
+/// A 64-bit fingerprint of a list of byte strings. `["ab", "c"]` and `["a", "bc"]` give different ones.
 pub fn number<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> u64 {
     let mut hasher = Xxh3Default::new();
     for part in parts {

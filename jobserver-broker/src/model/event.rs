@@ -1,6 +1,20 @@
-//! The events of a build's log, which feeds the summary, the live view, the gate and the reports.
+//! The event log. Each build writes one, and the summary, the live view, the gate and the reports all read
+//! it.
 //!
-//! A log is one [`LogEntry`] a line, as JSON, and starts with [`Event::Began`]. The format calls a task a `job`.
+//! # Format, version 1
+//!
+//! A log has one JSON object on each line: a [`LogEntry`]. `at` is the milliseconds since the build began,
+//! `event` is the name of an [`Event`] in snake case, and the event's fields follow. Sizes are in bytes. The
+//! format calls a task a `job`, and a step a `phase`. `unit/stored.rs` gives the spelling of a unit.
+//!
+//! ```text
+//! {"at":1520,"event":"started","job":7,"threads":1}
+//! ```
+//!
+//! Readers refuse a file whose first line is not a `began` of version 1. They ignore events and fields that
+//! they do not know, so either can be added without a new version. They skip and count lines that are damaged
+//! or longer than 1 MiB, and report on the rest. `tests/reports/log-v1.jsonl` is the fixture, and
+//! [`crate::store::event_log`] says where the files are.
 
 use std::time::SystemTime;
 
@@ -26,10 +40,13 @@ pub struct LogEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// The first line. A later one means that a new broker has taken over, and that the unfinished tasks come
+    /// back under new ids.
     Began(LogHeader),
     /// The tightest memory limit on the build, at the start and whenever it changes.
     Limited(Limit),
-    /// The command is about to start in `dir`. An object there that is older than `since` is an earlier build's.
+    /// The build's command is about to start in `dir`. An object file there that is older than `since` comes
+    /// from an earlier build.
     Tree {
         dir: RawPath,
         since: SystemTime,
@@ -38,7 +55,7 @@ pub enum Event {
     Expected {
         jobs: u32,
     },
-    /// A task waits for its grant. `length` and `peak` are its history's, if it has any.
+    /// A task waits to start. `length` and `peak` come from the task's history, and are `None` without one.
     Queued {
         job: TaskId,
         unit: Unit,
@@ -63,26 +80,28 @@ pub enum Event {
     Resumed {
         job: TaskId,
     },
-    /// An attempt was lost to memory, and the task waits again.
+    /// An attempt was killed or ran out of memory, having `reached` this size, and the task waits again.
+    /// Running out of GPU memory is logged as a kill by `ramjob`.
     Retried {
         job: TaskId,
         killer: Killer,
         reached: Bytes,
     },
+    /// The task is over, and will not be retried.
     Finished {
         job: TaskId,
         outcome: Outcome,
         peak: Bytes,
     },
-    /// The kernel has killed this many more processes for memory, in the build's cgroup or else on its machine.
+    /// There have been this many more OOM kills in the build's cgroup, or on its machine if it has no cgroup.
     KernelKills {
         count: u64,
     },
-    /// The task is known to have been the victim of such a kill.
+    /// The task is known to be the victim of one of those OOM kills.
     Victim {
         job: TaskId,
     },
-    /// A compile that never reached the scheduler.
+    /// A compile that did not have to run, and so never reached the scheduler.
     Bypassed {
         source: String,
         why: Bypass,
@@ -91,34 +110,36 @@ pub enum Event {
     Bound {
         by: Binding,
     },
-    /// The most that each started task held since the last sample, and the most they held together.
+    /// The highest memory use since the last sample: of all tasks together in `held`, and of each started
+    /// task in `jobs`.
     Sample {
         budget: Bytes,
         held: Bytes,
         jobs: Vec<(TaskId, Bytes)>,
     },
+    /// A reading of swap, available memory and memory pressure, on the host or in the container.
     Machine(Vitals),
-    /// One GPU that the build's tasks have used, whenever its figures change.
+    /// The figures of one GPU that the build's tasks have used. It is logged whenever they change.
     Gpu(GpuSample),
     /// The task has begun or ceased to wait for GPU memory.
     GpuWait {
         job: TaskId,
         waits: bool,
     },
-    /// An attempt on a GPU has ended. Its `peak` is nothing where a container hid it.
+    /// An attempt on a GPU has ended. `peak` is `None` where a container hid each process's memory.
     GpuUsed {
         job: TaskId,
         gpu: String,
         peak: Option<Bytes>,
         ran_out: bool,
     },
-    /// Something that the person should be told.
+    /// Something to tell the user.
     Warning {
         text: String,
     },
-    /// A hand-written makefile ran serially, since nobody asked for more.
+    /// A hand-written makefile ran serially, because make was given no `-j`.
     SerialMake,
-    /// The command's exit status, if ramjob ran the command.
+    /// The build is over. `status` is the command's exit status, or `None` if ramjob did not run the command.
     Ended {
         status: Option<i32>,
     },
@@ -135,20 +156,21 @@ pub struct LogHeader {
     pub label: String,
     /// Seconds since 1970.
     pub unix_time: u64,
-    /// The cores to use.
+    /// How many cores the build may use.
     pub cores: u32,
     pub ceiling: Option<Ceiling>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuSample {
-    /// Its UUID, and what people call it.
+    /// The GPU's UUID.
     pub gpu: String,
+    /// The name to show, such as `GPU 0 (NVIDIA H200)`.
     pub name: String,
     pub total: Bytes,
     pub free: Bytes,
     pub budget: Bytes,
-    /// What each of the build's tasks holds on it.
+    /// The memory that each of the build's tasks uses on this GPU.
     pub jobs: Vec<(TaskId, Bytes)>,
 }
 

@@ -1,4 +1,4 @@
-//! A GPU's memory as a scope, and what a task asks of it.
+//! A GPU's memory as a scope, and what a task asks of a GPU.
 
 use std::collections::BTreeSet;
 
@@ -8,37 +8,39 @@ use super::Bytes;
 use super::recording::Record;
 use super::task::TaskId;
 
-/// One GPU or MIG instance, as it has just been read.
+/// One reading of a GPU, or of a MIG instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GpuScope {
     pub id: String,
     pub total: Bytes,
     pub free: Bytes,
-    /// The tasks that may be placed on it.
+    /// The tasks that may be placed on this GPU, by `CUDA_VISIBLE_DEVICES` or its like.
     pub tasks: BTreeSet<TaskId>,
-    /// What the tasks' processes hold on it. Nothing where a container hides each process's share.
+    /// The memory that each task uses on this GPU. `None` where a container hides each process's share, as
+    /// Docker does without `--pid=host`.
     pub shares: Option<Vec<(TaskId, Bytes)>>,
-    /// How many device files each started task has open. Nothing where that cannot be seen.
+    /// How many of the GPU's device files each started task has open. `None` where that cannot be seen, as
+    /// under WSL.
     pub open_files: Option<Vec<(TaskId, u32)>>,
 }
 
-/// What the user has set. Nothing has to be.
+/// The user's `RAMJOB_GPU_*` settings. A field is `None` if its setting is not given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuLimits {
-    /// It stands for each device's capacity.
+    /// Takes the place of each device's available memory. `share` applies to it.
     pub budget: Option<Bytes>,
-    /// The part of the available memory that is planned with, from 0 to 1.
+    /// The fraction of the available memory that claims may fill, from 0 to 1.
     pub share: Option<f64>,
     /// The most tasks on one GPU.
     pub jobs: Option<u32>,
 }
 
 impl GpuLimits {
-    /// The part of what is available that claims may fill, unless the user says otherwise. The rest is for caches,
-    /// resident kernels, other programs, and tasks that outgrow a guess.
+    /// The default for `share`. The rest is for caches, resident kernels, other programs, and tasks that
+    /// outgrow a guess.
     const USUAL_SHARE: f64 = 0.7;
 
-    /// What tasks may fill, where the device has this much `available` to them.
+    /// The memory that claims may fill, on a device with `available` bytes that other programs do not use.
     pub fn planned(self, available: Bytes) -> Bytes {
         self.budget.unwrap_or(available).scaled(self.share.unwrap_or(Self::USUAL_SHARE))
     }
@@ -61,16 +63,16 @@ pub struct GpuRequest {
     pub known: Vec<Record>,
 }
 
-/// How an attempt stood on its GPU.
+/// What one attempt has used of its GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GpuUse {
     pub gpu: String,
     pub used: Bytes,
     pub peak: Bytes,
-    /// False while a container hides whether it holds anything.
+    /// `false` if `used` and `peak` are estimates, because a container hides each process's share.
     pub is_measured: bool,
-    /// Whether another task has held or claimed memory there meanwhile.
+    /// Another task has used or claimed memory on this GPU during the attempt.
     pub had_company: bool,
-    /// The least that was free there lately, with what it held itself.
+    /// The free memory plus the attempt's own, at the lower of the last two readings.
     pub room: Bytes,
 }

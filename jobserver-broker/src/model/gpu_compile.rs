@@ -1,7 +1,8 @@
-//! What the names of a compile and its steps imply. The scheduler itself names no tool.
+//! Facts about compilers that follow from the names of a compile and its steps. The scheduler itself names no
+//! tool.
 //!
-//! Records carry only those names, so these facts are needed where no shim is there to ask: in the
-//! simulator, and for the steps that the broker samples.
+//! The shims know far more about compilers, but the simulator and the broker's sampler have only these names
+//! to go by.
 
 use std::ffi::OsString;
 
@@ -16,7 +17,8 @@ impl Unit {
         self.most_threads() > 1
     }
 
-    /// One for each architecture, if the compiler has threads. `all` and `all-major` count as in nvcc 13.
+    /// How many threads the compile can keep busy: for nvcc one for each architecture, and for cl one for
+    /// each source. `all` and `all-major` count as in nvcc 13.
     pub(crate) fn most_threads(&self) -> u32 {
         let count = |arch: &String| match arch.as_str() {
             "all" => 12,
@@ -41,20 +43,21 @@ pub fn is_front_end(tool: &str) -> bool {
     tool == "cudafe++"
 }
 
-/// Whether a recorded step stands for a running one. What gcc or clang took on another system is the best guide
-/// that cl has, and the other way round.
+/// Whether a recorded step can guide a running one. Besides equal names, cl matches gcc and clang, since a
+/// record from another system is the best guide that a first build on Windows has, and the other way round.
 pub(crate) fn is_same_step(one: &str, other: &str) -> bool {
     let is_for_windows = |tool| ["cl", "clang-cl"].contains(&tool);
     let compiles = |tool: &str| ["cl", "cc1", "cc1plus"].contains(&tool) || tool.starts_with("clang");
     one == other || ((is_for_windows(one) || is_for_windows(other)) && compiles(one) && compiles(other))
 }
 
-/// What a step works on apart from its task's other steps: a GPU architecture, or a partition of a link.
+/// The lane of a step with these arguments: its GPU architecture, or its partition of an LTO link. `None` if
+/// the arguments name neither.
 pub fn lane(arguments: &[OsString]) -> Option<String> {
     architecture(arguments).or_else(|| arguments.iter().find_map(|word| partition(word.to_str()?)))
 }
 
-/// gcc names the files of each LTO partition so.
+/// Reads the partition from a file name such as `x.so.ltrans12.ltrans`, which gcc gives each LTO partition.
 fn partition(word: &str) -> Option<String> {
     let number: u32 = word.split_once(".ltrans")?.1.strip_suffix(".ltrans")?.parse().ok()?;
     Some(format!("partition {number}"))
@@ -68,7 +71,8 @@ fn architecture(arguments: &[OsString]) -> Option<String> {
         _ => word.strip_prefix("-arch="),
     })?;
     let number = named.strip_prefix("compute_").or_else(|| named.strip_prefix("sm_"));
-    // Any command may have such a flag, and no other value of it may reach a log.
+    // Any command may have an `-arch` flag. Only a value that looks like a GPU model is accepted, since the
+    // result is logged and another value might be a secret.
     let is_a_model = |model: &&str| {
         model.len() <= LONGEST_MODEL && model.starts_with(|first: char| first.is_ascii_digit())
     };

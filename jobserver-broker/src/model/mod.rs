@@ -1,4 +1,4 @@
-//! The things that every other layer speaks of. docs/glossary.md has the same words for users.
+//! The types that all other layers share.
 
 mod ceiling;
 pub mod digest;

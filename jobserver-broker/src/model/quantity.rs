@@ -38,7 +38,7 @@ impl fmt::Display for Millis {
     }
 }
 
-/// One build: a `ramjob run`, or the build command that a shim found itself under.
+/// Identifies one build: a `ramjob run`, or the outermost build tool above a shim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BuildId(pub u64);
 

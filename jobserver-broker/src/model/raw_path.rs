@@ -1,4 +1,4 @@
-//! A path that survives JSON whatever bytes it holds.
+//! A path that can be stored in JSON even if it is not UTF-8.
 
 use std::ffi::OsString;
 use std::ops::Deref;

@@ -1,4 +1,4 @@
-//! A task's memory over time, as it is stored.
+//! A task's memory over time, as history stores it.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub struct Phase {
     /// Time spent unpaused.
     #[serde(rename = "ms")]
     pub length: Millis,
-    /// The highest memory in each of these equal slices of `length`, in KiB.
+    /// `length` is cut into equal slices, and this is the highest memory in each, in KiB.
     pub kib: Vec<u32>,
 }
 
@@ -34,7 +34,8 @@ impl Phase {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recording {
     pub phases: Vec<Phase>,
-    /// The compile was killed for its memory, so this is only a lower bound.
+    /// The attempt was killed for its memory or has not ended yet, so the peak and the length are only lower
+    /// bounds.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_short: bool,
 }
@@ -59,10 +60,12 @@ pub struct Record {
 }
 
 impl Record {
-    /// Those of one source's `records` that tell of `unit`, each put in the unit's package.
+    /// Picks from one source's `records` those that can guide `unit`, and relabels them with the unit's
+    /// package.
     ///
-    /// They are its own package's, if there are any. Otherwise a record that names no package, as none of the
-    /// first release does, serves any unit, and any record serves a unit that names none.
+    /// The records of the unit's own package are used if there are any. Otherwise a record that names no
+    /// package, as older history never does, serves any unit. And a unit whose package is unknown takes any
+    /// record.
     pub fn telling_of(unit: &Unit, mut records: Vec<Self>) -> Vec<Self> {
         records.retain(|record| record.unit.kind == unit.kind);
         let has_own = records.iter().any(|record| record.unit.package() == unit.package());

@@ -18,9 +18,10 @@ pub struct Scope {
 /// How much of which resource the tasks of a scope can have together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
-    /// What they can hold before the kernel kills one. The scheduler keeps its own headroom below this.
+    /// The memory that the tasks can use together before an OOM kill. The scheduler keeps its own headroom
+    /// below this.
     Memory(Bytes),
-    /// How many of their threads may run at once.
+    /// How many of the tasks' threads may run at once.
     Cores(u32),
 }
 

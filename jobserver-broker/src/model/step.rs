@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use super::Bytes;
 
-/// One look at a task's processes.
+/// One reading of the memory of a task's processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
-    /// The memory of all of them, the driver included.
+    /// The memory of all the processes, the compiler's driver included.
     pub total: Bytes,
-    /// None between two steps, and several where they run side by side.
+    /// Empty between two steps. Has several entries while steps run side by side.
     pub steps: Vec<StepSample>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StepSample {
-    /// Tells one run of a tool from the next.
+    /// Tells one run of a tool from the next. The broker uses the process id.
     pub id: u32,
     pub tool: String,
     pub arch: Option<String>,
@@ -25,12 +25,15 @@ pub struct StepSample {
 /// For how long a running task has made no progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Idleness {
+    /// The time since the task last kept a processor busy or changed its memory. Polling does not count as
+    /// progress.
     pub time: Duration,
-    /// For how much of that time it has used no CPU or I/O at all.
+    /// The time since the task last used any CPU or did any I/O.
     pub still: Duration,
-    /// For how long its memory has stood still, however busy it is, and for how long it has reached no new peak.
+    /// The time since the task's memory last changed, however busy the task is.
     pub steady: Duration,
+    /// The time since the task's memory last reached a new peak.
     pub since_peak: Duration,
-    /// It has a connection open, so a server such as distcc's may be doing its work.
+    /// The task has a connection open, so a server such as distcc's may be doing its work.
     pub has_connection: bool,
 }

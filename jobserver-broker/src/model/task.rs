@@ -16,18 +16,21 @@ pub enum TaskState {
     Dying,
 }
 
-/// How ramjob got hold of a task, which decides what it can do with it.
+/// How a task came under ramjob's control, which decides whether it can be paused, killed and retried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
-    /// Through a shim, which can pause, kill and retry it.
+    /// Through a shim, which can pause, kill and retry the task.
     #[default]
     Shim,
-    /// Through a shim that cannot replay its input: it can be paused, but not killed.
+    /// Through a shim that must not run the task twice, as when its input cannot be replayed. The task can be
+    /// paused, but not killed.
     Once,
-    /// Found among the build's processes, having bypassed every shim: it can be paused, but not replayed.
+    /// Found among the build's processes, with no shim in front. The task can be paused, but is never killed,
+    /// since nobody could run it again.
     Adopted,
-    /// Its work happens in a server, such as sccache's: it cannot be paused, and may be out of sight.
+    /// The work happens in a server, such as sccache's. The task cannot be paused, and perhaps not even
+    /// measured.
     Unwatched,
 }
 
@@ -43,12 +46,12 @@ pub enum Killer {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
-    /// The compiler's own error.
+    /// The command failed with an error of its own.
     Failed,
-    /// The kernel killed it, and there is no further retry.
+    /// The task was killed for its memory, and is not retried again.
     OutOfMemory,
-    /// Its shim went away: the build was interrupted, suspended or killed.
+    /// The task's shim went away: the build was interrupted, suspended or killed.
     Abandoned,
-    /// It was adopted, and the system did not show how it ended.
+    /// The task was adopted, and the system did not show its exit status.
     Unknown,
 }

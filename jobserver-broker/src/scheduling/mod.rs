@@ -1,8 +1,31 @@
-//! Decides which tasks start, pause or are killed. It reads no clock, file or socket: events go in, and
-//! actions come out.
+//! Decides which tasks start, pause or are killed.
 //!
-//! `forecast` predicts each task's memory over time. `policy` adds those forecasts up for each scope, and
-//! chooses what runs. `gpu` does both for the memory of GPUs. [`Scheduler`] holds the tasks, and is the way in.
+//! A heavy compile is at its peak only briefly: the recorded CUDA files average a third of their peak. A
+//! fixed `-j` must allow for all peaks at once. The scheduler instead forecasts each task's memory over time,
+//! and runs tasks so that their peaks fall at different moments. It has three lines of defence:
+//!
+//! | line | when | cost | rules in |
+//! |---|---|---|---|
+//! | admit | A task starts when its forecast fits beside the others'. | none | `policy/admission.rs` |
+//! | pause | A task gets SIGSTOP when the rest of its step no longer fits. | idle memory | `policy/pacing.rs` |
+//! | kill | No task can go on, or another program has taken the memory. | lost work | `policy/pacing.rs` |
+//!
+//! - **Headroom.** Tasks can have the limit, less what other programs use. Forecasts may fill 95% of that,
+//!   which is the *budget*. Tasks are paused before they could pass 97.5%, and are killed at 99%.
+//! - **Forecasts** follow the task's history or profile, else the most similar task, else the task's own rise
+//!   so far. They are corrected as the task runs (`forecast/`, `task/guidance.rs`).
+//! - **Order.** Long and heavy tasks go first, so that the build does not end on one. Small tasks fill the
+//!   gaps, and no task starves (`policy/queue.rs`).
+//! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
+//!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
+//!   held or paused one is let go (`policy/stall.rs`).
+//! - **Special cases.** Each GPU architecture of a compile is scheduled by itself (`scheduler/lanes.rs`).
+//!   Tasks that cannot be killed take turns at growing (`policy/claims.rs`). Tasks that cannot be paused
+//!   count at their peaks (`policy/unwatched.rs`). GPU memory is claimed in advance (`gpu/`).
+//!
+//! The caller [submits](Scheduler::submit) tasks, reports each [`Observation`] and each exit, and obeys each
+//! [`Decision`]. The scheduler reads no clock, file or socket, so the broker, the simulator and the tests all
+//! drive the same code. Its numbers are in [`crate::tuning`].
 
 mod decision;
 mod explanation;

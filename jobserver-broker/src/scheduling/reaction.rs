@@ -4,7 +4,7 @@
 
 use crate::tuning::reaction::*;
 
-/// The most that a task has lately gained within one reaction time.
+/// The most that a task has lately grown within one reaction time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Surge {
     gain: f32,
@@ -22,7 +22,7 @@ impl Surge {
 /// Tracks how late the scheduler is asked, compared with when it wanted to be.
 #[derive(Default)]
 pub struct Reaction {
-    /// When the last decision was, and the interval that it asked for.
+    /// The time of the last decision, and the interval that it asked for. `None` if no task was started then.
     asked: Option<(f64, f32)>,
     lateness: f32,
     /// The largest surge that any task has lately had.
@@ -33,7 +33,7 @@ impl Reaction {
     pub fn wake(&mut self, now: f64) {
         if let Some((then, interval)) = self.asked {
             let passed = (now - then) as f32;
-            // One long stall, such as a suspended machine, says little of the next interval.
+            // One long delay, as when the machine sleeps, says little about the next interval.
             let late = (passed - interval).min(2.0 * REACTION);
             self.sharpest *= (-passed / LATENESS_MEMORY).exp();
             self.lateness = late.max(self.lateness * (-passed / LATENESS_MEMORY).exp());
@@ -44,12 +44,12 @@ impl Reaction {
         self.asked = busy.then_some((now, interval));
     }
 
-    /// The time within which a running task cannot be counted on to stop.
+    /// The seconds that it may take to pause a running task.
     pub fn time(&self) -> f32 {
         REACTION + self.lateness
     }
 
-    /// What a task with this surge may gain before it stops.
+    /// How much a task with this surge may grow before a pause takes effect.
     pub fn overrun(&self, surge: Surge) -> f32 {
         surge.bytes * self.time() / REACTION
     }

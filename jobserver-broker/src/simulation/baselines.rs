@@ -1,4 +1,4 @@
-//! What other policies reach, and what none can beat.
+//! The times to compare the scheduler with: those of simpler policies, and a floor that no policy can beat.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub fn floor(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Duration {
     least_time(tasks.iter().map(|task| (&task.actual, task.threads != Threads::Exactly(1))), machine)
 }
 
-/// Each record comes with whether it may have threads.
+/// [`floor`] for records, each paired with `true` if its compile may have threads.
 pub(super) fn least_time<'a>(
     records: impl Iterator<Item = (&'a Record, bool)> + Clone,
     machine: &SimulatedMachine,
@@ -42,7 +42,7 @@ fn longest_path(record: &Record) -> f64 {
         + phases.iter().flat_map(|phase| &phase.arch).map(|arch| length(Some(arch))).fold(0.0, f64::max)
 }
 
-/// The time with `jobs` at once, in the build's own order. Nothing if the kernel would kill one.
+/// The time with `jobs` at once, in the build's own order. `None` if there would be an OOM kill.
 pub fn fixed(tasks: &[SimulatedTask], machine: &SimulatedMachine, jobs: u32) -> Option<Duration> {
     fixed_flags(tasks, machine, jobs, 1)
 }
@@ -73,7 +73,7 @@ fn fixed_flags(
     }
 }
 
-/// The highest `-j` that survives, found with hindsight, and its time.
+/// The highest `-j` with no OOM kill, found with hindsight, and its time.
 pub fn best_fixed(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Option<(u32, Duration)> {
     highest_surviving(tasks, machine, 1)
 }

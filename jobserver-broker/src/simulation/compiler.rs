@@ -22,10 +22,10 @@ pub struct Compiler<'a> {
 struct Chain<'a> {
     first: usize,
     replay: Replay<'a>,
-    /// The work that it had done at the time `since`.
+    /// The seconds of work that the chain had done at the time `since`.
     done: f64,
     since: f64,
-    /// When its level next changes; never, while it is stopped.
+    /// When the chain's level next changes. Infinite while the chain is paused.
     due: f64,
     level: Bytes,
 }
@@ -47,8 +47,8 @@ impl Chain<'_> {
 }
 
 impl<'a> Compiler<'a> {
-    /// As in nvcc, the architectures run side by side, after what comes before the first and before what
-    /// comes after the last. `spawn` is the gap before each phase.
+    /// As in nvcc, the front end runs first, then the architectures side by side, and then the remaining
+    /// phases. `spawn` is the gap before each phase.
     pub fn start(recording: &'a Recording, threads: u32, spawn: f64, now: f64) -> Self {
         let phases = &recording.phases[..];
         let (mut starts, mut arch) = (vec![0], None);
@@ -67,7 +67,7 @@ impl<'a> Compiler<'a> {
         compiler
     }
 
-    /// Moves on the chains that are due, and begins those that may.
+    /// Advances the chains that are due, and begins those for which there is a thread.
     pub fn advance(&mut self, now: f64) {
         for chain in self.chains.iter_mut().filter(|chain| chain.due <= now) {
             chain.done = chain.progress(now);
@@ -98,7 +98,7 @@ impl<'a> Compiler<'a> {
         self.is_paused
     }
 
-    /// When it must next be advanced.
+    /// When [`Self::advance`] must next be called.
     pub fn due(&self) -> f64 {
         if self.is_over() {
             0.0
@@ -111,7 +111,7 @@ impl<'a> Compiler<'a> {
         self.chains.iter().map(|chain| chain.level).sum()
     }
 
-    /// How many cores it uses.
+    /// How many cores the compiler uses.
     pub fn width(&self) -> u32 {
         self.chains.iter().filter(|chain| chain.due.is_finite()).count() as u32
     }
@@ -121,7 +121,7 @@ impl<'a> Compiler<'a> {
         Sample { total: steps.iter().map(|step| step.memory).sum(), steps }
     }
 
-    /// A chain that goes on again loses `cost` seconds.
+    /// Pauses or resumes the whole compiler. A chain that is resumed loses `cost` seconds.
     pub fn set_paused(&mut self, is_paused: bool, now: f64, cost: f64) {
         self.is_paused = is_paused;
         for chain in &mut self.chains {

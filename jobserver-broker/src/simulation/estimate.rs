@@ -1,4 +1,5 @@
-//! How long a build would take, from its history alone, in a time that does not grow with its size.
+//! Estimates from history how long a build would take. The cost of the estimate does not grow with the size
+//! of the build.
 
 use std::time::Duration;
 
@@ -40,13 +41,13 @@ impl Estimate {
         Self { tasks: kept.iter().map(task).collect(), machine, factor }
     }
 
-    /// The time under the scheduler. Nothing if a task does not fit.
+    /// The time under the scheduler. `None` if a task does not fit.
     pub fn scheduled(&self) -> Option<Duration> {
         let run = simulate(&self.tasks, &self.machine);
         run.finished().then(|| self.real(run.time))
     }
 
-    /// The time with `jobs` at once. Nothing if the kernel would kill one.
+    /// The time with `jobs` at once. `None` if there would be an OOM kill.
     pub fn fixed(&self, jobs: u32) -> Option<Duration> {
         baselines::fixed(&self.tasks, &self.machine, jobs).map(|time| self.real(time))
     }

@@ -18,9 +18,9 @@ use crate::model::{Bytes, Record, Recording, Route, Threads};
 /// One task of a simulated build.
 #[derive(Clone, Debug)]
 pub struct SimulatedTask {
-    /// What really happens when it runs.
+    /// What really happens when the task runs.
     pub actual: Record,
-    /// What the scheduler is told of it beforehand.
+    /// The history that the scheduler is given for the task.
     pub known: Vec<Record>,
     pub route: Route,
     pub threads: Threads,
@@ -37,14 +37,15 @@ impl SimulatedTask {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SimulatedMachine {
-    /// The kernel kills past this.
+    /// Using more than this causes an OOM kill.
     pub memory: Bytes,
     pub cores: u32,
     /// How many tasks the build tool has begun at once, waiting or started.
     pub window: usize,
-    /// What other programs hold, from each of these times on. They move between levels in a straight line.
+    /// The memory that other programs use at each of these times. Between two times it changes in a straight
+    /// line.
     pub others: Vec<(Duration, Bytes)>,
-    /// What each such task holds besides its compiler.
+    /// The memory that each waiting or started task uses besides its compiler.
     pub shim: Bytes,
     /// The time that starting a process takes.
     pub spawn: Duration,
@@ -77,12 +78,12 @@ impl SimulatedMachine {
 #[non_exhaustive]
 pub struct SimulatedBuild {
     pub time: Duration,
-    /// The most that the tasks held together.
+    /// The most memory that the tasks used together.
     pub peak: Bytes,
     /// The most cores in use at once.
     pub widest: u32,
     pub pauses: u32,
-    /// The attempts that the scheduler killed, and that the kernel did.
+    /// How many attempts the scheduler killed.
     pub retries: u32,
     pub kernel_kills: u32,
     /// How often the tasks were sampled.
@@ -95,12 +96,12 @@ pub struct SimulatedBuild {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TaskResult {
-    /// When its last attempt began, and on how many threads.
+    /// When the task's last attempt began.
     pub started: Duration,
     pub threads: u32,
-    /// Nothing if it never finished.
+    /// `None` if the task never finished.
     pub finished: Option<Duration>,
-    /// What the scheduler learnt from it.
+    /// The recording that the task left for history.
     pub taught: Option<Recording>,
 }
 

@@ -20,7 +20,7 @@ impl<'a> Replay<'a> {
         Self { phases: phases.iter().filter(|phase| !phase.kib.is_empty()).map(timed).collect(), length }
     }
 
-    /// The phase that is under way at `time`, with its place and its memory.
+    /// The phase that is under way at `time`, with its index and its memory.
     pub fn active(&self, time: f64) -> Option<(usize, &'a Phase, Bytes)> {
         self.phases.iter().enumerate().find_map(|(place, &(start, phase))| {
             let share = (time - start) / phase.length.as_secs();

@@ -13,7 +13,7 @@ use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, Task
 use crate::scheduling::{Action, Observation, Scheduler, StepPause};
 
 const GROUP: GroupId = GroupId(1);
-/// A build in which nothing has run for this many looks has hung.
+/// A build in which nothing has run for this many samples has hung.
 const MOST_IDLE_LOOKS: u32 = 1000;
 
 /// Runs the tasks under the scheduler, in the order given.
@@ -49,9 +49,9 @@ pub fn simulate(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Simulate
 
 struct SimulatedProcess<'a> {
     compiler: Compiler<'a>,
-    /// Its level at the last sample.
+    /// The compiler's memory at the last sample.
     seen: Bytes,
-    /// When it will be gone, if it has been killed.
+    /// When the process will have exited. `None` unless it has been killed.
     gone_at: Option<f64>,
 }
 
@@ -80,7 +80,7 @@ impl World<'_> {
         Duration::from_secs_f64(self.now)
     }
 
-    /// What everything but the compilers holds.
+    /// The memory that everything but the compilers uses.
     fn others(&self) -> Bytes {
         let points = &self.machine.others;
         let level = match points.iter().position(|(time, _)| time.as_secs_f64() > self.now) {
@@ -95,7 +95,8 @@ impl World<'_> {
         level + self.machine.shim.scaled(self.out as f64)
     }
 
-    /// Lets time pass until `look`, or until the scheduler has been told of an event.
+    /// Lets time pass until the sample that is due at `look`, or until the scheduler has been told of an
+    /// event.
     fn advance(&mut self, look: f64) {
         loop {
             let may_submit = self.submitted < self.tasks.len() && self.out < self.machine.window.max(1);
@@ -136,7 +137,7 @@ impl World<'_> {
         self.next_submit = self.now + self.machine.spawn.as_secs_f64();
     }
 
-    /// Moves a process to its next level. Returns whether it ended.
+    /// Moves a process to its next level. Returns `true` if the process ended.
     fn advance_process(&mut self, at: usize) -> bool {
         let Some(process) = self.processes.get_mut(&at) else { return false };
         process.compiler.advance(self.now);
@@ -150,7 +151,7 @@ impl World<'_> {
         true
     }
 
-    /// Kills the largest process if the limit is passed, as the kernel does. Returns whether it did.
+    /// Kills the largest process if the limit is passed, as the OOM killer does. Returns `true` after a kill.
     fn enforce_limit(&mut self) -> bool {
         let used: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
         self.run.peak = self.run.peak.max(used);
@@ -197,7 +198,7 @@ impl World<'_> {
         self.run.looks += 1;
     }
 
-    /// Asks the scheduler and obeys it. Returns when it is next woken for a look.
+    /// Asks the scheduler and obeys it. Returns the time of the next sample.
     fn decide(&mut self) -> f64 {
         // The broker takes whatever the samples do not explain for other programs' memory.
         let used: Bytes = self.processes.values().map(|process| process.compiler.level()).sum();
@@ -211,7 +212,8 @@ impl World<'_> {
             process.compiler.pause_steps(steps, self.now, self.machine.pause_cost.as_secs_f64());
         }
         decision.actions.into_iter().for_each(|action| self.obey(action));
-        // A step that no sample has shown yet runs unasked for a moment.
+        // This counts the cores that were granted. A step that no sample has shown yet runs without a core
+        // for a moment.
         let busy = self.processes.keys().map(|&at| self.scheduler.cores_of(TaskId(at as u64)));
         self.run.widest = self.run.widest.max(busy.sum());
         let stalled = if self.random.between(0.0, 100.0) < 1.0 { 10.0 } else { 1.0 };

@@ -1,6 +1,9 @@
 //! Files of JSON lines that come from other machines, and so are read within stated limits.
 //!
-//! The first line names the format and its version, such as `{"ramjob_profile":1}`.
+//! The first line names the format and its version, such as `{"ramjob_profile":1}`. A byte order mark, CRLF
+//! and blank lines are accepted. A line may have up to 1 MiB and 8 levels of nesting, and each format limits
+//! the whole file. A file past a limit is refused with one line that names the limit. A file of a newer
+//! version is refused, and is never overwritten.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -14,10 +17,10 @@ use crate::model::Bytes;
 const LONGEST_LINE: Bytes = Bytes::mib(1);
 const DEEPEST_NESTING: usize = 8;
 
-/// A kind of file, and how much of it this release reads.
+/// A kind of file, with the newest version and the largest size that this release reads.
 #[derive(Clone, Copy, Debug)]
 pub struct DocumentFormat {
-    /// What people call it. The first line's key is `ramjob_` and this name.
+    /// The name in messages. The first line's key is `ramjob_` and this name.
     pub name: &'static str,
     pub version: u64,
     pub largest: Bytes,
@@ -101,13 +104,14 @@ impl DocumentFormat {
         if is_header { Err(DocumentProblem::Empty) } else { Ok(()) }
     }
 
-    /// Replaces a file at one stroke, unless a newer release wrote it.
+    /// Replaces a file atomically, unless a newer release wrote that file. A pipe or a device is written in
+    /// place.
     pub fn write(&self, path: &Path, text: &str) -> Result<(), DocumentError> {
         let exists = fs::metadata(path).ok();
         if exists.as_ref().is_some_and(|found| !found.is_file()) {
             return fs::write(path, text).map_err(|error| self.error(path, DocumentProblem::Io(error)));
         }
-        // Only the first line matters, and any problem stops the scan.
+        // Only the first line matters here, so the closure returns an error to stop the scan.
         if let Ok(file) = File::open(path)
             && let Err(newer @ DocumentProblem::Newer { .. }) =
                 self.scan(BufReader::new(file), |_| Err(DocumentProblem::Empty))
@@ -153,7 +157,8 @@ impl DocumentLine<'_> {
             if error.is_eof() {
                 return self.refuse("it is cut off");
             }
-            // The parser's message quotes the input, and counts lines within this one.
+            // The parser's message quotes the input, which needs cleaning, and ends in a position within this
+            // one line, which would mislead.
             let message = error.to_string();
             let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
             self.refuse(what.chars().filter(|c| !c.is_control()).take(160).collect::<String>())
@@ -165,7 +170,8 @@ impl DocumentLine<'_> {
     }
 }
 
-/// The parser skips unknown fields at any depth, so the limit is checked apart from it.
+/// The deepest nesting in a line. The JSON parser skips unknown fields at any depth, so the limit is checked
+/// here.
 fn nesting(json: &[u8]) -> usize {
     let (mut depth, mut deepest, mut quoted, mut escaped) = (0usize, 0, false, false);
     for &byte in json {

@@ -1,4 +1,8 @@
-//! The files that hold event logs.
+//! The files of event logs. `model/event.rs` describes their content.
+//!
+//! Logs are in `logs/` under the state directory, which keeps the last 50. A log is named for its build's
+//! start, in milliseconds since 1970, and for the build's id. The broker has an exclusive `flock` on the log
+//! while the build runs, by which readers tell a running build from one that was cut short.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -15,7 +19,8 @@ use crate::model::{BuildId, LogEntry, Millis, digest};
 /// How many logs a state directory keeps.
 const KEPT: usize = 50;
 
-/// Where logs go: the state directory, or the runtime directory when that cannot be written.
+/// The directories for logs, in order: in the state directory, and in the runtime directory for when the
+/// first cannot be written.
 fn dirs(state: &StateDir) -> impl Iterator<Item = PathBuf> {
     let name = format!("logs-{}", digest::hex([state.path().as_os_str().as_encoded_bytes()]));
     let spare = std::iter::once_with(move || RuntimeDir::locate().map(|runtime| runtime.path().join(name)));
@@ -43,7 +48,8 @@ pub(crate) struct LogWriter {
 }
 
 impl LogWriter {
-    /// Starts a log with `began`. If an earlier broker started it, `began` marks where this one took over.
+    /// Starts a log with `began`. If an earlier broker started the log, `began` marks where this broker took
+    /// over. Returns `None` if no directory can be written, and the build then runs without a log.
     pub fn open(state: &StateDir, unix_time: Millis, build: BuildId, began: &LogEntry) -> Option<Self> {
         for old in logs(state).iter().skip(KEPT - 1).filter(|log| !is_live(log)) {
             let _ = fs::remove_file(old);

@@ -1,7 +1,17 @@
-//! What earlier builds measured.
+//! History: what earlier builds on this machine have measured.
 //!
-//! Records are lines of JSON, appended to one of many small files chosen by the source's name. So
-//! nothing is loaded at the start, and a look-up reads one file however much is known.
+//! # Format, version 1
+//!
+//! History is 512 files of JSON lines in the state directory, from `history/000.jsonl` to
+//! `history/1ff.jsonl`. A hash of the source's name chooses the file. So nothing is loaded at the start, and
+//! a look-up reads one small file however much is known.
+//!
+//! A line is `{"version":1,"record":…}`, with a [`Record`]: the unit, the source's size and the recording.
+//! Each phase of the recording has a tool, an architecture, a length and up to 64 slices of memory in KiB.
+//! `model/unit/stored.rs` gives the spelling of a unit. A later line replaces the earlier ones of its unit.
+//!
+//! Writers append under a lock, and cut a file of 320 lines back to its newest 256 records. They keep the
+//! lines of a newer version. Readers skip those, and damaged lines. `tests/data/state-v1` is the fixture.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -21,7 +31,7 @@ const FILES: u64 = 512;
 /// A file is cut back to its newest `KEPT` records when it has `MOST` lines: room for 100,000 units.
 const KEPT: usize = 256;
 const MOST: usize = 320;
-/// Beyond this a file is not one of ours, and is not read.
+/// No more than this many bytes of a file are read. ramjob itself never writes a file that large.
 const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -71,10 +81,12 @@ impl History {
         for record in current(text.lines()).iter().take(KEPT).rev() {
             compact += &format!("{}\n", line(record)?);
         }
-        // The lock makes the name ours, and a fixed name cannot pile up.
+        // The lock keeps other writers from this name. With a fixed name, the drafts of killed writers cannot
+        // pile up.
         let draft = path.with_extension("draft");
         fs::write(&draft, &compact)?;
-        // Not every Windows file system can replace an open file. A reader may then find this one incomplete.
+        // Not every Windows file system can replace an open file. The fallback writes in place, so a reader
+        // may see the file incomplete.
         fs::rename(&draft, &path).or_else(|_| fs::write(path, compact).and_then(|()| fs::remove_file(draft)))
     }
 
@@ -83,7 +95,7 @@ impl History {
         loop {
             let file = open().or_else(|_| files::make_private(&self.dir).and_then(|()| open()))?;
             lock::within(&file, Duration::from_secs(2))?;
-            // Whoever held the lock may have put a compacted file in this one's place.
+            // The writer that had the lock may have replaced this file with a compacted one.
             if FileId::of_open(&file) == FileId::at(path) {
                 return Ok(file);
             }
@@ -126,7 +138,8 @@ fn current<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<Record> {
     let sound = |phase: &Phase| (1..=Phase::MOST_SLICES).contains(&phase.kib.len());
     let (mut whole, mut bounded) = (HashSet::new(), HashSet::new());
     let keep = |line: &'a str| {
-        // A line begins with its unit, so the replaced ones, which are most, need no parsing.
+        // A line begins with its unit, so a line that a later one replaces, as most are, is skipped without
+        // parsing.
         let unit = line.split_once(r#","source_size":"#).map_or(line, |(unit, _)| unit);
         if whole.contains(unit) {
             return None;

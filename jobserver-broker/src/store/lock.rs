@@ -4,8 +4,8 @@ use std::fs::{File, TryLockError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// Locks `file` until it is closed, or gives up: the holder may have been stopped with Ctrl-Z.
-/// On a file system without locks it goes ahead.
+/// Locks `file` until it is closed. Fails after `patience`, since the process that has the lock may be
+/// suspended. On a file system without locks it succeeds without a lock.
 pub fn within(file: &File, patience: Duration) -> io::Result<()> {
     let began = Instant::now();
     while let Err(TryLockError::WouldBlock) = platform::files::try_lock(file) {

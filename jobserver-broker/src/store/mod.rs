@@ -1,4 +1,7 @@
-//! What ramjob keeps on disk: history, profiles and event logs, and the directories that hold them.
+//! What ramjob keeps on disk: history, profiles and event logs, and the directories for them.
+//!
+//! Every stored format carries a version. A release reads all earlier versions, and leaves a newer one
+//! intact. `history.rs`, `profile/mod.rs` and `model/event.rs` each describe their format.
 
 mod document;
 pub mod event_log;

@@ -1,4 +1,4 @@
-//! The file that a compile writes.
+//! The file that a compile writes, which must be removed if the compile is killed halfway.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::RawPath;
 
-/// An output as it was at one moment. It is compared with itself, since its date may come from another clock.
+/// An output file's size and date before an attempt. A write is detected by a change in those, and not by the
+/// present time, since the file's date may come from another machine's clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputFile {
     path: RawPath,
@@ -19,7 +20,7 @@ pub struct OutputFile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct OutputStamp {
     size: u64,
-    /// Nanoseconds from 1970, in either direction.
+    /// The distance from 1970 in nanoseconds, in either direction.
     modified: u64,
 }
 
@@ -28,7 +29,8 @@ impl OutputFile {
         Self { path: RawPath(path.to_owned()), stamp: stamp_of(path) }
     }
 
-    /// Removes what a killed compile has written since, which make would take for up to date.
+    /// Removes the file if it has changed since [`Self::as_it_is`]. make would take a half-written file for
+    /// up to date.
     pub fn discard_if_written(&self) {
         if stamp_of(&self.path).is_some_and(|now| Some(now) != self.stamp) {
             let _ = fs::remove_file(&self.path);

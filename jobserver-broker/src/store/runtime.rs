@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{RawPath, digest};
 
-/// It is separate from the state directory, which may be on NFS, read-only, shared between machines,
-/// or too long a path for a socket.
+/// This directory is separate from the state directory, which may be on NFS, read-only, shared between
+/// machines, or too long a path for a socket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RuntimeDir(RawPath);
 
@@ -43,7 +43,8 @@ impl RuntimeDir {
     }
 }
 
-/// Tells apart the machines and containers that share a directory, since their pids mean different things.
+/// A short id that tells apart the machines and containers that share a directory. A process id is valid in
+/// only one of them.
 pub fn machine() -> String {
     digest::hex([system::host_name(), system::process_namespace()].map(OsString::into_encoded_bytes))[..8]
         .to_owned()
@@ -54,13 +55,13 @@ pub fn scratch_name(owner: impl std::fmt::Display, tag: u64) -> String {
     format!("ramjob-{}-{owner}-{tag:x}", machine())
 }
 
-/// Whether a file has a name of that kind.
+/// Whether a file's name has the form that [`scratch_name`] gives.
 pub fn is_scratch_name(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| name.starts_with("ramjob-") && name.matches('-').count() == 3)
 }
 
-/// Removes the scratch directories in `parent` whose owners died before they could, unless one is
-/// still a process's TMPDIR.
+/// Removes the scratch directories in `parent` whose owners have died. A directory that is still some
+/// process's TMPDIR stays.
 pub fn sweep(parent: &Path) {
     let prefix = format!("ramjob-{}-", machine());
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
@@ -78,7 +79,8 @@ pub fn sweep(parent: &Path) {
     }
 }
 
-/// Whether a living process was started with `dir` as its TMPDIR, as a daemon that a compile starts is.
+/// Whether a living process was started with `dir` as its TMPDIR. A daemon that a compile starts inherits
+/// that TMPDIR.
 pub fn is_a_tmpdir(dir: &Path) -> bool {
     ProcessId::all().any(|pid| pid.initial_variable("TMPDIR").is_some_and(|value| Path::new(&value) == dir))
 }

@@ -1,4 +1,4 @@
-//! The directory that holds history, logs and shims from one build to the next.
+//! The directory that keeps history, logs and shims from one build to the next.
 
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::runtime::RuntimeDir;
 use crate::model::RawPath;
 
-/// It need not exist or be writable: a build then goes on without history.
+/// The directory need not exist or be writable: a build then goes on without history.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateDir(RawPath);
 

@@ -24,7 +24,7 @@ struct Job {
     mib: u64,
     length: Duration,
     may_retry: bool,
-    /// It does not end before this other job has begun to hold its memory.
+    /// The job does not end before the job with this index has taken its memory.
     awaits: Option<usize>,
     known: Option<Record>,
     attempt: Option<Attempt>,
@@ -42,7 +42,7 @@ struct Attempt {
 #[derive(Clone, Debug, Default)]
 struct World {
     gpus: usize,
-    /// What another program holds on each GPU.
+    /// The MiB that another program uses on each GPU.
     tenant: u64,
     limits: GpuLimits,
     hides_shares: bool,

@@ -33,7 +33,8 @@ fn small_jobs_that_have_finished_let_in_no_crowd_of_large_ones_that_cannot_be_ki
     }
 }
 
-/// Each outgrows what the last one showed. If that cost it its turn, they would all grow until none could end.
+/// Each job outgrows what the last one showed. If a job lost its turn for that, all would grow until none
+/// could end.
 #[test]
 fn jobs_that_cannot_be_killed_do_not_take_turns_at_growing() {
     let has_a_kill = |seed: &u64| {

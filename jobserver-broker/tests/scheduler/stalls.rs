@@ -12,14 +12,15 @@ use jobserver_broker::tuning::stall::{
 
 use crate::compiles::{cpp, known, ms, request, sample, scopes, via};
 
-/// One job that has stood at `mib` for a while, and a like one that waits. Returns whether that one starts.
+/// Starts a job whose history peaks at `mib`, and queues a like one. Returns `true` if the second starts once
+/// the first has shown `idleness`.
 fn lets_go(mib: u64, cores: u32, idleness: Idleness) -> bool {
     let (mut scheduler, first, second) = (Scheduler::default(), TaskId(1), TaskId(2));
     let limits = scopes(&[1], 1000, cores);
     scheduler.submit(ms(0), first, request(1, known(cpp("a.cpp", 100, mib))));
     assert_eq!(scheduler.decide(ms(1000), &limits).actions, [Action::Start { task: first, threads: 1 }]);
     scheduler.submit(ms(1000), second, request(1, known(cpp("b.cpp", 100, mib))));
-    // It has outgrown its history, and so is not expected to end.
+    // The first job has outgrown its history, and so is not expected to end.
     scheduler.observe(ms(1100), Observation::Memory(first, &sample(7, "cc1plus", mib * 3 / 2)));
     let now = ms(1100) + idleness.time.max(idleness.steady);
     scheduler.observe(now, Observation::Memory(first, &sample(7, "cc1plus", mib * 3 / 2)));
@@ -109,7 +110,8 @@ fn workers_that_wait_for_each_other_and_do_not_fit_are_waited_for_only_once() {
     let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 4));
     let worker = || request(1, via(Route::Adopted, known(cpp("worker.cpp", 1000, 900))));
     let mut now = ms(0);
-    // Has the worker `held` grow beside one that idles, and says how long that one had idled when `held` was let go.
+    // Joins the worker `paused` beside one that idles. Returns how long `idler` had idled when `paused` was
+    // resumed.
     let mut wait_beside = |scheduler: &mut Scheduler, idler: TaskId, paused: TaskId| {
         scheduler.join(now, paused, worker());
         let mut is_let_go = |&seconds: &u64| {

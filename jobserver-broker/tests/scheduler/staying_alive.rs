@@ -21,7 +21,7 @@ fn a_heavy_file_among_hundreds_of_small_ones_does_not_starve() {
 
 #[test]
 fn a_file_that_ranks_last_is_not_passed_for_ever() {
-    // Short as it is, it ranks below all the others, and fits beside none of them.
+    // The brief file ranks below all the others, and fits beside none of them.
     let brief = SimulatedTask::new(record("brief.cpp", "gcc 12.2.0", vec![phase("cc1plus", 20, &[900])]));
     let mut tasks: Vec<_> =
         (0..900).map(|n| known(cpp(&format!("{n}.cpp"), 300 + n % 7 * 30, 200))).collect();
@@ -129,7 +129,7 @@ fn the_gentle_rise_after_a_spike_is_not_taken_for_another() {
     };
     let first = file("a.cu", &[0, 3000, 6000, 400, 700, 1000, 1300, 1500, 1700, 1800, 1900, 2000, 2000]);
     let second = file("b.cu", &[0, 1800, 3600, 400, 700, 1000, 1100, 1200, 1300, 1400, 1500, 1600, 1600]);
-    // One waits out the other's spike, which is over after a quarter of its time, and no more.
+    // The second file waits only for the first one's spike, which is over after a quarter of the time.
     let run = build(&[first, second], &machine(8192, 2));
     assert!(run.time < ms(24_500 + 6500), "{:?}", run.time);
 }

@@ -22,7 +22,7 @@ pub struct Scenario {
     recordings: &'static str,
     /// The prefixes of the recordings that it draws from.
     projects: &'static [&'static str],
-    /// Nothing where each file is as it was recorded.
+    /// Empty where each file keeps the architectures that it was recorded with.
     archs: &'static [&'static str],
     memory_scale: u64,
 }
@@ -106,7 +106,7 @@ impl Compile {
         }
     }
 
-    /// Another compile of its kind: each phase differs by up to `spread` times the race's variation.
+    /// Another compile of the same kind: each phase differs by up to `spread` times the race's variation.
     pub fn varied(&self, random: &mut Random, spread: f64) -> Self {
         let mut vary = |stage: &Stage| {
             stage.stretched(

@@ -1,4 +1,5 @@
-//! Writing one build's event log. It leaves out what has not changed, so that a log of hours stays small.
+//! Writes one build's event log. Figures that have not changed are left out, so that a log of hours stays
+//! small.
 
 use std::collections::{HashMap, HashSet};
 use std::mem;
@@ -17,14 +18,15 @@ use crate::model::{
 pub struct BuildLog {
     build: BuildId,
     began: Duration,
-    /// Nothing once the log is closed.
+    /// The entries since the last flush. `None` once the log is closed.
     unwritten: Option<Vec<LogEntry>>,
     monitor: Monitor,
     limits: Limits,
     /// The largest budget that the build has had.
     pub most_budget: Bytes,
-    /// The largest budget, and the most that its tasks held together, since the last logged sample.
+    /// The largest budget since the last logged sample.
     budget: Bytes,
+    /// The most memory that the build's tasks used together since the last logged sample.
     used: Bytes,
     last: LastLogged,
 }
@@ -65,7 +67,8 @@ impl BuildLog {
         }
     }
 
-    /// Logs a warning unless there is one on this `topic` already, and returns whether it did.
+    /// Logs a warning, unless the log has one on this `topic` already. Returns `true` if the warning was
+    /// logged.
     pub fn warn(&mut self, topic: &str, text: &str) -> bool {
         let is_new = self.last.warnings.insert(topic.to_owned());
         if is_new {
@@ -75,7 +78,8 @@ impl BuildLog {
     }
 
     pub fn set_limit(&mut self, limit: &Limit, budget: Bytes) {
-        // An exiting process counts as another program's for a moment, so only the highest budget is true.
+        // An exiting process's memory counts as another program's for a moment, which lowers the budget. So
+        // the highest budget is the one that is logged.
         (self.budget, self.most_budget) = (self.budget.max(budget), self.most_budget.max(budget));
         if self.last.limit.as_ref() != Some(limit) {
             self.last.limit = Some(limit.clone());
@@ -107,7 +111,7 @@ impl BuildLog {
         }
     }
 
-    /// Logs a sample, with what each of the `tasks` held, if one is due.
+    /// Logs a sample, with the memory of each of the `tasks`, if a sample is due.
     pub fn sample(&mut self, now: Duration, tasks: impl Iterator<Item = (TaskId, Bytes)>) {
         if now >= self.last.sample_at + self.period(now) {
             self.last.sample_at = now;
@@ -116,8 +120,8 @@ impl BuildLog {
         }
     }
 
-    /// Logs the machine's state when swap moves or memory reaches a new low, and once a second otherwise.
-    /// Logs the kernel's kills too.
+    /// Logs the machine's state when swap changes or available memory reaches a new low, and once a second
+    /// otherwise. Also logs new OOM kills.
     pub fn watch_machine(&mut self) {
         let kills = self.limits.oom_kills();
         if let Some((before, now)) = mem::replace(&mut self.last.oom_kills, kills).zip(kills)

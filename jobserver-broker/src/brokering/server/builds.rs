@@ -20,21 +20,23 @@ use crate::tuning::broker::{ABORT_LINGER, LONGEST_BUILD_GAP};
 pub struct OpenBuild {
     pub spec: BuildSpec,
     pub log: BuildLog,
-    /// The connections that hold it open.
+    /// The connections that keep the build open.
     pub keepers: BTreeSet<TaskId>,
     pub is_aborted: bool,
-    /// Where its compilers keep temporary files. Its supervisor tidies them, unless it is killed.
+    /// Where the build's compilers keep temporary files. The broker sweeps these in case the supervisor was
+    /// killed.
     pub temp_dirs: BTreeSet<PathBuf>,
     pub stopping: Option<StoppingTool>,
     pub active_at: Duration,
-    /// systemd ends all of it if the kernel kills one of its processes.
+    /// systemd stops the whole build after an OOM kill of any of its processes.
     pub stops_on_oom: bool,
-    /// Its anchor was dead when it began, so its shims carry the environment of a build that is over.
+    /// The anchor was already dead at the first request, so the shims have inherited the environment of a
+    /// build that is over.
     is_orphan: bool,
 }
 
 impl OpenBuild {
-    /// Whether, having no tasks, it will get no more.
+    /// Whether a build that has no tasks will get no more.
     fn is_over(&self, now: Duration) -> bool {
         let idle = now.saturating_sub(self.active_at);
         self.keepers.is_empty()
@@ -65,7 +67,7 @@ impl Builds {
         self.open.is_empty()
     }
 
-    /// The build of a task, which stays open for as long as it has one.
+    /// The build of a task. A build stays open for as long as it has a task.
     pub fn of(&self, task: &BrokerTask) -> &OpenBuild {
         &self.open[&task.build]
     }
@@ -85,7 +87,7 @@ impl Builds {
         }
     }
 
-    /// The build that a request from process `pid` belongs to. It is opened if it is new.
+    /// The build that a request from process `pid` belongs to. A new build is opened here.
     pub fn enter(&mut self, mut spec: BuildSpec, pid: ProcessId) -> &mut OpenBuild {
         let build = self.open.entry(spec.id).or_insert_with(|| {
             let is_orphan = !spec.anchor.is_alive();
@@ -132,7 +134,7 @@ impl Builds {
         }
     }
 
-    /// The build's last task has ended, for now.
+    /// Notes that the build has no task just now.
     pub fn note_idle(&mut self, id: BuildId) {
         if let Some(build) = self.open.get_mut(&id) {
             build.log.set_binding(Binding::Dependencies);
@@ -140,7 +142,8 @@ impl Builds {
         }
     }
 
-    /// Lets go of the build that `client` holds, and ends its log if the client owns it.
+    /// `client` ceases to keep its build open. If the client is the build's supervisor, the log ends with
+    /// `status`.
     pub fn close(&mut self, client: TaskId, status: i32) {
         if let Some(build) = self.open.values_mut().find(|build| build.keepers.contains(&client)) {
             build.keepers.remove(&client);
@@ -152,9 +155,10 @@ impl Builds {
         self.storage.confirm_log(client, None, true);
     }
 
-    /// Writes the logs out, and ends the builds that are over and not `busy`. Returns those.
+    /// Flushes the logs, and ends the builds that are over and not `busy`. Returns the ids of the ended
+    /// builds.
     pub fn upkeep(&mut self, busy: &BTreeSet<BuildId>) -> Vec<BuildId> {
-        // This is a round later than the kills, so the killed have stopped writing.
+        // Sweeping happens one round after the kills, so the killed processes have stopped writing.
         for dir in mem::take(&mut self.to_sweep) {
             self.storage.tidy(move || runtime::sweep(&dir));
         }

@@ -1,6 +1,7 @@
 //! Finds the compilers that a local sccache server runs for ramjob's tasks.
 //!
-//! They are only measured. The server may serve other builds too, so neither it nor they are ever signalled.
+//! Those compilers are only measured. The server may serve other builds too, so neither the server nor its
+//! compilers are ever signalled.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,22 +11,23 @@ use platform::process::{Process, ProcessId};
 use crate::brokering::protocol::GRANT_VARIABLE;
 use crate::tuning::broker::SERVER_SEARCH_PERIOD;
 
-/// A server has its client's name, and this variable.
+/// The server has the same process name as its clients. Only the server has `SERVER_VARIABLE` set.
 const NAME: &str = "sccache";
 const SERVER_VARIABLE: &str = "SCCACHE_START_SERVER";
-/// With these the server only works out a key. A hit must not be recorded as a small compile.
+/// The server runs the compiler with one of these only to work out a cache key. Such a run is ignored, so
+/// that a cache hit is not recorded as a small compile.
 const LOOK_UP_WORDS: [&str; 5] = ["-E", "dep-info", "--print", "--dryrun", "-vV"];
 
 #[derive(Default)]
 pub struct CacheServers {
     servers: Vec<Process>,
     search_at: Duration,
-    /// The last of them that was seen at work for a task. Any other may be another project's.
+    /// The server that was last seen working for one of ramjob's tasks. Any other may be another project's.
     own: Option<Process>,
 }
 
 impl CacheServers {
-    /// The compilers that run now, by the shim that each works for. Nothing if no server can be seen.
+    /// The compilers that run now, keyed by the shim that each works for. `None` if no server can be seen.
     pub fn compilers(
         &mut self,
         now: Duration,
@@ -36,7 +38,7 @@ impl CacheServers {
             let named = ProcessId::all().filter_map(ProcessId::info).filter(|info| info.name == NAME);
             let is_server = |process: &Process| process.pid.initial_variable(SERVER_VARIABLE).is_some();
             self.servers = named.map(|info| info.process).filter(is_server).collect();
-            // A later build may start one more.
+            // A later build may start another server, so the search goes on at a slower rate.
             let is_found = self.own.is_some_and(|own| self.servers.contains(&own));
             self.search_at = now + SERVER_SEARCH_PERIOD * if is_found { 10 } else { 1 };
         }

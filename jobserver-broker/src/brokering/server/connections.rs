@@ -17,7 +17,7 @@ use crate::tuning::broker::SPARE_FILES;
 
 pub struct Connections {
     listener: Listener,
-    /// False for a while after open files have run out.
+    /// `false` for a while after open files have run out.
     is_accepting: bool,
     clients: BTreeMap<TaskId, Wire>,
     most_clients: u64,
@@ -42,7 +42,7 @@ impl Connections {
         self.is_accepting = true;
     }
 
-    /// Waits until something comes or the clock reaches `deadline`, and hands what came to `dispatcher`.
+    /// Waits for an event or for `deadline`, and hands whatever has arrived to `dispatcher`.
     pub fn listen(&mut self, deadline: Duration, dispatcher: &mut Dispatcher) {
         let [storage, gpus] = dispatcher.sources();
         let own = [self.is_accepting.then(|| self.listener.source()), Some(storage), Some(gpus)];
@@ -65,7 +65,8 @@ impl Connections {
         for id in senders {
             let Some(wire) = self.clients.get_mut(&id) else { continue };
             if let Ok(mut messages) = wire.receive() {
-                // What a deserter has asked is another broker's business now.
+                // A client that has deserted has taken its earlier requests to another broker, so they are
+                // dropped.
                 messages
                     .drain(..messages.iter().position(|message| *message == ToBroker::Desert).unwrap_or(0));
                 messages.into_iter().for_each(|message| dispatcher.handle(id, wire.connection.peer, message));
@@ -79,7 +80,8 @@ impl Connections {
 
     pub fn deliver(&mut self) {
         for (id, message) in self.outgoing.try_iter() {
-            // A client that is gone may have left messages to read, so only `listen` drops it.
+            // A failed send is ignored. A client that has gone may have left messages to read, so only
+            // `listen` drops a connection.
             if let Some(wire) = self.clients.get(&id) {
                 let _ = wire.send(&message);
             }

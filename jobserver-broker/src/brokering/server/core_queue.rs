@@ -1,7 +1,8 @@
-//! The commands of a build tool that are no tasks, such as generators and archivers, and the cores that they use.
+//! Hands out cores to a build tool's commands that are no tasks, such as generators and archivers.
 //!
-//! Under look-ahead a build tool starts far more commands than there are cores, so each of these waits here for
-//! one. It then becomes the real command, which closes its connection, so its process is watched instead.
+//! Under look-ahead a build tool starts far more commands than there are cores, so each such command waits
+//! here for a core. The waiting shim then execs the real command, which closes the connection. From then on
+//! the broker watches the process instead.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,7 +26,7 @@ pub struct CoreQueue {
 struct WaitingCommand {
     build: BuildId,
     limits: CommandLimits,
-    /// The build tool that has started it.
+    /// The build tool that has started the command.
     tool: Option<Process>,
     process: Process,
     since: Duration,
@@ -38,9 +39,9 @@ struct RunningCommand {
     exit: ExitWatch,
     since: Duration,
     activity: Activity,
-    /// The tasks and commands that it has started. While it has any, they use its core.
+    /// The tasks and commands that this command has started. While there are any, they use its core.
     below: BTreeSet<TaskId>,
-    /// It seemed to wait for something that had no core, so it counts against none.
+    /// The command seemed to wait for another that had no core, so it no longer counts against a core.
     gave_up_core: bool,
 }
 
@@ -104,7 +105,8 @@ impl CoreQueue {
         }
     }
 
-    /// Notes that the process `pid` wants a core of its own. It must not wait for that of a command above it.
+    /// Notes that the process `pid` wants a core. If a running command is among its ancestors, that command's
+    /// core is freed, or the two would wait for each other.
     pub fn note_below(&mut self, id: TaskId, pid: ProcessId) {
         if self.running.is_empty() {
             return;
@@ -127,7 +129,8 @@ impl CoreQueue {
         self.running.values().any(|command| command.tool == Some(tool) && command.below.contains(&id))
     }
 
-    /// Forgets the commands that have exited. Returns the build of each, and its failure if the system shows one.
+    /// Forgets the commands that have exited. Returns the build of each, with the command's failure if the
+    /// system shows one.
     pub fn collect_exits(&mut self) -> Vec<(BuildId, Option<StoppingTool>)> {
         let exited: Vec<_> =
             self.running.iter().filter(|(_, command)| command.exit.has_exited()).map(|(&id, _)| id).collect();
@@ -139,7 +142,7 @@ impl CoreQueue {
         ends
     }
 
-    /// Gives the free cores of `build` to its first waiting commands, and returns those.
+    /// Gives the free cores of `build` to its first waiting commands. Returns the ids of those commands.
     pub fn start_in(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> Vec<TaskId> {
         let (mut started, mut has_stalled) = (Vec::new(), self.relieve_stall(now, build, tasks));
         for id in self.waiting_in(build).collect::<Vec<_>>() {
@@ -162,8 +165,9 @@ impl CoreQueue {
         started
     }
 
-    /// The running commands may be waiting for one that has no core, as two ends of a pipe do. So when nothing
-    /// makes progress, one of them gives its core up. Returns true if only tasks hold the cores, and have stalled.
+    /// The running commands may be waiting for one that has no core, as the two ends of a pipe do. So when
+    /// nothing makes progress, one running command gives up its core. Returns `true` if tasks use all the
+    /// cores and have stalled, so that a command must start beyond the limit.
     fn relieve_stall(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> bool {
         let first_waiting =
             self.waiting.values().find(|command| command.build == build).map(|command| command.since);
@@ -187,7 +191,8 @@ impl CoreQueue {
             && let Some((first, others)) = running.split_first_mut()
         {
             first.gave_up_core = true;
-            // Whatever starts now may end the stall, so the others' count begins again.
+            // The command that starts now may end the stall, so the other commands' idle time starts again
+            // from zero.
             others.iter_mut().for_each(|command| command.activity.progress(now));
             return false;
         }

@@ -1,4 +1,4 @@
-//! Routes each request, and each answer from the storage, to the part of the broker that it concerns.
+//! Routes each request, and each answer from the storage, to the part of the broker that handles it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -24,7 +24,8 @@ pub struct Dispatcher {
     waits: HistoryWaits,
     /// Requests to close a build that have only just come, each with the build's exit status.
     close_requests: Vec<(TaskId, i32)>,
-    /// The process that each client has adopted, and may have stopped, even if it was given no task.
+    /// The process that each client has adopted. The client may have paused that process even if it was given
+    /// no task, so the broker resumes the process when the client dies.
     adopted: BTreeMap<TaskId, Process>,
     outbox: Outbox,
 }
@@ -44,7 +45,7 @@ impl Dispatcher {
         !self.close_requests.is_empty()
     }
 
-    /// These are ready when the storage has answers, and when the GPUs have been read.
+    /// The first source is ready when the storage has answers, and the second when the GPUs have been read.
     pub fn sources(&self) -> [EventSource<'_>; 2] {
         [self.builds.storage.source(), self.coordinator.gpu_watch.source()]
     }
@@ -53,7 +54,7 @@ impl Dispatcher {
         self.coordinator.collect_gpu_reading(&mut self.builds);
     }
 
-    /// These are ready when a command that has a core, but no connection, has exited.
+    /// Each source is ready when a command that has a core, but no connection, has exited.
     pub fn exits(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
         self.coordinator.core_queue.exits()
     }
@@ -76,7 +77,8 @@ impl Dispatcher {
         if message == ToBroker::Ping {
             return self.outbox.send(client, ToClient::Pong);
         }
-        // A task that is running already may end before its history has been read.
+        // A task that is running already may send its next message before its history has been read. The task
+        // then goes on without history.
         self.submit(client, Known::default());
         match message {
             ToBroker::Open(spec) => {
@@ -109,7 +111,8 @@ impl Dispatcher {
         }
     }
 
-    /// A connection has closed. If it still had a task or a build, its process was killed.
+    /// Cleans up after a closed connection. If the client still had a task or a build, its process was
+    /// killed.
     pub fn disconnect(&mut self, client: TaskId) {
         self.coordinator.core_queue.leave(client);
         if let Some(process) = self.adopted.remove(&client) {
@@ -215,20 +218,21 @@ impl Dispatcher {
         self.coordinator.await_core(id, build.id, process, limits);
     }
 
-    /// Whether a process that asks for a grant works for a task that has one. A shim's compiler carries a
-    /// variable that says so, but an adopted compiler does not, and a wrapper may clear its environment.
+    /// Whether the process that asks for a grant is part of a task that has one. Usually a variable in the
+    /// environment says so, but an adopted compiler lacks that variable, and a wrapper may clear the
+    /// environment.
     fn is_part_of_a_task(&self, pid: ProcessId, build: &BuildSpec) -> bool {
         let may_have_lost_variables = build.owned_since.is_none() || build.anchor.pid == pid;
         let may_enclose = |task: &&BrokerTask| {
             match task.spec.adopted {
-                // What an adopted command starts are tasks of their own.
+                // The processes that an adopted command starts are tasks of their own.
                 Some(_) => !task.spec.unit.is_command(),
                 None => may_have_lost_variables && task.state != TaskState::Waiting,
             }
         };
         let enclosing: Vec<_> = self.all_tasks().map(|(_, task)| task).filter(may_enclose).collect();
         let is_a_root = |pid| enclosing.iter().any(|task| task.tree.root() == pid);
-        // An adopted wrapper script may `exec` a shim, which then asks under the wrapper's own id.
+        // An adopted wrapper script may `exec` a shim, which then asks under the wrapper's own process id.
         enclosing.iter().any(|task| task.spec.adopted.is_some_and(|wrapper| wrapper.pid == pid))
             || (!enclosing.is_empty() && pid.ancestry().skip(1).any(|info| is_a_root(info.process.pid)))
     }
@@ -264,8 +268,9 @@ impl Dispatcher {
         }
     }
 
-    /// A client that is frozen, or blocked on its output, kills nothing. Nobody may wait for that task's memory for
-    /// ever, so it counts as another program's from now on.
+    /// Forgets the tasks whose clients have not obeyed a kill in time, as when a client is frozen or blocked
+    /// on its output. Other tasks must not wait for that memory for ever, so it counts as another program's
+    /// from now on.
     fn give_up_on_kills(&mut self) {
         let is_overdue =
             |task: &BrokerTask| task.attempt.killed_at.is_some_and(|at| uptime() > at + KILL_PATIENCE);

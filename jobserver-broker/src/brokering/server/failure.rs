@@ -1,4 +1,5 @@
-//! Why a compile failed. A compiler's exit status is the same for an error and for a killed step.
+//! Works out why an attempt failed. A compiler's exit status is the same for an error and for a killed step,
+//! so the kernel's count of OOM kills is consulted too.
 
 use platform::conventions::REFUSES_ALLOCATIONS;
 use platform::memory::{LimitReading, Limits};
@@ -36,7 +37,8 @@ impl Cause {
         match (kernel_killed == Some(true), exit.looks_killed) {
             _ if task.state == TaskState::Dying => Self::Ramjob,
             (false, false) => Self::Error,
-            // With no second attempt to tell, a kill elsewhere is no reason to doubt its own status.
+            // An adopted task gets no second attempt that could settle the matter, so its own exit status is
+            // believed.
             (true, false) if task.spec.route == Route::Adopted => Self::Error,
             _ if REFUSES_ALLOCATIONS => Self::Refused,
             (false, true) if kernel_killed.is_some() || is_small => Self::Outsider,
@@ -46,7 +48,7 @@ impl Cause {
         }
     }
 
-    /// Whether the kernel is known to have killed it.
+    /// Whether the task is known to be the victim of an OOM kill.
     pub fn is_the_kernel(self) -> bool {
         matches!(self, Self::TooLarge | Self::Displaced)
     }
@@ -69,7 +71,7 @@ impl Cause {
     }
 }
 
-/// What to tell a person whose file was killed for memory, and will not be retried.
+/// What to tell the user about a task that was killed for memory, and will not be retried.
 pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
     let step = match &task.attempt.step {
         Some((tool, Some(arch))) => format!(" in {tool} for {arch}"),

@@ -7,14 +7,14 @@ use super::task::BrokerTask;
 use crate::model::{BuildId, TaskId};
 use crate::tuning::broker::HISTORY_PATIENCE;
 
-/// Each wait has the time at which it began.
+/// Each entry starts with the time at which the wait began.
 #[derive(Default)]
 pub struct HistoryWaits {
     /// Tasks whose history is being read.
     pub arrivals: BTreeMap<TaskId, (Duration, BrokerTask)>,
     /// Supervisors whose build's history is being saved, with that build's exit status.
     pub closings: BTreeMap<TaskId, (Duration, i32)>,
-    /// A read has not been answered in time, so nothing waits for the history until one is.
+    /// A read has not been answered in time. No client waits for the history until some read is answered.
     pub is_stuck: bool,
 }
 

@@ -1,11 +1,15 @@
-//! The broker's process. One thread owns all state. It samples memory every few milliseconds, so it leaves
-//! disk I/O to the threads of `storage`.
+//! The broker's process. One thread owns all state. That thread samples memory every few milliseconds, and a
+//! slow disk would delay a pause until too late, so all disk I/O is left to the threads of `storage`.
 //!
 //! A request comes in through `connections`, and `dispatcher` routes it. `builds` keeps the open builds and
-//! their logs. `coordinator` runs the scheduler on what `sampler`, `scopes` and `gpus` measure.
+//! their logs. `coordinator` runs the scheduler on what `sampler`, `scopes` and `gpus` measure. Answers go
+//! out through `outbox`.
 //!
-//! The broker decides, and the shims act. A shim controls only its own child, so no signal can reach a
-//! process that has taken over a dead compiler's id.
+//! The broker decides, and the shims send the signals. A shim controls only its own child, so no signal can
+//! reach a process that has taken over a dead compiler's id.
+//!
+//! The broker has no stderr. What it has to say goes to the build's log as a warning, or to a client's debug
+//! log as a `Reason`.
 
 mod build_log;
 mod builds;
@@ -76,7 +80,7 @@ pub fn serve(listener: Listener, address: &Address) -> io::Result<()> {
     if FileId::at(address.socket()) == own_socket { fs::remove_file(address.socket()) } else { Ok(()) }
 }
 
-/// Has a panic on any thread written to the address's crash report.
+/// Installs a panic hook that writes the message of any thread's panic to the address's crash report.
 fn report_panics(address: &Address) {
     let (file, state, usual) = (address.crash_report(), address.state.path().to_owned(), panic::take_hook());
     panic::set_hook(Box::new(move |panic| {

@@ -1,8 +1,9 @@
-//! Which broker goes first, where several share one memory limit.
+//! Decides which broker goes first, where several share one memory limit.
 //!
-//! Containers cannot see each other's processes, so each has a broker of its own. Each broker always
-//! lets one task run, whatever it needs, and two such tasks may not fit together. So only the broker that
-//! holds a lock on the limit does that. The others yield: they run only what fits.
+//! Containers cannot see each other's processes, so each has a broker of its own. Each broker always lets one
+//! task run, whatever that task needs, and two such tasks may not fit together. So only the broker that has a
+//! lock on the limit's cgroup does that. The other brokers *yield*: they run only what fits. They stop
+//! yielding when free memory has not changed for a minute.
 
 use std::fs::{File, TryLockError};
 use std::time::Duration;
@@ -17,15 +18,15 @@ use crate::tuning::stall::{FIRST_TURN, LONG_STALL};
 pub struct Priority {
     lock: Option<(LimitId, File)>,
     has_lock: bool,
-    /// When free memory last moved, and to what.
+    /// When free memory last changed noticeably, and its size then.
     moved: (Duration, Bytes),
     /// Since when another broker has had the lock.
     taken_at: Option<Duration>,
 }
 
 impl Priority {
-    /// Tries to take the lock of `limit`, which has `free` memory left, and returns whether this broker
-    /// must yield. It also yields for a while if a task `awaits_memory` that another program took.
+    /// Tries to take the lock of `limit`, which has `free` memory left. Returns `true` if this broker must
+    /// yield. The broker also yields for a while if a task `awaits_memory` that another program has taken.
     pub fn must_yield(&mut self, now: Duration, limit: &LimitId, free: Bytes, awaits_memory: bool) -> bool {
         if self.lock.as_ref().is_none_or(|(locked, _)| locked != limit) {
             (self.lock, self.has_lock) = (limit.lock_file().map(|file| (limit.clone(), file)), false);

@@ -1,4 +1,4 @@
-//! Sampling the tasks' processes when the scheduler wants it.
+//! Samples the tasks' processes when the scheduler asks for that.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -38,7 +38,8 @@ impl Sampler {
         scheduler: &mut Scheduler,
         builds: &mut Builds,
     ) {
-        // Open files are kept for the connections first. The rest let samplers keep theirs open.
+        // Open files go to the connections first. With those that are left, some tasks' samplers keep their
+        // files open between samples.
         let kept_open =
             self.open_files.saturating_sub(2 * tasks.len() as u64 + SPARE_FILES) / TreeSampler::OPEN_FILES;
         let is_served = |task: &BrokerTask| task.spec.route == Route::Unwatched;
@@ -63,11 +64,11 @@ impl Sampler {
             }
             let sample = task.sample();
             if callers.contains(&id) {
-                // It only waits for a compile of its own.
+                // The command only waits for a compile that it has started, which is no stall.
                 task.note_progress(now);
             }
             scheduler.observe(now, Observation::Memory(id, &sample));
-            // A server may be at work for a task where it cannot be seen.
+            // A server may be working for a task out of sight, so such a task never counts as idle.
             if !is_served(task) {
                 scheduler.observe(now, Observation::Idleness(id, task.idleness(now)));
             }

@@ -28,9 +28,9 @@ struct Group {
     limits: Limits,
 }
 
-/// What is remembered of one limit between readings.
+/// What is remembered of one memory limit between readings.
 struct Baseline {
-    /// What other programs held when the tasks were last sampled.
+    /// The memory that other programs used when the tasks were last sampled.
     others: Bytes,
     least_swap: Bytes,
 }
@@ -40,7 +40,8 @@ pub struct Layout {
     pub scopes: Vec<Scope>,
     /// Each build's tightest limit, and its groups that have tasks.
     pub builds: BTreeMap<BuildId, (Limit, Vec<GroupId>)>,
-    /// The limit with the least memory free. Nothing where a build has a budget, which overrides the limits.
+    /// The limit with the least memory free. `None` if a build has a budget, since a budget overrides the
+    /// limits.
     pub least_free: Option<(LimitId, Bytes)>,
     /// Whether any build wants to hear the reasons for decisions.
     pub wants_reasons: bool,
@@ -86,7 +87,8 @@ impl Groups {
         }
     }
 
-    /// Reads every limit afresh. `just_sampled` says that what the tasks hold is as fresh.
+    /// Reads every limit afresh, and makes the scopes. `just_sampled` says that the tasks' memory has just
+    /// been read too.
     pub fn lay_out<'a>(
         &mut self,
         tasks: impl Iterator<Item = &'a BrokerTask>,
@@ -132,7 +134,8 @@ impl Groups {
             }
         }
 
-        // Builds at once share the largest of their budgets and core counts, rather than adding them up.
+        // Builds that run at once share the largest of their budgets and core counts, rather than adding them
+        // up.
         let all: Vec<_> = active.keys().copied().collect();
         let budgets = all.iter().filter_map(|group| Some(spec(group).budget.as_ref()?.size));
         let memory = budgets.chain(measured.iter().map(|(size, ..)| *size)).max().unwrap_or_default();
@@ -173,15 +176,15 @@ fn has_same_limits(one: &BuildSpec, other: &BuildSpec) -> bool {
 }
 
 impl Baseline {
-    /// What the tasks under this limit can hold together.
+    /// The memory that the tasks under this limit can use together.
     fn capacity(&mut self, reading: &LimitReading, others: Bytes, just_sampled: bool) -> Bytes {
         if just_sampled {
             self.others = others;
         }
         self.least_swap = self.least_swap.min(reading.swap);
         // Between samples, memory that a task has freed looks as if another program had freed it, so `others`
-        // is lowered only after a fresh sample. What has gone to swap will want to come back, so it is not
-        // free either.
+        // is lowered only after a fresh sample. Memory that has gone to swap will be paged in again, so it
+        // does not count as free either.
         reading.limit.size - self.others.max(others) - (reading.swap - self.least_swap)
     }
 }

@@ -37,7 +37,7 @@ pub enum StorageAnswer {
         topic: &'static str,
         text: String,
     },
-    /// systemd ends the whole build if the kernel kills one of its processes.
+    /// systemd stops the whole build after an OOM kill of any of its processes.
     StopsOnOom {
         build: BuildId,
     },
@@ -51,8 +51,9 @@ pub struct Known {
 }
 
 impl Known {
-    /// The architectures that `unit` had when it was last recorded, and has no more. A source that a build
-    /// compiles once for each architecture has a record for each, and has lost none.
+    /// The architectures that `unit` had when it was last recorded, and has no more, as a list to show.
+    /// `None` if there are none. A source that a build compiles once for each architecture has a record for
+    /// each, and so has lost none.
     pub fn dropped_architectures(&self, unit: &Unit) -> Option<String> {
         [&self.history, &self.profile].into_iter().find_map(|records| {
             let last =
@@ -66,7 +67,8 @@ impl Known {
 
 pub struct Storage {
     state: StateDir,
-    /// There are two threads, so that grants do not wait while gigabytes of temporary files are removed.
+    /// History and profiles have a thread apart from logs and tidying, so that grants do not wait while
+    /// gigabytes of temporary files are removed.
     records: BackgroundThread<HashMap<(BuildId, PathBuf), Profile>>,
     files: BackgroundThread<HashMap<BuildId, LogWriter>>,
     answers: WakingChannel<StorageAnswer>,
@@ -82,7 +84,7 @@ impl Storage {
         })
     }
 
-    /// It is ready when there are answers.
+    /// The source is ready when there are answers.
     pub fn source(&self) -> EventSource<'_> {
         self.answers.source()
     }
@@ -91,7 +93,8 @@ impl Storage {
         self.answers.take_all()
     }
 
-    /// Reads a profile, unless the build has it already. Each of its packages may have one of its own.
+    /// Reads the profile that `spec` names, unless the build has that profile already. Each package of a
+    /// build may name its own.
     pub fn load_profile(&mut self, spec: &BuildSpec) {
         let Some(key) = profile_key(spec) else { return };
         let reply = self.answers.sender();
@@ -168,7 +171,7 @@ impl Storage {
         });
     }
 
-    /// `pid` is one of the build's processes.
+    /// Finds out whether systemd stops the build after an OOM kill. `pid` is one of the build's processes.
     pub fn ask_systemd(&mut self, build: BuildId, pid: ProcessId) {
         let reply = self.answers.sender();
         self.files.run(move |_| {

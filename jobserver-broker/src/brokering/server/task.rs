@@ -22,11 +22,12 @@ pub struct BrokerTask {
     pub state: TaskState,
     pub tree: TreeSampler,
     pub attempt: WatchedAttempt,
-    /// How often it has been retried for a kill that other programs' memory caused.
+    /// How often the task has been retried after an OOM kill that other programs' memory caused.
     pub displacements: u32,
-    /// Its attempts trade time for memory.
+    /// The task's attempts run with settings that trade time for memory.
     pub is_lean: bool,
-    /// The adopted command that it is below, and that is sampled without it.
+    /// The adopted command among the task's ancestors. That command's samples leave this task's processes
+    /// out.
     pub caller: Option<TaskId>,
 }
 
@@ -34,27 +35,29 @@ pub struct BrokerTask {
 pub struct WatchedAttempt {
     pub began: Option<SystemTime>,
     pub threads: u32,
-    /// The kernel's count of kills when it began.
+    /// The kernel's count of OOM kills when the attempt began.
     pub oom_kills: Option<u64>,
     pub used: Bytes,
     pub peak: Bytes,
-    /// The most that it has held since the last logged sample.
+    /// The most memory that the attempt has used since the last logged sample.
     pub recent: Bytes,
-    /// The tool and architecture of the step that the log names.
+    /// The tool and the architecture of the step that was last logged.
     pub step: Option<(String, Option<String>)>,
-    /// The steps that its client has been told to hold.
+    /// The steps that the client has been told to pause.
     pub paused_steps: Vec<u32>,
-    /// It stands still until there is GPU memory for it, although the scheduler may count it as running.
+    /// The attempt is paused until there is GPU memory for it, although the scheduler may count it as
+    /// running.
     pub waits_for_gpu: bool,
-    /// Its GPU memory is on the host for as long as this is kept.
+    /// The attempt's GPU memory is on the host until this is dropped.
     pub checkpoint: Option<GpuCheckpoint>,
-    /// When its client was told to kill it.
+    /// When the client was told to kill the attempt.
     pub killed_at: Option<Duration>,
-    /// It has ended, and how is only a guess.
+    /// The attempt has ended, and its exit status could not be seen.
     pub is_end_unseen: bool,
     activity: Activity,
-    /// When its memory last moved and when it last reached a new peak, each with what it held then.
+    /// When the attempt's memory last changed, and its size then.
     moved: (Duration, Bytes),
+    /// When the attempt last reached a new peak, and that peak.
     peaked: (Duration, Bytes),
     has_connection: Option<bool>,
 }
@@ -80,7 +83,7 @@ impl BrokerTask {
         }
     }
 
-    /// The unit under which its attempts are recorded.
+    /// The unit under which the task's attempts are recorded.
     pub fn measured_unit(&self) -> Unit {
         if self.is_lean { self.spec.unit.lean() } else { self.spec.unit.clone() }
     }
@@ -115,8 +118,9 @@ impl BrokerTask {
         self.spec.adopted.is_none() && !self.spec.running && age.is_some_and(|age| age < FIRST_SAMPLE_DELAY)
     }
 
-    /// The steps are the processes that have no children. The driver has none either between two steps, or
-    /// after one was killed, so it is filtered out.
+    /// Samples the task's processes. The steps are the processes that have no children. The compiler's driver
+    /// has none either between two steps, or after a step was killed, so a small process that has had
+    /// children is left out.
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
         let is_stopped = |id| self.state == TaskState::Paused || attempt.paused_steps.contains(&id);
@@ -134,17 +138,20 @@ impl BrokerTask {
         sample.steps.iter().filter(|step| !self.attempt.paused_steps.contains(&step.id))
     }
 
-    /// How many more threads of its steps are busy than the `cores` that it has been given.
+    /// How many more threads of the task's steps are busy than the `cores` that the task has been given. The
+    /// busy threads of a linker or of rustc count as cores in this way.
     pub fn extra_threads(&self, sample: &Sample, cores: u32) -> u32 {
         let total = |count: fn(&TreeSampler, u32) -> u32| -> u32 {
             self.unpaused_steps(sample).map(|step| count(&self.tree, step.id)).sum()
         };
-        // Most steps have one thread, which the last sample has shown already.
+        // Most steps have one thread. The sample has counted the threads already, so the costlier count of
+        // busy ones can mostly be skipped.
         let may_have_more = self.state == TaskState::Running && total(TreeSampler::threads) > cores;
         if may_have_more { total(TreeSampler::busy_threads).saturating_sub(cores) } else { 0 }
     }
 
-    /// The largest running step of the sample, if the one that the log names has ended or is held.
+    /// The step to log next: the largest running step of the sample. `None` while the last logged step still
+    /// runs.
     pub fn new_step(&mut self, sample: &Sample) -> Option<(String, Option<String>)> {
         let is_logged = |step: &StepSample| {
             self.attempt.step.as_ref().is_some_and(|(tool, arch)| (tool, arch) == (&step.tool, &step.arch))
@@ -155,7 +162,7 @@ impl BrokerTask {
         self.attempt.step.clone()
     }
 
-    /// Starts the count of its idle time afresh.
+    /// Resets the task's idle time to zero.
     pub fn note_progress(&mut self, now: Duration) {
         self.attempt.activity.progress(now);
         let WatchedAttempt { used, moved, peaked, has_connection, .. } = &mut self.attempt;
@@ -165,7 +172,7 @@ impl BrokerTask {
         }
     }
 
-    /// For how long it has made no progress. Call it after each sample.
+    /// For how long the task has made no progress. Call it after each sample.
     pub fn idleness(&mut self, now: Duration) -> Idleness {
         let WatchedAttempt { used, moved: (_, before), .. } = self.attempt;
         if self.state != TaskState::Running || used.max(before) - used.min(before) > WORKING_MOVEMENT {
@@ -173,7 +180,8 @@ impl BrokerTask {
         }
         let WatchedAttempt { activity, has_connection, moved, peaked, .. } = &mut self.attempt;
         if activity.read(now, self.tree.processes()) && activity.still_time().is_zero() {
-            // Processes that stand still open and close nothing, so only after they have moved is it unknown.
+            // Idle processes open and close nothing, so their connections are looked up again only after some
+            // activity.
             *has_connection = None;
         }
         let look = || self.tree.processes().any(ProcessId::has_connection);
@@ -188,7 +196,7 @@ impl BrokerTask {
         }
     }
 
-    /// Whether it is sure to be making no progress.
+    /// Whether the task has made no progress for long enough to count as stalled.
     pub fn is_idle(&self) -> bool {
         self.attempt.activity.idle_time() >= SHORT_STALL
     }

@@ -1,4 +1,4 @@
-//! Ends a broker that is stuck, and resumes one that somebody has paused.
+//! Ends a broker that is stuck, and resumes a broker that was sent SIGSTOP.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -9,7 +9,7 @@ type Chore<S> = Box<dyn FnOnce(&mut S) + Send>;
 /// Runs pieces of work in order, on a state of type `S`.
 pub enum BackgroundThread<S> {
     Thread(Sender<Chore<S>>),
-    /// At the limit on processes no thread can be started, and the work is done on the spot.
+    /// At the limit on processes no thread can be started, so the calling thread does the work.
     Inline(S),
 }
 

@@ -12,17 +12,17 @@ pub enum UnitKind {
     #[default]
     Compile,
     Link,
-    /// A compiler cache preprocessing a source to look it up. It is scheduled, but never counted
-    /// as a compile or kept as history.
+    /// A compiler cache preprocesses a source in order to look it up. The task is scheduled, but is never
+    /// counted as a compile or kept in history.
     Preprocess,
     /// Anything that is no compiler's call, such as a test or a generator.
     Command,
 }
 
-/// An identity that survives a new build directory, checkout path or machine.
+/// Names what a task does, in a way that survives a new build directory, checkout path or machine.
 ///
-/// Two units with the same `kind` and `source` that differ otherwise are a near miss. One's history still
-/// guides the other, with more doubt.
+/// Two units with the same `kind` and `source` that differ in another field are a *near miss*. The history of
+/// one still guides the other, with more doubt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "StoredUnit", into = "StoredUnit")]
 pub struct Unit {
@@ -34,20 +34,22 @@ pub struct Unit {
     /// The GPU architectures, without repeats, in the order given: `sm_80`, `sm_90a`, `gfx90a`.
     /// `compute_80` is spelt `sm_80` here.
     pub archs: Vec<String>,
-    /// The package that it is built for. Sources of one name in two packages have nothing to do with each other.
+    /// The package that the source belongs to. Sources of one name in two packages keep separate
+    /// measurements.
     pub package: Option<String>,
-    /// A digest of the flags that change memory. The flags themselves may hold secrets.
+    /// A digest of the flags that change memory use. The flags themselves are not stored, since they may
+    /// contain secrets.
     pub flags: String,
     /// How many sources the call compiles at once, each in a process, as cl does under `/MP`. `None` for one.
     pub sources_at_once: Option<u32>,
-    /// It ran under settings that trade time for memory.
+    /// The task ran with settings that trade time for memory.
     pub is_lean: bool,
-    /// A record under this unit is of its GPU memory, and not of the host's.
+    /// A record under this unit measures GPU memory instead of the host's.
     pub is_on_gpu: bool,
 }
 
 impl Unit {
-    /// `arguments` is a digest of what the command was given.
+    /// A command that is no compile. `arguments` is a digest of the command's arguments.
     pub fn command(name: String, arguments: String) -> Self {
         let compiler = stored::COMMAND.into();
         Self { source: name, kind: UnitKind::Command, compiler, flags: arguments, ..Self::default() }
@@ -57,7 +59,7 @@ impl Unit {
         self.package.as_deref()
     }
 
-    /// The same unit in `package`. Given `None`, it stays as it is.
+    /// The same unit in `package`. Given `None` or an empty name, the unit keeps its package.
     pub fn in_package(self, package: Option<&str>) -> Self {
         Self { package: package.filter(|name| !name.is_empty()).map(String::from).or(self.package), ..self }
     }
@@ -76,7 +78,7 @@ impl Unit {
         Self { is_lean: true, ..self.clone() }
     }
 
-    /// The unit under which its GPU memory is recorded.
+    /// The unit under which this unit's GPU memory is recorded.
     pub fn on_gpu(&self) -> Self {
         Self { is_on_gpu: true, ..self.clone() }
     }

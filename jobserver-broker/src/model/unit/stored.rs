@@ -1,7 +1,9 @@
-//! A unit as version 1 of history, profiles and event logs spells it.
+//! How version 1 of history, profiles and event logs spells a unit.
 //!
-//! That version knows no commands, so a command is a link by the compiler `command`. Whatever else tells two
-//! measurements apart follows the digest in `flags`, as in `1f0c88aa+x4+lean+gpu`.
+//! That version has no kind for commands, so a command is stored as a link whose compiler is `command`. Three
+//! more fields of [`Unit`] are stored as suffixes of `flags`, in the order of `1f0c88aa+x4+lean+gpu`: the
+//! sources that are compiled at once, a lean attempt, and a record of GPU memory. `package` is left out if it
+//! is unknown.
 
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +72,7 @@ impl From<StoredUnit> for Unit {
     }
 }
 
-/// Removes `suffix` from `text`, and returns whether it was there.
+/// Removes `suffix` from `text`. Returns `true` if the suffix was there.
 fn take_suffix(text: &mut String, suffix: &str) -> bool {
     let Some(rest) = text.strip_suffix(suffix) else { return false };
     text.truncate(rest.len());

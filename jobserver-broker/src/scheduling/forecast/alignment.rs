@@ -9,9 +9,9 @@ use crate::tuning::forecast::NEAR_TOP;
 /// How a task differs from a recording.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scaling {
-    /// Its memory divided by the recording's.
+    /// The task's memory divided by the recording's.
     pub scale: f32,
-    /// Its time divided by the recording's.
+    /// The task's time divided by the recording's.
     pub pace: f32,
 }
 
@@ -21,9 +21,9 @@ impl Default for Scaling {
     }
 }
 
-/// The outcome of walking a task's steps along a guide.
+/// The result of matching a task's steps so far with the steps of a guide.
 pub struct Alignment {
-    /// The guide's step that the task is in, if there is one.
+    /// The index of the guide's step that the task is in. `None` if the task's latest step matches none.
     pub present: Option<usize>,
     /// The first of the guide's steps that the task has yet to begin.
     pub next: usize,
@@ -40,7 +40,8 @@ impl Alignment {
             (PRIOR_LENGTH * guide.length * expected.pace, PRIOR_LENGTH * guide.length);
         for trace in traces {
             let reach = MOST_SKIPPED * guide.length;
-            // A long step must be one of the guide's, however far ahead its tool comes there.
+            // A step that has run for long must be one of the guide's, however far ahead the guide has its
+            // tool.
             let reach = if trace.age > reach * expected.pace { f32::INFINITY } else { reach };
             let reach = if trace.top < TINY_STEP * guide.peak * expected.scale { 0.0 } else { reach };
             let mut skipped = 0.0;
@@ -56,7 +57,7 @@ impl Alignment {
             next = at + 1;
             let whole = !guide.recording.cut_short || next < phases.len();
             if !trace.open && whole && trace.samples() > 2 && phases[at].kib.len() > 2 {
-                // Samples miss the top of a short step, so a difference within their error counts for none.
+                // Samples miss the top of a short step, so a difference within the sampling error is ignored.
                 let error = SAMPLING_ERROR / trace.samples().min(phases[at].kib.len()) as f32;
                 let foreseen = phases[at].peak().0 as f32 * expected.scale;
                 own_peaks += foreseen.clamp(trace.top / (1.0 + error), trace.top * (1.0 + error));
@@ -74,7 +75,7 @@ impl Alignment {
 /// A point in a step of a guide.
 pub struct Position {
     pub slice: usize,
-    /// What the task's course through the step so far shows.
+    /// How the task has differed from the guide in this step so far.
     pub scaling: Scaling,
 }
 
@@ -92,7 +93,8 @@ impl Position {
             if level >= NEAR_TOP * highest {
                 highest_at = time;
             }
-            // The time taken to reach the highest point so far shows the pace, more surely as it grows.
+            // The time that the task took to reach its highest point shows its pace, more surely the longer
+            // that time is.
             let prior = PRIOR_LENGTH * length;
             let measured = (trace.top_age + prior * expected.pace) / (highest_at + prior);
             let pace = if highest_at < time { measured } else { expected.pace };

@@ -4,7 +4,7 @@
 
 use crate::tuning::forecast::*;
 
-/// A level that holds from the end of the segment before.
+/// A level of memory that lasts from the end of the previous segment to `until`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub until: f32,
@@ -15,7 +15,7 @@ pub struct Segment {
 #[derive(Clone, Debug, Default)]
 pub struct Curve {
     segments: Vec<Segment>,
-    /// How many segments belong to the present step, once all of those are drawn.
+    /// How many segments belong to the present step. `None` until the end of that step has been drawn.
     firm: Option<usize>,
     /// The first level of the last segment. Only levels close to it are merged into that segment.
     opened: f32,
@@ -27,6 +27,7 @@ impl Curve {
         self.firm = None;
     }
 
+    /// Extends the curve by `seconds` at `level`.
     pub fn stay_at(&mut self, level: f32, seconds: f32) {
         let start = self.segments.last().map_or(0.0, |segment| segment.until);
         if start.is_infinite() {
@@ -51,8 +52,8 @@ impl Curve {
         }
     }
 
-    /// Marks the end of the present step. The task holds almost nothing there and can be paused cheaply, so
-    /// no memory has to be promised for what follows.
+    /// Marks the end of the present step. Between two steps a task uses almost no memory and can be paused
+    /// cheaply, so no memory has to be promised for the later steps.
     pub fn end_step(&mut self) {
         self.firm.get_or_insert(self.segments.len());
     }
@@ -66,7 +67,7 @@ impl Curve {
         &self.segments[..self.firm.unwrap_or(self.segments.len())]
     }
 
-    /// The end of the last segment that has one.
+    /// The time at which the last finite segment ends.
     pub fn span(&self) -> f32 {
         self.segments.iter().rev().map(|segment| segment.until).find(|until| until.is_finite()).unwrap_or(0.0)
     }

@@ -7,7 +7,7 @@ use super::recorder::{Recorder, StepTrace};
 use crate::model::{Phase, gpu_compile};
 use crate::tuning::forecast::*;
 
-/// What bounds a guess about a task of which nothing is known.
+/// The bounds on a guessed peak, for a task with no guide.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Prior {
     /// One core's share of the budget.
@@ -16,7 +16,8 @@ pub struct Prior {
 }
 
 impl Prior {
-    /// Where an unguided rise is taken to end. `front_end` is the peak of the compiler's front end, if that is over.
+    /// The peak to assume for a step with no guide that is now at `level`. `front_end` is the peak of the
+    /// compiler's front end, or zero if no front end has finished.
     fn guessed_peak(self, level: f32, front_end: f32) -> f32 {
         let guess = (MOST_GROWTH * level).min(CORE_SHARES * self.share).max(AFTER_FRONT_END * front_end);
         let proven_heavy = front_end > 0.0 && level > PROVEN_HEAVY * front_end;
@@ -33,7 +34,7 @@ pub struct Drawing<'a> {
 }
 
 impl Drawing<'_> {
-    /// Draws the curve along `guide`. Returns false, having drawn nothing, if the task has outgrown it.
+    /// Draws the curve along `guide`. Returns `false`, and draws nothing, if the task has outgrown the guide.
     pub fn follow(&mut self, guide: &Guide, expected: Scaling) -> bool {
         let Shape { recording, .. } = &*guide.shape;
         let Alignment { present, next, mut scaling } =
@@ -98,7 +99,7 @@ impl Drawing<'_> {
         true
     }
 
-    /// Draws a step from `first` on. Doubt lets the rise to its peak go on for a little longer.
+    /// Draws a step from the slice `first` on. `doubt` extends the rise to the step's peak by that fraction.
     fn draw(&mut self, phase: &Phase, first: usize, scaling: Scaling, doubt: f32) {
         let width = seconds(phase) * scaling.pace / phase.kib.len() as f32;
         let summit = (0..phase.kib.len()).max_by_key(|&slice| phase.kib[slice]).unwrap_or(0);
@@ -110,8 +111,9 @@ impl Drawing<'_> {
         }
     }
 
-    /// Draws the curve along the task's heaviest step so far, if its tool is running again and it
-    /// reached `least`.
+    /// Draws the curve along the task's own heaviest step so far, as for a second architecture. Returns
+    /// `false`, and draws nothing, unless the same tool is running again and its earlier run reached `least`
+    /// bytes.
     pub fn repeat(&mut self, least: f32) -> bool {
         let Some((present, earlier)) = self.recorder.traces.split_last() else { return false };
         let heaviest = earlier.iter().max_by(|a, b| a.top.total_cmp(&b.top));
@@ -136,7 +138,7 @@ impl Drawing<'_> {
         self.curve.stay_at(peak * growth, f32::INFINITY);
     }
 
-    /// Draws a rise that goes on as it has, up to a guessed peak, and stays there.
+    /// Draws a rise at the present rate up to a guessed peak, and a fall after that peak.
     pub fn extrapolate(&mut self, used: f32) {
         let traces = &self.recorder.traces;
         let open = || traces.iter().filter(|trace| trace.open);

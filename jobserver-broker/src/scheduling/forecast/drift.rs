@@ -1,11 +1,13 @@
-//! How each build differs from its history as a whole: a slower machine, or a wrong profile.
+//! *Drift* is how a build as a whole differs from its history, as on a slower machine or with a wrong
+//! profile.
 
 use super::alignment::Scaling;
 use super::guide::{Guide, Shape};
 use crate::model::GroupId;
 use crate::tuning::alignment::*;
 
-/// Sums over a build's finished tasks, each as measured and as history had it.
+/// Fading sums over a build's finished tasks. In each pair the first is as measured, and the second as
+/// history had it.
 #[derive(Default)]
 struct Sums {
     peaks: [f32; 2],
@@ -31,8 +33,8 @@ impl Drifts {
         self.0.truncate(MOST_DRIFTS);
     }
 
-    /// How a task is expected to differ from its `history`. The larger that is, the less the drift of small
-    /// files affects it.
+    /// How a task is expected to differ from its `history`. The drift of small files has little effect on a
+    /// large one.
     pub fn of(&self, group: GroupId, history: Option<&Guide>) -> Scaling {
         let sums = self.0.iter().find(|(id, _)| *id == group);
         let (Some((_, sums)), Some(history)) = (sums, history) else { return Scaling::default() };

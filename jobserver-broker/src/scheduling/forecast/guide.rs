@@ -1,4 +1,4 @@
-//! A recording that a task is expected to follow: its own history, or that of a similar task.
+//! A *guide* is a recording that a task is expected to follow: its own history, or that of a similar task.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ pub struct Shape {
     pub recording: Recording,
     pub peak: f32,
     pub length: f32,
-    /// Memory times time.
+    /// The integral of memory over time, in byte-seconds.
     pub area: f32,
-    /// Whether its peak is more than a lower bound.
+    /// `false` if `peak` is only a lower bound.
     pub has_peaked: bool,
 }
 
@@ -31,7 +31,7 @@ impl Shape {
         Arc::new(Self { recording, peak, length, area, has_peaked })
     }
 
-    /// What `threads` hold together when the heaviest architectures peak at once.
+    /// The memory of a compile on `threads` threads, if its heaviest architectures peak at once.
     pub fn peak_on(&self, threads: u32, archs: &[String]) -> f32 {
         let phases = &self.recording.phases;
         let peak_of = |arch: &String| {
@@ -62,7 +62,7 @@ pub struct Guide {
 }
 
 impl Guide {
-    /// The best of the request's records that are whole, or the best of those that were cut short.
+    /// The best guide among the request's whole records, or among its lower bounds if `cut_short` is `true`.
     pub fn from_history(request: &TaskRequest, cut_short: bool) -> Option<Self> {
         let same = |record: &Record| record.unit == request.unit && record.source_size == request.source_size;
         let usable = request
@@ -85,7 +85,7 @@ impl Guide {
         })
     }
 
-    /// The guide of a compile for one architecture alone: `arch` if this has it, or else its heaviest.
+    /// This guide reduced to one architecture: `arch` if the recording has it, and otherwise the heaviest.
     pub fn for_lane(&self, arch: Option<&String>) -> Self {
         let Recording { phases, cut_short } = &self.shape.recording;
         let named = || phases.iter().enumerate().filter(|(_, phase)| phase.arch.is_some());
@@ -103,8 +103,8 @@ impl Guide {
     }
 }
 
-/// Rebuilds `best` for another list of architectures. Each takes its steps from a record that has
-/// it, or else from the heaviest architecture of `best`.
+/// Rebuilds `best` for another list of architectures. Each architecture takes its steps from one of `records`
+/// that has that architecture, or else from the heaviest architecture of `best`.
 fn for_archs<'a>(
     best: &'a Record,
     archs: &[String],

@@ -10,17 +10,18 @@ pub struct StepTrace {
     id: u32,
     pub tool: String,
     pub arch: Option<String>,
-    /// It is still running.
+    /// The step is still running.
     pub open: bool,
     segments: Vec<Segment>,
     /// Samples closer together than this share a segment, which keeps the segments few.
     spacing: f32,
     /// Time spent unpaused.
     pub age: f32,
-    /// Its latest level, and its highest.
+    /// The step's latest memory, in bytes.
     pub level: f32,
+    /// The step's highest memory so far.
     pub top: f32,
-    /// The age at which it was last close to `top`.
+    /// The age at which the step was last close to `top`.
     pub top_age: f32,
 }
 
@@ -59,7 +60,7 @@ impl StepTrace {
         self.segments.len()
     }
 
-    /// How fast it has lately been rising, in bytes a second.
+    /// How fast the step has lately been growing, in bytes a second.
     pub fn slope(&self) -> f32 {
         let since = self.age * (1.0 - RECENT);
         let first = self.segments.partition_point(|segment| segment.until <= since);
@@ -90,12 +91,12 @@ impl StepTrace {
 
 #[derive(Clone, Debug, Default)]
 pub struct Recorder {
-    /// In the order in which they began.
+    /// One for each step, in the order in which the steps began.
     pub traces: Vec<StepTrace>,
     threaded: bool,
     /// How many of the traces are copies from another lane.
     inherited: usize,
-    /// Time that no trace has been given yet.
+    /// Seconds of work during which no step was seen. They are added to the next step.
     unassigned: f32,
 }
 
@@ -104,7 +105,7 @@ impl Recorder {
         Self { threaded: threads > 1, ..Self::default() }
     }
 
-    /// The steps before the first that names an architecture.
+    /// A recorder for a new lane, with a copy of the steps that come before the first architecture.
     pub fn front_end(&self) -> Self {
         let before = self.traces.iter().take_while(|trace| trace.arch.is_none());
         let traces: Vec<_> = before.map(|trace| StepTrace { open: false, ..trace.clone() }).collect();
@@ -119,17 +120,17 @@ impl Recorder {
         Self { traces, threaded: true, ..Self::default() }
     }
 
-    /// The time of the steps that it has taken over from another lane.
+    /// The seconds of the steps that were copied from another lane.
     pub fn inherited_time(&self) -> f32 {
         self.traces[..self.inherited].iter().map(|trace| trace.age).sum()
     }
 
-    /// The step that the task is in, if it is not between two.
+    /// The step that the task is in. `None` between two steps.
     pub fn present(&self) -> Option<&StepTrace> {
         self.traces.last().filter(|trace| trace.open)
     }
 
-    /// Takes a sample that follows `seconds` of work. Returns whether a step began.
+    /// Records a sample that follows `seconds` of work. Returns `true` if a step began.
     pub fn record(&mut self, seconds: f32, sample: &Sample) -> bool {
         self.unassigned += seconds;
         let steps = if self.threaded { sample.steps.as_slice() } else { self.main_step(sample) };
@@ -140,8 +141,9 @@ impl Recorder {
         for trace in &mut self.traces {
             trace.open = steps.iter().any(|step| trace.follows(step));
         }
-        // The rest, such as the driver's memory, would be there on one thread too, so each step gets it.
-        // Copies of one tool, such as a preprocessor for each architecture, would not.
+        // Memory outside the steps, such as the driver's, would be used on one thread too, so it is added to
+        // each step. Further copies of one tool, such as a preprocessor for each architecture, would not run
+        // on one thread, and are left out.
         let is_own = |step: &&StepSample| steps.iter().any(|recorded| recorded.tool == step.tool);
         let shared = sample.total - sample.steps.iter().filter(is_own).map(|step| step.memory).sum();
         for step in steps {
@@ -183,7 +185,8 @@ impl Recorder {
         Recording { phases, cut_short }
     }
 
-    /// The recording of an attempt that ended `seconds` after its last sample.
+    /// The recording of an attempt that ended `seconds` after its last sample. `largest` is the kernel's
+    /// figure for the peak of its largest process. `None` if neither shows any memory.
     pub fn close(
         &mut self,
         seconds: f32,

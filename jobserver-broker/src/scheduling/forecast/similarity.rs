@@ -10,18 +10,19 @@ use crate::model::Unit;
 use crate::tuning::forecast::OUTGROWN;
 use crate::tuning::similarity::*;
 
-/// What can be told of a task before it runs.
+/// What is known of a task before it runs, in a form that is quick to compare.
 #[derive(Clone, Debug)]
 pub struct Features {
-    /// Its place in the order of arrival.
+    /// The task's place in the order of arrival.
     pub arrival: u64,
-    /// Its place among the lanes of its task.
+    /// The lane's index within its task.
     pub lane: u32,
-    /// Tasks that differ in this tell nothing about each other.
+    /// A hash of the compiler's family and the unit's kind. Tasks that differ in these tell nothing about
+    /// each other.
     family_and_kind: u64,
-    /// The flags and the architectures.
+    /// A hash of the flags, the package and the architectures.
     options: u64,
-    /// The words of its path, as a set of 256 bits.
+    /// The words of the source's path, hashed into a set of 256 bits.
     words: [u64; 4],
     size: f32,
 }
@@ -71,7 +72,7 @@ impl Features {
     }
 }
 
-/// What a task, finished or not, has shown so far. Similar tasks can take it as their guide.
+/// The recording so far of a running or finished task, which similar tasks can take as their guide.
 #[derive(Clone, Debug)]
 pub struct Example {
     pub features: Features,
@@ -84,8 +85,10 @@ pub struct BestMatch {
     pub guide: Option<Guide>,
     /// The similarity of the most similar task that has started, even if that has shown nothing yet.
     pub nearest_started: f32,
-    /// The example that is the guide, and how good a guide it is.
+    /// The identity of the example that is the guide.
     chosen: (u64, u32),
+    /// How good that guide is: its similarity, less a penalty if it is unfinished, plus a bonus if it is a
+    /// neighbour.
     merit: f32,
 }
 
@@ -98,8 +101,8 @@ impl BestMatch {
         self.nearest_started = self.nearest_started.max(own.similarity(started));
     }
 
-    /// Takes `example` as the guide if it is the best so far, for a task that has worked for `worked`
-    /// seconds and reached `reached` bytes. Returns whether the guide changed.
+    /// Takes `example` as the guide if it is the best so far, for a task that has worked for `worked` seconds
+    /// and reached `reached` bytes. Returns `true` if the guide changed.
     pub fn consider(&mut self, own: &Features, worked: f32, reached: f32, example: &Example) -> bool {
         let Example { features, shape } = example;
         let similarity = own.similarity(features);
@@ -114,7 +117,7 @@ impl BestMatch {
         let marked_down = match (unfinished, shape.has_peaked) {
             (false, _) => 0.0,
             (true, true) => UNFINISHED,
-            // A close example that is already past the guide's peak refutes the guide.
+            // An example that has already outgrown the present guide shows that guide to be too low.
             (true, false)
                 if self.guide.as_ref().is_some_and(|guide| guide.shape.peak * OUTGROWN < shape.peak) =>
             {
@@ -125,7 +128,8 @@ impl BestMatch {
         let nearness = NEIGHBOURHOOD / (NEIGHBOURHOOD + own.arrival.abs_diff(features.arrival) as f32);
         let merit = similarity - marked_down + NEIGHBOUR_BONUS * nearness;
         let same = self.chosen == features.identity();
-        // An example that still rises gives only a lower bound, so a close one that has peaked above it says more.
+        // An example that is still rising is only a lower bound, so a similar example that has peaked higher
+        // is the better guide.
         let outranks = |peaked: &Shape, merit: f32, rising: &Shape| {
             peaked.has_peaked && merit >= ALIKE && !rising.has_peaked && rising.peak < peaked.peak
         };
@@ -143,14 +147,15 @@ impl BestMatch {
     }
 }
 
-/// The most recent finished tasks, and heavy ones for longer.
+/// The most recently finished tasks. Heavy ones are kept for longer.
 #[derive(Default)]
 pub struct Examples(VecDeque<Example>);
 
 impl Examples {
     pub fn remember(&mut self, example: Example) {
         if self.0.len() >= MOST_EXAMPLES {
-            // The oldest is dropped. If it is far heavier than the next, that one is dropped instead.
+            // The oldest example is dropped, unless it is far heavier than the second oldest, which is then
+            // dropped instead.
             let oldest = self.0.pop_front();
             let outweighs = |oldest: &Example| oldest.shape.peak > 2.0 * self.0[0].shape.peak;
             if let Some(heavy) = oldest.filter(outweighs) {

@@ -1,4 +1,4 @@
-//! What the tasks on one GPU hold and have claimed, in one decision.
+//! The bookkeeping of one GPU in one decision: what its tasks use and have claimed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,21 +11,27 @@ pub struct GpuAccount<'a> {
     used: Bytes,
     /// The most that has lately been available. The driver ceases to list a process before its memory is free.
     pub steady: Bytes,
-    /// What the tasks count as together, and each one with its expected time left.
+    /// The sum of the tasks' [loads](GpuTask::load).
     pub load: Bytes,
+    /// Each running task's expected time left, with its load.
     ends: Vec<(Duration, Bytes)>,
-    /// For how long all of the tasks that count have made no progress. Nothing if there are none.
+    /// For how long all tasks with a load have been idle. `None` if there are no such tasks.
     pub users_idle: Option<Duration>,
-    /// The same for all that have started, and may use the GPU.
+    /// For how long all started tasks that may use the GPU have been idle. `None` if there are none, and
+    /// `Duration::MAX` if all of them wait for a claim.
     pub started_idle: Option<Duration>,
     pub started: u32,
-    /// How many of those have no claim and hold nothing, and how many of these want a claim.
+    /// How many started tasks have no claim and use no memory yet.
     pub ahead: u32,
+    /// How many started tasks want a claim.
     pub asking: u32,
+    /// How many tasks have a claim that is only a guess.
     pub learning: u32,
-    /// A task that cannot be retried has yet to take what it has claimed.
+    /// A task that cannot be retried has yet to take the memory that it has claimed, so other tasks' guesses
+    /// must be careful.
     pub is_delicate: bool,
-    /// When the first task that does not fit is expected to, and what it will leave for others then.
+    /// For the first task that does not fit: the time until it is expected to, and the memory that will be
+    /// spare beside it.
     reservation: Option<(Duration, Bytes)>,
 }
 
@@ -71,7 +77,7 @@ impl<'a> GpuAccount<'a> {
         self.started_idle = Some(self.started_idle.map_or(idle, |least| least.min(idle)));
     }
 
-    /// Counts `load` more for a task that runs.
+    /// Adds `load` for a task that runs.
     pub fn count(&mut self, task: &GpuTask, load: Bytes, time_left: Duration, idle: Duration) {
         self.load += load;
         self.ends.push((time_left, load));
@@ -83,17 +89,19 @@ impl<'a> GpuAccount<'a> {
         self.scope.free + self.used
     }
 
-    /// What the tasks may count as together.
+    /// The most that the tasks' loads may add up to.
     pub fn planned(&self, limits: GpuLimits) -> Bytes {
         limits.planned(self.available())
     }
 
-    /// Whether the tasks can count as `more`. Whatever the budget, the device must have that free.
+    /// Whether the load can rise by `more`. Whatever the user's budget, the device must really have the
+    /// memory.
     pub fn fits(&self, more: Bytes, limits: GpuLimits) -> bool {
         more == Bytes::ZERO || self.load + more <= self.planned(limits).min(self.available())
     }
 
-    /// Whether a task can have `more` without delaying the one that has the reservation.
+    /// Whether a task can have `more` without delaying the task that has the reservation. It must fit in the
+    /// spare memory, or end in time.
     pub fn may_overtake(&self, more: Bytes, time_left: Option<Duration>) -> bool {
         self.reservation.is_none_or(|(at, spare)| more <= spare || time_left.is_some_and(|left| left <= at))
     }
@@ -106,7 +114,7 @@ impl<'a> GpuAccount<'a> {
         }
     }
 
-    /// Keeps `more` for a task that does not fit yet, unless another has the reservation.
+    /// Reserves `more` for a task that does not fit yet, unless another task has the reservation.
     pub fn reserve(&mut self, more: Bytes, limits: GpuLimits) {
         let (planned, mut load, mut at) =
             (limits.planned(self.available().max(self.steady)), self.load + more, Duration::ZERO);
@@ -120,8 +128,9 @@ impl<'a> GpuAccount<'a> {
     }
 }
 
-/// What each of the `placed` tasks may hold, where only the device's total is known. A task that is alone is
-/// credited with every change. Otherwise a rise goes to the one task that is being learnt, or else fills the claims.
+/// Estimates the memory of each `placed` task, where a container shows only the device's total. A task that
+/// is alone is credited with every change. Otherwise a rise goes to the one task with a guessed claim, or
+/// else fills up the other tasks' claims.
 pub fn estimate_shares(
     placed: &[(&TaskId, &mut GpuTask)],
     free_before: Bytes,

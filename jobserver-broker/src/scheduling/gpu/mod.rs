@@ -1,10 +1,26 @@
-//! Decides which GPU each task gets, and when it may take memory there.
+//! Decides which GPU each task gets, and when the task may take memory there.
 //!
-//! A pause frees no GPU memory, and a task takes gigabytes in a millisecond. So a task *claims* memory before it
-//! takes any, and keeps the claim. It waits for that in the queue, or else it is started *ahead*, and is stopped
-//! at the *gate*: the moment at which it opens the device. A task that never gets there is never held.
+//! GPU memory has a policy of its own. A task takes gigabytes in a millisecond, so there is no curve to
+//! forecast, and SIGSTOP frees none of it. So a task *claims* memory before it takes any.
 //!
-//! `task` follows one task, `account` adds up one GPU, `plan` hands out the claims, and `pause` takes one back.
+//! - Claims may fill 70% of what other programs leave. A task claims its recorded peak. With no history it
+//!   claims a guess, until its real size has been steady for a second or two.
+//! - A program opens the GPU's device file well before it takes memory. So a task may start *ahead*, with no
+//!   claim, and is paused when it opens the device if there is no room then. A command that uses no GPU is
+//!   therefore never delayed. This is a race, which a task wins if a reading is later than its first
+//!   allocation. Where the opening cannot be seen, as under WSL, a task waits for its claim before it starts.
+//! - A task goes to the GPU with the most room, among those that it may use.
+//! - A task that is alone on its GPU always runs. If other programs leave too little, it first waits for up
+//!   to 60 s.
+//! - When all tasks on a GPU have been idle for 60 s, another is let in if its memory is really free, and
+//!   after ten minutes in any case.
+//! - A task that runs out of memory is retried up to three times, if it had company or would fit another GPU.
+//!   It claims more each time, and in the end the whole GPU.
+//! - Where a container hides each process's memory, the plan goes by the device's total. One task at a time
+//!   has a guessed claim, and only a task that ran alone leaves history.
+//!
+//! `task` follows one task, `account` adds up one GPU, `plan` hands out the claims, and `pause` takes one
+//! back. The numbers are in [`crate::tuning::gpu`].
 
 mod account;
 mod pause;
@@ -28,17 +44,18 @@ pub struct HostState {
     pub idle: Duration,
 }
 
-/// What the rest of the scheduler must do with a task.
+/// What a task's place on its GPU means for the rest of the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GpuStanding {
-    /// It must not start just now.
+    /// The task must not start in this decision.
     pub is_barred: bool,
-    /// It stands still at the gate.
+    /// The task has opened the device, and is paused until it has a claim.
     pub waits_for_gpu: bool,
     pub is_on_device: bool,
-    /// It has begun in a worker. How many of those share the cores is their runner's choice.
+    /// The task has begun inside a worker. The test runner chooses how many workers share the cores, so the
+    /// task counts against none.
     pub runs_in_a_worker: bool,
-    /// What it is known to need. The largest is started first.
+    /// The GPU memory that the task is known to need. The task with the largest need is started first.
     pub need: Bytes,
 }
 
@@ -50,7 +67,7 @@ pub struct GpuPlanner {
     is_fresh: bool,
     /// The names and peaks of the latest tasks that began with no history.
     learnt: VecDeque<(String, Bytes)>,
-    /// For each GPU, the most that has lately been available, and when it was.
+    /// For each GPU, the most memory that has lately been available, and the time of that reading.
     steady: BTreeMap<String, (Bytes, Duration)>,
     orders: Vec<GpuOrder>,
 }
@@ -64,6 +81,7 @@ impl GpuPlanner {
         self.tasks.insert(id, GpuTask::new(now, unit, request));
     }
 
+    /// Cancels a move to the host that has failed, and orders no other for this task.
     pub fn forbid_moves(&mut self, now: Duration, task: TaskId) {
         let Some(task) = self.tasks.get_mut(&task) else { return };
         task.may_move = false;
@@ -127,7 +145,7 @@ impl GpuPlanner {
             self.orders.extend(placed.map(|gpu| GpuOrder::Place { task: id, gpu }));
             self.orders.extend(task.change_of_wait().map(|waits| GpuOrder::Wait { task: id, waits }));
         }
-        // A task may run out of memory before the next reading, so this cannot wait for that.
+        // A task may run out of memory before the next reading, so whether it has company is noted now.
         for scope in &self.scopes {
             let placed: Vec<_> = self.tasks.values_mut().filter(|task| task.is_on(&scope.id)).collect();
             let is_a_user = |task: &GpuTask| usize::from(task.load() > Bytes::ZERO);

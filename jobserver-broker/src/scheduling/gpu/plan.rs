@@ -1,5 +1,5 @@
-//! Hands out claims, the largest first. A smaller task goes before a larger one that does not fit only if that
-//! does not delay it.
+//! Hands out claims, the largest first. A smaller task overtakes a larger one that does not fit only if the
+//! larger one is not delayed by that.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -25,9 +25,9 @@ enum GpuVerdict {
     Fits,
     /// Other tasks have the memory.
     Crowded,
-    /// Other programs have it.
+    /// Other programs have the memory.
     CrowdedOut,
-    /// As many tasks as may be have started, or are being learnt.
+    /// The GPU has as many started tasks, or as many guessed claims, as are allowed.
     Full,
 }
 
@@ -76,7 +76,8 @@ impl Planning<'_> {
         queue.into_iter().filter(|(_, task)| task.is_refused).for_each(|(_, task)| task.overtaken += grants);
     }
 
-    /// Gives the task its claim on the best of these `places`, or else reserves memory for it there.
+    /// Gives the task its claim on the best of these `places`, or else reserves memory for the task there. A
+    /// place is an index into `accounts`. Returns `None` if there is no place.
     fn claim(
         &mut self,
         id: TaskId,
@@ -124,7 +125,8 @@ impl Planning<'_> {
         task.known_claim().unwrap_or_else(guess).min(account.scope.total.max(account.planned(task.limits)))
     }
 
-    /// What is left on a GPU, if each task that has started ahead there takes as much as this one is guessed to.
+    /// The memory that is left on a GPU, if each task that has started ahead there takes as much as `task` is
+    /// guessed to.
     fn room(&self, account: &GpuAccount, task: &GpuTask) -> i128 {
         let planned = account.planned(task.limits);
         let guess = task.guess(planned, self.learnt, false);
@@ -142,7 +144,7 @@ impl Planning<'_> {
             let may_help = !is_free && need <= account.scope.total && !has_waited;
             return if may_help { GpuVerdict::CrowdedOut } else { GpuVerdict::Fits };
         };
-        // The tasks there may be waiting for this one, through a pipe or a lock.
+        // The idle tasks on this GPU may be waiting for this task, through a pipe or a lock.
         if idle >= (if is_free { STALL } else { LONGEST_STALL }) * (1 << task.shortages) {
             return GpuVerdict::Fits;
         }
@@ -160,8 +162,8 @@ impl Planning<'_> {
         }
     }
 
-    /// Offers a start with no claim, on the GPU with the most room. That settles the GPU early, so where there is a
-    /// choice, few tasks wait at each gate.
+    /// Lets the task start with no claim, on the GPU with the most room. Starting fixes the task's GPU, so
+    /// where there are several GPUs only a few tasks start ahead on each.
     fn start_ahead(&mut self, task: &mut GpuTask, places: &[usize]) {
         let most = if places.len() > 1 { MOST_AHEAD_WITH_A_CHOICE } else { MOST_AHEAD };
         let uses_no_gpu = task.need == Some(Bytes::ZERO);
@@ -182,7 +184,8 @@ impl Planning<'_> {
     }
 }
 
-/// Whether the user's cap keeps the task from starting on this GPU. Like any limit, it gives way after a stall.
+/// Whether `RAMJOB_GPU_JOBS` keeps the task from starting on this GPU. Like any limit, it is waived after a
+/// long stall.
 fn is_capped(account: &GpuAccount, task: &GpuTask) -> bool {
     task.limits.jobs.is_some_and(|most| account.started >= most)
         && account.started_idle.is_some_and(|idle| idle < LONGEST_STALL || idle == Duration::MAX)

@@ -7,7 +7,8 @@ use super::{GpuStanding, HostState};
 use crate::model::{Bytes, GpuLimits, GpuRequest, GpuScope, GpuUse, Outcome, Phase, Recording, TaskId, Unit};
 use crate::tuning::gpu::*;
 
-/// The phases of a recording. The first is there only if the task could be stopped at the gate.
+/// The names of the two phases in a recording of GPU memory. The first is there only if the task was seen to
+/// open the device before it took memory.
 const BEFORE_OPENING: &str = "host";
 const ON_THE_DEVICE: &str = "gpu";
 
@@ -16,30 +17,40 @@ pub struct GpuTask {
     pub limits: GpuLimits,
     pub may_retry: bool,
     pub is_in_a_worker: bool,
-    /// Its GPU memory may be moved to the host.
+    /// The task's GPU memory may be moved to the host.
     pub may_move: bool,
-    /// What its worker held before it began, such as a fixture. That counts as another program's.
+    /// What the task's worker used before the task began, such as CUDA's context or a fixture. That memory
+    /// counts as another program's.
     pub inherited: Bytes,
-    /// The least that it is known to need. Zero if it has run without a GPU.
+    /// The least that the task is known to need. Zero if it has run without a GPU, and `None` if nothing is
+    /// known.
     pub need: Option<Bytes>,
-    /// What it claims after running out of memory.
+    /// The least that the task claims, after it has run out of memory or has been moved.
     raised_claim: Bytes,
-    /// For how long it has used the device before, and how long it took to get there, if it passed the gate.
+    /// For how long an earlier run used the device.
     length: Option<Duration>,
+    /// How long an earlier run took to open the device. `None` unless the opening was seen before any memory
+    /// was taken.
     lead: Option<Duration>,
-    /// The peaks of tasks with its name and other arguments.
+    /// The recorded peaks of the same command with other arguments.
     relatives: Vec<Bytes>,
+    /// How often the task has run out of GPU memory.
     pub shortages: u32,
+    /// How many other tasks have been given a claim while this one was refused.
     pub overtaken: u32,
-    /// Since when other programs have left it too little.
+    /// Since when other programs have left the task too little.
     pub crowded_out_at: Option<Duration>,
-    /// The GPU on which its claim fitted at the last reading. It starts only if it fits at the next one too.
+    /// The GPU on which the task's claim fitted in the last plan. The task starts only if the claim still
+    /// fits at the next reading.
     pub chosen: Option<String>,
-    /// Where it may start in this decision, and with what claim.
+    /// The GPU on which the task may start in this decision, and its claim there. The claim is `None` for a
+    /// start ahead.
     pub placement: Option<(String, Option<Bytes>)>,
-    /// It has had an offer, and had no core or host memory to take it up.
+    /// The task's last placement went unused, for want of a core or of host memory.
     pub missed_placement: bool,
+    /// The last plan gave the task neither a claim nor a placement.
     pub is_refused: bool,
+    /// What the last `GpuOrder::Wait` for this task has said.
     told_wait: bool,
     pub attempt: Option<GpuAttempt>,
 }
@@ -48,30 +59,33 @@ pub struct GpuTask {
 pub struct GpuAttempt {
     pub gpu: String,
     began: Duration,
-    /// What it may grow to, and when it was last given that.
+    /// The size that the attempt may grow to.
     claim: Option<Bytes>,
+    /// When the attempt was last given a claim.
     granted_at: Duration,
-    /// It wants a claim.
+    /// The attempt wants a claim.
     pub asks: bool,
     pub used: Bytes,
     peak: Bytes,
-    /// By how much it has outgrown its claim since the reading before.
+    /// By how much the attempt has grown beyond its claim since the previous reading.
     unclaimed_growth: Bytes,
-    /// Its memory is on the host, or on its way there, until it has a claim again.
+    /// The attempt's memory is on the host, or on its way there, until the attempt has a claim again.
     is_moved: bool,
-    /// When it was first seen to use the device, and whether that was before it held anything.
+    /// When the attempt was first seen to use the device.
     reached_at: Option<Duration>,
+    /// At `reached_at` the attempt had opened the device, but had taken no memory yet.
     was_seen_opening: bool,
-    /// When it last opened a device file or grew.
+    /// When the attempt last opened a device file, grew, or was paused.
     active_at: Duration,
     open_files: u32,
     pub idle: Duration,
     had_company: bool,
-    /// What was free at the last reading and the one before, with what it held itself.
+    /// The free memory plus the attempt's own, at the last reading and at the one before.
     room: Bytes,
     earlier_room: Option<Bytes>,
+    /// The attempt has shared a GPU that hides each process's memory, so its figures are estimates.
     is_estimated: bool,
-    /// Its start was missed.
+    /// The attempt began under another broker, so its start was missed.
     is_partial: bool,
     ran_short: bool,
 }
@@ -90,7 +104,8 @@ impl GpuTask {
         let newest = |cut_short| {
             Some(own.iter().find(|record| record.recording.cut_short == cut_short)?.recording.peak())
         };
-        // What it has met under another broker is unknown, so it gets the benefit of the doubt.
+        // Whether a rejoined task had company under the other broker is unknown. Assuming that it had allows
+        // a retry.
         let rejoined = |gpu| GpuAttempt {
             gpu,
             began: now,
@@ -142,7 +157,8 @@ impl GpuTask {
         self.attempt.as_ref()?.claim
     }
 
-    /// What it counts as on its GPU. A framework that has given memory back may well take it again.
+    /// The memory that the task counts as on its GPU: its claim, or its peak if that is higher. A framework
+    /// that has given memory back may well take it again.
     pub fn load(&self) -> Bytes {
         if self.is_moved() {
             self.used()
@@ -159,7 +175,7 @@ impl GpuTask {
         self.attempt.as_ref().is_some_and(|attempt| attempt.is_moved)
     }
 
-    /// It then asks for what it held, and for room to grow.
+    /// Takes the task's claim away. The task then asks for the memory that it used, and for room to grow.
     pub fn move_to_host(&mut self) {
         let Some(attempt) = &mut self.attempt else { return };
         (attempt.claim, attempt.asks, attempt.is_moved) = (None, true, true);
@@ -167,18 +183,19 @@ impl GpuTask {
         self.raised_claim = self.raised_claim.max(attempt.peak.scaled(RETRY_MARGIN));
     }
 
-    /// The claim that follows from what it is known to need.
+    /// The claim that follows from the task's known need. `None` if no need is known, or if the task uses no
+    /// GPU.
     pub fn known_claim(&self) -> Option<Bytes> {
         self.need.filter(|&need| need > Bytes::ZERO).map(|need| need.scaled(MARGIN).max(self.raised_claim))
     }
 
-    /// It has a claim that is only a guess, until it has shown its size.
+    /// Whether the task's claim is only a guess, which lasts until the task has shown its size.
     pub fn is_learning(&self) -> bool {
         self.claim().is_some() && self.known_claim().is_none()
     }
 
-    /// What it claims while nothing is known of it, out of a `planned` size. With care that is the most that tasks of
-    /// its name have needed, and otherwise the mean of the latest tasks.
+    /// The claim of a task with no history, on a GPU with `planned` memory. `with_care` it follows the
+    /// largest peak of tasks with the same name, and otherwise the mean peak of the latest tasks.
     pub fn guess(&self, planned: Bytes, learnt: &VecDeque<(String, Bytes)>, with_care: bool) -> Bytes {
         let first = planned.scaled(FIRST_GUESS);
         let guess = if with_care {
@@ -193,12 +210,14 @@ impl GpuTask {
         guess.max(planned.scaled(if with_care { LEAST_CAREFUL_GUESS } else { LEAST_GUESS })).min(planned)
     }
 
+    /// Whether the readings show the moment at which this task opens the device.
     fn shows_opening(&self, scope: &GpuScope) -> bool {
         scope.open_files.is_some() && !self.is_in_a_worker
     }
 
-    /// Whether it may be started with no claim. The gate is a race, so a task that is known to need memory is left
-    /// to it only if it has been stopped there in time before, and could be retried.
+    /// Whether the task may start with no claim. Pausing it when it opens the device is a race. So a task
+    /// that is known to need memory starts ahead only if its opening was seen in time before, and if it can
+    /// be retried.
     pub fn may_start_ahead(&self, scope: &GpuScope) -> bool {
         match self.need {
             Some(Bytes::ZERO) => true,
@@ -207,7 +226,7 @@ impl GpuTask {
         }
     }
 
-    /// How much longer it is expected to run. With no history, that is as long as it has run so far.
+    /// How much longer the task is expected to run. With no history, that is as long as it has run so far.
     pub fn time_left(&self, now: Duration) -> Duration {
         let arrival = |began: Duration| (began + self.lead.unwrap_or_default()).max(now);
         let on_device_from = self.attempt.as_ref().map_or(arrival(now), |attempt| {
@@ -226,6 +245,7 @@ impl GpuTask {
         self.length.is_some()
     }
 
+    /// Whether the task has reached the device, and must stay paused until it has a claim.
     pub fn waits_for_gpu(&self) -> bool {
         self.attempt.as_ref().is_some_and(|attempt| attempt.asks && attempt.reached_at.is_some())
     }
@@ -259,11 +279,13 @@ impl GpuTask {
         attempt.room = scope.free + attempt.used;
     }
 
-    /// Withdraws a guess once the task's memory has stood still. Returns whether it has just shown its size.
+    /// Withdraws a guessed claim once the task's memory has stopped growing. Returns `true` if that has just
+    /// happened.
     pub fn settle(&mut self, now: Duration, scope: &GpuScope) -> bool {
         let (is_learning, shows_opening) = (self.is_learning(), self.shows_opening(scope));
         let Some(attempt) = self.attempt.as_mut().filter(|_| is_learning) else { return false };
-        // One that holds nothing yet comes to the gate again, if it has one that shows more than the opening.
+        // A task that uses no memory yet can lose its guess soon if its next use of the device will be seen,
+        // since it then asks for a claim again.
         let patience = match attempt.used {
             Bytes::ZERO if shows_opening && scope.shares.is_some() => SETTLING_WITH_CARE,
             Bytes::ZERO => SETTLING_UNSEEN,
@@ -283,7 +305,8 @@ impl GpuTask {
         }
     }
 
-    /// Begins an attempt on the GPU that it was offered, if it `has_started`. Returns that GPU.
+    /// Uses up the task's placement. If the task `has_started`, this begins an attempt there and returns the
+    /// GPU's id.
     pub fn begin_if_started(&mut self, now: Duration, has_started: bool) -> Option<String> {
         let (gpu, claim) = self.placement.take()?;
         self.missed_placement = !has_started;
@@ -298,7 +321,7 @@ impl GpuTask {
         Some(gpu)
     }
 
-    /// Whether it waits for GPU memory, if that has changed since this was last asked.
+    /// Whether the task waits for GPU memory. `None` if the answer is the same as at the last call.
     pub fn change_of_wait(&mut self) -> Option<bool> {
         let waits = if self.attempt.is_some() { self.waits_for_gpu() } else { self.is_refused };
         (std::mem::replace(&mut self.told_wait, waits) != waits).then_some(waits)
@@ -331,7 +354,8 @@ impl GpuTask {
         self.attempt.as_ref().is_some_and(|attempt| attempt.ran_short)
     }
 
-    /// Raises its need and its claim after it has run out of memory. After the second time it runs alone.
+    /// Raises the task's need and its claim after it has run out of memory. It claims the whole GPU after the
+    /// second time, or if the size that it `asked` for is unknown.
     pub fn fall_short(&mut self, asked: Option<Bytes>) {
         let Some(GpuUse { peak, room, is_measured, .. }) = self.usage() else { return };
         let used = if is_measured { peak } else { Bytes::ZERO };
@@ -347,7 +371,7 @@ impl GpuTask {
         }
     }
 
-    /// Forgets an attempt, except that it has passed the gate.
+    /// Forgets an attempt, except for how long it took to open the device.
     pub fn reset(&mut self, now: Duration) {
         if let Some(attempt) = self.attempt.take().filter(|attempt| attempt.was_seen_opening) {
             self.lead = Some(attempt.reached_at.unwrap_or(now) - attempt.began);
@@ -355,7 +379,8 @@ impl GpuTask {
         (self.chosen, self.crowded_out_at, self.told_wait) = (None, None, false);
     }
 
-    /// A task that has run out of memory leaves a lower bound. One whose share was hidden leaves nothing.
+    /// The recording to keep in history. An attempt that ran out of memory gives a lower bound. Any other
+    /// gives `None`, unless it succeeded and was measured from its start.
     pub fn recording(&self, now: Duration, outcome: Outcome) -> Option<Recording> {
         let attempt = self.attempt.as_ref()?;
         let peak = match outcome {

@@ -1,6 +1,7 @@
-//! The bookkeeping of one decision: what the tasks of each scope hold and have been promised.
+//! The bookkeeping of one decision: the memory that the tasks of each scope use, and have been promised.
 //!
-//! Scopes with the same tasks share one account, so that it knows both their memory and their cores.
+//! Scopes with the same groups share one account, so an account has a limit on both memory and cores. Sizes
+//! are in bytes.
 
 use super::timeline::{BUCKETS, Grid, Timeline};
 use super::trend::Trend;
@@ -16,29 +17,31 @@ pub struct Account<'a> {
     pub memory: f32,
     /// The part of the memory that forecasts may fill.
     pub budget: f32,
-    /// What its tasks hold now, and how much of that belongs to killed ones.
+    /// The memory that the account's tasks use now.
     pub used: f32,
+    /// The part of `used` that belongs to killed tasks, and is about to be freed.
     pub dying: f32,
-    /// How much of it belongs to tasks that cannot be killed.
+    /// The part of `used` that belongs to tasks that cannot be killed.
     pub used_by_unkillable: f32,
-    /// What the running tasks may gain before they can be stopped.
+    /// How much the running tasks may grow before a pause takes effect.
     pub overrun: f32,
-    /// How many tasks are started, how many of them run, and on how many cores.
+    /// How many tasks are started, whether they run or are paused.
     pub started: u32,
     pub running: u32,
+    /// How many cores the running tasks use.
     pub busy: u32,
-    /// How many lanes of started tasks are in the queue, and what they hold.
+    /// How many lanes of started tasks are in the queue, and how much memory they use.
     pub queued_lanes: u32,
     pub used_by_queued_lanes: f32,
     /// How many started tasks have given up their cores.
     pub coreless: u32,
-    /// Tasks that cannot be killed hold all that they may, so no more of them start.
+    /// The tasks that cannot be killed use all that their claims allow, so no more such tasks start.
     pub behind_unkillable: bool,
     /// How much more other programs will take before a kill frees anything, at their present rate.
     pub shrinkage: f32,
-    /// What the started tasks would hold if all peaked at once.
+    /// The memory that the started tasks would use if all peaked at once.
     pub peaks: f32,
-    /// The memory ahead if the running tasks finish their present steps, and the others stand still.
+    /// The memory ahead if the running tasks finish their present steps, and the other tasks stay paused.
     firm: Timeline,
     /// The memory ahead if every started task goes to its end, with the reservations.
     whole: Timeline,
@@ -57,12 +60,13 @@ impl Account<'_> {
         self.cores.saturating_sub(self.busy)
     }
 
-    /// What is left once the running tasks have gained all that they can before they stop.
+    /// The memory that is left once the running tasks have grown as far as they can before a pause takes
+    /// effect.
     pub fn spare(&self) -> f32 {
         GUARDED * self.memory - self.used - self.overrun - self.shrinkage
     }
 
-    /// How much must be given back for a task to gain `overrun`.
+    /// How much memory must be freed before a task can grow by `overrun`. Negative if there is room.
     pub fn excess(&self, overrun: f32) -> f32 {
         self.used - self.dying + overrun - CRITICAL * self.memory
     }
@@ -72,13 +76,13 @@ pub struct Accounts<'a> {
     pub list: Vec<Account<'a>>,
     /// Another program goes first, so even a task that is alone runs only while it fits.
     pub yields: bool,
-    /// That program is another broker, whose task may be on its way to a peak.
+    /// The program that goes first is another broker, whose task may be on its way to a peak.
     pub follows: bool,
     grid: Grid,
 }
 
 impl<'a> Accounts<'a> {
-    /// Where no scope limits some tasks' memory or cores, their account gets the most that any scope has.
+    /// An account that no scope gives a limit on memory, or on cores, gets the largest limit of any scope.
     pub fn new(scopes: &'a [Scope], yields: bool, follows: bool) -> Self {
         let mut largest = Account { cores: 1, ..Account::default() };
         for scope in scopes {
@@ -106,7 +110,7 @@ impl<'a> Accounts<'a> {
         Self { list, yields, follows, grid: Grid::default() }
     }
 
-    /// Starts the timelines from what is held, once that has been counted.
+    /// Starts each timeline at the memory in use. Call it once `used` and `dying` have been counted.
     pub fn start_timelines(&mut self, horizon: f32) {
         self.grid = Grid::reaching(horizon);
         for account in &mut self.list {
@@ -150,12 +154,14 @@ impl<'a> Accounts<'a> {
         Prior { share: budget / self.cores(group) as f32, budget }
     }
 
-    /// Whether the task's threads find cores. More threads than cores need a scope to themselves.
+    /// Whether there are cores for the task's threads. A task with more threads than cores runs only when no
+    /// core is busy.
     pub fn has_cores(&self, task: &Task) -> bool {
         self.of(task.group).all(|account| account.busy == 0 || account.idle_cores() >= task.cores())
     }
 
-    /// The scopes in which the task has company. Where it has none it runs, whatever it needs.
+    /// The accounts whose limits apply to the task. A task that is alone in an account runs whatever it
+    /// needs, unless the scheduler yields to another program.
     fn shared<'s>(&'s self, task: &'s Task) -> impl Iterator<Item = &'s Account<'a>> {
         let has_company = move |account: &Account| match task.state {
             TaskState::Waiting => account.started > 0,
@@ -164,7 +170,7 @@ impl<'a> Accounts<'a> {
         self.of(task.group).filter(move |account| has_company(account) || self.yields)
     }
 
-    /// Whether the task can be stopped in time if it gains `overrun`.
+    /// Whether there is room for the task to grow by `overrun` before a pause takes effect.
     pub fn can_stop(&self, task: &Task, overrun: f32) -> bool {
         self.shared(task).all(|account| overrun <= account.spare().max(CALM * account.memory))
     }
@@ -173,7 +179,8 @@ impl<'a> Accounts<'a> {
         self.grid.project(segments, used, 0)
     }
 
-    /// The level at which a scope holds only this task, and so allows any rise. While yielding there is none.
+    /// A timeline at or below this level has no other task's memory in it, and so allows the task any rise.
+    /// While the scheduler yields, no level does.
     fn level_when_alone(&self, task: &Task) -> f32 {
         if self.yields { f32::NEG_INFINITY } else { task.used() }
     }
@@ -190,7 +197,7 @@ impl<'a> Accounts<'a> {
             .all(|account| account.whole.admits(rise, self.level_when_alone(task), leeway * account.budget))
     }
 
-    /// Whether every started task, and `more`, could peak at once. No timeline is needed then.
+    /// Whether every started task could peak at once, with `more` bytes on top. No timeline is needed then.
     pub fn is_ample(&self, more: f32) -> bool {
         self.list.iter().all(|account| account.peaks + more <= AMPLE * account.budget)
     }
@@ -214,7 +221,7 @@ impl<'a> Accounts<'a> {
         self.of_mut(task.group).for_each(|account| account.whole.add(rise));
     }
 
-    /// Reserves memory for a task that is held back, from the earliest time at which it fits. Every
+    /// Reserves memory for a waiting or paused task, from the earliest time at which its forecast fits. Every
     /// `stride`th bucket is tried.
     pub fn reserve(&mut self, task: &Task, leeway: f32, stride: usize) {
         let segments = task.curve.whole();

@@ -1,4 +1,9 @@
 //! Chooses which waiting tasks start, and on how many threads.
+//!
+//! Tasks are tried in the order of `queue`. A task starts if a core is idle, if it could be paused in time,
+//! and if its whole forecast fits beside those of the started tasks. A later task may overtake a refused one.
+//! Once a task has been overtaken often, memory is reserved for it, and in the end no other task starts
+//! before it.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -30,14 +35,15 @@ pub struct Admission<'a, 'r> {
     pub last_arrival: Duration,
     /// True from the first arrival at an empty scheduler until a task finishes.
     pub opening: bool,
-    /// The started tasks, until their forecasts are added to the timelines. Many decisions never need that.
+    /// The started tasks, until their forecasts have been added to the timelines. That is put off, since many
+    /// decisions never need the timelines.
     pub unprojected: &'a [&'a mut Task],
 }
 
 #[derive(Default)]
 pub struct Admitted {
     pub tasks: Vec<TaskId>,
-    /// Whether a task waits only to see what else arrives.
+    /// `true` if a task is held only to see which other tasks arrive.
     pub awaits_arrivals: bool,
 }
 
@@ -68,7 +74,7 @@ impl Admission<'_, '_> {
         let mut unwatched = UnwatchedLoad::new(self.served);
         started.iter().for_each(|task| unwatched.count(task));
 
-        // A task that must run alone needs the memory of the queued lanes too, so they go before it.
+        // A task that must run alone needs the memory of the queued lanes too, so those lanes run first.
         let lanes_first = waiting.values().any(|task| task.runs_alone);
         let rank = |task: &Task| self.rank(task, patience).promoted_if(lanes_first && task.attempt.is_lane);
         let unbarred = waiting.values_mut().filter(|task| is_queued(task));
@@ -120,7 +126,8 @@ impl Admission<'_, '_> {
                     break;
                 }
                 if *tier == Tier::UnlikeAnyStarted {
-                    // Tasks like this one are no longer unfamiliar, so they move back.
+                    // A task of this kind has started now, so similar tasks lose their early place in the
+                    // queue.
                     let features = task.features.clone();
                     for (rank, task) in
                         queue[at + 1..].iter_mut().filter(|(rank, _)| rank.tier == Tier::UnlikeAnyStarted)
@@ -143,7 +150,8 @@ impl Admission<'_, '_> {
         admitted
     }
 
-    /// Starts a task that waits only for memory. If a record calls for no wait, its start needs only to be safe.
+    /// Tries to start a task that never waits for a core. If the task must not wait on a guess and has no
+    /// record, its forecast is ignored, and it starts whenever it could be paused in time.
     fn start_without_a_core(&mut self, task: &mut Task) -> Reason {
         task.enter(self.now, TaskState::Waiting);
         let may_wait = task.has_a_record()
@@ -168,8 +176,8 @@ impl Admission<'_, '_> {
         reason
     }
 
-    /// Starts a task whose forecast does not fit, since nothing else advances, unless an earlier run says that the memory
-    /// is really missing.
+    /// Starts a task whose forecast does not fit, because no running task makes progress. The task stays held
+    /// if its own recorded peak is more than the memory that is really free.
     fn start_in_free_memory(&mut self, task: &mut Task) -> Reason {
         let known_peak = task
             .guide()
@@ -183,7 +191,8 @@ impl Admission<'_, '_> {
         Reason::OthersAreStalled
     }
 
-    /// Starts the first task that has a core, since every started task may be waiting for it.
+    /// Starts the first task for which there is a core, whatever memory it needs, since every started task
+    /// may be waiting for that one.
     fn start_despite_memory(
         &mut self,
         waiting: &mut BTreeMap<TaskId, Box<Task>>,
@@ -200,7 +209,8 @@ impl Admission<'_, '_> {
         Some(task.id)
     }
 
-    /// The groups that may start nothing, so that paused tasks get their memory.
+    /// The groups in which no task may start, because too many tasks are paused or one has been paused for
+    /// too long.
     fn closed_for_paused(&self, started: &[&mut Task], patience: u64) -> Vec<GroupId> {
         let mut closed = Vec::new();
         for (count, task) in started.iter().filter(|task| task.state == TaskState::Paused).enumerate() {
@@ -212,7 +222,8 @@ impl Admission<'_, '_> {
         closed
     }
 
-    /// Puts the started tasks' whole forecasts on the timelines, a paused one's from when it can go on.
+    /// Adds the started tasks' whole forecasts to the timelines. A paused task's forecast begins when it can
+    /// be resumed.
     fn project_started(&mut self) {
         let started = std::mem::take(&mut self.unprojected);
         let in_state = |state| started.iter().filter(move |task| task.state == state);
@@ -224,7 +235,7 @@ impl Admission<'_, '_> {
         in_state(TaskState::Paused).for_each(|task| self.accounts.reserve(task, RESERVATION_LEEWAY, stride));
     }
 
-    /// Whether the task has been overtaken so often that no gap is likely to open for it by chance.
+    /// Whether the task has been overtaken so often that enough memory is unlikely to come free by chance.
     fn deserves_reservation(&self, task: &Task) -> bool {
         self.starts - task.deferred_at >= RESERVE_AFTER * u64::from(self.accounts.cores(task.group))
     }
@@ -240,8 +251,8 @@ impl Admission<'_, '_> {
         Rank::of(task, self.starts - task.deferred_at > patience, self.accounts.prior(task.group).share)
     }
 
-    /// What keeps the task from having a core. A paused task's is lent only to a small task, since a large
-    /// one would soon be paused too.
+    /// Why the task cannot be tried at all, or `None` if it can. A paused task's core is lent only to a small
+    /// task, since a large one would soon be paused too.
     fn lack_of_place(&self, task: &Task, peak: f32) -> Option<Reason> {
         self.accounts.of(task.group).find_map(|account| {
             let is_small =
@@ -277,9 +288,9 @@ impl Admission<'_, '_> {
         }
     }
 
-    /// Whether the task should wait to see what else arrives, before it takes idle cores as threads, or a
-    /// core that a new kind of file or a heavier one could use. Only slow tasks wait, so the delay is
-    /// negligible.
+    /// Whether the task should wait to see which other tasks arrive, before it takes idle cores as threads,
+    /// or takes a core that a heavier file or a new kind of file could use. Only slow tasks wait, so the
+    /// delay is negligible.
     fn awaits_arrivals(&self, task: &Task, threads: &RangeInclusive<u32>) -> bool {
         let unproven = task.guide().is_none_or(|guide| guide.shape.recording.cut_short);
         let awaits_example =
@@ -302,7 +313,8 @@ impl Admission<'_, '_> {
     /// Starts the task on as many threads as fit.
     fn try_to_start(&mut self, task: &mut Task, threads: RangeInclusive<u32>) -> Reason {
         let (least, archs, mut reason) = (*threads.start(), task.unit.most_threads(), Reason::NoMemory);
-        // A thread that saves no round of architectures only costs memory.
+        // Four architectures take two rounds on two threads or on three, so the third thread would only cost
+        // memory.
         let is_useful = |&count: &u32| count == least || archs.div_ceil(count - 1) > archs.div_ceil(count);
         for count in threads.rev().filter(is_useful) {
             task.use_threads(count);

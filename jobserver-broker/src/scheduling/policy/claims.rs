@@ -1,11 +1,14 @@
-//! Keeps the tasks that cannot be killed from filling memory with none of them able to finish.
+//! Keeps the tasks that cannot be killed from filling the memory with none of them able to finish.
 //!
-//! This is the banker's algorithm. Each such task *claims* the most that it may come to need. A task may grow
-//! only while those that are nearer to their claims could still reach them, one after another. Memory that
-//! killable tasks hold counts as free, since it can be taken back.
+//! A test, a script or a compile that reads a stream runs only once. It can be paused, but keeps its memory
+//! meanwhile. So such tasks take turns at growing, by the banker's algorithm. Each task *claims* the most
+//! that it may come to need. A task may grow only while the tasks that are nearer to their claims could still
+//! reach them, one after another. The memory of killable tasks counts as free, since it can be taken back.
 //!
-//! A claim that comes from no record of the task itself is a guess. A guess holds nobody back once its task has
-//! come to rest, and never holds a task for long enough to put its time limit at risk.
+//! A claim that does not come from the task's own history is a guess. A guess ends when its task has come to
+//! rest: when the task has not grown for as long as it took to rise, and for at least 6 s if it is a busy
+//! compile. No task is paused on a guess for more than a tenth of its time limit. So a first build can be
+//! wrong about a task that needs nearly all of the memory, and the second has that task's history.
 
 use super::accounts::Account;
 use super::stall;
@@ -15,8 +18,9 @@ use crate::scheduling::task::Task;
 use crate::tuning::claims::*;
 use crate::tuning::forecast::{OUTGROWN, SAME_UNIT_DOUBT};
 
-/// The places of the `tasks` that must stand still. It also notes in `account` whether more may start.
-/// With `another_leads`, a task of another broker goes first, and may need as much as any unknown task.
+/// The indexes of the `tasks` that must be paused. Also notes in `account` whether more unkillable tasks may
+/// start. With `another_leads`, a task of another broker goes first, and may need as much as any unknown
+/// task.
 pub fn to_pause(
     account: &mut Account,
     tasks: &[&mut Task],
@@ -38,7 +42,8 @@ pub fn to_pause(
     to_pause
 }
 
-/// Which of the tasks at `order` must wait for their turn, and what all can spare and still reach their claims.
+/// Runs the banker's algorithm over the tasks whose indexes are in `order`. Returns those that must wait for
+/// their turn, and the memory that can be given away with every task still able to reach its claim.
 fn in_turn(
     account: &Account,
     tasks: &[&mut Task],
@@ -48,9 +53,11 @@ fn in_turn(
     mut slack: f32,
 ) -> (Vec<usize>, f32) {
     let need = |task: &Task| (claim(task, account.budget).min(account.budget) - task.used()).max(0.0);
-    // A task that outgrows its guide claims more, but keeps its turn. The others have only not got that far yet,
-    // and if each took the lead in turn, they would all grow until none could finish.
-    // A worker goes on from where its parent has got to, or every parent would grow before any pool could finish.
+    // A task that outgrows its guide claims more, but keeps its turn. The other tasks will probably outgrow
+    // theirs too, and if each took the lead in turn, they would all grow until none could finish.
+    //
+    // A worker's progress includes its parent's memory. Otherwise every parent would grow before any pool of
+    // workers could finish.
     let progress = |task: &Task| task.used() + task.traits.held_above.0 as f32;
     let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - progress(task)).max(0.0));
     order.sort_by_cached_key(|&at| {
@@ -70,7 +77,7 @@ fn in_turn(
     (to_pause, slack)
 }
 
-/// The claim by the task's own history, if it has one that it has not outgrown.
+/// The claim that follows from the task's own history. `None` if the task has no history, or has outgrown it.
 fn recorded_claim(task: &Task) -> Option<f32> {
     let own = task.history.as_ref().filter(|guide| guide.doubt <= SAME_UNIT_DOUBT && !task.has_lower_bound());
     own.map(|guide| HISTORY_MARGIN * guide.shape.peak).filter(|&claim| claim >= task.used())
@@ -78,7 +85,8 @@ fn recorded_claim(task: &Task) -> Option<f32> {
 
 fn guessed_claim(task: &Task, budget: f32) -> f32 {
     let used = task.used();
-    // A test is not kept waiting for a rise that nothing foretells.
+    // A task with a time limit whose memory is flat counts as resting at once, so that tests do not wait for
+    // a rise that may never come.
     let is_at_rest = task.attempt.stall.is_at_rest()
         || stall::has_levelled_off(task)
         || (task.traits.is_timed && task.is_flat());
@@ -89,7 +97,8 @@ fn guessed_claim(task: &Task, budget: f32) -> f32 {
     })
 }
 
-/// A task that was once killed is known to need more than it had then.
+/// The claim without guesses. Only a task that was once killed keeps its guess, since it is known to need
+/// more than it had then.
 fn known_claim(task: &Task, budget: f32) -> f32 {
     if task.has_lower_bound() {
         guessed_claim(task, budget)

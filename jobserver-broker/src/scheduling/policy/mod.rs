@@ -1,14 +1,16 @@
 //! Chooses what runs, from the forecasts.
 //!
 //! Each decision opens `accounts` for the scopes, with a `timeline` of the memory ahead and the `trend` of
-//! what is free. `stall` lets a task go if nothing moves. `pacing` then settles which started tasks go on,
-//! `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to look again.
-//! `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that cannot be paused.
+//! the free memory. `stall` lets a task go if no task makes progress. `pacing` then settles which started
+//! tasks go on, `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to
+//! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
+//! cannot be paused.
 //!
-//! `tests/scheduler/properties.rs` holds the whole to these, on random builds and random events:
+//! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
-//! - Some task always runs. No more run than there are cores, but for those that `takes_cores_unasked`.
-//! - A task that is alone is never paused or killed, unless the scheduler gave it threads or another broker goes first.
+//! - Some task always runs. No more run than there are cores, apart from tasks that never wait for a core.
+//! - A task that is alone is never paused or killed, unless the scheduler gave it threads or another broker
+//!   goes first.
 //! - A build that works at `-j1` finishes.
 
 mod accounts;

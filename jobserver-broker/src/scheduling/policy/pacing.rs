@@ -1,4 +1,8 @@
 //! Chooses which started tasks run, pause or are killed.
+//!
+//! A task is paused when the rest of its step does not fit, or when it could use up the headroom before a
+//! later pause took effect. A task is killed only when the memory is about to overflow anyway, or when no
+//! task can go on. The victim is the task that loses the least work for the memory that it frees.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,14 +23,14 @@ pub struct Pacing<'a, 'r> {
     pub actions: &'a mut Vec<Action>,
     /// How many tasks have been started so far.
     pub starts: u64,
-    /// They hold memory, so they may have to be killed.
+    /// Queued lanes use memory, so they may have to be killed.
     pub queued_lanes: Vec<&'a mut Task>,
 }
 
 impl Pacing<'_, '_> {
-    /// Takes the tasks in order of the growth that they have left, relative to what they hold. Each task runs
-    /// if the rest of its step fits beside those chosen before it. So the task nearest to its peak is never
-    /// held up by one behind it.
+    /// Goes through the tasks in order of the growth that they have left, relative to the memory that they
+    /// use. Each task runs if the rest of its step fits beside those chosen before it. So the task nearest to
+    /// its peak never waits for one that is further behind.
     pub fn pace(&mut self, tasks: &mut [&mut Task]) {
         tasks.sort_by_cached_key(|task| {
             (task.route != Route::Unwatched, (task.need() / task.used().max(1.0)).to_bits())
@@ -40,7 +44,8 @@ impl Pacing<'_, '_> {
             .iter_mut()
             .flat_map(|account| claims::to_pause(account, tasks, self.reaction, follows))
             .collect();
-        // A running task keeps its cores until its turn, so that a paused one never displaces it.
+        // A running task's cores stay counted until the task is considered, so that a paused task never takes
+        // them.
         for task in tasks.iter().filter(|task| task.state == TaskState::Running) {
             self.accounts.of_mut(task.group).for_each(|account| account.busy += task.cores());
         }
@@ -105,8 +110,8 @@ impl Pacing<'_, '_> {
         }
         if !self.accounts.is_ample(0.0) {
             let rise = self.accounts.rise(task.curve.firm(), task.used());
-            // A forecast is no reason to let a time limit run out, and a guessed one is none to pause a task that
-            // cannot be killed. The claims keep those safe.
+            // A task with a time limit is never paused for a forecast. Neither is an unkillable or awaited
+            // task whose forecast is only a guess. `claims` keeps such tasks from overflowing.
             let is_exempt = task.traits.is_timed
                 || ((task.is_unkillable() || task.traits.is_awaited) && !task.has_a_record());
             let may_wait = is_watched && !is_exempt && !is_settled(task);
@@ -119,8 +124,9 @@ impl Pacing<'_, '_> {
         Reason::Fits
     }
 
-    /// Lets the only task that is held back go on as far as the others will not need the memory. It may
-    /// have to pause short of its peak, but that much work is then done, and its forecast may be too high.
+    /// Lets the only task that would be paused go on, as far as the other tasks will not need the memory. The
+    /// task may have to pause short of its peak, but that much work is then done, and its forecast may be too
+    /// high.
     fn try_to_advance(&mut self, only: usize, tasks: &[&mut Task]) -> bool {
         let (task, overrun) = (&tasks[only], tasks[only].overrun(self.reaction));
         let others = || tasks.iter().filter(|other| other.id != task.id);
@@ -143,8 +149,8 @@ impl Pacing<'_, '_> {
         runs
     }
 
-    /// Where all that runs in a build rests or may be spinning on a lock, lets one task that is held back go on in the memory
-    /// that is really free. Once it is steady too, the next has its turn.
+    /// If every running task of a group is at rest or may be spinning on a lock, lets one refused task go on
+    /// in the memory that is really free. Once that task's memory is steady too, the next task has its turn.
     fn give_a_turn(&mut self, tasks: &[&mut Task], reasons: &mut [Reason]) {
         for at in 0..tasks.len() {
             let (task, overrun) = (&tasks[at], tasks[at].overrun(self.reaction));
@@ -158,7 +164,8 @@ impl Pacing<'_, '_> {
                 .zip(&*reasons)
                 .filter(|(other, reason)| other.group == task.group && reason.lets_run());
             let running: Vec<_> = running.map(|(other, _)| other).collect();
-            // A turn that cannot reach a known peak mostly ends in a kill. Tasks that can be killed give way soon anyway.
+            // A turn in which the task cannot reach its known peak mostly ends in a kill. If the running
+            // tasks can be killed, they soon give way anyway.
             let is_futile = task.history.is_some()
                 && running.iter().all(|other| other.is_killable())
                 && self.accounts.of(task.group).any(|account| account.excess(task.need()) > 0.0);
@@ -174,7 +181,8 @@ impl Pacing<'_, '_> {
         }
     }
 
-    /// Kills where a scope is about to overflow whatever runs, as when another program takes memory.
+    /// Kills tasks if a scope is about to overflow even with all tasks paused, as when another program takes
+    /// memory.
     fn kill_if_overflowing(&mut self, index: usize, tasks: &mut [&mut Task]) {
         let account = &self.accounts.list[index];
         let mut inside = tasks
@@ -218,7 +226,8 @@ impl Pacing<'_, '_> {
         }
     }
 
-    /// If nothing runs in a scope, lets one task use the headroom, and kills for it if even that is gone.
+    /// If no task runs in a scope, lets one task use the headroom. Kills other tasks if even the headroom is
+    /// gone.
     fn break_deadlock(&mut self, index: usize, tasks: &mut [&mut Task], reasons: &mut [Reason]) {
         if self.accounts.list[index].running > 0 {
             return;
@@ -227,7 +236,7 @@ impl Pacing<'_, '_> {
             return;
         };
         let (group, overrun) = (tasks[at].group, tasks[at].overrun(self.reaction));
-        // Where other builds' tasks run, they will give memory back in time.
+        // The running tasks of other builds will give memory back sooner or later, so wait for those.
         let crowded = |account: &Account| account.running > 0 && account.spare() < overrun;
         if !self.accounts.has_cores(tasks[at]) || self.accounts.of(group).any(crowded) {
             return;
@@ -274,7 +283,7 @@ impl Pacing<'_, '_> {
         })
     }
 
-    /// The task to keep going when not all can: the largest.
+    /// The largest task that is not blocked, which is the one to keep when not all can go on.
     fn largest(&self, index: usize, tasks: &[&mut Task]) -> Option<usize> {
         self.not_dying(index, tasks)
             .filter(|&at| !tasks[at].is_blocked())
@@ -298,10 +307,11 @@ impl Pacing<'_, '_> {
                 task.state != TaskState::Dying && account.covers(task.group) && task.used() > 0.0
             });
             let company = users.clone().count() > 1;
-            // The spared task is killed last, and only if tasks that cannot be killed still hold memory.
+            // The spared task is killed last, and only if tasks that cannot be killed still use memory.
             let is_killable =
                 |task: &Task| task.is_killable() && (company || spared.is_none_or(|(id, ..)| id != task.id));
-            // A lane cannot be killed without the others of its task, nor without losing the finished ones.
+            // Killing a lane kills its whole task, finished lanes included, so work and memory are summed by
+            // task.
             let mut stakes: BTreeMap<TaskId, (f32, f32)> = BTreeMap::new();
             for task in users.filter(|task| is_killable(task)) {
                 let (worked, used) = stakes.entry(task.owner).or_default();
@@ -331,7 +341,7 @@ fn is_settled(task: &Task) -> bool {
 }
 
 fn leeway(task: &Task) -> f32 {
-    // At the start of a step a task holds little, so it is held to the stricter test.
+    // At the start of a step a task uses little memory and is cheap to pause, so the stricter test applies.
     let fresh = task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
     let leeway = if task.state == TaskState::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
     if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway }

@@ -5,22 +5,23 @@ use crate::scheduling::task::Task;
 use crate::tuning::admission::*;
 use crate::tuning::similarity::ALIKE;
 
-/// Why a task comes early, from first to last.
+/// The classes of the queue, from first to last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
-    /// It holds memory while it waits, which others need.
+    /// A queued lane whose memory another task needs.
     UsesMemory,
-    /// It has waited so long that no task may overtake it.
+    /// The task has waited so long that no other may overtake it, or it must run alone.
     Overdue,
-    /// It is known to need GPU memory. The largest comes first, as it does on the GPU.
+    /// The task is known to need GPU memory. The largest comes first, as on the GPU.
     NeedsGpu,
-    /// It is quick, and may find that there is nothing to compile.
+    /// A compiler cache's look-up, which is quick, and may find that there is nothing to compile.
     Preprocess,
-    /// Nothing like it has run yet, and files like it may be the longest. The least familiar comes first.
+    /// No similar task has started yet, and files of this kind may be the longest. The least familiar comes
+    /// first.
     UnlikeAnyStarted,
-    /// The longest and heaviest comes first, so that the build does not end on it.
+    /// The task has a guide. The longest and heaviest comes first, so that the build does not end on it.
     Known,
-    /// The first task like it has not shown its peak yet.
+    /// A similar task has started, but has not shown its peak yet.
     AwaitsExample,
 }
 
@@ -47,7 +48,7 @@ impl Rank {
                 let weight = (shape.area / share.max(1.0) + LENGTH_WEIGHT * shape.length)
                     * (1.0 + DOUBT_WEIGHT * guide.doubt)
                     * if shape.recording.cut_short { UNFINISHED_WEIGHT } else { 1.0 };
-                // The bits of positive numbers are in the order of the numbers.
+                // Positive floats sort as their bits do, and `!` puts the largest first.
                 (Tier::Known, !weight.to_bits())
             }
             _ => (Tier::AwaitsExample, u32::from(task.attempt.is_lane) * task.features.lane),

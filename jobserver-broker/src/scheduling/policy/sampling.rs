@@ -1,4 +1,4 @@
-//! How long the tasks can go without being sampled.
+//! Chooses the time until the next sample: from 5 to 250 ms, and shorter when little memory is spare.
 
 use super::accounts::{Account, Accounts};
 use crate::model::TaskState;
@@ -24,18 +24,20 @@ pub fn interval<'t>(
     safe.chain(detailed).fold(f32::INFINITY, f32::min).max(shortest).min(LONGEST_INTERVAL)
 }
 
-/// The time until the running tasks have taken a small part of the scope, or half of what is spare at their
-/// present rate, or all that is spare in a sudden rush.
+/// The seconds until the running tasks have taken a small part of the scope, or half of the spare memory at
+/// their present rate, or all of it in a sudden burst.
 fn for_safety(account: &Account, reaction: &Reaction) -> f32 {
     let (spare, running) = (account.spare(), account.running.max(1) as f32);
     let rate = ((account.overrun + account.shrinkage) / reaction.time()).max(1.0);
-    // A few tasks may rush at any time. A rush of all of them is guarded against only where that is cheap.
+    // A few tasks may burst at any time. A burst of all tasks at once is guarded against only where sampling
+    // that often is cheap.
     let few = spare / (FAULT_RATE * running.sqrt() + 2.0 * rate);
     let all = (spare / (FAULT_RATE * running)).max(CHEAP_INTERVAL_PER_TASK * account.started as f32);
     few.min(all).min(RISE_PER_SAMPLE * account.memory / rate)
 }
 
-/// No event tells that a lane has begun or ended. Until a sample does, it runs unasked, or its core is idle.
+/// Only a sample shows that a lane has begun or ended. Until then a new lane runs without a core, or an ended
+/// lane's core is idle.
 fn for_lanes(task: &Task) -> f32 {
     match (task.attempt.is_lane, task.attempt.granted_lanes) {
         (true, _) => FAN_OUT_INTERVAL.max(LANE_AGE_PER_SAMPLE * task.attempt.worked),

@@ -1,12 +1,19 @@
 //! The rule that keeps a build from waiting for ever.
 //!
-//! A task that counts as running may really be waiting for one that the scheduler holds back: through a
-//! pipe, a file lock or a nested call. The scheduler does not try to find out which. When none of a
-//! build's running tasks makes progress, it lets a held task go: past the limit on cores soon, and past
-//! the limit on memory only after a long time, because a task may sleep and still need its memory.
+//! A task that counts as running may really be waiting for a held or paused one, through a pipe, a lock or a
+//! socket. The scheduler does not try to find out for which. When none of a group's running tasks makes
+//! progress, it lets another task go: past the limit on cores soon, and past the limit on memory only much
+//! later, because a task may sleep and still need its memory.
 //!
-//! A task that spins on a lock looks like one that computes in steady memory. It is treated the same way, but
-//! only once it has been steady for longer than it had worked before, so that a wrong guess costs little.
+//! | the running tasks | another gets a core after | really free memory after | their memory after |
+//! |---|---|---|---|
+//! | sleep or poll, and can be retried | 2 s | 6 s | 12 s, or 60 s if they poll |
+//! | sleep or poll, and run only once | 2 s | 0.7 s | 25 s |
+//! | are busy in steady memory | 15 s | 6 s | 30 s, or 10 minutes if they run only once |
+//!
+//! A task that spins on a lock looks like one that computes in steady memory. So a busy task is first given
+//! as long again as it had worked before, and a wrong guess costs little. Tasks that run only once, wait for
+//! each other and do not fit together end as they do without ramjob, in an OOM kill.
 
 use std::time::Duration;
 
@@ -15,8 +22,9 @@ use crate::scheduling::task::{StallState, Task};
 use crate::tuning::claims::RESTING_MARGIN;
 use crate::tuning::stall::*;
 
-/// Whether the task may be spinning: its memory has stood still for `least`, and for longer than it took to get
-/// there. Memory that swings without reaching a new peak counts too, after much longer.
+/// Whether the task may be spinning on a lock: its memory has been steady for `least`, and for longer than
+/// the task had worked before that. Memory that swings without reaching a new peak counts too, after much
+/// longer.
 fn may_be_spinning(task: &Task, least: Duration) -> bool {
     let Idleness { steady, since_peak, .. } = task.attempt.stall.idleness;
     let before = |time| Duration::from_secs_f32(task.attempt.worked).saturating_sub(time).max(least);
@@ -24,16 +32,17 @@ fn may_be_spinning(task: &Task, least: Duration) -> bool {
         || since_peak >= least && since_peak >= before(since_peak) * RESTLESS_FACTOR
 }
 
-/// Whether a command seems to have all that it needs. A compile is known to rise again after such a level stretch.
+/// Whether a command seems to have all the memory that it needs. Never `true` for a compile, since compiles
+/// often rise again after a level stretch.
 pub fn has_levelled_off(task: &Task) -> bool {
     task.unit.is_command() && !task.has_lower_bound() && may_be_spinning(task, LEVEL_STRETCH)
 }
 
-/// Whether a running task does not seem to advance, so that a held one may use the memory that is really free. A task
-/// that cannot be killed must not be left unable to reach the peak that it is known to have.
+/// Whether the running `task` seems to make no progress, so that `taker` may use the memory that is really
+/// free. Never `true` for an unkillable task that has yet to reach its recorded peak.
 ///
-/// The claims have already let a `taker` that cannot be killed grow to near the budget. Only the headroom is left for
-/// its turn, so that comes later.
+/// A paused `taker` that cannot be killed has already grown to near the budget under `claims`. Only the
+/// headroom is left for its turn, so it waits longer.
 pub fn yields_its_turn(task: &Task, taker: &Task) -> bool {
     let rest = if taker.is_unkillable() && taker.state == TaskState::Paused { FIRST_TURN } else { REST };
     let is_resting = task.is_unkillable() && task.attempt.stall.idle_time() >= rest;
@@ -42,8 +51,10 @@ pub fn yields_its_turn(task: &Task, taker: &Task) -> bool {
     (is_resting || may_be_spinning(task, FIRST_TURN)) && !has_a_peak_ahead
 }
 
-/// Applies the rule to each group. Call it only when something is paused or waiting. In the `hopeless` groups a long
-/// wait has ended in a kill by the kernel already, so their tasks wait for each other and do not fit together.
+/// Applies the rule to each group. Call it only when some task is paused or waiting.
+///
+/// In the `hopeless` groups a long wait has already ended in an OOM kill. Their tasks evidently wait for each
+/// other and do not fit together, so the long wait is not repeated.
 pub fn relieve(started: &mut [&mut Task], hopeless: &[GroupId]) {
     let mut running: Vec<_> = started.iter_mut().filter(|task| task.state == TaskState::Running).collect();
     if running.iter().all(|task| !task.attempt.stall.is_idle() && !may_be_spinning(task, FIRST_CORE_WAIT)) {
@@ -70,14 +81,14 @@ pub fn relieve(started: &mut [&mut Task], hopeless: &[GroupId]) {
     }
 }
 
-/// A blocked task may be killed for its memory. If it was only asleep, it gets longer the next time, so that
-/// sleepers cannot kill each other for ever. A task that was blocked before, and then woke, gets the short
-/// time.
+/// Whether the task has stalled for long enough to count as *blocked*. A blocked task may be killed for its
+/// memory. The time doubles with each kill, so that tasks that merely sleep cannot kill each other for ever.
+/// A task that was blocked before in this attempt, and then woke, gets only the short time.
 fn has_stalled_long(task: &Task, is_hopeless: bool) -> bool {
     let StallState { idleness, was_blocked, .. } = task.attempt.stall;
     if task.is_unkillable() {
-        // A test may well sleep or compute, and cannot be retried. An idle server must not be waited for again
-        // and again.
+        // A test may well sleep or compute, and cannot be retried, so it gets longer. But a server that goes
+        // idle again and again gets the long time only once.
         return idleness.time >= if was_blocked || is_hopeless { SHORT_STALL } else { LONGEST_SLEEP }
             || may_be_spinning(task, LONGEST_SPIN);
     }

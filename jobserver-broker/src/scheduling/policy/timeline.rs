@@ -19,7 +19,7 @@ impl Default for Grid {
 impl Grid {
     /// A grid that reaches at least `horizon` seconds ahead.
     pub fn reaching(horizon: f32) -> Self {
-        // Whole powers of two keep the buckets still from one decision to the next.
+        // Rounding to a power of two keeps the buckets the same from one decision to the next.
         let horizon = horizon.max(1e-3).log2().ceil().exp2();
         let mut width = horizon * (BUCKET_GROWTH - 1.0) / (BUCKET_GROWTH.powi(BUCKETS as i32 - 1) - 1.0);
         let mut end = 0.0;
@@ -32,7 +32,7 @@ impl Grid {
         Self(ends)
     }
 
-    /// How far `segments` rise above `held` in each bucket, if they begin with the bucket `first`.
+    /// How far `segments` rise above `used` in each bucket, if they begin with the bucket `first`.
     pub fn project(&self, segments: &[Segment], used: f32, first: usize) -> Timeline {
         let delay = first.checked_sub(1).map_or(0.0, |before| self.0[before]);
         let mut levels = [0.0; BUCKETS];
@@ -70,8 +70,8 @@ impl Timeline {
         }
     }
 
-    /// Whether adding `rise` keeps within `limit` wherever it adds anything. Where the scope holds no
-    /// more than `held`, any rise is allowed, since a task that is alone always runs.
+    /// Whether adding `rise` keeps within `limit` in every bucket where the rise is positive. A bucket with
+    /// no more than the task's own `used` memory allows any rise, since a task that is alone always runs.
     pub fn admits(&self, rise: &Self, used: f32, limit: f32) -> bool {
         let empty = used + limit * 1e-4;
         let over = |(&level, rise): (&f32, f32)| (rise > 0.0) & (level + rise > limit) & (level > empty);

@@ -1,13 +1,15 @@
-//! Follows a scope's memory, which is noisy and may fall fast.
+//! Follows the memory that a scope has for its tasks. The figure is noisy, and falls fast when another
+//! program grows.
 
 use crate::tuning::headroom::*;
 
 /// What a scope's last few readings show.
 #[derive(Clone, Copy, Default)]
 pub struct Trend {
-    /// Its memory without passing dips, such as an exiting process causes.
+    /// The scope's memory without passing dips, such as an exiting process causes.
     pub steady: f32,
-    /// What it loses within one reaction time, if it is falling from reading to reading.
+    /// The memory that the scope loses within one reaction time. Zero unless two readings in a row have
+    /// fallen.
     pub shrinkage: f32,
 }
 
@@ -16,9 +18,9 @@ pub struct TrendTracker {
     /// The last two readings, each with its time, the newer first.
     readings: [(f64, f32); 2],
     trend: Trend,
-    /// When it was last read, with its memory and what its tasks held then.
+    /// The time of the latest reading, the scope's memory then, and the memory that its tasks used.
     latest: (f64, f32, f32),
-    /// What exiting processes are taken to hold.
+    /// An estimate of the memory that exiting processes have not given back yet.
     lingering: f32,
 }
 
@@ -27,8 +29,8 @@ impl TrendTracker {
         self.trend.steady
     }
 
-    /// Between samples, what the tasks have gained looks like memory that the scope has lost. So only
-    /// a reading that is `in_step` with the samples moves the trend down.
+    /// Takes a reading of the scope. Between samples, the tasks' own growth looks like memory that the scope
+    /// has lost. So the trend moves down only if the tasks have just been sampled, as `is_sampled` says.
     pub fn read(&mut self, now: f64, memory: f32, used: f32, is_sampled: bool, reaction: f32) -> Trend {
         // A process that is exiting is out of the samples before the kernel has its memory back, so
         // the scope and its tasks seem to lose the same amount at the same moment.

@@ -1,11 +1,12 @@
-//! Admits the tasks whose work is in a server. Nothing can pause those, so each counts at its peak throughout.
+//! Admits the tasks whose work happens in a server, such as sccache's. They cannot be paused, so each counts
+//! at its peak throughout. Tasks with no history start one at a time, and more widely as they finish.
 
 use super::accounts::Accounts;
 use crate::model::{Route, Threads};
 use crate::scheduling::task::Task;
 use crate::tuning::admission::{MEASURED_SHARE, UNWATCHED_MARGIN, UNWATCHED_SHARE};
 
-/// What has been measured of such tasks so far.
+/// What has been measured of the server's finished tasks.
 #[derive(Clone, Copy, Default)]
 pub struct ServedTasks {
     finished: u32,
@@ -13,7 +14,8 @@ pub struct ServedTasks {
 }
 
 impl ServedTasks {
-    /// Takes in a task that has ended. One that the server answered from its cache has held nothing.
+    /// Counts a task that has ended. A task that the server answered from its cache was never sampled, and
+    /// does not count.
     pub fn note(&mut self, task: &Task) {
         if task.is_in_sight {
             (self.finished, self.largest_peak) = (self.finished + 1, self.largest_peak.max(task.reached));
@@ -21,12 +23,13 @@ impl ServedTasks {
     }
 }
 
-/// The ones that run now.
+/// The server's tasks that are running now.
 #[derive(Default)]
 pub struct UnwatchedLoad {
     seen: ServedTasks,
-    /// The sum of the peaks of those that have history, and how many have none.
+    /// The sum of the peaks of the tasks that have history.
     known_peaks: f32,
+    /// How many of the tasks have no history.
     unknown: u32,
     used: f32,
 }
@@ -46,8 +49,9 @@ impl UnwatchedLoad {
         }
     }
 
-    /// A task with no history counts as somewhat more than the largest so far. One more of those may run for
-    /// each that has finished, so that a few small files or cache hits do not let a crowd of large ones in.
+    /// Whether the task may start. A task with no history counts as somewhat more than the largest so far.
+    /// One more such task may run for each that has finished, so that a few small files or cache hits do not
+    /// let a crowd of large ones in.
     pub fn allows(&self, task: &Task, accounts: &Accounts) -> bool {
         if task.route != Route::Unwatched || (self.unknown == 0 && self.known_peaks == 0.0) {
             return true;

@@ -1,9 +1,14 @@
 //! Schedules the architectures of one compile apart from each other, and the partitions of a link likewise.
 //!
-//! A *lane* is one architecture's steps, such as a cicc and then its ptxas. When a compiler starts several
-//! at once, its task goes on as one lane, and a copy of the task is queued for each of the others. So the
-//! policy sees every lane as a compile for one architecture that has already been through its front end.
-//! This file deals each sample out to the lanes, and turns what is decided for them into orders for the task.
+//! A *lane* is one architecture's steps, such as a cicc and then its ptxas. nvcc is given a thread for each
+//! lane, and the scheduler decides which lanes run. So a file may run on one core at first, and on all idle
+//! cores at the end of the build. Lanes are found in the samples, so the same works for hipcc's
+//! `-parallel-jobs`, clang's `--offload-jobs` and gcc's `-flto`.
+//!
+//! When a compiler starts several lanes at once, its task goes on as one lane, and a copy of the task is
+//! queued for each of the others. So the policy sees every lane as a compile for one architecture that has
+//! already been through its front end. This file deals each sample out to the lanes, and turns the decisions
+//! for lanes into orders for the task.
 
 use std::time::Duration;
 
@@ -15,10 +20,10 @@ use crate::scheduling::forecast::Recorder;
 use crate::scheduling::task::Task;
 use crate::tuning::lanes::HELPER_SHARE;
 
-/// The lanes of one attempt, and what its caller has been told.
+/// The lanes of one attempt, and the orders that the caller has been given for the attempt.
 #[derive(Default)]
 pub struct SplitTask {
-    /// The first has the task's own id.
+    /// The first lane has the task's own id.
     lanes: Vec<Lane>,
     paused_steps: Vec<u32>,
     is_paused: bool,
@@ -27,9 +32,9 @@ pub struct SplitTask {
 
 struct Lane {
     id: TaskId,
-    /// Nothing until it has had a step that names one.
+    /// `None` until the lane has had a step that names an architecture.
     arch: Option<String>,
-    /// Its steps at the last sample. A lane that has none is resting.
+    /// The lane's steps at the last sample. A lane that has none is *resting*.
     steps: Vec<StepSample>,
 }
 
@@ -65,7 +70,7 @@ impl Scheduler {
             self.deal_steps(now, &mut split, sample);
             self.rest_and_wake(now, &split);
         }
-        // What no lane's step holds, such as the driver's memory, is counted once.
+        // Memory outside the lanes' steps, such as the driver's, is counted for one lane only.
         let in_steps = |lane: &Lane| lane.steps.iter().map(|step| step.memory).sum::<Bytes>();
         let mut shared = sample.total - split.lanes.iter().map(in_steps).sum();
         let mut awake: Vec<_> =
@@ -103,7 +108,8 @@ impl Scheduler {
         let first = self.lane(split.lanes[0].id);
         let peak = split.ids().fold(0.0, |peak, id| self.lane(id).reached.max(peak));
         let mut steps: Vec<_> = sample.steps.iter().collect();
-        // The longest architecture gets the core that the task has.
+        // The architecture with the longest history is dealt first, and so gets the core that the task
+        // already has.
         steps.sort_by_cached_key(|step| (step.arch.is_none(), !first.length_for(&step.arch).to_bits()));
         let has_named = steps.first().is_some_and(|step| step.arch.is_some());
         let mut unnamed = None;
@@ -117,8 +123,8 @@ impl Scheduler {
                 // A helper, such as a wrapper's `tee`, must not keep a core from the architectures.
                 continue;
             } else {
-                // An exiting process no longer shows its architecture. Other such steps stay together,
-                // since they may be the two ends of a pipe.
+                // An exiting process no longer shows its architecture, and stays in the lane that it had.
+                // Other steps with no architecture share one lane, since they may be the two ends of a pipe.
                 let has_core = |at: &usize| self.started.contains_key(&lanes[*at].id);
                 let free = || (0..lanes.len()).filter(is_free).min_by_key(|at| !has_core(at));
                 had(step).filter(is_free).or(unnamed).or_else(free)
@@ -139,9 +145,9 @@ impl Scheduler {
         }
     }
 
-    /// Adds a resting lane, and returns its place.
+    /// Adds a resting lane, and returns its index.
     fn open_lane(&mut self, now: Duration, split: &mut SplitTask) -> usize {
-        // Callers' ids are far below these.
+        // Lanes take their ids from the top of the range, far above any id that a caller uses.
         self.lanes_opened += 1;
         let id = TaskId(u64::MAX - self.lanes_opened);
         let mut lane = Box::new(self.lane(split.lanes[0].id).fork(now, id, split.lanes.len() as u32));
@@ -151,9 +157,10 @@ impl Scheduler {
         split.lanes.len() - 1
     }
 
-    /// A lane that has no step gives up its core. One that has a step again takes such a core, or is queued.
+    /// A lane that has no step gives up its core. A resting lane that has a step again takes such a core, or
+    /// is queued.
     fn rest_and_wake(&mut self, now: Duration, split: &SplitTask) {
-        // Between two steps there are none at all, and the task keeps one core.
+        // Between two steps no lane has a step, and the task keeps one core.
         let mut keeps_one = split.lanes.iter().all(|lane| lane.steps.is_empty());
         let mut freed_cores = 0;
         for id in split.lanes.iter().filter(|lane| lane.steps.is_empty()).map(|lane| lane.id) {
@@ -219,7 +226,8 @@ impl Scheduler {
         Some(split.ids().filter_map(|id| self.take_lane(id)).map(|lane| *lane).collect())
     }
 
-    /// Makes a killed task whole again, with the attempt of the lane that went highest.
+    /// Merges a killed task's lanes into one task again, which keeps the recording of the lane that used the
+    /// most memory.
     pub(super) fn join_lanes(&mut self, task: TaskId) {
         let Some(mut lanes) = self.remove_lanes(task) else { return };
         let ended = lanes.iter().filter_map(|lane| lane.attempt.example.clone());

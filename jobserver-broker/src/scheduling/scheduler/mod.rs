@@ -24,13 +24,14 @@ use crate::tuning::admission::ARRIVAL_GAP;
 use crate::tuning::reaction::LONGEST_INTERVAL;
 use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
 
-/// Every `now` is the time since one fixed moment, and never goes back.
+/// Every `now` that the methods take is the time since one fixed moment, and never goes back.
 #[derive(Default)]
 pub struct Scheduler {
     waiting: BTreeMap<TaskId, Box<Task>>,
     started: BTreeMap<TaskId, Box<Task>>,
-    /// The tasks that have lanes, and the lanes that have no step just now.
+    /// The tasks that are split into lanes.
     splits: BTreeMap<TaskId, SplitTask>,
+    /// The lanes that have no step just now.
     resting: BTreeMap<TaskId, Box<Task>>,
     lanes_opened: u64,
     finished: Examples,
@@ -44,14 +45,14 @@ pub struct Scheduler {
     starts: u64,
     /// One for each account.
     trackers: Vec<TrendTracker>,
-    /// Whether a sample has come since the last decision.
+    /// `true` if a sample has come since the last decision.
     sampled: bool,
     yields: bool,
     follows: bool,
     /// The group of each command that has a core, but is no task.
     other_commands: Vec<GroupId>,
     other_commands_wait: bool,
-    /// The groups in which waiting has proved useless. See [`stall::relieve`].
+    /// The groups in which waiting out a stall has ended in an OOM kill. See [`stall::relieve`].
     hopeless: Vec<GroupId>,
     gpus: GpuPlanner,
 }
@@ -66,13 +67,14 @@ impl Scheduler {
         self.waiting.insert(task.id, task);
     }
 
-    /// Takes over a task that is running already. Its start was missed, so it leaves no recording.
+    /// Takes over a task that an earlier broker started. The task's start was missed, so it leaves no
+    /// recording.
     pub fn rejoin(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
         self.join(now, task, request);
         self.started.entry(task).and_modify(|task| task.partial = true);
     }
 
-    /// Takes in a task that has begun by itself.
+    /// Takes in a task that has just begun without asking, as an adopted one has.
     pub fn join(&mut self, now: Duration, task: TaskId, request: TaskRequest) {
         let mut task = self.new_task(now, task, request);
         task.use_threads(match task.threads {
@@ -118,26 +120,28 @@ impl Scheduler {
         lanes.filter(|lane| lane.state == TaskState::Running).map(|lane| lane.attempt.threads).sum()
     }
 
-    /// How many cores the task keeps busy just now. One that has stalled for long keeps none.
+    /// How many cores the task keeps busy just now. A task that has stalled keeps none busy.
     pub fn cores_used_by(&self, task: TaskId) -> u32 {
         let lanes = self.lanes_of(task).into_iter().filter_map(|lane| self.started.get(&lane));
         let running = lanes.filter(|lane| lane.state == TaskState::Running);
         running.map(|lane| lane.cores_used() + lane.attempt.extra_threads).sum()
     }
 
-    /// Says whether another program goes first. While it does, even a task that is alone runs only as long
-    /// as it fits, so the caller must not leave this set for ever.
+    /// Says whether another program goes first. While that is `true`, even a task that is alone runs only as
+    /// long as it fits, so the caller must not leave this set for ever.
     pub fn set_yielding(&mut self, yields: bool) {
         self.yields = yields;
     }
 
-    /// Says which groups have commands that are no tasks but use a core each. No task starts on those cores.
-    /// If more of them wait for a core, that counts as a task's waiting does.
+    /// Tells of the build tools' commands that are no tasks but use a core each. `groups` has an entry for
+    /// each such command, and no task starts on those cores. `more_wait` says that further commands wait for
+    /// a core, which counts like a waiting task when the running ones stall.
     pub fn set_other_commands(&mut self, groups: Vec<GroupId>, more_wait: bool) {
         (self.other_commands, self.other_commands_wait) = (groups, more_wait);
     }
 
-    /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed leave it room.
+    /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed then leave
+    /// room for that task.
     pub fn set_following(&mut self, follows: bool) {
         self.follows = follows;
     }
@@ -216,8 +220,8 @@ impl Scheduler {
         Some(recording)
     }
 
-    /// Decides what changes now. It is asked after every event and every round of samples, and takes
-    /// its actions as done. The first scope must hold every group.
+    /// Decides what changes now. Call it after every event and every round of samples. The scheduler assumes
+    /// that its orders are carried out. The first scope must contain every group.
     pub fn decide(&mut self, now: Duration, scopes: &[Scope]) -> Decision {
         if scopes.is_empty() {
             return Decision {
@@ -306,7 +310,7 @@ impl Scheduler {
             standing.waits_for_gpu || standing.runs_in_a_worker || (standing.is_on_device && stall.is_idle());
     }
 
-    /// Counts what each scope holds.
+    /// Adds up the memory and the tasks of each scope.
     fn open_accounts<'r>(&mut self, now: Duration, scopes: &'r [Scope]) -> Accounts<'r> {
         let mut accounts = Accounts::new(scopes, self.yields, self.follows);
         if self.trackers.len() != accounts.list.len() {
@@ -357,6 +361,7 @@ impl Scheduler {
         );
     }
 
+    /// Moves the admitted tasks out of the queue.
     fn begin(&mut self, chosen: &[TaskId]) {
         for task in chosen.iter().filter_map(|id| self.waiting.remove(id)).collect::<Vec<_>>() {
             for other in self

@@ -1,4 +1,7 @@
 //! What becomes of a task that has been killed.
+//!
+//! A task is retried on better and better terms: on one thread after two kills among its lanes, and alone
+//! after four kills, or after an OOM kill that it probably caused. So a build that works at `-j1` finishes.
 
 use std::time::Duration;
 
@@ -10,7 +13,8 @@ use crate::tuning::admission::{LIKELY_CAUSE, MOST_KILLS};
 use crate::tuning::lanes::MOST_KILLS_IN_LANES;
 
 impl Scheduler {
-    /// Whether another attempt may fare better: not if the kernel killed this one alone, on one thread.
+    /// Whether another attempt may fare better. It cannot after an OOM kill of a task that ran alone on one
+    /// thread.
     fn can_retry(&self, id: TaskId, killer: Killer) -> bool {
         let may_fit = |task: &Task| {
             killer == Killer::Ramjob || (!task.runs_alone && (task.attempt.accompanied || has_threads(task)))
@@ -18,8 +22,8 @@ impl Scheduler {
         self.attempt_of(id).is_some_and(may_fit) && self.gpus.allows_retry(id)
     }
 
-    /// Puts a killed task back in the queue. Returns false, and leaves the task for [`Self::finish`],
-    /// unless [`Self::can_retry`].
+    /// Puts a task back in the queue after it was killed, or ran out of GPU memory. Returns `false` if a
+    /// retry cannot help, and the caller must then [finish](Self::finish) the task.
     pub fn requeue(&mut self, now: Duration, task: TaskId, killer: Killer) -> bool {
         if !self.can_retry(task, killer) {
             return false;
@@ -40,12 +44,12 @@ impl Scheduler {
         true
     }
 
-    /// Whether a waiting task is to have one step at a time, since several did not fit.
+    /// Whether a waiting task is to run one step at a time, because several at once did not fit.
     pub fn is_single_threaded(&self, task: TaskId) -> bool {
         self.waiting.get(&task).is_some_and(|task| task.is_single_threaded)
     }
 
-    /// Says that a task which has been submitted afresh was killed before, and whether it was alone then.
+    /// Says that a task which has just been submitted again was killed before, and whether it ran alone then.
     pub fn recall_kill(&mut self, task: TaskId, was_alone: bool) {
         if let Some(task) = self.waiting.get_mut(&task) {
             (task.kills, task.is_single_threaded, task.runs_alone) =
@@ -53,7 +57,7 @@ impl Scheduler {
         }
     }
 
-    /// The task, or its first lane, if it has an attempt.
+    /// The task, or its first lane. `None` if the task has no attempt under way.
     fn attempt_of(&self, task: TaskId) -> Option<&Task> {
         let first = self.started.get(&task).or(self.resting.get(&task)).or(self.waiting.get(&task))?;
         (first.state != TaskState::Waiting || first.attempt.is_lane).then_some(first)

@@ -1,15 +1,20 @@
-//! Choosing a task's guide, and drawing its forecast from that.
+//! Chooses a task's guide, and draws the task's forecast from that guide.
 //!
-//! A task follows the first of these that it has and has not outgrown: its own killed attempt, if that went higher
-//! than its other guides; its history or profile, where a near miss counts with more doubt; its own first architecture;
-//! the most similar task of its build. With none, its rise so far is extrapolated.
+//! A task follows the first of these that it has, and has not outgrown:
+//!
+//! 1. its own killed attempt, if that went higher than its other guides;
+//! 2. its history or profile, where a near miss counts with more doubt;
+//! 3. its own first architecture;
+//! 4. the most similar task of its build.
+//!
+//! With none of them, the task's rise so far is extrapolated.
 
 use super::Task;
 use crate::model::Route;
 use crate::scheduling::forecast::{BestMatch, Drawing, Example, Guide, Prior, Scaling, curve};
 use crate::tuning::forecast::{MAJOR_STEP, STALE_MEMORY, STALE_TIME};
 
-/// What a curve was drawn from.
+/// The inputs that a curve was drawn from. The curve is drawn again when they have changed enough.
 #[derive(Clone, Copy)]
 pub struct Basis {
     share: f32,
@@ -31,7 +36,7 @@ impl Task {
         (self.best_match, self.drawn) = (best_match, None);
     }
 
-    /// The most that a killed attempt reached, if that is more than its guide allows for.
+    /// The recording of a killed attempt, if that went higher than the task's other guide allows for.
     pub(super) fn lower_bound(&self) -> Option<&Guide> {
         let expected = self.history.as_ref().or(self.best_match.guide.as_ref());
         let passes = |bound: &&Guide| {
@@ -40,12 +45,12 @@ impl Task {
         self.lower_bound.as_ref().filter(passes)
     }
 
-    /// The recording that it is expected to follow.
+    /// The recording that the task is expected to follow.
     pub fn guide(&self) -> Option<&Guide> {
         self.lower_bound().or(self.history.as_ref()).or(self.best_match.guide.as_ref())
     }
 
-    /// Brings the curve up to date. `drift` is how its build has differed from history so far.
+    /// Brings the curve up to date. `drift` is how the task's build has differed from history so far.
     pub fn forecast(&mut self, prior: Prior, drift: Scaling) {
         let basis = Basis { share: prior.share, drift, used: self.used(), worked: self.attempt.worked };
         let close = |a: f32, b: f32| (a - b).abs() <= STALE_MEMORY * a;
@@ -67,7 +72,8 @@ impl Task {
         (self.curve, self.drawn) = (curve, Some(basis));
     }
 
-    /// Draws from the best source that still holds. Returns whether that has shown its peak.
+    /// Draws the curve from the best guide that the task has not outgrown. Returns `true` if that guide shows
+    /// its peak.
     fn draw(&self, mut forecast: Drawing, drift: Scaling) -> bool {
         let by_history = self.history.is_some() && self.lower_bound().is_none();
         let expected = if by_history { drift } else { Scaling::default() };

@@ -35,7 +35,8 @@ impl Task {
         }
     }
 
-    /// How many lanes its compiler is to run at once, if the scheduler can hold them.
+    /// How many lanes the task's compiler is to run at once. It is 1 unless the caller can pause single
+    /// steps.
     pub fn lanes_wanted(&self) -> u32 {
         let most = match self.threads {
             _ if !self.can_pause_steps || self.runs_alone || self.is_single_threaded => 1,
@@ -45,14 +46,15 @@ impl Task {
         most.clamp(1, self.unit.most_threads())
     }
 
-    /// Narrows its guides to one lane: that of `arch`, or the heaviest.
+    /// Reduces the task's guides to one lane: that of `arch`, or else the heaviest.
     pub fn expect_only(&mut self, arch: Option<&String>) {
         self.history = self.whole_history.as_ref().map(|guide| guide.for_lane(arch));
         self.lower_bound = self.lower_bound.as_ref().map(|guide| guide.for_lane(None));
         self.drawn = None;
     }
 
-    /// Has it wait as its heaviest lane if it will have lanes, and as the whole compile if not.
+    /// Chooses the history by which a waiting task is admitted: that of its heaviest lane if it will have
+    /// lanes, and otherwise that of the whole compile.
     pub fn expect_next_attempt(&mut self) {
         match self.lanes_wanted() {
             _ if self.history.is_none() => {}
@@ -61,13 +63,13 @@ impl Task {
         }
     }
 
-    /// The seconds that its history has for the steps of `arch`.
+    /// The seconds that the task's history records for the steps of `arch`.
     pub fn length_for(&self, arch: &Option<String>) -> f32 {
         let phases = self.whole_history.iter().flat_map(|guide| &guide.shape.recording.phases);
         phases.filter(|phase| phase.arch == *arch).fold(0.0, |sum, phase| sum + phase.length.as_secs() as f32)
     }
 
-    /// Ends a lane's steps for now. Returns the example that it then is.
+    /// Marks a lane as having no step for now. Returns its recording so far, as an example for similar tasks.
     pub fn rest(&mut self, now: Duration) -> Option<Example> {
         self.enter(now, TaskState::Waiting);
         let attempt = &mut self.attempt;
@@ -78,7 +80,7 @@ impl Task {
         self.attempt.example.clone()
     }
 
-    /// The seconds that it has worked, without those that a lane has inherited.
+    /// The seconds that the lane has worked, without the front end that it inherited.
     pub fn own_work(&self) -> f32 {
         self.attempt.worked - self.attempt.recorder.inherited_time()
     }

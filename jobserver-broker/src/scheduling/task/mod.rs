@@ -20,42 +20,46 @@ use crate::tuning::claims::GUESSED_WAIT;
 use crate::tuning::forecast::*;
 use crate::tuning::similarity::REFRESH;
 
-/// What is forgotten when a task is killed.
+/// The part of a task that is forgotten when the task is killed.
 #[derive(Default)]
 pub struct AttemptState {
     pub threads: u32,
     pub recorder: Recorder,
+    /// The memory at the last sample, in bytes.
     pub used: f32,
     pub surge: Surge,
-    /// Time spent unpaused, in all and since the last sample.
+    /// The seconds that the attempt has run unpaused.
     pub worked: f32,
+    /// The part of `worked` since the last sample.
     unsampled: f32,
-    /// Whether another task has been started at any time during it.
+    /// Another task has been running or paused at some time during the attempt.
     pub accompanied: bool,
-    /// What other tasks have been offered of it.
+    /// The attempt's recording so far, as last shared with similar tasks.
     pub example: Option<Example>,
     pub stall: StallState,
-    /// How many lanes its compiler was told to run at once.
+    /// How many lanes the compiler was told to run at once.
     pub granted_lanes: u32,
-    /// It is one of several lanes, which have together worked for `worked_by_all` seconds.
+    /// The attempt is one of several lanes.
     pub is_lane: bool,
+    /// The seconds that all lanes of the task have worked together, which a kill would lose.
     pub worked_by_all: f32,
-    /// How many steps it has at once, and how many busy threads those have beyond one each.
+    /// How many steps the last sample showed.
     pub steps: u32,
+    /// How many busy threads the steps have beyond one each.
     pub extra_threads: u32,
 }
 
 pub struct Task {
     pub id: TaskId,
-    /// The task that it is a lane of, or else its own id.
+    /// For a lane, the id of its task. Otherwise the same as `id`.
     pub owner: TaskId,
-    /// Its caller can hold single steps, so it may be split into lanes.
+    /// The caller can pause single steps, so the task may be split into lanes.
     pub can_pause_steps: bool,
-    /// It was killed among its own lanes, so it gets one thread from now on.
+    /// The task was killed while it had several threads, and gets one thread from now on.
     pub is_single_threaded: bool,
     pub traits: TaskTraits,
     pub gpu: GpuStanding,
-    /// Its work is in a server, but has been sampled there.
+    /// The task's work happens in a server, and has been sampled there.
     pub is_in_sight: bool,
     pub group: GroupId,
     pub unit: Unit,
@@ -64,36 +68,38 @@ pub struct Task {
     pub features: Features,
     pub state: TaskState,
     pub reason: Reason,
-    /// What was last explained of it.
+    /// The state and the reason that [`Self::explain`] last returned.
     explained: Option<(TaskState, Reason)>,
     pub attempt: AttemptState,
     pub arrived: Duration,
-    /// The seconds for which it has waited or been paused, in all attempts.
+    /// The seconds for which the task has been held or paused, in all attempts.
     delayed_for: f32,
-    /// When its time was last counted.
+    /// When `delayed_for` and `worked` were last brought up to date.
     counted: Duration,
-    /// How many tasks had been started when it was last held back.
+    /// The scheduler's count of starts when the task was last queued or paused. It shows how many tasks have
+    /// overtaken this one.
     pub deferred_at: u64,
-    /// It was already running when the scheduler met it, so its recording is incomplete.
+    /// The task was already running when the scheduler met it, so its recording is incomplete.
     pub partial: bool,
     pub kills: u32,
-    /// It runs with no other task, on one thread.
+    /// The task must run with no other task, and on one thread.
     pub runs_alone: bool,
-    /// The most that it has held on one thread, in any attempt.
+    /// The most memory that one step of the task has used, in any attempt.
     pub reached: f32,
     pub history: Option<Guide>,
-    /// Its history for all architectures, where `history` is for one lane.
+    /// The history for all architectures. `history` differs from this while it is reduced to one lane.
     whole_history: Option<Guide>,
-    /// An attempt that was killed, in this build or an earlier one.
+    /// The recording of an attempt that was killed, in this build or an earlier one.
     lower_bound: Option<Guide>,
     pub best_match: BestMatch,
     pub curve: Curve,
-    /// What the curve was drawn with; nothing if it is out of date.
+    /// The inputs that `curve` was drawn from. `None` if the curve is out of date.
     drawn: Option<Basis>,
     /// Whether the curve comes from a recording that has shown its peak.
     pub guided: bool,
-    /// The curve's highest level in this step, and in all.
+    /// The curve's highest level in the present step.
     step_peak: f32,
+    /// The curve's highest level in any step.
     pub peak: f32,
 }
 
@@ -140,12 +146,12 @@ impl Task {
         }
     }
 
-    /// Whether it has processes, and so holds memory, while it is in the queue.
+    /// Whether the task has processes, and so uses memory, while it is in the queue.
     pub fn exists_while_waiting(&self) -> bool {
         self.route == Route::Adopted || self.attempt.is_lane
     }
 
-    /// Whether it has several steps at once because the scheduler chose so, and might fit with fewer.
+    /// Whether the task has several steps at once because the scheduler chose so, and might fit with fewer.
     pub fn has_chosen_threads(&self) -> bool {
         let AttemptState { threads, granted_lanes, steps, .. } = self.attempt;
         (threads > 1 || (granted_lanes > 1 && steps > 1)) && matches!(self.threads, Threads::UpTo(_))
@@ -155,8 +161,9 @@ impl Task {
         self.attempt.used
     }
 
-    /// Whether it runs although no core is free: its parent might see it stop, its time limit runs on, or another
-    /// task waits for it. Only memory is a reason to hold it.
+    /// Whether the task runs even when no core is free, and waits only for memory. An adopted task's parent
+    /// might notice a SIGSTOP, a time limit keeps running, and the other two kinds have a task waiting for
+    /// them.
     pub fn takes_cores_unasked(&self) -> bool {
         self.route == Route::Adopted
             || self.traits.is_timed
@@ -164,65 +171,66 @@ impl Task {
             || self.traits.is_later_stage
     }
 
-    /// False for a later stage of a pipeline, and for an adopted command. How many of those share the cores is their
-    /// build tool's choice.
+    /// `false` for a later stage of a pipeline, and for an adopted command. The build tool chooses how many
+    /// of those share the cores.
     pub fn counts_cores(&self) -> bool {
         !(self.traits.is_later_stage || (self.route == Route::Adopted && self.unit.is_command()))
     }
 
-    /// Whether an earlier run of it, and no mere likeness to others, shows how much memory it needs.
+    /// Whether an earlier run of this very task shows how much memory it needs.
     pub fn has_a_record(&self) -> bool {
         self.history.as_ref().is_some_and(|guide| guide.doubt <= SAME_UNIT_DOUBT) || self.has_lower_bound()
     }
 
-    /// Whether holding it for longer, with no record to call for that, leaves its time limit safe.
+    /// Whether the task can be delayed further on a mere guess, without putting its time limit at risk.
     pub fn may_wait_on_a_guess(&self) -> bool {
         self.traits.time_limit.is_none_or(|limit| self.delayed_for < GUESSED_WAIT * limit.as_secs() as f32)
     }
 
-    /// How many cores it keeps busy while it runs.
+    /// How many cores the task keeps busy while it runs.
     pub fn cores_used(&self) -> u32 {
         if self.attempt.stall.gave_up_cores { 0 } else { self.attempt.threads }
     }
 
-    /// How many of those it must be given.
+    /// How many cores must be free before the task may run.
     pub fn cores(&self) -> u32 {
         if self.takes_cores_unasked() { 0 } else { self.cores_used() }
     }
 
-    /// Whether it has been idle for so long that it is taken to wait for a task that is held back.
+    /// Whether the task has been idle for so long that it is assumed to wait for a held or paused task.
     pub fn is_blocked(&self) -> bool {
         self.state == TaskState::Running && self.attempt.stall.is_blocked
     }
 
-    /// How much it has yet to grow in this step.
+    /// How much the task is expected to grow in its present step.
     pub fn need(&self) -> f32 {
         (self.step_peak - self.used()).max(0.0)
     }
 
-    /// Whether the scheduler may kill it. Lanes that appear although it was narrowed would only appear again.
+    /// Whether the scheduler may kill the task. A task that has lanes although it was given one thread is
+    /// spared, since a retry would have the same lanes.
     pub fn is_killable(&self) -> bool {
         self.route == Route::Shim && !(self.is_single_threaded && self.attempt.is_lane)
     }
 
-    /// Whether it can be paused, but holds memory that can never be taken back.
+    /// Whether the task can be paused but not killed, so that its memory can never be taken back.
     pub fn is_unkillable(&self) -> bool {
         self.route != Route::Unwatched && !self.is_killable()
     }
 
-    /// Whether its memory has stood nearly still for the latest part of its step.
+    /// Whether the task has hardly grown in the latest part of its step.
     pub fn is_flat(&self) -> bool {
         let gain = self.attempt.recorder.present().map_or(0.0, |trace| trace.slope() * trace.age * RECENT);
         gain <= ARRIVED * self.used()
     }
 
-    /// Whether it has history, or a similar task that has shown its peak.
+    /// Whether the task has history, or a close example that has shown its peak.
     pub fn is_well_guided(&self) -> bool {
         self.history.is_some()
             || (self.best_match.is_close() && self.guide().is_some_and(|guide| guide.shape.has_peaked))
     }
 
-    /// Whether its step has fallen from its peak.
+    /// Whether the task's present step has fallen from its peak.
     pub fn is_past_its_peak(&self) -> bool {
         self.attempt.recorder.present().is_some_and(|trace| trace.level < FALLEN * trace.top)
     }
@@ -231,12 +239,13 @@ impl Task {
         self.lower_bound.is_some()
     }
 
-    /// What it may gain before it can be stopped, by its recent past or by its forecast. A forecast's
-    /// segments are coarse, so it is believed only up to the sharpest rise that has been seen.
+    /// How much the task may grow before a pause takes effect, by its recent growth or by its forecast. A
+    /// forecast's segments are coarse, so a forecast rise counts only up to the sharpest rise that any task
+    /// has lately shown.
     pub fn overrun(&self, reaction: &Reaction) -> f32 {
         let foreseen = if self.guided { self.curve.within(reaction.time()) - self.used() } else { 0.0 };
         let overrun = reaction.overrun(self.attempt.surge).max(foreseen.min(reaction.sharpest));
-        // However fast it got there, a task that stands at its known peak has arrived.
+        // A task that is at its known peak is not expected to grow much further, however fast it got there.
         let at_peak = |guide: &Guide| (self.used() - guide.shape.peak).abs() <= ARRIVED * guide.shape.peak;
         if self.is_well_guided() && self.guide().is_some_and(at_peak) {
             overrun.min(self.need() + ARRIVED * self.used())
@@ -245,6 +254,7 @@ impl Task {
         }
     }
 
+    /// Changes the task's state, and counts the time since the last call as work or as delay.
     pub fn enter(&mut self, now: Duration, state: TaskState) {
         let seconds = now.saturating_sub(self.counted).as_secs_f32();
         if self.state != TaskState::Running {
@@ -265,7 +275,7 @@ impl Task {
         }
     }
 
-    /// Takes a sample. Returns whether it is worth offering as an example again.
+    /// Takes a sample. Returns `true` if the task has changed enough that its example should be renewed.
     pub fn observe(&mut self, now: Duration, sample: &Sample) -> bool {
         self.enter(now, self.state);
         let attempt = &mut self.attempt;
@@ -289,7 +299,8 @@ impl Task {
         began || fell || attempt.worked > REFRESH * example
     }
 
-    /// What it has shown so far, if that is any guide to others.
+    /// Renews the task's example from its recording so far. `None` if the recording is empty or misses the
+    /// start.
     pub fn as_example(&mut self) -> Option<Example> {
         let recording = self.attempt.recorder.recording(&self.unit.archs, true);
         let usable = !self.partial && !recording.phases.is_empty();
@@ -311,7 +322,7 @@ impl Task {
         recording.filter(|_| !self.partial && (self.route != Route::Unwatched || self.is_in_sight))
     }
 
-    /// The recording of its last attempt, if that ended in a way that is worth keeping.
+    /// The recording of the task's last attempt. `None` unless the attempt succeeded or ran out of memory.
     pub fn conclude(&mut self, now: Duration, outcome: Outcome, largest: Bytes) -> Option<Recording> {
         match outcome {
             Outcome::Succeeded => self.close(now, largest, false),
@@ -332,7 +343,7 @@ impl Task {
         (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
     }
 
-    /// Its state and the reason for it, if those have changed since they were last explained.
+    /// The task's state and the reason for it. `None` if neither has changed since the last call.
     pub fn explain(&mut self) -> Option<Explanation> {
         let (state, reason) = (self.state, self.reason);
         if self.explained.replace((state, reason)) == Some((state, reason)) {

@@ -1,5 +1,29 @@
-//! A profile carries measurements to other machines. It is a small, sorted file with one unit a line,
-//! and no path of the machine that made it.
+//! A profile carries measurements to other machines. It has no machine paths, environment or flags.
+//!
+//! # Format, version 1
+//!
+//! A profile is JSON lines: a header, and then one unit on each line, sorted.
+//!
+//! ```text
+//! {"ramjob_profile":1,"builds":[{"files":73}]}
+//! {"source":"csrc/api.cpp","kind":"compile","compiler":"gcc 12.2.0","flags":"5f0c1e7a","source_size":61234,"phases":[{"tool":"cc1plus","ms":23000,"mib":[156,583,893,1367]}]}
+//! ```
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `builds` | In the header: how many `files` each `package`'s build had, measured or not. |
+//! | `package` | Absent if it is unknown. |
+//! | `source` | The path within the project. For a link, the name of the output. |
+//! | `kind` | `compile` or `link`. `model/unit/stored.rs` says how other commands are spelt. |
+//! | `compiler`, `archs` | Family and version, and the GPU architectures if there are any. |
+//! | `flags` | A digest of the flags that change memory. If it ends in `+gpu`, the figures are of GPU memory. |
+//! | `source_size` | In bytes. Another size means an edited file. |
+//! | `cut_short` | Present, and `true`, for a lower bound. |
+//! | `phases` | Each step in turn: its `tool`, its `arch`, and its unpaused time in `ms`. |
+//! | `mib` | In a phase: the highest memory in each of up to 64 equal slices of that time. |
+//!
+//! A file may have 256 MiB and 250,000 lines, a line 1,024 phases, and a phase 30 days and 4 TiB.
+//! `document.rs` has the rules that all such files share. `fixtures/version-1.jsonl` is the fixture.
 
 mod row;
 #[cfg(test)]
@@ -48,7 +72,7 @@ impl Profile {
         Ok(profile)
     }
 
-    /// Replaces the file at one stroke. A profile of a newer version is left intact.
+    /// Replaces the file atomically. A profile of a newer version is left intact.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), DocumentError> {
         FORMAT.write(path.as_ref(), &self.to_string())
     }
@@ -63,12 +87,12 @@ impl Profile {
         self.by_source.get(portable(source)).into_iter().flatten()
     }
 
-    /// The packages that its records name.
+    /// The packages that the records name.
     pub fn packages(&self) -> BTreeSet<&str> {
         self.records().filter_map(|record| record.unit.package()).collect()
     }
 
-    /// The records of one package, or those that name none.
+    /// The part of the profile for one package. Given `None`, the part that names no package.
     pub fn of_package(&self, package: Option<&str>) -> Self {
         let mut part: Self =
             self.records().filter(|record| record.unit.package() == package).cloned().collect();
@@ -83,13 +107,14 @@ impl Profile {
         self.files.get(&package.map(String::from)).copied()
     }
 
-    /// The largest count stays, since a later build may have had only a few files left to compile.
+    /// Notes how many sources a package's build had. The largest count stays, since a later build may have
+    /// had only a few files left to compile.
     pub fn note_files(&mut self, package: Option<&str>, files: usize) {
         let known = self.files.entry(package.map(String::from)).or_default();
         *known = files.min(FORMAT.most_lines).max(*known);
     }
 
-    /// Its counts of files, without any measurement.
+    /// A profile with the same counts of files, and no measurements.
     pub fn only_counts(&self) -> Self {
         Self { by_source: BTreeMap::new(), files: self.files.clone() }
     }
@@ -126,7 +151,8 @@ impl Profile {
         new.unit.source = portable(&new.unit.source).to_owned();
         let records = self.by_source.entry(new.unit.source.clone()).or_default();
         match records.binary_search_by(|old| old.unit.cmp(&new.unit)) {
-            // A compile that was cut short is a lower bound: it is news only if it went higher.
+            // A compile that was cut short is a lower bound, so it replaces a measurement only if it went
+            // higher.
             Ok(at) if new.recording.cut_short && new.recording.peak() <= records[at].recording.peak() => {}
             Ok(at) => records[at] = new,
             Err(at) => records.insert(at, new),
@@ -134,7 +160,7 @@ impl Profile {
     }
 }
 
-/// A source that belongs to no project goes by its file name alone.
+/// Reduces an absolute path, which a source outside any project has, to its file name.
 fn portable(source: &str) -> &str {
     if source.starts_with('/') { source.rsplit('/').next().unwrap_or(source) } else { source }
 }

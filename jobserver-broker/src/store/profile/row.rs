@@ -81,7 +81,7 @@ impl From<ProfileRow> for Record {
     }
 }
 
-/// The highest figure in each of as many equal slices as a phase may have.
+/// Reduces `figures` to at most [`Phase::MOST_SLICES`], by keeping the highest in each equal slice.
 fn thinned(figures: &[u32]) -> impl Iterator<Item = u32> {
     let slices = figures.len().min(Phase::MOST_SLICES);
     (0..slices).filter_map(move |slice| {

@@ -8,8 +8,8 @@ use crate::model::{Route, TaskId};
 use crate::scheduling::Observation;
 
 impl Coordinator {
-    /// Finds the adopted command that a new task is below. If that has started no other, it is taken to wait for
-    /// this one.
+    /// Finds the adopted command, if any, among a new task's ancestors. If the command has started no other
+    /// task, it is assumed to wait for this one.
     pub(super) fn note_caller(&self, task: &mut BrokerTask) {
         let commands: Vec<_> = self.tasks.iter().filter(|(_, other)| other.is_adopted_command()).collect();
         if commands.is_empty() {
@@ -23,7 +23,7 @@ impl Coordinator {
             && self.tasks.values().all(|other| other.caller != task.caller);
     }
 
-    /// The tasks below a command that is no task any more are like any others.
+    /// Makes ordinary tasks of those below `caller`, which has ceased to be a task.
     pub(super) fn forget_caller(&mut self, caller: TaskId) {
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| task.caller == Some(caller)) {
             (task.caller, task.spec.traits.is_awaited) = (None, false);

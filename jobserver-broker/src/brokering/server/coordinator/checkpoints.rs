@@ -1,4 +1,8 @@
-//! Moves a task's GPU memory to the host when the scheduler orders that, and tells it when that has failed.
+//! Moves a task's GPU memory to the host on the scheduler's order, and tells the scheduler if the move fails.
+//!
+//! A move needs room in the host's budget. Without room, or if the driver refuses, the user is warned and the
+//! task runs on. A helper process keeps the memory on the host until its input ends, so the broker's death
+//! undoes a move.
 
 use platform::events::uptime;
 use platform::gpus::GpuCheckpoint;
@@ -25,7 +29,7 @@ pub(super) enum NotMoved {
 }
 
 impl Coordinator {
-    /// `budget` is that of the task's host memory.
+    /// `budget` is the budget of host memory that the task is under.
     pub(super) fn move_to_host(&mut self, id: TaskId, budget: Bytes, builds: &mut Builds) {
         match self.begin_checkpoint(id, budget) {
             Ok(checkpoint) => {

@@ -1,4 +1,4 @@
-//! Makes a scope of each GPU, and passes on what the scheduler decides about them.
+//! Makes a scope of each GPU, and carries out the scheduler's orders for GPU tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -142,14 +142,16 @@ impl Coordinator {
         }
     }
 
-    /// A started task that waits stands still, whether or not it is paused for host memory too.
+    /// Pauses or resumes a started task that waits for GPU memory. The task stays paused while it waits for
+    /// either GPU memory or host memory.
     fn set_gpu_wait(&mut self, job: TaskId, waits: bool, builds: &mut Builds) {
         let Some(task) = self.tasks.get_mut(&job) else { return };
         builds.log(task.build, Event::GpuWait { job, waits });
         if waits && task.spec.traits.is_timed {
             builds.warn(task.build, "timed on a GPU", messages::TIME_LIMITS);
         }
-        // The driver needs the process to run while it moves the memory, and blocks its CUDA calls by itself.
+        // A task that is being moved gets no SIGSTOP. The driver needs the process to run during the move,
+        // and blocks the process's CUDA calls by itself.
         if task.attempt.checkpoint.is_some() {
             builds.log(task.build, if waits { Event::Paused { job } } else { Event::Resumed { job } });
             task.attempt.checkpoint.take_if(|_| !waits);

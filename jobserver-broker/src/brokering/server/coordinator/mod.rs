@@ -1,4 +1,5 @@
-//! Tells the scheduler what happens to the tasks, and passes its decisions on to their shims and their logs.
+//! Tells the scheduler what happens to the tasks, and passes the scheduler's decisions on to the shims and
+//! the logs.
 
 mod callers;
 mod checkpoints;
@@ -36,7 +37,8 @@ pub struct Coordinator {
     /// The GPUs as they were last read.
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
-    /// Why each move has failed. It is emptied at every reading of the GPUs.
+    /// Moves to the host fail on another thread, which reports here. The channel is emptied at every reading
+    /// of the GPUs.
     failed_moves: (mpsc::Sender<FailedMove>, mpsc::Receiver<FailedMove>),
     scheduler: Scheduler,
     sampler: Sampler,
@@ -106,14 +108,15 @@ impl Coordinator {
             self.scheduler.rejoin(uptime(), id, request);
             self.begin_attempt(id, 1, builds);
         } else if route == Route::Adopted {
-            // Its client has not stopped it, since its parent might see that, and most need no pause at all.
+            // An adopted process is left running when it is found, since its parent might notice a SIGSTOP,
+            // and most need no pause at all.
             self.scheduler.join(uptime(), id, request);
             self.act(Action::Start { task: id, threads: 1 }, builds);
         } else {
             self.scheduler.submit(uptime(), id, request);
         }
         if running || route == Route::Adopted {
-            // It holds memory already, which must be known before anything is decided.
+            // The task uses memory already, so it must be sampled before the next decision.
             self.sampler.due_at = Duration::ZERO;
         }
         self.has_news = true;
@@ -123,13 +126,15 @@ impl Coordinator {
     fn warn(&self, id: TaskId, topic: &str, text: impl FnOnce(&str) -> String, builds: &mut Builds) {
         let Some(task) = self.tasks.get(&id) else { return };
         let (Some(build), text) = (builds.get_mut(task.build), text(&task.spec.unit.source)) else { return };
-        // A build with a supervisor of its own ends with a summary, which has its warnings.
+        // A supervisor prints the log's warnings in its summary. Without one, the task's shim prints the
+        // warning.
         if build.log.warn(topic, &text) && build.spec.owned_since.is_none() {
             self.outbox.send(id, ToClient::Warn(text));
         }
     }
 
-    /// Samples the tasks if that is due, and carries out what the scheduler makes of it and of any news.
+    /// Samples the tasks if that is due. After a sample or any other news, asks the scheduler and carries out
+    /// its decision.
     pub fn decide(&mut self, builds: &mut Builds) {
         let now = uptime();
         self.watch_gpus(now, builds);
@@ -163,7 +168,8 @@ impl Coordinator {
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }
 
-    /// Forgets a task and saves its recording. Returns its build, if there was such a task.
+    /// Forgets a task and saves its recordings. Returns the task's build, or `None` if there was no such
+    /// task.
     pub fn finish(
         &mut self,
         id: TaskId,
@@ -188,10 +194,10 @@ impl Coordinator {
         Some(build)
     }
 
-    /// Takes a task out of the scheduler, and saves the recording of its attempt.
+    /// Takes a task out of the scheduler, and saves the recordings of its attempt.
     fn record(&mut self, id: TaskId, outcome: Outcome, largest: Bytes, builds: &mut Builds) {
         let Some(task) = self.tasks.get(&id) else { return };
-        // What the kernel has counted of a server's client says nothing of the compile.
+        // The kernel's figure for a server's client says nothing about the compile in the server.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
         let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
         if let Some(recording) = gpu {

@@ -14,7 +14,8 @@ use crate::model::{Event, Killer, Outcome, Record, Route, TaskId, TaskState};
 use crate::scheduling::Observation;
 use crate::tuning::broker::SMALL_BESIDE_LIMIT;
 
-/// Whether the task has finished before when it was lean, and is known not to fit here otherwise.
+/// Whether to start the task lean at once: a lean attempt has finished before, and history shows that a usual
+/// one does not fit this limit.
 pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> bool {
     if !task.spec.traits.can_be_lean || known.len() < 2 {
         return false;
@@ -33,7 +34,8 @@ pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> 
 }
 
 impl Coordinator {
-    /// Has a failed task try again if it was killed, and that can help. Otherwise it returns how it ends.
+    /// Decides what follows an attempt's exit. Returns the task's outcome, or `None` if the task is queued
+    /// for a retry.
     pub fn judge_exit(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
         self.tasks.entry(id).and_modify(|task| task.attempt.is_end_unseen = !exit.is_seen);
         if let Some(peak) = exit.gpu_peak {
@@ -91,7 +93,7 @@ impl Coordinator {
         Some(cause.outcome())
     }
 
-    /// Tells the build's waiting tasks and commands that their tool is stopping.
+    /// Tells the build's waiting tasks and commands that their build tool is stopping after a failure.
     pub fn withdraw_from(&self, stopping: StoppingTool, build: &mut OpenBuild) {
         build.stopping = Some(stopping);
         let waiting = self
@@ -102,14 +104,16 @@ impl Coordinator {
         waiting.for_each(|id| self.withdraw(id, stopping));
     }
 
-    /// A command that has begun must finish, as `rm -f app && cc -o app` shows.
+    /// A task is not withdrawn if it is part of a command that has begun. Withdrawing the compile from `rm -f
+    /// app && cc -o app` would leave no `app`.
     pub(super) fn withdraw(&self, id: TaskId, stopping: StoppingTool) {
         if !self.core_queue.has_begun(id, stopping.tool) {
             self.outbox.send(id, ToClient::Withdraw(stopping));
         }
     }
 
-    /// Queues a shim's task again, as a lean one if nothing else is left. Returns whether it has.
+    /// Queues a killed task again, with lean settings if no other remedy is left. Returns `true` if the task
+    /// was queued.
     fn requeue(
         &mut self,
         id: TaskId,
@@ -121,13 +125,14 @@ impl Coordinator {
         let Some(task) = self.tasks.get_mut(&id) else { return false };
         let may_turn_lean = task.spec.traits.can_be_lean && !task.is_lean;
         let mut is_requeued = self.scheduler.requeue(uptime(), id, killer);
-        // The scheduler gives up on a task that the kernel killed while it was alone, unless overruled.
+        // The scheduler refuses to retry a task that met an OOM kill while it ran alone. If other programs
+        // were the cause, the kill is reported as ramjob's own, which the scheduler always retries.
         if !is_requeued && task.displacements < cause.retries_alone() {
             task.displacements += 1;
             is_requeued = self.scheduler.requeue(uptime(), id, Killer::Ramjob);
         }
         let needs_lean = if is_requeued {
-            // A GPU compiler is narrowed by its grant.
+            // A GPU compiler needs no lean settings for this, since its grant already gives it one thread.
             self.scheduler.is_single_threaded(id) && task.spec.unit.archs.is_empty()
         } else {
             cause.outcome() == Outcome::OutOfMemory

@@ -5,14 +5,14 @@ use platform::process::ProcessId;
 
 pub struct Framework {
     pub name: &'static str,
-    /// Part of the path of a library that it loads.
+    /// Part of the path of a library that the framework loads.
     library: &'static str,
-    /// The variable that stops it, if it has one, and the values that do.
+    /// The variable that turns preallocation off, if there is one, and the values that do so.
     variable: Option<(&'static str, &'static [&'static str])>,
     pub remedy: &'static str,
 }
 
-/// A process may load several. The one that is the likeliest to have taken the memory comes first.
+/// A process may load several frameworks. The one that is the likeliest to have taken the memory comes first.
 const FRAMEWORKS: [Framework; 3] = [
     Framework {
         name: "vLLM",
@@ -35,7 +35,7 @@ const FRAMEWORKS: [Framework; 3] = [
 ];
 
 impl Framework {
-    /// The one that a process has loaded, and has not told to take only what it needs.
+    /// The framework that a process has loaded without turning its preallocation off.
     pub fn of(pid: ProcessId) -> Option<&'static Self> {
         let libraries = gpus::loaded_libraries(pid);
         let is_stopped = |(name, values): (&str, &[&str])| {

@@ -1,4 +1,4 @@
-//! What to tell a person about a task and its GPU.
+//! What to tell the user about a task and its GPU.
 
 use platform::gpus::Gpu;
 
@@ -9,7 +9,7 @@ use crate::tuning::gpu::TENANT_PATIENCE;
 pub const TIME_LIMITS: &str = "tests waited for GPU memory, and their time limits ran on meanwhile; \
     if one timed out, raise its limit or run fewer at once";
 
-/// Below this share of the device, what other programs hold is not worth a word.
+/// Other programs' memory is not mentioned if it is below this share of the device.
 const NOTABLE: f64 = 0.03;
 
 /// Why a task's GPU memory cannot be scheduled.

@@ -1,4 +1,5 @@
-//! Reads the GPUs for as long as a task may use one. A driver can block, so that is done on another thread.
+//! Reads the GPUs for as long as some task may use one. A driver can block, so the reading is done on another
+//! thread.
 
 mod frameworks;
 pub mod messages;
@@ -16,10 +17,10 @@ use crate::brokering::channel::WakingChannel;
 use crate::tuning::gpu::{READING_PATIENCE, READING_PERIOD};
 
 pub struct GpuWatch {
-    /// It is started by the first question, since most builds have none.
+    /// The thread is started by the first question, since most builds use no GPU.
     thread: Option<BackgroundThread<GpuObserver>>,
     answers: WakingChannel<GpuReading>,
-    /// When the question that is still open was asked.
+    /// When the unanswered question was asked. `None` if every question has been answered.
     asked_at: Option<Duration>,
     /// `None` while no task may use a GPU.
     due_at: Option<Duration>,
@@ -30,12 +31,13 @@ impl GpuWatch {
         Ok(Self { thread: None, answers: WakingChannel::new()?, asked_at: None, due_at: None })
     }
 
-    /// It is ready when there is an answer.
+    /// The source is ready when there is an answer.
     pub fn source(&self) -> EventSource<'_> {
         self.answers.source()
     }
 
-    /// When the next question should be asked. Nothing while one is open.
+    /// When the next question should be asked. `None` while a question is unanswered, or no task may use a
+    /// GPU.
     pub fn due_at(&self) -> Option<Duration> {
         self.due_at.filter(|_| self.asked_at.is_none())
     }
@@ -62,7 +64,8 @@ impl GpuWatch {
             .run(move |observer| reply.send(observer.read(question)));
     }
 
-    /// Where readings are costly, they take no more than half of the time.
+    /// Takes the answer, if one has come. After a slow reading the next is put off, so that readings take no
+    /// more than half of the time.
     pub fn answer(&mut self, now: Duration) -> Option<GpuReading> {
         let reading = self.answers.take_all().pop()?;
         let cost = now - self.asked_at.take()?;

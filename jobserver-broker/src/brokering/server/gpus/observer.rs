@@ -1,4 +1,4 @@
-//! One reading of the GPUs, with each process's memory put down to its task.
+//! Takes one reading of the GPUs, and attributes each process's memory to its task.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -17,9 +17,9 @@ pub struct GpuQuestion {
 
 pub struct WatchedTask {
     pub id: TaskId,
-    /// Its processes are this one and its descendants. Nothing while it has none.
+    /// The task's processes are this one and its descendants. `None` while the task has no process.
     pub root: Option<ProcessId>,
-    /// It runs, and holds no GPU memory, so it may open the device at any moment.
+    /// The task runs and uses no GPU memory, so it may open the device at any moment.
     pub may_open: bool,
 }
 
@@ -27,12 +27,12 @@ pub struct WatchedTask {
 pub struct GpuReading {
     /// The tasks that were asked about.
     pub tasks: Vec<TaskId>,
-    /// Each GPU, with what the tasks hold on it, unless that is hidden.
+    /// Each GPU, with the memory that each task uses there. The shares are `None` if a container hides them.
     pub gpus: Vec<(Gpu, Option<TaskShares>)>,
-    /// Why there is no GPU.
+    /// Why no GPU could be read.
     pub failure: Option<String>,
     pub open_files: Option<Vec<(TaskId, u32)>>,
-    /// The tasks that have just been found to take memory in advance, and how much.
+    /// The tasks that have just been found to take memory in advance, each with its framework and its memory.
     pub preallocators: Vec<(TaskId, &'static Framework, Bytes)>,
 }
 
@@ -41,7 +41,8 @@ type TaskShares = Vec<(TaskId, Bytes)>;
 #[derive(Default)]
 pub struct GpuObserver {
     reader: GpuReader,
-    /// A process that the driver listed has turned out to be a task's, so its ids are this container's.
+    /// The driver's process ids are known to be valid in this container, as when a listed process has turned
+    /// out to be a task's.
     has_local_ids: bool,
     /// The large processes whose framework has been looked for.
     examined: HashSet<ProcessId>,
@@ -82,7 +83,8 @@ impl GpuObserver {
             let owner =
                 |above: ProcessId| tasks.iter().find(|task| task.root == Some(above)).map(|task| task.id);
             let Some(task) = pid.ancestry().find_map(|info| owner(info.process.pid)) else { continue };
-            // The id of one of the host's processes may happen to be that of one in this container.
+            // The driver may list the host's process ids, and one may happen to equal an id in this
+            // container. So a match counts only if that process has the device open.
             let is_a_client = || reading.open_files.is_none() || gpus::open_files(gpu.vendor, pid) > 0;
             self.has_local_ids = self.has_local_ids || (bytes > Bytes::ZERO && is_a_client());
             match shares.iter_mut().find(|(id, _)| *id == task) {
