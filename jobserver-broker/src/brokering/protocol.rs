@@ -121,7 +121,7 @@ impl From<Process> for StoppingTool {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "a message lives only until it is sent or handled")]
+#[allow(clippy::large_enum_variant, reason = "a message lives only until it is sent or handled")]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToBroker {
     /// Keeps the build open for as long as this connection. Answered by [`ToClient::Opened`].
