@@ -28,4 +28,9 @@ impl BuildTool {
             _ => None,
         }
     }
+
+    /// Whether the tool shows its own count of finished commands, such as `[12/96]`.
+    pub fn shows_a_count(self) -> bool {
+        self == Self::Ninja
+    }
 }
