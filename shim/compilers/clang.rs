@@ -1,11 +1,10 @@
 //! clang, which also compiles CUDA, HIP and SYCL.
 
 use super::call::CompilerCall;
-use super::call::options::Role;
+use super::call::option::Role;
 use super::compression::Compression;
-use super::generic::DEFAULTS;
 use super::lean::Lean;
-use super::{Toolchain, lean};
+use super::{DEFAULTS, Toolchain, lean};
 
 pub static CLANG: Toolchain = Toolchain {
     name: "clang",
@@ -21,21 +20,23 @@ pub static CLANG: Toolchain = Toolchain {
     reports_a_kill: |_, line| {
         ["unable to execute command: Killed", "unable to execute command: Terminated"]
             .iter()
-            .any(|it| line.contains(it))
+            .any(|report| line.contains(report))
     },
+    compression: |call| compression(call, false),
     ..DEFAULTS
 };
 
-/// LLVM's drivers have no setting that makes a compile smaller, but their links have threads.
+/// LLVM's drivers have no setting that lowers a compile's memory, but a link needs less on one thread.
 pub fn lean(call: &CompilerCall) -> Option<Lean> {
     let flags = lean::serial_link(call, "-flto=thin", "-flto-jobs=1");
     (!flags.is_empty()).then_some(Lean::Flags(flags))
 }
 
-/// Either the compile or the link has no use for a compression flag, and -Werror would make that fatal.
+/// A compression flag is used by the compile or by the link, but not by both. These flags silence the warning about
+/// an unused argument, which `-Werror` would make fatal.
 const MAY_BE_UNUSED: Option<[&str; 2]> = Some(["--start-no-unused-arguments", "--end-no-unused-arguments"]);
 
-/// For HIP and SYCL. icpx has no flag that undoes `--offload-compress`, so the build's own is taken out.
+/// For HIP and SYCL. icpx has no flag that undoes `--offload-compress`, so ramjob removes the build's own.
 pub const OFFLOAD: Compression = Compression {
     on: &["--offload-compress", "--offload-compression-level=22"],
     off: &[],
@@ -57,18 +58,18 @@ const CUDA: Compression = Compression {
     packs_preprocessed: false,
 };
 
-/// Which kind of device code a call makes depends on its language.
+/// The compression flags for the call's language. `None` if the language is not CUDA, HIP or SYCL.
 pub fn compression(call: &CompilerCall, is_sycl_by_default: bool) -> Option<&'static Compression> {
     let language = call.values(Role::Language).pop().filter(|&language| language != "none");
-    let is_in = |name: &str, suffix: &str| match language {
+    let has_language = |name: &str, suffix: &str| match language {
         Some(language) => language == name,
         None => call.sources.iter().any(|source| source.extension().is_some_and(|found| found == suffix)),
     };
     let switch = call.expanded.iter().rfind(|word| *word == "-fsycl" || *word == "-fno-sycl");
     let is_sycl = switch.map_or(is_sycl_by_default, |flag| flag == "-fsycl");
-    if is_sycl || is_in("hip", "hip") || call.expanded.iter().any(|word| word == "--hip-link") {
+    if is_sycl || has_language("hip", "hip") || call.expanded.iter().any(|word| word == "--hip-link") {
         Some(&OFFLOAD)
     } else {
-        is_in("cuda", "cu").then_some(&CUDA)
+        has_language("cuda", "cu").then_some(&CUDA)
     }
 }

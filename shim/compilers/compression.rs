@@ -1,28 +1,31 @@
-//! The flags that turn the compression of device code on and off.
+//! The flags that turn the compression of GPU code on and off.
 
 use platform::files;
 
 use super::Words;
 use super::call::CompilerCall;
-use super::call::options::Role;
+use super::call::option::Role;
 
 pub struct Compression {
+    /// The flags that compress all GPU code as far as possible.
     pub on: Words,
+    /// The flags that store all GPU code uncompressed.
     pub off: Words,
-    /// The build's own options that are taken out first.
+    /// The flags to remove from the build's command before `on` or `off` is added.
     pub replaced: Words,
-    /// The options whose values go to NVIDIA's fatbinary.
+    /// The flags whose values the compiler passes on to NVIDIA's fatbinary.
     pub to_fatbinary: Words,
-    /// Flags that go before and after those that are added.
+    /// Two flags to put before and after `on` or `off`.
     pub brackets: Option<[&'static str; 2]>,
-    /// The oldest version that can compress. Where vendors number as they please, the compiler is tried.
+    /// The major and minor version of the oldest compiler that can compress. `None` where each vendor has its own
+    /// version numbers; the compiler is then tested with [`Self::trial`].
     pub oldest: Option<[u32; 2]>,
-    /// Whether its flags compress the output of `-E` too, in which a cache then finds no header.
+    /// `true` if `on` compresses the output of `-E` too. A compiler cache would then find no headers in that output.
     pub packs_preprocessed: bool,
 }
 
 impl Compression {
-    /// What to add to a command to compress all device code, or to store it all raw.
+    /// The flags to add to a command, to compress all GPU code or to store it all uncompressed.
     pub fn flags(&self, compress: bool) -> Vec<&'static str> {
         let flags = if compress { self.on } else { self.off };
         match self.brackets {
@@ -31,12 +34,12 @@ impl Compression {
         }
     }
 
-    /// Arguments for which a compiler prints something only if it can compress.
+    /// Arguments that test a compiler: it writes to stdout only if it accepts the compression flags.
     pub fn trial(&self) -> Vec<&'static str> {
         [self.on, &["-w", "-E", "-x", "c++", files::NULL_DEVICE]].concat()
     }
 
-    /// The build's own flag that asks for raw code, if it has one.
+    /// The flag with which the build itself asks for uncompressed code, if the call has one.
     pub fn defeated_by(&self, call: &CompilerCall) -> Option<String> {
         let args: Vec<_> = call.expanded.iter().map(|word| word.to_str().unwrap_or_default()).collect();
         let lists = values(&args, self.to_fatbinary);

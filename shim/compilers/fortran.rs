@@ -1,8 +1,10 @@
-//! The Fortran compilers. A module file counts only once its compile has succeeded, so any can be retried.
+//! The Fortran compilers. A build tool uses a module file only after its compile has succeeded, so a killed compile
+//! can be retried like any other.
+//!
+//! The tests run gfortran. flang 19 has been tried once, and ifx and nvfortran never.
 
-use super::generic::DEFAULTS;
 use super::gnu::GNU_DRIVER;
-use super::{Toolchain, clang};
+use super::{DEFAULTS, Toolchain, clang};
 
 pub static GFORTRAN: Toolchain = Toolchain {
     name: "gfortran",
@@ -16,7 +18,6 @@ pub static FLANG: Toolchain = Toolchain {
     programs: &["flang", "amdflang"],
     takes_a_value: &["-J", "-module-dir", "-fintrinsic-modules-path", "-mmlir"],
     lean: clang::lean,
-    compression: |_| None,
     ..DEFAULTS
 };
 
@@ -25,7 +26,6 @@ pub static IFX: Toolchain = Toolchain {
     programs: &["ifx", "ifort"],
     takes_a_value: &["-module", "-assume", "-check", "-convert", "-fp-model", "-stand", "-align", "-debug"],
     reports_a_kill: |_, line| line.contains("terminated by kill signal"),
-    compression: |_| None,
     ..DEFAULTS
 };
 
@@ -34,6 +34,5 @@ pub static NVFORTRAN: Toolchain = Toolchain {
     programs: &["nvfortran", "pgfortran"],
     takes_a_value: &["-module", "-tp"],
     reports_a_kill: |_, line| line.contains("TERMINATED by signal 9"),
-    compression: |_| None,
     ..DEFAULTS
 };

@@ -1,44 +1,9 @@
-//! Any compiler with the flags that gcc made usual: `cc`, `c++`, or whatever `ramjob` is put in front of.
+//! Any compiler that takes gcc's usual flags: `cc`, `c++`, or an unknown program that `ramjob` is put in front of.
+//!
+//! Every other toolchain in gcc's syntax understands these flags too, without listing them.
 
-use super::call::depfile::HeaderList;
-use super::call::options::{Role, Syntax};
-use super::{Toolchain, clang};
-
-/// What a toolchain has unless its file says otherwise.
-pub const DEFAULTS: Toolchain = Toolchain {
-    name: "",
-    programs: &[],
-    systems: None,
-    has_only_a_banner: false,
-    signature: None,
-    toolkit_program: None,
-    syntax: Syntax::Gcc,
-    is_for_windows: false,
-    takes_a_value: &[],
-    joins_a_value: &[],
-    roles: &[],
-    affects_memory: &[],
-    spares_memory: &[],
-    unportable: &[],
-    flag_variables: None,
-    options_file: &[],
-    has_comma_lists: false,
-    names_architectures: |_, option| option.is(Role::Architectures),
-    is_probe: |_| false,
-    unit_name: |_| None,
-    threads: None,
-    sources_at_once: |_| 1,
-    lean: |_| None,
-    early_output: None,
-    embeds_variables: false,
-    step_variable: None,
-    reports_a_kill: |_, _| false,
-    compression: |call| clang::compression(call, false),
-    host_compiler: None,
-    header_list: HeaderList::Depfile,
-    list_all_headers: &[],
-    preprocess: |_, _, _| None,
-};
+use super::call::option::Role;
+use super::{DEFAULTS, Toolchain, clang};
 
 pub static GENERIC: Toolchain = Toolchain {
     programs: &["cc", "c++"],
@@ -78,7 +43,9 @@ pub static GENERIC: Toolchain = Toolchain {
         "-gsplit-dwarf", "--coverage", "-coverage", "-ftest-coverage", "-fprofile-arcs",
         "-fprofile-generate", "-fprofile-use", "-fstack-usage", "-fmodule", "-save-temps", "--save-temps",
     ],
-    // This is a shell's report, which any driver or wrapper that runs its steps through one passes on.
+    // A shell prints these words when its child is killed, and a driver or wrapper may run its steps through a shell.
     reports_a_kill: |_, line| ["Killed", "Terminated"].contains(&line.trim()),
+    // `cc` may be clang, compiling CUDA or HIP.
+    compression: |call| clang::compression(call, false),
     ..DEFAULTS
 };

@@ -4,9 +4,8 @@ use std::process::ExitStatus;
 
 use super::call::CompilerCall;
 use super::call::work::Work;
-use super::generic::DEFAULTS;
 use super::lean::Lean;
-use super::{Toolchain, lean};
+use super::{DEFAULTS, Toolchain, lean};
 
 pub static GNU: Toolchain =
     Toolchain { name: "gcc", programs: &["gcc", "g++"], signature: Some("Free Software"), ..GNU_DRIVER };
@@ -16,17 +15,19 @@ pub const GNU_DRIVER: Toolchain = Toolchain {
     unportable: &["-fbranch-probabilities", "-fcallgraph-info", "-fdeps-"],
     lean,
     reports_a_kill,
-    compression: |_| None,
-    // Without this, the headers behind a precompiled one are left out.
+    // Without this flag, `-MD` omits the headers that a precompiled header includes.
     list_all_headers: &["-fpch-deps"],
     ..DEFAULTS
 };
 
-/// gcc lets its heap double between two collections of garbage, on any machine with over 1 GB.
+/// On any machine with over 1 GB, gcc lets its heap double between two garbage collections. These flags make gcc
+/// collect sooner, which saves up to a quarter of its memory.
 const COLLECT_SOONER: [&str; 2] = ["--param=ggc-min-expand=10", "--param=ggc-min-heapsize=32768"];
 const COLLECTING_ADVICE: &str = "--param=ggc-min-expand=10 often saves a quarter of gcc's memory. ramjob does not \
     add it beside -g or -flto, where gcc writes its flags into the object";
 
+/// With debug information or LTO, gcc records its flags in the object. Adding a flag would then change the output,
+/// so ramjob only advises it.
 fn lean(call: &CompilerCall) -> Option<Lean> {
     let words = || call.expanded.iter().filter_map(|word| word.to_str());
     let has = |start: &str| words().any(|word| word.starts_with(start));
@@ -36,7 +37,9 @@ fn lean(call: &CompilerCall) -> Option<Lean> {
         || ["-flto", "-frecord-gcc-switches", "-fverbose-asm"].into_iter().any(has);
     let may_collect = call.work == Work::Compile && !words().any(|word| word.contains("ggc-min-"));
     let mut flags = lean::serial_link(call, "-flto", "-flto=1");
-    flags.extend(COLLECT_SOONER.iter().filter(|_| may_collect && !records_flags));
+    if may_collect && !records_flags {
+        flags.extend(COLLECT_SOONER);
+    }
     if flags.is_empty() {
         may_collect.then_some(Lean::Advice(COLLECTING_ADVICE))
     } else {
@@ -47,8 +50,8 @@ fn lean(call: &CompilerCall) -> Option<Lean> {
 fn reports_a_kill(status: ExitStatus, line: &str) -> bool {
     let by_the_driver = ["Killed signal terminated program", "Terminated signal terminated program"];
     let by_collect2 = ["terminated with signal 9", "terminated with signal 15"];
-    // The report may be translated, but the driver names its step in every language. A crash is reported in
-    // the same words, with status 4.
+    // The message may be translated, but the driver names the step in every language. The message for a crash names
+    // the step too, but then the status is 4.
     let names_a_step = |(speaker, text): (&str, &str)| {
         Toolchain::of(speaker.trim()).is_some()
             && !text.contains("cannot execute")

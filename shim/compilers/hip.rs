@@ -1,8 +1,7 @@
 //! AMD's hipcc, a wrapper around clang.
 
-use super::call::options::Role;
-use super::generic::DEFAULTS;
-use super::{Toolchain, clang};
+use super::call::option::Role;
+use super::{DEFAULTS, Toolchain, clang};
 
 pub static HIP: Toolchain = Toolchain {
     name: "hipcc",

@@ -2,13 +2,13 @@
 
 use platform::files::name_of;
 
-use super::generic::DEFAULTS;
-use super::{Toolchain, clang};
+use super::{DEFAULTS, Toolchain, clang};
 
 pub static INTEL: Toolchain = Toolchain {
     name: "icx",
     programs: &["icx", "icpx", "dpcpp"],
     toolkit_program: Some("icpx"),
+    // dpcpp is icpx with `-fsycl` implied.
     compression: |call| clang::compression(call, name_of(&call.compiler).starts_with("dpcpp")),
     ..DEFAULTS
 };

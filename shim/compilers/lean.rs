@@ -1,26 +1,40 @@
-//! Settings that trade time for memory, and leave the output as it is. They are the last resort for a task
-//! that does not fit alone.
+//! Lean attempts: settings that trade time for memory, and produce the same bytes.
+//!
+//! A compile or link behind a shim gets one lean attempt if it is OOM-killed although it ran alone. History remembers
+//! that, so the next build starts the task lean, unless its memory limit is twice as large. A compile through sccache
+//! has no lean attempt, since other flags would make another cache key.
+//!
+//! | task | lean form |
+//! |---|---|
+//! | a compile by gcc, g++ or gfortran | earlier garbage collection (`gnu.rs`) |
+//! | a link with `-flto` | one LTO job |
+//! | a link by lld, gold, mold or lld-link | one thread |
+//! | rustc | code generation on one thread |
 
 use super::call::CompilerCall;
-use super::call::options::Role;
+use super::call::option::Role;
 use super::call::work::Work;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Lean {
-    /// More flags, which override the build's own.
+    /// Flags to append, which override the build's own.
     Flags(Vec<&'static str>),
-    /// A jobserver with no tokens, in this variable.
+    /// Give the compiler a jobserver with no tokens, through the environment variable of this name.
     NoTokens(&'static str),
-    /// What would help, but would change the output, so that only the user can choose it.
+    /// A setting that would help, but would change the output. The error message suggests it to the user.
     Advice(&'static str),
 }
 
-/// The flags that put a link on one thread. `one_job` does so for the compiler's own link-time optimisation,
-/// where the call has a flag that begins as `parallel_lto`. Nothing for a call that does not link.
+/// The flags that put a link on one thread. Empty if the call does not link, or ramjob knows of no such flags.
+///
+/// `one_job` limits the compiler's link-time optimisation to one job. It is added if a word of the call begins with
+/// `parallel_lto`.
 pub fn serial_link(call: &CompilerCall, parallel_lto: &str, one_job: &'static str) -> Vec<&'static str> {
-    let links = call.work == Work::Link || !(call.has(Role::Object) || call.has(Role::OtherCode));
+    if call.work != Work::Link && (call.has(Role::Object) || call.has(Role::OtherCode)) {
+        return Vec::new();
+    }
     let has_word =
-        |start: &str| call.expanded.iter().any(|it| it.as_encoded_bytes().starts_with(start.as_bytes()));
+        |start: &str| call.expanded.iter().any(|word| word.as_encoded_bytes().starts_with(start.as_bytes()));
     let linker = call.options().filter(|option| ["-fuse-ld", "--ld-path"].contains(&option.flag)).last();
     let one_thread = match linker.and_then(|option| option.value?.to_str()) {
         Some(name) if name.contains("lld") => Some("-Wl,--threads=1,--thinlto-jobs=1"),
@@ -28,7 +42,7 @@ pub fn serial_link(call: &CompilerCall, parallel_lto: &str, one_job: &'static st
         Some(name) if name.ends_with("mold") => Some("-Wl,--no-threads"),
         _ => None,
     };
-    has_word(parallel_lto).then_some(one_job).into_iter().chain(one_thread).filter(|_| links).collect()
+    has_word(parallel_lto).then_some(one_job).into_iter().chain(one_thread).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,55 @@
-//! What ramjob knows about compilers. Each has one file, which fills in a [`Toolchain`].
+//! What ramjob knows about compilers. Each compiler has one file here, which fills in a [`Toolchain`]. The folder
+//! `call` reads and edits command lines with that knowledge, and names no compiler itself.
 //!
-//! `call` reads a command line with that knowledge. No other module names a compiler's flags.
+//! # Adding a compiler
+//!
+//! Write one file, declare its module below, and add one line to [`TOOLCHAINS`]:
+//!
+//! ```ignore
+//! //! ACME's C++ compiler.
+//!
+//! use super::{DEFAULTS, Toolchain};
+//!
+//! pub static ACME: Toolchain = Toolchain {
+//!     name: "acme",
+//!     programs: &["acme", "acme++"],
+//!     takes_a_value: &["-tune"],
+//!     reports_a_kill: |_, line| line.contains("died of signal 9"),
+//!     ..DEFAULTS
+//! };
+//! ```
+//!
+//! The compiler's programs now get shims, the exec hook knows them, and their calls are scheduled. The usual flags
+//! (`-c`, `-o`, `-I`, `-MD` and so on) come from `generic.rs`, so list only the compiler's own. `hip.rs` is a short
+//! real example, and `nvcc.rs` a long one. [`Toolchain`] explains every field, and this is when to set each:
+//!
+//! | fields | set them if |
+//! |---|---|
+//! | `name`, `programs` | always |
+//! | `takes_a_value` | a flag takes the next word as its value, which would otherwise pass for a file |
+//! | `reports_a_kill` | the driver runs steps, so that an OOM kill shows only in its error message |
+//! | `signature`, `has_only_a_banner` | it is also installed as `cc`, or has no `--version` |
+//! | `systems` | its name is another program's on some systems |
+//! | `roles` | it has its own spelling of a flag such as `-c` or `-o` |
+//! | `affects_memory`, `spares_memory` | one of its own flags changes how much memory a compile needs |
+//! | `flag_variables`, `options_file`, `has_comma_lists` | it reads flags from variables, files or lists |
+//! | `syntax`, `is_for_windows`, `joins_a_value`, `linker` | its flags are Microsoft's; start from `msvc.rs` |
+//! | `is_probe`, `unit_name` | the paths in a call do not show what the call is |
+//! | `threads`, `sources_at_once` | one call can use several cores |
+//! | `lean` | a setting makes the same output in less memory |
+//! | `early_output`, `embeds_variables`, `step_variable` | a retry or a nested call needs special care |
+//! | `toolkit_program`, `names_architectures`, `host_compiler`, `compression` | it compiles for GPUs |
+//! | `unportable`, `header_list`, `list_all_headers`, `preprocess` | `--shard` would miss an input or an output |
+//!
+//! Add a few of its command lines to the tests in `call/mod.rs`. Only two cases need edits elsewhere:
+//!
+//! - **Threads, or steps that name a GPU architecture:** add them to `model/gpu_compile.rs` in the library, since the
+//!   broker and the simulator have no command line to read.
+//! - **A new language:** add its suffixes to `call/gcc.rs`, and CMake's name for it to `cmake/Ramjob.cmake` and
+//!   `tools/cmake/RamjobFreshTree.cmake`. To shard it, add the suffixes to `shard/plan/listing.rs` too. That is safe
+//!   only if one source makes one object and no other file.
 
+mod cache;
 mod call;
 mod clang;
 mod compression;
@@ -12,33 +60,33 @@ mod hip;
 mod intel;
 mod lean;
 mod msvc;
+mod names;
 mod nvcc;
 mod out_of_memory;
 mod rustc;
 
 use std::env::consts::OS;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use platform::exit;
-use platform::files::name_of;
-
+pub use self::cache::CompilerCache;
 pub use self::call::CompilerCall;
 use self::call::depfile::HeaderList;
 pub use self::call::identity::version_in;
-use self::call::options::Syntax;
-pub use self::call::options::{CallOption, Role, options};
-pub use self::call::work::{Work, is_built, is_probe_path};
+use self::call::option::Syntax;
+pub use self::call::option::{CallOption, Role};
+pub use self::call::parse::options;
+pub use self::call::work::{Work, is_built};
 pub use self::compression::Compression;
 pub use self::generic::GENERIC;
 pub use self::lean::Lean;
 pub use self::nvcc::CUDA_TOOLKIT;
-pub use self::out_of_memory::{AllocationScan, OutOfMemory};
+pub use self::out_of_memory::{AllocationScan, OutOfMemory, looks_killed};
 pub use self::rustc::{RUSTC_PROGRAM, RUSTC_WRAPPERS};
+pub use crate::project::probe_paths::is_probe_path;
 
-/// Where two could match the answer to `--version`, the earlier one wins.
-pub const TOOLCHAINS: [&Toolchain; 15] = [
+/// Every known compiler. If the output of `--version` has the `signature` of two, the earlier one wins.
+pub const TOOLCHAINS: &[&Toolchain] = &[
     &nvcc::NVCC,
     &hip::HIP,
     &intel::INTEL,
@@ -56,236 +104,171 @@ pub const TOOLCHAINS: [&Toolchain; 15] = [
     &msvc::LLD_LINK,
 ];
 
-/// As [`OS`] has it.
+/// The toolchain that reads the calls of a compiler whose name is not known.
+const FALLBACK: &Toolchain = &GENERIC;
+
+/// The value of [`OS`] on Windows.
 const WINDOWS: &str = "windows";
 const IS_WINDOWS: bool = OS.as_bytes().eq_ignore_ascii_case(WINDOWS.as_bytes());
 
 pub type Words = &'static [&'static str];
 
-/// One family of compilers. A toolchain's file starts from [`generic::DEFAULTS`], and sets what differs.
+/// One family of compilers, such as gcc and g++.
 ///
-/// A compiler may hide behind a wrapper of any name. So `roles`, the three lists of flag beginnings and
-/// `reports_a_kill` are tried on every call in gcc's syntax, whichever toolchain it seems to be.
+/// Any compiler may be behind a wrapper with another name. So `roles`, `affects_memory`, `spares_memory` and
+/// `unportable` apply to every call in the same `syntax`, and `reports_a_kill` to every call, whichever toolchain
+/// lists them.
 pub struct Toolchain {
-    /// Its name in history and profiles.
+    /// The compiler's name in history and profiles. Changing it loses that history.
     pub name: &'static str,
-    /// The names of its drivers, without a target in front or a version behind.
+    /// The names of the drivers, without a target in front or a version behind: `g++` for `avr-g++-12`.
     pub programs: Words,
-    /// The only systems, as [`OS`] names them, on which those names are its own. Elsewhere they get no shim.
+    /// The systems, as [`OS`] names them, on which `programs` are this compiler. `None` for all systems.
     pub systems: Option<Words>,
-    /// It has no `--version`, but names its version on either stream when it is given no arguments.
+    /// `true` if the compiler has no `--version`, but prints its version on stdout or stderr when it is run with no
+    /// arguments.
     pub has_only_a_banner: bool,
-    /// Text in its answer to `--version`, by which it is known under a name such as `cc`.
+    /// Text in the output of `--version`, which identifies the compiler when it is called as `cc` or `c++`.
     pub signature: Option<&'static str>,
-    /// The driver from whose place in PATH builds find a GPU toolkit.
+    /// The driver from whose real path builds work out where a GPU toolkit is installed. A shim of that name in PATH
+    /// could mislead them, so `context/shims` takes care over it.
     pub toolkit_program: Option<&'static str>,
 
     pub syntax: Syntax,
-    /// Whether it has the habits of Windows: a backslash is no escape, an object is a `.obj`, and cl is the
-    /// host's compiler.
+    /// `true` if the compiler follows the conventions of Windows: a backslash is no escape, an object is a `.obj`,
+    /// and the host compiler is cl.
     pub is_for_windows: bool,
-    /// Its own flags whose value is the next word. In gcc's syntax the generic ones count too.
+    /// The flags whose value is the next word. In gcc's syntax, those of `generic.rs` and every `-X...` count too.
     pub takes_a_value: Words,
-    /// In Microsoft's syntax, the flags whose value follows with nothing between.
+    /// In Microsoft's syntax, the flags whose value follows with no separator, as in `/Foa.obj`.
     pub joins_a_value: Words,
+    /// In cl's syntax, the toolchain that reads the words after `/link`.
+    pub linker: Option<&'static Toolchain>,
+    /// The compiler's own spellings of the flags that ramjob has to understand.
     pub roles: &'static [(Role, Words)],
-    /// How the flags begin that change a compile's memory, and the exceptions among those.
+    /// Prefixes of the flags that change how much memory a compile needs. History keeps compiles apart that differ
+    /// in such a flag.
     pub affects_memory: Words,
+    /// Prefixes of the flags that match `affects_memory`, but do not change a compile's memory.
     pub spares_memory: Words,
-    /// How the flags begin under which an object cannot be made on another machine: it is not the only
-    /// result, or depends on more than the command names.
+    /// Prefixes of the flags with which a shard cannot make the object for another machine, because the compile
+    /// writes further files, or depends on more than its command names.
     pub unportable: Words,
-    /// Variables that hold more flags, read before and after the command line.
+    /// The two environment variables whose flags the compiler reads before and after its command line.
     pub flag_variables: Option<[&'static str; 2]>,
-    /// Flags whose value is a list of response files, with commas between.
+    /// The flags whose value is a comma-separated list of response files. `@file` needs no entry.
     pub options_file: Words,
-    /// Whether one `-I` may name several directories, with commas between.
+    /// `true` if one `-I` may name several directories, separated by commas.
     pub has_comma_lists: bool,
-    /// Whether an option's value lists GPU architectures.
+    /// Whether the value of an option lists the GPU architectures to compile for.
     pub names_architectures: fn(&CompilerCall, &CallOption<'_>) -> bool,
 
-    /// Whether a call is a build system's test of the compiler, where its paths do not show that.
+    /// Whether a call is a build system's test of the compiler, in cases that [`is_probe_path`] misses.
     pub is_probe: fn(&CompilerCall) -> bool,
-    /// A name for the unit, where the source's path says too little.
+    /// The name of a compile in history and reports. With `None`, the name is the source's path within its project.
     pub unit_name: fn(&CompilerCall) -> Option<String>,
 
+    /// The flag that sets how many steps run at once. ramjob replaces it with the number that the broker grants.
     pub threads: Option<ThreadsFlag>,
-    /// How many of a call's sources it compiles side by side, each in a process.
+    /// How many of a call's sources the compiler works on at once, each in its own process.
     pub sources_at_once: fn(&CompilerCall) -> u32,
-    /// How a call can make the same output in less memory, if it does not fit otherwise.
+    /// How a call can make the same output in less memory. It is tried only if the call does not fit alone.
     pub lean: fn(&CompilerCall) -> Option<Lean>,
-    /// The file that a line of its output announces, where the build tool goes on as soon as it reads that.
+    /// For a compiler that announces a finished file while it still runs, so that the build tool can go on early:
+    /// the function that recognises such a line of output.
     pub early_output: Option<Announcement>,
-    /// Whether a source may put any variable's value into the output. Such a compiler keeps the build's TMPDIR.
+    /// `true` if a source can compile the value of any environment variable into the output, as Rust's `env!` does.
+    /// ramjob then leaves TMPDIR as the build has set it.
     pub embeds_variables: bool,
-    /// A variable that it sets for its steps, which shows that a process is part of a compile.
+    /// An environment variable that the driver sets for its steps. It shows that a process is part of a compile.
     pub step_variable: Option<&'static str>,
-    /// Whether a line of its output, with its status, says that one of its steps was killed.
+    /// Whether the driver's exit status and a line of its output say that one of its steps was killed.
     pub reports_a_kill: fn(ExitStatus, &str) -> bool,
-    /// How to compress the device code of a call, if it has any.
+    /// How to compress the GPU code of a call. `None` if the call makes no GPU code.
     pub compression: fn(&CompilerCall) -> Option<&'static Compression>,
 
-    /// For a compiler that hands the host's code to another, that one.
+    /// For a GPU compiler that passes the host's code to another compiler: the function that finds that compiler.
     pub host_compiler: Option<fn(&CompilerCall) -> PathBuf>,
+    /// How the compiler is asked for the headers that it reads.
     pub header_list: HeaderList,
-    /// What it needs beside `-MD` to list every header.
+    /// The flags that the compiler needs beside `-MD` to list every header.
     pub list_all_headers: Words,
-    /// For a compiler whose `-E` does not show all that it reads, a call that does. It leaves `.ii` files in
-    /// the directory. The function runs a call, and returns its stderr.
+    /// For a compiler whose `-E` does not show all that a compile reads: a call that does, and that writes `.ii`
+    /// files into the given directory. With `None`, `-E` is used.
     pub preprocess: fn(&CompilerCall, &Path, DryRun<'_>) -> Option<CompilerCall>,
 }
 
-/// The flag that sets how many steps run at once.
+/// The value of each field that a compiler's file does not set.
+const DEFAULTS: Toolchain = Toolchain {
+    name: "",
+    programs: &[],
+    systems: None,
+    has_only_a_banner: false,
+    signature: None,
+    toolkit_program: None,
+    syntax: Syntax::Gcc,
+    is_for_windows: false,
+    takes_a_value: &[],
+    joins_a_value: &[],
+    linker: None,
+    roles: &[],
+    affects_memory: &[],
+    spares_memory: &[],
+    unportable: &[],
+    flag_variables: None,
+    options_file: &[],
+    has_comma_lists: false,
+    names_architectures: |_, option| option.is(Role::Architectures),
+    is_probe: |_| false,
+    unit_name: |_| None,
+    threads: None,
+    sources_at_once: |_| 1,
+    lean: |_| None,
+    early_output: None,
+    embeds_variables: false,
+    step_variable: None,
+    reports_a_kill: |_, _| false,
+    compression: |_| None,
+    host_compiler: None,
+    header_list: HeaderList::Depfile,
+    list_all_headers: &[],
+    preprocess: |_, _, _| None,
+};
+
 pub struct ThreadsFlag {
+    /// Whether a flag is one of the spellings of the threads flag.
     pub matches: fn(&str) -> bool,
-    /// What goes before the number.
+    /// The spelling that ramjob writes, up to the number: `--threads=`.
     pub spelling: &'static str,
 }
 
+/// Reads a line of a compiler's output, and returns the file that the line announces as finished.
 pub type Announcement = fn(&[u8]) -> Option<PathBuf>;
 
+/// Runs a call, and returns its stderr. `None` if the call cannot be started.
 pub type DryRun<'a> = &'a dyn Fn(&CompilerCall) -> Option<Vec<u8>>;
 
 impl Toolchain {
-    /// Compilers may have a target in front and a version behind: `x86_64-conda-linux-gnu-c++`, `g++-12`.
-    pub fn of(program: impl AsRef<OsStr>) -> Option<&'static Self> {
-        Self::on(OS, name_of(&program))
-    }
-
-    fn on(system: &str, program: &str) -> Option<&'static Self> {
-        let is_version = |part: &&str| {
-            part.starts_with(|first: char| first.is_ascii_digit())
-                && part.chars().all(|c| c.is_ascii_digit() || c == '.')
-        };
-        let mut parts = program.rsplit('-').skip_while(is_version).peekable();
-        // flang was `flang-new` until LLVM 20.
-        parts.next_if_eq(&"new").map_or(Some(()), |_| (parts.peek() == Some(&"flang")).then_some(()))?;
-        let name = parts.next()?;
-        let before: Vec<_> = parts.collect();
-        // A target has two parts or more, or is a bare machine. `afl-gcc` and `c89-gcc` are other programs.
-        let is_target = before.len() != 1 || ["avr", "musl", "msp430"].contains(&before[0]);
-        let is_called_so = |it: &&Self| match it.syntax {
-            Syntax::Gcc => is_target && it.programs.contains(&name),
-            // These have no target in front, and may have a dash in the name itself.
-            Syntax::Cl | Syntax::Link => {
-                it.programs.iter().any(|own| own.rsplit('-').eq([name].iter().chain(&before).copied()))
-            }
-        };
-        TOOLCHAINS
-            .into_iter()
-            .find(is_called_so)
-            .filter(|it| it.systems.is_none_or(|it| it.contains(&system)))
-    }
-
-    /// The toolchain in whose syntax it takes flags for the host's compiler.
+    /// The toolchain that reads the flags which this one passes on to its host compiler.
     pub fn host(&self) -> &'static Self {
         if self.is_for_windows { &msvc::CL } else { &GENERIC }
     }
 
-    /// Whether a word of a command keeps its object from being made on another machine.
+    /// Whether a word of a command keeps a shard from making the object for another machine. On Windows, nvcc's
+    /// words are checked as cl's too, since nvcc passes them on.
     pub fn is_unportable(&self, word: &str) -> bool {
-        let for_cl = word.strip_prefix(['/', '-']).filter(|_| self.is_for_windows);
-        for_cl.is_some_and(|flag| msvc::CL.lists(flag, |it| it.unportable))
-            || (self.syntax == Syntax::Gcc && self.lists(word, |it| it.unportable))
+        let is_listed = |syntax: Syntax, flag| syntax.lists(flag, |toolchain| toolchain.unportable);
+        let flag_for_cl = word.strip_prefix(['/', '-']).filter(|_| self.is_for_windows);
+        flag_for_cl.is_some_and(|flag| is_listed(Syntax::Cl, flag))
+            || (self.syntax == Syntax::Gcc && is_listed(Syntax::Gcc, word))
     }
 
-    /// Whether a flag begins as one in `list` does, of any toolchain with this one's syntax.
-    fn lists(&self, flag: &str, list: fn(&Toolchain) -> Words) -> bool {
-        self.syntax.toolchains().flat_map(list).any(|start| flag.starts_with(start))
-    }
-
-    /// Whether its program is the linker itself, and no compiler's driver.
+    /// Whether the program is a linker, as against a compiler's driver that can also link.
     pub fn is_linker(&self) -> bool {
         self.syntax == Syntax::Link
     }
 
     pub fn is_generic(&self) -> bool {
         std::ptr::eq(self, &GENERIC)
-    }
-}
-
-/// Whether a compiler ended as it does when it, or one of its steps, has been killed. The kernel counts its
-/// own kills, but only this tells those of earlyoom or systemd-oomd from errors.
-pub fn looks_killed(status: ExitStatus, output: &str) -> bool {
-    exit::is_kill(status)
-        || output.lines().any(|line| TOOLCHAINS.iter().any(|it| (it.reports_a_kill)(status, line)))
-}
-
-/// A program that stands in front of a compiler, and may answer for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CompilerCache {
-    Ccache,
-    Sccache,
-}
-
-impl CompilerCache {
-    pub const PROGRAMS: [&str; 2] = ["ccache", "sccache"];
-
-    pub fn of(program: impl AsRef<OsStr>) -> Option<Self> {
-        match name_of(&program) {
-            "ccache" => Some(Self::Ccache),
-            "sccache" => Some(Self::Sccache),
-            _ => None,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn compilers_are_known_with_a_target_and_a_version_and_their_neighbours_are_not() {
-        for name in
-            "g++-12 /usr/bin/x86_64-conda-linux-gnu-c++ aarch64-linux-gnu-gcc-13.2 clang++-19 icpx hipcc \
-            gfortran-12 flang flang-new-19 ifx nvfortran rustc"
-                .split(' ')
-        {
-            assert!(Toolchain::of(name).is_some(), "{name}");
-        }
-        for name in "gcc-ar-12 c++filt clang-format-19 cc1plus cicc nvcc.profile c89-gcc gcc-new rustdoc 12 "
-            .split(' ')
-        {
-            assert!(Toolchain::of(name).is_none(), "{name}");
-        }
-    }
-
-    #[test]
-    fn cl_and_link_are_known_only_on_windows_and_llvms_everywhere() {
-        let name = |system, program| Toolchain::on(system, program).map(|toolchain| toolchain.name);
-        for (program, on_windows, elsewhere) in [
-            ("cl", Some("cl"), None),
-            ("link", Some("link"), None),
-            ("clang-cl", Some("clang-cl"), Some("clang-cl")),
-            ("clang-cl-19", Some("clang-cl"), Some("clang-cl")),
-            ("lld-link-19", Some("lld-link"), Some("lld-link")),
-            ("llvm-link", None, None),
-            ("icx-cl", None, None),
-            ("clang-sycl-link", None, None),
-        ] {
-            assert_eq!(
-                [name(WINDOWS, program), name("linux", program)],
-                [on_windows, elsewhere],
-                "{program}"
-            );
-        }
-    }
-
-    #[test]
-    #[cfg(unix)]
-    fn a_killed_step_is_told_from_an_error_or_a_crash() {
-        for (status, output, is_kill) in [
-            (137, "", true),
-            (143, "", true),
-            (1, "g++: fatal error: Killed signal terminated program cc1plus\ncompilation terminated.", true),
-            (1, "g++: schwerwiegender Fehler: Signal Getötet hat Programm cc1plus beendet", true),
-            (255, "Killed\n", true),
-            (4, "g++: internal compiler error: Segmentation fault signal terminated program cc1plus", false),
-            (1, "a.cpp:1:1: error: 'Killed' does not name a type", false),
-            (1, "cc1plus: fatal error: a.cpp: No such file or directory", false),
-            (130, "", false),
-        ] {
-            assert_eq!(looks_killed(exit::with_code(status), output), is_kill, "{output}");
-        }
     }
 }

@@ -1,6 +1,8 @@
 //! Microsoft's cl and link, and LLVM's clang-cl and lld-link, which take the same arguments.
 //!
 //! Flags are listed without the `/` or `-` that begins them.
+//!
+//! The tests use clang-cl, and a stand-in for cl under Wine. None of this has run with the real cl or link.
 
 use std::ffi::OsStr;
 use std::num::NonZero;
@@ -8,11 +10,11 @@ use std::thread;
 
 use super::call::CompilerCall;
 use super::call::depfile::HeaderList;
-use super::call::options::{Role, Syntax};
+use super::call::option::{Role, Syntax};
 use super::call::work::Work;
-use super::generic::DEFAULTS;
 use super::lean::Lean;
-use super::{ThreadsFlag, Toolchain, WINDOWS};
+use super::{DEFAULTS, ThreadsFlag, Toolchain, WINDOWS};
+use crate::project::probe_paths;
 
 pub static CL: Toolchain = Toolchain {
     name: "cl",
@@ -25,7 +27,7 @@ pub static CL: Toolchain = Toolchain {
     ..COMPILER
 };
 
-/// It accepts `/MP`, and ignores it.
+/// clang-cl accepts `/MP` but ignores it, so this toolchain has no `threads`.
 pub static CLANG_CL: Toolchain = Toolchain {
     name: "clang-cl",
     programs: &["clang-cl"],
@@ -61,7 +63,7 @@ const COMPILER: Toolchain = Toolchain {
         "external:I", "sourceDependencies", "sourceDependencies:directives", "scanDependencies", "reference",
         "headerUnit", "headerUnit:quote", "headerUnit:angle", "ifcOutput", "ifcSearchDir", "ifcMap",
         "stdIfcDir", "analyze:log", "analyze:plugin", "analyze:ruleset", "analyze:stacksize",
-        "analyze:max_paths", "experimental:log", // These are clang-cl's own.
+        "analyze:max_paths", "experimental:log", // The flags below are clang-cl's own.
         "imsvc", "winsysroot", "vctoolsdir", "vctoolsversion", "winsdkdir", "winsdkversion", "diasdkdir",
         "Xclang", "Xlinker", "mllvm", "target", "resource-dir", "x", "clang:-MF", "clang:-MT", "clang:-MQ",
     ],
@@ -70,6 +72,7 @@ const COMPILER: Toolchain = Toolchain {
         "Yc", "Yu", "MP", "external:I", "imsvc", "winsysroot", "vctoolsdir", "winsdkdir", "diasdkdir",
         "clang:-MF", "clang:-MT", "clang:-MQ",
     ],
+    linker: Some(&LINK),
     roles: &[
         (Role::Question, &["?", "help", "HELP", "-help", "-version", "###"]),
         (Role::Preprocess, &["E", "EP", "P", "Zs", "scanDependencies", "sourceDependencies:directives"]),
@@ -101,9 +104,7 @@ const COMPILER: Toolchain = Toolchain {
         "ftime-trace", "fprofile-", "-coverage",
     ],
     flag_variables: Some(["CL", "_CL_"]),
-    // CMake compiles a file here to learn the words with which `/showIncludes` begins its lines.
-    is_probe: |call| call.cwd.ends_with("CMakeFiles/ShowIncludes"),
-    compression: |_| None,
+    is_probe: |call| probe_paths::is_show_includes_dir(&call.cwd),
     ..DEFAULTS
 };
 
@@ -111,7 +112,8 @@ const LINKER: Toolchain = Toolchain {
     syntax: Syntax::Link,
     is_for_windows: true,
     roles: &[
-        // With `/LIB`, `/DUMP` or `/EDIT` it is lib, dumpbin or editbin, which need as little memory as ar does.
+        // With `/LIB`, `/DUMP` or `/EDIT`, link acts as lib, dumpbin or editbin. Those need little memory, so they
+        // run unscheduled, as a question does.
         (Role::Question, &["?", "HELP", "-help", "-version", "LIB", "DUMP", "EDIT"]),
         (Role::SharedLink, &["DLL"]),
         (Role::Output, &["OUT"]),
@@ -119,11 +121,13 @@ const LINKER: Toolchain = Toolchain {
     ],
     affects_memory: &["LTCG", "DEBUG", "OPT", "INCREMENTAL", "CGTHREADS", "GENPROFILE", "USEPROFILE"],
     flag_variables: Some(["LINK", "_LINK_"]),
-    compression: |_| None,
     ..DEFAULTS
 };
 
-/// `/MP` starts a process for each source, up to its number or else the machine's processors.
+/// With `/MP`, cl starts a process for each source, up to the flag's number, or else to the number of processors.
+/// cl ignores `/MP` beside `/showIncludes`, `/Yc` and `/Gm`.
+///
+/// A call with several sources is one task, which is named for its first source and takes a core for each process.
 fn sources_at_once(call: &CompilerCall) -> u32 {
     if call.sources.len() < 2 || call.work != Work::Compile {
         return 1;

@@ -8,15 +8,16 @@ use platform::files;
 use platform::text::OsStrExt;
 
 use super::call::CompilerCall;
-use super::call::options::{CallOption, Role};
+use super::call::option::{CallOption, Role};
 use super::call::work::Work;
 use super::compression::Compression;
-use super::generic::{DEFAULTS, GENERIC};
-use super::{DryRun, IS_WINDOWS, ThreadsFlag, Toolchain, Words};
+use super::generic::GENERIC;
+use super::{DEFAULTS, DryRun, IS_WINDOWS, ThreadsFlag, Toolchain, Words};
 
 pub static NVCC: Toolchain = if IS_WINDOWS { ON_WINDOWS } else { ON_UNIX };
 
-/// There `--dryrun` lists no commands that a POSIX shell could run.
+/// On Windows, the commands that `--dryrun` lists are not for a POSIX shell. So shards compare the one pass that `-E`
+/// shows, and not each architecture's.
 pub const ON_WINDOWS: Toolchain = Toolchain { is_for_windows: true, preprocess: |_, _, _| None, ..ON_UNIX };
 
 const ON_UNIX: Toolchain = Toolchain {
@@ -61,7 +62,7 @@ const ON_UNIX: Toolchain = Toolchain {
         "-G", "-lineinfo", "-rdc", "-dc", "-dlto", "-ptx", "-cubin", "--use_fast_math", "--maxrregcount",
         "-Xptxas", "--ptxas-options", "-Xcicc",
     ],
-    // A unit lists its architectures apart from its flags.
+    // `-gencode` begins like `-g`, but a `Unit` records the architectures in a field of their own.
     spares_memory: &["-gencode"],
     unportable: &["-keep", "--keep", "-arch=native", "--gpu-architecture=native"],
     flag_variables: Some(["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]),
@@ -73,11 +74,17 @@ const ON_UNIX: Toolchain = Toolchain {
     reports_a_kill: |_, line| line.contains("died due to signal 9") || line.contains("died due to signal 15"),
     compression: |_| Some(&COMPRESSION),
     host_compiler: Some(host_compiler),
-    preprocess,
+    preprocess: |compile, dir, run| {
+        all_preprocessing_passes(compile, dir, run)
+            .inspect_err(|reason| {
+                log::debug!("only nvcc's own -E is used for {:?}: {reason}", compile.sources)
+            })
+            .ok()
+    },
     ..DEFAULTS
 };
 
-/// nvcc warns of a second `--compress-mode`, so the build's own is taken out.
+/// nvcc warns of a second `--compress-mode`, so ramjob removes the build's own.
 const COMPRESSION: Compression = Compression {
     on: &["-Xfatbin=-compress-all", "--compress-mode=size"],
     off: &["--no-compress"],
@@ -88,11 +95,13 @@ const COMPRESSION: Compression = Compression {
     packs_preprocessed: false,
 };
 
-/// Builds take the directory above that of `program` for the toolkit, unless one of `home_variables` is set.
+/// How builds find a GPU toolkit.
 pub struct Toolkit {
+    /// Builds look this program up in PATH, and take the parent of its directory for the toolkit's root.
     pub program: &'static str,
+    /// Environment variables that name the toolkit's root, and that builds prefer to PATH.
     pub home_variables: Words,
-    /// What they then look for in it.
+    /// The files and directories that builds look for under the root.
     pub parts: Words,
 }
 
@@ -111,12 +120,13 @@ fn is_threads(flag: &str) -> bool {
         || flag.strip_prefix("-t").is_some_and(|count| count.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// Beside `-code`, `-arch` names only the intermediate form.
+/// If the call has `-code`, then `-arch` names only the intermediate PTX, and no architecture to compile for.
 fn names_architectures(call: &CompilerCall, option: &CallOption<'_>) -> bool {
     let has_code = || call.options().any(|option| ["-code", "--gpu-code"].contains(&option.flag));
     option.is(Role::Architectures) || (["-arch", "--gpu-architecture"].contains(&option.flag) && !has_code())
 }
 
+/// `-ccbin` or `NVCC_CCBIN` may give a directory, a path, or a name to look up in PATH.
 fn host_compiler(call: &CompilerCall) -> PathBuf {
     let named =
         call.values(Role::HostCompiler).pop().map(OsString::from).or_else(|| env::var_os("NVCC_CCBIN"));
@@ -128,19 +138,36 @@ fn host_compiler(call: &CompilerCall) -> PathBuf {
     }
 }
 
-/// nvcc preprocesses a CUDA source once for the host and once for each architecture, while its `-E` shows
-/// only one of those. This call runs them all, as `--dryrun` lists them.
-fn preprocess(compile: &CompilerCall, dir: &Path, run: DryRun<'_>) -> Option<CompilerCall> {
+#[derive(Debug, thiserror::Error)]
+enum NoPasses {
+    #[error("nvcc --dryrun cannot be run")]
+    CannotRun,
+    #[error("nvcc --dryrun lists no preprocessing pass")]
+    NoneListed,
+    #[error("nvcc --dryrun lists no PATH")]
+    NoPath,
+}
+
+/// nvcc preprocesses a CUDA source once for the host and once for each architecture, while its `-E` shows only one of
+/// those passes. The returned call is a shell that runs every pass, as `--dryrun` lists them.
+fn all_preprocessing_passes(
+    compile: &CompilerCall,
+    dir: &Path,
+    run: DryRun<'_>,
+) -> Result<CompilerCall, NoPasses> {
     let mut dry_run = compile.on_threads(1, dir).with_more(["--dryrun", "-w"]);
     dry_run.wrappers.clear();
     dry_run.env.push(("TMPDIR".into(), Some(dir.into())));
-    let listed = run(&dry_run)?;
+    let listed = run(&dry_run).ok_or(NoPasses::CannotRun)?;
     let lines = || listed.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"#$ "));
     let passes: Vec<_> = lines().filter(|line| memchr::memmem::find(line, b" -E -x").is_some()).collect();
-    // nvcc looks for the host's compiler in its own directories first.
-    let path = lines().find_map(|line| line.strip_prefix(b"PATH=")).filter(|_| !passes.is_empty())?;
+    if passes.is_empty() {
+        return Err(NoPasses::NoneListed);
+    }
+    // The passes need nvcc's PATH, in which nvcc's own directories come first.
+    let path = lines().find_map(|line| line.strip_prefix(b"PATH=")).ok_or(NoPasses::NoPath)?;
     let script = [b"PATH=$0; ", &passes.join(&b" && "[..])[..]].concat();
-    Some(CompilerCall {
+    Ok(CompilerCall {
         wrappers: Vec::new(),
         compiler: files::SHELL.into(),
         toolchain: &GENERIC,

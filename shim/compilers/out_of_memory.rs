@@ -1,20 +1,33 @@
-//! Telling from a compiler's output that an allocation has failed. On Windows nothing is killed for lack of
-//! memory, so this is how a compile runs out of it.
+//! Telling from a compiler's exit status and output that it has run out of memory.
+//!
+//! On Linux a process is killed for memory, which [`looks_killed`] recognises. Windows kills no process: an
+//! allocation fails instead, which [`AllocationScan`] recognises. ramjob retries the compile in both cases.
 
 use std::process::ExitStatus;
 
 use memchr::memmem;
+use platform::exit;
 
-/// How surely some output shows that memory ran out. It says nothing of a command that has succeeded.
+use super::TOOLCHAINS;
+
+/// Whether a compiler, or one of its steps, seems to have been killed. The kernel counts its OOM kills, but a kill by
+/// earlyoom or systemd-oomd can be told from a compile error only in this way.
+pub fn looks_killed(status: ExitStatus, output: &str) -> bool {
+    let reports_a_kill = |line| TOOLCHAINS.iter().any(|toolchain| (toolchain.reports_a_kill)(status, line));
+    exit::is_kill(status) || output.lines().any(reports_a_kill)
+}
+
+/// How strong the evidence is that an allocation has failed. It counts only if the command has failed too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OutOfMemory {
-    /// A step has crashed as it does without memory, but also as it does for a bug.
+    /// A process has crashed in a way that a failed allocation causes, but that a bug can cause too. The caller
+    /// believes this only if memory was short at the time.
     Possible,
     Certain,
 }
 
 impl OutOfMemory {
-    /// What the status of a process says, by the codes that nvcc reports of its steps.
+    /// The evidence in a Windows exit status. [`TEXTS`] lists the statuses, in the words in which nvcc reports them.
     pub fn by_status(status: ExitStatus) -> Option<Self> {
         let mut scan = AllocationScan::default();
         scan.feed(format!("died with status {:#X}", status.code()?).as_bytes());
@@ -22,10 +35,10 @@ impl OutOfMemory {
     }
 }
 
-/// MSVC's words may be translated, but its numbers are not.
+/// The errors of cl and link for a failed allocation. Their text may be translated, but their numbers are not.
 const ERROR_NUMBERS: [&str; 5] = [" C1002", " C1060", " C1076", " C3859", " LNK1102"];
 const TEXTS: [(&str, OutOfMemory); 13] = [
-    // cicc's front end says this, with a capital or without, and cudafe++ too.
+    // cicc and cudafe++. The first letter is left off, since it may be a capital.
     ("atastrophic error: out of memory", OutOfMemory::Certain),
     ("LLVM ERROR: out of memory", OutOfMemory::Certain),
     // ptxas and nvlink.
@@ -33,46 +46,49 @@ const TEXTS: [(&str, OutOfMemory); 13] = [
     // gcc.
     ("out of memory allocating ", OutOfMemory::Certain),
     ("virtual memory exhausted", OutOfMemory::Certain),
-    // Programs in Rust, Python and C++, and the system's own words for its error 1455.
+    // Programs in Rust, Python and C++, and Windows' own text for its error 1455.
     ("memory allocation of ", OutOfMemory::Certain),
     ("\nMemoryError", OutOfMemory::Certain),
     ("bad allocation", OutOfMemory::Possible),
     ("The paging file is too small", OutOfMemory::Certain),
-    // nvcc, of a step that ended with STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT, `abort` or a bad pointer.
+    // nvcc, when a step has ended with STATUS_NO_MEMORY, STATUS_COMMITMENT_LIMIT, `abort` or a bad pointer.
     ("died with status 0xC0000017", OutOfMemory::Certain),
     ("died with status 0xC000012D", OutOfMemory::Certain),
     ("died with status 0xC0000409", OutOfMemory::Possible),
     ("died with status 0xC0000005", OutOfMemory::Possible),
 ];
-/// So much of the output is read again with the next piece, in case a text lies across the two.
+/// This many bytes of each piece are searched again with the next piece, since a message may span the two.
 const OVERLAP: usize = 40;
 
-/// Reads one stream, in pieces of any size and in any code page that agrees with ASCII.
+/// Searches one output stream for signs of a failed allocation. The stream may come in pieces of any size, and in
+/// any code page that agrees with ASCII.
 #[derive(Default)]
 pub struct AllocationScan {
-    last: Vec<u8>,
+    /// The end of the previous piece, followed by the piece that is being searched.
+    window: Vec<u8>,
     found: Option<OutOfMemory>,
 }
 
 impl AllocationScan {
     pub fn feed(&mut self, output: &[u8]) {
-        self.last.extend_from_slice(output);
+        self.window.extend_from_slice(output);
         let has_number = |number: &&str| {
-            memmem::find_iter(&self.last, number).any(|at| ends_a_number(&self.last[at + number.len()..]))
+            memmem::find_iter(&self.window, number).any(|at| ends_a_number(&self.window[at + number.len()..]))
         };
         let by_number = ERROR_NUMBERS.iter().any(has_number).then_some(OutOfMemory::Certain);
-        let texts = TEXTS.iter().filter(|(text, _)| memmem::find(&self.last, text.as_bytes()).is_some());
+        let texts = TEXTS.iter().filter(|(text, _)| memmem::find(&self.window, text.as_bytes()).is_some());
         self.found = self.found.max(by_number).max(texts.map(|&(_, evidence)| evidence).max());
-        self.last.drain(..self.last.len().saturating_sub(OVERLAP));
+        self.window.drain(..self.window.len().saturating_sub(OVERLAP));
     }
 
-    /// The strongest evidence so far.
+    /// The strongest evidence so far, or `None` if there is none.
     pub fn found(&self) -> Option<OutOfMemory> {
         self.found
     }
 }
 
-/// A colon follows an error's number. French puts a space before it, which may be a non-breaking one.
+/// Whether `rest` begins with the colon that follows an error's number. French puts a space before the colon, and a
+/// non-breaking space is a byte above ASCII.
 fn ends_a_number(rest: &[u8]) -> bool {
     matches!(rest, [b':' | 0x80.., ..] | [b' ', b':', ..])
 }
@@ -127,6 +143,24 @@ mod tests {
             "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 1,024 bytes",
         ] {
             assert_eq!(scan(text.as_bytes()), None, "{text}");
+        }
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_killed_step_is_told_from_an_error_or_a_crash() {
+        for (status, output, is_kill) in [
+            (137, "", true),
+            (143, "", true),
+            (1, "g++: fatal error: Killed signal terminated program cc1plus\ncompilation terminated.", true),
+            (1, "g++: schwerwiegender Fehler: Signal Getötet hat Programm cc1plus beendet", true),
+            (255, "Killed\n", true),
+            (4, "g++: internal compiler error: Segmentation fault signal terminated program cc1plus", false),
+            (1, "a.cpp:1:1: error: 'Killed' does not name a type", false),
+            (1, "cc1plus: fatal error: a.cpp: No such file or directory", false),
+            (130, "", false),
+        ] {
+            assert_eq!(looks_killed(exit::with_code(status), output), is_kill, "{output}");
         }
     }
 }

@@ -9,16 +9,17 @@ use serde_json::Value;
 
 use super::CompilerCall;
 use super::edit::joined;
-use super::options::{CallOption, Role};
+use super::option::{CallOption, Role};
 
 /// How a compiler is made to list the headers that it reads.
 #[derive(Clone, Copy)]
 pub enum HeaderList {
-    /// `-MD`.
+    /// With `-MD`, which writes a dependency file in make's syntax.
     Depfile,
-    /// The same, which clang-cl passes on to clang.
+    /// With `/clang:-MD`, which clang-cl passes on to clang.
     ThroughClang,
-    /// cl's JSON. Unlike the lines of `/showIncludes`, it is in no language and no code page.
+    /// With cl's `/sourceDependencies`, which writes JSON. The output of `/showIncludes` would depend on the
+    /// user's language and code page.
     SourceDependencies,
 }
 
@@ -26,14 +27,14 @@ pub enum HeaderList {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Depfile {
     pub path: PathBuf,
-    /// Already in make's syntax.
+    /// The targets of the rule, already escaped for make.
     pub targets: Vec<Vec<u8>>,
-    /// `-MP`: an empty rule for each header.
+    /// `true` with `-MP`, which adds an empty rule for each header.
     pub phony: bool,
 }
 
 impl CompilerCall {
-    /// The dependency file that the call asks for.
+    /// The dependency file that the call asks for, if any.
     pub fn depfile(&self) -> Option<Depfile> {
         let named =
             || self.values(Role::DepfilePath).pop().map_or(self.product().with_extension("d"), PathBuf::from);
@@ -51,7 +52,8 @@ impl CompilerCall {
         Some(Depfile { path, targets, phony: self.has(Role::DepfilePhony) })
     }
 
-    /// The flags that make it list every header in `list`. `about` is its answer to `--version`.
+    /// The flags that make the compiler write the name of every header to the file `list`. `about` is the output of
+    /// the compiler's `--version`.
     pub fn listing_headers(&self, list: &Path, about: &str) -> Vec<OsString> {
         let more = self.identify(about).list_all_headers.iter().map(OsString::from);
         match self.toolchain.header_list {
@@ -63,10 +65,12 @@ impl CompilerCall {
         }
     }
 
-    /// The source and the headers in the list that [`Self::listing_headers`] has asked for.
+    /// Reads the file that [`Self::listing_headers`] has asked for, and returns the source and the headers.
     pub fn listed_headers(&self, list: &[u8]) -> Vec<PathBuf> {
         let HeaderList::SourceDependencies = self.toolchain.header_list else { return inputs(list) };
-        let list: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(list).0).unwrap_or_default();
+        let list: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(list).0)
+            .inspect_err(|error| log::debug!("the headers of {:?} are not known: {error}", self.sources))
+            .unwrap_or_default();
         let (source, headers) = (&list["Data"]["Source"], list["Data"]["Includes"].as_array());
         [source]
             .into_iter()
@@ -85,6 +89,7 @@ impl CallOption<'_> {
             || self.preprocessors_depfile().is_some()
     }
 
+    /// The file in `-Wp,-MD,FILE`, which asks the preprocessor itself for a dependency file.
     fn preprocessors_depfile(&self) -> Option<PathBuf> {
         let word = self.words.first()?.as_bytes();
         Some(OsStr::from_bytes(word.strip_prefix(b"-Wp,-MD,").or(word.strip_prefix(b"-Wp,-MMD,"))?).into())
@@ -92,11 +97,13 @@ impl CallOption<'_> {
 }
 
 impl Depfile {
-    /// The source comes first in `inputs`.
+    /// Writes the file as the compiler would. The source must come first in `inputs`.
     pub fn write(&self, inputs: &[PathBuf]) -> io::Result<()> {
         let mut text = rule(&self.targets.join(&b' '), inputs);
-        for header in inputs.iter().skip(1).filter(|_| self.phony) {
-            text.extend(escape(header).into_iter().chain(*b":\n"));
+        if self.phony {
+            for header in inputs.iter().skip(1) {
+                text.extend(escape(header).into_iter().chain(*b":\n"));
+            }
         }
         fs::write(&self.path, text)
     }
@@ -107,7 +114,8 @@ fn rule(target: &[u8], inputs: &[PathBuf]) -> Vec<u8> {
     target.iter().copied().chain(*b":").chain(inputs).chain(*b"\n").collect()
 }
 
-pub fn escape(path: &Path) -> Vec<u8> {
+/// A path as it is written in a makefile.
+fn escape(path: &Path) -> Vec<u8> {
     let mut text = Vec::new();
     for &byte in path.as_os_str().as_bytes() {
         if byte == b'$' {
@@ -120,8 +128,8 @@ pub fn escape(path: &Path) -> Vec<u8> {
     text
 }
 
-/// The prerequisites of every rule, in order.
-pub fn inputs(text: &[u8]) -> Vec<PathBuf> {
+/// The prerequisites of every rule in a dependency file, in order.
+fn inputs(text: &[u8]) -> Vec<PathBuf> {
     let (mut inputs, mut word, mut past_colon) = (Vec::new(), Vec::new(), false);
     let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     let mut bytes = lines.flat_map(|line| line.iter().copied().chain(*b"\n")).peekable();

@@ -1,7 +1,7 @@
-//! Changing a call. An option may be among its arguments, in a variable of flags, or in a response file.
+//! Changing a call. An option may be among the arguments, in a variable of flags, or in a response file.
 //!
-//! Each of those has its own rules for quotes. So an option is cut out of the text that holds it, and
-//! every other byte stays as it was.
+//! Each of those places has its own rules for quotes. So an option is cut out of the text that contains it, and every
+//! other byte stays as it was. The build's response files are never changed: the compiler gets an edited copy.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -11,16 +11,17 @@ use jobserver_broker::model::digest;
 use platform::files;
 use platform::text::{OsStrExt, OsStringExt};
 
-use super::options::{CallOption, Role, Syntax, options};
+use super::option::{CallOption, Role, Syntax};
+use super::parse::options;
 use super::response::ResponseFile;
 use super::{CompilerCall, microsoft};
 use crate::compilers::ThreadsFlag;
 
-/// A file that names itself must not be followed for ever.
+/// How deeply nested response files are edited, so that a file which names itself is not followed for ever.
 const DEEPEST: u32 = 8;
 
 impl CompilerCall {
-    /// The same call without the `unwanted` options. A response file that holds one is copied to `scratch`.
+    /// The same call without the `unwanted` options. Edited response files go in the directory `scratch`.
     pub fn without(&self, scratch: &Path, unwanted: impl Fn(&CallOption<'_>) -> bool) -> Self {
         let mut changed = self.clone();
         if !self.options().any(|option| unwanted(&option)) {
@@ -36,8 +37,8 @@ impl CompilerCall {
         changed.with_args(kept.collect())
     }
 
-    /// The same call with more options. For clang, all that follows `--` is a file, and for cl, all that follows
-    /// `/link` is the linker's.
+    /// The same call with more options. They go before any `--`, after which clang takes every word for a file, and
+    /// before any `/link`, after which cl passes every word to the linker.
     pub fn with_more(self, more: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let mut args = self.args.clone();
         let is_the_end = |arg: &OsString| arg == "--" || microsoft::starts_linker_flags(arg, self.toolchain);
@@ -46,11 +47,14 @@ impl CompilerCall {
         self.with_args(args)
     }
 
-    /// The same call, which only preprocesses its source into `file`, with line markers. cl still prints what
-    /// `/showIncludes` asks for, from which the build tool learns the headers of an object that is not compiled.
+    /// The same call, changed to preprocess its source into `file`, with line markers.
+    ///
+    /// `/showIncludes` is kept. The build tool learns an object's headers from that output, even if the object then
+    /// comes from a shard and is not compiled.
     pub fn preprocessing_into(&self, file: &Path, scratch: &Path) -> Self {
-        let is_in_the_way =
-            |it: &CallOption<'_>| it.is(Role::Output) || it.is(Role::Object) || it.flag == "-P";
+        let is_in_the_way = |option: &CallOption<'_>| {
+            option.is(Role::Output) || option.is(Role::Object) || option.flag == "-P"
+        };
         let plain = self.without(scratch, is_in_the_way).with_readable_preprocessing(scratch);
         match self.toolchain.syntax {
             Syntax::Gcc => plain.with_more(["-E", "-w", "-o"]).with_more([file]),
@@ -60,21 +64,20 @@ impl CompilerCall {
 
     /// The same call without the flags that would compress its preprocessor's output.
     pub fn with_readable_preprocessing(&self, scratch: &Path) -> Self {
-        let packing = (self.toolchain.compression)(self).filter(|it| it.packs_preprocessed);
-        self.without(scratch, |option| packing.is_some_and(|it| it.replaced.contains(&option.flag)))
+        let packing = (self.toolchain.compression)(self).filter(|flags| flags.packs_preprocessed);
+        self.without(scratch, |option| packing.is_some_and(|flags| flags.replaced.contains(&option.flag)))
     }
 
-    /// The words that have it write its output to `file`.
+    /// The arguments that make the compiler write its output to `file`.
     pub fn naming_output(&self, file: &Path) -> Vec<OsString> {
-        let joined = |flag: &str| vec![[flag.as_ref(), file.as_os_str()].join(std::ffi::OsStr::new(""))];
         match self.toolchain.syntax {
             Syntax::Gcc => vec!["-o".into(), file.into()],
-            Syntax::Cl => joined(if self.makes_objects() { "/Fo" } else { "/Fe" }),
-            Syntax::Link => joined("/OUT:"),
+            Syntax::Cl => vec![joined(if self.makes_objects() { "/Fo" } else { "/Fe" }, file)],
+            Syntax::Link => vec![joined("/OUT:", file)],
         }
     }
 
-    /// The flag under which it only checks its source, and writes nothing.
+    /// The flag that makes the compiler only check its source, and write no file.
     pub fn syntax_only_flag(&self) -> &'static str {
         if self.toolchain.syntax == Syntax::Gcc { "-fsyntax-only" } else { "/Zs" }
     }
@@ -85,17 +88,17 @@ impl CompilerCall {
             return self.sources_at_once() > 1;
         }
         let is_count = |option: &CallOption<'_>| {
-            self.toolchain.threads.as_ref().is_some_and(|it| (it.matches)(option.flag))
+            self.toolchain.threads.as_ref().is_some_and(|flag| (flag.matches)(option.flag))
         };
-        // The count is the option's value, or else the end of its flag.
+        // The count is the option's value in `-t 4`, and the end of the flag in `-t4`.
         self.options().filter(is_count).last().is_some_and(|option| {
             let count = option.value.and_then(OsStr::to_str).unwrap_or(option.flag);
             count.trim_start_matches(|letter: char| !letter.is_ascii_digit()) != "1"
         })
     }
 
-    /// The same call on `threads` threads, if its compiler has any. The build's own flag is taken out rather
-    /// than overridden, since nvcc warns of a second one.
+    /// The same call on `threads` threads, if the compiler has a flag for that. The build's own flag is removed, not
+    /// overridden, since nvcc warns of a second one.
     pub fn on_threads(&self, threads: u32, scratch: &Path) -> Self {
         let Some(ThreadsFlag { matches, spelling }) = self.toolchain.threads else { return self.clone() };
         // cl never gets more processes than the build asked for.
@@ -112,6 +115,7 @@ pub fn joined(flag: &str, path: &Path) -> OsString {
     [flag.as_ref(), path.as_os_str()].into_iter().collect()
 }
 
+/// Removes the `unwanted` options from a call. Each method returns `None` if its input can stay as it is.
 struct Removal<'a> {
     call: &'a CompilerCall,
     scratch: &'a Path,
@@ -119,7 +123,8 @@ struct Removal<'a> {
 }
 
 impl Removal<'_> {
-    /// The words that take an option's place, if it has to change.
+    /// The words that replace an option: none if the option is unwanted, or the name of an edited copy if it names a
+    /// response file. `depth` counts the response files that the option is nested in.
     fn replacement(&self, option: &CallOption<'_>, depth: u32) -> Option<Vec<OsString>> {
         if (self.unwanted)(option) {
             return Some(Vec::new());
@@ -130,25 +135,33 @@ impl Removal<'_> {
                 [b"@", &self.copy(value.strip_prefix(b"@")?, depth)?[..]].concat(),
             )]);
         }
-        self.call.toolchain.options_file.contains(&option.flag).then_some(())?;
+        if !self.call.toolchain.options_file.contains(&option.flag) {
+            return None;
+        }
         let files =
             value.split(|&byte| byte == b',').map(|file| self.copy(file, depth).unwrap_or(file.to_vec()));
         let list = files.collect::<Vec<_>>().join(&b',');
         (list != value).then(|| vec![option.flag.into(), OsString::from_vec(list)])
     }
 
-    /// The path of a copy of a response file, if that has to change.
+    /// Writes a copy of a response file without the unwanted options, and returns the path of the copy.
     fn copy(&self, file: &[u8], depth: u32) -> Option<Vec<u8>> {
-        let file = ResponseFile::read(&self.call.cwd.join(OsStr::from_bytes(file)), self.call.toolchain)?;
+        let path = self.call.cwd.join(OsStr::from_bytes(file));
+        let file = ResponseFile::read(&path, self.call.toolchain)
+            .inspect_err(|reason| log::debug!("{path:?} is not edited: {reason}"))
+            .ok()?;
         let text = file.encode(self.in_text(&file.text, depth + 1)?);
         let copy = self.scratch.join(format!("{}.rsp", digest::hex([&text])));
-        files::replace(&copy, |draft| fs::write(draft, &text)).ok()?;
+        if let Err(error) = files::replace(&copy, |draft| fs::write(draft, &text)) {
+            log::debug!("{path:?} is not edited, since its copy {copy:?} cannot be written: {error}");
+            return None;
+        }
         Some(copy.into_os_string().into_vec())
     }
 
-    /// The text of a variable or a file, if it has to change.
+    /// The text of a variable or a response file, without the unwanted options.
     fn in_text(&self, text: &[u8], depth: u32) -> Option<Vec<u8>> {
-        // cl reads each line by itself.
+        // cl parses each line by itself, so a `/link` ends with its line.
         let ends_a_line = |&byte: &u8| byte == b'\n' && self.call.toolchain.syntax == Syntax::Cl;
         let lines = text.split_inclusive(ends_a_line);
         let changed: Vec<_> =
@@ -158,7 +171,7 @@ impl Removal<'_> {
 
     fn in_line(&self, text: &[u8], depth: u32) -> Option<Vec<u8>> {
         let toolchain = self.call.toolchain;
-        // What is put in is a flag, or the path of a copy. On Windows that may have spaces, but never quotes.
+        // A replacement is a flag or the path of a copy. On Windows the path may contain spaces, but never quotes.
         let quote = OsStr::new(if toolchain.is_for_windows { "\"" } else { "" });
         let (words, spans): (Vec<_>, Vec<_>) = toolchain.words_and_spans(text).into_iter().unzip();
         let (mut result, mut copied, mut at) = (Vec::new(), 0, 0);

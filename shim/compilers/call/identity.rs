@@ -1,4 +1,6 @@
-//! Names a compile in a way that survives a new build directory, checkout path or machine.
+//! Naming a compile, so that its history is found again in another build directory, checkout or machine.
+//!
+//! A source has the same name on every system, so a profile from Linux gives a first forecast on Windows.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,24 +11,22 @@ use platform::conventions::IGNORES_CASE;
 use platform::files::name_of;
 
 use super::CompilerCall;
-use super::options::{CallOption, Syntax};
+use super::option::{CallOption, Syntax};
 use super::work::Work;
 use crate::compilers::{TOOLCHAINS, Toolchain};
-use crate::project::CMAKE_CACHE;
-
-/// Files that mark the top of a project. CMake's cache marks a build tree, for generated sources.
-const TOP_MARKS: &[&str] = &["pyproject.toml", "setup.py", "PKG-INFO", CMAKE_CACHE];
-/// Files that a project has at its top, and perhaps all the way down.
-const LEVEL_MARKS: &[&str] = &["CMakeLists.txt", "meson.build", "build.ninja"];
+use crate::project;
 
 impl CompilerCall {
-    /// The toolchain that the compiler really is. `about` is its answer to `--version`.
+    /// The toolchain of the compiler, even if it is called `cc`. `about` is the output of its `--version`.
     pub fn identify(&self, about: &str) -> &'static Toolchain {
-        let signed =
-            || TOOLCHAINS.into_iter().find(|it| it.signature.is_some_and(|text| about.contains(text)));
-        self.toolchain.is_generic().then(signed).flatten().unwrap_or(self.toolchain)
+        if !self.toolchain.is_generic() {
+            return self.toolchain;
+        }
+        let is_signed = |toolchain: &&Toolchain| toolchain.signature.is_some_and(|text| about.contains(text));
+        TOOLCHAINS.iter().copied().find(is_signed).unwrap_or(self.toolchain)
     }
 
+    /// What the call is known as in history. `about` is the output of the compiler's `--version`.
     pub fn unit(&self, about: &str) -> Unit {
         let toolchain = self.identify(about);
         let family = if toolchain.is_generic() { name_of(&self.compiler) } else { toolchain.name };
@@ -46,7 +46,7 @@ impl CompilerCall {
         .side_by_side(self.sources_at_once())
     }
 
-    /// The first source, by an absolute path with no `..` in it.
+    /// The absolute path of the first source, with each `..` resolved. Links are not followed.
     pub fn source_path(&self) -> Option<PathBuf> {
         let mut path = PathBuf::new();
         for part in self.cwd.join(self.sources.first()?).components() {
@@ -58,6 +58,7 @@ impl CompilerCall {
         Some(path)
     }
 
+    /// The size of the first source in bytes, or 0 if there is no such file.
     pub fn source_size(&self) -> u64 {
         self.sources
             .first()
@@ -65,27 +66,13 @@ impl CompilerCall {
             .map_or(0, |file| file.len())
     }
 
-    /// The directory from which the source's name counts.
+    /// The directory to which the source's name is relative.
     pub fn project_root(&self) -> Option<PathBuf> {
-        let source = self.source_path()?;
-        let has = |dir: &Path, marks: &[&str]| marks.iter().any(|mark| dir.join(mark).exists());
-        let dirs = || source.ancestors().skip(1);
-        // Marks above a checkout are not its project's.
-        let checkout = dirs().position(|dir| dir.join(".git").exists());
-        let within = || dirs().take(checkout.map_or(usize::MAX, |depth| depth + 1));
-        let top = within().find(|dir| has(dir, TOP_MARKS));
-        let outermost_level =
-            || within().filter(|dir| has(dir, LEVEL_MARKS)).last().or_else(|| dirs().nth(checkout?));
-        let shared = || {
-            let height = |dir| self.cwd.ancestors().position(|above| is_same_path(above, dir));
-            dirs()
-                .find_map(|dir| Some((dir, height(dir)?)))
-                .filter(|(_, height)| *height < 3)
-                .map(|(dir, _)| dir)
-        };
-        top.or_else(outermost_level).or_else(shared).or(source.parent()).map(Path::to_owned)
+        project::root_of(&self.source_path()?, &self.cwd).map(Path::to_owned)
     }
 
+    /// The first source's path within its project, with forward slashes. A link, or a compile of standard input, is
+    /// named for its output.
     pub fn source_name(&self) -> String {
         if let Some(name) = (self.toolchain.unit_name)(self) {
             return name;
@@ -106,10 +93,10 @@ impl CompilerCall {
     /// A digest of the flags that change how much memory the compile needs.
     fn memory_flags(&self) -> String {
         let relevant = self.options().filter(|option| {
-            let is_in = |list| option.toolchain.lists(option.flag, list);
-            is_in(|it| it.affects_memory) && !is_in(|it| it.spares_memory)
+            let is_in = |list| option.syntax.lists(option.flag, list);
+            is_in(|toolchain| toolchain.affects_memory) && !is_in(|toolchain| toolchain.spares_memory)
         });
-        // A path in a flag differs from one checkout to the next.
+        // A flag that contains a path is left out, since the path differs from one checkout to the next.
         let is_separator =
             |&byte: &u8| path::is_separator(byte.into()) || (byte == b'\\' && self.toolchain.is_for_windows);
         let portable = relevant.filter(|option| !option.spelling().flatten().any(is_separator));
@@ -118,9 +105,9 @@ impl CompilerCall {
 }
 
 impl<'a> CallOption<'a> {
-    /// What stands for it in a digest. In Microsoft's syntax, that is the same for `/O2` and `-O2`.
+    /// The bytes that stand for the option in a digest. In Microsoft's syntax they are the same for `/O2` and `-O2`.
     fn spelling(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (words, parts) = match self.toolchain.syntax {
+        let (words, parts) = match self.syntax {
             Syntax::Gcc => (self.words, [None; 2]),
             Syntax::Cl | Syntax::Link => (&[][..], [Some(OsStr::new(self.flag)), self.value]),
         };
@@ -128,26 +115,23 @@ impl<'a> CallOption<'a> {
     }
 }
 
-fn is_same_path(one: &Path, other: &Path) -> bool {
-    one == other || (IGNORES_CASE && one.iter().map(folded).eq(other.iter().map(folded)))
-}
-
-fn folded(name: &OsStr) -> String {
+fn lowercase(name: &OsStr) -> String {
     name.to_string_lossy().to_lowercase()
 }
 
-/// `name`, a path within `root`, in the letter case that its directories list. That is the checkout's, and so
-/// the same on every system.
+/// `name`, a path within `root`, in the letter case that it has on disk. A build may spell a path in any case where
+/// the file system ignores case, but the checkout's own spelling is the same on every system.
 fn as_on_disk(root: &Path, name: &Path) -> PathBuf {
     name.iter().fold(PathBuf::new(), |known, part| {
         let (listed, wanted) =
-            (fs::read_dir(root.join(&known)).into_iter().flatten().flatten(), folded(part));
-        let alike = listed.map(|entry| entry.file_name()).filter(|name| folded(name) == wanted);
+            (fs::read_dir(root.join(&known)).into_iter().flatten().flatten(), lowercase(part));
+        let alike = listed.map(|entry| entry.file_name()).filter(|name| lowercase(name) == wanted);
         known.join(alike.max_by_key(|name| name == part).as_deref().unwrap_or(part))
     })
 }
 
-/// The first dotted number in what `--version` prints, preferring one with three parts.
+/// The version in the output of `--version`: the first number with three parts, or else with two. Empty if there is
+/// none.
 pub fn version_in(answer: &str) -> &str {
     let runs = || answer.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
     let with_dots =

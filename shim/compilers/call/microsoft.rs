@@ -6,122 +6,133 @@ use std::path::{Path, PathBuf};
 use platform::files;
 use platform::text::OsStrExt;
 
-use super::options::{CallOption, Role, Syntax, options};
-use super::response::{MOST_FILES, ResponseFile};
-use super::work::{Work, is_probe_path};
+use super::option::{CallOption, Role, Syntax};
+use super::response::ResponseFiles;
+use super::work::{Work, WorkAndFiles};
 use crate::compilers::Toolchain;
-use crate::compilers::msvc::LINK;
+use crate::project::probe_paths::is_probe_path;
 
 const SOURCE_SUFFIXES: &[&str] = &["c", "cc", "cpp", "cxx", "c++", "ixx", "cppm", "cu", "hip", "i", "ii"];
 const LINKED_SUFFIXES: &[&str] = &["obj", "lib", "res", "exp", "def", "o", "a", "lo", "rlib"];
 
-/// Reads the option with which `args` begins. `toolchain` becomes the linker after `/link`, and `only_files` is
-/// set after clang-cl's `--`.
-pub fn next_option<'a>(
-    args: &'a [OsString],
-    toolchain: &mut &'static Toolchain,
-    only_files: &mut bool,
-) -> CallOption<'a> {
-    let (word, reader) = (args[0].as_os_str(), *toolchain);
-    let option = |flag, value, count| CallOption { flag, value, words: &args[..count], toolchain: reader };
-    if starts_linker_flags(word, reader) {
-        (*toolchain, *only_files) = (&LINK, false);
-        return option("link", None, 1);
+/// Reads the options of one command line in order. How a word is read depends on the words before it.
+pub struct OptionReader {
+    /// The call's toolchain, or its linker after `/link`.
+    toolchain: &'static Toolchain,
+    /// `true` after clang-cl's `--`, from where every word is a file.
+    only_files: bool,
+}
+
+impl OptionReader {
+    pub fn new(toolchain: &'static Toolchain) -> Self {
+        Self { toolchain, only_files: false }
     }
-    let named = word.to_str().and_then(|word| word.strip_prefix(['/', '-']));
-    let Some(text) = named.filter(|text| !text.is_empty() && !*only_files) else {
-        return option("", Some(word), 1);
-    };
-    *only_files = word == "--";
-    let with_next = |flag: &'a str| {
-        // Each word that clang-cl is to pass on is marked, a flag's value too.
-        let passed_on = |next: &'a OsString| next.to_str()?.get(1..)?.strip_prefix("clang:").map(OsStr::new);
-        option(flag, args.get(1).map(|next| passed_on(next).unwrap_or(next)), args.len().min(2))
-    };
-    if reader.takes_a_value.contains(&text) {
-        return with_next(text);
-    }
-    if let Some(&flag) = reader.joins_a_value.iter().find(|&flag| text.starts_with(flag)) {
-        return match &text[flag.len()..] {
-            ":" => with_next(flag),
-            value => option(flag, Some(OsStr::new(value.strip_prefix(':').unwrap_or(value))), 1),
+
+    /// The option with which `args` begins. `args` must not be empty.
+    pub fn first_option<'a>(&mut self, args: &'a [OsString]) -> CallOption<'a> {
+        let (word, toolchain) = (args[0].as_os_str(), self.toolchain);
+        let option =
+            |flag, value, count| CallOption { flag, value, words: &args[..count], syntax: toolchain.syntax };
+        if let Some(linker) = toolchain.linker.filter(|_| starts_linker_flags(word, toolchain)) {
+            *self = Self::new(linker);
+            return option("link", None, 1);
+        }
+        let unprefixed = word.to_str().and_then(|word| word.strip_prefix(['/', '-']));
+        let Some(text) = unprefixed.filter(|text| !text.is_empty() && !self.only_files) else {
+            return option("", Some(word), 1);
         };
+        self.only_files = word == "--";
+        let with_next_word = |flag: &'a str| {
+            // In `/clang:-MF /clang:a.d`, the value has the prefix too.
+            let for_clang =
+                |next: &'a OsString| next.to_str()?.get(1..)?.strip_prefix("clang:").map(OsStr::new);
+            option(flag, args.get(1).map(|next| for_clang(next).unwrap_or(next)), args.len().min(2))
+        };
+        if toolchain.takes_a_value.contains(&text) {
+            return with_next_word(text);
+        }
+        if let Some(&flag) = toolchain.joins_a_value.iter().find(|&flag| text.starts_with(flag)) {
+            return match &text[flag.len()..] {
+                ":" => with_next_word(flag),
+                value => option(flag, Some(OsStr::new(value.strip_prefix(':').unwrap_or(value))), 1),
+            };
+        }
+        let role_flags = || toolchain.roles.iter().flat_map(|(_, flags)| flags.iter().copied());
+        if role_flags().any(|flag| flag == text) {
+            return option(text, None, 1);
+        }
+        let (name, value) =
+            text.split_once([':', '=']).map_or((text, None), |(name, value)| (name, Some(value)));
+        // No flag has a slash or a dot in its name, so such a word is an absolute Unix path.
+        if word.as_bytes().starts_with(b"/") && name.contains(['/', '.']) {
+            return option("", Some(word), 1);
+        }
+        // The linker's flags may be in any letter case, so a known one gets the spelling that the toolchain lists.
+        let mut known = role_flags().chain(toolchain.affects_memory.iter().copied());
+        let listed = known.find(|flag| toolchain.syntax == Syntax::Link && flag.eq_ignore_ascii_case(name));
+        // A flag must not be empty, since an empty flag marks a file.
+        let flag = listed.unwrap_or(if name.is_empty() { text } else { name });
+        option(flag, value.map(OsStr::new), 1)
     }
-    if reader.role_flags().any(|flag| flag == text) {
-        return option(text, None, 1);
-    }
-    let (name, value) = text.split_once([':', '=']).map_or((text, None), |(name, it)| (name, Some(it)));
-    // No flag has a slash or a dot in its name, so this is an absolute path of Unix.
-    if word.as_bytes().starts_with(b"/") && name.contains(['/', '.']) {
-        return option("", Some(word), 1);
-    }
-    let mut known = reader.role_flags().chain(reader.affects_memory.iter().copied());
-    let in_any_case = known.find(|flag| reader.syntax == Syntax::Link && flag.eq_ignore_ascii_case(name));
-    // A flag is never empty, since that marks a file.
-    let flag = in_any_case.unwrap_or(if name.is_empty() { text } else { name });
-    option(flag, value.map(OsStr::new), 1)
 }
 
 pub fn starts_linker_flags(word: &OsStr, toolchain: &Toolchain) -> bool {
-    toolchain.syntax == Syntax::Cl && (word == "/link" || word == "-link")
+    toolchain.linker.is_some() && (word == "/link" || word == "-link")
 }
 
-/// All that the program will read of `lines`, which are its variables and its arguments. A `/link` reaches to
-/// the end of its own line, there or in a response file. So the linker's words are gathered at the end.
-pub fn expand(lines: [&[OsString]; 3], toolchain: &Toolchain, cwd: &Path) -> Vec<OsString> {
-    let mut expansion =
-        Expansion { toolchain, cwd, own: Vec::new(), linkers: Vec::new(), files_left: MOST_FILES };
-    lines.into_iter().for_each(|line| expansion.add(line, false));
-    let Expansion { mut own, linkers, .. } = expansion;
-    own.extend((!linkers.is_empty()).then(|| "/link".into()).into_iter().chain(linkers));
-    own
+/// Joins `lines`, and replaces each `@file` with the words in the file.
+///
+/// A `/link` applies only to the end of its own line, which may be a variable, the command line, or a line of a
+/// response file. So the result has the linker's words from all lines at its end, after a single `/link`.
+pub fn expand(lines: [&[OsString]; 3], files: &mut ResponseFiles<'_>) -> Vec<OsString> {
+    let mut expansion = Expansion::default();
+    for line in lines {
+        expansion.add(line, false, files);
+    }
+    let Expansion { mut words, linker_words } = expansion;
+    if !linker_words.is_empty() {
+        words.push("/link".into());
+        words.extend(linker_words);
+    }
+    words
 }
 
-struct Expansion<'a> {
-    toolchain: &'a Toolchain,
-    cwd: &'a Path,
-    own: Vec<OsString>,
-    linkers: Vec<OsString>,
-    files_left: u32,
+#[derive(Default)]
+struct Expansion {
+    words: Vec<OsString>,
+    linker_words: Vec<OsString>,
 }
 
-impl Expansion<'_> {
-    fn add(&mut self, line: &[OsString], mut is_linkers: bool) {
+impl Expansion {
+    fn add(&mut self, line: &[OsString], mut is_for_linker: bool, files: &mut ResponseFiles<'_>) {
         for word in line {
-            let named = word.as_bytes().strip_prefix(b"@").filter(|_| self.files_left > 0);
-            let read = |name| ResponseFile::read(&self.cwd.join(OsStr::from_bytes(name)), self.toolchain);
-            if let Some(file) = named.and_then(read) {
-                self.files_left -= 1;
-                for line in file.text.split(|&byte| byte == b'\n') {
-                    self.add(&self.toolchain.split(line), is_linkers);
+            if let Some(read) = word.as_bytes().strip_prefix(b"@").and_then(|name| files.read([name])) {
+                for line in read[0].text.split(|&byte| byte == b'\n') {
+                    self.add(&files.toolchain.split(line), is_for_linker, files);
                 }
-            } else if starts_linker_flags(word, self.toolchain) {
-                is_linkers = true;
+            } else if starts_linker_flags(word, files.toolchain) {
+                is_for_linker = true;
+            } else if is_for_linker {
+                self.linker_words.push(word.clone());
             } else {
-                if is_linkers { &mut self.linkers } else { &mut self.own }.push(word.clone());
+                self.words.push(word.clone());
             }
         }
     }
 }
 
-/// As [`Work::read`].
-pub fn read_work(
-    args: &[OsString],
-    toolchain: &'static Toolchain,
-    cwd: &Path,
-) -> (Work, Vec<PathBuf>, Option<PathBuf>) {
-    let options: Vec<_> = options(args, toolchain).collect();
+pub fn read_work(options: &[CallOption<'_>], toolchain: &Toolchain, cwd: &Path) -> WorkAndFiles {
     let has = |role| options.iter().any(|option| option.is(role));
-    let named = |flags: &[&str]| options.iter().rfind(|it| flags.contains(&it.flag)).and_then(|it| it.value);
+    let last_value = |flags: &[&str]| options.iter().rfind(|option| flags.contains(&option.flag))?.value;
     let links = !(has(Role::Object) || has(Role::OtherCode) || has(Role::Preprocess));
 
     let (mut sources, mut others) = (Vec::new(), Vec::new());
     for option in options.iter().filter(|option| option.flag.is_empty() || option.is(Role::Source)) {
         let Some(file) = option.value.map(Path::new) else { continue };
-        // With a language named, or nothing to link, a file is a source whatever its suffix.
+        // If the call names a language, or does not link, any file but an object or a library is a source.
         let may_be_any = (has(Role::Language) || !links) && !has_suffix(file, LINKED_SUFFIXES);
         let is_source = option.is(Role::Source) || may_be_any || has_suffix(file, SOURCE_SUFFIXES);
-        if is_source && option.toolchain.syntax == Syntax::Cl {
+        if is_source && option.syntax == Syntax::Cl {
             sources.push(file.to_owned());
         } else {
             others.push(file);
@@ -132,24 +143,24 @@ pub fn read_work(
     let output = if links {
         let first = sources.first().map(PathBuf::as_path).or(others.first().copied());
         let suffix = if has(Role::SharedLink) { "dll" } else { "exe" };
-        output_file(named(&["OUT"]).or(named(&["Fe", "o"])), first, suffix)
+        output_file(last_value(&["OUT"]).or(last_value(&["Fe", "o"])), first, suffix)
     } else if options.iter().any(|option| option.flag == "P") {
-        output_file(named(&["Fi"]), only_source, "i")
+        output_file(last_value(&["Fi"]), only_source, "i")
     } else if has(Role::Preprocess) || has(Role::OtherCode) {
         None
     } else {
-        output_file(named(&["Fo", "o"]), only_source, "obj")
+        output_file(last_value(&["Fo", "o"]), only_source, "obj")
     };
 
-    // `/link /lib` and the like are for the linker to judge.
+    // A question after `/link`, such as `/lib`, does not make the call of cl a question.
     let is_question =
-        options.iter().any(|it| it.is(Role::Question) && it.toolchain.syntax == toolchain.syntax);
-    let tries_out = sources.iter().chain(&output).map(PathBuf::as_path).chain([cwd]).any(is_probe_path);
+        options.iter().any(|option| option.is(Role::Question) && option.syntax == toolchain.syntax);
+    let has_probe_path = sources.iter().chain(&output).map(PathBuf::as_path).chain([cwd]).any(is_probe_path);
     let work = match sources.is_empty() {
-        _ if is_question || tries_out => Work::Probe,
+        _ if is_question || has_probe_path => Work::Probe,
         false if has(Role::Preprocess) => Work::Preprocess,
         false => Work::Compile,
-        // Git for Windows has coreutils' link too, which is given two files of any kind.
+        // Git for Windows brings coreutils' `link`, so two files alone do not make a call a link.
         true if links && others.iter().any(|file| has_suffix(file, LINKED_SUFFIXES)) => Work::Link,
         true if links && !others.is_empty() && has(Role::Output) => Work::Link,
         true => Work::Probe,
@@ -157,7 +168,8 @@ pub fn read_work(
     (work, sources, output.map(|file| cwd.join(file)))
 }
 
-/// The file that a flag such as `/Fo` stands for. It may name a directory, or a file without its suffix.
+/// The file that the program writes, given the value of a flag such as `/Fo`. The value may be a directory, or a file
+/// without its suffix. Without a value, the file is named for `input`.
 fn output_file(named: Option<&OsStr>, input: Option<&Path>, suffix: &str) -> Option<PathBuf> {
     let named = Path::new(named.unwrap_or_default());
     if matches!(named.as_os_str().as_bytes(), [] | [.., b'/' | b'\\']) {

@@ -1,10 +1,20 @@
 //! One call of a compiler, and what it means.
+//!
+//! | file | job |
+//! |---|---|
+//! | `option`, `work` | The types: an option and its role, and the kind of work that a call asks for. |
+//! | `response` | Reading response files, and splitting their text into words. |
+//! | `gcc`, `microsoft` | The parser for each syntax. `parse` chooses between them. |
+//! | `identity` | The name of a compile in history. |
+//! | `edit`, `depfile` | Changing a call, and learning which headers it reads. |
 
 pub mod depfile;
 mod edit;
+mod gcc;
 pub mod identity;
 mod microsoft;
-pub mod options;
+pub mod option;
+pub mod parse;
 mod response;
 #[cfg(test)]
 mod windows_tests;
@@ -15,70 +25,81 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use self::options::{CallOption, Role, Syntax};
+use self::option::{CallOption, Role};
+use self::response::{ResponseFileError, ResponseFiles};
 use self::work::Work;
-use super::generic::GENERIC;
-use super::{CompilerCache, Toolchain};
+use super::{CompilerCache, FALLBACK, Toolchain};
 
 #[derive(Clone)]
 pub struct CompilerCall {
-    /// What runs in front of the compiler, such as `ccache`.
+    /// The words that go in front of the compiler, such as `ccache`.
     pub wrappers: Vec<OsString>,
-    /// The real compiler, by an absolute path.
+    /// The absolute path of the real compiler.
     pub compiler: PathBuf,
-    /// How the build called the two above, if ramjob knows.
+    /// How the build spelt the wrappers and the compiler. `None` if ramjob does not know.
     pub spelling: Option<CallSpelling>,
     pub toolchain: &'static Toolchain,
-    /// The arguments, as they will be passed. Change them with [`Self::with_args`].
+    /// The arguments, as they will be passed. Change them with [`Self::with_args`], which updates the other fields.
     pub args: Vec<OsString>,
-    /// All that the compiler will read: with response files and variables of flags expanded.
+    /// Every word that the compiler will read: `args` and the toolchain's `flag_variables`, with response files
+    /// replaced by their words.
     pub expanded: Vec<OsString>,
-    /// Variables to set for the compiler, or to remove.
+    /// Changes to the compiler's environment. A value of `None` removes the variable.
     pub env: Vec<(OsString, Option<OsString>)>,
     pub cwd: PathBuf,
     pub work: Work,
-    /// As given, so perhaps relative to `cwd`; `-` is standard input.
+    /// The sources as the call spells them, so perhaps relative to `cwd`. `-` is standard input.
     pub sources: Vec<PathBuf>,
-    /// Absolute. Nothing if it goes to standard output, is not named, or there are several.
+    /// The absolute path of the output. `None` if it goes to stdout, is not named, or there are several outputs.
     pub output: Option<PathBuf>,
 }
 
-/// A compiler prints the name that it is called by, and a cache may look that name up in a PATH of its own.
+/// The words with which the build started a call. ramjob repeats them, because a compiler prints the name that it is
+/// called by, and a compiler cache may look that name up in a PATH of its own.
 #[derive(Clone)]
 pub struct CallSpelling {
+    /// The file to execute.
     program: PathBuf,
-    /// The words before the compiler's arguments, with the program's name first.
+    /// The words before the compiler's arguments, starting with `argv[0]`.
     words: Vec<OsString>,
-    /// The wrappers and the compiler that these stand for. A call that has been given others is run by their paths.
+    /// The wrappers and the compiler that `words` stand for. If the call's own have been changed since, the spelling
+    /// is out of date, and they are run by their paths.
     meaning: Vec<OsString>,
 }
 
 impl CompilerCall {
     pub fn new(compiler: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
-        let toolchain = Toolchain::of(&compiler).unwrap_or(&GENERIC);
-        Self { toolchain, ..Self::of_any_program(compiler, Vec::new(), cwd) }.with_args(args)
+        let toolchain = Toolchain::of(&compiler).unwrap_or(FALLBACK);
+        let mut call = Self { toolchain, ..Self::of_any_program(compiler, args, cwd) };
+        let unread = call.parse_args();
+        // A probe must print nothing of ramjob's, even with the debug log on.
+        if call.work != Work::Probe {
+            for (file, reason) in unread {
+                log::debug!("the arguments in {file:?} are not known: {reason}");
+            }
+        }
+        call
     }
 
-    /// A call whose arguments mean nothing to ramjob.
+    /// A call of a program that is no compiler. Its arguments are not parsed.
     pub fn of_any_program(program: PathBuf, args: Vec<OsString>, cwd: &Path) -> Self {
-        let (wrappers, expanded, env, sources, output) = Default::default();
-        let (toolchain, cwd, work) = (&GENERIC, cwd.to_owned(), Work::Command);
         Self {
-            wrappers,
+            wrappers: Vec::new(),
             compiler: program,
             spelling: None,
-            toolchain,
+            toolchain: FALLBACK,
             args,
-            expanded,
-            env,
-            cwd,
-            work,
-            sources,
-            output,
+            expanded: Vec::new(),
+            env: Vec::new(),
+            cwd: cwd.to_owned(),
+            work: Work::Command,
+            sources: Vec::new(),
+            output: None,
         }
     }
 
-    /// The call whose [`Self::expanded`] was `words`. Those hold the flags from variables already.
+    /// Rebuilds a call from its [`Self::expanded`]. `words` include the flags from the toolchain's variables, so those
+    /// variables are unset for the new call.
     pub fn from_expanded(compiler: PathBuf, words: Vec<OsString>, cwd: &Path) -> Self {
         let mut call = Self::new(compiler, Vec::new(), cwd);
         call.env.extend(call.toolchain.flag_variables.into_iter().flatten().map(|name| (name.into(), None)));
@@ -87,39 +108,41 @@ impl CompilerCall {
 
     /// The same call with other arguments.
     pub fn with_args(mut self, args: Vec<OsString>) -> Self {
+        self.args = args;
+        self.parse_args();
+        self
+    }
+
+    /// Sets the fields that follow from `args`. Returns the response files that could not be read.
+    fn parse_args(&mut self) -> Vec<(PathBuf, ResponseFileError)> {
+        let (expanded, ResponseFiles { unread, .. }) = self.expand();
+        (self.work, self.sources, self.output) = Work::read(&expanded, self.toolchain, &self.cwd);
+        self.expanded = expanded;
+        if (self.toolchain.is_probe)(self) {
+            self.work = Work::Probe;
+        }
+        unread
+    }
+
+    fn expand(&self) -> (Vec<OsString>, ResponseFiles<'_>) {
         let words = |name| {
             self.variable(name).map(|text| self.toolchain.split(text.as_encoded_bytes())).unwrap_or_default()
         };
         let [before, after] = self.toolchain.flag_variables.map(|names| names.map(words)).unwrap_or_default();
-        self.expanded = match self.toolchain.syntax {
-            Syntax::Gcc => {
-                response::expand(before.iter().chain(&args).chain(&after), self.toolchain, &self.cwd)
-            }
-            Syntax::Cl | Syntax::Link => {
-                microsoft::expand([&before, &args, &after], self.toolchain, &self.cwd)
-            }
-        };
-        (self.work, self.sources, self.output) = Work::read(&self.expanded, self.toolchain, &self.cwd);
-        if (self.toolchain.is_probe)(&self) {
-            self.work = Work::Probe;
-        }
-        self.args = args;
-        self
+        let mut files = ResponseFiles::new(self.toolchain, &self.cwd);
+        (parse::expand([&before, &self.args, &after], &mut files), files)
     }
 
-    /// The response files whose words are in [`Self::expanded`], for a call in gcc's syntax.
+    /// The response files whose words are in [`Self::expanded`].
     pub fn response_files(&self) -> Vec<PathBuf> {
-        let variables =
-            self.toolchain.flag_variables.into_iter().flatten().filter_map(|name| self.variable(name));
-        let more: Vec<_> = variables.flat_map(|text| self.toolchain.split(text.as_encoded_bytes())).collect();
-        response::expand_and_list(self.args.iter().chain(&more), self.toolchain, &self.cwd).1
+        self.expand().1.paths
     }
 
     pub fn options(&self) -> impl Iterator<Item = CallOption<'_>> {
-        options::options(&self.expanded, self.toolchain)
+        parse::options(&self.expanded, self.toolchain)
     }
 
-    /// Whether Microsoft's compiler or linker will write a .pdb file for it, itself or behind nvcc.
+    /// Whether cl or link will write a .pdb file for the call. The flag for that may be inside one of nvcc's.
     pub fn writes_a_debug_database(&self) -> bool {
         let asks = |word: &OsString| {
             let text = word.to_string_lossy();
@@ -138,7 +161,7 @@ impl CompilerCall {
         self.options().filter_map(|option| Some(option.read_as(role)?.1)).collect()
     }
 
-    /// All that the compiler will read, but for the `unwanted` options.
+    /// [`Self::expanded`] without the `unwanted` options.
     pub fn words_without(&self, unwanted: impl Fn(&CallOption<'_>) -> bool) -> Vec<OsString> {
         self.options().filter(|option| !unwanted(option)).flat_map(|option| option.words).cloned().collect()
     }
@@ -147,7 +170,7 @@ impl CompilerCall {
         self.cwd.join(path).components().collect()
     }
 
-    /// The output, or else the program that a link makes by default.
+    /// The output, or `a.out` if the call names none.
     pub fn product(&self) -> PathBuf {
         let default = || Path::new(self.values(Role::OutputDir).pop().unwrap_or_default()).join("a.out");
         self.absolute(self.output.clone().unwrap_or_else(default))
@@ -157,28 +180,29 @@ impl CompilerCall {
         self.has(Role::Object) && !self.has(Role::OtherCode)
     }
 
-    /// Whether a probe is plainly a compiler's: a question about itself, or a build system's test of it.
+    /// For a [`Work::Probe`]: whether the arguments are plainly meant for a compiler. They are if they ask about the
+    /// compiler or name a source, and are not in `ar qc liba.a`.
     pub fn is_question(&self) -> bool {
         let asks = |option: CallOption<'_>| option.is(Role::Question) || ["-E", "-dM"].contains(&option.flag);
         !self.sources.is_empty() || self.args == ["-v"] || self.options().any(asks)
     }
 
-    /// How many of its sources it compiles side by side.
+    /// How many of the call's sources are compiled at once.
     pub fn sources_at_once(&self) -> u32 {
         (self.toolchain.sources_at_once)(self)
     }
 
-    /// The compiler cache in front of it, if any.
+    /// The compiler cache among the wrappers, if there is one.
     pub fn cache(&self) -> Option<CompilerCache> {
         self.wrappers.iter().find_map(CompilerCache::of)
     }
 
-    /// The compiler that makes the host's code, if that is another one.
+    /// The compiler to which a GPU compiler passes the host's code. `None` if the compiler does all the work itself.
     pub fn host_compiler(&self) -> Option<PathBuf> {
         self.toolchain.host_compiler.map(|find| find(self))
     }
 
-    /// The GPU architectures, each once. `compute_80` and `lto_80` count as `sm_80`.
+    /// The GPU architectures that the call compiles for, each once. `compute_80` and `lto_80` count as `sm_80`.
     pub fn archs(&self) -> Vec<String> {
         let mut archs = Vec::new();
         for option in self.options().filter(|option| (self.toolchain.names_architectures)(self, option)) {
@@ -199,7 +223,7 @@ impl CompilerCall {
         archs
     }
 
-    /// Says that the build started `program` with these `words` before the compiler's arguments.
+    /// Records that the build started `program`, with these `words` before the compiler's arguments.
     pub fn called_as(self, program: PathBuf, words: Vec<OsString>) -> Self {
         Self { spelling: Some(CallSpelling { program, words, meaning: self.programs() }), ..self }
     }
@@ -211,8 +235,8 @@ impl CompilerCall {
     pub fn command(&self) -> Command {
         let programs = self.programs();
         let spelling = self.spelling.as_ref().filter(|spelling| spelling.meaning == programs);
-        let (program, words) =
-            spelling.map_or((programs[0].as_ref(), &programs), |it| (&*it.program, &it.words));
+        let (program, words) = spelling
+            .map_or((programs[0].as_ref(), &programs), |spelling| (&*spelling.program, &spelling.words));
         let mut command = platform::exit::command_named(program, &words[0]);
         platform::exit::pass_on(command.args(&words[1..]), &self.args);
         for (name, value) in &self.env {
@@ -224,7 +248,7 @@ impl CompilerCall {
         command
     }
 
-    /// A variable as the compiler will see it.
+    /// An environment variable as the compiler will see it.
     fn variable(&self, name: &str) -> Option<OsString> {
         let changed = self.env.iter().rev().find(|(variable, _)| variable == name);
         changed.map_or_else(|| env::var_os(name), |(_, value)| value.clone())
@@ -234,6 +258,7 @@ impl CompilerCall {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::compilers::GENERIC;
 
     pub fn parse(compiler: &str, line: &str) -> CompilerCall {
         CompilerCall::new(

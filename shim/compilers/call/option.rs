@@ -1,161 +1,142 @@
-//! Splitting a compiler's arguments into options, and saying what each is for.
+//! One option of a compiler's command line, and what it is for.
 
 use std::ffi::{OsStr, OsString};
 
 use platform::text::OsStrExt;
 
-use super::microsoft;
-use crate::compilers::generic::GENERIC;
-use crate::compilers::{TOOLCHAINS, Toolchain};
+use crate::compilers::{TOOLCHAINS, Toolchain, Words};
 
 /// How a program's options are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
+    /// A flag begins with `-`. Its value is the next word, follows an `=`, or is joined to the flag.
     Gcc,
-    /// A flag begins with `/` or `-`, and most values are joined to it. After `/link` come the linker's.
+    /// A flag begins with `/` or `-`, and most values are joined to the flag. The linker's flags follow `/link`.
     Cl,
     /// A flag begins with `/` or `-`, is in any letter case, and has a colon before its value.
     Link,
 }
 
 impl Syntax {
-    pub fn toolchains(self) -> impl Iterator<Item = &'static Toolchain> {
-        TOOLCHAINS.into_iter().filter(move |toolchain| toolchain.syntax == self)
+    fn toolchains(self) -> impl Iterator<Item = &'static Toolchain> {
+        TOOLCHAINS.iter().copied().filter(move |toolchain| toolchain.syntax == self)
     }
 
-    fn role(self, flag: &str) -> Option<Role> {
-        let listed = self.toolchains().flat_map(|it| it.roles).find(|(_, flags)| flags.contains(&flag));
+    /// Whether any toolchain of this syntax has a prefix of `flag` in the list that `prefixes` selects.
+    pub fn lists(self, flag: &str, prefixes: fn(&Toolchain) -> Words) -> bool {
+        self.toolchains().flat_map(prefixes).any(|prefix| flag.starts_with(prefix))
+    }
+
+    fn roles(self) -> impl Iterator<Item = &'static (Role, Words)> {
+        self.toolchains().flat_map(|toolchain| toolchain.roles)
+    }
+
+    fn role_of(self, flag: &str) -> Option<Role> {
+        let listed = self.roles().find(|(_, flags)| flags.contains(&flag));
         listed.map(|(role, _)| *role).or(flag.starts_with("-print-").then_some(Role::Question))
+    }
+
+    fn flags_with(self, role: Role) -> impl Iterator<Item = &'static str> {
+        self.roles().filter(move |(listed, _)| *listed == role).flat_map(|(_, flags)| flags.iter().copied())
     }
 }
 
-/// What a flag is for. Each toolchain lists its own spellings.
+/// What a flag is for. Each toolchain lists its own spellings in `roles`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Asks the compiler about itself.
+    /// `--version`: asks the compiler about itself.
     Question,
+    /// `-E`: stops after the preprocessor.
     Preprocess,
-    /// Stops at an object file.
+    /// `-c`: stops at an object file.
     Object,
-    /// Stops at assembly or device code, or makes nothing.
+    /// `-S`, `-ptx`, `-fsyntax-only`: stops at assembly or GPU code, or writes no file.
     OtherCode,
-    /// Links into something that will be linked again.
+    /// `-r`: links into a file that will be linked again.
     PartialLink,
+    /// `-shared`: links a shared library.
     SharedLink,
+    /// `-o`: names the output.
     Output,
-    /// Where the output goes, unless a flag names it.
+    /// `-odir`: names the output's directory, which counts only if no flag names the output.
     OutputDir,
-    /// Names the file for debug information, which is written only if another flag asks for it.
+    /// `/Fd`: names the file for debug information, which is written only if another flag asks for it.
     DebugDatabase,
-    /// Its value is a source, whatever the suffix.
+    /// `/Tp`: names a source, whatever its suffix.
     Source,
+    /// `-x`: names the language of the sources.
     Language,
+    /// `-D`: defines a macro.
     Define,
+    /// `-I`: names a directory to search for headers.
     IncludeDir,
+    /// `-include`: names a header to read before the source.
     ForcedInclude,
+    /// `-L`: names a directory to search for libraries.
     LibraryDir,
+    /// `-ffile-prefix-map`: rewrites the paths that go into the output.
     PrefixMap,
-    /// Asks for a dependency file beside the compile.
+    /// `-MD`: writes a dependency file during the compile.
     Depfile,
+    /// `-MF`: names the dependency file.
     DepfilePath,
+    /// `-MT`: names the target of the dependency file's rule, as it is to be written.
     DepfileTarget,
+    /// `-MQ`: like `-MT`, but the compiler escapes the name for make.
     DepfileQuotedTarget,
+    /// `-MP`: adds an empty rule for each header to the dependency file.
     DepfilePhony,
+    /// `-gencode`: lists GPU architectures.
     Architectures,
+    /// `--no-compress`: stores GPU code uncompressed.
     NoCompression,
+    /// `-ccbin`: names the host compiler.
     HostCompiler,
-    /// Passes a list of flags on to the host compiler.
+    /// `-Xcompiler`: passes a list of flags on to the host compiler.
     HostFlags,
-    /// All that follows is for the linker.
+    /// `/link`: passes the rest of the line on to the linker.
     LinkerFlags,
 }
 
 impl Role {
     /// The role of a flag in gcc's syntax.
     pub fn of(flag: &str) -> Option<Self> {
-        Syntax::Gcc.role(flag)
-    }
-
-    fn flags(self, syntax: Syntax) -> impl Iterator<Item = &'static str> {
-        let lists = syntax.toolchains().flat_map(|it| it.roles).filter(move |(role, _)| *role == self);
-        lists.flat_map(|(_, flags)| flags.iter().copied())
-    }
-}
-
-impl Toolchain {
-    /// Its own flags that have a role.
-    pub(super) fn role_flags(&self) -> impl Iterator<Item = &'static str> {
-        self.roles.iter().flat_map(|(_, flags)| flags.iter().copied())
+        Syntax::Gcc.role_of(flag)
     }
 }
 
 /// A flag with its value, or a file.
 pub struct CallOption<'a> {
-    /// The flag up to any `=`; empty for a file. In Microsoft's syntax it has no `/` or `-` in front.
+    /// The flag up to any `=`, or empty for a file. In Microsoft's syntax the leading `/` or `-` is left off.
     pub flag: &'a str,
+    /// The flag's value, or the file's path.
     pub value: Option<&'a OsStr>,
-    /// The one or two arguments that it was written as.
+    /// The one or two arguments that make up the option.
     pub words: &'a [OsString],
-    /// The toolchain that reads it.
-    pub(super) toolchain: &'static Toolchain,
+    /// The syntax that the option is written in. After cl's `/link`, that is the linker's.
+    pub(super) syntax: Syntax,
 }
 
 impl<'a> CallOption<'a> {
     pub fn role(&self) -> Option<Role> {
-        self.toolchain.syntax.role(self.flag)
+        self.syntax.role_of(self.flag)
     }
 
     pub fn is(&self, role: Role) -> bool {
         self.role() == Some(role)
     }
 
-    /// Its flag and its value if it has this role, whether it is written `-x value`, `-x=value` or `-xvalue`.
+    /// The flag and the value, if the option has this role. It may be written `-x value`, `-x=value` or `-xvalue`.
     pub fn read_as(&self, role: Role) -> Option<(&'static str, &'a OsStr)> {
-        let syntax = self.toolchain.syntax;
-        if let Some(flag) = role.flags(syntax).find(|&flag| flag == self.flag) {
+        if let Some(flag) = self.syntax.flags_with(role).find(|&flag| flag == self.flag) {
             return Some((flag, self.value?));
         }
-        (syntax == Syntax::Gcc).then_some(())?;
-        // Many flags begin like `-o`, so `options` has told those apart already.
-        let mut joinable = role.flags(syntax).filter(|&flag| !flag.starts_with("--") && flag != "-o");
-        let [word] = self.words else { return None };
+        // What is left is gcc's joined form, `-xvalue`. The parser has split `-oa.o` already, since other flags begin
+        // with `-o` too.
+        let (Syntax::Gcc, [word]) = (self.syntax, self.words) else { return None };
+        let mut joinable =
+            self.syntax.flags_with(role).filter(|&flag| !flag.starts_with("--") && flag != "-o");
         joinable
             .find_map(|flag| Some((flag, OsStr::from_bytes(word.as_bytes().strip_prefix(flag.as_bytes())?))))
     }
-}
-
-pub fn options<'a>(
-    mut args: &'a [OsString],
-    mut toolchain: &'static Toolchain,
-) -> impl Iterator<Item = CallOption<'a>> {
-    let mut only_files = false;
-    std::iter::from_fn(move || {
-        let word = args.first()?.as_bytes();
-        if toolchain.syntax != Syntax::Gcc {
-            let option = microsoft::next_option(args, &mut toolchain, &mut only_files);
-            args = &args[option.words.len()..];
-            return Some(option);
-        }
-        let equals = word.iter().position(|&byte| byte == b'=');
-        let flag = str::from_utf8(&word[..equals.unwrap_or(word.len())]).unwrap_or("-");
-        let takes_a_value = || {
-            flag.starts_with("-X") || [&GENERIC, toolchain].iter().any(|it| it.takes_a_value.contains(&flag))
-        };
-        let (flag, value, count) = match equals {
-            _ if !word.starts_with(b"-") || word == b"-" => ("", Some(OsStr::from_bytes(word)), 1),
-            None if takes_a_value() => (flag, args.get(1).map(OsString::as_os_str), args.len().min(2)),
-            _ if is_joined_output(word, flag) => ("-o", Some(OsStr::from_bytes(&word[2..])), 1),
-            _ => (flag, equals.map(|at| OsStr::from_bytes(&word[at + 1..])), 1),
-        };
-        let (words, rest) = args.split_at(count);
-        args = rest;
-        Some(CallOption { flag, value, words, toolchain })
-    })
-}
-
-/// `-oa.o`, as against `-o=a.o`, `-objtemp` or `-optf=flags.txt`.
-fn is_joined_output(word: &[u8], flag: &str) -> bool {
-    word.starts_with(b"-o")
-        && flag != "-o"
-        && !["-odir", "-opt", "-obj", "-openmp"].iter().any(|other| flag.starts_with(other))
 }

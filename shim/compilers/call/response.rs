@@ -1,9 +1,11 @@
-//! Arguments that hide in files: `@file`, and a toolchain's own form, such as `--options-file`.
+//! Response files, which hold more of a compiler's arguments: `@file`, or nvcc's `--options-file`.
+//!
+//! ramjob reads them only to understand a call. The compiler still gets the file's name, and reads the file itself.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use platform::command_line;
@@ -11,83 +13,91 @@ use platform::text::{OsStrExt, OsStringExt};
 
 use crate::compilers::Toolchain;
 
-/// A file that names itself must not be read for ever.
-pub const MOST_FILES: u32 = 64;
+/// The most response files that are read for one call, so that a file which names itself is not read for ever.
+const MOST_FILES: usize = 64;
 const LARGEST_FILE: u64 = 64 << 20;
 
-/// A file that cannot be read stays an argument, for the compiler to complain of.
-pub fn expand<'a>(
-    args: impl DoubleEndedIterator<Item = &'a OsString>,
-    toolchain: &Toolchain,
-    cwd: &Path,
-) -> Vec<OsString> {
-    expand_and_list(args, toolchain, cwd).0
+#[derive(Debug, thiserror::Error)]
+pub enum ResponseFileError {
+    #[error("it is not a regular file, and reading a pipe would leave no words for the compiler")]
+    NotAFile,
+    #[error("it is larger than {} MiB", LARGEST_FILE >> 20)]
+    TooLarge,
+    #[error("the call has more than {MOST_FILES} response files")]
+    TooMany,
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
-/// The same words, and the files that they were read from.
-pub fn expand_and_list<'a>(
-    args: impl DoubleEndedIterator<Item = &'a OsString>,
-    toolchain: &Toolchain,
-    cwd: &Path,
-) -> (Vec<OsString>, Vec<PathBuf>) {
-    let mut listed = Vec::new();
-    let mut pending: Vec<_> = args.rev().cloned().collect();
-    let (mut expanded, mut files_left) = (Vec::new(), MOST_FILES);
-    while let Some(word) = pending.pop() {
-        let bytes = word.as_bytes();
-        let options_file = toolchain.options_file.iter().find_map(|flag| bytes.strip_prefix(flag.as_bytes()));
-        let separate = options_file == Some(b"");
-        // In `-Xcompiler @file` the file is the host compiler's.
-        let passes_on =
-            |flag: &OsString| flag.as_bytes().starts_with(b"-X") && !flag.as_bytes().contains(&b'=');
-        let files: Option<Vec<&[u8]>> = match bytes.strip_prefix(b"@") {
-            Some(_) if toolchain.host_compiler.is_some() && expanded.last().is_some_and(passes_on) => None,
-            Some(file) => Some(vec![file]),
-            None => {
-                let list = if separate {
-                    pending.last().map(|it| it.as_bytes())
-                } else {
-                    options_file.and_then(|it| it.strip_prefix(b"="))
-                };
-                list.map(|list| list.split(|&byte| byte == b',').collect())
-            }
-        };
-        let texts = files.as_ref().filter(|_| files_left > 0).and_then(|files| {
-            let read = |file: &&[u8]| ResponseFile::read(&cwd.join(OsStr::from_bytes(file)), toolchain);
-            files.iter().map(read).collect::<Option<Vec<_>>>()
-        });
-        let Some(texts) = texts else {
-            expanded.push(word);
-            continue;
-        };
-        files_left -= 1;
-        listed.extend(files.into_iter().flatten().map(|file| cwd.join(OsStr::from_bytes(file))));
-        pending.truncate(pending.len() - usize::from(separate));
-        pending.extend(texts.iter().flat_map(|file| toolchain.split(&file.text)).rev());
+/// Reads the response files of one call.
+pub struct ResponseFiles<'a> {
+    pub toolchain: &'static Toolchain,
+    cwd: &'a Path,
+    reads_left: usize,
+    /// The files that have been read.
+    pub paths: Vec<PathBuf>,
+    /// The files that could not be read. They are not logged here, since the call may turn out to be a probe.
+    pub unread: Vec<(PathBuf, ResponseFileError)>,
+}
+
+impl<'a> ResponseFiles<'a> {
+    pub fn new(toolchain: &'static Toolchain, cwd: &'a Path) -> Self {
+        Self { toolchain, cwd, reads_left: MOST_FILES, paths: Vec::new(), unread: Vec::new() }
     }
-    (expanded, listed)
+
+    /// Reads the files that one argument names. `None` if any cannot be read: the argument then stays as it is, and
+    /// the compiler reports the error.
+    pub fn read<'n>(&mut self, names: impl IntoIterator<Item = &'n [u8]>) -> Option<Vec<ResponseFile>> {
+        let paths: Vec<_> = names.into_iter().map(|name| self.cwd.join(OsStr::from_bytes(name))).collect();
+        let mut files = Vec::new();
+        for path in &paths {
+            let file = match self.reads_left {
+                0 => Err(ResponseFileError::TooMany),
+                _ => ResponseFile::read(path, self.toolchain),
+            };
+            match file {
+                Ok(file) => files.push(file),
+                Err(reason) => {
+                    self.unread.push((path.clone(), reason));
+                    return None;
+                }
+            }
+        }
+        self.reads_left -= 1;
+        self.paths.extend(paths);
+        Some(files)
+    }
 }
 
 pub struct ResponseFile {
+    /// UTF-8 for a Windows toolchain. For any other, the file's bytes as they are.
     pub text: Vec<u8>,
-    /// What `text` was decoded from, if it is not the file's own bytes.
+    /// The encoding from which `text` was decoded. `None` if `text` is the same as the file's bytes.
     encoding: Option<&'static Encoding>,
 }
 
 impl ResponseFile {
-    pub fn read(path: &Path, toolchain: &Toolchain) -> Option<Self> {
-        // Reading a pipe would take the words from the compiler.
-        fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_FILE)?;
-        let bytes = fs::read(path).ok()?;
-        // Windows-1252 stands for any ANSI code page, since every byte survives the way there and back.
-        let ansi = || str::from_utf8(&bytes).is_err().then_some(WINDOWS_1252);
-        let found = || Encoding::for_bom(&bytes).map(|(encoding, _)| encoding).or_else(ansi);
-        let encoding = toolchain.is_for_windows.then(found).flatten();
-        let decoded = encoding.map(|encoding| encoding.decode(&bytes).0.into_owned().into_bytes());
-        Some(Self { text: decoded.unwrap_or(bytes), encoding })
+    /// For a Windows toolchain the file may be UTF-16 or UTF-8 with a byte-order mark, plain UTF-8, or ANSI.
+    ///
+    /// ANSI is read as Windows-1252, in which every byte survives decoding and encoding. So another code page does no
+    /// harm to the build, though a source whose name is not ASCII gets a wrong name in history.
+    pub fn read(path: &Path, toolchain: &Toolchain) -> Result<Self, ResponseFileError> {
+        let bytes = match fs::metadata(path)? {
+            file if !file.is_file() => return Err(ResponseFileError::NotAFile),
+            file if file.len() > LARGEST_FILE => return Err(ResponseFileError::TooLarge),
+            _ => fs::read(path)?,
+        };
+        if !toolchain.is_for_windows {
+            return Ok(Self { text: bytes, encoding: None });
+        }
+        // `decode` follows a byte-order mark if there is one, and removes the mark.
+        let if_unmarked = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+        let (text, encoding, _) = if_unmarked.decode(&bytes);
+        let text = text.into_owned().into_bytes();
+        Ok(Self { encoding: (text != bytes).then_some(encoding), text })
     }
 
-    /// The bytes of a file like this one that holds `text`.
+    /// Encodes `text` as this file was encoded. `encoding_rs` writes neither UTF-16 nor a byte-order mark.
     pub fn encode(&self, text: Vec<u8>) -> Vec<u8> {
         let Some(encoding) = self.encoding else { return text };
         let text = String::from_utf8_lossy(&text);
@@ -102,18 +112,18 @@ impl ResponseFile {
 }
 
 impl Toolchain {
-    /// The words of a response file or a variable.
+    /// Splits the text of a response file, or of a variable of flags, into words.
     pub(super) fn split(&self, text: &[u8]) -> Vec<OsString> {
         self.words_and_spans(text).into_iter().map(|(word, _)| word).collect()
     }
 
-    /// The same words, each with the part of the text that it was written as.
+    /// Like [`Self::split`], but gives each word with its range in `text`, quotes included.
     pub(super) fn words_and_spans(&self, text: &[u8]) -> Vec<(OsString, Range<usize>)> {
         if self.is_for_windows { split_as_windows(text) } else { split_as_gcc(text) }
     }
 }
 
-/// Each line is a command line of Windows, so quotes do not reach past its end.
+/// Splits each line as a Windows command line, so a quote does not reach past the end of its line.
 fn split_as_windows(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
     let text = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let with_span = |word: command_line::Word<'_>| {
@@ -123,7 +133,8 @@ fn split_as_windows(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
     text.split(['\r', '\n']).flat_map(command_line::words).map(with_span).collect()
 }
 
-/// At white space, with both kinds of quote, and a backslash that works inside either.
+/// Splits at white space, as gcc does. These are not a shell's rules, so `shlex` would give other words: a backslash
+/// escapes inside both kinds of quote, `#` begins no comment, and a quote may be left open.
 fn split_as_gcc(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
     let (mut words, mut quote) = (Vec::new(), None);
     let mut bytes = text.iter().copied().enumerate().peekable();
@@ -148,7 +159,6 @@ fn split_as_gcc(text: &[u8]) -> Vec<(OsString, Range<usize>)> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::compilers::GENERIC;
     use crate::compilers::msvc::CL;
 
@@ -168,20 +178,5 @@ mod tests {
     #[test]
     fn gcc_takes_single_quotes_and_backslashes() {
         assert_eq!(GENERIC.split(br"-DX='1 2' k\ k.cu"), ["-DX=1 2", "k k.cu"]);
-    }
-
-    #[test]
-    fn files_nest_and_a_loop_ends() {
-        let dir = tempfile::tempdir().unwrap();
-        for (name, text) in
-            [("a", "-DX=\"1 2\" \"\"\r\n-optf b,c"), ("b", "-c"), ("c", "\"k k.cu\""), ("loop", "@loop")]
-        {
-            fs::write(dir.path().join(name), text).unwrap();
-        }
-        let args = GENERIC.split(b"@a @missing @loop");
-        assert_eq!(
-            expand(args.iter(), Toolchain::of("nvcc").unwrap(), dir.path()),
-            ["-DX=1 2", "", "-c", "k k.cu", "@missing", "@loop"]
-        );
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jobserver_broker::model::Unit;
 
 use super::CompilerCall;
-use super::options::Role;
+use super::option::Role;
 use super::work::Work;
 use crate::compilers::msvc::{CL, CLANG_CL, LINK, LLD_LINK};
 use crate::compilers::{GENERIC, Lean, Toolchain, nvcc};
@@ -213,9 +213,9 @@ fn a_call_with_fewer_cores_than_processes_gets_a_copy_of_its_response_file() {
     assert_reads(&call, Work::Compile, &["a.c", "b.c", "é.c"], None);
     assert_eq!(call.on_threads(3, dir.path()).args, call.args);
 
-    let narrowed = call.on_threads(2, dir.path());
-    assert_eq!((narrowed.sources_at_once(), &narrowed.sources), (2, &call.sources));
-    let copy = fs::read(&narrowed.args[0].to_str().unwrap()[1..]).unwrap();
+    let on_two = call.on_threads(2, dir.path());
+    assert_eq!((on_two.sources_at_once(), &on_two.sources), (2, &call.sources));
+    let copy = fs::read(&on_two.args[0].to_str().unwrap()[1..]).unwrap();
     assert_eq!(copy, utf16("/c  /Fo\"x y\\\\\"\r\na.c b.c é.c"));
 }
 
@@ -250,7 +250,10 @@ fn a_compile_can_list_its_headers_and_be_preprocessed() {
 
     let clang = call(&CLANG_CL, "-MD -clang:-MD -clang:-MTa.obj /clang:-MF /clang:x.d /Foa.obj -c -- a.cpp");
     assert_eq!(clang.depfile().unwrap().path, Path::new("/b/x.d"));
-    assert_eq!(clang.words_without(|it| it.is_about_depfile()), ["-MD", "/Foa.obj", "-c", "--", "a.cpp"]);
+    assert_eq!(
+        clang.words_without(|option| option.is_about_depfile()),
+        ["-MD", "/Foa.obj", "-c", "--", "a.cpp"]
+    );
 }
 
 #[test]
