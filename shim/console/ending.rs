@@ -1,4 +1,4 @@
-//! How ramjob ends when it has no status to pass on: by becoming another program, or with one line of error.
+//! How ramjob ends when it has no child's exit status to pass on: by `exec`, or with an error message.
 
 use std::ffi::OsString;
 use std::io;
@@ -13,11 +13,12 @@ use super::say;
 #[error("{0:?} was not found; install it, or add its directory to PATH")]
 pub struct MissingProgram(pub OsString);
 
-/// A program that is there, and cannot be run. Shells exit with 126 for that, and so does ramjob.
+/// A program that exists, but may not be executed. Shells exit with 126 for that, and so does ramjob.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {0:?}")]
 struct UnrunnableProgram(OsString, #[source] io::Error);
 
+/// Prints the error on one line, and returns the exit status for it. A broken pipe ends ramjob without a message.
 pub fn with_error(error: anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return exit::like(exit::on_broken_pipe());
@@ -37,12 +38,13 @@ pub fn code_of(error: &anyhow::Error) -> i32 {
     }
 }
 
-/// Replaces this process with `command`. It returns only with an error.
+/// Replaces this process with `command`, as `exec` does. Returns only if that fails.
 pub fn replace_with(command: &mut Command) -> anyhow::Result<ExitStatus> {
     let error = exit::replace_process(command);
     Err(cannot_run(command, error))
 }
 
+/// The error for a command that could not be started, as a type from which [`code_of`] finds the exit status.
 pub fn cannot_run(command: &Command, error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::NotFound => MissingProgram(command.get_program().to_owned()).into(),

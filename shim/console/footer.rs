@@ -1,8 +1,9 @@
-//! The terminal's bottom row, kept apart from another program's output.
+//! A status line in the terminal's bottom row, below another program's output.
 //!
-//! The build's command writes to the same terminal, so where the cursor is cannot be known. A
-//! scrolling region keeps the command's output off the bottom row, and each update is one write
-//! that puts the cursor back where it was.
+//! The build writes to the same terminal, so ramjob cannot know where the cursor is. A scrolling region keeps the
+//! build's output off the bottom row, and each update is one write that puts the cursor back where it was.
+//!
+//! If ramjob gets SIGKILL, the scrolling region stays until the user runs `reset` or resizes the terminal.
 
 use std::io::{self, Write};
 
@@ -11,18 +12,20 @@ use platform::terminal::{Stream, TerminalSize};
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
 const WHOLE_SCREEN_SCROLLS: &str = "\x1b[r";
-/// Down and up again in the same column, which scrolls only if the cursor is on the last row.
+/// Moves the cursor down and up again, which scrolls the screen only if the cursor is on the last row.
 const LEAVE_LAST_ROW: &str = "\x1bD\x1b[A";
 /// Moves down a row, and erases from there to the end of the screen.
 const ERASE_BELOW: &str = "\x1b[B\r\x1b[J";
 
 #[derive(Default)]
 pub struct Footer {
+    /// The text in the row, and the size that the terminal had then. `None` while the row is not in use.
     shown: Option<(TerminalSize, String)>,
 }
 
 impl Footer {
-    /// Shows a line of ASCII, unless the terminal is in use for something else.
+    /// Shows a line of ASCII. The row is cleared instead if ramjob is a background job, or if a shell, an editor or a
+    /// pager has taken the terminal over.
     pub fn show(&mut self, text: &str) {
         let Some(size) =
             Stream::Stderr.terminal_size().filter(|size| size.rows > 2 && Stream::Stderr.owns_terminal())
@@ -56,13 +59,15 @@ impl Drop for Footer {
     }
 }
 
-/// Gives the row back. After a resize it can be anywhere below the cursor.
+/// The escape codes that end the scrolling region and erase the status line. They erase everything below the cursor,
+/// since a resize may have moved the line.
 fn release() -> String {
     format!(
         "{SAVE_CURSOR}{WHOLE_SCREEN_SCROLLS}{RESTORE_CURSOR}{LEAVE_LAST_ROW}{SAVE_CURSOR}{ERASE_BELOW}{RESTORE_CURSOR}"
     )
 }
 
+/// An error is ignored: a terminal that has closed must not fail the build.
 fn write(codes: &str) {
     let _ = io::stderr().write_all(codes.as_bytes());
 }

@@ -1,4 +1,4 @@
-//! Talking to the person: messages, the debug log, and how ramjob ends.
+//! Talking to the user: messages, the debug log, and how ramjob ends.
 
 pub mod ending;
 mod footer;
@@ -13,12 +13,13 @@ pub use self::ending::MissingProgram;
 pub use self::footer::Footer;
 pub use self::wording::{count, date, plain, shortened, some, table};
 
-/// Writes one line to stderr in one piece, whatever names it holds. A closed stderr fails no build.
+/// Prints `ramjob: TEXT` on stderr. The line is one write, so that it does not mix with the output of other processes,
+/// and control characters in it are escaped. A write error is ignored, since a closed stderr must not fail a build.
 pub fn say(text: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("ramjob: {}\n", plain(&text.to_string())).as_bytes());
 }
 
-/// Writes to stdout. Returns false if its reader has had enough, as `head` does.
+/// Writes to stdout. Returns `false` if the reader has closed the pipe, as `head` does.
 pub fn print(text: &str) -> anyhow::Result<bool> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
@@ -26,11 +27,15 @@ pub fn print(text: &str) -> anyhow::Result<bool> {
     }
 }
 
-/// With `RAMJOB_LOG=debug`, each `log::debug!` becomes a line on stderr. Nothing may log on the way to a
-/// compiler probe, since a configure script takes any output for a failure.
+/// With `RAMJOB_LOG=debug`, each `log::debug!` becomes a line on stderr.
+///
+/// Code that runs before a compiler probe must not log, since a configure script takes any output for a failure.
 pub fn start_debug_log() {
-    if let Some(level) = env::var("RAMJOB_LOG").ok().and_then(|level| level.trim().parse().ok()) {
-        let _ = log::set_logger(&DebugLog).map(|()| log::set_max_level(level));
+    if let Ok(level) = env::var("RAMJOB_LOG")
+        && let Ok(level) = level.trim().parse()
+        && log::set_logger(&DebugLog).is_ok()
+    {
+        log::set_max_level(level);
     }
 }
 

@@ -1,25 +1,25 @@
-//! Putting numbers and other people's text into words.
+//! Formatting counts, names, dates and tables for messages.
 
-/// Text made safe for one line of a terminal or a CI log.
+/// Makes text, such as a file's name, safe to print on one line of a terminal or a CI log.
 ///
-/// Control and text-direction characters are spelt out. So is `##[`, which CI runners take for a
-/// command anywhere in a line.
+/// Control and text-direction characters are escaped, as in `\n`. So are `##[` and `##vso[`, which CI runners take
+/// for a command anywhere in a line.
 pub fn plain(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
+    for letter in text.chars() {
+        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(letter.escape_default());
         } else {
-            if c == '[' && (safe.ends_with("##") || safe.ends_with("##vso")) {
+            if letter == '[' && (safe.ends_with("##") || safe.ends_with("##vso")) {
                 safe.push('\\');
             }
-            safe.push(c);
+            safe.push(letter);
         }
     }
     safe
 }
 
-/// `1 pause`, `2 pauses`, `3 retries`.
+/// A number with its noun: `1 pause`, `2 pauses`, `3 retries`.
 pub fn count(number: usize, noun: &str) -> String {
     match noun.strip_suffix('y') {
         _ if number == 1 => format!("1 {noun}"),
@@ -28,7 +28,7 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// The end of a long path, which tells files apart better than its start.
+/// Shortens a path to `most` characters. The end is kept, since it tells files apart better than the start does.
 pub fn shortened(text: &str, most: usize) -> String {
     let length = text.chars().count();
     if length <= most {
@@ -37,7 +37,7 @@ pub fn shortened(text: &str, most: usize) -> String {
     "...".chars().chain(text.chars().skip(length + 3 - most.max(3))).collect()
 }
 
-/// The first few of some names, and how many more there are.
+/// A list for a message, cut off if it is long: `a, b, c, d and 5 more`.
 pub fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 4;
     let names: Vec<_> = names.into_iter().map(|name| plain(&name.to_string())).collect();
@@ -47,7 +47,7 @@ pub fn some<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// `2026-03-01 14:05 UTC`.
+/// Seconds since 1970 as a date: `2026-03-01 14:05 UTC`.
 pub fn date(unix_time: u64) -> String {
     // The formatter stops at the year 9999, and a damaged log may give any time.
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(unix_time.min(253_402_300_799));

@@ -1,4 +1,12 @@
-//! Whether a measured build fits a machine, and how long it takes there.
+//! `ramjob plan`: whether a measured build fits a machine, and how long it takes there, without running it.
+//!
+//! The times come from the real scheduler, run in the simulator on the build's profile. That sets their limits:
+//!
+//! - Each unit takes as long as it did on the machine that made the profile.
+//! - A profile has no dependencies. So the compiles are taken to be independent, and the links to follow them all.
+//! - Configuring, downloading, packaging and moving the shards' objects are not counted.
+//! - Every unit counts once, even if the profile has one file in several configurations, or several projects.
+//! - A large build is simulated from an even sample of its files (see `simulation::Estimate` in the library).
 
 mod sample;
 mod workload;
@@ -10,44 +18,57 @@ use serde_json::json;
 
 pub use self::sample::PackageSample;
 pub use self::workload::Workload;
-use self::workload::{TIGHT, needs};
+use self::workload::{TIGHT, least_memory};
 use crate::console::{count, plain};
 
+/// The answers for a build that fits.
 struct Times {
+    /// The whole build under ramjob, on one machine.
     expected: Duration,
-    /// How much of it is links, which shards do not share out.
+    /// The part of `expected` that is links, which sharding does not shorten.
     linking: Duration,
+    /// The widest `-j` that is safe without ramjob.
     fixed_jobs: u32,
+    /// The whole build at `fixed_jobs`. `None` if the simulation ends in an OOM kill even so.
     fixed: Option<Duration>,
-    /// With a deadline: a count of shards, and the slowest one's time.
+    /// A number of shards, and the time of the slowest without the links. `None` if no deadline was given.
     shards: Option<(usize, Duration)>,
+}
+
+impl Times {
+    /// `None` if some file does not fit in the machine's memory even alone.
+    fn of(build: &Workload<'_>, deadline: Option<Duration>) -> Option<Self> {
+        if !build.records().all(|record| build.fits(record)) {
+            return None;
+        }
+        let (compiles, links) = (build.estimate(&build.compiles), build.estimate(&build.links));
+        let linking = links.scheduled()?;
+        let expected = compiles.scheduled()?.saturating_add(linking);
+        let fixed_jobs = build.safe_jobs();
+        let fixed = compiles.fixed(fixed_jobs).zip(links.fixed(fixed_jobs));
+        let fixed = fixed.map(|(compiling, linking)| compiling.saturating_add(linking));
+        let shards = deadline.map(|deadline| {
+            if expected <= deadline {
+                (1, expected - linking)
+            } else {
+                build.shards(deadline.saturating_sub(linking))
+            }
+        });
+        Some(Self { expected, linking, fixed_jobs, fixed, shards })
+    }
 }
 
 pub struct BuildPlan<'a> {
     build: Workload<'a>,
     samples: &'a [PackageSample<'a>],
     deadline: Option<Duration>,
-    /// Nothing if the build does not fit.
+    /// `None` if the build does not fit.
     times: Option<Times>,
 }
 
 impl<'a> BuildPlan<'a> {
     pub fn new(build: Workload<'a>, samples: &'a [PackageSample<'a>], deadline: Option<Duration>) -> Self {
-        let times = || {
-            build.records().all(|record| build.fits(record)).then_some(())?;
-            let (compiles, links) = (build.estimate(&build.compiles), build.estimate(&build.links));
-            let linking = links.scheduled()?;
-            let expected = compiles.scheduled()?.saturating_add(linking);
-            let fixed_jobs = build.safe_jobs();
-            let fixed =
-                compiles.fixed(fixed_jobs).zip(links.fixed(fixed_jobs)).map(|(a, b)| a.saturating_add(b));
-            let shards = deadline.map(|deadline| match deadline.checked_sub(linking) {
-                _ if expected <= deadline => (1, expected - linking),
-                left => build.shards(left.unwrap_or_default()),
-            });
-            Some(Times { expected, linking, fixed_jobs, fixed, shards })
-        };
-        Self { times: times(), build, samples, deadline }
+        Self { times: Times::of(&build, deadline), build, samples, deadline }
     }
 
     pub fn fits(&self) -> bool {
@@ -55,11 +76,12 @@ impl<'a> BuildPlan<'a> {
     }
 
     fn heaviest(&self) -> &'a Record {
-        let heaviest = self.build.records().max_by_key(|record| needs(record));
+        let heaviest = self.build.records().max_by_key(|record| least_memory(record));
         heaviest.expect("an empty profile is refused")
     }
 
-    /// The count of shards, and the time with the links, if they meet the deadline.
+    /// The fewest shards that meet the deadline, and their time with the links. `None` if no number of shards meets
+    /// it, or there is no deadline.
     fn meeting_deadline(&self) -> Option<(usize, Duration)> {
         let times = self.times.as_ref()?;
         let (count, slowest) = times.shards?;
@@ -75,7 +97,7 @@ impl<'a> BuildPlan<'a> {
             ("Build", format!("{} and {}", count(compiles.len(), "compile"), count(links.len(), "link"))),
             ("Machine", format!("{memory} and {}", count(*cores as usize, "core"))),
             ("Fits", if self.times.is_some() { "yes" } else { "no" }.to_owned()),
-            ("Smallest machine", format!("{more}{} and 1 core, for {name}", needs(heaviest))),
+            ("Smallest machine", format!("{more}{} and 1 core, for {name}", least_memory(heaviest))),
         ];
         if let Some(times) = &self.times {
             let fixed = times.fixed.map(|time| format!(", in {}", Millis::from(time))).unwrap_or_default();
@@ -119,12 +141,14 @@ impl<'a> BuildPlan<'a> {
             (None, shards) => {
                 let least =
                     shards.map_or(times.expected, |(_, slowest)| slowest.saturating_add(times.linking));
-                format!("no number of shards meets it; the least is {}", Millis::from(least))
+                format!("no number of shards meets it; the shortest possible time is {}", Millis::from(least))
             }
         };
         format!("{}: {answer}", Millis::from(deadline))
     }
 
+    /// The fields are an interface: add to them, but change none. `lower_bound` means that some file was killed when it
+    /// was measured, and so needs more than the profile shows. `scaled` means that `measured_files` is below `files`.
     pub fn json(&self) -> String {
         let seconds = |time: Duration| Millis::from(time).as_secs();
         let (times, heaviest, shards) = (self.times.as_ref(), self.heaviest(), self.meeting_deadline());
@@ -135,7 +159,7 @@ impl<'a> BuildPlan<'a> {
             "scaled": self.samples.iter().any(PackageSample::is_partial),
             "fits": times.is_some(),
             "seconds": times.map(|times| seconds(times.expected)),
-            "smallest_memory_bytes": needs(heaviest),
+            "smallest_memory_bytes": least_memory(heaviest),
             "heaviest": heaviest.unit.source,
             "lower_bound": self.build.records().any(|record| record.recording.cut_short),
             "max_jobs": times.map(|times| times.fixed_jobs),

@@ -1,4 +1,13 @@
-//! How much of a package's build a profile has measured, and what stands in for the rest.
+//! Planning from a partial profile, such as that of one shard, an incremental build, or a build that stopped.
+//!
+//! A profile records how many files each package's build had, where that is known.
+//!
+//! | the profile has | the plan |
+//! |---|---|
+//! | all of the files | uses them |
+//! | at least a fifth of the files, or 30 | takes the others to be like those, and says so |
+//! | fewer | is refused, and the error says how many to measure |
+//! | no count of the files | uses the files that it has, and says that they may not be all |
 
 use std::collections::BTreeSet;
 
@@ -8,15 +17,17 @@ use jobserver_broker::store::Profile;
 
 use crate::console::{count, plain};
 
-/// A build's files differ tenfold in time and memory. To speak for them all, a sample must have one in so many.
+/// A build's files differ tenfold in time and memory, so a sample must have at least one in this many of them.
 const ONE_IN: usize = 5;
-/// Or else this many, however large the build is.
+/// A sample of this many files is enough, however large the build is.
 const ALWAYS_ENOUGH: usize = 30;
 
+/// The compiles of one package that a profile has measured.
 pub struct PackageSample<'a> {
+    /// `None` for the compiles that belong to no known package.
     package: Option<&'a str>,
     compiles: Vec<&'a Record>,
-    /// How many sources those are of.
+    /// How many different sources `compiles` has.
     pub measured: usize,
     /// How many sources the build had. `None` if the profile does not record that.
     pub files: Option<usize>,
@@ -42,7 +53,8 @@ impl<'a> PackageSample<'a> {
         self.files.is_some_and(|files| files > self.measured)
     }
 
-    /// One measured compile for each file that was not measured, spread evenly from the shortest to the longest.
+    /// A measured compile to stand in for each file that was not measured. They are picked evenly from the shortest
+    /// compile to the longest. Fails if the sample is too small.
     pub fn stand_ins(&self) -> Result<Vec<&'a Record>> {
         let (measured, files) = (self.measured, self.files.unwrap_or(self.measured));
         let needed = files.div_ceil(ONE_IN).min(ALWAYS_ENOUGH);
@@ -59,7 +71,7 @@ impl<'a> PackageSample<'a> {
         Ok((0..missing).map(|at| sorted[(2 * at + 1) * sorted.len() / (2 * missing)]).collect())
     }
 
-    /// What the reader of a plan must know about the sample, if anything.
+    /// A warning for the reader of the plan. `None` if the profile is known to have every file.
     pub fn remark(&self) -> Option<String> {
         let (whose, measured) = (self.whose(), self.measured);
         match self.files {
@@ -75,6 +87,7 @@ impl<'a> PackageSample<'a> {
         }
     }
 
+    /// `the build's`, or `gsplat's`.
     fn whose(&self) -> String {
         self.package.map_or("the build's".into(), |package| format!("{}'s", plain(package)))
     }

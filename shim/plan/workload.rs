@@ -1,5 +1,6 @@
-//! A measured build on a given machine, tried in the simulator.
+//! A measured build on a given machine, and the questions that the simulator answers about it.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use jobserver_broker::model::{Bytes, Record};
@@ -8,12 +9,12 @@ use jobserver_broker::simulation::Estimate;
 use crate::shard::plan::balance;
 
 const MOST_SHARDS: usize = crate::shard::plan::shard_id::MOST_SHARDS as usize;
-/// Past this share of the memory, a file leaves too little for the rest of the machine to be sure of.
+/// A file that needs more than this share of the memory may leave too little for the machine's other processes.
 pub const TIGHT: f64 = 0.9;
-/// Of a set of shards, only this many of the heaviest are simulated.
+/// To find the slowest shard, only this many of the heaviest shards are simulated.
 const SHARDS_TRIED: usize = 3;
 
-/// A build on one machine. Its links are taken to follow its compiles.
+/// A build on one machine. The links are taken to start after the last compile has ended.
 pub struct Workload<'a> {
     pub compiles: Vec<&'a Record>,
     pub links: Vec<&'a Record>,
@@ -30,16 +31,18 @@ impl<'a> Workload<'a> {
         Estimate::new(records, self.memory, self.cores)
     }
 
-    /// A compile that was killed close to this much memory needs more than it.
+    /// Whether a file fits in memory alone. A file that was killed when it was measured needs more than its recorded
+    /// peak, so it gets a margin.
     pub fn fits(&self, record: &Record) -> bool {
         record.recording.peak() <= self.memory.scaled(if record.recording.cut_short { TIGHT } else { 1.0 })
     }
 
-    /// The widest `-j` at which the heaviest jobs can all peak at once.
+    /// The widest `-j` at which the heaviest files can all peak at once. Without ramjob, a wider build survives only if
+    /// the peaks happen to miss each other.
     pub fn safe_jobs(&self) -> u32 {
         let widest = |records: &[&Record]| {
             let mut peaks: Vec<_> = records.iter().map(|record| record.recording.peak()).collect();
-            peaks.sort_unstable_by(|a, b| b.cmp(a));
+            peaks.sort_unstable_by_key(|&peak| Reverse(peak));
             let mut sum = Bytes::ZERO;
             let overflows = |peak: &Bytes| {
                 sum += *peak;
@@ -54,24 +57,25 @@ impl<'a> Workload<'a> {
     fn slowest_shard(&self, count: usize) -> Duration {
         let costs: Vec<_> = self.compiles.iter().map(|record| record.recording.length().0).collect();
         let mut shards = vec![Vec::new(); count];
-        balance(&costs, count)
-            .into_iter()
-            .zip(&self.compiles)
-            .for_each(|(shard, record)| shards[shard].push(*record));
+        for (shard, &record) in balance(&costs, count).into_iter().zip(&self.compiles) {
+            shards[shard].push(record);
+        }
         let weight =
             |record: &&Record| record.recording.length().as_secs() * record.recording.peak().as_mib();
         shards.sort_by_cached_key(|shard| shard.iter().map(weight).sum::<f64>() as u64);
-        // The shard with the longest file may be a light one.
+        // The shard with the longest file may be the slowest although it is light, so it is simulated too.
         let length = |shard: &&Vec<&Record>| shard.iter().map(|record| record.recording.length()).max();
         let tried = shards.iter().rev().take(SHARDS_TRIED).chain(shards.iter().max_by_key(length));
         tried.map(|shard| self.estimate(shard).scheduled().unwrap_or(Duration::MAX)).max().unwrap_or_default()
     }
 
-    /// The fewest shards that meet the deadline, or the most that there can be, and their time.
+    /// The fewest shards that meet the deadline, and the time of the slowest. If no number meets it, the largest
+    /// possible number. One shard is known to be too few.
     pub fn shards(&self, deadline: Duration) -> (usize, Duration) {
         let most = self.compiles.len().clamp(1, MOST_SHARDS);
         let (mut too_few, mut enough) = (1, (most, self.slowest_shard(most)));
         while enough.1 <= deadline && enough.0 > too_few + 1 {
+            // The count doubles until it is enough, and then a binary search follows.
             let count = (2 * too_few).min(too_few.midpoint(enough.0));
             match self.slowest_shard(count) {
                 time if time <= deadline => enough = (count, time),
@@ -82,8 +86,9 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// The least memory in which the record fits, rounded up so that it is enough as it is printed.
-pub fn needs(record: &Record) -> Bytes {
+/// The least memory in which a file fits. It is rounded up to the digits that are printed, which are whole MiB or
+/// tenths of a GiB, so that the printed size is enough.
+pub fn least_memory(record: &Record) -> Bytes {
     let mib = record.recording.peak().as_mib() / if record.recording.cut_short { TIGHT } else { 1.0 };
     let rounded = if mib <= 1023.0 { mib.ceil().max(1.0) } else { (mib / 102.4).ceil() * 102.4 };
     Bytes::mib(rounded.ceil() as u64)

@@ -1,4 +1,6 @@
-//! Showing a build to people. `model` reads its event log, and `render` has the formats.
+//! Showing a build to its user: the summary, the live view, the gate and the reports.
+//!
+//! All of them come from the event log that every build writes. `model` reads the log, and `render` has the formats.
 
 pub mod model;
 pub mod render;
@@ -13,8 +15,8 @@ use self::render::{github, json, summary};
 use crate::console::say;
 use crate::settings::Settings;
 
-/// Prints a finished build's summary, runs the gate and writes the JSON report, as far as `settings` ask
-/// for them. Returns false if the gate failed.
+/// Prints a finished build's summary. Then runs the gate and writes the JSON report, if `settings` ask for them.
+/// Returns `false` if the gate failed.
 pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
     let build = LoggedBuild::read(log)?;
     summary::lines(&build).iter().for_each(say);
@@ -23,7 +25,8 @@ pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
         && build.warnings.is_empty()
     {
         say(
-            "note: --gpu found no command of make, ninja, ctest or pytest; put `ramjob exec --gpu --` before any other",
+            "note: --gpu found no command to schedule. It finds those that make, ninja, ctest and pytest run; put \
+             `ramjob exec --gpu --` before any other command that uses a GPU",
         );
     }
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
@@ -34,14 +37,15 @@ pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
     Ok(passed)
 }
 
-/// Tells the person and CI of the gate's result. Returns false if the gate failed.
+/// Prints the gate's result, and publishes it if this is a GitHub Actions job. Returns `false` if the gate failed.
 pub fn announce(build: &LoggedBuild, gate_result: &GateResult) -> bool {
     say(gate_result.line());
     github::publish(build, gate_result);
     gate_result.verdict != Verdict::Fail
 }
 
-/// Writes a report to the file that `flag` names.
+/// Writes a report to `path`, which the user gave with `flag`. An event log is never overwritten, since the user may
+/// have meant it as the input.
 pub fn save(path: &Path, content: &str, flag: &str) -> anyhow::Result<()> {
     if path.is_file() && LogReader::open(path).is_ok() {
         bail!("{path:?} is an event log, which {flag} would overwrite; give {flag} another file");

@@ -3,7 +3,9 @@
 use std::fs;
 
 use harness::project;
-use jobserver_broker::model::{Binding, BuildId, Bytes, Ceiling, Event, Limit, Outcome, Route};
+use jobserver_broker::model::{
+    Binding, BuildId, Bytes, Ceiling, Event, Limit, Outcome, Route, Unit, UnitKind,
+};
 use serde_json::json;
 
 use crate::story::{Story, fixture, unit};
@@ -60,7 +62,7 @@ fn the_text_report_is_the_one_in_the_manual() {
 }
 
 #[test]
-fn a_job_that_ends_before_any_sample_still_sets_the_peak() {
+fn a_task_that_ends_before_any_sample_still_sets_the_peak() {
     let report = Story::new().start(1, "a.cu").finish(1, 700).end().report("");
     report
         .ok()
@@ -69,7 +71,7 @@ fn a_job_that_ends_before_any_sample_still_sets_the_peak() {
 }
 
 #[test]
-fn a_peak_at_the_very_end_of_a_phase_is_not_put_down_to_the_next() {
+fn a_peak_at_the_very_end_of_a_step_is_not_put_down_to_the_next() {
     let mut story = Story::new();
     story.start(1, "a.cu").phase(1, "cicc").after(2).sample(&[(1, 800)]).after(1).phase(1, "ptxas");
     story.after(1).sample(&[(1, 900)]).after(2).sample(&[(1, 100)]).finish(1, 900).end();
@@ -77,7 +79,7 @@ fn a_peak_at_the_very_end_of_a_phase_is_not_put_down_to_the_next() {
 }
 
 #[test]
-fn a_suspended_job_that_comes_back_is_one_compile() {
+fn a_suspended_task_that_comes_back_is_one_compile() {
     let mut story = Story::new();
     story.start(1, "a.cu").after(5).finish_as(1, Outcome::Abandoned, 100);
     let report = story.after(60).start(2, "a.cu").after(7).finish(2, 200).end().json();
@@ -96,7 +98,7 @@ fn unwatched_memory_is_not_passed_off_as_a_peak() {
     let mut story = Story::new();
     story.queue_as(1, unit("a.cu"), Route::Unwatched).grant(1, 1).after(9).finish(1, 3).end();
     let report = story.report("");
-    report.ok().says("peak unknown").says("memory could not be watched for 1 job").never_says("Heaviest");
+    report.ok().says("peak unknown").says("memory could not be watched for 1 task").never_says("Heaviest");
 }
 
 #[test]
@@ -108,9 +110,18 @@ fn a_file_that_cannot_fit_is_named_with_the_limit_of_that_moment() {
         origin: "the machine's memory".to_owned().into(),
     }));
     story.end().report("").ok().says(
-        "big.cu ran out of memory in ptxas for sm_80 at 15.6 GiB; the limit is 16.0 GiB (cgroup memory.max). \
-         It does not fit even alone: raise that limit",
+        "Out of memory: big.cu needed over 15.6 GiB in ptxas for sm_80, and the limit is 16.0 GiB \
+         (cgroup memory.max). It does not fit even alone: raise that limit",
     );
+}
+
+#[test]
+fn a_command_that_ran_out_of_memory_is_not_named_again_as_its_own_step() {
+    let command = Unit { kind: UnitKind::Command, ..unit("python3 gen.py") };
+    let mut story = Story::new();
+    story.queue_as(1, command, Route::Adopted).grant(1, 1).phase(1, "python3");
+    story.finish_as(1, Outcome::OutOfMemory, 900).end();
+    story.report("").says("python3 gen.py needed over 900 MiB, and the limit is").says("Raise the limit");
 }
 
 #[test]

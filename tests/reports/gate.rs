@@ -1,4 +1,6 @@
-//! The gate's rules at their boundaries, through the monitor, on made-up /proc and cgroup trees.
+//! The gate's rules at their boundaries. The real memory monitor reads made-up /proc and cgroup trees.
+//!
+//! "The floor" in a test's name is the narrowest that a build can be: one task, on one thread.
 
 use std::fs;
 
@@ -9,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::story::{Story, unit};
 
-/// Sizes here are in KiB, the finest step of /proc/meminfo.
+/// Sizes here are in KiB, the unit of /proc/meminfo.
 const GIB: u64 = 1 << 20;
 const SWAP_AT_START: u64 = 3 * GIB;
 
@@ -20,7 +22,7 @@ enum Place {
     CgroupV2,
 }
 
-/// A build of 16 GiB whose log is filled by the real monitor.
+/// A build with a limit of 16 GiB, whose log gets its readings of the machine from the real monitor.
 struct Watched {
     place: Place,
     root: TempDir,
@@ -35,7 +37,7 @@ impl Watched {
         watched
     }
 
-    /// Makes the tree show `swap` more than at the start, and takes a reading.
+    /// Makes the tree show `available` memory, and `swap` more swap than at the start. Then logs a reading.
     fn reads(&mut self, swap: u64, available: u64) -> &mut Story {
         let meminfo = |total, available, swap| {
             let free = 64 * GIB - swap;
@@ -45,7 +47,7 @@ impl Watched {
             )
         };
         let bytes = |kib: u64| format!("{}\n", kib << 10);
-        // Around a container is a roomy host, whose other tenants swap heavily.
+        // A container's host has plenty of memory, and other programs that swap heavily. The gate must ignore both.
         let host = (
             "proc/meminfo",
             meminfo(256 * GIB, 200 * GIB, if self.monitor.is_some() { 40 * GIB } else { 0 }),
@@ -118,15 +120,15 @@ fn it_takes_both_thresholds_to_fail() {
 }
 
 #[test]
-fn a_failure_names_the_build_its_marks_and_less_parallelism_before_shards() {
+fn a_failure_names_the_build_its_figures_and_less_parallelism_before_shards() {
     for report in everywhere("failed", "--label 'cu13 wheel'", two_wide(5 * GIB / 2, GIB / 2)) {
         report.says("gate failed: cu13 wheel swapped 2.5 GiB").says("available memory fell to 512 MiB");
-        report.says("Lower --budget or --jobs (swap grew at a width of 2); if that is too slow, split");
+        report.says("Lower --budget or --jobs (swap grew with 2 jobs at once); if that is too slow, split");
     }
 }
 
 #[test]
-fn the_marks_need_not_fall_at_one_moment() {
+fn the_thresholds_need_not_be_crossed_at_one_moment() {
     everywhere("failed", "", |build| {
         build.story.start(1, "a.cu").start(2, "b.cu");
         build.reads(0, GIB);

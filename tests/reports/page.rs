@@ -38,7 +38,7 @@ fn in_browser(project: &Project, script: &str) -> Value {
 }
 
 #[test]
-fn the_charts_put_each_job_where_and_when_it_was() {
+fn the_charts_put_each_task_where_and_when_it_was() {
     let answer = in_browser(
         &fixture(),
         r##"

@@ -70,12 +70,13 @@ fn the_summary_says_when_a_ceiling_held_the_build_back() {
 #[test]
 fn the_summary_names_a_real_compile_that_cannot_fit() {
     let project = project!();
-    // Each line doubles the table.
+    // Each macro doubles the size of the table.
     let macros: String = (1..28).map(|n| format!("#define M{n} M{0} M{0}\n", n - 1)).collect();
     project.write("huge.c", format!("#define M0 1,\n{macros}int table[] = {{ M27 }};\n"));
     let run = project.capped(200, "ramjob run -- cc -c huge.c");
     assert!(run.fails().oom_kills() > 0, "{run}");
-    run.says("ramjob: error: huge.c ran out of memory in cc1 at ").says("the limit is 200 MiB (cgroup ");
+    run.says("ramjob: error: Out of memory: huge.c needed over ")
+        .says(" in cc1, and the limit is 200 MiB (cgroup ");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `ramjob status`, on a log that the test holds live as a broker does.
+//! `ramjob status`, on a log that the test keeps locked, as a running build's broker does.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -46,7 +46,7 @@ fn the_live_view_is_the_one_in_the_manual() {
 }
 
 #[test]
-fn without_a_list_of_jobs_no_total_or_time_is_made_up() {
+fn without_a_list_of_tasks_no_total_or_time_is_made_up() {
     let project = project!();
     let _log = live(&project, Story::new().start(1, "a.cu").after(9).finish(1, 1).start(2, "b.cu"));
     project.sh("ramjob status").ok().says(": 1 done").never_says("left");

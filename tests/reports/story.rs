@@ -1,4 +1,4 @@
-//! Event logs that tell a made-up build.
+//! Writing the event log of a made-up build.
 
 use harness::{Outcome as Ran, Project, project};
 use jobserver_broker::model::{
@@ -76,10 +76,14 @@ impl Story {
         self.then(Event::Phase { job: TaskId(job), tool: tool.to_owned(), arch: Some("sm_80".to_owned()) })
     }
 
-    /// What some jobs hold, in MiB, of a budget of 15 GiB.
+    /// A sample of each task's memory, as `(id, MiB)`, with a budget of 15 GiB.
     pub fn sample(&mut self, jobs: &[(u64, u64)]) -> &mut Self {
         let jobs: Vec<_> = jobs.iter().map(|&(job, mib)| (TaskId(job), Bytes::mib(mib))).collect();
-        self.then(Event::Sample { budget: Bytes::gib(15), held: jobs.iter().map(|job| job.1).sum(), jobs })
+        self.then(Event::Sample {
+            budget: Bytes::gib(15),
+            held: jobs.iter().map(|&(_, used)| used).sum(),
+            jobs,
+        })
     }
 
     pub fn machine(&mut self, swap_mib: u64, available_mib: u64) -> &mut Self {
@@ -104,7 +108,7 @@ impl Story {
         [&began]
             .into_iter()
             .chain(&self.entries)
-            .map(|it| serde_json::to_string(it).unwrap() + "\n")
+            .map(|entry| serde_json::to_string(entry).unwrap() + "\n")
             .collect()
     }
 
@@ -124,7 +128,7 @@ impl Story {
     }
 }
 
-/// A project whose `log.jsonl` is the committed log of version 1, which holds every kind of event.
+/// A project whose `log.jsonl` is the committed log of version 1, which has every kind of event.
 pub fn fixture() -> Project {
     let project = project!();
     project.write("log.jsonl", include_str!("log-v1.jsonl"));

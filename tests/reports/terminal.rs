@@ -36,7 +36,7 @@ impl Terminal {
         self.project.sh(&format!(": > {name}.hold")).ok();
     }
 
-    /// The scrollback and the screen, less blank lines at the end.
+    /// The scrollback and the screen, without the blank lines at the end.
     fn lines(&self) -> Vec<String> {
         self.tmux("capture-pane -p -S -").trim_end().lines().map(str::to_owned).collect()
     }
@@ -47,7 +47,7 @@ impl Terminal {
 
     fn has_in_row(&self, row: usize, text: &str) {
         wait_until(text, || {
-            self.tmux("capture-pane -p").lines().nth(row - 1).is_some_and(|it| it.contains(text))
+            self.tmux("capture-pane -p").lines().nth(row - 1).is_some_and(|line| line.contains(text))
         });
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::story::fixture;
 
 #[test]
-fn attempts_hold_their_phases_and_pauses_and_counters_follow_memory() {
+fn attempts_contain_their_steps_and_pauses_and_counters_follow_memory() {
     let project = fixture();
     project.sh("ramjob report log.jsonl --trace out/trace.json").ok();
     let trace = project.json("out/trace.json");
@@ -39,6 +39,7 @@ fn attempts_hold_their_phases_and_pauses_and_counters_follow_memory() {
     );
 
     let memory = events.iter().filter(|event| event["name"] == "memory (MiB)");
-    let held: Vec<_> = memory.map(|it| (seconds(&it["ts"]), it["args"]["held"].as_f64().unwrap())).collect();
-    assert_eq!(held, [(10, 8192.0), (30, 14336.0), (40, 9216.0), (50, 6144.0), (80, 0.0)]);
+    let used: Vec<_> =
+        memory.map(|event| (seconds(&event["ts"]), event["args"]["held"].as_f64().unwrap())).collect();
+    assert_eq!(used, [(10, 8192.0), (30, 14336.0), (40, 9216.0), (50, 6144.0), (80, 0.0)]);
 }

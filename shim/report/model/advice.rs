@@ -1,7 +1,9 @@
-//! What to do about a build that died, swapped or was slow.
+//! Advice for a build that ran out of memory, swapped or was slow.
 //!
-//! Advice comes in one order: less parallelism, then shards, and more memory only for a single file that
+//! Advice always comes in the same order: less parallelism, then shards, and more memory only for a single file that
 //! cannot fit. It never suggests dropping a GPU architecture.
+//!
+//! A ceiling or a serial make may be intended, so ramjob obeys it, and only says what it has cost.
 
 use jobserver_broker::model::{Binding, Bytes, CeilingOrigin, LimitOrigin, Route};
 
@@ -11,78 +13,84 @@ use super::totals::{self, Totals};
 use crate::console::plain;
 
 const SHARDS: &str = "split the build across machines with --shard M/N";
+/// Shards take minutes to set up, so they are not advised for a build that is shorter than this.
+const SECONDS_WORTH_SHARDING: f64 = 600.0;
+/// Swap is put down to a lack of memory only if the available memory fell below this share of the limit.
+const SCARCE_SHARE: f64 = 0.25;
 
-/// A task that the kernel killed for good: what happened, and what to change.
+/// For a task that ran out of memory and will not be retried: what happened, and what to change.
 pub fn out_of_memory(task: &LoggedTask) -> String {
-    let step = task.step.as_ref().map(|step| format!(" in {step}")).unwrap_or_default();
-    let limit = task.fatal_limit.as_ref();
-    let against = limit.map(|limit| plain(&format!("; the limit is {limit}")));
+    let (name, peak, limit) = (task.name(), task.peak, task.fatal_limit.as_ref());
+    // A command is named for its program, so naming the same program as its step would only repeat that.
+    let program = task.unit.source.split(' ').next();
+    let step = task.step.as_ref().filter(|step| Some(&*step.tool) != program);
+    let step = step.map(|step| format!(" in {step}")).unwrap_or_default();
+    let against_limit = limit.map(|limit| plain(&format!(", and the limit is {limit}"))).unwrap_or_default();
     let remedy = if task.unit.is_command() && task.route != Route::Shim {
-        let first = if task.had_company { "start fewer such commands at once" } else { "raise the limit" };
-        format!("It may run only once: {first}, or give it fewer threads, if it has any")
-    } else if task.had_company && matches!(task.route, Route::Once | Route::Adopted) {
-        format!("It could not be retried alone: lower --jobs, and if that is too slow, {SHARDS}")
+        let first =
+            if task.ran_beside_others { "Run fewer such commands at once" } else { "Raise the limit" };
+        format!("{first}, or give it fewer threads if it has a setting for that")
+    } else if task.ran_beside_others && matches!(task.route, Route::Once | Route::Adopted) {
+        format!(
+            "Other tasks were running too, and ramjob cannot retry this one: lower --jobs, and if that is too slow, \
+             {SHARDS}"
+        )
     } else if task.threads > 1 {
         format!("It ran {} nvcc threads: set nvcc_threads to 1", task.threads)
     } else if limit.is_some_and(|limit| matches!(limit.origin, LimitOrigin::Cgroup(_))) {
         "It does not fit even alone: raise that limit (for Docker, --memory) or add swap".to_owned()
     } else {
-        "It does not fit even alone: free some memory, add swap or use a machine with more".to_owned()
+        "It does not fit even alone: free some memory, add swap, or use a machine with more memory".to_owned()
     };
-    format!(
-        "{} ran out of memory{step} at {}{}. {remedy}",
-        task.name(),
-        task.peak,
-        against.unwrap_or_default()
-    )
+    format!("Out of memory: {name} needed over {peak}{step}{against_limit}. {remedy}")
 }
 
 /// For a build that swapped.
 pub fn swapping(build: &LoggedBuild) -> String {
     let widest = build.machine.widest_while_swapping;
     if !build.machine.swapped_while_parallel {
-        "One file alone needs more memory than there is, so only more memory avoids the swap".to_owned()
+        "One file alone needs more memory than is free, so only more memory avoids the swap".to_owned()
     } else if widest > 1 {
-        let threaded = build.tasks.iter().any(|task| task.threads > 1);
-        let first = if threaded { "Set nvcc_threads to 1, or lower" } else { "Lower" };
+        let has_threads = build.tasks.iter().any(|task| task.threads > 1);
+        let first = if has_threads { "Set nvcc_threads to 1, or lower" } else { "Lower" };
         format!(
-            "{first} --budget or --jobs (swap grew at a width of {widest}); if that is too slow, {SHARDS}"
+            "{first} --budget or --jobs (swap grew with {widest} jobs at once); if that is too slow, {SHARDS}"
         )
     } else {
-        "Swap grew while no compile ran: lower the parallelism of the build's other steps".to_owned()
+        "Swap grew while no compile ran: run fewer of the build's other commands at once".to_owned()
     }
 }
 
-/// For a build that a typed number held back.
+/// For a build whose `-j` or `MAX_JOBS` left cores idle. `None` if the ceiling has cost no time.
 pub fn ceiling(build: &LoggedBuild) -> Option<String> {
-    let held = build.time_bound_by(Binding::Ceiling);
-    let name = match &build.header.ceiling {
-        Some(ceiling) => plain(&format!("A ceiling of {ceiling}")),
-        None => "A typed -j or MAX_JOBS".to_owned(),
+    let (ceiling, time) = (build.header.ceiling.as_ref(), build.time_bound_by(Binding::Ceiling));
+    // The log shows only that the ceiling was reached. That costs no time unless there were more files to compile.
+    let jobs = ceiling.map_or(build.widest, |ceiling| ceiling.jobs as usize);
+    if time.0 == 0 || Totals::of(build).compiles <= jobs {
+        return None;
+    }
+    let name =
+        ceiling.map_or("A -j or MAX_JOBS".to_owned(), |ceiling| plain(&format!("A ceiling of {ceiling}")));
+    let remedy = match ceiling.map(|ceiling| &ceiling.origin) {
+        Some(CeilingOrigin::MaxJobs | CeilingOrigin::CmakeLevel) => "remove it, or override it with --jobs",
+        _ => "remove it, or raise it",
     };
-    // The broker sees only that the ceiling was reached, which with so few files costs nothing.
-    let had_more = Totals::of(build).compiles
-        > build.header.ceiling.as_ref().map_or(build.widest, |it| it.jobs as usize);
-    let origin = build.header.ceiling.as_ref().map(|ceiling| &ceiling.origin);
-    let is_variable = matches!(origin, Some(CeilingOrigin::MaxJobs | CeilingOrigin::CmakeLevel));
-    let remedy = if is_variable { "remove it, or override it with --jobs" } else { "remove it, or raise it" };
-    (held.0 > 0 && had_more).then(|| format!("{name} held the build back for {held}; {remedy}"))
+    Some(format!("{name} held the build back for {time}; {remedy}"))
 }
 
-/// For a build whose makefile ran serially beside idle cores.
+/// For a build whose make ran serially beside idle cores. `None` if that did not happen, or the build was trivial.
 pub fn serial_make(build: &LoggedBuild) -> Option<String> {
-    let width = build
-        .header
-        .ceiling
-        .as_ref()
-        .map_or(build.header.cores, |ceiling| ceiling.jobs.min(build.header.cores));
+    let (cores, ceiling) = (build.header.cores, build.header.ceiling.as_ref());
+    let width = ceiling.map_or(cores, |ceiling| ceiling.jobs.min(cores));
     let had_work = Totals::of(build).compiles > 1 || build.now.0 >= 500;
     (build.has_serial_make && had_work && build.widest.max(1) < width as usize).then(|| {
-        "make ran one recipe at a time, and left cores idle; if its makefile is safe in parallel, pass -j to make, or --parallel-make to ramjob".into()
+        "make ran one recipe at a time, and left cores idle; if its makefile is safe in parallel, pass -j to make, or \
+         --parallel-make to ramjob"
+            .to_owned()
     })
 }
 
-/// Everything worth trying, the most pressing first.
+/// All advice for the build, the most urgent first.
 pub fn all(build: &LoggedBuild) -> Vec<String> {
     let mut advice: Vec<_> = totals::out_of_memory(build).map(out_of_memory).collect();
     if swapped_for_want_of_memory(build) {
@@ -95,18 +103,19 @@ pub fn all(build: &LoggedBuild) -> Vec<String> {
     advice
 }
 
-/// The kernel also swaps idle pages out with memory to spare, which calls for no change.
+/// Whether the build swapped while memory was scarce. The kernel also swaps idle pages out while there is memory to
+/// spare, and that needs no advice.
 pub fn swapped_for_want_of_memory(build: &LoggedBuild) -> bool {
-    let scarce = build.limit.as_ref().map_or(Bytes(u64::MAX), |limit| limit.size.scaled(0.25));
+    let scarce = build.limit.as_ref().map_or(Bytes(u64::MAX), |limit| limit.size.scaled(SCARCE_SHARE));
     build.machine.worst.is_some_and(|worst| worst.swap > Bytes::ZERO && worst.available < scarce)
 }
 
-/// Shards take minutes to set up, so they are no advice for a shorter build.
+/// For a long build that had filled the memory or the cores for over half of its time.
 fn speed(build: &LoggedBuild) -> Option<String> {
-    let [memory, cores] = [Binding::Memory, Binding::Cores].map(|by| build.time_bound_by(by));
+    let [memory, cores] = [Binding::Memory, Binding::Cores].map(|binding| build.time_bound_by(binding));
     let limit = if memory > cores { "Memory was" } else { "The cores were" };
     let share = memory.max(cores).as_secs() / build.now.as_secs();
-    (build.now.as_secs() >= 600.0 && memory.0 + cores.0 > build.now.0 / 2).then(|| {
+    (build.now.as_secs() >= SECONDS_WORTH_SHARDING && memory.0 + cores.0 > build.now.0 / 2).then(|| {
         format!("{limit} the limit for {:.0}% of the time; to finish sooner, {SHARDS}", share * 100.0)
     })
 }

@@ -1,4 +1,4 @@
-//! A build, put together from its log's events. Every report is a view of this.
+//! A build, put together from the events in its log. Every report is a view of a [`LoggedBuild`].
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
@@ -22,54 +22,63 @@ pub struct LoggedBuild {
     /// The time of the latest event.
     pub now: Millis,
     pub status: BuildStatus,
-    /// In the order queued. A task that came back after a suspension or a broker's death is one task.
+    /// In the order queued. A task that is queued again after Ctrl-Z, or with a new broker, is still one task.
     pub tasks: Vec<LoggedTask>,
-    /// The compiles that never reached the scheduler, by source.
+    /// The sources that did not have to be compiled, each with the reason: a cache hit, or another shard's file.
     pub bypassed: Vec<(String, Bypass)>,
-    /// The tasks that build tools have announced.
+    /// How many tasks the build tools have said that they will run.
     pub expected: usize,
-    /// Where the command started, and when.
+    /// The directory in which the build's command started, and when it started.
     pub tree: Option<(PathBuf, SystemTime)>,
+    /// The tightest memory limit, as of the latest event.
     pub limit: Option<Limit>,
     /// The latest sample.
     pub memory: Option<MemoryUse>,
-    /// The sample at which the tasks held most.
+    /// The sample in which the tasks together used the most memory.
     pub fullest: Option<MemoryUse>,
-    /// What kept the build from running wider, each from its time until the next one's.
+    /// What kept the build from running wider. Each entry applies from its own time until that of the next.
     pub bindings: Vec<(Millis, Binding)>,
-    /// The most tasks that ran at once, paused ones aside.
+    /// The most tasks that ran at once, not counting paused ones.
     pub widest: usize,
     pub machine: MachineLoad,
-    /// Each text once, in order.
+    /// The warnings in order, without repeats.
     pub warnings: Vec<String>,
-    /// How many processes the kernel has killed for memory, and the places in `tasks` of the known victims.
+    /// How many OOM kills the kernel has counted during the build.
     pub kernel_kills: usize,
+    /// The indexes in `tasks` of the tasks that are known to have been OOM-killed.
     pub victims: Vec<usize>,
     pub damaged_lines: usize,
+    /// `true` if a make has run serially, because it had no `-j`.
     pub has_serial_make: bool,
-    /// The largest budget of any sample.
-    pub most_budget: Bytes,
-    /// The GPUs on which its tasks have been placed.
+    /// The largest budget in any sample.
+    pub largest_budget: Bytes,
+    /// The GPUs on which the build's tasks have been placed.
     pub gpus: Vec<LoggedGpu>,
 
+    /// The index in `tasks` for each id of the present broker.
     ids: HashMap<TaskId, usize>,
+    /// The indexes of abandoned tasks. If the same unit is queued again, it continues such a task.
     abandoned: HashMap<Unit, Vec<usize>>,
+    /// The same texts as `warnings`, to find repeats quickly.
     warned: HashSet<String>,
-    /// The tasks that hold memory.
+    /// The indexes of the tasks that are running or paused.
     started: BTreeSet<usize>,
+    /// How many tasks are running, not counting paused ones.
     running: usize,
+    /// The threads of all running and paused tasks.
     threads: u32,
-    /// The time in which some task ran, and the sum of all tasks' running time, in seconds.
-    busy: f64,
-    worked: f64,
+    /// The time in which at least one task ran.
+    busy_seconds: f64,
+    /// The sum of all tasks' running times.
+    task_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuildStatus {
     Running,
-    /// The log has no end, and nothing writes to it: it is truncated, or the build was killed.
+    /// The log has no `ended` event, and no broker is writing to it: the file is truncated, or the broker was killed.
     CutShort,
-    /// With the command's exit status, if ramjob ran the command.
+    /// The exit status is `None` if ramjob did not run the build's command.
     Ended(Option<i32>),
 }
 
@@ -87,18 +96,20 @@ impl fmt::Display for BuildStatus {
 
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryUse {
-    pub held: Bytes,
+    /// The memory of all tasks together.
+    pub used: Bytes,
     pub budget: Bytes,
 }
 
 impl LoggedBuild {
-    /// Reads whatever is whole in a log.
+    /// Reads a log, which may be damaged or still growing. Damaged lines are skipped and counted.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         Self::read_observing(path, |_, _| {})
     }
 
+    /// Like [`Self::read`], but calls `observe` after each event has been applied.
     pub(super) fn read_observing(path: &Path, observe: impl FnMut(&Self, &Event)) -> anyhow::Result<Self> {
-        // Asked first, so that a build that ends meanwhile is not taken for a killed one.
+        // This is checked before the log is read. Otherwise a build that ends in between would seem to be cut short.
         let is_live = path.is_file() && event_log::is_live(path);
         let (mut log, header) = LogReader::open(path)?;
         let mut build = Self::new(header);
@@ -110,7 +121,7 @@ impl LoggedBuild {
         Ok(build)
     }
 
-    pub fn new(header: LogHeader) -> Self {
+    pub(super) fn new(header: LogHeader) -> Self {
         Self {
             header,
             now: Millis(0),
@@ -130,7 +141,7 @@ impl LoggedBuild {
             victims: Vec::new(),
             damaged_lines: 0,
             has_serial_make: false,
-            most_budget: Bytes::ZERO,
+            largest_budget: Bytes::ZERO,
             gpus: Vec::new(),
             ids: HashMap::new(),
             abandoned: HashMap::new(),
@@ -138,13 +149,13 @@ impl LoggedBuild {
             started: BTreeSet::new(),
             running: 0,
             threads: 0,
-            busy: 0.0,
-            worked: 0.0,
+            busy_seconds: 0.0,
+            task_seconds: 0.0,
         }
     }
 
-    /// Takes in what the log has gained, showing `observe` each event once it has been applied.
-    pub fn catch_up(
+    /// Applies the log's unread entries, and calls `observe` after each.
+    pub(super) fn catch_up(
         &mut self,
         log: &mut LogReader,
         mut observe: impl FnMut(&Self, &Event),
@@ -158,35 +169,40 @@ impl LoggedBuild {
         Ok(())
     }
 
-    /// A task's place in `tasks`.
+    /// A task's index in `tasks`.
     pub(super) fn index(&self, id: TaskId) -> Option<usize> {
         self.ids.get(&id).copied()
     }
 
     /// The mean number of running tasks, over the time in which any ran.
     pub fn mean_width(&self) -> f64 {
-        if self.busy > 0.0 { self.worked / self.busy } else { self.widest.min(1) as f64 }
+        if self.busy_seconds > 0.0 {
+            self.task_seconds / self.busy_seconds
+        } else {
+            self.widest.min(1) as f64
+        }
     }
 
+    /// What keeps the build from running wider now.
     pub fn binding(&self) -> Binding {
         self.bindings.last().map(|&(_, binding)| binding).unwrap_or_default()
     }
 
-    /// Each stretch of time, with what bound the build in it.
+    /// The build's time as `(from, to, what kept the build from running wider)`.
     pub fn stretches(&self) -> impl Iterator<Item = (Millis, Millis, Binding)> {
         let ends = self.bindings.iter().skip(1).map(|&(from, _)| from).chain([self.now]);
         self.bindings.iter().zip(ends).map(|(&(from, binding), to)| (from, to, binding))
     }
 
     pub fn time_bound_by(&self, binding: Binding) -> Millis {
-        Millis(self.stretches().filter(|it| it.2 == binding).map(|(from, to, _)| to.0 - from.0).sum())
+        Millis(self.stretches().filter(|&(_, _, by)| by == binding).map(|(from, to, _)| to.0 - from.0).sum())
     }
 
     fn advance(&mut self, at: Millis) {
         let passed = Millis(at.0.saturating_sub(self.now.0)).as_secs();
         if self.running > 0 {
-            self.busy += passed;
-            self.worked += passed * self.running as f64;
+            self.busy_seconds += passed;
+            self.task_seconds += passed * self.running as f64;
         }
         self.now = self.now.max(at);
     }
@@ -194,7 +210,7 @@ impl LoggedBuild {
     fn apply(&mut self, event: &Event) {
         let now = self.now;
         match *event {
-            // A new broker has taken over, and the old one's tasks come back under new ids.
+            // A second `began` means that a new broker has taken over. Unfinished tasks are queued again with new ids.
             Event::Began(_) => {
                 self.abandon_all();
                 self.machine.change_brokers();
@@ -207,10 +223,10 @@ impl LoggedBuild {
                 self.queue(task, unit, route, length, peak)
             }
             Event::Started { job: task, threads } => self.change(task, |task| {
-                task.lose_attempt();
+                task.discard_attempt();
                 task.threads = threads.clamp(1, u16::MAX.into());
                 task.step = None;
-                task.had_company = false;
+                task.ran_beside_others = false;
                 task.enter(LoggedState::Running, now);
             }),
             Event::Phase { job: task, ref tool, ref arch } => {
@@ -231,9 +247,9 @@ impl LoggedBuild {
             }),
             Event::Retried { job: task, reached, .. } => self.change(task, |task| {
                 task.retries += 1;
-                task.reach(reached, true);
+                task.end_with_peak(reached, true);
                 task.enter(LoggedState::Waiting, now);
-                task.lose_attempt();
+                task.discard_attempt();
             }),
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
             Event::KernelKills { count } => {
@@ -242,7 +258,9 @@ impl LoggedBuild {
             Event::Victim { job: task } => self.victims.extend(self.index(task)),
             Event::Bypassed { ref source, why } => self.bypassed.push((source.clone(), why)),
             Event::Bound { by } if by != self.binding() => self.bindings.push((now, by)),
-            Event::Sample { budget, held, jobs: ref tasks } => self.sample(MemoryUse { held, budget }, tasks),
+            Event::Sample { budget, held, jobs: ref tasks } => {
+                self.sample(MemoryUse { used: held, budget }, tasks)
+            }
             Event::Machine(vitals) => self.machine.read(vitals, self.threads),
             Event::Gpu(ref sample) => self.sample_gpu(sample),
             Event::GpuWait { job: task, waits } => self.change(task, |task| {
@@ -273,7 +291,7 @@ impl LoggedBuild {
         let task = &mut self.tasks[index];
         (task.state, task.route, task.usual_length, task.usual_peak) =
             (LoggedState::Waiting, route, length, peak);
-        task.lose_attempt();
+        task.discard_attempt();
         self.ids.insert(id, index);
     }
 
@@ -283,7 +301,7 @@ impl LoggedBuild {
         };
         let now = self.now;
         self.change(id, |task| {
-            task.reach(peak, outcome == Outcome::OutOfMemory);
+            task.end_with_peak(peak, outcome == Outcome::OutOfMemory);
             task.enter(LoggedState::Over(outcome), now);
         });
         match outcome {
@@ -305,7 +323,7 @@ impl LoggedBuild {
         self.ids.clear();
     }
 
-    /// Edits an unfinished task, and keeps the build's counts in step with it.
+    /// Edits an unfinished task, and updates the build's counts to match. An unknown or finished task is left alone.
     fn change(&mut self, id: TaskId, edit: impl FnOnce(&mut LoggedTask)) {
         let Some(index) = self.index(id).filter(|&index| self.tasks[index].outcome().is_none()) else {
             return;
@@ -314,23 +332,23 @@ impl LoggedBuild {
         let load = |task: &LoggedTask| {
             (
                 usize::from(task.state == LoggedState::Running),
-                if task.state.holds_memory() { task.threads } else { 0 },
+                if task.state.uses_memory() { task.threads } else { 0 },
             )
         };
-        let before = load(task);
+        let (running_before, threads_before) = load(task);
         edit(task);
-        let after = load(task);
-        self.running = self.running + after.0 - before.0;
-        self.threads = self.threads.saturating_add(after.1).saturating_sub(before.1);
+        let (running_after, threads_after) = load(task);
+        self.running = self.running + running_after - running_before;
+        self.threads = self.threads.saturating_add(threads_after).saturating_sub(threads_before);
         self.widest = self.widest.max(self.running);
-        self.machine.carry(self.threads);
+        self.machine.note_threads(self.threads);
 
-        if !task.state.holds_memory() {
+        if !task.state.uses_memory() {
             self.started.remove(&index);
         } else if self.started.insert(index) && self.started.len() > 1 {
-            // Of the others, only one that has been alone until now is still unmarked.
+            // If two or more tasks had started before, all of them are marked already. So two are enough to look at.
             for &other in self.started.iter().take(2).chain([&index]) {
-                self.tasks[other].had_company = true;
+                self.tasks[other].ran_beside_others = true;
             }
         }
     }
@@ -341,32 +359,33 @@ impl LoggedBuild {
             self.gpus.len() - 1
         });
         for (id, _) in std::mem::take(&mut self.gpus[at].latest.jobs) {
-            self.change(id, |task| task.gpu.held = Bytes::ZERO);
+            self.change(id, |task| task.gpu.used = Bytes::ZERO);
         }
-        self.gpus[at].take(sample);
-        for &(id, held) in &sample.jobs {
+        self.gpus[at].update(sample);
+        for &(id, used) in &sample.jobs {
             self.change(id, |task| {
                 let usage = &mut task.gpu;
-                (usage.gpu, usage.held, usage.peak) =
-                    (Some(sample.gpu.clone()), held, usage.peak.max(Some(held)));
+                (usage.gpu, usage.used, usage.peak) =
+                    (Some(sample.gpu.clone()), used, usage.peak.max(Some(used)));
             });
         }
     }
 
-    /// What the build's tasks hold on a GPU just now.
-    pub fn held_on(&self, gpu: &LoggedGpu) -> Bytes {
-        self.started.iter().map(|&at| &self.tasks[at].gpu).filter(|it| it.is_on(gpu)).map(|it| it.held).sum()
+    /// The memory that the build's tasks use on a GPU now.
+    pub fn used_on(&self, gpu: &LoggedGpu) -> Bytes {
+        let uses = self.started.iter().map(|&index| &self.tasks[index].gpu);
+        uses.filter(|usage| usage.is_on(gpu)).map(|usage| usage.used).sum()
     }
 
     fn sample(&mut self, memory: MemoryUse, tasks: &[(TaskId, Bytes)]) {
         self.memory = Some(memory);
-        self.most_budget = self.most_budget.max(memory.budget);
-        if self.fullest.is_none_or(|fullest| memory.held > fullest.held) {
+        self.largest_budget = self.largest_budget.max(memory.budget);
+        if self.fullest.is_none_or(|fullest| memory.used > fullest.used) {
             self.fullest = Some(memory);
         }
-        for &(id, held) in tasks {
+        for &(id, used) in tasks {
             if let Some(index) = self.index(id) {
-                self.tasks[index].sample(held);
+                self.tasks[index].sample(used);
             }
         }
     }

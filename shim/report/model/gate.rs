@@ -1,4 +1,19 @@
-//! The gate, which fails a build that swapped its machine to a standstill or compiled nothing.
+//! `--gate`, which fails a CI job whose build only just survived, or compiled nothing.
+//!
+//! A build that swaps heavily may succeed today, and take down its runner tomorrow. A build that compiled nothing may
+//! have shipped a stale wheel. The first rule that applies decides:
+//!
+//! | rule | verdict |
+//! |---|---|
+//! | Nothing was compiled. A cache hit counts as compiled; a link or another shard's file does not. | fail |
+//! | The log has no readings of the machine. | warn |
+//! | No swap was used. | pass |
+//! | Swap grew only while the build was as narrow as it can be: one task, on one thread, and none paused. | warn |
+//! | The peak of swap is above `gate_swap`, and the lowest available memory is below `gate_available`. | fail |
+//! | Any other swap. | warn |
+//!
+//! Only swap beyond what was in use at the start counts. It is read on the host or in the container, whichever has
+//! less memory available. Windows gives no figure for swap, so there only the first rule can fail a build.
 
 use jobserver_broker::model::Bytes;
 use serde::Serialize;
@@ -12,7 +27,7 @@ use crate::settings::Settings;
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;
 
-/// The gate fails when swap goes above `swap` and available memory below `available`.
+/// The gate fails if swap rose above `swap` and available memory fell below `available`, even at different moments.
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
     pub swap: Bytes,
@@ -61,6 +76,7 @@ impl GateResult {
     }
 }
 
+/// The verdict, and its reason as the rest of a sentence that begins with the build's label.
 fn judge(build: &LoggedBuild, thresholds: Thresholds) -> (Verdict, String) {
     let totals = Totals::of(build);
     if totals.compiled_nothing() {

@@ -8,22 +8,25 @@ use crate::console::plain;
 pub struct LoggedGpu {
     /// The latest sample.
     pub latest: GpuSample,
-    /// The most that the build's tasks have held together, and the budget then.
+    /// The most memory that the build's tasks have used on this GPU together.
     pub peak: Bytes,
+    /// The GPU's budget at the moment of `peak`.
     pub budget: Bytes,
 }
 
-/// One task's part in that.
+/// One task's use of a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct LoggedGpuUse {
-    /// The id of the GPU of its latest attempt.
+    /// The id of the GPU on which the task's latest attempt was placed. `None` for a task that needs no GPU.
     pub gpu: Option<String>,
-    pub held: Bytes,
-    /// Nothing where a container hid it.
+    /// The task's GPU memory in the latest sample.
+    pub used: Bytes,
+    /// `None` if it could not be measured, as in a container that hides which processes use the GPU.
     pub peak: Option<Bytes>,
+    /// `true` while the task waits for GPU memory.
     pub waits: bool,
     pub has_waited: bool,
-    /// How many of its attempts ran out of GPU memory.
+    /// How many of the task's attempts ran out of GPU memory.
     pub shortages: usize,
 }
 
@@ -32,15 +35,15 @@ impl LoggedGpu {
         Self { peak: Bytes::ZERO, budget: latest.budget, latest }
     }
 
-    pub fn take(&mut self, sample: &GpuSample) {
-        let held = sample.jobs.iter().map(|&(_, held)| held).sum();
-        if held > self.peak {
-            (self.peak, self.budget) = (held, sample.budget);
+    pub fn update(&mut self, sample: &GpuSample) {
+        let used = sample.jobs.iter().map(|&(_, used)| used).sum();
+        if used > self.peak {
+            (self.peak, self.budget) = (used, sample.budget);
         }
         self.latest = sample.clone();
     }
 
-    /// Safe to print.
+    /// The GPU's name, made safe to print.
     pub fn name(&self) -> String {
         plain(&self.latest.name)
     }
@@ -51,7 +54,7 @@ impl LoggedGpuUse {
         self.gpu.as_ref() == Some(&gpu.latest.gpu)
     }
 
-    /// Whether it has used its GPU, tried to, or may have.
+    /// Whether the task has used GPU memory, has failed to get some, or could not be measured.
     pub fn is_used(&self) -> bool {
         self.gpu.is_some() && (self.peak != Some(Bytes::ZERO) || self.shortages > 0)
     }

@@ -1,4 +1,7 @@
-//! Reading an event log, whole or as it grows.
+//! Reading an event log, whole or as it grows. `Event` in the library describes the entries.
+//!
+//! Unknown events and fields are ignored, since a later release may have written them. Lines that are damaged or too
+//! long are skipped and counted. Only a file whose first line is not a `began` event of a known version is refused.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -15,22 +18,24 @@ pub struct LogReader {
     file: BufReader<File>,
     /// The part of a line that has been written so far.
     line: Vec<u8>,
+    /// `true` if the start of the current line has been dropped, because the line is too long.
     overlong: bool,
     damaged_lines: usize,
 }
 
 impl LogReader {
-    /// Opens a log and reads its first line. A file that is no log is refused without reading on.
+    /// Opens a log and reads its header. Only the first line is read of a file that is no log, such as `/dev/zero`.
     pub fn open(path: &Path) -> anyhow::Result<(Self, LogHeader)> {
         let unreadable = || format!("cannot read the log {path:?}");
         let mut file = BufReader::with_capacity(1 << 16, File::open(path).with_context(unreadable)?);
         let mut line = Vec::new();
         file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line).with_context(unreadable)?;
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        // A Windows editor may have added a byte-order mark.
+        let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(&line);
         if line.is_empty() {
             bail!("the log {path:?} is empty");
         }
-        let first: serde_json::Value = serde_json::from_slice(line).unwrap_or_default();
+        let first: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
         let version = first["version"].as_u64().filter(|_| first["event"] == "began");
         if let Some(version) = version.filter(|&version| version > LOG_VERSION.into()) {
             bail!(
@@ -69,6 +74,7 @@ impl LogReader {
         self.damaged_lines
     }
 
+    /// The entry in a finished line. `None` for a blank line, or a damaged one with no whole entry at its end.
     fn parse_line(&mut self) -> Option<LogEntry> {
         if !std::mem::take(&mut self.overlong) {
             if self.line.trim_ascii().is_empty() {
@@ -79,7 +85,7 @@ impl LogReader {
             }
         }
         self.damaged_lines += 1;
-        // A restarted broker's first entry follows its predecessor's torn one on the same line.
+        // If a broker is killed while it writes an entry, the next broker's first entry follows on the same line.
         let start = memchr::memmem::rfind(&self.line, ENTRY_START)?;
         serde_json::from_slice(&self.line[start..]).ok()
     }

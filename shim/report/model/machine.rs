@@ -1,24 +1,27 @@
-//! How hard a build pressed its machine: swap, available memory and memory pressure.
+//! The load that a build put on its machine: swap, available memory and memory pressure.
 
 use jobserver_broker::model::{Bytes, Vitals};
 
 #[derive(Clone, Debug, Default)]
 pub struct MachineLoad {
-    /// The most swap, the least available memory and the highest pressure. `None` without a reading.
+    /// The most swap, the least available memory and the highest pressure, each from any reading. `None` if the log
+    /// has no readings.
     pub worst: Option<Vitals>,
-    /// Whether swap grew at any time other than while one task ran, with one thread.
+    /// `false` if swap has grown only while exactly one task had started, on one thread.
     pub swapped_while_parallel: bool,
-    /// The most threads that were started while swap grew.
+    /// The most threads that running and paused tasks had while swap grew.
     pub widest_while_swapping: u32,
+    /// The swap at the latest reading.
     swap: Bytes,
-    /// What earlier brokers had seen. Each counts swap from its own start.
+    /// The swap that earlier brokers of this build had counted. Each broker counts from zero.
     swap_before: Bytes,
+    /// The most threads at any moment since the latest reading.
     widest_since_reading: u32,
 }
 
 impl MachineLoad {
-    /// Notes the threads of all started tasks. Paused ones count, since they keep their memory.
-    pub(super) fn carry(&mut self, threads: u32) {
+    /// Notes how many threads all tasks have now. Paused tasks count, since they keep their memory.
+    pub(super) fn note_threads(&mut self, threads: u32) {
         self.widest_since_reading = self.widest_since_reading.max(threads);
     }
 
@@ -26,7 +29,8 @@ impl MachineLoad {
         self.swap_before = self.swap;
     }
 
-    /// Takes a reading. Growth may date from any moment since the last one, so it goes to the widest.
+    /// Adds a reading. Swap may have grown at any moment since the previous reading, so the growth is put down to the
+    /// moment with the most threads.
     pub(super) fn read(&mut self, mut vitals: Vitals, threads: u32) {
         vitals.swap += self.swap_before;
         if vitals.swap > self.swap {

@@ -7,6 +7,7 @@ use jobserver_broker::store::{History, Profile, StateDir};
 
 use super::build::LoggedBuild;
 
+/// The history of every unit that `build` ran, with its lean and GPU forms, as a profile.
 pub fn of_build(state: &StateDir, build: &LoggedBuild) -> Profile {
     let units: BTreeSet<_> = build.tasks.iter().map(|task| &task.unit).collect();
     let history = History::new(state);
@@ -18,7 +19,7 @@ pub fn of_build(state: &StateDir, build: &LoggedBuild) -> Profile {
     units.into_iter().flat_map(records).collect()
 }
 
-/// The sources whose compiles bypassed every shim, and ran long enough to be noticed.
+/// The sources of the adopted compiles: those that went through no shim, and ran long enough to be noticed.
 pub fn bypassing(build: &LoggedBuild) -> Vec<String> {
     let adopted =
         build.tasks.iter().filter(|task| task.route == Route::Adopted && task.unit.kind == UnitKind::Compile);

@@ -7,15 +7,16 @@ use super::task::{LoggedState, LoggedTask};
 
 pub struct Outlook {
     pub done: usize,
-    /// Known only if a build tool has listed its tasks.
+    /// `None` unless a build tool has listed its tasks, as ninja can.
     pub total: Option<usize>,
     pub running: usize,
     pub paused: usize,
     pub waiting: usize,
-    pub held: Bytes,
+    pub used: Bytes,
     pub budget: Option<Bytes>,
-    /// What is held on all of its GPUs, and their budget, if it has any.
+    /// The memory in use and the budget, summed over the build's GPUs. `None` if the build uses no GPU.
     pub on_gpus: Option<(Bytes, Bytes)>,
+    /// An estimate of the time left. `None` if `total` is not known, or no task has a known length yet.
     pub left: Option<Millis>,
 }
 
@@ -34,13 +35,13 @@ impl Outlook {
             running,
             paused,
             waiting: in_state(LoggedState::Waiting),
-            held: build.memory.filter(|_| running + paused > 0).map_or(Bytes::ZERO, |memory| memory.held),
+            used: build.memory.filter(|_| running + paused > 0).map_or(Bytes::ZERO, |memory| memory.used),
             budget: build.memory.map(|memory| memory.budget).or(build.limit.as_ref().map(|limit| limit.size)),
             on_gpus: build
                 .gpus
                 .iter()
-                .map(|gpu| (build.held_on(gpu), gpu.latest.budget))
-                .reduce(|a, b| (a.0 + b.0, a.1 + b.1)),
+                .map(|gpu| (build.used_on(gpu), gpu.latest.budget))
+                .reduce(|(used, budget), (more_used, more_budget)| (used + more_used, budget + more_budget)),
             left: total.and_then(|total| time_left(build, total - seen)),
         }
     }
@@ -66,10 +67,10 @@ impl Outlook {
             }
         }
         if let Some(budget) = self.budget {
-            text += &format!("; {} of {budget}", self.held);
+            text += &format!("; {} of {budget}", self.used);
         }
-        if let Some((held, budget)) = self.on_gpus {
-            text += &format!("; GPU {held} of {budget}");
+        if let Some((used, budget)) = self.on_gpus {
+            text += &format!("; GPU {used} of {budget}");
         }
         if let Some(left) = self.left.filter(|left| left.0 > 0) {
             text += &format!("; about {left} left");
@@ -78,29 +79,32 @@ impl Outlook {
     }
 }
 
-/// The work left at the width reached so far, or the longest task's remainder if that is more.
-/// A task without history is taken to be as long as the mean of those whose length is known.
+/// The remaining work divided by the build's mean width so far, or the rest of the longest task if that is more.
+///
+/// `unseen` tasks are not queued yet. They, and any task without history, are taken to be as long as the mean of the
+/// tasks whose length is known.
 fn time_left(build: &LoggedBuild, unseen: usize) -> Option<Millis> {
     let work = || build.tasks.iter().filter(|task| task.is_work());
     let length = |task: &LoggedTask| match task.outcome() {
         Some(Outcome::Succeeded | Outcome::Unknown) => Some(task.run_time(build.now)),
         _ => task.usual_length,
     };
-    let (known, sum) =
-        work().filter_map(length).fold((0.0, 0.0), |(n, sum), it| (n + 1.0, sum + it.as_secs()));
+    let (known, sum) = work()
+        .filter_map(length)
+        .fold((0.0, 0.0), |(count, sum), length| (count + 1.0, sum + length.as_secs()));
     if known == 0.0 {
         return None;
     }
     let mean = sum / known;
-    let rests: Vec<f64> = work()
+    let remainders: Vec<f64> = work()
         .filter(|task| task.outcome().is_none())
         .map(|task| {
             (task.usual_length.map_or(mean, Millis::as_secs) - task.run_time(build.now).as_secs()).max(0.0)
         })
         .collect();
-    // Cache hits and other shards' files take no time, and are taken to go on at their rate so far.
+    // Cache hits and other shards' files take no time. Their share of the unseen tasks is taken to be as it was so far.
     let scheduled = work().count() as f64;
     let to_come = unseen as f64 * scheduled / (scheduled + build.bypassed.len() as f64);
-    let spread = (rests.iter().sum::<f64>() + to_come * mean) / build.mean_width().max(1.0);
-    Some(Millis((rests.into_iter().fold(spread, f64::max) * 1000.0) as u64))
+    let spread = (remainders.iter().sum::<f64>() + to_come * mean) / build.mean_width().max(1.0);
+    Some(Millis((remainders.into_iter().fold(spread, f64::max) * 1000.0) as u64))
 }

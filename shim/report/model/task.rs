@@ -1,9 +1,8 @@
-//! One task, as its log tells it.
+//! One task, put together from the events in its build's log.
 
 use std::fmt;
 
 use jobserver_broker::model::{Bytes, Limit, Millis, Outcome, Route, Unit, UnitKind};
-use serde::Serialize;
 
 use super::gpu::LoggedGpuUse;
 use crate::console::plain;
@@ -14,26 +13,27 @@ pub struct LoggedTask {
     pub route: Route,
     pub state: LoggedState,
     pub queued: Millis,
-    /// Its length and peak in earlier builds.
+    /// The task's length and peak in earlier builds. `None` if it has no history.
     pub usual_length: Option<Millis>,
     pub usual_peak: Option<Bytes>,
     pub threads: u32,
     /// The latest step of the latest attempt.
     pub step: Option<StepName>,
-    /// What it held at the latest sample.
-    pub held: Bytes,
+    /// The task's memory in the latest sample.
+    pub used: Bytes,
+    /// The most memory of any attempt, and the step that used it.
     pub peak: Bytes,
     pub peak_step: Option<StepName>,
-    /// Its step at the latest sample.
+    /// The step that was running at the latest sample.
     pub(super) sampled_step: Option<StepName>,
     pub pauses: usize,
     pub retries: usize,
     pub gpu: LoggedGpuUse,
-    /// Whether another task held memory during its latest attempt.
-    pub had_company: bool,
-    /// The limit in force when it ran out of memory.
+    /// Whether another task was running or paused during this task's latest attempt.
+    pub ran_beside_others: bool,
+    /// The memory limit at the moment when the task ran out of memory.
     pub fatal_limit: Option<Limit>,
-    /// What it did, in order.
+    /// The steps and pauses of all attempts, in order.
     pub spans: Vec<TimeSpan>,
 }
 
@@ -46,38 +46,31 @@ pub enum LoggedState {
     Over(Outcome),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskKind {
-    Compile,
-    Link,
-    Preprocess,
-    Command,
-}
-
+/// A step, such as `ptxas for sm_80`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StepName {
     pub tool: String,
     pub arch: Option<String>,
 }
 
-/// A stretch of one attempt, spent paused or in one step.
+/// A part of one attempt, which the task spent paused or in one step.
 #[derive(Clone, Debug)]
 pub struct TimeSpan {
     pub from: Millis,
-    /// `None` while it lasts.
+    /// `None` until the span has ended.
     pub to: Option<Millis>,
     pub step: Option<StepName>,
     pub paused: bool,
-    /// Its attempt was thrown away.
+    /// `true` if the span's attempt was discarded, and the task started again or is waiting to.
     pub lost: bool,
 }
 
 impl LoggedState {
-    pub fn holds_memory(self) -> bool {
+    pub fn uses_memory(self) -> bool {
         matches!(self, Self::Running | Self::Paused)
     }
 
+    /// The state as JSON and the live view spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
@@ -112,7 +105,7 @@ impl TimeSpan {
 }
 
 impl LoggedTask {
-    /// How it ended, if it has.
+    /// How the task ended. `None` if it has not.
     pub fn outcome(&self) -> Option<Outcome> {
         match self.state {
             LoggedState::Over(outcome) => Some(outcome),
@@ -124,46 +117,49 @@ impl LoggedTask {
         matches!(self.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory))
     }
 
-    /// False for a compiler cache's look-up, and for a command that turned out only to run other tasks.
+    /// Whether the task counts in a report's totals. A compiler cache's look-up does not. Nor does an adopted command
+    /// that ramjob released, because it turned out only to run other tasks.
     pub fn is_work(&self) -> bool {
-        let was_let_go = self.route == Route::Adopted && self.outcome() == Some(Outcome::Abandoned);
-        self.unit.kind != UnitKind::Preprocess && !(self.unit.is_command() && was_let_go)
+        let was_released = self.route == Route::Adopted && self.outcome() == Some(Outcome::Abandoned);
+        self.unit.kind != UnitKind::Preprocess && !(self.unit.is_command() && was_released)
     }
 
-    pub fn kind(&self) -> TaskKind {
+    /// The kind of task, as JSON spells it.
+    pub fn kind_name(&self) -> &'static str {
         match self.unit.kind {
-            UnitKind::Command => TaskKind::Command,
-            UnitKind::Compile => TaskKind::Compile,
-            UnitKind::Link => TaskKind::Link,
-            UnitKind::Preprocess => TaskKind::Preprocess,
+            UnitKind::Command => "command",
+            UnitKind::Compile => "compile",
+            UnitKind::Link => "link",
+            UnitKind::Preprocess => "preprocess",
         }
     }
 
-    /// False where a server did its work, and no compiler was seen there.
+    /// `false` if a server such as sccache's did the work, and ramjob saw no compiler in that server.
     pub fn is_measured(&self) -> bool {
         self.route != Route::Unwatched || self.step.is_some()
     }
 
-    /// The source, safe to print.
+    /// The task's source, made safe to print.
     pub fn name(&self) -> String {
         plain(&self.unit.source)
     }
 
-    /// When its first attempt began.
+    /// When the first attempt began. `None` if the task has never started.
     pub fn started(&self) -> Option<Millis> {
         self.spans.first().map(|span| span.from)
     }
 
-    /// When its last attempt ended, which is `now` if that still runs.
+    /// When the last attempt ended, or `now` if it is still running. `None` if the task has never started.
     pub fn ended(&self, now: Millis) -> Option<Millis> {
         self.spans.last().map(|span| span.end(now))
     }
 
-    /// The time that its latest attempt spent unpaused.
+    /// The time that the latest attempt has run, not counting pauses.
     pub fn run_time(&self, now: Millis) -> Millis {
         self.time(now, |span| !span.paused && !span.lost)
     }
 
+    /// The time that all attempts together were paused.
     pub fn paused_time(&self, now: Millis) -> Millis {
         self.time(now, |span| span.paused)
     }
@@ -172,47 +168,52 @@ impl LoggedTask {
         Millis(self.spans.iter().filter(|span| counts(span)).map(|span| span.length(now).0).sum())
     }
 
+    /// Ends the open span, and begins another if the task is running or paused in its new state.
     pub(super) fn enter(&mut self, state: LoggedState, at: Millis) {
         if let Some(span) = self.spans.last_mut().filter(|span| span.to.is_none()) {
             span.to = Some(at);
         }
         self.state = state;
-        if state.holds_memory() {
+        if state.uses_memory() {
             let paused = state == LoggedState::Paused;
             self.spans.push(TimeSpan { from: at, to: None, step: self.step.clone(), paused, lost: false });
         } else {
-            (self.held, self.gpu.held, self.gpu.waits) = (Bytes::ZERO, Bytes::ZERO, false);
+            (self.used, self.gpu.used, self.gpu.waits) = (Bytes::ZERO, Bytes::ZERO, false);
         }
     }
 
     pub(super) fn begin_step(&mut self, step: StepName, at: Millis) {
         let is_first = self.step.replace(step).is_none();
         match self.spans.last_mut().filter(|span| span.to.is_none()) {
-            // The moment before the first look at a task belongs to the step that the look finds.
+            // The broker sees a task's first step a moment after the task starts. That moment counts as part of the step.
             Some(span) if is_first => span.step = self.step.clone(),
             Some(_) => self.enter(self.state, at),
             None => {}
         }
     }
 
-    pub(super) fn lose_attempt(&mut self) {
-        self.spans.iter_mut().rev().take_while(|span| !span.lost).for_each(|span| span.lost = true);
+    /// Marks the spans of the latest attempt as `lost`.
+    pub(super) fn discard_attempt(&mut self) {
+        for span in self.spans.iter_mut().rev().take_while(|span| !span.lost) {
+            span.lost = true;
+        }
     }
 
-    /// Takes the most that it held since the last sample. A new tool starts small, so if the step
-    /// has changed meanwhile, the high is put down to the earlier one.
+    /// Records the most memory that the task has used since the previous sample. If the step has changed since then,
+    /// a new peak is put down to the earlier step, because a new process starts small.
     pub(super) fn sample(&mut self, memory: Bytes) {
         let earlier = std::mem::replace(&mut self.sampled_step, self.step.clone());
         if memory >= self.peak {
             (self.peak, self.peak_step) = (memory, earlier.or_else(|| self.step.clone()));
         }
-        if self.state.holds_memory() {
-            self.held = memory;
+        if self.state.uses_memory() {
+            self.used = memory;
         }
     }
 
-    /// Takes the peak of an attempt that has ended, which samples may have missed.
-    pub(super) fn reach(&mut self, memory: Bytes, was_killed: bool) {
+    /// Records the exact peak of an attempt that has ended, which the samples may have missed. A killed attempt peaked
+    /// in the step that was killed.
+    pub(super) fn end_with_peak(&mut self, memory: Bytes, was_killed: bool) {
         let sampled = self.sampled_step.take();
         if memory > self.peak {
             (self.peak, self.peak_step) = (memory, if was_killed { self.step.clone() } else { sampled });

@@ -2,28 +2,33 @@
 
 use std::cmp::Reverse;
 
-use jobserver_broker::model::{Bypass, Bytes, Outcome, Route};
+use jobserver_broker::model::{Bypass, Bytes, Outcome, Route, UnitKind};
 
 use super::build::LoggedBuild;
-use super::task::{LoggedTask, TaskKind};
+use super::task::LoggedTask;
 
-/// Tasks count once each, from the moment they start.
+/// A task counts once it has started, and only once, even if it was retried or suspended.
 pub struct Totals {
     pub compiles: usize,
     pub links: usize,
     pub commands: usize,
     pub failed: usize,
     pub unfinished: usize,
+    /// Compiles and links that went through no shim.
     pub adopted: usize,
+    /// Tasks whose memory could not be measured.
     pub unwatched: usize,
     pub cache_hits: usize,
     pub other_shards: usize,
     pub pauses: usize,
     pub retries: usize,
     pub kernel_kills: usize,
+    /// The most memory that the build's tasks used together.
     pub peak: Bytes,
-    /// The budget at the peak. That dips while a process exits or a temporary file fills a tmpfs, so one
-    /// that is below the peak gives way to the build's largest.
+    /// The budget at the moment of the peak. A budget leaves headroom below the limit, so the peak may exceed it.
+    ///
+    /// The budget dips briefly while a process exits, or while a temporary file fills a tmpfs. So if it was below the
+    /// peak at that moment, this is the build's largest budget instead. Without a usable sample, it is the limit.
     pub budget: Option<Bytes>,
 }
 
@@ -31,25 +36,26 @@ impl Totals {
     pub fn of(build: &LoggedBuild) -> Self {
         let tasks = |wanted: &dyn Fn(&LoggedTask) -> bool| started(build).filter(|task| wanted(task)).count();
         let bypassed = |wanted| build.bypassed.iter().filter(|(_, why)| *why == wanted).count();
-        // A task can come and go between two samples.
-        let peaks = build.tasks.iter().map(|task| task.peak).chain(build.fullest.map(|memory| memory.held));
+        // A task can start and end between two samples, so each task's own peak counts too.
+        let peaks = build.tasks.iter().map(|task| task.peak).chain(build.fullest.map(|memory| memory.used));
         let peak = peaks.max().unwrap_or_default();
-        let budget =
-            build.fullest.map(|memory| if memory.budget < peak { build.most_budget } else { memory.budget });
+        let budget = build
+            .fullest
+            .map(|memory| if memory.budget < peak { build.largest_budget } else { memory.budget });
         let limit = build.limit.as_ref().map(|limit| limit.size);
         Self {
-            compiles: tasks(&|task| task.kind() == TaskKind::Compile),
-            links: tasks(&|task| task.kind() == TaskKind::Link),
-            commands: tasks(&|task| task.kind() == TaskKind::Command),
+            compiles: tasks(&|task| task.unit.kind == UnitKind::Compile),
+            links: tasks(&|task| task.unit.kind == UnitKind::Link),
+            commands: tasks(&|task| task.unit.kind == UnitKind::Command),
             failed: tasks(&LoggedTask::has_failed),
             unfinished: tasks(&|task| matches!(task.outcome(), None | Some(Outcome::Abandoned))),
-            adopted: tasks(&|task| task.route == Route::Adopted && task.kind() != TaskKind::Command),
+            adopted: tasks(&|task| task.route == Route::Adopted && task.unit.kind != UnitKind::Command),
             unwatched: tasks(&|task| !task.is_measured()),
             cache_hits: bypassed(Bypass::CacheHit),
             other_shards: bypassed(Bypass::OtherShard),
             pauses: build.tasks.iter().map(|task| task.pauses).sum(),
             retries: build.tasks.iter().map(|task| task.retries).sum(),
-            // A task may be in a cgroup of its own, whose kills the build's count leaves out.
+            // A task may be in a cgroup of its own, and the count for the build's cgroup misses OOM kills there.
             kernel_kills: build.kernel_kills.max(build.victims.len()),
             peak,
             budget: budget.filter(|&budget| budget >= Bytes::mib(1)).or(limit),
@@ -60,13 +66,13 @@ impl Totals {
         self.compiles + self.cache_hits == 0
     }
 
-    /// Such a run is no build, so nobody misses its compiles.
+    /// `true` for a run such as a test suite's, where the lack of compiles needs no warning.
     pub fn ran_only_commands(&self) -> bool {
         self.commands > 0 && self.links == 0 && self.compiled_nothing()
     }
 }
 
-/// The tasks that got as far as starting.
+/// The tasks that count in the totals.
 pub fn started(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
     build.tasks.iter().filter(|task| task.is_work() && task.started().is_some())
 }

@@ -1,4 +1,4 @@
-//! A build's memory over time, which only the page and the trace need.
+//! A build's memory over time, which only the HTML page and the trace need.
 
 use std::path::Path;
 
@@ -9,8 +9,9 @@ use super::build::LoggedBuild;
 #[derive(Default)]
 pub struct Usage {
     pub samples: Vec<UsageSample>,
+    /// The readings of the machine's swap, available memory and pressure.
     pub readings: Vec<(Millis, Vitals)>,
-    /// The same for each of the build's GPUs, in their order. Each sample lasts until the next.
+    /// The samples of each GPU, in the order of the build's `gpus`. Each sample lasts until the next.
     pub gpus: Vec<Vec<UsageSample>>,
 }
 
@@ -19,8 +20,8 @@ pub struct UsageSample {
     pub from: Millis,
     pub to: Millis,
     pub budget: Bytes,
-    pub held: Bytes,
-    /// Each task's share of `held`, by its place in the build's tasks, the first to start first.
+    pub used: Bytes,
+    /// Each task's index in the build's tasks, and its share of `used`. They are in the order in which they started.
     pub shares: Vec<(usize, Bytes)>,
 }
 
@@ -34,17 +35,18 @@ impl Usage {
     fn observe(&mut self, build: &LoggedBuild, event: &Event) {
         match *event {
             Event::Machine(vitals) => self.readings.push((build.now, vitals)),
-            Event::Sample { budget, held, jobs: ref tasks } => {
-                // The tasks' own highs come at different instants, so their sum can exceed the joint high.
+            Event::Sample { budget, held: used, jobs: ref tasks } => {
+                // The tasks peak at different moments, so the sum of their peaks can exceed their joint peak. The
+                // shares are scaled down to fit.
                 let sum: Bytes = tasks.iter().map(|&(_, memory)| memory).sum();
-                let scale = (held.as_mib() / sum.as_mib()).min(1.0);
+                let scale = (used.as_mib() / sum.as_mib()).min(1.0);
                 let share = |&(id, memory): &(_, Bytes)| Some((build.index(id)?, memory.scaled(scale)));
                 let mut shares: Vec<_> = tasks.iter().filter_map(share).collect();
                 shares.sort_by_key(|&(task, _)| (build.tasks[task].started(), task));
-                // Nothing is sampled while nothing runs, so a sample reaches back no further than its tasks.
+                // The broker takes no samples while no task runs, so a sample begins no earlier than its first task.
                 let earliest = shares.iter().filter_map(|&(task, _)| build.tasks[task].started()).min();
                 let from = self.samples.last().map(|sample| sample.to).max(earliest).unwrap_or_default();
-                self.samples.push(UsageSample { from, to: build.now, budget, held, shares });
+                self.samples.push(UsageSample { from, to: build.now, budget, used, shares });
             }
             Event::Gpu(_) | Event::Finished { .. } | Event::Retried { .. } => self.observe_gpus(build),
             _ => {}
@@ -55,17 +57,19 @@ impl Usage {
         self.gpus.resize_with(build.gpus.len(), Vec::new);
         for (gpu, samples) in build.gpus.iter().zip(&mut self.gpus) {
             let share =
-                |&(id, _): &(_, Bytes)| build.index(id).map(|task| (task, build.tasks[task].gpu.held));
+                |&(id, _): &(_, Bytes)| build.index(id).map(|task| (task, build.tasks[task].gpu.used));
             let mut shares: Vec<_> =
-                gpu.latest.jobs.iter().filter_map(share).filter(|it| it.1 > Bytes::ZERO).collect();
+                gpu.latest.jobs.iter().filter_map(share).filter(|&(_, used)| used > Bytes::ZERO).collect();
             shares.sort_by_key(|&(task, _)| (build.tasks[task].started(), task));
-            samples.last_mut().into_iter().for_each(|last| last.to = build.now);
-            let held = shares.iter().map(|&(_, held)| held).sum();
+            if let Some(last) = samples.last_mut() {
+                last.to = build.now;
+            }
+            let used = shares.iter().map(|&(_, used)| used).sum();
             samples.push(UsageSample {
                 from: build.now,
                 to: build.now,
                 budget: gpu.latest.budget,
-                held,
+                used,
                 shares,
             });
         }

@@ -10,9 +10,11 @@ use super::summary;
 use crate::console::say;
 use crate::report::model::{GateResult, LoggedBuild, Totals, Verdict, advice, totals};
 
-/// GitHub shows ten annotations of a level for each step, and the gate's own is one.
+/// GitHub shows at most ten error annotations for a workflow step, and the gate's own verdict may be one of them.
 const MOST_ROWS: usize = 9;
 
+/// Under GitHub Actions, annotates a warning or failure of the gate and each file that ran out of memory, and appends
+/// to the job's summary page. Elsewhere it does nothing.
 pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
     if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return;
@@ -35,17 +37,18 @@ pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
     }
 }
 
-/// `message` has been through [`crate::console::plain`], so `%` is all that the runner would decode.
+/// `message` must have been through [`crate::console::plain`]. Then `%` is the only character left that the runner
+/// would decode.
 fn annotate(level: &str, title: &'static str, message: &str) {
     let line = format!("::{level} title=ramjob {title}::{}\n", message.replace('%', "%25"));
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// One line of HTML, within which Markdown means nothing.
+/// The summary is HTML on a single line. GitHub reads no Markdown inside such a line, so a file's name stays text.
 fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
     let totals = Totals::of(build);
     let heaviest = totals::heaviest(build, MOST_ROWS);
-    let deaths = totals::out_of_memory(build).take(MOST_ROWS).map(advice::out_of_memory);
+    let out_of_memory = totals::out_of_memory(build).take(MOST_ROWS).map(advice::out_of_memory);
     let warnings = summary::warnings(build, &totals).into_iter().take(MOST_ROWS);
     let lines = summary::figures(build, &totals)
         .into_iter()
@@ -54,7 +57,7 @@ fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
     html! {
         h3 { "ramjob " (gate_result.title()) }
         p { (gate_result.reason) }
-        ul { @for line in lines.chain(warnings).chain(deaths) { li { (line) } } }
+        ul { @for line in lines.chain(warnings).chain(out_of_memory) { li { (line) } } }
         @if !heaviest.is_empty() {
             table {
                 tr { th { "Heaviest files" } th { "Peak" } th { "Time" } }

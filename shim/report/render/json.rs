@@ -1,4 +1,7 @@
 //! The report as JSON. Its fields are an interface: add to them, but change none.
+//!
+//! Times are in seconds, and sizes in bytes. The format calls a task a `job`. Sources are not escaped for a terminal,
+//! as they are in the other formats.
 
 use jobserver_broker::model::{Bypass, Ceiling, Route};
 use serde::Serialize;
@@ -6,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::summary;
 use crate::report::model::{
-    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedGpu, LoggedTask, TaskKind, Totals, advice,
-    binding_name, packages, totals,
+    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedGpu, LoggedTask, Totals, advice, binding_name,
+    packages, totals,
 };
 
 const VERSION: u32 = 1;
@@ -18,6 +21,7 @@ struct JsonReport<'a> {
     build: String,
     label: &'a str,
     unix_time: u64,
+    /// `running`, `ended` or `cut_short`.
     state: &'static str,
     exit_status: Option<i32>,
     seconds: f64,
@@ -41,14 +45,18 @@ struct JsonReport<'a> {
     retries: usize,
     kernel_kills: usize,
     kernel_victims: Vec<&'a str>,
+    /// The time in which each of the four bindings limited the build. They add up to `seconds`.
     limited_seconds: Map<String, Value>,
+    /// The worst readings of the machine. Pressure is the kernel's `some avg10`.
     machine: Option<Value>,
+    /// Null without `--gate`.
     gate: Option<&'a GateResult>,
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
     packages: Vec<Value>,
     gpus: Vec<Value>,
+    /// Every task, in the order queued.
     jobs: Vec<TaskReport<'a>>,
     bypassed: Vec<Bypassed<'a>>,
 }
@@ -57,13 +65,15 @@ struct JsonReport<'a> {
 struct TaskReport<'a> {
     source: &'a str,
     package: Option<&'a str>,
-    kind: TaskKind,
+    kind: &'static str,
     compiler: &'a str,
     archs: &'a [String],
     route: Route,
     state: &'static str,
     queued_seconds: f64,
+    /// Since the build began, like `queued_seconds`. Null if the task never started.
     started_seconds: Option<f64>,
+    /// The running time of the last attempt. The pauses, the peak and the retries are of all attempts.
     seconds: f64,
     paused_seconds: f64,
     peak_bytes: u64,
@@ -81,7 +91,7 @@ struct Bypassed<'a> {
 
 pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<String> {
     let totals = Totals::of(build);
-    let limited = |by| (binding_name(by).to_owned(), build.time_bound_by(by).as_secs().into());
+    let limited = |binding| (binding_name(binding).to_owned(), build.time_bound_by(binding).as_secs().into());
     let heavy = |task: &LoggedTask| json!({ "source": task.unit.source, "peak_bytes": task.peak });
     let report = JsonReport {
         version: VERSION,
@@ -162,7 +172,7 @@ fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> 
     TaskReport {
         source: &task.unit.source,
         package: task.unit.package(),
-        kind: task.kind(),
+        kind: task.kind_name(),
         compiler: &task.unit.compiler,
         archs: &task.unit.archs,
         route: task.route,

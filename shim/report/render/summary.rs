@@ -1,12 +1,15 @@
-//! The few lines that end a build.
+//! The summary: the few lines that `ramjob run` prints when a build ends. The other formats reuse its parts.
 
 use jobserver_broker::model::{Bytes, Route};
 
 use crate::console::{count, plain, shortened};
-use crate::report::model::{BuildStatus, LoggedBuild, LoggedGpu, Totals, advice, packages, totals};
+use crate::report::model::{
+    BuildStatus, LoggedBuild, LoggedGpu, LoggedTask, Totals, advice, packages, totals,
+};
 
 const MOST_FILES: usize = 3;
 const MOST_WARNINGS: usize = 6;
+const LONGEST_NAME: usize = 60;
 
 pub fn lines(build: &LoggedBuild) -> Vec<String> {
     let totals = Totals::of(build);
@@ -14,7 +17,7 @@ pub fn lines(build: &LoggedBuild) -> Vec<String> {
     lines.extend(by_package(build));
     let heaviest: Vec<_> = totals::heaviest(build, MOST_FILES)
         .iter()
-        .map(|task| format!("{} {}", shortened(&task.name(), 60), task.peak))
+        .map(|task| format!("{} {}", short_name(task), task.peak))
         .collect();
     if !heaviest.is_empty() {
         lines.push(format!("heaviest: {}", heaviest.join(", ")));
@@ -23,24 +26,26 @@ pub fn lines(build: &LoggedBuild) -> Vec<String> {
         advice::serial_make(build).or_else(|| advice::ceiling(build)).map(|text| format!("note: {text}")),
     );
     lines.extend(at_most(MOST_WARNINGS, "warning", warnings(build, &totals), "warning: "));
-    let deaths = totals::out_of_memory(build).map(advice::out_of_memory).collect();
-    lines.extend(at_most(MOST_FILES, "such file", deaths, "error: "));
+    let out_of_memory = totals::out_of_memory(build).map(advice::out_of_memory).collect();
+    lines.extend(at_most(MOST_FILES, "out-of-memory error", out_of_memory, "error: "));
     lines
 }
 
-/// The pauses and kills of a failed build. Each shim has told of its own task's lack of memory already.
+/// What a failed build prints if it has no summary, as with the shims in PATH: its OOM kills and pauses. Of the tasks
+/// that ran out of memory only adopted ones are listed, since a shim has reported each of the others.
 pub fn of_failure(build: &LoggedBuild) -> Vec<String> {
     let totals = Totals::of(build);
     let adopted = totals::out_of_memory(build).filter(|task| task.route == Route::Adopted);
-    let deaths = at_most(MOST_FILES, "such file", adopted.map(advice::out_of_memory).collect(), "");
+    let out_of_memory =
+        at_most(MOST_FILES, "out-of-memory error", adopted.map(advice::out_of_memory).collect(), "");
     kernel_kills(build, &totals)
         .into_iter()
         .chain(pauses_before_failure(build, &totals))
-        .chain(deaths)
+        .chain(out_of_memory)
         .collect()
 }
 
-/// What was built, how wide and in how much memory.
+/// One line on what was built and how wide, one on memory, and one for each GPU.
 pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     let mut work = listed(&[(totals.compiles, "compile"), (totals.links, "link")]).join(" and ");
     if totals.commands > 0 {
@@ -57,7 +62,11 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     }
 
     let notes = [(totals.failed, "failed"), (totals.unfinished, "unfinished"), (totals.adopted, "adopted")];
-    let notes: Vec<_> = notes.iter().filter(|it| it.0 > 0).map(|(n, word)| format!("{n} {word}")).collect();
+    let notes: Vec<_> = notes
+        .iter()
+        .filter(|&&(number, _)| number > 0)
+        .map(|(number, word)| format!("{number} {word}"))
+        .collect();
     if !notes.is_empty() {
         work += &format!(" ({})", notes.join(", "));
     }
@@ -95,9 +104,10 @@ fn of_gpu(build: &LoggedBuild, gpu: &LoggedGpu) -> String {
         tasks().filter(|task| task.gpu.has_waited).count(),
         tasks().filter(|task| task.gpu.shortages > 0).count(),
     );
-    if let Some((peak, task)) = tasks().filter_map(|task| Some((task.gpu.peak?, task))).max_by_key(|it| it.0)
+    if let Some((peak, task)) =
+        tasks().filter_map(|task| Some((task.gpu.peak?, task))).max_by_key(|&(peak, _)| peak)
     {
-        line += &format!("; heaviest {} {peak}", shortened(&task.name(), 60));
+        line += &format!("; heaviest {} {peak}", short_name(task));
     }
     line
 }
@@ -113,7 +123,7 @@ pub fn by_package(build: &LoggedBuild) -> Vec<String> {
             listed(&work).join(", "),
             package.length,
             count(package.retries, "retry"),
-            shortened(&heaviest.name(), 60),
+            short_name(heaviest),
             heaviest.peak
         )
     };
@@ -121,20 +131,22 @@ pub fn by_package(build: &LoggedBuild) -> Vec<String> {
     packages.iter().filter(|_| packages.len() > 1).map(line).collect()
 }
 
-/// The log's own warnings, and the reasons to doubt its figures.
+/// OOM kills, pauses that may explain a failure, the warnings in the log, and any reason to doubt the figures.
 pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     let mut warnings: Vec<_> =
         kernel_kills(build, totals).into_iter().chain(pauses_before_failure(build, totals)).collect();
-    // Where some of a server's compiles were seen, the others were hits in its cache.
+    // If ramjob saw some compiles in a server, the tasks that it did not see there were cache hits, and used no memory.
     let has_seen_any = build.tasks.iter().any(|task| task.route == Route::Unwatched && task.is_measured());
     if totals.unwatched > 0 && !has_seen_any {
-        let tasks = count(totals.unwatched, "job");
-        warnings.push(format!("memory could not be watched for {tasks}, so the peak leaves them out"));
+        let tasks = count(totals.unwatched, "task");
+        warnings.push(format!(
+            "memory could not be watched for {tasks} that a server ran, so the real peak is higher"
+        ));
     }
     warnings.extend(build.warnings.iter().map(|text| plain(text)));
     if build.status == BuildStatus::CutShort {
         warnings.push(format!(
-            "the log stops at {} without an end: it is truncated, or ramjob was killed",
+            "the log stops at {}, before the end of the build: the file is truncated, or ramjob was killed",
             build.now
         ));
     }
@@ -146,7 +158,7 @@ pub fn warnings(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
 
 fn kernel_kills(build: &LoggedBuild, totals: &Totals) -> Option<String> {
     let mut victims: Vec<_> =
-        build.victims.iter().take(MOST_FILES).map(|&at| shortened(&build.tasks[at].name(), 60)).collect();
+        build.victims.iter().take(MOST_FILES).map(|&at| short_name(&build.tasks[at])).collect();
     let (more, unknown) = (build.victims.len() - victims.len(), totals.kernel_kills - build.victims.len());
     victims.extend((more > 0).then(|| count(more, "more task")));
     victims.extend((unknown > 0).then(|| format!("{unknown} that ramjob cannot name")));
@@ -155,25 +167,33 @@ fn kernel_kills(build: &LoggedBuild, totals: &Totals) -> Option<String> {
         .then(|| format!("the kernel killed a process {times} for lack of memory: {}", victims.join(", ")))
 }
 
-/// A task that a pause has made fail will not say so itself.
+/// A pause can make a task fail, and the task's own error will not mention the pause. `None` unless the build has both
+/// a failure and a pause.
 fn pauses_before_failure(build: &LoggedBuild, totals: &Totals) -> Option<String> {
     let has_failed =
         totals.failed > 0 || matches!(build.status, BuildStatus::Ended(Some(status)) if status != 0);
     let paused = || build.tasks.iter().filter(|task| task.pauses > 0 && has_failed);
     let longest = paused().max_by_key(|task| task.paused_time(build.now))?;
     Some(format!(
-        "{} had to pause for memory, {} for {}; any time limit ran on, and a pause may interrupt a system call \
-         (EINTR). If one failed for that, run fewer at once, add memory or raise its time limit",
+        "{} had to pause for memory (the longest: {}, for {}). A pause counts against any time limit, and may \
+         interrupt a system call (EINTR). If that caused the failure, run fewer jobs at once, add memory or raise the \
+         time limit",
         count(paused().count(), "task"),
-        shortened(&longest.name(), 60),
+        short_name(longest),
         longest.paused_time(build.now)
     ))
 }
 
-fn listed(counts: &[(usize, &str)]) -> Vec<String> {
-    counts.iter().filter(|it| it.0 > 0).map(|&(number, noun)| count(number, noun)).collect()
+fn short_name(task: &LoggedTask) -> String {
+    shortened(&task.name(), LONGEST_NAME)
 }
 
+/// `3 compiles`, `1 link` and so on, without the counts that are zero.
+fn listed(counts: &[(usize, &str)]) -> Vec<String> {
+    counts.iter().filter(|&&(number, _)| number > 0).map(|&(number, noun)| count(number, noun)).collect()
+}
+
+/// The first `most` lines, each after `prefix`, and then a line that says how many more `ramjob report` has.
 fn at_most(most: usize, noun: &str, all: Vec<String>, prefix: &str) -> Vec<String> {
     let mut lines: Vec<_> = all.iter().take(most).map(|line| format!("{prefix}{line}")).collect();
     if all.len() > most {

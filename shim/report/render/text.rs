@@ -30,7 +30,7 @@ pub fn render(build: &LoggedBuild) -> String {
     filled.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
 }
 
-/// One line for each build.
+/// `ramjob report --list`: one line for each build.
 pub fn list(builds: impl Iterator<Item = LoggedBuild>) -> String {
     let row = |build: LoggedBuild| {
         let (header, totals) = (&build.header, Totals::of(&build));
@@ -47,21 +47,22 @@ pub fn list(builds: impl Iterator<Item = LoggedBuild>) -> String {
     table(&builds.map(row).collect::<Vec<_>>(), &[2, 3])
 }
 
-/// The limit, and the worst readings of the machine.
+/// A line with the memory limit, and one with the worst readings of the machine.
 pub(super) fn machine(build: &LoggedBuild) -> Vec<String> {
     let limit = build.limit.as_ref().map(|limit| plain(&format!("limit {limit}")));
-    let marks = build.machine.worst.map(|worst| {
+    let readings = build.machine.worst.map(|worst| {
         let pressure =
             worst.pressure.map(|share| format!(", pressure at most {share:.1}%")).unwrap_or_default();
         format!("swap at most {}, available memory at least {}{pressure}", worst.swap, worst.available)
     });
-    limit.into_iter().chain(marks).collect()
+    limit.into_iter().chain(readings).collect()
 }
 
 fn bullets(lines: impl IntoIterator<Item = String>, mark: &str) -> String {
     lines.into_iter().map(|line| format!("  {mark}{line}\n")).collect()
 }
 
+/// A table of how long memory, cores, a ceiling and dependencies each limited the build.
 fn limits(build: &LoggedBuild) -> String {
     let row = |binding| {
         let time = build.time_bound_by(binding);

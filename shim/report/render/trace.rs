@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::report::model::{LoggedBuild, Usage, binding_name, lanes};
 
-/// The track that shows what bound the build. The lanes follow it.
+/// The track that shows what limited the build. The tracks after it are the lanes of tasks.
 const LIMIT_TRACK: usize = 1;
 const FIRST_LANE: usize = 2;
 
@@ -16,7 +16,9 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
 
     add(json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": build.header.label } }));
     add(track(LIMIT_TRACK, "limited by"));
-    (0..lanes).for_each(|lane| add(track(FIRST_LANE + lane, "lane")));
+    for lane in 0..lanes {
+        add(track(FIRST_LANE + lane, "lane"));
+    }
     for (from, to, binding) in build.stretches().filter(|(from, to, _)| from < to) {
         add(slice(LIMIT_TRACK, "limit", binding_name(binding), from, to));
     }
@@ -25,7 +27,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
         let (task, track) = (&build.tasks[attempt.task], FIRST_LANE + attempt.lane);
         let mut whole = slice(track, "job", &task.unit.source, attempt.from, attempt.to);
         let state = if attempt.spans[0].lost { "retried" } else { task.state.name() };
-        whole["args"] = json!({ "kind": task.kind(), "state": state, "peak_bytes": task.peak });
+        whole["args"] = json!({ "kind": task.kind_name(), "state": state, "peak_bytes": task.peak });
         add(whole);
         for span in attempt.spans.iter().filter(|span| span.length(build.now).0 > 0) {
             let (category, name) = match &span.step {
@@ -38,15 +40,16 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
     }
 
     for (index, sample) in usage.samples.iter().enumerate() {
-        let (held, budget) = (sample.held.as_mib(), sample.budget.as_mib());
-        add(counter("memory (MiB)", sample.from, json!({ "held": held, "budget": budget })));
+        let (used, budget) = (sample.used.as_mib(), sample.budget.as_mib());
+        add(counter("memory (MiB)", sample.from, json!({ "held": used, "budget": budget })));
+        // A counter keeps its value until the next event, so it is set to zero where no sample follows at once.
         if usage.samples.get(index + 1).is_none_or(|next| next.from > sample.to) {
             add(counter("memory (MiB)", sample.to, json!({ "held": 0 })));
         }
     }
     for (gpu, samples) in build.gpus.iter().zip(&usage.gpus) {
         for sample in samples {
-            let values = json!({ "held": sample.held.as_mib(), "budget": sample.budget.as_mib() });
+            let values = json!({ "held": sample.used.as_mib(), "budget": sample.budget.as_mib() });
             add(counter(&format!("{} (MiB)", gpu.latest.name), sample.from, values));
         }
     }

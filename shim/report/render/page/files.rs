@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use jobserver_broker::model::{Millis, Outcome, Route};
+use jobserver_broker::model::{Millis, Outcome, Route, UnitKind};
 use maud::{Markup, html};
 
 use super::palette::Palette;
 use crate::console::count;
-use crate::report::model::{LoggedBuild, LoggedState, LoggedTask, TaskKind};
+use crate::report::model::{LoggedBuild, LoggedState, LoggedTask};
 
 pub fn heaviest(build: &LoggedBuild, palette: &Palette) -> Markup {
     let Some(first) = palette.heaviest.first().map(|&index| &build.tasks[index]) else { return html! {} };
@@ -31,15 +31,15 @@ pub fn heaviest(build: &LoggedBuild, palette: &Palette) -> Markup {
     }
 }
 
-/// Every task, the heaviest first. The script takes its tooltips from these rows.
+/// Every task, the heaviest first. `page.js` takes its tooltips from these rows.
 pub fn all(build: &LoggedBuild) -> Markup {
     let mut tasks: Vec<_> = build.tasks.iter().enumerate().collect();
     tasks.sort_by_key(|(_, task)| Reverse(task.peak));
     html! {
         @if !tasks.is_empty() {
             details #all {
-                summary { "All " (count(tasks.len(), "job")) }
-                input #filter type="search" placeholder="Filter by name or note" aria-label="Filter the jobs";
+                summary { "All " (count(tasks.len(), "task")) }
+                input #filter type="search" placeholder="Filter by name or note" aria-label="Filter the tasks";
                 table {
                     thead { tr { (headings()) } }
                     tbody { @for (index, task) in tasks { tr #{ "job" (index) } { (cells(build, task)) } } }
@@ -66,11 +66,11 @@ fn cells(build: &LoggedBuild, task: &LoggedTask) -> Markup {
 
 fn notes(task: &LoggedTask) -> impl Iterator<Item = String> {
     let notes = [
-        (task.kind() == TaskKind::Link, "link".to_owned()),
-        (task.kind() == TaskKind::Command, "command".to_owned()),
-        (task.kind() == TaskKind::Preprocess, "cache look-up".to_owned()),
+        (task.unit.kind == UnitKind::Link, "link".to_owned()),
+        (task.unit.kind == UnitKind::Command, "command".to_owned()),
+        (task.unit.kind == UnitKind::Preprocess, "cache look-up".to_owned()),
         (task.route == Route::Adopted, "adopted".to_owned()),
-        (!task.is_measured(), "not watched".to_owned()),
+        (!task.is_measured(), "memory not watched".to_owned()),
         (task.threads > 1, count(task.threads as usize, "thread")),
         (task.gpu.is_used(), task.gpu.peak.map_or("on a GPU".to_owned(), |peak| format!("{peak} on a GPU"))),
         (task.retries > 0, count(task.retries, "retry")),

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use jobserver_broker::model::{Bytes, Millis, Vitals};
 use maud::{Markup, html};
 
-use super::axis::{Clock, WIDTH};
+use super::axis::{TimeAxis, WIDTH};
 use super::palette::Palette;
 use crate::report::model::{LoggedBuild, Totals, Usage, UsageSample};
 
 const HEIGHT: f64 = 1000.0;
-/// A budget this many times the peak would flatten the chart, so it is left above the top.
+/// A budget of more than this many times the peak is not drawn, since it would flatten the rest of the chart.
 const OFF_THE_CHART: f64 = 4.0;
 
-/// A stretch of one task's band, in the chart's units.
+/// One rectangle of a task's area in the chart, in SVG units.
 struct Block {
     left: usize,
     right: usize,
@@ -27,7 +27,7 @@ struct MemoryPlot<'a> {
     title: String,
     samples: &'a [UsageSample],
     peak: Bytes,
-    /// The machine's readings, if it has swapped.
+    /// The machine's readings, for the line of swap. `None` if there was no swap, and for a GPU.
     swap: Option<&'a [(Millis, Vitals)]>,
 }
 
@@ -37,7 +37,7 @@ pub fn charts(
     usage: &Usage,
     totals: &Totals,
     palette: &Palette,
-    clock: Clock,
+    axis: TimeAxis,
 ) -> Markup {
     let swapped = build.machine.worst.is_some_and(|worst| worst.swap >= Bytes::mib(1));
     let host = MemoryPlot {
@@ -54,27 +54,27 @@ pub fn charts(
         peak: gpu.peak,
         swap: None,
     });
-    html! { @for plot in [host].into_iter().chain(gpus) { (chart(&plot, palette, clock)) } }
+    html! { @for plot in [host].into_iter().chain(gpus) { (chart(&plot, palette, axis)) } }
 }
 
-fn chart(plot: &MemoryPlot, palette: &Palette, clock: Clock) -> Markup {
+fn chart(plot: &MemoryPlot, palette: &Palette, axis: TimeAxis) -> Markup {
     let budgets = || plot.samples.iter().map(|sample| sample.budget);
     let in_view = budgets().filter(|&budget| budget <= plot.peak.scaled(OFF_THE_CHART)).max();
     let top = plot.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
     let y = |memory: Bytes| (HEIGHT * (1.0 - memory.as_mib() / top.as_mib())).max(-10.0).round() as i32;
-    let step = (top.0 / 6).next_power_of_two().max(Bytes::mib(1).0);
-    let levels = || (1..=top.0 / step).map(|level| Bytes(level * step));
+    let spacing = (top.0 / 6).next_power_of_two().max(Bytes::mib(1).0);
+    let levels = || (1..=top.0 / spacing).map(|level| Bytes(level * spacing));
 
-    let budget = line(plot.samples.iter().map(|sample| (clock.x(sample.from), y(sample.budget))));
+    let budget = line(plot.samples.iter().map(|sample| (axis.x(sample.from), y(sample.budget))));
     let swap =
-        plot.swap.map(|readings| line(readings.iter().map(|&(at, vitals)| (clock.x(at), y(vitals.swap)))));
+        plot.swap.map(|readings| line(readings.iter().map(|&(at, vitals)| (axis.x(at), y(vitals.swap)))));
     html! {
         div.heading {
             h2 { (plot.title) }
             @match (in_view, budgets().min()) {
                 (Some(_), _) => span.key { i.line.budget {} "budget" },
-                (None, Some(least)) => span.key { "the budget of " (least) " is far above" },
-                (None, None) => span.key { "the log holds no samples" },
+                (None, Some(least)) => span.key { "the budget of " (least) " is far above the chart" },
+                (None, None) => span.key { "the log has no memory samples" },
             }
             @if swap.is_some() { span.key { i.line.swap {} "swap" } }
             @if palette.is_crowded { span.key { "the heaviest files are in colour" } }
@@ -90,7 +90,7 @@ fn chart(plot: &MemoryPlot, palette: &Palette, clock: Clock) -> Markup {
             svg.stacked #(plot.id) viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
                 aria-label={ "Memory over time, with a peak of " (plot.peak) } {
                 path.grid d=(levels().map(|level| format!("M0 {}H{WIDTH}", y(level))).collect::<String>()) {}
-                @for (task, blocks) in bands(plot.samples, clock, y) {
+                @for (task, blocks) in bands(plot.samples, axis, y) {
                     path.(palette.class(task)) data-job=(task) d=(outline(&blocks)) {}
                 }
                 path.line.budget d=(budget) {}
@@ -100,21 +100,21 @@ fn chart(plot: &MemoryPlot, palette: &Palette, clock: Clock) -> Markup {
     }
 }
 
-/// Each task's blocks. A column shows the fullest sample that touches it, so that no spike is lost
-/// and the chart's size does not grow with the build's length.
-fn bands(samples: &[UsageSample], clock: Clock, y: impl Fn(Bytes) -> i32) -> BTreeMap<usize, Vec<Block>> {
+/// The blocks of each task, by the task's index. Each column shows the largest sample that overlaps it, so that no
+/// spike is lost and the chart's size does not grow with the build's length.
+fn bands(samples: &[UsageSample], axis: TimeAxis, y: impl Fn(Bytes) -> i32) -> BTreeMap<usize, Vec<Block>> {
     let mut columns: Vec<Option<usize>> = vec![None; WIDTH];
     for (index, sample) in samples.iter().enumerate() {
-        let left = (clock.x(sample.from) as usize).min(WIDTH - 1);
-        for column in &mut columns[left..(clock.x(sample.to) as usize).clamp(left + 1, WIDTH)] {
-            if column.is_none_or(|shown| samples[shown].held < sample.held) {
+        let left = (axis.x(sample.from) as usize).min(WIDTH - 1);
+        for column in &mut columns[left..(axis.x(sample.to) as usize).clamp(left + 1, WIDTH)] {
+            if column.is_none_or(|shown| samples[shown].used < sample.used) {
                 *column = Some(index);
             }
         }
     }
     let mut bands = BTreeMap::<_, Vec<_>>::new();
     let mut right = 0;
-    for run in columns.chunk_by(|a, b| a == b) {
+    for run in columns.chunk_by(|column, next| column == next) {
         let left = right;
         right += run.len();
         let mut below = Bytes::ZERO;
@@ -131,15 +131,15 @@ fn bands(samples: &[UsageSample], clock: Clock, y: impl Fn(Bytes) -> i32) -> BTr
     bands
 }
 
-/// Along the top of each unbroken run of blocks, and back along its bottom.
+/// An SVG path that goes along the top of each unbroken run of blocks, and back along the bottom.
 fn outline(blocks: &[Block]) -> String {
     let mut path = String::new();
-    for run in blocks.chunk_by(|a, b| a.right == b.left) {
+    for run in blocks.chunk_by(|block, next| block.right == next.left) {
         path += &format!("M{} {}", run[0].left, run[0].bottom);
-        for level in run.chunk_by(|a, b| a.top == b.top) {
+        for level in run.chunk_by(|block, next| block.top == next.top) {
             path += &format!("V{}H{}", level[0].top, level[level.len() - 1].right);
         }
-        for level in run.chunk_by(|a, b| a.bottom == b.bottom).rev() {
+        for level in run.chunk_by(|block, next| block.bottom == next.bottom).rev() {
             path += &format!("V{}H{}", level[0].bottom, level[0].left);
         }
         path.push('z');
@@ -147,12 +147,12 @@ fn outline(blocks: &[Block]) -> String {
     path
 }
 
-/// A stepped line across the whole chart, with at most one step in each column.
+/// An SVG path across the whole chart that changes level at `points`, at most once in each column.
 fn line(points: impl Iterator<Item = (f64, i32)>) -> String {
-    let mut steps: Vec<_> = points.map(|(x, y)| (x as usize, y)).collect();
-    steps.dedup_by_key(|&mut (x, _)| x);
-    steps.dedup_by_key(|&mut (_, y)| y);
-    let Some(&(_, first)) = steps.first() else { return String::new() };
-    let rest: String = steps[1..].iter().map(|(x, y)| format!("H{x}V{y}")).collect();
+    let mut corners: Vec<_> = points.map(|(x, y)| (x as usize, y)).collect();
+    corners.dedup_by_key(|&mut (x, _)| x);
+    corners.dedup_by_key(|&mut (_, y)| y);
+    let Some(&(_, first)) = corners.first() else { return String::new() };
+    let rest: String = corners[1..].iter().map(|(x, y)| format!("H{x}V{y}")).collect();
     format!("M0 {first}{rest}H{WIDTH}")
 }

@@ -1,6 +1,6 @@
 //! The report as one HTML page that loads nothing else.
 //!
-//! The charts are SVG drawn here, so the page reads without its script, which only adds tooltips
+//! The charts are SVG drawn here, so the page is readable without its script, which only adds tooltips
 //! and the filter. Text from the log enters only through `maud`, which escapes it.
 
 mod axis;
@@ -12,7 +12,7 @@ mod timeline;
 use jobserver_broker::model::Binding;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use self::axis::{Clock, WIDTH, ZOOMS};
+use self::axis::{TimeAxis, WIDTH, ZOOMS};
 use self::palette::Palette;
 use super::{summary, text};
 use crate::console::{count, date, plain};
@@ -20,7 +20,9 @@ use crate::report::model::{
     BINDINGS, BuildStatus, GateResult, LoggedBuild, Totals, Usage, Verdict, advice, binding_name, totals,
 };
 
+/// The Content Security Policy, which forbids the page to load anything.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+/// Further notices are folded away.
 const MOST_NOTICES: usize = 5;
 
 pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> String {
@@ -64,6 +66,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
     .into_string()
 }
 
+/// The row of large figures at the top of the page.
 fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
     let (work, done) = if totals.ran_only_commands() {
         ("Commands", totals.commands)
@@ -78,13 +81,17 @@ fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
         (totals.cache_hits, count(totals.cache_hits, "cache hit")),
         (totals.other_shards, format!("{} in other shards", totals.other_shards)),
     ];
-    let extras: Vec<_> = extras.into_iter().filter(|it| it.0 > 0).map(|it| it.1).collect();
+    let extras: Vec<_> = extras.into_iter().filter(|&(number, _)| number > 0).map(|(_, text)| text).collect();
     let extras = if extras.is_empty() && done > 0 { "none failed".to_owned() } else { extras.join(", ") };
     let budget = totals.budget.map(|budget| format!("of a {budget} budget"));
     let tiles = [
         ("Time", build.now.to_string(), format!("on {}", count(build.header.cores as usize, "core"))),
         (work, done.to_string(), extras),
-        ("Mean width", format!("{:.1}", build.mean_width()), format!("up to {} at once", build.widest)),
+        (
+            "Tasks at once",
+            format!("{:.1}", build.mean_width()),
+            format!("on average, and at most {}", build.widest),
+        ),
         ("Peak memory", totals.peak.to_string(), budget.unwrap_or_default()),
         ("Pauses", totals.pauses.to_string(), format!("and {}", count(totals.retries, "retry"))),
     ];
@@ -95,6 +102,7 @@ fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
     }
 }
 
+/// The gate's verdict, the advice and the warnings, each with the CSS class for its colour.
 fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> Markup {
     let gate_result = gate.map(|gate_result| match gate_result.verdict {
         Verdict::Pass => ("good", gate_result.line()),
@@ -103,9 +111,10 @@ fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> M
     });
     let nothing = (totals.compiled_nothing() && !totals.ran_only_commands())
         .then(|| ("caution", "Nothing was compiled.".to_owned()));
-    let deaths = totals::out_of_memory(build).count();
+    // The advice begins with one entry for each task that ran out of memory.
+    let errors = totals::out_of_memory(build).count();
     let advice = advice::all(build).into_iter().enumerate();
-    let advice = advice.map(|(index, text)| (if index < deaths { "bad" } else { "neutral" }, text));
+    let advice = advice.map(|(index, text)| (if index < errors { "bad" } else { "neutral" }, text));
     let warnings = summary::warnings(build, totals).into_iter().map(|text| ("caution", text));
     let all: Vec<_> = gate_result.into_iter().chain(nothing).chain(advice).chain(warnings).collect();
     let (first, rest) = all.split_at(all.len().min(MOST_NOTICES));
@@ -122,7 +131,7 @@ fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> M
 
 /// The charts, which share one time axis and scroll together when zoomed.
 fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette) -> Markup {
-    let clock = Clock::new(build.now);
+    let axis = TimeAxis::new(build.now);
     html! {
         section.charts {
             div.zoom role="radiogroup" aria-label="Zoom" {
@@ -132,22 +141,21 @@ fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette
             }
             div.scroller {
                 div.plots {
-                    (memory::charts(build, usage, totals, palette, clock))
-                    (limits(build, clock))
-                    (timeline::chart(build, clock))
-                    (clock.axis())
+                    (memory::charts(build, usage, totals, palette, axis))
+                    (limits(build, axis))
+                    (timeline::chart(build, axis))
+                    (axis.ticks())
                 }
             }
         }
     }
 }
 
-fn limits(build: &LoggedBuild, clock: Clock) -> Markup {
+/// The strip that shows what limited the build at each moment.
+fn limits(build: &LoggedBuild, axis: TimeAxis) -> Markup {
     let outline = |binding: Binding| -> String {
         let stretches = build.stretches().filter(|&(from, to, by)| by == binding && from < to);
-        stretches
-            .map(|(from, to, _)| format!("M{:.1} 0H{:.1}V1H{0:.1}z", clock.x(from), clock.x(to)))
-            .collect()
+        stretches.map(|(from, to, _)| format!("M{:.1} 0H{:.1}V1H{0:.1}z", axis.x(from), axis.x(to))).collect()
     };
     let times = BINDINGS.map(|binding| (binding, build.time_bound_by(binding)));
     let times = times.iter().filter(|(_, time)| time.0 > 0);
@@ -157,7 +165,7 @@ fn limits(build: &LoggedBuild, clock: Clock) -> Markup {
             @for &(binding, time) in times.clone() {
                 span.key {
                     i.(binding_name(binding)) {}
-                    (binding_name(binding)) " " b { (time) } (format!(" ({:.0}%)", clock.percent(time)))
+                    (binding_name(binding)) " " b { (time) } (format!(" ({:.0}%)", axis.percent(time)))
                 }
             }
         }

@@ -1,6 +1,6 @@
 "use strict";
 
-// Text from the log reaches this script only as the text of elements, and leaves it the same way.
+// This script reads and writes text from the log only through `textContent`, so a file's name cannot become markup.
 const tip = document.getElementById("tip");
 let lit = [];
 
@@ -14,8 +14,8 @@ function light(job) {
 function describe(job) {
   if (job === undefined) return [];
   const cells = document.getElementById(`job${job}`).cells;
-  const [name, ran, paused, peak, phase] = [...cells].map((cell) => cell.textContent);
-  return [name, peak && `peak ${peak}${phase && ` in ${phase}`}`, `ran ${ran}${paused && `, paused ${paused}`}`];
+  const [name, ran, paused, peak, step] = [...cells].map((cell) => cell.textContent);
+  return [name, peak && `peak ${peak}${step && ` in ${step}`}`, `ran ${ran}${paused && `, paused ${paused}`}`];
 }
 
 document.addEventListener("pointermove", ({ target, clientX, clientY }) => {

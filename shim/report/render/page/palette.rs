@@ -6,14 +6,14 @@ use jobserver_broker::model::Millis;
 
 use crate::report::model::{LoggedBuild, LoggedTask, totals};
 
-/// The style sheet has this many colours for tasks, and two greys.
+/// `page.css` has this many colours for tasks, and two greys for the tasks without a colour.
 const COLOURS: usize = 8;
-/// With more tasks than this, a colour for each is only noise.
+/// With more tasks than this, a colour for each would only be noise, so only the heaviest get one.
 const CROWD: usize = 300;
 const MOST_HEAVY: usize = 10;
 
 pub struct Palette {
-    /// The heaviest tasks' places in the build's tasks, the heaviest first.
+    /// The heaviest tasks' indexes in the build's tasks, the heaviest first.
     pub heaviest: Vec<usize>,
     /// Whether only the heaviest have a colour.
     pub is_crowded: bool,
@@ -22,8 +22,8 @@ pub struct Palette {
 
 impl Palette {
     pub fn of(build: &LoggedBuild) -> Self {
-        let place = |task: &LoggedTask| build.tasks.iter().position(|other| std::ptr::eq(other, task));
-        let heaviest: Vec<_> = totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(place).collect();
+        let index_of = |task: &LoggedTask| build.tasks.iter().position(|other| std::ptr::eq(other, task));
+        let heaviest: Vec<_> = totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(index_of).collect();
         let is_crowded = build.tasks.len() > CROWD;
         let mut coloured = if is_crowded { heaviest.clone() } else { (0..build.tasks.len()).collect() };
         coloured.sort_by_key(|&task| build.tasks[task].started());
@@ -39,6 +39,7 @@ impl Palette {
         Self { heaviest, is_crowded, colours: coloured.into_iter().map(choose).collect() }
     }
 
+    /// The CSS class that colours the task with this index.
     pub fn class(&self, task: usize) -> String {
         match self.colours.get(&task) {
             Some(colour) => format!("c{colour}"),

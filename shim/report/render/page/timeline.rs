@@ -3,31 +3,31 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use jobserver_broker::model::Outcome;
 use maud::{Markup, html};
 
-use super::axis::{Clock, WIDTH};
+use super::axis::{TimeAxis, WIDTH};
 use crate::console::plain;
 use crate::report::model::{LaneAttempt, LoggedBuild, LoggedTask, TimeSpan, lanes};
 
-/// The style sheet has this many colours for tools.
+/// `page.css` has this many colours for the programs that steps run.
 const COLOURS: usize = 5;
-/// A lane's height in the chart's units.
+/// A lane's height in SVG units.
 const LANE: usize = 10;
-/// About two pixels at the highest zoom, in the chart's units.
+/// The least width of a bar in SVG units, which is about two pixels at the highest zoom.
 const THINNEST: f64 = 0.25;
 
-pub fn chart(build: &LoggedBuild, clock: Clock) -> Markup {
+pub fn chart(build: &LoggedBuild, axis: TimeAxis) -> Markup {
     let (attempts, lanes) = lanes::lay_out(build);
     let tools = busiest_tools(build);
-    let class = |task: &LoggedTask, span: &TimeSpan| {
-        let failed = matches!(task.outcome(), Some(Outcome::Failed | Outcome::OutOfMemory));
-        match span.step.as_ref().and_then(|step| tools.iter().position(|&tool| tool == step.tool)) {
-            _ if span.paused => "paused".to_owned(),
-            _ if span.lost || failed => "lost".to_owned(),
-            Some(rank) => format!("t{rank}"),
-            None => "other".to_owned(),
-        }
+    let class = |task: &LoggedTask, span: &TimeSpan| match span
+        .step
+        .as_ref()
+        .and_then(|step| tools.iter().position(|&tool| tool == step.tool))
+    {
+        _ if span.paused => "paused".to_owned(),
+        _ if span.lost || task.has_failed() => "lost".to_owned(),
+        Some(rank) => format!("t{rank}"),
+        None => "other".to_owned(),
     };
     let shows =
         |wanted| build.tasks.iter().any(|task| task.spans.iter().any(|span| class(task, span) == wanted));
@@ -41,11 +41,11 @@ pub fn chart(build: &LoggedBuild, clock: Clock) -> Markup {
             }
         }
         svg #timeline viewBox={ "0 0 " (WIDTH) " " (lanes * LANE) } preserveAspectRatio="none"
-            style={ "height:" (pixels) "px" } role="img" aria-label="Each job's phases and pauses over time" {
+            style={ "height:" (pixels) "px" } role="img" aria-label="Each task's steps and pauses over time" {
             @for attempt in attempts {
                 @let task = &build.tasks[attempt.task];
                 g data-job=(attempt.task) {
-                    @for (left, width, span) in bars(&attempt, build, clock) {
+                    @for (left, width, span) in bars(&attempt, build, axis) {
                         @let inset = if span.paused { 3 } else { 1 };
                         rect.(class(task, span)) x=(format!("{left:.2}")) width=(format!("{width:.2}"))
                             y=(attempt.lane * LANE + inset) height=(LANE - 2 * inset) data-tip=[tip(span)] {}
@@ -56,14 +56,15 @@ pub fn chart(build: &LoggedBuild, clock: Clock) -> Markup {
     }
 }
 
-/// Each bar's left edge and width. Spans too thin to see share a bar, which the longest one colours.
-fn bars<'a>(attempt: &LaneAttempt<'a>, build: &LoggedBuild, clock: Clock) -> Vec<(f64, f64, &'a TimeSpan)> {
-    let mut left = clock.x(attempt.from);
-    // A sliver is left between one attempt and the next.
-    let end = clock.x(attempt.to) - ((clock.x(attempt.to) - left) / 8.0).min(2.0);
+/// Each bar's left edge, its width, and the span that gives it its colour. Spans that are too short to see are joined
+/// into one bar, with the colour of the longest.
+fn bars<'a>(attempt: &LaneAttempt<'a>, build: &LoggedBuild, axis: TimeAxis) -> Vec<(f64, f64, &'a TimeSpan)> {
+    let mut left = axis.x(attempt.from);
+    // A thin gap is left between one attempt and the next.
+    let end = axis.x(attempt.to) - ((axis.x(attempt.to) - left) / 8.0).min(2.0);
     let (mut bars, mut first) = (Vec::new(), 0);
     for (last, span) in attempt.spans.iter().enumerate() {
-        let right = clock.x(span.end(build.now)).min(end);
+        let right = axis.x(span.end(build.now)).min(end);
         if right - left >= THINNEST || (right >= end && right > left) {
             let longest = attempt.spans[first..=last].iter().max_by_key(|span| span.length(build.now));
             bars.push((left, right - left, longest.unwrap_or(span)));
@@ -73,6 +74,7 @@ fn bars<'a>(attempt: &LaneAttempt<'a>, build: &LoggedBuild, clock: Clock) -> Vec
     bars
 }
 
+/// The programs whose steps ran longest in total, the longest first. Each gets a colour.
 fn busiest_tools(build: &LoggedBuild) -> Vec<&str> {
     let mut times = BTreeMap::<&str, u64>::new();
     for span in build.tasks.iter().flat_map(|task| &task.spans).filter(|span| !span.paused) {
@@ -89,7 +91,7 @@ fn busiest_tools(build: &LoggedBuild) -> Vec<&str> {
 
 fn tip(span: &TimeSpan) -> Option<String> {
     let notes = [(span.paused, "paused"), (span.lost, "retried later")];
-    let notes = notes.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
+    let notes = notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.to_owned());
     let parts: Vec<_> = span.step.iter().map(ToString::to_string).chain(notes).collect();
     (!parts.is_empty()).then(|| parts.join(", "))
 }
