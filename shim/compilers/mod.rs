@@ -1,5 +1,5 @@
 //! What ramjob knows about compilers. Each compiler has one file here, which fills in a [`Toolchain`]. The folder
-//! `call` reads and edits command lines with that knowledge, and names no compiler itself.
+//! `call` reads and edits command lines with that knowledge, and needs no change for a new compiler.
 //!
 //! # Adding a compiler
 //!

@@ -3,9 +3,7 @@
 use std::fs;
 
 use harness::project;
-use jobserver_broker::model::{
-    Binding, BuildId, Bytes, Ceiling, Event, Limit, Outcome, Route, Unit, UnitKind,
-};
+use jobserver_broker::model::{Binding, BuildId, Bytes, Ceiling, Event, Limit, Outcome, Route, Unit};
 use serde_json::json;
 
 use crate::story::{Story, fixture, unit};
@@ -117,7 +115,7 @@ fn a_file_that_cannot_fit_is_named_with_the_limit_of_that_moment() {
 
 #[test]
 fn a_command_that_ran_out_of_memory_is_not_named_again_as_its_own_step() {
-    let command = Unit { kind: UnitKind::Command, ..unit("python3 gen.py") };
+    let command = Unit::command("python3 gen.py".into(), String::new());
     let mut story = Story::new();
     story.queue_as(1, command, Route::Adopted).grant(1, 1).phase(1, "python3");
     story.finish_as(1, Outcome::OutOfMemory, 900).end();

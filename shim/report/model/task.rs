@@ -185,7 +185,7 @@ impl LoggedTask {
     pub(super) fn begin_step(&mut self, step: StepName, at: Millis) {
         let is_first = self.step.replace(step).is_none();
         match self.spans.last_mut().filter(|span| span.to.is_none()) {
-            // The broker sees a task's first step a moment after the task starts. That moment counts as part of the step.
+            // The broker sees a task's first step a moment after the task starts. That moment counts as the step's.
             Some(span) if is_first => span.step = self.step.clone(),
             Some(_) => self.enter(self.state, at),
             None => {}

@@ -34,7 +34,8 @@ impl TimeAxis {
             @for zoom in ZOOMS {
                 div.axis data-zoom=(zoom) {
                     @let interval = round_interval(self.length.0 / MOST_TICKS / zoom);
-                    @for at in (0..=self.length.0.saturating_sub(interval / 3) / interval).map(|tick| Millis(tick * interval)) {
+                    @let last = self.length.0.saturating_sub(interval / 3) / interval;
+                    @for at in (0..=last).map(|tick| Millis(tick * interval)) {
                         span style=(format!("left:{:.3}%", self.percent(at))) { (label(at, interval)) }
                     }
                 }
