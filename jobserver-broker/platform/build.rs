@@ -1,5 +1,6 @@
-//! Builds the two parts of ramjob that must be dynamically linked, which the library then carries: the program in
-//! `examples/nvml_reader`, and the library in `examples/exec_hook`. One that cannot be built is an empty file.
+//! Builds the two parts of ramjob that must be dynamically linked: the program in `examples/nvml_reader`, and the
+//! library in `examples/exec_hook`. The crate embeds both with `include_bytes!`. A part that cannot be built for
+//! the target is left as an empty file, and ramjob then does without that feature.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -32,9 +33,11 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
+/// Builds the hook, and returns whether that succeeded.
+///
 /// The hook is linked against no C library, so its symbols have no versions, and it loads under any glibc and under
-/// musl. But before 2.34 glibc has `dlsym` in libdl, so the hook asks for that by name. An empty library stands in
-/// for it here, and musl answers to the name itself.
+/// musl. But before 2.34 glibc has `dlsym` in libdl, so the hook must list `libdl.so.2` as a dependency. An empty
+/// library of that name is built to link against. At run time, musl's loader resolves the name to musl itself.
 fn build_hook(out: &Path, hook: &Path) -> io::Result<bool> {
     let (empty, libdl) = (out.join("empty.rs"), out.join("libdl.so.2"));
     fs::write(&empty, "#![no_std] #[panic_handler] fn panic(_: &core::panic::PanicInfo) -> ! { loop {} }")?;
@@ -44,7 +47,7 @@ fn build_hook(out: &Path, hook: &Path) -> io::Result<bool> {
         command
             .args(link_flags.iter().map(|flag| format!("-Clink-arg={flag}")))
             .status()
-            .map(|it| it.success())
+            .map(|status| status.success())
     };
     Ok(library(&empty, &libdl, &["-Wl,-soname,libdl.so.2".into()])?
         && library(HOOK.as_ref(), hook, &["-Wl,--no-as-needed".into(), libdl.display().to_string()])?)

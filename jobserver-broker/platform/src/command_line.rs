@@ -1,16 +1,17 @@
-//! Command lines as Windows has them: one string, which the program splits.
+//! Splitting and quoting Windows command lines. There a process gets one string, and splits it into words itself.
 
 /// One word of a command line.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Word<'a> {
-    /// As it is written, with its quotes.
+    /// The word as it is written, with its quotes and backslashes.
     pub spelling: &'a str,
+    /// The word as the program receives it.
     pub value: String,
-    /// It ends inside quotes, so it would swallow any word that was put behind it.
+    /// The word ends inside quotes, so any word appended to `spelling` would become part of it.
     pub is_unclosed: bool,
 }
 
-/// Splits arguments as Microsoft's C library does. Backslashes mean more than themselves only before a quote.
+/// Splits arguments as Microsoft's C library does. A backslash is an escape only in front of a quote.
 pub fn words(line: &str) -> Vec<Word<'_>> {
     let (mut words, mut rest) = (Vec::new(), line);
     loop {
@@ -31,9 +32,9 @@ fn first_word(text: &str) -> Word<'_> {
         match letter {
             ' ' | '\t' if !is_quoted => return Word { spelling: &text[..at], value, is_unclosed: false },
             '"' => {
-                // Each two backslashes before a quote are one, and an odd one makes the quote a letter.
+                // Before a quote, each pair of backslashes stands for one. An odd one left over escapes the quote.
                 value.truncate(value.len() - backslashes + backslashes / 2);
-                if backslashes % 2 == 1 || (is_quoted && letters.next_if(|it| it.1 == '"').is_some()) {
+                if backslashes % 2 == 1 || (is_quoted && letters.next_if(|next| next.1 == '"').is_some()) {
                     value.push('"');
                 } else {
                     is_quoted = !is_quoted;
@@ -46,7 +47,8 @@ fn first_word(text: &str) -> Word<'_> {
     Word { spelling: text, value, is_unclosed: is_quoted }
 }
 
-/// The spelling that [`words`] reads as `value`. Quotes also keep cmd.exe's signs from meaning anything.
+/// Quotes `value` so that [`words`] reads it back as one word. A value with one of cmd.exe's special characters is
+/// quoted too, so that cmd.exe takes it literally.
 pub fn quote(value: &str) -> String {
     if !value.is_empty() && !value.contains([' ', '\t', '"', '&', '|', '<', '>', '^', '(', ')']) {
         return value.to_owned();

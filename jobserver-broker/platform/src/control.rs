@@ -1,22 +1,24 @@
-//! What can be done to a process from outside.
+//! Pausing, resuming and ending processes, in terms that are the same on every system.
 
 use std::process::ExitStatus;
 
 use crate::bytes::Bytes;
 use crate::identity::Process;
 
+/// An action on a process. On Unix each is a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// Stops it at once. It keeps its memory, and cannot refuse.
+    /// SIGSTOP. The process stops at once and cannot refuse. Its memory is not freed.
     Pause,
     Resume,
     Kill,
-    /// Asks it to stop itself, as Ctrl-Z does.
+    /// SIGTSTP, as from Ctrl-Z. The process is asked to stop itself.
     Suspend,
     End(EndRequest),
 }
 
-/// The ways to ask a process to end. Build tools tell them apart, so ramjob passes on the one that it got.
+/// The ways to ask a process to end. Build tools react differently to each, so ramjob passes on the one that it
+/// got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EndRequest {
     /// Ctrl-C.
@@ -30,7 +32,8 @@ pub enum EndRequest {
 /// A request to suspend or to end, which this process has been sent.
 pub struct Notice {
     pub request: Control,
-    /// It comes from a key on the terminal, so the processes around this one have had it too.
+    /// The request comes from the terminal, as for Ctrl-C. The terminal has then sent it to the whole foreground
+    /// group, so it need not be passed on to children in that group.
     pub from_terminal: bool,
 }
 
@@ -42,17 +45,18 @@ pub struct Finished {
     pub largest: Bytes,
 }
 
-/// The processes of a command that stand still while the rest of it runs.
+/// The steps of a command, such as one `cicc` below nvcc, that are paused while the rest of the command runs.
 #[derive(Default)]
 pub struct PausedSteps(pub(crate) Vec<Process>);
 
 impl PausedSteps {
-    /// Holds those of `members` whose ids in a sample are `steps`, and lets the ones held before go on. An id
-    /// that is no member's is ignored, so no other process is ever signalled.
+    /// Pauses those of `members` whose ids are in `steps`, and resumes any other step that was paused before. The
+    /// ids are those of [`crate::memory::Leaf`]. An id that is not a member's is ignored, so a process outside the
+    /// command is never signalled.
     pub fn replace(&mut self, members: impl Iterator<Item = Process>, steps: &[u32]) {
         let named = members.filter(|member| steps.contains(&(member.pid.0 as u32))).collect();
         let before = std::mem::replace(&mut self.0, named);
-        self.0.iter().filter(|it| !before.contains(it)).for_each(|it| _ = it.control(Control::Pause));
+        self.0.iter().filter(|step| !before.contains(step)).for_each(|step| _ = step.control(Control::Pause));
         self.resume_others(before.into_iter());
     }
 
@@ -60,7 +64,10 @@ impl PausedSteps {
         &self.0
     }
 
+    /// Resumes all of `members` except the paused steps.
     pub fn resume_others(&self, members: impl Iterator<Item = Process>) {
-        members.filter(|it| !self.0.contains(it)).for_each(|it| _ = it.control(Control::Resume));
+        members
+            .filter(|member| !self.0.contains(member))
+            .for_each(|member| _ = member.control(Control::Resume));
     }
 }

@@ -27,36 +27,39 @@ pub enum GpuVendor {
 #[non_exhaustive]
 pub struct Gpu {
     pub vendor: GpuVendor,
-    /// What its vendor's variable calls it: a UUID, or its index where it has none.
+    /// The GPU's name in `CUDA_VISIBLE_DEVICES` or its vendor's equivalent: a UUID, or the index if the GPU has no
+    /// UUID.
     pub id: String,
-    /// For a MIG instance, the UUID of its GPU, whose indices it has too.
+    /// For a MIG instance, the UUID of the GPU that it is part of. An instance also has that GPU's two indices.
     pub parent: Option<String>,
     pub model: String,
-    /// Its place in the driver's order, and in CUDA's default one, which puts the fastest first.
+    /// The GPU's place in the driver's order, which is that of the PCI bus.
     pub index: u32,
+    /// The GPU's place in CUDA's default order, which puts the fastest first.
     pub index_by_speed: u32,
-    /// Nothing where the driver does not say.
+    /// The size of the GPU's memory. `None` if the driver does not report it.
     pub total: Option<Bytes>,
-    /// All that is not free, the driver's own share included.
+    /// All memory that is not free, including the driver's own.
     pub used: Bytes,
-    /// Each process that uses it, with its share if the driver gives that. In a container these may be the
-    /// host's ids.
+    /// Each process that uses the GPU, with its memory there if the driver reports that. In a container, the driver
+    /// may give the process ids of the host.
     pub clients: Vec<(ProcessId, Option<Bytes>)>,
 }
 
 impl Gpu {
-    /// The variables to set, or to remove, so that a command sees this GPU alone.
+    /// The variables to set (`Some`) or to remove (`None`), so that a command sees only this GPU.
     pub fn variables(&self) -> Vec<(String, Option<String>)> {
-        let (name, narrower) = match self.vendor {
+        // For AMD, two more variables would choose among what the first has left, so they are removed.
+        let (name, secondary) = match self.vendor {
             GpuVendor::Nvidia => (CUDA, &[][..]),
             GpuVendor::Amd => (ROCR, &[HIP, CUDA][..]),
             GpuVendor::Intel => (LEVEL_ZERO, &[][..]),
         };
-        let removed = narrower.iter().map(|&name| (name.to_owned(), None));
+        let removed = secondary.iter().map(|&name| (name.to_owned(), None));
         removed.chain([(name.to_owned(), Some(self.id.clone()))]).collect()
     }
 
-    /// `GPU 0 (NVIDIA H100 80GB HBM3)`.
+    /// The name for messages, such as `GPU 0 (NVIDIA H100 80GB HBM3)`.
     pub fn name(&self) -> String {
         format!("GPU {} ({})", self.index, self.model)
     }
@@ -67,19 +70,20 @@ impl Gpu {
 pub struct GpuFilter(BTreeMap<String, String>);
 
 impl GpuFilter {
+    /// Reads the filter from this process's environment.
     pub fn inherited() -> Self {
         let names = [CUDA, CUDA_ORDER, ROCR, HIP, LEVEL_ZERO];
         Self(names.into_iter().filter_map(|name| Some((name.to_owned(), env::var(name).ok()?))).collect())
     }
 
-    /// Those of `gpus`, which are of one vendor, that the command may use.
+    /// The GPUs that the command may use. All of `gpus` must be of one vendor.
     pub fn apply<'g>(&self, gpus: &'g [Gpu]) -> Vec<&'g Gpu> {
         let by_bus = self.0.get(CUDA_ORDER).is_some_and(|order| order == "PCI_BUS_ID");
         let numbered =
             gpus.iter().map(|gpu| (if by_bus { gpu.index } else { gpu.index_by_speed }, gpu)).collect();
         match gpus.first().map(|gpu| gpu.vendor).unwrap_or_default() {
             GpuVendor::Nvidia => choose(numbered, self.0.get(CUDA)),
-            // HIP numbers what ROCr has left.
+            // HIP's indices count only the GPUs that `ROCR_VISIBLE_DEVICES` has left visible.
             GpuVendor::Amd => {
                 let left = (0..).zip(choose(numbered, self.0.get(ROCR))).collect();
                 choose(left, self.0.get(HIP).or(self.0.get(CUDA)))
@@ -89,7 +93,8 @@ impl GpuFilter {
     }
 }
 
-/// The GPUs that a `list` names, by index or by the start of a UUID. An entry that names none ends the list.
+/// The GPUs that the comma-separated `list` names, by index or by the start of a UUID. As in CUDA, an entry that
+/// names no GPU ends the list. With no list, all GPUs are chosen.
 fn choose<'g>(numbered: Vec<(u32, &'g Gpu)>, list: Option<&String>) -> Vec<&'g Gpu> {
     let Some(list) = list else { return numbered.into_iter().map(|(_, gpu)| gpu).collect() };
     let named = |entry: &str| {

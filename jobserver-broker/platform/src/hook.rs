@@ -1,4 +1,5 @@
-//! The exec hook, from ramjob's side. The hook itself is in `examples/exec_hook`. Only Linux has it.
+//! ramjob's side of the exec hook: installing the library, preloading it into a command, and taking over when the
+//! hook has started ramjob. `examples/exec_hook/lib.rs` describes the hook itself. Only Linux has it.
 
 #[cfg(target_os = "linux")]
 #[path = "../examples/exec_hook/program.rs"]
@@ -14,33 +15,66 @@ use std::{env, fs, io};
 use crate::files;
 use crate::text::OsStrExt;
 
-/// Whether this system can preload a library into a build's programs. macOS drops the variable at /bin/sh.
+/// Whether this system can preload a library into a build's programs. macOS removes `DYLD_INSERT_LIBRARIES` at
+/// /bin/sh and /usr/bin/make, and Windows has no such variable.
 pub const IS_POSSIBLE: bool = cfg!(target_os = "linux");
 
-/// The library's contents. It is empty if this ramjob has none.
+/// The hook's shared library. Empty if it could not be built for this target: it needs Linux, on x86-64 or 64-bit
+/// Arm.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/exec-hook.so"));
 
-/// What a program would do with the hook.
+/// What happens if a program is started with the hook in `LD_PRELOAD`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loading {
     Loads,
-    /// It is statically linked, and would pass the hook on to every program that it starts.
+    /// The program is statically linked. It ignores the hook, but leaves `LD_PRELOAD` set for every program that it
+    /// starts.
     PassesOn,
+    /// The program or its loader would report an error, or the hook would reach the wrong programs.
     Fails,
 }
 
+/// Why a program cannot load the hook.
+#[cfg(target_os = "linux")]
+#[derive(Debug, thiserror::Error)]
+enum LoadFailure {
+    #[error("it, its interpreter or its loader is missing, or may not be read and run")]
+    CannotRun,
+    #[error("its interpreter is statically linked")]
+    StaticInterpreter,
+    #[error("it uses AddressSanitizer, which refuses to start after a preloaded library")]
+    Sanitized,
+    #[error("it is for another processor or word size")]
+    Foreign,
+    #[error("the format of the shell is unknown")]
+    UnknownShell,
+}
+
 impl Loading {
+    /// Inspects the program at `path`, without running it.
     #[cfg(target_os = "linux")]
     pub fn of(path: &Path) -> Self {
+        Self::inspect(path).unwrap_or_else(|failure| {
+            log::debug!("{} is not given the exec hook, since {failure}", path.display());
+            Self::Fails
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn inspect(path: &Path) -> Result<Self, LoadFailure> {
         use self::program::{Executable, Linkage};
-        let executable =
-            std::ffi::CString::new(path.as_os_str().as_bytes()).ok().and_then(|it| Executable::at(&it));
-        match executable.map(|executable| (executable.linkage, executable.is_script)) {
-            Some((Linkage::Dynamic, _)) => Self::Loads,
-            Some((Linkage::Static, false)) => Self::PassesOn,
-            // A file with no `#!` line is given to the shell.
-            Some((Linkage::Unknown, _)) if path != Path::new(files::SHELL) => Self::of(files::SHELL.as_ref()),
-            _ => Self::Fails,
+        let c_path =
+            std::ffi::CString::new(path.as_os_str().as_bytes()).map_err(|_| LoadFailure::CannotRun)?;
+        let executable = Executable::at(&c_path).ok_or(LoadFailure::CannotRun)?;
+        match executable.linkage {
+            Linkage::Dynamic => Ok(Self::Loads),
+            Linkage::Static if executable.is_script => Err(LoadFailure::StaticInterpreter),
+            Linkage::Static => Ok(Self::PassesOn),
+            Linkage::Sanitized => Err(LoadFailure::Sanitized),
+            Linkage::Foreign => Err(LoadFailure::Foreign),
+            Linkage::Unknown if path == Path::new(files::SHELL) => Err(LoadFailure::UnknownShell),
+            // A text file with no `#!` line is run by the shell.
+            Linkage::Unknown => Self::inspect(files::SHELL.as_ref()),
         }
     }
 
@@ -50,34 +84,44 @@ impl Loading {
     }
 }
 
-/// The programs that the hook acts on. Names have spaces between them. One may begin or end in `*`, and also matches with a version behind it.
+/// The programs that the hook acts on. Each field is a list of patterns, separated by spaces. A pattern may begin
+/// or end in `*`, and also matches a name with a version at its end, as `g++` matches `g++-12`.
 pub struct HookedNames {
-    /// These become their shims.
+    /// The compilers and build tools in whose place the hook starts ramjob.
     pub tools: String,
-    /// These load the hook, as the interpreter of any script does.
+    /// The programs that are started with the hook loaded. The interpreter of a script always is, whatever its
+    /// name.
     pub carriers: String,
-    /// These are given the hook even if they are statically linked, since they start only shells and interpreters.
+    /// The programs that get `LD_PRELOAD` even if they are statically linked. That is safe because they start only
+    /// shells and interpreters, in which the hook removes the variable again.
     pub static_carriers: String,
 }
 
-/// Writes the library to `path`, unless it is there already.
+/// Writes the library to `path`, unless it is there already. Fails if the loader could not load it from there.
 pub fn write_library(path: &Path) -> io::Result<()> {
-    // The loader splits its list at spaces and colons, and expands `$LIB` and the like.
+    // The loader splits `LD_PRELOAD` at spaces and colons, and expands `$LIB` and the like.
     let is_plain = |byte: &u8| !b" :$".contains(byte) && *byte != variables::SEPARATOR;
     if !path.as_os_str().as_bytes().iter().all(is_plain) {
-        return Err(io::Error::other("LD_PRELOAD cannot hold a path with a space, a colon, `$` or `|`"));
+        return Err(io::Error::other("LD_PRELOAD cannot name a path with a space, a colon, `$` or `|`"));
     }
     if !fs::read(path).is_ok_and(|present| present == LIBRARY) {
         files::replace(path, |draft| io::Write::write_all(&mut files::create_new(draft, true)?, LIBRARY))?;
     }
-    let is_noexec = "it is mounted noexec; set RAMJOB_STATE_DIR to a directory where programs can run";
-    files::may_run(path).then_some(()).ok_or_else(|| io::Error::other(is_noexec))
+    if !files::may_run(path) {
+        return Err(io::Error::other(
+            "it is mounted noexec; set RAMJOB_STATE_DIR to a directory where programs can run",
+        ));
+    }
+    Ok(())
 }
 
-/// Has `command` load the hook at `library`, which then starts `ramjob` in place of the tools in `names`.
+/// Makes `command` load the hook at `library`, after any library that the user preloads. The hook then starts
+/// `ramjob` in place of the tools in `names`.
 pub fn preload(command: &mut Command, library: &Path, names: &HookedNames, ramjob: &Path) {
-    let given =
-        command.get_envs().find(|(name, _)| *name == variables::PRELOAD).map(|(_, it)| it.map(Into::into));
+    let given = command
+        .get_envs()
+        .find(|(name, _)| *name == variables::PRELOAD)
+        .map(|(_, value)| value.map(Into::into));
     let others: Option<OsString> = given.unwrap_or_else(|| env::var_os(variables::PRELOAD));
     let libraries: Vec<_> = others.as_deref().into_iter().chain([library.as_os_str()]).collect();
     let lists = [&names.tools, &names.carriers, &names.static_carriers];
@@ -91,10 +135,11 @@ pub fn preload(command: &mut Command, library: &Path, names: &HookedNames, ramjo
         .env(variables::HOOK, fields.join(OsStr::from_bytes(&[variables::SEPARATOR])));
 }
 
-/// Tries whether the shell loads the hook, which `give` has its command preload. The error is what the loader said.
+/// Checks that /bin/sh really loads the hook. `give` must call [`preload`] on the shell's command. The error is a
+/// sentence for the user, most often the loader's own message.
 pub fn try_in_the_shell(give: impl FnOnce(&mut Command)) -> Result<(), String> {
     let mut shell = Command::new(files::SHELL);
-    // The hook removes its variable as it loads.
+    // The hook removes its variable as it loads, so the script succeeds only if the hook has loaded.
     shell.env_clear().env(variables::PRELOAD, "").args(["-c", &format!("test -z \"${}\"", variables::HOOK)]);
     give(&mut shell);
     let output = shell.stdin(Stdio::null()).output().map_err(|error| error.to_string())?;
@@ -105,31 +150,36 @@ pub fn try_in_the_shell(give: impl FnOnce(&mut Command)) -> Result<(), String> {
     }
 }
 
-/// Has the hook in `command`, a ninja, start ramjob for each command that is no plain compile. `note` is for those.
+/// Makes the hook in `command`, which is a ninja, start ramjob for each of ninja's commands that is not a plain
+/// compile. ramjob can then hold that command. It gets `note` back as [`Redirection::steps`].
 pub fn hold_commands(command: &mut Command, note: &str) {
-    command.env(variables::STEPS, note);
+    command.env(variables::COMMANDS, note);
 }
 
-/// Whether a variable is one that the next program takes out of its environment again.
+/// Whether `name` is one of the hook's variables. The next program removes these from its environment, so they must
+/// not be stored and given to other processes.
 pub fn is_for_one_exec(name: &str) -> bool {
-    [variables::HOOK, variables::PROGRAM, variables::STEPS].contains(&name)
+    [variables::HOOK, variables::PROGRAM, variables::COMMANDS].contains(&name)
 }
 
-/// Says that this process was started in place of another program, and has that program's arguments.
+/// Present if the hook has started this process in place of another program. The process has that program's
+/// arguments.
 pub struct Redirection {
+    /// The path of the program that was to be started.
     pub program: PathBuf,
-    /// The note from [`hold_commands`], if the program is the shell for such a command.
+    /// The note from [`hold_commands`], if `program` is the shell that runs one of ninja's commands.
     pub steps: Option<OsString>,
 }
 
 impl Redirection {
-    /// Takes it out of the environment. Call it first in `main`.
+    /// Reads the redirection, and removes its variables from the environment. Call this at the start of `main`,
+    /// while the process has one thread.
     pub fn take() -> Option<Self> {
         let program = crate::variables::take(variables::PROGRAM)?.into();
-        Some(Self { program, steps: crate::variables::take(variables::STEPS) })
+        Some(Self { program, steps: crate::variables::take(variables::COMMANDS) })
     }
 
-    /// The command that the hook would start for the tool `program`, which is called as `name`.
+    /// A command that starts ramjob in place of `program`, as the hook would. `name` becomes `argv[0]`.
     pub fn command(program: &Path, name: &OsStr) -> io::Result<Command> {
         let mut command = crate::exit::command_named(files::own_program()?, name);
         command.env(variables::PROGRAM, program);

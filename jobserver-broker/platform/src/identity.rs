@@ -1,4 +1,5 @@
-//! How processes are named, and how they are related. Each system adds what only it can tell of one.
+//! Process ids, and the relations between processes. The `process.rs` of each system adds the methods that query
+//! it.
 
 use std::ffi::OsStr;
 use std::num::ParseIntError;
@@ -9,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
 
-/// The system's name for a process. Another process may get the same id once this one has ended.
+/// A process id. The system may reuse it once the process has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub(crate) i32);
 
-/// An id and a start time, which together name one process for good.
+/// A process id and a start time. Together they identify one process, even after the id has been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Process {
     pub pid: ProcessId,
@@ -22,7 +23,7 @@ pub struct Process {
 
 pub struct ProcessInfo {
     pub process: Process,
-    /// Its program's file name, or its script's. Linux gives only the first fifteen bytes.
+    /// The file name of the process's program or script. Linux gives only the first fifteen bytes.
     pub name: String,
     pub parent: ProcessId,
 }
@@ -32,18 +33,19 @@ pub struct ProcessInfo {
 pub struct WorkDone {
     pub cpu_time: Duration,
     pub bytes_read_or_written: u64,
-    /// It is ready to run, or waiting for the disk.
+    /// The process is running, ready to run, or waiting for the disk.
     pub is_runnable: bool,
 }
 
 impl ProcessId {
-    /// This process, its parent, and so on.
+    /// The process with this id, then its parent, and so on upwards.
     pub fn ancestry(self) -> impl Iterator<Item = ProcessInfo> {
         iter::successors(self.info(), |info| info.parent.info())
     }
 
-    /// Whether one of its words is the name of a file, as a shell would find that. A process may write anything
-    /// over its arguments, secrets too, so no other word may be shown.
+    /// Whether `word`, one of the process's arguments, names a file in its PATH or relative to its working
+    /// directory. ramjob shows an argument only if this is true, since a process may write anything over its
+    /// arguments, even a secret.
     pub fn names_a_program(self, word: &OsStr) -> bool {
         let (cwd, file) = (self.working_dir().unwrap_or_default(), std::path::Path::new(word));
         let path = (file.components().count() == 1).then(|| self.initial_variable("PATH")).flatten();
@@ -76,7 +78,7 @@ impl Process {
         self.pid.info().is_some_and(|info| info.process == self)
     }
 
-    /// A number that no other process has had since the machine started.
+    /// A number that identifies the process until the machine restarts. Linux's process ids fit in 22 bits.
     pub fn number(self) -> u64 {
         (self.started << 22) ^ self.pid.0 as u64
     }
@@ -86,7 +88,7 @@ impl Process {
         listed.filter(move |child| child.parent == self.pid)
     }
 
-    /// Parents come before their children.
+    /// All descendants, each parent before its children.
     pub fn descendants(self) -> Vec<ProcessInfo> {
         let with_descendants = |child: ProcessInfo| {
             let below = child.process.descendants();
@@ -102,10 +104,10 @@ impl Process {
 
 /// A process of a sampled tree that has no children just now.
 pub struct Leaf<'a> {
-    /// Tells it from the other processes of the tree.
+    /// Tells this leaf from the other processes of the tree.
     pub id: u32,
     pub name: &'a str,
-    /// What the sampler's `label_of` made of its arguments.
+    /// The result of the sampler's `label_of` for the leaf's arguments.
     pub label: Option<&'a str>,
     pub memory: Bytes,
     pub has_had_children: bool,

@@ -1,14 +1,19 @@
 //! Everything that ramjob asks of an operating system.
 //!
-//! The modules below are the interface. Each system implements it in a folder of its own, which is chosen
-//! here as `os`. No raw process id, signal or descriptor crosses the interface, so the code above it is the
-//! same on every system.
+//! The public modules are the interface. `linux/`, `macos/` and `windows/` each implement it, and the one for the
+//! target is imported here as `os`. `unix/` has what Linux and macOS share, and `portable/` has fallbacks that need
+//! little from any system. No raw process id, signal or descriptor crosses the interface, so the code above this
+//! crate is the same on every system. Only the modules named `sys` contain `unsafe` code.
+//!
+//! A query about another process returns `None`, or an empty list, if that process has gone or belongs to another
+//! user. That is routine, and is not logged. A failure that makes ramjob do without a feature goes to the debug
+//! log.
 
-pub mod access;
 mod bytes;
 pub mod command_line;
 mod control;
 pub mod conventions;
+mod file_access;
 mod gpu;
 pub mod hook;
 mod identity;
@@ -17,7 +22,6 @@ mod limit;
 mod paths;
 mod pause;
 #[cfg(any(not(target_os = "linux"), feature = "posix", test))]
-#[cfg_attr(target_os = "linux", expect(dead_code, reason = "Linux has a reader of GPUs"))]
 mod portable;
 mod stream;
 #[cfg(unix)]
@@ -45,7 +49,15 @@ compile_error!("ramjob runs only on Linux, macOS and Windows");
 
 pub use os::{LIMITATIONS, contain, events, exit, input, ipc, system, terminal, tokens};
 
-/// Names, owners, permissions and links.
+/// Seeing which files a tree of processes reads and changes, just before each access. Only Linux can do this.
+pub mod access {
+    pub use crate::file_access::{Access, AccessKind, AccessedPath, Endpoint, Permission};
+    pub use crate::os::access::{
+        input_of, is_kernel_file, is_system_file, loses_privileges, outputs_of, owner_of, stand_by, watch,
+    };
+}
+
+/// The names, owners and permissions of files, and links to them.
 pub mod files {
     #[cfg(windows)]
     pub use std::env::current_exe as own_program;
@@ -54,12 +66,12 @@ pub mod files {
     pub use crate::paths::*;
 }
 
-/// Memory limits, and how much memory processes hold.
+/// Memory limits, and how much memory processes use.
 pub mod memory {
     pub use crate::bytes::{BadSize, Bytes};
     pub use crate::identity::Leaf;
-    pub use crate::limit::{Limit, LimitOrigin, LimitReading, Vitals};
-    pub use crate::os::{LimitId, Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom};
+    pub use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading, Vitals};
+    pub use crate::os::{Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom};
 }
 
 /// GPUs, their memory, and the processes that use them.
@@ -70,7 +82,7 @@ pub mod gpus {
     };
 }
 
-/// Microsoft's compiler, which only Windows has.
+/// Microsoft's compiler. Only Windows has it, so elsewhere these functions do nothing.
 pub mod msvc {
     #[cfg(windows)]
     pub use crate::os::msvc::{installed, start_debug_server};

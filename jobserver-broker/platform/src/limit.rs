@@ -1,11 +1,12 @@
 //! A memory limit, and the state of the memory under it.
 
 use std::fmt;
+use std::fs::File;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
-use crate::os::LimitId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit {
@@ -13,30 +14,30 @@ pub struct Limit {
     pub origin: LimitOrigin,
 }
 
-/// `16.0 GiB (the machine's memory)`.
+/// For example, `16.0 GiB (the machine's memory)`.
 impl fmt::Display for Limit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} ({})", self.size, self.origin)
     }
 }
 
-/// Who set a limit. It is stored as the text that people read.
+/// Where a limit comes from. Logs store this as its `Display` text, so that text must not change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum LimitOrigin {
     Machine,
-    /// A container's or a service's cgroup, with the file that holds the limit: `memory.max in /sys/…`.
+    /// The cgroup of a container or a service, with the file that sets the limit: `memory.max in /sys/…`.
     Cgroup(String),
-    /// A Slurm job, with the variable that holds the limit.
+    /// A Slurm job, with the variable that gives the limit.
     Slurm(String),
-    /// A setting, by its name: ramjob's own `budget` with the flag, variable or file that set it, or the size of
-    /// Windows' page files.
+    /// A setting, by its description. That is ramjob's own `budget` with the flag, variable or file that set it, or
+    /// the commit limit of Windows.
     Setting(String),
 }
 
 impl LimitOrigin {
-    /// Whether a batch system enforces the limit by polling, and ends the whole job when it is passed. The
-    /// reading of such a limit leaves the compilers' memory out.
+    /// Whether a batch system enforces the limit by polling, and ends the whole job if it is exceeded. For such a
+    /// limit, [`LimitReading::used`] does not include the compilers' memory.
     pub fn is_polled(&self) -> bool {
         match self {
             Self::Slurm(_) => true,
@@ -74,18 +75,40 @@ impl From<LimitOrigin> for String {
     }
 }
 
+/// Identifies a limit. All processes that share a limit get the same id for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LimitId {
+    /// The machine's RAM.
+    Machine,
+    /// A cgroup on Linux, by its directory.
+    Cgroup(PathBuf),
+    /// A Slurm job on Linux, by its job id.
+    SlurmJob(String),
+    /// The commit limit of Windows: RAM and page files together.
+    Commit,
+}
+
+impl LimitId {
+    /// A file that every process under the limit can lock, even from another container. Only a cgroup has one.
+    pub fn lock_file(&self) -> Option<File> {
+        let Self::Cgroup(dir) = self else { return None };
+        File::open(dir).inspect_err(|error| log::debug!("{} cannot be locked: {error}", dir.display())).ok()
+    }
+}
+
 /// The state of one limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LimitReading {
     pub id: LimitId,
     pub limit: Limit,
-    /// What cannot be reclaimed. Files on a tmpfs count, and the page cache does not.
+    /// The memory that the kernel cannot reclaim. Files on a tmpfs count, and the page cache does not.
     pub used: Bytes,
     pub swap: Bytes,
 }
 
 impl LimitReading {
-    /// Whether going past it makes an allocation fail at once, in whichever process asks next.
+    /// Whether exceeding the limit makes the next allocation fail, in any process. Only the commit limit of Windows
+    /// does.
     pub fn is_hard(&self) -> bool {
         crate::conventions::REFUSES_ALLOCATIONS && self.id != LimitId::Machine
     }

@@ -1,8 +1,11 @@
-//! Pausing processes one by one, so that no parent notices.
+//! Pausing a tree of processes one by one, so that no parent reacts to the SIGSTOP of its child.
 //!
-//! A shell with job control takes a stopped child for finished, `su` stops itself in turn, and a debugger halts its
-//! program. So such a watcher is stopped before its child and resumed after it, when there is nothing left to see.
-//! Any other parent may follow its child into a stop, as `script` does, and is then resumed with it.
+//! Two kinds of process need care:
+//! - An *observer* acts when a process stops. A shell with job control takes the stopped child for finished, `su`
+//!   stops itself too, and a debugger halts its program. So an observer is paused before the process and resumed
+//!   after it, and never sees the stop.
+//! - A *follower* is any other parent that stops itself when its child stops, as `script` does. It cannot be known
+//!   in advance, so a parent that is found stopped after its child's resume is resumed too.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,17 +14,18 @@ use std::time::{Duration, Instant};
 use crate::control::Control;
 use crate::identity::{Process, ProcessId, ProcessInfo};
 
-/// By [`Process::number`]: how many [`PausedProcesses`] hold each process. Two may have one watcher.
-static HOLDERS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
+/// How many [`PausedProcesses`] have paused each process, by [`Process::number`]. Two commands may share an
+/// observer, which is resumed only with the last of them.
+static PAUSE_COUNTS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
 
-fn holders() -> MutexGuard<'static, BTreeMap<u64, u32>> {
-    HOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+fn pause_counts() -> MutexGuard<'static, BTreeMap<u64, u32>> {
+    PAUSE_COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// For so long after a resume, a parent's stop is taken for its late answer to the pause.
-const FOLLOWING_LAG: Duration = Duration::from_secs(10);
+/// A parent that stops within this time after its child's resume is taken for a follower that has reacted late.
+const FOLLOWER_LAG: Duration = Duration::from_secs(10);
 
-/// The parents of resumed processes, each with the time of that resume.
+/// The parents that may yet turn out to be followers, each with the time of its child's resume.
 static PARENTS: Mutex<Vec<(Parenthood, Instant)>> = Mutex::new(Vec::new());
 
 fn watched_parents() -> MutexGuard<'static, Vec<(Parenthood, Instant)>> {
@@ -35,15 +39,15 @@ struct Parenthood {
 }
 
 impl Parenthood {
-    /// `None` for a child of this process.
+    /// `None` if the parent is this process, or if either process has gone.
     fn of(child: Process) -> Option<Self> {
         let parent = Some(child.pid.info()?.parent).filter(|&pid| pid != ProcessId::current())?;
         Some(Self { parent: parent.info()?.process, child })
     }
 
-    /// Whether the parent is stopped, but not by this process.
+    /// Whether the parent is stopped, although this process has not paused it.
     fn has_stopped(self) -> bool {
-        self.parent.pid.is_stopped() && !holders().contains_key(&self.parent.number())
+        self.parent.pid.is_stopped() && !pause_counts().contains_key(&self.parent.number())
     }
 
     fn watch(self, parents: &mut Vec<(Self, Instant)>) {
@@ -51,8 +55,8 @@ impl Parenthood {
         parents.push((self, Instant::now()));
     }
 
-    /// Resumes a parent that has stopped itself for a child that runs again, or has ended. Its own parent may have
-    /// followed it in turn.
+    /// Resumes the parent if it is stopped while its child runs again or has ended. The grandparent may have
+    /// followed the parent into its stop, so it is checked in turn.
     fn resume_follower(self, parents: &mut Vec<(Self, Instant)>) {
         if self.has_stopped() && !self.child.pid.is_stopped() {
             self.parent.control(Control::Resume);
@@ -64,47 +68,51 @@ impl Parenthood {
     }
 }
 
-/// The processes that have been stopped for one command, in that order, each with its parent.
+/// The processes that have been paused for one command, in the order of their pauses. Each comes with its parent,
+/// if that may be a follower.
 #[derive(Default)]
 pub struct PausedProcesses(Vec<(Process, Option<Parenthood>)>);
 
 impl PausedProcesses {
-    /// Pauses `top` and its descendants, but for those that `admits` turns down and all below them. Each is
-    /// stopped before its children are listed, so that it cannot start one that the list misses.
+    /// Pauses `top` and its descendants. A process for which `admits` is false is skipped, with all below it. Each
+    /// process is paused before its children are listed, so that it cannot start a child that the list misses.
     pub fn pause_tree(&mut self, top: &ProcessInfo, admits: &mut dyn FnMut(&ProcessInfo) -> bool) {
         if admits(top) && self.pause(top.process) {
             top.process.children().for_each(|child| self.pause_tree(&child, admits));
         }
     }
 
-    /// Returns whether the process was there.
+    /// Pauses `process`, after its observer if it has one. Returns `false` if `process` has gone.
     fn pause(&mut self, process: Process) -> bool {
-        if let Some(watcher) = process.stop_watcher().filter(|it| it.pid != ProcessId::current()) {
-            self.pause(watcher);
-            watcher.await_stop();
+        if let Some(observer) =
+            process.stop_observer().filter(|observer| observer.pid != ProcessId::current())
+        {
+            self.pause(observer);
+            observer.await_stop();
         }
         if self.processes().all(|paused| paused != process) {
-            // A parent that somebody else has stopped stays so.
+            // A parent that somebody else has already stopped is no follower, and must stay stopped.
             let may_follow = |parenthood: &Parenthood| {
                 !parenthood.has_stopped()
                     || watched_parents().iter().any(|(watched, _)| watched == parenthood)
             };
             self.0.push((process, Parenthood::of(process).filter(may_follow)));
-            *holders().entry(process.number()).or_default() += 1;
+            *pause_counts().entry(process.number()).or_default() += 1;
         }
         process.control(Control::Pause)
     }
 
-    /// Resumes them, children first. Those in `held` stay stopped, and are the caller's to resume.
-    pub fn resume(&mut self, held: &[Process]) {
+    /// Resumes the processes, children first. Those in `kept_paused` are skipped, and the caller must resume them
+    /// later.
+    pub fn resume(&mut self, kept_paused: &[Process]) {
         let mut parents = watched_parents();
         for (process, parenthood) in self.0.drain(..).rev() {
-            let count = holders().remove(&process.number()).unwrap_or(1);
+            let count = pause_counts().remove(&process.number()).unwrap_or(1);
             if count > 1 {
-                holders().insert(process.number(), count - 1);
-            } else if !held.contains(&process) {
+                pause_counts().insert(process.number(), count - 1);
+            } else if !kept_paused.contains(&process) {
                 process.control(Control::Resume);
-                if let Some(parenthood) = parenthood.filter(|it| !held.contains(&it.parent)) {
+                if let Some(parenthood) = parenthood.filter(|link| !kept_paused.contains(&link.parent)) {
                     parenthood.watch(&mut parents);
                     parenthood.resume_follower(&mut parents);
                 }
@@ -112,13 +120,13 @@ impl PausedProcesses {
         }
     }
 
-    /// Resumes the parents that have followed their children into a stop only after the resume. Returns whether it
-    /// must soon be called again.
+    /// Resumes the followers that have stopped only after their children's resume. Returns `true` while more may
+    /// still stop, and the caller must then call this again soon.
     pub fn resume_late_followers() -> bool {
         let mut parents = watched_parents();
         parents.clone().into_iter().for_each(|(parenthood, _)| parenthood.resume_follower(&mut parents));
         parents
-            .retain(|(parenthood, since)| since.elapsed() < FOLLOWING_LAG && parenthood.parent.pid.exists());
+            .retain(|(parenthood, since)| since.elapsed() < FOLLOWER_LAG && parenthood.parent.pid.exists());
         !parents.is_empty()
     }
 
@@ -128,13 +136,14 @@ impl PausedProcesses {
 }
 
 impl Process {
-    /// Undoes a pause of this process's tree, for one that has died before it could.
+    /// Resumes this process and its descendants, with their followers and observers. This is for when the ramjob
+    /// process that paused them has died, and its list of them is lost.
     pub fn resume_with_watchers(self) {
         let tree: Vec<_> = self.with_descendants().collect();
-        let watchers = std::iter::successors(self.stop_watcher(), |watcher| watcher.stop_watcher());
+        let observers = std::iter::successors(self.stop_observer(), |observer| observer.stop_observer());
         let above = self.pid.ancestry().skip(1).map(|info| info.process).filter(|_| self.is_alive());
         let followers = above.take_while(|parent| parent.pid.is_stopped());
-        let all = tree.into_iter().rev().chain(followers).chain(watchers);
+        let all = tree.into_iter().rev().chain(followers).chain(observers);
         all.for_each(|process| _ = process.control(Control::Resume));
     }
 }

@@ -1,4 +1,6 @@
-//! The standard output streams. Each system adds how they are written and watched.
+//! The standard streams. The `terminal.rs` of each system adds the methods that write and inspect them.
+
+use std::fs::File;
 
 /// One of this process's output streams. Writes are unbuffered, and wait even on a non-blocking pipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,4 +13,11 @@ pub enum Stream {
 pub struct TerminalSize {
     pub columns: usize,
     pub rows: usize,
+}
+
+/// This process's standard input, by the kind of file that it is.
+pub enum StandardInput {
+    Device,
+    File(File),
+    Pipe(File),
 }

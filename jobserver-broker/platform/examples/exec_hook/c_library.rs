@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::sync::atomic::{AtomicPtr, Ordering};
 use core::{mem, ptr};
 
-/// C strings, up to a null pointer.
+/// An `argv` or an `envp`: C strings, up to a null pointer.
 pub type List = *const *const c_char;
 
 pub const E2BIG: c_int = 7;
@@ -23,7 +23,7 @@ unsafe extern "C" {
 }
 
 pub fn errno() -> &'static Cell<c_int> {
-    // SAFETY: this is the calling thread's own number, and a `Cell` cannot leave the thread.
+    // SAFETY: this is the calling thread's own `errno`, and a reference to a `Cell` cannot leave the thread.
     unsafe { &*__errno_location().cast() }
 }
 
@@ -33,7 +33,8 @@ pub fn own_variables() -> List {
     unsafe { environ }
 }
 
-/// Declares the functions that the hook stands in front of.
+/// Declares [`NEXT`], which has the next definition of each function that the hook overrides. That definition is in
+/// the C library, or in another preloaded library such as fakeroot's.
 macro_rules! next_functions {
     ($($name:ident: fn($($parameter:ty),*) -> $result:ty,)*) => {
         pub struct NextFunctions {
@@ -47,7 +48,8 @@ macro_rules! next_functions {
         };
 
         impl NextFunctions {
-            /// `dlsym` takes a lock, so it is called as the hook loads, and not after a `vfork`.
+            /// Looks all of the functions up. `dlsym` takes a lock, so this is done as the hook loads, and not
+            /// after a `vfork`.
             pub fn look_up(&self) {
                 // SAFETY: each name ends in a zero byte.
                 let find = |name: &str| unsafe { dlsym(RTLD_NEXT, name.as_ptr().cast()) };
@@ -56,7 +58,7 @@ macro_rules! next_functions {
             }
 
             $(pub fn $name(&self) -> unsafe extern "C" fn($($parameter),*) -> $result {
-                // Another library may start a program as it loads, before the hook has.
+                // Another library's constructor may start a program before the hook's constructor has run.
                 if self.$name.load(Ordering::Relaxed).is_null() {
                     self.look_up();
                 }
@@ -87,12 +89,14 @@ pub fn default_path() -> &'static [u8] {
 pub struct Words<'a>(Option<&'a *const c_char>);
 
 impl<'a> Words<'a> {
-    /// `list` is null, or it and its strings stay as they are for `'a`.
+    /// # Safety
+    ///
+    /// `list` must be null, or the list and its strings must stay unchanged for `'a`.
     pub unsafe fn new(list: List) -> Self {
         Self(unsafe { list.as_ref() })
     }
 
-    /// The value of the variable `name`, where the words are an environment.
+    /// The value of the variable `name`, if these words are an environment.
     pub fn variable(mut self, name: &str) -> Option<&'a [u8]> {
         self.find_map(|entry| value_of(entry, name))
     }
@@ -111,12 +115,12 @@ impl<'a> Iterator for Words<'a> {
     }
 }
 
-/// The value in `NAME=VALUE`, if it has this `name`.
+/// The value of `entry`, if `entry` has the form `name=VALUE`.
 pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
     entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
-/// Memory from the kernel, for what is too large for the stack.
+/// Memory from `mmap`, for data that is too large for the stack. The hook must not call `malloc`.
 pub struct Pages {
     start: *mut c_void,
     size: usize,
@@ -135,13 +139,14 @@ impl Pages {
     }
 
     pub fn pointers(&mut self) -> &mut [*const c_char] {
-        // SAFETY: as above, and a page is aligned for any type.
+        // SAFETY: the mapping has this size and is filled with zeros, and a page is aligned for any type.
         unsafe { core::slice::from_raw_parts_mut(self.start.cast(), self.size / size_of::<usize>()) }
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        // The caller is about to report the `errno` of a failed call, which `munmap` must not change.
         let error = errno().get();
         // SAFETY: nothing borrows the mapping any more.
         unsafe { munmap(self.start, self.size) };

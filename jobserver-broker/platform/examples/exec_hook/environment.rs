@@ -1,4 +1,5 @@
-//! The environment of a program that the hook starts: the caller's, and one or two variables more.
+//! The environment for a program that the hook starts: the one that the caller has given, plus the hook's
+//! variables.
 
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr;
@@ -8,26 +9,28 @@ use crate::settings::HookSettings;
 use crate::text::PathText;
 use crate::variables::{PRELOAD, PROGRAM};
 
-/// A longer list goes into [`Pages`], which a parent loses when its child execs after a `vfork`.
+/// The most variables that fit on the stack. A longer list goes into [`Pages`]. Those are avoided where possible,
+/// because they leak in the parent when a child calls exec after a `vfork`.
 const MOST_ON_THE_STACK: usize = 512;
 
-/// Each function calls `start` with the new environment. `None` if there is no room for that.
+/// Each function builds an environment, calls `start` with it, and returns the result. It returns `None` without
+/// calling `start` if there is no room to build the environment.
 pub struct Environment;
 
 impl Environment {
-    /// For ramjob, in place of the program at `path`.
+    /// The environment for ramjob, when it starts in place of the program at `path`.
     pub fn for_shim(
         given: Words<'_>,
         path: &CStr,
-        steps: Option<&CStr>,
+        commands: Option<&CStr>,
         start: impl FnOnce(List) -> c_int,
     ) -> Option<c_int> {
         let mut text = PathText::new();
         let program = text.join(&[PROGRAM.as_bytes(), b"=", path.to_bytes()])?;
-        with_list(given.chain([program]).chain(steps), start)
+        with_list(given.chain([program]).chain(commands), start)
     }
 
-    /// For a program that is to load the hook. The caller's own preloads keep their place.
+    /// The environment for a carrier. The hook is added after any libraries that the caller preloads.
     pub fn for_carrier(
         given: Words<'_>,
         settings: &HookSettings,

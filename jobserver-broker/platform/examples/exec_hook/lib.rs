@@ -1,14 +1,19 @@
-//! The exec hook: a library that ramjob preloads into a build's shells, interpreters and build tools. It sees each
-//! program that they start, and starts ramjob in place of a compiler or a build tool. `build.rs` builds it with rustc
-//! alone, and ramjob carries it inside itself.
+//! The exec hook: a library that ramjob preloads into a build's shells, interpreters and build tools. It overrides
+//! the C library's functions that start a program, and starts ramjob in place of a compiler or a build tool, by
+//! whatever path that is called. `build.rs` builds the hook with rustc alone, and ramjob embeds it.
 //!
-//! As it loads, it takes itself out of the environment, so the build cannot see it. It puts itself back only for
-//! a *carrier*: a program that is likely to start compilers. [`route`] decides, and [`variables`] lists what ramjob
-//! and the hook tell each other.
+//! As the hook loads, it removes itself from the environment, so that the build cannot see it. It adds itself again
+//! only for a *carrier*: a script, or a listed program that is likely to start compilers. Any other program, such
+//! as a test or a generator, never loads the hook. [`route`] decides, and [`variables`] lists what ramjob and the
+//! hook tell each other.
+//!
+//! The hook fails open. If anything goes wrong, the program starts as its caller has asked, and its compilers are
+//! only adopted. That is also what happens below a statically linked program, a Go program, a program with
+//! AddressSanitizer and another user's program. The hook prints nothing, since a build may read any output.
 //!
 //! The exec functions run between `vfork` and `exec`, and in threaded programs. So they take no lock, never call
-//! `malloc`, and use a bounded stack. They always call the next definition of the same function, since another
-//! preloaded library may have one.
+//! `malloc`, and use a bounded stack. They call the next definition of the same function, never the system call,
+//! since another preloaded library such as fakeroot may override the function too.
 #![cfg(target_os = "linux")]
 #![cfg_attr(panic = "abort", no_std)]
 #![allow(
@@ -55,8 +60,8 @@ extern "C" fn on_load() {
 
 /// Starts the program `file` by the [`Route`] that suits it, and returns 0 or an error number.
 ///
-/// `start_shim` starts the program at a path, and `start` the one that the caller has asked for. Each is given the
-/// environment to use.
+/// `start_shim` starts ramjob, and is given ramjob's path and an environment. `start` starts the program that the
+/// caller has asked for, and is given an environment. If ramjob cannot be started, that program is.
 unsafe fn start_program(
     (file, lookup): (*const c_char, Lookup),
     (args, variables): (List, List),
@@ -64,15 +69,15 @@ unsafe fn start_program(
     start: impl Fn(List) -> c_int,
 ) -> c_int {
     let Some(settings) = settings::current().filter(|_| !file.is_null()) else { return start(variables) };
-    // SAFETY: the caller has passed a C string, and two lists of them.
+    // SAFETY: the caller has passed a C string, and two lists of C strings.
     let (file, words, given) = unsafe { (CStr::from_ptr(file), Words::new(args), Words::new(variables)) };
     let mut found = PathText::new();
     let Some(path) = lookup.find(file, &mut found) else { return start(variables) };
     match route::choose(&settings, path, lookup, words, given) {
-        route @ (Route::Shim | Route::Step) => {
-            let steps = settings.steps.filter(|_| route == Route::Step);
+        route @ (Route::Shim | Route::Command) => {
+            let commands = settings.commands.filter(|_| route == Route::Command);
             let start_shim = |variables| start_shim(settings.ramjob, variables);
-            if Environment::for_shim(given, path, steps, start_shim) == Some(0) {
+            if Environment::for_shim(given, path, commands, start_shim) == Some(0) {
                 return 0;
             }
         }
@@ -86,7 +91,8 @@ unsafe fn start_program(
     start(variables)
 }
 
-/// The same for the exec functions, which return only with an error. `next` calls one of them.
+/// [`start_program`] for the exec functions, which return only on an error: -1, with `errno` set. `next` calls the
+/// real exec function with an environment.
 unsafe fn exec(
     program: (*const c_char, Lookup),
     (args, variables): (List, List),

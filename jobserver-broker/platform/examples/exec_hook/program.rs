@@ -1,5 +1,7 @@
-//! Whether a program can be started, and whether it can load the hook. The loader prints an error for a library that
-//! it cannot preload, so this is found out first. ramjob itself is compiled with this file too.
+//! Whether a program can be started, and whether it can load the hook. That must be known in advance, since the
+//! loader prints an error for a library that it cannot preload. ramjob itself is compiled with this file too.
+//!
+//! ELF is parsed by hand here, because the hook can use no crate and must not allocate.
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -15,12 +17,13 @@ const X_OK: c_int = 1;
 const O_NONBLOCK: c_int = 0o4000;
 const O_CLOEXEC: c_int = 0o2_000_000;
 
-/// The kernel reads no more of a `#!` line, and follows no more scripts in a row.
+/// The kernel's limits on the length of a `#!` line, and on a chain of scripts that interpret each other.
 const LONGEST_FIRST_LINE: usize = 256;
 const MOST_SCRIPTS: u32 = 5;
 
 /// How a 64-bit little-endian ELF file begins.
 const ELF_START: &[u8] = b"\x7fELF\x02\x01";
+/// `EM_AARCH64` or `EM_X86_64`.
 const THIS_MACHINE: u64 = if cfg!(target_arch = "aarch64") { 183 } else { 62 };
 const SEGMENT_HEADER_SIZE: usize = 56;
 const PT_LOAD: u64 = 1;
@@ -31,21 +34,21 @@ const DT_STRTAB: u64 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Linkage {
-    /// It can load the hook.
+    /// The program is dynamically linked, and can load the hook.
     Dynamic,
-    /// It has no loader, and leaves `LD_PRELOAD` set for all that it starts.
+    /// The program has no loader. It ignores `LD_PRELOAD`, and leaves it set for every program that it starts.
     Static,
-    /// It has AddressSanitizer's library, which refuses to start behind a preloaded one.
+    /// The program uses AddressSanitizer's library, which refuses to start after a preloaded library.
     Sanitized,
-    /// It is for another processor or word size.
+    /// The program is for another processor or word size.
     Foreign,
-    /// The kernel does not know its format, so a shell takes it for a script.
+    /// The file is neither ELF nor a `#!` script. A shell would run it as a shell script.
     Unknown,
 }
 
 #[derive(Clone, Copy)]
 pub struct Executable {
-    /// A script's is its interpreter's.
+    /// For a script, this is the linkage of its interpreter.
     pub linkage: Linkage,
     pub is_script: bool,
 }
@@ -56,8 +59,11 @@ impl Executable {
         Self::behind(0, path)
     }
 
+    /// Like [`Self::at`], where `path` has been reached through the `#!` lines of this many `scripts`.
     fn behind(scripts: u32, path: &CStr) -> Option<Self> {
-        (scripts <= MOST_SCRIPTS && may_run(path)).then_some(())?;
+        if scripts > MOST_SCRIPTS || !may_run(path) {
+            return None;
+        }
         let (file, mut start) = (OpenFile::at(path)?, [0; LONGEST_FIRST_LINE + 1]);
         file.read(0, &mut start[..LONGEST_FIRST_LINE])?;
         let linkage = if let Some(line) = start.strip_prefix(b"#!") {
@@ -66,6 +72,7 @@ impl Executable {
             interpreter.iter_mut().zip(word).for_each(|(place, byte)| *place = *byte);
             return Self::behind(scripts + 1, CStr::from_bytes_until_nul(&interpreter).ok()?);
         } else if start.starts_with(ELF_START) && number(&start, 18, 2) == THIS_MACHINE {
+            // The ELF header has `e_machine` at offset 18, `e_phoff` at 32, and `e_phnum` at 56.
             file.linkage(number(&start, 32, 8), number(&start, 56, 2))?
         } else if start.starts_with(&ELF_START[..4]) {
             Linkage::Foreign
@@ -76,7 +83,7 @@ impl Executable {
     }
 }
 
-/// This is also false on a `noexec` mount, where a library cannot be loaded either.
+/// Whether this user may run the file. `false` on a `noexec` mount, from which a library cannot be loaded either.
 pub fn may_run(path: &CStr) -> bool {
     // SAFETY: the path is a C string.
     unsafe { access(path.as_ptr(), X_OK) == 0 }
@@ -96,24 +103,27 @@ impl OpenFile {
         (file >= 0).then(|| Self(file))
     }
 
-    /// What lies past the end of the file stays as it is in `buffer`.
+    /// Reads at `offset`. If the file ends early, the rest of `buffer` is left as it is.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         // SAFETY: the buffer has this size.
         (unsafe { pread(self.0, buffer.as_mut_ptr().cast(), buffer.len(), offset as i64) } >= 0).then_some(())
     }
 
-    /// Of an ELF file that has `count` segment headers at `offset`.
+    /// The linkage of an ELF file that has `count` program headers at `offset`. `None` if its loader cannot be run.
     fn linkage(&self, offset: u64, count: u64) -> Option<Linkage> {
         let mut table = [0; 24 * SEGMENT_HEADER_SIZE];
         self.read(offset, &mut table)?;
         let headers = table.chunks(SEGMENT_HEADER_SIZE).take(count as usize);
+        // A program header has `p_type` at offset 0, `p_offset` at 8, `p_vaddr` at 16, and `p_filesz` at 32.
         let segments = |kind| headers.clone().filter(move |header| number(header, 0, 4) == kind);
         let offset_of = |header: &[u8]| number(header, 8, 8);
 
         let Some(loader) = segments(PT_INTERP).next() else { return Some(Linkage::Static) };
         let mut text = [0; 1024];
         self.read(offset_of(loader), &mut text)?;
-        may_run(CStr::from_bytes_until_nul(&text).ok()?).then_some(())?;
+        if !may_run(CStr::from_bytes_until_nul(&text).ok()?) {
+            return None;
+        }
 
         // AddressSanitizer's library is the first that a program needs, if it needs it at all.
         let mut first_library = || {

@@ -1,7 +1,7 @@
 //! Deciding how a program is started.
 //!
-//! Names only have to be about right. A shim that finds itself in front of another program becomes that program, and a
-//! compiler that is missed is adopted.
+//! Programs are recognised by name, and a wrong guess is harmless. If ramjob is started in place of a program that
+//! is no compiler, it execs that program. A compiler that is missed is adopted.
 
 use core::ffi::CStr;
 
@@ -13,45 +13,48 @@ use crate::variables::{HOOK, PROGRAM};
 
 pub const SHELL: &CStr = c"/bin/sh";
 
-/// With one of these the loader prints the libraries that it loads.
+/// With one of these variables set, as by `ldd`, the loader prints the libraries that it loads, and would reveal
+/// the hook.
 const LOADER_LISTINGS: [&str; 2] = ["LD_TRACE_LOADED_OBJECTS", "LD_DEBUG"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
-    /// It is a compiler or a build tool, and ramjob starts in its place.
+    /// The program is a compiler or a build tool, and ramjob starts in its place.
     Shim,
-    /// It is a command that ninja has started ahead of time. ramjob starts in its place, and waits for a core.
-    Step,
-    /// It starts with the hook loaded.
+    /// The program is the shell for a command that ninja has started ahead of time. ramjob starts in its place, and
+    /// holds the command until a core is free.
+    Command,
+    /// The program starts with the hook loaded.
     Carrier,
     Unchanged,
 }
 
-/// How the function that was called finds its program.
+/// How the overridden function finds its program.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lookup {
     AsGiven,
     InPath,
-    /// A file of an unknown format is then given to the shell.
+    /// As `execvp` does: in PATH, and a file of an unknown format is run by the shell.
     InPathOrByShell,
 }
 
 impl Lookup {
-    /// The path of the program `file`. `found` is room for it.
+    /// The path of the program `file`, or `None` if PATH has no such program. `found` is the buffer for the result.
     pub fn find<'a>(self, file: &'a CStr, found: &'a mut PathText) -> Option<&'a CStr> {
         if self == Self::AsGiven || file.to_bytes().contains(&b'/') {
             return Some(file);
         }
         // SAFETY: the function that was called reads the environment too, so no thread may be changing it.
         let path = unsafe { Words::new(own_variables()) }.variable("PATH").unwrap_or(default_path());
-        let has_it = |dir: &[u8]| {
+        let has_program = |dir: &[u8]| {
             let slash: &[u8] = if dir.is_empty() { b"./" } else { b"/" };
             found.join(&[dir, slash, file.to_bytes()]).is_some_and(may_run)
         };
-        path.split(|&byte| byte == b':').any(has_it).then(|| found.get())?
+        if path.split(|&byte| byte == b':').any(has_program) { found.get() } else { None }
     }
 }
 
+/// The route for the program at `path`, which is about to be started with `args` and the environment `variables`.
 pub fn choose(
     settings: &HookSettings,
     path: &CStr,
@@ -59,7 +62,8 @@ pub fn choose(
     args: Words<'_>,
     variables: Words<'_>,
 ) -> Route {
-    // The hook's own variables are there already if another preloaded library has called it back.
+    // The hook's variables are there already if the hook has made this very call, and another preloaded library has
+    // turned it into a call of another overridden function.
     let is_left_alone =
         [HOOK, PROGRAM].iter().chain(&LOADER_LISTINGS).any(|name| variables.variable(name).is_some());
     let Some(mut program) = Executable::at(path).filter(|_| !is_left_alone) else { return Route::Unchanged };
@@ -68,12 +72,12 @@ pub fn choose(
     if can_be_a_shim && is_listed(settings.tools, name) && may_run(settings.ramjob) {
         return Route::Shim;
     }
-    if settings.steps.is_some()
+    if settings.commands.is_some()
         && path == SHELL
         && !is_a_plain_compile(settings, args)
         && may_run(settings.ramjob)
     {
-        return Route::Step;
+        return Route::Command;
     }
     if program.linkage == Linkage::Unknown && lookup == Lookup::InPathOrByShell {
         program = Executable::at(SHELL).map_or(program, |shell| Executable { is_script: true, ..shell });
@@ -82,16 +86,16 @@ pub fn choose(
         // ramjob passes the hook on by itself.
         _ if path == settings.ramjob => false,
         Linkage::Dynamic => program.is_script || is_listed(settings.carriers, name),
-        // `uv run` starts any program at all.
+        // A static carrier cannot remove `LD_PRELOAD`, and `uv run` would hand it to an arbitrary program.
         Linkage::Static => is_listed(settings.static_carriers, name) && !{ args }.any(|word| word == c"run"),
         _ => false,
     };
-    // After a change of user or of root, or a clean-up of /tmp, the library is out of reach.
+    // The library may be out of reach after a change of user, a chroot, or a clean-up of /tmp.
     if carries && may_run(settings.library) { Route::Carrier } else { Route::Unchanged }
 }
 
-/// Whether `sh -c COMMAND` only runs one compile, which waits in its own shim. Most of ninja's commands are such, and
-/// this spares them a start of ramjob, which judges the rest.
+/// Whether `sh -c COMMAND` only runs one compile, which is held by its own shim. Most of ninja's commands are of
+/// this kind, and the check saves an extra start of ramjob for each. ramjob looks more closely at all the others.
 fn is_a_plain_compile(settings: &HookSettings, mut args: Words<'_>) -> bool {
     let command = args.nth(2).map(CStr::to_bytes).unwrap_or_default();
     let mut words = command.split(|&byte| byte == b' ').filter(|word| !word.is_empty());

@@ -1,43 +1,43 @@
-//! What ramjob has told the hook. It is kept in memory, so that it outlasts a cleaned environment.
+//! The settings that ramjob has given the hook. They are kept in memory, so they outlast `env -i` and the like.
 
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 
 use crate::c_library::{Words, own_variables, value_of};
 use crate::text::PathText;
-use crate::variables::{HOOK, PRELOAD, SEPARATOR, STEPS};
+use crate::variables::{COMMANDS, HOOK, PRELOAD, SEPARATOR};
 
 pub struct HookSettings {
-    /// The whole variable, with its name.
+    /// The whole `NAME=VALUE` of [`HOOK`], to pass on to carriers.
     pub variable: &'static CStr,
     pub library: &'static CStr,
     pub tools: &'static [u8],
     pub carriers: &'static [u8],
     pub static_carriers: &'static [u8],
     pub ramjob: &'static CStr,
-    /// The whole variable, if this process is a ninja that runs ahead.
-    pub steps: Option<&'static CStr>,
+    /// The whole `NAME=VALUE` of [`COMMANDS`], if this process is a ninja that runs ahead.
+    pub commands: Option<&'static CStr>,
 }
 
 /// The variables are copied, since a program that sets its title writes over the originals.
 struct Copies {
     hook: PathText,
-    steps: PathText,
+    commands: PathText,
     library: PathText,
 }
 
 struct WrittenOnce(UnsafeCell<Copies>);
 
-// SAFETY: it is written only as the hook loads.
+// SAFETY: the copies are written only as the hook loads, while the process has one thread.
 unsafe impl Sync for WrittenOnce {}
 
 static COPIES: WrittenOnce = WrittenOnce(UnsafeCell::new(Copies {
     hook: PathText::new(),
-    steps: PathText::new(),
+    commands: PathText::new(),
     library: PathText::new(),
 }));
 
-/// `None` if the library was loaded without its variable.
+/// The settings. `None` if the library was loaded without [`HOOK`], and the hook then changes nothing.
 pub fn current() -> Option<HookSettings> {
     // SAFETY: see `WrittenOnce`.
     let copies = unsafe { &*COPIES.0.get() };
@@ -50,11 +50,14 @@ pub fn current() -> Option<HookSettings> {
         carriers: fields.next()?,
         static_carriers: fields.next()?,
         ramjob: CStr::from_bytes_until_nul(fields.next()?).ok()?,
-        steps: copies.steps.get().filter(|steps| !steps.is_empty()),
+        commands: copies.commands.get().filter(|commands| !commands.is_empty()),
     })
 }
 
-/// Copies the hook's variables, and leaves the environment as it would have been without the hook.
+/// Copies the hook's variables, and edits `environ` in place to be what it would have been without the hook.
+/// Returns `None` if [`HOOK`] is not set.
+///
+/// # Safety
 ///
 /// No other thread may be running.
 pub unsafe fn take_from_environment() -> Option<()> {
@@ -67,9 +70,10 @@ pub unsafe fn take_from_environment() -> Option<()> {
         if value_of(entry, HOOK).is_some() {
             copies.hook.join(&[entry.to_bytes()]);
             copies.library.join(&[library]);
-        } else if value_of(entry, STEPS).is_some() {
-            copies.steps.join(&[entry.to_bytes()]);
+        } else if value_of(entry, COMMANDS).is_some() {
+            copies.commands.join(&[entry.to_bytes()]);
         } else if value_of(entry, PRELOAD) != Some(library) {
+            // If the user preloads other libraries, the hook's path is cut off the end of the value.
             let others =
                 value_of(entry, PRELOAD).and_then(|all| all.strip_suffix(library)?.strip_suffix(b":"));
             let (start, others): (*const c_char, _) = (entry.as_ptr(), others.map(<[u8]>::len));

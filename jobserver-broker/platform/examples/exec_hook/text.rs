@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 
-/// Room for any path, or for a variable that holds one.
+/// Room for any path, or for a variable whose value is one.
 pub struct PathText([u8; 4096 + 32]);
 
 impl PathText {

@@ -1,16 +1,20 @@
-//! The variables through which ramjob and the hook talk. Both are compiled with this file.
+//! The environment variables through which ramjob and the hook communicate. Both are compiled with this file.
 
-/// For the hook, which removes it. Its fields have [`SEPARATOR`] between them: the library's path, the names of tools,
-/// of carriers and of static carriers, and ramjob's path. Names have spaces between them, and may begin or end in `*`.
+/// The hook's settings. The hook removes this variable as it loads, and sets it again for each carrier.
+///
+/// There are five fields, separated by [`SEPARATOR`]: the library's path, the patterns for tools, for carriers and
+/// for static carriers, and ramjob's path. Patterns are separated by spaces, and may begin or end in `*`.
 pub const HOOK: &str = "_RAMJOB_EXEC_HOOK";
 pub const SEPARATOR: u8 = b'|';
 
-/// For a shim, which removes it: the path of the program that it stands in for. Its arguments are that program's.
+/// Set by the hook when it starts ramjob in place of a program, to that program's path. ramjob gets the program's
+/// arguments, and removes this variable.
 pub const PROGRAM: &str = "_RAMJOB_PROGRAM";
 
-/// For the hook in a ninja that runs ahead. Each command that is no plain compile then starts as a shim too, and is
-/// given this variable.
-pub const STEPS: &str = "_RAMJOB_STEPS";
+/// Set by ramjob for a ninja that runs ahead, to the limits on ninja's commands. The hook in that ninja removes it,
+/// and starts ramjob for each command that is not a plain compile. Only those ramjob processes get the variable
+/// back, and they use it to hold the command.
+pub const COMMANDS: &str = "_RAMJOB_COMMANDS";
 
-/// The loader's list of libraries. The hook is the last of them, since AddressSanitizer must be the first.
+/// The loader's list of libraries to preload. The hook goes last, since a preloaded AddressSanitizer must be first.
 pub const PRELOAD: &str = "LD_PRELOAD";

@@ -1,7 +1,8 @@
-//! `execl`, `execlp` and `execle`, which the C library does not send through `execve` either.
+//! `execl`, `execlp` and `execle`. The C library's versions do not call the hook's `execve`, so they are overridden
+//! too.
 //!
-//! Stable Rust cannot define a function with a variable number of arguments. So each of these stores the arguments that
-//! came in registers just below those that came on the stack, which makes one list of them.
+//! Stable Rust cannot define a variadic function. So each is a few instructions of assembly, which store the
+//! arguments that came in registers just below those that came on the stack. That makes one contiguous `argv`.
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
 use core::arch::naked_asm;

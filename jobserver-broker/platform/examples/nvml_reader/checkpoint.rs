@@ -1,5 +1,10 @@
-//! Keeps processes' GPU memory in host memory until this program's input ends, so they get it back even if
-//! the broker dies. Each step goes by the state that the driver reports, so a new copy can finish a killed one's work.
+//! Moves processes' GPU memory to host memory, and moves it back when this program's input ends. So the processes
+//! get their memory back even if the broker dies.
+//!
+//! Each transition starts from the state that the driver reports, so a new copy of this program can finish the work
+//! of a killed one. If the broker and this program are both killed, the processes stay blocked until somebody runs
+//! `cuda-checkpoint --toggle`. The calls need driver 570 or later. NVIDIA says that they cannot move a process that
+//! uses managed memory or NCCL.
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
@@ -13,10 +18,12 @@ const LOCKED: c_int = 1;
 const CHECKPOINTED: c_int = 2;
 const SIGKILL: c_int = 9;
 
-/// A lock waits for the work that the process has given its GPU, which may itself wait for another process.
-const LOCK_PATIENCE_MS: u32 = 10_000;
-/// Memory that is to come back waits for room for this many tenths of a second, which is ten minutes.
-const MOST_LOOKS: u32 = 6000;
+/// The timeout for locking a process. A lock waits for the work that the process has queued on its GPU, and that
+/// work may itself be waiting for another process.
+const LOCK_TIMEOUT_MS: u32 = 10_000;
+/// How many times, 100 ms apart, the GPU is checked for room before the memory is moved back regardless. That makes
+/// ten minutes.
+const MOST_ROOM_CHECKS: u32 = 6000;
 
 unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
@@ -31,32 +38,36 @@ impl Cuda {
         call!(cuda, "cuInit", 0 => u32).map(|()| Self(cuda))
     }
 
-    /// It fails for a process that has ended.
+    /// The `CUprocessState` of a process. Fails if the process has exited.
     fn state(&self, pid: c_int) -> Result<c_int, c_int> {
         let mut state = 0;
         call!(self.0, "cuCheckpointProcessGetState", pid => c_int, &mut state => &mut c_int).map(|()| state)
     }
 
-    /// Each call takes 64 bytes of options. Only the lock's first field, its timeout, is not zero.
-    fn step(&self, pid: c_int, from: c_int, step: &str) -> Result<(), c_int> {
+    /// Calls `cuCheckpointProcess{action}` on a process, if it is in the state `from`. Each such call takes 64
+    /// bytes of options. All are zero, except for the timeout in the first field of `Lock`.
+    fn transition(&self, pid: c_int, from: c_int, action: &str) -> Result<(), c_int> {
         #[repr(C, align(8))]
         struct Options([u32; 16]);
         let mut options = Options([0; 16]);
-        options.0[0] = if step == "Lock" { LOCK_PATIENCE_MS } else { 0 };
+        options.0[0] = if action == "Lock" { LOCK_TIMEOUT_MS } else { 0 };
         if self.state(pid)? != from {
             return Ok(());
         }
-        call!(self.0, &format!("cuCheckpointProcess{step}"), pid => c_int, &mut options => &mut Options)
+        call!(self.0, &format!("cuCheckpointProcess{action}"), pid => c_int, &mut options => &mut Options)
     }
 
     fn move_out(&self, pids: &[c_int]) -> Result<(), c_int> {
-        pids.iter().try_for_each(|&pid| self.step(pid, RUNNING, "Lock"))?;
-        pids.iter().try_for_each(|&pid| self.step(pid, LOCKED, "Checkpoint"))
+        pids.iter().try_for_each(|&pid| self.transition(pid, RUNNING, "Lock"))?;
+        pids.iter().try_for_each(|&pid| self.transition(pid, LOCKED, "Checkpoint"))
     }
 
-    /// A process that cannot be brought back would wait for ever in its next CUDA call, so it is killed.
+    /// Restores and unlocks a process. If that fails, the process would block for ever in its next CUDA call, so it
+    /// is killed.
     fn bring_back(&self, pid: c_int) -> Result<(), c_int> {
-        let result = self.step(pid, CHECKPOINTED, "Restore").and_then(|()| self.step(pid, LOCKED, "Unlock"));
+        let result = self
+            .transition(pid, CHECKPOINTED, "Restore")
+            .and_then(|()| self.transition(pid, LOCKED, "Unlock"));
         if self.state(pid).is_ok_and(|state| state != RUNNING) {
             kill(pid, SIGKILL);
             return result;
@@ -65,11 +76,13 @@ impl Cuda {
     }
 }
 
-/// Waits until `gpu` has `size` bytes free, for as long as that `is_needed`.
+/// Waits until `gpu` has `size` bytes free, or `is_needed` is false, or [`MOST_ROOM_CHECKS`] is reached. Returns `None`
+/// at once if NVML cannot be read.
 fn await_room(gpu: &str, size: u64, is_needed: impl Fn() -> bool) -> Option<()> {
     let nvml = Library::open(c"libnvidia-ml.so.1")?;
-    let device = nvml.devices().ok()?.into_iter().find(|it| it.names.split(' ').nth(1) == Some(gpu))?;
-    for _ in (0..MOST_LOOKS).take_while(|_| is_needed()) {
+    let device =
+        nvml.devices().ok()?.into_iter().find(|device| device.names.split(' ').nth(1) == Some(gpu))?;
+    for _ in (0..MOST_ROOM_CHECKS).take_while(|_| is_needed()) {
         let mut memory = [0; 3];
         call!(nvml, "nvmlDeviceGetMemoryInfo", device.handle => Handle, &mut memory => &mut [u64; 3]).ok()?;
         if memory[1] >= size {
@@ -80,8 +93,9 @@ fn await_room(gpu: &str, size: u64, is_needed: impl Fn() -> bool) -> Option<()> 
     Some(())
 }
 
-/// `pids` hold `size` bytes on `gpu`. If moving them fails, that is undone at once.
-pub fn hold(gpu: &str, size: u64, pids: &[c_int]) -> Result<(), String> {
+/// Keeps the memory of `pids`, which is `size` bytes on `gpu`, on the host until standard input ends. If moving it
+/// out fails, the move is undone at once.
+pub fn keep_on_host(gpu: &str, size: u64, pids: &[c_int]) -> Result<(), String> {
     let cuda = Cuda::open().map_err(|code| format!("libcuda.so.1 cannot be used: error {code}"))?;
     if cuda.0.symbol("cuCheckpointProcessLock").is_none() {
         return Err("that needs NVIDIA's driver 570 or later".into());

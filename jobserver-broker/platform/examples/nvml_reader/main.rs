@@ -53,11 +53,12 @@ type Handle = *mut c_void;
 
 struct Device {
     handle: Handle,
-    /// The fields of its line that come before its figures.
+    /// The `INDEX UUID PARENT` of the device's output line.
     names: String,
     model: String,
 }
 
+/// `nvmlProcessInfo_t`. `bytes` is `u64::MAX` if the driver does not report the process's memory.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Client {
@@ -85,7 +86,7 @@ impl Library {
         Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
     }
 
-    /// A GPU that is split by MIG stands for its instances.
+    /// Lists the GPUs. A GPU that is split by MIG is replaced by its instances.
     fn devices(&self) -> Result<Vec<Device>, c_int> {
         let (mut count, mut devices) = (0, Vec::new());
         call!(self, "nvmlInit_v2")?;
@@ -116,6 +117,7 @@ impl Library {
         Ok(devices)
     }
 
+    /// The processes on a device. `kind` is `Compute`, `Graphics` or `MPSCompute`.
     fn clients(&self, kind: &str, device: Handle) -> Result<Vec<Client>, c_int> {
         let names = ["v3", "v2"].map(|version| format!("nvmlDeviceGet{kind}RunningProcesses_{version}"));
         let name = names.iter().find(|name| self.symbol(name).is_some()).ok_or(FUNCTION_NOT_FOUND)?;
@@ -133,6 +135,7 @@ impl Library {
         }
     }
 
+    /// The text of one reading. A device that cannot be read is left out. If no device can, the error says why.
     fn reading(&self, devices: &[Device]) -> Result<String, String> {
         let (mut text, mut failure) = (String::new(), "NVIDIA's driver has no GPU".to_owned());
         for Device { handle, names, model } in devices {
@@ -140,7 +143,8 @@ impl Library {
             let mut clients = BTreeMap::new();
             for kind in ["Compute", "Graphics", "MPSCompute"] {
                 match self.clients(kind, *handle) {
-                    Ok(list) => clients.extend(list.iter().map(|it| (it.pid, it.bytes))),
+                    Ok(list) => clients.extend(list.iter().map(|client| (client.pid, client.bytes))),
+                    // A client of unknown size tells ramjob that the list is incomplete.
                     Err(_) if kind == "Compute" => _ = clients.insert(0, u64::MAX),
                     Err(_) => {}
                 }
@@ -193,13 +197,13 @@ fn print_order() -> Result<(), c_int> {
 }
 
 fn main() {
-    // It is run by the number of an open file, which `top` would show as its name.
+    // This program is run as `/proc/self/fd/N`, so `top` would show that number as its name.
     let _ = fs::write("/proc/self/comm", "ramjob-nvml");
     let outcome = match &env::args().skip(1).collect::<Vec<_>>()[..] {
         [mode] if mode == "order" => print_order().or(Ok(())),
         [mode, gpu, size, pids @ ..] if mode == "checkpoint" => {
             let pids: Vec<_> = pids.iter().flat_map(|pid| pid.parse()).collect();
-            checkpoint::hold(gpu, size.parse().unwrap_or_default(), &pids)
+            checkpoint::keep_on_host(gpu, size.parse().unwrap_or_default(), &pids)
         }
         _ => serve(),
     };

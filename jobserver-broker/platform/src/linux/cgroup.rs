@@ -1,19 +1,35 @@
 //! Memory cgroups, version 1 or 2.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::kernel_file::{KernelFile, field};
-use super::limits::{LimitId, LimitReading};
-use super::process::ProcessId;
 use crate::bytes::Bytes;
-use crate::limit::{Limit, LimitOrigin};
+use crate::identity::ProcessId;
+use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
 
 /// Version 1 shows "no limit" as a number just under 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
-/// Where a process is among the system's memory limits. Processes with the same placement share them all.
+/// Why ramjob knows of no cgroup around a process, and so plans with the machine's memory alone.
+#[derive(Debug, thiserror::Error)]
+enum NoCgroup {
+    #[error("the process's list of cgroups cannot be read: {0}")]
+    ListUnreadable(#[from] io::Error),
+    #[error("the process is in no hierarchy that has the memory controller")]
+    NoMemoryController,
+    #[error("no mount shows the memory files of the cgroup {0}")]
+    NoMemoryFiles(String),
+}
+
+impl NoCgroup {
+    fn log(&self) {
+        log::debug!("no cgroup's memory limit is read, since {self}");
+    }
+}
+
+/// The memory cgroup that a process is in. Processes with the same placement share all of their cgroup limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     v1: bool,
@@ -21,26 +37,39 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// `None` if the process is in no memory cgroup, or has gone.
     pub fn of(pid: ProcessId) -> Option<Self> {
         Self::under(Path::new("/"), &pid.to_string())
     }
 
     /// `root` is `/`, or a tree that a test has made. `pid` may be `self`.
     pub(crate) fn under(root: &Path, pid: &str) -> Option<Self> {
-        let text = fs::read_to_string(root.join("proc").join(pid).join("cgroup")).ok()?;
-        let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let v1 = groups().find(|(controllers, _)| controllers.split(',').any(|name| name == "memory"));
-        let (_, path) = v1.or_else(|| groups().find(|(controllers, _)| controllers.is_empty()))?;
-        Some(Self { v1: v1.is_some(), path: path.to_owned() })
+        Self::read(&root.join("proc").join(pid).join("cgroup")).inspect_err(NoCgroup::log).ok()
     }
 
-    /// The group and each ancestor that can be seen, innermost first.
+    /// Reads `/proc/PID/cgroup`, whose lines are `ID:CONTROLLERS:PATH`. Version 2's line lists no controllers.
+    fn read(list: &Path) -> Result<Self, NoCgroup> {
+        let text = fs::read_to_string(list)?;
+        let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let v1 = groups().find(|(controllers, _)| controllers.split(',').any(|name| name == "memory"));
+        let v2 = || groups().find(|(controllers, _)| controllers.is_empty());
+        let (_, path) = v1.or_else(v2).ok_or(NoCgroup::NoMemoryController)?;
+        Ok(Self { v1: v1.is_some(), path: path.to_owned() })
+    }
+
+    /// Opens the process's cgroup and each ancestor that a mount shows, innermost first.
     pub(super) fn ancestry(&self, root: &Path) -> Vec<Cgroup> {
-        let mounts = fs::read_to_string(root.join("proc/self/mountinfo")).unwrap_or_default();
+        let mounts = fs::read_to_string(root.join("proc/self/mountinfo")).unwrap_or_else(|error| {
+            log::debug!(
+                "cgroups are looked for in /sys/fs/cgroup only, since mountinfo cannot be read: {error}"
+            );
+            String::new()
+        });
         let mut mounts: Vec<_> = mounts.lines().rev().filter_map(|line| self.mount(line)).collect();
         // A later mount hides an earlier one at the same place.
         let mut places = HashSet::new();
         mounts.retain(|(_, place)| places.insert(place.clone()));
+        // Each mount is a pair: the part of the hierarchy that it shows, and its mount point.
         let usual = if self.v1 { "/sys/fs/cgroup/memory" } else { "/sys/fs/cgroup" };
         if mounts.is_empty() {
             mounts.push(("/".into(), usual.into()));
@@ -60,13 +89,19 @@ impl Placement {
                 |(shown, place): &(String, String)| Some((at(place), self.search(&at(place), shown)?));
             mounts.iter().find_map(found).map(open)
         };
-        // A container often has its own group mounted as the top, while its path names the host's tree.
+        // The last resort is the top of a mount. A container often has its own group mounted there, while its path
+        // still names the place in the host's tree.
         let top = mounts.iter().find(|(_, place)| place == usual).unwrap_or(&mounts[0]);
-        best.or_else(searched).unwrap_or_else(|| open((at(&top.1), PathBuf::new())))
+        let groups = best.or_else(searched).unwrap_or_else(|| open((at(&top.1), PathBuf::new())));
+        if groups.is_empty() {
+            NoCgroup::NoMemoryFiles(self.path.clone()).log();
+        }
+        groups
     }
 
-    /// In a cgroup namespace, a mount of the host's tree shows as `/../..`, which gives only the depth
-    /// of the namespace's top. That is the directory at this depth which has this process below it.
+    /// Finds the process's group below a mount of the host's whole tree, from inside a cgroup namespace. mountinfo
+    /// shows such a mount as `/../..`, which gives only the depth of the namespace's root. So each directory at
+    /// that depth is tried, to find the one below which `cgroup.procs` lists this process.
     fn search(&self, mount: &Path, shown: &str) -> Option<PathBuf> {
         let depth =
             shown.split('/').skip(1).try_fold(0, |depth, part| (part == "..").then_some(depth + 1))?;
@@ -78,14 +113,15 @@ impl Placement {
         let tops =
             (0..depth).fold(vec![PathBuf::new()], |dirs, _| dirs.into_iter().flat_map(children).collect());
         let (own, pid) = (Self::of(ProcessId::current())?, std::process::id().to_string());
-        let holds_us = |top: &PathBuf| {
+        let lists_us = |top: &PathBuf| {
             let list = mount.join(top).join(own.path.trim_start_matches('/')).join("cgroup.procs");
             fs::read_to_string(list).is_ok_and(|pids| pids.lines().any(|line| line == pid))
         };
-        Some(tops.into_iter().find(holds_us)?.join(self.path.trim_start_matches('/')).components().collect())
+        Some(tops.into_iter().find(lists_us)?.join(self.path.trim_start_matches('/')).components().collect())
     }
 
-    /// The part of the hierarchy that a line of mountinfo shows, and where.
+    /// Parses a line of mountinfo. For a mount of this placement's hierarchy, returns the part of the hierarchy
+    /// that is mounted, and the mount point.
     fn mount(&self, line: &str) -> Option<(String, String)> {
         let (place, kind) = line.split_once(" - ")?;
         let mut kind = kind.split(' ');
@@ -99,9 +135,10 @@ impl Placement {
     }
 }
 
+/// The open memory files of one cgroup.
 pub struct Cgroup {
     pub dir: PathBuf,
-    /// `memory.oom.group` is set, so the kernel kills all of its processes at once.
+    /// `memory.oom.group` is set, so an OOM kill ends all of the group's processes at once.
     pub dies_whole: bool,
     v1: bool,
     limits: Vec<(&'static str, KernelFile)>,
@@ -109,13 +146,15 @@ pub struct Cgroup {
     inherited: Option<u64>,
     usage: KernelFile,
     stat: KernelFile,
-    /// Kernel memory in version 1, swap in version 2: what the other version has in `stat`.
+    /// The one figure that `memory.stat` lacks: kernel memory in version 1, and swap in version 2.
     extra: KernelFile,
     events: KernelFile,
 }
 
 impl Cgroup {
-    fn open(dir: PathBuf, v1: bool, top: bool) -> Option<Self> {
+    /// `None` if `dir` has no memory files, which is normal for the root of version 2. `is_top` says that `dir` is
+    /// the mount point.
+    fn open(dir: PathBuf, v1: bool, is_top: bool) -> Option<Self> {
         let (limits, [usage, extra, events]): (&[_], _) = if v1 {
             (
                 &["memory.limit_in_bytes"],
@@ -125,26 +164,33 @@ impl Cgroup {
             (&["memory.max", "memory.high"], ["memory.current", "memory.swap.current", "memory.events"])
         };
         let open = |name| KernelFile::open(dir.join(name));
+        let usage = open(usage);
+        if !usage.exists() {
+            return None;
+        }
         let limits: Vec<_> = limits.iter().map(|&name| (name, open(name))).collect();
-        let stat = open("memory.stat");
+        let stat = KernelFile::open_or_log(&dir.join("memory.stat"), "a cgroup's page cache counts as used");
         let inherited =
-            (v1 && top).then(|| stat.read(|text| field(text, "hierarchical_memory_limit"))).flatten();
+            (v1 && is_top).then(|| stat.read(|text| field(text, "hierarchical_memory_limit"))).flatten();
         let inherited = inherited.filter(|&size| Some(size) < limits[0].1.number());
-        let (usage, extra, events) = (open(usage), open(extra), open(events));
+        let (extra, events) = (open(extra), open(events));
         let dies_whole = open("memory.oom.group").number() == Some(1);
-        usage.exists().then_some(Self { dir, dies_whole, v1, limits, inherited, usage, stat, extra, events })
+        Some(Self { dir, dies_whole, v1, limits, inherited, usage, stat, extra, events })
     }
 
-    /// Nothing, if the group has no limit just now.
+    /// Reads the group's lowest limit and its usage. `None` if the group has no limit just now.
     pub fn read(&self) -> Option<LimitReading> {
         let own = self.limits.iter().filter_map(|(name, file)| Some((file.number()?, *name)));
         let (size, file) = own.chain(self.inherited.map(|size| (size, "hierarchical_memory_limit"))).min()?;
-        (size < UNLIMITED).then_some(())?;
+        if size >= UNLIMITED {
+            return None;
+        }
         let (usage, extra) = (self.usage.number()?, self.extra.number().unwrap_or(0));
         let counts = self.stat.read(|text| {
             let count = |name| field(text, name).unwrap_or(0);
             Some(if self.v1 {
-                // Version 1 does not say how much kernel memory is reclaimable caches. A little is not.
+                // Version 1 does not say how much kernel memory is reclaimable. All of it is assumed to be, apart
+                // from 1/32 of the limit.
                 let caches = extra.saturating_sub(size / 32);
                 (count("total_inactive_file") + count("total_active_file") + caches, count("total_swap"))
             } else {

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// Keeping the file open makes a reading about three times cheaper. A missing file reads as nothing.
+/// A file that stays open, which makes each read about three times cheaper. If the file could not be opened, every
+/// read gives `None`. Many of these files exist only on some kernels, or only while a process lives.
 pub struct KernelFile(Option<File>);
 
 impl KernelFile {
@@ -12,22 +13,31 @@ impl KernelFile {
         Self(File::open(path).ok())
     }
 
+    /// Like [`Self::open`], for a file that should be there. `loss` tells the debug log what ramjob does without.
+    pub fn open_or_log(path: &Path, loss: &str) -> Self {
+        let log_loss = |error: &_| log::debug!("{loss}, since {} cannot be opened: {error}", path.display());
+        Self(File::open(path).inspect_err(log_loss).ok())
+    }
+
     pub fn exists(&self) -> bool {
         self.0.is_some()
     }
 
+    /// The file's link count.
     #[cfg(not(any(feature = "posix", test)))]
     pub fn links(&self) -> Option<u64> {
         use std::os::unix::fs::MetadataExt;
         Some(self.0.as_ref()?.metadata().ok()?.nlink())
     }
 
+    /// Reads the first 8 KiB afresh, and parses them.
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let mut buffer = [0; 8192];
         let length = self.0.as_ref()?.read_at(&mut buffer, 0).ok()?;
         parse(&String::from_utf8_lossy(&buffer[..length]))
     }
 
+    /// The file's content, if that is one number.
     pub fn number(&self) -> Option<u64> {
         self.read(|text| text.trim().parse().ok())
     }

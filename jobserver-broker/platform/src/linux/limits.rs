@@ -1,38 +1,21 @@
-//! How much memory a process may use: the machine's, that of each cgroup around it, and its Slurm job's.
+//! The memory limits on a process: the machine's RAM, each cgroup around the process, and its Slurm job.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cgroup::{Cgroup, Placement};
 use super::kernel_file::{KernelFile, field};
-use super::process::ProcessId;
 use super::slurm;
 use crate::bytes::Bytes;
-pub use crate::limit::LimitReading;
-use crate::limit::{Limit, LimitOrigin};
-
-/// The same for all processes that share a limit.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LimitId {
-    Machine,
-    Cgroup(PathBuf),
-    SlurmJob(String),
-}
-
-impl LimitId {
-    /// A file that every process under the limit can lock, even from another container.
-    pub fn lock_file(&self) -> Option<File> {
-        let Self::Cgroup(dir) = self else { return None };
-        File::open(dir).ok()
-    }
-}
+use crate::identity::ProcessId;
+use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
 
 /// Every limit on one process.
 pub struct Limits {
     root: PathBuf,
     meminfo: KernelFile,
     zfs: KernelFile,
-    pub(crate) groups: Vec<Cgroup>,
+    groups: Vec<Cgroup>,
     slurm: Option<LimitReading>,
 }
 
@@ -43,7 +26,8 @@ impl Limits {
 
     pub fn of(pid: ProcessId, placement: Option<&Placement>) -> Self {
         let mut limits = Self::under(Path::new("/"), placement);
-        // Where Slurm has made a cgroup of about the job's size, the kernel's own figures are better.
+        // Slurm's variables count only if they are at least 5% below every other limit. Otherwise Slurm has
+        // probably made a cgroup for the job, whose figures are better.
         let least = limits.read().map(|reading| reading.limit.size).min();
         limits.slurm =
             slurm::limit_on(pid).filter(|job| least.is_none_or(|least| job.limit.size < least.scaled(0.95)));
@@ -54,7 +38,7 @@ impl Limits {
     pub(crate) fn under(root: &Path, placement: Option<&Placement>) -> Self {
         Self {
             root: root.to_owned(),
-            meminfo: KernelFile::open(root.join("proc/meminfo")),
+            meminfo: KernelFile::open_or_log(&root.join("proc/meminfo"), "the machine's memory is unknown"),
             zfs: KernelFile::open(root.join("proc/spl/kstat/zfs/arcstats")),
             groups: placement.map(|placement| placement.ancestry(root)).unwrap_or_default(),
             slurm: None,
@@ -73,18 +57,20 @@ impl Limits {
         self.read().min_by_key(LimitReading::available)
     }
 
-    /// The cgroup in which the kernel kills every process at once, as Kubernetes has it, if there is one.
+    /// The cgroup, if any, in which an OOM kill ends every process at once. Kubernetes sets its containers up that
+    /// way.
     pub fn oom_group(&self) -> Option<&Path> {
         self.groups.iter().find(|group| group.dies_whole).map(|group| group.dir.as_path())
     }
 
-    /// How many processes the kernel has killed here for memory, if it keeps count.
+    /// The number of OOM kills so far in the innermost cgroup, or else on the whole machine. `None` if the kernel
+    /// does not count them.
     pub fn oom_kills(&self) -> Option<u64> {
         let everywhere = || field(&fs::read_to_string(self.root.join("proc/vmstat")).ok()?, "oom_kill");
         self.groups.first().and_then(Cgroup::oom_kills).or_else(everywhere)
     }
 
-    /// What ZFS's cache gives back on demand. `MemAvailable` leaves that out.
+    /// The part of ZFS's cache that is freed on demand, which `MemAvailable` does not include.
     fn zfs_cache(&self) -> Bytes {
         let above_its_floor = |text: &str| {
             // A line has a name, a type and a value.

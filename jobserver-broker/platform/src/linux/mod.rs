@@ -12,17 +12,18 @@ mod meter;
 mod monitor;
 pub mod process;
 mod slurm;
+mod stat;
 pub mod sys;
 pub mod system;
 mod systemd;
 
 pub use cgroup::Placement;
-pub use limits::{LimitId, Limits};
+pub use limits::Limits;
 pub use monitor::Monitor;
 pub use systemd::service_that_stops_on_oom;
 
 pub use crate::unix::means::{TreeSampler, input};
 pub use crate::unix::{contain, events, exit, files, ipc, terminal, tokens};
 
-/// What ramjob cannot do on this system: a subject, and a sentence about it.
+/// What ramjob cannot do on this system, for `ramjob doctor`. Each entry is a subject and a sentence about it.
 pub const LIMITATIONS: &[[&str; 2]] = &[];

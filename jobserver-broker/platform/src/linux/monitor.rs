@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::cgroup::Placement;
 use super::kernel_file::KernelFile;
-use super::limits::{LimitId, Limits};
-use super::process::ProcessId;
+use super::limits::Limits;
 use crate::bytes::Bytes;
-use crate::limit::Vitals;
+use crate::identity::ProcessId;
+use crate::limit::{LimitId, Vitals};
 
 pub struct Monitor {
     root: PathBuf,
@@ -17,7 +17,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Starts to watch the limits on a process.
+    /// Starts to watch the limits on a process. Swap is counted from its level at this moment.
     pub fn of(pid: ProcessId) -> Self {
         Self::under(Path::new("/"), &pid.to_string())
     }
@@ -32,7 +32,7 @@ impl Monitor {
     pub fn read(&mut self) -> Option<Vitals> {
         let reading = self.limits.tightest()?;
         let at_start = *self.swap_at_start.entry(reading.id.clone()).or_insert(reading.swap);
-        // Version 1 groups have no pressure file of their own.
+        // A cgroup of version 1 has no pressure file, so the machine's is read for it.
         let own =
             if let LimitId::Cgroup(dir) = &reading.id { Some(dir.join("memory.pressure")) } else { None };
         let pressure = own.into_iter().chain([self.root.join("proc/pressure/memory")]).find_map(|file| {

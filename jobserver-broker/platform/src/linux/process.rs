@@ -1,4 +1,7 @@
 //! One process, as /proc shows it.
+//!
+//! A process may exit between any two reads, and some of another user's files are closed to us. Both are routine.
+//! So `read`, `stat`, `read_link` and `list` give `None` or an empty list, and log nothing.
 
 use std::ffi::OsString;
 use std::fs;
@@ -10,7 +13,8 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::files;
 use super::kernel_file::{KernelFile, field};
-pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+use super::stat::{self, ProcStat};
+use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 use crate::unix::means;
 pub use crate::unix::process::ExitWatch;
 
@@ -21,30 +25,29 @@ impl ProcessId {
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
-    /// Nothing once the process has ended, even if its parent has not collected it.
+    /// `None` once the process has exited, even if it is still a zombie.
     pub fn info(self) -> Option<ProcessInfo> {
-        self.record().map(means::named)
+        self.kernel_info().map(means::named)
     }
 
-    /// The same, with the name that the kernel has for it.
-    pub(crate) fn record(self) -> Option<ProcessInfo> {
-        let text = self.read("stat")?;
-        // The name may hold spaces and brackets of its own.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let mut fields = rest.split(' ');
-        fields.next().filter(|state| !["Z", "X"].contains(state))?;
-        let (parent, started) = (fields.next()?.parse().ok()?, fields.nth(17)?.parse().ok()?);
-        Some(ProcessInfo { process: Process { pid: self, started }, name: name.to_owned(), parent })
+    /// Like [`Self::info`], but always with the kernel's own name for the process.
+    pub(crate) fn kernel_info(self) -> Option<ProcessInfo> {
+        let stat = self.stat().filter(|stat| !stat.has_state(&["Z", "X"]))?;
+        let (parent, started) = (Self(stat.number(stat::PARENT)? as i32), stat.number(stat::START_TIME)?);
+        Some(ProcessInfo { process: Process { pid: self, started }, name: stat.name, parent })
     }
 
-    /// The children of all of its threads.
+    /// The children of all of the process's threads.
     pub fn children(self) -> Vec<Self> {
         let Ok(threads) = fs::read_dir(self.file("task")) else { return Vec::new() };
         let lists: Vec<_> =
             threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
-        // A kernel built without CONFIG_PROC_CHILDREN has no such lists.
+        // A kernel built without CONFIG_PROC_CHILDREN has no `children` files, so every process is asked for its
+        // parent.
         if lists.is_empty() && !Path::new("/proc/thread-self/children").exists() {
-            return Self::all().filter(|other| other.info().is_some_and(|it| it.parent == self)).collect();
+            return Self::all()
+                .filter(|other| other.info().is_some_and(|info| info.parent == self))
+                .collect();
         }
         lists.iter().flat_map(|list| list.split_whitespace()).flat_map(str::parse).collect()
     }
@@ -58,65 +61,77 @@ impl ProcessId {
     }
 
     pub fn working_dir(self) -> Option<PathBuf> {
-        fs::read_link(self.file("cwd")).ok()
+        self.read_link("cwd")
     }
 
-    /// The binary that it runs. For a script, that is the interpreter.
+    /// The binary that the process runs. For a script, that is the interpreter.
     pub fn program(self) -> Option<PathBuf> {
-        fs::read_link(self.file("exe")).ok()
+        self.read_link("exe")
     }
 
     pub fn runs_this_program(self) -> bool {
         files::is_this_program(&self.file("exe"))
     }
 
-    /// Whether it has a socket open, other than as a standard stream.
+    /// Whether the process has a socket open, other than as a standard stream.
     pub fn has_connection(self) -> bool {
-        fs::read_dir(self.file("fd")).into_iter().flatten().flatten().any(|entry| {
+        self.list("fd").any(|entry| {
             !["0", "1", "2"].iter().any(|standard| entry.file_name() == *standard)
                 && fs::read_link(entry.path()).is_ok_and(|file| file.to_string_lossy().starts_with("socket:"))
         })
     }
 
     pub fn work_done(self) -> Option<WorkDone> {
-        let (stat, io) = (self.read("stat")?, self.read("io").unwrap_or_default());
-        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        let is_runnable = ["R", "D"].contains(&fields.next()?);
-        let ticks = fields.skip(10).take(4).flat_map(str::parse::<u64>).sum();
+        let (stat, io) = (self.stat()?, self.read("io").unwrap_or_default());
+        let ticks = stat::CPU_TICKS.filter_map(|place| stat.number(place)).sum();
         Some(WorkDone {
             cpu_time: Duration::from_secs(ticks) / sysconf(SysconfVar::CLK_TCK).ok()?? as u32,
             bytes_read_or_written: ["rchar", "wchar"].into_iter().filter_map(|name| field(&io, name)).sum(),
-            is_runnable,
+            is_runnable: stat.has_state(&["R", "D"]),
         })
     }
 
-    /// Whether a signal has stopped it.
+    /// Whether a signal has stopped the process.
     pub(crate) fn is_stopped(self) -> bool {
-        self.read("stat").is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|it| it.1.starts_with('T')))
+        self.stat().is_some_and(|stat| stat.has_state(&["T"]))
     }
 
     pub(crate) fn threads(self) -> Vec<Self> {
-        let threads = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
-        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
+        self.list("task").filter_map(|thread| thread.file_name().to_str()?.parse().ok()).collect()
     }
 
-    /// How many threads it has, and how many of them are running or ready to.
+    /// How many threads the process has, and how many of them are running or ready to run.
     pub(crate) fn thread_counts(self) -> (u32, u32) {
-        let is_busy = |stat: &str| Some(stat.rsplit_once(") ")?.1.starts_with('R'));
-        let threads = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
-        let states = threads.filter_map(|it| KernelFile::open(it.path().join("stat")).read(is_busy));
-        states.fold((0, 0), |(all, busy), is_busy| (all + 1, busy + u32::from(is_busy)))
+        let stats = self
+            .list("task")
+            .filter_map(|thread| KernelFile::open(thread.path().join("stat")).read(ProcStat::parse));
+        stats.fold((0, 0), |(all, busy), stat| (all + 1, busy + u32::from(stat.has_state(&["R"]))))
     }
 
     pub(crate) fn file(self, name: &str) -> PathBuf {
         format!("/proc/{self}/{name}").into()
     }
 
-    /// One of its short files.
+    /// The first 8 KiB of `/proc/PID/NAME`. `None` if the process has gone, or the file is closed to this user.
     pub(super) fn read(self, name: &str) -> Option<String> {
         KernelFile::open(self.file(name)).read(|text| Some(text.to_owned()))
     }
 
+    pub(super) fn stat(self) -> Option<ProcStat> {
+        KernelFile::open(self.file("stat")).read(ProcStat::parse)
+    }
+
+    /// The target of the link `/proc/PID/NAME`. `None` if the process has gone, or belongs to another user.
+    pub(super) fn read_link(self, name: &str) -> Option<PathBuf> {
+        fs::read_link(self.file(name)).ok()
+    }
+
+    /// The entries of the directory `/proc/PID/NAME`. Empty if the process has gone, or belongs to another user.
+    pub(super) fn list(self, name: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        fs::read_dir(self.file(name)).into_iter().flatten().flatten()
+    }
+
+    /// The strings in `/proc/PID/NAME`, each of which ends in a NUL.
     fn strings(self, name: &str) -> Vec<OsString> {
         let bytes = fs::read(self.file(name)).unwrap_or_default();
         let Some(joined) = bytes.strip_suffix(&[0]) else { return Vec::new() };

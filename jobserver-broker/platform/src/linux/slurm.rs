@@ -1,18 +1,18 @@
-//! The memory of a Slurm job. Where Slurm enforces `--mem` by polling instead of a cgroup, the job's
-//! variables are the only sign of the limit, and passing it ends the whole job.
+//! The memory limit of a Slurm job. Where Slurm enforces `--mem` by polling instead of a cgroup, the job's
+//! variables are the only sign of the limit, and exceeding it ends the whole job.
 
 use super::kernel_file::field;
-use super::limits::{LimitId, LimitReading};
-use super::process::ProcessId;
 use crate::bytes::Bytes;
-use crate::limit::{Limit, LimitOrigin};
+use crate::identity::ProcessId;
+use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
 
-/// The limit of the job that `pid` is in. Its ancestors are asked too, since a build may clear its
-/// environment. Only those count as using memory, so the figure leaves the compilers out.
+/// The limit of the Slurm job that `pid` is in, if any. The variables of its ancestors are read too, since a build
+/// may clear its environment. `used` is the memory of `pid` and of its ancestors in the job, so it does not include
+/// the compilers.
 pub fn limit_on(pid: ProcessId) -> Option<LimitReading> {
     let ancestry: Vec<_> = pid.ancestry().map(|info| info.process.pid).collect();
     let job_of = |pid: &ProcessId| {
-        ["SLURM_JOB_ID", "SLURM_MEM_PER_NODE"].iter().find_map(|it| pid.initial_variable(it))
+        ["SLURM_JOB_ID", "SLURM_MEM_PER_NODE"].iter().find_map(|name| pid.initial_variable(name))
     };
     let inside = &ancestry[..=ancestry.iter().rposition(|pid| job_of(pid).is_some())?];
     let limit = inside.iter().find_map(|pid| limit(|name| pid.initial_variable(name)))?;
@@ -20,7 +20,8 @@ pub fn limit_on(pid: ProcessId) -> Option<LimitReading> {
     Some(LimitReading { id: LimitId::SlurmJob(job_of(inside.last()?)?), limit, used, swap: Bytes::ZERO })
 }
 
-/// Slurm gives sizes in MiB, and 0 for all of the node's memory.
+/// The limit that Slurm's variables give. Their sizes are in MiB. A size of 0 means all of the node's memory, and
+/// gives `None`.
 fn limit(variable: impl Fn(&str) -> Option<String>) -> Option<Limit> {
     let size = |name| variable(name)?.parse::<Bytes>().ok();
     let count = |name| variable(name)?.trim().parse::<f64>().ok().filter(|&count| count >= 1.0);
@@ -45,7 +46,8 @@ mod tests {
     #[test]
     fn memory_is_read_for_the_node_or_for_each_cpu() {
         let mib = |variables: &[(&str, &str)]| {
-            let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+            let variable =
+                |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
             limit(variable).map(|limit| limit.size.0 >> 20)
         };
         assert_eq!(mib(&[("SLURM_MEM_PER_NODE", "200")]), Some(200));

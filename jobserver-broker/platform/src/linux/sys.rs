@@ -1,4 +1,4 @@
-//! Linux's own system calls that have no safe wrapper. Only the modules named `sys` have `unsafe` code.
+//! Linux's own system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-/// A handle that goes on naming one process after its pid is reused. Kernels before 5.3 have none.
+/// Opens a pidfd: a handle that refers to one process even after its id is reused. Fails before Linux 5.3.
 pub fn pidfd_open(pid: Pid) -> io::Result<OwnedFd> {
     // SAFETY: the call takes integers, and returns a new descriptor that nothing else owns.
     unsafe {
@@ -17,7 +17,7 @@ pub fn pidfd_open(pid: Pid) -> io::Result<OwnedFd> {
     }
 }
 
-/// The wait status of a process that its parent has collected. Kernels before 6.15 do not keep it.
+/// The wait status of a process that its parent has reaped. `None` before Linux 6.15, which does not keep it.
 pub fn pidfd_exit_status(pidfd: &OwnedFd) -> Option<i32> {
     /// The start of the kernel's `pidfd_info`.
     #[repr(C)]
@@ -29,7 +29,7 @@ pub fn pidfd_exit_status(pidfd: &OwnedFd) -> Option<i32> {
     const GET_INFO: u32 = 0xC040_FF0B;
     const EXIT: u64 = 1 << 3;
     let mut info = PidfdInfo { mask: EXIT, ids: [0; 13], exit_code: 0 };
-    // SAFETY: the descriptor is open, and the request holds the size of `info`, which is all that is written.
+    // SAFETY: the descriptor is open, and the kernel writes only the size of `info`, which the request encodes.
     let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO as _, &raw mut info) };
     (result == 0 && info.mask & EXIT != 0).then_some(info.exit_code)
 }
@@ -39,7 +39,8 @@ pub fn signal_thread(process: Pid, thread: Pid, signal: Signal) {
     unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal as i32) };
 }
 
-/// A file that exists only in memory. The oldest glibc that the wheels serve has no function for this.
+/// Creates a file that exists only in memory. This is a raw system call, because the oldest glibc that ramjob's
+/// wheels support has no `memfd_create`.
 pub(super) fn memory_file() -> io::Result<OwnedFd> {
     // SAFETY: the name ends in a zero byte, and the call returns a new descriptor that nothing else owns.
     unsafe {
@@ -48,13 +49,13 @@ pub(super) fn memory_file() -> io::Result<OwnedFd> {
     }
 }
 
-/// Whether the kernel sent a signal, as it does for a key on the terminal. It is async-signal-safe.
+/// Whether the kernel has sent a signal, as it does for a key on the terminal. Async-signal-safe.
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     signal.si_code == libc::SI_KERNEL
 }
 
-/// Has exec close all descriptors but the standard ones, which a kernel before 5.11 cannot. It is
-/// async-signal-safe.
+/// Marks all descriptors but the standard three close-on-exec. Returns `false` before Linux 5.11, which cannot do
+/// that in one call. Async-signal-safe.
 pub fn close_others_at_exec() -> bool {
     // SAFETY: the call takes integers, and closes nothing yet.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0 }

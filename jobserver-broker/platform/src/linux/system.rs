@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::getuid;
 
-use super::process::ProcessId;
+use crate::identity::ProcessId;
 pub use crate::unix::system::*;
 
 /// Tells apart containers on one host, in which the same process id means different processes.
@@ -20,7 +20,7 @@ pub fn process_namespace() -> OsString {
 pub fn processor() -> String {
     let facts = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let is_relevant =
-        |line: &&str| ["model", "flags", "Features", "CPU "].iter().any(|it| line.starts_with(it));
+        |line: &&str| ["model", "flags", "Features", "CPU "].iter().any(|start| line.starts_with(start));
     facts.lines().take_while(|line| !line.is_empty()).filter(is_relevant).collect()
 }
 
@@ -40,17 +40,19 @@ pub fn spare_processes() -> u64 {
     in_cgroups.chain(left_for_user()).min().unwrap_or(PLENTY)
 }
 
+/// How many more processes `pids.max` allows in one cgroup. `None` if the cgroup has no such limit.
 fn left_in(cgroup: &Path) -> Option<u64> {
     let number = |name| fs::read_to_string(cgroup.join(name)).ok()?.trim().parse::<u64>().ok();
     Some(number("pids.max")?.saturating_sub(number("pids.current")?))
 }
 
-/// The limit counts threads, and does not bind root.
+/// How many more processes `ulimit -u` allows. That limit counts threads. `None` if it is ample, or if the user is
+/// root, to whom it does not apply.
 fn left_for_user() -> Option<u64> {
     let (limit, _) =
         getrlimit(Resource::RLIMIT_NPROC).ok().filter(|&(limit, _)| limit < PLENTY && !getuid().is_root())?;
     let tasks = ProcessId::all().filter_map(|pid| fs::metadata(pid.file("task")).ok());
-    // A task directory has a link for each thread, and two of its own.
+    // The link count of a task directory is the number of threads, plus two.
     let threads = tasks.filter(|dir| dir.uid() == getuid().as_raw()).map(|dir| dir.nlink().saturating_sub(2));
     Some(limit.saturating_sub(threads.sum()))
 }

@@ -1,4 +1,5 @@
-//! Making sense of what the kernel returns. This makes no call, so it is tested on Linux too.
+//! Parsing and arithmetic on what macOS's kernel returns. This file makes no system call, so it is tested on Linux
+//! too.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -7,18 +8,19 @@ use std::time::Duration;
 
 use crate::bytes::Bytes;
 
-/// As long as the window of Linux's figure for pressure.
+/// The same window as Linux's `avg10` figure for memory pressure.
 const PRESSURE_WINDOW: Duration = Duration::from_secs(10);
 
 /// The pages that the kernel can hand out without compressing or swapping anything.
 ///
-/// Inactive pages do not count as such, since many of them are programs' own memory. Nor do the compressor's.
+/// Inactive pages are not counted as a class, since many of them are programs' own memory. The compressor's pages
+/// are not counted either.
 pub struct SparePages {
-    /// Without the speculative ones, which are files read ahead.
+    /// Free pages, without the speculative ones, which contain files that were read ahead.
     pub free: u32,
     /// The file cache: active, inactive and speculative.
     pub file_backed: u32,
-    /// What programs have said that they can do without.
+    /// Pages that programs have marked as safe to discard.
     pub purgeable: u32,
 }
 
@@ -41,8 +43,9 @@ impl PressureLevel {
 }
 
 impl SparePages {
-    /// Under pressure the kernel is compressing already, rather than give up the rest of its file cache. So only
-    /// half of the spare pages count at a warning, and none when it is critical.
+    /// The memory that counts as available. Under pressure the kernel is already compressing, rather than giving up
+    /// the rest of its file cache. So half of the spare pages count at the warning level, and none at the critical
+    /// one.
     pub fn available(&self, page: Bytes, pressure: PressureLevel) -> Bytes {
         let pages: u64 = [self.free, self.file_backed, self.purgeable].map(u64::from).iter().sum();
         match pressure {
@@ -76,8 +79,8 @@ pub struct StartStrings {
 }
 
 impl StartStrings {
-    /// `KERN_PROCARGS2` gives the number of arguments, the program's path, zeros for alignment, the arguments and
-    /// the variables. After more zeros may come strings for the loader.
+    /// Parses the block of `KERN_PROCARGS2`. It has the number of arguments, the program's path, zeros for
+    /// alignment, the arguments and the variables. More zeros and some strings for the loader may follow.
     pub fn parse(block: &[u8]) -> Option<Self> {
         let (count, strings) = block.split_first_chunk()?;
         let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;

@@ -1,6 +1,5 @@
 //! The machine's memory, which is the only limit that macOS sets, and the pressure on it.
 
-use std::fs::File;
 use std::path::Path;
 
 use super::events::uptime;
@@ -8,22 +7,9 @@ use super::figures::{PressureHistory, PressureLevel, SparePages};
 use super::sys::{self, sysctl};
 use crate::bytes::Bytes;
 use crate::identity::ProcessId;
-use crate::limit::{Limit, LimitOrigin, LimitReading, Vitals};
+use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading, Vitals};
 
-/// The same for all processes that share a limit.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LimitId {
-    Machine,
-}
-
-impl LimitId {
-    /// A file that every process under the limit can lock. Only a container's limit has one.
-    pub fn lock_file(&self) -> Option<File> {
-        None
-    }
-}
-
-/// Where a process is among groups that have limits of their own. macOS has no such groups.
+/// The cgroup that a process is in. This type has no values, since macOS has no cgroups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Placement {}
 
@@ -33,7 +19,7 @@ impl Placement {
     }
 }
 
-/// launchd never stops a service for the death of one of its descendants.
+/// Always `None`: launchd never stops a service because one of its descendants has died.
 pub fn service_that_stops_on_oom(_: ProcessId) -> Option<String> {
     None
 }
@@ -41,7 +27,7 @@ pub fn service_that_stops_on_oom(_: ProcessId) -> Option<String> {
 /// Every limit on one process.
 pub struct Limits {
     memory: Option<Bytes>,
-    /// The kernel's own, which under Rosetta is not this process's.
+    /// The kernel's page size. Under Rosetta, this process's page size differs from it.
     page: Option<Bytes>,
 }
 
@@ -64,18 +50,18 @@ impl Limits {
         self.under(pressure_level().unwrap_or(PressureLevel::Normal))
     }
 
-    /// The group in which the kernel kills every process at once. macOS kills only one.
+    /// Always `None`: macOS kills one process at a time.
     pub fn oom_group(&self) -> Option<&Path> {
         None
     }
 
-    /// How many processes the kernel has killed for memory, which macOS does not tell.
+    /// Always `None`: macOS does not count its OOM kills.
     pub fn oom_kills(&self) -> Option<u64> {
         None
     }
 
     fn under(&self, pressure: PressureLevel) -> Option<LimitReading> {
-        let (size, pages) = (self.memory?, counted_now().or_else(counted_lately)?);
+        let (size, pages) = (self.memory?, pages_from_sysctl().or_else(pages_from_host_statistics)?);
         Some(LimitReading {
             id: LimitId::Machine,
             limit: Limit { size, origin: LimitOrigin::Machine },
@@ -85,8 +71,8 @@ impl Limits {
     }
 }
 
-/// The kernel's counters themselves, whose names Apple does not promise to keep.
-fn counted_now() -> Option<SparePages> {
+/// Reads the kernel's counters directly. They are always current, but Apple does not promise to keep their names.
+fn pages_from_sysctl() -> Option<SparePages> {
     Some(SparePages {
         free: sysctl(c"vm.page_free_count")?,
         file_backed: sysctl(c"vm.page_pageable_external_count")?,
@@ -94,9 +80,9 @@ fn counted_now() -> Option<SparePages> {
     })
 }
 
-/// The documented call for the same counters. All programs but Apple's share as few as two fresh answers a
-/// second, and otherwise get an old one. A compile can take a gigabyte in that time.
-fn counted_lately() -> Option<SparePages> {
+/// Reads the same counters through the documented call, as a fallback. All programs but Apple's share as few as two
+/// fresh answers a second, and otherwise get a cached one. A compile can allocate a gigabyte in that time.
+fn pages_from_host_statistics() -> Option<SparePages> {
     sys::vm_statistics().map(|pages| SparePages {
         free: pages.free_count.saturating_sub(pages.speculative_count),
         file_backed: pages.external_page_count,

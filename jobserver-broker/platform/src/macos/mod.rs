@@ -1,4 +1,7 @@
 //! The interface on macOS, where most facts come from `sysctl` and libproc.
+//!
+//! This code is compiled and linked for Apple silicon, and its calls were checked against the source of Apple's
+//! kernel, but it has never run on a Mac. `figures.rs` and `unix/posix` are tested on Linux.
 
 pub mod dialect;
 mod figures;
@@ -7,13 +10,13 @@ pub mod process;
 pub mod sys;
 pub mod system;
 
-pub use limits::{LimitId, Limits, Monitor, Placement, service_that_stops_on_oom};
+pub use limits::{Limits, Monitor, Placement, service_that_stops_on_oom};
 
-pub use crate::portable::gpu;
+pub use crate::portable::{access, gpu};
 pub use crate::unix::means::{TreeSampler, input};
 pub use crate::unix::{contain, events, exit, files, ipc, terminal, tokens};
 
-/// What ramjob cannot do on this system: a subject, and a sentence about it.
+/// What ramjob cannot do on this system, for `ramjob doctor`. Each entry is a subject and a sentence about it.
 pub const LIMITATIONS: &[[&str; 2]] = &[
     [
         "kills",

@@ -20,15 +20,15 @@ impl ProcessId {
         listed(PidFilter::All, 0)
     }
 
-    /// Nothing once the process has ended, even if its parent has not collected it. Nothing for another user's.
+    /// `None` once the process has exited, even if it is still a zombie, and for another user's process.
     pub fn info(self) -> Option<ProcessInfo> {
-        self.record().map(means::named)
+        self.kernel_info().map(means::named)
     }
 
-    /// The same, with the name that the kernel has for it.
-    pub(crate) fn record(self) -> Option<ProcessInfo> {
-        let facts =
-            sys::facts::<proc_bsdinfo>(self.0).filter(|it| self.0 > 0 && it.pbi_status != libc::SZOMB)?;
+    /// Like [`Self::info`], but with the kernel's own name for the process.
+    pub(crate) fn kernel_info(self) -> Option<ProcessInfo> {
+        let facts = sys::facts::<proc_bsdinfo>(self.0)
+            .filter(|facts| self.0 > 0 && facts.pbi_status != libc::SZOMB)?;
         Some(ProcessInfo {
             process: Process {
                 pid: self,
@@ -51,14 +51,15 @@ impl ProcessId {
         self.start_strings().environment
     }
 
-    /// Its physical footprint: its own pages, whether resident, compressed or swapped out, and its page tables.
+    /// The process's physical footprint, as in Activity Monitor's Memory column. That is its own pages, whether
+    /// resident, compressed or swapped out, and its page tables.
     pub fn memory(self) -> Bytes {
-        // A process that has ended keeps its last figure until it is collected.
+        // A zombie keeps its last figure until it is reaped, although its memory is free.
         let usage = sys::resource_usage(self.0).filter(|usage| usage.ri_proc_exit_abstime == 0);
         Bytes(usage.map_or(0, |usage| usage.ri_phys_footprint))
     }
 
-    /// Whether a signal has stopped it.
+    /// Whether a signal has stopped the process.
     pub(crate) fn is_stopped(self) -> bool {
         sys::facts::<proc_bsdinfo>(self.0).is_some_and(|facts| facts.pbi_status == libc::SSTOP)
     }
@@ -68,7 +69,7 @@ impl ProcessId {
         (!path.is_empty()).then(|| path.into())
     }
 
-    /// The binary that it runs. For a script, that is the interpreter.
+    /// The binary that the process runs. For a script, that is the interpreter.
     pub fn program(self) -> Option<PathBuf> {
         sys::program(self.0)
     }
@@ -77,7 +78,7 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
-    /// Whether it has a socket open, other than as a standard stream.
+    /// Whether the process has a socket open, other than as a standard stream.
     pub fn has_connection(self) -> bool {
         let is_socket = |kind| kind == libc::PROX_FDTYPE_SOCKET as u32;
         sys::descriptors(self.0)
@@ -85,7 +86,7 @@ impl ProcessId {
             .any(|file| file.proc_fd > libc::STDERR_FILENO && is_socket(file.proc_fdtype))
     }
 
-    /// Only the bytes that reach a disk are counted, but any other reading or writing shows in the time.
+    /// macOS counts only the bytes that reach a disk. Any other reading or writing still shows in the CPU time.
     pub fn work_done(self) -> Option<WorkDone> {
         let usage = sys::resource_usage(self.0)?;
         let ticks =
@@ -97,10 +98,10 @@ impl ProcessId {
         })
     }
 
-    /// How many threads it has, and how many of them are running or ready to.
+    /// How many threads the process has, and how many of them are running or ready to run.
     pub(crate) fn thread_counts(self) -> (u32, u32) {
         sys::facts::<proc_taskinfo>(self.0)
-            .map_or((0, 0), |it| (it.pti_threadnum as u32, it.pti_numrunning as u32))
+            .map_or((0, 0), |task| (task.pti_threadnum as u32, task.pti_numrunning as u32))
     }
 
     fn start_strings(self) -> StartStrings {
@@ -108,7 +109,8 @@ impl ProcessId {
     }
 }
 
-/// The kernel lists itself as process 0, which to `kill` and `getpgid` means the caller.
+/// The processes that match a filter. Process 0, the kernel, is left out, since to `kill` and `getpgid` that id
+/// means the caller.
 fn listed(filter: PidFilter, value: u32) -> impl Iterator<Item = ProcessId> {
     sys::pids(filter, value).into_iter().filter(|&pid| pid != 0).map(|pid| ProcessId(pid as i32))
 }

@@ -1,4 +1,4 @@
-//! macOS's own calls that have no safe wrapper. Only the modules named `sys` have `unsafe` code.
+//! macOS's own system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
@@ -24,7 +24,7 @@ unsafe extern "C" {
 /// Any bytes must be a valid value of it.
 pub unsafe trait PlainData: Copy {
     fn zeroed() -> Self {
-        // SAFETY: the trait's own condition.
+        // SAFETY: the trait requires that any bytes are a valid value.
         unsafe { mem::zeroed() }
     }
 }
@@ -36,7 +36,7 @@ pub trait ProcessFacts: PlainData {
 
 macro_rules! plain_data {
     ($($name:ty $(: $flavor:expr)?),* $(,)?) => {$(
-        // SAFETY: each of these holds only integers, and arrays of them.
+        // SAFETY: each of these types contains only integers, and arrays of them.
         unsafe impl PlainData for $name {}
         $(impl ProcessFacts for $name {
             const FLAVOR: c_int = $flavor;
@@ -79,7 +79,7 @@ pub fn sysctl_text(name: &CStr) -> Option<String> {
     Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned())
 }
 
-/// The block of `KERN_PROCARGS2`. Nothing for another user's process, or in the middle of an exec.
+/// The block of `KERN_PROCARGS2`. `None` for another user's process, and in the middle of an exec.
 pub fn start_strings(pid: i32) -> Option<Vec<u8>> {
     let ask = |buffer: *mut c_void, mut size: usize| {
         let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
@@ -87,7 +87,8 @@ pub fn start_strings(pid: i32) -> Option<Vec<u8>> {
         (unsafe { libc::sysctl(name.as_mut_ptr(), 3, buffer, &mut size, ptr::null_mut(), 0) } == 0)
             .then_some(size)
     };
-    // A buffer that is too small is filled with the block's end, and no error. A spare byte shows that.
+    // If the buffer is too small, the kernel fills it with the block's end and reports no error. So the buffer gets
+    // one spare byte, and a full buffer counts as a failure.
     let mut block = vec![0u8; ask(ptr::null_mut(), 0)? + 1];
     let size = ask(block.as_mut_ptr().cast(), block.len()).filter(|&size| size < block.len())?;
     block.truncate(size);
@@ -95,7 +96,7 @@ pub fn start_strings(pid: i32) -> Option<Vec<u8>> {
 }
 
 pub fn vm_statistics() -> Option<libc::vm_statistics64> {
-    // Each call for the port would take another reference to it.
+    // The port is fetched once, since each call of `mach_host_self` takes another reference to it.
     static HOST: LazyLock<libc::mach_port_t> = LazyLock::new(|| mach_host_self());
     let (mut pages, mut count) = (libc::vm_statistics64::zeroed(), libc::HOST_VM_INFO64_COUNT);
     // SAFETY: the kernel writes at most `count` integers, which is the size of `pages`.
@@ -104,7 +105,7 @@ pub fn vm_statistics() -> Option<libc::vm_statistics64> {
     (status == libc::KERN_SUCCESS).then_some(pages)
 }
 
-/// Returns how many of `items` were filled in, which is none on an error. It is async-signal-safe.
+/// Returns how many of `items` were filled in, or 0 on an error. Async-signal-safe.
 fn pid_info_into<T: PlainData>(pid: i32, flavor: c_int, items: &mut [T]) -> usize {
     // SAFETY: the kernel writes at most the given size of plain data.
     let size =
@@ -112,7 +113,8 @@ fn pid_info_into<T: PlainData>(pid: i32, flavor: c_int, items: &mut [T]) -> usiz
     size.max(0) as usize / size_of::<T>()
 }
 
-/// Nothing for a process that has ended. Only `proc_bsdshortinfo` is given for another user's.
+/// Calls `proc_pidinfo` for the flavor of `T`. `None` if the process has exited. For another user's process, only
+/// `proc_bsdshortinfo` is available.
 pub fn facts<T: ProcessFacts>(pid: i32) -> Option<T> {
     let mut facts = [T::zeroed()];
     (pid_info_into(pid, T::FLAVOR, &mut facts) == 1).then_some(facts[0])
@@ -130,7 +132,7 @@ pub enum PidFilter {
     Parent = 6,
 }
 
-/// The ids of the processes for which the filter's field is `value`, with those that nobody has collected.
+/// The ids of the processes whose field that `filter` selects is `value`. Zombies are included.
 pub fn pids(filter: PidFilter, value: u32) -> Vec<u32> {
     whole_list(|items: &mut [u32]| {
         // SAFETY: the kernel writes at most the given size of integers.
@@ -141,7 +143,7 @@ pub fn pids(filter: PidFilter, value: u32) -> Vec<u32> {
     })
 }
 
-/// The kernel cuts a list short without saying so.
+/// Calls `fill` with ever larger buffers until one has room to spare, since the kernel truncates a list silently.
 fn whole_list<T: PlainData>(fill: impl Fn(&mut [T]) -> usize) -> Vec<T> {
     let mut items = vec![T::zeroed(); 1024];
     loop {
@@ -161,7 +163,7 @@ pub fn resource_usage(pid: i32) -> Option<libc::rusage_info_v2> {
         .then_some(usage)
 }
 
-/// The times in [`resource_usage`] are ticks, which are nanoseconds only on Intel's processors.
+/// Converts a time from [`resource_usage`]. Those are in ticks, which are nanoseconds only on Intel's processors.
 pub fn ticks_as_time(ticks: u64) -> Duration {
     let mut ratio = [1, 1];
     mach_timebase_info(&mut ratio);
@@ -181,10 +183,11 @@ pub fn set_thread_name(name: &CStr) {
     unsafe { libc::pthread_setname_np(name.as_ptr()) };
 }
 
-/// Whether a signal comes from a key on the terminal. It is async-signal-safe.
+/// Whether a signal comes from a key on the terminal. Async-signal-safe.
 ///
-/// macOS gives as the sender whoever wrote the key: the terminal's program, tmux or sshd. Unlike a shell or its
-/// `kill`, such a program has no terminal of its own. And a key reaches only the group in the foreground.
+/// macOS has no flag for that, so this is a guess. It names as the sender the program that wrote the key: the
+/// terminal emulator, tmux or sshd. Unlike a shell or its `kill`, such a program has no controlling terminal. A key
+/// also reaches only the foreground group. Under `script` the guess is wrong, and the build tool gets Ctrl-C twice.
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     let is_in_foreground =
         |own: libc::proc_bsdinfo| own.pbi_flags & PROC_FLAG_CONTROLT != 0 && own.e_tpgid == own.pbi_pgid;
@@ -194,8 +197,8 @@ pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
             .is_some_and(|sender: libc::proc_bsdshortinfo| sender.pbsi_flags & PROC_FLAG_CONTROLT == 0)
 }
 
-/// Has exec close all descriptors but the standard ones, unless there are too many to list without allocating.
-/// It is async-signal-safe.
+/// Marks all descriptors but the standard three close-on-exec. Returns `false` if there are too many to list
+/// without allocating. Async-signal-safe.
 pub fn close_others_at_exec() -> bool {
     let mut open = [libc::proc_fdinfo::zeroed(); 256];
     let count = pid_info_into(std::process::id() as i32, libc::PROC_PIDLISTFDS, &mut open);

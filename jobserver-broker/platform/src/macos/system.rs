@@ -7,12 +7,13 @@ use nix::unistd::{SysconfVar, getuid, sysconf};
 use super::sys::{self, PidFilter};
 pub use crate::unix::system::*;
 
-/// A process id means the same to every process on a Mac.
+/// Always empty: macOS has no PID namespaces.
 pub fn process_namespace() -> OsString {
     OsString::new()
 }
 
-/// The processor's model and features, which is what `-march=native` depends on. Only Intel's list features.
+/// The processor's model and features, on which `-march=native` depends. Only Intel's processors list their
+/// features.
 pub fn processor() -> String {
     let names = [c"machdep.cpu.brand_string", c"machdep.cpu.features", c"machdep.cpu.leaf7_features"];
     names.into_iter().filter_map(sys::sysctl_text).collect()
@@ -23,7 +24,7 @@ pub fn set_process_name(name: &CStr) {
     sys::set_thread_name(name);
 }
 
-/// How many more processes can be started, under `ulimit -u`. That counts no threads.
+/// How many more processes can be started under `ulimit -u`, which on macOS does not count threads.
 pub fn spare_processes() -> u64 {
     let limit = sysconf(SysconfVar::CHILD_MAX).ok().flatten().map_or(PLENTY, |most| PLENTY.min(most as u64));
     limit.saturating_sub(sys::pids(PidFilter::RealUser, getuid().as_raw()).len() as u64)

@@ -8,7 +8,7 @@ use crate::bytes::Bytes;
 use crate::gpu::{Gpu, GpuVendor};
 use crate::identity::ProcessId;
 
-/// The variable by which a process finds libraries in unusual places.
+/// The variable that lists extra directories in which a process looks for shared libraries.
 pub const LIBRARY_PATH: &str = if cfg!(windows) { "PATH" } else { "DYLD_LIBRARY_PATH" };
 
 #[derive(Default)]
@@ -16,13 +16,14 @@ pub const LIBRARY_PATH: &str = if cfg!(windows) { "PATH" } else { "DYLD_LIBRARY_
 pub struct GpuReader {}
 
 impl GpuReader {
-    /// The error says why there is no GPU.
+    /// Reads every GPU. `library_path` is the value of [`LIBRARY_PATH`] with which to look for a driver's library.
+    /// The error is a sentence for the user about why there is no GPU.
     pub fn read(&mut self, _library_path: &OsString) -> Result<Vec<Gpu>, String> {
         Err(format!("ramjob reads GPUs only on Linux, and this is {OS}"))
     }
 }
 
-/// There is no GPU whose memory could be moved.
+/// This type has no values, since there is no GPU whose memory could be moved.
 pub enum GpuCheckpoint {}
 
 impl GpuCheckpoint {

@@ -1,5 +1,7 @@
-//! Standard input for a command that may have to run again, on a system that cannot copy from a pipe without
-//! taking from it. So a pipe is read somewhat ahead of the command, and that much is lost to whoever reads next.
+//! Standard input for a command that may be retried, on a system that lacks Linux's `tee` call.
+//!
+//! A pipe has to be read ahead of the command: by one chunk and a pipe's capacity, which is up to 68 KiB on macOS.
+//! What the command leaves unread of that is lost to the pipe's next reader, such as a `while read` loop.
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Seek, SeekFrom, Write};
@@ -9,6 +11,7 @@ use std::thread;
 
 use crate::kept_input::KeptInput;
 use crate::os::terminal::standard_input;
+use crate::stream::StandardInput;
 
 const CHUNK: usize = 4096;
 
@@ -25,14 +28,8 @@ enum InputKind {
     Pipe(Arc<KeptPipe>),
 }
 
-/// What a system says that standard input is.
-pub enum StandardInput {
-    Device,
-    File(File),
-    Pipe(File),
-}
-
-/// Each has a lock of its own, so a thread that waits for the pipe keeps no other from what has been taken.
+/// The input pipe, and the bytes taken from it so far. The two have separate locks, so that a thread that is
+/// blocked on the pipe does not keep a later run from the bytes already taken.
 struct KeptPipe {
     pipe: Mutex<File>,
     taken: KeptInput,
@@ -49,12 +46,12 @@ impl ReplayedInput {
         }))
     }
 
-    /// False once more has been read than can be kept for another run.
+    /// `false` once the command has read more than can be kept for a retry.
     pub fn can_replay(&self) -> bool {
         !matches!(&self.0, InputKind::Pipe(kept) if !kept.taken.has_room())
     }
 
-    /// Makes it the input of `command`. Any earlier run must be over.
+    /// Gives `command` the input from its start. Any earlier run must have ended.
     pub fn attach(&mut self, command: &mut Command) -> io::Result<()> {
         match &mut self.0 {
             InputKind::Live => {}
@@ -71,7 +68,7 @@ impl ReplayedInput {
 }
 
 impl KeptPipe {
-    /// Copies all of the input to one run, until either is over.
+    /// Copies the input from its start to one run, until the input ends or the run closes its pipe.
     fn feed(&self, mut sink: PipeWriter) -> io::Result<()> {
         let (mut chunk, mut offset) = ([0; CHUNK], 0);
         while let length @ 1.. = self.read_at(offset, &mut chunk)? {
@@ -86,7 +83,7 @@ impl KeptPipe {
             return Ok(length);
         }
         let mut pipe = self.pipe.lock().unwrap_or_else(PoisonError::into_inner);
-        // An earlier run's thread may have taken more meanwhile.
+        // An earlier run's thread may have read more while this one waited for the lock.
         if let length @ 1.. = self.taken.read_at(offset, chunk) {
             return Ok(length);
         }

@@ -1,5 +1,8 @@
-//! The parts of the interface that ask little of a system, for those that offer nothing better.
+//! Fallbacks that need little from a system, for the systems that have no better way.
 
+#[cfg(not(target_os = "linux"))]
+pub mod access;
+#[cfg(not(target_os = "linux"))]
 pub mod gpu;
 pub mod input;
 pub mod sampler;

@@ -6,15 +6,17 @@ use std::ffi::OsString;
 use crate::bytes::Bytes;
 use crate::identity::{Leaf, Process, ProcessId, ProcessInfo};
 
+/// Samples one tree of processes, and remembers what it has learnt of each process between samples.
 pub struct TreeSampler {
     root: ProcessId,
-    /// False when the root is a shim, and only its descendants are the compile.
+    /// `false` when the root is a shim, whose own memory is not part of the compile.
     counts_root: bool,
     members: HashMap<Process, TreeMember>,
+    /// Makes a [`Leaf::label`] from a process's arguments.
     label_of: fn(&[OsString]) -> Option<String>,
-    /// The processes to sample in place of the root's.
+    /// If set, these processes and their descendants are sampled in place of the root's tree.
     tops: Option<Vec<ProcessId>>,
-    /// The descendants that others sample, each with all below it.
+    /// Descendants that another sampler covers. Each is skipped, with all below it.
     left_out: Vec<ProcessId>,
 }
 
@@ -34,24 +36,24 @@ impl TreeSampler {
         Self { root, counts_root, members: HashMap::new(), label_of, tops: None, left_out: Vec::new() }
     }
 
-    /// Has later samples take these processes and their descendants, wherever they are, and no others.
+    /// Makes later samples cover only `tops` and their descendants, even if those are not below the root.
     pub fn follow(&mut self, tops: Vec<ProcessId>) {
         self.tops = Some(tops);
     }
 
-    /// Has later samples leave out these descendants of the root, and all below them.
+    /// Makes later samples skip these descendants of the root, and all below them.
     pub fn leave_out(&mut self, descendants: Vec<ProcessId>) {
         self.left_out = descendants;
     }
 
-    /// This system has no killer whose choice could be steered.
+    /// Does nothing, since only Linux lets ramjob steer the OOM killer.
     pub fn spare(&mut self) {}
 
-    /// It keeps none open between samples.
+    /// Does nothing, since this sampler keeps no file open between samples.
     pub fn close_files(&mut self) {}
 
-    /// Returns the private memory of the whole tree, and shows each leaf to `visit`. A server that other
-    /// commands share is left out.
+    /// Returns the private memory of the whole tree, and calls `visit` for each leaf. A server that other commands
+    /// share, such as mspdbsrv, is left out.
     pub fn sample(&mut self, _is_stopped: impl Fn(u32) -> bool, mut visit: impl FnMut(Leaf<'_>)) -> Bytes {
         let (mut before, mut total) = (std::mem::take(&mut self.members), Bytes::ZERO);
         let mut queue: Vec<_> = match &self.tops {
@@ -61,7 +63,8 @@ impl TreeSampler {
         };
         while let Some(ProcessInfo { process, name, .. }) = queue.pop() {
             let (pid, mut member) = (process.pid, before.remove(&process).unwrap_or_default());
-            // A process's arguments may not be in place at its very start.
+            // A new process's arguments may not be in place yet, so a missing label is tried again, ever more
+            // rarely.
             if member.name != name || (member.label.is_none() && member.samples.is_power_of_two()) {
                 (member.name, member.label) = (name, (self.label_of)(&pid.arguments()));
             }
@@ -85,7 +88,7 @@ impl TreeSampler {
         ProcessId(leaf as i32).thread_counts().0
     }
 
-    /// How many of that leaf's threads are running, or ready to, just now.
+    /// How many threads of the leaf with this id are running or ready to run just now.
     pub fn busy_threads(&self, leaf: u32) -> u32 {
         ProcessId(leaf as i32).thread_counts().1
     }

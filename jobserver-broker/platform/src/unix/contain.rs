@@ -9,7 +9,7 @@ use std::{io, iter, thread};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
 
-use super::events::signal_for;
+use super::events::{END_REQUESTS, signal_for};
 use super::means::{Family, Lifeline, Tether, orphans};
 pub use super::means::{ending_with_us, orphans::inherit_orphans};
 use super::sys;
@@ -18,45 +18,51 @@ pub use crate::control::{Finished, PausedSteps};
 use crate::identity::{Process, ProcessId, ProcessInfo};
 use crate::pause::PausedProcesses;
 
-/// How long a killed process that cannot be waited for is given to free its memory.
-const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
+/// The longest wait for killed processes to exit, and so to free their memory. They are not children of this
+/// process, so they are polled.
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a resume is repeated. See [`Container::repeat_resume`].
 const RESUME_PERIOD: Duration = Duration::from_millis(250);
 
-/// The signals whose meaning is each program's own.
-const OTHER_SIGNALS: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM];
+/// Signals to which each program gives its own meaning. They are forwarded to the command.
+const FORWARDED_SIGNALS: [Signal; 3] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM];
 
+/// Which process group a command runs in. That decides how signals reach its processes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Grouping {
     /// The command leads a process group, which one signal reaches at once. A wrapper such as `timeout` or
     /// `setsid` may move the real work out of that group, so its other descendants are signalled too.
     OwnGroup,
-    /// It stays in this process's group, where it has the terminal whenever this process does.
+    /// The command stays in this process's group, so it can use the terminal whenever this process can. Its
+    /// processes are signalled one by one.
     AtTheTerminal,
-    /// It stays there too, and a request to this process is meant for its first process alone.
+    /// The command stays in this process's group, as if this process had called exec. A request to end that this
+    /// process gets is passed only to the command's first process.
     InPlace,
 }
 
-/// A command and all that it starts. If this process dies, the command is killed, and none of the rest stays paused.
+/// A command and all the processes that it starts. If this process dies, the command is killed, and so is any of
+/// its processes that is paused.
 pub struct Container {
-    /// The command. It is not collected until its group has had the last signal, so the id cannot be reused.
+    /// The command's first process. It is not reaped until its group has had the last signal, so that the id cannot
+    /// be reused before then.
     top: Pid,
     grouping: Grouping,
     family: Family,
-    /// The processes outside its own group that have been paused or killed.
+    /// The processes that have been signalled one by one, because they are not in a group that the command leads.
     strays: Vec<Process>,
-    /// What is paused, where it has no group.
+    /// The paused processes, if the command has no group of its own.
     paused: PausedProcesses,
-    /// One for the command, and one for each group or process that may be paused.
+    /// One lifeline for the command, and one for each other group or process that may be paused.
     lifelines: Vec<(Pid, Lifeline)>,
-    held: PausedSteps,
-    /// When its group was last resumed, unless it has been paused since.
+    paused_steps: PausedSteps,
+    /// When the command's group was last resumed. `None` if it has been paused since.
     resumed_at: Option<Instant>,
     finished: Option<Finished>,
 }
 
 impl Container {
-    /// Starts a command whose processes all hear a request to end, as a compiler's steps must.
+    /// Starts a command for which a request to end goes to every process, as a compiler's steps need.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let has_terminal = File::open("/dev/tty").is_ok();
         Self::spawn_as(command, if has_terminal { Grouping::AtTheTerminal } else { Grouping::OwnGroup })
@@ -79,7 +85,7 @@ impl Container {
             command.process_group(0);
         }
         let spawn = || Ok((lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?, ()));
-        let (top, ()) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
+        let (top, ()) = sys::passing_signals_on(&FORWARDED_SIGNALS, spawn)?;
         Ok(Self {
             top,
             grouping,
@@ -87,13 +93,13 @@ impl Container {
             strays: Vec::new(),
             paused: PausedProcesses::default(),
             lifelines: vec![(top, lifeline)],
-            held: PausedSteps::default(),
+            paused_steps: PausedSteps::default(),
             resumed_at: None,
             finished: None,
         })
     }
 
-    /// Passes on a request that this process has had, unless the terminal has done so.
+    /// Passes on a request that this process has received, unless the terminal has sent it to the command too.
     pub fn pass_on(&mut self, notice: &Notice) {
         match (self.grouping, notice.request) {
             _ if self.finished.is_some() => {}
@@ -104,12 +110,13 @@ impl Container {
         }
     }
 
-    /// Controls every process but daemons, which serve other commands too. It does nothing once finished.
+    /// Applies `control` to all of the command's processes except daemons, which serve other commands too. Does
+    /// nothing once the command has finished.
     pub fn control(&mut self, control: Control) {
         if self.finished.is_some() {
             return;
         }
-        // Once a parent is dead its children look like daemons, so all are paused and listed first.
+        // The children of a killed parent can no longer be found below it, so all are first paused and listed.
         if control == Control::Kill {
             self.control(Control::Pause);
         }
@@ -126,8 +133,8 @@ impl Container {
             Control::End(_) => self.resumed_at,
             Control::Pause | Control::Suspend | Control::Kill => None,
         };
-        if control == Control::Resume && !self.held.0.is_empty() {
-            return self.held.resume_others(self.members().into_iter().chain(self.strays.clone()));
+        if control == Control::Resume && !self.paused_steps.0.is_empty() {
+            return self.paused_steps.resume_others(self.members().into_iter().chain(self.strays.clone()));
         }
         let _ = killpg(self.top, signal_for(control));
         if control == Control::Kill || control == Control::Resume {
@@ -158,9 +165,10 @@ impl Container {
                 self.paused = paused;
             }
             Control::Resume => {
-                self.paused.resume(&self.held.0);
-                let is_held = |pid: Pid| self.held.0.iter().any(|step| step.pid.raw() == pid);
-                let running = self.lifelines.extract_if(.., |(pid, _)| *pid != self.top && !is_held(*pid));
+                self.paused.resume(&self.paused_steps.0);
+                let is_paused_step = |pid: Pid| self.paused_steps.0.iter().any(|step| step.pid.raw() == pid);
+                let running =
+                    self.lifelines.extract_if(.., |(pid, _)| *pid != self.top && !is_paused_step(*pid));
                 running.for_each(|(_, lifeline)| lifeline.untie());
                 self.strays.retain(|stray| stray.is_alive());
             }
@@ -169,8 +177,8 @@ impl Container {
         }
     }
 
-    /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
-    /// were held before go on.
+    /// Pauses the steps with these leaf ids, and keeps them paused even when the command is resumed. Any other step
+    /// that an earlier call has paused is resumed.
     pub fn hold(&mut self, steps: &[u32]) {
         let mut named = if steps.is_empty() { Vec::new() } else { self.members() };
         named.retain(|member| steps.contains(&(member.pid.0 as u32)));
@@ -179,13 +187,13 @@ impl Container {
                 self.note_stray(member);
             }
         }
-        self.held.replace(named.into_iter(), steps);
+        self.paused_steps.replace(named.into_iter(), steps);
     }
 
-    /// Repeats the last resume if that is due, and returns how soon it must be called again.
+    /// Repeats the last resume if that is due. Returns how soon to call this again, or `None` if there is no need.
     ///
-    /// If a process is inside `fork` while its group is paused and resumed, Linux gives the child the pause
-    /// but not the resume. Without another, that child would never run.
+    /// If a process is inside `fork` while its group is paused and resumed, Linux gives the child the SIGSTOP but
+    /// not the SIGCONT. Without another SIGCONT, that child would never run.
     pub fn repeat_resume(&mut self) -> Option<Duration> {
         let resumed_at = self.resumed_at.filter(|_| self.finished.is_none());
         if resumed_at.is_some_and(|at| at.elapsed() >= RESUME_PERIOD) {
@@ -194,8 +202,8 @@ impl Container {
         (PausedProcesses::resume_late_followers() || resumed_at.is_some()).then_some(RESUME_PERIOD)
     }
 
-    /// Collects the command if it has exited, and returns whether that happened just now. What it has left
-    /// running goes on.
+    /// Reaps the command if it has exited, and returns `true` if this call has done so. Any process that the
+    /// command has left behind runs on.
     pub fn collect(&mut self) -> bool {
         self.family.collect_orphans(self.top);
         if self.finished.is_some() || !sys::has_exited(self.top) {
@@ -203,16 +211,16 @@ impl Container {
         }
         sys::stop_passing_signals_on();
         self.hold(&[]);
-        // A pause may have landed after the command's exit, on something that it left running.
+        // A pause may have come after the command's exit, and stopped a process that the command left behind.
         self.control(Control::Resume);
         self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());
-        self.finished =
-            sys::try_reap(Some(self.top)).map(|it| Finished { status: it.status, largest: it.largest });
+        self.finished = sys::try_reap(Some(self.top))
+            .map(|reaped| Finished { status: reaped.status, largest: reaped.largest });
         self.finished.is_some()
     }
 
-    /// Kills what the finished command has left running, but for daemons. That has freed its memory when this
-    /// returns.
+    /// Kills the processes that the finished command has left behind, except daemons, and waits until they have
+    /// freed their memory.
     pub fn kill_survivors(&mut self) {
         let mut paused = PausedProcesses::default();
         let strays = self.strays.iter().filter(|stray| stray.is_alive()).map(|stray| stray.pid);
@@ -220,7 +228,7 @@ impl Container {
         tops.for_each(|top| paused.pause_tree(&top, &mut |_| true));
         paused.processes().for_each(|process| _ = process.control(Control::Kill));
         let began = Instant::now();
-        while paused.processes().any(|process| process.is_alive()) && began.elapsed() < TEARDOWN_PATIENCE {
+        while paused.processes().any(|process| process.is_alive()) && began.elapsed() < TEARDOWN_TIMEOUT {
             thread::sleep(Duration::from_millis(1));
         }
         self.family.collect_orphans(self.top);
@@ -235,26 +243,33 @@ impl Container {
         self.family.has_survivors(self.top)
     }
 
-    /// Notes a process that is about to be signalled by itself, and has it killed if this process dies.
+    /// Records a process that is about to be signalled individually, and ties a lifeline to it or to its group.
     fn note_stray(&mut self, stray: Process) {
         if !self.strays.contains(&stray) {
             self.strays.push(stray);
         }
-        // This process's own group holds the build tool too, and must never be killed.
+        // This process's own group contains the build tool too, and must never be killed.
         let group = getpgid(Some(stray.pid.raw())).ok().filter(|&group| Ok(group) != getpgid(None));
         let target = group.unwrap_or(stray.pid.raw());
-        let is_new = self.lifelines.iter().all(|(tied, _)| *tied != target);
-        if let Some(lifeline) = is_new.then(Lifeline::new).and_then(Result::ok) {
-            if group.is_some() {
-                lifeline.tie(target)
-            } else {
-                lifeline.tie_process(target)
+        if self.lifelines.iter().any(|(tied, _)| *tied == target) {
+            return;
+        }
+        match Lifeline::new() {
+            Ok(lifeline) => {
+                if group.is_some() {
+                    lifeline.tie(target)
+                } else {
+                    lifeline.tie_process(target)
+                }
+                self.lifelines.push((target, lifeline));
             }
-            self.lifelines.push((target, lifeline));
+            Err(error) => log::debug!(
+                "process {target} would outlive a killed ramjob, since it has no lifeline: {error}"
+            ),
         }
     }
 
-    /// The command, and the orphans that it has left, but for daemons.
+    /// The roots of the command's process trees: its first process, and its orphans other than daemons.
     fn tops(&self) -> Vec<ProcessId> {
         self.family.tops(self.top, &self.strays)
     }
@@ -265,43 +280,49 @@ impl Container {
     }
 }
 
-/// A command that keeps this process's terminal, and is asked to end if this process dies.
-pub struct ForegroundChild(Pid, Tether);
+/// A command that shares this process's terminal and group, such as a build tool. It gets SIGTERM if this process
+/// dies.
+pub struct ForegroundChild {
+    pid: Pid,
+    tether: Tether,
+}
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let spawn = || Tether::spawn(sys::with_inherited_signals(command));
-        let (pid, tether) = sys::passing_signals_on(&OTHER_SIGNALS, spawn)?;
-        sys::pass_ignored_signals_on(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
-        Ok(Self(pid, tether))
+        let (pid, tether) = sys::passing_signals_on(&FORWARDED_SIGNALS, spawn)?;
+        sys::pass_ignored_signals_on(&END_REQUESTS.map(Control::End).map(signal_for));
+        Ok(Self { pid, tether })
     }
 
     pub fn id(&self) -> ProcessId {
-        ProcessId(self.0.as_raw())
+        ProcessId(self.pid.as_raw())
     }
 
-    /// Controls the command's own process. It must not be called after [`Self::try_wait`] has given a status.
+    /// Signals the command's first process only. This must not be called after [`Self::try_wait`] has returned a
+    /// status, since the id may have been reused.
     pub fn control(&self, control: Control) {
-        orphans::expect_some();
-        let _ = kill(self.0, signal_for(control));
+        orphans::list_before_signal();
+        let _ = kill(self.pid, signal_for(control));
     }
 
-    /// The command's status, if it has ended. Any inherited orphans that have ended are collected too.
+    /// The command's status, if it has exited. Any inherited orphans that have exited are reaped too.
     pub fn try_wait(&self) -> Option<ExitStatus> {
         orphans::keep_track();
-        let ended = iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.0).last()?;
+        let ended = iter::from_fn(|| sys::try_reap(None)).filter(|ended| ended.pid == self.pid).last()?;
         sys::stop_passing_signals_on();
-        self.1.untie();
+        self.tether.untie();
         Some(ended.status)
     }
 }
 
-/// Asks the descendants that `must_end` to do so, and kills those that are still there after `grace`. Daemons live on.
+/// Sends SIGTERM to each descendant for which `must_end` is true, and SIGKILL to those still there after `grace`.
+/// Daemons are left alone. Returns when all have gone, or after twice `grace`.
 pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> bool) {
     let (began, mut asked) = (Instant::now(), Vec::new());
     while began.elapsed() < 2 * grace {
         while sys::try_reap(None).is_some() {}
-        let mut left = orphans::and_descendants();
+        let mut left = orphans::with_descendants();
         left.retain(|&process| !process.pid.is_detached() && must_end(process));
         if left.is_empty() {
             return;

@@ -17,7 +17,7 @@ pub use crate::control::Notice;
 use crate::control::{Control, EndRequest};
 use crate::os::dialect::UPTIME_CLOCK;
 
-const END_REQUESTS: [EndRequest; 4] =
+pub(super) const END_REQUESTS: [EndRequest; 4] =
     [EndRequest::Interrupt, EndRequest::Terminate, EndRequest::Hangup, EndRequest::Quit];
 
 /// A clock that all processes share, and that never jumps.
@@ -38,31 +38,35 @@ impl<'a> EventSource<'a> {
     }
 }
 
-/// Sleeps until a source is ready or the time is up, and says which are ready. `None` never is.
+/// Sleeps until a source is ready or `timeout` has passed, and returns for each source whether it is ready. A
+/// source that is `None` is never ready.
 pub fn wait<'a>(
     sources: impl IntoIterator<Item = Option<EventSource<'a>>>,
     timeout: Option<Duration>,
 ) -> Vec<bool> {
-    let mut fds = Vec::new();
-    let present: Vec<_> =
-        sources.into_iter().map(|source| source.map(|it| fds.push(it.0)).is_some()).collect();
+    let (mut fds, mut present) = (Vec::new(), Vec::new());
+    for source in sources {
+        present.push(source.is_some());
+        fds.extend(source.map(|source| source.0));
+    }
     poll(&mut fds, timeout);
     let mut ready = fds.iter().map(|fd| fd.any() != Some(false));
     present.into_iter().map(|is_present| is_present && ready.next() == Some(true)).collect()
 }
 
-/// Receives the requests that would otherwise end this process. A process has at most one.
+/// Catches the requests that would otherwise end this process, such as Ctrl-C. A process may have only one
+/// `Notices`.
 pub struct Notices(Signals);
 
 impl Notices {
-    /// Receives requests to end, and to suspend if `handles_suspend`.
+    /// Starts to catch requests to end, and also Ctrl-Z if `handles_suspend`.
     pub fn catch(handles_suspend: bool) -> io::Result<Self> {
         let job_control = [Control::Suspend, Control::Resume].into_iter().filter(|_| handles_suspend);
         let requests = END_REQUESTS.map(Control::End).into_iter().chain(job_control);
         Signals::catch(&requests.map(signal_for).collect::<Vec<_>>()).map(Self)
     }
 
-    /// It is ready when a notice has come, and also when a child of this process has ended.
+    /// An event source that is ready when a notice has come, and also when a child of this process has exited.
     pub fn source(&self) -> EventSource<'_> {
         EventSource::readable(self.0.as_fd())
     }
@@ -74,14 +78,14 @@ impl Notices {
             let suspend = sys::stop_is_due().then_some(Control::Suspend);
             let mut requests = END_REQUESTS.map(Control::End).into_iter().chain(suspend);
             let request = requests.find(|&request| signal_for(request) == caught.signal)?;
-            // Only the leader of a session hears that its terminal has closed.
+            // When a terminal closes, only the session's leader gets SIGHUP. A leader must pass it on itself.
             let is_ours_alone = caught.signal == Signal::SIGHUP && getsid(None) == Ok(Pid::this());
             Some(Notice { request, from_terminal: caught.from_terminal && !is_ours_alone })
         })
     }
 }
 
-/// Obeys a notice to suspend. It returns when this process has been resumed, which may be at once.
+/// Obeys a notice to suspend. Returns when this process gets SIGCONT, or at once if that has come already.
 pub fn suspend_self() {
     sys::stop_if_due();
 }
@@ -100,24 +104,27 @@ pub(crate) fn signal_for(control: Control) -> Signal {
 }
 
 /// Lets one thread end another's [`wait`].
-pub struct Waker(UnixStream, UnixStream);
+pub struct Waker {
+    reader: UnixStream,
+    writer: UnixStream,
+}
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true).and(writer.set_nonblocking(true)).map(|()| Self(reader, writer))
+        reader.set_nonblocking(true).and(writer.set_nonblocking(true)).map(|()| Self { reader, writer })
     }
 
     /// Makes the source ready, until the next [`Self::reset`].
     pub fn wake(&self) {
-        let _ = (&self.1).write(&[0]);
+        let _ = (&self.writer).write(&[0]);
     }
 
     pub fn reset(&self) {
-        let _ = (&self.0).read(&mut [0; 4096]);
+        let _ = (&self.reader).read(&mut [0; 4096]);
     }
 
     pub fn source(&self) -> EventSource<'_> {
-        EventSource::readable(self.0.as_fd())
+        EventSource::readable(self.reader.as_fd())
     }
 }

@@ -18,7 +18,7 @@ pub fn with_code(code: u8) -> ExitStatus {
     ExitStatus::from_raw(i32::from(code) << 8)
 }
 
-/// The status for which [`number`] gives `code`, of a process that has exited by itself.
+/// The inverse of [`number`], for a process that has exited by itself.
 pub fn with_number(code: i32) -> ExitStatus {
     with_code(code as u8)
 }
@@ -33,49 +33,51 @@ pub fn on_broken_pipe() -> ExitStatus {
     ExitStatus::from_raw(Signal::SIGPIPE as i32)
 }
 
-/// A status as a shell shows it.
+/// The number that a shell shows in `$?`: the exit code, or 128 plus the signal.
 pub fn number(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
-/// Whether a process was ended or crashed, or reports in a shell's way that one of its children was.
+/// Whether a process died of a signal, or exited with a code over 128, as a shell does whose child died of one.
 pub fn is_abnormal(status: ExitStatus) -> bool {
     number(status) > 128
 }
 
-/// Whether that end was a kill, of the kinds that memory killers use.
+/// Whether the status stands for SIGKILL or SIGTERM. The OOM killer sends the first, and earlyoom the second.
 pub fn is_kill(status: ExitStatus) -> bool {
     [Signal::SIGKILL, Signal::SIGTERM].iter().any(|&signal| number(status) == 128 + signal as i32)
 }
 
-/// Ends this process as `status` says. If that is by a signal, it dies of the same one here, because make
-/// and shells act on the difference. Otherwise `main` must return the code.
+/// Ends this process as `status` says. If `status` is a death by a signal, this process dies of the same signal
+/// here, with no core dump, because make and shells treat that differently from an exit code. Otherwise `main` must
+/// return the result.
 pub fn like(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal().and_then(|number| Signal::try_from(number).ok()) {
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-        sys::yield_to(signal);
+        sys::raise_with_default_action(signal);
     }
     ExitCode::from(number(status) as u8)
 }
 
-/// Replaces this process with `command`. It returns only if that cannot be started.
+/// Replaces this process with `command`. Returns only if `command` cannot be started.
 pub fn replace_process(command: &mut Command) -> io::Error {
     sys::with_inherited_signals(command).exec()
 }
 
-/// A command that runs `program`, and tells it that it was called as `name`.
+/// A command that runs `program` with `name` as its `argv[0]`.
 pub fn command_named(program: impl AsRef<OsStr>, name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.arg0(name);
     command
 }
 
-/// The words that this process was called with.
+/// This process's arguments, beginning with `argv[0]`.
 pub fn own_words() -> Vec<std::ffi::OsString> {
     std::env::args_os().collect()
 }
 
-/// Adds arguments to `command`, some of which this process was given itself.
+/// Adds `args` to `command`. Use this for arguments that this process was given itself, since on Windows those must
+/// keep their spelling.
 pub fn pass_on(command: &mut Command, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Command {
     command.args(args)
 }

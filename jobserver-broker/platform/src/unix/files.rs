@@ -17,7 +17,7 @@ pub const SHELL: &str = "/bin/sh";
 /// Where programs are looked for when PATH is not set.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The same for two paths exactly when they lead to the same file.
+/// Identifies a file. Two paths have the same `FileId` exactly when they lead to the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(u64, u64);
 
@@ -44,12 +44,13 @@ pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
-/// Whether this user may run a file, which nobody may on a `noexec` mount.
+/// Whether this user may run a file. Always `false` on a `noexec` mount.
 pub fn may_run(path: &Path) -> bool {
     nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok()
 }
 
-/// When a file was written, copied or renamed. Unlike its modification time, no program can set this back.
+/// When a file was last written, copied or renamed (its ctime). Unlike the modification time, no program can set
+/// this back.
 pub fn changed_at(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().try_into().unwrap_or(0), file.ctime_nsec() as u32)
 }
@@ -58,7 +59,7 @@ pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<(
     std::os::unix::fs::symlink(target, link)
 }
 
-/// Makes a file that must not exist yet, with the permissions that any new file or program gets.
+/// Creates a file that must not exist yet, with the usual permissions for a file or a program under the umask.
 pub fn create_new(path: &Path, is_program: bool) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(if is_program { 0o777 } else { 0o666 }).open(path)
 }
@@ -74,7 +75,7 @@ pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<
     file.read_exact_at(buffer, offset)
 }
 
-/// Locks a file until it is closed, against other locks and nothing else.
+/// Takes an exclusive lock, which lasts until the file is closed. The lock is advisory: it blocks no read or write.
 pub fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
     file.try_lock()
 }
@@ -101,7 +102,8 @@ pub fn is_private_dir(file: &Metadata) -> bool {
     is_own_dir(file) && file.mode() & 0o077 == 0
 }
 
-/// Whether only this user and root can put something else at `path`. A sticky directory such as /tmp is safe.
+/// Whether only this user and root can replace what is at `path`. Each directory above it must belong to one of
+/// them, and must not be writable by all, unless it is sticky as /tmp is.
 pub fn is_tamper_proof(path: &Path) -> bool {
     let is_safe =
         |file: Metadata| has_trusted_owner(&file) && (file.is_symlink() || file.mode() & 0o1002 != 0o002);
@@ -119,22 +121,22 @@ fn has_trusted_owner(file: &Metadata) -> bool {
     [0, geteuid().as_raw()].contains(&file.uid())
 }
 
-/// Where this user's lasting data belongs.
+/// The directory in which this user's programs keep their state.
 pub fn user_state_dir() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("XDG_STATE_HOME")
         .or_else(|| Some(variable("HOME").filter(|home| home.is_dir())?.join(".local/state")))
 }
 
-/// Directories that may hold sockets, the best first. The fixed ones are the same for a login shell and a
-/// cron job, so both find the same broker.
+/// The directories in which the broker's socket may go, the best first. The fixed ones come first because they are
+/// the same for a login shell and a cron job, so that both find the same broker.
 pub fn socket_dirs() -> impl Iterator<Item = PathBuf> {
     let own = ["XDG_RUNTIME_DIR", "TMPDIR", "HOME"].into_iter().filter_map(env::var_os).map(PathBuf::from);
     let usable = own.filter(|dir| dir.is_absolute() && has_room_for_a_socket(dir));
     ["/tmp", "/dev/shm", "/var/tmp"].map(PathBuf::from).into_iter().chain(usable)
 }
 
-/// Whether a directory is the root, or the top of the files that the kernel makes up.
+/// Whether a directory is `/`, or the top of one of the kernel's virtual file systems.
 pub fn is_system_dir(dir: &Path) -> bool {
     ["/", "/proc", "/sys", "/dev"].iter().any(|system| dir == Path::new(system))
 }

@@ -11,8 +11,9 @@ use nix::unistd::geteuid;
 use super::events::EventSource;
 use super::{exit, files, sys};
 use crate::identity::ProcessId;
-use crate::os::dialect::greet_peer;
+use crate::os::dialect::set_up_peer;
 
+/// A connection over a Unix socket. Both ends check that the other has the same user id.
 pub struct Connection {
     pub(crate) stream: UnixStream,
     /// The process at the other end.
@@ -20,13 +21,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// It fails with `PermissionDenied` if the server is another user's.
+    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user.
     pub fn open(socket: &Path) -> io::Result<Self> {
         Self::new(UnixStream::connect(socket)?)
     }
 
     pub(crate) fn new(stream: UnixStream) -> io::Result<Self> {
-        let (user, peer) = greet_peer(&stream)?;
+        let (user, peer) = set_up_peer(&stream)?;
         if user != geteuid() {
             return Err(io::Error::new(ErrorKind::PermissionDenied, "the socket's peer is another user"));
         }
@@ -46,26 +47,27 @@ impl Connection {
     }
 }
 
-/// A server's socket. Neither it nor the connections that it accepts ever block.
+/// A server's socket. The socket and the connections that it accepts are all non-blocking.
 pub struct Listener(UnixListener);
 
 impl Listener {
-    /// Clients can connect from now on, although nobody accepts them yet.
+    /// Creates the socket. Clients can connect from now on, even before a server accepts them.
     pub fn bind(socket: &Path) -> io::Result<Self> {
         Self::new(UnixListener::bind(socket)?)
     }
 
-    /// Starts this program again as a daemon, with `args` and an empty environment. There it must call
-    /// [`Self::inherited`].
+    /// Starts this program again as a daemon that takes over the listener, by calling [`Self::inherited`]. The
+    /// daemon gets `args`, an empty environment, and none of the build's other open files.
     pub fn hand_to_daemon(self, args: &[&str]) -> io::Result<()> {
         let mut daemon = exit::command_named(files::THIS_PROGRAM, "ramjob");
         daemon.args(args).env_clear().current_dir("/");
         daemon.stdin(OwnedFd::from(self.0)).stdout(Stdio::null()).stderr(Stdio::null());
         sys::as_daemon(&mut daemon);
-        // Waiting fails where SIGCHLD is ignored, and then there is nothing to collect.
+        // The direct child exits at once. Waiting for it fails if SIGCHLD is ignored, but then it leaves no zombie.
         daemon.spawn().map(|mut launcher| _ = launcher.wait())
     }
 
+    /// In a daemon that [`Self::hand_to_daemon`] has started, takes the listener from standard input.
     pub fn inherited() -> io::Result<Self> {
         Self::new(io::stdin().as_fd().try_clone_to_owned()?.into())
     }
@@ -74,7 +76,8 @@ impl Listener {
         listener.set_nonblocking(true).map(|()| Self(listener))
     }
 
-    /// The next client, passing over those of other users. It fails with `WouldBlock` if none is waiting.
+    /// Accepts the next client, and drops any that belongs to another user. Fails with `WouldBlock` if none is
+    /// waiting.
     pub fn accept(&self) -> io::Result<Connection> {
         loop {
             let (stream, _) = self.0.accept()?;

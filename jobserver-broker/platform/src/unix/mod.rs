@@ -1,8 +1,12 @@
-//! The part of the interface that is the same on Linux and on macOS.
+//! The part of the interface that Linux and macOS share.
 //!
-//! Two modules supply what differs. Each system's `dialect` has what both can do, but by other calls. `means`
-//! has what Linux does with extensions of its own, and macOS with plain POSIX. So that this second way is
-//! tested, Linux takes it too in this crate's unit tests, and under the `posix` feature.
+//! Two modules supply what differs between the two systems:
+//! - `os::dialect` has small operations that both systems support, but through different calls or constants.
+//! - `means` has the mechanisms that are built differently. It is `linux/extensions` on Linux, and `unix/posix` on
+//!   macOS.
+//!
+//! Linux uses `unix/posix` too in this crate's unit tests and under the `posix` feature. That is how macOS's code
+//! is tested without a Mac.
 
 pub mod contain;
 pub mod events;

@@ -16,15 +16,17 @@ use crate::control::Control;
 use crate::identity::{Process, ProcessId};
 use crate::os::dialect;
 
-/// These stop themselves when their child stops.
+/// Programs that stop themselves when their child stops. They are observers, as [`crate::pause`] defines those.
 const FOLLOW_THEIR_CHILD: [&str; 4] = ["su", "runuser", "sudo", "unshare"];
-/// This does so too, but must be left to. It goes by SIGCHLD alone, and while it is stopped with one of those pending,
-/// the one for its child's end is lost.
+/// `script` also stops itself when its child stops, but must not be paused in advance. It relies on SIGCHLD alone.
+/// While it is stopped with one SIGCHLD pending, the SIGCHLD for its child's exit would be lost.
 const FOLLOWS_BY_SIGNAL: &str = "script";
-/// These wait for a child's stop where they have job control, which shows in the child's having its own group.
+/// A shell with job control observes its child's stops. Job control shows in the child's having another process
+/// group.
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "tcsh"];
-/// A stop takes effect when the process next runs, which on a busy machine is not at once.
-const STOP_PATIENCE: Duration = Duration::from_millis(100);
+/// The longest wait for a SIGSTOP to take effect. That happens when the process next runs, which on a busy machine
+/// is not at once.
+const STOP_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl ProcessId {
     pub fn current() -> Self {
@@ -47,16 +49,17 @@ impl ProcessId {
         self.environment().iter().find_map(value)
     }
 
-    /// Whether it has left this process's session, as a daemon such as sccache's server does.
+    /// Whether the process is in another session than the caller, as a daemon such as sccache's server is.
     pub fn is_detached(self) -> bool {
         getsid(Some(self.raw())) != getsid(None)
     }
 
-    /// The stage before this process in a shell's pipeline, where the system shows that.
+    /// The stage that feeds this process in a shell's pipeline. `None` if there is none, and always on macOS.
     pub fn earlier_stage(self) -> Option<Process> {
         let pipe = dialect::pipe_at(self, libc::STDIN_FILENO)?;
         let shell = self.info()?.parent.info()?.process;
-        let has = |process: Process, fd| dialect::pipe_at(process.pid, fd).as_ref() == Some(&pipe);
+        let has = |process: Process, fd| dialect::pipe_at(process.pid, fd) == Some(pipe);
+        // A pipe that the shell reads too comes from outside the pipeline.
         if has(shell, libc::STDIN_FILENO) {
             return None;
         }
@@ -70,9 +73,11 @@ impl ProcessId {
 }
 
 impl Process {
-    /// Returns whether the process was there. A later process with the same id is never affected.
+    /// Sends the signal for `control`, and returns `false` if the process has gone. A later process with the same
+    /// id is never signalled.
     pub fn control(self, control: Control) -> bool {
-        // A debugger would report these two signals, and halt its program.
+        // A debugger would report SIGSTOP or SIGCONT, and halt its program. The debugger is paused as an observer,
+        // and its program goes on when the debugger is resumed.
         if matches!(control, Control::Pause | Control::Resume) && dialect::debugger_of(self).is_some() {
             if control == Control::Pause && self.is_alive() {
                 dialect::stop_under_debugger(self);
@@ -82,13 +87,13 @@ impl Process {
         self.signal(signal_for(control))
     }
 
-    /// The process that would notice a stop of this one, and act on it.
-    pub(crate) fn stop_watcher(self) -> Option<Self> {
+    /// The observer of this process: the debugger or the parent that would notice a SIGSTOP of it, and react.
+    pub(crate) fn stop_observer(self) -> Option<Self> {
         dialect::debugger_of(self).or_else(|| {
-            let parent = self.pid.record()?.parent.record()?;
+            let parent = self.pid.kernel_info()?.parent.kernel_info()?;
             let (pid, name) = (parent.process.pid, parent.name.as_str());
             if name == FOLLOWS_BY_SIGNAL {
-                return parent.process.stop_watcher();
+                return parent.process.stop_observer();
             }
             let is_a_shell =
                 || pid.program().is_some_and(|file| SHELLS.contains(&crate::paths::name_of(&file)));
@@ -99,7 +104,7 @@ impl Process {
 
     pub(crate) fn await_stop(self) {
         let began = Instant::now();
-        while !self.pid.is_stopped() && self.is_alive() && began.elapsed() < STOP_PATIENCE {
+        while !self.pid.is_stopped() && self.is_alive() && began.elapsed() < STOP_TIMEOUT {
             thread::sleep(Duration::from_micros(200));
         }
     }
@@ -109,26 +114,31 @@ impl Process {
     }
 }
 
-/// Notices the end of a process that is not this one's child.
-pub struct ExitWatch(Process, Option<OwnedFd>);
+/// Notices the exit of a process that is not a child of this one.
+pub struct ExitWatch {
+    process: Process,
+    handle: Option<OwnedFd>,
+}
 
 impl ExitWatch {
     pub fn new(process: Process) -> Self {
-        Self(process, dialect::exit_handle(process))
+        Self { process, handle: dialect::exit_handle(process) }
     }
 
-    /// Nothing where the kernel gives no handle, as Linux before 5.3. Then the caller has to poll [`Self::has_exited`].
+    /// An event source that is ready once the process has ended. `None` where the kernel gives no handle for a
+    /// process, as Linux before 5.3. The caller must then poll [`Self::has_exited`].
     pub fn source(&self) -> Option<EventSource<'_>> {
-        self.1.as_ref().map(|handle| EventSource::readable(handle.as_fd()))
+        self.handle.as_ref().map(|handle| EventSource::readable(handle.as_fd()))
     }
 
     pub fn has_exited(&self) -> bool {
-        self.source().map_or_else(|| !self.0.is_alive(), EventSource::is_ready)
+        self.source().map_or_else(|| !self.process.is_alive(), EventSource::is_ready)
     }
 
-    /// How it has ended, if the system lets another process than its parent see that.
+    /// The process's exit status. `None` if only its parent can see that: always on macOS, and before Linux 6.15
+    /// once the parent has reaped it.
     pub fn status(&self) -> Option<ExitStatus> {
-        dialect::wait_status(self.0, self.1.as_ref()).map(ExitStatus::from_raw)
+        dialect::wait_status(self.process, self.handle.as_ref()).map(ExitStatus::from_raw)
     }
 }
 

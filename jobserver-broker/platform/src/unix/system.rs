@@ -8,10 +8,10 @@ use nix::unistd::{geteuid, gethostname};
 
 use crate::os::dialect;
 
-/// With this many processes to spare, the exact number does not matter.
+/// When this many more processes can be started, the exact number does not matter.
 pub(crate) const PLENTY: u64 = 50_000;
 
-/// Tells this user from the machine's others.
+/// A short id for this user, which no other user of the machine has.
 pub fn user() -> String {
     geteuid().to_string()
 }
@@ -25,10 +25,12 @@ pub fn open_file_limit() -> u64 {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| dialect::usable_open_files(soft))
 }
 
-/// Raises that limit as far as this process may, and returns it.
+/// Raises the limit on open files as far as this process may, and returns the new limit.
 pub fn raise_open_file_limit() -> io::Result<u64> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let most = dialect::usable_open_files(hard);
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, hard);
+    if let Err(error) = setrlimit(Resource::RLIMIT_NOFILE, most, hard) {
+        log::debug!("the limit on open files cannot be raised to {most}: {error}");
+    }
     Ok(most)
 }

@@ -13,12 +13,11 @@ use nix::sys::termios::{LocalFlags, OutputFlags, tcgetattr};
 use nix::unistd::{dup2_stdin, dup2_stdout, getpgrp, tcgetpgrp};
 
 use super::events::EventSource;
-#[cfg(any(target_os = "macos", feature = "posix", test))]
-pub(crate) use super::posix::standard_input;
 use super::{files, sys};
 use crate::identity::ProcessId;
 use crate::os::dialect;
 pub use crate::os::dialect::shrink_pipe;
+use crate::stream::StandardInput;
 pub use crate::stream::{Stream, TerminalSize};
 
 impl Stream {
@@ -36,13 +35,14 @@ impl Stream {
         Some(TerminalSize { columns: size.ws_col.into(), rows: size.ws_row.into() })
     }
 
-    /// False in a background job, and while a shell, an editor or a pager has taken the terminal.
+    /// Whether ramjob may draw on the terminal. `false` in a background job, and while a shell, an editor or a
+    /// pager has taken the terminal out of line mode.
     pub fn owns_terminal(self) -> bool {
         tcgetpgrp(self.fd()).is_ok_and(|group| group == getpgrp())
             && tcgetattr(self.fd()).is_ok_and(|modes| modes.local_flags.contains(LocalFlags::ICANON))
     }
 
-    /// It is ready once the stream can no longer be written.
+    /// An event source that is ready once the stream can no longer be written.
     pub fn closing(self) -> EventSource<'static> {
         EventSource(PollFd::new(self.fd(), dialect::closing_events(self.fd())))
     }
@@ -51,33 +51,37 @@ impl Stream {
     pub fn has_lost_its_reader(self) -> bool {
         let mut fds = [self.closing().0];
         poll(&mut fds, PollTimeout::ZERO).is_ok()
-            && fds[0].revents().is_some_and(|it| it.contains(dialect::LOST_READER))
+            && fds[0].revents().is_some_and(|events| events.contains(dialect::LOST_READER))
     }
 
-    /// Whether a write to it would have to wait for its reader.
+    /// Whether a write to the stream would block until its reader has caught up.
     pub fn is_full(self) -> bool {
         poll(&mut [PollFd::new(self.fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
     }
 
-    /// Whether it was closed when this process started. It is closed for children too.
+    /// Whether the stream was closed when this process started. It is then /dev/null with close-on-exec, so
+    /// children find it closed too.
     pub fn is_closed(self) -> bool {
         fcntl(self.fd(), FcntlArg::F_GETFD).is_ok_and(|flags| flags & libc::FD_CLOEXEC != 0)
     }
 
-    /// Whether it is an empty file that was opened for this process alone, as by `> FILE`.
+    /// Whether the stream is an empty file that was opened for this process alone, as by `> FILE`.
     pub fn is_own_empty_file(self) -> bool {
-        let is_empty =
-            || file_at(self.fd()).and_then(|it| it.metadata()).is_ok_and(|it| it.is_file() && it.len() == 0);
+        let is_empty = || {
+            file_at(self.fd())
+                .and_then(|file| file.metadata())
+                .is_ok_and(|file| file.is_file() && file.len() == 0)
+        };
         let is_for_appending =
             fcntl(self.fd(), FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_APPEND != 0);
         let may_be_shared = || {
             ProcessId::of_parent().info().is_none_or(|parent| {
                 let mut others =
-                    parent.process.with_descendants().filter(|it| it.pid != ProcessId::current());
+                    parent.process.with_descendants().filter(|other| other.pid != ProcessId::current());
                 others.any(|other| dialect::may_share(other, self.fd().as_raw_fd()))
             })
         };
-        // Another process may have written to it, and ended, during the search.
+        // The size is checked again, since another process may have written and exited during the search.
         !is_for_appending && is_empty() && !may_be_shared() && is_empty()
     }
 
@@ -92,22 +96,37 @@ impl Stream {
     }
 }
 
-/// Lets go of standard input, so that its writer notices when a child has closed it.
+pub(crate) fn standard_input() -> io::Result<StandardInput> {
+    let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let kind = file.metadata()?.file_type();
+    Ok(if kind.is_fifo() {
+        StandardInput::Pipe(file)
+    } else if kind.is_char_device() {
+        StandardInput::Device
+    } else {
+        StandardInput::File(file)
+    })
+}
+
+/// Closes this process's copy of standard input, so that the writer notices when a child has closed its copy.
 pub fn let_go_of_input() {
     let _ = null_in_place_of(sys::standard_stream(libc::STDIN_FILENO)).map(dup2_stdin);
 }
 
-/// Lets go of standard output, so that its reader notices when a child has closed it.
+/// Closes this process's copy of standard output, so that the reader notices when a child has closed its copy.
 pub fn let_go_of_output() {
     let _ = null_in_place_of(Stream::Stdout.fd()).map(dup2_stdout);
 }
 
-/// The null device, if `stream` has another end.
+/// Opens /dev/null if `stream` is a pipe or a socket. For any other file no peer would notice the closing.
 fn null_in_place_of(stream: BorrowedFd<'_>) -> Option<File> {
     let kind = file_at(stream).and_then(|file| file.metadata()).ok()?.file_type();
-    (kind.is_fifo() || kind.is_socket())
-        .then(|| File::options().read(true).write(true).open(files::NULL_DEVICE))?
-        .ok()
+    if !kind.is_fifo() && !kind.is_socket() {
+        return None;
+    }
+    let log_loss =
+        |error: &_| log::debug!("a standard stream stays open, since /dev/null cannot replace it: {error}");
+    File::options().read(true).write(true).open(files::NULL_DEVICE).inspect_err(log_loss).ok()
 }
 
 fn file_at(stream: BorrowedFd<'_>) -> io::Result<File> {
@@ -134,17 +153,25 @@ impl Write for Stream {
 /// The reading end of a child's redirected output. Reads never block.
 pub struct Redirect {
     reader: File,
-    /// The child's end of a terminal, where the last to close that would wait until all has been read.
+    /// On macOS, a copy of the child's end of the pseudo-terminal. The last close of that end blocks until all
+    /// output has been read, so the child must not be the last to close it.
     _writer: Option<OwnedFd>,
 }
 
 impl Redirect {
-    /// Redirects these streams of `command` to one place. That is a terminal if this process's own stream
-    /// is one, so that a compiler still uses colour.
+    /// Redirects `streams` of `command` to one pipe. If this process's own stream is a terminal, a pseudo-terminal
+    /// is used instead, so that a compiler still writes in colour.
     pub fn attach(command: &mut Command, streams: &[Stream]) -> io::Result<Self> {
         let pipe = || io::pipe().map(|(reader, writer)| (reader.into(), writer.into()));
         let terminal = streams.last().map(|stream| stream.fd()).filter(BorrowedFd::is_terminal);
-        let (reader, writer) = terminal.and_then(|real| terminal_like(real).ok()).map_or_else(pipe, Ok)?;
+        let (reader, writer) = match terminal.map(terminal_like) {
+            Some(Ok(ends)) => ends,
+            Some(Err(error)) => {
+                log::debug!("the output loses its colour, since no pseudo-terminal can be opened: {error}");
+                pipe()?
+            }
+            None => pipe()?,
+        };
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         for stream in streams {
             match stream {
@@ -164,7 +191,7 @@ impl Redirect {
         EventSource::readable(self.reader.as_fd())
     }
 
-    /// Has another process copy to `stream` whatever is still to come, for as long as anyone may write.
+    /// Starts a `cat` as a daemon, which copies any further output to `stream` until the last writer has closed it.
     pub fn hand_over(self, stream: Stream) -> io::Result<()> {
         fcntl(&self.reader, FcntlArg::F_SETFL(OFlag::empty()))?;
         let path =
@@ -177,9 +204,10 @@ impl Redirect {
     }
 }
 
+/// Opens a pseudo-terminal with the size and modes of `real`, and returns its master and slave ends.
 fn terminal_like(real: BorrowedFd<'_>) -> nix::Result<(OwnedFd, OwnedFd)> {
     let mut modes = tcgetattr(real)?;
-    // The real terminal turns newlines into CRLF when the output reaches it.
+    // Output processing is off, since the real terminal turns newlines into CRLF when the output reaches it.
     modes.output_flags.remove(OutputFlags::OPOST);
     let pty = nix::pty::openpty(sys::window_size(real).as_ref(), Some(&modes))?;
     for end in [&pty.master, &pty.slave] {

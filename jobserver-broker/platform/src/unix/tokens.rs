@@ -11,25 +11,28 @@ use nix::unistd::mkfifo;
 
 use super::sys;
 
-/// The most jobs that a pool can serve: an empty pipe is sure to hold this many bytes.
+/// The most jobs that a pool can serve. A token is one byte in a pipe, and every pipe has room for this many.
 pub const MOST_JOBS: u32 = 4096;
-/// Far from the numbers that a program opens first. Where Python has closed the pool's descriptors, make
-/// must find them closed, and not take some other file for the pool.
+/// The pool's descriptors get numbers from here up, far from those that a program opens first. Python closes
+/// inherited descriptors for its children. A make below it must then find them closed, and not take some other file
+/// for the pool.
 const LOWEST_DESCRIPTOR: i32 = 200;
 
-/// A pool that this process serves and its children inherit. The `jobserver` crate's pool cannot grow, so it is not used.
+/// A pool that this process serves and its children inherit. The `jobserver` crate is not used, because its pool
+/// cannot grow.
 pub struct Jobserver {
-    /// This process's own opening of the pool, which never blocks.
+    /// This process's own, non-blocking descriptor for the FIFO.
     own: File,
+    /// The blocking descriptors from which children read tokens, and to which they write them back.
     inherited: [OwnedFd; 2],
 }
 
 impl Jobserver {
-    /// A pool for `jobs` commands at once. `spare_path` is a name that is used only while it is made.
+    /// Makes a pool for `jobs` commands at once. A FIFO is created at `spare_path`, and unlinked once it is open.
     pub fn create(spare_path: &Path, jobs: u32) -> io::Result<Self> {
         let _ = fs::remove_file(spare_path);
         mkfifo(spare_path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        // Opening a FIFO both ways never blocks.
+        // Opening a FIFO for both reading and writing never blocks.
         let open = |flags| File::options().read(true).write(true).custom_flags(flags).open(spare_path);
         let end = || {
             let file = open(0)?;
@@ -50,7 +53,7 @@ impl Jobserver {
     /// recipe that is not marked as recursive.
     pub fn is_within_reach(auth: &str) -> bool {
         auth.split(',')
-            .all(|fd| fs::metadata(format!("/dev/fd/{fd}")).is_ok_and(|it| it.file_type().is_fifo()))
+            .all(|fd| fs::metadata(format!("/dev/fd/{fd}")).is_ok_and(|file| file.file_type().is_fifo()))
     }
 
     pub fn add(&self, tokens: u32) -> io::Result<()> {

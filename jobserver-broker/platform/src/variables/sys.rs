@@ -6,11 +6,11 @@ use std::ffi::{OsStr, OsString};
 
 /// Removes a variable, and returns its value.
 pub fn take(name: &str) -> Option<OsString> {
-    // SAFETY: see above.
+    // SAFETY: callers run at the start of `main`, while the process has one thread.
     env::var_os(name).inspect(|_| unsafe { env::remove_var(name) })
 }
 
 pub fn set(name: &str, value: impl AsRef<OsStr>) {
-    // SAFETY: see above.
+    // SAFETY: callers run at the start of `main`, while the process has one thread.
     unsafe { env::set_var(name, value) };
 }

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::os::windows::io::AsHandle;
 use std::os::windows::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -12,34 +11,27 @@ use windows_sys::Win32::Foundation::ERROR_COMMITMENT_LIMIT;
 use windows_sys::Win32::System::Threading::CREATE_SUSPENDED;
 
 use super::sys::job::JobObject;
-use super::{events, exit, process, sys};
+use super::{events, exit, lifeline, process, sys};
 use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, PausedSteps};
 use crate::identity::{Process, ProcessId};
 
-/// How long killed processes are given to free their memory.
-const TEARDOWN_PATIENCE: Duration = Duration::from_secs(5);
-/// For how long a start is tried again that fails for lack of memory. Whoever took that is about to fail too.
-const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
+/// The longest wait for killed processes to exit, and so to free their memory.
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// For how long a spawn is retried if it fails for lack of memory. The process that has taken the memory is likely
+/// to fail soon, and free it.
+const SPAWN_RETRY_TIME: Duration = Duration::from_secs(10);
 
-/// A job that holds this process, and so each child from its birth. Only this process has a handle to it, so the
-/// system kills them all, suspended or not, if this process dies.
-static LIFELINE: OnceLock<Option<JobObject>> = OnceLock::new();
-
-fn tie() {
-    let make = || JobObject::new().and_then(|job| job.add_this_process().map(|()| job)).ok();
-    LIFELINE.get_or_init(make).iter().for_each(|job| _ = job.kill_on_close(true));
-}
-
-/// Lets what is still running outlive this process.
-pub(super) fn untie() {
-    LIFELINE.get().into_iter().flatten().for_each(|job| _ = job.kill_on_close(false));
-}
-
-/// Has `command` ended if this process dies, rather than ending by [`exit::like`].
+/// Gets `command` killed if this process dies, unless this process exits through [`exit::like`].
 pub fn ending_with_us(_command: &mut Command) {
     tie();
+}
+
+fn tie() {
+    if let Err(error) = lifeline::tie() {
+        log::debug!("children would outlive a killed ramjob, since it cannot join a job object: {error}");
+    }
 }
 
 fn lacks_memory(error: &io::Error) -> bool {
@@ -51,7 +43,7 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     let began = Instant::now();
     let mut child = loop {
         match command.spawn() {
-            Err(error) if lacks_memory(&error) && began.elapsed() < MEMORY_PATIENCE => {
+            Err(error) if lacks_memory(&error) && began.elapsed() < SPAWN_RETRY_TIME => {
                 thread::sleep(Duration::from_millis(200));
             }
             spawned => break spawned?,
@@ -65,8 +57,8 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
 pub struct Container {
     job: JobObject,
     child: Child,
-    held: PausedSteps,
-    /// Until then there is nothing to resume, and no need to list the processes.
+    paused_steps: PausedSteps,
+    /// Whether the command has ever been paused. If not, a resume can skip the slow listing of its processes.
     has_paused: bool,
     finished: Option<Finished>,
 }
@@ -74,50 +66,56 @@ pub struct Container {
 impl Container {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let job = JobObject::new()?;
-        // It must be in the job before it can start anything.
+        // The child is created stopped, so that it joins the job before it can start another process.
         let child = spawn(command.creation_flags(CREATE_SUSPENDED))?;
-        // Some sandboxes allow no job inside theirs. Its descendants can still be found then.
-        let _ = job.add(child.as_handle());
+        // Some sandboxes allow no job inside their own. The child's descendants can then still be found by their
+        // parents.
+        if let Err(error) = job.add(child.as_handle()) {
+            log::debug!(
+                "the command's orphans will be lost from sight, since it cannot join a job object: {error}"
+            );
+        }
         sys::process::resume(child.as_handle());
-        Ok(Self { job, child, held: PausedSteps::default(), has_paused: false, finished: None })
+        Ok(Self { job, child, paused_steps: PausedSteps::default(), has_paused: false, finished: None })
     }
 
-    /// The same. A job changes nothing that the command could notice.
+    /// The same as [`Self::spawn`], since a job changes nothing that the command could notice.
     pub fn spawn_in_place(command: &mut Command) -> io::Result<Self> {
         Self::spawn(command)
     }
 
-    /// Passes on a request that this process has had.
+    /// Passes on a request that this process has received.
     pub fn pass_on(&mut self, notice: &Notice) {
         self.control(notice.request);
     }
 
-    /// Controls every process but the servers that other commands share. It does nothing once finished.
+    /// Applies `control` to all of the command's processes except shared servers. Does nothing once the command has
+    /// finished.
     pub fn control(&mut self, control: Control) {
         match control {
             _ if self.finished.is_some() => {}
             Control::Pause | Control::Suspend => drop(self.pause()),
-            Control::Resume if self.has_paused => self.held.resume_others(self.members().into_iter()),
+            Control::Resume if self.has_paused => self.paused_steps.resume_others(self.members().into_iter()),
             Control::Kill | Control::End(EndRequest::Terminate) => self.end(control),
-            // The console has told them too.
+            // The console has sent Ctrl-C or its closing to the command's processes too.
             Control::Resume | Control::End(_) => {}
         }
     }
 
-    /// Keeps these of its processes, by their ids in a sample, standing still through any resume. Those that
-    /// were held before go on.
+    /// Pauses the steps with these leaf ids, and keeps them paused even when the command is resumed. Any other step
+    /// that an earlier call has paused is resumed.
     pub fn hold(&mut self, steps: &[u32]) {
         let members = if steps.is_empty() { Vec::new() } else { self.members() };
-        self.held.replace(members.into_iter(), steps);
+        self.paused_steps.replace(members.into_iter(), steps);
     }
 
-    /// No resume needs to be repeated here.
+    /// Always `None`: only on Unix can a resume get lost.
     pub fn repeat_resume(&mut self) -> Option<Duration> {
         None
     }
 
-    /// Collects the command if it has exited, and returns whether that happened just now. What it has left
-    /// running goes on.
+    /// Records the command's status if it has exited, and returns `true` if this call has done so. Any process that
+    /// the command has left behind runs on.
     pub fn collect(&mut self) -> bool {
         let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else {
             return false;
@@ -128,11 +126,11 @@ impl Container {
         true
     }
 
-    /// Kills what the finished command has left running. That has freed its memory when this returns.
+    /// Kills the processes that the finished command has left behind, and waits until they have freed their memory.
     pub fn kill_survivors(&mut self) {
         self.end(Control::Kill);
         let began = Instant::now();
-        while !self.members().is_empty() && began.elapsed() < TEARDOWN_PATIENCE {
+        while !self.members().is_empty() && began.elapsed() < TEARDOWN_TIMEOUT {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -146,14 +144,16 @@ impl Container {
         in_job(&self.job).any(ProcessId::exists)
     }
 
-    /// A process may start another just before it is suspended, so they are listed until none is new.
+    /// Pauses all of the command's processes, and returns them. A process may start a child just before it is
+    /// paused, so the processes are listed again until none is new.
     fn pause(&mut self) -> Vec<Process> {
         self.has_paused = true;
-        // The job's own list is much the quicker, and most often has them all.
-        let mut paused: Vec<_> = in_job(&self.job).filter_map(ProcessId::info).map(|it| it.process).collect();
+        // The job's own list is much faster to get than the system's, and is most often complete.
+        let mut paused: Vec<_> =
+            in_job(&self.job).filter_map(ProcessId::info).map(|info| info.process).collect();
         paused.retain(|process| process.control(Control::Pause));
         loop {
-            let new: Vec<_> = self.members().into_iter().filter(|it| !paused.contains(it)).collect();
+            let new: Vec<_> = self.members().into_iter().filter(|member| !paused.contains(member)).collect();
             if new.is_empty() {
                 return paused;
             }
@@ -164,18 +164,21 @@ impl Container {
 
     fn end(&mut self, how: Control) {
         self.pause().into_iter().for_each(|process| _ = process.control(how));
-        // This reaches one that cannot be opened too.
+        // Terminating the job also reaches a process that cannot be opened, but it would kill a shared server too.
         if !in_job(&self.job).any(ProcessId::is_shared_server) {
             self.job.terminate(exit::KILLED);
         }
     }
 
-    /// Those in the job, and any descendants that have left it, as the children of Python's launcher do.
+    /// The processes in the job, and any descendants that have left it, as the children of Python's launcher do.
+    /// Shared servers are left out.
     fn members(&self) -> Vec<Process> {
         let top = ProcessId(self.child.id() as i32).info();
         let mut members: Vec<_> = top.iter().flat_map(|top| top.process.with_descendants()).collect();
         for orphan in in_job(&self.job).filter_map(ProcessId::info) {
-            members.extend(Some(orphan.process).filter(|it| !members.contains(it)));
+            if !members.contains(&orphan.process) {
+                members.push(orphan.process);
+            }
         }
         members.retain(|member| !member.pid.is_shared_server());
         members
@@ -198,9 +201,11 @@ impl ForegroundChild {
         ProcessId(self.0.borrow().id() as i32)
     }
 
-    /// Controls the command's own process.
+    /// Applies `control` to the command's first process only.
     pub fn control(&self, control: Control) {
-        self.id().info().iter().for_each(|info| _ = info.process.control(control));
+        if let Some(info) = self.id().info() {
+            info.process.control(control);
+        }
     }
 
     /// The command's status, if it has ended.
@@ -214,12 +219,14 @@ pub fn inherit_orphans() {
     tie();
 }
 
-/// Gives all descendants but daemons `grace` to end, and kills those that are still there.
+/// Resumes each descendant for which `must_end` is true, so that it can react to the console's Ctrl-C, and kills
+/// those still there after `grace`. Daemons are left alone. Returns when all have gone, or after twice `grace`.
 pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> bool) {
     let began = Instant::now();
     while began.elapsed() < 2 * grace {
-        let tied = LIFELINE.get().into_iter().flatten().flat_map(in_job).filter_map(ProcessId::info);
-        let mut left: Vec<_> = tied.chain(Process::current().descendants()).map(|it| it.process).collect();
+        let tied = lifeline::job().into_iter().flat_map(in_job).filter_map(ProcessId::info);
+        let mut left: Vec<_> =
+            tied.chain(Process::current().descendants()).map(|info| info.process).collect();
         left.retain(|process| process.pid != ProcessId::current() && !process.pid.is_detached());
         left.retain(|&process| must_end(process));
         if left.is_empty() {

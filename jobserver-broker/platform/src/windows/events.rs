@@ -7,20 +7,19 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
-use super::sys::console;
 pub use super::sys::machine::uptime;
-use super::sys::sync::{self, Flag, MOST_HANDLES};
+use super::sys::sync::{self, MOST_HANDLES, ManualEvent};
+use super::sys::{console, pipe};
 pub use crate::control::Notice;
 use crate::control::{Control, EndRequest};
-use crate::stream::Stream;
 
-/// How often a pipe is asked whether it still has a reader, which nothing signals.
+/// How often a pipe is polled for whether it still has a reader. Windows has no event for that.
 const CLOSING_PERIOD: Duration = Duration::from_millis(200);
-/// How often the handles are looked at that do not fit into one wait.
+/// How often the handles beyond [`MOST_HANDLES`] are polled, since one wait cannot include them.
 const OVERFLOW_PERIOD: Duration = Duration::from_millis(4);
-/// A wait that is shorter than this would be much too long if it were rounded up to the system's ticks.
+/// A wait shorter than this uses a precise timer. Rounding it up to the system's ticks would make it much too long.
 const SHORT_WAIT: Duration = Duration::from_millis(50);
-/// Windows gives a process about this long when its console is closed.
+/// About how long Windows lets a process live after its console has been closed.
 const CLOSING_GRACE: Duration = Duration::from_secs(5);
 
 /// Something that [`wait`] can wait for.
@@ -30,16 +29,17 @@ pub struct EventSource<'a>(Awaited<'a>);
 #[derive(Clone, Copy)]
 enum Awaited<'a> {
     Handle(BorrowedHandle<'a>),
-    Closing(Stream),
+    /// A standard stream, which is ready when it is a pipe that has lost its reader.
+    Closing(BorrowedHandle<'a>),
 }
 
 impl<'a> EventSource<'a> {
-    /// Looking at `handle` must not reset it.
+    /// `handle` must stay signalled after a wait, so it cannot be a semaphore or an auto-reset event.
     pub(super) fn signalled(handle: BorrowedHandle<'a>) -> Self {
         Self(Awaited::Handle(handle))
     }
 
-    pub(super) fn closing(stream: Stream) -> Self {
+    pub(super) fn closing(stream: BorrowedHandle<'a>) -> Self {
         Self(Awaited::Closing(stream))
     }
 
@@ -48,7 +48,8 @@ impl<'a> EventSource<'a> {
     }
 }
 
-/// Sleeps until a source is ready or the time is up, and says which are ready. `None` never is.
+/// Sleeps until a source is ready or `timeout` has passed, and returns for each source whether it is ready. A
+/// source that is `None` is never ready.
 pub fn wait<'a>(
     sources: impl IntoIterator<Item = Option<EventSource<'a>>>,
     timeout: Option<Duration>,
@@ -56,22 +57,26 @@ pub fn wait<'a>(
     let (began, sources): (_, Vec<_>) = (Instant::now(), sources.into_iter().collect());
     let (mut places, mut handles, mut streams) = (Vec::new(), Vec::new(), Vec::new());
     for (at, source) in sources.iter().enumerate() {
-        match source.map(|it| it.0) {
-            Some(Awaited::Handle(handle)) => (places.push(at), handles.push(handle)).0,
+        match source.map(|source| source.0) {
+            Some(Awaited::Handle(handle)) => {
+                places.push(at);
+                handles.push(handle);
+            }
             Some(Awaited::Closing(stream)) => streams.push((at, stream)),
             None => {}
         }
     }
-    // One place is kept for a timer.
+    // One slot of the wait is left for a timer.
     let first = &handles[..handles.len().min(MOST_HANDLES - 1)];
-    let period = match () {
-        () if first.len() < handles.len() => Some(OVERFLOW_PERIOD),
-        () => (!streams.is_empty()).then_some(CLOSING_PERIOD),
+    let period = if first.len() < handles.len() {
+        Some(OVERFLOW_PERIOD)
+    } else {
+        (!streams.is_empty()).then_some(CLOSING_PERIOD)
     };
     loop {
         let mut ready = vec![false; sources.len()];
         signalled(&handles).for_each(|at| ready[places[at]] = true);
-        streams.iter().for_each(|&(at, stream)| ready[at] = stream.has_lost_its_reader());
+        streams.iter().for_each(|&(at, stream)| ready[at] = pipe::has_lost_its_peer(stream));
         let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         if ready.contains(&true) || left == Some(Duration::ZERO) {
             return ready;
@@ -80,7 +85,7 @@ pub fn wait<'a>(
     }
 }
 
-/// The places of the handles that are signalled now.
+/// The indices of the handles that are signalled now.
 fn signalled(handles: &[BorrowedHandle<'_>]) -> impl Iterator<Item = usize> {
     let mut next = 0;
     iter::from_fn(move || {
@@ -105,40 +110,44 @@ fn sleep_on(handles: &[BorrowedHandle<'_>], most: Option<Duration>) {
     sync::first_signalled(&all, most);
 }
 
-/// It is set when a request has come, or a child has ended.
-static NEWS: OnceLock<Flag> = OnceLock::new();
+/// Signalled when a request to end has come, or a child has exited.
+static NOTICE_EVENT: OnceLock<ManualEvent> = OnceLock::new();
 static REQUESTS: Mutex<VecDeque<EndRequest>> = Mutex::new(VecDeque::new());
 
-fn news() -> io::Result<&'static Flag> {
-    NEWS.get().map_or_else(|| Flag::new().map(|flag| NEWS.get_or_init(|| flag)), Ok)
+fn notice_event() -> io::Result<&'static ManualEvent> {
+    NOTICE_EVENT.get().map_or_else(|| ManualEvent::new().map(|flag| NOTICE_EVENT.get_or_init(|| flag)), Ok)
 }
 
-/// Has the end of `child` make the source of [`Notices`] ready.
+/// Starts a thread that makes [`Notices::source`] ready when `child` exits, as SIGCHLD does on Unix.
 pub(super) fn announce_end_of(child: &Child) -> io::Result<()> {
-    let (process, news) = (child.as_handle().try_clone_to_owned()?, news()?);
-    let watch = move || sync::first_signalled(&[process.as_handle()], None).inspect(|_| news.set());
+    let (process, notice_event) = (child.as_handle().try_clone_to_owned()?, notice_event()?);
+    let watch = move || sync::first_signalled(&[process.as_handle()], None).inspect(|_| notice_event.set());
     thread::Builder::new().spawn(watch).map(drop)
 }
 
-/// Receives the requests that would otherwise end this process. A process has at most one.
-pub struct Notices(&'static Flag);
+/// Catches the requests that would otherwise end this process, such as Ctrl-C. A process may have only one
+/// `Notices`.
+pub struct Notices(&'static ManualEvent);
 
 impl Notices {
-    /// Receives requests to end. There are none to suspend.
+    /// Starts to catch requests to end. Windows has no Ctrl-Z.
     pub fn catch(_handles_suspend: bool) -> io::Result<Self> {
-        let news = news()?;
+        let notice_event = notice_event()?;
         console::listen(|is_a_key| {
             let request = if is_a_key { EndRequest::Interrupt } else { EndRequest::Hangup };
             REQUESTS.lock().unwrap_or_else(PoisonError::into_inner).push_back(request);
-            NEWS.get().into_iter().for_each(Flag::set);
+            if let Some(notice_event) = NOTICE_EVENT.get() {
+                notice_event.set();
+            }
+            // The process ends when this handler returns, so the main thread is given time to clean up.
             if !is_a_key {
                 thread::sleep(CLOSING_GRACE);
             }
         })?;
-        Ok(Self(news))
+        Ok(Self(notice_event))
     }
 
-    /// It is ready when a notice has come, and also when a child of this process has ended.
+    /// An event source that is ready when a notice has come, and also when a child of this process has exited.
     pub fn source(&self) -> EventSource<'_> {
         EventSource::signalled(self.0.handle())
     }
@@ -157,15 +166,15 @@ impl Notices {
     }
 }
 
-/// No notice to suspend ever comes.
+/// Does nothing, since no notice to suspend ever comes on Windows.
 pub fn suspend_self() {}
 
 /// Lets one thread end another's [`wait`].
-pub struct Waker(Flag);
+pub struct Waker(ManualEvent);
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
-        Flag::new().map(Self)
+        ManualEvent::new().map(Self)
     }
 
     /// Makes the source ready, until the next [`Self::reset`].
@@ -182,7 +191,8 @@ impl Waker {
     }
 }
 
-/// A timer that resumes a paused process. Windows has none.
+/// A timer that resumes this process if somebody pauses it. This type has no values, since Windows has no such
+/// timer.
 pub enum ResumeTimer {}
 
 impl ResumeTimer {

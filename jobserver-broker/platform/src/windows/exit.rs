@@ -8,24 +8,24 @@ use std::{env, io};
 
 use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, STATUS_CONTROL_C_EXIT};
 
-use super::contain;
 use super::events::Notices;
+use super::lifeline;
 use super::sys::console;
 use crate::command_line::{self, Word};
 use crate::control::EndRequest;
 use crate::paths::{is_path, name_of};
 
-// The codes of the processes that ramjob ends. They are those that a POSIX shell would show.
+// The exit codes of the processes that ramjob terminates. A POSIX shell shows these for SIGKILL and SIGTERM.
 pub(super) const KILLED: u32 = 137;
 const TERMINATED: u32 = 143;
-/// The high bits of the system's own codes for a process that has crashed or was interrupted.
+/// The top four bits of an NTSTATUS error, which is the exit code of a process that has crashed or was interrupted.
 const SYSTEM_ERROR: u32 = 0xC;
 
 pub(super) fn code_on(request: EndRequest) -> u32 {
     if request == EndRequest::Terminate { TERMINATED } else { STATUS_CONTROL_C_EXIT as u32 }
 }
 
-/// Nothing that a process inherits here keeps it from collecting its children.
+/// Does nothing: on Windows no inherited setting makes a child's exit status unavailable.
 pub fn keep_exit_statuses() {}
 
 /// The status of a process that exited with `code`.
@@ -33,7 +33,7 @@ pub fn with_code(code: u8) -> ExitStatus {
     ExitStatus::from_raw(code.into())
 }
 
-/// The status for which [`number`] gives `code`, of a process that has exited by itself.
+/// The inverse of [`number`], for a process that has exited by itself.
 pub fn with_number(code: i32) -> ExitStatus {
     ExitStatus::from_raw(code as u32)
 }
@@ -59,38 +59,39 @@ pub fn is_abnormal(status: ExitStatus) -> bool {
     code >> 28 == SYSTEM_ERROR || [KILLED, TERMINATED].contains(&code)
 }
 
-/// Whether that end was ramjob's kill. The system makes none.
+/// Whether ramjob has killed the process. Windows itself kills none for memory.
 pub fn is_kill(status: ExitStatus) -> bool {
     number(status) as u32 == KILLED
 }
 
-/// Ends this process as `status` says, and lets what its children have left running go on. A code of more than
-/// eight bits ends it here. Otherwise `main` must return the code.
+/// Ends this process as `status` says, and lets any remaining descendants run on. A code of more than eight bits
+/// does not fit in an `ExitCode`, so the process exits here. Otherwise `main` must return the result.
 pub fn like(status: ExitStatus) -> ExitCode {
-    contain::untie();
+    lifeline::untie();
     u8::try_from(number(status)).map_or_else(|_| process::exit(number(status)), ExitCode::from)
 }
 
-/// Runs `command` in this process's place, and exits as it does. It returns only if that cannot be started.
+/// Imitates exec: runs `command`, and exits with its status. Returns only if `command` cannot be started.
 pub fn replace_process(command: &mut Command) -> io::Error {
-    // The command hears Ctrl-C itself, and decides whether that ends it.
+    // Ctrl-C must not end this process. The command gets it too, and decides whether to exit.
     let _notices = Notices::catch(false);
-    contain::ending_with_us(command);
-    command.status().map_or_else(
-        |error| error,
-        |status| {
-            contain::untie();
+    // A failure is not logged: the command may be a compiler probe, for which any output counts as an error.
+    let _ = lifeline::tie();
+    match command.status() {
+        Ok(status) => {
+            lifeline::untie();
             process::exit(number(status))
-        },
-    )
+        }
+        Err(error) => error,
+    }
 }
 
-/// A command that runs `program`. Programs here go by the name of their file, so no other is given.
+/// A command that runs `program`. `_name` is ignored, since a Windows program goes by the name of its file.
 pub fn command_named(program: impl AsRef<OsStr>, _name: impl AsRef<OsStr>) -> Command {
     Command::new(program)
 }
 
-/// The words that this process was called with. The first has the name of its file, however that was typed.
+/// This process's arguments. The first is replaced by the true name of the program's file, however that was typed.
 pub fn own_words() -> Vec<OsString> {
     let mut words: Vec<_> = env::args_os().collect();
     if let (Some(first), Ok(file)) =
@@ -101,19 +102,22 @@ pub fn own_words() -> Vec<OsString> {
     words
 }
 
-/// Adds arguments to `command`. Programs split a command line in ways of their own, so any that this process
-/// was given itself is spelt as it came.
+/// Adds `args` to `command`. Each program splits its command line by its own rules, so an argument that this
+/// process was given itself is passed on in its original spelling.
 pub fn pass_on(command: &mut Command, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Command {
     static LINE: LazyLock<String> = LazyLock::new(|| String::from_utf16_lossy(console::command_line()));
     static OWN: LazyLock<Vec<Word<'_>>> = LazyLock::new(|| command_line::words(&LINE));
-    // One value may have come in several spellings, so the search goes on from the last one found.
+    // One value may have come in several spellings, so each search starts after the previous match.
     let mut next = 0;
     for arg in args {
-        let is_it = |&at: &usize| arg.as_ref() == &*OWN[at].value && !OWN[at].is_unclosed;
-        match (next..OWN.len()).chain(0..next).find(is_it) {
-            Some(at) => (command.raw_arg(OWN[at].spelling), next = at + 1).0,
-            None => command.arg(arg),
-        };
+        let is_match = |&at: &usize| arg.as_ref() == &*OWN[at].value && !OWN[at].is_unclosed;
+        match (next..OWN.len()).chain(0..next).find(is_match) {
+            Some(at) => {
+                command.raw_arg(OWN[at].spelling);
+                next = at + 1;
+            }
+            None => _ = command.arg(arg),
+        }
     }
     command
 }

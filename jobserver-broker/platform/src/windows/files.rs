@@ -15,16 +15,16 @@ use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 
 use super::sys::file;
 pub(crate) use super::sys::file::short_name;
-use crate::paths::resolve;
 
 pub const NULL_DEVICE: &str = "NUL";
 pub const SHELL: &str = "cmd.exe";
 /// Where programs are looked for when PATH is not set.
 pub const DEFAULT_PATH: &str = "";
-/// A program's headers lie within this many bytes. They have the sizes of its parts, and the time of its link.
+/// A program's headers lie within this many bytes. They include the sizes of its sections and the time of its link,
+/// so they tell one build of ramjob from another.
 const HEADERS: u64 = 4096;
 
-/// The same for two paths exactly when they lead to the same file.
+/// Identifies a file. Two paths have the same `FileId` exactly when they lead to the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(u64, u64);
 
@@ -41,7 +41,7 @@ impl FileId {
     }
 }
 
-/// A copy counts too, since a shim on another volume is one.
+/// Whether `path` is this program or a copy of it. A shim on another volume is a copy.
 pub fn is_this_program(path: &Path) -> bool {
     fn headers(path: &Path) -> Option<Vec<u8>> {
         let mut start = Vec::new();
@@ -55,22 +55,24 @@ pub fn is_this_program(path: &Path) -> bool {
     })
 }
 
-/// Any file is, if its name ends as a program's does.
+/// Windows has no permission to execute, so this is the same as [`is_executable`].
 pub fn may_run(path: &Path) -> bool {
     is_executable(path)
 }
 
+/// Whether `path` exists and is no directory. The caller checks that its suffix is a program's.
 pub fn is_executable(path: &Path) -> bool {
-    // The Microsoft Store's programs are links that lead to no file.
+    // A link is not followed, since the Microsoft Store's programs are links that lead to no file.
     fs::symlink_metadata(path).is_ok_and(|file| !file.is_dir())
 }
 
-/// When a file was written or copied. A copy keeps its original's modification time.
+/// When a file was written or copied. The creation time counts too, since a copy keeps its original's modification
+/// time.
 pub fn changed_at(file: &Metadata) -> SystemTime {
     [file.created(), file.modified()].into_iter().flatten().max().unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-/// It fails unless the user has that privilege, or Developer Mode is on.
+/// Makes a symbolic link. Fails unless the user has the privilege for that, or Developer Mode is on.
 pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
     let (target, link) = (target.as_ref(), link.as_ref());
     let make = if link.with_file_name(target).is_dir() { links::symlink_dir } else { links::symlink_file };
@@ -97,7 +99,7 @@ pub fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io:
     Ok(())
 }
 
-/// Locks a file until it is closed, against other locks and nothing else.
+/// Takes an exclusive lock, which lasts until the file is closed. The lock is advisory: it blocks no read or write.
 pub fn try_lock(file: &File) -> Result<(), TryLockError> {
     file::try_lock(file, true)
 }
@@ -126,22 +128,23 @@ pub fn is_private_dir(file: &Metadata) -> bool {
 
 /// Whether only this user and the administrators can put something else at `path`, as in the user's profile.
 pub fn is_tamper_proof(path: &Path) -> bool {
-    let mut homes = [env::home_dir(), user_state_dir()].into_iter().flatten().flat_map(resolve);
-    let resolved = resolve(path).unwrap_or_default();
+    let mut homes = [env::home_dir(), user_state_dir()].into_iter().flatten().flat_map(dunce::canonicalize);
+    let resolved = dunce::canonicalize(path).unwrap_or_default();
     homes.any(|home| resolved.starts_with(home))
 }
 
-/// Whether another user has left this file in a directory that is open to all. No temporary directory is.
+/// Always `false`: on Windows, users do not share a temporary directory.
 pub fn is_planted(_path: &Path, _file: &Metadata) -> bool {
     false
 }
 
-/// Where this user's lasting data belongs.
+/// The directory in which this user's programs keep their state.
 pub fn user_state_dir() -> Option<PathBuf> {
     env::var_os("LOCALAPPDATA").map(PathBuf::from).filter(|dir| dir.is_absolute())
 }
 
-/// Directories that may hold sockets, the best first. The first is known even where the environment is empty.
+/// The directories in which the broker's socket file may go, the best first. The first can be found even with an
+/// empty environment.
 pub fn socket_dirs() -> impl Iterator<Item = PathBuf> {
     let profile = env::home_dir().map(|home| home.join(r"AppData\Local"));
     [profile, user_state_dir()].into_iter().flatten()
@@ -170,5 +173,6 @@ pub fn names_an_open_file(word: &str) -> bool {
     word.contains(r"\\.\pipe\")
 }
 
-/// A directory for temporary files that is on a disk. The usual one is, so this adds nothing to it.
+/// A directory for temporary files that is on a disk. It is empty on Windows, where the usual directory is on a
+/// disk.
 pub const DISK_TEMP_DIR: &str = "";

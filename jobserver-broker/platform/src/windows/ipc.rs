@@ -1,7 +1,8 @@
 //! Connections between the processes of one user, and starting a server in the background.
 //!
-//! A socket here is a small file that holds the name of a pipe. The name is random, since all users share the
-//! names of pipes, and another could take one that is known in advance.
+//! On Windows a connection is a named pipe, and the "socket" is a small file that contains the pipe's name. The
+//! name is random, because all users share one namespace of pipes, and another user could take a predictable name
+//! first.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
@@ -20,10 +21,11 @@ use crate::command_line::quote;
 use crate::identity::ProcessId;
 use crate::paths;
 
-/// The name of the pipe whose first end a daemon has inherited.
+/// Tells a daemon the name of the pipe whose first instance it has inherited as its standard input.
 const PIPE: &str = "_RAMJOB_PIPE";
-/// Set in the process that only starts the daemon, so that the daemon is nobody's child.
-const IS_GO_BETWEEN: &str = "_RAMJOB_PIPE_GO_BETWEEN";
+/// Put in front of that name for the go-between: a process that only starts the daemon and exits, so that the daemon
+/// is no descendant of a build.
+const GO_BETWEEN_PREFIX: &str = "go-between:";
 const COPY_PREFIX: &str = "broker-";
 
 pub(super) fn new_pipe_name() -> String {
@@ -32,13 +34,14 @@ pub(super) fn new_pipe_name() -> String {
 
 pub struct Connection {
     end: PipeEnd,
-    is_servers: bool,
+    /// Whether this is the server's end, which never blocks.
+    is_server_end: bool,
     /// The process at the other end.
     pub peer: ProcessId,
 }
 
 impl Connection {
-    /// It fails with `PermissionDenied` if the server is another user's.
+    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user.
     pub fn open(socket: &Path) -> io::Result<Self> {
         let refused = |error| io::Error::new(ErrorKind::ConnectionRefused, error);
         let end = PipeEnd::new(PipeEnd::connect(&fs::read_to_string(socket)?).map_err(refused)?)?;
@@ -48,18 +51,18 @@ impl Connection {
         Ok(Self::new(end, false))
     }
 
-    fn new(end: PipeEnd, is_servers: bool) -> Self {
-        Self { peer: ProcessId(end.peer(is_servers).unwrap_or(0) as i32), end, is_servers }
+    fn new(end: PipeEnd, is_server_end: bool) -> Self {
+        Self { peer: ProcessId(end.peer(is_server_end).unwrap_or(0) as i32), end, is_server_end }
     }
 
     pub fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
-        self.end.write_all(bytes, !self.is_servers)
+        self.end.write_all(bytes, !self.is_server_end)
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.end.read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && !self.is_servers => {
+                Err(error) if error.kind() == ErrorKind::WouldBlock && !self.is_server_end => {
                     events::wait([Some(self.source())], None);
                 }
                 outcome => return outcome,
@@ -72,20 +75,22 @@ impl Connection {
     }
 }
 
-/// A server's pipe. Neither it nor the connections that it accepts ever block.
+/// A server's pipe. The listener and the connections that it accepts are all non-blocking.
 pub struct Listener {
     name: String,
-    /// The end that the first client comes to.
+    /// The instance of the pipe to which the first client connects.
     first: OwnedHandle,
-    /// Where its socket is.
+    /// The directory of the socket file.
     dir: PathBuf,
     waker: Arc<Waker>,
-    /// Each client has an end of its own. A thread makes those, from the first time that one is asked for.
+    /// The clients that have connected. Each needs its own instance of the pipe. A thread creates those, and is
+    /// started by the first call of `accept` or `source`.
     clients: OnceLock<Receiver<PipeEnd>>,
 }
 
 impl Listener {
-    /// One client can connect from now on, although nobody accepts it yet. Any others wait.
+    /// Creates the pipe and its socket file. One client can connect before a server accepts it, and any others
+    /// wait.
     pub fn bind(socket: &Path) -> io::Result<Self> {
         let name = new_pipe_name();
         let first = PipeEnd::create(&name, true)?;
@@ -93,21 +98,28 @@ impl Listener {
         Ok(Self { dir: socket.with_file_name(""), ..Self::new(name, first)? })
     }
 
-    /// Starts this program again as a daemon, with `args` and an empty environment. There it must call
-    /// [`Self::inherited`].
+    /// Starts this program again as a daemon that takes over the listener, by calling [`Self::inherited`]. The
+    /// daemon gets `args`, an empty environment, and none of the build's other open files.
     pub fn hand_to_daemon(self, args: &[&str]) -> io::Result<()> {
         let own = env::current_exe()?;
-        let go_between = self
-            .start(&copy_in(&self.dir, &own).unwrap_or(own.clone()), args, true)
-            .or_else(|_| self.start(&own, args, true))?;
+        let from_copy = copy_in(&self.dir, &own).and_then(|copy| self.start(&copy, args, true));
+        let go_between = from_copy.or_else(|error| {
+            log::debug!(
+                "the daemon will keep {} in use, since it cannot run from a copy: {error}",
+                own.display()
+            );
+            self.start(&own, args, true)
+        })?;
         sync::first_signalled(&[go_between.as_handle()], None);
         Ok(())
     }
 
+    /// In a daemon that [`Self::hand_to_daemon`] has started, takes the listener from standard input.
     pub fn inherited() -> io::Result<Self> {
-        let name = env::var(PIPE).map_err(io::Error::other)?;
+        let value = env::var(PIPE).map_err(io::Error::other)?;
+        let name = value.trim_start_matches(GO_BETWEEN_PREFIX).to_owned();
         let listener = Self::new(name, io::stdin().as_handle().try_clone_to_owned()?)?;
-        if env::var_os(IS_GO_BETWEEN).is_some() {
+        if value.starts_with(GO_BETWEEN_PREFIX) {
             let args: Vec<_> = env::args().skip(1).collect();
             listener.start(
                 &env::current_exe()?,
@@ -119,11 +131,11 @@ impl Listener {
         Ok(listener)
     }
 
-    /// The next client. It fails with `WouldBlock` if none is waiting.
+    /// Accepts the next client. Fails with `WouldBlock` if none is waiting.
     pub fn accept(&self) -> io::Result<Connection> {
         self.waker.reset();
         let end = self.clients().try_recv().map_err(|_| ErrorKind::WouldBlock)?;
-        // More may be waiting.
+        // More clients may be waiting, so the source stays ready.
         self.waker.wake();
         Ok(Connection::new(end, true))
     }
@@ -141,9 +153,8 @@ impl Listener {
         let line = iter::once("ramjob").chain(args.iter().copied()).map(quote).collect::<Vec<_>>().join(" ");
         // Some of the system's libraries do not load without SystemRoot.
         let root = env::var("SystemRoot").ok().map(|root| format!("SystemRoot={root}"));
-        let own =
-            [Some(format!("{PIPE}={}", self.name)), is_go_between.then(|| format!("{IS_GO_BETWEEN}=1"))];
-        let variables = Some(iter::once(root).chain(own).flatten().collect());
+        let prefix = if is_go_between { GO_BETWEEN_PREFIX } else { "" };
+        let variables = Some(root.into_iter().chain([format!("{PIPE}={prefix}{}", self.name)]).collect());
         Daemon { program, command_line: line.as_ref(), variables, input: Some(self.first.as_handle()) }
             .start()
     }
@@ -155,11 +166,14 @@ impl Listener {
             thread::spawn(move || {
                 loop {
                     match &free {
-                        Ok(end) => (sync::first_signalled(&[end.client_has_come()], None), end.withdraw()).1,
-                        // Memory may be short for a while.
+                        Ok(end) => {
+                            sync::first_signalled(&[end.client_has_come()], None);
+                            end.withdraw();
+                        }
+                        // Creating an instance has failed, perhaps because memory is short for a moment.
                         Err(_) => thread::sleep(Duration::from_millis(50)),
                     }
-                    // The next end is made first, since a pipe without any has no name.
+                    // The next instance is created first, since the pipe's name vanishes with its last instance.
                     let taken =
                         std::mem::replace(&mut free, PipeEnd::create(&name, false).and_then(PipeEnd::new));
                     if taken.is_ok_and(|end| sender.send(end).is_err()) {
@@ -173,17 +187,18 @@ impl Listener {
     }
 }
 
-/// A copy of `program` in `dir`. A running program's file cannot be removed, and a daemon must not keep people
-/// from upgrading ramjob, or from removing a build tree that has a shim in it.
+/// Copies `program` into `dir`, removes any other version's copy, and returns the new path. The daemon runs from
+/// this copy, because the file of a running program cannot be removed. It would otherwise keep the user from
+/// upgrading ramjob, or from removing a build tree that has a shim in it.
 fn copy_in(dir: &Path, program: &Path) -> io::Result<PathBuf> {
-    let facts = program.metadata()?;
-    let made = facts.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let folder = dir.join(format!("{COPY_PREFIX}{:x}-{made:x}", facts.len()));
+    let metadata = program.metadata()?;
+    let made = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let folder = dir.join(format!("{COPY_PREFIX}{:x}-{made:x}", metadata.len()));
     let copy = folder.join(paths::program_file("ramjob"));
     if !copy.exists() {
         let others = fs::read_dir(dir)?
             .flatten()
-            .filter(|it| it.file_name().to_string_lossy().starts_with(COPY_PREFIX));
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(COPY_PREFIX));
         others.for_each(|other| _ = fs::remove_dir_all(other.path()));
         fs::create_dir_all(folder)?;
         paths::replace(&copy, |draft| fs::copy(program, draft).map(drop))?;

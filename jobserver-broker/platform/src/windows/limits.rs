@@ -1,29 +1,18 @@
-//! How much memory processes may use. Windows has two limits, and a build must keep within both: the RAM, past
-//! which it pages, and the commit limit, past which allocations fail.
+//! The memory limits of Windows. A build must keep within both:
+//! - Past the RAM, Windows pages.
+//! - Past the commit limit, which is RAM and page files together, the next allocation fails in whichever process
+//!   makes it. Memory is charged when it is committed, touched or not, and a pause gives none back.
+//!
+//! The limit of a container or of an enclosing job object is not read. Nor are swap and memory pressure.
 
-use std::fs::File;
 use std::path::Path;
 
 use super::sys::machine;
 use crate::bytes::Bytes;
 use crate::identity::ProcessId;
-use crate::limit::{Limit, LimitOrigin, LimitReading, Vitals};
+use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading, Vitals};
 
-/// The same for all processes that share a limit.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LimitId {
-    Machine,
-    Commit,
-}
-
-impl LimitId {
-    /// A file that every process under the limit can lock. No limit here has one.
-    pub fn lock_file(&self) -> Option<File> {
-        None
-    }
-}
-
-/// What sets a process's limits apart from the machine's. Nothing that ramjob can read does.
+/// The cgroup that a process is in. This type has no values, since Windows has no cgroups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Placement {}
 
@@ -66,18 +55,18 @@ impl Limits {
         self.read().min_by_key(LimitReading::available)
     }
 
-    /// The group whose processes are all killed at once. The system kills none for memory.
+    /// Always `None`: Windows has no OOM killer.
     pub fn oom_group(&self) -> Option<&Path> {
         None
     }
 
-    /// So it keeps no count of kills.
+    /// Always `None`: Windows has no OOM killer.
     pub fn oom_kills(&self) -> Option<u64> {
         None
     }
 }
 
-/// Nor does it stop a service for one.
+/// Always `None`: Windows stops no service for lack of memory.
 pub fn service_that_stops_on_oom(_: ProcessId) -> Option<String> {
     None
 }

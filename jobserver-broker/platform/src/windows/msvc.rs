@@ -9,20 +9,23 @@ use crate::command_line::quote;
 use crate::identity::ProcessId;
 use crate::paths::program_at;
 
-/// The cl that Visual Studio has installed, whether PATH has it or not.
+/// The path of the cl that Visual Studio has installed, whether PATH has it or not.
 pub fn installed() -> Option<PathBuf> {
     Some(find_msvc_tools::find_tool(ARCH, "cl.exe")?.path().to_owned())
 }
 
-/// Starts the mspdbsrv that goes with `compiler`, unless it runs already. One that a compile started itself would
-/// be in that compile's job. If its shim were then killed, every other compile would fail with C1090.
+/// Starts the mspdbsrv that belongs to `compiler`, unless it runs already. If a compile started the server itself,
+/// the server would be in that compile's job, and would die if that compile's shim were killed. Every other compile
+/// that uses the server would then fail with C1090.
 pub fn start_debug_server(compiler: &Path) {
     let beside = |program: &Path| program_at(program.with_file_name("mspdbsrv"));
     let Some(server) = beside(compiler).or_else(|| beside(&installed()?)) else { return };
-    let is_it = |program: PathBuf| FileId::at(program) == FileId::at(&server);
-    if !ProcessId::all().filter(|pid| pid.is_shared_server()).filter_map(ProcessId::program).any(is_it) {
+    let is_match = |program: PathBuf| FileId::at(program) == FileId::at(&server);
+    if !ProcessId::all().filter(|pid| pid.is_shared_server()).filter_map(ProcessId::program).any(is_match) {
         let line = format!("{} -start -spawn", quote(&server.to_string_lossy()));
-        let _ =
-            Daemon { program: &server, command_line: line.as_ref(), variables: None, input: None }.start();
+        let daemon = Daemon { program: &server, command_line: line.as_ref(), variables: None, input: None };
+        if let Err(error) = daemon.start() {
+            log::debug!("the compiler is left to start mspdbsrv, since ramjob cannot: {error}");
+        }
     }
 }

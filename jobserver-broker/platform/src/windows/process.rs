@@ -19,19 +19,22 @@ use crate::control::Control;
 use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 use crate::paths::name_of;
 
-/// MSVC's helpers, and the console's host. Whichever process needs one first starts it, and it then serves others.
+/// MSVC's servers, and the console's host. Each is started by the first process that needs it, and then serves
+/// others too. So ramjob never pauses, kills or measures one.
 const SHARED_SERVERS: [&str; 3] = ["mspdbsrv", "vctip", "conhost"];
-/// Only a list of all processes shows a process's children, and it takes a millisecond or more to make. So it is
-/// used for this many times as long as that took, unless this process has started or controlled another since.
+/// A process's children can be found only in the list of all processes, which takes a millisecond or more to make.
+/// So a list is reused for this many times as long as it took, unless this process starts or controls another.
 const LIST_LIFE: u32 = 10;
 const LONGEST_LIST_LIFE: Duration = Duration::from_millis(40);
-/// The idle process, which cannot be opened.
+/// Stands for a parent that has gone. It is the id of the idle process, which cannot be opened.
 const NOBODY: ProcessId = ProcessId(0);
 
+/// The last list of all processes, with the time at which it becomes stale.
 static LIST: Mutex<Option<(Instant, Arc<[ListedProcess]>)>> = Mutex::new(None);
 
-/// The processes that this one has paused. Suspensions add up, and a resume must not undo one of the system's own,
-/// as a process has while it is created. No other process has to resume them, since they die with this one.
+/// The processes that this one has paused. Windows counts the calls of `NtSuspendProcess`, so each process must be
+/// paused only once. It must also be resumed only if ramjob has paused it, since Windows itself keeps a process
+/// stopped while creating it. If this process dies they are killed, so no other process has to resume them.
 static PAUSED: LazyLock<Mutex<HashSet<Process>>> = LazyLock::new(Mutex::default);
 
 fn recent_list() -> Arc<[ListedProcess]> {
@@ -62,12 +65,15 @@ impl ProcessId {
         sys::list().into_iter().map(|row| Self(row.pid as i32))
     }
 
-    /// Nothing once the process has ended.
+    /// `None` once the process has exited.
     pub fn info(self) -> Option<ProcessInfo> {
         let handle = self.open(Purpose::Look)?;
         let (started, parent) = (handle.times()?.0, Self(handle.parent()? as i32));
-        // An orphan keeps its parent's id, which a younger process may have now.
-        let is_older = parent.open(Purpose::Look).and_then(|it| it.times()).is_some_and(|it| it.0 <= started);
+        // An orphan keeps its dead parent's id, which a younger process may have taken since.
+        let is_older = parent
+            .open(Purpose::Look)
+            .and_then(|parent| parent.times())
+            .is_some_and(|times| times.0 <= started);
         Some(ProcessInfo {
             process: Process { pid: self, started },
             name: name_of(&handle.program()?).to_owned(),
@@ -83,37 +89,38 @@ impl ProcessId {
     pub fn children(self) -> Vec<Self> {
         let list = recent_list();
         let named = list.iter().filter(|row| row.parent == self.0 as u32).map(|row| Self(row.pid as i32));
-        named.filter(|child| child.info().is_some_and(|it| it.parent == self)).collect()
+        named.filter(|child| child.info().is_some_and(|info| info.parent == self)).collect()
     }
 
     pub fn arguments(self) -> Vec<OsString> {
-        let line = self.open(Purpose::ReadMemory).and_then(|it| it.command_line()).unwrap_or_default();
+        let line =
+            self.open(Purpose::ReadMemory).and_then(|handle| handle.command_line()).unwrap_or_default();
         command_line::words(&String::from_utf16_lossy(&line))
             .into_iter()
             .map(|word| word.value.into())
             .collect()
     }
 
-    /// The value of one of its environment variables. The system keeps only the present ones.
+    /// The current value of one of the process's variables. Windows does not keep the initial environment.
     pub fn initial_variable(self, name: &str) -> Option<String> {
         let block = String::from_utf16_lossy(&self.open(Purpose::ReadMemory)?.environment()?);
         let mut entries =
-            block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|it| it.split_once('='));
+            block.split('\0').take_while(|entry| !entry.is_empty()).flat_map(|entry| entry.split_once('='));
         entries.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
     }
 
-    /// The memory that it has committed for itself, which the system counts whether it is touched or not.
+    /// The process's private committed memory. Windows charges that against the commit limit, touched or not.
     pub fn memory(self) -> Bytes {
         Bytes(self.open(Purpose::Look).map_or(0, |handle| handle.committed()))
     }
 
     pub fn working_dir(self) -> Option<PathBuf> {
         let dir = PathBuf::from(OsString::from_wide(&self.open(Purpose::ReadMemory)?.working_dir()?));
-        // The system keeps it with a backslash at its end.
+        // This drops the backslash that Windows keeps at the end.
         Some(dir.components().collect())
     }
 
-    /// The binary that it runs. For a script, that is the interpreter.
+    /// The binary that the process runs. For a script, that is the interpreter.
     pub fn program(self) -> Option<PathBuf> {
         self.open(Purpose::Look)?.program()
     }
@@ -122,22 +129,23 @@ impl ProcessId {
         self.program().is_some_and(|program| files::is_this_program(&program))
     }
 
-    /// No process stops itself here.
+    /// Always `false`: on Windows no parent stops itself when its child is paused.
     pub(crate) fn is_stopped(self) -> bool {
         false
     }
 
-    /// Windows does not show which pipes another process has.
+    /// Always `None`: Windows does not show which pipes another process has open.
     pub fn earlier_stage(self) -> Option<Process> {
         None
     }
 
-    /// Whether it is a daemon, which serves other commands too.
+    /// Whether the process is a daemon, which serves other commands too.
     pub fn is_detached(self) -> bool {
         self.is_shared_server()
     }
 
-    /// Whether it may have a socket open. No cheap call tells that it has none.
+    /// Whether the process may have a socket open. No cheap call shows that, so this is `true` for any live
+    /// process.
     pub fn has_connection(self) -> bool {
         self.exists()
     }
@@ -151,7 +159,7 @@ impl ProcessId {
         })
     }
 
-    /// How many threads it has, and how many of them are running or ready to.
+    /// How many threads the process has, and how many of them are running or ready to run.
     pub(crate) fn thread_counts(self) -> (u32, u32) {
         let list = recent_list();
         list.iter().find(|row| row.pid == self.0 as u32).map_or((0, 0), |row| (row.threads, row.busy_threads))
@@ -161,22 +169,23 @@ impl ProcessId {
         self.program().is_some_and(|program| SHARED_SERVERS.contains(&name_of(&program)))
     }
 
-    /// A process that has ended can be opened for as long as anybody has a handle to it.
+    /// Opens the process, unless it has exited. Windows itself lets an exited process be opened for as long as
+    /// anybody has a handle to it.
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
-        ProcessHandle::open(self.0 as u32, purpose).filter(|it| !is_signalled(it.handle()))
+        ProcessHandle::open(self.0 as u32, purpose).filter(|handle| !is_signalled(handle.handle()))
     }
 }
 
 impl Process {
-    /// Returns whether the process was there. A later process with the same id is never affected, and nor is a
-    /// server that other commands share. No process can be asked to end, so it is ended.
+    /// Applies `control`, and returns `false` if the process has gone or is a shared server. A later process with
+    /// the same id is never affected. Windows cannot ask a process to end, so such a request terminates it.
     pub fn control(self, control: Control) -> bool {
         let Some(handle) = self.open(Purpose::Control).filter(|_| !self.pid.is_shared_server()) else {
             return false;
         };
         let mut paused = PAUSED.lock().unwrap_or_else(PoisonError::into_inner);
         match control {
-            Control::Pause | Control::Suspend if paused.insert(self) => handle.suspend(),
+            Control::Pause | Control::Suspend if paused.insert(self) => handle.pause(),
             Control::Resume if paused.remove(&self) => sys::resume(handle.handle()),
             Control::Pause | Control::Suspend | Control::Resume => {}
             Control::Kill => handle.terminate(exit::KILLED),
@@ -186,19 +195,19 @@ impl Process {
         true
     }
 
-    /// No process hears that another has been suspended.
-    pub(crate) fn stop_watcher(self) -> Option<Self> {
+    /// Always `None`: on Windows no process is told that another has been paused.
+    pub(crate) fn stop_observer(self) -> Option<Self> {
         None
     }
 
     pub(crate) fn await_stop(self) {}
 
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
-        self.pid.open(purpose).filter(|handle| handle.times().is_some_and(|it| it.0 == self.started))
+        self.pid.open(purpose).filter(|handle| handle.times().is_some_and(|times| times.0 == self.started))
     }
 }
 
-/// Notices the end of a process that is not this one's child.
+/// Notices the exit of a process that is not a child of this one.
 pub struct ExitWatch(Option<ProcessHandle>);
 
 impl ExitWatch {
@@ -206,7 +215,7 @@ impl ExitWatch {
         Self(process.open(Purpose::Look))
     }
 
-    /// Nothing if it had ended already.
+    /// An event source that is ready once the process has exited. `None` if it had exited before [`Self::new`].
     pub fn source(&self) -> Option<EventSource<'_>> {
         self.0.as_ref().map(|process| EventSource::signalled(process.handle()))
     }
@@ -215,7 +224,7 @@ impl ExitWatch {
         self.source().is_none_or(EventSource::is_ready)
     }
 
-    /// How it has ended, if it has.
+    /// The process's exit status, or `None` while it runs.
     pub fn status(&self) -> Option<ExitStatus> {
         self.0.as_ref().filter(|_| self.has_exited())?.exit_code().map(ExitStatus::from_raw)
     }

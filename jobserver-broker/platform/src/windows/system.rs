@@ -9,13 +9,14 @@ use super::sys::security;
 /// With this many processes or open files to spare, the exact number does not matter.
 const PLENTY: u64 = 50_000;
 
-/// Tells this user from the machine's others.
+/// A short id for this user, which no other user of the machine has.
 pub fn user() -> String {
-    // The whole of it is long, and paths must stay short. Every directory named for it is in the user's profile.
+    // Only the last part of the SID is used, since paths must stay short. That is unique enough, because every
+    // directory named after it is inside the user's own profile.
     security::user().rsplit('-').next().unwrap_or_default().to_owned()
 }
 
-/// Process ids mean the same throughout a host, containers included.
+/// Always empty: on Windows, process ids are the same throughout a host, even in containers.
 pub fn process_namespace() -> OsString {
     OsString::new()
 }
@@ -25,7 +26,7 @@ pub fn processor() -> String {
     env::var("PROCESSOR_IDENTIFIER").unwrap_or_default()
 }
 
-/// A process is always shown by its file's name.
+/// Does nothing, since Windows always shows a process by the name of its file.
 pub fn set_process_name(_name: &CStr) {}
 
 pub fn spare_processes() -> u64 {

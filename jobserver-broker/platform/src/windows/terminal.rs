@@ -10,16 +10,16 @@ use super::events::EventSource;
 use super::ipc::new_pipe_name;
 use super::sys::pipe::{self, PipeEnd};
 use super::sys::{console, file};
-use crate::portable::input::StandardInput;
+use crate::stream::StandardInput;
 pub use crate::stream::{Stream, TerminalSize};
 
-/// How long output may pause, once its command has exited, before it is taken to be over.
-const LAST_WORDS: std::time::Duration = std::time::Duration::from_millis(200);
+/// After a command has exited, its output is taken to be over once none has come for this long.
+const QUIET_TIME: std::time::Duration = std::time::Duration::from_millis(200);
 
 impl Stream {
     /// Whether stdout and stderr are one file, as under ninja.
     pub fn are_merged() -> bool {
-        console::are_one(Self::Stdout.handle(), Self::Stderr.handle())
+        console::are_same_object(Self::Stdout.handle(), Self::Stderr.handle())
     }
 
     /// The size of the console, if the stream is one that can move its cursor.
@@ -27,14 +27,14 @@ impl Stream {
         console::window_size(self.handle()).map(|(columns, rows)| TerminalSize { columns, rows })
     }
 
-    /// False while an editor or a pager has taken the console.
+    /// Whether ramjob may draw on the console. `false` while an editor or a pager has taken it out of line mode.
     pub fn owns_terminal(self) -> bool {
         console::reads_lines(io::stdin().as_handle())
     }
 
-    /// It is ready once the stream can no longer be written.
+    /// An event source that is ready once the stream can no longer be written.
     pub fn closing(self) -> EventSource<'static> {
-        EventSource::closing(self)
+        EventSource::closing(self.handle())
     }
 
     /// Whether the stream is a pipe that nobody reads any more.
@@ -42,22 +42,22 @@ impl Stream {
         pipe::has_lost_its_peer(self.handle())
     }
 
-    /// Whether a write to it would have to wait for its reader. Windows does not tell a writer that.
+    /// Always `false`: Windows does not tell a writer whether a pipe is full.
     pub fn is_full(self) -> bool {
         false
     }
 
-    /// Whether it was closed when this process started. A missing handle is passed on as it is.
+    /// Always `false`: a missing standard handle reaches children as it is, so it needs no special care.
     pub fn is_closed(self) -> bool {
         false
     }
 
-    /// Whether it is an empty file that was opened for this process alone. Windows does not show who else has it.
+    /// Always `false`: Windows does not show which other processes have the file open.
     pub fn is_own_empty_file(self) -> bool {
         false
     }
 
-    /// Only for a stream that [is such a file](Self::is_own_empty_file).
+    /// Always fails. Callers use this only if [`Self::is_own_empty_file`] is true.
     pub fn start_again(self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -68,7 +68,7 @@ impl Stream {
     }
 }
 
-/// The standard streams are kept to the end here.
+/// Does nothing: on Windows the standard streams stay open until this process exits.
 pub fn let_go_of_input() {}
 
 pub fn let_go_of_output() {}
@@ -87,11 +87,11 @@ impl Write for Stream {
 pub struct Redirect(PipeEnd);
 
 impl Redirect {
-    /// Redirects these streams of `command` to one pipe.
+    /// Redirects `streams` of `command` to one pipe. A compiler therefore writes no colour, even on a console.
     pub fn attach(command: &mut Command, streams: &[Stream]) -> io::Result<Self> {
         let name = new_pipe_name();
         let reader = PipeEnd::new(PipeEnd::create(&name, true)?)?;
-        // Programs expect a standard handle on which a write waits until it is done.
+        // The child's end is synchronous, as programs expect of a standard handle.
         let writer = File::options().write(true).open(name)?;
         for stream in streams {
             match stream {
@@ -110,11 +110,12 @@ impl Redirect {
         EventSource::signalled(self.0.is_readable())
     }
 
-    /// Copies to `stream` what is still to come, until none has come for a moment. No process could go on with
-    /// that, and a server such as mspdbsrv may hold the pipe for hours.
+    /// Copies any further output to `stream`, until none has come for [`QUIET_TIME`]. Windows has no `cat` to leave
+    /// the copying to. Waiting for the pipe to close could take hours, since a server such as mspdbsrv may have
+    /// inherited it.
     pub fn hand_over(mut self, mut stream: Stream) -> io::Result<()> {
         let mut chunk = [0; 4096];
-        while super::events::wait([Some(self.source())], Some(LAST_WORDS)) == [true] {
+        while super::events::wait([Some(self.source())], Some(QUIET_TIME)) == [true] {
             match self.read(&mut chunk) {
                 Ok(length @ 1..) => stream.write_all(&chunk[..length])?,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -125,16 +126,18 @@ impl Redirect {
     }
 }
 
-/// Returns no fewer bytes than a pipe can hold. That is little already, and cannot be changed.
+/// Returns an upper bound on a pipe's capacity, in bytes. The capacity is small already, and cannot be changed.
 pub fn shrink_pipe(pipe: &PipeWriter) -> io::Result<usize> {
     pipe::capacity(pipe.as_handle()).ok_or_else(|| io::Error::other("the pipe's size cannot be read"))
 }
 
 pub(crate) fn standard_input() -> io::Result<StandardInput> {
     let input = File::from(io::stdin().as_handle().try_clone_to_owned()?);
-    Ok(match () {
-        () if file::is_pipe(&input) => StandardInput::Pipe(input),
-        () if file::is_on_disk(&input) => StandardInput::File(input),
-        () => StandardInput::Device,
+    Ok(if file::is_pipe(&input) {
+        StandardInput::Pipe(input)
+    } else if file::is_on_disk(&input) {
+        StandardInput::File(input)
+    } else {
+        StandardInput::Device
     })
 }

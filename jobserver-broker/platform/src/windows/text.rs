@@ -1,11 +1,11 @@
-//! Words and paths as bytes, which here are UTF-8.
+//! Command-line words and paths as bytes. On Windows those bytes are UTF-8.
 
 use std::ffi::{OsStr, OsString};
 
 use super::sys::machine;
 
 pub trait OsStrExt {
-    /// Only the part before the first byte that is not UTF-8.
+    /// Converts the bytes up to the first that is not valid UTF-8, and drops the rest.
     fn from_bytes(bytes: &[u8]) -> &Self;
     fn as_bytes(&self) -> &[u8];
 }

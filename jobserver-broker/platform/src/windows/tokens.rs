@@ -6,17 +6,19 @@ use std::path::Path;
 
 use super::sys::sync::Semaphore;
 
-/// The most jobs that a pool serves, which is the most that make takes.
+/// The most jobs that a pool serves, which is make's own limit.
 pub const MOST_JOBS: u32 = 4096;
 
-/// A named semaphore, which make and ninja open. The `jobserver` crate's own cannot grow.
+/// A named semaphore, which make and ninja 1.13 open. The `jobserver` crate is not used, because its pool cannot
+/// grow.
 pub struct Jobserver {
     semaphore: Semaphore,
     name: String,
 }
 
 impl Jobserver {
-    /// A pool for `jobs` commands at once. `spare_path` only helps to name it.
+    /// Makes a pool for `jobs` commands at once. No file is created: `spare_path` is only hashed into the
+    /// semaphore's name.
     pub fn create(spare_path: &Path, jobs: u32) -> io::Result<Self> {
         let name = format!("ramjob_{:016x}", RandomState::new().hash_one(spare_path));
         let pool = Self { semaphore: Semaphore::create(&name)?, name };
@@ -28,7 +30,7 @@ impl Jobserver {
         self.name.clone()
     }
 
-    /// Any process can open a semaphore by its name.
+    /// Always `true`, since a semaphore is opened by its name, and need not be inherited.
     pub fn is_within_reach(_auth: &str) -> bool {
         true
     }

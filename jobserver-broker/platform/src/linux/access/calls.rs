@@ -1,44 +1,52 @@
 //! The system calls that name a file, and what each does with it.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use crate::access::AccessKind::{self, Append, Look, MoveAway, Read, Remove, Replace, Run, Write};
-use crate::access::AccessedPath;
+use crate::file_access::AccessKind::{self, Append, Look, MoveAway, Read, Remove, Replace, Run, Write};
+use crate::file_access::AccessedPath;
+use crate::identity::ProcessId;
 
 /// Which of a call's arguments name a file.
 #[derive(Clone, Copy)]
 pub struct FileArgument {
-    /// A directory's descriptor. Without one, the path counts from the working directory.
+    /// The index of the argument with the descriptor of the directory to which the path is relative. `None` if the
+    /// path is relative to the working directory.
     directory: Option<usize>,
+    /// The index of the argument with the path.
     path: usize,
     purpose: Purpose,
 }
 
+/// How the [`AccessKind`] of a call is found.
 #[derive(Clone, Copy)]
 enum Purpose {
     Always(AccessKind),
-    /// The next argument holds the flags of `open`.
+    /// The argument after the path has the flags of `open`.
     ByFlags,
-    /// The next argument points to them.
+    /// The argument after the path points to the flags of `open`, as for `openat2`.
     ByPointer,
 }
 
+/// A path in the argument with the index `path`, as for `open`.
 const fn plain(path: usize, purpose: Purpose) -> FileArgument {
     FileArgument { directory: None, path, purpose }
 }
 
+/// A directory's descriptor in the argument with the index `directory`, and a path in the next, as for `openat`.
 const fn at(directory: usize, purpose: Purpose) -> FileArgument {
     FileArgument { directory: Some(directory), path: directory + 1, purpose }
 }
 
 use Purpose::{Always, ByFlags, ByPointer};
 
-/// `faccessat2` is left out. No compiler needs it, and it is how a shell runs `test -r`, which would be false if a
-/// signal interrupted the held call.
+/// The system calls that are intercepted, each with its arguments that name a file.
+///
+/// `faccessat2` is left out. No compiler needs it, and a shell uses it for `test -r`, which would be false if a
+/// signal interrupted the call while it waits for the watcher.
 pub const CALLS: &[(libc::c_long, &[FileArgument])] = &[
     (libc::SYS_openat, &[at(0, ByFlags)]),
     (libc::SYS_openat2, &[at(0, ByPointer)]),
@@ -79,7 +87,8 @@ pub fn files_of(call: &libc::seccomp_notif) -> &'static [FileArgument] {
 }
 
 impl FileArgument {
-    /// `None` if the call opens a directory, or a file that it can neither read nor write.
+    /// What the call is about to do with this file. `None` if it opens a directory, or opens the file with
+    /// `O_PATH`.
     pub fn kind(self, call: &libc::seccomp_notif) -> Option<AccessKind> {
         let next = call.data.args[self.path + 1];
         let flags = match self.purpose {
@@ -104,20 +113,26 @@ impl FileArgument {
             bytes.truncate(bytes.iter().position(|&byte| byte == 0)?);
             Some(PathBuf::from(OsString::from_vec(bytes)))
         };
+        // Most paths are short, so a small read is tried first.
         let spelt = text(256).or_else(|| text(libc::PATH_MAX as usize))?;
         let base = match self.directory.map(|at| call.data.args[at] as libc::c_int) {
             _ if spelt.is_absolute() => PathBuf::new(),
-            None | Some(libc::AT_FDCWD) => fs::read_link(format!("/proc/{}/cwd", call.pid)).ok()?,
-            Some(descriptor) => fs::read_link(format!("/proc/{}/fd/{descriptor}", call.pid)).ok()?,
+            None | Some(libc::AT_FDCWD) => caller(call).working_dir()?,
+            Some(descriptor) => caller(call).read_link(&format!("fd/{descriptor}"))?,
         };
         Some(AccessedPath { base, spelt })
     }
 }
 
+/// The thread that is making the call.
+pub fn caller(call: &libc::seccomp_notif) -> ProcessId {
+    ProcessId(call.pid as i32)
+}
+
 /// Up to `most` bytes of the caller's memory.
 fn memory(call: &libc::seccomp_notif, address: u64, most: usize) -> Option<Vec<u8>> {
     let mut bytes = vec![0; most];
-    let length = File::open(format!("/proc/{}/mem", call.pid)).ok()?.read_at(&mut bytes, address).ok()?;
+    let length = File::open(caller(call).file("mem")).ok()?.read_at(&mut bytes, address).ok()?;
     bytes.truncate(length);
     Some(bytes)
 }

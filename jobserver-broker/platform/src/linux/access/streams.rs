@@ -1,34 +1,34 @@
 //! The files and pipes that a process has open.
 
-use std::fs;
+use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use crate::access::Endpoint;
+use crate::file_access::Endpoint;
 use crate::identity::ProcessId;
+use crate::linux::kernel_file::field;
 
-/// A process's standard input.
+/// The file or pipe on a process's standard input.
 pub fn input_of(process: ProcessId) -> Option<Endpoint> {
-    behind(format!("/proc/{}/fd/0", process.0).as_ref())
+    endpoint_at(process, libc::STDIN_FILENO)
 }
 
-/// All that a process has open for writing.
+/// Every file and pipe that a process has open for writing.
 pub fn outputs_of(process: ProcessId) -> Vec<Endpoint> {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.0)).into_iter().flatten().flatten();
-    // The mode of a descriptor's link shows how it was opened.
+    // The mode of a descriptor's link in /proc shows how the descriptor was opened.
     let writable =
-        descriptors.filter(|link| link.metadata().is_ok_and(|facts| facts.mode() & libc::S_IWUSR != 0));
-    writable.filter_map(|link| behind(&link.path())).collect()
+        process.list("fd").filter(|link| link.metadata().is_ok_and(|link| link.mode() & libc::S_IWUSR != 0));
+    writable.filter_map(|link| endpoint_at(process, link.file_name().to_str()?.parse().ok()?)).collect()
 }
 
-/// The process that a thread belongs to.
+/// The process that a thread belongs to. If the thread has gone, its own id is returned.
 pub fn owner_of(thread: ProcessId) -> ProcessId {
-    let status = fs::read_to_string(format!("/proc/{}/status", thread.0)).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).map_or(thread, ProcessId)
+    let group = thread.read("status").and_then(|status| field(&status, "Tgid"));
+    group.map_or(thread, |pid| ProcessId(pid as i32))
 }
 
-fn behind(descriptor: &Path) -> Option<Endpoint> {
-    let target = fs::read_link(descriptor).ok()?;
+/// The file or pipe that a process has open as `fd`. `None` for a socket, a closed descriptor and the like.
+pub fn endpoint_at(process: ProcessId, fd: RawFd) -> Option<Endpoint> {
+    let target = process.read_link(&format!("fd/{fd}"))?;
     if target.is_absolute() {
         return Some(Endpoint::File(target));
     }

@@ -1,9 +1,8 @@
-//! Standard input for a command that may have to run again, and must then read the same.
+//! Standard input for a command that may be retried, and must then read the same bytes again.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 
@@ -11,11 +10,12 @@ use nix::fcntl::{SpliceFFlags, tee};
 use nix::poll::{PollFd, PollFlags};
 
 use crate::kept_input::KeptInput;
+use crate::stream::StandardInput;
 use crate::unix::events::{self, EventSource};
-use crate::unix::terminal::shrink_pipe;
+use crate::unix::terminal::{shrink_pipe, standard_input};
 
-/// Gives each run of a command this process's standard input from its start. It takes no more from that input
-/// than the command reads, so the rest is left for whoever reads next, as in a `while read` loop.
+/// Gives each run of a command this process's standard input from its start. No more is taken from a pipe than the
+/// command reads, so the rest is left for the next reader, as in a `while read` loop.
 pub struct ReplayedInput(InputKind);
 
 enum InputKind {
@@ -35,32 +35,28 @@ enum InputKind {
 /// A thread that copies a pipe to one run.
 struct Feeder {
     thread: JoinHandle<io::Result<usize>>,
-    /// The run's own end, where what it has left unread can be counted.
+    /// A copy of the run's reading end, through which the bytes that the run has left unread are counted.
     unread: PipeReader,
-    /// Closing it ends the thread.
+    /// Closing this ends the thread.
     stop: PipeWriter,
 }
 
 impl ReplayedInput {
-    /// It fails for a socket.
+    /// Fails if standard input is a socket, which cannot be replayed.
     pub fn new() -> io::Result<Self> {
-        let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let kind = file.metadata()?.file_type();
-        Ok(Self(if kind.is_fifo() {
-            InputKind::Pipe { pipe: file, taken: KeptInput::new(), feeder: None }
-        } else if kind.is_char_device() {
-            InputKind::Live
-        } else {
-            InputKind::File { start: file.stream_position()?, file }
+        Ok(Self(match standard_input()? {
+            StandardInput::Device => InputKind::Live,
+            StandardInput::File(mut file) => InputKind::File { start: file.stream_position()?, file },
+            StandardInput::Pipe(pipe) => InputKind::Pipe { pipe, taken: KeptInput::new(), feeder: None },
         }))
     }
 
-    /// False once more has been read than can be kept for another run.
+    /// `false` once the command has read more than can be kept for a retry.
     pub fn can_replay(&self) -> bool {
         !matches!(&self.0, InputKind::Pipe { taken, .. } if !taken.has_room())
     }
 
-    /// Makes it the input of `command`. Any earlier run must be over.
+    /// Gives `command` the input from its start. Any earlier run must have ended.
     pub fn attach(&mut self, command: &mut Command) -> io::Result<()> {
         self.settle()?;
         match &mut self.0 {
@@ -77,14 +73,15 @@ impl ReplayedInput {
         Ok(())
     }
 
-    /// Takes from the pipe the last bytes that a run has read.
+    /// Stops the feeder. Of the last page that it has copied, the part that the run has read is then taken from the
+    /// pipe.
     fn settle(&mut self) -> io::Result<()> {
         let InputKind::Pipe { pipe, taken, feeder } = &mut self.0 else { return Ok(()) };
         let Some(Feeder { thread, mut unread, stop }) = feeder.take() else { return Ok(()) };
         drop(stop);
-        let offered = thread.join().map_err(|_| io::Error::other("standard input could not be copied"))??;
+        let copied = thread.join().map_err(|_| io::Error::other("standard input could not be copied"))??;
         let left = io::copy(&mut unread, &mut io::sink())?;
-        io::copy(&mut Read::take(pipe, (offered as u64).saturating_sub(left)), taken).map(drop)
+        io::copy(&mut Read::take(pipe, (copied as u64).saturating_sub(left)), taken).map(drop)
     }
 }
 
@@ -94,6 +91,7 @@ impl Drop for ReplayedInput {
     }
 }
 
+/// What a [`Feeder`]'s thread works with. It copies `taken`, and then `pipe`, to `sink` until `stopped` is closed.
 struct Feed {
     pipe: File,
     taken: KeptInput,
@@ -102,9 +100,10 @@ struct Feed {
 }
 
 impl Feed {
-    /// Returns how many bytes it has offered of the pipe, and not yet taken from there.
+    /// Returns how many bytes have been copied from the pipe to the run, but not yet taken out of the pipe.
     fn run(mut self) -> io::Result<usize> {
-        // A pipe of one page can be written only when it is empty, which shows that the run has read it.
+        // A pipe with room for one page is writable only when it is empty, which shows that the run has read the
+        // page.
         let mut page = vec![0; shrink_pipe(&self.sink)?];
         let mut offset = 0;
         while let length @ 1.. = self.taken.read_at(offset, &mut page) {
@@ -115,7 +114,7 @@ impl Feed {
             }
         }
         while self.wait_for(EventSource::readable(self.pipe.as_fd())) {
-            // This copies without taking.
+            // `tee` copies the bytes and leaves them in the pipe. They are taken out once the run has read them.
             let length = match tee(&self.pipe, &self.sink, page.len(), SpliceFFlags::SPLICE_F_NONBLOCK) {
                 Ok(0) => break,
                 Err(nix::Error::EAGAIN) => continue,
@@ -133,7 +132,7 @@ impl Feed {
         self.wait_for(EventSource(PollFd::new(self.sink.as_fd(), PollFlags::POLLOUT)))
     }
 
-    /// Returns false if the thread is told to stop first.
+    /// Waits until `source` is ready. Returns `false` if the thread is told to stop first.
     fn wait_for(&self, source: EventSource<'_>) -> bool {
         loop {
             let sources = [EventSource(source.0.clone()), EventSource::readable(self.stopped.as_fd())];

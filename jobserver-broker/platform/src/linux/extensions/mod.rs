@@ -1,4 +1,4 @@
-//! What Linux does better than POSIX can. `unix/posix` has the same names.
+//! The mechanisms that use Linux's extensions to POSIX. `unix/posix` exports the same names for macOS.
 
 pub mod input;
 pub mod orphans;
@@ -18,7 +18,8 @@ pub use timing::{ResumeTimer, poll};
 use super::sys::pidfd_open;
 use crate::identity::{Process, ProcessInfo};
 
-/// Has a child asked to end when this process dies. The kernel keeps that order, and drops it with the child.
+/// Gets a child sent SIGTERM when this process dies. The kernel keeps that setting in the child, so there is
+/// nothing to untie.
 pub struct Tether;
 
 impl Tether {
@@ -30,7 +31,8 @@ impl Tether {
     pub fn untie(&self) {}
 }
 
-/// The handle is taken before the check, so the signal cannot reach a later process with the same id.
+/// Signals `process`, and returns `false` if it has gone. The pidfd is opened before the start time is checked, so
+/// the signal cannot reach a later process with the same id. Kernels with no pidfd get a plain `kill`.
 pub fn signal(process: Process, signal: Signal) -> bool {
     let pid = process.pid.raw();
     let handle = pidfd_open(pid);
@@ -38,7 +40,7 @@ pub fn signal(process: Process, signal: Signal) -> bool {
         && handle.map_or_else(|_| kill(pid, signal).is_ok(), |fd| sys::pidfd_signal(&fd, signal))
 }
 
-/// Linux itself names a process for the link or the script that was run.
+/// Returns `info` as it is, since Linux already names a process after the link or the script that was run.
 pub fn named(info: ProcessInfo) -> ProcessInfo {
     info
 }

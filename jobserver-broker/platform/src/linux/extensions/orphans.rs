@@ -1,4 +1,5 @@
-//! Finding the processes whose parents have died. This process is their subreaper, so they are its children.
+//! Finding orphans, the processes whose parents have died. This process is a subreaper, so they become its
+//! children.
 
 use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -6,28 +7,30 @@ use nix::unistd::Pid;
 
 use crate::identity::{Process, ProcessId};
 
-/// Asks whether a child has exited, without waiting for it or collecting it.
+/// The flags with which `waitid` reports an exited child, but neither blocks nor reaps it.
 const PEEK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG).union(WaitPidFlag::WNOWAIT);
 
 /// From now on, a descendant whose parent dies becomes a child of this process.
 pub fn inherit_orphans() {
-    let _ = nix::sys::prctl::set_child_subreaper(true);
+    if let Err(error) = nix::sys::prctl::set_child_subreaper(true) {
+        log::debug!("orphans will be lost from sight, since ramjob cannot become a subreaper: {error}");
+    }
 }
 
-/// The kernel does that.
+/// Does nothing, since the kernel hands every orphan to this process.
 pub fn keep_track() {}
 
-/// Nothing has to be done before a parent dies.
-pub fn expect_some() {}
+/// Does nothing, since the kernel hands every orphan to this process.
+pub fn list_before_signal() {}
 
-/// The inherited orphans, and all other descendants.
-pub fn and_descendants() -> Vec<Process> {
+/// All descendants of this process, which include the inherited orphans.
+pub fn with_descendants() -> Vec<Process> {
     Process::current().descendants().into_iter().map(|info| info.process).collect()
 }
 
-/// The processes that stem from one command, which leads a group.
+/// The processes that descend from one command, including its orphans.
 pub struct Family {
-    /// The children that this process had before, as after `sleep 9 & exec g++ …`.
+    /// The children that this process had before the command, as after `sleep 9 & exec g++ …`.
     earlier_children: Vec<ProcessId>,
 }
 
@@ -38,17 +41,18 @@ impl Family {
         Self { earlier_children: own_children() }
     }
 
-    /// The command, and the orphans that it has left, but for daemons.
+    /// The roots of the family's process trees: the command, and its orphans other than daemons.
     pub fn tops(&self, group: Pid, _strays: &[Process]) -> Vec<ProcessId> {
         let mut tops = self.new_children();
         tops.retain(|pid| pid.raw() == group || !pid.is_detached());
         tops
     }
 
-    /// Collects the orphans that have exited, as the system's first process would have. A script may be waiting for
-    /// one's id to go.
+    /// Reaps the orphans that have exited, as init would have. A script may be waiting for such a process id to
+    /// vanish.
     pub fn collect_orphans(&self, top: Pid) {
-        while let Some(orphan) = waitid(Id::All, PEEK).ok().and_then(|it| it.pid()).filter(|&pid| pid != top)
+        while let Some(orphan) =
+            waitid(Id::All, PEEK).ok().and_then(|status| status.pid()).filter(|&pid| pid != top)
         {
             let _ = waitid(Id::Pid(orphan), WaitPidFlag::WEXITED);
         }
@@ -63,7 +67,7 @@ impl Family {
     }
 }
 
-/// Most often there are none, which the kernel tells far quicker than /proc does.
+/// This process's children. Most often there are none, which `waitid` shows far faster than /proc does.
 fn own_children() -> Vec<ProcessId> {
     if waitid(Id::All, PEEK) == Err(Errno::ECHILD) { Vec::new() } else { ProcessId::current().children() }
 }

@@ -1,4 +1,4 @@
-//! The system calls that tie a child's life to this process, and signal a process by its handle.
+//! The system calls that tie a child's life to this process, and that signal a process through a pidfd.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -12,9 +12,10 @@ use nix::unistd::Pid;
 /// The same on every Linux architecture that Rust supports, but absent from `libc`.
 const F_SETSIG: libc::c_int = 10;
 
-/// Has the kernel kill a process or a group, stopped or not, when this process dies in any way.
+/// Makes the kernel kill a process or a group, paused or not, when this process dies in any way.
 ///
-/// Only this process holds the pipe, and whichever end closes first signals the other's owner.
+/// A lifeline is a pipe, and only this process has its two ends. Both are set to send SIGKILL in place of SIGIO, to
+/// the tied process or group. When this process dies, the closing of either end triggers the signal of the other.
 pub struct Lifeline([OwnedFd; 2]);
 
 impl Lifeline {
@@ -34,8 +35,8 @@ impl Lifeline {
         set_on_both(self.ends(), libc::F_SETOWN, process.as_raw());
     }
 
-    /// Starts `command`, and ties its group if it `leads_a_group`, or else its process. The child does that itself,
-    /// before the command runs, since this process may be killed before it gets to.
+    /// Starts `command`, with the lifeline tied to its group if it `leads_a_group`, or else to its process. The
+    /// child ties itself before exec, since this process may be killed right after the fork.
     pub(crate) fn spawn_tied(
         &self,
         command: &mut Command,
@@ -50,7 +51,7 @@ impl Lifeline {
         unsafe { command.pre_exec(tie) }.spawn()
     }
 
-    /// Lets the group outlive this process.
+    /// Lets the tied process or group outlive this process.
     pub fn untie(&self) {
         set_on_both(self.ends(), libc::F_SETOWN, 0);
     }
@@ -73,7 +74,7 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
     unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal as i32, no_info, 0) == 0 }
 }
 
-/// Has `command` asked to end when this process dies.
+/// Gets the child of `command` sent SIGTERM when this process dies.
 pub fn ending_with_us(command: &mut Command) {
     // SAFETY: `prctl` is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };

@@ -1,4 +1,4 @@
-//! Waits to the nanosecond, and a timer that the kernel keeps.
+//! Waiting with a timeout finer than a millisecond, and a timer that fires even while this process is stopped.
 
 use std::time::Duration;
 
@@ -11,13 +11,16 @@ pub fn poll(fds: &mut [PollFd<'_>], timeout: Option<Duration>) {
     let _ = ppoll(fds, timeout.map(Into::into), None);
 }
 
-/// Has the kernel resume this process, should somebody pause it.
+/// A timer that sends this process SIGCONT, in case somebody sends it SIGSTOP.
 pub struct ResumeTimer(Timer);
 
 impl ResumeTimer {
     pub fn new() -> Option<Self> {
         let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
-        Timer::new(ClockId::CLOCK_MONOTONIC, event).map(Self).ok()
+        let log_loss = |error: &_| {
+            log::debug!("nothing will undo a SIGSTOP of this process, since it has no timer: {error}")
+        };
+        Timer::new(ClockId::CLOCK_MONOTONIC, event).inspect_err(log_loss).map(Self).ok()
     }
 
     /// The timer fires after `delay`, unless it is set again before then.

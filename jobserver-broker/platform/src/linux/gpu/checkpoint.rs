@@ -10,17 +10,19 @@ use crate::bytes::Bytes;
 use crate::gpu::{Gpu, GpuVendor};
 use crate::identity::ProcessId;
 
-/// How often a program that has been killed is replaced.
+/// How many times the helper program is started again after a signal has killed it.
 const MOST_REPLACEMENTS: usize = 3;
 
-/// While this exists, the processes' GPU memory is in host memory or on its way there, and their CUDA calls block.
-/// It goes back, as soon as there is room, when this is dropped or its owner dies.
+/// While this value exists, the processes' GPU memory is in host memory or on its way there, and their CUDA calls
+/// block. When the value is dropped, or this process dies, the memory goes back as soon as the GPU has room.
 pub struct GpuCheckpoint {
+    /// The helper program's standard input. Closing it tells the helper to move the memory back.
     _input: PipeWriter,
 }
 
 impl GpuCheckpoint {
-    /// Returns at once. `on_failure` is called from another thread, and then nothing is left locked.
+    /// Starts to move the memory of `clients`, and returns at once. If the move fails, `on_failure` is called with
+    /// the reason from another thread, after the helper program has undone the move.
     pub fn begin(
         library_path: &OsStr,
         gpu: &Gpu,
@@ -37,14 +39,15 @@ impl GpuCheckpoint {
         command.args(clients.iter().map(|(pid, _)| pid.to_string()));
         thread::Builder::new().spawn(move || {
             let mut runs = (0..=MOST_REPLACEMENTS).map(|_| command.output());
-            let failure = match runs.find(|run| !run.as_ref().is_ok_and(|it| it.status.signal().is_some())) {
-                Some(Ok(run)) => {
-                    let said = String::from_utf8_lossy(&run.stdout);
-                    said.lines().find_map(|line| line.strip_prefix("error ")).map(String::from)
-                }
-                Some(Err(error)) => Some(error.to_string()),
-                None => Some("the program that does so keeps dying".into()),
-            };
+            let failure =
+                match runs.find(|run| !run.as_ref().is_ok_and(|output| output.status.signal().is_some())) {
+                    Some(Ok(run)) => {
+                        let said = String::from_utf8_lossy(&run.stdout);
+                        said.lines().find_map(|line| line.strip_prefix("error ")).map(String::from)
+                    }
+                    Some(Err(error)) => Some(error.to_string()),
+                    None => Some("the program that does so keeps dying".into()),
+                };
             drop(file);
             if let Some(why) = failure {
                 on_failure(why);

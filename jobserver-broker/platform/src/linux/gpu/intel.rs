@@ -1,4 +1,5 @@
-//! Intel's GPUs under the xe driver, which tells each process's share in the `fdinfo` of its open device files.
+//! Intel's GPUs under the xe driver, which reports each process's memory in the `fdinfo` of its open device files.
+//! This has been tested only with stand-in files.
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,18 +8,19 @@ use std::path::Path;
 use super::numbered;
 use crate::bytes::Bytes;
 use crate::gpu::{Gpu, GpuVendor};
+use crate::identity::ProcessId;
 use crate::linux::kernel_file::{KernelFile, field};
-use crate::linux::process::ProcessId;
 use crate::paths::name_of;
 
-/// Only some kernels have one of these.
+/// The files that may give a GPU's size. Most kernels have neither, and the user must then set `RAMJOB_GPU_BUDGET`.
 const SIZE_FILES: [&str; 2] = ["tile0/physical_vram_size_bytes", "tile0/memory/physical_vram_size_bytes"];
 
 pub fn read() -> Vec<Gpu> {
     let (mut gpus, mut addresses) = (Vec::new(), Vec::new());
     for (_, card) in numbered("/sys/class/drm", "card") {
         let device = card.join("device");
-        let target = |link: &Path| fs::read_link(link).map(|it| name_of(&it).to_owned()).unwrap_or_default();
+        let target =
+            |link: &Path| fs::read_link(link).map(|path| name_of(&path).to_owned()).unwrap_or_default();
         if target(&device.join("driver")) == "xe" {
             let index = gpus.len() as u32;
             let total =
@@ -31,11 +33,11 @@ pub fn read() -> Vec<Gpu> {
     if gpus.is_empty() {
         return gpus;
     }
-    // A client's file may be open several times, and in several processes.
+    // One DRM client may be open under several descriptors and in several processes, and is counted once.
     let mut counted = HashSet::new();
     for pid in ProcessId::all() {
         for (address, client, bytes) in clients_of(pid) {
-            let at = addresses.iter().position(|it| *it == address);
+            let at = addresses.iter().position(|known| *known == address);
             if let Some(gpu) = at.filter(|_| counted.insert((address, client))).map(|at| &mut gpus[at]) {
                 gpu.used += bytes;
                 gpu.clients.push((pid, Some(bytes)));
@@ -45,10 +47,9 @@ pub fn read() -> Vec<Gpu> {
     gpus
 }
 
-/// The PCI address, the client's number and the memory of each device file that a process has open.
+/// The PCI address, the DRM client id and the GPU memory of each device file that a process has open.
 fn clients_of(pid: ProcessId) -> impl Iterator<Item = (String, u64, Bytes)> {
-    let files = fs::read_dir(pid.file("fd")).into_iter().flatten().flatten();
-    files
+    pid.list("fd")
         .filter(|file| fs::read_link(file.path()).is_ok_and(|target| target.starts_with("/dev/dri")))
         .filter_map(move |file| {
             KernelFile::open(pid.file("fdinfo").join(file.file_name())).read(parse_client)

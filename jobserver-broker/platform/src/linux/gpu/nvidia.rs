@@ -1,4 +1,4 @@
-//! NVIDIA's GPUs, through the program in `examples/nvml_reader`, which describes its output.
+//! NVIDIA's GPUs, read through a helper program. `examples/nvml_reader` has that program, and describes its output.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -9,15 +9,31 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use super::LIBRARY_PATH;
 use crate::bytes::Bytes;
 use crate::gpu::Gpu;
+use crate::identity::ProcessId;
 use crate::linux::{exit, sys};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml-reader"));
 
-/// Runs the program from a file that exists only in memory, for as long as that is kept open.
+/// Why NVIDIA's GPUs cannot be read.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NvmlFailure {
+    #[error("this ramjob was not built for glibc, which NVIDIA's libraries need")]
+    NotBuilt,
+    #[error("the program that reads NVIDIA's GPUs cannot be started: {0}")]
+    CannotStart(String),
+    #[error("the program that reads NVIDIA's GPUs has died")]
+    ReaderDied,
+    /// The text of the reader's `error` line.
+    #[error("{0}")]
+    Reported(String),
+}
+
+/// A command that runs the helper program from a file in memory. The command works while the returned file is open.
+/// `library_path` comes from a GPU task, so that the helper finds NVIDIA's libraries as the task does.
 pub fn command(library_path: &OsStr) -> io::Result<(Command, File)> {
     let mut file = File::from(sys::memory_file()?);
     file.write_all(PROGRAM)?;
-    // A file that is open for writing cannot be run.
+    // A file that is open for writing cannot be run, so it is opened again read-only.
     let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
     let file = File::open(path(&file)).inspect(|_| drop(file))?;
     let mut command = exit::command_named(path(&file), "ramjob-nvml");
@@ -25,57 +41,67 @@ pub fn command(library_path: &OsStr) -> io::Result<(Command, File)> {
     Ok((command, file))
 }
 
+/// A running helper program, which prints one reading for each line that it is sent.
 pub struct NvmlReader {
     child: Child,
     output: BufReader<ChildStdout>,
-    /// Starts the program again.
-    again: (Command, File),
-    /// The UUIDs in CUDA's order, once that has been needed.
+    /// Starts another copy of the helper, to ask for CUDA's order.
+    command: Command,
+    /// Keeps the path in `command` valid.
+    _program_file: File,
+    /// The GPUs' UUIDs in CUDA's order. `None` until that has been needed.
     by_speed: Option<Vec<String>>,
 }
 
 impl NvmlReader {
-    pub fn start(library_path: &OsStr) -> Result<Self, String> {
+    pub fn start(library_path: &OsStr) -> Result<Self, NvmlFailure> {
         if PROGRAM.is_empty() {
-            return Err("this ramjob was not built for glibc, which NVIDIA's libraries need".into());
+            return Err(NvmlFailure::NotBuilt);
         }
         let start = || -> io::Result<Self> {
             let (mut command, file) = command(library_path)?;
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             let output = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-            Ok(Self { child, output, again: (command, file), by_speed: None })
+            Ok(Self { child, output, command, _program_file: file, by_speed: None })
         };
-        start().map_err(|error| format!("the program that reads NVIDIA's GPUs cannot be started: {error}"))
+        start().map_err(|error| NvmlFailure::CannotStart(error.to_string()))
     }
 
-    pub fn read(&mut self) -> Result<Vec<Gpu>, String> {
-        // If it has exited, its last line says why.
-        let _ = self.child.stdin.as_mut().map(|input| input.write_all(b"\n"));
+    pub fn read(&mut self) -> Result<Vec<Gpu>, NvmlFailure> {
+        // The write fails if the helper has exited. Its last line, which is read below, then says why.
+        if let Some(input) = &mut self.child.stdin {
+            let _ = input.write_all(b"\n");
+        }
         let mut gpus = Vec::new();
         for line in (&mut self.output).lines().map_while(Result::ok) {
             match line.split_once(' ') {
                 Some(("gpu", fields)) => gpus.extend(parse_gpu(fields)),
                 Some(("client", fields)) => {
-                    let client =
-                        |(pid, bytes): (&str, &str)| Some((pid.parse().ok()?, bytes.parse().ok().map(Bytes)));
-                    gpus.last_mut()
-                        .into_iter()
-                        .for_each(|gpu| gpu.clients.extend(fields.split_once(' ').and_then(client)));
+                    if let Some(gpu) = gpus.last_mut() {
+                        gpu.clients.extend(parse_client(fields));
+                    }
                 }
-                Some(("error", text)) => return Err(text.into()),
+                Some(("error", text)) => return Err(NvmlFailure::Reported(text.into())),
                 None if line == "end" => return Ok(self.numbered_as_cuda_does(gpus)),
                 // The driver prints its own complaints here too.
                 _ => {}
             }
         }
-        Err("the program that reads NVIDIA's GPUs has died".into())
+        Err(NvmlFailure::ReaderDied)
     }
 
-    /// Among GPUs of one model CUDA keeps the driver's order. Otherwise only CUDA knows which is the fastest.
+    /// Fills in [`Gpu::index_by_speed`]. If all GPUs are of one model, CUDA keeps the driver's order. Otherwise
+    /// CUDA has to be asked, since only it knows which GPU is the fastest.
     fn numbered_as_cuda_does(&mut self, mut gpus: Vec<Gpu>) -> Vec<Gpu> {
         if gpus.iter().any(|gpu| gpu.parent.is_none() && gpu.model != gpus[0].model) {
             let ask = || {
-                let listed = self.again.0.arg("order").output().map(|it| it.stdout).unwrap_or_default();
+                let listed =
+                    self.command.arg("order").output().map(|output| output.stdout).unwrap_or_else(|error| {
+                        log::debug!(
+                            "GPUs keep the driver's numbers, since CUDA cannot be asked for its own: {error}"
+                        );
+                        Vec::new()
+                    });
                 String::from_utf8_lossy(&listed).lines().map(String::from).collect()
             };
             let order = self.by_speed.get_or_insert_with(ask);
@@ -94,6 +120,13 @@ impl Drop for NvmlReader {
     }
 }
 
+/// Parses `PID BYTES`, where BYTES may be `-`.
+fn parse_client(fields: &str) -> Option<(ProcessId, Option<Bytes>)> {
+    let (pid, bytes) = fields.split_once(' ')?;
+    Some((pid.parse().ok()?, bytes.parse().ok().map(Bytes)))
+}
+
+/// Parses `INDEX UUID PARENT TOTAL FREE MODEL`.
 fn parse_gpu(fields: &str) -> Option<Gpu> {
     let [index, id, parent, total, free, model] = fields.splitn(6, ' ').collect::<Vec<_>>()[..] else {
         return None;

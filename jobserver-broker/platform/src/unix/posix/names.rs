@@ -1,6 +1,6 @@
-//! Naming a process for the link or the script that was run, where the kernel names it for the binary.
+//! Naming a process after the link or the script that was run. macOS's kernel names it after the binary.
 //!
-//! The name comes from the arguments alone, since the thread that samples memory may read no file.
+//! The name is worked out from the arguments alone, since the thread that samples memory must not block on a file.
 
 use std::ffi::OsString;
 
@@ -9,7 +9,7 @@ use crate::paths::name_of;
 
 const INTERPRETERS: [&str; 8] = ["sh", "bash", "dash", "ksh", "zsh", "perl", "python", "ruby"];
 
-/// A process whose arguments cannot be read keeps the kernel's name.
+/// Replaces the kernel's name in `info`, unless the process's arguments cannot be read.
 pub fn named(mut info: ProcessInfo) -> ProcessInfo {
     if let Some(name) = name_in(&info.process.pid.arguments()) {
         info.name = name.to_owned();
@@ -25,8 +25,8 @@ fn name_in(words: &[OsString]) -> Option<&str> {
         "Python" => "python",
         name => name,
     };
-    let is_interpreter =
-        INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'));
+    let is_interpreter = INTERPRETERS
+        .contains(&name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.'));
     // For a `#!` line the kernel passes the interpreter's full path, the line's options, and the script.
     let may_run_a_script = is_interpreter && program.as_encoded_bytes().starts_with(b"/");
     Some(may_run_a_script.then(|| script_in(args)).flatten().unwrap_or(name))
@@ -35,13 +35,14 @@ fn name_in(words: &[OsString]) -> Option<&str> {
 fn script_in(args: &[OsString]) -> Option<&str> {
     let script = match args {
         [options, rest @ ..] if options.as_encoded_bytes().starts_with(b"-") => {
-            // These give the program as text or as a module.
+            // After `-c`, `-m` or a bare `-`, the next word is not a script's path.
             let names_no_file = options.to_str()?.ends_with(['c', 'm', '-']);
             rest.first().filter(|_| !names_no_file)?
         }
         _ => args.first()?,
     };
-    // A script that was found in PATH has a directory too. A `.py` file is most often given to Python by name.
+    // The kernel passes a script with its directory, even if it was found in PATH. A `.py` file is most often an
+    // argument that somebody has given to Python, so that process stays `python`.
     let (path, name) = (script.as_encoded_bytes(), name_of(script));
     (path.contains(&b'/') && !path.starts_with(b"-") && !name.is_empty() && !name.ends_with(".py"))
         .then_some(name)

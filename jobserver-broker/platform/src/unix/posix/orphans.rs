@@ -1,5 +1,8 @@
-//! Finding the processes whose parents have died. They have gone to the system's first process, so they are
-//! known only by their group, or from having been seen before.
+//! Finding orphans, the processes whose parents have died, without Linux's subreaper.
+//!
+//! An orphan becomes a child of launchd or init. So it can be recognised only by its process group, or from an
+//! earlier listing of this process's descendants. An orphan is neither measured nor adopted, but it is paused and
+//! killed with its command while it stays in the command's group.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,10 +12,10 @@ use nix::unistd::{Pid, getpgid};
 use super::watcher::is_watcher;
 use crate::identity::{Process, ProcessId, ProcessInfo};
 
-/// How often a process that looks after orphans notes its descendants. Each time takes a millisecond or two.
-const LOOK_PERIOD: Duration = Duration::from_millis(250);
+/// How often the descendants are listed after [`inherit_orphans`]. Each listing takes a millisecond or two.
+const LISTING_PERIOD: Duration = Duration::from_millis(250);
 
-/// Nothing, unless this process looks after orphans.
+/// The last listing. `None` unless [`inherit_orphans`] has been called.
 static SEEN: Mutex<Option<SeenDescendants>> = Mutex::new(None);
 
 struct SeenDescendants {
@@ -29,26 +32,26 @@ pub fn inherit_orphans() {
     seen().get_or_insert_with(|| SeenDescendants { processes: Vec::new(), at: Instant::now() });
 }
 
-/// Notes the descendants, if it is time to.
+/// Lists the descendants again, if [`LISTING_PERIOD`] has passed.
 pub fn keep_track() {
-    if seen().as_ref().is_some_and(|seen| seen.at.elapsed() >= LOOK_PERIOD) {
-        and_descendants();
+    if seen().as_ref().is_some_and(|seen| seen.at.elapsed() >= LISTING_PERIOD) {
+        with_descendants();
     }
 }
 
-/// Notes the descendants now, since one of their parents may be about to die.
-pub fn expect_some() {
+/// Lists the descendants now, since the caller is about to signal a parent of some of them.
+pub fn list_before_signal() {
     if seen().is_some() {
-        and_descendants();
+        with_descendants();
     }
 }
 
-/// The orphans that have been seen, and all descendants of theirs and of this process.
-pub fn and_descendants() -> Vec<Process> {
+/// This process's descendants, the orphans that earlier listings have seen, and the descendants of those.
+pub fn with_descendants() -> Vec<Process> {
     let mut seen = seen();
     let was_seen = |process| seen.as_ref().is_some_and(|seen| seen.processes.contains(&process));
     let (mut found, mut parents) = (Vec::new(), vec![ProcessId::current()]);
-    let mut others: Vec<_> = ProcessId::all().filter_map(ProcessId::record).collect();
+    let mut others: Vec<_> = ProcessId::all().filter_map(ProcessId::kernel_info).collect();
     while !parents.is_empty() {
         let is_next = |info: &mut ProcessInfo| parents.contains(&info.parent) || was_seen(info.process);
         let generation: Vec<_> = others.extract_if(.., is_next).map(|info| info.process).collect();
@@ -63,16 +66,16 @@ pub fn and_descendants() -> Vec<Process> {
 
 fn members_of(group: Pid) -> impl Iterator<Item = Process> {
     let members = ProcessId::all().filter(move |pid| is_in(group, *pid));
-    members.filter_map(ProcessId::record).map(|info| info.process)
+    members.filter_map(ProcessId::kernel_info).map(|info| info.process)
 }
 
 fn is_in(group: Pid, pid: ProcessId) -> bool {
     getpgid(Some(pid.raw())) == Ok(group)
 }
 
-/// The processes that stem from one command, which leads a group.
+/// The processes that descend from one command, including its orphans.
 pub struct Family {
-    /// None of them is older than this process.
+    /// This process. No member of the family is older.
     founder: Process,
 }
 
@@ -82,7 +85,8 @@ impl Family {
         Self { founder: Process::current() }
     }
 
-    /// The command, and the orphans that are still in its group, or are known as `strays`.
+    /// The roots of the family's process trees: the command, and the orphans that are still in its `group` or are
+    /// among `strays`.
     pub fn tops(&self, group: Pid, strays: &[Process]) -> Vec<ProcessId> {
         let leader = ProcessId(group.as_raw());
         let mut known: Vec<_> = members_of(group).map(|member| member.pid).collect();
@@ -91,22 +95,25 @@ impl Family {
         known.push(leader);
         known.sort_by_key(|pid| pid.0);
         known.dedup();
-        let parent_of = |pid: &ProcessId| Some(pid.record()?.parent).filter(|&it| it != self.founder.pid);
+        let parent_of =
+            |pid: &ProcessId| Some(pid.kernel_info()?.parent).filter(|&parent| parent != self.founder.pid);
         let is_top = |pid: &ProcessId| {
             !std::iter::successors(parent_of(pid), parent_of).any(|above| known.contains(&above))
         };
         known.iter().copied().filter(is_top).collect()
     }
 
-    /// The system's first process does that.
+    /// Does nothing, since launchd or init reaps the orphans.
     pub fn collect_orphans(&self, _top: Pid) {}
 
-    /// A daemon keeps no trace of who started it, so any that is young enough counts.
+    /// Whether a process may have outlived the command. Nothing shows who has started a daemon, so any daemon that
+    /// is younger than the command counts.
     pub fn has_survivors(&self, group: Pid) -> bool {
-        // Ids are handed out in turn, so those between the two were taken before the command began.
+        // Ids are assigned in sequence, so those between this process's and the command's are older than the
+        // command.
         let mut young = ProcessId::all()
             .filter(|pid| !(self.founder.pid.0..group.as_raw()).contains(&pid.0))
-            .filter_map(ProcessId::record)
+            .filter_map(ProcessId::kernel_info)
             .filter(|info| info.process.started >= self.founder.started);
         young.any(|ProcessInfo { process: Process { pid, .. }, .. }| {
             is_in(group, pid) || (pid.is_detached() && !is_watcher(pid))

@@ -1,4 +1,4 @@
-//! The steps between fork and exec that a watcher needs. Only the modules named `sys` have `unsafe` code.
+//! The code that a watcher needs to run in a child, between fork and exec.
 #![allow(unsafe_code)]
 
 use std::io::{PipeWriter, Write};
@@ -6,8 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::Weak;
 
-/// Has each child of `command` write `prefix` and its own id as one line, before the command runs. Once `pipe`
-/// has been dropped it writes nothing, so a command can be run again.
+/// Makes the child of `command` write `prefix` and its own id to `pipe` as one line, before exec. Once `pipe` has
+/// been dropped the child writes nothing, so `command` can be spawned again with another watcher.
 pub fn announcing_itself(command: &mut Command, prefix: &'static str, pipe: Weak<PipeWriter>) {
     let announce = move || {
         let Some(pipe) = pipe.upgrade() else { return Ok(()) };
@@ -21,12 +21,12 @@ pub fn announcing_itself(command: &mut Command, prefix: &'static str, pipe: Weak
     unsafe { command.pre_exec(announce) };
 }
 
-/// Keeps `value` for as long as `command` is kept.
+/// Keeps `value` alive until `command` is dropped.
 pub fn keep_with(command: &mut Command, value: impl Send + Sync + 'static) {
-    let hold = move || {
-        let _held = &value;
+    let keep = move || {
+        let _kept = &value;
         Ok(())
     };
     // SAFETY: the closure does nothing.
-    unsafe { command.pre_exec(hold) };
+    unsafe { command.pre_exec(keep) };
 }

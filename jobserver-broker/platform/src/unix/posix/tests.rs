@@ -1,4 +1,4 @@
-//! Containing, sampling and feeding real processes, with no more than POSIX offers.
+//! Containing, sampling and feeding real processes, with plain POSIX only.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{self, Child, Command, Stdio};
@@ -12,10 +12,10 @@ use crate::control::{Control, EndRequest};
 use crate::identity::{Process, ProcessId};
 use crate::unix::contain::{self, Container, ForegroundChild};
 
-/// Set in a copy of this program that plays a shim for one test.
+/// Set in a copy of the test program that plays a shim for one test.
 const IS_SHIM: &str = "PLAYS_A_SHIM";
-/// It names an orphan, a child, and a child in another group, and then itself. None of them ends by itself or
-/// on a hangup, which the kernel sends to a stopped group that has lost its parent.
+/// A script that prints the ids of an orphan, a child, a child in another group, and itself. None of these exits by
+/// itself. They ignore SIGHUP, which the kernel sends to a stopped group that has lost its parent.
 const TREE: &str = r#"
     trap '' HUP
     (sleep 60 & echo $!)
@@ -39,7 +39,8 @@ fn shell(script: &str) -> Command {
 }
 
 fn are_stopped(processes: &[Process]) -> Vec<bool> {
-    let state = |it: &Process| Command::new("ps").args(["-o", "stat=", "-p", &it.pid.to_string()]).output();
+    let state =
+        |process: &Process| Command::new("ps").args(["-o", "stat=", "-p", &process.pid.to_string()]).output();
     processes.iter().map(|process| state(process).unwrap().stdout.trim_ascii().starts_with(b"T")).collect()
 }
 
@@ -84,7 +85,7 @@ fn a_whole_tree_is_paused_resumed_and_killed() {
     wait_until("all are paused", || are_stopped(&tree) == [true; 4]);
     container.hold(&[tree[0].pid.0 as u32]);
     container.control(Control::Resume);
-    wait_until("only the held orphan is paused", || are_stopped(&tree) == [true, false, false, false]);
+    wait_until("only the orphan is still paused", || are_stopped(&tree) == [true, false, false, false]);
 
     container.control(Control::Kill);
     wait_until("it has ended", || container.collect());
@@ -115,7 +116,7 @@ fn what_a_failed_command_leaves_running_is_killed_only_on_request() {
         if is_killed {
             container.kill_survivors();
         }
-        // A watcher that had not been called off would strike within this time.
+        // A watcher that had not been called off would kill the process within this time.
         thread::sleep(Duration::from_millis(100));
         assert_eq!(left[0].control(Control::Kill), !is_killed);
     }
@@ -164,8 +165,10 @@ fn a_tree_is_sampled_with_its_leaves() {
     let label_of = |words: &[std::ffi::OsString]| Some(words.last()?.to_str()?.to_owned());
     let mut sampler = TreeSampler::new(step[0].pid.info().unwrap().parent, true, label_of);
     let mut leaves = Vec::new();
-    let total = sampler
-        .sample(|_| false, |it| leaves.push((format!("{} {}", it.name, it.label.unwrap()), it.memory)));
+    let total = sampler.sample(
+        |_| false,
+        |leaf| leaves.push((format!("{} {}", leaf.name, leaf.label.unwrap()), leaf.memory)),
+    );
 
     let [(leaf, memory)] = &leaves[..] else { panic!("{leaves:?}") };
     assert_eq!(leaf, "perl sm_80");

@@ -1,7 +1,9 @@
-//! Small processes that act when this one cannot, because it is dead or stopped.
+//! Watchers: small processes that send a signal when this process cannot, because it is dead or stopped. They stand
+//! in for Linux's `F_SETSIG`, `PR_SET_PDEATHSIG` and timers.
 //!
-//! Each is a shell, and a daemon. So it starts cheaply, is no part of any compile or build, and outlives a
-//! `killall ramjob` or a kill of the build's whole group.
+//! A watcher is a shell, so it starts cheaply and survives `killall ramjob`. It is a daemon, so it counts as no
+//! part of a compile, and survives a kill of the build's whole group. If a shim and its watcher are both killed,
+//! the compile is left behind.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::process::{Child, Command, Stdio};
@@ -15,11 +17,12 @@ use crate::identity::ProcessId;
 use crate::unix::files::SHELL;
 use crate::unix::sys::as_daemon;
 
-/// At the end of its input, it sends the signal `$1` to the process or group on the last line, if any.
+/// A script that reads to the end of its input, and then sends the signal `$1` to the process or group that the
+/// last line names. If the last line is empty, no signal is sent.
 const SIGNAL_AT_END: &str = r#"while read -r line; do id=$line; done; [ -z "$id" ] || kill -s "$1" -- "$id""#;
-/// Every `$1` seconds it resumes the process `$2`, until that is gone.
+/// A script that sends SIGCONT to the process `$2` every `$1` seconds, until that process has gone.
 const KEEP_RESUMING: &str = r#"while /bin/sleep "$1" && kill -s CONT "$2"; do :; done"#;
-/// What `ps` shows after the script.
+/// The script's `$0`, by which a watcher can be recognised in `ps`.
 const NAME: &str = "ramjob-watcher";
 
 fn start(script: &str, args: &[&str], input: Stdio) -> io::Result<()> {
@@ -33,11 +36,11 @@ pub fn is_watcher(pid: ProcessId) -> bool {
     pid.arguments().get(3).is_some_and(|word| word == NAME)
 }
 
-/// Signals a process or a group when this is dropped, or this process dies in any way. Only this process holds
-/// the pipe that the watcher reads.
+/// Signals a process or a group when the `Watcher` is dropped, or when this process dies in any way. Only this
+/// process has the writing end of the watcher's input, so either event ends that input.
 struct Watcher {
     orders: Arc<PipeWriter>,
-    /// With it, a write raises no SIGPIPE even if somebody has killed the watcher.
+    /// Keeping a reading end open means that a write raises no SIGPIPE, even if somebody has killed the watcher.
     _reader: PipeReader,
 }
 
@@ -48,8 +51,8 @@ impl Watcher {
         Ok(Self { orders: writer.into(), _reader: reader })
     }
 
-    /// The child names itself before the command runs, since this process may be killed before it gets to.
-    /// `prefix` is `-` for the child's group.
+    /// Aims the watcher at the child that `command` starts, or with the `prefix` `-` at that child's group. The
+    /// child sends its own id before exec, since this process may be killed right after the fork.
     fn aim_at_child(&self, command: &mut Command, prefix: &'static str) {
         sys::announcing_itself(command, prefix, Arc::downgrade(&self.orders));
     }
@@ -63,7 +66,7 @@ impl Watcher {
     }
 }
 
-/// Has a process or a group killed, stopped or not, when this process dies in any way.
+/// Gets a process or a group killed with SIGKILL, paused or not, when this process dies in any way.
 pub struct Lifeline(Watcher);
 
 impl Lifeline {
@@ -79,19 +82,20 @@ impl Lifeline {
         self.0.aim_at(&process.to_string());
     }
 
-    /// Starts `command`, and ties its group from the start if it `leads_a_group`, or else its process.
+    /// Starts `command`, with the lifeline tied from the start: to its group if it `leads_a_group`, or else to its
+    /// process.
     pub fn spawn_tied(&self, command: &mut Command, leads_a_group: bool) -> io::Result<Child> {
         self.0.aim_at_child(command, if leads_a_group { "-" } else { "" });
         command.spawn().inspect_err(|_| self.untie())
     }
 
-    /// Lets the group outlive this process.
+    /// Lets the tied process or group outlive this process.
     pub fn untie(&self) {
         self.0.call_off();
     }
 }
 
-/// Has a child asked to end when this process dies.
+/// Gets a child sent SIGTERM when this process dies.
 pub struct Tether(Watcher);
 
 impl Tether {
@@ -100,7 +104,7 @@ impl Tether {
         Ok((command.spawn().inspect_err(|_| tether.untie())?, tether))
     }
 
-    /// Must be called once the child is collected, since its id may then be reused.
+    /// Must be called once the child has been reaped, since its id may then be reused.
     pub fn untie(&self) {
         self.0.call_off();
     }
@@ -110,7 +114,7 @@ impl Tether {
     }
 }
 
-/// Has `command` asked to end if this process dies before it has dropped `command`.
+/// Gets the child of `command` sent SIGTERM if this process dies before it has dropped `command`.
 pub fn ending_with_us(command: &mut Command) {
     struct UntiedAtDrop(Tether);
 
@@ -120,12 +124,15 @@ pub fn ending_with_us(command: &mut Command) {
         }
     }
 
-    if let Ok(tether) = Tether::attach(command) {
-        sys::keep_with(command, UntiedAtDrop(tether));
+    match Tether::attach(command) {
+        Ok(tether) => sys::keep_with(command, UntiedAtDrop(tether)),
+        Err(error) => {
+            log::debug!("a child would outlive a killed ramjob, since no watcher can be started: {error}")
+        }
     }
 }
 
-/// Has this process resumed, should somebody pause it.
+/// Gets this process sent SIGCONT regularly, in case somebody sends it SIGSTOP.
 pub struct ResumeTimer {
     is_running: bool,
 }
@@ -135,7 +142,7 @@ impl ResumeTimer {
         Some(Self { is_running: false })
     }
 
-    /// From now on no pause lasts longer than `delay`. A process that is not paused does not notice.
+    /// From now on, no stop lasts longer than `delay`. The SIGCONT has no effect on a process that is running.
     pub fn set(&mut self, delay: Duration) {
         let (seconds, own) = (delay.as_secs_f32().to_string(), ProcessId::current().to_string());
         self.is_running = self.is_running || start(KEEP_RESUMING, &[&seconds, &own], Stdio::null()).is_ok();

@@ -22,21 +22,24 @@ unsafe extern "system" {
 static LISTENER: OnceLock<fn(bool)> = OnceLock::new();
 
 unsafe extern "system" fn on_event(event: u32) -> BOOL {
-    LISTENER.get().iter().for_each(|listener| listener([CTRL_C_EVENT, CTRL_BREAK_EVENT].contains(&event)));
+    if let Some(listener) = LISTENER.get() {
+        listener([CTRL_C_EVENT, CTRL_BREAK_EVENT].contains(&event));
+    }
     1
 }
 
-/// From now on the console's events do not end this process. `listener` is called on a thread of its own, and
-/// told whether it was a key. Otherwise the console is closing, and the process ends when `listener` returns.
+/// From now on, console events call `listener` instead of ending this process. `listener` runs on a thread of its
+/// own. Its argument is `true` for Ctrl-C or Ctrl-Break. It is `false` if the console is closing, and the process
+/// then ends when `listener` returns.
 pub fn listen(listener: fn(bool)) -> io::Result<()> {
-    // SAFETY: the handler has no needs.
+    // SAFETY: `on_event` may be called at any time, on any thread.
     LISTENER.set(listener).map_or(Ok(()), |()| check(unsafe { SetConsoleCtrlHandler(Some(on_event), 1) }))
 }
 
 /// The columns and rows of a console that obeys escape sequences.
 pub fn window_size(stream: BorrowedHandle<'_>) -> Option<(usize, usize)> {
     let (raw, mut mode, mut screen) = (stream.as_raw_handle(), 0, CONSOLE_SCREEN_BUFFER_INFO::default());
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe {
         check(GetConsoleMode(raw, &mut mode) & GetConsoleScreenBufferInfo(raw, &mut screen)).ok()?;
     }
@@ -47,25 +50,25 @@ pub fn window_size(stream: BorrowedHandle<'_>) -> Option<(usize, usize)> {
     ))
 }
 
-/// Whether a console gives its input line by line, as it does unless an editor or the like has taken it.
+/// Whether a console is in line mode, as it is unless an editor or a pager has taken it over.
 pub fn reads_lines(input: BorrowedHandle<'_>) -> bool {
     let mut mode = ENABLE_LINE_INPUT;
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { GetConsoleMode(input.as_raw_handle(), &mut mode) };
     mode & ENABLE_LINE_INPUT != 0
 }
 
-/// Writes the bytes as they are. The standard library would refuse a console any that are not UTF-8.
+/// Writes the bytes unchanged. The standard library refuses to write bytes that are not UTF-8 to a console.
 pub fn write(stream: BorrowedHandle<'_>, bytes: &[u8]) -> io::Result<usize> {
     let (length, mut written) = (bytes.len().min(1 << 20) as u32, 0);
-    // SAFETY: a standard handle is one on which a write waits until it is done.
+    // SAFETY: a standard handle is synchronous, so the write is over when the call returns.
     check(unsafe { WriteFile(stream.as_raw_handle(), bytes.as_ptr(), length, &mut written, null_mut()) })?;
     Ok(written as usize)
 }
 
-/// Whether one handle is the other, or a copy of it.
-pub fn are_one(one: BorrowedHandle<'_>, other: BorrowedHandle<'_>) -> bool {
-    // SAFETY: see the module.
+/// Whether two handles refer to the same kernel object.
+pub fn are_same_object(one: BorrowedHandle<'_>, other: BorrowedHandle<'_>) -> bool {
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { NtCompareObjects(one.as_raw_handle(), other.as_raw_handle()) == 0 }
 }
 

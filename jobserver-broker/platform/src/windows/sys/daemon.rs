@@ -1,7 +1,7 @@
-//! Starting a process that outlives this one, and holds nothing of its.
+//! Starting a daemon: a process that outlives this one, and inherits none of its handles by accident.
 //!
-//! The standard library gives a child every handle that can be inherited. A daemon would then keep a build
-//! tool's pipe open, and the tool would wait for it.
+//! `std::process::Command` gives a child every inheritable handle. A daemon would then keep a build tool's pipe
+//! open, and the tool would wait for the daemon to exit.
 
 use std::ffi::OsStr;
 use std::io;
@@ -17,14 +17,15 @@ use super::{check, owned, size, wide};
 pub struct Daemon<'a> {
     pub program: &'a Path,
     pub command_line: &'a OsStr,
-    /// Each `NAME=VALUE`, in the order of the names. Nothing keeps this process's.
+    /// The environment, as `NAME=VALUE` sorted by name. With `None` the daemon inherits this process's.
     pub variables: Option<Vec<String>>,
-    /// The one handle that it inherits, as its standard input.
+    /// The only handle that the daemon inherits, as its standard input.
     pub input: Option<BorrowedHandle<'a>>,
 }
 
 impl Daemon<'_> {
-    /// It runs in its program's directory, with no console, and outside this process's jobs if they allow that.
+    /// Starts the daemon in its program's directory, with no console, and outside this process's jobs if they allow
+    /// that.
     pub fn start(&self) -> io::Result<OwnedHandle> {
         self.start_with(CREATE_BREAKAWAY_FROM_JOB).or_else(|_| self.start_with(0))
     }
@@ -40,7 +41,8 @@ impl Daemon<'_> {
         (startup.StartupInfo.cb, startup.StartupInfo.dwFlags) =
             (size::<STARTUPINFOEXW>(), STARTF_USESTDHANDLES);
         (startup.StartupInfo.hStdInput, startup.lpAttributeList) = (input, room.as_mut_ptr().cast());
-        // SAFETY: the list of attributes is told its room, and it is deleted while `input`, which it names, lives.
+        // SAFETY: the attribute list is told the size of its buffer. It points to `input`, and is deleted before
+        // that.
         unsafe {
             let list = startup.lpAttributeList;
             check(InitializeProcThreadAttributeList(list, 1, 0, &mut size_of_val(&room)))?;

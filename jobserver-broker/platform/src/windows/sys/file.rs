@@ -13,36 +13,37 @@ use windows_sys::Win32::System::IO::OVERLAPPED;
 
 use super::{check, has_code, wide};
 
-/// The numbers of its volume, and of the file on it.
+/// The serial number of the file's volume, and the file's index on that volume.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
-    let mut facts = BY_HANDLE_FILE_INFORMATION::default();
-    // SAFETY: see the module.
-    check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut facts) })?;
+    let mut metadata = BY_HANDLE_FILE_INFORMATION::default();
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
+    check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut metadata) })?;
     Ok((
-        facts.dwVolumeSerialNumber.into(),
-        u64::from(facts.nFileIndexHigh) << 32 | u64::from(facts.nFileIndexLow),
+        metadata.dwVolumeSerialNumber.into(),
+        u64::from(metadata.nFileIndexHigh) << 32 | u64::from(metadata.nFileIndexLow),
     ))
 }
 
-/// The path in names of at most eight and three letters, as in `C:\PROGRA~1`, where its volume keeps those.
+/// The 8.3 form of a path, such as `C:\PROGRA~1`. A volume that keeps no short names returns the long ones.
 pub fn short_name(path: &Path) -> Option<PathBuf> {
     let mut short = [0; 1024];
     // SAFETY: the buffer has that much room.
     let length = unsafe { GetShortPathNameW(wide(path).as_ptr(), short.as_mut_ptr(), short.len() as u32) };
-    Some(OsString::from_wide(short.get(..length as usize).filter(|it| !it.is_empty())?).into())
+    Some(OsString::from_wide(short.get(..length as usize).filter(|units| !units.is_empty())?).into())
 }
 
 pub fn is_pipe(file: &File) -> bool {
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { GetFileType(file.as_raw_handle()) == FILE_TYPE_PIPE }
 }
 
 pub fn is_on_disk(file: &File) -> bool {
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { GetFileType(file.as_raw_handle()) == FILE_TYPE_DISK }
 }
 
-/// Nobody else can read the bytes that are locked, so it locks one that is far past any file's end.
+/// Locks a file without blocking. On Windows, other processes cannot read a locked range. So the range is one byte
+/// far past the end of any file, which makes the lock advisory.
 pub fn try_lock(file: &File, is_exclusive: bool) -> Result<(), TryLockError> {
     let mut place = OVERLAPPED::default();
     place.Anonymous.Anonymous.OffsetHigh = 1 << 30;

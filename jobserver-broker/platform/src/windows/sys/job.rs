@@ -1,4 +1,4 @@
-//! Job objects. A process in a job has all that it starts in that job too, and jobs nest.
+//! Job objects. The children of a process in a job are in that job too, and jobs can be nested.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
@@ -14,31 +14,31 @@ pub struct JobObject(OwnedHandle);
 
 impl JobObject {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: it may have no attributes and no name.
+        // SAFETY: the attributes and the name may be null.
         let job = Self(owned(unsafe { CreateJobObjectW(null(), null()) })?);
         job.kill_on_close(false).map(|()| job)
     }
 
-    /// Whether the job's processes are killed when its handle is closed, as it is when this process dies.
+    /// Sets whether the job's processes are killed when its handle is closed, as it is when this process dies.
     pub fn kill_on_close(&self, kills: bool) -> io::Result<()> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        // A daemon that asks to leave the job would fail to start if it could not.
+        // Leaving the job is allowed, since a daemon that asks to leave would otherwise fail to start.
         limits.BasicLimitInformation.LimitFlags =
             JOB_OBJECT_LIMIT_BREAKAWAY_OK | if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
         let (class, length) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe {
             SetInformationJobObject(self.0.as_raw_handle(), class, (&raw const limits).cast(), length)
         })
     }
 
     pub fn add(&self, process: BorrowedHandle<'_>) -> io::Result<()> {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process.as_raw_handle()) })
     }
 
     pub fn add_this_process(&self) -> io::Result<()> {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), GetCurrentProcess()) })
     }
 
@@ -47,7 +47,7 @@ impl JobObject {
         loop {
             let (raw, length) = (self.0.as_raw_handle(), size_of_val(&list[..]) as u32);
             let start = list.as_mut_ptr().cast::<JOBOBJECT_BASIC_PROCESS_ID_LIST>();
-            // SAFETY: the list is aligned for its head, and the count there is of the ids that were written.
+            // SAFETY: the buffer is aligned for the list's header, whose count says how many ids were written.
             unsafe {
                 match check(QueryInformationJobObject(
                     raw,
@@ -69,12 +69,12 @@ impl JobObject {
         }
     }
 
-    /// The most that any one of its processes has committed.
+    /// The peak committed memory of the job's largest process, in bytes.
     pub fn largest_process(&self) -> u64 {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         let (class, length) =
             (JobObjectExtendedLimitInformation, size::<JOBOBJECT_EXTENDED_LIMIT_INFORMATION>());
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe {
             QueryInformationJobObject(
                 self.0.as_raw_handle(),
@@ -88,7 +88,7 @@ impl JobObject {
     }
 
     pub fn terminate(&self, code: u32) {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { TerminateJobObject(self.0.as_raw_handle(), code) };
     }
 }

@@ -12,18 +12,18 @@ use super::{check, size};
 
 pub fn memory() -> Option<MEMORYSTATUSEX> {
     let mut status = MEMORYSTATUSEX { dwLength: size::<MEMORYSTATUSEX>(), ..Default::default() };
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     check(unsafe { GlobalMemoryStatusEx(&mut status) }).ok().map(|()| status)
 }
 
 pub fn uptime() -> Duration {
     let (mut ticks, mut per_second) = (0, 1);
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { (QueryPerformanceCounter(&mut ticks), QueryPerformanceFrequency(&mut per_second)) };
     Duration::from_nanos((i128::from(ticks) * 1_000_000_000 / i128::from(per_second)) as u64)
 }
 
-/// The variable with this name is missing where an environment has been cleaned.
+/// The machine's name. `COMPUTERNAME` is not used, since it is missing from a cleaned environment.
 pub fn host_name() -> OsString {
     let (mut name, mut length) = ([0; 256], 256);
     // SAFETY: the buffer has room for `length` units.
@@ -32,7 +32,7 @@ pub fn host_name() -> OsString {
     outcome.map(|()| OsString::from_wide(&name[..length as usize])).unwrap_or_default()
 }
 
-/// Text in the code page of the programs that know no Unicode.
+/// Decodes text in the system's ANSI code page, which programs use that do not support Unicode.
 pub fn decode_ansi(bytes: &[u8]) -> OsString {
     let (mut units, length) = (vec![0; bytes.len()], bytes.len() as i32);
     // SAFETY: both buffers have that length, and no byte gives more than one unit.

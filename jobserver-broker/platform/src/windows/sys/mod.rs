@@ -1,7 +1,7 @@
-//! Safe forms of the system's calls. These are the only modules with `unsafe` code.
+//! Safe wrappers for the Windows API.
 //!
-//! Every call here is given handles that are open, by their types, and pointers to values that outlive it.
-//! A `SAFETY` comment says what more it needs, if anything.
+//! The *usual conditions* of a call are that its handles are open, which their types ensure, and that its pointers
+//! refer to values that outlive the call. A `SAFETY` comment says what more a call needs, if anything.
 #![allow(unsafe_code)]
 
 pub mod console;
@@ -31,7 +31,7 @@ fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Takes over the handle that a call has just returned, or gives that call's error.
+/// Takes ownership of the handle that a call has just returned, or returns that call's error.
 fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
     check((!handle.is_null() && handle != INVALID_HANDLE_VALUE).into())?;
     // SAFETY: the handle is new, so nothing else owns it.

@@ -1,4 +1,4 @@
-//! Named pipes that can be waited for. No other kind of pipe can be.
+//! Named pipes with overlapped I/O. An anonymous pipe cannot be waited for together with other handles.
 
 use std::cell::{Cell, UnsafeCell};
 use std::fs::File;
@@ -18,25 +18,27 @@ use windows_sys::Win32::System::Pipes::*;
 use windows_sys::core::BOOL;
 
 use super::security::OwnerOnly;
-use super::sync::{self, Flag};
+use super::sync::{self, ManualEvent};
 use super::{check, has_code, owned, size, wide};
 
-/// What a pipe holds in each direction before a write has to wait.
+/// A pipe's buffer size in each direction.
 const CAPACITY: u32 = 128 << 10;
-const PATIENCE_MILLIS: u32 = 10_000;
+const BUSY_TIMEOUT_MS: u32 = 10_000;
 /// The state of a pipe whose other end has been closed.
 const FILE_PIPE_CLOSING_STATE: u32 = 4;
 
-/// One end of a pipe. A request stands open on it, which ends when there is something to read or to accept.
+/// One end of a pipe.
 pub struct PipeEnd {
     handle: OwnedHandle,
+    /// A request that is left pending, and completes when there is something to read or a client to accept. Its
+    /// event gives the pipe a handle to wait for, as `poll` would on Unix.
     standing: Operation,
 }
 
-/// A request that the system may finish at any later time, and then writes to.
+/// One overlapped request. While it is pending, Windows may write to `block` at any time.
 struct Operation {
     block: Box<UnsafeCell<OVERLAPPED>>,
-    done: Flag,
+    done: ManualEvent,
     is_open: Cell<bool>,
 }
 
@@ -45,10 +47,10 @@ unsafe impl Send for Operation {}
 
 impl Operation {
     fn new() -> io::Result<Self> {
-        Ok(Self { block: Box::default(), done: Flag::new()?, is_open: Cell::new(false) })
+        Ok(Self { block: Box::default(), done: ManualEvent::new()?, is_open: Cell::new(false) })
     }
 
-    /// Makes a request with `call`, and returns whether it goes on. If so, [`Self::end`] must follow.
+    /// Starts a request with `call`, and returns `true` if it is pending. [`Self::end`] must then follow.
     fn begin(&self, call: impl FnOnce(*mut OVERLAPPED) -> BOOL) -> io::Result<bool> {
         // SAFETY: no request is open, so nothing else uses the block.
         unsafe {
@@ -59,7 +61,8 @@ impl Operation {
         if self.is_open.get() { Ok(true) } else { outcome.map(|()| false) }
     }
 
-    /// Waits for the request, and returns how many bytes it moved. With `cancels` it does not wait for long.
+    /// Waits for the request, and returns how many bytes it has moved. With `cancels`, a pending request is
+    /// cancelled first.
     fn end(&self, pipe: &OwnedHandle, cancels: bool) -> io::Result<usize> {
         let mut moved = 0;
         // SAFETY: the block is that of a request on this pipe.
@@ -74,13 +77,13 @@ impl Operation {
 }
 
 impl PipeEnd {
-    /// A server's end, which only this user can connect to, and only from this machine. With `is_first`, it
-    /// fails if somebody has taken the name.
+    /// Creates a server's end, to which only this user can connect, and only from this machine. With `is_first`,
+    /// this fails if a pipe of that name exists already.
     pub fn create(name: &str, is_first: bool) -> io::Result<OwnedHandle> {
         let first = if is_first { FILE_FLAG_FIRST_PIPE_INSTANCE } else { 0 };
         let (access, mode) = (OwnerOnly::new()?, PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | first);
         let (kind, most) = (PIPE_TYPE_BYTE | PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES);
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         owned(unsafe {
             CreateNamedPipeW(
                 wide(name).as_ptr(),
@@ -95,16 +98,16 @@ impl PipeEnd {
         })
     }
 
-    /// A client's end. It waits its turn while the server has no end free.
+    /// Opens a client's end. Blocks while all of the server's ends are busy.
     pub fn connect(name: &str) -> io::Result<OwnedHandle> {
         let mut options = File::options();
-        // The server may learn who this is, but not act as them.
+        // The server may identify the client, but not impersonate it.
         options.read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION);
         loop {
             match options.custom_flags(FILE_FLAG_OVERLAPPED).open(name) {
-                // SAFETY: see the module.
+                // SAFETY: only the usual conditions in `sys/mod.rs` apply.
                 Err(error) if has_code(&error, ERROR_PIPE_BUSY) => unsafe {
-                    WaitNamedPipeW(wide(name).as_ptr(), PATIENCE_MILLIS);
+                    WaitNamedPipeW(wide(name).as_ptr(), BUSY_TIMEOUT_MS);
                 },
                 opened => return opened.map(Into::into),
             }
@@ -127,10 +130,13 @@ impl PipeEnd {
         if self.standing.is_open.get() && sync::is_signalled(self.standing.done.handle()) {
             self.withdraw();
         }
-        // SAFETY: as above. A read of no bytes waits for some, and takes none.
+        // SAFETY: `drop` ends the request before its block is freed. A read of zero bytes completes when data has
+        // come, and takes none of it.
         self.stand(|block| unsafe { ReadFile(self.raw(), ptr::dangling_mut(), 0, null_mut(), block) })
     }
 
+    /// Makes `request` the standing request unless one is pending, and returns its event. A request that completes
+    /// or fails at once leaves the event signalled.
     fn stand(&self, request: impl FnOnce(*mut OVERLAPPED) -> BOOL) -> BorrowedHandle<'_> {
         if !self.standing.is_open.get() && !self.standing.begin(request).unwrap_or(false) {
             self.standing.done.set();
@@ -138,14 +144,15 @@ impl PipeEnd {
         self.standing.done.handle()
     }
 
-    /// Ends the standing request.
+    /// Cancels the standing request, if it is pending.
     pub fn withdraw(&self) {
         if self.standing.is_open.get() {
             let _ = self.standing.end(&self.handle, true);
         }
     }
 
-    /// Reads what has come, or nothing at the end. It fails with `WouldBlock` rather than wait.
+    /// Reads the bytes that are waiting. Returns 0 if the other end is closed, and fails with `WouldBlock` if the
+    /// pipe is empty.
     pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut waiting = 0;
         // SAFETY: only the count of waiting bytes is asked for.
@@ -163,7 +170,7 @@ impl PipeEnd {
         self.standing.end(&self.handle, false)
     }
 
-    /// Unless it `may_wait`, it fails when the pipe is full.
+    /// Writes all of `bytes`. If the pipe is full, this blocks with `may_wait`, and otherwise fails.
     pub fn write_all(&self, bytes: &[u8], may_wait: bool) -> io::Result<()> {
         let (write, length) = (Operation::new()?, u32::try_from(bytes.len()).map_err(io::Error::other)?);
         // SAFETY: the request ends before the bytes are given back.
@@ -175,7 +182,7 @@ impl PipeEnd {
     pub fn peer(&self, is_server: bool) -> io::Result<u32> {
         let ask = if is_server { GetNamedPipeClientProcessId } else { GetNamedPipeServerProcessId };
         let mut pid = 0;
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { ask(self.raw(), &mut pid) }).map(|()| pid)
     }
 
@@ -194,23 +201,29 @@ impl Drop for PipeEnd {
     }
 }
 
-/// Nothing unless `handle` is a pipe's.
-fn facts(handle: BorrowedHandle<'_>) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
-    let (mut status, mut facts) = (IO_STATUS_BLOCK::default(), FILE_PIPE_LOCAL_INFORMATION::default());
+/// The state of a pipe. `None` if `handle` is not a pipe.
+fn pipe_info(handle: BorrowedHandle<'_>) -> Option<FILE_PIPE_LOCAL_INFORMATION> {
+    let (mut status, mut pipe_info) = (IO_STATUS_BLOCK::default(), FILE_PIPE_LOCAL_INFORMATION::default());
     let (raw, length) = (handle.as_raw_handle(), size::<FILE_PIPE_LOCAL_INFORMATION>());
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     let outcome = unsafe {
-        NtQueryInformationFile(raw, &mut status, (&raw mut facts).cast(), length, FilePipeLocalInformation)
+        NtQueryInformationFile(
+            raw,
+            &mut status,
+            (&raw mut pipe_info).cast(),
+            length,
+            FilePipeLocalInformation,
+        )
     };
-    (outcome >= 0).then_some(facts)
+    (outcome >= 0).then_some(pipe_info)
 }
 
-/// Whether `handle` is a pipe's, and its other end has been closed.
+/// Whether `handle` is a pipe whose other end has been closed.
 pub fn has_lost_its_peer(handle: BorrowedHandle<'_>) -> bool {
-    facts(handle).is_some_and(|it| it.NamedPipeState == FILE_PIPE_CLOSING_STATE)
+    pipe_info(handle).is_some_and(|pipe| pipe.NamedPipeState == FILE_PIPE_CLOSING_STATE)
 }
 
-/// No less than a pipe can hold.
+/// An upper bound on a pipe's capacity, in bytes.
 pub fn capacity(handle: BorrowedHandle<'_>) -> Option<usize> {
-    facts(handle).map(|it| it.InboundQuota as usize + it.OutboundQuota as usize)
+    pipe_info(handle).map(|pipe| pipe.InboundQuota as usize + pipe.OutboundQuota as usize)
 }

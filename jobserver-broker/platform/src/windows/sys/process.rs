@@ -1,4 +1,4 @@
-//! Looking into other processes, and suspending or ending them.
+//! Inspecting other processes, and pausing or terminating them.
 
 use std::ffi::{OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
@@ -25,12 +25,12 @@ unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
 }
 
-/// The scheduler's states of a thread that is ready, running, or next to run.
+/// The values of `ThreadState` for a thread that is ready, running, or next to run.
 const BUSY_STATES: [u32; 3] = [1, 2, 3];
 const LONGEST_PATH: usize = 1 << 15;
 const LARGEST_ENVIRONMENT: usize = 16 << 20;
 
-// Where a 64-bit process keeps what it was started with. A 32-bit one has such a copy too.
+// Offsets in a 64-bit process's PEB and `RTL_USER_PROCESS_PARAMETERS`. A 32-bit process has 64-bit copies of both.
 const PARAMETERS_IN_PEB: usize = 0x20;
 const WORKING_DIR_IN_PARAMETERS: usize = 0x38;
 const COMMAND_LINE_IN_PARAMETERS: usize = 0x70;
@@ -79,10 +79,10 @@ pub fn list() -> Vec<ListedProcess> {
     }
 }
 
-/// While it is open, no other process can get the same id.
+/// A handle to a process. While the handle is open, Windows does not reuse the process's id.
 pub struct ProcessHandle(OwnedHandle);
 
-/// What a process is opened for. More rights are more often refused.
+/// What a process is opened for. Only the rights for that are requested, since a request for more may be refused.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Look,
@@ -103,24 +103,24 @@ impl ProcessHandle {
             .map(Self)
     }
 
-    /// It is signalled once the process has ended.
+    /// The handle, which is signalled once the process has exited.
     pub fn handle(&self) -> BorrowedHandle<'_> {
         self.0.as_handle()
     }
 
-    /// When it started, in the system's units, and how much processor time it has used.
+    /// The process's start time in units of 100 ns, and the CPU time that it has used.
     pub fn times(&self) -> Option<(u64, Duration)> {
         let [mut started, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { GetProcessTimes(self.raw(), &mut started, &mut ended, &mut kernel, &mut user) })
             .ok()?;
         let ticks = |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
         Some((ticks(started), Duration::from_nanos((ticks(kernel) + ticks(user)) * 100)))
     }
 
-    /// The id that its parent had. That may have ended, and another process may have the id now.
+    /// The id of the process's parent. The parent may have exited, and another process may have the id now.
     pub fn parent(&self) -> Option<u32> {
-        self.basics().map(|it| it.InheritedFromUniqueProcessId as u32)
+        self.basics().map(|basics| basics.InheritedFromUniqueProcessId as u32)
     }
 
     pub fn program(&self) -> Option<PathBuf> {
@@ -133,17 +133,17 @@ impl ProcessHandle {
         })
     }
 
-    /// What it has committed for itself alone, touched or not.
+    /// The process's private committed memory in bytes, touched or not.
     pub fn committed(&self) -> u64 {
         let mut counters = PROCESS_MEMORY_COUNTERS::default();
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { K32GetProcessMemoryInfo(self.raw(), &mut counters, size::<PROCESS_MEMORY_COUNTERS>()) };
         counters.PagefileUsage as u64
     }
 
     pub fn bytes_read_or_written(&self) -> u64 {
         let mut counters = IO_COUNTERS::default();
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { GetProcessIoCounters(self.raw(), &mut counters) };
         counters.ReadTransferCount + counters.WriteTransferCount
     }
@@ -156,15 +156,15 @@ impl ProcessHandle {
         self.text_at(self.parameters()? + WORKING_DIR_IN_PARAMETERS)
     }
 
-    /// Its variables as they are now, each ended by a zero.
+    /// The process's current environment block, in which each variable ends in a zero.
     pub fn environment(&self) -> Option<Vec<u16>> {
         let parameters = self.parameters()?;
         let length = self.number_at(parameters + ENVIRONMENT_SIZE_IN_PARAMETERS)?.min(LARGEST_ENVIRONMENT);
         self.read(self.number_at(parameters + ENVIRONMENT_IN_PARAMETERS)?, length / size_of::<u16>())
     }
 
-    pub fn suspend(&self) {
-        // SAFETY: see the module.
+    pub fn pause(&self) {
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { NtSuspendProcess(self.raw()) };
     }
 
@@ -175,7 +175,7 @@ impl ProcessHandle {
     }
 
     pub fn terminate(&self, code: u32) {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { TerminateProcess(self.raw(), code) };
     }
 
@@ -183,7 +183,7 @@ impl ProcessHandle {
         let (mut basics, length) =
             (PROCESS_BASIC_INFORMATION::default(), size::<PROCESS_BASIC_INFORMATION>());
         let into = (&raw mut basics).cast();
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         (unsafe { NtQueryInformationProcess(self.raw(), ProcessBasicInformation, into, length, null_mut()) }
             >= 0)
             .then_some(basics)
@@ -193,7 +193,8 @@ impl ProcessHandle {
         self.number_at(self.basics()?.PebBaseAddress as usize + PARAMETERS_IN_PEB)
     }
 
-    /// A counted string is its length in bytes, and eight bytes on the address of its units.
+    /// Reads a `UNICODE_STRING`, which has its length in bytes at offset 0, and the address of its text at offset
+    /// 8.
     fn text_at(&self, address: usize) -> Option<Vec<u16>> {
         let length = self.read(address, 1)?[0];
         self.read(self.number_at(address + 8)?, usize::from(length) / size_of::<u16>())
@@ -217,8 +218,8 @@ impl ProcessHandle {
     }
 }
 
-/// Undoes one suspension, or lets a process begin that was created suspended.
+/// Undoes one [`ProcessHandle::pause`], or starts a process that was created with `CREATE_SUSPENDED`.
 pub fn resume(process: BorrowedHandle<'_>) {
-    // SAFETY: see the module.
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
     unsafe { NtResumeProcess(process.as_raw_handle()) };
 }

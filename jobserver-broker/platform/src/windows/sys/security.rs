@@ -31,15 +31,15 @@ fn read_user() -> io::Result<String> {
             room,
             &mut length,
         ))?;
-        spell((*buffer.as_ptr().cast::<TOKEN_USER>()).User.Sid)
+        sid_to_string((*buffer.as_ptr().cast::<TOKEN_USER>()).User.Sid)
     }
 }
 
 /// # Safety
 /// `sid` must point to a security identifier.
-unsafe fn spell(sid: PSID) -> io::Result<String> {
+unsafe fn sid_to_string(sid: PSID) -> io::Result<String> {
     let mut text = null_mut();
-    // SAFETY: the call makes a text that ends in a zero, and that its caller frees.
+    // SAFETY: the call allocates a string that ends in a zero, which its caller must free.
     unsafe {
         check(ConvertSidToStringSidW(sid, &mut text))?;
         let length = (0..).take_while(|&at| *text.add(at) != 0).count();
@@ -49,7 +49,7 @@ unsafe fn spell(sid: PSID) -> io::Result<String> {
     }
 }
 
-/// Whether this user owns the pipe. Nobody else can make an object that is owned so.
+/// Whether this user owns the pipe. Another user cannot create a pipe with this user as its owner.
 pub fn is_own(pipe: BorrowedHandle<'_>) -> bool {
     let (mut owner, mut descriptor, none) = (null_mut(), null_mut(), null_mut());
     // SAFETY: the owner points into the descriptor, which is freed after its last use.
@@ -65,13 +65,13 @@ pub fn is_own(pipe: BorrowedHandle<'_>) -> bool {
             none,
             &mut descriptor,
         );
-        let is_own = error == 0 && spell(owner).is_ok_and(|owner| owner == user());
+        let is_own = error == 0 && sid_to_string(owner).is_ok_and(|owner| owner == user());
         LocalFree(descriptor);
         is_own
     }
 }
 
-/// Makes an object this user's, and closes it to all others, whatever its directory allows.
+/// A security descriptor that makes this user an object's owner, and denies all other users access.
 pub struct OwnerOnly(PSECURITY_DESCRIPTOR);
 
 impl OwnerOnly {
@@ -89,7 +89,7 @@ impl OwnerOnly {
         Ok(Self(made))
     }
 
-    /// They may be used for as long as `self` lives.
+    /// The attributes point into `self`, and are valid only while it lives.
     pub(super) fn attributes(&self) -> SECURITY_ATTRIBUTES {
         SECURITY_ATTRIBUTES {
             nLength: size::<SECURITY_ATTRIBUTES>(),
@@ -101,7 +101,7 @@ impl OwnerOnly {
 
 impl Drop for OwnerOnly {
     fn drop(&mut self) {
-        // SAFETY: the system made it for its caller to free.
+        // SAFETY: Windows has allocated the descriptor, for its caller to free.
         unsafe { LocalFree(self.0) };
     }
 }

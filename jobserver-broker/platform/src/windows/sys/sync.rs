@@ -14,22 +14,22 @@ use super::{check, owned, wide};
 /// The most handles that one call can wait for.
 pub const MOST_HANDLES: usize = MAXIMUM_WAIT_OBJECTS as usize;
 
-/// It stays set until it is reset.
-pub struct Flag(OwnedHandle);
+/// An event object that stays signalled until it is reset.
+pub struct ManualEvent(OwnedHandle);
 
-impl Flag {
+impl ManualEvent {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: it may have no attributes and no name.
+        // SAFETY: the attributes and the name may be null.
         owned(unsafe { CreateEventW(null(), 1, 0, null()) }).map(Self)
     }
 
     pub fn set(&self) {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { SetEvent(self.0.as_raw_handle()) };
     }
 
     pub fn reset(&self) {
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         unsafe { ResetEvent(self.0.as_raw_handle()) };
     }
 
@@ -38,10 +38,11 @@ impl Flag {
     }
 }
 
-/// The place of the first of `handles` that is signalled within `timeout`. The system's ticks are 16 ms apart.
+/// Waits for `handles`, and returns the index of the first that is signalled, or `None` after `timeout`. The
+/// timeout is only as precise as the system's tick of 16 ms.
 pub fn first_signalled(handles: &[BorrowedHandle<'_>], timeout: Option<Duration>) -> Option<usize> {
-    let millis =
-        timeout.map_or(INFINITE, |it| it.as_micros().div_ceil(1000).min(INFINITE as u128 - 1) as u32);
+    let millis = timeout
+        .map_or(INFINITE, |timeout| timeout.as_micros().div_ceil(1000).min(INFINITE as u128 - 1) as u32);
     // SAFETY: a `BorrowedHandle` is laid out as a raw one.
     let outcome = unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr().cast(), 0, millis) };
     Some(outcome as usize).filter(|&at| at < handles.len())
@@ -51,12 +52,12 @@ pub fn is_signalled(handle: BorrowedHandle<'_>) -> bool {
     first_signalled(&[handle], Some(Duration::ZERO)).is_some()
 }
 
-/// A handle that is signalled after `delay`, between the system's ticks too. Windows has these from 2018 on.
+/// A timer that is signalled after `delay`, even between the system's ticks. Fails before Windows 10 version 1803.
 pub fn precise_timer(delay: Duration) -> io::Result<OwnedHandle> {
     let flags = CREATE_WAITABLE_TIMER_MANUAL_RESET | CREATE_WAITABLE_TIMER_HIGH_RESOLUTION;
-    // A time that counts from now is negative, in units of 100 ns.
+    // A relative time is given as a negative number, in units of 100 ns.
     let due = -((delay.as_nanos() / 100) as i64);
-    // SAFETY: it may have no attributes, name or callback.
+    // SAFETY: the attributes, the name and the callback may be null.
     unsafe {
         let timer = owned(CreateWaitableTimerExW(null(), null(), flags, TIMER_ALL_ACCESS))?;
         check(SetWaitableTimer(timer.as_raw_handle(), &due, 0, None, null(), 0)).map(|()| timer)
@@ -66,10 +67,10 @@ pub fn precise_timer(delay: Duration) -> io::Result<OwnedHandle> {
 pub struct Semaphore(OwnedHandle);
 
 impl Semaphore {
-    /// An empty one, which only this user's processes can open by its `name`.
+    /// Creates a semaphore with a count of zero, which only this user's processes can open by its `name`.
     pub fn create(name: &str) -> io::Result<Self> {
         let access = OwnerOnly::new()?;
-        // SAFETY: see the module.
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         owned(unsafe { CreateSemaphoreW(&access.attributes(), 0, i32::MAX, wide(name).as_ptr()) }).map(Self)
     }
 
