@@ -20,7 +20,7 @@ use crate::tools::{CalledTool, WayIn};
 use crate::{compress, settings};
 
 /// `words` are the ones that the other program was to get, with its name first.
-pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
+pub fn run(Redirection { program, commands }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
     let (name, args) = words.split_first().map_or((program.as_os_str(), words), |(name, args)| (name, args));
     let mut as_called = exit::command_named(&program, name);
     as_called.args(args);
@@ -48,20 +48,20 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
     } else if hook::is_packer(&program) {
         session.iter().for_each(|session| compress::before_packing(session, &cwd, args));
     } else if let Some(session) = session {
-        return run_other_program(&session, as_called, steps.as_deref(), &cwd);
+        return run_other_program(&session, as_called, commands.as_deref(), &cwd);
     }
     ending::replace_with(&mut as_called)
 }
 
 /// Runs the shell for a command that ninja has started ahead of time, or a program whose name is only like a tool's.
-/// `steps` has the limits on such commands.
+/// `commands` has the limits on such commands.
 fn run_other_program(
     session: &Session,
     mut command: Command,
-    steps: Option<&OsStr>,
+    commands: Option<&OsStr>,
     cwd: &Path,
 ) -> Result<ExitStatus> {
-    if let Some(limits) = steps.and_then(|steps| serde_json::from_str(steps.to_str()?).ok()) {
+    if let Some(limits) = commands.and_then(|limits| serde_json::from_str(limits.to_str()?).ok()) {
         let text = command.get_args().last().unwrap_or_default().to_string_lossy();
         if !CommandCounts::is_one_scheduled(&text, cwd) {
             core_wait::wait_for_a_core(session, limits);

@@ -151,7 +151,7 @@ pub fn try_in_the_shell(give: impl FnOnce(&mut Command)) -> Result<(), String> {
 }
 
 /// Makes the hook in `command`, which is a ninja, start ramjob for each of ninja's commands that is not a plain
-/// compile. ramjob can then hold that command. It gets `note` back as [`Redirection::steps`].
+/// compile. ramjob can then hold that command. It gets `note` back as [`Redirection::commands`].
 pub fn hold_commands(command: &mut Command, note: &str) {
     command.env(variables::COMMANDS, note);
 }
@@ -168,7 +168,7 @@ pub struct Redirection {
     /// The path of the program that was to be started.
     pub program: PathBuf,
     /// The note from [`hold_commands`], if `program` is the shell that runs one of ninja's commands.
-    pub steps: Option<OsString>,
+    pub commands: Option<OsString>,
 }
 
 impl Redirection {
@@ -176,7 +176,7 @@ impl Redirection {
     /// while the process has one thread.
     pub fn take() -> Option<Self> {
         let program = crate::variables::take(variables::PROGRAM)?.into();
-        Some(Self { program, steps: crate::variables::take(variables::COMMANDS) })
+        Some(Self { program, commands: crate::variables::take(variables::COMMANDS) })
     }
 
     /// A command that starts ramjob in place of `program`, as the hook would. `name` becomes `argv[0]`.
