@@ -1,18 +1,17 @@
-//! The name of a package, as its own metadata gives it.
+//! Reading a package's name from its metadata. History and per-package settings go by that name.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use super::cmake_cache::CmakeCache;
+use super::read_start;
 
-/// A name is declared within this many bytes of its file's start.
+/// Only this many bytes of a metadata file are read, since every compile looks its package up.
 const HEAD: u64 = 256 << 10;
 const LONGEST_NAME: usize = 100;
 
 type NameReader = fn(&str) -> Option<String>;
 
-/// Where a Python project may declare its name, the surest first.
+/// The files in which a Python project may declare its name, the most reliable first.
 const PYTHON_METADATA: [(&str, NameReader); 4] = [
     ("PKG-INFO", |text| value_of("Name:", text)),
     ("pyproject.toml", in_pyproject),
@@ -25,12 +24,13 @@ pub fn declared_in(dir: &Path) -> Option<String> {
     PYTHON_METADATA.iter().find_map(|(file, read)| checked(&read(&head(&dir.join(file))?)?))
 }
 
-/// Python's rule, by which `Flash_Attn` is `flash-attn`.
+/// `name` in the form by which Python compares packages, in which `Flash_Attn` is `flash-attn`.
 pub fn normalise(name: &str) -> String {
     name.trim().to_lowercase().replace(['_', '.'], "-")
 }
 
-/// `flash_attn-2.8.3.tar.gz` and `flash-attn==2.8.3` lose all but the name.
+/// The name in an archive's file name or a requirement, such as `flash_attn-2.8.3.tar.gz` or
+/// `flash-attn==2.8.3`.
 pub fn without_version(word: &str) -> String {
     let name = word.split(['=', '<', '>', '~', '!', '[', '@', ' ']).next().unwrap_or_default();
     let version = name
@@ -46,17 +46,18 @@ pub fn around(dir: &Path) -> Option<String> {
     declared_in(within_checkout(dir).find(is_a_project)?)
 }
 
+/// `dir` and its parents, up to the top of the git checkout.
 fn within_checkout(dir: &Path) -> impl Iterator<Item = &Path> {
     std::iter::successors(Some(dir), |dir| dir.parent().filter(|_| !dir.join(".git").exists()))
 }
 
-/// The name of the project whose CMake or Meson build tree holds `dir`.
+/// The name of the project whose CMake or Meson build tree contains `dir`.
 pub fn of_build_tree_around(dir: &Path) -> Option<String> {
     within_checkout(dir).find_map(of_build_tree)
 }
 
 fn of_build_tree(dir: &Path) -> Option<String> {
-    if let Some(cache) = CmakeCache::of_tree(dir) {
+    if let Some(cache) = CmakeCache::start_of_tree(dir, HEAD) {
         let python = || declared_in(cache.get("CMAKE_HOME_DIRECTORY")?.as_ref());
         // CMake calls a project "Project" if it has no name.
         let own = || cache.get("CMAKE_PROJECT_NAME").filter(|&name| name != "Project");
@@ -66,14 +67,12 @@ fn of_build_tree(dir: &Path) -> Option<String> {
     checked(&about["descriptive_name"].as_str()?.replace(' ', "-"))
 }
 
+/// The start of a file as text, without a byte-order mark.
 fn head(path: &Path) -> Option<String> {
-    let size = path.metadata().ok().filter(|file| file.is_file())?.len().min(HEAD);
-    let mut bytes = Vec::with_capacity(size as usize);
-    File::open(path).ok()?.take(HEAD).read_to_end(&mut bytes).ok()?;
-    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Some(encoding_rs::UTF_8.decode(&read_start(path, HEAD)?).0.into_owned())
 }
 
-/// The normal form of `name`, if it is one, and no template or expression.
+/// `name` normalised. `None` if it is too long, or looks like a template or an expression.
 fn checked(name: &str) -> Option<String> {
     let name = normalise(name);
     let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "-+".contains(letter));
@@ -90,7 +89,7 @@ fn value_of(key: &str, text: &str) -> Option<String> {
 fn in_pyproject(text: &str) -> Option<String> {
     let table: toml::Table = text.parse().ok()?;
     let poetry = || table.get("tool")?.get("poetry")?.get("name");
-    Some(table.get("project").and_then(|it| it.get("name")).or_else(poetry)?.as_str()?.to_owned())
+    Some(table.get("project").and_then(|project| project.get("name")).or_else(poetry)?.as_str()?.to_owned())
 }
 
 fn in_setup_cfg(text: &str) -> Option<String> {
@@ -101,8 +100,8 @@ fn in_setup_cfg(text: &str) -> Option<String> {
     Some(value.split_whitespace().next()?.trim_matches(['"', '\'']).to_owned())
 }
 
-/// The `name=` of the last call to `setup`, if that is a string, or a variable that is set to one. Running the
-/// script is the only way to learn any other.
+/// The `name=` argument of the last call to `setup`, if that is a string literal or a variable set to one.
+/// Any other expression could be known only by running the script.
 fn in_setup_py(text: &str) -> Option<String> {
     let code: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     let literal = |value: &str| {
