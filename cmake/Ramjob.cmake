@@ -6,8 +6,9 @@
 # RAMJOB_EXECUTABLE             the binary; found in PATH by default
 # RAMJOB_COMPRESS_DEVICE_CODE   ON compresses device code, OFF stores it raw, empty leaves it alone
 #
-# The work is done once the whole project has been read. So a launcher that the project sets, or finds
-# only while none is set, is still there, and runs behind ramjob.
+# The module needs CMake 3.21. It acts only once the whole project has been read. So a launcher that the project
+# sets is kept, and runs behind ramjob. So is one that the project looks for only while no launcher is set, as
+# llama.cpp does with ccache.
 include_guard(GLOBAL)
 
 if(CMAKE_VERSION VERSION_LESS 3.21)
@@ -39,7 +40,7 @@ function(_ramjob_chain target property launcher)
   set_property(TARGET "${target}" PROPERTY "${property}" ${launcher} ${existing})
 endfunction()
 
-# The RULE_LAUNCH_* command that applies to a target. CMake puts it in front of any launcher.
+# Sets `result` to the RULE_LAUNCH_* command of a target. CMake puts that in front of any launcher.
 function(_ramjob_rule result target directory property)
   get_property(rule TARGET "${target}" PROPERTY "${property}")
   if(NOT rule)
@@ -51,8 +52,8 @@ function(_ramjob_rule result target directory property)
   set("${result}" "${rule}" PARENT_SCOPE)
 endfunction()
 
-# Puts `command` into a target's RULE_LAUNCH_* rule, which is shell text: after any NAME=VALUE words at its
-# start, and before the program. A rule that is more than that is left as it is.
+# Puts `command` into a target's RULE_LAUNCH_* rule, which is shell text. The command goes after any NAME=VALUE
+# words at the start, and before the program. A rule with a shell operator is left as it is.
 function(_ramjob_chain_rule target property command rule)
   set(assignments "")
   if(rule MATCHES "^ *([A-Z_a-z][0-9A-Z_a-z]*=([^ \"']|\"[^\"]*\"|'[^']*')*( +|$))+")
@@ -65,6 +66,8 @@ function(_ramjob_chain_rule target property command rule)
   endif()
 endfunction()
 
+# Routes the targets of `directory` and its subdirectories. `launcher` is ramjob as a CMake list, and `command`
+# is the same as shell text.
 function(_ramjob_route directory launcher command)
   get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   get_property(targets DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)

@@ -1,6 +1,6 @@
-# Under `ramjob run --gpu`, ctest reads this in place of a tree's top CTestTestfile.cmake. It then reads the tree's own
-# files, with ramjob in front of each test's command. A test whose program is missing stays as it is, so that ctest
-# still reports it as not run.
+# Under `ramjob run --gpu`, ctest reads this file in place of a tree's top CTestTestfile.cmake. The file redefines
+# add_test to put ramjob in front of each test's command, and then reads the tree's own test files. A test whose
+# program is missing stays as it is, so that ctest still reports it as not run.
 function(add_test name program)
   unset(_ramjob_found CACHE)
   if(NOT IS_ABSOLUTE "${program}")

@@ -1,6 +1,7 @@
-//! The `ramjob` binary. Called by its own name it is a command-line tool, and by any other it is a shim.
+//! The `ramjob` binary. Called as `ramjob` it is a command-line tool. Called by the name of a compiler or a
+//! build tool, or started in place of one by the exec hook, it is that tool's *shim*.
 //!
-//! The modules are layers, and each imports only those before it. docs/architecture.md has their order.
+//! The modules are layers. docs/architecture.md gives their order, and which may import which.
 
 mod check;
 mod cli;
@@ -26,6 +27,7 @@ use platform::hook::Redirection;
 
 fn main() -> ExitCode {
     let (words, redirection) = (exit::own_words(), Redirection::take());
+    // The broker serves every build, so it must not join the one that has started it.
     if words.get(1).is_none_or(|command| command != "broker") {
         context::lineage::rejoin();
     }
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
         return intercept::hooked(redirection, &words).map_or_else(console::ending::with_error, exit::like);
     }
     let outcome = match (&words[..], shard::running_program()) {
+        // This process stands in for a program that a shard has not linked yet.
         ([_, args @ ..], Some((shared, id))) => shard::build_on_demand(&shared, &id, args).map(exit::like),
         ([name, args @ ..], _) if context::search::is_tool(name) => {
             intercept::shim(name, args).map(exit::like)

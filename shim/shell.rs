@@ -1,4 +1,7 @@
-//! Reading the simple shell commands that build tools run.
+//! The one reader of the shell commands that build tools run: POSIX `sh`, and on Windows `cmd.exe`.
+//!
+//! Only simple commands are understood. For any other, the functions here return `None`, and their callers
+//! assume nothing about what the command does.
 
 use std::ffi::OsString;
 
@@ -6,29 +9,30 @@ use platform::command_line;
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files::name_of;
 
-/// Words that make a command's status, or that of the commands after it, mean something else.
+/// A command that begins with one of these words can change the exit status of the whole line, or run unseen
+/// code.
 const CONTROL_WORDS: [&str; 6] = ["!", "{", "trap", "eval", ".", "source"];
 
-/// The words of each part of a command such as `cd src && gcc -c a.c`. Such a command runs nothing but these
-/// parts, and fails when one of them fails. Nothing for a command that does more: one with a pipe, a `;`, a
-/// `||` or a substitution.
+/// The words of each part of a *plain* command, such as `cd src && gcc -c a.c`. A plain command runs only
+/// these parts, and fails if any of them fails. `None` if the command has a pipe, `;`, `||`, `&`, a subshell
+/// or a substitution.
 pub fn plain_parts(command: &str) -> Option<Vec<Vec<String>>> {
     if HAS_COMMAND_STRINGS { windows_parts(command) } else { posix_parts(command) }
 }
 
-/// On Windows no shell reads a command, unless it begins with `cmd /c`.
+/// On Windows a build tool starts its command with no shell, unless the command begins with `cmd /c`.
 fn windows_parts(command: &str) -> Option<Vec<Vec<String>>> {
     let words = command_line::words(command);
     match &words[..] {
         [shell, flag, ..] if is_cmd(name_of(&shell.value)) && gives_a_command(&flag.value.clone().into()) => {
             let script = command.split_once(flag.spelling)?.1.trim();
-            cmd_parts(script.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(script))
+            cmd_parts(script.strip_prefix('"').and_then(|quoted| quoted.strip_suffix('"')).unwrap_or(script))
         }
         _ => Some(vec![words.into_iter().map(|word| word.value).collect()]),
     }
 }
 
-/// The same for a line that cmd.exe reads.
+/// [`plain_parts`] for a line that cmd.exe reads.
 pub fn cmd_parts(script: &str) -> Option<Vec<Vec<String>>> {
     let (mut parts, mut start, mut is_quoted) = (Vec::new(), 0, false);
     let mut letters = script.char_indices().peekable();
@@ -37,8 +41,8 @@ pub fn cmd_parts(script: &str) -> Option<Vec<Vec<String>>> {
             '"' => is_quoted = !is_quoted,
             _ if is_quoted => {}
             '^' => drop(letters.next()),
-            '>' => drop(letters.next_if(|it| it.1 == '&')),
-            '&' if letters.next_if(|it| it.1 == '&').is_some() => {
+            '>' => drop(letters.next_if(|&(_, next)| next == '&')),
+            '&' if letters.next_if(|&(_, next)| next == '&').is_some() => {
                 parts.push(&script[std::mem::replace(&mut start, at + 2)..at]);
             }
             '&' | '|' | '(' | ')' => return None,
@@ -46,12 +50,7 @@ pub fn cmd_parts(script: &str) -> Option<Vec<Vec<String>>> {
         }
     }
     parts.push(&script[start..]);
-    Some(
-        parts
-            .into_iter()
-            .map(|part| command_line::words(part).into_iter().map(|it| it.value).collect())
-            .collect(),
-    )
+    Some(parts.into_iter().map(split_windows).collect())
 }
 
 fn posix_parts(command: &str) -> Option<Vec<Vec<String>>> {
@@ -77,11 +76,11 @@ fn posix_parts(command: &str) -> Option<Vec<Vec<String>>> {
     parts.push(&command[start..]);
     let is_plain =
         |words: &Vec<String>| words.first().is_none_or(|first| !CONTROL_WORDS.contains(&first.as_str()));
-    parts.into_iter().map(|part| shlex::split(part).filter(is_plain)).collect()
+    parts.into_iter().map(|part| split_posix(part).filter(is_plain)).collect()
 }
 
-/// `text` cut at every space, quote and operator. It suits any command, however intricate, but shows only which
-/// programs and flags the command mentions.
+/// `text` cut at every space, quote and operator. This works on any command, however complex, but shows only
+/// which programs and flags the command mentions.
 pub fn loose_words(text: &str) -> Vec<&str> {
     text.split(|letter: char| letter.is_whitespace() || ";&|()`'\"".contains(letter))
         .filter(|word| !word.is_empty())
@@ -96,29 +95,61 @@ pub fn is_cmd(name: &str) -> bool {
     HAS_COMMAND_STRINGS && name.eq_ignore_ascii_case("cmd")
 }
 
-/// Whether a shell's flag says that a command follows.
+/// Whether `flag` tells a shell that the next argument is a command: `-c`, or cmd's `/c`.
 pub fn gives_a_command(flag: &OsString) -> bool {
     flag == "-c" || flag.eq_ignore_ascii_case("/c")
 }
 
-/// The words of a command with no signs of the shell's.
+/// The words of one command that has no shell operators, by this system's rules for quoting. `None` if a
+/// quote is left open.
 pub fn split(command: &str) -> Option<Vec<String>> {
-    match HAS_COMMAND_STRINGS {
-        true => Some(command_line::words(command).into_iter().map(|word| word.value).collect()),
-        false => shlex::split(command),
-    }
+    if HAS_COMMAND_STRINGS { Some(split_windows(command)) } else { split_posix(command) }
 }
 
+/// [`split`] by the rules of `sh`, on any system.
+pub fn split_posix(command: &str) -> Option<Vec<String>> {
+    shlex::split(command)
+}
+
+fn split_windows(command: &str) -> Vec<String> {
+    command_line::words(command).into_iter().map(|word| word.value).collect()
+}
+
+/// The first word of `command`, without its quotes. The rest of the command need not be well formed.
 pub fn first_word(command: &str) -> String {
     let first = if HAS_COMMAND_STRINGS {
-        split(command).and_then(|it| it.into_iter().next())
+        split_windows(command).into_iter().next()
     } else {
         shlex::Shlex::new(command).next()
     };
     first.unwrap_or_default()
 }
 
-/// A word as it must be written in a command.
+/// Follows a command word by word, to find the words that the shell would run as programs. The words keep
+/// their quotes, so a caller can insert one and leave the rest of the text exactly as it was.
+#[derive(Default)]
+pub struct ProgramFinder {
+    is_among_arguments: bool,
+    open_quote: Option<char>,
+}
+
+impl ProgramFinder {
+    /// Takes the next piece of the command, up to a space, and returns whether the shell would run that piece
+    /// as a program.
+    pub fn is_program(&mut self, word: &str) -> bool {
+        let is_assignment = assignment(word).is_some();
+        let is_program = !self.is_among_arguments && self.open_quote.is_none() && !is_assignment;
+        let ends_a_command = word == "&&" || word == "||" || (word.ends_with(';') && !word.ends_with("\\;"));
+        self.is_among_arguments = !ends_a_command && (self.is_among_arguments || !is_assignment);
+        for quote in word.chars().filter(|letter| "'\"".contains(*letter)) {
+            self.open_quote =
+                if self.open_quote == Some(quote) { None } else { self.open_quote.or(Some(quote)) };
+        }
+        is_program
+    }
+}
+
+/// `word`, quoted for a command if it needs that. `None` if it has a NUL byte, which no shell can pass on.
 pub fn quote(word: &str) -> Option<String> {
     if HAS_COMMAND_STRINGS {
         Some(command_line::quote(word))

@@ -1,4 +1,6 @@
-//! Recognising a build tool by its name. `tools` has a folder for each one.
+//! The one table of build tools: their programs' names, and what the exec hook does with each.
+//!
+//! To add a build tool, give it a variant and a row here, a folder in `tools`, and a line in `tools::of`.
 
 use std::ffi::OsStr;
 
@@ -15,17 +17,100 @@ pub enum BuildTool {
     RattlerBuild,
 }
 
+/// One row of [`BUILD_TOOLS`]. Each name in `shimmed` and `unshimmed` gets a shim in PATH from
+/// `ramjob shims`.
+pub struct BuildToolFacts {
+    tool: BuildTool,
+    /// Names whose shim the hook starts in place of the program, because the shim has a width to choose.
+    pub shimmed: &'static [&'static str],
+    /// Names that the hook does not replace. Such a program loads the hook, so that what it starts gets a
+    /// shim.
+    pub unshimmed: &'static [&'static str],
+    /// Patterns for related programs, such as `ninja.real`. They load the hook, but do not count as this
+    /// tool.
+    pub relatives: &'static [&'static str],
+    /// The tool starts only shells, interpreters and build tools, which remove the hook from the environment
+    /// again. So it is given the hook even when it is statically linked, and cannot remove the hook itself.
+    pub starts_only_shells: bool,
+    /// The tool gives each command a process group of its own, which the terminal's signals do not reach.
+    pub detaches_commands: bool,
+    /// `ramjob TOOL` outside a build is short for `ramjob run -- TOOL`, and so ends with a summary.
+    pub launcher_means_run: bool,
+}
+
+pub static BUILD_TOOLS: &[BuildToolFacts] = &[
+    BuildToolFacts {
+        shimmed: &["ninja", "ninja-build", "samu"],
+        relatives: &["ninja*"],
+        starts_only_shells: true,
+        detaches_commands: true,
+        ..row(BuildTool::Ninja)
+    },
+    BuildToolFacts {
+        shimmed: &["make", "gmake"],
+        unshimmed: &["mingw32-make"],
+        relatives: &["*make", "make.*"],
+        ..row(BuildTool::Make)
+    },
+    BuildToolFacts {
+        unshimmed: &["cmake", "cmake3"],
+        relatives: &["cmake*", "ccmake", "cpack"],
+        ..row(BuildTool::Cmake)
+    },
+    BuildToolFacts { unshimmed: &["meson"], relatives: &["muon"], ..row(BuildTool::Meson) },
+    BuildToolFacts {
+        shimmed: &["cargo"],
+        relatives: &["rustup", "cargo-*", "build-script-*", "build_script_*"],
+        launcher_means_run: true,
+        ..row(BuildTool::Cargo)
+    },
+    BuildToolFacts { shimmed: &["ctest"], launcher_means_run: true, ..row(BuildTool::Ctest) },
+    BuildToolFacts {
+        unshimmed: &["rattler-build"],
+        starts_only_shells: true,
+        launcher_means_run: true,
+        ..row(BuildTool::RattlerBuild)
+    },
+];
+
+/// The defaults of a row.
+const fn row(tool: BuildTool) -> BuildToolFacts {
+    BuildToolFacts {
+        tool,
+        shimmed: &[],
+        unshimmed: &[],
+        relatives: &[],
+        starts_only_shells: false,
+        detaches_commands: false,
+        launcher_means_run: false,
+    }
+}
+
+impl BuildToolFacts {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.shimmed.iter().chain(self.unshimmed).copied()
+    }
+}
+
 impl BuildTool {
+    /// The tool that has exactly the file name of `program`.
     pub fn of(program: impl AsRef<OsStr>) -> Option<Self> {
-        match name_of(&program) {
-            "ninja" | "ninja-build" | "samu" => Some(Self::Ninja),
-            "make" | "gmake" | "mingw32-make" => Some(Self::Make),
-            "cmake" | "cmake3" => Some(Self::Cmake),
-            "meson" => Some(Self::Meson),
-            "cargo" => Some(Self::Cargo),
-            "ctest" => Some(Self::Ctest),
-            "rattler-build" => Some(Self::RattlerBuild),
-            _ => None,
-        }
+        let name = name_of(&program);
+        Self::find(|known| name == known)
+    }
+
+    /// The tool whose name begins the file name of `binary`. A running tool's binary may be called
+    /// `ninja-1.11`.
+    pub fn of_binary(binary: impl AsRef<OsStr>) -> Option<Self> {
+        let name = name_of(&binary);
+        Self::find(|known| name.starts_with(known))
+    }
+
+    fn find(matches: impl Fn(&str) -> bool) -> Option<Self> {
+        BUILD_TOOLS.iter().find(|facts| facts.names().any(&matches)).map(|facts| facts.tool)
+    }
+
+    pub fn facts(self) -> &'static BuildToolFacts {
+        BUILD_TOOLS.iter().find(|facts| facts.tool == self).expect("every build tool has a row")
     }
 }

@@ -1,4 +1,4 @@
-//! The processes above this one. They show which build it is part of, and what it was called for.
+//! The processes above this one. They show which build this process is part of, and who chose its arguments.
 
 use std::env;
 use std::ffi::OsString;
@@ -10,13 +10,15 @@ use platform::process::{Process, ProcessId, ProcessInfo};
 use super::{BuildTool, search};
 use crate::shell;
 
+/// The programs that build Python packages. Such a *packager* guesses a number of jobs, which ramjob may
+/// widen.
 const PACKAGERS: [&str; 5] = ["pip", "pip3", "uv", "setup.py", "pyproject-build"];
 
 pub struct Caller {
     pub process: Process,
-    /// Its name as `ps` shows it, which for a script is the script's.
+    /// The name that `ps` shows. For a script this is the script's name.
     pub name: String,
-    /// The binary that it runs, which for a script is the interpreter. Empty if that cannot be read.
+    /// The binary that the process runs, which for a script is the interpreter. Empty if it cannot be read.
     pub program: PathBuf,
 }
 
@@ -25,19 +27,19 @@ enum CallerKind {
     /// Only passes a command on: `sh -c`, env, ccache, ramjob.
     Relay,
     Tool(BuildTool),
-    /// Builds a Python package, and picks numbers of its own: pip, setup.py, uv.
+    /// Builds a Python package: pip, setup.py, uv.
     Packager,
-    /// cargo or a build script, whose `-j` is cargo's own.
+    /// cargo or one of its build scripts. A `-j` that these pass on is the one that cargo was given.
     Cargo,
     Other,
 }
 
-/// The nearest first.
+/// The ancestors of this process, the nearest first.
 pub fn callers() -> impl Iterator<Item = Caller> {
     from(ProcessId::of_parent())
 }
 
-/// The process `pid`, and those above it.
+/// The process `pid`, and then its ancestors.
 pub fn from(pid: ProcessId) -> impl Iterator<Item = Caller> {
     let caller = |ProcessInfo { process, name, .. }| Caller {
         process,
@@ -59,9 +61,11 @@ impl Caller {
     fn kind(&self) -> CallerKind {
         let (name, arguments) = (self.name.as_str(), || self.process.pid.arguments());
         match (name, BuildTool::of(name)) {
-            // A build tool's shim that stays as the tool's parent has the tool's name.
+            // A build tool's shim may stay alive as the real tool's parent, and has the tool's name.
             _ if self.is_ramjob() => CallerKind::Relay,
-            _ if name == "cargo" || name.starts_with("build-script-") => CallerKind::Cargo,
+            (_, tool) if tool == Some(BuildTool::Cargo) || name.starts_with("build-script-") => {
+                CallerKind::Cargo
+            }
             (_, Some(tool)) => CallerKind::Tool(tool),
             ("env" | "nice" | "time" | "timeout", _) => CallerKind::Relay,
             _ if search::is_tool(name) => CallerKind::Relay,
@@ -85,7 +89,7 @@ fn python_builds_a_package(words: &[OsString]) -> bool {
         || matches!(&words[..], [flag, module, ..] if flag == "-m" && ["pip", "build"].contains(&&**module))
 }
 
-/// Whether the command `words` builds a Python package. `uv run` runs any script.
+/// Whether the command `words` builds a Python package. `uv run` does not count, since it runs any script.
 pub fn builds_a_package(words: &[OsString]) -> bool {
     match name_of(&words[0]) {
         "uv" => words.iter().all(|word| word != "run"),
@@ -94,18 +98,20 @@ pub fn builds_a_package(words: &[OsString]) -> bool {
     }
 }
 
-/// The nearest setup.py or the like, from `pid` up to `top`. Its working directory is its package's.
+/// The nearest packager among `pid` and its ancestors below `top`. A packager works in its package's
+/// directory.
 pub fn nearest_packager(pid: ProcessId, top: Option<ProcessId>) -> Option<ProcessId> {
-    let mut inside = pid.ancestry().take_while(|it| Some(it.process.pid) != top);
-    inside.find(|it| is_packager(&it.name, it.process.pid)).map(|it| it.process.pid)
+    let mut inside = pid.ancestry().take_while(|info| Some(info.process.pid) != top);
+    inside.find(|info| is_packager(&info.name, info.process.pid)).map(|info| info.process.pid)
 }
 
-/// Whether process `pid` is a setup.py or the like, which runs compilers itself, with no build tool between.
+/// Whether the process `pid` is a packager.
 pub fn is_a_packager(pid: ProcessId) -> bool {
-    pid.info().is_some_and(|it| is_packager(&it.name, pid))
+    pid.info().is_some_and(|info| is_packager(&info.name, pid))
 }
 
-/// Whether a process is ramjob, other than as a build tool's shim or a held shell. All below it is scheduled already.
+/// Whether a process is ramjob acting for one task. The shim of a build tool does not count, nor does a
+/// ramjob that holds one of ninja's shells. Everything below a compiler's shim is scheduled already.
 pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
     // In the middle of an exec a process has no arguments, and may be about to become anything.
     let is_no_build_tool = || {
@@ -116,17 +122,18 @@ pub fn is_compiler_shim(info: &ProcessInfo) -> bool {
     search::runs_ramjob(info.process.pid) && is_no_build_tool()
 }
 
-/// The process that stands for a build: the build lasts as long as it does.
+/// The process that stands for a build. The build lasts as long as that process lives.
 pub struct Anchor {
     pub process: Process,
     is_packager: bool,
 }
 
 impl Anchor {
-    /// The outermost of the build tools and packagers directly above this process.
+    /// The outermost of the unbroken chain of build tools and packagers above this process, if there is any.
     pub fn find() -> Option<Self> {
-        let inside =
-            callers().map(|it| (it.process, it.kind())).take_while(|(_, kind)| *kind != CallerKind::Other);
+        let inside = callers()
+            .map(|caller| (caller.process, caller.kind()))
+            .take_while(|(_, kind)| *kind != CallerKind::Other);
         let (process, kind) = inside.filter(|(_, kind)| *kind != CallerKind::Relay).last()?;
         Some(Self { process, is_packager: kind == CallerKind::Packager })
     }
@@ -139,18 +146,21 @@ impl Anchor {
         callers().next().map_or_else(Self::own, |parent| Self { process: parent.process, is_packager: false })
     }
 
-    /// A variable as the person set it. A setup.py may have changed it since.
+    /// A variable as the user set it. A setup.py may have changed it since, so a packager's initial
+    /// environment is read.
     pub fn typed_variable(&self, name: &str) -> Option<String> {
         if self.is_packager { self.process.pid.initial_variable(name) } else { env::var(name).ok() }
     }
 }
 
-/// The setup.py or the like that chose this process's arguments, if one did. Any other caller is taken to pass on
-/// what a person wrote.
+/// The packager that chose this process's arguments, if one did. Any other caller is taken to pass on what
+/// the user wrote.
 pub fn calling_packager() -> Option<ProcessId> {
-    let is_a_run =
-        |it: &Caller| it.is_ramjob() && it.process.pid.arguments().get(1).is_some_and(|word| word == "run");
-    // `cmake --build` passes on what it was given, and so does a script that only starts the real ninja.
+    let is_a_run = |caller: &Caller| {
+        caller.is_ramjob() && caller.process.pid.arguments().get(1).is_some_and(|word| word == "run")
+    };
+    // `cmake --build` only passes on what it was given. So does a script that has a build tool's name, and
+    // starts the real tool.
     let chooses = |caller: &Caller| match caller.kind() {
         CallerKind::Relay => is_a_run(caller),
         CallerKind::Tool(BuildTool::Cmake) => false,
@@ -171,44 +181,50 @@ pub fn is_under_a_build_tool() -> bool {
     )
 }
 
-/// The callers of a compiler's shim, up to the build's supervisor.
+/// The ancestors of a compiler's shim, the nearest first, up to the build's supervisor.
 pub struct BuildCallers(pub Vec<Caller>);
 
 impl BuildCallers {
     pub fn below(supervisor: Process) -> Self {
         Self(
             callers()
-                .take_while(|it| it.process != supervisor)
-                .filter(|it| it.program.file_name().is_some())
+                .take_while(|caller| caller.process != supervisor)
+                .filter(|caller| caller.program.file_name().is_some())
                 .collect(),
         )
     }
 
-    /// The nearest that is more than a shell or a launcher.
+    /// The nearest caller that is no shell and no ramjob.
     pub fn nearest(&self) -> Option<&Caller> {
-        self.0.iter().find(|it| {
-            !shell::is_shell(name_of(&it.program)) && !["busybox", "ramjob"].contains(&name_of(&it.program))
+        self.0.iter().find(|caller| {
+            let name = name_of(&caller.program);
+            !shell::is_shell(name) && !["busybox", "ramjob"].contains(&name)
         })
     }
 
     /// The nearest ninja or make.
     pub fn build_tool(&self) -> Option<&Caller> {
-        self.0.iter().find(|it| {
-            ["ninja", "samu", "make", "gmake"].iter().any(|tool| name_of(&it.program).starts_with(tool))
+        self.0.iter().find(|caller| {
+            matches!(BuildTool::of_binary(&caller.program), Some(BuildTool::Ninja | BuildTool::Make))
         })
     }
 
+    /// The nearest ninja, unless a make is nearer.
     pub fn ninja(&self) -> Option<&Caller> {
-        self.build_tool()
-            .filter(|caller| ["ninja", "samu"].iter().any(|tool| name_of(&caller.program).starts_with(tool)))
+        self.build_tool().filter(|caller| BuildTool::of_binary(&caller.program) == Some(BuildTool::Ninja))
     }
 
     /// Whether pip or uv is about to install what is built.
     pub fn any_installs(&self) -> bool {
         let mut installers =
             self.0.iter().filter(|caller| name_of(&caller.program) == "uv" || caller.is_python());
-        installers.any(|it| {
-            it.process.pid.arguments().iter().any(|arg| arg == "install" || arg == "sync" || arg == "add")
+        installers.any(|installer| {
+            installer
+                .process
+                .pid
+                .arguments()
+                .iter()
+                .any(|arg| arg == "install" || arg == "sync" || arg == "add")
         })
     }
 }

@@ -1,4 +1,4 @@
-//! `-j` on the command line of a build tool.
+//! Finding `-j` on a build tool's command line, in each of its spellings, and taking it out.
 
 use std::ffi::{OsStr, OsString};
 
@@ -24,7 +24,9 @@ impl Jobs {
     }
 }
 
+/// A command line, divided into its `-j` and the rest.
 pub struct DashJ {
+    /// The last `-j`, which is the one that counts.
     pub jobs: Option<Jobs>,
     /// The other arguments.
     pub rest: Vec<OsString>,
@@ -35,7 +37,7 @@ impl DashJ {
         let mut taken = Self { jobs: None, rest: Vec::new() };
         let mut args = args.iter().map(AsRef::as_ref).peekable();
         while let Some(arg) = args.next() {
-            // What follows is targets, except that CMake passes it on to make or ninja.
+            // Only targets follow `--`. CMake is the exception: it passes what follows on to make or ninja.
             if arg == "--" && tool != BuildTool::Cmake {
                 taken.rest.extend([arg].into_iter().chain(args).map(OsStr::to_owned));
                 break;
@@ -48,7 +50,7 @@ impl DashJ {
             let count =
                 count.parse().ok().or_else(|| args.next_if(|word| number(word).is_some()).and_then(number));
             match (tool, count) {
-                // These are mistakes, which the tool itself must report.
+                // A `-j` that the tool would refuse stays in place, so that the tool reports the mistake.
                 (BuildTool::Ninja, None) => taken.rest.push(arg.to_owned()),
                 (BuildTool::Make | BuildTool::Cmake, Some(0)) => {
                     taken.rest.extend(others.into_iter().chain(["-j0"]).map(OsString::from))
@@ -63,7 +65,8 @@ impl DashJ {
     }
 }
 
-/// The flags bundled in front of the `j`, as in `-kj4`, and the digits after it.
+/// If `word` is a `-j`, the flags bundled in front of the `j` and the digits after it: `-kj4` gives `-k` and
+/// `4`.
 fn split(tool: BuildTool, word: &str) -> Option<(Option<&str>, &str)> {
     let is_cmakes = matches!(tool, BuildTool::Cmake | BuildTool::Ctest);
     let long = if is_cmakes { "--parallel" } else { "--jobs" };
@@ -72,7 +75,10 @@ fn split(tool: BuildTool, word: &str) -> Option<(Option<&str>, &str)> {
         None => {
             let (front, count) = word.split_once('j')?;
             let valueless = if tool == BuildTool::Make { "BbdeikLmnpqrRsStw" } else { "nv" };
-            front.strip_prefix('-')?.chars().all(|letter| valueless.contains(letter)).then_some(())?;
+            // After a flag that takes a value, the `j` is part of that value, as in `-Cobj4`.
+            if !front.strip_prefix('-')?.chars().all(|letter| valueless.contains(letter)) {
+                return None;
+            }
             (
                 Some(front).filter(|front| *front != "-"),
                 count.strip_prefix('=').filter(|_| is_cmakes).unwrap_or(count),

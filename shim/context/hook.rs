@@ -1,10 +1,16 @@
-//! Bringing the exec hook into a build. Below a process that has it, each compiler and build tool becomes its shim as
-//! it is started, by whatever path.
+//! Bringing the exec hook into a build.
+//!
+//! The hook is a small library that is preloaded into the build's shells, interpreters and build tools, which
+//! are called its *carriers*. When a carrier starts a compiler or a build tool, by whatever path, the hook
+//! starts ramjob as that tool's shim instead. PATH, manifests and build trees stay as they are.
+//!
+//! A Go program, a program with AddressSanitizer, another user's program and most static programs cannot
+//! carry the hook. The compilers that those start are adopted: see `run::adoption`.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::process::Command;
-use std::{fmt, io};
 
 use jobserver_broker::brokering::Address;
 use jobserver_broker::model::{RawPath, digest};
@@ -12,36 +18,42 @@ use platform::files::{self, name_of};
 use platform::hook::{self, HookedNames, Loading};
 use serde::{Deserialize, Serialize};
 
+use super::build_tool::BUILD_TOOLS;
 use super::search;
 use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS};
 use crate::settings::Settings;
 
-/// The build tools whose shims have something to decide. The others only carry the hook.
-const SHIMMED_TOOLS: &str = "ninja ninja-build samu make gmake cargo ctest";
-
-/// These make libraries without a compiler, which `--compress` has to find.
+/// These programs make libraries without a compiler, and `--compress` has to know of every library.
 const PACKERS: [&str; 2] = ["ar", "ld"];
 
-/// The programs that load the hook, and so have their compilers reached. No other program ever loads it, least of all
-/// one that the build has made: a test may be touchy about its libraries. `exe` is `/proc/self/exe`.
+/// The carriers, apart from those in [`BUILD_TOOLS`] and the interpreter of any script. No other program ever
+/// loads the hook, least of all one that the build has made, since a test may depend on which libraries it
+/// has. A `*` at either end of a name matches any text, and `exe` is `/proc/self/exe`.
 const CARRIERS: [&str; 5] = [
     // Shells.
     "sh ash bash dash ksh mksh zsh csh tcsh fish nu pwsh busybox toybox exe",
     // Interpreters.
     "python* pypy* perl* ruby* node nodejs deno bun java jspawnhelper tclsh lua luajit php guile *awk m4 R Rscript julia",
-    // Build tools, and what starts one under another name.
-    "*make make.* ninja* samu n2 cmake* ccmake cpack meson muon gn b2 bjam jam scons xmake premake tup just redo* \
-     qmake* autom4te* gprbuild dune ocamlfind* ocamlopt* ghc* cabal stack zig rustup cargo-* build-script-* build_script_*",
+    // Build tools of which ramjob knows nothing else.
+    "n2 gn b2 bjam jam scons xmake premake tup just redo* qmake* autom4te* gprbuild dune ocamlfind* ocamlopt* ghc* \
+     cabal stack zig",
     // Package managers.
-    "uv uvx maturin pixi conda* mamba micromamba rattler-build rpmbuild dpkg-source mise",
+    "uv uvx maturin pixi conda* mamba micromamba rpmbuild dpkg-source mise",
     // Programs that run the rest of their arguments.
     "env nice ionice nohup time timeout xargs find flock setsid stdbuf taskset numactl chrt prlimit setarch linux32 \
      linux64 setpriv runuser script mpicc mpicxx mpic++ mpif90 mpifort",
 ];
 
-/// These start nothing but shells, interpreters and build tools, which take the hook out of the environment again.
-const STATIC_CARRIERS: &str = "ninja samu uv maturin rattler-build";
+/// Carriers that are given the hook even when statically linked, apart from those in [`BUILD_TOOLS`]. They
+/// start only shells, interpreters and build tools, which remove the hook from the environment again.
+const STATIC_CARRIERS: [&str; 2] = ["uv", "maturin"];
 
+fn static_carriers() -> impl Iterator<Item = &'static str> {
+    let tools = BUILD_TOOLS.iter().filter(|tool| tool.starts_only_shells).flat_map(|tool| tool.names());
+    tools.chain(STATIC_CARRIERS)
+}
+
+/// The hook, installed and ready to be given to commands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hook {
     library: RawPath,
@@ -51,37 +63,29 @@ pub struct Hook {
 }
 
 /// Why a build has no hook.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum NoHook {
+    #[error("only Linux has the exec hook")]
     NotOnThisSystem,
-    /// The process is a compiler's shim that no supervisor stands above, so nothing below it needs one.
+    /// This process is a compiler's shim with no supervisor above it, so nothing below it needs a hook.
+    #[error("the exec hook is not needed")]
     NotNeeded,
-    /// By the setting that was given in this place.
+    /// The text says where the setting `hook` was given.
+    #[error("{0} turns the exec hook off")]
     TurnedOff(String),
+    #[error("this ramjob has no exec hook, which is built for x86-64 and 64-bit Arm")]
     NotBuilt,
-    /// With what went wrong in the last place that was tried.
+    /// The text says what went wrong in the last directory that was tried.
+    #[error("the exec hook cannot be loaded ({0})")]
     CannotLoad(String),
 }
 
-impl fmt::Display for NoHook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotOnThisSystem => write!(f, "only Linux has the exec hook"),
-            Self::NotNeeded => write!(f, "the exec hook is not needed"),
-            Self::TurnedOff(origin) => write!(f, "{origin} turns the exec hook off"),
-            Self::NotBuilt => {
-                write!(f, "this ramjob has no exec hook, which is built for x86-64 and 64-bit Arm")
-            }
-            Self::CannotLoad(cause) => write!(f, "the exec hook cannot be loaded ({cause})"),
-        }
-    }
-}
-
 impl Hook {
-    /// Puts the library where the loader can map it, and tries it out.
+    /// Writes the library where the loader can map it, and checks that a shell loads it. The private runtime
+    /// directory is tried first, and then the state directory, since `/tmp` may be mounted `noexec`.
     ///
-    /// The file is named for its contents and is never removed. A background job may outlive its build, and the loader
-    /// would complain if the file went just as that job started a program.
+    /// The file is named for its contents and is never removed. A background job may outlive its build, and
+    /// the loader would print an error if the file vanished just as that job started a program.
     pub fn install(address: &Address, settings: &Settings) -> Result<Self, NoHook> {
         if !hook::IS_POSSIBLE {
             return Err(NoHook::NotOnThisSystem);
@@ -117,8 +121,8 @@ impl Hook {
         &self.library
     }
 
-    /// Has `command` load the hook, and returns whether it can. Its caller knows that it is part of a build, so it need
-    /// not have a carrier's name.
+    /// Has `command` load the hook, and returns whether it can. The program need not have a carrier's name,
+    /// since the caller knows that the command is part of a build.
     pub fn give(&self, command: &mut Command) -> bool {
         let program = command.get_program();
         let path = if files::is_path(program) {
@@ -126,8 +130,9 @@ impl Hook {
         } else {
             program.to_str().and_then(search::first)
         };
+        // `uv run` starts any program.
         let starts_only_shells = || {
-            STATIC_CARRIERS.split(' ').any(|name| name == name_of(&program))
+            static_carriers().any(|name| name == name_of(&program))
                 && command.get_args().all(|arg| arg != "run")
         };
         let can_load = match path.map_or(Loading::Fails, |path| Loading::of(&path)) {
@@ -135,7 +140,7 @@ impl Hook {
             Loading::PassesOn => starts_only_shells(),
             Loading::Fails => false,
         };
-        // Another user cannot read the library.
+        // After `sudo` or `su` this process belongs to another user, who cannot read the library.
         let can_load = can_load && files::may_run(&self.library);
         if can_load {
             self.preload(command);
@@ -149,16 +154,20 @@ impl Hook {
     }
 
     fn preload(&self, command: &mut Command) {
-        let compilers =
-            TOOLCHAINS.iter().filter(|toolchain| toolchain.systems.is_none()).flat_map(|it| it.programs);
+        let compilers = TOOLCHAINS
+            .iter()
+            .filter(|toolchain| toolchain.systems.is_none())
+            .flat_map(|toolchain| toolchain.programs);
         let packers = PACKERS.iter().filter(|_| self.sees_packers);
         let with_targets = compilers.chain(packers).flat_map(|name| [name.to_string(), format!("*-{name}")]);
-        let others =
-            ["flang-new", SHIMMED_TOOLS].into_iter().chain(CompilerCache::PROGRAMS).chain(RUSTC_WRAPPERS);
+        let shimmed = BUILD_TOOLS.iter().flat_map(|tool| tool.shimmed).copied();
+        let others = shimmed.chain(["flang-new"]).chain(CompilerCache::PROGRAMS).chain(RUSTC_WRAPPERS);
+        let carrying_tools =
+            BUILD_TOOLS.iter().flat_map(|tool| tool.names().chain(tool.relatives.iter().copied()));
         let names = HookedNames {
             tools: with_targets.chain(others.map(String::from)).collect::<Vec<_>>().join(" "),
-            carriers: CARRIERS.join(" "),
-            static_carriers: STATIC_CARRIERS.into(),
+            carriers: CARRIERS.into_iter().chain(carrying_tools).collect::<Vec<_>>().join(" "),
+            static_carriers: static_carriers().collect::<Vec<_>>().join(" "),
         };
         hook::preload(command, &self.library, &names, &self.ramjob);
     }
@@ -169,8 +178,9 @@ pub fn is_packer(program: &Path) -> bool {
     name_of(&program).split('-').any(|word| PACKERS.contains(&word))
 }
 
-/// The command that runs `words` as a part of the build: through its shim if it is a tool, and else with the `hook`.
-/// The second value is false if the compilers that it starts will not be reached.
+/// The command that runs `words` as a part of the build: through its shim if the program is a compiler, a
+/// cache or a build tool, and otherwise with the `hook`. The second value is `false` if the compilers that
+/// the command starts will get no shims.
 pub fn command(words: &[OsString], hook: Option<&Hook>) -> io::Result<(Command, bool)> {
     if search::is_tool(&words[0]) {
         let mut command = Command::new(files::own_program()?);

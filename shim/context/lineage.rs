@@ -1,5 +1,6 @@
-//! Finding the build that a process is part of when its environment has been cleaned, as by `env -i` or a conda
-//! builder. Each supervisor leaves its private variables on disk, under the identity of its process.
+//! Finding the build that a process is part of after its environment has been cleared, as by `env -i` or a
+//! conda builder. Each supervisor writes its private variables to a file that is named for its process, and a
+//! shim that has lost them looks for such a file among its ancestors.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,17 +18,19 @@ use super::variables;
 
 const FILE: &str = "session";
 
+/// The contents of a supervisor's file.
 #[derive(Serialize, Deserialize)]
 struct HandedDown {
     state: StateDir,
     variables: Vec<(String, RawPath)>,
 }
 
-/// It is removed when this is dropped, or else by the broker.
+/// The directory with a supervisor's file. It is removed on drop, or by the broker if the supervisor is
+/// killed.
 pub struct SessionRecord(PathBuf);
 
 impl SessionRecord {
-    /// Leaves the private variables that this process gives to `command`, its build.
+    /// Records the private variables that this supervisor gives to `command`, its build.
     pub fn leave(session: &Session, command: &Command) -> Self {
         let given = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?)));
         let private = given.filter(|(name, _)| {
@@ -36,8 +39,13 @@ impl SessionRecord {
         let variables = private.map(|(name, value)| (name.to_owned(), RawPath(value.into()))).collect();
         let record = HandedDown { state: session.address.state.clone(), variables };
         let dir = dir_of(&session.address.runtime, Process::current());
-        let _ =
-            files::make_private(&dir).and_then(|()| fs::write(dir.join(FILE), serde_json::to_vec(&record)?));
+        let write = || fs::write(dir.join(FILE), serde_json::to_vec(&record)?);
+        if let Err(error) = files::make_private(&dir).and_then(|()| write()) {
+            log::debug!(
+                "a command that clears its environment will leave the build, since {}: {error}",
+                dir.display()
+            );
+        }
         Self(dir)
     }
 }
@@ -48,21 +56,25 @@ impl Drop for SessionRecord {
     }
 }
 
-/// Gives this process the variables of the nearest supervisor above it, if they have been lost on the way. One that
-/// names another state directory means to be a build of its own. Call it first in `main`.
+/// Restores the private variables of the nearest supervisor above this process, if they have been lost on the
+/// way. Call this first in `main`, before any thread starts.
 pub fn rejoin() {
-    let is_meant = |record: &HandedDown| {
-        env::var_os("RAMJOB_STATE_DIR").is_none()
-            || StateDir::locate().is_ok_and(|state| state == record.state)
-    };
-    if let Some(record) =
-        env::var_os(variables::SESSION).is_none().then(record_above).flatten().filter(is_meant)
+    if env::var_os(variables::SESSION).is_some() {
+        return;
+    }
+    let Some(record) = record_above() else { return };
+    // A process that names another state directory means to be a build of its own.
+    if env::var_os("RAMJOB_STATE_DIR").is_none()
+        || StateDir::locate().is_ok_and(|state| state == record.state)
     {
-        record.variables.iter().for_each(|(name, value)| platform::variables::set(name, &value.0));
+        for (name, value) in &record.variables {
+            platform::variables::set(name, &value.0);
+        }
     }
 }
 
-/// A process inside a compile has none, since it is a part of that compile and no task of the build.
+/// The record of the nearest supervisor. `None` below a compiler's shim, where a process is part of that
+/// compile and no task of the build.
 fn record_above() -> Option<HandedDown> {
     let (runtime, mut between) = (RuntimeDir::locate().ok()?, Vec::new());
     for info in ProcessId::of_parent().ancestry() {

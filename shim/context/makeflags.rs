@@ -1,4 +1,9 @@
-//! MAKEFLAGS, the variable by which make hands its options and its jobserver down.
+//! `MAKEFLAGS`, the variable by which make hands its options and its jobserver down to the makes below it.
+//!
+//! ramjob gives a jobserver of its own only to a make that it widens or narrows. Where the user has asked for
+//! no jobserver, that one is an *offer*: makes may use it, but it is withheld from every other program. A
+//! recent gcc runs the partitions of a `-flto` link at once if it finds a jobserver, and cargo ignores its
+//! own `-j`.
 
 use std::env;
 use std::process::Command;
@@ -8,24 +13,23 @@ use platform::tokens::Jobserver;
 
 use super::BuildTool;
 use super::dash_j::{DashJ, Jobs};
+use super::variables::JOBSERVER;
 
-/// Says that a jobserver is ramjob's: whom it is for, a space, and its `--jobserver-auth`.
-const OFFER: &str = "_RAMJOB_JOBSERVER";
-
-/// Which makefiles may use a jobserver that ramjob offered. No compiler may: gcc would run the
-/// partitions of a `-flto` link at once, where without ramjob it runs them in turn.
+/// Which makes may use a jobserver that ramjob has offered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JobserverOffer {
+    /// Only makes that read CMake's makefiles. A hand-written makefile below them stays serial.
     ToCmakeMakefiles,
     ToAllMakefiles,
-    /// To all makefiles too, in place of a `-j` with no number. A make that does not get it has no limit again.
+    /// All makes, in place of a `-j` with no number. A program from which the offer is withheld sees that
+    /// `-j` again.
     InPlaceOfNoLimit,
 }
 
 pub struct Makeflags {
-    /// Each as it is written, so with a backslash before any space in it.
+    /// Each flag as it is written, so with a backslash before any space in it.
     flags: Vec<String>,
-    /// From ` -- ` on: variables given on make's command line.
+    /// The text from ` -- ` on, which has the variables that were given on make's command line.
     variables: String,
 }
 
@@ -34,7 +38,7 @@ impl Makeflags {
         Self::of("MAKEFLAGS")
     }
 
-    /// make reads `GNUMAKEFLAGS` in the same way, and first.
+    /// The flags in `variable`. make reads `GNUMAKEFLAGS` in the same way as `MAKEFLAGS`, and before it.
     pub fn of(variable: &str) -> Self {
         Self::parse(&env::var(variable).unwrap_or_default())
     }
@@ -58,10 +62,9 @@ impl Makeflags {
         Self { flags, variables: variables.to_owned() }
     }
 
+    /// The address of each jobserver that the flags name. make uses the last.
     fn auths(&self) -> impl Iterator<Item = &str> {
-        self.flags.iter().filter_map(|flag| {
-            flag.strip_prefix("--jobserver-auth=").or_else(|| flag.strip_prefix("--jobserver-fds="))
-        })
+        self.flags.iter().filter_map(|flag| auth_in(flag))
     }
 
     pub fn has_jobserver(&self) -> bool {
@@ -70,8 +73,8 @@ impl Makeflags {
 
     /// Whether make goes on after an error, by `-k` or `-i`.
     pub fn outlasts_errors(&self) -> bool {
-        // make passes both down in a bundle of letters, however they were spelt. In 3.81 that need not be the
-        // first word. What follows one of the other letters here is a value.
+        // make passes `-k` and `-i` down in a bundle of letters, however they were spelt. In make 3.81 the
+        // bundle need not be the first word. The letters after `E`, `I` or `O` are that flag's value.
         let mut bundles =
             self.flags.iter().filter_map(|flag| flag.strip_prefix('-')?.split(['-', 'E', 'I', 'O']).next());
         bundles.any(|letters| letters.contains(['k', 'i']))
@@ -81,12 +84,12 @@ impl Makeflags {
         DashJ::take(BuildTool::Make, &self.flags).jobs
     }
 
-    /// A `-jN` that a person exported, rather than one that describes a jobserver.
+    /// A `-jN` that the user has exported. One that a make has handed down does not count.
     pub fn own_jobs(&self) -> Option<u32> {
         self.jobs()?.count().filter(|_| !self.has_jobserver() && env::var_os("MAKELEVEL").is_none())
     }
 
-    /// Whom the jobserver is for, if ramjob offered it and nobody had asked for one.
+    /// Which makes may use the jobserver, if it is an offer of ramjob's.
     pub fn offer(&self) -> Option<JobserverOffer> {
         match self.marker()?.as_str() {
             "all" => Some(JobserverOffer::ToAllMakefiles),
@@ -96,19 +99,21 @@ impl Makeflags {
         }
     }
 
-    /// Whether the flags name a jobserver of ramjob's that was closed on the way to this process. A make would warn of
-    /// that, and run serially.
+    /// Whether the flags name a jobserver of ramjob's whose descriptors were closed on the way to this
+    /// process. A make would warn of that, and run serially.
     pub fn is_cut_off(&self) -> bool {
         self.marker().is_some() && self.auths().last().is_some_and(|auth| !Jobserver::is_within_reach(auth))
     }
 
-    /// Whether there is a jobserver that ninja, from 1.13 on, can join. It refuses one on descriptors.
+    /// Whether there is a jobserver that ninja 1.13 or later can join. ninja refuses one that is passed as
+    /// descriptors.
     pub fn suits_ninja(&self) -> bool {
         self.auths().last().is_some_and(|auth| NINJA_JOINS_POOLS || auth.starts_with("fifo:"))
     }
 
+    /// The word that says who may use the jobserver, if the jobserver in these flags is ramjob's.
     fn marker(&self) -> Option<String> {
-        let marker = env::var(OFFER).ok()?;
+        let marker = env::var(JOBSERVER).ok()?;
         let (users, named) = marker.split_once(' ')?;
         self.auths().any(|auth| auth == named).then(|| users.to_owned())
     }
@@ -117,24 +122,26 @@ impl Makeflags {
     pub fn with(&self, added: &[String]) -> String {
         let kept = DashJ::take(BuildTool::Make, &self.flags).rest;
         let kept = kept.iter().filter_map(|flag| flag.to_str());
-        let is_auth =
-            |flag: &&str| flag.starts_with("--jobserver-auth=") || flag.starts_with("--jobserver-fds=");
         let flags: Vec<_> =
-            kept.filter(|flag| !is_auth(flag)).chain(added.iter().map(String::as_str)).collect();
+            kept.filter(|flag| auth_in(flag).is_none()).chain(added.iter().map(String::as_str)).collect();
         format!("{}{}", flags.join(" "), self.variables)
     }
 }
 
-/// Makes `command`, a make or a program that runs one, draw `jobs` at once from the jobserver on
-/// `descriptors`. `offer` is for a jobserver that nobody asked for.
+fn auth_in(flag: &str) -> Option<&str> {
+    flag.strip_prefix("--jobserver-auth=").or_else(|| flag.strip_prefix("--jobserver-fds="))
+}
+
+/// Makes `command`, a make, run `jobs` recipes at once from the jobserver on `descriptors`. `offer` is `None`
+/// if make would have had a jobserver without ramjob too, so that any program may see this one.
 pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<JobserverOffer>) {
     let mut flags = vec![format!("-j{jobs}"), format!("--jobserver-auth={descriptors}")];
     if HAS_OLD_MAKE {
-        // Before 4.2, make knows only this spelling, and leaves the jobserver if its `-j` has a number. Later
-        // ones take both.
+        // Before 4.2, make knows only `--jobserver-fds`, and leaves the jobserver if its `-j` has a number.
+        // Later versions accept both spellings.
         flags.splice(..1, ["-j".into(), format!("--jobserver-fds={descriptors}")]);
     } else if offer == Some(JobserverOffer::InPlaceOfNoLimit) {
-        // A makefile may pass the number on to another tool.
+        // The user gave no number, and a makefile may pass the `-j` in MAKEFLAGS on to another tool.
         flags[0] = "-j".into();
     }
     command.env("MAKEFLAGS", Makeflags::inherited().with(&flags));
@@ -147,15 +154,15 @@ pub fn join(command: &mut Command, jobs: u32, descriptors: &str, offer: Option<J
         Some(JobserverOffer::InPlaceOfNoLimit) => "unlimited",
         None => "anyone",
     };
-    command.env(OFFER, format!("{users} {descriptors}"));
+    command.env(JOBSERVER, format!("{users} {descriptors}"));
 }
 
-/// Hides a jobserver that ramjob offered from `command`, which then runs as it would have without ramjob.
+/// Hides a jobserver that ramjob has offered from `command`, which then runs as it would have without ramjob.
 pub fn withhold_offer(command: &mut Command) -> &mut Command {
-    let inherited = env::var_os(OFFER).map(|_| Makeflags::inherited());
+    let inherited = env::var_os(JOBSERVER).map(|_| Makeflags::inherited());
     if let Some(flags) = inherited.filter(|flags| flags.offer().is_some()) {
         let no_limit = (flags.offer() == Some(JobserverOffer::InPlaceOfNoLimit)).then(|| "-j".to_owned());
-        command.env("MAKEFLAGS", flags.with(no_limit.as_slice())).env_remove(OFFER);
+        command.env("MAKEFLAGS", flags.with(no_limit.as_slice())).env_remove(JOBSERVER);
     }
     command
 }

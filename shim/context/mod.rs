@@ -1,4 +1,5 @@
-//! What a ramjob process knows of its surroundings: the build that it is part of, the processes above it, and PATH.
+//! What a ramjob process knows of its surroundings: the build that it is part of, the processes above it, the
+//! exec hook, and the tools in PATH.
 
 mod build_tool;
 pub mod callers;

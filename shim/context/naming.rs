@@ -1,4 +1,5 @@
-//! What a command that is no compile is called in history, messages and reports.
+//! Naming a task that is no compile, for history, messages and reports. Arguments may contain secrets, so a
+//! name has only the names of programs, files and tests.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, is_separator};
@@ -8,15 +9,16 @@ use platform::files::{self, name_of};
 
 use super::search;
 
-/// A name goes into every message about its task, and into history.
+/// Names are cut to this many characters, since a name goes into history and into every message about its
+/// task.
 pub const LONGEST_NAME: usize = 200;
 
-/// What `python -m` may be named for, although it is no file of the project's.
+/// Modules that may appear in the name of a `python -m` command, although they are no files of the project.
 const PYTHON_TOOLS: [&str; 8] =
     ["pytest", "unittest", "pip", "build", "compileall", "mypy", "sphinx", "cython"];
 
-/// The identity of the command `words`, run in `cwd`. It is named for its program, and for its first operand if that
-/// is a file or a Python module that exists. Its other words may hold secrets, so only their digest is kept.
+/// The identity of the command `words`, run in `cwd`. The name is the program's, followed by the first
+/// operand if that is a file or a Python module that exists. Of the other words only a digest is kept.
 pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let [program, args @ ..] = &words[..] else { return Unit::command("command".into(), String::new()) };
@@ -38,7 +40,8 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     };
     let file = program.rsplit(is_separator).next().unwrap_or_default();
     let program = name_of(&file);
-    // Paths in and beside the working directory differ from one checkout to the next.
+    // The working directory and its parent differ from one checkout to the next, so the digest leaves them
+    // out.
     let near: Vec<_> = cwd.ancestors().take(2).filter_map(Path::to_str).filter(|dir| dir.len() > 1).collect();
     let portable =
         args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
@@ -47,7 +50,7 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
 }
 
-/// Whether a command with this first word can be started from here.
+/// Whether `word` names a program, in PATH or by its path.
 pub fn names_a_program(word: &OsStr) -> bool {
     match word.to_str().filter(|_| !files::is_path(word)) {
         Some(name) if search::first(name).is_some() => true,
@@ -55,8 +58,8 @@ pub fn names_a_program(word: &OsStr) -> bool {
     }
 }
 
-/// What a test is called in history and reports. Its parameters may hold secrets, so they are left out: pytest puts
-/// them in brackets, and GoogleTest after `Suite.Test/`.
+/// What a test is called in history and reports. The test's parameters are left out: pytest puts them in
+/// brackets, and GoogleTest after `Suite.Test/`.
 pub fn test_name(full: &str) -> String {
     let name = full.split(['[', '(', '<', '#', '=', '"']).next().unwrap_or_default();
     let parameter = name.rfind("::").or(name.find('.')).and_then(|at| Some(at + name[at..].find('/')?));

@@ -1,5 +1,5 @@
-//! Telling the processes of a running compile from new commands. Their calls to gcc or make must not wait
-//! for a grant of their own, since the compile holds one already.
+//! Telling the subprocesses of a running compile from new commands. When a compiler calls gcc or make, that
+//! call must not wait for a grant, since the compile has one already.
 
 use std::env;
 use std::process::Command;
@@ -10,16 +10,18 @@ use super::variables::INSIDE;
 use super::{makeflags, search};
 use crate::compilers::TOOLCHAINS;
 
-/// A compiler that bypassed the shims does not carry [`INSIDE`], but may set a variable of its own.
+/// Whether this process runs below a compiler. A shim marks its compiler with [`INSIDE`]. A compiler that has
+/// bypassed the shims may still set a variable of its own for its steps.
 pub fn is_inside_a_compile() -> bool {
     TOOLCHAINS
         .iter()
-        .filter_map(|it| it.step_variable)
+        .filter_map(|toolchain| toolchain.step_variable)
         .chain([INSIDE])
         .any(|name| env::var_os(name).is_some())
 }
 
-/// Keeps a compiler's own calls away from the shims.
+/// Prepares `command`, a compiler, so that the programs that it starts meet no shim and no jobserver of
+/// ramjob's.
 pub fn mark_inside(command: &mut Command) -> &mut Command {
     search::hide_shims(makeflags::withhold_offer(command)).env(INSIDE, ProcessId::current().to_string())
 }

@@ -11,16 +11,17 @@ use crate::project::package;
 pub struct Place<'a> {
     /// The process that started the command.
     pub parent: ProcessId,
-    /// The build's supervisor. No process above that is looked at.
+    /// The build's supervisor. The processes above the supervisor are not looked at.
     pub top: Option<ProcessId>,
     pub cwd: &'a Path,
-    /// The top of its source's project, if it has a source.
+    /// The top of the project that the command's source file is in, if the command has a source file.
     pub project: Option<&'a Path>,
 }
 
 impl Place<'_> {
-    /// The package that pip or the like is building. Failing that, the project of the build tree, of the source
-    /// or of the working directory. So a vendored project's files count as those of the package that holds it.
+    /// The package that pip or another packager is building. Failing that, the project of the build tree, of
+    /// the source file or of the working directory. In this order, the files of a vendored project count for
+    /// the package that contains it.
     pub fn package(&self) -> Option<String> {
         callers::nearest_packager(self.parent, self.top)
             .and_then(|packager| package::around(&packager.working_dir()?))

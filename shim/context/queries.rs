@@ -1,5 +1,5 @@
-//! Asking a tool about itself. Each question is put once in a build, since running a tool costs more than
-//! all else that a shim does.
+//! Asking a tool for its version and the like. Each answer is kept for the rest of the build, since running a
+//! tool takes longer than everything else that a shim does.
 
 use std::io::Read;
 use std::path::Path;
@@ -15,23 +15,32 @@ use super::nesting;
 use super::session::Session;
 use crate::compilers::{CompilerCall, Toolchain, version_in};
 
-/// What `program` prints when given `arguments`.
+/// What `program` prints when given `arguments`. Empty if it cannot be run.
 pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
+    // A build may replace its own compiler, so the answer is for this version of the file.
     let edition =
         fs::metadata(program).map(|file| (FileId::at(program), file.modified().ok(), file.len())).ok();
     let saved = session.scratch.path().join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
     let ask_now = |_| {
         files::replace(&saved, |draft| answer_into(draft, program, arguments)).and_then(|()| fs::read(&saved))
     };
-    String::from_utf8_lossy(&fs::read(&saved).or_else(ask_now).unwrap_or_default()).into_owned()
+    match fs::read(&saved).or_else(ask_now) {
+        Ok(answer) => String::from_utf8_lossy(&answer).into_owned(),
+        Err(error) => {
+            log::debug!("{} cannot be asked {arguments:?}: {error}", program.display());
+            String::new()
+        }
+    }
 }
 
+/// What `program` prints about its version.
 pub fn about(session: &Session, program: &Path) -> String {
     ask(session, program, if banner_of(program).is_some() { &[] } else { &["--version"] })
 }
 
-/// The same for the name of a unit. A wrapper script may count or log its calls, so it is not asked, unless it stands
-/// for a GPU compiler, whose memory changes much between versions.
+/// [`about`] for a compiler, whose version is part of a unit's identity. A wrapper script may count or log
+/// its calls, so a script is not asked. The exception is a script for a GPU compiler, whose use of memory
+/// changes much between versions.
 pub fn about_compiler(session: &Session, call: &CompilerCall) -> String {
     let mut start = [0; 2];
     let is_read = fs::File::open(&call.compiler).and_then(|mut file| file.read_exact(&mut start)).is_ok();
@@ -41,11 +50,12 @@ pub fn about_compiler(session: &Session, call: &CompilerCall) -> String {
     about(session, &call.compiler)
 }
 
-/// The toolchain of a program that names its version only in a banner.
+/// The toolchain of `program`, if that has no `--version`, and prints its version when given no arguments.
 fn banner_of(program: &Path) -> Option<&'static Toolchain> {
     Toolchain::of(program).filter(|toolchain| toolchain.has_only_a_banner)
 }
 
+/// Whether `program` has the major and minor version `wanted`, or a later one.
 pub fn is_at_least(session: &Session, program: &Path, wanted: [u32; 2]) -> bool {
     version_in(&about(session, program)).split('.').map(|part| part.parse::<u32>().unwrap_or(0)).ge(wanted)
 }
@@ -54,15 +64,18 @@ pub fn unit_of(session: &Session, call: &CompilerCall) -> Unit {
     call.unit(&about_compiler(session, call)).in_package(session.package.as_deref())
 }
 
-/// The answer goes to a file, because a wrapper may leave a daemon that would keep a pipe open.
+/// Runs `program` with its output in `file`. A pipe would not do: a wrapper may leave a daemon behind that
+/// keeps the pipe open.
 fn answer_into(file: &Path, program: &Path, arguments: &[&str]) -> io::Result<()> {
     let mut command = Command::new(program);
     command.args(arguments).env("LC_ALL", "C").stdin(Stdio::null()).stderr(Stdio::null());
     let answer = fs::File::create(file)?;
     if let Some(toolchain) = banner_of(program) {
         command.stderr(answer.try_clone()?);
-        // These may hold `/nologo`, or even sources.
-        toolchain.flag_variables.into_iter().flatten().for_each(|name| _ = command.env_remove(name));
+        // The flags in these variables may include `/nologo`, or even sources.
+        for name in toolchain.flag_variables.into_iter().flatten() {
+            command.env_remove(name);
+        }
     }
     let (mut child, began) = (nesting::mark_inside(command.stdout(answer)).spawn()?, Instant::now());
     while child.try_wait()?.is_none() {

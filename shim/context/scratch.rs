@@ -9,7 +9,7 @@ use platform::files;
 use platform::process::ProcessId;
 use serde::{Deserialize, Serialize};
 
-/// It is made when it is first needed.
+/// The directory is made when it is first needed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scratch {
     parent: RuntimeDir,
@@ -17,11 +17,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// If the build's `anchor` dies without removing it, the broker does.
+    /// The supervisor removes the directory at the end of the build. If `anchor` dies first, the broker does.
     pub fn new(parent: RuntimeDir, anchor: ProcessId, build: BuildId) -> Self {
         Self { dir: RawPath(parent.path().join(runtime::scratch_name(anchor, build.0))), parent }
     }
 
+    /// The directory's path, once it exists.
     pub fn make(&self) -> io::Result<&Path> {
         if !self.dir.is_dir() {
             self.parent.ensure()?;
@@ -30,7 +31,7 @@ impl Scratch {
         Ok(&self.dir)
     }
 
-    /// The same, for a caller that can do without it if it cannot be made.
+    /// [`Self::make`] for a caller that handles a missing directory when it reads or writes there.
     pub fn path(&self) -> &Path {
         self.make().unwrap_or(&self.dir)
     }
@@ -43,9 +44,11 @@ impl Scratch {
         Ok(dir.join(name))
     }
 
-    /// A directory in which shims leave notes for `reader`. Builds from one shell share their scratch.
+    /// A directory in which shims leave notes for the process `reader`. Each reader has its own, since builds
+    /// that are started from one shell share their scratch directory.
     pub fn inbox(&self, reader: ProcessId) -> PathBuf {
         let inbox = self.path().join(format!("for-{reader}"));
+        // Usually the directory exists already. Any other error shows when a note is written.
         let _ = files::make_new_private(&inbox);
         inbox
     }

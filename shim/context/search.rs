@@ -1,4 +1,4 @@
-//! Finding the real tool behind a shim.
+//! Searching PATH, and telling shims from the real tools behind them.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
@@ -15,14 +15,15 @@ use super::shims::layout::{self, Shims};
 use crate::compilers::{CUDA_TOOLKIT, CompilerCache, CompilerCall, Toolchain};
 use crate::console::MissingProgram;
 
-/// The kernel follows no more links than this.
+/// A path and the 40 links that the kernel follows at most.
 const LONGEST_CHAIN: usize = 41;
 
 #[derive(Clone, Debug)]
 pub struct FoundProgram {
-    /// Absolute, with its links unresolved: compilers go by the name that they are called by.
+    /// An absolute path whose links are not resolved, since a compiler's behaviour depends on the name that
+    /// it is called by.
     pub path: PathBuf,
-    /// A compiler cache that stands in front of it under its name.
+    /// A compiler cache that masquerades as the program, as the links in `/usr/lib/ccache` do.
     pub cache: Option<PathBuf>,
 }
 
@@ -35,11 +36,12 @@ impl FoundProgram {
     }
 }
 
-/// What a shim called as `program` stands in for: the tool that it hides.
+/// The real tool that a shim, called as `program`, stands for.
 ///
-/// While its directory is in PATH, that is the next of its name there. A wrapper that comes before the shims has had
-/// its turn, and is used only if nothing comes after them. A shim may also be called through a link or by a stored
-/// path, with any PATH. It then stands for the tool that it hid when it was made.
+/// While the shim's directory is in PATH, the real tool is the next program of that name in PATH. A wrapper
+/// that comes before the shims has already had its turn, and is used only if nothing comes after them. A shim
+/// may also be called through a link or by a stored path, with any PATH. The shim then stands for the tool
+/// that it hid when it was made.
 pub fn behind_shim(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
     let in_path =
         || candidates(name_of(&program)).find(|(_, target)| is_ramjob(target)).map(|(path, _)| path);
@@ -48,7 +50,8 @@ pub fn behind_shim(program: &OsStr) -> Result<FoundProgram, MissingProgram> {
     let name = shim.as_ref().map_or(name_of(&program), |(_, name)| name);
     let hidden = || Some(FoundProgram { path: shim.as_ref()?.0.hidden(name)?, cache: None });
     let is_in_path = |shims: &Shims| dirs().iter().any(|dir| FileId::at(dir) == FileId::at(shims.bin()));
-    // A build that has found nvcc's shim takes its directory for the toolkit, whatever PATH says later.
+    // A build that calls nvcc's shim by its path has taken the shim directory for the CUDA toolkit. That shim
+    // must run the same toolkit's nvcc, whatever PATH says now.
     let is_pinned = name == CUDA_TOOLKIT.program && files::is_path(program);
     if let Some(found) =
         shim.as_ref().filter(|(shims, _)| is_pinned || !is_in_path(shims)).and_then(|_| hidden())
@@ -80,17 +83,19 @@ pub fn first(name: &str) -> Option<PathBuf> {
     candidates(name).next().map(|(path, _)| path)
 }
 
-/// The command that a person means by `words`.
+/// The command that a shell would start for `words`.
 pub fn command(words: &[OsString]) -> Command {
     let mut command = Command::new(runnable(&words[0]));
     exit::pass_on(&mut command, &words[1..]);
     command
 }
 
-/// `program`, in a form that can be started. cmd.exe finds a batch file by its bare name, but the system does not.
+/// `program`, in a form that can be started. cmd.exe finds a batch file by its bare name, but Windows itself
+/// needs the file's full name.
 pub fn runnable(program: &OsStr) -> OsString {
     let found = || files::program_at(program.into()).or_else(|| first(program.to_str()?));
-    let is_a_script = |file: &PathBuf| file.extension().is_some_and(|it| !it.eq_ignore_ascii_case("exe"));
+    let is_a_script =
+        |file: &PathBuf| file.extension().is_some_and(|suffix| !suffix.eq_ignore_ascii_case("exe"));
     HAS_COMMAND_STRINGS
         .then(found)
         .flatten()
@@ -134,14 +139,15 @@ pub fn runs_ramjob(pid: ProcessId) -> bool {
     pid.program().is_some_and(|program| name_of(&program).starts_with("ramjob")) || pid.runs_this_program()
 }
 
-/// Whether a program is one that ramjob can stand in for.
+/// Whether ramjob can be a shim for `program`: a compiler, a build tool or a compiler cache.
 pub fn is_tool(program: impl AsRef<OsStr>) -> bool {
     Toolchain::of(&program).is_some()
         || BuildTool::of(&program).is_some()
         || CompilerCache::of(&program).is_some()
 }
 
-/// Whether the end of a chain of links is a ramjob: this binary under any name, or another release.
+/// Whether `target`, the end of a chain of links, is a ramjob: this binary under any name, or another
+/// release.
 fn is_ramjob(target: &Path) -> bool {
     name_of(&target).starts_with("ramjob")
         || layout::is_script(target)
@@ -149,7 +155,7 @@ fn is_ramjob(target: &Path) -> bool {
         || files::is_this_program(target)
 }
 
-/// Each `name` in PATH, with the file that it leads to.
+/// Each program called `name` in PATH, with the file that its links lead to.
 fn candidates(name: &str) -> impl Iterator<Item = (PathBuf, PathBuf)> {
     dirs().into_iter().filter_map(move |dir| executable(dir.join(name)))
 }
@@ -163,20 +169,22 @@ fn target(path: PathBuf) -> Option<PathBuf> {
     chain_of_links(path).last()
 }
 
-/// `path`, and where its links lead, until they end or reach ramjob's name. Only the names matter, and
-/// `canonicalize` would look at each directory too.
+/// `path`, and each path that its links lead to, until they end or reach a file called `ramjob`. Only the
+/// file names matter here, and `canonicalize` would spend system calls on each directory too.
 fn chain_of_links(path: PathBuf) -> impl Iterator<Item = PathBuf> {
-    let follow = |link: &PathBuf| {
-        (name_of(link) != "ramjob").then_some(())?;
-        Some(link.with_file_name(fs::read_link(link).ok()?))
+    let follow = |link: &PathBuf| match name_of(link) {
+        "ramjob" => None,
+        _ => Some(link.with_file_name(fs::read_link(link).ok()?)),
     };
     iter::successors(Some(path), follow).take(LONGEST_CHAIN)
 }
 
+/// Whether `target` is a compiler cache that masquerades as the compiler `name`.
 fn is_cache_for(name: &str, target: &Path) -> bool {
     Toolchain::of(name).is_some() && CompilerCache::of(target).is_some()
 }
 
+/// The first candidate that is neither a shim nor a masquerading cache, with the first such cache before it.
 fn first_real(name: &str, candidates: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Option<FoundProgram> {
     let mut cache = None;
     for (path, target) in candidates {

@@ -1,5 +1,5 @@
-//! What every shim of one build knows. `ramjob run` hands it down in the environment, so that no shim
-//! has to read a settings file; a shim that finds none works it out for itself.
+//! What every shim of one build knows. The supervisor hands the session down in the environment, so that no
+//! shim has to read a settings file. A shim that inherits none works the session out for itself.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -29,21 +29,22 @@ use crate::compilers::CompilerCall;
 use crate::project::package;
 use crate::settings::{self, Settings};
 
-/// By package: the session of each one whose settings differ from the run's.
+/// The sessions of the packages whose settings differ from the run's, by the package's name.
 const PACKAGES: SharedMap<Session> = SharedMap::new("package");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
+    /// The release of ramjob that made the session. Another release ignores the session.
     release: String,
     pub build: BuildSpec,
     pub address: Address,
     pub settings: Settings,
     pub threads: Threads,
-    /// The most commands that a build tool may run at once, by ramjob's own settings or the limit on
-    /// processes. A `-j` that a person typed stands if it is no higher.
+    /// The most commands that a build tool may run at once, by the settings `jobs` and `max_jobs` or by the
+    /// limit on processes. A `-j` that the user typed is lowered to this, and otherwise kept.
     pub cap: Option<u32>,
     pub supervisor: Option<Process>,
-    /// What the supervisor has installed for the build.
+    /// The hook that the supervisor has installed for the build, or why there is none.
     pub hook: Result<Hook, NoHook>,
     pub scratch: Scratch,
     /// The package that this process works for, once [`Session::at`] has found it.
@@ -52,13 +53,14 @@ pub struct Session {
 }
 
 impl Session {
-    /// `dash_j` is a `-j` that a person typed on the build's command line.
+    /// `dash_j` is a `-j` that the user typed on the build's command line.
     pub fn new(settings: Settings, anchor: &Anchor, dash_j: Option<u32>) -> Result<Self> {
         let address = Address::new(StateDir::locate()?)?;
         let cores = settings.jobs.unwrap_or_else(available_cores);
         let ceiling = ceiling::jobs(&settings, anchor, dash_j);
         let is_owner = anchor.process == Process::current();
-        // One shell may run commands with different settings one after another, and then become the last.
+        // The build's id is made from these. One shell may be the anchor of several commands with different
+        // settings, and may then `exec` the last of them, so the anchor alone does not tell builds apart.
         let traits = format!(
             "{} {cores} {:?}",
             anchor.process.number(),
@@ -95,7 +97,8 @@ impl Session {
         })
     }
 
-    /// Makes this process the build's supervisor, installs the hook, and holds the build to the limit on processes.
+    /// Makes this process the build's supervisor and installs the hook. If the limit on processes leaves too
+    /// little room for the build's width, the build is narrowed.
     pub fn begin_supervising(&mut self) {
         self.supervisor = Some(Process::current());
         self.hook = Hook::install(&self.address, &self.settings);
@@ -106,12 +109,13 @@ impl Session {
         }
     }
 
-    /// Leaves each package's own settings where its shims find them. They stay in one build, with one log.
+    /// Writes a session for each package that has settings of its own, where [`Self::at`] finds it. All the
+    /// packages stay in one build, with one log.
     pub fn provide_for(&self, packages: BTreeMap<String, Settings>, dash_j: Option<u32>) -> Result<()> {
-        let spelt = |settings: &Settings| serde_json::to_string(settings).ok();
+        let run_settings = serde_json::to_string(&self.settings)?;
         for (name, settings) in packages {
             let settings = self.settings.with_limits_of(settings);
-            if spelt(&settings) != spelt(&self.settings) {
+            if serde_json::to_string(&settings)? != run_settings {
                 let mut own =
                     Self { scratch: self.scratch.clone(), ..Self::new(settings, &Anchor::own(), dash_j)? };
                 (own.build.id, own.build.owned_since) = (self.build.id, self.build.owned_since);
@@ -122,8 +126,8 @@ impl Session {
         Ok(())
     }
 
-    /// The session of a command that `parent` has started in `cwd`: with its package, and that one's settings.
-    /// `project` is the top of its source's project.
+    /// The session of a command that `parent` has started in `cwd`, with the command's package and that
+    /// package's settings. `project` is the top of the project that the command's source file is in.
     pub fn at(&self, parent: ProcessId, cwd: &Path, project: Option<&Path>) -> Self {
         let place = Place { parent, top: self.supervisor.map(|supervisor| supervisor.pid), cwd, project };
         let package = self.settings.package.as_deref().map(package::normalise).or_else(|| place.package());
@@ -136,18 +140,20 @@ impl Session {
         self.at(parent, &call.cwd, call.project_root().as_deref())
     }
 
-    /// The session that was handed down, unless it is another release's.
+    /// The session in this process's environment. `None` if there is none, or if another release has written
+    /// it.
     pub fn inherited() -> Option<Self> {
         serde_json::from_str::<Self>(&env::var(variables::SESSION).ok()?)
             .ok()
             .filter(|session| session.release == RELEASE)
     }
 
-    /// The session that was handed down, if its supervisor still runs.
+    /// The inherited session, if its supervisor still runs.
     pub fn supervised() -> Option<Self> {
         Self::inherited().filter(|session| session.supervisor.is_some_and(Process::is_alive))
     }
 
+    /// The inherited session, or else a new one for the build that this process seems to be part of.
     pub fn current() -> Result<Self> {
         let own = || {
             Self::new(Settings::load(Vec::new(), &[])?, &Anchor::find().unwrap_or_else(Anchor::parent), None)
@@ -155,7 +161,8 @@ impl Session {
         Self::inherited().map_or_else(own, Ok)
     }
 
-    /// The memory that the build has just now, by its budget or by the tightest limit.
+    /// The memory that the build may use now: its budget if one is set, or else what is available under the
+    /// tightest limit.
     pub fn memory(&self) -> Bytes {
         let measured = || Limits::own().tightest().map(|reading| reading.available());
         self.build.budget.as_ref().map(|budget| budget.size).or_else(measured).unwrap_or_default()
@@ -165,9 +172,13 @@ impl Session {
         Ok(serde_json::to_string(self)?)
     }
 
-    /// Leaves a note for the build's supervisor. Where there is none, it is dropped.
+    /// Leaves a note for the build's supervisor, if the build has one.
     pub fn tell_supervisor<T: Serialize + DeserializeOwned>(&self, list: SharedList<T>, note: &T) {
-        self.supervisor.iter().for_each(|supervisor| _ = list.add(&self.scratch.inbox(supervisor.pid), note));
+        if let Some(supervisor) = self.supervisor
+            && let Err(error) = list.add(&self.scratch.inbox(supervisor.pid), note)
+        {
+            log::debug!("a note for the supervisor is lost: {error:#}");
+        }
     }
 
     /// The notes that have been left for this process.
@@ -177,11 +188,15 @@ impl Session {
 
     /// Adds an event to the build's log, if the broker can be reached.
     pub fn log(&self, event: Event) {
-        let _ = self.address.connect().and_then(|wire| wire.send(&ToBroker::Note(self.build.clone(), event)));
+        let note = ToBroker::Note(self.build.clone(), event);
+        if let Err(error) = self.address.connect().and_then(|wire| wire.send(&note)) {
+            log::debug!("an event is not logged, since the broker cannot be reached: {error}");
+        }
     }
 }
 
-/// Slurm does not always confine a job to the cores that it was given.
+/// The cores that this process may use. Slurm does not always confine a job to its allocation, so Slurm's
+/// count is read too.
 fn available_cores() -> u32 {
     let allocated =
         env::var("SLURM_CPUS_ON_NODE").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);

@@ -1,6 +1,7 @@
-//! Small files of JSON through which the processes of one build share what they know.
+//! Small JSON files through which the processes of one build share what they know.
 //!
-//! Each is declared once, as a constant with its name and its type, and is given a directory when it is used.
+//! Each list or map is declared once, as a constant with a name and a type. Its directory is given at each
+//! use.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -21,12 +22,13 @@ impl<T: Serialize + DeserializeOwned> SharedList<T> {
     }
 
     pub fn add(&self, dir: &Path, item: &T) -> Result<()> {
-        // It is one write, so that the lines of parallel shims do not mix.
+        // The line is appended in one write, so that the lines of parallel shims do not mix.
         let line = serde_json::to_string(item)? + "\n";
         let file = File::options().append(true).create(true).open(dir.join(self.0));
         file.and_then(|mut file| file.write_all(line.as_bytes())).with_context(|| cannot_write(dir))
     }
 
+    /// The items so far. A missing file is an empty list, and a damaged line is skipped.
     pub fn read(&self, dir: &Path) -> Vec<T> {
         fs::read_to_string(dir.join(self.0))
             .unwrap_or_default()
@@ -35,6 +37,7 @@ impl<T: Serialize + DeserializeOwned> SharedList<T> {
             .collect()
     }
 
+    /// Reads the list, and empties it.
     pub fn take(&self, dir: &Path) -> Vec<T> {
         let items = self.read(dir);
         let _ = fs::remove_file(dir.join(self.0));
@@ -42,7 +45,7 @@ impl<T: Serialize + DeserializeOwned> SharedList<T> {
     }
 }
 
-/// Values by key. The first that is put under a key stays.
+/// Values by key, with one file for each key. The first value that is put under a key stays.
 pub struct SharedMap<T>(&'static str, PhantomData<T>);
 
 impl<T: Serialize + DeserializeOwned> SharedMap<T> {
@@ -69,20 +72,20 @@ impl<T: Serialize + DeserializeOwned> SharedMap<T> {
         self.file(dir, key).exists()
     }
 
-    /// The value under a key, which only the first process to ask works out.
+    /// The value under `key`. The first process to ask computes it with `make`, and the others wait for that.
     pub fn once(&self, dir: &Path, key: impl AsRef<Path>, make: impl FnOnce() -> Result<T>) -> Result<T> {
         if let Some(value) = self.get(dir, &key) {
             return Ok(value);
         }
         let lock =
             File::create(self.file(dir, &key).with_extension("lock")).with_context(|| cannot_write(dir))?;
-        // Without locks the work is merely done twice.
+        // On a file system without locks, the value is merely computed twice.
         let _ = lock.lock();
         self.get(dir, &key)
             .map_or_else(|| make().and_then(|value| self.put(dir, &key, &value).map(|()| value)), Ok)
     }
 
-    /// The file for a key. With another extension, it is a name that the key's owner may use.
+    /// The file for `key`. The key's owner may use the same name with another extension for files of its own.
     pub fn file(&self, dir: &Path, key: impl AsRef<Path>) -> PathBuf {
         dir.join(format!("{}-{}", self.0, digest::hex([key.as_ref().as_os_str().as_encoded_bytes()])))
     }

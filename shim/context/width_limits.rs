@@ -1,5 +1,5 @@
-//! Limits that a build puts on its own width, and that ramjob does not lift. The shims note them, and the
-//! supervisor names those that turn out to have cost time.
+//! Limits that a build puts on its own width, such as a ninja pool or a package's `-j1`. ramjob does not lift
+//! them. The shims note each one, and the summary names those that have cost time.
 
 use std::collections::BTreeSet;
 
@@ -10,13 +10,14 @@ use super::shared_files::SharedList;
 
 #[derive(Serialize, Deserialize)]
 pub struct WidthLimit {
+    /// What the limit is, as the subject of the summary's sentence.
     pub cause: String,
-    /// The one change that lifts it.
+    /// The one change that lifts the limit.
     pub remedy: String,
-    /// How many of its tasks it lets run at once.
+    /// How many tasks the limit lets run at once.
     pub depth: u32,
     pub package: Option<String>,
-    /// The file names that its tasks go by: of their sources, or of what they link. `None` for all.
+    /// The file names of the tasks under the limit: their sources, or what they link. `None` for all tasks.
     pub files: Option<BTreeSet<String>>,
 }
 
@@ -28,13 +29,15 @@ impl WidthLimit {
     }
 }
 
-/// What the shims have noted, with the notes about one limit joined.
+/// The limits that the shims have noted. Several notes about one limit are merged.
 pub fn take(session: &Session) -> Vec<WidthLimit> {
     let mut joined: Vec<WidthLimit> = Vec::new();
     for note in session.take_notes(WIDTH_LIMITS) {
-        match joined.iter_mut().find(|it| (&it.cause, &it.package) == (&note.cause, &note.package)) {
+        match joined.iter_mut().find(|limit| (&limit.cause, &limit.package) == (&note.cause, &note.package)) {
             Some(earlier) => {
-                earlier.files.iter_mut().zip(note.files).for_each(|(files, more)| files.extend(more))
+                if let (Some(files), Some(more)) = (&mut earlier.files, note.files) {
+                    files.extend(more);
+                }
             }
             None => joined.push(note),
         }

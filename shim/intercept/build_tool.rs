@@ -1,4 +1,5 @@
-//! The shim of every build tool. `tools` reads the call, and `run` carries the plan out.
+//! The shim of every build tool. The tool's folder in `tools` reads the call and returns a plan, which
+//! `run::execute` carries out.
 
 use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
@@ -24,13 +25,15 @@ pub fn run(mut called: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
         return ending::replace_with(&mut called.with_args(args));
     }
     let (tool, cwd, session) = (tools::of(called.kind), settings::working_dir(), Session::supervised());
-    // The tiny build of a configure check needs no plan, and must print nothing of ramjob's.
+    // The tiny build of a configure check needs no plan, and any message of ramjob's could make the check
+    // fail.
     if !tool.builds(&called, args) || is_probe_path(&cwd) {
         called.hook = session.map_or_else(hook_without_a_supervisor, |session| session.hook.ok());
         return ending::replace_with(&mut tool.command_that_builds_nothing(&called, args));
     }
     let DashJ { jobs, rest } = DashJ::take(called.kind, args);
     let Some(session) = session else {
+        // This process becomes the supervisor, and starts the shim once more below itself.
         let typed = jobs.filter(|&jobs| !BuildCall::is_a_guess(jobs)).and_then(|jobs| jobs.count());
         let mut again = called.again()?;
         again.args(args);
@@ -41,16 +44,18 @@ pub fn run(mut called: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     run::execute(&session, tool.plan(&BuildCall { session: &session, tool: &called, args, jobs, rest })?)
 }
 
+/// Installs the hook for a call that builds nothing itself, but may start a compiler or a build tool.
 fn hook_without_a_supervisor() -> Option<Hook> {
     let install = || -> Result<Hook> {
         let (address, settings) = (Address::new(StateDir::locate()?)?, Settings::load(Vec::new(), &[])?);
-        Hook::install(&address, &settings).map_err(anyhow::Error::msg)
+        Ok(Hook::install(&address, &settings)?)
     };
     install().inspect_err(|error| log::debug!("the tool runs without the exec hook: {error:#}")).ok()
 }
 
-/// With only the shims in PATH, the outermost build tool does what `ramjob run` would, silently, and
-/// without its variables. `dash_j` is a `-j` that a person typed.
+/// Supervises `command` in a build that has no `ramjob run` above it, as when the shims are only in PATH.
+/// Unlike `ramjob run`, this prints no summary and sets no `MAX_JOBS`. `dash_j` is a `-j` that the user
+/// typed.
 pub fn supervise(
     command: impl FnOnce(&Session) -> Result<Command>,
     dash_j: Option<u32>,

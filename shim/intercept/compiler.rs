@@ -1,4 +1,5 @@
-//! The compiler shim. It reads the call, and sends real work down through compression, sharding and `exec`.
+//! The shim of every compiler. A probe runs at once. A compile or a link goes through `compress` and `shard`,
+//! if the user has asked for those, and then to `task`, which waits for a grant.
 
 use std::process::ExitStatus;
 
@@ -15,17 +16,16 @@ use crate::tools::ninja::early_stop::NinjaCommand;
 use crate::tools::python::setuptools;
 use crate::{compress, shard, task};
 
-/// `compress` is the launcher's own `--compress` or `--no-compress`.
+/// `compress` is the `--compress` or `--no-compress` that was given to the launcher, if any.
 pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
     let args: Vec<_> = call.args.iter().map(|arg| real_paths::in_argument(arg)).collect();
     let call = if args == call.args { call } else { call.with_args(args) };
-    if nesting::is_inside_a_compile() {
+    // A probe is `--version`, or a test compile of CMake, Meson or autoconf.
+    if nesting::is_inside_a_compile() || call.work == Work::Probe {
         return task::run_untouched(&call);
     }
-    if call.work == Work::Probe {
-        return task::run_untouched(&call);
-    }
-    // Under ccache, preprocessing is scheduled too. Otherwise every started command would preprocess at once.
+    // On a ccache miss, preprocessing is scheduled too. Otherwise all the commands that were started ahead
+    // would preprocess at once.
     if let Some(miss) = CacheMiss::inherited() {
         return miss.compile(&Session::current()?.of_call(ProcessId::of_parent(), &call), call);
     }
@@ -33,7 +33,8 @@ pub fn run(call: CompilerCall, compress: Option<bool>) -> Result<ExitStatus> {
         return task::run_untouched(&call);
     }
     let mut session = Session::current()?.of_call(ProcessId::of_parent(), &call);
-    // Behind rustc's shim, the link that it runs would meet no shim of its own.
+    // Compression and sharding must see rustc's link, which would get no shim inside a task. So rustc runs as
+    // no task, with the hook.
     if call.toolchain.programs == [RUSTC_PROGRAM]
         && let (Ok(hook), true) = (&session.hook, session.settings.needs_every_shim())
     {

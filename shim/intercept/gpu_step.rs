@@ -1,5 +1,5 @@
-//! What `ramjob run --gpu` puts in front of each command of make, ninja and ctest. It makes the command a GPU task,
-//! unless that only compiles, runs another build or is trivial.
+//! `ramjob gpu-step`, which `ramjob run --gpu` puts in front of each command of make, ninja and ctest. The
+//! command becomes a GPU task, unless it only compiles, runs another build or is trivial.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,17 +18,18 @@ use crate::task::command::{self, CommandOptions, Retry};
 use crate::tools::gpu_commands::{BEFORE_THE_COMMAND, gpu_part, runs_a_build, unit_of};
 use crate::tools::make::recipe::simple_words;
 
-/// Runs the command that the shell above has been given by [`in_a_rule`].
+/// Runs a command of ninja's. The parent shell has the command as a comment in its script: see
+/// `gpu_commands::in_a_rule`.
 pub fn run_rule() -> Result<ExitStatus> {
     let mut words = ProcessId::of_parent().arguments();
     let text = words.pop().unwrap_or_default();
     let start = memchr::memmem::find(text.as_bytes(), BEFORE_THE_COMMAND.as_bytes())
-        .context("it is for ninja's rules")?;
+        .context("gpu-step was given no command; it is only for the ninja rules that ramjob writes")?;
     words.push(std::ffi::OsStr::from_bytes(&text.as_bytes()[start + BEFORE_THE_COMMAND.len()..]).into());
     run_script(words, None)
 }
 
-/// `words` are a shell, its flags and a line of a recipe.
+/// Runs a line of a make recipe. `words` are a shell, the shell's flags and the line.
 pub fn run_recipe(words: Vec<OsString>) -> Result<ExitStatus> {
     let without_shell = match &words[..] {
         [shell, flag, text] if shell == "/bin/sh" && (flag == "-c" || flag == "-ec") => {
@@ -39,6 +40,8 @@ pub fn run_recipe(words: Vec<OsString>) -> Result<ExitStatus> {
     run_script(words, without_shell)
 }
 
+/// `words` are a shell with its script last. `without_shell` is the same command, if make would have run it
+/// with no shell.
 fn run_script(words: Vec<OsString>, without_shell: Option<Vec<OsString>>) -> Result<ExitStatus> {
     let text = words.last().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
     if let Some(part) = gpu_part(&text) {

@@ -1,4 +1,4 @@
-//! What the binary does when the hook has started it in place of another program.
+//! What ramjob does when the exec hook has started it in place of another program.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -19,15 +19,15 @@ use crate::tools::listing::CommandCounts;
 use crate::tools::{CalledTool, WayIn};
 use crate::{compress, settings};
 
-/// `words` are the ones that the other program was to get, with its name first.
+/// `words` are the arguments that the other program was to get, with its name first.
 pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
     let (name, args) = words.split_first().map_or((program.as_os_str(), words), |(name, args)| (name, args));
     let mut as_called = exit::command_named(&program, name);
     as_called.args(args);
     let session = Session::supervised();
-    // A daemon or a background job has outlived its build.
+    // A daemon or a background job may outlive its build, and still have the hook.
     let is_left_over = session.is_none() && env::var_os(variables::SESSION).is_some();
-    // A shim in PATH knows best which tool it stands for.
+    // A shim in PATH is run as it was called, since it works out for itself which tool it stands for.
     if is_left_over || settings::is_disabled() || search::is_shim(&program) {
         return ending::replace_with(&mut as_called);
     }
@@ -46,27 +46,32 @@ pub fn run(Redirection { program, steps }: Redirection, words: &[OsString]) -> R
             return compiler::run(call, None);
         }
     } else if hook::is_packer(&program) {
-        session.iter().for_each(|session| compress::before_packing(session, &cwd, args));
+        if let Some(session) = &session {
+            compress::before_packing(session, &cwd, args);
+        }
     } else if let Some(session) = session {
         return run_other_program(&session, as_called, steps.as_deref(), &cwd);
     }
     ending::replace_with(&mut as_called)
 }
 
-/// Runs the shell for a command that ninja has started ahead of time, or a program whose name is only like a tool's.
-/// `steps` has the limits on such commands.
+/// Runs a program that is no tool: the shell for a command that ninja has started ahead, or a program whose
+/// name only resembles a tool's. For such a shell, `limits` are the `CommandLimits` as JSON, and the command
+/// is held until it has a core.
 fn run_other_program(
     session: &Session,
     mut command: Command,
-    steps: Option<&OsStr>,
+    limits: Option<&OsStr>,
     cwd: &Path,
 ) -> Result<ExitStatus> {
-    if let Some(limits) = steps.and_then(|steps| serde_json::from_str(steps.to_str()?).ok()) {
+    if let Some(limits) = limits.and_then(|json| serde_json::from_str(json.to_str()?).ok()) {
         let text = command.get_args().last().unwrap_or_default().to_string_lossy();
         if !CommandCounts::is_one_scheduled(&text, cwd) {
             core_wait::wait_for_a_core(session, limits);
         }
     }
-    session.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+    if let Ok(hook) = &session.hook {
+        hook.give(&mut command);
+    }
     ending::replace_with(&mut command)
 }

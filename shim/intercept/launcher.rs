@@ -1,5 +1,8 @@
-//! The two ways in that a user asks for: a shim in PATH, and `ramjob COMMAND...` where the first word is no command of
-//! ramjob's own.
+//! The two ways in that a user sets up: a shim in PATH, and the *launcher* form `ramjob COMMAND...`, whose
+//! first word is no subcommand of ramjob's.
+//!
+//! As a launcher, ramjob takes any program with gcc's flags for a compiler. In front of any other program it
+//! is short for `ramjob run --`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -17,7 +20,7 @@ use crate::settings::value::SettingValue;
 use crate::tools::{CalledTool, WayIn, listing, unhooked};
 use crate::{run, settings, shell, task};
 
-/// `words` may begin with `--compress` or `--no-compress`.
+/// Runs `ramjob WORDS...`. The words may begin with `--compress` or `--no-compress`.
 pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     let (flag, words) = words.split_at(
         words.first().is_some_and(|first| first == "--compress" || first == "--no-compress").into(),
@@ -26,7 +29,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     // CMake passes an empty word for a launcher whose generator expression gives nothing.
     let words = &words[words.iter().take_while(|word| word.is_empty()).count()..];
     let [program, args @ ..] = words else { return Ok(exit::with_code(0)) };
-    // A CMake rule is shell text, and may begin with assignments.
+    // CMake's `RULE_LAUNCH_COMPILE` is put in front of shell text, which may begin with assignments.
     if let Some((name, value)) = program.to_str().and_then(shell::assignment).filter(|_| !args.is_empty()) {
         return ending::replace_with(
             exit::command_named(platform::files::own_program()?, "ramjob")
@@ -38,7 +41,8 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     if let Some(newer) = unhooked::replacement_for_tree_copy() {
         return ending::replace_with(exit::pass_on(Command::new(newer).args(flag), words));
     }
-    // A compiler's shim is a script whose interpreter is ramjob, and this is how the kernel runs one.
+    // A compiler's shim is a script whose interpreter is ramjob, so the kernel runs it as
+    // `ramjob SCRIPT ARGS...`.
     if flag.is_empty() && is_path(program) && !is_ours(program) && search::is_shim(program.as_ref()) {
         return shim(program, args);
     }
@@ -50,16 +54,14 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     }
     let starts_with_a_flag = args.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-"));
     match BuildTool::of(program) {
-        // `cmake -E env NAME=VALUE g++ ...` is a launcher like any other.
+        // In `cmake -E env NAME=VALUE g++ ...`, CMake is only a wrapper in front of the compiler.
         Some(BuildTool::Cmake)
             if args.starts_with(&["-E".into(), "env".into()]) && args.iter().any(is_compiler) => {}
-        // In front of these, as of any other program, ramjob is short for `ramjob run`.
-        Some(BuildTool::Cargo | BuildTool::Ctest | BuildTool::RattlerBuild)
-            if Session::supervised().is_none() =>
-        {
+        Some(tool) if tool.facts().launcher_means_run && Session::supervised().is_none() => {
             return run_as_a_build(words, flag);
         }
         Some(kind) => return build_tool::run(CalledTool::new(kind, program, real()?, WayIn::Launcher), args),
+        // A cache is being asked something itself, as in `ccache -s`.
         None if starts_with_a_flag && CompilerCache::of(program).is_some() => {
             return ending::replace_with(Command::new(real()?).args(args));
         }
@@ -72,7 +74,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
     run_as_a_build(words, flag)
 }
 
-/// Called through a link that has a tool's `name`.
+/// Runs as the shim in PATH that was called as `name`.
 pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
     let real = search::behind_shim(name)?;
     if let Some(tool) = BuildTool::of(&real.path) {
@@ -83,7 +85,8 @@ pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
     }
     let (path, bare) = (real.path.clone(), name_of(&real.path).to_owned());
     let mut call = real.call(args.to_vec(), &settings::working_dir());
-    // A shim that is first in PATH was most likely called by its bare name, which the compiler may print.
+    // A shim that is first in PATH was most likely called by its bare name. The compiler gets that name too,
+    // since it may print it.
     if call.wrappers.is_empty()
         && search::first(&bare).is_some_and(|first| search::is_shim(&first))
         && search::first_without_shims(&bare, &search::path()).as_ref() == Some(&path)
@@ -93,16 +96,20 @@ pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() { task::run_untouched(&call) } else { compiler::run(call, None) }
 }
 
-/// The call that `words` are, if they are a compiler's, perhaps with a cache or another wrapper in front.
+/// `words` as a compiler's call, perhaps with a cache or another wrapper in front. `None` for any other
+/// command.
 pub(super) fn compiler_call(words: &[OsString]) -> Option<CompilerCall> {
     read_call(words, &settings::working_dir()).ok().filter(|call| is_a_compilers_call(words, call))
 }
 
-/// Runs a build, or a step of one, whose own compiles are to be scheduled. `flag` is ramjob's own, if any.
+/// Runs a command that is no compiler, so that the compiles below it are scheduled. `flag` is the launcher's
+/// `--compress` or `--no-compress`, if any.
 fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
     let with_hook = |session: &Session| {
         let mut command = search::command(words);
-        session.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+        if let Ok(hook) = &session.hook {
+            hook.give(&mut command);
+        }
         Ok(command)
     };
     if nesting::is_inside_a_compile() {
@@ -125,9 +132,10 @@ fn run_as_a_build(words: &[OsString], flag: &[OsString]) -> Result<ExitStatus> {
     }
 }
 
-/// Reads a whole command, such as `ramjob ccache nvcc -c a.cu`, that runs in `cwd`.
+/// Divides a command that runs in `cwd`, such as `ramjob ccache nvcc -c a.cu`, into wrappers, compiler and
+/// arguments.
 fn read_call(words: &[OsString], cwd: &Path) -> Result<CompilerCall, MissingProgram> {
-    // In `mycc -x c++` the last word names no program.
+    // A word after a flag may be that flag's value: in `mycc -x c++`, the last word names no program.
     let takes_a_value =
         |word: &OsString| word != "--" && !is_ours(word) && word.as_encoded_bytes().starts_with(b"-");
     let names_compiler =
@@ -149,7 +157,8 @@ fn read_call(words: &[OsString], cwd: &Path) -> Result<CompilerCall, MissingProg
         *first = resolve(first)?.path.into();
         call.wrappers = wrappers;
     }
-    // A word that leads to a shim, or to a cache under the compiler's name, has been replaced by the real path.
+    // The original words can be run again only if none leads to a shim, or to a cache that masquerades as the
+    // compiler.
     if is_masked || spelt.iter().any(|word| is_path(word) && search::is_shim(word.as_ref())) {
         return Ok(call);
     }
@@ -161,7 +170,8 @@ fn is_ours(word: &OsString) -> bool {
     name_of(word) == "ramjob" || word == "--compress" || word == "--no-compress"
 }
 
-/// Whether a word is one that stands in front of a compiler.
+/// Whether `word` is ramjob, one of its flags or a compiler cache, any of which may stand in front of a
+/// compiler.
 fn is_front(word: &OsString) -> bool {
     is_ours(word) || CompilerCache::of(word).is_some()
 }
@@ -170,7 +180,8 @@ fn is_compiler(word: &OsString) -> bool {
     Toolchain::of(word).is_some()
 }
 
-/// A program with an unknown name counts as a compiler if it is asked what only a compiler is asked.
+/// Whether `words`, read as `call`, run a compiler. A program with an unknown name counts if its arguments
+/// are ones that only a compiler would be given.
 fn is_a_compilers_call(words: &[OsString], call: &CompilerCall) -> bool {
     if words.iter().find(|word| !is_front(word)).is_some_and(is_compiler) {
         return true;

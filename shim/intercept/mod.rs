@@ -1,4 +1,6 @@
-//! What the binary does when it is called as a compiler or a build tool, or is put in front of one.
+//! What ramjob does when it is started in place of a compiler or a build tool, or in front of one.
+//!
+//! `hooked` and `launcher` work out which tool is meant, and hand the call to `compiler` or `build_tool`.
 
 mod build_tool;
 mod compiler;

@@ -1,10 +1,14 @@
-//! `ramjob run` from start to end: the checks before a build, its environment, and the verdict after it.
+//! `ramjob run` from start to end: the checks before a build, the build's environment, and the summary and
+//! the gate after it.
+//!
+//! It exits as its command did, unless the gate or `--compress` fails a build that has succeeded. It writes
+//! only to stderr, except where a report is sent to stdout.
 
 use std::ffi::OsString;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
-use jobserver_broker::model::{Event, Threads};
+use jobserver_broker::model::{Ceiling, Event, Threads};
 use jobserver_broker::store::Profile;
 use platform::exit;
 
@@ -31,14 +35,14 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
     let dash_j = BuildTool::of(&command[0]).and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
-    // A name that was given stands for all that the command builds.
+    // If the user has named a package, that name covers everything that the command builds.
     let packages = settings.package.is_none().then(|| Settings::of_packages(&flags, command)).transpose()?;
     let session = Session::new(settings, &Anchor::own(), dash_j)?;
     session.provide_for(packages.unwrap_or_default(), dash_j)?;
     supervise(session, command)
 }
 
-/// Finds now what would otherwise go wrong hours from now.
+/// Reports mistakes in the settings now, which would otherwise show only after hours of building.
 fn check_early(settings: &Settings) -> Result<()> {
     if let Some(profile) = &settings.profile {
         if profile.exists() {
@@ -64,9 +68,9 @@ fn check_early(settings: &Settings) -> Result<()> {
             ));
         }
     }
-    settings::stray_variables()
-        .iter()
-        .for_each(|name| say(format_args!("{name} is not a setting, and is ignored")));
+    for name in settings::stray_variables() {
+        say(format_args!("{name} is not a setting, and is ignored"));
+    }
     Ok(())
 }
 
@@ -79,21 +83,17 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
         .and_then(|more| more.map(|more| prepare(&session, command, more)).transpose());
     let (mut build, has_hook) = match prepared {
         Ok(Some(build)) => build,
-        other => {
-            supervisor.link.close(if other.is_ok() { 0 } else { 2 });
-            return other.map(|_| exit::with_code(0));
+        // A shard has nothing to build.
+        Ok(None) => {
+            supervisor.link.close(0);
+            return Ok(exit::with_code(0));
+        }
+        Err(error) => {
+            supervisor.link.close(2);
+            return Err(error);
         }
     };
-    if let Some(ceiling) = session.build.ceiling.as_ref().filter(|ceiling| ceiling.jobs < session.build.cores)
-    {
-        let (jobs, cores, origin) = (ceiling.jobs, session.build.cores, &ceiling.origin);
-        say(format_args!("{origin} is a ceiling: at most {jobs} at once, with {cores} cores"));
-    }
-    if let Threads::UpTo(most) = session.threads
-        && most < session.build.width()
-    {
-        say(format_args!("NVCC_THREADS is a ceiling: nvcc gets at most {most}"));
-    }
+    announce_ceilings(&session);
     match &session.hook {
         Ok(_) | Err(NoHook::NotOnThisSystem) => {}
         Err(reason) => supervisor.link.log(Event::Warning { text: format!("{reason}, so {ONLY_ADOPTED}") }),
@@ -102,6 +102,7 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     let status = supervisor.run(&mut build, progress)?;
 
     let log = supervisor.link.log.as_deref();
+    // This prints the summary, and says whether the build has passed the gate.
     let passed = log
         .context("the build has no log, so it has no summary")
         .and_then(|log| report::conclude(log, &session.settings));
@@ -115,6 +116,8 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
         ));
     }
     let status = shard::after_run(&session, log, status)?;
+    // A missing summary fails the run only if the user has asked for a gate or a report, and the build itself
+    // has succeeded.
     let was_asked_for = session.settings.gate || session.settings.report_json.is_some();
     let passed = match passed {
         Err(error) if !(was_asked_for && status.success()) => {
@@ -132,11 +135,27 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     Ok(if passed || !status.success() { status } else { exit::with_code(GATE_FAILED) })
 }
 
+/// Names each ceiling that keeps the build from using all of its cores.
+fn announce_ceilings(session: &Session) {
+    let cores = session.build.cores;
+    if let Some(Ceiling { jobs, origin }) = &session.build.ceiling
+        && *jobs < cores
+    {
+        say(format_args!("{origin} is a ceiling: at most {jobs} of the {cores} cores will compile at once"));
+    }
+    if let Threads::UpTo(most) = session.threads
+        && most < session.build.width()
+    {
+        say(format_args!("NVCC_THREADS is a ceiling: each nvcc gets at most --threads {most}"));
+    }
+}
+
 /// The build's command with `more` in its environment, and whether the hook will reach its compilers.
 fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Command, bool)> {
     shims::mend_moved(&session.address);
     let mut words = words.to_vec();
     let plugin = if session.settings.gpu_tasks { pytest::load_plugin(&mut words, session)? } else { None };
+    // A missing tool is reported here, before the build begins.
     if search::is_tool(&words[0]) {
         search::real(&words[0])?;
     }

@@ -1,4 +1,4 @@
-//! Runs a build tool as its [`Plan`] says.
+//! Carrying out the [`Plan`] that a build tool's folder has made.
 
 use std::process::{Command, ExitStatus};
 
@@ -11,9 +11,10 @@ use platform::tokens::Jobserver;
 use crate::console::ending;
 use crate::context::{Session, makeflags};
 use crate::tools::child::{self, StallWatch};
-use crate::tools::{Plan, PoolPlan, Width, make, ninja};
+use crate::tools::{JobserverPlan, Plan, Width, make, ninja};
 
-/// This process becomes the tool, unless it has work to do while the tool runs or afterwards.
+/// Runs the tool. This process becomes the tool by `exec`, unless it has work to do while the tool runs or
+/// afterwards.
 pub fn execute(session: &Session, Plan { mut command, width, rerouted }: Plan) -> Result<ExitStatus> {
     let name = name_of(&command.get_program()).to_owned();
     let finish = |command: &mut Command| match rerouted {
@@ -37,10 +38,10 @@ pub fn execute(session: &Session, Plan { mut command, width, rerouted }: Plan) -
             }
             ninja::early_stop::run(&mut command, session, &ninja, stops_at_a_failure)
         }
-        Ok(Width::Jobserver { pool, mut fallback }) => match new_jobserver(session, pool.jobs) {
+        Ok(Width::Jobserver { plan, mut fallback }) => match new_jobserver(session, plan.jobs) {
             Ok(jobserver) => {
-                log::debug!("{name}: runs {} recipes at once, from a jobserver of ramjob's", pool.jobs);
-                run_make(&mut command, pool, &jobserver)
+                log::debug!("{name}: runs {} recipes at once, from a jobserver of ramjob's", plan.jobs);
+                run_make(&mut command, plan, &jobserver)
             }
             Err(error) => {
                 log::debug!("{name}: gets no jobserver, since none can be made: {error}");
@@ -54,32 +55,36 @@ pub fn execute(session: &Session, Plan { mut command, width, rerouted }: Plan) -
     status
 }
 
-/// make gets the jobserver as descriptors and not by name, since it then hides it from ordinary recipes.
+/// make gets the jobserver as descriptors and not by name, since make then hides it from the recipes that are
+/// not marked as recursive.
 fn new_jobserver(session: &Session, jobs: u32) -> std::io::Result<Jobserver> {
     Jobserver::create(&session.scratch.make()?.join(format!("pool-{}", ProcessId::current())), jobs)
 }
 
-fn run_make(command: &mut Command, pool: PoolPlan, jobserver: &Jobserver) -> Result<ExitStatus> {
-    // make takes `-j1` for serial, whatever its jobserver holds.
-    makeflags::join(command, pool.jobs.max(2), &jobserver.auth(), pool.offer);
-    if pool.runs_ahead {
+fn run_make(command: &mut Command, plan: JobserverPlan, jobserver: &Jobserver) -> Result<ExitStatus> {
+    // make runs serially under `-j1`, however many tokens its jobserver has.
+    makeflags::join(command, plan.jobs.max(2), &jobserver.auth(), plan.offer);
+    if plan.runs_ahead {
         make::early_stop::mark(command);
     }
-    if pool.is_lowered { lend_on_stalls(command, jobserver) } else { ending::replace_with(command) }
+    if plan.is_lowered { lend_on_stalls(command, jobserver) } else { ending::replace_with(command) }
 }
 
-/// Runs a make whose `-j` has been lowered. Its recipes may be waiting for one that is held back, so another is let
-/// go whenever they all stand still.
-fn lend_on_stalls(command: &mut Command, pool: &Jobserver) -> Result<ExitStatus> {
+/// Runs a make whose `-j` has been lowered. The running recipes may be waiting for one that make has not
+/// started, so make is lent one more token whenever they all stand still. The tokens are taken back once the
+/// recipes make progress.
+fn lend_on_stalls(command: &mut Command, jobserver: &Jobserver) -> Result<ExitStatus> {
     let (mut stall, mut lent) = (StallWatch::default(), 0);
     child::run(command, || {
         if stall.length() >= SHORT_STALL {
-            // If a token was free, it is only put back.
-            lent += 1 - pool.remove(1);
-            let _ = pool.add(1);
+            // If a token was free already, make did not lack one, and that token is only put back.
+            lent += 1 - jobserver.remove(1);
+            if let Err(error) = jobserver.add(1) {
+                log::debug!("make: cannot be lent a token: {error}");
+            }
             stall = StallWatch::default();
         } else {
-            lent -= pool.remove(lent);
+            lent -= jobserver.remove(lent);
         }
     })
 }

@@ -1,4 +1,5 @@
-//! Noticing that a build hands its work to a server outside its own processes, where ramjob can do nothing.
+//! Noticing that a build hands its work to a server that was running before the build began. ramjob cannot
+//! schedule such a server's processes, so the summary says what to change.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -11,7 +12,7 @@ use crate::context::variables;
 struct ServerKind {
     /// Whether a command's words, each without its directory, are those of a client that asks for a build.
     is_client: fn(&[&str]) -> bool,
-    /// The same for the server, which is in reach if the build has started it.
+    /// Whether the words are those of the server. A server that the build has started is within reach.
     is_server: fn(&[&str]) -> bool,
     warning: &'static str,
 }
@@ -56,14 +57,16 @@ const KINDS: [ServerKind; 4] = [
     },
 ];
 
-/// How the names of those clients and servers begin. No other process's arguments need be read.
+/// The beginnings of the names of those clients and servers. The arguments of other processes need not be
+/// read.
 const NAMES: [&str; 6] = ["sccache", "bazel", "gradle", "java", "docker", "buildctl"];
 
 fn has(words: &[&str], wanted: &[&str]) -> bool {
     words.iter().any(|word| wanted.contains(word))
 }
 
-/// The places in [`KINDS`] of the clients and the servers that have been seen in the build.
+/// The kinds of clients and of servers that have been seen among the build's processes, as indexes into
+/// [`KINDS`].
 #[derive(Default)]
 pub struct OutsideServers {
     clients: BTreeSet<usize>,
@@ -72,7 +75,7 @@ pub struct OutsideServers {
 
 impl OutsideServers {
     pub fn look_at(&mut self, info: &ProcessInfo) {
-        // A shim may have become the client, for a probe.
+        // A client that a shim has started is scheduled already, or is only a probe.
         let is_granted = || info.process.pid.initial_variable(variables::INSIDE).is_some();
         if NAMES.iter().any(|name| info.name.starts_with(name)) && !is_granted() {
             let words = info.process.pid.arguments();
@@ -90,6 +93,7 @@ impl OutsideServers {
         }
     }
 
+    /// A warning for each kind of client whose server was not seen in the build.
     pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         self.clients.difference(&self.own_servers).map(|&at| KINDS[at].warning)
     }

@@ -1,5 +1,6 @@
-//! The process at the top of a build. It runs the build's command, passes signals on to it, looks after
-//! the tasks that no shim has asked for, and leaves no compile behind of a build that is cancelled.
+//! The *supervisor*: the process at the top of a build. It runs the build's command, passes signals on to the
+//! command, and adopts the tasks that no shim stands for. When a build is cancelled, the supervisor ends
+//! every compile of it, and what was measured so far is kept.
 
 use std::collections::HashSet;
 use std::process::{Command, ExitStatus};
@@ -13,7 +14,7 @@ use jobserver_broker::store::runtime;
 use jobserver_broker::tuning::shim::BUILD_GRACE;
 use platform::contain::ForegroundChild;
 use platform::events::{Notice, Notices};
-use platform::process::{Control, Process, ProcessId};
+use platform::process::{Control, Process, ProcessId, ProcessInfo};
 use platform::{contain, events, exit, terminal};
 
 use super::adoption::Adoption;
@@ -24,7 +25,7 @@ use crate::report::model::{LoggedBuild, bottleneck};
 use crate::report::render::{Progress, summary};
 use crate::tools::make;
 
-/// How often the progress line is redrawn, and a dead broker replaced.
+/// How often the progress line is redrawn, and a broker that has died is replaced.
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Supervisor {
@@ -45,7 +46,7 @@ impl Supervisor {
         Self { session, link }
     }
 
-    /// Runs `command` to the end. By then the log and the history are saved.
+    /// Runs `command` to its end. When this returns, the build's log and history are saved.
     pub fn run(&mut self, command: &mut Command, progress: Option<Progress>) -> Result<ExitStatus> {
         let status = self.watch(command, progress);
         let status = status.and_then(|status| crate::shard::after_command(&self.session, status));
@@ -54,24 +55,26 @@ impl Supervisor {
         status
     }
 
-    /// Says what memory may have had to do with a failure, for a build that gets no summary.
+    /// Says what memory may have had to do with a failure. This is for a build that gets no summary.
     pub fn explain_failure(&self) {
         if let Some(Ok(build)) = self.link.log.as_deref().map(LoggedBuild::read) {
             summary::of_failure(&build).iter().for_each(say);
         }
     }
 
-    /// Logs each limit of the build's own that has left cores idle.
+    /// Logs a warning for each of the build's own limits on its width that has left cores idle.
     fn log_bottlenecks(&mut self) {
         let limits = width_limits::take(&self.session);
         if !limits.is_empty()
             && let Some(Ok(build)) = self.link.written_log().map(LoggedBuild::read)
         {
-            let warnings = limits.iter().filter_map(|it| bottleneck::warning(&build, it));
-            warnings.for_each(|text| self.link.log(Event::Warning { text }));
+            for text in limits.iter().filter_map(|limit| bottleneck::warning(&build, limit)) {
+                self.link.log(Event::Warning { text });
+            }
         }
     }
 
+    /// Starts `command`, and attends to the build until the command has exited.
     fn watch(&mut self, command: &mut Command, mut progress: Option<Progress>) -> Result<ExitStatus> {
         command
             .env(variables::SESSION, self.session.encoded()?)
@@ -81,40 +84,34 @@ impl Supervisor {
             make::gpu::wrap_recipes(command, &self.session)?;
         }
         let notices = Notices::catch(true)?;
-        // Orphans stay below this process, where they can be adopted, and ended with the build.
-        contain::inherit_orphans();
-        let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
-        // A gate and a report may be written to stdout, and a shard may run its command again.
-        let settings = &self.session.settings;
-        if !settings.gate && settings.report_json.is_none() && settings.shard.is_none() {
-            terminal::let_go_of_input();
-            terminal::let_go_of_output();
-        }
+        let child = self.spawn(command)?;
         let (mut adoption, mut interrupted_at) = (Adoption::new(self.session.clone()), None);
         let words = [command.get_program()].into_iter().chain(command.get_args());
         adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());
         let mut tick_at = Instant::now() + TICK;
         let status = loop {
             let sources = [self.link.source(), Some(notices.source())].into_iter().chain(adoption.sources());
-            if events::wait(
-                sources,
-                Some(tick_at.min(adoption.scan_at).saturating_duration_since(Instant::now())),
-            )[0]
-            {
+            let timeout = tick_at.min(adoption.scan_at).saturating_duration_since(Instant::now());
+            let is_link_ready = events::wait(sources, Some(timeout))[0];
+            if is_link_ready {
                 self.link.check();
             }
             for Notice { request, from_terminal } in notices.take() {
+                // The terminal sends its signals to the command too.
                 if !from_terminal {
                     child.control(request);
                 }
                 if request == Control::Suspend {
-                    progress.iter_mut().for_each(Progress::clear);
+                    if let Some(progress) = &mut progress {
+                        progress.clear();
+                    }
                     suspend(&child, &mut adoption);
                 } else {
-                    // A script may handle the request and go on. A build tool waits for what it has started ahead.
                     interrupted_at = Some(Instant::now());
                     adoption.interrupt();
-                    if child.id().info().is_some_and(|it| BuildTool::of(&it.name).is_some()) {
+                    // A script may handle the signal and go on, so its tasks stay. A build tool would wait
+                    // for all the commands that it has started ahead, so those are ended.
+                    if child.id().info().is_some_and(|info| BuildTool::of(&info.name).is_some()) {
                         self.link.abort();
                     }
                 }
@@ -125,29 +122,55 @@ impl Supervisor {
             adoption.attend();
             if Instant::now() >= tick_at {
                 self.link.reconnect();
-                progress.iter_mut().for_each(Progress::tick);
+                if let Some(progress) = &mut progress {
+                    progress.tick();
+                }
                 tick_at = Instant::now() + TICK;
             }
         };
         adoption.finish();
-        adoption.outside.warnings().for_each(|text| self.link.log(Event::Warning { text: text.into() }));
-        let has_given_in =
-            !status.success() && interrupted_at.is_some_and(|at| at.elapsed() < 2 * BUILD_GRACE);
-        if has_given_in || (status.code().is_none() && (interrupted_at.is_some() || exit::is_kill(status))) {
+        for text in adoption.outside.warnings() {
+            self.link.log(Event::Warning { text: text.into() });
+        }
+        if was_cancelled(status, interrupted_at) {
             self.link.abort();
             end_build_tools();
         }
         Ok(status)
     }
+
+    fn spawn(&self, command: &mut Command) -> Result<ForegroundChild> {
+        // Orphans stay below this process, where they can be adopted, and ended with the build.
+        contain::inherit_orphans();
+        let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
+        // The other end of a pipe must notice when the command closes stdin or stdout, so this process closes
+        // its copies. It keeps them where it may write a gate's result or a report, or run a shard's command
+        // again.
+        let settings = &self.session.settings;
+        if !settings.gate && settings.report_json.is_none() && settings.shard.is_none() {
+            terminal::let_go_of_input();
+            terminal::let_go_of_output();
+        }
+        Ok(child)
+    }
 }
 
-/// Ends the build tools, compilers and shims that a cancelled command has left, with all below them. Anything else lives
-/// on as it would without ramjob, such as a logger that has yet to finish its file.
+/// Whether the build's command has died of SIGKILL, died of any signal after a request to end, or failed soon
+/// after such a request.
+fn was_cancelled(status: ExitStatus, interrupted_at: Option<Instant>) -> bool {
+    let has_given_in = !status.success() && interrupted_at.is_some_and(|at| at.elapsed() < 2 * BUILD_GRACE);
+    has_given_in || (status.code().is_none() && (interrupted_at.is_some() || exit::is_kill(status)))
+}
+
+/// Ends the build tools, compilers and shims that a cancelled command has left, with all processes below
+/// them. Any other process lives on as it would without ramjob, such as a logger that has yet to finish its
+/// file.
 fn end_build_tools() {
     let mut ending = HashSet::new();
     contain::end_descendants(BUILD_GRACE, |process| {
-        let mut line = process.pid.ancestry().take_while(|above| above.process.pid != ProcessId::current());
-        let must_end = line.any(|above| {
+        let mut ancestry =
+            process.pid.ancestry().take_while(|above| above.process.pid != ProcessId::current());
+        let must_end = ancestry.any(|above| {
             ending.contains(&above.process)
                 || search::is_tool(&above.name)
                 || search::runs_ramjob(above.process.pid)
@@ -157,26 +180,36 @@ fn end_build_tools() {
     });
 }
 
-/// Ctrl-Z. It returns when the build has been resumed.
+/// Suspends the whole build for Ctrl-Z, and returns when the user has continued it.
 fn suspend(child: &ForegroundChild, adoption: &mut Adoption) {
-    // The terminal does not reach ninja's commands, so their shims are told here.
+    // The terminal's signal does not reach a command in a process group of its own, so each shim is told
+    // here.
     let mut shims = Process::current().descendants();
     shims.retain(callers::is_compiler_shim);
-    shims.iter().for_each(|shim| _ = shim.process.control(Control::Suspend));
+    signal_all(&shims, Control::Suspend);
     adoption.suspend();
     events::suspend_self();
-    adoption.resume();
-    shims.iter().for_each(|shim| _ = shim.process.control(Control::Resume));
-    // A command that ninja was just starting has stopped in a new process group, where `fg` does not reach it,
-    // and ninja waits for it. It still has ninja's name.
-    let mut tools = Process::current().descendants();
-    tools.retain(|it| BuildTool::of(&it.name) == Some(BuildTool::Ninja));
-    tools.iter().for_each(|tool| _ = tool.process.control(Control::Resume));
+    adoption.rejoin();
+    signal_all(&shims, Control::Resume);
+    // A command that its build tool was just starting may have stopped in a new process group, where `fg`
+    // does not reach it. Such a command has not called `exec` yet, so it still has the tool's name.
+    let mut forks = Process::current().descendants();
+    forks.retain(|info| BuildTool::of(&info.name).is_some_and(|tool| tool.facts().detaches_commands));
+    signal_all(&forks, Control::Resume);
     child.control(Control::Resume);
+}
+
+fn signal_all(processes: &[ProcessInfo], request: Control) {
+    for info in processes {
+        // The process may have exited meanwhile.
+        let _ = info.process.control(request);
+    }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
+        // If the build's anchor is another process, later commands may share the scratch directory, and the
+        // broker removes it.
         if self.session.build.owned_since.is_some() {
             let _ = self.session.scratch.make().and_then(fs::remove_dir_all);
         }

@@ -1,4 +1,4 @@
-//! One call of a build tool.
+//! One call of a build tool, and the commands that run the real tool for it.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -18,17 +18,20 @@ use crate::context::{BuildTool, Hook, Jobs, Session, callers, search};
 /// How ramjob came to stand in for a tool.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WayIn {
-    /// Through a link that has the tool's name.
+    /// Through a shim in PATH, which is a link with the tool's name.
     Link,
     /// As `ramjob NAME`.
     Launcher,
+    /// The exec hook has started ramjob in the tool's place.
     Hook,
 }
 
 /// A build tool, and how it was called.
 pub struct CalledTool {
     pub kind: BuildTool,
+    /// The name or path that the caller used.
     pub name: OsString,
+    /// The real tool's path.
     pub real: PathBuf,
     pub way_in: WayIn,
     /// The hook that the real tool is to load.
@@ -40,7 +43,8 @@ impl CalledTool {
         Self { kind, name: name.to_owned(), real, way_in, hook: None }
     }
 
-    /// The real tool. If it loads the hook it needs no shims in PATH, and does not see them.
+    /// The real tool, with no arguments yet. A tool that loads the hook needs no shims in PATH, so they are
+    /// taken out.
     pub fn command(&self) -> Command {
         let mut command = self.named(self.hook.is_some());
         if self.hook.as_ref().is_some_and(|hook| hook.give(&mut command)) {
@@ -55,7 +59,8 @@ impl CalledTool {
         command
     }
 
-    /// The command for configuring a tree, which must find the real compilers and store their paths.
+    /// The real tool, with no trace of the shim directory in its PATH, variables or arguments. A tool that
+    /// configures a tree stores the paths of the compilers that it finds, and those must be the real ones.
     pub fn without_shims(&self, args: &[OsString]) -> Command {
         let mut command = self.named(true);
         let variables = env::vars_os()
@@ -63,12 +68,16 @@ impl CalledTool {
         let changed = variables.map(|(name, value)| (name, real_paths::in_argument(&value), value));
         command.envs(changed.filter(|(_, real, value)| real != value).map(|(name, real, _)| (name, real)));
         search::hide_shims(&mut command).args(args.iter().map(|arg| real_paths::in_argument(arg)));
-        self.hook.iter().for_each(|hook| _ = hook.give(&mut command));
+        if let Some(hook) = &self.hook {
+            hook.give(&mut command);
+        }
         command
     }
 
-    /// make hands the name that it was called by to its makefile, as `$(MAKE)`. CMake looks its name up in PATH, to
-    /// find its own files, so it keeps that name only where it will find no shim.
+    /// The real tool, with the caller's name for it as `argv[0]` wherever that is safe.
+    ///
+    /// make hands that name to its makefile as `$(MAKE)`, so make always keeps it. CMake looks the name up in
+    /// PATH to find its own files, so another tool keeps the name only if the look-up cannot end at a shim.
     fn named(&self, hides_shims: bool) -> Command {
         let is_a_shims_path = files::is_path(&self.name) && search::is_shim(self.name.as_ref());
         let finds_itself = || {
@@ -82,7 +91,7 @@ impl CalledTool {
         )
     }
 
-    /// The command that calls this shim again, in the same way.
+    /// The command that starts this shim once more, by the same way in.
     pub fn again(&self) -> std::io::Result<Command> {
         let called = |name: &OsStr| files::own_program().map(|own| exit::command_named(own, name));
         match self.way_in {
@@ -101,8 +110,9 @@ pub struct BuildCall<'a> {
     pub session: &'a Session,
     pub tool: &'a CalledTool,
     pub args: &'a [OsString],
-    /// The `-j` among the arguments, and the others.
+    /// The `-j` in `args`, if any.
     pub jobs: Option<Jobs>,
+    /// `args` without the `-j`.
     pub rest: Vec<OsString>,
 }
 
@@ -116,10 +126,12 @@ impl BuildCall<'_> {
         self.tool.with_args(&[&[format!("-j{jobs}").into()], &self.rest[..]].concat())
     }
 
-    /// Whether `jobs` is only a setup.py's guess at how many compiles fit in memory, which ramjob may widen.
+    /// Whether the `-j` of this process is only a packager's guess at how many compiles fit in memory. ramjob
+    /// may widen a guess.
     ///
-    /// A `-j1` may be there because the steps must not overlap, so it is a guess only if it is a `MAX_JOBS` that the
-    /// package itself has set. A `MAX_JOBS` that the package was given is somebody's wish, unless it is ramjob's.
+    /// A `-j` that a setup.py or pip passes is a guess, with two exceptions. One that repeats the user's
+    /// `MAX_JOBS` is the user's ceiling. And a `-j1` may be there because the commands must not overlap, so
+    /// it is a guess only if the package itself has set `MAX_JOBS` to 1.
     pub fn is_a_guess(jobs: Jobs) -> bool {
         let Some(packager) = callers::calling_packager() else { return false };
         let max_jobs = env::var(MAX_JOBS).ok().filter(|text| text.trim().parse().ok() == jobs.count());
@@ -131,7 +143,7 @@ impl BuildCall<'_> {
         }
     }
 
-    /// Notes a `-j1` that a Python package has chosen, so that the summary can say what it cost.
+    /// Notes a `-j1` that a Python package has chosen, so that the summary can say how much time it cost.
     pub(super) fn note_if_a_package_is_serial(&self) {
         if self.jobs == Some(Jobs::Count(1))
             && self.session.build.width() > 1
@@ -139,7 +151,7 @@ impl BuildCall<'_> {
         {
             let limit = WidthLimit {
                 cause: format!("the -j1 that the package gave to {}", name_of(&self.tool.real)),
-                remedy: "if its steps are safe side by side, have it pass more, as many do for MAX_JOBS"
+                remedy: "if its commands can run in parallel, have it pass a higher -j; many packages take one from MAX_JOBS"
                     .into(),
                 depth: 1,
                 package: self.session.package.clone(),

@@ -12,7 +12,7 @@ pub fn has_any_prefix(args: &[OsString], starts: &[&str]) -> bool {
     args.iter().any(|arg| starts.iter().any(|start| arg.as_encoded_bytes().starts_with(start.as_bytes())))
 }
 
-/// The number that follows `flag`, in the same word or the next.
+/// The number that follows the last `flag`, in the same word or the next.
 pub fn number_after(flag: &str, words: &[String]) -> Option<f64> {
     words.iter().enumerate().rev().find_map(|(at, word)| match word.strip_prefix(flag)? {
         "" => words.get(at + 1)?.parse().ok(),

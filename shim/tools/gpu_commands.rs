@@ -10,17 +10,19 @@ use crate::compilers::Toolchain;
 use crate::context::{BuildTool, naming, search};
 use crate::{settings, shell};
 
-/// The hidden command of ramjob's that stands in front of each recipe, rule and test.
+/// The hidden subcommand of ramjob that is put in front of each recipe, rule and test.
 pub const STEP_COMMAND: &str = "gpu-step";
-/// In a ninja rule, the command follows this, as a comment. No quoting of its variables' values is needed then.
+/// In a ninja rule, the original command follows this text, and so is a comment to the shell. ramjob reads
+/// the command from the shell's arguments, which spares quoting the values that ninja puts into it.
 pub const BEFORE_THE_COMMAND: &str = "; exit # ";
 
-/// A ninja rule's `command`, so that it goes through `launcher`.
+/// A ninja rule's `command`, rewritten to run through `launcher`.
 pub fn in_a_rule(launcher: &str, command: &str) -> String {
     format!("{launcher} {STEP_COMMAND}{BEFORE_THE_COMMAND}{command}")
 }
 
-/// The commands of such a build are tasks in their turn.
+/// Whether a command with these words starts another build. Such a command is no GPU task, since the commands
+/// of that build become tasks themselves.
 pub fn runs_a_build(tokens: &[&str]) -> bool {
     tokens.iter().any(|token| match BuildTool::of(token) {
         Some(BuildTool::Cmake) => tokens.contains(&"--build"),
@@ -28,19 +30,22 @@ pub fn runs_a_build(tokens: &[&str]) -> bool {
     })
 }
 
-/// Whether a shell command names a compiler, and runs nothing else of any weight.
+/// Whether a shell command names a compiler, and runs nothing that may use a GPU.
 pub fn only_compiles(text: &str) -> bool {
     shell::loose_words(text).iter().any(|token| Toolchain::of(token).is_some()) && gpu_part(text).is_none()
 }
 
-/// The words of the part of a shell command that may use a GPU. Of one that is too intricate to take apart, that is all.
+/// The words of the part of a shell command that may use a GPU, or `None` if no part may. A command that is
+/// too complex to take apart counts as one part.
 pub fn gpu_part(text: &str) -> Option<Vec<String>> {
     let tokens = shell::loose_words(text);
     let compiles = || tokens.contains(&"-c") && tokens.iter().any(|token| Toolchain::of(token).is_some());
-    (!runs_a_build(&tokens)).then_some(())?;
+    if runs_a_build(&tokens) {
+        return None;
+    }
     match shell::plain_parts(text) {
         Some(parts) => main_part(parts),
-        // The words before its first program may be parts of an assignment, and so secrets.
+        // The words before the first program may come from an assignment, and so may be secrets.
         None => (!compiles()).then(|| {
             let from_a_program = tokens.iter().skip_while(|token| !naming::names_a_program(token.as_ref()));
             from_a_program.map(|&token| token.to_owned()).collect()
@@ -56,7 +61,7 @@ fn main_part(parts: Vec<Vec<String>>) -> Option<Vec<String>> {
     let is_main = |part: &Vec<String>| match part.first().map(|program| (program, BuildTool::of(program))) {
         // Of CMake's own commands, only these run a program of the user's.
         Some((_, Some(BuildTool::Cmake))) => {
-            part.iter().any(|it| it == "-P" || listing::CMAKE_WRAPPERS.contains(&it.as_str()))
+            part.iter().any(|word| word == "-P" || listing::CMAKE_WRAPPERS.contains(&word.as_str()))
         }
         Some((program, _)) => !search::is_tool(program) && !listing::is_light(part),
         None => false,
@@ -64,7 +69,8 @@ fn main_part(parts: Vec<Vec<String>>) -> Option<Vec<String>> {
     parts.into_iter().map(without_assignments).rfind(is_main)
 }
 
-/// It is named for this `part`, and told from others by all of its text.
+/// The identity of the shell command `text`. The name comes from the command's GPU `part`, and the digest
+/// from the whole text.
 pub fn unit_of(text: &str, part: &[String]) -> Unit {
     let (cwd, part) = (settings::working_dir(), part.iter().map(OsString::from).collect::<Vec<_>>());
     Unit { source: naming::unit(&part, &cwd).source, ..naming::unit(&["sh".into(), text.into()], &cwd) }

@@ -1,4 +1,5 @@
-//! What a build's own command list says about running it wider than the cores.
+//! Reading a build's list of commands, to count those that would wait for a grant and those that would not.
+//! The counts show whether the build tool can safely start more commands than there are cores.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,10 +11,10 @@ use crate::compilers::{CompilerCache, GENERIC, Toolchain, Work};
 use crate::context::{BuildTool, search};
 use crate::shell;
 
-/// Programs that need too little to matter, however many run.
+/// Programs that use too little memory and time to matter, however many of them run.
 const LIGHT: &[&str] =
     &[":", "true", "cd", "echo", "rm", "mv", "cp", "ln", "mkdir", "touch", "chmod", "ar", "ranlib", "lib"];
-/// Those of them that change no file.
+/// The light programs that change no file's contents.
 const INERT: &[&str] = &[":", "true", "cd", "echo", "mkdir"];
 
 /// The modes of `cmake -E` whose arguments are a command of the user's.
@@ -21,15 +22,17 @@ pub const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct CommandCounts {
-    /// Commands that wait for a grant.
+    /// Commands that wait for a grant in a shim.
     pub scheduled: u32,
-    /// Commands that run as soon as they are started, and may need anything.
+    /// Commands that run as soon as they are started, and may use any amount of memory. Light ones do not
+    /// count.
     pub unscheduled: u32,
     pub has_ccache: bool,
 }
 
 impl CommandCounts {
-    /// `commands` has one shell command a line, each to be run in `dir`. With the hook, every compiler has a shim.
+    /// Counts `commands`, which has one shell command on each line, to be run in `dir`. With the hook, every
+    /// compiler gets a shim.
     pub fn of(commands: &str, dir: &Path, has_hook: bool) -> Self {
         let (mut listing, mut shims) = (Self::default(), HashMap::new());
         for line in commands.lines() {
@@ -44,6 +47,7 @@ impl CommandCounts {
                 let Some(program) = part.first().filter(|_| !is_light(part)) else { continue };
                 listing.has_ccache |=
                     part.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
+                // An assignment to PATH or to a variable of ramjob's may lead past the shims.
                 let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
                     && *shims
                         .entry(program.clone())
@@ -58,8 +62,8 @@ impl CommandCounts {
         listing
     }
 
-    /// Whether the shell command `text`, below the hook, waits for a grant before it changes any file, and does nothing
-    /// else of any weight.
+    /// Whether the shell command `text`, below the hook, waits for a grant before it changes any file, and
+    /// runs only light programs besides. Such a command need not be held before it starts.
     pub fn is_one_scheduled(text: &str, dir: &Path) -> bool {
         let is_inert = |part: &&Vec<String>| part.first().is_none_or(|first| INERT.contains(&first.as_str()));
         let parts = shell::plain_parts(text).unwrap_or_default();
@@ -68,13 +72,14 @@ impl CommandCounts {
             && matches!(Self::of(text, dir, true), Self { scheduled: 1, unscheduled: 0, .. })
     }
 
-    /// Whether starting any number of the commands at once runs no more than `width` without a grant.
+    /// Whether there is work to schedule, and at most `width` commands would run without a grant even if all
+    /// were started at once.
     pub fn is_safe_to_run_ahead(&self, width: u32) -> bool {
         self.unscheduled <= width && self.scheduled > 0
     }
 }
 
-/// CMake runs Microsoft's linker as `cmake -E vs_link_exe … -- LINK`, to embed a manifest afterwards.
+/// `part` without the `cmake -E vs_link_exe … --` that CMake puts in front of Microsoft's linker.
 fn without_link_wrapper(part: &[String]) -> &[String] {
     match part {
         [_, flag, mode, rest @ ..] if flag == "-E" && mode.starts_with("vs_link") => {
@@ -91,7 +96,7 @@ fn leads_to_a_shim(program: &str, dir: &Path, has_hook: bool) -> bool {
         || path().is_some_and(|path| search::is_shim(&path))
 }
 
-/// A shim lets probes and preprocessing through at once.
+/// Whether a shim would hold this command. Probes and preprocessing run at once.
 fn asks_for_a_grant(part: &[String], dir: &Path) -> bool {
     let mut front = part.iter().take_while(|word| *word != "-c" && *word != "-o").enumerate();
     let compiler = front.find_map(|(at, word)| Some((at, Toolchain::of(word)?)));
@@ -104,7 +109,7 @@ fn asks_for_a_grant(part: &[String], dir: &Path) -> bool {
     }
 }
 
-/// Whether the words of a command, with or without ramjob in front, are a chore such as `rm` or `ar`.
+/// Whether the words of a command, with or without ramjob in front, run a light program such as `rm` or `ar`.
 pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     let names: Vec<_> = part.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
     // These modes of `cmake -E` run another program.
@@ -118,7 +123,7 @@ pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
     match names[..] {
         [cmake, "-E", mode] if BuildTool::of(cmake) == Some(BuildTool::Cmake) => !runs_others(mode),
         [name, ..] => {
-            // As in `x86_64-linux-gnu-gcc-ar-12`.
+            // The name may have a target and a version, as `x86_64-linux-gnu-gcc-ar-12` does.
             let tool = name.rsplit('-').find(|word| !word.starts_with(|first: char| first.is_ascii_digit()));
             matches!(tool, Some("ar" | "ranlib")) || LIGHT.contains(&name)
         }

@@ -1,8 +1,10 @@
-//! How many commands ninja or make may start beyond the build's width. That is called look-ahead.
+//! *Look-ahead*: letting ninja or make start more commands than the build's width. This file says how many
+//! more.
 //!
-//! The scheduler can only order what the build tool has started. More waiting shims let a small compile
-//! fill a gap, and a long one start early. That is safe if each command waits for its turn. Below ninja the
-//! hook sees to that. Otherwise the list of commands must show that nearly all of them are compiles behind shims.
+//! The scheduler can only choose among the commands that the build tool has started. With more shims waiting,
+//! a small compile can fill a gap, and a long one can start early. Look-ahead is safe if each command waits
+//! for its turn. Below ninja the hook ensures that. Elsewhere the list of commands must show that nearly all
+//! of them are compiles behind shims.
 
 use jobserver_broker::model::Bytes;
 use jobserver_broker::tuning::shim::*;
@@ -11,9 +13,10 @@ use platform::system;
 
 use crate::context::Session;
 
-/// How many waiting commands are worth having, and take no more than a few percent of the memory.
+/// How many waiting commands are useful to the scheduler, and together use at most a few percent of the
+/// memory.
 pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
-    // A waiting command is a shell and a shim, and with ccache two more.
+    // A waiting command is two processes, a shell and a shim. ccache adds two more.
     let room = if has_ccache {
         room_for(session, MEMORY_PER_WAITING_CCACHE, 4)
     } else {
@@ -22,12 +25,13 @@ pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
     room.min((LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD))
 }
 
-/// The most waiting commands that there may be, where the build itself has asked for that many.
+/// The most waiting commands to allow where the user's own `-j` asks for that many.
 pub fn most_waiters(session: &Session) -> u32 {
     room_for(session, MEMORY_PER_WAITER.scaled(0.25), 2)
 }
 
-/// How many commands of this size the limits on memory, processes and open files allow beside those that run.
+/// How many waiting commands of the given size fit within the limits on memory, processes and open files,
+/// beside the commands that run.
 fn room_for(session: &Session, memory_each: Bytes, processes_each: u64) -> u32 {
     let width = u64::from(session.build.width());
     let limits = [

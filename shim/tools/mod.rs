@@ -1,5 +1,8 @@
-//! What ramjob knows about build tools. Each has a folder, which implements [`Tool`]: it reads a call, and returns a
-//! [`Plan`] that gives the tool's width, or the reason why ramjob has [`Declined`] to change it.
+//! What ramjob knows about build tools.
+//!
+//! Each tool has a folder that implements [`Tool`]. The folder reads a call, and returns a [`Plan`]: the real
+//! tool's command, with the [`Width`] that ramjob has chosen or the reason for leaving the width alone.
+//! `run::execute` carries the plan out. The tools' names are in `context::BuildTool`.
 
 mod call;
 mod cargo;
@@ -20,7 +23,7 @@ mod tool;
 pub mod unhooked;
 
 pub use self::call::{BuildCall, CalledTool, WayIn};
-pub use self::plan::{Plan, PoolPlan, Width};
+pub use self::plan::{JobserverPlan, Plan, Width};
 use self::tool::{OtherTool, Tool};
 use crate::context::BuildTool;
 

@@ -1,4 +1,4 @@
-//! What a build tool's module decides, and `run::execute` carries out.
+//! The plan that a build tool's folder makes, and that `run::execute` carries out.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,7 +13,7 @@ pub struct Plan {
     pub command: Command,
     /// How ramjob changes the tool's width, or why it does not.
     pub width: Result<Width, Declined>,
-    /// The copy of a ninja manifest that the command reads in place of the real one.
+    /// The copy of a ninja manifest that the command reads in place of the real one, if there is a copy.
     pub rerouted: Option<Rerouted>,
 }
 
@@ -22,7 +22,8 @@ impl Plan {
         Self { command, width, rerouted: None }
     }
 
-    /// Hides a jobserver that ramjob made for a make further up, unless this tool is meant to share it.
+    /// Hides from the command a jobserver that ramjob has offered to a make further up, unless the plan uses
+    /// a jobserver.
     pub fn withholding_offer(mut self) -> Self {
         if !matches!(self.width, Err(Declined::SharesAJobserver) | Ok(Width::Jobserver { .. })) {
             makeflags::withhold_offer(&mut self.command);
@@ -31,36 +32,40 @@ impl Plan {
     }
 }
 
+/// How ramjob has set a build tool's width.
 pub enum Width {
-    /// The command has this `-j`.
+    /// The command runs this many jobs at once.
     Jobs(u32),
-    /// ninja has this `-j`, which is more than may run at once, since its commands wait for their turns.
+    /// ninja may start more commands than can run at once, and each waits for its turn.
     RunAhead {
+        /// The `-j` that ninja is given.
         jobs: u32,
-        /// The ninja that the command is, or runs.
+        /// The ninja that the command is, or that the command starts.
         ninja: PathBuf,
-        /// The hook holds each command that is no compile to these limits. `None` without the hook, where the list of
-        /// commands has shown that nearly all are compiles.
+        /// The limits within which the hook holds each command that is no compile. `None` without the hook,
+        /// where the list of commands has shown that nearly all are compiles.
         limits: Option<CommandLimits>,
+        /// `false` if ninja was given `-k`, or if its arguments are unknown.
         stops_at_a_failure: bool,
     },
-    /// make has no `-j`, and draws its tokens from a jobserver of ramjob's.
+    /// make's own `-j` is removed, and make takes its tokens from a jobserver of ramjob's.
     Jobserver {
-        pool: PoolPlan,
+        plan: JobserverPlan,
         /// What to run if no jobserver can be made.
         fallback: Box<Command>,
     },
 }
 
 #[derive(Clone, Copy)]
-pub struct PoolPlan {
+pub struct JobserverPlan {
     /// How many recipes make may run at once.
     pub jobs: u32,
-    /// Who may use the jobserver, if nobody asked for one.
+    /// Which makes may use the jobserver. `None` if make would have had a jobserver without ramjob too.
     pub offer: Option<JobserverOffer>,
-    /// Most of the recipes will be waiting in their shims.
+    /// `jobs` includes look-ahead, so most of the recipes will be waiting in their shims.
     pub runs_ahead: bool,
-    /// make was asked for more. Its recipes may then be waiting for one that it has not started.
+    /// make was asked for more than `jobs`. A running recipe may then be waiting for one that make has not
+    /// started.
     pub is_lowered: bool,
 }
 
@@ -71,8 +76,10 @@ pub enum Declined {
     Serial,
     #[error("it takes its width from the jobserver that it has inherited")]
     SharesAJobserver,
-    #[error("its -j is narrower than the build may be")]
+    #[error("its -j is below the build's width")]
     NarrowerThanTheBuild,
+    #[error("it is a sub-make that has asked for no limit")]
+    SubMakeWithoutLimit,
     #[error("its width is within the ceiling")]
     WithinTheCeiling,
     #[error("it only starts the real build tool, which gets a shim of its own")]

@@ -1,4 +1,5 @@
-//! The time limits that run on while a task is held, as far as the processes above it show them.
+//! Finding the time limits above a task. A limit keeps running while the task is held or paused, so the
+//! scheduler must know of it. The limits of `timeout`, ctest, `meson test` and pytest-timeout can be found.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -12,13 +13,15 @@ use super::{ctest, meson};
 use crate::context::{BuildTool, Session};
 use crate::shell;
 
-/// A process that may end what runs below it, with its limit in seconds where that is known.
+/// A process that kills what runs below it after a time. Each variant has the limit in seconds, if that is
+/// known.
 enum Timekeeper {
     Timeout(Option<f64>),
     TestRunner(Option<f64>),
 }
 
-/// The traits of a task that `parent` has started. A limit is its own unless it covers a build, or other commands.
+/// The time limits of a task that `parent` has started. The task `is_timed` if it runs below a test runner,
+/// or is the only command below a `timeout`.
 pub fn traits_below(parent: ProcessId, session: &Session) -> TaskTraits {
     let supervisor = session.supervisor.map(|process| process.pid);
     let (mut traits, mut between) = (TaskTraits::default(), Vec::<ProcessInfo>::new());
@@ -29,18 +32,21 @@ pub fn traits_below(parent: ProcessId, session: &Session) -> TaskTraits {
                 (!is_around_the_build && between.iter().all(only_passes_on), seconds)
             }
             Some(Timekeeper::TestRunner(seconds)) => (true, seconds),
-            // A limit around a whole build is none of its commands'.
+            // A limit above a build tool covers the whole build, and does not count for any one command.
             None if BuildTool::of(&above.name).is_some() => break,
             None => (false, None),
         };
         traits.is_timed |= is_own;
-        let limit = seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).filter(|it| !it.is_zero());
+        let limit = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .filter(|limit| !limit.is_zero());
         traits.time_limit = traits.time_limit.into_iter().chain(limit.map(Millis::from)).min();
         between.push(above);
     }
     traits
 }
 
+/// Whether a process is a shell or a wrapper with exactly one child.
 fn only_passes_on(info: &ProcessInfo) -> bool {
     let pid = info.process.pid;
     let is_a_wrapper = pid.program().is_some_and(|file| {
@@ -62,9 +68,10 @@ impl Timekeeper {
                 let runs = |program| words.iter().take(3).any(|word| name_of(word) == program);
                 if runs("meson") && words.iter().any(|word| word == "test") {
                     Self::TestRunner(meson::shortest_limit(pid, &words))
+                } else if runs("pytest") || runs("py.test") {
+                    Self::TestRunner(pytest::time_limit(pid, &words))
                 } else {
-                    (runs("pytest") || runs("py.test"))
-                        .then(|| Self::TestRunner(pytest::time_limit(pid, &words)))?
+                    return None;
                 }
             }
             _ => return None,
@@ -76,6 +83,7 @@ fn texts(words: Vec<OsString>) -> Vec<String> {
     words.iter().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
+/// The limit in seconds on the command line of `timeout`.
 fn limit_of_timeout(words: &[String]) -> Option<f64> {
     let takes_a_value = |word: &str| ["-k", "-s", "--kill-after", "--signal"].contains(&word);
     let limit = &words.windows(2).find(|pair| !pair[1].starts_with('-') && !takes_a_value(&pair[0]))?[1];

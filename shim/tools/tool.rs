@@ -1,4 +1,4 @@
-//! The questions that ramjob asks about a call of any build tool.
+//! The trait that each build tool's folder implements.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use anyhow::Result;
 use super::call::{BuildCall, CalledTool};
 use super::plan::{Declined, Plan};
 
-/// The default answers suit a tool that only starts other build tools.
+/// The questions that ramjob asks about a call of a build tool. The default answers suit a tool that only
+/// starts other build tools.
 pub trait Tool {
     /// Whether the call is a build, and so needs a supervisor.
     fn builds(&self, _tool: &CalledTool, _args: &[OsString]) -> bool {
@@ -21,11 +22,13 @@ pub trait Tool {
         PathBuf::new()
     }
 
-    /// The command for a call that is no build. It may still start a compiler, as `cmake -P` and `cargo run` do.
+    /// The command for a call that is no build. Such a call may still start a compiler, as `cmake -P` and
+    /// `cargo run` do.
     fn command_that_builds_nothing(&self, tool: &CalledTool, args: &[OsString]) -> Command {
         tool.with_args(args)
     }
 
+    /// How to run a call that is a build.
     fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
         Ok(Plan::new(call.as_called(), Err(Declined::StartsAnother)))
     }

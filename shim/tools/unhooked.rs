@@ -1,5 +1,5 @@
-//! Reaching compilers on Windows and macOS, which have no exec hook. There `ramjob run` puts the shims in PATH, and a
-//! new CMake tree gets ramjob as its launcher. On Linux each function here leaves its command as it is.
+//! Reaching compilers on Windows and macOS, which have no exec hook. There `ramjob run` puts the shims first
+//! in PATH, and a new CMake tree gets ramjob as its launcher. On Linux the functions here change nothing.
 
 use std::env;
 use std::ffi::OsString;
@@ -15,37 +15,43 @@ use super::cmake::launcher;
 use crate::compilers::RUSTC_PROGRAM;
 use crate::context::{Session, Shims, Variables, search, variables};
 
-/// The variables that bring a build to the shims. Applying them twice changes nothing.
+/// The variables that lead a build to the shims. A nested `ramjob run` gets the same values.
 pub fn variables(session: &Session) -> Result<Variables> {
     if HAS_HOOK {
         return Ok(Variables::new());
     }
-    // Behind rustc's shim, the link that it runs would meet no shim of its own.
+    // Compression and sharding must see rustc's link, which would meet no shim below a shim for rustc.
     let shims =
         Shims::make(&session.address, |name| name != RUSTC_PROGRAM || !session.settings.needs_every_shim())?;
     Ok(vec![("PATH", shims.first_in_path()?), launcher::variable_for_scikit_build(&shims)?])
 }
 
-/// The same for a build tool that ramjob is the launcher of.
+/// A PATH with the shims first, for a build that was started as `ramjob TOOL`. `None` if PATH has shims
+/// already.
 pub fn path_if_it_has_no_shims(session: &Session) -> Result<Option<(&'static str, OsString)>> {
     let is_needed = !HAS_HOOK && Shims::in_path().is_none();
     is_needed.then(|| Ok(("PATH", Shims::make(&session.address, |_| true)?.first_in_path()?))).transpose()
 }
 
-/// Takes the shims of cl and link from `command`, a build tool, if it may run nvcc past ramjob. nvcc finds Visual
-/// Studio from the place of the first cl in PATH.
+/// On Windows, takes the shims of cl and link out of the PATH of `command`, a build tool, if that may run
+/// nvcc with no shim. nvcc finds Visual Studio from the place of the first cl in PATH.
 pub fn hide_cl_from_nvcc(command: &mut Command, session: &Session, may_run_nvcc: impl FnOnce() -> bool) {
     let present = (!HAS_SYMLINKS).then(Shims::in_path).flatten();
     if let Some(present) = present.filter(|shims| shims.has("cl") && may_run_nvcc()) {
         let others =
             Shims::make(&session.address, |name| present.has(name) && !["cl", "link"].contains(&name));
         let path = others.and_then(|shims| shims.first_in_path());
-        command.env("PATH", path.unwrap_or_else(|_| search::path_without_shims()));
+        let without_any = |error| {
+            log::debug!("all shims are taken out of PATH, since cl's alone cannot be: {error:#}");
+            search::path_without_shims()
+        };
+        command.env("PATH", path.unwrap_or_else(without_any));
     }
 }
 
-/// The ramjob of this build, if this process is another release. On Windows a CMake tree keeps a copy of the one
-/// that configured it, where on macOS it has a script.
+/// The ramjob that runs this build, if this process is a different binary that a CMake tree has kept. On
+/// Windows a tree keeps a copy of the ramjob that configured it. On macOS the tree has a script, which makes
+/// this choice itself.
 pub fn replacement_for_tree_copy() -> Option<PathBuf> {
     let wanted = PathBuf::from(env::var_os(variables::LAUNCHER).filter(|_| !HAS_SYMLINKS)?);
     let is_in_a_tree = |program: &Path| program.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));

@@ -6,16 +6,20 @@ use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files::{self, name_of, program_file};
 
 pub(super) const FOLDER: &str = "ramjob-shims";
+/// The length of the digest that names each directory in [`FOLDER`].
 pub(super) const KEY_LENGTH: usize = 16;
 
-/// ccache looks for the compiler in PATH, and passes over any file whose real name begins with "ccache". If it took a
-/// shim for the compiler, it would not notice when the real one changes, and would serve stale objects.
+/// A compiler's shim is a link to a script whose name begins with this. ccache looks for the compiler in
+/// PATH, and skips any file whose real name begins with "ccache". If ccache took a shim for the compiler, it
+/// would not notice when the real compiler changes, and would serve stale objects.
 pub(super) const SCRIPT_PREFIX: &str = "ccache-skips.";
 
+/// One directory of shims. The parent module shows what is in it.
 pub struct Shims(pub(super) PathBuf);
 
 impl Shims {
-    /// The directory of the shim at `path`, with that shim's name. Links that lead to a shim do not count.
+    /// The directory that the shim at `path` is in, and the name of the shim's tool. `None` for any other
+    /// path, even a link that leads to a shim.
     pub fn of(path: &Path) -> Option<(Self, String)> {
         let dir = files::resolve(path.parent()?).ok()?;
         dir.ancestors().nth(2).filter(|folder| folder.ends_with(FOLDER))?;
@@ -36,12 +40,12 @@ impl Shims {
         self.bin().join(program_file(name)).exists()
     }
 
-    /// The tool that the shim `name` hid when the directory was made, if that is still there.
+    /// The tool that the shim `name` hid when the directory was made, if that tool still exists.
     pub fn hidden(&self, name: &str) -> Option<PathBuf> {
         files::read_pointer(self.0.join("real").join(name)).ok().filter(|real| real.exists())
     }
 
-    /// ramjob, by a path that needs no quoting, but for spaces on Windows.
+    /// A path of ramjob that needs no quoting, except that on Windows it may have spaces.
     pub fn launcher(&self) -> PathBuf {
         self.0.join(program_file("ramjob"))
     }
@@ -51,12 +55,13 @@ pub(super) fn needs_no_quoting(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@".contains(&byte) || files::is_separator(byte)
 }
 
-/// Whether the directory's own path may have this byte. On Windows it is in the user's profile, whatever that is
-/// called, and double quotes make it safe.
+/// Whether the path of a shim directory may have this byte. On Windows the directory is in the user's
+/// profile, whose name ramjob cannot choose, and double quotes make the further bytes safe.
 pub(super) fn may_be_in_path(byte: u8) -> bool {
     needs_no_quoting(byte) || (HAS_COMMAND_STRINGS && b": ~'()&,!#=".contains(&byte))
 }
 
+/// Whether `dir` is the `bin` of a shim directory, which is the part that goes into PATH.
 pub fn is_bin(dir: &Path) -> bool {
     dir.ends_with("bin") && dir.ancestors().nth(2).is_some_and(|folder| folder.ends_with(FOLDER))
 }

@@ -1,4 +1,4 @@
-//! The directory that a user puts first in PATH.
+//! Making the directory of shims that a user puts first in PATH.
 //!
 //! ```text
 //! ramjob-shims/KEY/ramjob                     a link to the binary: all that changes when the binary moves
@@ -9,12 +9,13 @@
 //!                  include, …                 links into the CUDA toolkit
 //! ```
 //!
-//! KEY depends on the hidden tools' paths, so a shim stands for the same tool for good. Tools that are not installed
-//! get no shim, or configure scripts would pick them. Where there are no symbolic links, the binary's are hard links
-//! or copies, those in `real` are files that hold a path, and the toolkit's are left out.
+//! KEY is a digest of the hidden tools' paths, so a shim whose path a build has stored always stands for the
+//! same tool. A tool that is not installed gets no shim, since a configure script would pick that shim. Where
+//! there are no symbolic links, the links to the binary are hard links or copies, those in `real` are files
+//! that contain a path, and those into the toolkit are left out.
 //!
-//! torch finds CUDA from where nvcc is in PATH, so the directory is shaped like that toolkit. [`real_paths`] turns the
-//! paths that a build derives from it back into the real ones.
+//! torch finds CUDA from where nvcc is in PATH, so the directory is shaped like a CUDA toolkit.
+//! [`real_paths`] turns the paths that a build derives from the directory back into real ones.
 
 pub mod layout;
 pub mod real_paths;
@@ -35,29 +36,34 @@ use self::layout::{FOLDER, SCRIPT_PREFIX, Shims, is_bin, may_be_in_path};
 use super::{search, variables};
 use crate::compilers::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS, Toolchain};
 
-/// Linux before 5.1 reads no more of a `#!` line.
+/// Linux before 5.1 reads only this many bytes of a `#!` line.
 const LONGEST_FIRST_LINE: usize = 127;
 
 pub const CMAKE_MODULE: &str = include_str!("../../../cmake/Ramjob.cmake");
 
 impl Shims {
-    /// Makes the directory for the `wanted` ones of the tools now in PATH, or brings it up to date.
+    /// Makes or updates the directory for those tools now in PATH that are `wanted`. It goes into the state
+    /// directory, or failing that into the runtime directory.
     pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
         tools.retain(|name, _| wanted(name) && can_have_a_shim(name));
-        // cargo remembers rustc's version for as long as the file that it calls seems the same.
+        // cargo remembers rustc's version while the file that it calls looks unchanged, so a new rustc needs
+        // a new shim.
         let rustc =
-            tools.get(RUSTC_PROGRAM).and_then(|rustc| rustc.metadata().and_then(|it| it.modified()).ok());
+            tools.get(RUSTC_PROGRAM).and_then(|rustc| rustc.metadata().and_then(|file| file.modified()).ok());
         let key = digest::hex([format!("{:?} {} {tools:?} {rustc:?}", system::host_name(), system::user())]);
         let fill = |parent: &Path| {
             let shims = Self(parent.join(FOLDER).join(&key));
             shims.fill(&tools).with_context(|| format!("cannot make {}", shims.0.display())).map(|()| shims)
         };
         mend_moved(address);
-        fill(address.state.path()).or_else(|_| fill(address.runtime.path()))
+        fill(address.state.path()).or_else(|error| {
+            log::debug!("the shims go into the runtime directory: {error:#}");
+            fill(address.runtime.path())
+        })
     }
 
-    /// The directory that is in PATH already.
+    /// The shim directory that is in PATH already, if any.
     pub fn in_path() -> Option<Self> {
         let bin = search::dirs()
             .into_iter()
@@ -87,11 +93,9 @@ impl Shims {
             link(real, &self.0.join("real").join(name))?;
         }
         let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
-        for (root, part) in
-            toolkit.iter().flat_map(|root| CUDA_TOOLKIT.parts.iter().map(move |part| (root, part)))
-        {
-            if HAS_SYMLINKS && root.join(part).exists() {
-                link(&root.join(part), &self.0.join(part))?;
+        if HAS_SYMLINKS && let Some(toolkit) = toolkit {
+            for part in CUDA_TOOLKIT.parts.iter().filter(|part| toolkit.join(part).exists()) {
+                link(&toolkit.join(part), &self.0.join(part))?;
             }
         }
         Ok(())
@@ -112,18 +116,23 @@ impl Shims {
     }
 }
 
-/// Points every directory of shims whose binary is gone at this one. Build trees may have stored their paths.
+/// Points each shim directory whose ramjob binary has gone at this binary, since build trees may have stored
+/// the shims' paths.
 pub fn mend_moved(address: &Address) {
     let directories = fs::read_dir(address.state.path().join(FOLDER)).into_iter().flatten().flatten();
     for launcher in directories.map(|entry| Shims(entry.path()).launcher()) {
-        if launcher.is_symlink() && !launcher.exists() {
-            let _ = files::own_program().and_then(|own| link(&own, &launcher));
+        let is_dangling = launcher.is_symlink() && !launcher.exists();
+        if is_dangling && let Err(error) = files::own_program().and_then(|own| link(&own, &launcher)) {
+            log::debug!("{} cannot be mended: {error}", launcher.display());
         }
     }
 }
 
-/// Builds find ROCm and oneAPI from where their compilers' links lead, which a shim would change. They find CUDA from
-/// nvcc's own path, so without symbolic links nvcc has a shim only if they are told of the toolkit in another way.
+/// Whether a shim in PATH for the tool `name` leaves builds able to find the tool's toolkit.
+///
+/// Builds find ROCm and oneAPI by following the links of `hipcc` and `icpx`, so those two get no shim. Builds
+/// find CUDA from nvcc's own path. So without symbolic links into the toolkit, nvcc gets a shim only if a
+/// variable such as `CUDA_HOME` names the toolkit.
 pub fn can_have_a_shim(name: &str) -> bool {
     let is_set = |name: &&str| env::var_os(name).is_some_and(|home| !home.is_empty());
     match name == CUDA_TOOLKIT.program {
@@ -132,7 +141,8 @@ pub fn can_have_a_shim(name: &str) -> bool {
     }
 }
 
-/// This binary, under its own name. Where shims are no symbolic links, it may be running under a tool's.
+/// A path of this binary that has the name `ramjob`. Where shims are copies or hard links, this process's own
+/// path may have a tool's name.
 pub fn own_launcher() -> io::Result<PathBuf> {
     let own = files::own_program()?;
     let handed_down = || env::var_os(variables::LAUNCHER).map(PathBuf::from);
@@ -163,16 +173,19 @@ fn link(target: &Path, path: &Path) -> io::Result<()> {
     files::replace(path, |draft| files::write_pointer(target, draft))
 }
 
-/// Makes `path` run `target`, which is ramjob.
+/// Makes `path` run `target`, which is ramjob or leads to it.
 fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
-    match () {
-        () if HAS_SYMLINKS => link(target, path),
-        () if files::is_this_program(path) => Ok(()),
-        () => files::replace(path, |draft| files::alias(target, draft)),
+    if HAS_SYMLINKS {
+        link(target, path)
+    } else if files::is_this_program(path) {
+        Ok(())
+    } else {
+        files::replace(path, |draft| files::alias(target, draft))
     }
 }
 
-/// A file that is right already keeps its time, since a newer one would make CMake configure again.
+/// Writes a file of the shim directory, unless it has this `text` already. A newer time would make CMake
+/// configure again.
 pub fn write(path: &Path, text: &str, is_program: bool) -> io::Result<()> {
     if fs::read_to_string(path).is_ok_and(|current| current == text) {
         return Ok(());

@@ -1,7 +1,7 @@
-//! Turning paths into the shim directory back into the paths that a build would have found without it.
+//! Turning paths in the shim directory back into the paths that a build would have found without ramjob.
 //!
-//! A build that looks a tool up in PATH finds its shim. It may then store that path, or derive others
-//! from it, as torch derives CUDA_HOME from nvcc's. Neither may reach what is built.
+//! A build that looks a tool up in PATH finds the tool's shim. The build may store that path, or derive
+//! others from it, as torch derives `CUDA_HOME` from nvcc's path. No such path may reach a compiler or CMake.
 
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
@@ -14,7 +14,7 @@ use platform::text::{OsStrExt, OsStringExt};
 use super::layout::{self, FOLDER, KEY_LENGTH};
 use crate::compilers::CUDA_TOOLKIT;
 
-/// `text` with real paths, or nothing if it has no path to change.
+/// `text` with real paths. `None` if it has no path to change.
 fn in_text(text: &[u8]) -> Option<Vec<u8>> {
     let (mut result, mut copied, mut searched) = (Vec::new(), 0, 0);
     let mut known = std::collections::HashMap::new();
@@ -24,7 +24,8 @@ fn in_text(text: &[u8]) -> Option<Vec<u8>> {
             at - text[copied..at].iter().rev().take_while(|&&byte| layout::may_be_in_path(byte)).count();
         let end = at + text[at..].iter().take_while(|&&byte| layout::needs_no_quoting(byte)).count();
         let word = &text[start..end];
-        // A list such as PATH loses nothing if the directory is gone.
+        // An entry in a list such as PATH stays, since the list still works after the shim directory has
+        // gone.
         if layout::is_bin(as_path(word)) && text.get(end) == Some(&PATH_LIST_SEPARATOR) {
             continue;
         }
@@ -37,16 +38,20 @@ fn in_text(text: &[u8]) -> Option<Vec<u8>> {
     (copied > 0).then(|| [&result, &text[copied..]].concat())
 }
 
+/// An argument or a variable's value, with real paths in place of any in the shim directory.
 pub fn in_argument(argument: &OsStr) -> OsString {
     let changed = argument.len().gt(&FOLDER.len()).then(|| in_text(argument.as_bytes())).flatten();
     changed.map_or_else(|| argument.to_owned(), OsString::from_vec)
 }
 
-/// `word` may begin with a flag, as in `-I/…`, and the shim directory's path ends after `root_length` bytes.
+/// `word` with its real path, or `None` if it is to stay. The word may begin with a flag, as in `-I/…`, and
+/// the path of the shim directory ends after `root_length` bytes.
 fn in_word_with_root(word: &[u8], root_length: usize) -> Option<Vec<u8>> {
     let (head, rest) = word.split_at_checked(root_length)?;
     let is_root = |dir: &Path| {
-        dir.is_absolute() && dir.parent().is_some_and(|it| it.ends_with(FOLDER)) && dir.join("real").is_dir()
+        dir.is_absolute()
+            && dir.parent().is_some_and(|parent| parent.ends_with(FOLDER))
+            && dir.join("real").is_dir()
     };
     let start = (0..head.len()).find(|&at| is_root(as_path(&head[at..])))?;
     let (root, rest) = (as_path(&head[start..]), &*files::with_slashes(str::from_utf8(rest).ok()?));
@@ -58,6 +63,7 @@ fn in_word_with_root(word: &[u8], root_length: usize) -> Option<Vec<u8>> {
     } else if rest.trim_end_matches(EXE_SUFFIX) == "/ramjob"
         || rest.ends_with(".cmake") && !rest[1..].contains('/')
     {
+        // The launcher and the CMake files are ramjob's own, and have no other path.
         return None;
     } else {
         (remembered(CUDA_TOOLKIT.program)?.ancestors().nth(2)?.to_owned(), rest)
@@ -65,8 +71,8 @@ fn in_word_with_root(word: &[u8], root_length: usize) -> Option<Vec<u8>> {
     Some([&head[..start], &spelt_like(&real, &head[start..])?, rest.as_bytes()].concat())
 }
 
-/// `real`, in a form that can stand where the path `shims` does: with slashes if that has them, and with no space
-/// unless that has one, since it is then in no quotes.
+/// `real`, spelt so that it can stand where the path `shims` stood. The result has forward slashes if `shims`
+/// has them. It has a space only if `shims` has one, since otherwise the place is not quoted.
 fn spelt_like(real: &Path, shims: &[u8]) -> Option<Vec<u8>> {
     let real = if shims.contains(&b' ') { real.to_owned() } else { files::without_spaces(real)? };
     let slash = |&byte: &u8| if files::is_separator(byte) && shims.contains(&b'/') { b'/' } else { byte };

@@ -1,4 +1,8 @@
-//! Telling which of a build's other processes need enough memory to be tasks: generators, tests and the like.
+//! Telling which of a build's other processes use enough memory to be tasks: generators, tests and the like.
+//!
+//! Such a *heavy* process may have side effects, so it is never killed or run again. It is paused for memory,
+//! but never for cores. The next build knows it again by its program, its first file and a digest of its
+//! arguments.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -10,10 +14,10 @@ use platform::process::{Process, ProcessId, ProcessInfo};
 use crate::context::naming;
 use crate::context::{BuildTool, Session};
 
-/// A process that gains this much is at work of its own.
+/// A process that grows by this much is doing work of its own, and not only waiting for its children.
 const GROWTH: Bytes = Bytes::mib(2);
 
-/// The most that a process has started. They are in order.
+/// The most significant kind of process below a given one. The variants are in rising order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Offspring {
     #[default]
@@ -24,15 +28,17 @@ pub enum Offspring {
 }
 
 pub struct HeavyCommands {
+    /// The memory that the build had when it began.
     memory: Bytes,
     width: u32,
-    /// From this size on a process is a task.
+    /// A process that uses this much memory becomes a task.
     threshold: Bytes,
-    /// How many lighter ones the present scan has met.
+    /// How many processes below the threshold the current scan has met.
     light: u32,
-    /// For each task that has started others: since when it has not grown, and what it held then.
+    /// For each task that has started other tasks: when it last grew, and how much memory it used then.
     parents: HashMap<Process, (Instant, Bytes)>,
-    /// What each process held when it was found only to run others. Only growth from there counts.
+    /// The *runners*: former tasks that turned out only to run others, with the memory that each used then.
+    /// Only growth beyond that counts towards the threshold.
     runners: HashMap<Process, Bytes>,
 }
 
@@ -49,11 +55,14 @@ impl HeavyCommands {
         }
     }
 
-    /// How long the processes can go unseen before they could have taken a real part of the memory.
+    /// The longest time between scans in which the processes cannot take a significant part of the memory
+    /// unseen.
     pub fn safe_interval(&self) -> Duration {
         Duration::from_secs_f64(RISE_PER_SCAN * self.memory.0 as f64 / (FAULT_RATE * f64::from(self.width)))
     }
 
+    /// Sets the threshold so that the light processes of the last scan could together use only a small share
+    /// of the memory.
     pub fn begin_scan(&mut self) {
         let sharers = std::mem::take(&mut self.light).max(self.width);
         self.threshold =
@@ -62,8 +71,8 @@ impl HeavyCommands {
         self.runners.retain(|runner, _| runner.pid.exists());
     }
 
-    /// Whether a process that is no compiler should be adopted now. The forks of a heavy process come several at
-    /// once, and are likely to be heavy too.
+    /// Whether a process that is no compiler should be adopted now. A *worker* is a fork of a heavy process.
+    /// Workers come several at once and are likely to be heavy too, so they have a lower threshold.
     pub fn is_due(&mut self, info: &ProcessInfo, is_a_worker: bool) -> bool {
         if info.name == "sh" || BuildTool::of(&info.name).is_some() {
             return false;
@@ -80,8 +89,8 @@ impl HeavyCommands {
         self.runners.keys().any(|runner| runner.pid == pid)
     }
 
-    /// Whether a task has turned out to be part of the build's machinery, as a setup.py or a pool's master is: it
-    /// has stopped growing, and only waits for its `offspring`. It becomes a task again if it grows.
+    /// Whether a task has turned out to be a runner, such as a setup.py or the master of a process pool. A
+    /// runner has stopped growing, and only waits for its `offspring`. It becomes a task again if it grows.
     pub fn only_runs_others(&mut self, process: Process, offspring: Offspring) -> bool {
         let patience = match offspring {
             Offspring::NoTask => {
@@ -91,25 +100,26 @@ impl HeavyCommands {
             Offspring::Compile => CALLER_PATIENCE,
             Offspring::Work => RUNNER_PATIENCE,
         };
-        let (now, held) = (Instant::now(), process.pid.memory());
-        let (since, before) = self.parents.entry(process).or_insert((now, held));
-        if held > *before + GROWTH {
-            (*since, *before) = (now, held);
+        let (now, used) = (Instant::now(), process.pid.memory());
+        let (since, before) = self.parents.entry(process).or_insert((now, used));
+        if used > *before + GROWTH {
+            (*since, *before) = (now, used);
         }
         let is_a_runner = now - *since >= patience;
         if is_a_runner {
             self.parents.remove(&process);
-            self.runners.insert(process, held);
+            self.runners.insert(process, used);
         }
         is_a_runner
     }
 }
 
-/// A process may have written a title over its arguments, so its first word counts only if that names a program.
+/// The identity of a heavy process, or `None` if the process has gone. A process may have written a title
+/// over its arguments, so its first word counts only if that names a program.
 pub fn unit(info: &ProcessInfo) -> Option<Unit> {
     let pid = info.process.pid;
     let mut words = pid.arguments();
-    // A fork has its parent's arguments, but not its needs.
+    // A fork has its parent's arguments, but uses memory differently, so it needs a history of its own.
     let is_a_fork = words == info.parent.arguments();
     if !words.first().is_some_and(|word| pid.names_a_program(word)) {
         words.insert(0, pid.program()?.into());

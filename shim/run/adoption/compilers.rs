@@ -7,31 +7,35 @@ use crate::compilers::{CompilerCache, CompilerCall, Toolchain};
 use crate::context::callers::is_compiler_shim;
 use crate::context::search;
 
-/// Whether a process is a compiler's own binary, and not a script by its name.
+/// Whether a process runs a compiler's own binary, and is not a script with a compiler's name.
 pub fn is_a_driver(process: Process) -> bool {
     process.pid.program().is_some_and(|program| Toolchain::of(program).is_some())
 }
 
-/// Whether a compiler or a shim stands above a process. A scan stops at those, but it can pass a process that
-/// becomes one a moment later, and then meet its children.
+/// Whether a compiler or a compiler's shim is above a process. A scan does not descend below those, but it
+/// can pass a process that becomes one a moment later, and then meet that process's children.
 pub fn is_inside_a_compile(info: &ProcessInfo) -> bool {
-    let mut above = info.parent.ancestry().take_while(|it| it.process.pid != ProcessId::current());
-    above.any(|it| is_compiler_shim(&it) || call_of(&it).is_some())
+    let mut ancestors = info.parent.ancestry().take_while(|above| above.process.pid != ProcessId::current());
+    ancestors.any(|above| is_compiler_shim(&above) || call_of(&above).is_some())
 }
 
-/// The call that a process is, if it is a compiler or a script by a compiler's name.
+/// The compiler call that a process is running. `None` unless the process is a compiler, or a script with a
+/// compiler's name.
 pub fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     let pid = info.process.pid;
     let words = pid.arguments();
-    // A process's name is the first fifteen bytes of its file's, which for a script is the second word.
+    // A process's name is the first fifteen bytes of its file's name. For a script, that file is the second
+    // word.
     let is_its_name = |word| name_of(word).starts_with(&info.name);
     let start = words.iter().take(3).position(|word| Toolchain::of(word).is_some() && is_its_name(word))?;
-    // If it has been renamed since `info` was read, the words belong to another program.
+    // If the process has called `exec` since `info` was read, the words belong to another program.
     pid.info().filter(|now| now.name == info.name)?;
     let cwd = pid.working_dir()?;
     let exe = pid.program()?;
-    // ccache under a compiler's name starts the real one on a miss.
-    (CompilerCache::of(&exe) != Some(CompilerCache::Ccache)).then_some(())?;
+    // A ccache that masquerades as a compiler starts the real compiler on a miss, and that one is adopted.
+    if CompilerCache::of(&exe) == Some(CompilerCache::Ccache) {
+        return None;
+    }
     let named = &words[start];
     let path = if platform::files::is_path(named) {
         cwd.join(named)

@@ -1,5 +1,9 @@
-//! The tasks that no shim has asked for: compilers that were called by their paths, and any other command that
-//! turns out to be heavy. The supervisor finds them among its descendants, and obeys the broker for them.
+//! *Adoption*: making tasks of the processes that no shim stands for. Those are compilers that the hook has
+//! missed, and any other command that turns out to be heavy.
+//!
+//! The supervisor scans its descendants for them, and carries out the broker's orders in place of a shim. An
+//! adopted task is measured and can be paused. It cannot be held before it starts, given flags or run again,
+//! so it is never killed.
 
 mod commands;
 mod compilers;
@@ -26,28 +30,32 @@ use crate::tools::python::setuptools;
 use crate::{compress, settings};
 
 pub struct Adoption {
+    /// When the next scan is due.
     pub scan_at: Instant,
     pub outside: OutsideServers,
     session: Session,
     tasks: Vec<AdoptedTask>,
     commands: HeavyCommands,
     kills: KernelKills,
-    /// Shims, and the `sh -c` above each. A scan skips them for as long as the shim that they map to lives.
+    /// Maps each compiler's shim, and the `sh -c` above it, to that shim. A scan skips them while the shim
+    /// lives.
     skipped: HashMap<ProcessId, ProcessId>,
-    /// The shims that the last scan met for the first time, and that this one has. A shim may become any other
-    /// program just after its start, so it is skipped for good only when it is met again.
+    /// The shims that the previous scan met for the first time, and those that the current scan has. A shim
+    /// may `exec` another program just after its start, so it goes into `skipped` only when a second scan
+    /// meets it.
     new_shims: [HashSet<Process>; 2],
+    /// Whether any task has been adopted. From then on, scans may take more processor time.
     found_any: bool,
 }
 
 /// What a scan has found below a process.
 struct Scanned {
     offspring: Offspring,
-    /// The shim that is its only child, if it is.
+    /// The process's only child, if that is a shim.
     only_shim: Option<ProcessId>,
 }
 
-/// Notices when the kernel's count of kills has risen.
+/// Notices when the kernel's count of OOM kills rises.
 struct KernelKills {
     limits: Limits,
     count: Option<u64>,
@@ -55,7 +63,7 @@ struct KernelKills {
 }
 
 impl KernelKills {
-    /// Reads the count, and says when it rose, if that was just now.
+    /// Reads the count, and returns when it last rose, if that was within `KILL_LAG`.
     fn recent(&mut self) -> Option<Instant> {
         let before = mem::replace(&mut self.count, self.limits.oom_kills());
         if before.is_some() && self.count > before {
@@ -84,7 +92,7 @@ impl Adoption {
         self.tasks.iter().flat_map(AdoptedTask::sources)
     }
 
-    /// Acts on what the broker has said and on exits, and looks for more tasks if it is time.
+    /// Carries out the broker's orders, reports exits, and scans for new tasks if a scan is due.
     pub fn attend(&mut self) {
         self.attend_to_tasks();
         let began = Instant::now();
@@ -94,8 +102,10 @@ impl Adoption {
             self.new_shims = [mem::take(&mut self.new_shims[1]), HashSet::new()];
             self.commands.begin_scan();
             self.scan(ProcessId::current(), &before);
-            let (cost, patience) = (began.elapsed(), if self.found_any { 20 } else { 100 });
-            let cheap = (cost * patience).clamp(QUICKEST_SCAN, SLOWEST_SCAN);
+            // Scans take a hundredth of a core, or a twentieth in a build that has needed them. Where memory
+            // could fill faster than that, they take up to a tenth.
+            let (cost, spacing) = (began.elapsed(), if self.found_any { 20 } else { 100 });
+            let cheap = (cost * spacing).clamp(QUICKEST_SCAN, SLOWEST_SCAN);
             let safe = self.commands.safe_interval().max(cost * 10).max(HURRIED_SCAN);
             self.scan_at = Instant::now() + cheap.min(safe);
         }
@@ -106,7 +116,8 @@ impl Adoption {
             self.kills.count = None;
             return;
         }
-        // The kernel counts a kill before the victim is gone, so the exits are looked at first.
+        // The kernel counts an OOM kill before the victim is gone. Reading the exits first ensures that the
+        // count includes each of them.
         let mut exits = self.tasks.iter().map(AdoptedTask::has_exited).collect::<Vec<_>>().into_iter();
         let kill = self.kills.recent();
         let roots: Vec<_> = self.tasks.iter().map(|task| task.process).collect();
@@ -116,7 +127,7 @@ impl Adoption {
         });
     }
 
-    /// Looks for tasks below `parent`.
+    /// Looks for tasks below `parent`. `before` is what the previous scan has skipped.
     fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Scanned {
         let (children, mut offspring) = (parent.children(), Offspring::NoTask);
         for &pid in &children {
@@ -131,9 +142,10 @@ impl Adoption {
         Scanned { offspring, only_shim: children.first().copied().filter(is_a_shim) }
     }
 
-    /// Looks at one process and all below it. Returns what its parent has thereby started.
+    /// Looks at one process and all below it, and returns what they count as for the process's parent.
     fn look_at(&mut self, info: &ProcessInfo, before: &HashMap<ProcessId, ProcessId>) -> Offspring {
         let pid = info.process.pid;
+        // A fork of the supervisor that has not yet called `exec` is no shim.
         if info.parent == ProcessId::current()
             && search::runs_ramjob(pid)
             && pid.arguments() == info.parent.arguments()
@@ -160,7 +172,7 @@ impl Adoption {
         let Scanned { offspring, only_shim } = self.scan(pid, before);
         self.skipped.extend(only_shim.filter(|_| info.name == "sh" && !is_a_task).map(|shim| (pid, shim)));
         let is_a_build_tool = BuildTool::of(&info.name).is_some();
-        // A task may have become a build tool or a shim, by `exec`.
+        // A task may have become a build tool or a shim by calling `exec`.
         let has_changed = || is_a_build_tool || search::runs_ramjob(pid);
         if is_a_task && (has_changed() || self.commands.only_runs_others(info.process, offspring)) {
             for task in self.tasks.extract_if(.., |task| task.process == info.process) {
@@ -171,27 +183,30 @@ impl Adoption {
         if is_a_task || is_a_build_tool { Offspring::Work } else { offspring }
     }
 
-    /// Adopts the process if it is a compiler that needs that. Returns whether it is a compiler at all.
+    /// Adopts the process if it is a compile or a link that nothing schedules yet. Returns whether the
+    /// process is a compiler at all.
     fn adopt_compiler(&mut self, info: &ProcessInfo) -> bool {
         let Some(call) = call_of(info) else { return false };
         let compiler = info.process;
         if !matches!(call.work, Work::Compile | Work::Link) || search::is_shim(&call.compiler) {
             return true;
         }
-        // A wrapper script that has become a shim, or has called one, is scheduled already. The shims that a
-        // driver such as nvcc calls know that they are its steps, and ask for no grant.
+        // A wrapper script that has become a shim, or has called one, is scheduled already. A driver such as
+        // nvcc is not: the shims that it calls know that they are its steps, and ask for no grant.
         let marks_its_steps = || call.toolchain.step_variable.is_some() && is_a_driver(compiler);
         let has_shim = || {
             is_compiler_shim(info)
                 || (compiler.descendants().iter().any(is_compiler_shim) && !marks_its_steps())
         };
-        // A process that ends or starts another program meanwhile seems to have no variables and no shim.
+        // A process that exits or calls `exec` during these checks would seem to have no variables and no
+        // shim.
         let has_moved_on = || call_of(info).is_none();
         if is_left_alone(info) || has_shim() || is_inside_a_compile(info) || has_moved_on() {
             return true;
         }
         let session = self.session.of_call(info.parent, &call);
         let adopted = AdoptedTask::compiler(info, &call, &session);
+        // A wrapper script may have reached its shim while the task was being set up.
         if has_shim() {
             adopted.release();
             return true;
@@ -221,48 +236,51 @@ impl Adoption {
             return false;
         }
         let Some(unit) = commands::unit(info) else { return false };
-        log::debug!("{}: is adopted, since it holds {}", unit.source, pid.memory());
+        log::debug!("{}: is adopted, since it uses {}", unit.source, pid.memory());
         let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
         let unit = unit.in_package(session.package.as_deref());
-        let held_above = if has_a_heavy_parent { info.parent.memory() } else { Bytes::ZERO };
-        self.keep(AdoptedTask::command(info, unit, held_above, &session));
+        let parent_memory = if has_a_heavy_parent { info.parent.memory() } else { Bytes::ZERO };
+        self.keep(AdoptedTask::command(info, unit, parent_memory, &session));
         true
     }
 
     fn keep(&mut self, mut task: AdoptedTask) {
-        // Only kills from here on can be this task's.
+        // Only an OOM kill after this reading can be this task's.
         self.kills.recent();
         task.found_at = Instant::now();
         self.tasks.push(task);
         self.found_any = true;
     }
 
+    /// Stops every adopted task for Ctrl-Z.
     pub fn suspend(&mut self) {
         self.tasks.iter_mut().for_each(AdoptedTask::suspend);
     }
 
-    pub fn resume(&mut self) {
+    /// Lets the tasks run again after [`Self::suspend`], under the broker's orders.
+    pub fn rejoin(&mut self) {
         self.tasks.iter_mut().for_each(|task| task.rejoin(&self.session));
     }
 
-    /// The build has been asked to end. Its tool waits for its commands, so none may stay stopped. Those that are
-    /// still there a little later have handled the request, and are adopted again.
+    /// Releases every task, because the build has been asked to end. A build tool waits for its commands, so
+    /// none may stay paused. A process that is still there a little later has handled the signal, and is
+    /// adopted again.
     pub fn interrupt(&mut self) {
         self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
         self.scan_at = Instant::now() + COMPILER_GRACE;
     }
 
-    /// Reports the last exits, and lets go of any task that outlives the command.
+    /// Reports the last exits, and releases any task that outlives the build's command.
     pub fn finish(&mut self) {
         self.attend_to_tasks();
         self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
     }
 }
 
-/// Whether a process works under a shim's grant, as a daemon that a compile has started does, or has turned
-/// ramjob off.
+/// Whether a process has turned ramjob off, or works under a shim's grant, as a daemon that a compile has
+/// started does.
 fn is_left_alone(info: &ProcessInfo) -> bool {
     let variable = |name| info.process.pid.initial_variable(name);
     variable(variables::INSIDE).is_some()
-        || variable(settings::DISABLE).is_some_and(|it| settings::disables(&it))
+        || variable(settings::DISABLE).is_some_and(|value| settings::disables(&value))
 }

@@ -1,4 +1,6 @@
-//! cargo. It chooses its own width, which ramjob only lowers to a ceiling.
+//! cargo. It keeps its own `-j` and its own jobserver, and ramjob only lowers its default width to a ceiling.
+//!
+//! ramjob sets no `RUSTC` or `RUSTC_WRAPPER`, since cargo would then build everything again.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -14,7 +16,7 @@ use super::tool::Tool;
 use crate::compilers::RUSTC_PROGRAM;
 use crate::context::Shims;
 
-/// The subcommands that build. `run` is not among them, since its program is no part of a build.
+/// The subcommands that build. `run` is not among them, since the program that it runs is no part of a build.
 const BUILDS: [&str; 13] =
     ["build", "b", "check", "c", "test", "t", "bench", "clippy", "doc", "d", "rustc", "install", "nextest"];
 const JOBS_VARIABLE: &str = "CARGO_BUILD_JOBS";
@@ -41,14 +43,18 @@ impl Tool for Cargo {
     }
 }
 
-/// Gives `cargo` another directory of shims if rustc has changed, since cargo would not notice that behind the old one.
+/// Gives `cargo` a new directory of shims if rustc has changed. cargo would not notice a new rustc behind the
+/// old shim.
 fn renew_rustc_shim(mut cargo: Command) -> Command {
     let sees_shims = cargo.get_envs().all(|(name, _)| name != "PATH");
     if let Some(present) = sees_shims.then(Shims::in_path).flatten().filter(|shims| shims.has(RUSTC_PROGRAM))
     {
         let remade =
             || Shims::make(&Address::new(StateDir::locate()?)?, |name| present.has(name))?.first_in_path();
-        cargo.envs(remade().map(|path| ("PATH", path)));
+        match remade() {
+            Ok(path) => _ = cargo.env("PATH", path),
+            Err(error) => log::debug!("cargo: keeps its old shims, since new ones cannot be made: {error:#}"),
+        }
     }
     cargo
 }

@@ -1,8 +1,8 @@
-# Routes the compiles of a new build tree through ramjob, and leaves any other tree as it is, since a new
-# launcher would rebuild all of it. The cmake shim passes this file with -C, and scikit-build-core as
-# CMAKE_PROJECT_INCLUDE_BEFORE. It lives in the shim directory, beside Ramjob.cmake and a link to the binary.
+# On Windows and macOS, makes ramjob the launcher of a new build tree. Any other tree stays as it is, since a
+# new launcher would rebuild all of it. The cmake shim passes this file with -C, and scikit-build-core passes it
+# as CMAKE_PROJECT_INCLUDE_BEFORE. The file lives in the shim directory, beside Ramjob.cmake and the binary.
 #
-# All that the tree needs is copied into it, so it still builds when ramjob is gone.
+# Everything that the tree needs is copied to .cmake/ramjob in it, so the tree still builds when ramjob is gone.
 
 set(_ramjob_name ramjob)
 if(CMAKE_HOST_WIN32)
@@ -18,7 +18,7 @@ if("$CACHE{CMAKE_PROJECT_INCLUDE_BEFORE}" MATCHES "/RamjobFreshTree\\.cmake$")
     string(REGEX REPLACE "[^:]*/ramjob-shims/[^/:]+/bin:" "" _ramjob_path "$ENV{PATH}")
   endif()
   set(ENV{PATH} "${_ramjob_path}")
-  # The package may have given this variable too, earlier on CMake's command line. It gets it back.
+  # The package may have set the same variable earlier on CMake's command line. Its value is restored.
   execute_process(COMMAND "${CMAKE_CURRENT_LIST_DIR}/${_ramjob_name}" caller-words
     OUTPUT_VARIABLE _ramjob_words ENCODING UTF8 ERROR_QUIET)
   string(REPLACE ";" "\\;" _ramjob_words "${_ramjob_words}")
@@ -65,7 +65,7 @@ exec \"$@\"
   endif()
 endif()
 
-# Of CMake's ways to include a file, these are the least used. One that the project uses is left to it.
+# These variables are the least used of CMake's ways to include a file. One that the project uses is left alone.
 foreach(_ramjob_language C CXX CUDA Fortran)
   set(_ramjob_hook "CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language}")
   set(_ramjob_uses "")

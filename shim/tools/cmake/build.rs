@@ -1,5 +1,5 @@
-//! `cmake --build` without the hook. CMake calls its build tool by its path, so that tool gets no shim, and CMake's
-//! shim chooses the width for it.
+//! `cmake --build` without the hook. CMake calls ninja or make by its path, so that tool gets no shim, and
+//! CMake's shim chooses the width in its place.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,21 @@ use crate::tools::call::BuildCall;
 use crate::tools::ninja::{self, NinjaArgs};
 use crate::tools::plan::{Declined, Plan, Width};
 
+/// Why ramjob cannot tell which arguments `cmake --build` will give to ninja.
+#[derive(Debug, thiserror::Error)]
+enum UnknownNinjaArgs {
+    #[error("the tree has several configurations")]
+    MultiConfig,
+    #[error("CMake passes on options after `--`")]
+    NativeOptions,
+    #[error("CMake is given {0:?}")]
+    OtherOption(OsString),
+}
+
 pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
     let jobs = call.jobs.or(ceiling::count_in(CMAKE_LEVEL).map(Jobs::Count));
     let call = &BuildCall { jobs, rest: call.rest.clone(), ..*call };
-    // The arguments from `--` on are the build tool's.
+    // CMake passes the arguments after `--` on to the build tool.
     let (own, native) =
         call.rest.split_at(call.rest.iter().position(|arg| arg == "--").unwrap_or(call.rest.len()));
     let command = |jobs: Option<u32>, manifest: Option<&Path>| {
@@ -32,7 +43,9 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
     let program = make_program(tree).filter(|program| !search::is_shim(program));
     match program.as_ref().and_then(|program| Some((BuildTool::of(program)?, program))) {
         Some((BuildTool::Ninja, program)) => {
-            ninja::plan_through(call, program, ninja_args(tree, own).filter(|_| native.is_empty()), command)
+            let args = ninja_args(tree, own, native)
+                .inspect_err(|why| log::debug!("cmake: ninja's commands are not listed, since {why}"));
+            ninja::plan_through(call, program, args.ok(), command)
         }
         Some((BuildTool::Make, _)) => {
             let jobs = width_for_make(call);
@@ -42,7 +55,7 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
     }
 }
 
-/// The `-j` to give in place of the one that was asked for, if any.
+/// The `-j` that replaces the one that CMake was given. `None` leaves the call as it is.
 fn width_for_make(call: &BuildCall<'_>) -> Option<u32> {
     let (session, width) = (call.session, call.session.build.width());
     match call.jobs {
@@ -52,26 +65,32 @@ fn width_for_make(call: &BuildCall<'_>) -> Option<u32> {
     }
 }
 
-/// What `cmake --build` will tell ninja, if that is certain.
-fn ninja_args(tree: &Path, args: &[OsString]) -> Option<NinjaArgs> {
-    let has_one_configuration = !tree.join("CMakeFiles/common.ninja").exists();
-    let mut line = has_one_configuration.then(|| NinjaArgs::in_dir(tree))?;
-    let mut words = args.iter().skip(2).map(|arg| arg.to_str()).collect::<Option<Vec<_>>>()?.into_iter();
-    let mut lists_targets = false;
+/// The arguments that ninja will get from `cmake --build TREE …`. `own` are CMake's arguments before any
+/// `--`.
+fn ninja_args(tree: &Path, own: &[OsString], native: &[OsString]) -> Result<NinjaArgs, UnknownNinjaArgs> {
+    if !native.is_empty() {
+        return Err(UnknownNinjaArgs::NativeOptions);
+    } else if tree.join("CMakeFiles/common.ninja").exists() {
+        return Err(UnknownNinjaArgs::MultiConfig);
+    }
+    let (mut args, mut words, mut lists_targets) = (NinjaArgs::in_dir(tree), own.iter().skip(2), false);
     while let Some(word) = words.next() {
-        match word {
-            "--target" | "-t" => lists_targets = true,
-            "--config" => drop(words.next()),
-            "-v" | "--verbose" => {}
-            _ if word.starts_with("--config=") => {}
-            _ if word.starts_with("--target=") => line.targets.push(word["--target=".len()..].into()),
-            _ if lists_targets && !word.starts_with('-') => line.targets.push(word.into()),
-            _ => return None,
+        match word.to_str() {
+            Some("--target" | "-t") => lists_targets = true,
+            Some("--config") => _ = words.next(),
+            Some("-v" | "--verbose") => {}
+            Some(text) if text.starts_with("--config=") => {}
+            Some(text) if text.starts_with("--target=") => {
+                args.targets.push(text["--target=".len()..].into())
+            }
+            Some(text) if lists_targets && !text.starts_with('-') => args.targets.push(text.into()),
+            _ => return Err(UnknownNinjaArgs::OtherOption(word.clone())),
         }
     }
-    Some(line)
+    Ok(args)
 }
 
+/// The build tool that the tree was configured with.
 fn make_program(tree: &Path) -> Option<PathBuf> {
     let cache = CmakeCache::of_tree(tree)?;
     let program = cache.get("CMAKE_MAKE_PROGRAM")?;

@@ -1,5 +1,6 @@
-//! CMake. With the hook, its build tool and its compilers get shims of their own, and ramjob only keeps its PATH
-//! shims out of the tree. `build` and `launcher` are for systems without the hook.
+//! CMake. With the hook, CMake's build tool and compilers get shims of their own, and the tree is exactly
+//! what CMake would have written. This shim then only keeps the paths of the shims in PATH out of the tree.
+//! `build` and `launcher` are for systems without the hook.
 
 mod build;
 pub mod launcher;

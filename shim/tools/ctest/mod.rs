@@ -1,13 +1,16 @@
-//! The ctest shim. A test's time limit runs on while it is paused, so where history shows that the tests do not
-//! fit together, and that waiting could use a limit up, ctest is told to start fewer. The
-//! shortest limit is left where the supervisor finds it, for tests that have no history.
+//! ctest. A test's time limit keeps running while the test is paused. So ctest gets a lower `-j` where
+//! history shows that its heaviest tests do not fit in memory together, and that waiting could use up a
+//! `TIMEOUT`.
+//!
+//! For tests with no history, the shortest limit is left in ctest's environment, where the supervisor finds
+//! it.
 
 mod mirror;
 
-use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Stdio;
+use std::{env, io};
 
 use anyhow::Result;
 use jobserver_broker::model::{Bytes, Event, Record, Recording};
@@ -21,13 +24,11 @@ use super::call::{BuildCall, CalledTool};
 use super::flags::{has_any_prefix, number_after};
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
+use crate::context::variables::TEST_LIMIT;
 use crate::context::{Jobs, naming, queries};
 
-const NO_GPU_TASKS: &str = "ctest's tests were no GPU tasks; that takes ctest 3.20, with --test-dir and without \
+const NO_GPU_TASKS: &str = "ctest's tests did not wait for GPU memory; --gpu needs ctest 3.20 or later, without \
     --preset or a dashboard mode";
-
-/// In the environment of a ctest: the shortest time limit of its tests, in seconds.
-const LIMIT_VARIABLE: &str = "_RAMJOB_TEST_LIMIT";
 
 pub struct Ctest;
 
@@ -57,11 +58,19 @@ impl Tool for Ctest {
         }
         let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
         let may_be_parallel = asked.is_some() || has_preset || env::var_os("CTEST_PARALLEL_LEVEL").is_some();
-        let tests = (may_be_parallel && !is_scripted).then(|| list(call)).flatten().unwrap_or_default();
+        let mut tests = Vec::new();
+        if may_be_parallel && !is_scripted {
+            match list(call) {
+                Ok(listed) => tests = listed,
+                Err(error) => log::debug!(
+                    "ctest: its time limits are unknown, since its tests cannot be listed: {error}"
+                ),
+            }
+        }
         let mut plan = match asked.and_then(|asked| safe_width(call, &tests, asked)) {
             Some(jobs) => {
                 let text = format!(
-                    "ctest ran with -j{jobs}, since more of its tests do not fit, and a pause could time one out"
+                    "ctest ran with -j{jobs}, since no more of its tests fit in memory, and a paused test could time out"
                 );
                 call.session.log(Event::Warning { text });
                 Plan::new(call.with_jobs(jobs), Ok(Width::Jobs(jobs)))
@@ -69,14 +78,14 @@ impl Tool for Ctest {
             None => Plan::new(call.as_called(), Err(Declined::TestsFit)),
         };
         let shortest = tests.iter().filter_map(|test| test.limit(call)).reduce(f64::min);
-        plan.command.envs(shortest.map(|seconds| (LIMIT_VARIABLE, seconds.to_string())));
+        plan.command.envs(shortest.map(|seconds| (TEST_LIMIT, seconds.to_string())));
         Ok(plan)
     }
 }
 
 /// The shortest time limit, in seconds, among the tests of the running process `ctest`.
 pub fn shortest_limit(ctest: ProcessId) -> Option<f64> {
-    ctest.initial_variable(LIMIT_VARIABLE)?.parse().ok()
+    ctest.initial_variable(TEST_LIMIT)?.parse().ok()
 }
 
 #[derive(Deserialize)]
@@ -96,13 +105,14 @@ impl ListedTest {
         self.properties.iter().find(|property| property["name"] == name).map(|property| &property["value"])
     }
 
-    /// In seconds, if it has one.
+    /// The test's time limit in seconds, if it has one.
     fn limit(&self, call: &BuildCall<'_>) -> Option<f64> {
         let words: Vec<_> = call.rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let own = self.property("TIMEOUT").and_then(Value::as_f64);
         own.or_else(|| number_after("--timeout", &words)).filter(|&limit| limit > 0.0)
     }
 
+    /// How the test used memory the last time that it ran.
     fn recording(&self, history: &History, package: Option<&str>) -> Option<Recording> {
         let words: Vec<_> = self.command.iter().map(OsString::from).collect();
         let unit = naming::unit(&words, Path::new(self.property("WORKING_DIRECTORY")?.as_str()?));
@@ -114,13 +124,13 @@ impl ListedTest {
     }
 }
 
-fn list(call: &BuildCall<'_>) -> Option<Vec<ListedTest>> {
+fn list(call: &BuildCall<'_>) -> io::Result<Vec<ListedTest>> {
     let mut query = call.tool.command();
-    let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output().ok()?;
-    serde_json::from_slice(&listed.stdout).ok().map(|TestList { tests }| tests)
+    let listed = query.arg("--show-only=json-v1").args(&call.rest).stdin(Stdio::null()).output()?;
+    Ok(serde_json::from_slice::<TestList>(&listed.stdout)?.tests)
 }
 
-/// How many tests may run at once, if that is fewer than were `asked` for.
+/// How many tests may run at once. `None` if the width that was `asked` for is safe.
 fn safe_width(call: &BuildCall<'_>, tests: &[ListedTest], asked: Jobs) -> Option<u32> {
     let history = History::new(&call.session.address.state);
     let mut heavy: Vec<_> = tests
@@ -128,14 +138,17 @@ fn safe_width(call: &BuildCall<'_>, tests: &[ListedTest], asked: Jobs) -> Option
         .filter_map(|test| Some((test, test.recording(&history, call.session.package.as_deref())?)))
         .collect();
 
-    let in_turn: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
-    heavy.iter().any(|(test, _)| test.limit(call).is_some_and(|limit| limit < 2.0 * in_turn)).then_some(())?;
+    // At worst a test waits for all the others. A limit of twice that time is safe at any width.
+    let serial_time: f64 = heavy.iter().map(|(_, recording)| recording.length().as_secs()).sum();
+    if !heavy.iter().any(|(test, _)| test.limit(call).is_some_and(|limit| limit < 2.0 * serial_time)) {
+        return None;
+    }
 
     heavy.sort_by_key(|(_, recording)| std::cmp::Reverse(recording.peak()));
-    let (room, mut held) = (call.session.memory().scaled(TESTS_SHARE), Bytes::ZERO);
+    let (room, mut used) = (call.session.memory().scaled(TESTS_SHARE), Bytes::ZERO);
     let first_too_many = heavy.iter().position(|(_, recording)| {
-        held += recording.peak();
-        held > room
+        used += recording.peak();
+        used > room
     });
     Some(first_too_many?.max(1) as u32).filter(|&jobs| asked.exceeds(jobs))
 }

@@ -1,15 +1,16 @@
-//! Whether make may start more recipes than there are cores. That is known only of the makefiles that CMake writes.
+//! Whether make may start more recipes than there are cores. ramjob can tell only for the makefiles that
+//! CMake generates.
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
 use super::args::MakeArgs;
 use crate::tools::call::BuildCall;
-use crate::tools::cmake::makefiles;
+use crate::tools::cmake::makefiles::{self, UnlistedRecipes};
 use crate::tools::listing::CommandCounts;
 use crate::tools::look_ahead::affordable;
 
-/// The target that generates CMake's makefiles again if they are stale. Most goals begin with it.
+/// The target that generates CMake's makefiles again if they are stale. Most goals depend on it first.
 const CHECK: &str = "cmake_check_build_system";
 
 #[derive(Debug, thiserror::Error)]
@@ -20,8 +21,8 @@ pub enum NoLookAhead {
     CheckFailed,
     #[error("it cannot be asked whether its makefiles are stale: {0}")]
     CannotCheck(#[from] io::Error),
-    #[error("its makefiles cannot be read, or a rule runs another make")]
-    CommandsUnknown,
+    #[error(transparent)]
+    Unlisted(#[from] UnlistedRecipes),
     #[error("too many of its commands would not wait for a grant")]
     TooManyUnscheduled,
     #[error("it has no more compiles than the build is wide")]
@@ -29,9 +30,9 @@ pub enum NoLookAhead {
 }
 
 /// How many recipes make may start beyond the build's width.
-pub fn find(call: &BuildCall<'_>, line: &MakeArgs) -> Result<u32, NoLookAhead> {
-    let makefile = String::from_utf8_lossy(&line.makefile_text()).into_owned();
-    let goal = line
+pub fn find(call: &BuildCall<'_>, args: &MakeArgs) -> Result<u32, NoLookAhead> {
+    let makefile = String::from_utf8_lossy(&args.makefile_text()).into_owned();
+    let goal = args
         .goals
         .first()
         .filter(|goal| *goal != "install")
@@ -41,10 +42,10 @@ pub fn find(call: &BuildCall<'_>, line: &MakeArgs) -> Result<u32, NoLookAhead> {
         return Err(NoLookAhead::GoalHasNoCheck);
     }
     // Stale makefiles say nothing of the commands that will run, so the check is run first.
-    run_check(call, line)?;
+    run_check(call, args)?;
 
-    let tree = makefiles::tree_of(&makefile).ok_or(NoLookAhead::CommandsUnknown)?;
-    let commands = makefiles::commands(&tree).ok_or(NoLookAhead::CommandsUnknown)?;
+    let tree = makefiles::tree_of(&makefile)?;
+    let commands = makefiles::commands(&tree)?;
     let (listing, width) =
         (CommandCounts::of(&commands, &tree, call.tool.hook.is_some()), call.session.build.width());
     if listing.scheduled <= width {
@@ -56,14 +57,16 @@ pub fn find(call: &BuildCall<'_>, line: &MakeArgs) -> Result<u32, NoLookAhead> {
     }
 }
 
-/// The output of a check that fails is dropped, since the build itself repeats it.
-fn run_check(call: &BuildCall<'_>, line: &MakeArgs) -> Result<(), NoLookAhead> {
-    let options = call.rest.iter().filter(|word| !line.goals.contains(word));
+/// Runs the [`CHECK`] target, and passes its output on. The output of a check that fails is dropped, since
+/// the build itself repeats the failure.
+fn run_check(call: &BuildCall<'_>, args: &MakeArgs) -> Result<(), NoLookAhead> {
+    let options = call.rest.iter().filter(|word| !args.goals.contains(word));
     let mut check = Command::new(&call.tool.real);
     let output = check.args(options).args(["--no-print-directory", CHECK]).stdin(Stdio::null()).output()?;
     if !output.status.success() {
         return Err(NoLookAhead::CheckFailed);
     }
+    // If the output is closed, make itself will meet that error.
     let _ = (
         io::stdout().write_all(&output.stdout),
         io::stdout().flush(),

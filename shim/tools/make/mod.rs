@@ -1,4 +1,4 @@
-//! GNU make. `width` decides how many recipes it may run at once.
+//! GNU make. `width` decides how many recipes make may run at once.
 
 mod args;
 pub mod early_stop;
@@ -33,10 +33,10 @@ impl Tool for Make {
             command
         };
         let plan = match width::choose(call) {
-            Ok(pool) => {
+            Ok(plan) => {
                 let fallback =
-                    finished(if pool.is_lowered { call.with_jobs(pool.jobs) } else { call.as_called() });
-                let width = Width::Jobserver { pool, fallback: Box::new(fallback) };
+                    finished(if plan.is_lowered { call.with_jobs(plan.jobs) } else { call.as_called() });
+                let width = Width::Jobserver { plan, fallback: Box::new(fallback) };
                 Plan::new(finished(call.tool.with_args(&call.rest)), Ok(width))
             }
             Err(reason) => Plan::new(finished(call.as_called()), Err(reason)),

@@ -1,4 +1,5 @@
-//! Meson. It builds through ninja, so ramjob only keeps its shims out of the tree and reads the tests' time limits.
+//! Meson. It builds through ninja, which gets a shim of its own. So ramjob only keeps the shims' paths out of
+//! the tree, and reads the tests' time limits.
 
 use std::ffi::OsString;
 use std::fs;
@@ -26,12 +27,14 @@ impl Tool for Meson {
     }
 }
 
-/// `meson DIR` is short for `meson setup DIR`.
+/// Whether Meson is to configure a tree. Any unknown first word counts, since `meson DIR` is short for
+/// `meson setup DIR`.
 fn configures(args: &[OsString]) -> bool {
     !has_any(&args[..args.len().min(1)], &["compile", "test", "install", "dist", "devenv", "--internal"])
 }
 
-/// The shortest limit of any test in the tree.
+/// The shortest time limit, in seconds, among the tests of the running process `meson`, whose arguments are
+/// `words`.
 pub fn shortest_limit(meson: ProcessId, words: &[String]) -> Option<f64> {
     let shortest = || {
         let listed = fs::read(meson.working_dir()?.join("meson-info/intro-tests.json")).ok()?;

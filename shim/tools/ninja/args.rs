@@ -1,4 +1,4 @@
-//! Reading ninja's command line, and asking ninja about the same manifest.
+//! Reading ninja's command line, and running ninja to ask about the same manifest.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -8,14 +8,28 @@ use std::process::{Command, Stdio};
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::text::OsStrExt;
 
-/// What ninja has been told.
+/// Why ninja has not answered a question.
+#[derive(Debug, thiserror::Error)]
+pub enum NoNinjaAnswer {
+    #[error("ninja cannot be run: {0}")]
+    CannotRun(#[from] io::Error),
+    #[error("`ninja {0}` has failed")]
+    Failed(String),
+    #[error("generating the manifest again has failed")]
+    CannotRegenerate,
+}
+
+/// The parts of ninja's command line that matter to ramjob.
 #[derive(Clone, Default)]
 pub struct NinjaArgs {
+    /// The value of `-C`. Empty for the working directory.
     pub dir: PathBuf,
+    /// The value of `-f`.
     pub file: Option<PathBuf>,
     pub targets: Vec<OsString>,
+    /// `-k` lets ninja go on after a failure.
     pub keeps_going: bool,
-    /// It is to run a tool, or no command at all.
+    /// ninja builds nothing: it is to run a `-t` tool, make a dry run, or print its help or version.
     pub only_asks: bool,
 }
 
@@ -25,18 +39,18 @@ impl NinjaArgs {
     }
 
     pub fn read(args: &[OsString]) -> Self {
-        let (mut line, mut words) = (Self::default(), args.iter());
+        let (mut read, mut words) = (Self::default(), args.iter());
         while let Some(word) = words.next() {
             if word == "--" {
-                line.targets.extend(words.by_ref().cloned());
+                read.targets.extend(words.by_ref().cloned());
             }
             let Some(letters) = word.as_bytes().strip_prefix(b"-") else {
-                line.targets.push(word.clone());
+                read.targets.push(word.clone());
                 continue;
             };
             let letters = &letters[letters.iter().take_while(|&&letter| letter == b'v').count()..];
             let Some((&letter, joined)) = letters.split_first() else { continue };
-            line.only_asks |= b"nth".contains(&letter) || word == "--version" || word == "--help";
+            read.only_asks |= b"nth".contains(&letter) || word == "--version" || word == "--help";
             if !b"Cfjkldw".contains(&letter) {
                 continue;
             }
@@ -46,32 +60,34 @@ impl NinjaArgs {
                 OsStr::from_bytes(joined).into()
             };
             match letter {
-                b'C' => line.dir = value.into(),
-                b'f' => line.file = Some(value.into()),
-                b'k' => line.keeps_going = value != "1",
-                b'd' | b'w' => line.only_asks |= value == "list",
+                b'C' => read.dir = value.into(),
+                b'f' => read.file = Some(value.into()),
+                b'k' => read.keeps_going = value != "1",
+                b'd' | b'w' => read.only_asks |= value == "list",
                 _ => {}
             }
         }
-        line
+        read
     }
 
-    /// The manifest's name, which counts from `dir`.
+    /// The same arguments, for another manifest.
+    pub fn with_manifest(&self, file: PathBuf) -> Self {
+        Self { file: Some(file), ..self.clone() }
+    }
+
+    /// The manifest's path, relative to `dir`.
     pub fn manifest_name(&self) -> &Path {
         self.file.as_deref().unwrap_or(Path::new("build.ninja"))
     }
 
-    /// The manifest, unless it is no plain file: reading a pipe would take the text from ninja.
+    /// The manifest's path. `None` if that is no regular file, since reading a pipe would take the text from
+    /// ninja.
     pub fn manifest(&self) -> Option<PathBuf> {
         Some(self.dir.join(self.manifest_name())).filter(|file| file.is_file())
     }
 
-    pub fn mentions(&self, word: &str) -> bool {
-        let text = self.manifest().and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
-        memchr::memmem::find(&text, word.as_bytes()).is_some()
-    }
-
-    /// A `ninja` on the same manifest, which is there to be asked something and says nothing itself.
+    /// A command that runs `ninja` on the same manifest, with no jobserver, status lines or error output. The
+    /// caller adds the question.
     pub fn query(&self, ninja: &Path) -> Command {
         let mut command = Command::new(ninja);
         command.current_dir(Path::new(".").join(&self.dir)).arg("-f").arg(self.manifest_name());
@@ -79,41 +95,47 @@ impl NinjaArgs {
         command
     }
 
-    /// Whether the manifest has a rule that makes it again.
+    /// Whether the manifest has a rule that generates the manifest itself.
     pub fn is_generated(&self, ninja: &Path) -> bool {
         let answer = self.query(ninja).args(["-t", "query"]).arg(self.manifest_name()).output();
         answer.is_ok_and(|answer| memchr::memmem::find(&answer.stdout, b"\n  input: ").is_some())
     }
 
-    /// Brings such a manifest up to date, as a build does first. Nothing if that fails.
-    pub fn regenerate(&self, ninja: &Path) -> Option<()> {
+    /// Brings a generated manifest up to date, as ninja does at the start of a build.
+    pub fn regenerate(&self, ninja: &Path) -> Result<(), NoNinjaAnswer> {
         let mut command = self.query(ninja);
         command.stderr(Stdio::inherit()).arg("-j1").arg(self.manifest_name()).env("NINJA_STATUS", "[%f/%t] ");
-        let output = command.output().ok().filter(|output| output.status.success())?;
-        // Two lines are only the check, and "no work to do". The build itself repeats those, and any error.
+        let output = command.output()?;
+        if !output.status.success() {
+            return Err(NoNinjaAnswer::CannotRegenerate);
+        }
+        // Up to two lines are only the check and "no work to do", which the build itself prints again.
         if output.stdout.iter().filter(|&&byte| byte == b'\n').count() > 2 {
             let _ = io::stdout().write_all(&output.stdout);
         }
-        Some(())
+        Ok(())
     }
 
-    /// What such a `ninja` prints for these `flags` and the targets.
-    pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Option<Vec<u8>> {
-        // samurai refuses a `--` after a tool's name.
+    /// What `ninja` prints for `flags` and the targets, with LF at the end of each line.
+    pub fn ask(&self, ninja: &Path, flags: &[&str]) -> Result<Vec<u8>, NoNinjaAnswer> {
+        // samurai refuses a `--` after the name of a `-t` tool, so that is passed only where a target needs
+        // it.
         let has_dashes = self.targets.iter().any(|target| target.as_bytes().starts_with(b"-"));
-        let output = self
-            .query(ninja)
-            .args(flags)
-            .args(has_dashes.then_some("--"))
-            .args(&self.targets)
-            .output()
-            .ok()?;
-        let answer = output.status.success().then_some(output.stdout)?;
-        if !HAS_COMMAND_STRINGS {
-            return Some(answer);
+        let output =
+            self.query(ninja).args(flags).args(has_dashes.then_some("--")).args(&self.targets).output()?;
+        if !output.status.success() {
+            return Err(NoNinjaAnswer::Failed(flags.join(" ")));
+        } else if !HAS_COMMAND_STRINGS {
+            return Ok(output.stdout);
         }
-        // There it ends its lines with CRLF.
-        let lines = answer.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-        Some(lines.collect::<Vec<_>>().join(&b'\n'))
+        // On Windows ninja ends its lines with CRLF.
+        let lines =
+            output.stdout.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        Ok(lines.collect::<Vec<_>>().join(&b'\n'))
+    }
+
+    /// Every command that the targets need, one on each line, whether or not it is up to date.
+    pub fn list_commands(&self, ninja: &Path) -> Result<Vec<u8>, NoNinjaAnswer> {
+        self.ask(ninja, &["-t", "commands"])
     }
 }

@@ -1,7 +1,7 @@
-//! `.ninja_log`, in which ninja keeps a hash of the command that made each output.
+//! `.ninja_log`, in which ninja records how long each output took, and a hash of the command that made it.
 //!
-//! ninja rebuilds an output whose command has changed. Where ramjob has had ninja run another spelling
-//! of a command, it corrects the log afterwards, so that the output is up to date without ramjob too.
+//! ninja rebuilds an output whose command has changed. So when ramjob has had ninja run a command with ramjob
+//! in front, it corrects the hash afterwards, and the output is up to date without ramjob too.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -13,12 +13,12 @@ use platform::files;
 
 pub const FILE: &str = ".ninja_log";
 
-/// The seed of ninja's MurmurHash64A, which it used up to 1.12. Later ones use rapidhash.
+/// The seed of MurmurHash64A, which ninja uses up to 1.12. Later versions use rapidhash.
 const MURMUR_SEED: u64 = 0xDECA_FBAD_DECA_FBAD;
 
-/// Makes the log in `dir` say, of each pair, that the second command ran where the first did. One that has a
-/// response file must be given [`with_response_file`]. A log whose hashes are of an unknown kind matches nothing, and
-/// stays as it is.
+/// For each pair of commands, replaces the hash of the first with the hash of the second in the log in `dir`.
+/// A command that has a response file must come from [`with_response_file`]. A log with an unknown kind of
+/// hash matches no command, and stays as it is.
 pub fn respell<C: AsRef<[u8]>>(dir: &Path, commands: impl Iterator<Item = (C, C)>) {
     let hashes = |command: C| {
         [murmur2::murmur64a(command.as_ref(), MURMUR_SEED), rapidhash::rapidhash(command.as_ref())]
@@ -36,12 +36,15 @@ pub fn respell<C: AsRef<[u8]>>(dir: &Path, commands: impl Iterator<Item = (C, C)
         [fields, corrections.get(hash).map_or(hash, Vec::as_slice)].concat()
     };
     let corrected = log.split(|&byte| byte == b'\n').map(correct).collect::<Vec<_>>().join(&b'\n');
-    if corrected != log {
-        let _ = files::replace(&path, |draft| fs::write(draft, corrected));
+    if corrected != log
+        && let Err(error) = files::replace(&path, |draft| fs::write(draft, corrected))
+    {
+        log::debug!("ninja: some outputs will be built again, since its log cannot be corrected: {error}");
     }
 }
 
-/// What ninja hashes for a command whose response file has this `text`, which is empty if it has none.
+/// The bytes that ninja hashes for a command whose response file has this `text`. The text is empty for a
+/// command with no such file.
 pub fn with_response_file<'a>(command: &'a [u8], text: &[u8]) -> Cow<'a, [u8]> {
     if text.is_empty() { command.into() } else { [command, b";rspfile=", text].concat().into() }
 }

@@ -1,4 +1,8 @@
 //! Whether ninja may start more commands than there are cores.
+//!
+//! Each question to ninja makes it read the whole manifest, which is most of the time of a small rebuild. So
+//! the commands are listed only if there are more to run than the build is wide, and in a large tree whose
+//! log shows only quick commands, ninja is asked nothing.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -9,8 +13,8 @@ use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LONG_COMMAND_PER_ED
 use platform::process::ProcessId;
 use platform::{files, terminal};
 
-use super::args::NinjaArgs;
-use super::build_log;
+use super::args::{NinjaArgs, NoNinjaAnswer};
+use super::{build_log, manifest};
 use crate::context::Session;
 use crate::tools::listing::CommandCounts;
 use crate::tools::look_ahead::affordable;
@@ -30,26 +34,26 @@ enum NoCommandList {
     LittleToDo,
     #[error("it is about to generate its manifest again")]
     StaleManifest,
-    #[error("generating its manifest again has failed")]
-    CannotRegenerate,
-    #[error("`ninja -t commands` has failed")]
-    CannotList,
+    #[error(transparent)]
+    NoAnswer(#[from] NoNinjaAnswer),
     #[error("its dry run cannot be made: {0}")]
     NoDryRun(#[from] io::Error),
 }
 
-/// `holds_commands` says that the hook will hold each command that is no compile until it has a core.
-pub fn find(session: &Session, ninja: &Path, line: &NinjaArgs, holds_commands: bool) -> LookAhead {
+/// `holds_commands` is `true` if the hook will hold each command that is no compile until it has a core.
+/// Look-ahead is then safe whatever the commands are, though useless if none is a compile.
+pub fn find(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> LookAhead {
     let width = session.build.width();
-    let Some(manifest) = line.manifest() else {
-        log::debug!("ninja: does not run ahead, since its manifest is no plain file");
+    let Some(manifest) = args.manifest() else {
+        log::debug!("ninja: does not run ahead, since its manifest is no regular file");
         return LookAhead::default();
     };
-    if has_only_quick_commands(&manifest, &line.dir, width).unwrap_or(false) {
+    // A tree that has never been built has no log.
+    if has_only_quick_commands(&manifest, &args.dir, width).unwrap_or(false) {
         log::debug!("ninja: does not run ahead, since its log shows only quick commands");
         return LookAhead::default();
     }
-    let (pending, listing) = match list_commands(session, ninja, line, holds_commands) {
+    let (pending, listing) = match list_commands(session, ninja, args, holds_commands) {
         Ok(listed) => listed,
         Err(reason) => {
             log::debug!("ninja: its commands are not listed, since {reason}");
@@ -67,69 +71,74 @@ pub fn find(session: &Session, ninja: &Path, line: &NinjaArgs, holds_commands: b
     }
 }
 
-/// How many commands ninja has to run, and what all of its commands are.
+/// How many commands ninja has to run now, and the counts of all its commands, whether or not they are up to
+/// date.
 fn list_commands(
     session: &Session,
     ninja: &Path,
-    line: &NinjaArgs,
-    has_hook: bool,
+    args: &NinjaArgs,
+    holds_commands: bool,
 ) -> Result<(u32, CommandCounts), NoCommandList> {
     // With CONFIGURE_DEPENDS, CMake's manifest always looks stale.
-    let always_looks_stale = line.dir.join("CMakeFiles/VerifyGlobs.cmake").exists();
+    let always_looks_stale = args.dir.join("CMakeFiles/VerifyGlobs.cmake").exists();
     let pending = if always_looks_stale {
-        // Without the hook the list must be right, and generating that manifest again is harmless.
-        if !has_hook {
-            line.regenerate(ninja).ok_or(NoCommandList::CannotRegenerate)?;
+        // Only the list shows that look-ahead is safe, so the list must be current. Generating this manifest
+        // again is harmless.
+        if !holds_commands {
+            args.regenerate(ninja)?;
         }
-        // Under another name the manifest is no target, so the dry run gets past it.
+        // Under another name the manifest is no target of its own, so the dry run does not stop to generate
+        // it.
         let alias = session.scratch.make()?.join(format!("alias-{}.ninja", ProcessId::current()));
-        files::alias(&path::absolute(line.dir.join(line.manifest_name()))?, &alias)?;
-        count_pending(ninja, &NinjaArgs { file: Some(alias), ..line.clone() })?
+        files::alias(&path::absolute(args.dir.join(args.manifest_name()))?, &alias)?;
+        count_pending(ninja, &args.with_manifest(alias))?
     } else {
-        count_pending(ninja, line)?
+        count_pending(ninja, args)?
     };
     if pending <= session.build.width() {
         return Err(NoCommandList::LittleToDo);
     }
-    let manifest = NinjaArgs { targets: vec![line.manifest_name().into()], ..line.clone() };
-    if !always_looks_stale && !has_hook && count_pending(ninja, &manifest)? > 0 {
+    let manifest = NinjaArgs { targets: vec![args.manifest_name().into()], ..args.clone() };
+    if !always_looks_stale && !holds_commands && count_pending(ninja, &manifest)? > 0 {
         return Err(NoCommandList::StaleManifest);
     }
-    let commands = line.ask(ninja, &["-t", "commands"]).ok_or(NoCommandList::CannotList)?;
-    Ok((pending, CommandCounts::of(&String::from_utf8_lossy(&commands), &line.dir, has_hook)))
+    let commands = args.list_commands(ninja)?;
+    Ok((pending, CommandCounts::of(&String::from_utf8_lossy(&commands), &args.dir, holds_commands)))
 }
 
-/// Whether ninja's log shows that no order of the commands could gain the time that asking ninja takes. Each
-/// question makes ninja read the whole manifest, which is most of a small rebuild.
+/// Whether ninja's log shows that no better order of the commands could gain the time that asking ninja
+/// takes.
 fn has_only_quick_commands(manifest: &Path, dir: &Path, width: u32) -> io::Result<bool> {
     let log = dir.join(build_log::FILE);
-    // A newer manifest may have commands that the log knows nothing of, and so may one that is half built.
+    // A manifest that is newer than the log may have commands that the log knows nothing of.
     if manifest.metadata()?.modified()? > log.metadata()?.modified()? {
         return Ok(false);
     }
-    let edges = memchr::memmem::find_iter(&fs::read(manifest)?, b"\nbuild ").count();
+    let edges = manifest::count_edges(manifest)?;
     let (mut logged, mut long) = (0, 0);
     for length in build_log::lengths(&fs::read(log)?) {
         logged += 1;
         long += u32::from(length >= LONG_COMMAND_PER_EDGE * edges as u32);
     }
+    // A log with fewer than half of the edges is of a tree that is only partly built.
     Ok(edges >= FEWEST_EDGES_TO_MATTER && 2 * logged >= edges && long <= width)
 }
 
 /// How many commands ninja would run.
 ///
-/// A dry run that goes to its end makes the directory of every output, which breaks a command that was to make one
-/// of those itself. So the dry run's first status line, which has the count, is made longer than its pipe. ninja
-/// blocks while writing it, and is killed there.
-fn count_pending(ninja: &Path, line: &NinjaArgs) -> io::Result<u32> {
+/// A dry run that goes to its end makes the directory of every output, which breaks a command that was to
+/// make such a directory itself. So the dry run's first status line, which has the count, is padded to be
+/// longer than the pipe's buffer. ninja blocks while writing that line, and is killed there.
+fn count_pending(ninja: &Path, args: &NinjaArgs) -> io::Result<u32> {
     let (mut reader, writer) = io::pipe()?;
     let capacity = terminal::shrink_pipe(&writer)?;
-    let mut dry_run = line.query(ninja);
+    let mut dry_run = args.query(ninja);
     dry_run
         .args(["-n", "--"])
-        .args(&line.targets)
+        .args(&args.targets)
         .env("NINJA_STATUS", format!("%t{}", " ".repeat(capacity + 16)));
     let mut child = dry_run.stdout(Stdio::from(writer)).spawn()?;
+    // This closes this process's copy of the pipe's writing end.
     drop(dry_run);
     let mut start = [0; 12];
     let is_read = reader.read_exact(&mut start).is_ok();

@@ -1,13 +1,39 @@
-//! The text of a ninja manifest, for the two things that ninja cannot be asked: its pools, and a copy of it
-//! with other commands.
+//! The one reader of ninja manifests.
+//!
+//! ramjob asks ninja itself wherever it can. [`NinjaManifest`] parses a manifest for the two things that
+//! ninja cannot give: the pools, and a copy with other commands. Parsing a large manifest takes longer than a
+//! build that has nothing to do, so the questions that every build asks only search the bytes:
+//! [`count_edges`] and [`mentions`].
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-/// Manifests that include each other are not followed for ever.
+use memchr::memmem;
+
+/// How deep `include` and `subninja` are followed, since manifests may include each other.
 const DEEPEST: usize = 16;
+
+/// About how many build statements `file` has. The files that it includes are not read.
+pub fn count_edges(file: &Path) -> io::Result<usize> {
+    Ok(memmem::find_iter(&fs::read(file)?, b"\nbuild ").count())
+}
+
+/// Whether `file` has any of the `texts`. The files that it includes are not read.
+pub fn mentions(file: &Path, texts: &[&str]) -> bool {
+    fs::read(file).is_ok_and(|bytes| texts.iter().any(|text| memmem::find(&bytes, text.as_bytes()).is_some()))
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum UnreadManifest {
+    #[error("{0:?} is no regular file")]
+    NotAFile(PathBuf),
+    #[error("{0:?} cannot be read: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error("its manifests include each other more than {DEEPEST} deep")]
+    TooDeep,
+}
 
 /// One scope of a manifest: a file, with those that it includes.
 #[derive(Default)]
@@ -17,7 +43,7 @@ pub struct NinjaManifest {
 }
 
 enum ManifestLine {
-    /// With its continuation lines.
+    /// A statement or a binding, with its continuation lines joined to it.
     Text(String),
     Subninja(NinjaManifest),
 }
@@ -25,28 +51,34 @@ enum ManifestLine {
 #[derive(Default)]
 pub struct Pool {
     pub depth: u32,
-    /// The output and the first input of each of its commands.
+    /// The first output and the first input of each command in the pool.
     pub files: Vec<String>,
 }
 
 impl NinjaManifest {
     /// Reads `file` as a ninja in `dir` would, but no more than `most` bytes of any one file.
-    pub fn read(dir: &Path, file: &Path, most: u64) -> Option<Self> {
+    pub fn read(dir: &Path, file: &Path, most: u64) -> Result<Self, UnreadManifest> {
         let mut manifest = Self::default();
-        manifest.include(dir, file, most, DEEPEST).map(|()| manifest)
+        manifest.include(dir, file, most, 0)?;
+        Ok(manifest)
     }
 
-    fn include(&mut self, dir: &Path, file: &Path, most: u64, depth: usize) -> Option<()> {
-        let (path, mut text) = (Some(dir.join(file)).filter(|path| path.is_file())?, String::new());
-        File::open(path).ok()?.take(most).read_to_string(&mut text).ok()?;
+    fn include(&mut self, dir: &Path, file: &Path, most: u64, depth: usize) -> Result<(), UnreadManifest> {
+        let path = dir.join(file);
+        if depth > DEEPEST {
+            return Err(UnreadManifest::TooDeep);
+        } else if !path.is_file() {
+            return Err(UnreadManifest::NotAFile(path));
+        }
+        let text = read_whole_lines(&path, most).map_err(|error| UnreadManifest::Unreadable(path, error))?;
         for line in joined_lines(&text) {
             match line.split_once(' ') {
                 Some(("include", name)) => {
-                    self.include(dir, self.expand(name.trim()).as_ref(), most, depth.checked_sub(1)?)?
+                    self.include(dir, self.expand(name.trim()).as_ref(), most, depth + 1)?
                 }
                 Some(("subninja", name)) => {
                     let mut inner = Self { variables: self.variables.clone(), ..Self::default() };
-                    inner.include(dir, self.expand(name.trim()).as_ref(), most, depth.checked_sub(1)?)?;
+                    inner.include(dir, self.expand(name.trim()).as_ref(), most, depth + 1)?;
                     self.lines.push(ManifestLine::Subninja(inner));
                 }
                 _ => {
@@ -57,23 +89,23 @@ impl NinjaManifest {
                 }
             }
         }
-        Some(())
+        Ok(())
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// `text` with its escapes undone, and its variables replaced by this scope's. One that only a build
-    /// statement sets is empty.
+    /// `text` with its escapes undone, and its variables replaced by their values in this scope. A variable
+    /// that only a build statement sets counts as empty.
     pub fn expand(&self, text: &str) -> String {
         let (mut expanded, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once('$') {
             expanded += before;
             let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
             let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-            let (name, next) =
-                braced.unwrap_or(after.split_at(after.find(|it| !is_in_name(it)).unwrap_or(after.len())));
+            let (name, next) = braced
+                .unwrap_or(after.split_at(after.find(|letter| !is_in_name(letter)).unwrap_or(after.len())));
             let escaped = next.chars().next().filter(|_| name.is_empty());
             expanded.extend(escaped);
             expanded += self.variable(name).unwrap_or_default();
@@ -90,40 +122,62 @@ impl NinjaManifest {
         })
     }
 
-    /// Writes a copy in which each rule has the command that `edit` gives, and returns its path. `name` gives
-    /// each file that the copy takes.
-    pub fn copy(
+    /// Writes a copy in `folder`, and returns its path. `edit` is given each rule's scope and command, and
+    /// returns the command for the copy.
+    pub fn copy_with_commands(
         &self,
-        edit: &impl Fn(&Self, &str) -> String,
-        name: &mut impl FnMut() -> PathBuf,
-    ) -> Option<PathBuf> {
-        let (mut text, mut is_in_a_rule) = (String::new(), false);
-        for line in &self.lines {
-            text += &match line {
-                ManifestLine::Subninja(inner) => {
-                    let path = inner.copy(edit, name)?;
-                    format!(
-                        "subninja {}",
-                        path.to_str()?.replace('$', "$$").replace(' ', "$ ").replace(':', "$:")
-                    )
+        folder: &Path,
+        mut edit: impl FnMut(&Self, &str) -> String,
+    ) -> io::Result<PathBuf> {
+        let mut is_in_a_rule = false;
+        self.copy(folder, &mut |scope, line| {
+            is_in_a_rule = line.starts_with("rule ") || (is_in_a_rule && line.starts_with(' '));
+            match binding(line) {
+                Some(("command", command)) if is_in_a_rule => {
+                    format!("  command = {}\n", edit(scope, command))
                 }
-                ManifestLine::Text(line) => {
-                    is_in_a_rule = line.starts_with("rule ") || (is_in_a_rule && line.starts_with(' '));
-                    match binding(line) {
-                        Some(("command", command)) if is_in_a_rule => {
-                            format!("  command = {}", edit(self, command))
-                        }
-                        _ => line.clone(),
-                    }
-                }
-            };
-            text.push('\n');
-        }
-        let path = name();
-        std::fs::write(&path, text).ok().map(|()| path)
+                _ => format!("{line}\n"),
+            }
+        })
     }
 
-    /// The value that the indented lines below the statement on line `at` give to a variable.
+    /// Writes a copy in `folder`, and returns its path. The build statements are numbered from 1, and
+    /// `bindings` returns the lines to add below the statement with a given number.
+    pub fn copy_with_bindings(
+        &self,
+        folder: &Path,
+        bindings: impl Fn(usize) -> String,
+    ) -> io::Result<PathBuf> {
+        let mut edge = 0;
+        self.copy(folder, &mut |_, line| {
+            if !line.starts_with("build ") {
+                return format!("{line}\n");
+            }
+            edge += 1;
+            format!("{line}\n{}", bindings(edge))
+        })
+    }
+
+    /// Writes one new file for this scope, and one for each `subninja`. `edit` returns the text for each
+    /// line.
+    fn copy(&self, folder: &Path, edit: &mut dyn FnMut(&Self, &str) -> String) -> io::Result<PathBuf> {
+        let mut text = String::new();
+        for line in &self.lines {
+            text += &match line {
+                ManifestLine::Text(line) => edit(self, line),
+                ManifestLine::Subninja(inner) => {
+                    let path = inner.copy(folder, edit)?;
+                    let path = path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+                    format!("subninja {}\n", path.replace('$', "$$").replace(' ', "$ ").replace(':', "$:"))
+                }
+            };
+        }
+        let (mut file, path) = tempfile::Builder::new().suffix(".ninja").tempfile_in(folder)?.keep()?;
+        file.write_all(text.as_bytes())?;
+        Ok(path)
+    }
+
+    /// The value of the variable `wanted` in the indented lines below the statement on line `at`.
     fn bound_in(&self, at: usize, wanted: &str) -> Option<String> {
         let indented = self.lines[at + 1..].iter().map_while(|line| match line {
             ManifestLine::Text(text) if text.starts_with(' ') => binding(text),
@@ -132,14 +186,14 @@ impl NinjaManifest {
         indented.filter(|(name, _)| *name == wanted).last().map(|(_, value)| self.expand(value.trim()))
     }
 
-    /// The pools that it declares, by name.
+    /// The pools that the manifest declares, by name.
     pub fn pools(&self) -> BTreeMap<String, Pool> {
         let mut pools = BTreeMap::new();
         self.add_pools(&mut pools, HashMap::new());
         pools
     }
 
-    /// `of_rules` has the pool of each rule of the scopes around this one.
+    /// `of_rules` maps each rule of the enclosing scopes to the name of its pool.
     fn add_pools(&self, pools: &mut BTreeMap<String, Pool>, mut of_rules: HashMap<String, String>) {
         for (at, line) in self.lines.iter().enumerate() {
             let own = |wanted| self.bound_in(at, wanted);
@@ -160,7 +214,8 @@ impl NinjaManifest {
                 Some(("rule", name)) => _ = of_rules.insert(name.to_owned(), own("pool").unwrap_or_default()),
                 Some(("build", rest)) if !pools.is_empty() => {
                     let words = words(rest);
-                    let Some(colon) = words.iter().position(|it| it.ends_with(':') && !it.ends_with("$:"))
+                    let Some(colon) =
+                        words.iter().position(|word| word.ends_with(':') && !word.ends_with("$:"))
                     else {
                         continue;
                     };
@@ -188,7 +243,17 @@ pub fn words(text: &str) -> Vec<&str> {
     text.split(ends_a_word).collect()
 }
 
-/// The statements of `text`, without its comments.
+/// The text of a file, as far as its lines end within `most` bytes. A cut elsewhere could divide a character,
+/// or the file name of an `include`.
+fn read_whole_lines(path: &Path, most: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(most).read_to_end(&mut bytes)? as u64 == most {
+        bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
+    }
+    String::from_utf8(bytes).map_err(io::Error::other)
+}
+
+/// The lines of `text` without its comments, each joined with its continuation lines.
 fn joined_lines(text: &str) -> Vec<String> {
     let (mut lines, mut goes_on) = (Vec::<String>::new(), false);
     for line in text.lines() {
@@ -237,5 +302,27 @@ mod tests {
         let pools = NinjaManifest::read(dir.path(), "build.ninja".as_ref(), u64::MAX).unwrap().pools();
         assert_eq!((pools.len(), pools["heavy"].depth), (1, 2));
         assert_eq!(pools["heavy"].files, ["a.o", "my src/a.c", "app", "a.o"]);
+    }
+
+    #[test]
+    fn the_start_of_a_manifest_is_read_wherever_it_is_cut() {
+        let dir = tempfile::tempdir().unwrap();
+        let (pool, rest) = ("pool heavy\n  depth = 2\n", "# größe\ninclude rules.ninja\n");
+        fs::write(dir.path().join("m"), [pool, rest].concat()).unwrap();
+        for most in pool.len()..pool.len() + rest.len() {
+            let start = NinjaManifest::read(dir.path(), "m".as_ref(), most as u64).unwrap();
+            assert_eq!(start.pools()["heavy"].depth, 2);
+        }
+    }
+
+    #[test]
+    fn a_copy_has_further_bindings_below_each_build_statement() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("m"), "cxx = c++\r\n\r\nbuild a.o: cc $\n  a.c\nbuild b.o: cc b.c\n")
+            .unwrap();
+        let manifest = NinjaManifest::read(dir.path(), "m".as_ref(), u64::MAX).unwrap();
+        let copy = manifest.copy_with_bindings(dir.path(), |edge| format!("  n = {edge}\n")).unwrap();
+        let expected = "cxx = c++\n\nbuild a.o: cc a.c\n  n = 1\nbuild b.o: cc b.c\n  n = 2\n";
+        assert_eq!(fs::read_to_string(copy).unwrap(), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! ninja, and samurai, which reads the same files. `width` decides how many commands it may start.
+//! ninja, and samurai, which reads the same files. `width` decides how many commands ninja may start.
 
 mod args;
 mod build_log;
@@ -54,31 +54,32 @@ impl Tool for Ninja {
     }
 }
 
-/// Plans for the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if it is
-/// known. `command` makes the tool's command with another `-j` and another manifest, where those are given.
+/// Plans for the tool of `call`, which is the program `ninja` or starts it. `args` are the arguments that
+/// ninja will get, if they are known. `command` makes the tool's command, with another `-j` and another
+/// manifest where those are `Some`.
 pub fn plan_through(
     call: &BuildCall<'_>,
     ninja: &Path,
-    mut line: Option<NinjaArgs>,
+    mut args: Option<NinjaArgs>,
     command: impl FnOnce(Option<u32>, Option<&Path>) -> Command,
 ) -> Plan {
-    let rerouted = line.as_ref().and_then(|line| Rerouted::make(call.session, ninja, line));
+    let rerouted = args.as_ref().and_then(|args| Rerouted::make(call.session, ninja, args));
     let copy = rerouted.as_ref().map(|rerouted| &*rerouted.manifest);
-    if let (Some(line), Some(copy)) = (&mut line, copy) {
-        line.file = Some(copy.to_owned());
+    if let (Some(args), Some(copy)) = (&mut args, copy) {
+        args.file = Some(copy.to_owned());
     }
-    let width = width::choose(call, ninja, line.as_ref());
+    let width = width::choose(call, ninja, args.as_ref());
     let jobs = match width {
         Ok(Width::Jobs(jobs) | Width::RunAhead { jobs, .. }) => Some(jobs),
         _ => None,
     };
     let mut command = command(jobs, copy);
-    let runs_nvcc_itself = || copy.is_none() && line.as_ref().is_some_and(names_nvcc_by_its_path);
+    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(names_nvcc_by_its_path);
     unhooked::hide_cl_from_nvcc(&mut command, call.session, runs_nvcc_itself);
     Plan { command, width, rerouted }.withholding_offer()
 }
 
-/// Whether `program` is a ninja itself, and not a script or a package manager's starter that runs one.
+/// Whether `program` is ninja itself, and not a script or a package manager's stub that starts ninja.
 fn reads_manifests(program: &Path) -> bool {
     let names_one =
         |code: Vec<u8>| !code.starts_with(b"#!") && memchr::memmem::find(&code, b"build.ninja").is_some();
@@ -86,8 +87,12 @@ fn reads_manifests(program: &Path) -> bool {
 }
 
 /// Whether ninja will run nvcc with no shim in front.
-fn names_nvcc_by_its_path(line: &NinjaArgs) -> bool {
-    let has_launcher = line.dir.join(".cmake/ramjob").exists();
-    let is_cached = |end| CmakeCache::of_tree(&line.dir).is_some_and(|cache| cache.mentions(end));
-    !has_launcher && ["/nvcc", "\\nvcc"].into_iter().any(|end| line.mentions(end) || is_cached(end))
+fn names_nvcc_by_its_path(args: &NinjaArgs) -> bool {
+    const PATH_ENDS: [&str; 2] = ["/nvcc", "\\nvcc"];
+    let has_launcher = args.dir.join(".cmake/ramjob").exists();
+    let in_manifest = || args.manifest().is_some_and(|file| manifest::mentions(&file, &PATH_ENDS));
+    let in_cache = || {
+        CmakeCache::of_tree(&args.dir).is_some_and(|cache| PATH_ENDS.iter().any(|end| cache.mentions(end)))
+    };
+    !has_launcher && (in_manifest() || in_cache())
 }

@@ -1,4 +1,15 @@
 //! How many commands ninja may start.
+//!
+//! | ninja is called with | and gets |
+//! |---|---|
+//! | no `-j`, or a packager's guess | the build's width, with look-ahead |
+//! | no `-j`, under a named jobserver | no `-j` from 1.13 on, since it joins that jobserver |
+//! | a typed `-j` below the build's width, or `-j1` | that `-j`, with no look-ahead |
+//! | any other typed `-j` | that `-j` as far as `--jobs` allows, with look-ahead |
+//!
+//! Under look-ahead a compile or a link waits in its shim. The hook holds any other command, such as a
+//! generator, an archiver or a C++20 scan, until fewer commands run than ninja's own `-j` and `--jobs` allow.
+//! If all running commands stand still, one more is let go, up to ninja's own `-j`.
 
 use std::path::Path;
 use std::thread;
@@ -9,54 +20,91 @@ use platform::hook::Loading;
 
 use super::args::NinjaArgs;
 use super::{look_ahead, pools};
-use crate::context::{Jobs, Makeflags, queries};
+use crate::context::{Jobs, Makeflags, Session, queries};
 use crate::tools::call::BuildCall;
 use crate::tools::look_ahead::{affordable, most_waiters};
 use crate::tools::plan::{Declined, Width};
 
-/// Chooses for the tool of `call`, which is or runs the program `ninja`. `line` is what that ninja will be told, if that
-/// is known.
-pub fn choose(call: &BuildCall<'_>, ninja: &Path, line: Option<&NinjaArgs>) -> Result<Width, Declined> {
-    let (session, width, inherited) = (call.session, call.session.build.width(), Makeflags::inherited());
-    let has_usable_jobserver = inherited.suits_ninja() && inherited.offer().is_none();
-    if call.jobs.is_none() && has_usable_jobserver && queries::is_at_least(session, ninja, [1, 13]) {
+/// Chooses for the tool of `call`, which is the program `ninja` or starts it. `args` are the arguments that
+/// ninja will get, if they are known.
+pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> Result<Width, Declined> {
+    let (session, width) = (call.session, call.session.build.width());
+    if joins_a_jobserver(call, ninja) {
         return Err(Declined::SharesAJobserver);
     }
-    let typed = call.jobs.filter(|&jobs| !BuildCall::is_a_guess(jobs));
-    if typed.is_some_and(|jobs| !jobs.exceeds(width.max(2) - 1)) {
+    if is_narrow_on_purpose(call) {
         call.note_if_a_package_is_serial();
         return Err(Declined::NarrowerThanTheBuild);
     }
     let holds_commands = call.tool.hook.is_some() && Loading::of(ninja) == Loading::Loads;
-    let look = line.map(|line| look_ahead::find(session, ninja, line, holds_commands)).unwrap_or_default();
-    line.and_then(|line| pools::note(session, line, look.compiles > 0));
-    if look.compiles > 0 {
-        session.log(Event::Expected { jobs: look.compiles });
-    }
+    let ahead = args.map_or(0, |args| survey(session, ninja, args, holds_commands));
 
-    // What ninja would run at once by itself, as far as there is room for so many shims.
-    let asked = match call.jobs.unwrap_or_else(default_jobs) {
-        Jobs::Count(count) if count <= width => count,
-        Jobs::Count(count) => count.min(width + most_waiters(session)),
-        Jobs::Unlimited => width + affordable(session, false),
-    };
+    let own_jobs = call.jobs.unwrap_or_else(default_jobs);
+    let asked = within_room(session, own_jobs);
+    // How many commands may really run at once.
     let allowed = match (call.jobs, session.cap) {
         (None, Some(cap)) => cap,
-        (_, cap) => asked.max(width).min(cap.unwrap_or(u32::MAX)),
+        (Some(_), Some(cap)) => asked.max(width).min(cap),
+        (_, None) => asked.max(width),
     };
-    // Commands may wait for each other, so they are all started, and those above the ceiling are held for a time.
-    let jobs = (width + look.ahead).max(if holds_commands { asked.max(allowed) } else { allowed });
+    // Commands may wait for each other. So where the hook can hold those above the ceiling for a time, ninja
+    // starts as many as it would without ramjob.
+    let least_started = if holds_commands { asked.max(allowed) } else { allowed };
+    let jobs = least_started.max(width + ahead);
+
     if jobs > allowed {
-        let stops_at_a_failure = line.is_some_and(|line| !line.keeps_going);
-        let limits = holds_commands.then_some(CommandLimits { cores: allowed, siblings: asked.max(allowed) });
-        Ok(Width::RunAhead { jobs, ninja: ninja.to_owned(), limits, stops_at_a_failure })
-    } else if call.jobs.unwrap_or_else(default_jobs) == Jobs::Count(jobs) {
+        Ok(Width::RunAhead {
+            jobs,
+            ninja: ninja.to_owned(),
+            limits: holds_commands.then_some(CommandLimits { cores: allowed, siblings: least_started }),
+            stops_at_a_failure: args.is_some_and(|args| !args.keeps_going),
+        })
+    } else if own_jobs == Jobs::Count(jobs) {
         Err(Declined::WithinTheCeiling)
     } else {
         Ok(Width::Jobs(jobs))
     }
 }
 
+/// Whether ninja will take its width from a jobserver that is no offer of ramjob's.
+fn joins_a_jobserver(call: &BuildCall<'_>, ninja: &Path) -> bool {
+    let inherited = Makeflags::inherited();
+    call.jobs.is_none()
+        && inherited.suits_ninja()
+        && inherited.offer().is_none()
+        && queries::is_at_least(call.session, ninja, [1, 13])
+}
+
+/// Whether ninja has a `-j` that is 1 or below the build's width, and is no packager's guess.
+fn is_narrow_on_purpose(call: &BuildCall<'_>) -> bool {
+    let Some(jobs @ Jobs::Count(count)) = call.jobs else { return false };
+    (count == 1 || count < call.session.build.width()) && !BuildCall::is_a_guess(jobs)
+}
+
+/// Looks at what ninja has to do, and returns how many commands it may start beyond the build's width. The
+/// expected number of compiles and any narrow pools are noted for the reports.
+fn survey(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> u32 {
+    let found = look_ahead::find(session, ninja, args, holds_commands);
+    if let Err(why) = pools::note(session, args, found.compiles > 0) {
+        log::debug!("ninja: its pools are not looked at, since {why}");
+    }
+    if found.compiles > 0 {
+        session.log(Event::Expected { jobs: found.compiles });
+    }
+    found.ahead
+}
+
+/// `jobs`, as far as there is room for that many waiting shims.
+fn within_room(session: &Session, jobs: Jobs) -> u32 {
+    let width = session.build.width();
+    match jobs {
+        Jobs::Count(count) if count <= width => count,
+        Jobs::Count(count) => count.min(width + most_waiters(session)),
+        Jobs::Unlimited => width + affordable(session, false),
+    }
+}
+
+/// The `-j` that ninja chooses when it is given none.
 fn default_jobs() -> Jobs {
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     Jobs::Count(if cores <= 2 { cores + 1 } else { cores + 2 })

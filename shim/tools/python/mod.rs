@@ -1,4 +1,5 @@
-//! Python's packaging and test tools. They get no shim: they only carry the hook, and read variables.
+//! Python's packaging and test tools. They get no shim. They carry the hook, and read variables that ramjob
+//! sets.
 
 mod job_counts;
 pub mod pytest;

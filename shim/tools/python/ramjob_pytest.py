@@ -1,7 +1,7 @@
 """Makes each test a GPU task of ramjob's. `ramjob run --gpu -- pytest` loads this plugin by itself.
 
-A worker keeps one GPU for all of its tests, since CUDA cannot move. Before each test it starts `ramjob gpu-test`,
-which prints a line whenever the test may run, and is told on its input how that went.
+A worker keeps one GPU for all of its tests, since a CUDA context cannot move. Before each test the worker starts
+`ramjob gpu-test`. That process prints a line each time the test may run, and reads the outcome from its input.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 RAMJOB = os.environ.get("_RAMJOB_LAUNCHER", "ramjob")
-# Of a failure's text, the end says what was raised.
+# Only the end of a failure's text is sent, since that names the exception.
 LONGEST_TEXT = 1 << 16
 _turns: dict[str, subprocess.Popen[str]] = {}
 
@@ -45,14 +45,14 @@ def pytest_collection(session: pytest.Session) -> None:
 
 
 def _drop_traceback() -> None:
-    """It keeps a failed test's tensors alive."""
+    """Drops the last traceback, which keeps a failed test's tensors alive."""
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     gc.collect()
 
 
 def _empty_caches() -> int:
-    """Returns the most that the frameworks have held since the last time."""
+    """Frees the GPU memory that CuPy and torch cache, and returns their peak use since the last call."""
     peak = 0
     cupy: Any = sys.modules.get("cupy")
     cuda: Any = sys.modules.get("torch.cuda")
@@ -79,7 +79,7 @@ def _may_run(turn: subprocess.Popen[str], report: dict[str, object] | None = Non
     return bool(turn.stdout.readline())
 
 
-# The outermost wrapper, so that no plugin's time limit runs while the test waits.
+# This is the outermost wrapper, so that no plugin's time limit runs while the test waits.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
 def pytest_runtest_protocol_in_turn(item: pytest.Item) -> Generator[None, Any, None]:
     command = [RAMJOB, "gpu-test", "--", item.nodeid]

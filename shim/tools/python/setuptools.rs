@@ -7,7 +7,8 @@ use crate::compilers::{CompilerCall, Work};
 use crate::context::width_limits::WidthLimit;
 use crate::context::{Session, callers, search};
 
-/// Notes a compile that `parent` has started, if that is setuptools, which waits for each one.
+/// Notes a limit on the build's width if `parent`, which has started this compile, is setuptools itself.
+/// setuptools waits for each compile before it starts the next.
 pub fn note_if_serial(session: &Session, parent: ProcessId, call: &CompilerCall) {
     if call.work != Work::Compile || session.build.width() == 1 || !callers::is_a_packager(parent) {
         return;

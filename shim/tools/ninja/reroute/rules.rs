@@ -1,78 +1,73 @@
-//! Rerouting any manifest, rule by rule, for compression, sharding and GPU tasks.
+//! Rerouting any manifest by editing the commands of its rules, for compression, sharding and GPU tasks.
 
-use std::cell::Cell;
 use std::path::Path;
 
-use super::{CopyFolder, HAS_HOOK, Rerouted, bypasses, launcher, response_files};
+use super::{HAS_HOOK, NotRerouted, Rerouted, bypasses, launcher, new_folder, response_files};
 use crate::compilers::{CompilerCache, Toolchain};
 use crate::context::Session;
-use crate::shell;
+use crate::shell::{self, ProgramFinder};
 use crate::tools::gpu_commands;
-use crate::tools::ninja::manifest::NinjaManifest;
-use crate::tools::ninja::{NinjaArgs, manifest};
+use crate::tools::ninja::args::NinjaArgs;
+use crate::tools::ninja::manifest::{self, NinjaManifest};
 
-/// Nothing if every compiler in the manifest is behind a shim already, and no command is to be a GPU task.
-pub fn reroute(session: &Session, ninja: &Path, line: &NinjaArgs) -> Option<Rerouted> {
-    let wants_gpu_tasks = session.settings.gpu_tasks;
-    let (folder, launcher) = (CopyFolder::make(session)?, launcher()?);
-    let copy = || {
-        let manifest = NinjaManifest::read(&line.dir, line.manifest_name(), u64::MAX)?;
-        let (has_changed, mut numbers) = (Cell::new(false), 0..);
-        let edit = |scope: &NinjaManifest, command: &str| {
+pub(super) fn reroute(session: &Session, ninja: &Path, args: &NinjaArgs) -> Result<Rerouted, NotRerouted> {
+    let (folder, launcher) = (new_folder(session)?, launcher()?);
+    let read_and_copy = || {
+        let original = NinjaManifest::read(&args.dir, args.manifest_name(), u64::MAX)?;
+        let mut has_changed = false;
+        let copy = original.copy_with_commands(folder.path(), |scope, command| {
             let mut edited =
-                if HAS_HOOK { command.into() } else { with_launcher(scope, command, &launcher, &line.dir) };
-            if wants_gpu_tasks && !gpu_commands::only_compiles(&scope.expand(command)) {
+                if HAS_HOOK { command.into() } else { with_launcher(scope, command, &launcher, &args.dir) };
+            if session.settings.gpu_tasks && !gpu_commands::only_compiles(&scope.expand(command)) {
                 edited = gpu_commands::in_a_rule(&launcher, &edited);
             }
-            has_changed.set(has_changed.get() || edited != command);
+            has_changed |= edited != command;
             edited
-        };
-        let path =
-            manifest.copy(&edit, &mut || folder.0.join(format!("{}.ninja", numbers.next().unwrap_or(0))))?;
-        has_changed.get().then_some((manifest, path))
+        })?;
+        if has_changed { Ok((original, copy)) } else { Err(NotRerouted::NothingToChange) }
     };
-    let (mut original, mut manifest) = copy()?;
-    // ninja brings a manifest up to date before it builds, but it will not know the copy for that one.
-    if line.is_generated(ninja) {
-        line.regenerate(ninja)?;
-        (original, manifest) = copy()?;
+    let (mut original, mut manifest) = read_and_copy()?;
+    // ninja brings its manifest up to date before it builds, but has no rule for the copy. So that is done
+    // here.
+    if args.is_generated(ninja) {
+        args.regenerate(ninja)?;
+        (original, manifest) = read_and_copy()?;
     }
-    let plain = line.ask(ninja, &["-t", "commands"])?;
-    let rerouted =
-        NinjaArgs { file: Some(manifest.clone()), ..line.clone() }.ask(ninja, &["-t", "commands"])?;
-    // A command of several lines would put the lists out of step.
-    let response_files = response_files::texts(&original, &folder, ninja, line)
-        .filter(|texts| texts.len() == memchr::memchr_iter(b'\n', &plain).count())
-        .unwrap_or_default();
-    let log_dir = line.dir.join(original.variable("builddir").unwrap_or_default());
+    let plain = args.list_commands(ninja)?;
+    let rerouted = args.with_manifest(manifest.clone()).list_commands(ninja)?;
+    let mut response_files = Vec::new();
+    if original.has_response_files() {
+        match response_files::texts(&original, folder.path(), ninja, args) {
+            Ok(texts) if texts.len() == memchr::memchr_iter(b'\n', &plain).count() => response_files = texts,
+            Ok(_) => log::debug!("ninja: its response files are unknown, since a command has several lines"),
+            Err(why) => log::debug!("ninja: its response files are unknown, since {why}"),
+        }
+    }
+    let log_dir = args.dir.join(original.variable("builddir").unwrap_or_default());
     let copy = Rerouted { manifest, folder, log_dir, rerouted, plain, response_files };
-    // So what is up to date stays so.
+    // The outputs that are up to date for the real manifest must be so for the copy too.
     copy.respell(&copy.plain, &copy.rerouted);
     log::debug!(
         "ninja: runs a copy of its manifest, with ramjob in front of the commands that bypass the shims"
     );
-    Some(copy)
+    Ok(copy)
 }
 
-/// A rule's `command`, with `launcher` before each compiler that the shell would run past the shims.
+/// A rule's `command`, with `launcher` before each compiler that the shell would run with no shim.
 fn with_launcher(scope: &NinjaManifest, command: &str, launcher: &str, dir: &Path) -> String {
-    let (mut edited, mut starts_a_command, mut quote) = (Vec::new(), true, None);
+    let (mut edited, mut finder) = (Vec::new(), ProgramFinder::default());
     for word in manifest::words(command) {
-        let value = scope.expand(word);
-        let program = shell::first_word(&value);
-        let is_a_compiler = Toolchain::of(&program).is_some() || CompilerCache::of(&program).is_some();
-        let is_assignment = shell::assignment(word).is_some();
-        if starts_a_command && quote.is_none() && !is_assignment && is_a_compiler && bypasses(&program, dir) {
-            edited.push(launcher);
+        // The shell never sees a variable whose value is empty. One that the scope lacks does count as a
+        // word, since a build statement may set it to a program.
+        let is_empty = word.is_empty() || scope.variable(word.trim_matches(['$', '{', '}'])) == Some("");
+        if !is_empty && finder.is_program(word) {
+            let program = shell::first_word(&scope.expand(word));
+            let is_a_compiler = Toolchain::of(&program).is_some() || CompilerCache::of(&program).is_some();
+            if is_a_compiler && bypasses(&program, dir) {
+                edited.push(launcher);
+            }
         }
         edited.push(word);
-        // A variable that the scope lacks may be set by a build statement, to a program.
-        let is_nothing = word.is_empty() || scope.variable(word.trim_matches(['$', '{', '}'])) == Some("");
-        let ends_a_command = word == "&&" || word == "||" || (word.ends_with(';') && !word.ends_with("\\;"));
-        starts_a_command = ends_a_command || (starts_a_command && (is_nothing || is_assignment));
-        for letter in word.chars().filter(|letter| "'\"".contains(*letter)) {
-            quote = if quote == Some(letter) { None } else { quote.or(Some(letter)) };
-        }
     }
     edited.join(" ")
 }
