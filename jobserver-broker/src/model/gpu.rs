@@ -36,7 +36,7 @@ pub struct GpuLimits {
 impl GpuLimits {
     /// The part of what is available that claims may fill, unless the user says otherwise. The rest is for caches,
     /// resident kernels, other programs, and tasks that outgrow a guess.
-    const USUAL_SHARE: f64 = 0.7;
+    pub const USUAL_SHARE: f64 = 0.7;
 
     /// What tasks may fill, where the device has this much `available` to them.
     pub fn planned(self, available: Bytes) -> Bytes {
