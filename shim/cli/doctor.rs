@@ -1,4 +1,4 @@
-//! `ramjob doctor`.
+//! `ramjob doctor`, which shows the limits, GPUs, settings and tools that a build would meet, and what to change.
 
 use std::env;
 use std::ffi::OsString;
@@ -18,8 +18,7 @@ use super::shells::ShellKind;
 use crate::compilers::CompilerCache;
 use crate::console::{print, table};
 use crate::context::{Anchor, Hook, NoHook, Session, search, shims};
-use crate::settings;
-use crate::settings::Settings;
+use crate::settings::{self, Definition, Settings};
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
@@ -28,7 +27,7 @@ pub struct DoctorArgs {
 }
 
 pub fn run(args: DoctorArgs) -> Result<ExitCode> {
-    let session = Session::new(Settings::load(args.flags.layer(), &[])?, &Anchor::own(), None)?;
+    let session = Session::new(Settings::load(args.flags.0, &[])?, &Anchor::own(), None)?;
     let hook = Hook::install(&session.address, &session.settings);
     let sections = [
         ("Limits", limits(&session)),
@@ -45,6 +44,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The lines of one section: a subject, and what is said about it.
 type Rows = Vec<[String; 2]>;
 
 fn limits(session: &Session) -> Rows {
@@ -61,13 +61,16 @@ fn limits(session: &Session) -> Rows {
             format!("{}, {} available", reading.limit, reading.available()),
         );
     }
-    let service =
+    let systemd_unit =
         || memory::service_that_stops_on_oom(ProcessId::current()).map(|unit| format!("OOMPolicy of {unit}"));
     if let Some(cause) =
-        limits.oom_group().map(|dir| format!("memory.oom.group in {}", dir.display())).or_else(service)
+        limits.oom_group().map(|dir| format!("memory.oom.group in {}", dir.display())).or_else(systemd_unit)
     {
         let spare = (1.0 - FRAGILE_SHARE) * 100.0;
-        row("margin", format!("{spare:.0}% more is left free, since one kill would end the build ({cause})"));
+        row(
+            "margin",
+            format!("{spare:.0}% more is left free, since one OOM kill would end the build ({cause})"),
+        );
     }
     let origin =
         session.settings.jobs.map_or("what this process may use".into(), |_| session.settings.origin("jobs"));
@@ -81,7 +84,7 @@ fn limits(session: &Session) -> Rows {
 fn gpus(settings: &Settings) -> Rows {
     let gpus = match GpuReader::default().read(&env::var_os(LIBRARY_PATH).unwrap_or_default()) {
         Ok(gpus) => gpus,
-        Err(why) => return vec![["none".into(), why]],
+        Err(reason) => return vec![["none".into(), reason]],
     };
     let (visible, limits) = (GpuFilter::inherited().apply(&gpus), settings.gpu_limits());
     let row = |gpu: &Gpu| {
@@ -101,21 +104,27 @@ fn gpus(settings: &Settings) -> Rows {
 }
 
 fn settings(session: &Session) -> Rows {
-    let row = |(&name, default): (&&str, &&str)| {
-        let Some(value) = session.settings.sources.get(name) else {
-            return [name.into(), format!("{default} (default)")];
+    let row = |setting: &Definition| {
+        let fact = match session.settings.sources.get(setting.name) {
+            Some(value) => {
+                let text = value.words.join(", ".as_ref());
+                format!("{} ({})", without_credentials(&text.to_string_lossy()), value.origin)
+            }
+            None => format!("{} (default)", (setting.default)()),
         };
-        let text = value.words.join(", ".as_ref()).to_string_lossy().into_owned();
-        // A storage URL may hold a password, and this output gets pasted into bug reports.
-        let text = text
-            .split_once("://")
-            .zip(text.rsplit_once('@'))
-            .map_or(text.clone(), |((scheme, _), (_, host))| format!("{scheme}://…@{host}"));
-        [name.into(), format!("{text} ({})", value.origin)]
+        [setting.name.into(), fact]
     };
     let origin = if env::var_os("RAMJOB_STATE_DIR").is_some() { "RAMJOB_STATE_DIR" } else { "default" };
     let state = ["state_dir".into(), format!("{} ({origin})", session.address.state.path().display())];
-    Settings::NAMES.iter().zip(Settings::DEFAULTS).map(row).chain([state]).collect()
+    settings::DEFINITIONS.iter().map(row).chain([state]).collect()
+}
+
+/// Hides the user and password of a URL such as `shard_storage`, since people paste this output into bug reports.
+fn without_credentials(text: &str) -> String {
+    match (text.split_once("://"), text.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, host))) => format!("{scheme}://…@{host}"),
+        _ => text.into(),
+    }
 }
 
 fn tools(hook: &Result<Hook, NoHook>) -> Rows {
@@ -154,7 +163,7 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
     let mut rows = Rows::new();
     let mut advise = |subject: &str, text: String| rows.push([subject.into(), text]);
     let activation = ShellKind::of_caller().activation();
-    let hidden: Vec<_> = shims::installed_tools()
+    let ahead_of_shims: Vec<_> = shims::installed_tools()
         .into_keys()
         .filter(|name| {
             shims::can_have_a_shim(name) && search::first(name).is_some_and(|first| !search::is_shim(&first))
@@ -162,12 +171,12 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
         .collect();
     if !search::dirs().iter().any(|dir| shims::layout::is_bin(dir)) {
         advise("PATH", format!("has no shims. Use `ramjob run -- COMMAND`, or `{activation}`"));
-    } else if !hidden.is_empty() {
+    } else if !ahead_of_shims.is_empty() {
         advise(
             "PATH",
             format!(
                 "finds {} before any shim. Run `{activation}` after whatever else changes PATH",
-                hidden.join(", ")
+                ahead_of_shims.join(", ")
             ),
         );
     }
@@ -200,12 +209,13 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
             value.split([' ', ';']).any(|word| CompilerCache::of(word) == Some(CompilerCache::Sccache))
         })
     };
+    // ccache is no alternative for Rust, and `_` is only the shell's record of the last command.
     for (name, _) in
         env::vars_os().filter(uses_sccache).filter(|(name, _)| name != "RUSTC_WRAPPER" && name != "_")
     {
         advise(
             &name.to_string_lossy(),
-            "uses sccache, whose memory cannot be watched, so builds stay narrow. ccache has no such limit"
+            "uses sccache, whose compiles cannot be paused, so fewer run at once. ccache has no such limit"
                 .into(),
         );
     }
@@ -214,20 +224,20 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
         advise(
             &ceiling.origin.to_string(),
             format!(
-                "holds builds to {} of {} cores. Remove it to let memory decide",
+                "limits builds to {} of {} cores. Remove it to let memory decide",
                 ceiling.jobs, session.build.cores
             ),
         );
     }
     if settings::is_disabled() {
-        advise(settings::DISABLE, "is set, so every shim and launcher is the real tool".into());
+        advise(settings::DISABLE, "is set, so ramjob is off, and only runs the real tools".into());
     }
     let state = session.address.state.path();
     if let Err(error) = files::make_private(state).and_then(|()| tempfile::tempfile_in(state)) {
         advise("RAMJOB_STATE_DIR", format!("must name a writable directory for history to be kept: {error}"));
     }
-    settings::stray_variables()
-        .iter()
-        .for_each(|name| advise(name, "is not a setting, and is ignored".into()));
+    for name in settings::stray_variables() {
+        advise(&name, "is not a setting, and is ignored".into());
+    }
     rows
 }

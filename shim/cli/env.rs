@@ -1,4 +1,4 @@
-//! `ramjob env` and `ramjob shims`.
+//! `ramjob env` and `ramjob shims`, which put the shims in PATH for all later commands.
 
 use std::env;
 use std::fs::File;
@@ -21,8 +21,8 @@ pub struct EnvArgs {
     /// Set the variables for the later steps of a GitHub Actions job
     #[arg(long)]
     github: bool,
-    /// The shell whose language to print. On Windows the default is the one that has called ramjob
-    #[arg(long, value_enum, conflicts_with = "github")]
+    /// sh, powershell or cmd [default: sh, or on Windows the calling shell]
+    #[arg(long, value_enum, hide_possible_values = true, conflicts_with = "github")]
     shell: Option<ShellKind>,
 }
 
@@ -32,39 +32,47 @@ pub fn print_shims() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn export(variables: Variables, shell: ShellKind) -> Result<ExitCode> {
+fn print_assignments(variables: Variables, shell: ShellKind) -> Result<ExitCode> {
     let lines = variables.iter().map(|(name, value)| shell.assignment(name, value));
     io::stdout().write_all(&lines.collect::<Result<Vec<_>>>()?.concat())?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn run(args: EnvArgs) -> Result<ExitCode> {
-    // What is exported outlasts this package, so its own ceiling is left for its build to find.
+    // The variables also apply to other packages that are built later, so this package's `max_jobs` must not become
+    // MAX_JOBS. Its own build reads the setting again.
     let settings = Settings { max_jobs: None, ..Settings::load(Vec::new(), &[])? };
     let session = Session::new(settings, &Anchor::own(), None)?;
     let shims = Shims::make(&session.address, |_| true)?;
     let mut variables = vec![("PATH", shims.first_in_path()?)];
     variables.extend(unhooked::variables(&session)?.into_iter().filter(|(name, _)| *name != "PATH"));
     variables.extend(python::job_counts(&session, true));
-    if !args.github {
-        return export(variables, args.shell.unwrap_or_else(ShellKind::of_caller));
+    if args.github {
+        write_github_files(&shims, &variables)
+    } else {
+        print_assignments(variables, args.shell.unwrap_or_else(ShellKind::of_caller))
     }
+}
+
+/// Appends to the two files from which GitHub Actions sets up the environment of a job's later steps.
+fn write_github_files(shims: &Shims, variables: &Variables) -> Result<ExitCode> {
     let open = |name| {
         let path =
             env::var_os(name).with_context(|| format!("--github needs {name}, which GitHub Actions sets"))?;
         File::options().append(true).create(true).open(path).with_context(|| format!("cannot write {name}"))
     };
-    let (mut paths, mut others) = (open("GITHUB_PATH")?, open("GITHUB_ENV")?);
-    writeln!(paths, "{}", shims.bin().display())?;
+    let (mut path_file, mut env_file) = (open("GITHUB_PATH")?, open("GITHUB_ENV")?);
+    writeln!(path_file, "{}", shims.bin().display())?;
     for (name, value) in variables.iter().filter(|(name, _)| *name != "PATH") {
         let value = value.as_bytes();
+        // A value of several lines is written as a here-document, whose delimiter must not occur in the value.
         let end = format!("END_{}", digest::hex([value]));
         let (before, after) = if value.contains(&b'\n') || value.contains(&b'\r') {
             (format!("<<{end}\n"), format!("\n{end}\n"))
         } else {
             ("=".into(), "\n".into())
         };
-        others.write_all(&[name.as_bytes(), before.as_bytes(), value, after.as_bytes()].concat())?;
+        env_file.write_all(&[name.as_bytes(), before.as_bytes(), value, after.as_bytes()].concat())?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! `ramjob exec`.
+//! `ramjob exec`, which runs any one command as a task.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -13,13 +13,13 @@ use crate::task::command::{CommandOptions, Retry};
 
 #[derive(clap::Args)]
 pub struct ExecArgs {
-    /// What to call the task in history and reports [default: its program and first file]
+    /// The task's name in history and reports [default: its program and first file]
     #[arg(long)]
     name: Option<String>,
-    /// Let ramjob kill the command for memory and run it again. A second run shows only what is new
+    /// Let ramjob kill the command for memory and run it again
     #[arg(long)]
     retry: bool,
-    /// Wait for memory on a GPU too, and run it there
+    /// Also wait for memory on a GPU, and run the command on that GPU
     #[arg(long)]
     gpu: bool,
     /// The command, such as `python train.py`
@@ -28,8 +28,8 @@ pub struct ExecArgs {
 }
 
 pub fn run(ExecArgs { name, retry, gpu, command }: ExecArgs) -> anyhow::Result<ExitCode> {
-    let is_sound = |name: &String| (1..=LONGEST_NAME).contains(&name.chars().count());
-    ensure!(name.as_ref().is_none_or(is_sound), "--name: give from 1 to {LONGEST_NAME} characters");
+    let has_valid_length = |name: &String| (1..=LONGEST_NAME).contains(&name.chars().count());
+    ensure!(name.as_ref().is_none_or(has_valid_length), "--name: give from 1 to {LONGEST_NAME} characters");
     let mut unit = naming::unit(&command, &settings::working_dir());
     unit.source = name.unwrap_or(unit.source);
     let retry = if retry { Retry::ForAnyMemory } else { Retry::Never };

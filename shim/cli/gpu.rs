@@ -1,4 +1,4 @@
-//! The commands that `ramjob run --gpu` has make, ninja, ctest and pytest call.
+//! The hidden commands that make, ninja, ctest and pytest call under `ramjob run --gpu`.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -12,10 +12,10 @@ use crate::task::gpu::worker;
 
 #[derive(clap::Args)]
 pub struct GpuStepArgs {
-    /// The name of the ctest test that the command is
+    /// The test's name, if ctest is the caller
     #[arg(long, requires = "command")]
     test: Option<String>,
-    /// Without it, the command is that of the ninja rule above
+    /// The command to run. ninja gives none: its rule's command is read from the calling shell
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -31,9 +31,10 @@ pub fn step(GpuStepArgs { test, command }: GpuStepArgs) -> Result<ExitCode> {
 
 #[derive(clap::Args)]
 pub struct GpuTestArgs {
-    /// Print the variables that give the worker of this number its GPU
+    /// Choose a GPU for the pytest worker with this number, and print the variables that select it, as JSON
     #[arg(long, required_unless_present = "name")]
     choose: Option<usize>,
+    /// The test that is about to run
     name: Option<String>,
 }
 

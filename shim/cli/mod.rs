@@ -1,4 +1,6 @@
 //! The command line. Each command has a file, with its arguments and its `run`.
+//!
+//! The doc comments on commands and arguments are the text of `--help`, of the man page and of docs/reference.md.
 
 mod check;
 mod doctor;
@@ -8,6 +10,8 @@ mod flags;
 mod gpu;
 mod plan;
 mod profile;
+#[cfg(test)]
+mod reference;
 mod report;
 mod run;
 mod shard;
@@ -46,7 +50,7 @@ pub struct Cli {
     command: CliCommand,
 }
 
-const LAUNCHER_FORM: &str = "`ramjob COMPILER ARGS...` schedules one compile or link, as CMAKE_<LANG>_COMPILER_LAUNCHER needs. \
+const LAUNCHER_FORM: &str = "`ramjob COMPILER ARGS...` schedules one compile or link, so ramjob can be a compiler launcher. \
     In front of any other program, `ramjob` is short for `ramjob run --`. \
     RAMJOB_LOG=debug prints each decision with its reason, and RAMJOB_DISABLE=1 turns ramjob off.";
 
@@ -54,65 +58,74 @@ const LAUNCHER_FORM: &str = "`ramjob COMPILER ARGS...` schedules one compile or 
 enum CliCommand {
     /// Run a build, with as many compiles at once as memory allows
     Run(RunArgs),
-    /// Run any one command as a task, once there is memory for it
+    /// Run one command when there is a core and memory for it
     Exec(ExecArgs),
     /// Print a directory to put first in PATH, so that every build goes through ramjob
     Shims,
     /// Print shell commands that put the shims in PATH, and set MAX_JOBS
     Env(EnvArgs),
-    /// Print the CMake module, Ramjob.cmake
+    /// Print the CMake module
     CmakeModule,
-    /// Print the pytest plugin, for a pytest that `ramjob run --gpu` does not start itself
+    /// Print the pytest plugin that schedules GPU memory
     PytestPlugin,
     /// Show the limits, the settings and the tools that ramjob sees
     Doctor(DoctorArgs),
-    /// Show what runs, waits or is paused, and why
+    /// Show what is running, waiting or paused, and why
     Status(StatusArgs),
     /// Show where a build's memory and time went
     Report(ReportArgs),
     /// Work out whether a build fits a machine, and how long it takes
     Plan(PlanArgs),
-    /// Carry compiles' measured memory from one machine to another
+    /// Take measurements from one machine to another
     Profile(ProfileArgs),
     /// Show how a build splits across machines
     Shard(ShardArgs),
-    /// List the GPU code in built files, and check that no architecture is missing
+    /// List the GPU code in built files, and check its architectures
     Check(CheckArgs),
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// bash, zsh, fish, elvish or powershell
+        #[arg(hide_possible_values = true)]
+        shell: clap_complete::Shell,
+    },
     /// Print the man page
     Man,
     /// Run a command of make, ninja or ctest under `ramjob run --gpu`
     #[command(hide = true)]
     GpuStep(GpuStepArgs),
-    /// Tell the pytest worker above when a test may run
+    /// Tell the pytest worker that has called ramjob when its test may run
     #[command(hide = true)]
     GpuTest(GpuTestArgs),
-    /// Print the words of the process that has called ramjob, one to a line. CMake cannot read its own
+    /// Print the parent process's arguments, one to a line. A CMake script has no other way to read CMake's command line
     #[command(hide = true)]
     CallerWords,
-    /// Serve on the socket that is standard input. Shims start this themselves
+    /// Be the broker, on the listening socket that is standard input. A shim starts the broker when there is none
     #[command(hide = true)]
     Broker { address: String },
 }
 
-/// Whether the words after `ramjob` are another program's command, rather than one of ours.
+/// Whether the arguments after `ramjob` are another program's command line, as in `ramjob g++ -c a.cpp`, and not one of
+/// ramjob's own commands.
 pub fn is_launch(words: &[OsString]) -> bool {
     let Some(first) = words.first() else { return false };
-    // `ramjob env` takes only long flags, and a CMake launcher may begin with the program `env`.
+    // `env` is both a command of ramjob's and a program that a CMake launcher may begin with, as in
+    // `ramjob env A=1 g++`. ramjob's own `env` takes only `-h` and long flags.
     let is_own_flag = |word: &OsString| word == "-h" || word.as_encoded_bytes().starts_with(b"--");
     if first == "env" {
         return words.iter().any(search::is_tool) || !words.get(1).is_none_or(is_own_flag);
     }
-    let is_ours = || first == "help" || first.to_str().is_some_and(CliCommand::has_subcommand);
+    let is_own_command = || first == "help" || first.to_str().is_some_and(CliCommand::has_subcommand);
     let is_program = || platform::files::is_path(first) || first.to_str().and_then(search::first).is_some();
+    // A compiler that is not installed is still launched, so that the error names the compiler.
     let has_compiler_flags = || {
         !first.as_encoded_bytes().starts_with(b"-")
             && words.iter().any(|word| word == "-c" || word == "-o" || word == "/c")
     };
+    // The CMake module puts one of these flags between `ramjob` and the compiler.
+    let has_launcher_flag = words.len() > 1 && (first == "--compress" || first == "--no-compress");
     search::is_tool(first)
-        || (words.len() > 1 && (first == "--compress" || first == "--no-compress"))
-        || (!is_ours()
+        || has_launcher_flag
+        || (!is_own_command()
             && (is_program() || has_compiler_flags() || first.to_str().and_then(shell::assignment).is_some()))
 }
 
@@ -150,25 +163,25 @@ pub fn main() -> Result<ExitCode> {
     }
 }
 
-/// A mistake gets one line, like any other error.
+/// Parses the command line. clap's message for a mistake is cut down to one line, like ramjob's other errors.
 fn parse() -> Result<Cli> {
     Cli::try_parse().or_else(|error| {
         if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
             error.exit();
         }
         let text = error.render().to_string();
-        let is_fact = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more");
-        let facts: Vec<_> = text
+        let is_before_usage = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more");
+        let lines: Vec<_> = text
             .lines()
             .map(str::trim)
-            .take_while(is_fact)
+            .take_while(is_before_usage)
             .filter(|line| !line.is_empty() && !line.starts_with("tip: to pass"))
             .collect();
-        bail!("{}; see --help", facts.join(" ").trim_start_matches("error: ").replace(" tip:", ";"))
+        bail!("{}; see --help", lines.join(" ").trim_start_matches("error: ").replace(" tip:", ";"))
     })
 }
 
-/// One page, with a section for each command's flags.
+/// A single man page, with a section for each command.
 fn man_page() -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
     let mut cli = Cli::command().disable_help_subcommand(true);
@@ -178,15 +191,35 @@ fn man_page() -> io::Result<Vec<u8>> {
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
     writeln!(page, ".SH DESCRIPTION\n{LAUNCHER_FORM}")?;
-    for command in cli.get_subcommands().filter(|command| !command.is_hide_set()) {
+    add_man_sections(&cli, "RAMJOB", &mut page)?;
+    Ok(page)
+}
+
+/// Appends a section for each command below `parent`. `title` is the parent's own heading, such as `RAMJOB PROFILE`.
+fn add_man_sections(parent: &clap::Command, title: &str, page: &mut Vec<u8>) -> io::Result<()> {
+    for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
         let mut options = Vec::new();
         clap_mangen::Man::new(command.clone()).render_options_section(&mut options)?;
-        let heading = format!(
-            ".SH \"RAMJOB {}\"\n{}.",
-            command.get_name().to_uppercase(),
-            command.get_about().unwrap_or_default()
-        );
+        let title = format!("{title} {}", command.get_name().to_uppercase());
+        let heading = format!(".SH \"{title}\"\n{}.", command.get_about().unwrap_or_default());
         page.extend(String::from_utf8_lossy(&options).replace(".SH OPTIONS", &heading).bytes());
+        add_man_sections(command, &title, page)?;
     }
-    Ok(page)
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_page_is_up_to_date() {
+        reference::assert_up_to_date(&Cli::command());
+    }
+
+    #[test]
+    fn the_man_page_has_the_flags_of_nested_commands() {
+        let page = String::from_utf8(man_page().unwrap()).unwrap();
+        assert!(page.contains("RAMJOB PROFILE EXPORT") && page.contains(r"\-\-last"), "{page}");
+    }
 }

@@ -1,4 +1,4 @@
-//! `ramjob plan`.
+//! `ramjob plan`, which predicts from a profile whether a build fits a machine, and how long it takes.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,16 +15,16 @@ const MOST_CORES: u32 = 1024;
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
-    /// The build's measurements, from `ramjob profile export`
+    /// The build's measurements
     #[arg(long, value_name = "FILE")]
     profile: PathBuf,
-    /// Plan for this package of the profile alone
+    /// Count only this package
     #[arg(long, value_name = "NAME")]
     package: Option<String>,
-    /// The memory that the build may use, such as 16G
+    /// Memory that the compilers may use, such as 16G
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     memory: String,
-    /// The cores that the build may use
+    /// Cores that the build may use, up to 1024
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     cores: String,
     /// Also say how many such machines finish in this time, such as 6h or 1h30m
@@ -42,6 +42,7 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
         cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
     let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
     let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
+    // Tests and other commands are planned like links, after all the compiles.
     let (links, mut compiles): (Vec<_>, Vec<_>) = profile
         .records()
         .filter(|record| !record.unit.is_on_gpu)
@@ -60,9 +61,9 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
     Ok(if plan.fits() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Reads `6h`, `1h30m`, `90 min` or `1.5h`. A bare number could mean any of them.
+/// Parses `6h`, `1h30m`, `90 min` or `1.5h`. A number without a unit is refused as ambiguous.
 fn parse_deadline(text: &str) -> anyhow::Result<Duration> {
-    // The parser takes `M` for months, and wants a digit before a point.
+    // humantime reads `M` as months, hence the lower case. It refuses `.5h`, hence the leading zero.
     let time = humantime::parse_duration(&format!("0{}", text.trim().to_ascii_lowercase()));
     time.ok().filter(|time| !time.is_zero()).ok_or_else(|| {
         anyhow!("--deadline: {text:?} is not a time; write it with a unit, such as 6h, 90m or 1h30m")

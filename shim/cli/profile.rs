@@ -1,4 +1,4 @@
-//! `ramjob profile`.
+//! `ramjob profile`, which moves measurements between this machine's history and profile files.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -9,20 +9,22 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Bytes, Millis};
 use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
+use super::report::readable_builds;
 use crate::console::{count, plain, print, say, some};
 use crate::plan::PackageSample;
 use crate::project::package;
 use crate::report::model::LoggedBuild;
 use crate::shard::build_size;
 
-/// A profile in the state directory that keeps the counts of files from imported ones. History has only units.
+/// A file in the state directory that records how many source files each imported profile's build had, since the history
+/// has no place for that count. The file is itself a profile, without measurements.
 const IMPORTED_COUNTS: &str = "imported-counts.jsonl";
 
 #[derive(clap::Args)]
 pub struct ProfileArgs {
     #[command(subcommand)]
     action: ProfileAction,
-    /// Only the units of this package
+    /// Use only this package
     #[arg(long, global = true, value_name = "NAME")]
     package: Option<String>,
 }
@@ -34,33 +36,38 @@ enum ProfileAction {
         /// Only what the last build compiled
         #[arg(long)]
         last: bool,
-        /// Write this file instead
+        /// Write this file, replacing it atomically
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Add profiles to the history
+    /// Add profiles to the history, replacing older measurements
     Import {
+        /// The profiles to add
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// Print profiles as one; where they measured the same unit, the later file wins
+    /// Print several profiles as one; later files win
     Merge {
+        /// The profiles to merge
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
-        /// Write this file instead; it may be one of the inputs
+        /// Write this file, which may be an input
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// List the units of a profile, or of the history, the largest first
-    Show { file: Option<PathBuf> },
+    /// List a profile, or the history, heaviest first
+    Show {
+        /// The profile [default: the history]
+        file: Option<PathBuf>,
+    },
 }
 
 pub fn run(args: ProfileArgs) -> Result<ExitCode> {
     let chosen = |profile| of_package(profile, args.package.as_deref());
     match args.action {
-        ProfileAction::Export { last, output } => deliver(&chosen(export(last)?)?, output)?,
+        ProfileAction::Export { last, output } => write_or_print(&chosen(export(last)?)?, output)?,
         ProfileAction::Import { files } => import(&chosen(merge(&files)?)?)?,
-        ProfileAction::Merge { files, output } => deliver(&chosen(merge(&files)?)?, output)?,
+        ProfileAction::Merge { files, output } => write_or_print(&chosen(merge(&files)?)?, output)?,
         ProfileAction::Show { file } => {
             let profile = file.map_or_else(|| export(false), |file| Ok(Profile::read(file)?))?;
             print(&listing(&chosen(profile)?)?).map(drop)?
@@ -69,7 +76,7 @@ pub fn run(args: ProfileArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// What `--package` leaves of a profile.
+/// The part of `profile` that `--package` selects, or all of it if the flag is not given.
 pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
     let Some(name) = package.map(package::normalise) else { return Ok(profile) };
     let known = profile.packages();
@@ -86,13 +93,15 @@ pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
     Ok(profile.of_package(Some(&name)))
 }
 
+/// The history as a profile, or with `last` only what the last build compiled. The builds' logs add how many files each
+/// package has, so that `ramjob plan` can tell a partial profile from a whole one.
 fn export(last: bool) -> Result<Profile> {
     let state = StateDir::locate()?;
     if last {
         let mut logs = event_log::logs(&state).into_iter();
         let build = LoggedBuild::read(&logs.next().context("no build has run yet")?)?;
         let mut profile = build_size::profile_of(&state, &build);
-        for earlier in logs.flat_map(|log| LoggedBuild::read(&log)) {
+        for earlier in readable_builds(logs) {
             build_size::note_earlier(&mut profile, &build, &earlier);
         }
         return Ok(profile);
@@ -100,14 +109,16 @@ fn export(last: bool) -> Result<Profile> {
     let newest_first: Vec<_> = History::new(&state).records().collect();
     let mut profile: Profile = newest_first.into_iter().rev().collect();
     profile.merge(imported_counts(&state));
-    for build in event_log::logs(&state).iter().flat_map(|log| LoggedBuild::read(log)) {
+    for build in readable_builds(event_log::logs(&state)) {
         build_size::note(&mut profile, &build);
     }
     Ok(profile)
 }
 
 fn imported_counts(state: &StateDir) -> Profile {
-    Profile::read(state.path().join(IMPORTED_COUNTS)).unwrap_or_default()
+    Profile::read(state.path().join(IMPORTED_COUNTS))
+        .inspect_err(|error| log::debug!("profile: no imported counts of files: {error}"))
+        .unwrap_or_default()
 }
 
 fn import(profile: &Profile) -> Result<()> {
@@ -133,28 +144,28 @@ fn merge(files: &[PathBuf]) -> Result<Profile> {
     Ok(merged)
 }
 
-fn deliver(profile: &Profile, output: Option<PathBuf>) -> Result<()> {
+fn write_or_print(profile: &Profile, output: Option<PathBuf>) -> Result<()> {
     match output {
         Some(file) => Ok(profile.write(file)?),
         None => print(&profile.to_string()).map(drop),
     }
 }
 
-/// Each package by itself, after the units that name none.
+/// The text of `profile show`: a table of the units that have no package, and then a table for each package.
 fn listing(profile: &Profile) -> Result<String> {
     let (packages, unnamed) = (profile.packages(), profile.of_package(None));
     let mut sections = Vec::new();
     if packages.is_empty() || unnamed.records().next().is_some() {
-        sections.push(units(&unnamed, "")?);
+        sections.push(unit_table(&unnamed, "")?);
     }
     for name in packages {
-        sections.push(units(&profile.of_package(Some(name)), &format!(" of {}", plain(name)))?);
+        sections.push(unit_table(&profile.of_package(Some(name)), &format!(" of {}", plain(name)))?);
     }
     Ok(sections.join("\n"))
 }
 
-/// `whose` ends the last line.
-fn units(profile: &Profile, whose: &str) -> Result<String> {
+/// Lists the units, heaviest first, and then their total. `total_suffix` is empty, or such as ` of flash-attn`.
+fn unit_table(profile: &Profile, total_suffix: &str) -> Result<String> {
     let mut records: Vec<_> = profile.records().collect();
     records.sort_by_cached_key(|record| Reverse(record.recording.peak()));
     let mut text = format!("{:>9} {:>8}  unit\n", "peak", "time");
@@ -169,7 +180,7 @@ fn units(profile: &Profile, whose: &str) -> Result<String> {
     records.retain(|record| !record.unit.is_on_gpu);
     let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
-    writeln!(text, "{peak:>9} {time:>8}  all {} units{whose}", records.len())?;
+    writeln!(text, "{peak:>9} {time:>8}  all {} units{total_suffix}", records.len())?;
     for PackageSample { measured, files, .. } in
         PackageSample::of_each_package(profile).into_iter().filter(PackageSample::is_partial)
     {

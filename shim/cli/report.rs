@@ -1,4 +1,4 @@
-//! `ramjob report`.
+//! `ramjob report`, which renders a build's event log as text, JSON, HTML or a trace.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use jobserver_broker::store::{StateDir, event_log};
 
+use super::flags;
 use crate::console::print;
 use crate::report;
 use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
@@ -15,41 +16,39 @@ use crate::settings::value::SettingValue;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// An event log, or the id or label of a recent build [default: the last build]
+    /// A log file, or a recent build's id or label [default: the last build]
     build: Option<PathBuf>,
-    /// Print JSON instead of text
+    /// Print JSON
     #[arg(long)]
     json: bool,
     /// Write a self-contained page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Write a trace for Perfetto
+    /// Write a trace for Perfetto, in the Trace Event format
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Exit with status 3 if the build swapped heavily or compiled nothing
+    /// Apply the gate, as `run --gate` does
     #[arg(long)]
     gate: bool,
-    /// The gate fails only if more swap than this was used [default: 1G]
-    #[arg(long, value_name = "SIZE", requires = "gate")]
+    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_swap"))]
     gate_swap: Option<String>,
-    /// The gate fails only if available memory fell below this [default: 2G]
-    #[arg(long, value_name = "SIZE", requires = "gate")]
+    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_available"))]
     gate_available: Option<String>,
-    /// Call the build by this name instead of the one in its log
+    /// Show the build under this name
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
-    /// List the recent builds
+    /// List the recent builds, newest first
     #[arg(long, exclusive = true)]
     list: bool,
 }
 
 pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     if args.list {
-        print(&text::list(logs()?.iter().flat_map(|log| LoggedBuild::read(log))))?;
+        print(&text::list(readable_builds(logs()?)))?;
         return Ok(ExitCode::SUCCESS);
     }
     let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
-    let (mut build, usage) = Usage::read(&find(args.build.as_deref())?)?;
+    let (mut build, usage) = Usage::read(&find_log(args.build.as_deref())?)?;
     if let Some(label) = args.label {
         build.header.label = label;
     }
@@ -85,12 +84,20 @@ fn logs() -> anyhow::Result<Vec<PathBuf>> {
     Ok(event_log::logs(&StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?))
 }
 
-fn find(name: Option<&Path>) -> anyhow::Result<PathBuf> {
+/// Reads each log, and passes over those that are damaged, of a newer version or just deleted.
+pub fn readable_builds(logs: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = LoggedBuild> {
+    logs.into_iter().flat_map(|log| {
+        LoggedBuild::read(&log).inspect_err(|error| log::debug!("passing over {}: {error:#}", log.display()))
+    })
+}
+
+/// The log that `name` stands for: a path, a build's id or a label. Without a name, the newest log.
+fn find_log(name: Option<&Path>) -> anyhow::Result<PathBuf> {
     let Some(name) = name else {
-        let none = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
-        return logs()?.into_iter().next().context(none);
+        let no_logs = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
+        return logs()?.into_iter().next().context(no_logs);
     };
-    // A label is often the name of a directory.
+    // A directory is not taken for a path, since a build's label is by default the name of its directory.
     if name.exists() && !name.is_dir() {
         return Ok(name.to_owned());
     }

@@ -1,4 +1,4 @@
-//! `ramjob run`.
+//! `ramjob run`, which runs a whole build.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -18,6 +18,7 @@ pub struct RunArgs {
 }
 
 pub fn run(RunArgs { flags, command }: RunArgs) -> anyhow::Result<ExitCode> {
-    // The supervisor cleans up as it is dropped, which must come before dying of the command's signal.
-    run::run(flags.layer(), &command).map(exit::like)
+    // If the command died of a signal, `exit::like` raises that signal here. It is called only after `run` has returned,
+    // because the supervisor cleans up when it is dropped.
+    run::run(flags.0, &command).map(exit::like)
 }

@@ -19,7 +19,8 @@ pub enum ShellKind {
 }
 
 impl ShellKind {
-    /// On Windows, the nearest shell above this process, or else PowerShell.
+    /// The shell to print for by default. On Windows that is the nearest shell among this process's ancestors, or else
+    /// PowerShell. Elsewhere it is always `Sh`.
     pub fn of_caller() -> Self {
         let by_name = |caller: callers::Caller| match &*caller.name {
             "pwsh" | "powershell" => Some(Self::Powershell),
@@ -33,7 +34,7 @@ impl ShellKind {
         }
     }
 
-    /// What a person types to set the variables.
+    /// The command that a user types in this shell to apply the output of `ramjob env`.
     pub fn activation(self) -> &'static str {
         match self {
             Self::Sh => r#"eval "$(ramjob env)""#,
@@ -48,7 +49,7 @@ impl ShellKind {
         Ok(match self {
             Self::Sh => {
                 let quoted = shlex::bytes::try_quote(value.as_bytes())?;
-                // Git's bash has a PATH of its own form, and turns that back for each Windows program.
+                // Git Bash keeps PATH in POSIX form, and converts it back whenever it starts a Windows program.
                 let is_converted = HAS_COMMAND_STRINGS && name == "PATH";
                 let [before, after] = if is_converted { ["\"$(cygpath -p ", ")\""] } else { [""; 2] };
                 [format!("export {name}={before}").as_bytes(), &quoted, after.as_bytes(), b"\n"].concat()
@@ -68,7 +69,8 @@ impl ShellKind {
     }
 }
 
-/// It is all ASCII and on one line, since PowerShell reads a program's output by lines, in the console's code page.
+/// Quotes `text` as a PowerShell expression. The result is one line of ASCII, because PowerShell splits a program's
+/// output into lines, and decodes it in the console's code page.
 fn for_powershell(text: &str) -> String {
     let spell = |unit: u16| match u8::try_from(unit) {
         Ok(b'\'') => "''".to_owned(),

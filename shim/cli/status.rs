@@ -1,4 +1,4 @@
-//! `ramjob status`.
+//! `ramjob status`, which shows the running builds.
 
 use std::process::ExitCode;
 use std::thread;
@@ -12,7 +12,7 @@ use crate::report::render::LiveView;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
-    /// Redraw every second, until interrupted
+    /// Redraw every second
     #[arg(long)]
     watch: bool,
 }

@@ -1,4 +1,4 @@
-//! `ramjob.toml`, and `[tool.ramjob]` in `pyproject.toml`.
+//! Finds and parses the settings files: `ramjob.toml`, and `[tool.ramjob]` in `pyproject.toml`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,64 +9,77 @@ use anyhow::{Context, Result, anyhow, bail};
 use platform::files;
 use toml::Table;
 
-use super::value::SettingValue;
-use super::{Layer, lookup, working_dir};
+use super::definitions::lookup;
+use super::environment::working_dir;
+use super::value::{Layer, SettingValue};
 use crate::project::package;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct SettingsFile {
-    pub general: Layer,
-    /// By normalised name.
+    /// The settings that are in no package's table.
+    pub top_level: Layer,
+    /// Each `[package.NAME]` table, by the package's normalised name.
     pub packages: BTreeMap<String, Layer>,
 }
 
-/// The files in and above the project and the working directory, nearest first.
+/// The settings files in `project`, in the working directory and in every directory above those, the nearest first.
 pub fn find(project: &Path) -> Result<Vec<SettingsFile>> {
     let here = working_dir();
     let mut files = Vec::new();
     for dir in project.ancestors().filter(|dir| !here.starts_with(dir)).chain(here.ancestors()) {
-        let own = dir.join("ramjob.toml");
-        if let Some(text) = read(&own)? {
-            let table = parse(&text, &own)?;
-            // People paste the section from one file into the other.
-            files.push(settings(section(&table).unwrap_or(&table), &own)?);
+        let ramjob_toml = dir.join("ramjob.toml");
+        if let Some(text) = read(&ramjob_toml)? {
+            let table = parse(&text, &ramjob_toml)?;
+            // People paste `[tool.ramjob]` from a pyproject.toml, heading and all.
+            files.push(settings(tool_section(&table).unwrap_or(&table), &ramjob_toml)?);
         }
-        let shared = dir.join("pyproject.toml");
-        if let Some(text) = read(&shared).ok().flatten().filter(|text| may_have_section(text)) {
-            files.extend(section(&parse(&text, &shared)?).map(|table| settings(table, &shared)).transpose()?);
+        let pyproject = dir.join("pyproject.toml");
+        match read(&pyproject) {
+            Ok(Some(text)) if may_have_tool_section(&text) => {
+                if let Some(section) = tool_section(&parse(&text, &pyproject)?) {
+                    files.push(settings(section, &pyproject)?);
+                }
+            }
+            Ok(_) => {}
+            Err(error) => log::debug!("settings: passing over {error:#}"),
         }
     }
     Ok(files)
 }
 
-/// A pyproject.toml that ramjob has no part in may be a template, or broken, and is then no error of ramjob's.
-fn may_have_section(text: &str) -> bool {
-    let names_it = |line: &str| {
+/// Whether a pyproject.toml must be parsed. One without `[tool.ramjob]` may be a template or simply broken, and ramjob
+/// must not fail a build for that.
+fn may_have_tool_section(text: &str) -> bool {
+    let names_the_section = |line: &str| {
         let key: String = line
             .split(['=', '#'])
             .take(1)
             .flat_map(str::chars)
-            .filter(|it| !" \t\"'[".contains(*it))
+            .filter(|letter| !" \t\"'[".contains(*letter))
             .collect();
         key.split(['.', ']']).take(2).eq(["tool", "ramjob"])
     };
-    text.contains("ramjob") && (text.lines().any(names_it) || text.parse::<Table>().is_ok())
+    text.contains("ramjob") && (text.lines().any(names_the_section) || text.parse::<Table>().is_ok())
 }
 
-fn section(table: &Table) -> Option<&Table> {
+fn tool_section(table: &Table) -> Option<&Table> {
     table.get("tool")?.get("ramjob")?.as_table()
 }
 
-/// A file's text, as UTF-8 or as the UTF-16 that PowerShell writes. Nothing if there is no such file, or
-/// if another user has put it in a place such as /tmp, above this user's build.
+/// Reads a file in UTF-8, or in the UTF-16 that PowerShell writes. Returns `None` if there is no such file, or if another
+/// user has left it in a shared directory above the build, such as /tmp.
 fn read(path: &Path) -> Result<Option<String>> {
-    let Some(file) = fs::metadata(path).ok().filter(|file| file.is_file() && !files::is_planted(path, file))
-    else {
-        return Ok(None);
+    let metadata = match fs::metadata(path) {
+        Ok(metadata) if metadata.is_file() => metadata,
+        _ => return Ok(None),
     };
-    if file.len() > LARGEST_FILE {
+    if files::is_planted(path, &metadata) {
+        log::debug!("settings: passing over {}, which another user owns", path.display());
+        return Ok(None);
+    }
+    if metadata.len() > LARGEST_FILE {
         bail!("{} is larger than 1 MiB", path.display());
     }
     let bytes = fs::read(path).with_context(|| path.display().to_string())?;
@@ -100,18 +113,19 @@ fn settings(table: &Table, path: &Path) -> Result<SettingsFile> {
                     file.packages.insert(package::normalise(name), layer.collect::<Result<_>>()?);
                 }
             }
-            None => file.general.push(entry(key, item, &path.display().to_string(), path)?),
+            None => file.top_level.push(entry(key, item, &path.display().to_string(), path)?),
         }
     }
     Ok(file)
 }
 
+/// Reads one `key = item` of the file at `path`. `place` names the file or the table, for messages.
 fn entry(key: &str, item: &toml::Value, place: &str, path: &Path) -> Result<(&'static str, SettingValue)> {
     if item.is_table() {
         bail!("[{}] in {place} is not a setting; a package's table is [package.NAME]", key.escape_debug());
     }
     let name = lookup(key)
-        .map_err(|(nearest, _)| anyhow!("{key:?} in {place} is not a setting; did you mean {nearest}?"))?;
+        .map_err(|nearest| anyhow!("{key:?} in {place} is not a setting; did you mean {}?", nearest.name))?;
     let origin = format!("{name} in {place}");
     let word = |item: &toml::Value| -> Result<OsString> {
         Ok(match item {

@@ -1,4 +1,4 @@
-//! A setting as it was written, and the ways to read one.
+//! A setting's text as the user wrote it, and a parser for each type of setting.
 
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
@@ -7,12 +7,16 @@ use anyhow::{Result, anyhow, bail};
 use jobserver_broker::model::{Bytes, RawPath};
 use platform::tokens::MOST_JOBS;
 
+/// Settings with their names. Where a name is there twice, the earlier entry wins.
+pub type Layer = Vec<(&'static str, SettingValue)>;
+
 #[derive(Clone, Debug)]
 pub struct SettingValue {
-    /// One word, unless a file gave a list.
+    /// The text. There are several words only if a settings file gave a list.
     pub words: Vec<OsString>,
+    /// Where the setting was set, for messages: `--budget`, `RAMJOB_BUDGET` or `budget in ramjob.toml`.
     pub origin: String,
-    /// The directory of the file that holds it, from which its paths count.
+    /// The directory of the settings file, to which a path is relative. `None` for a flag or a variable.
     pub base: Option<PathBuf>,
 }
 
@@ -31,6 +35,7 @@ pub fn text(value: &SettingValue) -> Result<String> {
     Ok(value.word()?.to_string_lossy().trim().to_owned())
 }
 
+/// A size above zero, or `None` for `auto`.
 pub fn budget(value: &SettingValue) -> Result<Option<Bytes>> {
     let text = text(value)?;
     Ok(if text.eq_ignore_ascii_case("auto") { None } else { Some(text.parse()?) })
@@ -39,11 +44,11 @@ pub fn budget(value: &SettingValue) -> Result<Option<Bytes>> {
 /// A size that may be zero.
 pub fn threshold(value: &SettingValue) -> Result<Bytes> {
     let text = text(value)?;
-    let zero = text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0);
-    Ok(if zero { Bytes::ZERO } else { text.parse()? })
+    let is_zero = text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0);
+    Ok(if is_zero { Bytes::ZERO } else { text.parse()? })
 }
 
-/// A number of jobs, or nothing for `auto`.
+/// A number of jobs, or `None` for `auto`.
 pub fn count(value: &SettingValue) -> Result<Option<u32>> {
     let text = text(value)?;
     let number = text.parse().ok().filter(|number| (1..=MOST_JOBS).contains(number));
@@ -55,7 +60,7 @@ pub fn count(value: &SettingValue) -> Result<Option<u32>> {
     }
 }
 
-/// A part of a whole, as `70%`, `70` or `0.7`, or nothing for `auto`.
+/// A fraction, written as `70%`, `70` or `0.7`, or `None` for `auto`.
 pub fn share(value: &SettingValue) -> Result<Option<f64>> {
     let text = text(value)?;
     let number = text.trim_end_matches('%').trim().replace(',', ".").parse::<f64>().ok();
@@ -77,23 +82,24 @@ pub fn switch(value: &SettingValue) -> Result<bool> {
     }
 }
 
+/// An absolute path, so that the value means the same in every directory of the build.
 pub fn path(value: &SettingValue) -> Result<RawPath> {
     let path = value.base.clone().unwrap_or_default().join(value.word()?);
     path::absolute(path).map(RawPath).map_err(|_| anyhow!("the path is empty"))
 }
 
-/// A list, or one string with commas in it. A comma inside a glob's braces does not split.
+/// A TOML list, or items separated by commas. A comma inside a glob's braces, as in `*.{cu,cpp}`, separates nothing.
 pub fn list(value: &SettingValue) -> Result<Vec<String>> {
     let mut items = Vec::new();
     for word in &value.words {
         let mut depth = 0;
-        let splits = |letter| {
+        let is_separator = |letter| {
             depth += i32::from(letter == '{') - i32::from(letter == '}');
             letter == ',' && depth == 0
         };
         items.extend(
             word.to_string_lossy()
-                .split(splits)
+                .split(is_separator)
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
                 .map(String::from),

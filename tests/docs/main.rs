@@ -1,7 +1,8 @@
-//! Runs every `sh` block of the manual, a page at a time, in a copy of examples/hello.
+//! Checks the manual: its `sh` blocks run, a page at a time, in a copy of examples/hello; its settings files are
+//! accepted; and its links lead somewhere. `shim/cli/reference.rs` checks the generated reference.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use harness::{project, tools};
 
@@ -16,6 +17,7 @@ fn pages() -> Vec<PathBuf> {
         .collect()
 }
 
+/// The contents of each fenced code block in `language`.
 fn blocks(text: &str, language: &str) -> Vec<String> {
     text.split(&format!("```{language}\n"))
         .skip(1)
@@ -50,30 +52,37 @@ fn the_settings_files_of_each_page_are_accepted() {
     }
 }
 
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap();
+    let headings = text.lines().filter(|line| line.starts_with('#'));
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
+    };
+    headings.map(anchor).collect()
+}
+
 #[test]
-fn every_setting_is_in_the_manual() {
-    let doctor = project!().sh("ramjob doctor").stdout;
-    let section = doctor.split("\n\n").find(|section| section.starts_with("Settings")).unwrap();
-    let manual = fs::read_to_string(tools::checkout().join("docs/settings.md")).unwrap();
-    for name in section
-        .lines()
-        .skip(1)
-        .filter_map(|line| line.split_whitespace().next())
-        .filter(|name| *name != "state_dir")
-    {
-        assert!(manual.contains(&format!("`{name}`")), "{name}");
+fn links_lead_to_a_file_and_a_heading_that_exist() {
+    let others = ["CHANGELOG.md", "tests/README.md", "tests/bench/README.md", "examples/farm/README.md"];
+    for page in pages().into_iter().chain(others.map(|name| tools::checkout().join(name))) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let is_found =
+                target.exists() && (anchor.is_empty() || anchors(&target).contains(&anchor.into()));
+            assert!(is_found, "{} links to {link}", page.display());
+        }
     }
 }
 
 #[test]
-fn links_lead_somewhere_and_the_readme_lists_every_page() {
+fn the_readme_lists_every_page() {
     let readme = fs::read_to_string(tools::checkout().join("README.md")).unwrap();
     for page in pages() {
-        let text = fs::read_to_string(&page).unwrap();
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(page.with_file_name(target).exists(), "{} links to {target}", page.display());
-        }
         let name = page.file_name().unwrap().to_str().unwrap();
         assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "{name}");
     }
