@@ -7,7 +7,7 @@ use super::advice;
 use super::build::LoggedBuild;
 use super::totals::Totals;
 use crate::console::plain;
-use crate::settings::Settings;
+use crate::settings::{DEFAULT_GATE_AVAILABLE, DEFAULT_GATE_SWAP, Settings};
 
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;
@@ -22,8 +22,8 @@ pub struct Thresholds {
 impl From<&Settings> for Thresholds {
     fn from(settings: &Settings) -> Self {
         Self {
-            swap: settings.gate_swap.unwrap_or(Bytes::gib(1)),
-            available: settings.gate_available.unwrap_or(Bytes::gib(2)),
+            swap: settings.gate_swap.unwrap_or(DEFAULT_GATE_SWAP),
+            available: settings.gate_available.unwrap_or(DEFAULT_GATE_AVAILABLE),
         }
     }
 }

@@ -31,15 +31,13 @@ use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
 use crate::context::{BuildCallers, Session, Variables, queries};
 use crate::report::model::{LoggedBuild, measurements};
-use crate::settings::Settings;
+use crate::settings::{DEFAULT_MIN_REUSE, DEFAULT_SHARD_DIR, Settings};
 
 const INDEX: &str = "RAMJOB_SHARD_INDEX";
 const COUNT: &str = "RAMJOB_SHARD_COUNT";
 /// A ccache in front of a shim would keep placeholders, so every ccache is off but those behind the shims.
 const CACHE_OFF: &str = "CCACHE_DISABLE";
 const CACHE_WAS_ON: &str = "_RAMJOB_CCACHE_WAS_ON";
-const DEFAULT_SHARD_DIR: &str = "ramjob-shards";
-const DEFAULT_MIN_REUSE: &str = "90%";
 
 /// Called before `run` starts its command. Returns more variables for it, or nothing to skip it and exit 0.
 pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Variables>> {
