@@ -1,7 +1,7 @@
 //! Every number that was chosen by measurement or by judgement, with its reason.
 //!
 //! A bare `f32` is a ratio, unless its comment says seconds or bytes. After changing one, run the race
-//! (docs/performance.md) on seeds that you did not tune on. The limits of file formats are with the formats.
+//! (tests/bench/README.md) on seeds that you did not tune on. The limits of file formats are with the formats.
 
 /// How much of a scope's memory is used, as shares of it.
 pub(crate) mod headroom {

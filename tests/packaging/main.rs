@@ -101,7 +101,7 @@ fn the_action_says_what_is_wrong() {
 
 #[test]
 fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
-    let page = fs::read_to_string(tools::checkout().join("docs/install.md")).unwrap();
+    let page = fs::read_to_string(tools::checkout().join("docs/ci.md")).unwrap();
     let workflow = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let mut project = project!();
     project.newer("actionlint").newer("shellcheck").write(".github/workflows/manual.yml", workflow);

@@ -1,4 +1,4 @@
-//! The things that every other layer speaks of. docs/glossary.md has the same words for users.
+//! The things that every other layer speaks of.
 
 mod ceiling;
 pub mod digest;
