@@ -38,7 +38,7 @@ pub struct GpuLimits {
 impl GpuLimits {
     /// The default for `share`. The rest is for caches, resident kernels, other programs, and tasks that
     /// outgrow a guess.
-    const USUAL_SHARE: f64 = 0.7;
+    pub const USUAL_SHARE: f64 = 0.7;
 
     /// The memory that claims may fill, on a device with `available` bytes that other programs do not use.
     pub fn planned(self, available: Bytes) -> Bytes {
