@@ -1,4 +1,4 @@
-//! One run of the real compiler, or of the command of `ramjob exec`.
+//! An attempt: one run of the real compiler, or of the command of `ramjob exec`.
 
 use std::io;
 use std::time::Duration;
@@ -23,13 +23,15 @@ use crate::context::nesting;
 
 pub struct Attempt {
     pub container: Container,
+    /// One for each output stream, with stderr last. Empty if the output goes straight to this process's streams.
     captures: Vec<Capture>,
     temp_dir: Option<AttemptTempDir>,
     output_file: Option<OutputFile>,
 }
 
 impl Attempt {
-    /// With no `input` or no `handling`, it has this process's own streams.
+    /// With no `input`, the child inherits this process's standard input. With no `handling`, it inherits the output
+    /// streams.
     pub fn start(
         call: &CompilerCall,
         input: Option<&mut ReplayedInput>,
@@ -44,12 +46,17 @@ impl Attempt {
             platform::msvc::start_debug_server(&call.compiler);
         }
         let is_in_place = call.work == Work::Command && input.is_none() && handling.is_none();
-        input.map(|input| input.attach(&mut command)).transpose()?;
-        let attach = |handling| Capture::attach(&mut command, call.toolchain.early_output, handling);
-        let captures = handling.map(attach).transpose()?.unwrap_or_default();
+        if let Some(input) = input {
+            input.attach(&mut command)?;
+        }
+        let captures = match handling {
+            Some(handling) => Capture::attach(&mut command, call.toolchain.early_output, handling)?,
+            None => Vec::new(),
+        };
         let output_file = call.output.as_deref().map(OutputFile::as_it_is);
         let spawn = if call.work == Work::Command { Container::spawn_in_place } else { Container::spawn };
         let container = spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
+        // The other ends of the command's pipes must see them close when the command closes them.
         if is_in_place {
             terminal::let_go_of_input();
             terminal::let_go_of_output();
@@ -61,21 +68,22 @@ impl Attempt {
         self.captures.iter().map(Capture::source)
     }
 
-    /// How soon it must be attended to, although nothing happens.
-    pub fn patience(&mut self) -> Option<Duration> {
-        self.captures.iter().filter_map(Capture::patience).chain(self.container.repeat_resume()).min()
+    /// The longest that the event loop may sleep if no event comes. `None` for no limit.
+    pub fn timeout(&mut self) -> Option<Duration> {
+        self.captures.iter().filter_map(Capture::timeout).chain(self.container.repeat_resume()).min()
     }
 
+    /// Forwards what the child has written so far.
     pub fn drain(&mut self, output: &mut TaskOutput) {
         self.captures.iter_mut().for_each(|capture| capture.drain(output));
     }
 
-    /// Lets the reader of stdout see its end, if the command has closed it and `runs_on`.
-    pub fn pass_closing_on(&mut self, runs_on: bool) {
-        self.captures.iter_mut().for_each(|capture| capture.pass_closing_on(runs_on));
+    /// See [`Capture::forward_closed_stdout`].
+    pub fn forward_closed_stdout(&mut self, is_running: bool) {
+        self.captures.iter_mut().for_each(|capture| capture.forward_closed_stdout(is_running));
     }
 
-    /// Collects the compiler if it has exited, and returns whether that happened just now.
+    /// Reaps the child if it has exited, and returns whether this call did so.
     pub fn collect(&mut self, output: &mut TaskOutput) -> bool {
         let has_finished = self.container.collect();
         if has_finished {
@@ -84,29 +92,34 @@ impl Attempt {
         has_finished
     }
 
+    /// Whether the attempt has failed in a way that suggests a kill or a lack of memory, by its status or its last
+    /// output.
     pub fn looks_killed(&self) -> bool {
-        let end_of_output = || self.captures.last().map(Capture::tail).unwrap_or_default();
-        let is_short =
-            |it: Finished| compilers::looks_killed(it.status, &end_of_output()) || self.was_refused(it);
-        self.container.finished().filter(|it| !it.status.success()).is_some_and(is_short)
+        self.container.finished().filter(|finished| !finished.status.success()).is_some_and(|finished| {
+            let end_of_output = self.captures.last().map(Capture::tail).unwrap_or_default();
+            compilers::looks_killed(finished.status, &end_of_output) || self.was_refused_memory(finished)
+        })
     }
 
-    /// Whether it has failed because an allocation did. A crash alone says so only while memory is short.
-    fn was_refused(&self, finished: Finished) -> bool {
-        let told = self.captures.iter().filter_map(|capture| capture.refusals.as_ref()?.found()).max();
+    /// Whether the attempt has failed because an allocation did, on a system that refuses allocations and has no OOM
+    /// killer. A crash with no message counts only if memory was short.
+    fn was_refused_memory(&self, finished: Finished) -> bool {
+        let by_output = self.captures.iter().filter_map(|capture| capture.refusals.as_ref()?.found()).max();
         let was_short = || {
-            let is_short =
-                |it: LimitReading| it.available() - finished.largest < it.limit.size.scaled(SHORT_SHARE);
+            let is_short = |reading: LimitReading| {
+                reading.available() - finished.largest < reading.limit.size.scaled(SHORT_SHARE)
+            };
             Limits::own().read().any(is_short)
         };
-        match told.max(OutOfMemory::by_status(finished.status)).filter(|_| REFUSES_ALLOCATIONS) {
+        match by_output.max(OutOfMemory::by_status(finished.status)).filter(|_| REFUSES_ALLOCATIONS) {
             Some(OutOfMemory::Certain) => true,
             Some(OutOfMemory::Possible) => was_short(),
             None => false,
         }
     }
 
-    /// pytest reports on stdout, and most others on stderr. The text that says most counts.
+    /// What the output says about running out of GPU memory. pytest reports that on stdout, and most other programs on
+    /// stderr, so the more informative of the two counts.
     pub fn gpu_shortage(&self) -> Option<GpuShortage> {
         let found = self.captures.iter().filter_map(|capture| capture.scan.as_ref()?.found);
         found.max_by_key(|shortage| (shortage.names_the_gpu, shortage.asked))
@@ -117,19 +130,24 @@ impl Attempt {
     pub fn clear_away(&mut self) {
         self.container.kill_survivors();
         self.temp_dir = None;
-        self.output_file.iter().for_each(OutputFile::discard_if_written);
+        if let Some(file) = &self.output_file {
+            file.discard_if_written();
+        }
     }
 
-    /// Passes on the rest of the output and of the temporary files. A failed write is an error for results, but not
-    /// for diagnostics: a compiler that cannot print a warning goes on too.
+    /// Makes the attempt count: forwards the rest of its output, and moves its temporary files to the real TMPDIR.
+    ///
+    /// A failed write is an error on the stream that carries results. It is none for diagnostics, since a compiler that
+    /// cannot print a warning goes on too.
     pub fn release(&mut self, call: &CompilerCall, output: &mut TaskOutput) -> io::Result<()> {
         if let Some(temp_dir) = self.temp_dir.take() {
-            let has_spoken = self.captures.last().is_none_or(|capture| !capture.tail().is_empty());
-            temp_dir.hand_back(has_spoken, self.container.has_survivors());
+            let has_printed = self.captures.last().is_none_or(|capture| !capture.tail().is_empty());
+            temp_dir.hand_back(has_printed, self.container.has_survivors());
         }
         self.captures.iter_mut().for_each(|capture| capture.release(output));
-        let merged_holds_results = self.captures.len() == 1 && Stream::are_merged() && call.output.is_none();
-        let results = self.captures.iter_mut().find(|it| it.stream == Stream::Stdout || merged_holds_results);
+        let results_are_merged = self.captures.len() == 1 && Stream::are_merged() && call.output.is_none();
+        let results =
+            self.captures.iter_mut().find(|capture| capture.stream == Stream::Stdout || results_are_merged);
         results.and_then(|capture| capture.failure.take()).map_or(Ok(()), Err)
     }
 }

@@ -1,6 +1,8 @@
-//! Passes an attempt's output on as it comes, without what an earlier attempt has shown.
+//! Forwards an attempt's output as it comes, leaving out what an earlier attempt has already shown.
 //!
-//! Only the last words of an attempt that may be discarded are kept back, such as a compiler's report of a kill.
+//! The build tool must see one attempt only. So a line that may be the *last words* of an attempt that will be
+//! discarded, such as a compiler's report that a step was killed, is kept back with all that follows it. Those lines
+//! are shown if the attempt turns out to count.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Write};
@@ -18,47 +20,75 @@ use super::shown::ShownOutput;
 use crate::compilers;
 use crate::compilers::{AllocationScan, Announcement};
 
-/// So much of the end of the output is kept, to tell a kill from an error.
+/// This many bytes of the end of the output are kept, to tell a kill from an error.
 const TAIL: usize = 4096;
-/// Anything longer than this is no attempt's last words, and is passed on.
+/// Output that is kept back and grows beyond this size is no last words, and is forwarded.
 const MOST_KEPT_BACK: usize = 256 << 10;
-/// How long the start of a line waits for the rest. It may be a prompt.
+/// An incomplete line is forwarded after this time, since it may be a prompt.
 const LINE_PATIENCE: Duration = Duration::from_millis(50);
-/// A task that outlives a report of a kill by this long was not ended by it, and somebody may await what follows.
+/// Output is kept back no longer than this. An attempt that still runs by then was not ended by the kill that it has
+/// reported, and another program may be waiting for the output.
 const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(5);
-/// A command that runs on for this long without its stdout has closed it, and is not just ending.
+/// A command that still runs this long after its stdout has closed has closed the stream on purpose, and is not
+/// exiting.
 const CLOSING_PATIENCE: Duration = Duration::from_millis(100);
-/// A pipe holds less than this many chunks. Passing more on at once could keep a shim from hearing Ctrl-C.
-const MOST_CHUNKS_PASSED_ON: usize = 256;
+/// One drain reads at most this many chunks, which is more than a pipe's capacity. With no limit, a child that never
+/// stops writing would keep the shim from handling Ctrl-C.
+const MOST_CHUNKS_PER_DRAIN: usize = 256;
 
-/// Which lines may be the last words of an attempt that is then discarded.
 #[derive(Clone, Copy)]
 pub struct OutputHandling {
-    pub keeps_back_kills: bool,
-    /// A failure would be repeated on the build's own threads, and be reported in other words.
-    pub keeps_back_errors: bool,
-    pub keeps_back_gpu_shortages: bool,
-    /// It may run out of GPU memory.
-    pub is_scanned: bool,
-    /// Stdout is a file of the task's own, in which it may seek. Each attempt writes that afresh.
+    pub kept_back: KeptBack,
+    pub gpu: GpuScanning,
+    /// See [`TaskOutput::has_own_stdout`].
     pub has_own_stdout: bool,
 }
 
-/// What all of a task's attempts have passed on.
+/// Which of a compiler's messages may be last words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeptBack {
+    /// The task is not retried after a kill.
+    Nothing,
+    /// Reports of a kill, or of an allocation that the system has refused.
+    Kills,
+    /// Errors too, since a failed attempt would be repeated on the build's own threads, and then report them
+    /// differently.
+    KillsAndErrors,
+}
+
+/// What is done about messages that say that GPU memory has run out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GpuScanning {
+    Off,
+    FindShortages,
+    /// The task may be retried for GPU memory, so such a message may be last words.
+    KeepBackShortages,
+}
+
+/// What all of a task's attempts have shown.
 #[derive(Default)]
 pub struct TaskOutput {
     pub stdout: ShownOutput,
     stderr: ShownOutput,
-    /// The files that have been announced, with the times at which they were first written.
+    /// Stdout is a file that only this task has open, as after `> FILE`. The command writes that file directly, so that
+    /// it can seek, and the file is emptied before a retry.
+    pub has_own_stdout: bool,
+    /// The files that the compiler has announced as ready, as rustc does for a crate's metadata. Each has its
+    /// modification time at the first announcement.
     announced: HashMap<PathBuf, Option<SystemTime>>,
 }
 
 impl TaskOutput {
+    pub fn new(has_own_stdout: bool) -> Self {
+        Self { has_own_stdout, ..Self::default() }
+    }
+
     pub fn begin_attempt(&mut self) {
         self.stdout.begin_attempt();
         self.stderr.begin_attempt();
     }
 
+    /// Whether a retry could still leave out all that has been shown.
     pub fn can_be_skipped(&self) -> bool {
         self.stdout.can_be_skipped() && self.stderr.can_be_skipped()
     }
@@ -68,32 +98,35 @@ impl TaskOutput {
     }
 }
 
+/// Reads one output stream of an attempt, or both where they are one file.
 pub struct Capture {
+    /// `None` for a task that uses no GPU.
     pub scan: Option<ShortageScan>,
-    /// `None` on a system that kills rather than refuse memory.
+    /// Looks for failed allocations. `None` on a system that has an OOM killer, and so refuses no allocation.
     pub refusals: Option<AllocationScan>,
-    /// Where it goes.
+    /// The stream of this process to which the output is forwarded.
     pub stream: Stream,
-    /// The first write that has failed. The rest of the output is dropped.
+    /// The error of the first write that has failed. The rest of the output is dropped.
     pub failure: Option<io::Error>,
     handling: OutputHandling,
-    /// `None` once every writer has closed it.
+    /// The pipe or terminal that the child writes to. `None` once it is closed.
     redirect: Option<Redirect>,
-    /// When stdout was closed, until that has been passed on.
+    /// When the child closed its stdout. `None` before that, and after [`Self::forward_closed_stdout`] has dealt with
+    /// it.
     closed_at: Option<Instant>,
     announcement: Option<Announcement>,
-    /// The start of a line, and when that came.
+    /// An incomplete line, and when its first bytes came.
     line: Vec<u8>,
     line_began: Instant,
-    /// What may be its last words, and when they began.
+    /// The lines that may be the attempt's last words, and when the first of them came.
     kept_back: Vec<u8>,
     kept_since: Instant,
     tail: Vec<u8>,
 }
 
 impl Capture {
-    /// Redirects the output of `command`. Where stdout and stderr are one file, their order matters, so
-    /// they share a capture.
+    /// Redirects the output of `command`. Where stdout and stderr are one file, the order of their lines
+    /// matters, so the two share one capture.
     pub fn attach(
         command: &mut Command,
         announcement: Option<Announcement>,
@@ -101,7 +134,7 @@ impl Capture {
     ) -> io::Result<Vec<Self>> {
         let capture = |streams: &[Stream]| {
             Ok(Self {
-                scan: handling.is_scanned.then(ShortageScan::default),
+                scan: (handling.gpu != GpuScanning::Off).then(ShortageScan::default),
                 refusals: REFUSES_ALLOCATIONS.then(AllocationScan::default),
                 stream: streams[streams.len() - 1],
                 failure: None,
@@ -126,8 +159,8 @@ impl Capture {
         self.redirect.as_ref().map(Redirect::source)
     }
 
-    /// How soon [`Self::drain`] must be called, although nothing more comes.
-    pub fn patience(&self) -> Option<Duration> {
+    /// How soon [`Self::drain`] must be called again, even if no more output comes.
+    pub fn timeout(&self) -> Option<Duration> {
         [self.line_patience(), self.last_words_patience(), self.closing_patience()]
             .into_iter()
             .flatten()
@@ -135,14 +168,15 @@ impl Capture {
     }
 
     fn closing_patience(&self) -> Option<Duration> {
-        self.closed_at.map(|at| CLOSING_PATIENCE.saturating_sub(at.elapsed()))
+        self.closed_at.map(|closed_at| CLOSING_PATIENCE.saturating_sub(closed_at.elapsed()))
     }
 
-    /// Closes this process's stdout too, if a command has closed its own and `runs_on`.
-    pub fn pass_closing_on(&mut self, runs_on: bool) {
+    /// If the child has closed its stdout and `is_running` still, this process closes its stdout too, so that the
+    /// reader sees the end of the stream.
+    pub fn forward_closed_stdout(&mut self, is_running: bool) {
         if self.closing_patience() == Some(Duration::ZERO) {
             self.closed_at = None;
-            if runs_on && self.kept_back.is_empty() && self.line.is_empty() {
+            if is_running && self.kept_back.is_empty() && self.line.is_empty() {
                 terminal::let_go_of_output();
             }
         }
@@ -152,16 +186,17 @@ impl Capture {
         (!self.line.is_empty()).then(|| LINE_PATIENCE.saturating_sub(self.line_began.elapsed()))
     }
 
-    /// An error under nvcc's threads always ends the attempt, however long the other architectures take.
+    /// Errors are kept back with no time limit. Under nvcc's threads an error always ends the attempt, but only once
+    /// the other architectures have been compiled.
     fn last_words_patience(&self) -> Option<Duration> {
-        (!self.kept_back.is_empty() && !self.handling.keeps_back_errors)
+        (!self.kept_back.is_empty() && self.handling.kept_back != KeptBack::KillsAndErrors)
             .then(|| LAST_WORDS_PATIENCE.saturating_sub(self.kept_since.elapsed()))
     }
 
-    /// Passes on what has been written so far.
+    /// Forwards what the child has written so far.
     pub fn drain(&mut self, output: &mut TaskOutput) {
         let mut chunk = [0; 8192];
-        for _ in 0..MOST_CHUNKS_PASSED_ON {
+        for _ in 0..MOST_CHUNKS_PER_DRAIN {
             match self.redirect.as_mut().map(|redirect| redirect.read(&mut chunk)) {
                 Some(Ok(length @ 1..)) => self.take(&chunk[..length], output),
                 Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => break,
@@ -175,7 +210,7 @@ impl Capture {
         }
         if self.line_patience() == Some(Duration::ZERO) {
             let line = std::mem::take(&mut self.line);
-            self.sort(&line, output);
+            self.show_or_keep_back(&line, output);
         }
         if self.kept_back.len() > MOST_KEPT_BACK || self.last_words_patience() == Some(Duration::ZERO) {
             let news = output.of(self.stream).news_in(&std::mem::take(&mut self.kept_back));
@@ -183,6 +218,7 @@ impl Capture {
         }
     }
 
+    /// Handles the complete lines in `bytes`. An incomplete last line waits for its rest, unless it is very long.
     fn take(&mut self, bytes: &[u8], output: &mut TaskOutput) {
         self.tail.extend(bytes);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL));
@@ -196,11 +232,10 @@ impl Capture {
         if !(had_begun && lines.is_empty()) {
             self.line_began = Instant::now();
         }
-        self.sort(&lines, output);
+        self.show_or_keep_back(&lines, output);
     }
 
-    /// Shows each of these lines, or keeps it back.
-    fn sort(&mut self, lines: &[u8], output: &mut TaskOutput) {
+    fn show_or_keep_back(&mut self, lines: &[u8], output: &mut TaskOutput) {
         let mut news = Vec::new();
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             let may_be_last_words = self.may_be_last_words(line);
@@ -218,27 +253,27 @@ impl Capture {
         self.write(&news);
     }
 
+    /// Feeds `line` to the scans, and returns whether keeping back must begin with it.
     fn may_be_last_words(&mut self, line: &[u8]) -> bool {
-        let OutputHandling { keeps_back_kills, keeps_back_errors, keeps_back_gpu_shortages, .. } =
-            self.handling;
-        let found = |this: &Self| {
-            (
-                this.scan.as_ref().and_then(|it| it.found),
-                this.refusals.as_ref().and_then(AllocationScan::found),
-            )
-        };
-        let before = found(self);
-        self.scan.iter_mut().for_each(|scan| scan.feed(line));
-        self.refusals.iter_mut().for_each(|scan| scan.feed(line));
-        let after = found(self);
-        let is_a_last_message = || {
+        let OutputHandling { kept_back, gpu, .. } = self.handling;
+        let reports_gpu_shortage = self.scan.as_mut().is_some_and(|scan| {
+            let before = scan.found;
+            scan.feed(line);
+            scan.found != before
+        });
+        let reports_refusal = self.refusals.as_mut().is_some_and(|scan| {
+            let before = scan.found();
+            scan.feed(line);
+            scan.found() != before
+        });
+        let reports_failure = || {
             let text = String::from_utf8_lossy(line);
-            (keeps_back_errors && text.split([' ', ':']).any(|word| word == "error"))
-                || (keeps_back_kills && compilers::looks_killed(exit::with_code(1), &text))
+            (kept_back == KeptBack::KillsAndErrors && text.split([' ', ':']).any(|word| word == "error"))
+                || compilers::looks_killed(exit::with_code(1), &text)
         };
-        (keeps_back_gpu_shortages && after.0 != before.0)
-            || (keeps_back_kills && after.1 != before.1)
-            || (self.stream == Stream::Stderr && is_a_last_message())
+        (gpu == GpuScanning::KeepBackShortages && reports_gpu_shortage)
+            || (kept_back != KeptBack::Nothing
+                && (reports_refusal || (self.stream == Stream::Stderr && reports_failure())))
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -246,14 +281,17 @@ impl Capture {
             self.failure = self.stream.write_all(bytes).err();
         }
         // Closing the pipe tells the command that its reader has gone.
-        self.redirect.take_if(|_| self.failure.as_ref().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe));
+        if self.failure.as_ref().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            self.redirect = None;
+        }
     }
 
     pub fn tail(&self) -> String {
         String::from_utf8_lossy(&self.tail).into_owned()
     }
 
-    /// Passes on the rest, of an attempt that counts. That includes what a filter or a logger is yet to write.
+    /// Forwards the rest of the output of an attempt that counts. That includes what a process that outlives the
+    /// attempt, such as a filter or a logger, has yet to write.
     pub fn release(&mut self, output: &mut TaskOutput) {
         self.drain(output);
         let rest = [std::mem::take(&mut self.kept_back), std::mem::take(&mut self.line)].concat();
@@ -266,11 +304,16 @@ impl Capture {
     }
 }
 
-/// A build tool acts on each announcement, so it must hear of a file once, however many attempts write it.
+/// A build tool acts on each announcement, as cargo does by starting the crates that depend on the file. So the tool
+/// must hear of a file only once, however many attempts write that file.
 fn is_first_announcement(file: PathBuf, output: &mut TaskOutput) -> bool {
-    if let Some(first) = output.announced.get(&file) {
-        // What has been built from the file since must not seem out of date.
-        first.iter().for_each(|&time| _ = platform::files::set_modified(&file, time));
+    if let Some(&first_written) = output.announced.get(&file) {
+        // The retry has written the file again. What has been built from the first copy must not seem out of date.
+        if let Some(time) = first_written
+            && let Err(error) = platform::files::set_modified(&file, time)
+        {
+            log::debug!("{} keeps the time of its second attempt: {error}", file.display());
+        }
         return false;
     }
     let written = file.metadata().and_then(|file| file.modified()).ok();

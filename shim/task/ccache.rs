@@ -1,13 +1,14 @@
 //! Compiles through ccache.
 //!
-//! ccache runs with no grant, and with ramjob as its prefix command. So a hit does not wait and
-//! leaves no history, a miss comes back to be scheduled like any compile, and `--threads` is changed only
-//! behind the cache, where it cannot change a key.
+//! The shim runs ccache without a grant, and makes ramjob ccache's prefix command. So a hit does not wait and leaves no
+//! history. On a miss ccache starts a second shim, which schedules the preprocessing and the compile like any other
+//! task. Only that second shim changes `--threads`, so cache keys are the same as without ramjob. The user's own
+//! `prefix_command` still runs.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use anyhow::Result;
 use jobserver_broker::model::{Bypass, Event, RawPath};
@@ -19,22 +20,31 @@ use crate::compilers::{CompilerCache, CompilerCall, Work};
 use crate::console::ending;
 use crate::context::{Session, search, variables};
 
-/// Holds a [`CacheMiss`], from the shim in front of the cache for the one behind it.
+/// Carries a [`CacheMiss`] as JSON, from the shim in front of ccache to the shim behind it.
 const MISS: &str = "_RAMJOB_CACHE_MISS";
 
 /// The variable and the setting that name ccache's prefix command: for compiling, and for preprocessing.
 const PREFIXES: [(&str, &str); 2] =
     [("CCACHE_PREFIX", "prefix_command"), ("CCACHE_PREFIX_CPP", "prefix_command_cpp")];
 
-/// ccache reads this variable, and then only runs the compiler.
+/// With this variable set, ccache only runs the compiler.
 const CACHE_OFF: &str = "CCACHE_DISABLE";
+
+/// Why ramjob cannot be ccache's prefix command.
+#[derive(Debug, thiserror::Error)]
+enum NoPrefixCommand {
+    #[error("no link to ramjob can be made in the scratch directory: {0}")]
+    CannotLink(#[from] io::Error),
+    #[error("the path of the scratch directory has a space")]
+    SpaceInPath,
+}
 
 pub fn is_in_front(call: &CompilerCall) -> bool {
     cache_of(call).is_some()
 }
 
-/// The ccache that a compile goes through. A link to ccache under a compiler's name is left to itself, unless it
-/// could not read the preprocessor's output.
+/// The ccache whose prefix command ramjob is to be. A link to ccache under a compiler's name is run as any compiler is,
+/// unless that ccache would be unable to read the preprocessor's output.
 fn cache_of(call: &CompilerCall) -> Option<PathBuf> {
     let behind_link = || files::resolve(&call.compiler).ok().filter(|_| packs_preprocessed(call));
     let first = call.wrappers.first().map(PathBuf::from).or_else(behind_link);
@@ -43,14 +53,18 @@ fn cache_of(call: &CompilerCall) -> Option<PathBuf> {
     })
 }
 
+/// Whether the call has a flag that makes the compiler compress its preprocessed output too.
 fn packs_preprocessed(call: &CompilerCall) -> bool {
-    let compression = (call.toolchain.compression)(call).filter(|it| it.packs_preprocessed);
-    compression.is_some_and(|it| call.options().any(|option| it.replaced.contains(&option.flag)))
+    let compression = (call.toolchain.compression)(call).filter(|compression| compression.packs_preprocessed);
+    compression
+        .is_some_and(|compression| call.options().any(|option| compression.replaced.contains(&option.flag)))
 }
 
-/// Runs a compile with no say in how a ccache within it preprocesses. Before 4.11, ccache finds no header in
-/// compressed output, and would serve a stale object, so it is off for such a compile.
-pub fn run_unaided(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
+/// Runs a compile as one task, together with any ccache that is part of it.
+///
+/// ramjob then has no say in how that ccache preprocesses. Before 4.11, ccache finds no headers in compressed output
+/// and would serve a stale object, so ccache is turned off for a compile that compresses its preprocessed output.
+pub fn run_without_prefix(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     if !packs_preprocessed(call) {
         return grant::run(session, call);
     }
@@ -59,20 +73,36 @@ pub fn run_unaided(session: &Session, call: &CompilerCall) -> Result<ExitStatus>
     grant::run(session, &call)
 }
 
-pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
-    let (Ok(scratch), Some(ccache)) = (session.scratch.make(), cache_of(call)) else {
-        return run_unaided(session, call);
-    };
-    // ccache splits its prefix at spaces, which the binary's own path may have.
-    let launcher = scratch.join(files::program_file("ramjob"));
+/// Makes a link to ramjob in the scratch directory, and returns its path. ccache splits its prefix command at spaces,
+/// which the binary's own path may have.
+fn prefix_command(session: &Session) -> Result<PathBuf, NoPrefixCommand> {
+    let launcher = session.scratch.make()?.join(files::program_file("ramjob"));
+    if launcher.as_os_str().as_encoded_bytes().contains(&b' ') {
+        return Err(NoPrefixCommand::SpaceInPath);
+    }
+    let link_to = |program: &Path| files::replace(&launcher, |draft| files::alias(program, draft));
+    // If linking fails, another shim may have made the link meanwhile.
     if !launcher.exists() {
-        let _ =
-            files::own_program().and_then(|exe| files::replace(&launcher, |draft| files::alias(&exe, draft)));
+        let linked = files::own_program().and_then(|program| link_to(&program));
+        // Only the result counts, since another shim may have made the link meanwhile.
+        if let Err(missing) = launcher.metadata() {
+            return Err(linked.err().unwrap_or(missing).into());
+        }
     }
-    if !launcher.exists() || launcher.as_os_str().as_encoded_bytes().contains(&b' ') {
-        return run_unaided(session, call);
-    }
-    let note = scratch.join(format!("note-{}", process::id()));
+    Ok(launcher)
+}
+
+/// Runs the compile's ccache, with ramjob as its prefix command.
+pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
+    let Some(ccache) = cache_of(call) else { return run_without_prefix(session, call) };
+    let launcher = match prefix_command(session) {
+        Ok(launcher) => launcher,
+        Err(reason) => {
+            log::debug!("{}: needs a grant even for a hit in ccache, since {reason}", call.source_name());
+            return run_without_prefix(session, call);
+        }
+    };
+    let note = launcher.with_file_name(format!("note-{}", process::id()));
     let miss = CacheMiss {
         note: RawPath(note.clone()),
         ccache: RawPath(ccache),
@@ -94,10 +124,10 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
     Ok(status)
 }
 
-/// This shim is ccache's prefix command.
+/// What a shim needs to know when ccache has started it as the prefix command.
 #[derive(Serialize, Deserialize)]
 pub struct CacheMiss {
-    /// The file by which this shim tells the one in front of the cache that there was a miss.
+    /// The shim behind ccache creates this file, which tells the shim in front that there was a miss.
     note: RawPath,
     ccache: RawPath,
     /// What the user had in the variables of [`PREFIXES`].
@@ -105,10 +135,12 @@ pub struct CacheMiss {
 }
 
 impl CacheMiss {
+    /// `None` unless ccache has started this process as its prefix command.
     pub fn inherited() -> Option<Self> {
         serde_json::from_str(&env::var(MISS).ok()?).ok()
     }
 
+    /// Runs what ccache has asked for, the preprocessor or the compiler, as a task.
     pub fn compile(self, session: &Session, mut call: CompilerCall) -> Result<ExitStatus> {
         let preprocesses = call.work == Work::Preprocess;
         let prefix = self.user_prefix(preprocesses.into())?;
@@ -116,12 +148,14 @@ impl CacheMiss {
         if preprocesses {
             return grant::run(session, &call.with_readable_preprocessing(session.scratch.path()));
         }
-        let _ = fs::write(&self.note, "missed");
+        if let Err(error) = fs::write(&self.note, "missed") {
+            log::debug!("{}: will be logged as a hit in ccache too: {error}", call.source_name());
+        }
         grant::run(session, &call)
     }
 
-    /// The prefix command that ramjob has displaced. ccache is asked for each miss, since its settings may differ from
-    /// one compile to the next.
+    /// The user's prefix command, which ramjob has displaced. `index` is into [`PREFIXES`]. ccache is asked again for
+    /// each miss, since its settings may differ from one compile to the next.
     fn user_prefix(&self, index: usize) -> Result<String> {
         if let Some(prefix) = &self.user_prefixes[index] {
             return Ok(prefix.clone());

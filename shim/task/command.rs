@@ -1,4 +1,10 @@
 //! Running any command as one task, as `ramjob exec` does.
+//!
+//! The command has its input, output, terminal, signals, TMPDIR and exit status as it would without ramjob, and what it
+//! leaves running lives on. All that it starts is part of the one task.
+//!
+//! A command that may be retried reads the same input in each attempt, and output that an earlier attempt has shown is
+//! skipped. It runs only once if it writes to a terminal, or if its input is a socket or too long to keep.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -10,7 +16,7 @@ use jobserver_broker::model::{Route, Unit};
 use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
-use super::grant::Request;
+use super::request::Request;
 use super::{gpu, grant};
 use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
@@ -19,33 +25,35 @@ use crate::context::{Session, nesting, search};
 use crate::settings;
 use crate::tools::time_limit;
 
+/// At most this many earlier stages of a pipeline are looked at, since stages may be connected in a ring.
 const LONGEST_PIPELINE: usize = 32;
 
-/// For want of which memory a command may be run again.
+/// When a command may be run again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retry {
     Never,
+    /// After it has failed for lack of GPU memory.
     ForGpuMemory,
-    /// It may also be killed for the host's.
+    /// Also after an OOM kill. The scheduler itself may then kill the command to free the host's memory.
     ForAnyMemory,
 }
 
 pub struct CommandOptions {
     pub retry: Retry,
     pub may_use_a_gpu: bool,
-    /// Its caller's time limit runs on while it waits.
+    /// The caller has a time limit for the command, which runs on while the command is held or paused.
     pub is_timed: bool,
 }
 
-/// Whether what this process runs is to be no task: ramjob is switched off, or it is part of a task already.
+/// Whether commands run unscheduled here, because ramjob is switched off or this process is already part of a task.
 pub fn is_left_alone() -> bool {
     settings::is_disabled() || nesting::is_inside_a_compile()
 }
 
-/// Whether this process reads what another task writes, in a shell's pipeline.
+/// Whether this process reads what another task writes, in a shell's pipeline. All stages of a pipeline share one
+/// core, so that no stage waits for the core of another.
 fn is_a_later_stage() -> bool {
     let earlier = iter::successors(ProcessId::current().earlier_stage(), |stage| stage.pid.earlier_stage());
-    // The stages may form a ring.
     let mut processes = earlier.take(LONGEST_PIPELINE).flat_map(|stage| stage.with_descendants());
     processes.any(|process| search::runs_ramjob(process.pid))
 }
@@ -59,22 +67,24 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     let cwd = settings::working_dir();
     let session = Session::current()?.at(ProcessId::of_parent(), &cwd, None);
     let may_use_a_gpu = options.may_use_a_gpu || session.settings.gpu_tasks;
-    // A retry needs a copy of the output, and a terminal in between would not be the one that has the keys and the
-    // job control. A GPU task's output is read in any case.
+    // A retry needs the output to be captured. A pseudo-terminal of ramjob's would have neither the keyboard nor job
+    // control, so a command at a terminal keeps that terminal instead. A GPU task's output is captured in any case.
     let keeps_its_terminal = !may_use_a_gpu && (io::stdout().is_terminal() || io::stderr().is_terminal());
     if keeps_its_terminal && options.retry != Retry::Never {
         log::debug!("{}: runs only once, since it writes to a terminal", unit.source);
     }
-    let replayed = (options.retry != Retry::Never && !keeps_its_terminal)
-        .then(ReplayedInput::new)
-        .transpose()
-        .unwrap_or_else(|error| {
-            say(format_args!(
-                "{} runs only once, since its standard input cannot be replayed: {error}",
-                unit.source
-            ));
-            None
-        });
+    let mut replayed = None;
+    if options.retry != Retry::Never && !keeps_its_terminal {
+        match ReplayedInput::new() {
+            Ok(input) => replayed = Some(input),
+            Err(error) => {
+                let name = &unit.source;
+                say(format_args!(
+                    "{name} runs only once, since its standard input cannot be replayed: {error}"
+                ));
+            }
+        }
+    }
     let may_retry = replayed.is_some();
     let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
     let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
@@ -82,6 +92,6 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     request.task.traits = time_limit::traits_below(ProcessId::of_parent(), &session);
     request.task.traits.is_timed |= options.is_timed;
     request.task.traits.is_later_stage = is_a_later_stage();
-    request.gpu = may_use_a_gpu.then(|| gpu::spec(&session.settings, may_retry));
+    request.task.gpu = may_use_a_gpu.then(|| gpu::spec(&session.settings, may_retry));
     grant::obey(&session, &call, request)
 }

@@ -1,90 +1,64 @@
-//! A build tool's command that is no task, such as a generator or an archiver. Under look-ahead it is started long
-//! before there is a core for it, so it waits for one.
+//! Making a build tool's command wait for a core, where that command is no task: a generator, an archiver or a C++20
+//! module scan. Under look-ahead, ninja starts such a command long before a core is free for it.
 
 use std::process;
-use std::thread;
-use std::time::Duration;
 
-use jobserver_broker::brokering::{CommandLimits, ToBroker, ToClient, Wire};
-use jobserver_broker::tuning::broker::PULSE_PERIOD;
-use jobserver_broker::tuning::shim::MOST_BROKERS;
+use jobserver_broker::brokering::{CommandLimits, StoppingTool, ToBroker};
+use platform::exit;
 use platform::process::{EndRequest, Process};
 use platform::terminal::Stream;
-use platform::{events, exit};
 
+use super::POLL_PERIOD;
+use super::client::{BrokerClient, ClientRole, ScheduledWork, TaskEnding};
+use super::connection::BrokerConnection;
 use crate::context::Session;
-use crate::tools::make;
-use crate::tools::ninja::early_stop::NinjaCommand;
+use crate::tools::early_stop::{self, Withdrawal};
 
-/// How often a parked command looks whether it must run after all.
-const RECHECK: Duration = Duration::from_millis(50);
-
-enum CoreAnswer {
-    Run,
-    AskAgain,
+struct HeldCommand<'a> {
+    session: &'a Session,
+    limits: CommandLimits,
 }
 
-/// Returns when this process may become the command, which then counts against one core until it exits. With no
-/// broker that is at once. If the build fails or is aborted meanwhile, this process ends instead.
+impl ScheduledWork for HeldCommand<'_> {
+    fn name(&self) -> &str {
+        "a command that waits for a core"
+    }
+
+    fn request(&self, _: bool) -> ToBroker {
+        ToBroker::AwaitCore(self.session.build.clone(), Process::current(), self.limits)
+    }
+
+    fn withdraw(&mut self, stopping: StoppingTool, may_park: bool) -> Option<Withdrawal> {
+        early_stop::withdraw(self.session, stopping, may_park)
+    }
+}
+
+/// Returns when this process may become the command, which then counts as one core until it exits. With no broker, it
+/// returns at once. If the build fails or is aborted meanwhile, this process ends instead.
 pub fn wait_for_a_core(session: &Session, limits: CommandLimits) {
-    let mut may_park = true;
-    for _ in 0..MOST_BROKERS {
-        let Ok(wire) = session.address.connect() else { return };
-        if let CoreAnswer::Run = ask(wire, session, limits, &mut may_park) {
-            return;
-        }
-    }
-}
-
-fn ask(mut wire: Wire, session: &Session, limits: CommandLimits, may_park: &mut bool) -> CoreAnswer {
-    // A broker that has died shows as the end of the connection.
-    let _ = wire.send(&ToBroker::AwaitCore(session.build.clone(), Process::current(), limits));
-    let is_detached = super::is_detached(session);
-    let mut watches_reader = Stream::are_merged();
-    loop {
-        let ready = events::wait(
-            [Some(wire.source()), watches_reader.then(|| Stream::Stdout.closing())],
-            Some(PULSE_PERIOD),
-        );
-        watches_reader &= !ready[1];
-        if ready[1] && Stream::Stdout.has_lost_its_reader() {
-            end_unstarted();
-        }
-        if !ready[0] && wire.has_fallen_silent() {
-            session.address.desert(&wire);
-            return CoreAnswer::AskAgain;
-        }
-        let Ok(messages) = (if ready[0] { wire.receive() } else { Ok(Vec::new()) }) else {
-            return CoreAnswer::AskAgain;
-        };
-        for message in messages {
-            match message {
-                ToClient::Grant { .. } | ToClient::Inside => return CoreAnswer::Run,
-                ToClient::Abort if is_detached => return CoreAnswer::Run,
-                ToClient::Abort => end_unstarted(),
-                ToClient::Withdraw(stopping) if make::early_stop::stopping_make() == Some(stopping.tool) => {
-                    make::early_stop::give_way(session, stopping.tool);
-                    end_unstarted();
-                }
-                ToClient::Withdraw(stopping) if *may_park => {
-                    let Some(parked) = NinjaCommand::park(session, stopping) else { continue };
-                    drop(wire);
-                    while !parked.is_over() && !parked.is_called_off() {
-                        thread::sleep(RECHECK);
-                    }
-                    if parked.is_over() {
-                        end_unstarted();
-                    }
-                    *may_park = false;
-                    return CoreAnswer::AskAgain;
-                }
-                _ => {}
+    let role = ClientRole::CoreWaiter { is_detached: super::is_detached(session) };
+    let command = HeldCommand { session, limits };
+    let mut client = BrokerClient::new(role, command, BrokerConnection::to(&session.address));
+    // A build tool that reads both streams from one pipe closes that pipe when it dies.
+    let mut watches_pipe = Stream::are_merged();
+    while client.ending().is_none() {
+        let timeout = client.must_be_polled().then_some(POLL_PERIOD);
+        if client.broker.wait([watches_pipe.then(|| Stream::Stdout.closing())], timeout) == [true] {
+            if Stream::Stdout.has_lost_its_reader() {
+                end_unstarted();
             }
+            watches_pipe = false;
         }
+        // Only starting an attempt can fail, and this client starts none.
+        let _ = client.hear();
+        client.check_parking();
+    }
+    if client.ending() == Some(TaskEnding::Withdrawn) {
+        end_unstarted();
     }
 }
 
-/// Ends as the command would have, had it been terminated before it did anything.
+/// Ends this process as the command would have ended, had it got SIGTERM before it did anything.
 fn end_unstarted() -> ! {
     let status = exit::on_request(EndRequest::Terminate);
     exit::like(status);

@@ -2,21 +2,23 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-/// Old output is remembered by a digest of each block of this size, and the latest `RECENT` bytes as they were.
+/// Old output is remembered as one digest for each block of this size. At least the last `RECENT` bytes are kept whole.
 const BLOCK: usize = 4096;
 const RECENT: usize = 32 * BLOCK;
-/// That comes to 1 GiB of output, in 2 MiB. A task that has written more is not retried.
+/// This many digests cover 1 GiB of output, and use 2 MiB. A task that has written more is not retried.
 const MOST_BLOCKS: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct ShownOutput {
+    /// The digests of the oldest blocks that have been shown.
     digests: Vec<u64>,
+    /// The bytes that have been shown after those blocks.
     recent: Vec<u8>,
-    /// How much of that the present attempt has repeated. `None` once it writes something new.
+    /// How many of the shown bytes the present attempt has repeated. `None` once the attempt writes something new.
     repeated: Option<usize>,
-    /// What it has written of a block whose digest is yet to be compared.
+    /// The start of a block from the present attempt, which cannot be compared with its digest until it is complete.
     unchecked: Vec<u8>,
-    /// An attempt has written something else than an earlier one did, so the stream has both.
+    /// An attempt's output has differed from an earlier attempt's, so the stream has parts of both.
     pub has_differed: bool,
 }
 
@@ -29,12 +31,13 @@ impl ShownOutput {
         self.recent.is_empty() && self.digests.is_empty()
     }
 
+    /// Whether all that has been shown is still remembered, so that a retry could leave it out.
     pub fn can_be_skipped(&self) -> bool {
         self.digests.len() < MOST_BLOCKS
     }
 
-    /// The part of an attempt's next `bytes` that is to be shown. Where it differs from what has been shown, that is
-    /// everything from the start of the line, or of the block.
+    /// Takes an attempt's next `bytes`, and returns what is to be shown. Where the attempt differs from what has been
+    /// shown, it is shown from the start of that line on, or from the start of that block if only a digest is left.
     pub fn news_in(&mut self, mut bytes: &[u8]) -> Vec<u8> {
         let mut news = Vec::new();
         while let Some(at) = self.repeated.filter(|_| !bytes.is_empty()) {
@@ -57,7 +60,8 @@ impl ShownOutput {
         std::mem::take(&mut self.unchecked)
     }
 
-    /// Both comparisons return how many of `bytes` they have taken, and what has turned out to be new.
+    /// Compares `bytes` with the digest of the block at offset `at`. Returns how many of `bytes` were consumed, and the
+    /// output that has turned out to be new.
     fn compare_block(&mut self, at: usize, bytes: &[u8]) -> (usize, Vec<u8>) {
         let taken = bytes.len().min(BLOCK - self.unchecked.len());
         self.unchecked.extend(&bytes[..taken]);
@@ -74,6 +78,7 @@ impl ShownOutput {
         (taken, block)
     }
 
+    /// Like [`Self::compare_block`], for an `offset` into the recent bytes.
     fn compare_recent(&mut self, offset: usize, bytes: &[u8]) -> (usize, Vec<u8>) {
         let expected = &self.recent[offset..];
         let same = expected.iter().zip(bytes).take_while(|(shown, written)| shown == written).count();
@@ -107,12 +112,12 @@ fn digest(block: &[u8]) -> u64 {
 mod tests {
     use super::*;
 
-    /// What each of the attempts shows, when it writes in pieces of `size`.
+    /// What each of the attempts shows, when it writes in pieces of `size`, and whether the attempts differed.
     fn shown_by(attempts: &[&str], size: usize) -> (Vec<String>, bool) {
         let mut shown = ShownOutput::default();
         let mut attempt = |text: &&str| {
             shown.begin_attempt();
-            String::from_utf8(text.as_bytes().chunks(size).flat_map(|it| shown.news_in(it)).collect())
+            String::from_utf8(text.as_bytes().chunks(size).flat_map(|piece| shown.news_in(piece)).collect())
                 .unwrap()
         };
         let mut parts: Vec<_> = attempts.iter().map(&mut attempt).collect();

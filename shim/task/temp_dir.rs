@@ -1,5 +1,8 @@
-//! A directory for one attempt's temporary files, so that those of a killed one can be told from all others, and
-//! removed. On a tmpfs they would go on taking memory. What any other attempt leaves goes to the real TMPDIR.
+//! A TMPDIR for one attempt.
+//!
+//! A killed compiler leaves its temporary files behind, and on a tmpfs those files go on using memory. In a directory
+//! of their own they can be told from all other files, and removed. The files of an attempt that counts are moved to
+//! the real TMPDIR.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -13,26 +16,35 @@ use platform::process::ProcessId;
 
 /// Linking more of the real directory's files than this would take longer than a small compile.
 const MOST_LINKS: usize = 2048;
-/// No more than this is read of a compiler's wrapper.
+/// At most this many bytes of a compiler's wrapper script are read.
 const LONGEST_SCRIPT: u64 = 256 << 10;
 
-/// Its maker removes it, or else [`runtime::sweep`] does.
+/// Dropping this removes the directory. If the shim is killed first, [`runtime::sweep`] removes the directory later.
 pub struct AttemptTempDir {
     path: PathBuf,
+    /// The TMPDIR that the build has given to the shim. `path` is inside it.
     real: PathBuf,
+    /// Dropping must not remove `path`.
     is_kept: bool,
 }
 
 impl AttemptTempDir {
-    /// `None` where `program` must have the real directory, or no other can be made.
+    /// `None` if `program` needs the `real` TMPDIR, or if no directory can be made there.
     pub fn make(real: &Path, program: &Path) -> Option<Self> {
         let script = script_at(program);
         if script.as_deref().is_some_and(shares_temporary_files) {
+            log::debug!("{} keeps the real TMPDIR, since it names a fixed file there", program.display());
             return None;
         }
         let name = runtime::scratch_name(ProcessId::current(), RandomState::new().hash_one(()) >> 32);
         let path = real.join(name);
-        files::make_new_private(&path).ok()?;
+        if let Err(error) = files::make_new_private(&path) {
+            log::debug!(
+                "{} keeps the real TMPDIR, since no directory can be made there: {error}",
+                program.display()
+            );
+            return None;
+        }
         let dir = Self { path, real: real.to_owned(), is_kept: false };
         if script.is_some() {
             dir.link_existing_files();
@@ -40,7 +52,8 @@ impl AttemptTempDir {
         Some(dir)
     }
 
-    /// Shows the real directory's files in it. A compiler makes only new ones, but a script may look for others.
+    /// Links the files of the real TMPDIR into this directory, as far as that is possible. A compiler only makes new
+    /// files, but a wrapper script may look for existing ones.
     fn link_existing_files(&self) {
         let entries = fs::read_dir(&self.real).into_iter().flatten().flatten().filter(|_| HAS_SYMLINKS);
         for entry in entries.filter(|entry| !runtime::is_scratch_name(&entry.file_name())).take(MOST_LINKS) {
@@ -52,8 +65,10 @@ impl AttemptTempDir {
         &self.path
     }
 
-    /// Moves what the attempt has left to the real directory. The old paths go on working if a message
-    /// `may_name_files`, or if a process that the attempt has started still has it as its TMPDIR.
+    /// Moves the files that the attempt has left to the real TMPDIR.
+    ///
+    /// The directory is replaced by a link to the real TMPDIR if the old paths must go on working. That is so if the
+    /// attempt's messages `may_name_files`, or if a process that has outlived the attempt still uses the directory.
     pub fn hand_back(mut self, may_name_files: bool, has_survivors: bool) {
         let is_in_use = has_survivors && runtime::is_a_tmpdir(&self.path);
         self.is_kept = is_in_use && !HAS_SYMLINKS;
@@ -63,6 +78,7 @@ impl AttemptTempDir {
         let mut has_moved_any = false;
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let (from, mut to) = (entry.path(), self.real.join(entry.file_name()));
+            // The links from `link_existing_files` are only removed.
             if fs::read_link(&from).is_ok_and(|target| target == to) {
                 let _ = fs::remove_file(from);
                 continue;
@@ -74,7 +90,7 @@ impl AttemptTempDir {
                 let _ = fs::rename(from, to);
             }
         }
-        // It is not empty if a survivor has made a file just now.
+        // The directory stays if a surviving process has just made another file in it.
         self.is_kept = true;
         if fs::remove_dir(&self.path).is_ok()
             && HAS_SYMLINKS
@@ -93,16 +109,18 @@ impl Drop for AttemptTempDir {
     }
 }
 
-/// The text of `program`, if it is a script.
+/// The text of `program`. `None` if the program is no script, or cannot be read.
 fn script_at(program: &Path) -> Option<String> {
     let (mut file, mut start, mut text) = (File::open(program).ok()?, [0; 2], Vec::new());
-    file.read_exact(&mut start).ok().filter(|()| start == *b"#!")?;
+    if file.read_exact(&mut start).is_err() || start != *b"#!" {
+        return None;
+    }
     file.take(LONGEST_SCRIPT).read_to_end(&mut text).ok()?;
     Some(String::from_utf8_lossy(&text).into_owned())
 }
 
-/// Whether a script names a file in TMPDIR that other processes can name too, such as a lock or a log. A killed
-/// attempt leaves no litter there, since the next one uses the same name.
+/// Whether a script names a file in TMPDIR that other processes can name too, such as a lock or a log. Such a
+/// script needs the real TMPDIR. Its killed attempts leave no litter there, since each attempt uses the same name.
 fn shares_temporary_files(script: &str) -> bool {
     let has_any = |line: &str, signs: &[&str]| signs.iter().any(|sign| line.contains(sign));
     script.lines().any(|line| {

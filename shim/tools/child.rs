@@ -14,16 +14,17 @@ use platform::process::{Process, ProcessId};
 use crate::console::ending;
 use crate::context::BuildTool;
 
-/// A shim may run its tool several times, and must miss no request to end in between.
+/// Signals stay caught from the first [`run`] on, since a shim may run its tool several times and must not miss a
+/// Ctrl-C between two runs.
 static NOTICES: OnceLock<Notices> = OnceLock::new();
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Whether [`run`] has had a request to end.
+/// Whether Ctrl-C, SIGTERM or another request to end has come during a call of [`run`].
 pub fn was_interrupted() -> bool {
     WAS_INTERRUPTED.load(Ordering::Relaxed)
 }
 
-/// Runs `command` to its end, and forwards Ctrl-C and the like to it. `tick` is called ten times a second.
+/// Runs `command` to its end, and forwards requests to end to it. `tick` is called ten times a second.
 pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> {
     let notices = match NOTICES.get() {
         Some(notices) => notices,
@@ -37,6 +38,7 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         let is_due = events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false];
         for notice in notices.take() {
             WAS_INTERRUPTED.store(true, Ordering::Relaxed);
+            // The terminal sends its own signals to the child too.
             if !notice.from_terminal {
                 child.control(notice.request);
             }
@@ -47,38 +49,46 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
     }
 }
 
-/// Tells for how long the processes below this one have made no progress.
+/// Measures for how long this process's descendants have made no progress.
 #[derive(Default)]
 pub struct StallWatch {
     activity: Activity,
-    /// The commands that build tools were running at the last look. A change in those is progress.
+    /// The commands that build tools were running at the last reading, or `None` before the first reading. A change in
+    /// this list counts as progress.
     commands: Option<Vec<Process>>,
-    below: Vec<ProcessId>,
+    /// The descendants whose activity counts.
+    watched: Vec<ProcessId>,
 }
 
 impl StallWatch {
+    /// How long the stall has lasted. Call this regularly, since it takes the readings too.
     pub fn length(&mut self) -> Duration {
         self.length_apart_from(|_| false)
     }
 
-    /// Leaves out each process that `is_waiting`, with those below it. Many that poll would look like work.
+    /// Like [`Self::length`], but ignores each process that `is_waiting`, and its descendants. Many processes that poll
+    /// would together look like work.
     pub fn length_apart_from(&mut self, is_waiting: impl Fn(&ProcessId) -> bool) -> Duration {
-        if self.commands.is_none() || self.activity.read(uptime(), self.below.iter().copied()) {
+        if self.commands.is_none() || self.activity.read(uptime(), self.watched.iter().copied()) {
             let below = Process::current().descendants();
             let tools: Vec<_> = below
                 .iter()
-                .filter(|it| BuildTool::of(&it.name).is_some())
-                .map(|it| it.process.pid)
+                .filter(|info| BuildTool::of(&info.name).is_some())
+                .map(|tool| tool.process.pid)
                 .collect();
-            let commands =
-                Some(below.iter().filter(|it| tools.contains(&it.parent)).map(|it| it.process).collect());
+            let commands = Some(
+                below.iter().filter(|info| tools.contains(&info.parent)).map(|info| info.process).collect(),
+            );
             if self.commands != commands {
                 self.activity.progress(uptime());
             }
             let all = || below.iter().map(|info| info.process);
-            let waiting: Vec<_> =
-                all().filter(|it| is_waiting(&it.pid)).flat_map(Process::with_descendants).collect();
-            self.below = all().filter(|it| !waiting.contains(it)).map(|it| it.pid).collect();
+            let waiting: Vec<_> = all()
+                .filter(|process| is_waiting(&process.pid))
+                .flat_map(Process::with_descendants)
+                .collect();
+            self.watched =
+                all().filter(|process| !waiting.contains(process)).map(|process| process.pid).collect();
             self.commands = commands;
         }
         self.activity.idle_time()

@@ -6,6 +6,7 @@ mod cargo;
 pub mod child;
 pub mod cmake;
 mod ctest;
+pub mod early_stop;
 mod flags;
 pub mod gpu_commands;
 pub mod listing;

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use platform::events::{EventSource, Waker};
 
-/// The receiving end. It hands out the senders, so it never closes.
+/// The receiving end. It keeps a sender from which to make others, so the channel never closes.
 pub struct WakingChannel<T> {
     sender: WakingSender<T>,
     receiver: Receiver<T>,
@@ -27,12 +27,13 @@ impl<T> WakingChannel<T> {
         WakingSender { sender: self.sender.sender.clone(), waker: self.sender.waker.clone() }
     }
 
-    /// It is ready when something may have been sent since the last [`Self::take_all`].
+    /// The source is ready when a message may have been sent since the last [`Self::take_all`].
     pub fn source(&self) -> EventSource<'_> {
         self.sender.waker.source()
     }
 
-    /// All that has been sent, oldest first. One wake can stand for several messages, so none is left behind.
+    /// Takes every waiting message, oldest first. There is no way to take only one, since the source becomes ready just
+    /// once for several messages.
     pub fn take_all(&self) -> Vec<T> {
         self.sender.waker.reset();
         self.receiver.try_iter().collect()

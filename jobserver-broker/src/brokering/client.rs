@@ -14,11 +14,12 @@ use super::wire::Wire;
 use crate::model::digest;
 use crate::store::{RuntimeDir, StateDir, lock, runtime};
 
-/// The broker of one user, machine, release and state directory.
+/// Where a broker is found. There is one broker for each user, machine, release of ramjob and state directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub state: StateDir,
     pub runtime: RuntimeDir,
+    /// The socket's file name in the runtime directory.
     pub(crate) name: String,
 }
 
@@ -33,14 +34,15 @@ impl Address {
         self.runtime.path().join(&self.name)
     }
 
-    /// Where the broker says why it has panicked, since it has no stderr.
+    /// The file to which the broker writes the message of a panic, since the broker has no stderr.
     pub fn crash_report(&self) -> PathBuf {
         self.socket().with_extension("crash")
     }
 
-    /// Connects to the broker. If there is none, it starts this program again as `PROGRAM broker ADDRESS`,
-    /// which must call [`super::serve`] on the listener that it inherits.
+    /// Connects to the broker. If no broker is running, this program is started again as `PROGRAM broker ADDRESS`, and
+    /// must then call [`super::serve`] on the listener that it inherits.
     pub fn connect(&self) -> io::Result<Wire> {
+        // A socket that belongs to another user is never replaced.
         let start = |error: io::Error| {
             if error.kind() == ErrorKind::PermissionDenied { Err(error) } else { self.start() }
         };
@@ -49,17 +51,20 @@ impl Address {
         Ok(wire)
     }
 
-    /// Leaves a broker that [has fallen silent](Wire::has_fallen_silent), so that the next connection starts another.
-    /// If it wakes, it serves the clients that it still has.
+    /// Gives up on a broker that [has fallen silent](Wire::has_fallen_silent). Its socket is removed, so that the next
+    /// connection starts another broker. If the silent broker wakes, it goes on serving the clients that it still has.
     pub fn desert(&self, wire: &Wire) {
+        // Each step may fail without harm: the next connection then reaches the same broker, and deserts it again.
         let _ = wire.send(&ToBroker::Desert);
         let _lock = self.lock();
+        // Another client may have started a new broker at this path already.
         if FileId::at(self.socket()) == wire.socket {
             let _ = fs::remove_file(self.socket());
         }
     }
 
-    /// Held while the socket is made or removed, so that only one of many racing shims starts a broker.
+    /// Takes the lock under which the socket is made or removed, so that only one of many racing shims starts a
+    /// broker. Dropping the file releases the lock.
     pub(crate) fn lock(&self) -> io::Result<File> {
         self.runtime.ensure()?;
         let dir = platform::files::lock_file_of(self.runtime.path())?;
@@ -69,27 +74,30 @@ impl Address {
 
     fn start(&self) -> io::Result<Connection> {
         let _lock = self.lock()?;
+        // Another client may have started a broker while this one waited for the lock.
         if let Ok(connection) = Connection::open(&self.socket()) {
             return Ok(connection);
         }
         self.remove_dead_sockets();
         let listener = Listener::bind(&self.socket())?;
-        // The connection is queued until the broker accepts it, so nobody has to wait for it to be ready.
+        // The connection is queued until the broker accepts it, so no client has to wait for the broker to start.
         let connection = Connection::open(&self.socket())?;
         listener.hand_to_daemon(&["broker", &serde_json::to_string(self)?])?;
         Ok(connection)
     }
 
-    /// A broker that was killed leaves its socket behind.
+    /// Removes the sockets that killed brokers have left behind. Other machines may share the directory, and their
+    /// sockets refuse connections from here even while they are in use, so only this machine's are looked at.
     fn remove_dead_sockets(&self) {
         let machine = runtime::machine();
         for entry in fs::read_dir(self.runtime.path()).into_iter().flatten().flatten() {
             let is_ours = entry
                 .file_name()
                 .to_str()
-                .is_some_and(|it| it.starts_with(&machine) && it.ends_with(".sock"));
+                .is_some_and(|name| name.starts_with(&machine) && name.ends_with(".sock"));
             if is_ours
-                && Connection::open(&entry.path()).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+                && Connection::open(&entry.path())
+                    .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
             {
                 let _ = fs::remove_file(entry.path());
             }

@@ -1,4 +1,4 @@
-//! A connection that carries one JSON message a line.
+//! A connection that carries messages as JSON, one on each line.
 
 use std::io::{self, ErrorKind};
 use std::time::Instant;
@@ -12,16 +12,18 @@ use serde::de::DeserializeOwned;
 use super::protocol::ToBroker;
 use crate::tuning::broker::{MOST_MISSED_PULSES, PULSE_PERIOD};
 
-/// A peer that sends a longer line is dropped.
+/// A longer line ends the connection.
 const LONGEST_MESSAGE: usize = 64 << 10;
 
 pub struct Wire {
     pub connection: Connection,
-    /// The socket at which a client has found its broker.
+    /// The identity of the socket file through which a client has reached its broker. `None` on the broker's side.
     pub(super) socket: Option<FileId>,
+    /// The start of a message whose end has not arrived yet.
     inbox: Vec<u8>,
-    /// When the peer last spoke or was asked to, and how often it has been asked in vain.
+    /// When the peer last sent something, or was last pinged.
     pulse_at: Instant,
+    /// How many pings have been sent since the peer last sent something.
     missed_pulses: u32,
 }
 
@@ -34,11 +36,14 @@ impl Wire {
         self.connection.source()
     }
 
-    /// Whether the broker has stopped answering, as one in a frozen container does. A client calls this at least
-    /// every [`PULSE_PERIOD`]. Questions are counted rather than time, since the client may have been frozen too.
+    /// Pings the broker if a ping is due, and returns whether the broker has stopped answering, as one in a frozen
+    /// container does. A client must call this at least every [`PULSE_PERIOD`].
+    ///
+    /// Unanswered pings are counted, and not the time that has passed, since the client may have been frozen too.
     pub fn has_fallen_silent(&mut self) -> bool {
         if self.pulse_at.elapsed() >= PULSE_PERIOD {
             (self.pulse_at, self.missed_pulses) = (Instant::now(), self.missed_pulses + 1);
+            // A ping that cannot be sent counts as unanswered.
             let _ = self.send(&ToBroker::Ping);
         }
         self.missed_pulses > MOST_MISSED_PULSES
@@ -48,7 +53,7 @@ impl Wire {
         self.send_all([message])
     }
 
-    /// It is one write, so the peer wakes once.
+    /// Sends the messages in one write, so that the peer wakes only once.
     pub fn send_all(&self, messages: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
         let mut lines = Vec::new();
         for message in messages {
@@ -58,7 +63,8 @@ impl Wire {
         self.connection.write_all(&lines)
     }
 
-    /// Reads once, and returns the messages that are whole. An error means that the connection is over.
+    /// Reads once, and returns the messages that are now complete. A client's read blocks unless [`Self::source`] is
+    /// ready. An error means that the connection is over.
     pub fn receive<M: DeserializeOwned>(&mut self) -> io::Result<Vec<M>> {
         let mut chunk = [0; 4096];
         match self.connection.read(&mut chunk) {

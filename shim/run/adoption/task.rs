@@ -1,11 +1,15 @@
-//! One adopted process, and its connection to the broker.
+//! One adopted process: a task that no shim has started, and for which the supervisor obeys the broker.
+//!
+//! An adopted process is measured and paused. It is never killed, since nobody could run it again. The broker hears of
+//! the process before it is first paused, and resumes it if the supervisor dies.
 
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
-use jobserver_broker::brokering::{AttemptExit, BuildSpec, TaskSpec, ToBroker, ToClient, Wire};
+use anyhow::Result;
+use jobserver_broker::brokering::{AttemptExit, BuildSpec, TaskSpec, ToBroker};
 use jobserver_broker::model::{Bytes, Route, Threads, Unit};
-use jobserver_broker::tuning::shim::{ADOPTION_LAG, MOST_BROKERS};
+use jobserver_broker::tuning::shim::ADOPTION_LAG;
 use platform::contain::PausedSteps;
 use platform::events::EventSource;
 use platform::exit;
@@ -13,190 +17,198 @@ use platform::process::{ExitWatch, PausedProcesses, Process, ProcessInfo};
 
 use crate::compilers::CompilerCall;
 use crate::context::{Session, queries, search};
+use crate::task::client::{BrokerClient, ClientRole, ScheduledWork};
+use crate::task::connection::BrokerConnection;
 use crate::task::without_arguments;
 use crate::tools::time_limit;
 
 pub struct AdoptedTask {
     pub process: Process,
-    pub task: TaskSpec,
     pub found_at: Instant,
-    /// The limits of its package.
-    build: BuildSpec,
+    client: BrokerClient<AdoptedProcess>,
+    /// A compiler's output file.
     output: Option<PathBuf>,
-    /// It began no earlier than this.
+    /// The process began no earlier than this.
     began: SystemTime,
-    wire: Option<Wire>,
-    brokers: u32,
-    held: PausedSteps,
-    paused: PausedProcesses,
-    /// `None` after the process has failed, while the broker's verdict is awaited.
+    /// `None` after the process has exited.
     exit: Option<ExitWatch>,
 }
 
 impl AdoptedTask {
-    /// It runs on, unless the broker pauses it.
+    /// Adopts a compiler, which runs on unless the broker pauses it.
     pub fn compiler(info: &ProcessInfo, call: &CompilerCall, session: &Session) -> Self {
-        let mut adopted = Self::new(info, without_arguments(queries::unit_of(session, call), call), session);
-        (adopted.task.source_size, adopted.output) = (call.source_size(), call.output.clone());
-        adopted.task.threads = Threads::Exactly(call.sources_at_once());
-        adopted.connect(session);
-        adopted
-    }
-
-    pub fn command(info: &ProcessInfo, unit: Unit, held_above: Bytes, session: &Session) -> Self {
-        let mut adopted = Self::new(info, unit, session);
-        adopted.task.traits.held_above = held_above;
-        adopted.connect(session);
-        adopted
-    }
-
-    fn new(info: &ProcessInfo, unit: Unit, session: &Session) -> Self {
-        let process = info.process;
         let task = TaskSpec {
-            unit,
-            source_size: 0,
-            route: Route::Adopted,
-            threads: Threads::Exactly(1),
-            traits: time_limit::traits_below(info.parent, session),
-            running: false,
-            adopted: Some(process),
-            temp_dir: None,
-            output: None,
-            gpu: None,
+            source_size: call.source_size(),
+            threads: Threads::Exactly(call.sources_at_once()),
+            ..spec(info, without_arguments(queries::unit_of(session, call), call), session)
         };
-        Self {
+        Self::new(info.process, task, call.output.clone(), session)
+    }
+
+    /// Adopts any other heavy process. `parent_memory` is what its parent uses, if the parent is heavy too.
+    pub fn command(info: &ProcessInfo, unit: Unit, parent_memory: Bytes, session: &Session) -> Self {
+        let mut task = spec(info, unit, session);
+        task.traits.held_above = parent_memory;
+        Self::new(info.process, task, None, session)
+    }
+
+    fn new(process: Process, task: TaskSpec, output: Option<PathBuf>, session: &Session) -> Self {
+        // Connecting may take a while, in which the process may exit. So the watch is made first.
+        let (found_at, began) = (Instant::now(), SystemTime::now() - ADOPTION_LAG);
+        let exit = Some(ExitWatch::new(process));
+        let work = AdoptedProcess {
             process,
-            task,
-            found_at: Instant::now(),
             build: session.build.clone(),
-            output: None,
-            began: SystemTime::now() - ADOPTION_LAG,
-            wire: None,
-            brokers: 0,
-            held: PausedSteps::default(),
+            task,
+            other_tasks: Vec::new(),
             paused: PausedProcesses::default(),
-            exit: Some(ExitWatch::new(process)),
-        }
+            paused_steps: PausedSteps::default(),
+        };
+        let client = BrokerClient::new(ClientRole::Adopter, work, BrokerConnection::to(&session.address));
+        Self { process, found_at, client, output, began, exit }
+    }
+
+    pub fn name(&self) -> &str {
+        self.client.work.name()
     }
 
     pub fn is_command(&self) -> bool {
-        self.task.unit.is_command()
+        self.client.work.task.unit.is_command()
     }
 
     pub fn sources(&self) -> [Option<EventSource<'_>>; 2] {
-        [self.wire.as_ref().map(Wire::source), self.exit.as_ref().and_then(ExitWatch::source)]
+        [self.client.broker.source(), self.exit.as_ref().and_then(ExitWatch::source)]
     }
 
+    /// Whether the process has exited, and [`Self::report_exit`] is yet to be called.
     pub fn has_exited(&self) -> bool {
         self.exit.as_ref().is_some_and(ExitWatch::has_exited)
     }
 
-    /// Ctrl-Z. The task leaves the broker meanwhile, so that other builds do not wait for it.
+    /// Ctrl-Z. The process is stopped here, since the terminal's signal does not reach ninja's commands.
     pub fn suspend(&mut self) {
-        if self.exit.is_some() {
-            self.pause(&[]);
-            self.leave();
+        if self.client.is_running() {
+            self.client.work.other_tasks.clear();
+            self.client.work.set_paused(true);
         }
+        self.client.suspend();
     }
 
-    pub fn rejoin(&mut self, session: &Session) {
-        if self.exit.is_some() {
-            self.brokers = 0;
-            self.connect(session);
-        }
+    /// The build goes on after Ctrl-Z.
+    pub fn rejoin(&mut self) {
+        self.client.rejoin();
     }
 
-    /// Lets it run on as no task.
+    /// Lets the process run on as no task.
     pub fn release(mut self) {
-        self.resume();
-        self.leave();
+        self.client.release(&ToBroker::Leave);
     }
 
-    /// Lets it run on, because the build is ending. A command has been a task all the same, whose end is unknown.
+    /// Lets the process run on, because the build is ending. A command still counts as a task, whose end is unknown.
     pub fn release_at_the_end(mut self) {
-        if self.is_command() && self.exit.is_some() {
-            let unseen = AttemptExit { is_seen: false, ..AttemptExit::default() };
-            self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(unseen.clone()))));
+        if self.is_command() && self.client.is_running() {
+            self.client.release(&ToBroker::Exited(AttemptExit { is_seen: false, ..AttemptExit::default() }));
+        } else {
+            self.release();
         }
-        self.release();
     }
 
-    /// What a command has started is left running, if that is a shim or among the tasks at `roots`.
-    fn pause(&mut self, roots: &[Process]) {
-        let (own, is_command) = (self.process, self.is_command());
-        let is_another_task =
-            |it: &ProcessInfo| roots.contains(&it.process) || search::runs_ramjob(it.process.pid);
-        let mut is_part = |it: &ProcessInfo| it.process == own || !(is_command && is_another_task(it));
-        own.pid
-            .info()
-            .filter(|it| it.process == own)
-            .iter()
-            .for_each(|top| self.paused.pause_tree(top, &mut is_part));
-    }
-
-    fn resume(&mut self) {
-        self.held.replace(std::iter::empty(), &[]);
-        self.paused.resume(&[]);
-    }
-
-    fn connect(&mut self, session: &Session) {
-        self.brokers += 1;
-        self.wire = (self.brokers <= MOST_BROKERS).then(|| session.address.connect().ok()).flatten();
-        let request = ToBroker::Acquire(self.build.clone(), self.task.clone());
-        self.wire.iter().for_each(|wire| drop(wire.send(&request)));
-        self.resume();
-    }
-
-    fn leave(&mut self) {
-        self.wire.take().iter().for_each(|wire| drop(wire.send(&ToBroker::Leave)));
-    }
-
-    /// Tells the broker how it has ended. Where only its parent can see that, it is guessed from its output, and
-    /// from any `kill` that the kernel has just made. Returns whether a verdict is to come.
-    pub fn report_exit(&mut self, kill: Option<Instant>) -> bool {
-        let (status, follows_a_kill) =
-            (self.exit.take().and_then(|it| it.status()), kill.is_some_and(|at| at > self.found_at));
-        let is_written =
-            |file: &PathBuf| file.metadata().and_then(|it| it.modified()).is_ok_and(|at| at >= self.began);
-        let success =
-            status.map_or_else(|| !follows_a_kill && self.output.iter().all(is_written), |it| it.success());
-        // A compiler fails as for an error when one of its steps is killed.
+    /// Tells the broker how the process has ended, and returns whether the broker's verdict on a failure is to come.
+    ///
+    /// Some systems show an exit status only to the parent. There the result is guessed from whether the output file
+    /// was written, and from `oom_kill`, which is the time of a recent OOM kill by the kernel.
+    pub fn report_exit(&mut self, oom_kill: Option<Instant>) -> bool {
+        let status = self.exit.take().and_then(|watch| watch.status());
+        let follows_a_kill = oom_kill.is_some_and(|killed_at| killed_at > self.found_at);
+        let is_written = |file: &PathBuf| {
+            file.metadata()
+                .and_then(|metadata| metadata.modified())
+                .is_ok_and(|written| written >= self.began)
+        };
+        let success = match status {
+            Some(status) => status.success(),
+            None => !follows_a_kill && self.output.iter().all(is_written),
+        };
+        // When one of its steps is killed, a compiler exits with the same status as for an error.
         let looks_killed =
             !success && follows_a_kill && (status.is_none_or(exit::is_kill) || !self.is_command());
-        let exit = AttemptExit { success, is_seen: status.is_some(), looks_killed, ..AttemptExit::default() };
-        self.wire.iter().for_each(|wire| drop(wire.send(&ToBroker::Exited(exit.clone()))));
-        // What it has left behind may hold its build tool's pipe open.
-        self.resume();
-        !success && self.wire.is_some()
+        let is_seen = status.is_some();
+        self.client.attempt_ended(AttemptExit { success, is_seen, looks_killed, ..AttemptExit::default() });
+        self.client.ending().is_none()
     }
 
-    /// Obeys the broker. `roots` are the processes of all adopted tasks. Returns whether it is still a task.
-    pub fn attend(&mut self, session: &Session, roots: &[Process]) -> bool {
-        let Some(wire) = &mut self.wire else { return true };
-        let messages = if wire.source().is_ready() { wire.receive().ok() } else { Some(Vec::new()) };
-        let is_silent = wire.has_fallen_silent();
-        if is_silent {
-            session.address.desert(wire);
-        }
-        let Some(messages) = messages.filter(|_| !is_silent) else {
-            if self.exit.is_some() {
-                self.connect(session);
-            }
-            return self.exit.is_some();
+    /// Obeys the broker, and returns whether the process is still a task. `all_tasks` are the processes of all
+    /// adopted tasks.
+    pub fn attend(&mut self, all_tasks: &[Process]) -> bool {
+        all_tasks.clone_into(&mut self.client.work.other_tasks);
+        self.client.broker.poll();
+        self.client.hear().is_ok() && self.client.ending().is_none()
+    }
+}
+
+fn spec(info: &ProcessInfo, unit: Unit, session: &Session) -> TaskSpec {
+    TaskSpec {
+        unit,
+        source_size: 0,
+        route: Route::Adopted,
+        threads: Threads::Exactly(1),
+        traits: time_limit::traits_below(info.parent, session),
+        running: false,
+        adopted: Some(info.process),
+        temp_dir: None,
+        output: None,
+        gpu: None,
+    }
+}
+
+/// Pauses and resumes the process for the client.
+struct AdoptedProcess {
+    process: Process,
+    /// The build, with the limits of the process's own package.
+    build: BuildSpec,
+    task: TaskSpec,
+    /// The processes of the adopted tasks, some of which may be this one's descendants.
+    other_tasks: Vec<Process>,
+    paused: PausedProcesses,
+    paused_steps: PausedSteps,
+}
+
+impl AdoptedProcess {
+    /// Pauses the process and its descendants. A shim or an adopted task below a command is scheduled by itself, and so
+    /// is left running.
+    fn pause(&mut self) {
+        let Some(top) = self.process.pid.info().filter(|info| info.process == self.process) else { return };
+        let is_command = self.task.unit.is_command();
+        let is_another_task = |process: Process| {
+            process != self.process
+                && (self.other_tasks.contains(&process) || search::runs_ramjob(process.pid))
         };
-        for message in messages {
-            self.brokers = 0;
-            match message {
-                ToClient::Grant { .. } => self.task.running = true,
-                ToClient::Pause if self.exit.is_some() => self.pause(roots),
-                ToClient::Resume => self.paused.resume(self.held.processes()),
-                ToClient::PauseSteps(steps) => self.held.replace(self.process.with_descendants(), &steps),
-                ToClient::Inside | ToClient::Abort => self.resume(),
-                ToClient::Reason(text) => log::debug!("{}: {text}", self.task.unit.source),
-                ToClient::Final => return false,
-                _ => {}
-            }
-        }
-        true
+        self.paused.pause_tree(&top, &mut |info| !(is_command && is_another_task(info.process)));
+    }
+}
+
+impl ScheduledWork for AdoptedProcess {
+    fn name(&self) -> &str {
+        &self.task.unit.source
+    }
+
+    /// The process runs from the start, but counts as running for a broker only once it has had a grant.
+    fn request(&self, _: bool) -> ToBroker {
+        ToBroker::Acquire(self.build.clone(), self.task.clone())
+    }
+
+    fn start(&mut self, _: u32) -> Result<()> {
+        self.task.running = true;
+        Ok(())
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        if is_paused { self.pause() } else { self.paused.resume(self.paused_steps.processes()) }
+    }
+
+    fn pause_steps(&mut self, steps: &[u32]) {
+        // Listing the descendants is costly, and is needless where no step is named.
+        let members = (!steps.is_empty()).then(|| self.process.with_descendants());
+        self.paused_steps.replace(members.into_iter().flatten(), steps);
     }
 }

@@ -1,4 +1,4 @@
-//! What a task that may use a GPU tells the broker.
+//! Tasks that may use a GPU: what they ask of the broker, and how a lack of GPU memory is recognised.
 
 mod shortage;
 pub mod worker;
@@ -13,6 +13,7 @@ use platform::gpus::{GpuFilter, LIBRARY_PATH};
 pub use self::shortage::ShortageScan;
 use crate::settings::Settings;
 
+/// The GPU part of a request from this process. With `may_retry`, the task is run again if it runs out of GPU memory.
 pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
     GpuSpec {
         limits: settings.gpu_limits(),

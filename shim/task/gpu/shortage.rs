@@ -1,4 +1,4 @@
-//! Telling from a command's output that it has run out of GPU memory. That ends it like any other error.
+//! Telling from a command's output that it has run out of GPU memory. Its exit status is that of any other error.
 
 use jobserver_broker::brokering::GpuShortage;
 use jobserver_broker::model::Bytes;
@@ -21,17 +21,21 @@ const SIGNS: [&str; 15] = [
     "hiperroroutofmemory",
     "ze_result_error_out_of_device_memory",
 ];
-/// `cudaGetErrorString` says no more than the first, and cuBLAS may give the second when it cannot set itself up.
+/// These may have another cause. The first is all that `cudaGetErrorString` says, and cuBLAS may report the second when
+/// it has too little memory to initialise.
 const VAGUE_SIGNS: [&str; 2] = ["out of memory", "cublas_status_not_initialized"];
-/// XLA says this, and carries on.
+/// XLA prints this as a warning and carries on, so a line with this text is ignored.
 const WARNING: &str = "ran out of memory";
+/// The size of the failed allocation follows one of these.
 const BEFORE_THE_SIZE: [&str; 3] = ["tried to allocate ", "trying to allocate ", "out of memory allocating "];
-/// So much of the output is read again with the next piece, in case a sign lies across the two.
+/// This many bytes of the output are scanned again with the next piece, in case a sign lies across the two.
 const OVERLAP: usize = 160;
 
 #[derive(Default)]
 pub struct ShortageScan {
+    /// The end of the output so far, in lower case.
     last: Vec<u8>,
+    /// `None` until a sign has been seen.
     pub found: Option<GpuShortage>,
 }
 
@@ -40,15 +44,18 @@ impl ShortageScan {
         self.last.extend(output.to_ascii_lowercase());
         let text = String::from_utf8_lossy(&self.last);
         let lines = text.split_inclusive('\n');
-        // A line that the overlap has cut may have been the warning.
-        let is_cut = |at: usize| at == 0 && self.last.len() - output.len() == OVERLAP;
-        for (at, line) in lines.enumerate().filter(|(_, line)| !line.contains(WARNING)) {
+        // The first line may have lost its start, and so may be the end of XLA's warning. A vague sign there is
+        // ignored.
+        let is_cut = |index: usize| index == 0 && self.last.len() - output.len() == OVERLAP;
+        for (index, line) in lines.enumerate().filter(|(_, line)| !line.contains(WARNING)) {
             let names_the_gpu = SIGNS.iter().any(|sign| line.contains(sign));
-            if names_the_gpu || (!is_cut(at) && VAGUE_SIGNS.iter().any(|sign| line.contains(sign))) {
+            if names_the_gpu || (!is_cut(index) && VAGUE_SIGNS.iter().any(|sign| line.contains(sign))) {
                 let found = self.found.get_or_insert_default();
                 found.names_the_gpu |= names_the_gpu;
-                found.asked =
-                    BEFORE_THE_SIZE.iter().find_map(|it| size_at(line.split_once(it)?.1)).or(found.asked);
+                found.asked = BEFORE_THE_SIZE
+                    .iter()
+                    .find_map(|words| size_at(line.split_once(words)?.1))
+                    .or(found.asked);
             }
         }
         self.last.drain(..self.last.len().saturating_sub(OVERLAP));
@@ -57,7 +64,8 @@ impl ShortageScan {
 
 /// The size with which `text` begins: `1,024 bytes`, `31.67 gib` or `2.5gib`.
 fn size_at(text: &str) -> Option<Bytes> {
-    let (number, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit() && !",.".contains(it))?);
+    let (number, unit) =
+        text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && !",.".contains(letter))?);
     let power =
         ["b", "kib", "mib", "gib", "tib"].iter().position(|name| unit.trim_start().starts_with(name))?;
     Some(Bytes(1 << (10 * power)).scaled(number.replace(',', "").parse().ok()?))
@@ -73,7 +81,7 @@ mod tests {
         let in_pieces = |size| {
             let mut scan = ShortageScan::default();
             text.as_bytes().chunks(size).for_each(|piece| scan.feed(piece));
-            scan.found.map(|it| (it.names_the_gpu, it.asked.map(|size| size.0)))
+            scan.found.map(|found| (found.names_the_gpu, found.asked.map(|size| size.0)))
         };
         (1..40).for_each(|size| assert_eq!(in_pieces(size), in_pieces(4096), "{size}: {text}"));
         in_pieces(4096)

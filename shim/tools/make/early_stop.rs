@@ -1,50 +1,54 @@
 //! Ending soon after a compile error, although make has started many recipes ahead of time.
 //!
-//! make waits for every recipe that it has started, and then exits with 2 however many of them failed. So the
-//! compiles that have not begun end as if they had been terminated, and the next run builds them.
+//! make waits for every recipe that it has started, and then exits with 2 however many of them failed. So the compiles
+//! that have not begun end as if they had been terminated. make prints a line for each, and its next run builds them.
+//! With `-k` or `-i` they all run.
 
-use std::env;
 use std::fs::File;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 
-use platform::exit;
-use platform::process::{EndRequest, Process, ProcessId};
+use platform::process::{Process, ProcessId};
 
 use crate::console::say;
 use crate::context::{BuildTool, Makeflags, Session, callers};
 use crate::tools::cmake::makefiles;
-use crate::tools::ninja::early_stop::passes_failure_on;
+use crate::tools::early_stop::failure_path::{NoEarlyStop, StoppableTool, passes_failure_on};
 
-/// The pid of a make, or of the `cmake --build` above it, that may start recipes ahead of time.
-const TOP: &str = "_RAMJOB_MAKE_AHEAD";
-
-/// Marks `command`, which this process is about to become, as such a make.
+/// Marks `command`, which this process is about to become or to run, as a make that starts recipes ahead of time.
 pub fn mark(command: &mut Command) {
-    command.env(TOP, ProcessId::current().to_string());
+    StoppableTool::Make.mark(command);
 }
 
-/// That make, if it fails and stops when this process fails.
+/// The process that has called [`mark`], if its make is sure to fail and stop when this process fails.
 pub fn stopping_make() -> Option<Process> {
-    let top = env::var(TOP).ok()?.parse::<ProcessId>().ok()?;
-    (!Makeflags::inherited().outlasts_errors()).then_some(())?;
+    follow_failure_to(StoppableTool::Make.marked_by()?).inspect_err(NoEarlyStop::log).ok()
+}
+
+fn follow_failure_to(top: ProcessId) -> Result<Process, NoEarlyStop> {
+    if Makeflags::inherited().outlasts_errors() {
+        return Err(NoEarlyStop::MakeKeepsGoing);
+    }
     for caller in callers::callers() {
-        let passes_it_on = match BuildTool::of(&caller.name) {
-            _ if caller.process.pid == top => return Some(caller.process),
-            Some(BuildTool::Make) if caller.process.pid.info()?.parent == top => true,
-            // A hand-written makefile may ignore a failure.
-            Some(_) => makefiles::is_inner_step(&caller.process.pid.arguments()),
+        let pid = caller.process.pid;
+        let fails_too = match BuildTool::of(&caller.name) {
+            _ if pid == top => return Ok(caller.process),
+            Some(BuildTool::Make) if pid.info().ok_or(NoEarlyStop::ToolNotAbove)?.parent == top => true,
+            // Only CMake's own makefiles are known. A hand-written one may ignore a failure.
+            Some(_) => makefiles::is_inner_step(&pid.arguments()),
             None => passes_failure_on(&caller),
         };
-        passes_it_on.then_some(())?;
+        if !fails_too {
+            return Err(NoEarlyStop::FailureMayBeIgnored(caller.name));
+        }
     }
-    None
+    Err(NoEarlyStop::ToolNotAbove)
 }
 
-/// The status of a compile that gives way to another's failure. The first to do so says why.
-pub fn give_way(session: &Session, make: Process) -> ExitStatus {
-    let mark = session.scratch.make().map(|dir| dir.join(format!("stopped-{}", make.number())));
-    if mark.and_then(File::create_new).is_ok() {
+/// Tells the user why compiles are being terminated. Of all the processes that call this for one make, only the first
+/// prints the message.
+pub fn explain_once(session: &Session, make: Process) {
+    let marker = session.scratch.make().map(|dir| dir.join(format!("stopped-{}", make.number())));
+    if marker.and_then(File::create_new).is_ok() {
         say("a command failed, so the compiles that make started ahead of time are terminated");
     }
-    exit::on_request(EndRequest::Terminate)
 }

@@ -1,8 +1,9 @@
 //! Keeping the files that ninja deletes when it is interrupted.
 //!
-//! On Ctrl-C ninja deletes the output of each started command that has a depfile, even one that was never touched.
-//! With look-ahead that is dozens of files, where a plain ninja loses only those that it is rewriting. So each is held
-//! open while its command lasts, and is put back afterwards as it was. It is still out of date then.
+//! On Ctrl-C ninja deletes the output of each started command that has a depfile, even if the command has not touched
+//! that file. With look-ahead that is dozens of files, where a plain ninja loses only those that it is rewriting. So
+//! ninja's shim keeps each old output open while its command lasts, and puts the file back after an interruption. The
+//! file gets its old modification time, so ninja still finds it out of date.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -15,18 +16,21 @@ use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::process::{Process, ProcessId};
 use tempfile::NamedTempFile;
 
+use crate::shell;
+
 pub struct OldOutputs {
-    /// A file that is newer than this is no old output. Its command may have begun it before it was first seen.
+    /// A file that is newer than this is no old output: its command began to write it before the shim saw that command.
     ninja_began: SystemTime,
-    /// `None` for a command that names no output which exists.
+    /// By command. `None` for a command that has no old output.
     of_running: HashMap<Process, Option<OldOutput>>,
-    /// Their commands may have ended of an interruption that this process is yet to hear of.
+    /// The outputs of commands that have just ended, perhaps of a Ctrl-C that has not reached this process yet.
     of_ended: Vec<OldOutput>,
 }
 
 struct OldOutput {
     path: PathBuf,
     file: File,
+    /// The file's metadata when it was opened.
     was: std::fs::Metadata,
 }
 
@@ -37,16 +41,17 @@ impl Default for OldOutputs {
 }
 
 impl OldOutputs {
-    /// Holds the output of a command of ninja's. In the middle of an exec a process has no arguments, so this is to be
-    /// called at every look.
-    pub fn hold(&mut self, command: Process) {
-        // On Windows an open file cannot be replaced.
+    /// Opens the old output of one of ninja's commands, unless that has been done. Call this at every tick, since a
+    /// process shows no arguments in the middle of an exec.
+    pub fn keep_open(&mut self, command: Process) {
+        // On Windows the command could not replace a file that is open here.
         if HAS_COMMAND_STRINGS || self.of_running.contains_key(&command) {
             return;
         }
         let arguments = command.pid.arguments();
         if !arguments.is_empty() {
-            let is_old = |output: &OldOutput| output.was.modified().is_ok_and(|at| at < self.ninja_began);
+            let is_old =
+                |output: &OldOutput| output.was.modified().is_ok_and(|written| written < self.ninja_began);
             self.of_running.insert(command, OldOutput::of(command.pid, &arguments).filter(is_old));
         }
     }
@@ -55,19 +60,14 @@ impl OldOutputs {
         self.of_ended.extend(self.of_running.remove(&command).flatten());
     }
 
-    pub fn let_go_of_ended(&mut self) {
+    pub fn close_ended(&mut self) {
         self.of_ended.clear();
     }
 
-    /// Puts back each that is gone although nothing has written to it.
+    /// Puts back each old output that has been deleted although its command had not written to it.
     pub fn restore(self) {
-        for output in self
-            .of_running
-            .into_values()
-            .flatten()
-            .chain(self.of_ended)
-            .filter(|output| !output.path.exists())
-        {
+        let outputs = self.of_running.into_values().flatten().chain(self.of_ended);
+        for output in outputs.filter(|output| !output.path.exists()) {
             if let Err(error) = output.restore() {
                 log::debug!("{} cannot be put back: {error}", output.path.display());
             }
@@ -76,16 +76,23 @@ impl OldOutputs {
 }
 
 impl OldOutput {
+    /// The file that `arguments` name after their last `-o` or `>`. `None` if no such regular file exists.
     fn of(command: ProcessId, arguments: &[OsString]) -> Option<Self> {
-        // A shell may have become the compiler's shim already.
+        // The command is `sh -c SCRIPT`, unless the shell has already replaced itself with the compiler's shim.
         let words = match arguments {
-            [_, flag, script] if flag == "-c" => shlex::split(script.to_str()?)?,
+            [_, flag, script] if flag == "-c" => shell::split(script.to_str()?)?,
             words => words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
         };
         let named = words.windows(2).rfind(|pair| pair[0] == "-o" || pair[0] == ">")?;
         let path = command.working_dir()?.join(&named[1]);
         let was = path.symlink_metadata().ok().filter(|found| found.is_file())?;
-        Some(Self { file: File::open(&path).ok()?, path, was })
+        match File::open(&path) {
+            Ok(file) => Some(Self { path, file, was }),
+            Err(error) => {
+                log::debug!("{} would be lost on Ctrl-C, since it cannot be opened: {error}", path.display());
+                None
+            }
+        }
     }
 
     fn restore(&self) -> io::Result<()> {

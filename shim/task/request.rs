@@ -4,7 +4,7 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use jobserver_broker::brokering::{GpuSpec, TaskSpec};
+use jobserver_broker::brokering::TaskSpec;
 use jobserver_broker::model::{RawPath, Route, TaskTraits, Threads, Unit};
 use jobserver_broker::store::output::OutputFile;
 use platform::files;
@@ -17,24 +17,32 @@ use crate::tools::time_limit;
 
 pub struct Request {
     pub task: TaskSpec,
-    /// `None` where each attempt has standard input as it is.
+    /// Replays standard input for each attempt. `None` where an attempt simply inherits standard input.
     pub input: Option<ReplayedInput>,
+    /// How to run the task with less memory and the same output, if it does not fit otherwise.
     pub lean: Option<Lean>,
-    pub gpu: Option<GpuSpec>,
 }
 
 impl Request {
     pub fn of_compile(session: &Session, call: &CompilerCall) -> Self {
-        // gcc given a drained stdin makes an empty object and exits 0, so a retry needs the text again.
+        // A retry needs the source text again. Given an exhausted stdin, gcc makes an empty object and exits with 0.
         let reads_stdin = call.sources.iter().any(|source| files::is_stdin(source));
-        let input = (reads_stdin && !io::stdin().is_terminal()).then(ReplayedInput::new).and_then(Result::ok);
-        // What has been read from a pipe, or written to one, cannot be had back for a retry.
+        let mut input = None;
+        if reads_stdin && !io::stdin().is_terminal() {
+            match ReplayedInput::new() {
+                Ok(replayed) => input = Some(replayed),
+                Err(error) => {
+                    log::debug!("a compile runs only once, since its input cannot be replayed: {error}")
+                }
+            }
+        }
+        // What has been read from a pipe, or written to one, cannot be taken back for a retry.
         let is_special = |file: &PathBuf| {
             !files::is_stdin(file)
                 && file != Path::new(files::NULL_DEVICE)
                 && file.metadata().is_ok_and(|file| !file.is_file())
         };
-        // With this flag gcc converses with its build tool over open files.
+        // With `-fmodule-mapper=<`, gcc exchanges messages with its build tool over inherited descriptors.
         let is_a_stream =
             |word: &str| files::names_an_open_file(word) || word.starts_with("-fmodule-mapper=<");
         let has_stream = (reads_stdin && input.is_none())
@@ -46,7 +54,7 @@ impl Request {
             _ => Route::Shim,
         };
         let about = queries::about_compiler(session, call);
-        // In front of sccache, other flags would make another key.
+        // A compile through sccache has no lean form, since other flags would make another cache key.
         let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
         let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
         let task = TaskSpec {
@@ -60,36 +68,36 @@ impl Request {
             traits: TaskTraits { can_be_lean, ..time_limit::traits_below(ProcessId::of_parent(), session) },
             running: false,
             adopted: None,
-            // A daemon that this compile starts needs its TMPDIR for longer than the compile.
+            // Two kinds of compile keep the real TMPDIR. sccache may start its server, which needs the directory for
+            // longer than the compile does, and a Rust source may put the value of TMPDIR into the output.
             temp_dir: (route != Route::Unwatched && !call.toolchain.embeds_variables)
                 .then(|| RawPath(call.cwd.join(env::temp_dir()))),
             output: call.output.as_deref().map(OutputFile::as_it_is),
             gpu: None,
         };
-        Self { task, input, lean, gpu: None }
+        Self { task, input, lean }
     }
 
-    /// A command keeps its TMPDIR, since what it leaves there may be its result.
+    /// A command keeps the real TMPDIR, since what it leaves there may be its result.
     pub fn of_command(unit: Unit, route: Route, input: Option<ReplayedInput>) -> Self {
-        let (threads, running, adopted, temp_dir, output) = (Threads::Exactly(1), false, None, None, None);
         let task = TaskSpec {
             unit,
             source_size: 0,
             route,
-            threads,
+            threads: Threads::Exactly(1),
             traits: TaskTraits::default(),
-            running,
-            adopted,
-            temp_dir,
-            output,
+            running: false,
+            adopted: None,
+            temp_dir: None,
+            output: None,
             gpu: None,
         };
-        Self { task, input, lean: None, gpu: None }
+        Self { task, input, lean: None }
     }
 }
 
-/// A compile is named for its source. Where that is no file it may be any argument, even a secret, so the compiler's
-/// name stands in.
+/// Keeps a command's arguments out of logs and history. A unit is named for its source, but a supposed source that is
+/// no file may be any argument, even a secret. Such a unit is named for its compiler instead.
 pub fn without_arguments(unit: Unit, call: &CompilerCall) -> Unit {
     match call.sources.first() {
         Some(source) if !files::is_stdin(source) && !call.cwd.join(source).exists() => {
