@@ -112,7 +112,7 @@ impl Adoption {
         let roots: Vec<_> = self.tasks.iter().map(|task| task.process).collect();
         self.tasks.retain_mut(|task| match exits.next() {
             Some(true) => task.report_exit(kill),
-            _ => task.attend(&self.session, &roots),
+            _ => task.attend(&roots),
         });
     }
 
@@ -164,7 +164,7 @@ impl Adoption {
         let has_changed = || is_a_build_tool || search::runs_ramjob(pid);
         if is_a_task && (has_changed() || self.commands.only_runs_others(info.process, offspring)) {
             for task in self.tasks.extract_if(.., |task| task.process == info.process) {
-                log::debug!("{}: is no task any more, since it only runs others", task.task.unit.source);
+                log::debug!("{}: is no task any more, since it only runs others", task.name());
                 task.release();
             }
         }
@@ -196,11 +196,7 @@ impl Adoption {
             adopted.release();
             return true;
         }
-        log::debug!(
-            "{}: is adopted, since {} bypassed the shims",
-            adopted.task.unit.source,
-            call.compiler.display()
-        );
+        log::debug!("{}: is adopted, since {} bypassed the shims", adopted.name(), call.compiler.display());
         compress::bypassed(&session, &call);
         setuptools::note_if_serial(&session, info.parent, &call);
         self.keep(adopted);
@@ -242,7 +238,7 @@ impl Adoption {
     }
 
     pub fn resume(&mut self) {
-        self.tasks.iter_mut().for_each(|task| task.rejoin(&self.session));
+        self.tasks.iter_mut().for_each(AdoptedTask::rejoin);
     }
 
     /// The build has been asked to end. Its tool waits for its commands, so none may stay stopped. Those that are
