@@ -136,6 +136,22 @@ pub fn assignment(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').filter(|(name, _)| is_name(name))
 }
 
+/// The programs that a POSIX shell `script` is certain to run, in order, unless one of them fails. Reading stops at
+/// the first construct that could make a later command optional, or turn it into mere text.
+pub fn unconditional_programs(script: &str) -> Vec<String> {
+    const BRANCHES: [&str; 8] = ["if", "case", "for", "while", "until", "function", "exit", "exec"];
+    let script = script.replace("\\\n", " ");
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let commands = lines.flat_map(|line| line.split("&&")).flat_map(|part| part.split(';'));
+    commands
+        .take_while(|command| ["||", "()", "<<", " #"].iter().all(|sign| !command.contains(sign)))
+        // A cut inside quotes leaves an unbalanced quote, which shlex refuses.
+        .map_while(shlex::split)
+        .take_while(|words| words.first().is_none_or(|first| !BRANCHES.contains(&first.as_str())))
+        .filter_map(|words| words.into_iter().find(|word| assignment(word).is_none()))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
