@@ -1,10 +1,38 @@
-//! GPU architectures: as files record them, and as people list them.
+//! GPU architectures, as files record them and as people list them.
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::inventory::CodeKind;
+/// The form that an image's code is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CodeKind {
+    /// An NVIDIA GPU's machine code.
+    Cubin,
+    /// NVIDIA's assembly language, which the driver compiles when it loads the code.
+    Ptx,
+    LtoIr,
+    TileIr,
+    /// An AMD GPU's machine code.
+    CodeObject,
+    SyclImage,
+    /// HIP or SYCL code in an object file, which the link has yet to translate and compress.
+    Bitcode,
+}
+
+impl CodeKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cubin => "cubin",
+            Self::Ptx => "ptx",
+            Self::LtoIr => "lto-ir",
+            Self::TileIr => "tile-ir",
+            Self::CodeObject => "code-object",
+            Self::SyclImage => "sycl-image",
+            Self::Bitcode => "bitcode",
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Arch {
@@ -15,7 +43,7 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// Takes a name from a file, provided that it is safe to print.
+    /// An architecture whose `name` was read from a file. It fails unless the name is short and safe to print.
     pub fn named(name: &[u8]) -> Result<Self> {
         let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+:.".contains(byte);
         ensure!((1..=64).contains(&name.len()) && name.iter().all(plain), "the name of a target is damaged");
@@ -34,7 +62,7 @@ impl Arch {
         joined.bytes().all(|byte| byte.is_ascii_digit()).then_some(Self::Nvidia { number, suffix })
     }
 
-    /// The name that the compiler gives to code of this kind.
+    /// The name that the compiler gives to this architecture's code of `kind`, such as `sm_90a` or `compute_90`.
     pub fn spelt(&self, kind: CodeKind) -> String {
         match self {
             Self::Named(name) => name.clone(),
@@ -64,24 +92,26 @@ const FAMILIES: [(&str, &str); 6] = [
 fn is_in_family(processor: &str, target: &str) -> bool {
     FAMILIES
         .iter()
-        .any(|(generic, members)| *generic == target && members.split(' ').any(|it| it == processor))
+        .any(|(generic, members)| *generic == target && members.split(' ').any(|member| member == processor))
 }
 
-/// The items of a list, as people type one.
+/// The items of a list, which may be separated by spaces, commas or semicolons, and may be quoted.
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || ",;\"'\u{feff}".contains(c)).filter(|word| !word.is_empty())
+    text.split(|letter: char| letter.is_whitespace() || ",;\"'".contains(letter))
+        .filter(|word| !word.is_empty())
 }
 
-/// One item of an `--arch` list.
+/// Code that a library must have: one item of an `--arch` list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WantedArch {
     arch: Arch,
-    /// Only NVIDIA's architectures come in several kinds.
+    /// It matters only for NVIDIA's architectures, which come in several kinds. PTX does not satisfy a request for
+    /// a cubin.
     kind: CodeKind,
 }
 
 impl WantedArch {
-    /// Reads a list in the spelling of torch, CMake, nvcc, HIP or SYCL, that was given with `flag`.
+    /// Reads a list in the spelling of torch, CMake, nvcc, HIP or SYCL. `flag` names the list in errors.
     pub fn list(flag: &str, text: &str) -> Result<Vec<Self>> {
         const HINT: &str =
             "write a list such as \"8.0;9.0a+PTX\", \"80-real;90-virtual\", sm_80,sm_90a or gfx90a";
@@ -98,17 +128,20 @@ impl WantedArch {
         Ok(list)
     }
 
-    /// Reads a name that [`Arch::spelt`] gave.
+    /// Reads a name that [`Arch::spelt`] has given, as in a saved listing.
     pub fn listed(name: &str) -> Result<Self> {
         let named = || Ok(Self { arch: Arch::named(name.as_bytes())?, kind: CodeKind::CodeObject });
         Self::word(name).and_then(|mut items| items.pop()).map_or_else(named, Ok)
     }
 
+    /// Reads one word of a list, in lower case. `9.0+ptx` gives two items: a cubin and PTX. `None` if the word is
+    /// not an architecture.
     pub fn word(word: &str) -> Option<Vec<Self>> {
         if ["gfx", "spir", "nvptx", "amdgcn"].iter().any(|prefix| word.starts_with(prefix)) {
             let name = word.strip_suffix("-real").unwrap_or(word);
             return Some(vec![Self { arch: Arch::named(name.as_bytes()).ok()?, kind: CodeKind::CodeObject }]);
         }
+        // Each spelling's prefix and suffix around the number, and the kinds of code that it asks for.
         const SPELLINGS: [(&str, &str, &[CodeKind]); 10] = [
             ("", "", &[CodeKind::Cubin]),
             ("", "+ptx", &[CodeKind::Cubin, CodeKind::Ptx]),
@@ -127,18 +160,20 @@ impl WantedArch {
         })
     }
 
+    /// Whether an image for `arch`, of `kind`, satisfies this item.
     pub fn is_met_by(&self, arch: &Arch, kind: CodeKind) -> bool {
         match (&self.arch, arch) {
             (Arch::Nvidia { number: wanted, suffix: wanted_suffix }, Arch::Nvidia { number, suffix }) => {
-                // nvcc records `arch=compute_100f,code=sm_103` as sm_103f. sm_90a is no stand-in for
-                // sm_90, since it often holds only the few kernels that need Hopper.
+                // sm_103f satisfies sm_103, since that is how nvcc records `arch=compute_100f,code=sm_103`. sm_90a
+                // does not satisfy sm_90, since it often has only the few kernels that need Hopper.
                 let suffix_fits =
                     wanted_suffix == suffix || (wanted_suffix.is_none() && *suffix == Some('f'));
                 kind == self.kind && wanted == number && suffix_fits
             }
             (Arch::Named(wanted), Arch::Named(found)) => {
                 let (mut wanted, mut found) = (wanted.split(':'), found.split(':'));
-                // Code that leaves a feature open runs with it on and off.
+                // Code that does not name a feature, such as `xnack`, runs with the feature on or off. So only the
+                // opposite setting is a mismatch.
                 let opposite = |a: &str, b: &str| {
                     a != b && a.trim_end_matches(['+', '-']) == b.trim_end_matches(['+', '-'])
                 };

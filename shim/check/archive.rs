@@ -1,4 +1,4 @@
-//! Static archives, which Windows calls `.lib` files. All of an archive's members count as one library.
+//! Static libraries, which Windows calls `.lib` files. All of an archive's members count as one library.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -9,21 +9,17 @@ use object::read::archive::ArchiveFile;
 use object::{ReadCache, ReadRef};
 use platform::text::OsStrExt;
 
+use super::format::FileFormat;
 use super::inventory::Inventory;
-use super::scan;
-use super::scan::FileFormat;
-use super::span::{Fields, LARGEST_TABLE, Span};
+use super::span::{self, Fields, LARGEST_TABLE, Span};
 
-pub const MAGIC: &[u8] = b"!<arch>\n";
-/// A thin archive, as Meson makes, holds only the paths of its members.
-pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
-
-/// `folder` is where the archive lies, if it is on disk.
+/// Reads every member. A thin archive, as Meson makes, has only its members' paths, which start from `folder`.
+/// `folder` is `None` for an archive within a zip file.
 pub fn read(span: Span, folder: Option<&Path>, inventory: &mut Inventory) -> Result<()> {
     const DAMAGED: &str = "the archive is cut off or damaged";
     let cache = ReadCache::new(span.reader());
     let archive = ArchiveFile::parse(Limited(&cache)).context(DAMAGED)?;
-    // An archive has no total size, but its index shows when it has lost whole members.
+    // An archive does not record its total size, but its index of symbols shows when whole members are missing.
     if let Some(offset) = last_indexed_member(span)? {
         span.part(offset, 60, "the archive")?;
     }
@@ -35,7 +31,7 @@ pub fn read(span: Span, folder: Option<&Path>, inventory: &mut Inventory) -> Res
         };
         let read = if member.is_thin() {
             let folder = folder.context("a thin archive cannot be read within a zip file")?;
-            scan::open(&folder.join(OsStr::from_bytes(member.name())))
+            span::open(&folder.join(OsStr::from_bytes(member.name())))
                 .and_then(|file| read_member(Span::of_file(&file)?))
         } else {
             let (offset, size) = member.file_range();
@@ -46,7 +42,8 @@ pub fn read(span: Span, folder: Option<&Path>, inventory: &mut Inventory) -> Res
     Ok(())
 }
 
-/// The offset of the member that defines the last symbol, if there is an index in the form of GNU and Microsoft.
+/// The offset of the member that defines the index's last symbol. `None` unless the archive has an index in the
+/// format of GNU and Microsoft.
 fn last_indexed_member(archive: Span) -> Result<Option<u64>> {
     let width = match &archive.after(8).head(8)?[..] {
         b"/       " => 4,
@@ -62,7 +59,8 @@ fn last_indexed_member(archive: Span) -> Result<Option<u64>> {
     (symbols > 0).then(|| number(symbols)).transpose()
 }
 
-/// Keeps the archive reader from loading a table of names of whatever size its header claims.
+/// A source of bytes that refuses reads over [`LARGEST_TABLE`]. Without it, `object` would load an archive's table
+/// of names at whatever size its header declares.
 #[derive(Clone, Copy)]
 struct Limited<R>(R);
 

@@ -1,13 +1,13 @@
-//! ELF files: objects, shared libraries and executables, and the code objects of GPUs themselves.
+//! ELF files: the host's objects, shared libraries and programs, and the GPUs' own cubins and code objects.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::{EM_AMDGPU, EM_CUDA, SHT_NOTE};
 
-use super::arch::Arch;
-use super::holdings::{Holdings, SectionContent};
-use super::inventory::{CodeKind, Image, Inventory, Packing};
+use super::arch::{Arch, CodeKind};
+use super::device_sections::{DeviceSections, SectionContent};
+use super::inventory::{Image, Inventory, Packing};
 use super::sections::{SectionPlace, Sections};
 use super::span::{Span, find};
 use super::sycl::SyclImage;
@@ -28,19 +28,22 @@ pub fn read(file: Span, inventory: &mut Inventory) -> Result<()> {
         inventory.close_container();
         return Ok(());
     }
-    let mut holdings = Holdings::new(file);
+    let mut device_sections = DeviceSections::new(file);
     for (index, section) in sections.all.iter().enumerate().filter(|(_, section)| section.data.size > 0) {
-        holdings.consider(index, sections.name(section), section.loaded, section.data)?;
+        device_sections.consider(index, sections.name(section), section.loaded, section.data)?;
     }
-    let listed = sycl_images(&sections, &holdings)?;
-    holdings.read(!sections.relocatable, &listed, inventory)
+    let listed = sycl_images(&sections, &device_sections)?;
+    device_sections.read(!sections.relocatable, &listed, inventory)
 }
 
-/// The images that `.tgtimg` lists, in order, by the index of the section that holds them.
-fn sycl_images(sections: &Sections, holdings: &Holdings) -> Result<BTreeMap<usize, Vec<SyclImage>>> {
+/// The images that the section `.tgtimg` lists, in order of offset, by the index of the section that contains them.
+fn sycl_images(
+    sections: &Sections,
+    device_sections: &DeviceSections,
+) -> Result<BTreeMap<usize, Vec<SyclImage>>> {
     const MOST_IMAGES: u64 = 1 << 19;
-    let targets = holdings.indices(|holds| matches!(holds, SectionContent::SyclImages(_)));
-    let lists = holdings.indices(|holds| *holds == SectionContent::SyclList);
+    let targets = device_sections.indices(|content| matches!(content, SectionContent::SyclImages(_)));
+    let lists = device_sections.indices(|content| *content == SectionContent::SyclList);
     let mut images = BTreeMap::<usize, Vec<SyclImage>>::new();
     if targets.is_empty() {
         return Ok(images);
@@ -54,7 +57,7 @@ fn sycl_images(sections: &Sections, holdings: &Holdings) -> Result<BTreeMap<usiz
             let entry = data.after(at).header(16, "the list of SYCL images")?;
             let place =
                 pointers.get(&(list, at)).copied().unwrap_or(SectionPlace::Address(entry.number(0, 8)?));
-            // OpenMP's images are in the same list.
+            // The list has OpenMP's images too, which lie in other sections.
             if let Some((target, offset)) = sections.locate(place, &targets) {
                 images.entry(target).or_default().push(SyclImage { offset, unpacked: entry.number(8, 8)? });
             }
@@ -66,7 +69,7 @@ fn sycl_images(sections: &Sections, holdings: &Holdings) -> Result<BTreeMap<usiz
 
 /// The target of a bare cubin or AMD code object.
 fn gpu_target(sections: &Sections) -> Result<(Arch, CodeKind)> {
-    // The notes are the one place that spells a target in full, suffix and features included.
+    // Only the notes spell a target in full, with its suffix and features.
     let mut notes = Vec::new();
     for note in sections.all.iter().filter(|section| section.kind == SHT_NOTE).take(8) {
         notes.extend(note.data.after(note.data.size.saturating_sub(4096)).head(4096)?);
@@ -81,6 +84,7 @@ fn gpu_target(sections: &Sections) -> Result<(Arch, CodeKind)> {
         return Ok((Arch::named(name)?, CodeKind::CodeObject));
     }
     let noted = word_after("-arch sm_").and_then(|word| Arch::nvidia(str::from_utf8(word).ok()?));
+    // A cubin without such a note has its target in the header's flags, whose layout depends on the ABI's version.
     let flagged = match sections.abi_version {
         ..8 => Arch::Nvidia {
             number: sections.flags & 0xFF,

@@ -1,4 +1,4 @@
-//! Fatbins and offload bundles that a library keeps as ordinary data, and hands to the driver itself.
+//! Fatbins and offload bundles that a library stores as ordinary data, and hands to the GPU's driver itself.
 
 use anyhow::Result;
 use memchr::memmem;
@@ -7,9 +7,10 @@ use super::inventory::{ImageRole, Inventory};
 use super::span::Span;
 use super::{fatbin, hip};
 
-/// How much is searched at once.
+/// How many bytes are searched at once.
 const WINDOW: u64 = 1 << 20;
-/// Data that is made of signatures must not take for ever.
+/// How many signatures without a container are tolerated. The limit bounds the time for data that is full of
+/// signatures.
 const MOST_FALSE_STARTS: u32 = 4096;
 
 /// Reads one container, and returns its length.
@@ -21,8 +22,8 @@ const FORMATS: [(&[u8], ReadOne); 3] = [
     (hip::COMPRESSED_MAGIC, hip::read_one),
 ];
 
-/// Reads every whole container in `data`. Any data may hold a signature, as a reader of these formats does, so one
-/// that no container follows is no error.
+/// Reads every whole container in `data`. A signature that no container follows is not an error, since any program
+/// that reads these formats has the signatures among its data.
 pub fn read(mut data: Span, inventory: &mut Inventory) -> Result<()> {
     let mut false_starts = 0;
     while data.size > 0 {

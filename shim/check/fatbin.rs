@@ -1,15 +1,26 @@
-//! CUDA fatbins: containers one after another, each with a cubin or PTX entry for each architecture.
+//! CUDA fatbins. A fatbin is a 16-byte header and a series of entries, usually one cubin or PTX text for each
+//! architecture. All numbers are little-endian. An entry's header has at least 64 bytes, of which these are used:
+//!
+//! - at 0, 2 bytes: the kind of entry;
+//! - at 4, 4 bytes: the size of the header;
+//! - at 8, 8 bytes: the size of the payload, with its padding;
+//! - at 16, 4 bytes: the compressed size;
+//! - at 20, 4 bytes: in a concatenated entry, the offset of its table of images;
+//! - at 28, 4 bytes: the architecture's number;
+//! - at 40, 8 bytes: flags;
+//! - at 56, 8 bytes: the unpacked size.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::arch::Arch;
-use super::inventory::{CodeKind, Image, ImageClass, ImageRole, Inventory, Packing};
+use super::arch::{Arch, CodeKind};
+use super::inventory::{Image, ImageClass, ImageRole, Inventory, Packing};
 use super::kernels;
 use super::span::{Fields, Span, find};
 use super::zstd::Frame;
 
 pub const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 
+// The flags of an entry.
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
 /// The payload is scrambled, as LTO IR always is, so only the header can be read.
@@ -17,20 +28,23 @@ const OBFUSCATED: u64 = 0x1_0000;
 const SUFFIX_A: u64 = 0x10_0000;
 const SUFFIX_F: u64 = 0x20_0000;
 
-/// The kinds of entry that are no single image: a table of libraries, and several images compressed as one.
+/// The kind of entry that is a table of libraries, and no image.
 const INDEX: u64 = 32;
+/// The kind of entry that is several images compressed as one.
 const CONCATENATED: u64 = 256;
 
-/// An image without functions takes 1 to 10 KiB. Much larger ones are not unpacked to look.
+/// The size up to which an image is unpacked to see whether it has any function. An image without one takes 1 to 10
+/// KiB.
 const MAY_BE_EMPTY: u64 = 16 << 10;
-/// One zstd block, which is as much as is unpacked of a concatenated entry, or for the names of functions.
+/// The most that is unpacked of a concatenated entry, or to read the names of functions. It is one zstd block.
 const LONGEST_OPENING: u64 = 128 << 10;
+/// The size up to which an LZ4 image is unpacked to read the names of its functions.
 const LARGEST_LZ4: u64 = 64 << 20;
-/// There is one member for each architecture.
+/// A concatenated entry has one member for each architecture, and so far fewer than this.
 const MOST_MEMBERS: u64 = 1024;
 const ELF: &str = "\x7fELF";
 
-/// Reads every container in `span`. `cubins` is the role of the cubins that hold code.
+/// Reads every container in `span`. `cubins` is the role to give to each cubin that has functions.
 pub fn read(mut span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Result<()> {
     loop {
         span = span.after_padding()?;
@@ -61,7 +75,8 @@ pub fn read_one(span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Res
             inventory.add(image)?;
         }
     }
-    // Its images have the same kernels, but for a few that only some architectures get.
+    // One image is enough to name the kernels. All of a container's images have the same kernels, but for a few
+    // that only some architectures get.
     let first = readable.into_iter().min_by_key(|(kind, _)| *kind).filter(|_| inventory.names_kernels);
     if let Some((kind, content)) = first {
         inventory.open_container.kernels = kernels::digests(&content.opening()?, kind);
@@ -72,8 +87,9 @@ pub fn read_one(span: Span, cubins: ImageRole, inventory: &mut Inventory) -> Res
 
 struct FatbinEntry<'a> {
     images: Vec<Image>,
+    /// The entry's size in the file, with its header.
     length: u64,
-    /// If it is one image, and is not scrambled.
+    /// `None` if the entry is scrambled, or is several images.
     content: Option<Content<'a>>,
 }
 
@@ -81,7 +97,7 @@ struct FatbinEntry<'a> {
 fn entry(span: Span) -> Result<FatbinEntry> {
     let header = span.header(64, "a fatbin entry's header")?;
     let header_size = header.number(4, 4)?;
-    ensure!(header_size >= 64, "a fatbin entry's header claims only {header_size} bytes");
+    ensure!(header_size >= 64, "a fatbin entry's header declares only {header_size} bytes");
     let payload = span.part(header_size, header.number(8, 8)?, "a fatbin entry")?;
     let flags = header.number(40, 8)?;
     let packing = match flags & (LZ4 | ZSTD) {
@@ -95,7 +111,7 @@ fn entry(span: Span) -> Result<FatbinEntry> {
         _ => (payload.part(0, header.number(16, 4)?, "a compressed fatbin entry")?, header.number(56, 8)?),
     };
     ensure!(content.size > 0 && unpacked > 0, "a fatbin entry has no content");
-    // Anything more than alignment would be a later entry, hidden by a wrong size.
+    // Padding is under 64 bytes. Any more would be a later entry, hidden by a wrong size.
     ensure!(payload.size - content.size < 64, "a fatbin entry is longer than its content");
     let content = Content { span: content, packing, unpacked };
     let images = match header.number(0, 2)? {
@@ -117,10 +133,11 @@ fn entry(span: Span) -> Result<FatbinEntry> {
     Ok(FatbinEntry { images, length: header_size + payload.size, content: is_readable.then_some(content) })
 }
 
-/// The images of a concatenated entry, among which its `stored` size is shared out.
+/// The images of a concatenated entry. The entry's `stored` size is shared among them in proportion.
 ///
-/// `table` has their count and its own size. A header follows for each, all of one length, in which the
-/// image's place in the unpacked content stands where an entry has its header's size.
+/// `table` begins with the count of images and the table's own size. One header follows for each image, all of the
+/// same length. Such a header is like an entry's, but has the image's offset in the unpacked content where an entry
+/// has its header's size.
 fn members(table: Span, content: &Content, stored: u64) -> Result<Vec<Image>> {
     const DAMAGED: &str = "a concatenated fatbin entry is damaged";
     let start = table.header(8, "the table of a concatenated fatbin entry")?;
@@ -147,9 +164,10 @@ fn members(table: Span, content: &Content, stored: u64) -> Result<Vec<Image>> {
 
 fn class(header: &Fields, packing: Packing) -> Result<ImageClass> {
     let kind = match header.number(0, 2)? {
-        // The second is relocatable, and the driver links it as it compiles it.
+        // Kind 64 is relocatable PTX, which the driver links as it compiles it.
         1 | 64 => CodeKind::Ptx,
-        // As ELF, in the text form that came before it, and in the form that is finished when it is loaded.
+        // Kind 2 is ELF, 4 is the text form that came before ELF, and 16 is a form that the driver finishes on
+        // loading.
         2 | 4 | 16 => CodeKind::Cubin,
         8 => CodeKind::LtoIr,
         128 => CodeKind::TileIr,
@@ -170,7 +188,7 @@ struct Content<'a> {
 }
 
 impl Content<'_> {
-    /// The start of it, unpacked. A cubin lists its functions there.
+    /// The start of the content, unpacked. That is where a cubin lists its functions.
     fn opening(&self) -> Result<Vec<u8>> {
         match self.packing {
             Packing::Zstd => Frame::at(self.span)?.opening(LONGEST_OPENING),
@@ -184,7 +202,8 @@ impl Content<'_> {
         }
     }
 
-    /// Confirms that it is stored as its header says. Returns it unpacked, if that is no more than `most` bytes.
+    /// Checks that the content is stored as its header says. Returns the content unpacked, or `None` if that would
+    /// be over `most` bytes.
     fn examine(&self, is_elf: bool, most: u64) -> Result<Option<Vec<u8>>> {
         let Self { span, packing, unpacked } = *self;
         let small = unpacked <= most;
@@ -200,8 +219,8 @@ impl Content<'_> {
                 Some(bytes.map_err(|error| anyhow!("an LZ4 fatbin entry is damaged: {error}"))?)
             }
             Packing::Lz4 => {
-                // LZ4 has no signature, but it cannot shrink data more than 255 times, and it opens with
-                // a count of the bytes that follow as they are.
+                // LZ4 has no signature. But it cannot shrink data more than 255 times, and it begins with a count
+                // followed by literal bytes, among which a cubin's ELF signature must be.
                 let opens_well = !is_elf || find(&span.head(16)?, ELF).is_some_and(|at| at > 0);
                 ensure!(opens_well && unpacked / 255 <= span.size, "an LZ4 fatbin entry is damaged");
                 None
@@ -219,10 +238,10 @@ impl Content<'_> {
 
 /// The role of a whole, unpacked image.
 fn role(bytes: &[u8], kind: CodeKind) -> ImageRole {
-    let holds = |text| find(bytes, text).is_some();
+    let contains = |text| find(bytes, text).is_some();
     match kind {
-        CodeKind::Cubin if bytes.starts_with(ELF.as_bytes()) && !holds(".text.") => ImageRole::Empty,
-        CodeKind::Ptx if !holds(".entry") && !holds(".func") => ImageRole::Empty,
+        CodeKind::Cubin if bytes.starts_with(ELF.as_bytes()) && !contains(".text.") => ImageRole::Empty,
+        CodeKind::Ptx if !contains(".entry") && !contains(".func") => ImageRole::Empty,
         _ => ImageRole::Code,
     }
 }

@@ -1,18 +1,17 @@
-//! Which device code a given GPU can run.
+//! Which device code a given GPU can run, for `--runs-on`.
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::arch::{Arch, WantedArch, words};
-use super::inventory::CodeKind;
+use super::arch::{Arch, CodeKind, WantedArch, words};
 
-/// The GPUs in NVIDIA's Tegra chips. They share no machine code with others of their generation.
+/// The GPUs in NVIDIA's Tegra chips. They share no machine code with the other GPUs of their generation.
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
 
 /// One item of a `--runs-on` list.
 pub enum GpuModel {
-    /// By its compute capability: 8.6 is 86.
+    /// An NVIDIA GPU, by its compute capability: 8.6 is 86.
     Nvidia(u32),
     /// An AMD processor runs only code that was built for it, or for the generic target of its family.
     Amd(WantedArch),
@@ -23,7 +22,7 @@ impl GpuModel {
         const HINT: &str = "write a compute capability such as 8.6 or sm_86, or a processor such as gfx90a";
         let read = |word: &str| match &*word.to_ascii_lowercase() {
             name if name.starts_with("gfx") => WantedArch::word(name)?.pop().map(Self::Amd),
-            // A GPU has no suffix, but `9.0a` leaves no doubt which one is meant.
+            // A GPU's name has no suffix, but `9.0a` is accepted, since it leaves no doubt which GPU is meant.
             name => match Arch::nvidia(name.trim_start_matches("sm").trim_start_matches('_'))? {
                 Arch::Nvidia { number, .. } => Some(Self::Nvidia(number)),
                 Arch::Named(_) => None,
@@ -36,6 +35,12 @@ impl GpuModel {
         Ok(gpus)
     }
 
+    /// Whether this GPU can load an image for `arch`, of `kind`.
+    ///
+    /// - A cubin, or PTX with the suffix `f`, runs on the GPUs of its major version, from its minor version on.
+    /// - A cubin or PTX with the suffix `a` runs on that one GPU.
+    /// - Other PTX runs on that GPU and on every later one, given a driver as new as the toolkit.
+    /// - LTO IR and Tile IR are not taken to run on any GPU.
     pub fn runs(&self, arch: &Arch, kind: CodeKind) -> bool {
         let (gpu, code, suffix) = match (self, arch) {
             (Self::Amd(wanted), _) => return kind == CodeKind::CodeObject && wanted.is_met_by(arch, kind),

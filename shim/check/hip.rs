@@ -1,23 +1,24 @@
-//! Clang's offload bundles, which hold HIP code: raw, or compressed as a whole (CCOB).
+//! Clang's offload bundles, which contain HIP code. A bundle is raw, or is compressed as a whole (CCOB).
 
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::ZlibDecoder;
 
-use super::arch::Arch;
-use super::inventory::{CodeKind, Image, Inventory, Packing};
+use super::arch::{Arch, CodeKind};
+use super::inventory::{Image, Inventory, Packing};
 use super::span::{Span, find};
 use super::zstd::Frame;
 use super::{kernels, wheel};
 
-/// It starts a raw bundle, and the name of each section that holds an entry of one.
+/// How a raw bundle starts. In an unlinked object, the name of each section with a bundle's entry starts so too.
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
-/// An entry of the table of contents takes about 60 bytes.
+/// How many bytes of a bundle are read for its table of contents, in which an entry takes about 60 bytes.
 const CONTENTS_LIMIT: u64 = 32 << 10;
-/// The first code object follows that table, and names its kernels near its start.
+/// How many bytes are read where kernels are to be named. The first code object follows the table of contents, and
+/// names its kernels near its own start.
 const NAMES_LIMIT: u64 = 128 << 10;
 
 /// Reads every bundle in `span`.
@@ -40,7 +41,7 @@ pub fn read_one(span: Span, inventory: &mut Inventory) -> Result<u64> {
     }
     let unpacked: u128 = bundle.contents.entries.iter().map(|(_, size)| u128::from(*size)).sum();
     for (arch, size) in bundle.contents.entries {
-        // The architectures are compressed together, so each is charged its share.
+        // The architectures are compressed together, so the stored size is shared among them in proportion.
         let stored = match bundle.packing {
             Packing::Raw => size,
             _ => (u128::from(bundle.length) * u128::from(size) / unpacked) as u64,
@@ -52,7 +53,7 @@ pub fn read_one(span: Span, inventory: &mut Inventory) -> Result<u64> {
 }
 
 /// The architecture in an entry's name, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+` or
-/// `sycl-spir64-unknown-unknown`. The host's entry has none.
+/// `sycl-spir64-unknown-unknown`. `None` for the host's entry.
 pub fn target(name: &[u8]) -> Result<Option<Arch>> {
     if name.starts_with(b"host-") {
         return Ok(None);
@@ -65,8 +66,9 @@ pub fn target(name: &[u8]) -> Result<Option<Arch>> {
 struct Bundle {
     contents: Contents,
     packing: Packing,
+    /// The bundle's size in the file.
     length: u64,
-    /// Its start, unpacked.
+    /// The start of the bundle, unpacked.
     opening: Vec<u8>,
 }
 
@@ -88,6 +90,7 @@ fn raw(span: Span, limit: u64) -> Result<Bundle> {
 fn compressed(span: Span, limit: u64) -> Result<Bundle> {
     const WHAT: &str = "a compressed HIP bundle";
     let header = span.header(32, WHAT)?;
+    // Version 1 of the header, which clang 18 writes, does not give the bundle's length.
     let (header_size, length, unpacked) = match header.number(4, 2)? {
         1 => (20, None, header.number(8, 4)?),
         2 => (24, Some(header.number(8, 4)?), header.number(12, 4)?),
@@ -110,20 +113,21 @@ fn compressed(span: Span, limit: u64) -> Result<Bundle> {
     };
     ensure!(length.is_none() || stored == data.size, "{WHAT} is longer than its data");
     let contents = contents(Span::of_bytes(&opening))?;
-    ensure!(contents.end <= unpacked, "{WHAT} lists more code than it holds");
+    ensure!(contents.end <= unpacked, "{WHAT} lists more code than it contains");
     Ok(Bundle { contents, packing, length: header_size + stored, opening })
 }
 
-/// The opening of a zlib stream, and its stored length, which only reading to its end can tell.
+/// The first `limit` bytes that a zlib stream unpacks to, and the stream's stored length. Only reading the stream
+/// to its end can tell that length.
 fn inflate(data: Span, unpacked: u64, limit: u64) -> Result<(Vec<u8>, u64)> {
-    ensure!(unpacked <= wheel::plausible(data.size), "it claims {unpacked} bytes, like a zip bomb");
+    ensure!(unpacked <= wheel::plausible(data.size), "it declares {unpacked} bytes, like a zip bomb");
     let mut decoder = ZlibDecoder::new(data.reader());
     let mut content = decoder.by_ref().take(unpacked.saturating_add(1));
     let mut opening = Vec::new();
     content.by_ref().take(limit).read_to_end(&mut opening)?;
-    ensure!(opening.starts_with(MAGIC), "it holds something else");
+    ensure!(opening.starts_with(MAGIC), "it contains something else");
     let size = opening.len() as u64 + io::copy(&mut content, &mut io::sink())?;
-    ensure!(size == unpacked, "it does not unpack to the {unpacked} bytes that it claims");
+    ensure!(size == unpacked, "it does not unpack to the {unpacked} bytes that it declares");
     Ok((opening, decoder.total_in()))
 }
 

@@ -1,48 +1,23 @@
-//! The device code of one library, added up as it is read.
+//! The device code of one library, added up while the library is read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::arch::{Arch, WantedArch};
+use super::arch::{Arch, CodeKind, WantedArch};
 use super::gpu::GpuModel;
 
-/// Far more than any real library has; it bounds the memory that a damaged one can take.
+// Both limits are far above any real library. They bound the memory that a damaged file can take.
 const MOST_CLASSES: usize = 1024;
 const MOST_CONTAINERS: usize = 200_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum CodeKind {
-    Cubin,
-    Ptx,
-    LtoIr,
-    TileIr,
-    /// An AMD GPU's machine code.
-    CodeObject,
-    SyclImage,
-    /// HIP or SYCL code in an object file, which the link has yet to translate and compress.
-    Bitcode,
-}
-
-impl CodeKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cubin => "cubin",
-            Self::Ptx => "ptx",
-            Self::LtoIr => "lto-ir",
-            Self::TileIr => "tile-ir",
-            Self::CodeObject => "code-object",
-            Self::SyclImage => "sycl-image",
-            Self::Bitcode => "bitcode",
-        }
-    }
-}
-
+/// How an image is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Packing {
     Raw,
-    /// Raw whatever the flags are.
+    /// Raw whatever flags the compiler is given, and so accepted by `--compressed`: unlinked bitcode, and SYCL
+    /// images under 512 bytes.
     RawByDesign,
     Lz4,
     Zlib,
@@ -61,17 +36,18 @@ impl Packing {
     }
 }
 
+/// Whether a GPU can run an image. Only an image with the role `Code` satisfies a check of architectures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ImageRole {
     Code,
-    /// It holds no function: nvcc's link stub, or a source without kernels.
+    /// An image without any function: the stub that nvcc's link adds, or the image of a source without kernels.
     Empty,
-    /// A relocatable cubin in a linked file. The GPU runs what the device link made of it.
+    /// A relocatable cubin in a linked file. The GPU runs only what the device link has made from it.
     LinkInput,
 }
 
-/// What images have in common when they share a row of the listing.
+/// What the images in one row of the listing have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ImageClass {
     pub arch: Arch,
@@ -80,7 +56,7 @@ pub struct ImageClass {
     pub packing: Packing,
 }
 
-/// The code of one source, or one device link, for one architecture.
+/// The code of one source file, or of one device link, for one architecture. Its sizes are in bytes.
 pub struct Image {
     pub class: ImageClass,
     pub stored: u64,
@@ -93,6 +69,7 @@ impl Image {
     }
 }
 
+/// A count of images, with the sums of their sizes in bytes.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub images: u64,
@@ -110,13 +87,14 @@ impl Tally {
     }
 }
 
-/// A fatbin or bundle that holds code. There is one for each source file, or device link.
+/// A fatbin or bundle that has code. There is one for each source file, or for each device link.
 #[derive(Default)]
 pub struct CodeContainer {
     pub targets: BTreeSet<(Arch, CodeKind)>,
-    /// The unpacked size of its largest image, which is a measure of how much code it is.
+    /// The unpacked size of the container's largest image, as a measure of how much code the container has.
     pub weight: u64,
-    /// The digests of its functions' names, in order of size. Empty unless they were asked for, and could be read.
+    /// The digests of the names of the container's functions, sorted. Empty unless the names were asked for and
+    /// could be read.
     pub kernels: Vec<u64>,
 }
 
@@ -130,10 +108,10 @@ impl CodeContainer {
     }
 }
 
-/// Some of a library's code.
+/// A part of a library's code.
 pub struct CodeShare {
     pub containers: u64,
-    /// Of all its code, by size. It is 0 or 100 only if that is exact.
+    /// The part's share of the library's code, by size. It is 0 or 100 only if that is exact.
     pub percent: u64,
 }
 
@@ -143,14 +121,16 @@ pub struct Inventory {
     /// How many `parts` there are.
     pub containers: u64,
     pub parts: Vec<CodeContainer>,
-    /// What went into a device link, which makes one container of many files. It links an architecture that only
-    /// some of them have, with no more than a warning.
+    /// The containers that went into a device link, which makes one container from many files. The link accepts an
+    /// architecture that only some of its inputs have, with no more than a warning, so the inputs are kept apart.
     pub link_inputs: Vec<CodeContainer>,
-    /// How many containers hold each architecture and kind.
+    /// How many containers have each architecture and kind.
     pub coverage: BTreeMap<(Arch, CodeKind), u64>,
-    /// Whether to read the names of functions, for which one image of each container is unpacked.
+    /// Whether to read the names of functions, which takes unpacking the start of one image in each container.
     pub names_kernels: bool,
+    /// The container that is being read.
     pub open_container: CodeContainer,
+    /// The targets of the device link's inputs in the container that is being read.
     pub open_link_input: BTreeSet<(Arch, CodeKind)>,
 }
 
@@ -181,15 +161,14 @@ impl Inventory {
         }
         if !container.targets.is_empty() {
             self.containers += 1;
-            container
-                .targets
-                .iter()
-                .for_each(|target| *self.coverage.entry(target.clone()).or_default() += 1);
+            for target in &container.targets {
+                *self.coverage.entry(target.clone()).or_default() += 1;
+            }
             self.parts.push(container);
         }
     }
 
-    /// What it has code for, as the compilers spell it.
+    /// The architectures that the library has code for, as the compilers spell them.
     pub fn archs(&self) -> Vec<String> {
         self.coverage.keys().map(|(arch, kind)| arch.spelt(*kind)).collect()
     }
@@ -212,7 +191,7 @@ impl Inventory {
         chosen.fold(Tally::default(), |total, (_, tally)| total.plus(*tally))
     }
 
-    /// The architectures and kinds that only some containers hold, each with its count.
+    /// The architectures and kinds that only some containers have, each with the count of those containers.
     pub fn partial(&self) -> impl Iterator<Item = (&Arch, CodeKind, u64)> {
         let some = self.coverage.iter().filter(|(_, count)| **count < self.containers);
         some.map(|((arch, kind), count)| (arch, *kind, *count))

@@ -1,11 +1,11 @@
-//! Knowing a source file's device code again in another release, by the names of its functions.
+//! Recognising a source file's device code in another release, by the names of its functions.
 
 use jobserver_broker::model::digest;
 use memchr::memmem;
 
-use super::inventory::CodeKind;
+use super::arch::CodeKind;
 
-/// A digest of each function's name in an unpacked image, each once, in order of size.
+/// A digest of each function's name in an unpacked `image`, sorted and without repeats.
 pub fn digests(image: &[u8], kind: CodeKind) -> Vec<u64> {
     let ends_a_name = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"_$".contains(byte);
     let after = |mark: &'static [u8]| -> Vec<_> {
@@ -15,10 +15,11 @@ pub fn digests(image: &[u8], kind: CodeKind) -> Vec<u64> {
     };
     let names = match kind {
         CodeKind::Ptx => after(b".entry "),
-        // An AMD kernel's descriptor is named after it.
+        // An AMD kernel has a descriptor, whose name is the kernel's with `.kd` appended.
         CodeKind::CodeObject => {
             memmem::find_iter(image, b".kd").filter_map(|at| image[..at].rsplit(ends_a_name).next()).collect()
         }
+        // A cubin has a section `.text.NAME` for each function.
         _ => after(b"\0.text."),
     };
     let mut digests: Vec<_> = names.into_iter().map(digest_of).collect();
@@ -27,7 +28,8 @@ pub fn digests(image: &[u8], kind: CodeKind) -> Vec<u64> {
     digests
 }
 
-/// nvcc names a static or anonymous function with hashes of its file's path and content, which are left out.
+/// The digest of one name. nvcc puts hashes of the file's path and content into the name of a static or anonymous
+/// function, so the hexadecimal digits of such a name are left out.
 fn digest_of(name: &[u8]) -> u64 {
     if ["_GLOBAL__N_", "_INTERNAL_"].iter().any(|mark| memmem::find(name, mark.as_bytes()).is_some()) {
         digest::number([Vec::from_iter(name.iter().copied().filter(|byte| !byte.is_ascii_hexdigit()))])

@@ -1,11 +1,11 @@
-//! What a scan found, as text and as JSON.
+//! Printing what a scan has found, as text and as JSON.
 
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::baseline::{JSON_VERSION, ListedPart};
 use super::inventory::{CodeContainer, CodeShare, ImageRole, Inventory};
+use super::saved_listing::{JSON_VERSION, ListedPart};
 use super::scan::{Library, Scan};
 use super::verdict::{Checks, is_raw, size};
 use crate::console::{count, plain, table};
@@ -43,7 +43,8 @@ pub fn text(scan: &Scan, checks: &Checks, out: &mut impl Write) -> io::Result<()
     scan.without_code.iter().try_for_each(|name| writeln!(out, "{}: no device code", plain(name)))
 }
 
-/// How much of a library's code is in the `wanted` containers.
+/// Says how much of a library's code is in the `wanted` containers. Where a device link hides that only some of its
+/// inputs are wanted, it says that instead of a percentage.
 fn amount(inventory: &Inventory, wanted: impl Fn(&CodeContainer) -> bool) -> String {
     let CodeShare { containers, percent } = inventory.share(&wanted);
     let (inputs, having) =
@@ -78,6 +79,7 @@ fn class_table(inventory: &Inventory) -> String {
     table(&rows, &[3, 4, 5])
 }
 
+/// The output of `--json`. Its fields are documented, and `saved_listing.rs` reads some of them back.
 pub fn json(scan: &Scan, checks: &Checks, failures: &[String]) -> Value {
     let unreadable =
         scan.unreadable.iter().map(|file| json!({"path": file.name, "error": format!("{:#}", file.error)}));

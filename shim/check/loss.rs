@@ -1,7 +1,12 @@
-//! Whether some part of a library has lost an architecture, although another part may still have it.
+//! Whether a part of a library has lost an architecture, although another part may still have that architecture.
 //!
-//! A part is a container, and so one source file. Real libraries build some for one architecture only, and gain
-//! and lose files between releases. Neither is a loss.
+//! A *part* is a container, and so one source file. An architecture counts as lost if:
+//!
+//! - a file's kernels are still there, by their names, and are no longer built for the architecture;
+//! - fewer containers have the architecture than before, and more lack it; or
+//! - the files that were built for only some architectures, such as Hopper's, are all gone.
+//!
+//! It is no loss when a file is added, or when a file that was built for all architectures is removed.
 
 use std::collections::HashMap;
 
@@ -12,16 +17,16 @@ use super::inventory::CodeContainer;
 #[derive(Clone, Default)]
 pub struct EarlierCode {
     pub containers: u64,
-    /// Each architecture that must be kept, with how many containers had it.
+    /// Each architecture that must be kept, with the count of containers that had it.
     pub archs: Vec<(WantedArch, u64)>,
-    /// Empty in a listing that has only the counts.
+    /// Empty if the baseline is a listing that has only the counts.
     pub parts: Vec<EarlierPart>,
 }
 
 #[derive(Clone)]
 pub struct EarlierPart {
     pub archs: Vec<WantedArch>,
-    /// The digests of a few of its functions' names.
+    /// The digests of the names of a few of the part's functions.
     pub kernels: Vec<u64>,
 }
 
@@ -46,73 +51,78 @@ impl EarlierCode {
         }
     }
 
-    /// Whether the functions of any of its parts are in the `present` containers.
+    /// Whether the functions of any of the parts are in the `present` containers.
     pub fn is_among(&self, present: &[&CodeContainer]) -> bool {
-        let holders = holders(present);
-        self.parts.iter().any(|part| part.is_among(&holders))
+        let by_kernel = by_kernel(present);
+        self.parts.iter().any(|part| part.is_among(&by_kernel))
     }
 
-    /// Whether any of its parts has most of its functions in `other` too.
+    /// Whether any of the parts has most of its functions in `other` too.
     pub fn shares_kernels_with(&self, other: &Self) -> bool {
         let theirs: HashMap<_, _> =
             other.parts.iter().flat_map(|part| &part.kernels).map(|&kernel| (kernel, Vec::new())).collect();
         self.parts.iter().any(|part| part.is_among(&theirs))
     }
 
-    /// Each architecture that some of the code has lost, with how many of the `present` containers have it.
+    /// Each architecture that some part has lost, with the count of the `present` containers that still have it.
     pub fn partial_losses(&self, present: &[&CodeContainer]) -> Vec<(&WantedArch, u64)> {
-        let holders = holders(present);
+        let by_kernel = by_kernel(present);
         let lost = self.archs.iter().filter_map(|&(ref arch, had)| {
             let having = present.iter().filter(|container| container.meets(arch)).count() as u64;
             let parts = || self.parts.iter().filter(|part| part.archs.contains(arch));
             let more_lack_it = present.len() as u64 - having > self.containers.saturating_sub(had);
-            let is_lost = parts().any(|part| part.has_lost(arch, &holders))
+            let is_lost = parts().any(|part| part.has_lost(arch, &by_kernel))
                 || having < had
-                    && (more_lack_it || parts().any(|part| self.has_vanished(part, present, &holders)));
+                    && (more_lack_it || parts().any(|part| self.has_vanished(part, present, &by_kernel)));
             is_lost.then_some((arch, having))
         });
         lost.collect()
     }
 
-    /// Whether a part was built for only some architectures, and neither its functions nor any part that is built
-    /// as it was are left. That is how a build loses its Hopper kernels when its list loses Hopper.
+    /// Whether `part` was built for only some architectures, and neither its functions nor any container with the
+    /// same architectures are left. That is how a build loses its Hopper kernels when Hopper is dropped from its
+    /// list.
     fn has_vanished(
         &self,
         part: &EarlierPart,
         present: &[&CodeContainer],
-        holders: &HashMap<u64, Vec<&CodeContainer>>,
+        by_kernel: &HashMap<u64, Vec<&CodeContainer>>,
     ) -> bool {
         let is_special = self.parts.iter().any(|other| other.archs.len() > part.archs.len());
         let is_alike = |container: &&CodeContainer| {
             self.archs.iter().all(|(arch, _)| container.meets(arch) == part.archs.contains(arch))
         };
-        is_special && !part.is_among(holders) && !present.iter().any(is_alike)
+        is_special && !part.is_among(by_kernel) && !present.iter().any(is_alike)
     }
 }
 
 impl EarlierPart {
-    /// Files may share a few functions from a header, so most of them must be found.
-    fn is_among(&self, holders: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
-        2 * self.kernels.iter().filter(|kernel| holders.contains_key(kernel)).count() > self.kernels.len()
+    /// Whether most of the part's functions are still there. One is not enough, since files may share a few
+    /// functions from a header.
+    fn is_among(&self, by_kernel: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
+        2 * self.kernels.iter().filter(|kernel| by_kernel.contains_key(kernel)).count() > self.kernels.len()
     }
 
-    /// Whether its functions are still there, and one of them is no longer built for `arch`.
-    fn has_lost(&self, arch: &WantedArch, holders: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
-        let mut found = self.kernels.iter().filter_map(|kernel| holders.get(kernel));
-        self.is_among(holders) && found.any(|containers| !containers.iter().any(|it| it.meets(arch)))
+    /// Whether the part's functions are still there, and one of them is no longer built for `arch`.
+    fn has_lost(&self, arch: &WantedArch, by_kernel: &HashMap<u64, Vec<&CodeContainer>>) -> bool {
+        let mut found = self.kernels.iter().filter_map(|kernel| by_kernel.get(kernel));
+        self.is_among(by_kernel)
+            && found.any(|containers| !containers.iter().any(|container| container.meets(arch)))
     }
 }
 
-/// The containers that hold each function.
-fn holders<'a>(containers: &[&'a CodeContainer]) -> HashMap<u64, Vec<&'a CodeContainer>> {
-    let mut holders = HashMap::<_, Vec<_>>::new();
+/// For each function's digest, the containers that have the function.
+fn by_kernel<'a>(containers: &[&'a CodeContainer]) -> HashMap<u64, Vec<&'a CodeContainer>> {
+    let mut by_kernel = HashMap::<_, Vec<_>>::new();
     for &container in containers {
-        container.kernels.iter().for_each(|kernel| holders.entry(*kernel).or_default().push(container));
+        for kernel in &container.kernels {
+            by_kernel.entry(*kernel).or_default().push(container);
+        }
     }
-    holders
+    by_kernel
 }
 
-/// The functions by which a container is known again.
+/// The few functions by which a container is recognised in a later release.
 pub fn sample(container: &CodeContainer) -> Vec<u64> {
     const SIZE: usize = 5;
     container.kernels.iter().copied().take(SIZE).collect()

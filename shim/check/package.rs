@@ -1,7 +1,8 @@
-//! Wheels and conda packages: which one a library is in, and whether it is that package's own.
+//! Wheels and conda packages: which package a library is in, and whether the library is that package's own. A
+//! library that is a copy of another project's is *vendored*.
 
-/// NVIDIA's and AMD's own libraries that hold device code, of which some packages carry copies. Each product has
-/// the names of its libraries, without `lib`, a version or a suffix.
+/// NVIDIA's and AMD's libraries with device code, of which some packages carry copies. Each row has a product, and
+/// the names of its libraries without `lib`, a version or an extension.
 const VENDORS_LIBRARIES: [(&str, &str); 20] = [
     ("cublas", "cublas cublaslt cublasmp"),
     ("cuda", "cudadevrt"),
@@ -34,7 +35,7 @@ pub fn is_package(name: &str) -> bool {
     name.ends_with(".whl") || name.ends_with(".conda")
 }
 
-/// The innermost package in a name such as `artifact.zip!p.whl!p/_C.so`, and the path within it.
+/// Splits a name such as `artifact.zip!p.whl!p/_C.so` into its innermost package, and the path within that package.
 pub fn split(name: &str) -> (Option<&str>, &str) {
     let mut cuts = name.rmatch_indices('!').map(|(at, _)| (&name[..at], &name[at + 1..]));
     cuts.find(|(outer, _)| is_package(outer)).map_or((None, name), |(outer, inner)| (Some(outer), inner))
@@ -44,12 +45,14 @@ pub fn file_name(name: &str) -> &str {
     name.rsplit(['/', '!']).next().unwrap_or(name)
 }
 
-/// Whether the library `name` is a copy of another project's. auditwheel and delvewheel put those in `NAME.libs`.
+/// Whether the library `name` is vendored. That is so if it is in a folder `NAME.libs`, where auditwheel and
+/// delvewheel put their copies, or if it is in a package and has the exact name of one of the
+/// [`VENDORS_LIBRARIES`].
 pub fn is_vendored(name: &str) -> bool {
     let (package, path) = split(name);
     // Outside a wheel, a bare `.libs` is where libtool puts a project's own libraries.
-    let holds_copies = |folder: &str| folder.ends_with(".libs") && (package.is_some() || folder != ".libs");
-    // In the vendor's own package, such as nvidia_cublas, the library is no copy.
+    let is_for_copies = |folder: &str| folder.ends_with(".libs") && (package.is_some() || folder != ".libs");
+    // In the vendor's own package, such as nvidia_cublas, the library is the original.
     let is_a_copy = |package: &str| {
         let package = file_name(package).to_lowercase();
         let is_the_vendors =
@@ -58,10 +61,11 @@ pub fn is_vendored(name: &str) -> bool {
             !(is_the_vendors && package.contains(product) || package.starts_with(&format!("{product}-")))
         })
     };
-    path.rsplit('/').skip(1).any(holds_copies) || package.is_some_and(is_a_copy)
+    path.rsplit('/').skip(1).any(is_for_copies) || package.is_some_and(is_a_copy)
 }
 
-/// Whether a file has the very name of one of NVIDIA's or AMD's libraries.
+/// Whether `file` is the exact name of one of NVIDIA's or AMD's libraries: `libcublas.so.13`, but not
+/// `libcublas_ops.so`.
 pub fn is_vendors_library(file: &str) -> bool {
     product_of(file).is_some()
 }
@@ -78,7 +82,8 @@ fn product_of(file: &str) -> Option<&'static str> {
     let stem =
         stem.rsplit_once("64_").filter(|(_, version)| is_a_version(version)).map_or(stem, |(stem, _)| stem);
     let name = stem.strip_suffix("_static").unwrap_or(stem);
-    let known = VENDORS_LIBRARIES.iter().find(|(_, names)| names.split_whitespace().any(|it| it == name));
+    let known =
+        VENDORS_LIBRARIES.iter().find(|(_, names)| names.split_whitespace().any(|known| known == name));
     known.map(|(product, _)| *product)
 }
 

@@ -1,105 +1,35 @@
-//! Finding the libraries in files, zip files and directories.
+//! Finding the libraries with device code in files, zip files and directories.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::Read;
 use std::path::{MAIN_SEPARATOR, Path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use globset::GlobSet;
 use platform::files::FileId;
 
-use super::inventory::{ImageRole, Inventory};
-use super::span::Span;
+use super::format::FileFormat;
+use super::inventory::Inventory;
+use super::span::{Span, open};
 use super::wheel::{Allowance, Unpacked};
-use super::{archive, coff, elf, fatbin, hip, package, wheel};
+use super::{archive, elf, package, wheel};
 
-/// A CI artifact is a zip file of wheels; one more level is to spare.
+/// How deeply zip files may be nested. A CI artifact is a zip file of wheels, which leaves one level to spare.
 const DEEPEST_ZIP: usize = 3;
-/// What even an empty file takes in a tar file.
+/// The bytes that even an empty file takes in a tar file.
 const TAR_HEADER: u64 = 512;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum FileFormat {
-    Code(Code),
-    Archive,
-    Zip,
-}
-
-/// The formats that hold device code themselves.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Code {
-    Elf,
-    Coff,
-    Fatbin,
-    Bundle,
-}
-
-impl FileFormat {
-    /// How many bytes tell the formats apart.
-    pub const SIGNATURE: u64 = 24;
-
-    pub fn of(head: &[u8]) -> Option<Self> {
-        let signatures = [
-            (elf::MAGIC, Self::Code(Code::Elf)),
-            (coff::IMAGE_MAGIC, Self::Code(Code::Coff)),
-            (&fatbin::MAGIC, Self::Code(Code::Fatbin)),
-            (hip::MAGIC, Self::Code(Code::Bundle)),
-            (hip::COMPRESSED_MAGIC, Self::Code(Code::Bundle)),
-            (archive::MAGIC, Self::Archive),
-            (archive::THIN_MAGIC, Self::Archive),
-            (wheel::MAGIC, Self::Zip),
-            (wheel::EMPTY_MAGIC, Self::Zip),
-        ];
-        let signed = signatures.into_iter().find(|(magic, _)| head.starts_with(magic));
-        signed.map(|(_, format)| format).or(coff::is_object(head).then_some(Self::Code(Code::Coff)))
-    }
-
-    /// The format of a file that was come upon in a directory or zip file, if it is one to read.
-    fn of_found(head: &[u8], name: &str) -> Result<Option<Self>> {
-        let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-        let ends_in_any_case = |endings: &[&str]| {
-            name.rsplit_once('.')
-                .is_some_and(|(_, own)| endings.iter().any(|it| it.eq_ignore_ascii_case(own)))
-        };
-        let is_for_windows = || {
-            ends_in_any_case(&["pyd", "dll", "exe", "obj", "o"])
-                || coff::USUAL_IMAGE_STARTS.iter().any(|start| head.starts_with(start))
-        };
-        let is_a_library = || ends(&[".so", ".a", ".fatbin"]) || ends_in_any_case(&["pyd", "dll", "lib"]);
-        match Self::of(head) {
-            // Any file may start with the two bytes by which these are known.
-            Some(Self::Code(Code::Coff)) if !is_for_windows() => Ok(None),
-            // Checkpoints and NumPy arrays are zip files too.
-            Some(Self::Zip) if !ends(&[".zip"]) && !package::is_package(name) => Ok(None),
-            None if package::is_package(name) => bail!("it is not a zip file"),
-            None if head.len() < 8 && is_a_library() => bail!("it is empty or cut off"),
-            format => Ok(format),
-        }
-    }
-}
-
-impl Code {
-    pub fn read(self, span: Span, inventory: &mut Inventory) -> Result<()> {
-        match self {
-            Self::Elf => elf::read(span, inventory),
-            Self::Coff => coff::read(span, inventory),
-            Self::Fatbin => fatbin::read(span, ImageRole::Code, inventory),
-            Self::Bundle => hip::read(span, inventory),
-        }
-    }
-}
-
-/// A file that holds device code. Within a zip file, its name is `ZIP!MEMBER`.
+/// Any file that contains device code. Within a zip file, its name is `ZIP!MEMBER`.
 pub struct Library {
     pub name: String,
     pub inventory: Inventory,
-    /// It is a copy of another project's library, and so is listed but not judged.
+    /// Whether the file is a copy of another project's library. Such a copy is listed, but not judged.
     pub is_vendored: bool,
 }
 
 impl Library {
-    /// The wheel or conda package that it is in.
+    /// The name of the wheel or conda package that the library is in.
     pub fn package(&self) -> Option<&str> {
         package::split(&self.name).0
     }
@@ -110,32 +40,35 @@ pub struct Unreadable {
     pub error: anyhow::Error,
 }
 
+/// All that has been found in the files added so far.
 #[derive(Default)]
 pub struct Scan {
     pub libraries: Vec<Library>,
     pub unreadable: Vec<Unreadable>,
-    /// The paths given in which there is no device code.
+    /// The paths that were added, and in which there is no device code.
     pub without_code: Vec<String>,
-    /// Every wheel and conda package, whether or not it holds device code.
+    /// Every wheel and conda package, whether or not it contains device code.
     pub packages: Vec<String>,
     exclude: GlobSet,
     own: GlobSet,
-    /// Whether to read the names of functions, by which a later release is compared with this one.
+    /// Whether to read the names of functions, by which two releases are compared.
     names_kernels: bool,
 }
 
 impl Scan {
-    /// A scan that passes over the files and members that `exclude` matches, by path or by name, and takes none
-    /// that `own` matches for vendored.
+    /// An empty scan. It passes over the files and members that `exclude` matches, and never takes one that `own`
+    /// matches for vendored. Both match by path or by file name.
     pub fn new(exclude: GlobSet, own: GlobSet, names_kernels: bool) -> Self {
         Self { exclude, own, names_kernels, ..Self::default() }
     }
 
+    /// The libraries that are not vendored.
     pub fn own_libraries(&self) -> impl Iterator<Item = &Library> {
         self.libraries.iter().filter(|library| !library.is_vendored)
     }
 
-    /// Reads what a build wrote, if it is of a format in which device code can be compressed.
+    /// Reads a file that a build has written. The scan is empty unless the file's format allows device code to be
+    /// compressed, which that of a bare cubin or AMD code object does not.
     pub fn of_output(path: &Path) -> Self {
         let head = || Span::of_file(&open(path)?)?.head(FileFormat::SIGNATURE);
         let is_known = |head: &[u8]| matches!(FileFormat::of_found(head, &with_slashes(path)), Ok(Some(_)));
@@ -157,12 +90,10 @@ impl Scan {
             self.directory(path, path, &mut HashSet::new());
         } else {
             self.attempt(&name, |scan| scan.file(path, true));
-            // A library that was named is meant to be judged.
-            self.libraries
-                .last_mut()
-                .filter(|it| it.name == name)
-                .into_iter()
-                .for_each(|it| it.is_vendored = false);
+            // A library that the user has named is judged, even if it looks vendored.
+            if let Some(library) = self.libraries.last_mut().filter(|library| library.name == name) {
+                library.is_vendored = false;
+            }
         }
         if self.libraries.len() + self.unreadable.len() == before {
             self.without_code.push(name);
@@ -173,23 +104,25 @@ impl Scan {
         matches(&self.exclude, path)
     }
 
-    /// Whether a library, or a zip file that it is in, is passed over.
+    /// Whether `--exclude` matches the library `name`, or a zip file that the library is in.
     pub fn excludes_member(&self, name: &str) -> bool {
         name.split('!').any(|part| self.excludes(part))
     }
 
+    /// Whether `--own` matches the library `name`.
     pub fn owns(&self, name: &str) -> bool {
         matches(&self.own, package::split(name).1)
     }
 
-    /// One unreadable file does not keep the others from being listed.
+    /// Calls `read`, and records its error under `name`, so that one unreadable file does not hide the others.
     fn attempt(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<()>) {
         if let Err(error) = read(self) {
             self.unreadable.push(Unreadable { name: name.to_owned(), error });
         }
     }
 
-    /// Links to files are followed, and each file is read once. Links to directories are not.
+    /// Reads all files under `folder`, each once. Symbolic links to files are followed, and links to directories
+    /// are not.
     fn directory(&mut self, root: &Path, folder: &Path, seen: &mut HashSet<FileId>) {
         self.attempt(&with_slashes(folder), |scan| {
             let mut paths =
@@ -213,6 +146,7 @@ impl Scan {
         });
     }
 
+    /// Reads one file. An unknown format is an error if the user has `given` the file by name.
     fn file(&mut self, path: &Path, given: bool) -> Result<()> {
         let name = with_slashes(path);
         let file = open(path)?;
@@ -253,7 +187,7 @@ impl Scan {
         Ok(())
     }
 
-    /// A conda package is a zip file, with its files in a compressed tar file.
+    /// Reads the files of a conda package, which is a zip file around a tar file that is compressed with zstd.
     fn conda_content(&mut self, name: &str, packed: impl Read, allowance: &mut Allowance) -> Result<()> {
         const DAMAGED: &str = "its files cannot be unpacked";
         let mut content =
@@ -308,17 +242,11 @@ impl Scan {
     }
 }
 
-/// Names have the same slashes on every system as within a wheel, so that globs and baselines hold on all.
+/// `path` with forward slashes on every system, as within a wheel, so that globs and baselines work everywhere.
 fn with_slashes(path: &Path) -> String {
     path.to_string_lossy().replace(MAIN_SEPARATOR, "/")
 }
 
 fn matches(globs: &GlobSet, path: &str) -> bool {
     globs.is_match(path) || path.rsplit('/').next().is_some_and(|name| globs.is_match(name))
-}
-
-/// Opens a regular file. Opening a FIFO would wait for ever.
-pub fn open(path: &Path) -> Result<File> {
-    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
-    Ok(File::open(path)?)
 }

@@ -1,4 +1,4 @@
-//! The section table of an ELF file, read without loading the file.
+//! The section table of an ELF file, read without loading the rest of the file.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -8,11 +8,14 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, pod};
 
+use super::device_sections::LONGEST_NAME;
 use super::span::{Fields, Span};
 
 pub struct Section<'a> {
+    /// The offset of the section's name in the table of names.
     name_at: usize,
     pub kind: u32,
+    /// Whether the section is mapped into memory when the program runs.
     pub loaded: bool,
     pub address: u64,
     link: u32,
@@ -24,7 +27,7 @@ pub struct Sections<'a> {
     pub machine: u16,
     pub flags: u32,
     pub abi_version: u8,
-    /// Whether this is an object file, and no link has placed its sections yet.
+    /// Whether the file is an object, whose sections no link has given addresses yet.
     pub relocatable: bool,
     pub all: Vec<Section<'a>>,
     names: Vec<u8>,
@@ -63,7 +66,7 @@ impl<'a> Sections<'a> {
         fn entries<Entry: pod::Pod>(table: &[u8]) -> Result<&[Entry]> {
             pod::slice_from_all_bytes(table).map_err(|()| anyhow!("{TABLE} is damaged"))
         }
-        // Numbers too large for the file's header are in the first entry.
+        // A count or an index that is too large for the file's header is stored in the table's first entry.
         let first = entries::<Header::SectionHeader>(&load(1)?)?[0];
         let count = match header.e_shnum(endian) {
             0 => first.sh_size(endian).into(),
@@ -75,7 +78,7 @@ impl<'a> Sections<'a> {
         };
         for entry in entries::<Header::SectionHeader>(&load(count)?)? {
             let kind = entry.sh_type(endian);
-            // A GPU's own ELF files have further kinds of section that take no room.
+            // A GPU's own ELF files have processor-specific kinds of section, whose sizes take no room in the file.
             let has_data = kind != elf::SHT_NULL && !(elf::SHT_LOPROC..=elf::SHT_HIPROC).contains(&kind);
             let (offset, size) = entry.file_range(endian).filter(|_| has_data).unwrap_or_default();
             sections.all.push(Section {
@@ -96,21 +99,22 @@ impl<'a> Sections<'a> {
         Ok(sections)
     }
 
-    /// A section's name, cut short if it is longer than any that holds device code.
+    /// A section's name, up to [`LONGEST_NAME`] bytes.
     pub fn name(&self, section: &Section) -> &[u8] {
         let rest = &self.names[section.name_at..];
-        rest[..rest.len().min(160)].split(|&byte| byte == 0).next().unwrap_or_default()
+        rest[..rest.len().min(LONGEST_NAME)].split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
-    /// Where the pointers in the sections `holders` lead once they are relocated. Each is keyed by
-    /// its section's index and its offset there. A linker may leave zeros in the pointers themselves.
-    pub fn pointers(&self, holders: &[usize]) -> Result<BTreeMap<(usize, u64), SectionPlace>> {
+    /// Where the pointers in the sections `lists` lead once they are relocated. The key is a pointer's section and
+    /// its offset there. The pointers themselves do not tell, since a linker may leave zeros in them.
+    pub fn pointers(&self, lists: &[usize]) -> Result<BTreeMap<(usize, u64), SectionPlace>> {
         let mut pointers = BTreeMap::new();
+        // This bounds the work, should a damaged file list the same relocations many times.
         let mut budget =
             self.all.iter().map(|section| section.data.size).max().unwrap_or(0).saturating_mul(4);
         for table in self.all.iter().filter(|section| section.kind == elf::SHT_RELA) {
             let applies_to = table.info as usize;
-            if !(if self.relocatable { holders.binary_search(&applies_to).is_ok() } else { table.loaded }) {
+            if !(if self.relocatable { lists.binary_search(&applies_to).is_ok() } else { table.loaded }) {
                 continue;
             }
             budget = budget.checked_sub(table.data.size).context("the ELF relocation tables overlap")?;
@@ -128,29 +132,31 @@ impl<'a> Sections<'a> {
                         (applies_to, at),
                         SectionPlace::Offset(symbol.number(6, 2)? as usize, offset),
                     );
-                } else if let Some(holder) = self.locate(SectionPlace::Address(at), holders) {
-                    pointers.insert(holder, SectionPlace::Address(addend));
+                } else if let Some(pointer) = self.locate(SectionPlace::Address(at), lists) {
+                    pointers.insert(pointer, SectionPlace::Address(addend));
                 }
             }
         }
         Ok(pointers)
     }
 
-    /// The section among `candidates` that holds `place`, and the offset within it.
+    /// The section among `candidates` that contains `place`, and the offset within that section.
     pub fn locate(&self, place: SectionPlace, candidates: &[usize]) -> Option<(usize, u64)> {
         candidates.iter().find_map(|&index| {
             let offset = match place {
                 SectionPlace::Address(address) => address.checked_sub(self.all[index].address)?,
-                SectionPlace::Offset(section, offset) => (section == index).then_some(offset)?,
+                SectionPlace::Offset(section, offset) if section == index => offset,
+                _ => return None,
             };
             (offset < self.all[index].data.size).then_some((index, offset))
         })
     }
 }
 
+/// Where a pointer leads.
 #[derive(Clone, Copy)]
 pub enum SectionPlace {
-    /// In a linked file.
+    /// An address in a linked file.
     Address(u64),
     /// In an object file: a section's index, and an offset within it.
     Offset(usize, u64),

@@ -1,12 +1,14 @@
-//! A stretch of a file. Every read is checked against its end, so no size in a header is trusted.
+//! A range of bytes in a file or in memory. Every read is checked against the range's end, so that no size in a
+//! header has to be trusted.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use platform::files;
 
-/// The most that is held in memory of a table of sections or names.
+/// The size of the largest table of sections or names that is loaded into memory.
 pub const LARGEST_TABLE: u64 = 64 << 20;
 
 #[derive(Clone, Copy)]
@@ -41,13 +43,13 @@ impl<'a> Span<'a> {
         Ok(Self { start: self.start + offset, size, ..self })
     }
 
-    /// What follows the first `count` bytes, which may be nothing.
+    /// The bytes after the first `count`. The result is empty if there are no more.
     pub fn after(self, count: u64) -> Self {
         let count = count.min(self.size);
         Self { start: self.start + count, size: self.size - count, ..self }
     }
 
-    /// What follows the zeros that a linker puts between aligned items.
+    /// The bytes after the leading zeros, which a linker puts between aligned items.
     pub fn after_padding(mut self) -> Result<Self> {
         let mut step = 16;
         while self.size > 0 {
@@ -72,7 +74,7 @@ impl<'a> Span<'a> {
         self.part(0, size, what)?.head(size).map(Fields)
     }
 
-    /// All the bytes of a table, unless it is too large to hold.
+    /// All the bytes of a table. It fails if the table is over [`LARGEST_TABLE`].
     pub fn table(self, what: &str) -> Result<Vec<u8>> {
         ensure!(self.size <= LARGEST_TABLE, "{what} is over the limit of {} MiB", LARGEST_TABLE >> 20);
         self.head(self.size)
@@ -91,6 +93,12 @@ impl<'a> Span<'a> {
             }
         }
     }
+}
+
+/// Opens `path`, provided that it is a regular file. Opening a FIFO would wait for ever.
+pub fn open(path: &Path) -> Result<File> {
+    ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+    Ok(File::open(path)?)
 }
 
 /// The bytes of a header.

@@ -1,29 +1,30 @@
-//! SYCL images, as the link leaves them in a section for each target.
+//! SYCL images, which the link puts in one section for each target. The section's name gives the target, but not
+//! the devices that an ahead-of-time image was built for.
 
 use anyhow::{Context, Result, ensure};
 
-use super::arch::Arch;
-use super::inventory::{CodeKind, Image, Inventory, Packing};
+use super::arch::{Arch, CodeKind};
+use super::inventory::{Image, Inventory, Packing};
 use super::span::Span;
 use super::zstd;
 use super::zstd::Frame;
 
-/// The compiler leaves a smaller image raw.
+/// The compiler leaves an image of fewer bytes than this raw, whatever its flags say.
 const LEAST_COMPRESSED: u64 = 512;
 
 /// An entry of the section `.tgtimg`.
 pub struct SyclImage {
-    /// Within the image's own section.
+    /// The image's offset within its own section.
     pub offset: u64,
     /// The size before compression, even where the image is compressed.
     pub unpacked: u64,
 }
 
-/// Reads a section. `listed` is in order of offset, and must account for all of it.
+/// Reads the images of one `section`. `listed` is in order of offset, and must account for all of the section.
 pub fn read(section: Span, arch: &Arch, listed: &[SyclImage], inventory: &mut Inventory) -> Result<()> {
     let only_padding = |from: u64, to: u64| -> Result<()> {
         let gap = section.part(from, to.checked_sub(from).context("SYCL images overlap")?, "a SYCL image")?;
-        ensure!(gap.after_padding()?.size == 0, "it holds a SYCL image that .tgtimg does not list");
+        ensure!(gap.after_padding()?.size == 0, "it contains a SYCL image that .tgtimg does not list");
         Ok(())
     };
     let mut end = 0;

@@ -1,4 +1,7 @@
-//! The checks: that every architecture is there, that each GPU is served, and that nothing is stored raw.
+//! The checks: that every architecture is there, that each GPU can run the code, and that nothing is stored raw.
+//!
+//! For `--arch` and `--runs-on`, a library passes if any of its containers does, since it is normal for some
+//! kernels to be built for one architecture alone. Only `--baseline` fails on a part of a library.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +12,7 @@ use super::inventory::{ImageClass, Inventory, Packing};
 use super::scan::{Library, Scan};
 use crate::console::{count, plain, some};
 
+/// What the flags of `ramjob check` ask for.
 pub struct Checks {
     pub archs: Vec<WantedArch>,
     pub gpus: Vec<GpuModel>,
@@ -17,16 +21,16 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// The listed architectures that a library lacks. One without any function lacks none.
+    /// The architectures of `--arch` that a library lacks. A library without any function lacks none.
     pub fn missing(&self, inventory: &Inventory) -> Vec<String> {
         let lacking = self.archs.iter().filter(|wanted| inventory.containers > 0 && !inventory.meets(wanted));
         lacking.map(WantedArch::to_string).collect()
     }
 
-    /// One line for each failure.
+    /// One message for each failure.
     pub fn failures(&self, scan: &Scan) -> Vec<String> {
         let mut failures: Vec<_> = scan.own_libraries().flat_map(|library| self.faults_of(library)).collect();
-        // What could not be read may hold what seems to be absent.
+        // A file that could not be read may contain the code that seems to be absent.
         if scan.unreadable.is_empty() {
             failures.extend(self.baseline.iter().flat_map(|baseline| baseline.losses(scan)));
             failures.extend(self.absences(scan));
@@ -48,11 +52,12 @@ impl Checks {
             faults.push(format!("{name} does not run on {}; it has {present}", unserved.join(", ")));
         }
         let raw = raw_code(inventory).filter(|_| self.compressed);
-        faults.extend(raw.map(|raw| format!("{name} holds {raw}")));
+        faults.extend(raw.map(|raw| format!("{name} contains {raw}")));
         faults
     }
 
-    /// Where there is nothing to judge, though a check was asked for: in all that was read, or in one package.
+    /// The failures for finding no device code to judge, in one package or in all that was read. A wheel without
+    /// device code of its own fails every check, since its build may have fallen back to the CPU.
     fn absences(&self, scan: &Scan) -> Vec<String> {
         let needs_functions = !self.archs.is_empty() || !self.gpus.is_empty() || self.baseline.is_some();
         if !needs_functions && !self.compressed {
@@ -65,9 +70,10 @@ impl Checks {
             return vec![format!("no device code was found in {place}")];
         }
         let absence = |package: Option<&str>| {
-            let found = scan.libraries.iter().filter(|it| package.is_none() || it.package() == package);
+            let found =
+                scan.libraries.iter().filter(|library| package.is_none() || library.package() == package);
             let (vendored, own): (Vec<_>, Vec<_>) = found.partition(|library| library.is_vendored);
-            let remark = if own.iter().any(|it| it.inventory.containers > 0 || !needs_functions) {
+            let remark = if own.iter().any(|library| library.inventory.containers > 0 || !needs_functions) {
                 return None;
             } else if !vendored.is_empty() {
                 let names = some(vendored.iter().map(|library| super::package::file_name(&library.name)));
@@ -89,11 +95,15 @@ pub fn is_raw(class: &ImageClass) -> bool {
     class.packing == Packing::Raw
 }
 
-/// A description of the code that could be compressed and is not, if there is any.
+/// Describes the code that could be compressed and is not. `None` if there is no such code.
 pub fn raw_code(inventory: &Inventory) -> Option<String> {
     let raw = inventory.total(is_raw);
-    let targets: BTreeSet<_> =
-        inventory.classes.keys().filter(|c| is_raw(c)).map(|c| (&c.arch, c.kind)).collect();
+    let targets: BTreeSet<_> = inventory
+        .classes
+        .keys()
+        .filter(|class| is_raw(class))
+        .map(|class| (&class.arch, class.kind))
+        .collect();
     let targets: Vec<_> = targets.into_iter().map(|(arch, kind)| arch.spelt(kind)).collect();
     (raw.images > 0).then(|| {
         format!(
@@ -105,7 +115,8 @@ pub fn raw_code(inventory: &Inventory) -> Option<String> {
     })
 }
 
-/// Kernels are far smaller than the amounts of memory that the rest of ramjob prints in MiB.
+/// Formats a size in bytes, KiB, MiB or GiB. Kernels are far smaller than the memory that the rest of ramjob
+/// prints.
 pub fn size(bytes: u64) -> String {
     match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes >> shift > 0) {
         Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift)),

@@ -1,4 +1,4 @@
-//! Wheels and other zip files: unpacking one member at a time, within limits.
+//! Wheels and other zip files. Members are unpacked one at a time, and a zip bomb is refused before it is unpacked.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -13,19 +13,20 @@ pub const MAGIC: &[u8] = b"PK\x03\x04";
 /// How a zip file without members starts.
 pub const EMPTY_MAGIC: &[u8] = b"PK\x05\x06";
 
-/// Real libraries shrink 2 to 20 times, and deflate cannot pass 1,032.
+/// How many times its packed size data may unpack to. Real libraries shrink 2 to 20 times, and deflate's limit is
+/// 1,032.
 const MOST_EXPANSION: u64 = 200;
-/// So little is quick to unpack, however well it was packed.
+/// An unpacked size that is always accepted, however well the data was packed.
 const HARMLESS: u64 = 64 << 20;
-/// A larger member is unpacked into a temporary file.
+/// The size of the largest member that is unpacked in memory. A larger one goes into a temporary file.
 const IN_MEMORY: u64 = 16 << 20;
 
-/// The most that deflated data of this size may unpack to, and not be taken for a bomb.
+/// The most bytes that `packed` bytes may unpack to without being taken for a bomb.
 pub fn plausible(packed: u64) -> u64 {
     packed.saturating_mul(MOST_EXPANSION).max(HARMLESS)
 }
 
-/// How much may still be unpacked from a zip file, and from the zip files within it.
+/// How many bytes may still be unpacked from a zip file, and from the zip files within it.
 pub struct Allowance(u64);
 
 impl Allowance {
@@ -43,11 +44,12 @@ impl Allowance {
 
 type Zip<'a> = ZipArchive<io::BufReader<super::span::SpanReader<'a>>>;
 
-/// Opens a zip file, unless the sizes that it declares are out of all proportion.
+/// Opens a zip file. It fails if the unpacked sizes that the file declares are over the `allowance`.
 pub fn open<'a>(span: Span<'a>, allowance: &mut Allowance) -> Result<Zip<'a>> {
     const DAMAGED: &str = "the zip file is cut off or damaged";
     let mut zip = ZipArchive::new(span.reader()).context(DAMAGED)?;
-    // The reader searches backwards for a directory, and in a cut-off file may find that of a member.
+    // The reader searches backwards for the zip's directory. In a cut-off file it may find the directory of a
+    // nested zip file.
     ensure!(zip.offset() == 0, DAMAGED);
     let mut room = span.size;
     for index in 0..zip.len() {
@@ -62,14 +64,15 @@ pub fn open<'a>(span: Span<'a>, allowance: &mut Allowance) -> Result<Zip<'a>> {
     Ok(zip)
 }
 
-/// A member's content. ELF is read back to front, which a compressed stream does not allow.
+/// A member's whole content. Reading ELF takes seeking, which a compressed stream does not allow.
 pub enum Unpacked {
     Memory(Vec<u8>),
     File(File),
 }
 
 impl Unpacked {
-    /// Reads `content` to its end, which is when its checksum is compared.
+    /// Unpacks `content`, which must have `size` bytes. It reads to the end, since only then is the checksum
+    /// compared.
     pub fn new(content: impl Read, size: u64) -> Result<Self> {
         let mut content = content.take(size.saturating_add(1));
         let unpacked = if size <= IN_MEMORY {
@@ -77,17 +80,15 @@ impl Unpacked {
             content.read_to_end(&mut bytes).context("it cannot be unpacked")?;
             Self::Memory(bytes)
         } else {
-            let on_disk =
-                std::env::var_os("TMPDIR").is_none().then(|| tempfile::tempfile_in(files::DISK_TEMP_DIR));
-            let file = on_disk.and_then(Result::ok).map_or_else(tempfile::tempfile, Ok);
-            let file = file.context("no temporary file can be made to unpack it into; set TMPDIR")?;
+            let file =
+                temporary_file().context("no temporary file can be made to unpack it into; set TMPDIR")?;
             let mut writer = BufWriter::with_capacity(1 << 20, &file);
             let copied = io::copy(&mut content, &mut writer).and_then(|_| writer.flush());
             copied.context("it cannot be unpacked into TMPDIR")?;
             drop(writer);
             Self::File(file)
         };
-        ensure!(unpacked.span()?.size == size, "it does not unpack to the {size} bytes that it claims");
+        ensure!(unpacked.span()?.size == size, "it does not unpack to the {size} bytes that it declares");
         Ok(unpacked)
     }
 
@@ -97,4 +98,15 @@ impl Unpacked {
             Self::File(file) => Span::of_file(file),
         }
     }
+}
+
+/// A temporary file in `TMPDIR`. Where that is unset, a directory on disk is preferred, since `/tmp` may be in memory.
+fn temporary_file() -> io::Result<File> {
+    if std::env::var_os("TMPDIR").is_none() {
+        match tempfile::tempfile_in(files::DISK_TEMP_DIR) {
+            Ok(file) => return Ok(file),
+            Err(error) => log::debug!("no temporary file can be made on disk: {error}"),
+        }
+    }
+    tempfile::tempfile()
 }

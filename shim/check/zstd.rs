@@ -1,4 +1,4 @@
-//! A zstd frame: its extent and its first bytes, found without unpacking the rest.
+//! A zstd frame: its length and its first bytes, found without unpacking the rest.
 
 use std::io::Read;
 
@@ -12,12 +12,14 @@ pub const MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 pub struct Frame<'a> {
     header_size: u64,
     checksum_size: u64,
-    /// The blocks, and whatever follows them.
+    /// The frame's blocks, and whatever follows them in the file.
     blocks: Span<'a>,
+    /// The unpacked size, if the frame's header gives it.
     pub unpacked: Option<u64>,
 }
 
 impl<'a> Frame<'a> {
+    /// Reads the header of the frame at the start of `span`.
     pub fn at(span: Span<'a>) -> Result<Self> {
         let header = Fields(span.head(18)?);
         ensure!(header.0.starts_with(&MAGIC), "data that is marked as zstd is not zstd");
@@ -35,14 +37,14 @@ impl<'a> Frame<'a> {
         })
     }
 
-    /// Fails if the frame and the header that describes it give different unpacked sizes.
-    pub fn confirm(&self, claimed: u64) -> Result<()> {
-        let actual = self.unpacked.unwrap_or(claimed);
-        ensure!(actual == claimed, "a header claims {claimed} bytes for zstd data that holds {actual}");
+    /// Fails if the frame's unpacked size is not the one that its container has `declared`.
+    pub fn confirm(&self, declared: u64) -> Result<()> {
+        let actual = self.unpacked.unwrap_or(declared);
+        ensure!(actual == declared, "a header declares {declared} bytes for zstd data that has {actual}");
         Ok(())
     }
 
-    /// The frame's own length, from the chain of its block headers.
+    /// The frame's length in the file, found by following the headers of its blocks.
     pub fn stored(&self) -> Result<u64> {
         let mut reader = self.blocks.reader();
         let mut end = 0;
@@ -66,13 +68,15 @@ impl<'a> Frame<'a> {
 
     /// The first `count` bytes of the content, or all if there are fewer.
     pub fn opening(&self, count: u64) -> Result<Vec<u8>> {
-        // A decoder fills its whole window before it yields a byte, and level 22 asks for 128 MiB. The
-        // opening can refer to nothing but itself, so a header with a window of 256 KiB serves as well.
+        // A decoder fills its whole window before it yields a byte, and level 22 asks for a window of 128 MiB. The
+        // start of the content can refer only to itself, so the frame is given a header with a window of 256 KiB
+        // instead.
         let header = [&MAGIC[..], &[0, (18 - 10) << 3]].concat();
         let damaged = |error: &dyn std::fmt::Display| anyhow!("a zstd frame is damaged: {error}");
         let frame = header.as_slice().chain(self.blocks.reader());
         let mut decoder = StreamingDecoder::new(frame).map_err(|error| damaged(&error))?;
-        // One read only: what is handed out leaves the window, and later blocks may still refer to it.
+        // There is only one read. The bytes that a read returns leave the window, although later blocks may refer
+        // to them.
         let mut opening = vec![0; count as usize];
         let length = decoder.read(&mut opening).map_err(|error| damaged(&error))?;
         opening.truncate(length);

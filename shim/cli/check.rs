@@ -1,4 +1,4 @@
-//! `ramjob check`.
+//! `ramjob check`: listing the device code in built files, and failing if it is not as wanted.
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -47,6 +47,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let dropped = list(&args.dropped, |text| WantedArch::list("--dropped", text))?;
     let gpus = list(&args.runs_on, GpuModel::list)?;
     let (exclude, own) = (globs(&args.exclude).context("--exclude")?, globs(&args.own).context("--own")?);
+    // A JSON listing may be a later run's baseline, so it needs the kernels' names too.
     let is_compared = args.json || !args.baseline.is_empty();
     let new_scan = || Scan::new(exclude.clone(), own.clone(), is_compared);
     let baseline =
@@ -62,7 +63,7 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     } else {
         listing::text(&scan, &checks, &mut out)
     };
-    // The verdict stands even if `head` has stopped reading the listing.
+    // The exit status must give the verdict even if a reader such as `head` has closed the pipe.
     printed.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
     failures.iter().for_each(say);
     for file in &scan.unreadable {
@@ -71,9 +72,15 @@ pub fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(if scan.unreadable.is_empty() { u8::from(!failures.is_empty()) } else { 2 }))
 }
 
-/// Reads what a flag was given, however often, as one list.
+/// Reads all the values that a repeated flag was `given` as one list.
 fn list<T>(given: &[String], read: impl Fn(&str) -> anyhow::Result<Vec<T>>) -> anyhow::Result<Vec<T>> {
-    if given.is_empty() { Ok(Vec::new()) } else { read(&given.join(",")) }
+    if given.is_empty() {
+        return Ok(Vec::new());
+    }
+    // A list that was taken from a file, as by `--arch "$(cat archs.txt)"`, may begin with a byte-order mark.
+    let texts: Vec<_> =
+        given.iter().map(|text| encoding_rs::UTF_8.decode_with_bom_removal(text.as_bytes()).0).collect();
+    read(&texts.join(","))
 }
 
 fn globs(patterns: &[String]) -> Result<GlobSet, globset::Error> {

@@ -1,4 +1,16 @@
-//! `compress_device_code`: the flags that it adds, and the checks that they took effect.
+//! The setting `compress_device_code`: adding its flags to each compile, and checking that they have taken effect.
+//!
+//! With `true`, device code is compressed, and with `false` it is stored raw. While the setting is unset, the
+//! build's flags are left alone. Each compiler's flags are in `compilers/`.
+//!
+//! With `true`, exit status 0 means that nothing which the build has made contains raw device code. So the build
+//! fails if:
+//!
+//! - a compiler lacks the flags, or the build asks for raw code. The file is then not compiled.
+//! - the output of a compile or link contains raw code, as from an older object. The output is removed.
+//! - any other file with raw code was written, as by `ar`, a copy or a cache. The file is left alone, and fails
+//!   later builds too until it has changed.
+//! - no shim has reached a device compile, and its output is raw or gone.
 
 pub mod places;
 pub mod products;
@@ -27,31 +39,30 @@ const OPT_OUT: &str =
 /// What the shims of a build tell its supervisor.
 #[derive(PartialEq, Serialize, Deserialize)]
 enum CompressionNote {
-    /// A compile or link was given the flags.
+    /// A compile or link was given the flags that compress.
     Compressed,
+    /// A shim has failed a compile or link, with this message.
     Failed(String),
     /// A compile of device code that no shim has seen.
-    Unreached {
-        source: String,
-        compiler: RawPath,
-        output: Option<RawPath>,
-    },
-    /// A directory or file in which the build may leave what it makes, and when the build came to it.
+    Unreached { source: String, compiler: RawPath, output: Option<RawPath> },
+    /// A directory or file in which the build may leave what it makes, and when the build was first seen to use it.
     Place(RawPath, SystemTime),
 }
 
 const NOTES: SharedList<CompressionNote> = SharedList::new("compression");
 
+/// In the supervisor: the files that were there before the build's command started.
 static EARLIER_FILES: OnceLock<EarlierFiles> = OnceLock::new();
 
-/// Called before `run` starts its command.
+/// Takes stock of the existing files, before `ramjob run` starts its command.
 pub fn before_run(session: &Session) {
     if session.settings.compress_device_code == Some(true) {
         EARLIER_FILES.get_or_init(|| EarlierFiles::under(named_places()));
     }
 }
 
-/// Called before every compile and link that is not a probe. An error fails it.
+/// Returns `call` with the flags that the setting asks for. The shim calls this for every compile and link that is
+/// not a probe, and an error fails the call.
 pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
     let Some(compress) = session.settings.compress_device_code else { return Ok(call) };
     if compress {
@@ -80,36 +91,40 @@ pub fn before(session: &Session, call: CompilerCall) -> Result<CompilerCall> {
     Ok(others.with_more(compression.flags(compress)))
 }
 
-/// What was at a call's output before the call ran.
+/// The identity, date and size of the file at a call's output, before the call has run. `None` if there is no such
+/// file, or if compression is not on.
 #[derive(PartialEq)]
 pub struct EarlierOutput(Option<(Option<FileId>, SystemTime, u64)>);
 
 impl EarlierOutput {
     pub fn of(session: &Session, call: &CompilerCall) -> Self {
-        let edition = || {
-            let (path, facts) = (call.product(), fs::metadata(call.product()).ok()?);
-            Some((FileId::at(path), facts.modified().ok()?, facts.len()))
-        };
-        Self((session.settings.compress_device_code == Some(true)).then(edition).flatten())
+        if session.settings.compress_device_code != Some(true) {
+            return Self(None);
+        }
+        let path = call.product();
+        let read = |metadata: fs::Metadata| Ok((FileId::at(&path), metadata.modified()?, metadata.len()));
+        Self(fs::metadata(&path).and_then(read).ok())
     }
 }
 
-/// Called after a compile or link has succeeded. An error fails it.
+/// Checks the output of a compile or link that has succeeded. An error fails the call.
 ///
-/// The output is read at once, since pip deletes its build directory before the run ends. A file that the call has
-/// not changed is not its output, whatever its flags seem to say.
+/// The output is read at once, since pip deletes its build directory before the run ends. A file that is still as
+/// it was `earlier` is not the call's output, whatever the flags seem to say.
 pub fn after(session: &Session, call: &CompilerCall, earlier: &EarlierOutput) -> Result<()> {
     if session.settings.compress_device_code != Some(true) || EarlierOutput::of(session, call) == *earlier {
         return Ok(());
     }
     let Some(output) = output(call) else { return Ok(()) };
     let Some(fault) = fault(&output) else { return Ok(()) };
-    // make would take a file that is left behind for a good one.
-    let _ = fs::remove_file(&output);
+    // If the file stayed, the next make would take it to be up to date.
+    if let Err(error) = fs::remove_file(&output) {
+        log::debug!("{} is left behind with raw device code: {error}", output.display());
+    }
     Err(refusal(session, fault))
 }
 
-/// Called by the supervisor for each compiler that it finds running outside the shims.
+/// Notes a compiler that the supervisor has found running without a shim.
 pub fn bypassed(session: &Session, call: &CompilerCall) {
     if session.settings.compress_device_code != Some(true) {
         return;
@@ -121,7 +136,7 @@ pub fn bypassed(session: &Session, call: &CompilerCall) {
     }
 }
 
-/// Called before `ar` or `ld` runs with `args`. It may write its library where no compiler has worked.
+/// Notes the files that `ar` or `ld` names in `args`, since it may write a library where no compiler has worked.
 pub fn before_packing(session: &Session, cwd: &Path, args: &[OsString]) {
     let words = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"));
     let is_an_object = |file: &Path| file.extension().is_some_and(|suffix| suffix == "o");
@@ -130,7 +145,8 @@ pub fn before_packing(session: &Session, cwd: &Path, args: &[OsString]) {
     }
 }
 
-/// The directories in which a call works. A temporary file's is everybody's, so there only the file counts.
+/// Notes the directories in which `call` works and writes. Other programs use the temporary directory too, so for
+/// an output there only the file itself is noted.
 fn note_places(session: &Session, call: &CompilerCall) {
     let output = call.product();
     let folder = output.parent().filter(|&folder| folder != env::temp_dir()).unwrap_or(&output);
@@ -139,9 +155,10 @@ fn note_places(session: &Session, call: &CompilerCall) {
     }
 }
 
-/// Called when a supervised command has succeeded and its log is saved. An error fails the build.
+/// Checks all that the build has made, once its command has succeeded. An error fails the build.
 ///
-/// A shim's failure counts here too, because a setup.py may shrug off an extension that did not build.
+/// A failure that a shim has reported counts here again, because a setup.py may ignore an extension that did not
+/// build.
 pub fn after_run(session: &Session) -> Result<()> {
     let notes = session.take_notes(NOTES);
     let is_on = session.settings.compress_device_code == Some(true);
@@ -153,7 +170,8 @@ pub fn after_run(session: &Session) -> Result<()> {
         match note {
             CompressionNote::Compressed => {}
             CompressionNote::Failed(fault) => faults.push(fault.clone()),
-            // Its own flags may have compressed it. An output that is gone may be in anything.
+            // The build's own flags may have compressed the output. If the output is gone, its code may be in any
+            // library.
             CompressionNote::Unreached { output: Some(output), .. }
                 if output.is_file() && fault(output).is_none() => {}
             CompressionNote::Unreached { source, compiler, .. } => {
@@ -176,7 +194,10 @@ pub fn after_run(session: &Session) -> Result<()> {
     });
     faults.splice(..0, of_compilers);
     for product in products::find(&places, began, EARLIER_FILES.get_or_init(EarlierFiles::default)) {
-        faults.extend(fault(&product).inspect(|_| products::reject(&product)));
+        if let Some(fault) = fault(&product) {
+            products::reject(&product);
+            faults.push(fault);
+        }
     }
     match faults.split_first() {
         Some((first, [])) => bail!("{first}; {OPT_OUT}"),
@@ -192,8 +213,7 @@ pub fn after_run(session: &Session) -> Result<()> {
     Ok(())
 }
 
-/// The working directory, and whatever the words of this process's command may name, as in `-C DIR`, `-wDIR` or
-/// `PREFIX=DIR`.
+/// The working directory, and each path that this process's arguments may name, except the temporary directory.
 fn named_places() -> BTreeSet<PathBuf> {
     let (cwd, words) = (env::current_dir().unwrap_or_default(), Vec::from_iter(env::args_os()));
     places::named_by(&cwd, &words)
@@ -202,18 +222,20 @@ fn named_places() -> BTreeSet<PathBuf> {
         .collect()
 }
 
+/// The error with which a shim fails its call. The supervisor is told of the `fault` too.
 fn refusal(session: &Session, fault: String) -> anyhow::Error {
     let error = anyhow!("{fault}; {OPT_OUT}");
     session.tell_supervisor(NOTES, &CompressionNote::Failed(fault));
     error
 }
 
+/// The file by which messages refer to `call`.
 fn name(call: &CompilerCall) -> String {
     let file = call.sources.first().or(call.output.as_ref());
     file.map_or("a.out".into(), |file| file.display().to_string())
 }
 
-/// Why a compiler cannot compress, if it cannot.
+/// Why `compiler` cannot compress device code. `None` if it can.
 fn obstacle(session: &Session, compression: &Compression, compiler: &Path) -> Option<String> {
     let (is_able, remedy) = match compression.oldest {
         Some(oldest @ [major, minor]) => {
@@ -238,6 +260,7 @@ fn obstacle(session: &Session, compression: &Compression, compiler: &Path) -> Op
     })
 }
 
+/// The file that `call` writes, if its flags tell.
 fn output(call: &CompilerCall) -> Option<PathBuf> {
     let makes_a_out = || {
         ![Role::Output, Role::Object, Role::OtherCode, Role::PartialLink]
@@ -247,16 +270,17 @@ fn output(call: &CompilerCall) -> Option<PathBuf> {
     (call.output.is_some() || makes_a_out()).then(|| call.product())
 }
 
-/// What is wrong with the device code in a compiler's output, if anything.
+/// A message about the raw or unreadable device code in `output`. `None` if all is well.
 fn fault(output: &Path) -> Option<String> {
     let scan = Scan::of_output(output);
     let name = output.display();
     if let Some(file) = scan.unreadable.first() {
         return Some(format!("{name} cannot be checked for raw device code: {:#}", file.error));
     }
-    let (name, raw) =
-        scan.own_libraries().find_map(|it| Some((plain(&it.name), raw_code(&it.inventory)?)))?;
+    let (name, raw) = scan
+        .own_libraries()
+        .find_map(|library| Some((plain(&library.name), raw_code(&library.inventory)?)))?;
     Some(format!(
-        "{name} holds {raw}; rebuild the objects and static libraries that were made without compression"
+        "{name} contains {raw}; rebuild the objects and static libraries that were made without compression"
     ))
 }

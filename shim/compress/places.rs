@@ -1,12 +1,12 @@
-//! Where a command may leave what it builds.
+//! Guessing from a command's arguments where the command may leave what it builds.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use platform::text::OsStrExt;
 
-/// Where a command may copy or pack what is built: its directory, and whatever its words may name from
-/// there, as in `-w DIR`, `-wDIR` or `PREFIX=DIR`.
+/// `cwd`, and every path from there that a word of `args` may name, as in `-w DIR`, `-wDIR` or `PREFIX=DIR`. `args`
+/// begins with the program. Most of the paths do not exist, which costs the caller only a look.
 pub fn named_by(cwd: &Path, args: &[OsString]) -> Vec<PathBuf> {
     let mut places = vec![cwd.to_owned()];
     for arg in args.iter().skip(1).map(|arg| arg.as_bytes()) {

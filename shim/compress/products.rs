@@ -1,11 +1,12 @@
-//! Finding what a build has made, by looking at the files. No list of its processes could show that: `ar`, a copy
-//! or a cache may have made a library.
+//! Finding a build's *products*, the files that it has written, by looking at the file system. Watching the
+//! compilers would not be enough, since `ar`, a copy or a cache may have made a library.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use anyhow::Result;
 use jobserver_broker::model::digest;
 use jobserver_broker::store::StateDir;
 use platform::files::{self, FileId, name_of};
@@ -13,9 +14,10 @@ use platform::files::{self, FileId, name_of};
 use crate::check::is_vendors_library;
 use crate::compilers::is_probe_path;
 
-/// In the state directory: an empty file for each product that has failed a build, named by [`fingerprint`].
+/// A folder in the state directory. It has an empty file for each product that has failed a build, named by the
+/// product's [`fingerprint`].
 const REJECTED: &str = "raw-products-1";
-/// What an installer puts into a directory with one of these was built somewhere else.
+/// The marks of a virtual environment and of a conda environment. What is installed there was built somewhere else.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
 /// The files that were there before a build, by their [`fingerprint`]s.
@@ -24,21 +26,27 @@ pub struct EarlierFiles(HashSet<PathBuf>);
 
 impl EarlierFiles {
     pub fn under(places: BTreeSet<PathBuf>) -> Self {
-        Self(under(places).map(|(path, facts)| fingerprint(&path, &facts)).collect())
+        Self(under(places).map(|(path, metadata)| fingerprint(&path, &metadata)).collect())
     }
 }
 
-/// The files in and under `places` that have been written since `began`, and those that an earlier build was failed
-/// for. A build tool takes the latter to be up to date, so running it again would otherwise succeed.
+/// The files under `places`, and those that CMake has installed from there, that have been written since `began`.
+/// The result also has the files that [`reject`] was called on in an earlier build. A build tool takes those to be
+/// up to date, so running the build again would otherwise succeed.
 pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFiles) -> BTreeSet<PathBuf> {
-    let listed = rejected_dir().and_then(|dir| fs::read_dir(dir).ok());
-    let rejected: HashSet<_> =
-        listed.into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-    let is_wanted = |(path, facts): &(PathBuf, Metadata)| {
-        // `cp -p` and a reproducible build set a file's date, but not the time of its last change. `chmod` moves
-        // that time too, and leaves the fingerprint.
-        files::changed_at(facts) >= began && !earlier.0.contains(&fingerprint(path, facts))
-            || !rejected.is_empty() && rejected.contains(fingerprint(path, facts).as_os_str())
+    // The directory exists only once a product has been rejected.
+    let rejected: HashSet<_> = rejected_dir()
+        .into_iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name())
+        .collect();
+    let is_wanted = |(path, metadata): &(PathBuf, Metadata)| {
+        // `cp -p` and a reproducible build can set a file's date, but not the time of its last change of status
+        // (ctime). `chmod` moves that time too, so the fingerprint must have changed as well.
+        files::changed_at(metadata) >= began && !earlier.0.contains(&fingerprint(path, metadata))
+            || !rejected.is_empty() && rejected.contains(fingerprint(path, metadata).as_os_str())
     };
     let wanted = |places: Vec<PathBuf>| under(places).filter(is_wanted).map(|(path, _)| path);
     let mut found: BTreeSet<_> = wanted(places.iter().cloned().collect()).collect();
@@ -49,19 +57,19 @@ pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFile
     found
 }
 
-/// The files in and under `places` that may be a build's own.
+/// The regular files at and under `places` that may be a build's own.
 pub fn under(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Metadata)> {
     let mut pending: Vec<_> = places.into_iter().flat_map(files::resolve).collect();
     let mut seen = HashSet::new();
     std::iter::from_fn(move || {
         loop {
             let path = pending.pop()?;
-            let Ok(facts) = path.symlink_metadata() else { continue };
+            let Ok(metadata) = path.symlink_metadata() else { continue };
             if is_not_the_builds(&path) {
                 continue;
-            } else if facts.is_file() {
-                return Some((path, facts));
-            } else if facts.is_dir()
+            } else if metadata.is_file() {
+                return Some((path, metadata));
+            } else if metadata.is_dir()
                 && !is_passed_over(&path)
                 && FileId::at(&path).is_some_and(|id| seen.insert(id))
             {
@@ -71,19 +79,25 @@ pub fn under(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = 
     })
 }
 
-/// Has [`find`] return the file again, for as long as it stays as it is.
+/// Makes [`find`] return the file in later builds too, for as long as the file stays as it is.
 pub fn reject(path: &Path) {
-    if let (Some(dir), Ok(facts)) = (rejected_dir(), fs::metadata(path)) {
-        let _ = fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(fingerprint(path, &facts)), ""));
+    let remember = || -> Result<()> {
+        let dir = rejected_dir()?;
+        fs::create_dir_all(&dir)?;
+        Ok(fs::write(dir.join(fingerprint(path, &fs::metadata(path)?)), "")?)
+    };
+    if let Err(error) = remember() {
+        log::debug!("{} will not fail the next build too: {error:#}", path.display());
     }
 }
 
-fn rejected_dir() -> Option<PathBuf> {
-    Some(StateDir::locate().ok()?.path().join(REJECTED))
+fn rejected_dir() -> Result<PathBuf> {
+    Ok(StateDir::locate()?.path().join(REJECTED))
 }
 
-fn fingerprint(path: &Path, facts: &Metadata) -> PathBuf {
-    digest::hex([format!("{path:?} {} {:?}", facts.len(), facts.modified().ok())]).into()
+/// A digest of a file's path, size and date, in the form of a file name.
+fn fingerprint(path: &Path, metadata: &Metadata) -> PathBuf {
+    digest::hex([format!("{path:?} {} {:?}", metadata.len(), metadata.modified().ok())]).into()
 }
 
 fn is_passed_over(dir: &Path) -> bool {
@@ -92,10 +106,11 @@ fn is_passed_over(dir: &Path) -> bool {
         || ENVIRONMENT_MARKS.iter().any(|mark| dir.join(mark).exists())
 }
 
-/// A build system's test of the compiler, a copy of a vendor's library, or a package that was downloaded.
+/// Whether `path` is a build system's probe of the compiler, a copy of a vendor's library, or a downloaded package.
 fn is_not_the_builds(path: &Path) -> bool {
     let name = name_of(&path);
-    // pip saves the requirements' wheels beside the new one. No index serves a wheel that is tagged plain `linux`.
+    // pip saves the requirements' wheels beside the wheel that it builds. No index serves a wheel with the plain
+    // tag `linux`, so such a wheel was built here.
     let is_built_here = name.contains("-linux_") || name.ends_with("-any.whl");
     let is_downloaded =
         [".whl", ".conda", ".zip"].iter().any(|suffix| name.ends_with(suffix)) && !is_built_here;

@@ -34,7 +34,7 @@ fn what_is_no_list_is_refused_by_name() {
         let outcome = project.sh(&format!("ramjob check --arch '8.0;{word}' cuda-zstd.o"));
         outcome.exits(2).refuses(&format!("{word:?} is not one architecture"));
     }
-    // As when the variable that should hold the list is unset.
+    // As when the variable that should have the list is unset.
     project.sh("ramjob check --arch \"$UNSET\" cuda-zstd.o").exits(2).refuses("--arch is empty");
 }
 
@@ -45,7 +45,7 @@ fn only_code_for_the_very_architecture_satisfies_it() {
         ("cuda-zstd.o", "8.0 9.0a 90-virtual", "8.6 9.0 80-virtual 90a-virtual 8.0a gfx90a"),
         ("cuda-ptx.fatbin", "compute_90", "9.0 90 sm_90 90-real 9.0+PTX"),
         ("cuda-family.fatbin", "10.0f 10.0 10.3 lto_90", "10.0a 9.0 compute_90"),
-        // The link's stub is for sm_75, but holds no kernel.
+        // The link's stub is for sm_75, but has no kernel.
         ("cuda-raw-stub.so", "8.0 9.0a", "7.5"),
         ("cuda-lz4-stub.so", "8.0 9.0a", "7.5"),
         ("cuda-rdc.o", "8.0 9.0", "7.5"),

@@ -1,4 +1,4 @@
-//! Compression under real build systems, none of which knows about it.
+//! `--compress` under real build systems, none of which knows about compression.
 
 use crate::specimens::{compressions, with_compilers};
 

@@ -1,4 +1,4 @@
-//! `compress_device_code` on single commands: what it adds, and what it refuses.
+//! `compress_device_code` on single commands: the flags that it adds, and the builds that it fails.
 
 use harness::{Project, tools};
 
@@ -88,17 +88,17 @@ fn a_link_of_raw_objects_fails_every_time() {
         project
             .sh("ramjob run --compress -- make")
             .fails()
-            .says("lib.so holds raw device code")
+            .says("lib.so contains raw device code")
             .says(OPT_OUT);
     }
     project
         .sh("ramjob --compress g++ -shared cuda-hopper.o cuda-raw.o")
-        .refuses("a.out holds raw device code");
+        .refuses("a.out contains raw device code");
     // As when a setup.py treats its extension as optional.
     project
         .sh("ramjob run --compress -- sh -c 'make 2>/dev/null; true'")
         .exits(1)
-        .says("lib.so holds raw device code");
+        .says("lib.so contains raw device code");
     project.sh("ramjob run -- make").ok();
     project.sh("ramjob run --compress -- make").ok().says("no device code was compiled");
 }
@@ -117,7 +117,7 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
     project.write("Makefile", "out/libk.a: $(PARTS)\n\tmkdir -p out; ar rc $@ $^\n");
     let make = "ramjob run --compress -- make PARTS='cuda-zstd.o cuda-raw.o'";
     for _ in 0..2 {
-        project.sh(make).exits(1).says("libk.a holds raw device code").says(OPT_OUT);
+        project.sh(make).exits(1).says("libk.a contains raw device code").says(OPT_OUT);
     }
     project.sh("rm out/libk.a; ramjob run --compress -- make PARTS=cuda-zstd.o").ok();
 
@@ -127,7 +127,7 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
         ("cp cuda-raw-stub.so dated.so; touch -d 2020-01-01 dated.so", "dated.so"),
     ] {
         let run = project.script("steps", steps).sh("ramjob run --compress -- ./steps");
-        run.exits(1).says(&format!("{library} holds raw device code"));
+        run.exits(1).says(&format!("{library} contains raw device code"));
     }
     project.sh("rm dated.so").ok();
 
@@ -135,7 +135,7 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
         project.sh(&format!("ramjob run --compress -- python3 -m zipfile -c {wheel} cuda-raw.o"))
     };
     pack("fetched-1-py3-none-manylinux_2_28_x86_64.whl").ok();
-    pack("p-1-py3-none-linux_x86_64.whl").exits(1).says(".whl!cuda-raw.o holds raw device code");
+    pack("p-1-py3-none-linux_x86_64.whl").exits(1).says(".whl!cuda-raw.o contains raw device code");
 }
 
 #[test]
@@ -147,7 +147,8 @@ fn a_file_that_the_compile_has_not_written_is_left_alone() {
     project.sh("cmp cuda-raw.o scale.o; cmp cuda-raw.o a.out; ramjob check --compressed out/scale.o").ok();
 }
 
-/// A HIP compile of `k.hip`, whose object holds the word that the header `value.h` defines.
+/// A project, and the command that compiles its `k.hip`. The object contains the word that the header `value.h`
+/// defines.
 fn hip_with_a_header() -> (Project, String) {
     let project = with_compilers();
     project
@@ -263,7 +264,7 @@ fn a_list_that_has_shrunk_since_the_history_or_the_profile_is_warned_of() {
 fn a_raw_file_counts_if_it_is_overwritten_or_installed_and_not_if_only_its_mode_changes() {
     let project = with_compilers();
     project.sh("cp cuda-zstd.o k.o; ramjob run --compress -- chmod -R u+w .").ok();
-    project.sh("ramjob run --compress -- cp -p cuda-raw.o k.o").exits(1).says("k.o holds raw device code");
+    project.sh("ramjob run --compress -- cp -p cuda-raw.o k.o").exits(1).says("k.o contains raw device code");
     project.script("steps", "rm k.o; cp cuda-raw.o ~/far.o; echo ~/far.o >install_manifest.txt");
-    project.sh("ramjob run --compress -- ./steps").exits(1).says("far.o holds raw device code");
+    project.sh("ramjob run --compress -- ./steps").exits(1).says("far.o contains raw device code");
 }

@@ -1,7 +1,7 @@
-//! Truncated files, lying sizes and random damage: an error, and never a panic or a hang.
+//! Truncated files, false sizes and random damage make `check` report an error, and never panic or hang.
 //!
-//! One run of `check` reads a whole batch, since it reports each unreadable file and goes on.
-//! `FUZZ_ROUNDS` and `PROPTEST_RNG_SEED` make the random tests longer, or different.
+//! One run of `check` reads a whole batch of files, since it reports each unreadable file and goes on.
+//! `FUZZ_ROUNDS` makes the random tests longer, and `PROPTEST_RNG_SEED` makes them different.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -18,7 +18,8 @@ use crate::specimens::{each, fixture, names, number, patched, position, wheel, w
 
 const FATBIN: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
 
-/// Checks the files, named by their positions, with too little memory to believe a wrong size.
+/// Runs `check --json` on the `files`, each named by its index. Memory is limited, so that allocating a false size
+/// crashes.
 fn check_all(files: &[Vec<u8>]) -> Value {
     let project = project!();
     for (index, file) in files.iter().enumerate() {
@@ -29,7 +30,7 @@ fn check_all(files: &[Vec<u8>]) -> Value {
     serde_json::from_str(&outcome.stdout).unwrap()
 }
 
-/// The positions of the files that were read without an error.
+/// The indices of the `files` that `check` reads without an error.
 fn accepted(files: &[Vec<u8>]) -> Vec<usize> {
     let report = check_all(files);
     let refused = each(&report["unreadable"], "path").into_iter().map(|path| path.split('!').next().unwrap());
@@ -87,7 +88,7 @@ fn an_archive_that_has_lost_whole_members_is_refused() {
 
 #[test]
 fn no_lying_size_is_accepted() {
-    // Each size as its distance from a signature, and its width.
+    // Each field that has a size: its distance from a signature, and its width in bytes.
     type Sizes = &'static [(usize, usize)];
     let cases: [(&str, &[u8], Sizes); 8] = [
         ("cuda-zstd.o", FATBIN, &[(6, 2), (8, 8), (20, 4), (24, 8), (32, 4), (72, 8)]),

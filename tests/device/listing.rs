@@ -1,4 +1,4 @@
-//! What `check` lists for each kind of file, and what `--compressed` makes of it.
+//! What `check` lists for each kind of file, and whether the file passes `--compressed`.
 
 use std::io::Write;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::specimens::{each, fixture, names, patched, position, report, wheel, with_fixtures};
 
-/// Each fixture, whether it passes `--compressed`, and its code.
+/// For each fixture: its name, whether it passes `--compressed`, and the rows of its listing.
 const EXPECTED: &[(&str, bool, &str)] = &[
     (
         "concat.fatbin",
@@ -103,7 +103,7 @@ cuda-raw-stub.so: 5 images, 4.3 KiB stored, 12.3 KiB unpacked
 ";
     let failures = "\
 ramjob: cuda-raw-stub.so lacks sm_86; it has sm_80, compute_90, sm_90a
-ramjob: cuda-raw-stub.so holds raw device code: 1 image, 1.5 KiB, for sm_75
+ramjob: cuda-raw-stub.so contains raw device code: 1 image, 1.5 KiB, for sm_75
 ";
     assert_eq!((&*outcome.exits(1).stdout, &*outcome.stderr), (listing, failures));
 }
@@ -259,7 +259,7 @@ fn an_unreadable_file_outranks_a_failed_check_and_hides_no_other() {
     project.write("notes.txt", "text");
     let outcome = project.sh("ramjob check --compressed absent.so notes.txt cuda-raw.o");
     outcome.exits(2).says("cannot read absent.so: No such file").says("notes.txt: it is not an ELF file");
-    outcome.says("cuda-raw.o holds raw device code");
+    outcome.says("cuda-raw.o contains raw device code");
 }
 
 #[test]

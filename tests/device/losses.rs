@@ -1,4 +1,5 @@
-//! `check` fails closed: on a part that has lost an architecture, and on code that is kept as data.
+//! `check --baseline` notices a part of a library that has lost an architecture, and `check` finds code that is
+//! stored as data.
 
 use crate::specimens::{fixture, patched, report, with_compilers, with_fixtures};
 
@@ -110,7 +111,7 @@ fn containers_that_are_kept_as_data_are_found_and_a_bare_signature_is_none() {
         assert_eq!(code(&format!("{data}.so")), code(file));
         assert!(code(file).is_array());
     }
-    project.sh("ramjob check --compressed hip.so").exits(1).says("holds raw device code");
+    project.sh("ramjob check --compressed hip.so").exits(1).says("contains raw device code");
 }
 
 #[test]

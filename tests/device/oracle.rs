@@ -1,4 +1,4 @@
-//! Agreement with NVIDIA's own reader.
+//! `check` agrees with cuobjdump, NVIDIA's own reader of fatbins.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use harness::{Project, project, tools};
 
 use crate::specimens::{names, report, with_fixtures};
 
-/// How many images there are of each architecture, by the name of the file that cuobjdump would extract.
+/// The count of images for each architecture and kind. A key is how cuobjdump ends an extracted file's name, such
+/// as `sm_80.cubin`.
 type Counts = BTreeMap<String, u64>;
 
 fn by_cuobjdump(project: &Project, file: &str) -> Counts {

@@ -1,4 +1,4 @@
-//! The committed fixtures, zip files made of them, and what `check` says of both.
+//! The committed fixtures, and functions that damage them, zip them and run `check` on them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,7 +26,7 @@ pub fn fixture(name: &str) -> Vec<u8> {
     fs::read(folder().join(name)).unwrap()
 }
 
-/// A project that holds a copy of every fixture.
+/// A project that contains a copy of every fixture.
 pub fn with_fixtures() -> Project {
     let project = project!();
     for name in names() {
@@ -75,7 +75,7 @@ pub fn report(project: &Project, arguments: &str, status: i32) -> Value {
     serde_json::from_str(&outcome.exits(status).stdout).unwrap()
 }
 
-/// One field of each item in a list.
+/// The text in `field` of each item of `list`.
 pub fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap()).collect()
 }

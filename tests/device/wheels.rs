@@ -1,4 +1,4 @@
-//! Wheels, and zip files that are not what they claim.
+//! `check` on wheels, and on zip files that are damaged or hostile.
 
 use harness::project;
 use zip::CompressionMethod::Stored;

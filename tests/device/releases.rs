@@ -1,13 +1,14 @@
-//! `ramjob check` as a release's gate: each wheel by itself, vendored libraries, a baseline, and GPUs.
+//! `ramjob check` before a release: judging each wheel by itself, vendored libraries, baselines, and GPUs.
 
 use harness::{Project, project};
 
 use crate::specimens::{each, fixture, patched, report, wheel, with_fixtures};
 
-/// It has sm_80, sm_90a and compute_90.
+/// A fixture with code for three architectures: sm_80, sm_90a and compute_90.
 const THREE: &str = "cuda-zstd.o";
 const HOPPER: &str = "cuda-hopper.o";
 
+/// Writes a wheel. Each of `members` is a path in the wheel, and the name of the fixture to put there.
 fn write_wheel(project: &Project, path: &str, members: &[(&str, &str)]) {
     let contents: Vec<_> = members.iter().map(|(_, name)| fixture(name)).collect();
     let members: Vec<_> =
@@ -113,7 +114,7 @@ fn a_baseline_that_proves_nothing_is_refused() {
         .write("newer.json", r#"{"version": 2, "files": []}"#);
     project.write("cut.so", &fixture(THREE)[..100]).sh("ramjob check --json cut.so > cut.json || true");
     for (baseline, why) in [
-        ("cpu.whl", "holds no device code"),
+        ("cpu.whl", "contains no device code"),
         ("list.txt", "neither a built file nor"),
         ("newer.json", "upgrade ramjob"),
         ("cut.so", "cannot read cut.so"),
@@ -134,7 +135,7 @@ fn a_gpu_is_served_by_a_cubin_of_its_generation_or_by_ptx() {
         .refuses("does not run on 7.5, 8.7; it has sm_80");
     project.sh("ramjob check --runs-on 10.0 cuda-hopper.o").exits(1);
     project.sh("ramjob check --runs-on 8.6 cuda-lz4-stub.so").ok().says("8.6 runs 1 of 2 containers");
-    // The link's stub for sm_75 holds no kernel, and the device link has dropped sm_90.
+    // The link's stub for sm_75 has no kernel, and the device link has dropped sm_90.
     project.sh("ramjob check --runs-on 7.5 cuda-lz4-stub.so").exits(1);
     project.sh("ramjob check --runs-on 9.0 cuda-rdc.so").exits(1);
     project
