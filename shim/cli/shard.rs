@@ -1,4 +1,4 @@
-//! `ramjob shard`.
+//! `ramjob shard`: showing the plan and printing a CI matrix. Its hidden subcommands are run by a shard itself.
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -19,7 +19,8 @@ use crate::context::search;
 use crate::project::package;
 use crate::settings::Settings;
 use crate::settings::value::SettingValue;
-use crate::shard::plan::{Filter, Globs, SourceTree, Split, balance, filter, listing, shard_id};
+use crate::shard::plan::{Filter, Globs, Selection, SourceTree, Split, balance, filter, listing, shard_id};
+use crate::tools::ninja::compdb;
 use crate::{settings, shard};
 
 #[derive(clap::Args)]
@@ -37,6 +38,7 @@ enum ShardAction {
         /// Balance by the times in this profile
         #[arg(long, value_name = "FILE")]
         profile: Option<OsString>,
+        /// Print JSON
         #[arg(long)]
         json: bool,
         #[command(flatten)]
@@ -47,13 +49,13 @@ enum ShardAction {
         #[command(flatten)]
         split: SplitFlags,
     },
-    /// What ccache runs to take in an object, where there is no POSIX shell
+    /// Copy an object into ccache. ccache runs this as its compiler where there is no POSIX shell
     #[command(hide = true)]
     Copy { words: Vec<OsString> },
-    /// What outlives a shard's supervisor, to clear up if that is killed
+    /// Outlive a shard's supervisor, and clean up if the supervisor is killed
     #[command(hide = true)]
     Inherit { folder: PathBuf, run: String },
-    /// What the placeholder of a program runs
+    /// Build and run the program that a placeholder stands for
     #[command(hide = true)]
     Revive {
         shared: PathBuf,
@@ -68,7 +70,7 @@ struct SplitFlags {
     /// How many shards there are [default: the sharding setting]
     #[arg(long, visible_alias = "shards", value_name = "N")]
     sharding: Option<OsString>,
-    /// Whose per-package settings apply
+    /// Use the settings of this package
     #[arg(long, value_name = "NAME")]
     package: Option<OsString>,
     /// The platform of the build, for sharding_platforms [default: this machine's]
@@ -76,14 +78,16 @@ struct SplitFlags {
     platform: Option<String>,
 }
 
+/// What `shard list` prints. The names of the fields are those of its JSON. Times are `None` without a profile.
 #[derive(Serialize)]
 struct Division {
     version: u32,
-    /// No division's slowest shard is faster.
+    /// A lower bound on the time of the slowest shard, however the files are divided.
     bound_ms: Option<Millis>,
     shards: Vec<Share>,
 }
 
+/// The files of one shard.
 #[derive(Serialize)]
 struct Share {
     shard: String,
@@ -102,11 +106,11 @@ pub fn run(args: ShardArgs) -> Result<ExitCode> {
         ShardAction::List { build, profile, json, split } => {
             let (settings, count) = split.resolve(profile)?;
             let division = divide(&settings, count, build)?;
-            print(&if json { serde_json::to_string_pretty(&division)? + "\n" } else { listing(&division)? })?;
+            print(&if json { serde_json::to_string_pretty(&division)? + "\n" } else { as_text(&division)? })?;
         }
         ShardAction::Matrix { split } => {
             let (_, count) = split.resolve(None)?;
-            ensure!(count <= 256, "a GitHub Actions matrix holds at most 256 jobs; lower sharding");
+            ensure!(count <= 256, "a GitHub Actions matrix has at most 256 jobs; lower sharding");
             let entry = |index| serde_json::json!({ "shard": format!("{index}/{count}"), "index": index });
             print(&format!(
                 "{}\n",
@@ -125,6 +129,7 @@ pub fn run(args: ShardArgs) -> Result<ExitCode> {
 }
 
 impl SplitFlags {
+    /// The settings, and the count of shards. The count is 1 on a platform outside `sharding_platforms`.
     fn resolve(self, profile: Option<OsString>) -> Result<(Settings, u32)> {
         let flags = [("sharding", self.sharding), ("package", self.package), ("profile", profile)];
         let given = |(name, text): (&'static str, Option<_>)| {
@@ -143,55 +148,36 @@ impl SplitFlags {
     }
 }
 
+/// Divides the compiles of `build` as `count` shards would. Without a build, it divides the profile's files.
 fn divide(settings: &Settings, count: u32, build: Option<PathBuf>) -> Result<Division> {
     let globs = Globs::of(settings);
-    let is_ours = Filter::resolve(&settings.shard_filter, &globs)? == Filter::Shim;
     ensure!(
-        is_ours,
+        Filter::resolve(&settings.shard_filter, &globs)? == Filter::Shim,
         "with shard_filter = source the build divides its own files, so there is no plan to list"
     );
     let selection = globs.compile()?;
-    let profile = settings.profile.as_ref().map(Profile::read).transpose()?;
-    let profile = profile.unwrap_or_default();
+    let profile = settings.profile.as_ref().map(Profile::read).transpose()?.unwrap_or_default();
+    // A package that the profile does not name is planned by the measurements that name no package.
     let plan_for = |package: Option<String>| {
-        let own = package
+        let part = package
             .map(|name| profile.of_package(Some(&*name).filter(|name| profile.packages().contains(name))));
-        Split::new(count, own.as_ref().unwrap_or(&profile), &selection)
+        Split::new(count, part.as_ref().unwrap_or(&profile), &selection)
     };
-    let named = settings.package.as_deref().map(package::normalise);
+    let named_package = settings.package.as_deref().map(package::normalise);
 
-    let is_listable =
-        |folder: &PathBuf| ["build.ninja", listing::DATABASE].iter().any(|file| folder.join(file).exists());
-    let files: Vec<(u32, FileShare)> = match build
-        .or_else(|| [".", "build"].map(PathBuf::from).into_iter().find(is_listable))
-    {
+    let is_listable = |dir: &PathBuf| compdb::is_build_dir(dir) || dir.join(listing::DATABASE).exists();
+    let build = build.or_else(|| [".", "build"].map(PathBuf::from).into_iter().find(is_listable));
+    let files = match build {
         Some(build) => {
             let listed =
                 list(&build).with_context(|| format!("cannot list the compiles of {}", build.display()))?;
-            globs.check_against(&listed.iter().map(|listed| listed.source.as_str()).collect::<Vec<_>>())?;
-            let (here, folder) = (settings::working_dir(), settings::working_dir().join(&build));
-            let project = listed.first().map(|listed| &*listed.project);
-            let place = Place {
-                parent: ProcessId::current(),
-                top: Some(ProcessId::current()),
-                cwd: &folder,
-                project,
-            };
-            let plan = plan_for(named.or_else(|| place.package()));
-            let is_a_ninja = folder.join("build.ninja").exists() && listing::may_be_a_part(&folder, &[]);
-            let tree = is_a_ninja
-                .then(|| SourceTree::around(&listed, &here, SystemTime::now(), &selection))
-                .flatten();
-            let chosen: Vec<_> = listed.iter().filter(|listed| selection.has(&listed.source)).collect();
-            let sources: Vec<_> = chosen.iter().map(|listed| listed.source.as_str()).collect();
-            let times = plan.times(&sources);
-            let file = |at: usize| FileShare {
-                source: sources[at].into(),
-                ms: times.as_ref().map(|times| times[at]),
-            };
-            plan.owners(&chosen, tree.as_ref()).into_iter().zip((0..).map(file)).collect()
+            globs.check_against(&listed.iter().map(|compile| compile.source.as_str()).collect::<Vec<_>>())?;
+            let (dir, this_process) = (settings::working_dir().join(&build), ProcessId::current());
+            let project = listed.first().map(|compile| &*compile.project);
+            let place = Place { parent: this_process, top: Some(this_process), cwd: &dir, project };
+            owners_of(&listed, &dir, &plan_for(named_package.or_else(|| place.package())), &selection)
         }
-        None => plan_for(named)
+        None => plan_for(named_package)
             .measured()
             .map(|(source, unit)| (unit.owner, FileShare { source: source.into(), ms: Some(unit.time) }))
             .collect(),
@@ -221,8 +207,29 @@ fn divide(settings: &Settings, count: u32, build: Option<PathBuf>) -> Result<Div
     })
 }
 
+/// Each selected file among the `listed` compiles of the build in `dir`, with the shard that `plan` gives it to.
+fn owners_of(
+    listed: &[listing::ListedCompile],
+    dir: &Path,
+    plan: &Split,
+    selection: &Selection,
+) -> Vec<(u32, FileShare)> {
+    let tree = if compdb::is_build_dir(dir) && listing::may_be_a_part(dir, &[]) {
+        SourceTree::around(listed, &settings::working_dir(), SystemTime::now(), selection)
+    } else {
+        None
+    };
+    let selected: Vec<_> = listed.iter().filter(|compile| selection.has(&compile.source)).collect();
+    let sources: Vec<_> = selected.iter().map(|compile| compile.source.as_str()).collect();
+    let times = plan.times(&sources);
+    let file =
+        |at: usize| FileShare { source: sources[at].into(), ms: times.as_ref().map(|times| times[at]) };
+    plan.owners(&selected, tree.as_ref()).into_iter().zip((0..).map(file)).collect()
+}
+
+/// The compiles of `build`, which is a ninja build directory, a compilation database, or a directory with one.
 fn list(build: &Path) -> Result<Vec<listing::ListedCompile>> {
-    if build.join("build.ninja").exists() {
+    if compdb::is_build_dir(build) {
         return listing::of_ninja(
             &search::real("ninja".as_ref())?.path,
             &platform::files::resolve(build)?,
@@ -232,7 +239,7 @@ fn list(build: &Path) -> Result<Vec<listing::ListedCompile>> {
     listing::of_database(&if build.is_dir() { build.join(listing::DATABASE) } else { build.to_owned() })
 }
 
-fn listing(division: &Division) -> Result<String> {
+fn as_text(division: &Division) -> Result<String> {
     let mut text = String::new();
     for Share { shard, ms, files } in &division.shards {
         let time = ms.map(|time| format!(", {time}")).unwrap_or_default();

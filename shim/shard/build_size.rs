@@ -1,10 +1,12 @@
-//! How many files a build has, of which a shard, an incremental build or a failed one measures only some.
+//! Counting a build's files for its profile. A shard, an incremental build or a failed build measures only some of
+//! the files, so the count tells a later reader how complete the profile is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::Path;
 use std::time::SystemTime;
 
+use anyhow::Context;
 use jobserver_broker::model::{Event, RawPath, UnitKind};
 use jobserver_broker::store::{Profile, StateDir};
 use platform::files;
@@ -13,19 +15,22 @@ use super::plan::listing;
 use crate::compress::products;
 use crate::context::{Session, search};
 use crate::report::model::{BuildStatus, LoggedBuild, measurements};
+use crate::tools::ninja::compdb;
 
-/// How the compiles in a build's log relate to all that the build has.
+/// How the compiles in a build's log relate to all the compiles that the build has.
 enum Extent {
+    /// No file was up to date when the build began.
     Whole,
-    /// Some were up to date, and ninja lists these sources in all.
+    /// Some files were up to date, and ninja lists these as all of the build's sources.
     PartOf(BTreeSet<String>),
-    /// Some may have been up to date, and nothing counts them.
+    /// Some files may have been up to date, and no tool can count them.
     Unknown,
 }
 
-/// Logs where a build starts. The tree is read only when a profile is asked for, which costs the build nothing.
+/// Logs the directory in which a build starts. The directory is searched only when someone asks for a profile, so
+/// the build itself pays nothing.
 pub fn log_start(session: &Session) {
-    // A shard starts from a clean tree.
+    // A shard starts from a clean tree, so its log is always whole.
     if let (None, Ok(dir)) = (&session.settings.shard, env::current_dir()) {
         session.log(Event::Tree { dir: RawPath(dir), since: SystemTime::now() });
     }
@@ -53,12 +58,14 @@ pub fn note_earlier(profile: &mut Profile, build: &LoggedBuild, earlier: &Logged
                 note(&mut counts, earlier);
                 counts
             });
-            counts.files(package).into_iter().for_each(|files| profile.note_files(package, files));
+            if let Some(files) = counts.files(package) {
+                profile.note_files(package, files);
+            }
         }
     }
 }
 
-/// Notes in `profile` how many files each package of the build had, as far as its log and its tree show that.
+/// Notes in `profile` how many files each package of `build` had, as far as the build's log and tree show that.
 pub fn note(profile: &mut Profile, build: &LoggedBuild) {
     let sources = sources_of(build, []);
     if sources.is_empty() {
@@ -66,7 +73,8 @@ pub fn note(profile: &mut Profile, build: &LoggedBuild) {
     }
     match extent_of(build, &sources.values().flatten().copied().collect()) {
         Extent::Whole => {
-            // A build that stops early never meets some of its compiles, so only its tool's announcement counts them.
+            // A build that stops early never meets some of its compiles, so only the build tool's own count covers
+            // them.
             let announced = if has_stopped(build) && sources.len() == 1 { build.expected } else { 0 };
             for (package, sources) in sources.into_iter().filter(|_| !has_stopped(build) || announced > 0) {
                 profile.note_files(package, sources.len().max(announced));
@@ -81,17 +89,19 @@ pub fn note(profile: &mut Profile, build: &LoggedBuild) {
     }
 }
 
+/// Whether `build` has failed, or has not ended.
 fn has_stopped(build: &LoggedBuild) -> bool {
     !matches!(build.status, BuildStatus::Ended(None | Some(0)))
 }
 
-/// A build that has left an older object as it was may have been incremental. It has `met` these sources.
+/// Looks for objects in the build's tree that are older than the build, which show that it may have been
+/// incremental. `met` has the sources that the build has compiled or skipped.
 fn extent_of(build: &LoggedBuild, met: &BTreeSet<&str>) -> Extent {
     let Some((tree, since)) = &build.tree else { return Extent::Whole };
     let (mut extent, mut asked) = (Extent::Whole, BTreeSet::new());
-    for (file, facts) in products::under([tree.clone()]) {
+    for (file, metadata) in products::under([tree.clone()]) {
         if file.extension().is_none_or(|suffix| suffix != "o" && suffix != "obj")
-            || files::changed_at(&facts) > *since
+            || files::changed_at(&metadata) > *since
         {
             continue;
         }
@@ -105,22 +115,33 @@ fn extent_of(build: &LoggedBuild, met: &BTreeSet<&str>) -> Extent {
     extent
 }
 
-/// The sources of the ninja build in `dir`, if there is one.
+/// The sources of the ninja build in `dir`. `None` if there is no such build, or if ninja cannot list it.
 fn listed_in(dir: &Path) -> Option<BTreeSet<String>> {
-    dir.join("build.ninja").is_file().then_some(())?;
-    let listed = listing::of_ninja(&search::first_without_shims("ninja", &search::path())?, dir, &[]).ok()?;
-    Some(listed.into_iter().map(|compile| compile.source).collect())
+    if !compdb::is_build_dir(dir) {
+        return None;
+    }
+    let ninja = search::first_without_shims("ninja", &search::path()).context("there is no ninja in PATH");
+    match ninja.and_then(|ninja| listing::of_ninja(&ninja, dir, &[])) {
+        Ok(listed) => Some(listed.into_iter().map(|compile| compile.source).collect()),
+        Err(error) => {
+            log::debug!("the files of the build in {} are not counted: {error:#}", dir.display());
+            None
+        }
+    }
 }
 
-/// The sources that a build has met, and those that were `listed`, by package.
+/// The sources that `build` has met, together with the `listed` ones, by package.
 fn sources_of<'a>(
     build: &'a LoggedBuild,
     listed: impl IntoIterator<Item = &'a String>,
 ) -> BTreeMap<Option<&'a str>, BTreeSet<&'a str>> {
     let compiles = || build.tasks.iter().map(|task| &task.unit).filter(|unit| unit.kind == UnitKind::Compile);
     let mut sources = BTreeMap::<_, BTreeSet<&str>>::new();
-    compiles().for_each(|unit| _ = sources.entry(unit.package()).or_default().insert(&unit.source));
-    // The log names no package for a file that was left to another shard, or came from a cache.
+    for unit in compiles() {
+        sources.entry(unit.package()).or_default().insert(&unit.source);
+    }
+    // The log names no package for a file that was left to another shard, or came from a cache. Such a file goes to
+    // the only package, or else to the package of the source with the most similar path.
     let only = (sources.len() == 1).then(|| sources.keys().next().copied()).flatten();
     for source in build.bypassed.iter().map(|(source, _)| source).chain(listed) {
         let shared_start =

@@ -1,6 +1,6 @@
-//! Finding text in files of any kind.
+//! Finding text in files that may be binary.
 
-/// What follows each `needle` in bytes that need not be text.
+/// The text that follows each occurrence of `needle` in `bytes`, up to the next byte that is not UTF-8.
 pub fn after<'a>(bytes: &'a [u8], needle: &'a str) -> impl Iterator<Item = &'a str> {
     bytes
         .utf8_chunks()

@@ -1,4 +1,4 @@
-//! No fault of a shard makes for a silently slow build.
+//! The assembly reports each fault of a shard, so that no fault leads to a build that is silently slow.
 
 use crate::farm::{self, Farm};
 

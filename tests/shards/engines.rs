@@ -1,4 +1,5 @@
-//! The worked examples. Their commands are taken from the files, and run as their engines would run them.
+//! The examples in `examples/shards`. Their commands are read from the files, and run as their CI service or
+//! cluster would run them.
 
 use std::fs;
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 use crate::farm::Farm;
 use crate::python;
 
-/// The one command in an example that holds `words`.
+/// The one command in the file `example` that contains `words`.
 fn command(example: &str, words: &str) -> String {
     let text = fs::read_to_string(tools::checkout().join("examples/shards").join(example)).unwrap();
     let lines: Vec<_> = text.lines().filter(|line| line.contains(words)).collect();
@@ -16,7 +17,7 @@ fn command(example: &str, words: &str) -> String {
     lines[0].trim_start_matches([' ', '-']).trim_start_matches("run: ").to_owned()
 }
 
-/// pip and its isolation have tests of their own, and cost seconds each time.
+/// A project with a stand-in for pip. The real pip has tests of its own, and takes seconds for each call.
 fn project_with_quick_pip() -> harness::Project {
     let project = crate::farm::project();
     project.script("../bin/pip", "ninja && mkdir -p \"$4\" && cp app \"$4\"");
@@ -26,7 +27,8 @@ fn project_with_quick_pip() -> harness::Project {
 #[test]
 fn the_github_workflow() {
     let project = project_with_quick_pip();
-    // The gate fails a shard that gets no file, and the example has eight.
+    // The example has eight shards, and `--gate` fails a shard that gets no file. So the project needs an eighth
+    // file.
     project.write("origin/src/f8.c", "int f8;");
     project.write("origin/build.ninja", project.read("origin/build.ninja") + "build f8.o: cc src/f8.c\n");
     project.sh(&format!("GITHUB_OUTPUT=output; {}", command("github.yml", "shard matrix"))).ok();

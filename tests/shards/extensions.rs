@@ -4,7 +4,8 @@ use harness::Project;
 
 use crate::farm::{self, Farm};
 
-/// Four extensions of two sources each, whose ninjas run at once, and sources that nothing compiles.
+/// A package with four extensions of two sources each, and one source that nothing compiles. Its script `all` runs
+/// the four ninjas at once.
 fn package() -> Project {
     let project = farm::project();
     project.sh("rm -r origin").ok();
@@ -21,6 +22,7 @@ fn package() -> Project {
     project
 }
 
+/// Runs `count` shards, and returns the files that each has compiled.
 fn shares(project: &Project, count: u32, flags: &str) -> Vec<Vec<String>> {
     let share = |index| {
         project
@@ -39,7 +41,7 @@ fn without_a_profile_each_shard_gets_as_many_files() {
 }
 
 #[test]
-fn with_a_profile_each_gets_as_much_time_whatever_other_packages_it_holds() {
+fn with_a_profile_each_gets_as_much_time_whatever_other_packages_the_profile_has() {
     let project = package();
     let rows = |package: &str, slow: &str| {
         let names = ["alpha", "beta", "delta", "gamma"]

@@ -1,4 +1,4 @@
-//! A small C project, checkouts of it that play machines, and a gcc that tells what it really compiled.
+//! A small C project, copies of it that stand for machines, and a gcc that logs what it really compiles.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ pub const SOURCES: [&str; 7] = ["f1.c", "f2.c", "f3.c", "f4.c", "f5.c", "f6.c", 
 /// What the program prints: the numbers from 1 to 6, times `SCALE`.
 pub const SUM: &str = "210\n";
 
-/// The project is in `origin`. Its program is `app`, for make and for ninja.
+/// The project is in the directory `origin`, and has both a makefile and a ninja file. It builds the program `app`.
 pub fn project() -> Project {
     let project = harness::project!();
     project.script("../bin/gcc", r#"echo "$*" >>"$HOME/calls"; exec /usr/bin/gcc "$@""#);
@@ -54,10 +54,11 @@ libf.so: f1.o f2.o f3.o f4.o f5.o f6.o
 }
 
 pub trait Farm {
-    /// Runs a script in a fresh copy of `origin`, with a history of its own. `$OUT` is the shard directory.
+    /// Runs `script` in a fresh copy of `origin` called `machine`, with a history of its own. `$OUT` is the shard
+    /// directory.
     fn on(&self, machine: &str, script: &str) -> Outcome;
 
-    /// Runs one shard, in a directory of its own at a depth of its own.
+    /// Runs one shard. Each shard's directory is at another depth, so that relative paths differ too.
     fn shard(&self, index: u32, count: u32, command: &str) -> Outcome {
         let machine = format!("m{index}{}", "/deeper".repeat(index as usize));
         self.on(&machine, &format!("ramjob run --shard {index}/{count} --shard-dir \"$OUT\" -- {command}"))
@@ -68,7 +69,7 @@ pub trait Farm {
         (1..=count).for_each(|index| _ = self.shard(index, count, command).ok());
     }
 
-    /// Assembles in `last`, after `prepare` has run there.
+    /// Runs the assembly in the directory `last`, after the script `prepare` has run there.
     fn assemble(&self, prepare: &str, command: &str) -> Outcome {
         self.on("last", &format!("{prepare}\nramjob run --assemble --shard-dir \"$OUT\" -- {command}"))
     }
@@ -101,7 +102,7 @@ impl Farm for Project {
     }
 }
 
-/// A profile in which each source took so many seconds.
+/// The text of a profile in which each source took the given number of seconds.
 pub fn profile(seconds: &[(&str, u32)]) -> String {
     let row = |(source, seconds): &(&str, u32)| {
         format!(

@@ -1,4 +1,4 @@
-//! Who selects a shard's files, and which are worth it.
+//! The settings that say who selects a shard's files, and which files are worth sharding.
 
 use crate::farm::{self, Farm, SOURCES, SUM};
 

@@ -1,4 +1,4 @@
-//! Objects pass through ccache, and are never stale.
+//! Objects get from a shard to the assembly through ccache, and a stale object is never reused.
 
 use std::net::{TcpListener, TcpStream};
 
@@ -158,7 +158,7 @@ fn a_precompiled_header_counts_by_its_content_unless_the_build_has_made_it() {
 }
 
 #[test]
-fn an_object_that_holds_its_path_is_reused_only_at_that_path() {
+fn an_object_that_contains_its_path_is_reused_only_at_that_path() {
     for code in ["const char *name = __FILE__;", "const char *name(void) { return __builtin_FILE(); }"] {
         let project = one_file(code, "gcc -g $(MAP) -c $(CURDIR)/a.c");
         project.shards(1, "make");

@@ -1,15 +1,16 @@
-//! A shard changes and removes only what it has made.
+//! A shard changes and removes only the files that it has made, and succeeds only if it has done its share.
 
 use harness::{Project, wait_until};
 use nix::sys::signal::Signal;
 
 use crate::farm::{self, Farm};
 
-/// Lists each file and link under the home directory, with its content, mode and date.
+/// A script that lists each file and link under `~/prefix`, with its content, mode and date.
 const STOCK: &str =
     "cd ~/prefix; find . -type l -printf '%p %l\\n' -o -type f -printf '%m %T@ ' -exec cksum {} \\; | sort";
 
-/// The project has been built, and `install` has put it in `~/prefix`, which no command line names.
+/// A project that has been built, and that the script `install` has put in `~/prefix`. No command line names that
+/// directory, so only the watcher can find it.
 fn installed(install: &str) -> Project {
     let project = farm::project();
     project.script("origin/install", &format!("set -e; make -s; to=$HOME/prefix; mkdir -p $to\n{install}"));
@@ -48,7 +49,7 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
 }
 
 #[test]
-fn a_new_package_goes_if_it_holds_a_placeholder_and_stays_if_it_does_not() {
+fn a_new_package_goes_if_it_contains_a_placeholder_and_stays_if_it_does_not() {
     let project = farm::project();
     let pack = "make -s; tar czf binary.tgz app; tar cJf binary.txz app; xz -k app; mv app.xz dated.txz; tar czf source.tgz src; strings app >log";
     project.script("origin/pack", pack).shard(1, 2, "./pack").ok();
@@ -92,7 +93,7 @@ fn a_killed_shard_is_cleared_up_after() {
     assert_eq!(project.sh("cd origin; make >&2; ./app").ok().stdout, farm::SUM);
 }
 
-/// It copies a file once `~/go` is there.
+/// A script that starts a daemon. The daemon copies a file once `~/go` exists.
 const DAEMON: &str = "setsid sh -c 'touch ~/up; until [ -e ~/go ]; do sleep 0.05; done; cat src/f1.c >~/draft; \
     mv ~/draft ~/read' >/dev/null 2>&1 & until [ -e ~/up ]; do sleep 0.05; done";
 
@@ -132,7 +133,8 @@ fn when_the_supervisor_alone_is_killed_the_build_changes_no_more_files_and_its_d
 #[test]
 fn a_shard_that_cannot_watch_says_why_and_goes_on() {
     let project = farm::project();
-    // The kernel allows one listener, and a daemon keeps the one of the shard that has started it.
+    // The kernel allows a process one seccomp listener, and a daemon keeps the listener of the shard that started
+    // it.
     let later = "until [ -e ~/go ]; do sleep 0.05; done
         shard='ramjob run --shard 1/1 -- gcc -c -Iinclude src/f1.c'
         $shard 2>~/by-default; RAMJOB_SHARD_WATCH=1 $shard 2>~/insisting; touch ~/done";
@@ -197,6 +199,32 @@ fn an_install_that_stops_at_a_placeholder_loses_nothing_and_is_no_failure_if_all
     project.shard(1, 2, "sh -c 'rm -r ~/prefix; make -s; install -D libf.so ~/prefix/new.so'").ok();
     assert_eq!(project.sh(STOCK).stdout, before);
     project.write("origin/src/later.c", "").shard(1, 2, "./install").fails().says("wrote no manifest");
+}
+
+#[test]
+fn an_interrupted_shard_fails_although_its_exit_status_could_come_from_a_placeholder() {
+    let project = farm::project();
+    // As pip does, the script exits with 1 on a signal. Without the signal, that would pass for a good shard.
+    let steps = "trap 'exit 1' TERM; ninja; cp app copy; touch ready
+        while true; do sleep 0.05; done; gcc -Iinclude -c src/f1.c -o late.o";
+    project.script("origin/steps", steps);
+    let shard = project.start("cd origin; exec ramjob run --shard 1/2 -- ./steps");
+    wait_until("the build is between two compiles", || project.path("origin/ready").exists());
+    shard.signal(Signal::SIGTERM);
+    shard.finish().exits(1).says("wrote no manifest: it was interrupted");
+    project.sh("cd origin; test ! -e copy; test ! -e ramjob-shards/shard-1-of-2/manifest.jsonl").ok();
+}
+
+#[test]
+fn an_interrupted_shard_with_compiles_left_fails_although_its_command_exits_with_0() {
+    let project = farm::project();
+    let slow_gcc =
+        r#"case "$*" in *src/*.c*) touch ~/compiling; exec sleep 600;; esac; exec /usr/bin/gcc "$@""#;
+    project.script("../bin/gcc", slow_gcc).script("origin/steps", "trap 'exit 0' TERM; ninja || true");
+    let shard = project.start("cd origin; exec ramjob run --shard 1/1 -- ./steps");
+    wait_until("a compile has begun", || project.outside("home/compiling").exists());
+    shard.signal_group(Signal::SIGTERM);
+    shard.finish().exits(1).says("wrote no manifest: it was interrupted");
 }
 
 #[test]

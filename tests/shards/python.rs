@@ -4,7 +4,7 @@ use harness::{Project, tools};
 
 use crate::farm::{self, Farm};
 
-/// Makes `tiny.tar.gz`, which has two extensions, and gets its header from a build requirement.
+/// Makes the sdist `tiny-1.tar.gz`, which has two extensions and gets its header from a build requirement.
 pub fn package(backend: &str) -> Project {
     let mut project = farm::project();
     let wheels =
@@ -57,7 +57,7 @@ install(TARGETS low high DESTINATION .)
     project
 }
 
-/// Checks that the one wheel in a folder holds working code.
+/// Checks that the one wheel in `folder` contains working code.
 #[track_caller]
 pub fn check_wheel(project: &Project, folder: &str) {
     let script = format!(

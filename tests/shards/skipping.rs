@@ -1,11 +1,12 @@
-//! What a shard skips is never missed by the build, and never outlives the shard.
+//! Placeholders let a build get past the files that a shard skips, and no placeholder outlives its shard.
 
 use harness::wait_until;
 use nix::sys::signal::Signal;
 
 use crate::farm::{self, Farm, SUM};
 
-/// Only what is called by its name then meets a shim, as on systems without the hook.
+/// Variables that turn the hook off. Only a compiler that is called by its bare name then meets a shim, as on
+/// systems without the hook.
 const SHIMS_ALONE: &str = "RAMJOB_HOOK=0 PATH=$(ramjob shims):$PATH";
 
 #[test]

@@ -1,9 +1,10 @@
-//! Each unit goes to exactly one shard, the same on every machine.
+//! Each compile goes to exactly one shard, and every machine agrees on which.
 
 use serde_json::Value;
 
 use crate::farm::{self, Farm, SOURCES, SUM};
 
+/// Runs `count` shards, checks that each source is compiled exactly once, and returns each shard's files.
 fn shares(project: &harness::Project, count: u32, command: &str) -> Vec<Vec<String>> {
     let share = |index| {
         project.shard(index, count, command).ok();
@@ -16,6 +17,7 @@ fn shares(project: &harness::Project, count: u32, command: &str) -> Vec<Vec<Stri
     shares
 }
 
+/// Each shard's files according to `ramjob shard list`.
 fn listed(project: &harness::Project, flags: &str) -> Vec<Vec<String>> {
     let outcome = project.on("planner", &format!("ramjob shard list --json {flags}"));
     let plan: Value = serde_json::from_str(&outcome.ok().stdout).unwrap();
@@ -101,7 +103,7 @@ fn one_source_with_two_sets_of_flags_or_headers_is_two_objects() {
 }
 
 #[test]
-fn a_place_that_cannot_be_gets_one_line() {
+fn an_impossible_shard_is_refused_in_one_line() {
     let project = farm::project();
     for place in ["0/4", "5/4", "1/0", "a/b"] {
         project.sh(&format!("ramjob run --shard {place} --shard-dir out -- touch ran")).refuses(place);

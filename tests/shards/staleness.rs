@@ -3,7 +3,7 @@
 use harness::{Project, seeds};
 use proptest::sample::select;
 
-/// It reads a header, two files through the assembler, and symbols that the assembler's flags define.
+/// A source that reads a header, two files through the assembler, and a symbol that the assembler's flags define.
 const SOURCE: &str = r#"#include "api.h"
 #define PULL(directive, file) __asm__(".data\n." #directive " " #file "\n.text")
 PULL(include, "table.inc");
@@ -13,7 +13,7 @@ int numbers[] = {HEADER, RESPONSE, PASSED_ON, SPECS, WRAPPER};
 const char *name(void) { return NAME; }
 "#;
 
-/// `$1` is where the tree is to be, and the rest goes in front of the compiler.
+/// The build script. `$1` is the tree to build in, and the other arguments go in front of the compiler.
 const BUILD: &str = r#"cd "$1"; shift; . ./choices
 PATH=$PWD/tools:$PATH
 exec "$@" "$PWD/cc/gcc" -I$EARLY -I$INCLUDE -Wa,@assembler.flags -Wp,@passed.flags @top.flags -specs=top.specs \
@@ -36,7 +36,7 @@ const FILES: [(&str, &str); 14] = [
     ("cc/wrapper.flags", "-DWRAPPER=1\n"),
 ];
 
-/// Each changes one input, with `@N` for a number. The first changes nothing.
+/// Scripts that each change one input, with `@N` standing for a number. The first script changes nothing.
 const CHANGES: [&str; 20] = [
     "",
     "sed -i s/1/@N/ include/value.h",
@@ -60,7 +60,8 @@ const CHANGES: [&str; 20] = [
     "echo export TUNING=-O2 >>choices",
 ];
 
-/// The tree is in `first`. `place` is how its command spells directories.
+/// A project whose tree is in `first`. `name` is the value of the macro `NAME`, and `place` is the prefix of each
+/// directory in the compile's command.
 fn project(name: &str, place: &str) -> Project {
     let mut project = harness::project!();
     project.env("RAMJOB_MIN_REUSE", "0").script("build", BUILD);
@@ -75,7 +76,8 @@ fn project(name: &str, place: &str) -> Project {
     project
 }
 
-/// Returns whether the object was reused.
+/// Runs a shard in `first`, makes `change` in `tree`, assembles there, and checks the object against a plain
+/// compile's. Returns whether the shard's object was reused.
 fn round(name: &str, place: &str, tree: &str, change: &str) -> bool {
     let project = project(name, place);
     let outcome = project.sh(&format!(
@@ -96,9 +98,9 @@ fn no_object_is_stale_and_none_is_compiled_again_for_nothing() {
         let choices = (names, select(&["", "$PWD/"][..]), select(&["first", "last"][..]), 2..100u32);
         let (name, place, tree, number) = seeds::draw(seed, choices);
         let change = CHANGES[seed as usize % CHANGES.len()].replace("@N", &number.to_string());
-        let holds_another_path = name != "0" && !place.is_empty() && tree != "first";
+        let embeds_another_path = name != "0" && !place.is_empty() && tree != "first";
         let is_reused = round(name, place, tree, &change);
-        assert!(is_reused || !change.is_empty() || holds_another_path, "{name} {place} {tree}");
+        assert!(is_reused || !change.is_empty() || embeds_another_path, "{name} {place} {tree}");
     });
 }
 

@@ -21,7 +21,8 @@ void {name}(float *x) {{ {name}_kernel<<<1, 32>>>(x); }}
     project
 }
 
-/// The device code of `library` and the host code of `host` are compared, once `finish` has put them in place.
+/// Builds with three shards and without ramjob, and compares the device code of `library` and the host code of
+/// `host`. The script `finish` runs first, to put those files in place.
 #[track_caller]
 fn shards_into_the_same_code(
     project: &Project,
@@ -78,7 +79,8 @@ target_link_libraries(app k)
 ",
         );
     let command = "sh -c 'cmake -G Ninja -S . -B build && cmake --build build'";
-    // Symbols of separable code hold a hash of their path, which reorders the linked library's call table.
+    // Symbols of separable code contain a hash of their path, which reorders the linked library's call table. So
+    // the host code is compared in the objects.
     shards_into_the_same_code(&project, command, 4, "true", ["build/libk.so", "build/CMakeFiles/*/src/*.o"]);
 }
 
@@ -108,7 +110,7 @@ setuptools.setup(name='kernels', packages=[], ext_modules=[extension], cmdclass=
 }
 
 #[test]
-fn flags_in_response_files_and_nvccs_variables_count_and_compression_holds() {
+fn flags_in_response_files_and_nvccs_variables_count_and_compression_is_kept() {
     let mut project = project();
     project.with_cuda().env("RAMJOB_COMPRESS_DEVICE_CODE", "1").env("NVCC_APPEND_FLAGS", "-O2");
     project.script("origin/build", "echo \"-I\\\"$PWD/include\\\"\" >includes.rsp; make").write(

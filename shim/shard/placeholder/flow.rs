@@ -1,6 +1,8 @@
-//! Following a placeholder's bytes through processes, pipes and files, whatever format they end up in.
+//! Following a placeholder's bytes through processes, pipes and files, whatever format the bytes end up in. That is
+//! how an installer or a package of an unknown format is found.
 //!
-//! The two ends of a pipeline start in any order. So each connection is kept, and counts once its source is reached.
+//! The two ends of a pipeline start in any order. So every connection is remembered, and takes effect once the
+//! bytes have *reached* its source.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 use platform::access::Endpoint;
 use platform::process::Process;
 
+/// Anything that bytes pass through.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Carrier {
     Process(Process),
@@ -16,8 +19,9 @@ pub enum Carrier {
 
 #[derive(Default)]
 pub struct Flow {
-    /// Where each carrier that is not yet reached passes its bytes on to.
+    /// For each carrier that is not reached yet, the carriers that it writes to.
     onward: HashMap<Carrier, HashSet<Carrier>>,
+    /// The carriers that may have bytes of a placeholder.
     reached: HashSet<Carrier>,
     /// The files that have been reached since the last [`Flow::take_new_files`].
     new_files: Vec<PathBuf>,
@@ -42,6 +46,7 @@ impl Flow {
         }
     }
 
+    /// Marks `carrier` as reached, and with it every carrier that it leads to.
     pub fn reach(&mut self, carrier: Carrier) {
         let mut pending = vec![carrier];
         while let Some(carrier) = pending.pop() {
@@ -54,7 +59,7 @@ impl Flow {
         }
     }
 
-    /// Follows a file that is renamed, or all those in a directory that is.
+    /// Follows a rename, of one file or of a directory with all its files.
     pub fn rename(&mut self, from: &Path, to: &Path) {
         if !from.is_dir() {
             if self.has_reached(&Carrier::file(from)) {

@@ -1,21 +1,20 @@
-//! What a link reads and what it makes.
+//! Reading a link's command line for its input files and its run-time search paths.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use platform::text::{OsStrExt, OsStringExt};
 
-use super::file::PlaceholderKind;
 use crate::compilers::{CompilerCall, Role};
 
-pub fn kind(call: &CompilerCall) -> PlaceholderKind {
-    if call.has(Role::PartialLink) {
-        PlaceholderKind::Object
-    } else if call.has(Role::SharedLink) {
-        PlaceholderKind::Library
-    } else {
-        PlaceholderKind::Program
-    }
+/// The existing files that a link reads, in order.
+pub fn inputs(link: &CompilerCall) -> Vec<PathBuf> {
+    let mut inputs = Vec::new();
+    rewrite(link, |input| {
+        inputs.push(input.to_owned());
+        None
+    });
+    inputs
 }
 
 /// The run-time search paths that a link is given, in order.
@@ -35,8 +34,8 @@ pub fn rpaths(call: &CompilerCall) -> Vec<OsString> {
     words.iter().enumerate().filter_map(value).collect()
 }
 
-/// The link's arguments without its output. Each file that it reads is shown to `visit`, and is
-/// replaced if that gives another.
+/// The link's arguments without its output, and with some inputs replaced. `visit` is called for each existing file
+/// that the link reads, by path or through `-l`, and returns the file's replacement if it has one.
 pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathBuf>) -> Vec<OsString> {
     let folders: Vec<_> =
         call.values(Role::LibraryDir).into_iter().map(|folder| call.absolute(folder)).collect();
@@ -53,7 +52,7 @@ pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathB
             // Microsoft's linker looks for any input in its library directories.
             None => {
                 let elsewhere =
-                    folders.iter().filter(|_| call.toolchain.is_for_windows).map(|it| it.join(word));
+                    folders.iter().filter(|_| call.toolchain.is_for_windows).map(|folder| folder.join(word));
                 [call.absolute(word)].into_iter().chain(elsewhere).find(is_there)
             }
         };

@@ -1,7 +1,7 @@
-//! Really building a program whose placeholder the build has run, such as a code generator.
+//! Building a program for real when the build runs its placeholder, as it does with a code generator.
 //!
-//! Which programs a build runs on itself cannot be known beforehand. So every program that lacks an
-//! object is a placeholder that leads here, and only those that are run cost a shard anything.
+//! Nothing tells beforehand which programs a build will run. So every program that lacks an object is a placeholder
+//! that leads here, and only the programs that are really run cost the shard any compiles.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,25 +13,24 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::RawPath;
 use platform::text::OsStrExt;
 
-use super::file::{PlaceholderKind, Placeholders, RECIPES, Recipe};
-use super::{file, linkage, windows};
+use super::file::{Placeholders, Recipe};
+use super::kind::PlaceholderKind;
+use super::{archive, linkage, windows};
 use crate::compilers::{CompilerCall, Role};
-use crate::context::{SharedMap, shims};
-use crate::shard::SHARED_VARIABLE;
-
-/// By a placeholder's id: where the real thing is.
-const BUILT: SharedMap<RawPath> = SharedMap::new("built");
+use crate::context::shims;
+use crate::shard::shared::{ShardFact, ShardVariable, SharedDir};
 
 pub struct OnDemand<'a> {
-    pub shared: &'a Path,
+    pub shared: &'a SharedDir,
     pub placeholders: Placeholders<'a>,
 }
 
 impl OnDemand<'_> {
-    /// Builds what the placeholder `id` stands for, once, and returns where that is.
+    /// Builds the file that the placeholder `id` stands for, unless that has been done, and returns the file's
+    /// path.
     pub fn real(&self, id: &str) -> Result<PathBuf> {
-        let recipe = RECIPES.get(self.shared, id).context("a placeholder has lost its recipe")?;
-        Ok(BUILT.once(self.shared, id, || self.build(id, recipe).map(RawPath))?.0)
+        let recipe = self.shared.get(ShardFact::Recipe(id)).context("a placeholder has lost its recipe")?;
+        Ok(self.shared.once(ShardFact::Built(id), || self.build(id, recipe).map(RawPath))?.0)
     }
 
     fn build(&self, id: &str, Recipe { kind, is_link, compiler, args, cwd }: Recipe) -> Result<PathBuf> {
@@ -42,13 +41,13 @@ impl OnDemand<'_> {
             true => self.real_inputs(&call)?,
             false => call.words_without(|option| option.is_about_depfile() || option.is(Role::Output)),
         };
-        // Objects are built elsewhere, since the build may be reading the placeholder. Programs and libraries
-        // must end up at their real paths.
+        // A real object goes into the shared directory, since the build may be reading its placeholder. A program
+        // or a library must end up at its own path.
         let draft = match kind {
             PlaceholderKind::Object => {
                 self.shared.join(format!("real-{id}")).with_extension(output.extension().unwrap_or_default())
             }
-            // There a file holds its own name, and a running program's can only be moved aside.
+            // On Windows a binary contains its own file name, and a running program can be moved but not replaced.
             _ if windows::suits(&call) => {
                 fs::rename(&output, output.with_file_name(format!(".ramjob-{id}")))?;
                 output.clone()
@@ -57,10 +56,13 @@ impl OnDemand<'_> {
         };
         let mut command = Command::new(shims::own_launcher()?);
         command.arg(&call.compiler).args(call.naming_output(&draft)).args(args).current_dir(&call.cwd);
-        // The build may be reading the program's stdout, and has input waiting for it.
-        command.stdin(std::process::Stdio::null()).stdout(std::io::stderr()).env(SHARED_VARIABLE, "");
-        // The recipe holds the flags from the toolchain's variables already.
-        call.env.iter().for_each(|(variable, _)| _ = command.env_remove(variable));
+        // The program's standard input and output belong to the build, so the compiler must not touch them.
+        command.stdin(std::process::Stdio::null()).stdout(std::io::stderr());
+        command.env(ShardVariable::NAME, ShardVariable::Off.value());
+        // The recipe's arguments already include the flags from the toolchain's variables.
+        for (variable, _) in &call.env {
+            command.env_remove(variable);
+        }
         ensure!(command.status()?.success(), "cannot build {}, which the build runs", output.display());
         if kind == PlaceholderKind::Object {
             return Ok(draft);
@@ -69,21 +71,17 @@ impl OnDemand<'_> {
         Ok(output)
     }
 
+    /// Builds every input of `link` that is a placeholder, and returns the link's arguments with the real files.
     fn real_inputs(&self, link: &CompilerCall) -> Result<Vec<OsString>> {
-        let mut inputs = Vec::new();
-        linkage::rewrite(link, |input| {
-            inputs.push(input.to_owned());
-            None
-        });
-        let mut real = side_by_side(&inputs, |input| self.real_input(input, link))?.into_iter();
+        let mut real = in_parallel(&linkage::inputs(link), |input| self.real_input(input, link))?.into_iter();
         Ok(linkage::rewrite(link, |_| real.next().flatten()))
     }
 
-    /// What to link instead of `input`, if anything.
+    /// The file to link in place of `input`. `None` if `input` is real, or has been made real at its own path.
     fn real_input(&self, input: &Path, link: &CompilerCall) -> Result<Option<PathBuf>> {
         let bytes = fs::read(input)
             .or_else(|_| Ok::<_, std::io::Error>(fs::read_link(input)?.as_os_str().as_bytes().to_vec()))?;
-        if file::is_archive(&bytes) {
+        if archive::is_archive(&bytes) {
             return self.real_archive(input, &bytes, link);
         }
         let Some(id) = self.placeholders.id_in(&bytes) else { return Ok(None) };
@@ -91,14 +89,16 @@ impl OnDemand<'_> {
         Ok(real.starts_with(self.shared).then_some(real))
     }
 
-    fn real_archive(&self, archive: &Path, bytes: &[u8], link: &CompilerCall) -> Result<Option<PathBuf>> {
-        let members = file::members(archive, bytes)?;
+    /// A copy of a static `library` in which each placeholder is replaced by the real object. `None` if the library
+    /// has no placeholder.
+    fn real_archive(&self, library: &Path, bytes: &[u8], link: &CompilerCall) -> Result<Option<PathBuf>> {
+        let members = archive::members(library, bytes)?;
         if members.iter().all(|content| self.placeholders.id_in(content).is_none()) {
             return Ok(None);
         }
         let folder = tempfile::tempdir_in(self.shared)?.keep();
         let numbered: Vec<_> = members.iter().enumerate().collect();
-        let files = side_by_side(&numbered, |(number, content)| {
+        let files = in_parallel(&numbered, |(number, content)| {
             if let Some(id) = self.placeholders.id_in(content) {
                 return self.real(&id);
             }
@@ -117,13 +117,13 @@ impl OnDemand<'_> {
             .args(files)
             .status()
             .with_context(|| format!("cannot run {:?}", archiver.get_program()))?;
-        ensure!(status.success(), "cannot rebuild {}", archive.display());
+        ensure!(status.success(), "cannot rebuild {}", library.display());
         Ok(Some(real))
     }
 }
 
-/// The broker decides how many of the compiles really run at once.
-fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+/// Calls `work` on each item, on several threads. The broker decides how many of the compiles really run at once.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let mut results: Vec<_> = items.iter().map(|_| None).collect();
     let queue = Mutex::new(items.iter().zip(&mut results));
     thread::scope(|threads| {

@@ -1,4 +1,4 @@
-//! Looking for a placeholder's mark in a file of any kind, and in whatever is packed within it.
+//! Searching a file for a placeholder's mark, also within tar, gzip, zstd and zip files.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek};
@@ -8,44 +8,58 @@ use anyhow::Result;
 use memchr::memmem;
 use platform::text::OsStrExt;
 
-use super::file::SCRIPT_START;
+use super::mark::SCRIPT_START;
 
-/// Enough to tell the formats apart, and text from other data.
+/// How many bytes at the start of a file are enough to tell its format, and to tell text from other data.
 const HEAD: u64 = 1024;
+/// How many layers of packing are opened.
 const DEEPEST: u32 = 6;
 /// Where a tar file has its signature.
 const TAR_MAGIC_AT: usize = 257;
-/// How the packed formats begin that ramjob cannot read: xz, lzma, bzip2, lzip, compress, lz4, 7z, rar, deb, rpm,
-/// squashfs and cab.
+/// The signatures of the packed formats that ramjob cannot read: xz, lzma, bzip2, lzip, compress, lz4, 7z, rar,
+/// deb, rpm, squashfs and cab.
 const SEALED: [&[u8]; 12] = [
     b"\xfd7zXZ\0", b"\x5d\0\0", b"BZh", b"LZIP", b"\x1f\x9d", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"Rar!",
     b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb", b"hsqs", b"MSCF",
 ];
 
+/// What a search has found. The variants are in order, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
     Clean,
-    /// Some of it is packed in a way that ramjob cannot read, or is cut off.
+    /// No mark was found, but part of the file is cut off, or is packed in a format that ramjob cannot read.
     Sealed,
     Marked,
 }
 
-/// A link counts by the name that it points to. Text counts as clean, since a log may quote the mark.
+/// Searches the file at `path` for `mark`. For a symbolic link, the name of its target is searched. A text file
+/// counts as clean, since a log may quote the mark.
 pub fn in_file(path: &Path, mark: &str) -> Finding {
     if let Ok(target) = fs::read_link(path) {
         return finding(memmem::find(target.as_os_str().as_bytes(), mark.as_bytes()).is_some());
     }
-    let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+    // Opening a FIFO would wait for ever.
+    if !path.is_file() {
         return Finding::Clean;
-    };
-    in_stream(&mut file, mark, DEEPEST).unwrap_or(Finding::Sealed)
+    }
+    match File::open(path).map(|mut file| in_stream(&mut file, mark, DEEPEST)) {
+        Ok(Ok(finding)) => finding,
+        Ok(Err(error)) => {
+            log::debug!("{} cannot be unpacked to search it for placeholders: {error:#}", path.display());
+            Finding::Sealed
+        }
+        Err(error) => {
+            log::debug!("{} is not searched for placeholders: {error}", path.display());
+            Finding::Clean
+        }
+    }
 }
 
 pub fn is_binary(path: &Path) -> bool {
     head_of_file(path).contains(&0)
 }
 
-/// Whether a file is text throughout, with nothing in it that is encoded as by base64.
+/// Whether a file is text throughout, with no long run of characters that could be base64.
 pub fn is_readable_text(path: &Path) -> bool {
     const LONGEST_WORD: usize = 512;
     let Ok(file) = File::open(path) else { return false };
@@ -61,6 +75,7 @@ pub fn is_readable_text(path: &Path) -> bool {
     })
 }
 
+/// The first bytes of a file. Empty if the file cannot be read.
 pub fn head_of_file(path: &Path) -> Vec<u8> {
     File::open(path).and_then(|mut file| head_of(&mut file)).unwrap_or_default()
 }
@@ -88,7 +103,7 @@ fn in_stream(stream: &mut dyn Read, mark: &str, depth: u32) -> Result<Finding> {
             worst = worst.max(in_stream(&mut member, mark, depth - 1)?);
         }
     } else if head.starts_with(b"PK\x03\x04") {
-        // A zip file is read from its end.
+        // A zip file's directory is at its end, so the stream is copied to a file that can be read in any order.
         let mut copy = tempfile::tempfile()?;
         io::copy(&mut whole, &mut copy).and_then(|_| copy.rewind())?;
         let mut zip = zip::ZipArchive::new(BufReader::new(copy))?;
@@ -103,7 +118,8 @@ fn in_stream(stream: &mut dyn Read, mark: &str, depth: u32) -> Result<Finding> {
     Ok(worst)
 }
 
-/// An installer may be a script with a binary at its end, so a zero byte anywhere makes it one.
+/// Whether `stream` contains `mark`, and is binary. An installer may be a script with an archive at its end, so a
+/// zero byte anywhere makes a file binary.
 fn is_marked_binary(stream: &mut dyn Read, mark: &str) -> io::Result<bool> {
     let (mut window, mut has_mark, mut has_zero) = (Vec::new(), false, false);
     while !(has_mark && has_zero) && stream.take(1 << 20).read_to_end(&mut window)? > 0 {

@@ -1,16 +1,17 @@
-//! Dividing costs among bins so that the fullest is as light as can be found.
+//! Dividing items among bins so that the heaviest bin is as light as can be found. The most costly items are placed
+//! first, and then pairs of bins trade items.
 //!
-//! Only whole numbers are used, and ties go by position, so every machine gets the same answer.
+//! Only whole numbers are used, and ties go by position, so that every machine gets the same answer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// How many items of each of two bins are tried in every combination.
+/// How many items from each of two bins are tried, in every combination, for a trade.
 const TRADED: usize = 6;
-/// How many pairs of bins are tried in all, which bounds the time.
+/// How many pairs of bins are tried in all. This limit bounds the running time.
 const MOST_TRADES: usize = 2000;
 
-/// The bin, from 0 to `bins - 1`, of each cost.
+/// The bin of each item in `costs`, from 0 to `bins - 1`.
 pub fn balance(costs: &[u64], bins: usize) -> Vec<usize> {
     let mut members = longest_first(costs, bins.max(1));
     improve(costs, &mut members);
@@ -21,12 +22,13 @@ pub fn balance(costs: &[u64], bins: usize) -> Vec<usize> {
     bin_of
 }
 
-/// No division beats this: the mean, or the largest cost.
+/// A lower bound on the heaviest bin of any division: the mean load, or the largest single cost.
 pub fn bound(costs: &[u64], bins: usize) -> u64 {
     let mean = costs.iter().sum::<u64>().div_ceil(bins.max(1) as u64);
     costs.iter().copied().fold(mean, u64::max)
 }
 
+/// The items of each bin, when each item in turn, from the most costly down, goes to the lightest bin.
 fn longest_first(costs: &[u64], bins: usize) -> Vec<Vec<usize>> {
     let mut order: Vec<_> = (0..costs.len()).collect();
     order.sort_by_key(|&item| Reverse(costs[item]));
@@ -41,7 +43,8 @@ fn longest_first(costs: &[u64], bins: usize) -> Vec<Vec<usize>> {
     members
 }
 
-/// Evens out pairs of bins, the furthest apart first, until the fullest is at the bound or nothing helps.
+/// Evens out pairs of bins, starting with the most unequal. It stops when the heaviest bin is within 0.2% of the
+/// [`bound`], or when no trade helps.
 fn improve(costs: &[u64], members: &mut [Vec<usize>]) {
     let floor = bound(costs, members.len());
     let mut trades = 0..MOST_TRADES;
@@ -62,14 +65,14 @@ fn improve(costs: &[u64], members: &mut [Vec<usize>]) {
     }
 }
 
-/// Moves items both ways if that makes the heavier of two bins lighter.
+/// Exchanges items between two bins if that brings their loads closer. Returns whether any item has moved.
 fn trade(costs: &[u64], heavy: &mut Vec<usize>, light: &mut Vec<usize>) -> bool {
     let sample = |items: &[usize]| -> Vec<usize> {
         items.iter().copied().step_by(items.len().div_ceil(TRADED).max(1)).collect()
     };
     let (outgoing, incoming) = (sample(heavy), sample(light));
     let gap = i128::from(load(costs, heavy)) - i128::from(load(costs, light));
-    // The gap that is left after each subset of the samples changes sides.
+    // For each subset of the sampled items, indexed by its bit mask: the gap after those items change bins.
     let mut gaps = vec![gap];
     for (items, sign) in [(&outgoing, -2), (&incoming, 2)] {
         for &item in items {
@@ -122,7 +125,7 @@ mod tests {
         assert_eq!(fullest(&costs, &balance(&costs, 3)), 9);
     }
 
-    /// Only two bins trade at a time, so a division that takes a change in three is missed.
+    /// Only two bins trade at a time, so an improvement that involves three bins is missed.
     #[test]
     fn it_can_stop_short_of_the_best() {
         let costs = [3619, 3577, 1826, 4729, 2467, 6896];
@@ -134,7 +137,8 @@ mod tests {
             cases: 100, failure_persistence: None, ..ProptestConfig::default()
         })]
 
-        /// Four thirds is the proven limit of placing the longest first, and trades only improve on that.
+        /// Placing the longest first is proven to be within four thirds of the best, and trades only improve on
+        /// that.
         #[test]
         fn it_is_within_a_third_of_the_best(costs in costs(), bins in 1..4usize) {
             let (found, best) = (balance(&costs, bins), best(&costs, bins));

@@ -1,4 +1,4 @@
-//! What is sharded, by whom, and on which platforms.
+//! The settings that say who selects a shard's files, which files are worth sharding, and on which platforms.
 
 use std::env::consts::{ARCH, OS};
 
@@ -8,18 +8,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
 
+/// The setting `shard_filter`: who keeps a shard from compiling the other shards' files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Filter {
-    /// The compiler shim skips the files of other shards.
+    /// The compiler shim skips them. Settings and manifests spell this `seat`.
     #[default]
     #[serde(rename = "seat")]
     Shim,
-    /// The build selects its own sources, from an index and a count.
+    /// The build selects its own sources, by `RAMJOB_SHARD_INDEX` and `RAMJOB_SHARD_COUNT`.
     Source,
 }
 
 impl Filter {
+    /// Reads the setting's `names`. Two filters at once are an error, and `globs` count as the shim's filter.
     pub fn resolve(names: &[String], globs: &Globs) -> Result<Self> {
         let words = names.iter().flat_map(|name| name.split([',', '+', ' '])).filter(|word| !word.is_empty());
         let mut chosen = None;
@@ -42,7 +44,8 @@ impl Filter {
     }
 }
 
-/// The patterns for what is worth sharding, as they were typed.
+/// The settings `shard_include` and `shard_exclude`, as they were typed. They select the files that are worth
+/// sharding, and the assembly compiles the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Globs {
     pub include: Vec<String>,
@@ -68,7 +71,8 @@ impl Globs {
         })
     }
 
-    /// A pattern that matches nothing is a typing mistake, and would silently cost time.
+    /// Fails if a pattern matches none of the `sources`. Such a pattern is a typing mistake, which would otherwise
+    /// cost time in silence.
     pub fn check_against(&self, sources: &[&str]) -> Result<()> {
         for (setting, patterns, verb) in
             [("shard_include", &self.include, "includes"), ("shard_exclude", &self.exclude, "excludes")]
@@ -92,7 +96,7 @@ impl Selection {
     }
 }
 
-/// As in .gitignore, a pattern without a slash matches in any folder, and a folder matches what is in it.
+/// As in `.gitignore`, a pattern without a slash matches in any folder, and a folder matches all that is in it.
 fn compile(patterns: &[String]) -> Result<GlobSet> {
     let mut set = GlobSetBuilder::new();
     for pattern in patterns {
@@ -113,7 +117,7 @@ pub fn this_platform() -> String {
     format!("{OS}-{ARCH}")
 }
 
-/// Whether `sharding_platforms` covers a platform. An empty list covers all.
+/// Whether `platforms`, the value of `sharding_platforms`, covers `platform`. An empty list covers every platform.
 pub fn covers(platforms: &[String], platform: &str) -> Result<bool> {
     let (os, arch) = parts(platform)?;
     let mut covered = platforms.is_empty();
@@ -125,7 +129,8 @@ pub fn covers(platforms: &[String], platform: &str) -> Result<bool> {
     Ok(covered)
 }
 
-/// The system and the processor, in the spellings of wheels, conda and containers.
+/// The operating system and the processor that `platform` names, in any spelling of wheels, conda or containers.
+/// Either may be left out.
 fn parts(platform: &str) -> Result<(Option<&'static str>, Option<&'static str>)> {
     let (mut os, mut arch) = (None, None);
     for word in platform

@@ -1,106 +1,88 @@
-//! Asking a build for all of its compiles, so that they can be divided as a whole.
+//! Listing all of a build's compiles, so that they can be divided as a whole.
 //!
-//! The compiler shim asks, because pip's isolated environments and CMake run a ninja that no shim sees.
+//! It is the compiler shim that asks for the list, and not a shim of ninja. pip's isolated environments and CMake run
+//! a ninja that no shim may see.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use platform::files;
-use serde::Deserialize;
 
 use crate::compilers::{CompilerCall, Role, Toolchain};
+use crate::project::CmakeCache;
 use crate::shell;
 use crate::tools::ninja::NinjaArgs;
+use crate::tools::ninja::compdb::{self, CompdbEntry};
 
 pub const DATABASE: &str = "compile_commands.json";
+/// The extensions of the sources that are sharded. A language is safe to add only if compiling one of its sources
+/// makes one object and nothing else.
 const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];
 
 pub struct ListedCompile {
-    /// Its path within its project.
+    /// The source's path within `project`.
     pub source: String,
+    /// The top directory of the source's project.
     pub project: PathBuf,
+    /// The object's absolute path.
     pub output: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct DatabaseEntry {
-    directory: PathBuf,
-    file: PathBuf,
-    output: Option<PathBuf>,
-    command: Option<String>,
-    arguments: Option<Vec<String>>,
 }
 
 pub fn is_shardable(source: &Path) -> bool {
     source.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
 }
 
-/// The compiles that ninja needs for the targets in `args`, whether or not they are up to date.
-pub fn of_ninja(ninja: &Path, folder: &Path, args: &[OsString]) -> Result<Vec<ListedCompile>> {
-    let line = NinjaArgs { dir: folder.to_owned(), ..NinjaArgs::read(args) };
-    let targets = &line.targets;
-    let ask = |tool: &str, targets: &[OsString]| {
-        let output = line
-            .query(ninja)
-            .args(["-t", tool])
-            .args(targets)
-            .stderr(Stdio::piped())
-            .output()
-            .context("cannot run ninja")?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{}", said.lines().next().unwrap_or("ninja failed"));
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-    };
-    let commands = ask("commands", targets)?;
-    let needed: HashSet<_> = commands.lines().collect();
-    let mut entries: Vec<DatabaseEntry> = serde_json::from_str(&ask("compdb", &[])?)?;
-    entries.retain(|entry| entry.command.as_deref().is_some_and(|command| needed.contains(command)));
-    // The folder as ninja prints it has lost any bytes that are not UTF-8.
-    entries.iter_mut().for_each(|entry| entry.directory = folder.to_owned());
-    Ok(compiles(entries))
+/// The compiles that `ninja`, working in `dir`, needs for the targets in `args`, whether or not they are up to date.
+pub fn of_ninja(ninja: &Path, dir: &Path, args: &[OsString]) -> Result<Vec<ListedCompile>> {
+    Ok(compiles(compdb::needed_entries(ninja, dir, args)?))
 }
 
-/// Whether the ninja in `folder` may be one of several in its package. CMake's has the whole project, and one that
-/// is given targets leaves sources out on purpose.
-pub fn may_be_a_part(folder: &Path, args: &[OsString]) -> bool {
-    NinjaArgs::read(args).targets.is_empty() && !folder.join("CMakeCache.txt").exists()
+/// Whether the ninja build in `dir` may be one of several in its package, as where each Python extension has its own.
+/// A CMake tree has the whole project, and a ninja that is given targets leaves sources out on purpose.
+pub fn may_be_a_part(dir: &Path, args: &[OsString]) -> bool {
+    NinjaArgs::read(args).targets.is_empty() && !CmakeCache::exists_in(dir)
 }
 
+/// The compiles in the compilation database at `path`.
 pub fn of_database(path: &Path) -> Result<Vec<ListedCompile>> {
     let read = || Ok::<_, anyhow::Error>(serde_json::from_slice(&fs::read(path)?)?);
     read().map(compiles).with_context(|| path.display().to_string())
 }
 
-/// The database of the CMake build that runs a compile in `cwd`.
+/// The compilation database of the CMake tree that `cwd` is in, if there is one.
 pub fn cmake_database(cwd: &Path) -> Option<PathBuf> {
-    let build = cwd.ancestors().find(|folder| folder.join("CMakeCache.txt").exists())?;
-    Some(build.join(DATABASE)).filter(|database| database.exists())
+    let tree = cwd.ancestors().find(|dir| CmakeCache::exists_in(dir))?;
+    Some(tree.join(DATABASE)).filter(|database| database.exists())
 }
 
-fn compiles(entries: Vec<DatabaseEntry>) -> Vec<ListedCompile> {
-    let listed = |entry: DatabaseEntry| {
-        let words = entry.arguments.or_else(|| shell::split(entry.command.as_deref()?))?;
-        let folder = files::resolve(&entry.directory).unwrap_or(entry.directory);
-        let spelt =
-            match words.iter().position(|word| Toolchain::of(word).is_some_and(|it| it.is_for_windows)) {
-                Some(at) => {
-                    let args = words[at + 1..].iter().map(Into::into).collect();
-                    Some(CompilerCall::new((&words[at]).into(), args, &folder))
-                        .filter(|it| it.makes_objects())?
-                        .output
-                }
-                None => {
-                    words.iter().find(|word| Role::of(word) == Some(Role::Object))?;
-                    words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]))
-                }
-            };
-        let output = folder.join(spelt.or(entry.output)?).components().collect();
-        let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &folder);
-        Some(ListedCompile { source: call.source_name(), project: call.project_root()?, output })
+fn compiles(entries: Vec<CompdbEntry>) -> Vec<ListedCompile> {
+    entries.into_iter().filter(|entry| is_shardable(&entry.file)).filter_map(as_compile).collect()
+}
+
+/// `None` if the entry's command makes no object.
+fn as_compile(entry: CompdbEntry) -> Option<ListedCompile> {
+    let words = entry.arguments.or_else(|| shell::split(entry.command.as_deref()?))?;
+    let dir = files::resolve(&entry.directory).unwrap_or(entry.directory);
+    let is_for_windows =
+        |word: &String| Toolchain::of(word).is_some_and(|toolchain| toolchain.is_for_windows);
+    let named_output = match words.iter().position(is_for_windows) {
+        Some(at) => {
+            let args = words[at + 1..].iter().map(Into::into).collect();
+            let call = CompilerCall::new((&words[at]).into(), args, &dir);
+            if !call.makes_objects() {
+                return None;
+            }
+            call.output
+        }
+        None if words.iter().any(|word| Role::of(word) == Some(Role::Object)) => {
+            words.windows(2).rfind(|pair| pair[0] == "-o").map(|pair| PathBuf::from(&pair[1]))
+        }
+        None => return None,
     };
-    entries.into_iter().filter(|entry| is_shardable(&entry.file)).filter_map(listed).collect()
+    let output = dir.join(named_output.or(entry.output)?).components().collect();
+    // A call with only the source gives the source the same name as the shim will.
+    let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &dir);
+    Some(ListedCompile { source: call.source_name(), project: call.project_root()?, output })
 }

@@ -1,4 +1,7 @@
-//! Deciding which shard compiles which file. Every machine must come to the same answer by itself.
+//! Deciding which shard compiles which file.
+//!
+//! Shards do not talk to each other. Each works the plan out alone, from the count of shards, the profile and the
+//! sources' paths within their project. So every machine needs the same profile and the same source files.
 
 pub mod balance;
 pub mod filter;

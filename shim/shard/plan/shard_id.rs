@@ -1,4 +1,5 @@
-//! Which shard this machine is: typed as `M/N`, or read from the engine that started it.
+//! Which shard this machine is. That is typed as `M/N`, or read from the variables of the *engine* that started the
+//! job: a CI service or a cluster's scheduler.
 
 use std::fmt;
 
@@ -14,7 +15,9 @@ pub struct ShardId {
     pub count: u32,
 }
 
-/// An engine's variable for a job's index, the first index, and its variable for the count.
+/// For each engine: the variable with a job's index, the index of the first job, and the variable with the count of
+/// jobs. The engines are Slurm, Kubernetes, GitLab, Buildkite and CircleCI, and the first whose index is set wins.
+/// GitHub Actions has no such variable, and uses `ramjob shard matrix` instead.
 const ENGINES: [(&str, u32, Option<&str>); 5] = [
     ("SLURM_ARRAY_TASK_ID", 0, Some("SLURM_ARRAY_TASK_COUNT")),
     ("JOB_COMPLETION_INDEX", 0, None),
@@ -26,9 +29,11 @@ const ENGINES: [(&str, u32, Option<&str>); 5] = [
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl ShardId {
+    /// The only shard of a build that is not split.
     pub const WHOLE: Self = Self { index: 1, count: 1 };
 
-    /// Reads `M/N`, `M`, `auto` or `auto/N`. The `sharding` setting gives a count that is left out.
+    /// Reads `M/N`, `M`, `auto` or `auto/N`. The count may come from the text, the engine or the `sharding`
+    /// setting, and all that give one must agree.
     pub fn resolve(text: &str, sharding: Option<u32>, env: Environment<'_>) -> Result<Self> {
         let read = || {
             let number = |text: &str| {
@@ -64,7 +69,7 @@ pub fn check_count(count: u32) -> Result<u32> {
     Ok(count)
 }
 
-/// The index, counted from 1, and the count if the engine tells it.
+/// This job's index, counted from 1, and the count of jobs if the engine gives it.
 fn from_engine(env: Environment<'_>) -> Result<(u32, Option<u32>)> {
     let number = |name: &str| {
         let value = env(name).filter(|value| !value.trim().is_empty());
@@ -76,6 +81,7 @@ fn from_engine(env: Environment<'_>) -> Result<(u32, Option<u32>)> {
         let Some(id) = number(name)? else { continue };
         let mut count = count_name.map(number).transpose()?.flatten();
         let (mut base, mut step) = (base, 1);
+        // A Slurm array may start at any index, and go up in any step.
         if name.starts_with("SLURM") {
             base = number("SLURM_ARRAY_TASK_MIN")?.context("SLURM_ARRAY_TASK_MIN is not set")?;
             step = number("SLURM_ARRAY_TASK_STEP")?.unwrap_or(1).max(1);
@@ -133,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_place_that_cannot_be_is_explained() {
+    fn an_impossible_shard_is_explained() {
         for (text, sharding, variables, expected) in [
             ("0/4", None, "", "count from 1"),
             ("5/4", None, "", "from 1 to 4"),

@@ -1,7 +1,12 @@
-//! The splitter: which shard compiles which unit.
+//! The rules by which compiles are divided among shards.
 //!
-//! It depends on the count, the profile and project-relative names alone, never on a path of this
-//! machine or on its history. A change to what it decides needs a new `SPLITTER`.
+//! - A build that lists its compiles is balanced by time, if the profile knows any of its files. Otherwise its
+//!   files are sorted by extension and name, and dealt out in turn.
+//! - In a build that cannot be listed, the files that the profile knows are balanced, and the others are placed by
+//!   a hash of their name, flags and architectures.
+//!
+//! The result depends only on the count, the profile and project-relative names, and never on this machine's paths
+//! or history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +19,16 @@ use super::filter::Selection;
 use super::listing::ListedCompile;
 use super::tree::SourceTree;
 
+/// The version of these rules, which is part of a plan's digest. Raise it with any change to what they decide.
 const SPLITTER: &str = "2";
-/// A list with this many files for each shard is even enough by itself, whatever other lists there are.
+/// A list with this many files for each shard divides evenly enough by itself, whatever other lists there are.
 const AMPLE: usize = 4;
 
+/// A plan for dividing compiles among `count` shards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
     count: u32,
-    /// For each source that the profile knows, each set of flags that it is compiled with.
+    /// For each source that the profile knows, one entry for each set of flags that the source is compiled with.
     measured: BTreeMap<String, Vec<Measured>>,
 }
 
@@ -29,7 +36,7 @@ pub struct Split {
 pub struct Measured {
     flags: String,
     pub time: Millis,
-    /// The shard, when the whole profile is divided.
+    /// The shard that gets this compile when the whole profile is divided.
     pub owner: u32,
 }
 
@@ -52,7 +59,7 @@ impl Split {
         Self { count, measured }
     }
 
-    /// Plans with equal digests divide every build alike.
+    /// A digest of the plan. Two plans with the same digest divide every build alike.
     pub fn digest(&self) -> String {
         let units = self.measured().map(|(source, unit)| format!("{source} {} {}", unit.flags, unit.time.0));
         digest::hex([format!("{SPLITTER} {}", self.count)].into_iter().chain(units))
@@ -73,8 +80,8 @@ impl Split {
         })
     }
 
-    /// The shard of each compile that one run of a build tool lists. The order of the list does not matter.
-    /// `tree` has the package's sources, if the list may be one of several.
+    /// The shard of each compile that one run of a build tool lists. The order of the list does not matter. `tree`
+    /// has all of the package's sources, and is given only if the list may be one of several.
     pub fn owners(&self, listed: &[&ListedCompile], tree: Option<&SourceTree>) -> Vec<u32> {
         let mut order: Vec<_> = (0..listed.len()).collect();
         order.sort_by_key(|&at| (extension(&listed[at].source), &listed[at].source));
@@ -99,7 +106,8 @@ impl Split {
         listed.into_iter().map(|(_, owner)| owner).collect()
     }
 
-    /// Each source's measured time, or else that of the most alike name. None if none is measured.
+    /// The measured time of each source. A new source counts as the measured one with the most similar name. `None`
+    /// if none of the `sources` is measured.
     pub fn times(&self, sources: &[&str]) -> Option<Vec<Millis>> {
         let known: BTreeMap<_, _> = sources
             .iter()
@@ -115,18 +123,19 @@ impl Split {
         sources.iter().map(|source| estimate(source)).collect()
     }
 
-    /// Like files sort together, so dealing them in turn spreads each kind evenly. Every round starts
-    /// one shard later, or names that repeat with the count's period would always meet the same shard.
+    /// Deals the `sorted` sources out in turn. Similar files sort together, so each kind is spread evenly. Each
+    /// round starts one shard later than the last, because names that repeat every `count` files would otherwise
+    /// always go to the same shard.
     fn deal(&self, sorted: &[&str]) -> Vec<u32> {
         let count = u64::from(self.count);
-        // A build of many short lists must not start each of them at the first shard.
+        // A hash chooses the first shard, so that a build of many short lists does not start them all at shard 1.
         let first = digest::number(sorted) % count;
         (0..sorted.len() as u64).map(|at| ((first + at + at / count) % count) as u32 + 1).collect()
     }
 
-    /// Deals the whole tree, and gives each of the `sorted` sources the shard that it gets there under its name in
-    /// `names`. So short lists are even together. The tree may hold sources that nothing compiles, so no shard
-    /// gets more than its share of this list.
+    /// Deals out a short list so that all of a package's lists are even together. The whole `tree` is dealt, and
+    /// each of the `sorted` sources gets the shard that its name in `names` has there. The tree may have sources
+    /// that nothing compiles, so a shard that has its share of this list passes further files on to the next shard.
     fn deal_as_part(
         &self,
         sorted: &[&str],
@@ -150,9 +159,11 @@ impl Split {
         wishes.map(&mut place).collect()
     }
 
-    /// Whether the profile shows the list to be one of several, as when each extension has its own ninja. Only
-    /// the division of the whole profile then balances their sum. A list that cannot be such a part, and so has
-    /// no `tree`, may still lack some of what was measured.
+    /// Whether the profile shows that `sources` are one list of several, as when each Python extension has its own
+    /// ninja. Only the division of the whole profile balances such lists together.
+    ///
+    /// A list is a part if it has under 90% of the related measured time. Without a `tree` the list is expected to
+    /// be whole, but may still lack some of what was measured, so the threshold is 50%.
     fn is_a_part(&self, sources: &[&str], tree: Option<&SourceTree>) -> bool {
         let folders: BTreeSet<_> = sources.iter().map(|source| top_folder(source)).collect();
         let on_disk: BTreeSet<_> = tree.iter().flat_map(|tree| &tree.files).collect();
@@ -162,10 +173,12 @@ impl Split {
         sources.iter().filter_map(|source| self.time(source)).sum::<u64>() * 10 < whole * tenths
     }
 
+    /// The mean measured time of `source`, in milliseconds, over all its sets of flags.
     fn time(&self, source: &str) -> Option<u64> {
         Some(mean(self.measured.get(source)?.iter().map(|variant| variant.time.0)))
     }
 
+    /// The shard of a source that the profile knows with exactly one set of flags.
     fn sole_owner(&self, source: &str) -> Option<u32> {
         match self.measured.get(source)?.as_slice() {
             [only] => Some(only.owner),

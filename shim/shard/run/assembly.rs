@@ -1,4 +1,8 @@
-//! `--assemble`: the real build, with each sharded object taken from the shard that made it.
+//! `--assemble`: the real build, in which each sharded object is taken from the shard that compiled it.
+//!
+//! A file whose object cannot be reused is compiled here, and is a *miss*. Misses make a build silently slow, so
+//! the assembly fails once there are more than `min_reuse` allows. Whoever can write to the shard directory or to
+//! the remote storage decides what goes into the binary.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,42 +14,43 @@ use jobserver_broker::store::Profile;
 use serde::{Deserialize, Serialize};
 
 use crate::console::{say, some};
-use crate::context::{SharedList, SharedMap};
 use crate::shard::plan::{Filter, Globs};
+use crate::shard::shared::{MissedFile, ShardFact, ShardNote, SharedDir};
 use crate::shard::store::{
-    Ccache, CompileKey, Delivery, ObjectStore, ShardCompile, ShardedUnit, TemporaryTrees, delivery,
+    Ccache, CompileKey, Delivery, ObjectStore, ShardCompile, ShardedUnit, TemporaryTrees, delivery, handover,
 };
 
+/// One `ramjob run --assemble`.
 #[derive(Serialize, Deserialize)]
 pub struct Assembly {
+    /// When the assembly began, by the clock that dates files.
     pub began: SystemTime,
     pub filter: Filter,
-    pub globs: Globs,
+    globs: Globs,
     ccache: Ccache,
-    /// Each shard's objects, in order.
+    /// The folder of each shard's objects, in the order of the shards.
     stores: Vec<RawPath>,
-    /// The files that count for `min_reuse`.
+    /// How many files count for `min_reuse`.
     sharded: usize,
     temporary: TemporaryTrees,
-    /// In percent.
+    /// The setting `min_reuse`, in percent.
     min_reuse: f64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct MissedFile {
-    source: String,
-    why: String,
+/// What the shards have delivered for one source.
+#[derive(Default, Serialize, Deserialize)]
+struct Candidates {
+    /// One for each set of flags and each shard. A unit without a parcel can only explain a miss.
+    units: Vec<ShardedUnit>,
+    /// Whether the source belongs to a shard that another release of ramjob has made.
+    is_unproven: bool,
 }
 
-const ASSEMBLY: SharedMap<Assembly> = SharedMap::new("assembly");
-/// By source: what the shards hold of it.
-const CANDIDATES: SharedMap<Vec<ShardedUnit>> = SharedMap::new("candidates");
-/// By source: the files of shards that another release has made.
-const WITHOUT_PROOF: SharedMap<()> = SharedMap::new("without-proof");
-/// How each sharded file has fared.
-const REUSED: SharedList<String> = SharedList::new("reused");
-const UNPROVEN: SharedList<String> = SharedList::new("unproven");
-const MISSES: SharedList<MissedFile> = SharedList::new("misses");
+impl Candidates {
+    fn of(shared: &SharedDir, source: &str) -> Self {
+        shared.get(ShardFact::Candidates(source)).unwrap_or_default()
+    }
+}
 
 /// Reads `90`, `90%` or `0.9` as a percentage.
 pub fn percentage(text: &str) -> Result<f64> {
@@ -59,9 +64,15 @@ pub fn percentage(text: &str) -> Result<f64> {
 }
 
 impl Assembly {
-    /// Checks all that can be checked before the build starts.
-    pub fn begin(shared: &Path, deliveries: &[Delivery], ccache: Ccache, min_reuse: f64) -> Result<Self> {
-        let began = super::create(shared)?;
+    /// Checks all that can be checked before the build starts, and leaves each source's [`Candidates`] for the
+    /// shims.
+    pub fn begin(
+        shared: &SharedDir,
+        deliveries: &[Delivery],
+        ccache: Ccache,
+        min_reuse: f64,
+    ) -> Result<Self> {
+        let began = shared.create()?;
         let header = deliveries.first().context("there is no shard")?.header();
         match (header.remote, &ccache.remote) {
             (true, None) => {
@@ -77,7 +88,6 @@ impl Assembly {
         };
         let (expected, unproven): (Vec<_>, Vec<_>) =
             delivery::expected(deliveries).into_iter().partition(has_proof);
-        unproven.iter().try_for_each(|unit| WITHOUT_PROOF.put(shared, &unit.key.source, &()))?;
         let stores =
             deliveries.iter().map(|delivery| RawPath(delivery.folder.join(delivery::OBJECTS))).collect();
         let (filter, globs) = (header.filter, header.globs.clone());
@@ -85,92 +95,83 @@ impl Assembly {
         let assembly = Self { began, filter, globs, ccache, stores, sharded, temporary, min_reuse };
         assembly.check_receipts(shared, deliveries)?;
 
-        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        let mut by_source = BTreeMap::<&str, Candidates>::new();
+        for unit in &unproven {
+            by_source.entry(&unit.key.source).or_default().is_unproven = true;
+        }
         for unit in deliveries
             .iter()
             .flat_map(|delivery| &delivery.manifest.units)
             .filter(|unit| unit.parcel.is_some() && has_proof(unit))
         {
-            by_source.entry(&unit.key.source).or_default().push(unit);
+            by_source.entry(&unit.key.source).or_default().units.push(unit.clone());
         }
         let mut foreseen = Vec::new();
         for unit in expected.iter().filter(|unit| unit.parcel.is_none()) {
-            let candidates = by_source.entry(&unit.key.source).or_default();
-            candidates.push(unit);
-            foreseen.push(MissedFile {
-                source: unit.key.source.clone(),
-                why: assembly.why_none_matches(&unit.key, candidates),
-            });
+            let candidates = &mut by_source.entry(&unit.key.source).or_default().units;
+            candidates.push(unit.clone());
+            let why = assembly.why_none_matches(&unit.key, candidates);
+            foreseen.push(MissedFile { source: unit.key.source.clone(), why });
         }
-        assembly.judge(&foreseen)?;
-        for idle in deliveries.iter().filter(|delivery| {
-            delivery.manifest.units.iter().all(|unit| unit.owner != delivery.header().shard.index)
-        }) {
-            say(format_args!(
-                "shard {} is empty, since the plan gave it no file; fewer shards would do",
-                idle.header().shard
-            ));
+        assembly.check_reuse(&foreseen)?;
+        for Delivery { manifest, .. } in deliveries {
+            let shard = manifest.header.shard;
+            if manifest.units.iter().all(|unit| unit.owner != shard.index) {
+                say(format_args!(
+                    "shard {shard} is empty, since the plan gave it no file; fewer shards would do"
+                ));
+            }
         }
-        by_source.iter().try_for_each(|(source, candidates)| {
-            CANDIDATES.put(shared, source, &candidates.iter().copied().cloned().collect())
-        })?;
-        ASSEMBLY.put(shared, "", &assembly)?;
+        for (source, candidates) in &by_source {
+            shared.put(ShardFact::Candidates(source), candidates)?;
+        }
         Ok(assembly)
     }
 
-    pub fn load(shared: &Path) -> Option<Self> {
-        ASSEMBLY.get(shared, "")
-    }
-
-    /// Whether the compile's object is now in place. It is an error once too many are not.
+    /// Puts a shard's object at the compile's output, if one can be reused, and returns whether it has. Once there
+    /// are too many misses for `min_reuse`, every further call fails, so that the build stops early.
     pub fn reuse(&self, compile: &ShardCompile<'_>) -> Result<bool> {
-        let stop =
-            || bail!("too few objects from the shards can be reused; the reasons follow the build's output");
-        if self.judge(&MISSES.read(compile.shared)).is_err() {
-            return stop();
+        let (shared, source) = (compile.shared, &compile.unit.source);
+        if !self.globs.compile()?.has(source) {
+            return Ok(false);
         }
-        let portable = compile.portable();
-        let candidates: Vec<ShardedUnit> =
-            CANDIDATES.get(compile.shared, &compile.unit.source).unwrap_or_default();
-        let mut why = None;
-        for candidate in candidates.iter().filter(|candidate| candidate.key == portable.key) {
-            let Some((parcel, store)) =
-                candidate.parcel.as_ref().zip(self.store(compile.shared, candidate.owner))
-            else {
+        self.stop_if_too_many_missed(shared)?;
+        let (portable, candidates) = (compile.portable(), Candidates::of(shared, source));
+        let mut mismatch = None;
+        for unit in candidates.units.iter().filter(|unit| unit.key == portable.key) {
+            let (Some(parcel), Some(store)) = (&unit.parcel, self.store(shared, unit.owner)) else {
                 continue;
             };
-            match compile.take_over(&portable, parcel, &store, &self.temporary)? {
-                Ok(()) => return REUSED.add(compile.shared, &compile.unit.source).map(|()| true),
-                Err(cause) => why = Some(cause),
+            match handover::reuse(compile, &portable, parcel, &store, &self.temporary)? {
+                Ok(()) => return shared.note(ShardNote::Reused).map(|()| true),
+                Err(cause) => mismatch = Some(cause),
             }
         }
-        if why.is_none() && WITHOUT_PROOF.has(compile.shared, &compile.unit.source) {
-            return UNPROVEN.add(compile.shared, &compile.unit.source).map(|()| false);
-        }
-        let why = why
-            .unwrap_or_else(|| self.why_none_matches(&portable.key, &candidates.iter().collect::<Vec<_>>()));
-        log::debug!("{}: is compiled here, because {why}", compile.unit.source);
-        MISSES.add(compile.shared, &MissedFile { source: compile.unit.source.clone(), why })?;
-        if self.judge(&MISSES.read(compile.shared)).is_err() { stop() } else { Ok(false) }
+        let why = match mismatch {
+            Some(mismatch) => mismatch.to_string(),
+            None if candidates.is_unproven => {
+                return shared.note(ShardNote::Unproven(source.clone())).map(|()| false);
+            }
+            None => self.why_none_matches(&portable.key, &candidates.units),
+        };
+        log::debug!("{source}: is compiled here, because {why}");
+        shared.note_miss(MissedFile { source: source.clone(), why })?;
+        self.stop_if_too_many_missed(shared)?;
+        Ok(false)
     }
 
-    /// `bypassing` names the compiles that were seen to bypass the shims.
-    pub fn finish(&self, shared: &Path, bypassing: &[String], is_built: bool) -> Result<()> {
-        let mut misses: Vec<MissedFile> = MISSES.read(shared);
-        let was_sharded = |source: &&String| CANDIDATES.has(shared, source);
-        let why = "it bypassed the shims";
-        misses.extend(
-            bypassing
-                .iter()
-                .filter(was_sharded)
-                .map(|source| MissedFile { source: source.clone(), why: why.into() }),
-        );
-        self.judge(&misses)?;
+    /// Reports how much was reused, and fails if that is too little. `bypassing` has the sources that the
+    /// supervisor saw being compiled without a shim. `is_built` says that the build's command has succeeded.
+    pub fn finish(&self, shared: &SharedDir, bypassing: &[String], is_built: bool) -> Result<()> {
+        let notes = shared.notes();
+        let (reused, unproven, mut misses) = (notes.reused, notes.unproven, notes.misses);
+        for source in bypassing.iter().filter(|source| !Candidates::of(shared, source).units.is_empty()) {
+            misses.push(MissedFile { source: source.clone(), why: "it bypassed the shims".into() });
+        }
+        self.check_reuse(&misses)?;
         if !is_built {
             return Ok(());
         }
-        let reused = REUSED.read(shared).len();
-        let unproven = UNPROVEN.read(shared);
         if !unproven.is_empty() {
             say(format_args!(
                 "compiled here, and not counted against min_reuse: {}: another release of ramjob made the shard, \
@@ -178,16 +179,17 @@ impl Assembly {
                 some(&unproven)
             ));
         }
-        if reused + misses.len() == 0 && !unproven.is_empty() {
-            return Ok(());
-        } else if reused + misses.len() == 0 {
-            say(format_args!(
-                "the build asked for none of the {} sharded files: it was up to date, or its compiles bypass the shims",
-                self.sharded
-            ));
+        let asked = reused + misses.len();
+        if asked == 0 {
+            if unproven.is_empty() {
+                say(format_args!(
+                    "the build asked for none of the {} sharded files: it was up to date, or its compiles bypass \
+                     the shims",
+                    self.sharded
+                ));
+            }
             return Ok(());
         }
-        let asked = reused + misses.len();
         say(format_args!(
             "reused {reused} of {asked} sharded files ({}%) from {} shards",
             reused * 100 / asked,
@@ -199,10 +201,25 @@ impl Assembly {
         Ok(())
     }
 
-    fn judge(&self, misses: &[MissedFile]) -> Result<()> {
+    /// Whether `min_reuse` allows this many misses.
+    fn allows(&self, missed: usize) -> bool {
+        let sharded = self.sharded.max(missed);
+        (sharded - missed) as f64 * 100.0 + 1e-6 >= self.min_reuse * sharded as f64
+    }
+
+    fn stop_if_too_many_missed(&self, shared: &SharedDir) -> Result<()> {
+        ensure!(
+            self.allows(shared.miss_count()),
+            "too few objects from the shards can be reused; the reasons follow the build's output"
+        );
+        Ok(())
+    }
+
+    /// Fails, with the reasons, if there are more `misses` than `min_reuse` allows.
+    fn check_reuse(&self, misses: &[MissedFile]) -> Result<()> {
         let (missed, sharded) = (misses.len(), self.sharded.max(misses.len()));
         ensure!(
-            (sharded - missed) as f64 * 100.0 + 1e-6 >= self.min_reuse * sharded as f64,
+            self.allows(missed),
             "{missed} of {sharded} sharded files cannot be reused, so reuse is below min_reuse ({}%): {}",
             self.min_reuse,
             reasons(misses)
@@ -210,7 +227,8 @@ impl Assembly {
         Ok(())
     }
 
-    /// Each shard files a receipt first, so one look-up shows whether its store can be read from here.
+    /// Each shard stores a receipt before it compiles, so one look-up shows whether its store can be read from
+    /// here.
     fn check_receipts(&self, shared: &Path, deliveries: &[Delivery]) -> Result<()> {
         let mut faults = Vec::new();
         for header in deliveries.iter().filter(|delivery| delivery.has_proof()).map(Delivery::header) {
@@ -233,7 +251,8 @@ impl Assembly {
         Some(ObjectStore { ccache: &self.ccache, folder, scratch: shared })
     }
 
-    fn why_none_matches(&self, key: &CompileKey, candidates: &[&ShardedUnit]) -> String {
+    /// Explains a miss, by comparing the compile's `key` with the most similar of the shards' `candidates`.
+    fn why_none_matches(&self, key: &CompileKey, candidates: &[ShardedUnit]) -> String {
         let same = candidates.iter().find(|unit| unit.key == *key);
         if let Some(obstacle) = same.and_then(|unit| unit.obstacle.as_ref()) {
             return format!("{obstacle}; list it in shard_exclude");
@@ -254,7 +273,7 @@ impl Assembly {
     }
 }
 
-/// Joins the shards' measurements, for the next run's plan.
+/// Writes the shards' measurements as one profile, by which the next run can be balanced.
 pub fn merge_profiles(deliveries: &[Delivery], into: &Path) -> Result<()> {
     let mut merged = Profile::default();
     for delivery in deliveries {
@@ -263,6 +282,7 @@ pub fn merge_profiles(deliveries: &[Delivery], into: &Path) -> Result<()> {
     Ok(merged.write(into)?)
 }
 
+/// The sources of the `misses`, grouped by cause, for at most eight causes.
 fn reasons(misses: &[MissedFile]) -> String {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     misses.iter().for_each(|miss| by_cause.entry(&miss.why).or_default().push(&miss.source));

@@ -1,51 +1,89 @@
-//! Where sharding meets `ramjob run` and the compiler shim.
+//! The entry points of sharding, for `ramjob run` and for the compiler shim.
+//!
+//! For a shard, `lifecycle` and `watcher` run in the supervisor, and `calls` and `owner` run in the shims.
+//! `assembly` has both sides of `--assemble`.
 
-mod around;
 mod assembly;
+mod calls;
+mod lifecycle;
+mod owner;
 mod probe;
 mod remainder;
+mod shard_run;
 mod watcher;
-mod within;
 
+use std::env;
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::time::SystemTime;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::{Bypass, Event, RawPath};
 use jobserver_broker::store::{Profile, StateDir};
 use platform::files::name_of;
 use platform::process::Process;
+use serde::{Deserialize, Serialize};
 
-use self::around::{ShardOutcome, ShardSetup};
 use self::assembly::Assembly;
+use self::lifecycle::ShardSetup;
+use self::shard_run::ShardRun;
 pub use self::watcher::inherit;
-use self::within::{DONE, STARTED, ShardRun, UNDIVIDED};
+use super::build_size;
 use super::placeholder::OnDemand;
 use super::plan::{Filter, Globs, ShardId, filter, listing};
+use super::shared::{ShardFact, ShardNote, ShardVariable, SharedDir};
 use super::store::{Ccache, ShardCompile, delivery};
-use super::{SHARED_VARIABLE, build_size};
 use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
 use crate::context::{BuildCallers, Session, Variables, queries};
 use crate::report::model::{LoggedBuild, measurements};
 use crate::settings::Settings;
 
-const INDEX: &str = "RAMJOB_SHARD_INDEX";
-const COUNT: &str = "RAMJOB_SHARD_COUNT";
-/// A ccache in front of a shim would keep placeholders, so every ccache is off but those behind the shims.
-const CACHE_OFF: &str = "CCACHE_DISABLE";
-const CACHE_WAS_ON: &str = "_RAMJOB_CCACHE_WAS_ON";
+/// A ccache in front of a shim would cache placeholders. So this variable turns ccache off for the whole build, and
+/// each shim removes the variable again for a ccache that runs behind the shim.
+const CCACHE_OFF: &str = "CCACHE_DISABLE";
+/// Set to 1 in a shard. pip and uv must not cache a wheel of placeholders, and CMake's makefiles come with a list of
+/// their compiles only on request.
+const SET_IN_A_SHARD: [&str; 3] = ["PIP_NO_CACHE_DIR", "UV_NO_CACHE", "CMAKE_EXPORT_COMPILE_COMMANDS"];
 const DEFAULT_SHARD_DIR: &str = "ramjob-shards";
 const DEFAULT_MIN_REUSE: &str = "90%";
 
-/// Called before `run` starts its command. Returns more variables for it, or nothing to skip it and exit 0.
+/// What the supervisor has set up, for every shim to read.
+#[derive(Serialize, Deserialize)]
+struct ShardedBuild {
+    stage: ShardingStage,
+    /// Whether it was ramjob that set [`CCACHE_OFF`], and not the user.
+    has_disabled_ccache: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum ShardingStage {
+    Shard(ShardRun),
+    Assembly(Assembly),
+}
+
+impl ShardedBuild {
+    /// `None` if no shard or assembly has been set up in `shared`, or if its build has ended.
+    fn load(shared: &SharedDir) -> Option<Self> {
+        shared.get(ShardFact::Setup)
+    }
+
+    fn load_shard(shared: &SharedDir) -> Option<ShardRun> {
+        match Self::load(shared)?.stage {
+            ShardingStage::Shard(run) => Some(run),
+            ShardingStage::Assembly(_) => None,
+        }
+    }
+}
+
+/// Sets up a shard or an assembly, if one is asked for, before `ramjob run` starts `command`.
+///
+/// Returns the variables to add to the command's environment. `None` means that the command is to be skipped, with
+/// exit status 0: that is what `--shard` does on a platform outside `sharding_platforms`.
 pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Variables>> {
     let settings = &session.settings;
-    // A `run` inside a shard is part of that shard.
-    if !is_asked_for(settings) || env::var_os(SHARED_VARIABLE).is_some() {
+    // A `ramjob run` inside a shard is part of that shard.
+    if !is_asked_for(settings) || ShardVariable::inherited().is_some() {
         return Ok(Some(Variables::new()));
     }
     ensure!(
@@ -64,180 +102,209 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
             "{} is not in sharding_platforms, so --assemble compiles everything",
             filter::this_platform()
         ));
-        let whole = [(SHARED_VARIABLE, OsString::new())].into_iter().chain(selecting(filter, ShardId::WHOLE));
-        return Ok(shard.is_none().then(|| whole.collect()));
+        let mut variables = source_filter_variables(filter, ShardId::WHOLE);
+        variables.push((ShardVariable::NAME, ShardVariable::Off.value()));
+        return Ok(shard.is_none().then_some(variables));
     }
 
-    let shard_dir = path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?;
+    let shard_dir = &path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?;
     let ccache = Ccache::find(settings.shard_storage.clone())?;
-    let shared = &shared_dir(session)?;
-    let mut variables = vec![(SHARED_VARIABLE, shared.into())];
-    if env::var_os(CACHE_OFF).is_none() {
-        variables.extend([CACHE_OFF, CACHE_WAS_ON].map(|name| (name, "1".into())));
-    }
-    if let Some(shard) = shard {
-        let profile = &profile(settings)?;
-        around::begin(
-            shared,
-            ShardSetup {
-                shard,
-                filter,
-                globs,
-                profile,
-                shard_dir: &shard_dir,
-                command,
-                watch: settings.shard_watch,
-            },
-            ccache,
-        )?;
-        variables.extend(selecting(filter, shard));
-        // No cache may keep a wheel of placeholders, and CMake's makefiles list their compiles only when asked.
-        variables.extend(
-            ["PIP_NO_CACHE_DIR", "UV_NO_CACHE", "CMAKE_EXPORT_COMPILE_COMMANDS"]
-                .map(|name| (name, "1".into())),
-        );
+    let shared = shared_dir(session)?;
+    let mut variables = Variables::new();
+    let stage = if let Some(shard) = shard {
+        let (profile, watch) = (&read_profile(settings)?, settings.shard_watch);
+        let setup = ShardSetup { shard, filter, globs, profile, shard_dir, command, watch };
+        variables.extend(source_filter_variables(filter, shard));
+        variables.extend(SET_IN_A_SHARD.map(|name| (name, "1".into())));
+        ShardingStage::Shard(lifecycle::begin(&shared, setup, ccache)?)
     } else {
-        let deliveries = delivery::gather(&shard_dir, sharding)?;
-        let assembly = Assembly::begin(shared, &deliveries, ccache, min_reuse)?;
-        variables.extend(selecting(assembly.filter, ShardId::WHOLE));
+        let deliveries = delivery::gather(shard_dir, sharding)?;
+        let assembly = Assembly::begin(&shared, &deliveries, ccache, min_reuse)?;
+        variables.extend(source_filter_variables(assembly.filter, ShardId::WHOLE));
         if let Err(error) = assembly::merge_profiles(&deliveries, &shard_dir.join(delivery::PROFILE)) {
             say(format_args!("the shards' measurements are not merged: {error:#}"));
         }
+        ShardingStage::Assembly(assembly)
+    };
+    let has_disabled_ccache = env::var_os(CCACHE_OFF).is_none();
+    if has_disabled_ccache {
+        variables.push((CCACHE_OFF, "1".into()));
     }
+    shared.put(ShardFact::Setup, &ShardedBuild { stage, has_disabled_ccache })?;
+    variables.push((ShardVariable::NAME, ShardVariable::Sharding(shared).value()));
     Ok(Some(variables))
 }
 
-/// Called as soon as the command has ended with `status`. Returns the status that the build's log is to show.
-pub fn after_command(session: &Session, status: ExitStatus) -> Result<ExitStatus> {
-    let shared = session.settings.shard.as_ref().map(|_| shared_dir(session)).transpose()?;
-    let run = shared.as_deref().and_then(ShardRun::load).filter(|run| run.supervisor == Process::current());
-    shared.zip(run).map_or(Ok(status), |(shared, run)| around::settle(&shared, &run, status))
+/// Records that the supervisor has been asked to stop. The command's exit status does not show that: pip, for one,
+/// exits with 1 both on SIGINT and when it meets a placeholder.
+pub fn note_interrupt(session: &Session) {
+    if session.settings.shard.is_some() {
+        match shared_dir(session) {
+            Ok(shared) => shared.note_or_log(ShardNote::Interrupted),
+            Err(error) => log::debug!("the shard's interruption is not recorded: {error:#}"),
+        }
+    }
 }
 
-/// Called when the command has ended, and the log and the history are saved. Returns `run`'s status.
+/// Cleans up after a shard, as soon as its command has ended with `status`. Returns the status for the build's log.
+pub fn after_command(session: &Session, status: ExitStatus) -> Result<ExitStatus> {
+    if session.settings.shard.is_none() {
+        return Ok(status);
+    }
+    let shared = &shared_dir(session)?;
+    match ShardedBuild::load_shard(shared) {
+        Some(run) if run.supervisor == Process::current() => lifecycle::settle(shared, &run, status),
+        _ => Ok(status),
+    }
+}
+
+/// Writes a shard's manifest, or sums up an assembly, once the build's `log` and the history are saved. Returns the
+/// exit status for `ramjob run`.
 pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> Result<ExitStatus> {
     if !is_asked_for(&session.settings) {
         return Ok(status);
     }
     let shared = &shared_dir(session)?;
-    let build = log.and_then(|log| LoggedBuild::read(log).ok());
+    let build = log.map(LoggedBuild::read).transpose().unwrap_or_else(|error| {
+        log::debug!("sharding goes without the build's log: {error:#}");
+        None
+    });
     let mut bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
     bypassing.retain(|source| listing::is_shardable(source.as_ref()));
-    if let Some(run) = ShardRun::load(shared).filter(|_| status.success()) {
-        let measured =
-            build.zip(StateDir::locate().ok()).map(|(build, state)| build_size::profile_of(&state, &build));
-        around::finish(shared, &run, &ShardOutcome { measured: measured.unwrap_or_default(), bypassing })?;
-    } else if let Some(assembly) = Assembly::load(shared) {
-        assembly.finish(shared, &bypassing, status.success())?;
+    match ShardedBuild::load(shared).map(|sharded| sharded.stage) {
+        Some(ShardingStage::Shard(run)) if status.success() => {
+            lifecycle::finish(
+                shared,
+                &run,
+                &build.as_ref().map(measured_in).unwrap_or_default(),
+                &bypassing,
+            )?;
+        }
+        Some(ShardingStage::Assembly(assembly)) => assembly.finish(shared, &bypassing, status.success())?,
+        _ => {}
     }
     Ok(status)
 }
 
-/// Called for every compile and link that is no probe. Returns its status, or nothing if sharding has no
-/// part in this call, and it is to run in the ordinary way.
+/// Answers a compile or link on behalf of a shard or an assembly, and returns its exit status. `None` means that
+/// sharding has no part in the call, which the shim then runs in the ordinary way.
 pub fn compile(session: &Session, call: &mut CompilerCall) -> Result<Option<ExitStatus>> {
-    let shared = &match env::var_os(SHARED_VARIABLE) {
-        // The variables that keep caches from taking in a placeholder are gone too.
-        None if is_asked_for(&session.settings)
-            && session.supervisor.is_some()
-            && session.build.owned_since.is_some() =>
-        {
-            let note = |source: PathBuf| format!("{} (in a cleaned environment)", source.display());
-            let shared = shared_dir(session)?;
-            object_source(call).into_iter().for_each(|source| _ = UNDIVIDED.add(&shared, &note(source)));
-            return Ok(None);
+    let shared = &match ShardVariable::inherited() {
+        Some(ShardVariable::Sharding(shared)) => shared,
+        None if is_asked_for(&session.settings) => {
+            return note_cleaned_environment(session, call).map(|()| None);
         }
-        None if is_asked_for(&session.settings) => bail!("shard and assemble work only under `ramjob run`"),
-        Some(path) if !path.is_empty() => PathBuf::from(path),
         _ => return Ok(None),
     };
-    call.env.extend(env::var_os(CACHE_WAS_ON).map(|_| (CACHE_OFF.into(), None)));
-    let (run, assembly) = (ShardRun::load(shared), Assembly::load(shared));
-    let Some(began) = run.as_ref().map(|run| run.began).or(assembly.as_ref().map(|it| it.began)) else {
+    let Some(ShardedBuild { stage, has_disabled_ccache }) = ShardedBuild::load(shared) else {
+        log::debug!("{}: is not sharded, since the sharded build has ended", call.source_name());
         return Ok(None);
     };
+    if has_disabled_ccache {
+        call.env.push((CCACHE_OFF.into(), None));
+    }
     let callers = BuildCallers::below(session.build.anchor);
-
-    let Some(source) = object_source(call) else {
-        return Ok(run.map_or(Ok(false), |run| run.other(shared, call, &callers))?.then(ExitStatus::default));
+    let Some(source) = &shardable_source(call) else {
+        return match &stage {
+            ShardingStage::Shard(run) => calls::link_or_other(run, shared, call, &callers),
+            ShardingStage::Assembly(_) => Ok(None),
+        };
     };
-    if probe::is_probe(call, &source, &callers, began) {
+    let build_began = match &stage {
+        ShardingStage::Shard(run) => run.began,
+        ShardingStage::Assembly(assembly) => assembly.began,
+    };
+    if probe::is_probe(call, source, &callers, build_began) {
         return Ok(None);
     }
-    // A compiler cache in front of the shim would keep a placeholder.
+    // A compiler cache in front of the shim, which has ignored `CCACHE_OFF`, would cache a placeholder.
     if let Some(cache) =
         callers.nearest().map(|caller| name_of(&caller.program)).filter(|name| name.ends_with("cache"))
     {
-        return UNDIVIDED.add(shared, &format!("{} (behind {cache})", source.display())).map(|()| None);
+        shared.note(ShardNote::Unshardable(format!("{} (behind {cache})", source.display())))?;
+        return Ok(None);
     }
-    let (unit, project) = (queries::unit_of(session, call), call.project_root().unwrap_or_default());
-    let compile = ShardCompile {
-        session,
-        call,
-        source: &source,
-        project: &project,
-        unit: &unit,
-        shared,
-        build_began: began,
+    let (unit, project) = (&queries::unit_of(session, call), &call.project_root().unwrap_or_default());
+    let compile = ShardCompile { session, call, source, project, unit, shared, build_began };
+    let why = match stage {
+        ShardingStage::Shard(run) => match calls::compile(&run, &compile, &callers)? {
+            Some(status) => return Ok(Some(status)),
+            None => Bypass::OtherShard,
+        },
+        ShardingStage::Assembly(assembly) if assembly.reuse(&compile)? => Bypass::CacheHit,
+        ShardingStage::Assembly(_) => return Ok(None),
     };
-    let (status, bypass) = match (run, assembly) {
-        (Some(run), _) => (run.compile(&compile, &callers)?, Bypass::OtherShard),
-        (_, Some(assembly)) if assembly.globs.compile()?.has(&unit.source) && assembly.reuse(&compile)? => {
-            (None, Bypass::CacheHit)
-        }
-        _ => return Ok(None),
-    };
-    if status.is_none() {
-        log::debug!("{}: is not compiled here ({bypass:?})", unit.source);
-        session.log(Event::Bypassed { source: unit.source, why: bypass });
-    }
-    Ok(Some(status.unwrap_or_default()))
+    log::debug!("{}: is not compiled here ({why:?})", unit.source);
+    session.log(Event::Bypassed { source: unit.source.clone(), why });
+    Ok(Some(ExitStatus::default()))
 }
 
-/// Called by the placeholder of a program. It really builds the program and becomes it, or fails.
+/// Builds the program that the placeholder `id` stands for, and replaces this process with that program. A program's
+/// placeholder calls this function when the build runs the placeholder.
 pub fn build_on_demand(shared: &Path, id: &str, args: &[OsString]) -> Result<ExitStatus> {
-    let run = ShardRun::load(shared).filter(|run| run.supervisor.is_alive());
+    let shared = &SharedDir::at(shared.to_owned());
+    let run = ShardedBuild::load_shard(shared).filter(|run| run.supervisor.is_alive());
     let run = run.context("this program was left out by a shard; build with --assemble")?;
-    STARTED.add(shared, &RawPath(id.into()))?;
+    shared.note(ShardNote::Started(RawPath(id.into())))?;
     let program = OnDemand { shared, placeholders: run.placeholders(shared) }.real(id)?;
-    DONE.add(shared, &RawPath(id.into()))?;
+    shared.note(ShardNote::Done(RawPath(id.into())))?;
     ending::replace_with(platform::exit::pass_on(&mut Command::new(program), args))
 }
 
-/// Makes the shared directory, and returns the time by the clock that stamps files, which lags the real one.
-fn create(shared: &Path) -> Result<SystemTime> {
-    fs::create_dir_all(shared).with_context(|| format!("cannot write in {}", shared.display()))?;
-    Ok(fs::metadata(shared)?.modified()?)
+/// Handles a call whose settings ask for sharding, but whose environment has no [`ShardVariable`]. If the build has
+/// cleaned the environment, [`CCACHE_OFF`] is gone too. A placeholder could then get into a cache, so every shard
+/// really compiles the file.
+fn note_cleaned_environment(session: &Session, call: &CompilerCall) -> Result<()> {
+    if session.supervisor.is_none() || session.build.owned_since.is_none() {
+        bail!("shard and assemble work only under `ramjob run`");
+    }
+    let shared = shared_dir(session)?;
+    if let Some(source) = shardable_source(call) {
+        shared
+            .note_or_log(ShardNote::Unshardable(format!("{} (in a cleaned environment)", source.display())));
+    }
+    Ok(())
 }
 
-fn shared_dir(session: &Session) -> Result<PathBuf> {
-    Ok(session.scratch.make()?.join("shards"))
+fn shared_dir(session: &Session) -> Result<SharedDir> {
+    Ok(SharedDir::at(session.scratch.make()?.join("shards")))
 }
 
 fn is_asked_for(settings: &Settings) -> bool {
     settings.shard.is_some() || settings.assemble
 }
 
-/// A profile that is not there yet, as in a CI cache's first run, is no fault.
-fn profile(settings: &Settings) -> Result<Profile> {
-    Ok(settings
-        .profile
-        .as_ref()
-        .filter(|file| file.exists())
-        .map(Profile::read)
-        .transpose()?
-        .unwrap_or_default())
+/// The profile to balance by. A file that does not exist yet, as in the first run with a CI cache, counts as empty.
+fn read_profile(settings: &Settings) -> Result<Profile> {
+    match &settings.profile {
+        Some(file) if file.exists() => Ok(Profile::read(file)?),
+        _ => Ok(Profile::default()),
+    }
 }
 
-/// What a build that selects its own sources reads.
-fn selecting(filter: Filter, shard: ShardId) -> Variables {
-    let variables =
-        [(INDEX, shard.index), (COUNT, shard.count)].map(|(name, number)| (name, number.to_string().into()));
-    if filter == Filter::Source { variables.into() } else { Variables::new() }
+fn measured_in(build: &LoggedBuild) -> Profile {
+    match StateDir::locate() {
+        Ok(state) => build_size::profile_of(&state, build),
+        Err(error) => {
+            log::debug!("the shard's profile is empty: {error}");
+            Profile::default()
+        }
+    }
 }
 
-/// The source, if the call turns one C, C++, CUDA or HIP source into one object.
-fn object_source(call: &CompilerCall) -> Option<PathBuf> {
+/// The variables from which a build selects its own sources, under `shard_filter = source`.
+fn source_filter_variables(filter: Filter, shard: ShardId) -> Variables {
+    match filter {
+        Filter::Shim => Variables::new(),
+        Filter::Source => vec![
+            ("RAMJOB_SHARD_INDEX", shard.index.to_string().into()),
+            ("RAMJOB_SHARD_COUNT", shard.count.to_string().into()),
+        ],
+    }
+}
+
+/// The absolute path of the call's source, if the call turns one C, C++, CUDA or HIP source into one object.
+fn shardable_source(call: &CompilerCall) -> Option<PathBuf> {
     let ([source], Some(_)) = (&call.sources[..], &call.output) else { return None };
     (listing::is_shardable(source) && call.makes_objects()).then(|| call.absolute(source))
 }

@@ -1,4 +1,7 @@
-//! Whether a build that has stopped at a placeholder had more to compile.
+//! Whether a build that has stopped at a placeholder had more files to compile.
+//!
+//! A build that loads its own library before its last compile cannot be sharded. Where this module cannot tell that
+//! compiles were left, the assembly reports later that no shard met them.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -11,54 +14,50 @@ use crate::compilers::Toolchain;
 use crate::compress::products;
 use crate::context::BuildTool;
 use crate::shard::plan::listing;
+use crate::shell;
 
 const LONGEST_SCRIPT: u64 = 1 << 20;
 
-/// The programs that compile, among those that a shell's `command` is certain to run if nothing fails.
+/// The build tools and compilers that `command` is certain to run unless something fails, if it is a shell script.
 pub fn builders_in(command: &[OsString]) -> Vec<String> {
-    let is_a_shell = |word: &str| ["sh", "bash", "dash", "zsh"].contains(&name_of(&word));
-    let read = |file: &str| {
-        fs::metadata(file).ok().filter(|facts| facts.is_file() && facts.len() <= LONGEST_SCRIPT)?;
-        fs::read_to_string(file).ok()
-    };
-    let names_a_shell = |text: &String| {
+    let is_a_shell = |word: &str| shell::is_shell(name_of(&word));
+    let has_a_shell_shebang = |text: &String| {
         let line = text.lines().next().and_then(|line| line.strip_prefix("#!"));
-        line.is_some_and(|line| line.split_whitespace().any(is_a_shell))
+        line.is_some_and(|line| shell::loose_words(line).into_iter().any(is_a_shell))
     };
     let words: Vec<_> = command.iter().map_while(|word| word.to_str()).collect();
     let script = match words[..] {
-        [shell, flags, text, ..] if is_a_shell(shell) && flags.starts_with('-') && flags.ends_with('c') => {
+        [program, flags, text, ..]
+            if is_a_shell(program) && flags.starts_with('-') && flags.ends_with('c') =>
+        {
             Some(text.to_owned())
         }
-        [shell, .., file] if is_a_shell(shell) => read(file),
-        [file, ..] if files::is_path(file) => read(file).filter(names_a_shell),
+        [program, .., file] if is_a_shell(program) => read_script(file),
+        [file, ..] if files::is_path(file) => read_script(file).filter(has_a_shell_shebang),
         _ => None,
     };
     builders_in_script(&script.unwrap_or_default())
 }
 
-/// Reads up to the first thing that could make a later command optional, or no command at all.
+/// `None` if `file` is not a text file of a script's size.
+fn read_script(file: &str) -> Option<String> {
+    let may_be_a_script = fs::metadata(file).is_ok_and(|file| file.is_file() && file.len() <= LONGEST_SCRIPT);
+    if may_be_a_script { fs::read_to_string(file).ok() } else { None }
+}
+
 fn builders_in_script(script: &str) -> Vec<String> {
-    const BRANCHES: [&str; 8] = ["if", "case", "for", "while", "until", "function", "exit", "exec"];
-    let script = script.replace("\\\n", " ");
-    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let commands = lines.flat_map(|line| line.split("&&")).flat_map(|part| part.split(';'));
-    let is_plain = |command: &&str| {
-        ["||", "()", "<<", " #"].iter().all(|sign| !command.contains(sign))
-            && ['"', '\''].iter().all(|&quote| command.matches(quote).count().is_multiple_of(2))
-            && command.split_whitespace().next().is_none_or(|first| !BRANCHES.contains(&first))
-    };
-    let programs = commands
-        .take_while(is_plain)
-        .filter_map(|command| command.split_whitespace().find(|word| !word.contains('=')));
-    let compiles = |program: &&str| {
+    let compiles = |program: &&String| {
         matches!(BuildTool::of(program), Some(BuildTool::Make | BuildTool::Ninja))
             || Toolchain::of(program).is_some()
     };
-    programs.filter(compiles).map(|program| name_of(&program).to_owned()).collect()
+    shell::unconditional_programs(script)
+        .iter()
+        .filter(compiles)
+        .map(|program| name_of(&program).to_owned())
+        .collect()
 }
 
-/// Whether the sources that a build has `met` are all that there are under `start`, so that no other can be left.
+/// Whether the sources that a build has `met` are all the sources under `start`, so that no compile can be left.
 pub fn has_met_all(start: &Path, met: &BTreeSet<PathBuf>) -> bool {
     let met: BTreeSet<_> = met.iter().flat_map(files::resolve).collect();
     let Ok(start) = files::resolve(start) else { return false };

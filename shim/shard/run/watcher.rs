@@ -1,7 +1,16 @@
-//! Watching the files that a shard's build uses. The supervisor sees each access just before it happens.
+//! Watching the files that a shard's build uses. On Linux 5.9 and later, seccomp shows the supervisor each access
+//! just before it happens, and lets the supervisor refuse it. That needs no privilege. The watcher:
 //!
-//! What the build is about to change goes into the journal. What one of the shard's own compiles reads and writes
-//! goes into that compile's log. The journal also learns which files are written from a placeholder.
+//! - saves each file in the journal before the build changes it;
+//! - logs what each of the shard's own compiles reads and writes, in that compile's access log;
+//! - follows placeholders into the files that are written from them;
+//! - keeps placeholders out of wheels, with "Permission denied".
+//!
+//! The build can notice the watcher in three ways. Set-user-ID programs such as `sudo` get no privileges, unless
+//! the user is root. A signal whose handler lacks `SA_RESTART` can make a call such as `open` fail with `EINTR`.
+//! And the build cannot install a seccomp listener of its own.
+//!
+//! The watcher does not see what an outside daemon does, such as sccache's or Docker's.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -16,58 +25,56 @@ use platform::access::{self, Access, AccessKind, AccessedPath, Endpoint, Permiss
 use platform::files::{self, name_of};
 use platform::process::{Process, ProcessId};
 
-use super::within::{PLACES, ShardRun};
+use super::shard_run::ShardRun;
 use crate::compilers::CompilerCache;
-use crate::context::{SharedList, search};
+use crate::context::search;
 use crate::shard::placeholder::{Carrier, Flow, Journal, journal, sweep};
+use crate::shard::shared::{ShardNote, ShardVariable, SharedDir};
 use crate::shard::store::access_log;
 
-/// The wheels that were not packed, since they would have held a placeholder.
-pub const UNPACKED: SharedList<RawPath> = SharedList::new("unpacked");
-/// Why the build was not allowed to change a file.
-pub const REFUSALS: SharedList<String> = SharedList::new("refusals");
-/// The set-user-ID programs that the build has run, which got no privileges.
-pub const UNPRIVILEGED: SharedList<String> = SharedList::new("unprivileged");
-/// The names of the programs that the build has run.
-pub const PROGRAMS: SharedList<String> = SharedList::new("programs");
-
-/// Processes that have ended are forgotten once this many more have come.
+/// The processes that have ended are forgotten each time that this many new ones have been met.
 const FORGET_EVERY: usize = 128;
 /// How long the processes of a killed shard get to finish the writes that they have begun.
 const LAST_WRITES: std::time::Duration = std::time::Duration::from_millis(100);
 
 struct Watcher {
     run: ShardRun,
-    shared: PathBuf,
-    /// ramjob's own directories.
+    shared: SharedDir,
+    /// ramjob's own directories, in which no access is of interest.
     ignored: Vec<PathBuf>,
+    /// The paths that are in the journal already.
     noted: HashSet<PathBuf>,
     processes: HashMap<Process, WatchedProcess>,
+    /// How many processes have been met.
     arrivals: usize,
+    /// The names of the programs that the build has run.
     programs: HashSet<String>,
     flow: Flow,
 }
 
+/// A process or thread of the build.
 struct WatchedProcess {
-    /// The log of the compile that it is part of, and where that is.
+    /// The access log of the compile that the process is part of, with the log's path.
     log: Option<(File, PathBuf)>,
-    /// The wheel that it has begun to write.
+    /// The wheel that the process has begun to write.
     wheel: Option<PathBuf>,
-    /// The process with all of its threads. `None` for ramjob, which reads placeholders only to recognise them.
+    /// The whole process, where this entry is for one of its threads. `None` for ramjob, which reads placeholders
+    /// only to recognise them.
     whole: Option<Process>,
-    /// What it is renaming.
+    /// The old path in a rename whose new path comes with the next access.
     moving: Option<PathBuf>,
 }
 
-/// Watches all that this thread starts from now on.
-pub fn start(shared: &Path, run: &ShardRun) -> io::Result<()> {
+/// Starts watching every process that the calling thread starts from now on.
+pub fn start(shared: &SharedDir, run: &ShardRun) -> io::Result<()> {
     let state = StateDir::locate().ok().map(|state| state.path().to_owned());
+    // The state directory is ignored too, unless the build itself runs inside it.
     let state = state.filter(|state| !env::current_dir().is_ok_and(|start| start.starts_with(state)));
     // The shared directory is in the build's scratch directory, and that is in ramjob's runtime directory.
     let own = shared.ancestors().nth(2).into_iter().chain([&*run.folder]).chain(state.as_deref());
     let mut watcher = Watcher {
         run: run.clone(),
-        shared: shared.to_owned(),
+        shared: shared.clone(),
         ignored: own.flat_map(|dir| [Some(dir.to_owned()), files::resolve(dir).ok()]).flatten().collect(),
         noted: HashSet::new(),
         processes: HashMap::new(),
@@ -80,24 +87,28 @@ pub fn start(shared: &Path, run: &ShardRun) -> io::Result<()> {
     access::watch(heir, move |access| watcher.judge(access))
 }
 
-/// Waits for the supervisor of `run` to end. If that has not cleared up, it was killed: the build's placeholders are
-/// then taken back, and what is left of the build can change no more files.
+/// The work of the *heir*, a second process that outlives the supervisor of `run`, so that a daemon which the build
+/// has started can still open files.
+///
+/// If the supervisor ends with its journal still open, it was killed. The heir then removes the placeholders, and
+/// keeps the rest of the build from changing more files. If the heir is killed too, the next run of the same shard
+/// cleans up.
 pub fn inherit(folder: &Path, run: &str) -> Result<()> {
     let journal = Journal::of(folder);
     let is_open = || journal.open_run().is_ok_and(|open| open.as_deref() == Some(run));
-    let mut cleared = Ok(());
+    let mut cleaned = Ok(());
     access::stand_by(|| {
         let was_killed = is_open();
         if was_killed {
             thread::sleep(LAST_WRITES);
         }
-        // The same shard may have been started again meanwhile, and has then cleared up by itself.
+        // The same shard may have been started again meanwhile, and has then cleaned up by itself.
         if is_open() {
-            cleared = sweep::after_kill(&journal, &journal.derived());
+            cleaned = sweep::after_kill(&journal, &journal.derived());
         }
         was_killed
     });
-    cleared
+    cleaned
 }
 
 impl Watcher {
@@ -108,9 +119,11 @@ impl Watcher {
         let mut watched = self.processes.remove(&process).unwrap_or_else(|| self.meet(process.pid));
         let permission = self.judge_for(&mut watched, access);
         for file in self.flow.take_new_files() {
-            let _ = self.run.journal().note_derived(&file);
+            if let Err(error) = self.run.journal().note_derived(&file) {
+                log::debug!("{} is not noted as written from a placeholder: {error:#}", file.display());
+            }
         }
-        // Another program has another environment, and may belong to a compile.
+        // After an exec the process has another environment, and may be part of a compile. So it is met afresh.
         if access.kind != AccessKind::Run {
             self.processes.insert(process, watched);
         }
@@ -133,25 +146,25 @@ impl Watcher {
             return Permission::Granted;
         }
         if let Some((log, name)) = &mut watched.log
-            && access_log::add(log, access.kind, accessed.as_ref()).is_err()
+            && let Err(error) = access_log::add(log, access.kind, accessed.as_ref())
         {
-            access_log::discard(name);
+            access_log::discard(name, &error);
         }
         let Some(path) = path else { return Permission::Granted };
         if access.kind == AccessKind::Run && self.programs.insert(name_of(&path).to_owned()) {
-            let _ = PROGRAMS.add(&self.shared, &name_of(&path).to_owned());
+            self.shared.note_or_log(ShardNote::Ran(name_of(&path).to_owned()));
         }
         if access.kind.changes_nothing() {
             self.follow(watched, access.kind, &path);
         }
         match (access.kind, &watched.wheel) {
-            // A wheel that is never finished cannot be installed or published.
+            // The refusal leaves the wheel unfinished, so that nothing installs or publishes it.
             (AccessKind::Read, Some(wheel)) if self.is_incomplete(&path) => {
-                let _ = UNPACKED.add(&self.shared, &RawPath(wheel.clone()));
+                self.shared.note_or_log(ShardNote::RefusedWheel(RawPath(wheel.clone())));
                 return Permission::Refused;
             }
             (AccessKind::Run, _) if access::loses_privileges(&path) => {
-                let _ = UNPRIVILEGED.add(&self.shared, &name_of(&path).to_owned());
+                self.shared.note_or_log(ShardNote::Unprivileged(name_of(&path).to_owned()));
                 return Permission::Granted;
             }
             (kind, _) if kind.changes_nothing() => return Permission::Granted,
@@ -161,9 +174,10 @@ impl Watcher {
             _ => {}
         }
         match self.note_change(&path, access.kind) {
-            // Until there is a placeholder, a change cannot put one anywhere.
+            // The file could not be put back after the change. That matters only once a placeholder could get into
+            // it.
             Err(error) if self.has_placeholders() => {
-                let _ = REFUSALS.add(&self.shared, &format!("{error:#}"));
+                self.shared.note_or_log(ShardNote::RefusedChange(format!("{error:#}")));
                 Permission::Refused
             }
             _ => {
@@ -173,7 +187,7 @@ impl Watcher {
         }
     }
 
-    /// Adds to the flow where an access takes bytes from, and where it lets them go.
+    /// Records in the flow where an access lets a process read bytes from, or write bytes to.
     fn follow(&mut self, watched: &mut WatchedProcess, kind: AccessKind, path: &Path) {
         let Some(process) = watched.whole else { return };
         let carrier = Carrier::Process(process);
@@ -182,8 +196,9 @@ impl Watcher {
                 self.flow.reach(carrier);
                 self.follow_outputs(process);
             }
-            // A shell has set up the redirections by now. Of all that a process inherits, only its standard input
-            // is meant for it to read, and so a build tool's own pipes lead nowhere.
+            // By the time of an exec, a shell has set up the redirections. Of the inherited descriptors only
+            // standard input counts as read, so that a build tool's own pipes, which all of its commands inherit,
+            // lead nowhere.
             AccessKind::Run => {
                 if let Some(pipe @ Endpoint::Pipe(_)) = access::input_of(process.pid) {
                     self.flow.connect(Carrier::Endpoint(pipe), carrier);
@@ -210,39 +225,42 @@ impl Watcher {
 
     fn follow_outputs(&mut self, process: Process) {
         for output in access::outputs_of(process.pid) {
-            // A file that was opened outside the build, such as the log of the whole job, is not the shard's.
+            // A file that was opened outside the build, such as the log of the whole CI job, must not be removed.
             if !matches!(&output, Endpoint::File(file) if !self.noted.contains(file)) {
                 self.flow.connect(Carrier::Process(process), Carrier::Endpoint(output));
             }
         }
     }
 
+    /// Whether `path` is a placeholder, or a file that has been written from one.
     fn is_from_a_placeholder(&self, path: &Path) -> bool {
         let incomplete = self.run.incomplete(&self.shared);
-        fs::metadata(path).is_ok_and(|facts| {
-            facts.is_file()
-                && incomplete.is_recent(&facts)
-                && (incomplete.is_placeholder(path, &facts)
+        fs::metadata(path).is_ok_and(|metadata| {
+            metadata.is_file()
+                && incomplete.is_recent(&metadata)
+                && (incomplete.is_placeholder(path, &metadata)
                     || self.flow.has_reached(&Carrier::file(&behind_links(path))))
         })
     }
 
+    /// Saves `path` in the journal, before an access of this `kind` changes it.
     fn note_change(&mut self, path: &Path, kind: AccessKind) -> Result<()> {
         let follows_links = matches!(kind, AccessKind::Write | AccessKind::Append);
         let path = if follows_links { behind_links(path) } else { journal::name_for(path) };
         if self.is_ignored(&path) || !self.run.journal().is_open() {
             return Ok(());
         }
-        // It may be a directory that is being renamed, with placeholders in it.
+        // The new path of a rename may be about to get a whole directory, with placeholders in it.
         if kind == AccessKind::Replace && !path.is_file() {
-            PLACES.add(&self.shared, &RawPath(path.clone()))?;
+            self.shared.note(ShardNote::Place(RawPath(path.clone())))?;
         }
         // An installer may move a whole directory aside, to make room for one with placeholders.
         if kind == AccessKind::MoveAway && !path.is_symlink() && self.has_placeholders() {
             let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
             entries.try_for_each(|entry| self.note_change(&entry.path(), kind))?;
         }
-        // What the user may not read is no library of theirs, and the build most likely cannot change it either.
+        // A file that the user may not read cannot be saved. It is not one of the user's libraries, and the build
+        // most likely cannot change it either.
         let is_private =
             || path.is_file() && !path.is_symlink() && File::open(&path).is_err_and(is_forbidden);
         if !self.noted.contains(&path) && !is_private() {
@@ -256,24 +274,35 @@ impl Watcher {
         self.run.placeholders(&self.shared).first_written().is_some()
     }
 
+    /// Finds out what a process is, at its first access.
     fn meet(&mut self, pid: ProcessId) -> WatchedProcess {
         self.arrivals += 1;
         if self.arrivals.is_multiple_of(FORGET_EVERY) {
             self.processes.retain(|process, _| process.is_alive());
         }
-        // A shim or a cache stands in front of the compiler, and its files are not the compile's.
         let is_ramjob = search::runs_ramjob(pid);
+        // A shim or a compiler cache only stands in front of the compiler, so its files are not the compile's inputs.
         let is_in_front = is_ramjob || pid.program().and_then(CompilerCache::of).is_some();
-        // A wrapper may have cleaned the environment.
-        let mut callers =
-            pid.ancestry().take_while(|info| info.process != self.run.supervisor && !is_in_front);
-        let name = callers.find_map(|info| info.process.pid.initial_variable(access_log::VARIABLE));
-        let log = name.map(|name| self.shared.join(name_of(&name))).and_then(|name| {
-            let log = File::options().append(true).open(&name).inspect_err(|_| access_log::discard(&name));
-            Some((log.ok()?, name))
-        });
-        let whole = (!is_ramjob).then(|| Some(access::owner_of(pid).info()?.process)).flatten();
+        let log = if is_in_front { None } else { self.open_log_of(pid) };
+        let whole = if is_ramjob { None } else { access::owner_of(pid).info().map(|info| info.process) };
         WatchedProcess { log, wheel: None, whole, moving: None }
+    }
+
+    /// The access log of the compile that process `pid` is part of, with the log's path. The process's ancestors
+    /// are asked too, since a wrapper script may have cleaned the environment.
+    fn open_log_of(&self, pid: ProcessId) -> Option<(File, PathBuf)> {
+        let mut ancestry = pid.ancestry().take_while(|info| info.process != self.run.supervisor);
+        let path = ancestry.find_map(|info| match ShardVariable::of_process(info.process.pid)? {
+            ShardVariable::Watched(log_name) => Some(self.shared.join(name_of(&log_name))),
+            _ => None,
+        })?;
+        match File::options().append(true).open(&path) {
+            Ok(log) => Some((log, path)),
+            Err(error) => {
+                access_log::discard(&path, &error);
+                None
+            }
+        }
     }
 
     fn is_incomplete(&self, path: &Path) -> bool {

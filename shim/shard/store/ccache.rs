@@ -1,9 +1,14 @@
-//! Handing objects over through ccache, in a directory or in its remote storage.
+//! Storing and fetching objects through ccache, which keeps them in a directory or in its remote storage.
 //!
-//! The real compile runs outside ccache, exactly as the build spelt it, because ccache's own keys
-//! hold machine paths, miss some of nvcc's flags and can overlook a header. ccache is shown a made-up
-//! compile instead: its source is the name to file under, its compiler copies the finished object, and
-//! its output is a note. Depend mode keeps ccache from running a preprocessor.
+//! The real compile runs outside ccache, exactly as the build wrote it, because ccache's own keys contain machine
+//! paths, miss some of nvcc's flags and can overlook a header. ccache is shown a made-up compile instead, in a
+//! temporary directory called the *stage*:
+//!
+//! - its source contains only the name to store the object under;
+//! - its compiler copies the finished object;
+//! - its standard output, which ccache stores too, is the *note* that goes with the object.
+//!
+//! ccache's depend mode keeps it from running a preprocessor.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -19,15 +24,16 @@ use tempfile::TempDir;
 use crate::console::plain;
 use crate::context::search;
 
-/// The first with `remote_only`.
+/// The first version of ccache that has `remote_only`.
 const OLDEST: [u32; 2] = [4, 7];
 const ADVICE: &str = "get it with `apt install ccache` or `conda install -c conda-forge ccache`, or from https://ccache.dev/download.html";
-/// It is given to a shell, and not run itself, since the scratch directory may be on a `noexec` mount.
+/// The compiler of the made-up compile. Without a note it fails, which is how a look-up reports a miss. The script
+/// is passed to a shell and not executed, since the scratch directory may be on a `noexec` mount.
 const COPIER: &str = "[ -e note ] && cp given unit.o && echo 'unit.o: unit.c unit.h' >unit.d && exec cat note
 ";
-/// Paths are relative to the stage, because ccache would expand a `$` in a real one.
+/// ccache's settings. Paths are relative to the stage, because ccache would expand a `$` in an absolute path.
 const SETTINGS: [(&str, &str); 11] = [
-    // Where there is no such shell, ramjob does the same in [`copy_parcel`].
+    // On Windows, which has no `/bin/sh`, [`copy_parcel`] does the work of the copier.
     ("CCACHE_PREFIX", if HAS_SYMLINKS { "/bin/sh" } else { "../ramjob.exe shard copy --" }),
     ("CCACHE_TEMPDIR", "."),
     ("CCACHE_CONFIGPATH", files::NULL_DEVICE),
@@ -52,8 +58,9 @@ pub struct Ccache {
 /// One shard's objects.
 pub struct ObjectStore<'a> {
     pub ccache: &'a Ccache,
-    /// Unused with remote storage.
+    /// The directory that ccache keeps the objects in. It is unused with remote storage.
     pub folder: PathBuf,
+    /// Where stages are made.
     pub scratch: &'a Path,
 }
 
@@ -90,7 +97,8 @@ impl Ccache {
 }
 
 impl ObjectStore<'_> {
-    /// Files an object and a note under a name, and reads them back, since ccache keeps quiet about storage that fails.
+    /// Stores an object and a note under `name`. It then reads them back, since ccache does not report storage that
+    /// fails.
     pub fn put(&self, name: &str, object: &Path, note: &[u8]) -> Result<()> {
         let stage = self.stage(name)?;
         let file = |file| stage.path().join(file);
@@ -102,14 +110,18 @@ impl ObjectStore<'_> {
             let is_complaint =
                 |line: &&str| ["rror", "ailed", "imed out"].iter().any(|word| line.contains(word));
             let logged = log.lines().filter(|line| !line.contains("] Config: ")).rfind(is_complaint);
-            let said = String::from_utf8_lossy(&output.stderr);
-            let cause = said.lines().next().or(logged.and_then(|line| Some(line.split_once("] ")?.1)));
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let cause = stderr.lines().next().or(logged.and_then(|line| Some(line.split_once("] ")?.1)));
             let setting = if self.ccache.remote.is_some() { "shard_storage" } else { "--shard-dir" };
-            bail!("ccache stored nothing ({}); check {setting}", discreet(cause.unwrap_or("no cause given")));
+            bail!(
+                "ccache stored nothing ({}); check {setting}",
+                without_credentials(cause.unwrap_or("no cause given"))
+            );
         }
         Ok(())
     }
 
+    /// The object and note that are stored under `name`, or `None` if the storage does not have them.
     pub fn get(&self, name: &str) -> Result<Option<StoredObject>> {
         let stage = self.stage(name)?;
         let mut command = self.command(stage.path());
@@ -121,7 +133,7 @@ impl ObjectStore<'_> {
     fn stage(&self, name: &str) -> Result<TempDir> {
         let stage = TempDir::with_prefix_in("stage-", self.scratch)?;
         fs::write(stage.path().join("unit.c"), format!("ramjob parcel {name}\n"))?;
-        // With no header at all, ccache 4.7 files its result and its own index under one remote key.
+        // Without any header, ccache 4.7 would store its result and its own manifest under the same remote key.
         fs::write(stage.path().join("unit.h"), "\n")?;
         files::write_private(&stage.path().join(files::program_file("copy")), COPIER, false)?;
         let ramjob = self.scratch.join(files::program_file("ramjob"));
@@ -138,7 +150,8 @@ impl ObjectStore<'_> {
         command
             .arg(files::program_file("./copy"))
             .args(["-MD", "-MF", "unit.d", "-c", "unit.c", "-o", "unit.o"]);
-        // Much of the environment is either a setting of ccache's or a part of its key.
+        // Many variables are either settings of ccache or parts of its key, so only the necessary ones are passed
+        // on.
         let needed = ["PATH", "HOME", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "SystemRoot", "USERPROFILE"];
         command.env_clear().envs(needed.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.envs(SETTINGS).current_dir(stage).stdin(Stdio::null());
@@ -154,15 +167,16 @@ impl ObjectStore<'_> {
     }
 }
 
-/// The made-up compile, in the stage that is the working directory. It returns the note.
+/// Does what [`COPIER`] does, in the stage that is the working directory. Returns the note, for the caller to
+/// print.
 pub fn copy_parcel() -> std::io::Result<Vec<u8>> {
     let note = fs::read("note")?;
     fs::copy("given", "unit.o")?;
     fs::write("unit.d", "unit.o: unit.c unit.h\n").map(|()| note)
 }
 
-/// ccache's words, without the storage's credentials.
-fn discreet(text: &str) -> String {
+/// A message of ccache's, without the words that may contain the storage's credentials.
+fn without_credentials(text: &str) -> String {
     let words = text.split(' ').map(|word| if word.contains(['@', '|']) { "..." } else { word });
     plain(&words.collect::<Vec<_>>().join(" "))
 }

@@ -1,4 +1,6 @@
-//! The shard directory: one folder for each shard, with its manifest, its profile and its objects.
+//! The shard directory, and the checks that the assembly makes on it before the build starts.
+//!
+//! Each shard writes one folder, such as `shard-1-of-2`, with its manifest, its profile and its objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,9 +15,11 @@ use crate::shard::plan::{Filter, ShardId};
 
 pub const OBJECTS: &str = "objects";
 pub const PROFILE: &str = "profile.jsonl";
-/// CI systems put each artifact in a folder or two of its own.
+/// How many levels below the shard directory a shard's folder may be. CI systems put each artifact in a folder or
+/// two of its own.
 const DEEPEST: usize = 4;
 
+/// One shard's folder, with its manifest read.
 pub struct Delivery {
     pub folder: PathBuf,
     pub manifest: Manifest,
@@ -25,12 +29,14 @@ pub fn folder_of(shard_dir: &Path, shard: ShardId) -> PathBuf {
     shard_dir.join(format!("shard-{}-of-{}", shard.index, shard.count))
 }
 
+/// The shard that `folder` is named after, if any.
 fn shard_of(folder: &Path) -> Option<ShardId> {
     let (index, count) = folder.file_name()?.to_str()?.strip_prefix("shard-")?.split_once("-of-")?;
     ShardId::new(index.parse().ok()?, count.parse().ok()?).ok()
 }
 
-/// The files of a shard's store.
+/// Lists the files of ccache's directory in a shard's `folder`, for the manifest. It also removes ccache's
+/// `CACHEDIR.TAG` files.
 pub fn artifacts(folder: &Path) -> Result<Vec<Artifact>> {
     let (mut pending, mut artifacts) = (vec![PathBuf::from(OBJECTS)], Vec::new());
     while let Some(path) = pending.pop() {
@@ -45,7 +51,7 @@ pub fn artifacts(folder: &Path) -> Result<Vec<Artifact>> {
                 digest,
             });
         } else {
-            // Archivers may be told to leave out a folder with this tag.
+            // An archiver may be told to leave out any folder that has this tag.
             fs::remove_file(folder.join(path))?;
         }
     }
@@ -53,7 +59,8 @@ pub fn artifacts(folder: &Path) -> Result<Vec<Artifact>> {
     Ok(artifacts)
 }
 
-/// Every shard of one plan, in order, whole and exactly once. Otherwise the error names all that is wrong.
+/// Reads every shard in `shard_dir`, and returns them in order. The error names each shard that is missing,
+/// damaged, duplicated or made from another plan. `sharding` is the count of shards that the settings expect.
 pub fn gather(shard_dir: &Path, sharding: Option<u32>) -> Result<Vec<Delivery>> {
     fs::read_dir(shard_dir).with_context(|| format!("--shard-dir {}", shard_dir.display()))?;
     let (mut deliveries, mut faults, mut named) = (Vec::new(), Vec::new(), BTreeSet::new());
@@ -100,7 +107,8 @@ pub fn gather(shard_dir: &Path, sharding: Option<u32>) -> Result<Vec<Delivery>> 
     Ok(deliveries)
 }
 
-/// The units that the build is expected to ask for. Each names the shard that holds or lacks its object.
+/// The units that the build is expected to ask for, each once. Where shards differ on a unit, the version with a
+/// parcel wins, and then the version with an obstacle.
 pub fn expected(deliveries: &[Delivery]) -> Vec<ShardedUnit> {
     let all = || deliveries.iter().flat_map(|delivery| &delivery.manifest.units);
     let view = reference(deliveries).map_or(&[][..], |delivery| &delivery.manifest.units);
@@ -120,17 +128,18 @@ impl Delivery {
         &self.manifest.header
     }
 
-    /// Whether its objects come with what this release needs to know of them.
+    /// Whether the shard has recorded its objects' inputs in the way that this release requires.
     pub fn has_proof(&self) -> bool {
         self.header().proof == manifest::PROOF
     }
 
+    /// What is wrong with the first of the manifest's files that is not as listed.
     fn fault(&self) -> Option<String> {
         self.manifest.files.iter().find_map(|file| {
             let path = self.folder.join(&file.path);
             let state = match fs::metadata(&path) {
                 Err(_) => "is not there",
-                Ok(facts) if !facts.is_file() || facts.len() != file.size => "has another size",
+                Ok(metadata) if !metadata.is_file() || metadata.len() != file.size => "has another size",
                 Ok(_) if digest::hex(fs::read(&path)) != file.digest => "has changed",
                 Ok(_) => return None,
             };
@@ -144,9 +153,9 @@ fn artifacts_are_gone(folder: &Path) -> bool {
     !fs::read_dir(folder.join(OBJECTS)).is_ok_and(|mut entries| entries.next().is_some())
 }
 
-/// The folders that hold a manifest, or are named as if they should.
+/// The folders, down to `depth` levels below `folder`, that contain a manifest or are named like a shard's folder.
 fn folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
-    if folder.join(manifest::FILE_NAME).exists() || shard_of(folder).is_some() && !holds_a_shard(folder) {
+    if folder.join(manifest::FILE_NAME).exists() || shard_of(folder).is_some() && !contains_a_shard(folder) {
         return vec![folder.to_owned()];
     }
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().filter(|_| depth > 0);
@@ -154,27 +163,29 @@ fn folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
     children.iter().flat_map(|child| folders(child, depth - 1)).collect()
 }
 
-/// An artifact may be named after its shard, and hold the shard's own folder.
-fn holds_a_shard(folder: &Path) -> bool {
+/// Whether a shard's folder is directly in `folder`. A CI artifact may be named after its shard, and so look like
+/// the shard's folder that it contains.
+fn contains_a_shard(folder: &Path) -> bool {
     fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| shard_of(&entry.path()).is_some())
 }
 
+/// The message for a folder whose manifest could not be read because of `problem`.
 fn unreadable(folder: &Path, problem: &str) -> String {
     let name = shard_of(folder)
         .map_or_else(|| format!("the shard in {}", folder.display()), |shard| format!("shard {shard}"));
     let path = folder.join(manifest::FILE_NAME);
-    match fs::metadata(&path).map(|facts| facts.len()) {
+    match fs::metadata(&path).map(|metadata| metadata.len()) {
         Err(_) if artifacts_are_gone(folder) => {
-            format!("{name} is empty: {} holds nothing", folder.display())
+            format!("{name} is empty: {} contains nothing", folder.display())
         }
         Err(_) => format!("{name} is missing its manifest, so it did not finish"),
-        Ok(0) => format!("{name} is empty: {} holds nothing", path.display()),
+        Ok(0) => format!("{name} is empty: {} contains nothing", path.display()),
         Ok(_) if manifest::is_newer(&path) => format!("{name}: {problem}"),
         Ok(_) => format!("{name} is truncated or damaged: {}: {problem}", path.display()),
     }
 }
 
-/// What all shards must agree on.
+/// The values that all shards must agree on, each with its name for messages.
 fn terms(header: &ManifestHeader) -> [(&'static str, String); 5] {
     [
         ("count", header.shard.count.to_string()),
@@ -185,8 +196,8 @@ fn terms(header: &ManifestHeader) -> [(&'static str, String); 5] {
     ]
 }
 
-/// The first delivery with the most common value of `of`. A tie goes to the higher weight, which `of` gives
-/// too.
+/// The first delivery that has the most common feature. `of` gives each delivery's feature, and a weight that
+/// breaks ties.
 fn most_usual<'a, T: Ord>(
     deliveries: &'a [Delivery],
     of: impl Fn(&'a Delivery) -> (T, usize),
@@ -199,7 +210,7 @@ fn most_usual<'a, T: Ord>(
     tally.into_values().max().map(|(.., at)| &deliveries[at.0])
 }
 
-/// The shard whose view of the build most others share.
+/// The shard whose list of units and owners is shared by the most shards.
 fn reference(deliveries: &[Delivery]) -> Option<&Delivery> {
     most_usual(deliveries, |delivery| {
         let view: BTreeSet<_> = delivery.manifest.units.iter().map(|unit| (&unit.key, unit.owner)).collect();
@@ -208,7 +219,7 @@ fn reference(deliveries: &[Delivery]) -> Option<&Delivery> {
     })
 }
 
-/// Faults that show only in what the shards met.
+/// The faults that show only when the shards' lists of units are compared.
 fn disagreements(deliveries: &[Delivery]) -> Vec<String> {
     let owners = |delivery: &Delivery| -> BTreeSet<_> {
         delivery

@@ -1,8 +1,10 @@
-//! A compile in terms that hold on every machine.
+//! Describing a compile so that the description is the same on every machine.
 //!
-//! Checkouts, build directories and pip's isolated environments have other paths on every machine.
-//! So each directory that a command names becomes a numbered base, the key holds only the
-//! numbers, and headers are compared by their content under each machine's own bases.
+//! Checkouts, build directories and pip's isolated environments have other paths on every machine. So each
+//! directory that a command names becomes a numbered *base*, and the key leaves its path out. Headers are then
+//! compared by their content, under each machine's own bases.
+//!
+//! A path in a `-D` value, a generated header or a unity source is content, and must be the same on every machine.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -13,40 +15,46 @@ use platform::text::OsStrExt;
 use platform::{files, system};
 use serde::{Deserialize, Serialize};
 
+use super::reasons::HandoverObstacle;
 use crate::compilers;
 use crate::compilers::{CallOption, CompilerCall, Role};
 use crate::context::search;
 
+/// Variables that add directories to the search for headers.
 const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
-/// Variables that give a compiler or one of its steps more flags, or other steps.
+/// Variables that give more flags to a compiler or its steps, or make the compiler run other steps.
 const FLAG_VARIABLES: [&str; 11] = [
     "COMPILER_PATH", "GCC_EXEC_PREFIX", "GCC_COMPARE_DEBUG", "CCC_OVERRIDE_OPTIONS",
     "HIPCC_COMPILE_FLAGS_APPEND", "HCC_AMDGPU_TARGET", "CUDAFE_FLAGS", "NVVM_FLAGS", "PTXAS_FLAGS",
     "OCG_FLAGS", "SDKROOT",
 ];
-/// The host compiler counts by its version, and the others cannot change the object.
+/// The flags that are left out of the key. The host compiler counts by its version instead, and the others cannot
+/// change the object.
 const IRRELEVANT: [Role; 5] =
     [Role::Output, Role::OutputDir, Role::DebugDatabase, Role::HostCompiler, Role::LibraryDir];
 
-/// Everything that determines an object, except its headers. The fields are separate so that a miss can name
-/// its cause.
+/// Everything that determines an object, except the files that the compile reads. The fields are separate so that a
+/// miss can name its cause.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CompileKey {
+    /// The source's path within its project.
     pub source: String,
     /// The versions of the compiler and of its host compiler.
     pub compiler: String,
-    /// Digests, since flags may hold secrets.
+    /// A digest of the flags, which may contain secrets.
     pub flags: String,
+    /// A digest of the source's content.
     pub text: String,
 }
 
 pub struct PortableCompile {
     pub key: CompileKey,
-    /// The directories that are searched for headers, then the compilers', the project, and the working directory.
+    /// The source's directory, the directories that are searched for headers, the compilers' directories, the
+    /// project's top, and last the working directory.
     pub bases: Vec<PathBuf>,
-    /// Whether it builds for whichever GPU the machine has.
+    /// Whether the compile builds for whichever GPU the machine has, as with `-arch=native`.
     is_for_own_gpu: bool,
-    /// A flag that is known to have a second result or a hidden input.
+    /// A flag that is known to have a second output or a hidden input, such as `-gsplit-dwarf` or `-fprofile-use`.
     doubtful_flag: Option<String>,
 }
 
@@ -67,10 +75,11 @@ impl PortableCompile {
 
         let texts = || words.iter().filter_map(|word| word.to_str());
         let doubtful_flag = texts().find(|word| call.toolchain.is_unportable(word)).map(Into::into);
+        // Under `-march=native` and its like, the object depends on the machine's processor.
         if texts().any(|word| word.starts_with("-m") && word.contains("=native")) {
             words.push(system::processor().into());
         }
-        // A compiler's steps and headers lie beside it, or beside the directory that holds it.
+        // A compiler's steps and headers lie in its own directory, or in that directory's parent.
         for program in drivers(call) {
             bases.extend([1, 2].map(|up| program.ancestors().nth(up).unwrap_or(&program).to_owned()));
         }
@@ -85,12 +94,13 @@ impl PortableCompile {
         Self { key, bases, is_for_own_gpu, doubtful_flag }
     }
 
-    /// Why its flags keep it from being handed over. Where the compile `is_watched`, its files tell instead.
-    pub fn obstacle(&self, is_watched: bool) -> Option<String> {
-        let doubtful = self.doubtful_flag.as_ref().filter(|_| !is_watched);
-        let for_own_gpu =
-            self.is_for_own_gpu.then(|| "the architecture `native` depends on the machine".into());
-        for_own_gpu.or(doubtful.map(|flag| format!("{flag} keeps it from being handed over")))
+    /// Why the compile's flags keep its object from being handed over, if they do. A doubtful flag is no obstacle
+    /// where the compile `is_watched`, since the watcher sees the files themselves.
+    pub fn obstacle(&self, is_watched: bool) -> Option<HandoverObstacle> {
+        if self.is_for_own_gpu {
+            return Some(HandoverObstacle::NativeGpu);
+        }
+        self.doubtful_flag.clone().filter(|_| !is_watched).map(HandoverObstacle::DoubtfulFlag)
     }
 }
 
@@ -103,6 +113,7 @@ pub fn drivers(call: &CompilerCall) -> Vec<PathBuf> {
     [call.compiler.clone()].into_iter().chain(host).collect()
 }
 
+/// Sorts a call's flags into the `words` of the key, and the directories that become `bases`.
 struct KeyBuilder<'a> {
     call: &'a CompilerCall,
     source: &'a Path,
@@ -121,12 +132,12 @@ impl KeyBuilder<'_> {
             let folders = list.as_bytes().split(|&byte| toolchain.has_comma_lists && byte == b',');
             folders.for_each(|folder| self.add_base(name, OsStr::from_bytes(folder).as_ref()));
         } else if let Some((name, header)) = option.read_as(Role::ForcedInclude) {
-            self.forced(name, header.as_ref());
+            self.add_forced_header(name, header.as_ref());
         } else if let Some((name, source)) = option.read_as(Role::Source) {
             self.words.push(name.into());
-            self.plain(source);
+            self.add_argument(source);
         } else if let Some(definition) = value(Role::Define) {
-            // A path here is compiled into the program, so it counts as it stands.
+            // A path in a definition is compiled into the program, so the definition counts as it stands.
             self.words.extend(["-D".into(), definition.into()]);
         } else if let Some(map) = value(Role::PrefixMap) {
             let to = map.as_bytes().rsplit(|&byte| byte == b'=').next().unwrap_or_default();
@@ -140,7 +151,7 @@ impl KeyBuilder<'_> {
             compilers::options(&words, toolchain.host()).for_each(|option| self.read(&option));
             self.words.push("-Xcompiler ends".into());
         } else {
-            option.words.iter().for_each(|word| self.plain(word));
+            option.words.iter().for_each(|word| self.add_argument(word));
         }
     }
 
@@ -149,7 +160,8 @@ impl KeyBuilder<'_> {
         self.bases.push(self.call.absolute(folder));
     }
 
-    fn forced(&mut self, option: &str, header: &Path) {
+    /// Adds a header that a flag such as `-include` names. The header's directory becomes a base.
+    fn add_forced_header(&mut self, option: &str, header: &Path) {
         let path = self.call.absolute(header);
         match path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
             Some((folder, name)) => {
@@ -160,12 +172,12 @@ impl KeyBuilder<'_> {
         }
     }
 
-    /// A file that an argument names, such as a plug-in or a specs file, counts by its content.
-    fn plain(&mut self, arg: &OsStr) {
+    /// Adds any other argument. A file that it names, such as a plug-in or a specs file, counts by its content.
+    fn add_argument(&mut self, arg: &OsStr) {
         let at = arg.as_bytes().strip_prefix(b"-").and(arg.as_bytes().iter().position(|&byte| byte == b'='));
         let (option, value) = arg.as_bytes().split_at(at.map_or(0, |at| at + 1));
         let path = self.call.absolute(OsStr::from_bytes(value));
-        // A bare word such as `cu` or `size` is no file, whatever the directory holds.
+        // A bare word such as `cu` or `size` is not a file, even if the working directory has a file of that name.
         let looks_like_a_path = value.iter().any(|byte| b"./".contains(byte));
         if path == self.source {
             self.words.push("the source".into());
@@ -226,7 +238,7 @@ mod tests {
     #[test]
     fn a_flag_is_an_obstacle_only_where_files_cannot_tell() {
         let split = portable("/a", "-Xcompiler -O2,-gsplit-dwarf");
-        assert!(split.obstacle(false).unwrap().contains("-gsplit-dwarf"));
+        assert!(split.obstacle(false).unwrap().to_string().contains("-gsplit-dwarf"));
         assert_eq!(split.obstacle(true), None);
         assert_eq!(portable("/a", "-g -lineinfo").obstacle(false), None);
         assert!(portable("/a", "-arch native").obstacle(true).is_some());

@@ -1,4 +1,7 @@
-//! What a shard says that it did: its plan, every sharded unit that it met, and the files it hands over.
+//! A shard's manifest: its plan, every sharded unit that it met, and the files that it delivers.
+//!
+//! The file has one JSON value on each line: the header, then the units and the files, and last a count of those
+//! rows. A shard writes its manifest only if it succeeds.
 
 use std::path::{Component, Path};
 
@@ -13,7 +16,8 @@ use crate::shard::plan::{Filter, Globs, ShardId};
 pub const FILE_NAME: &str = "manifest.jsonl";
 const FORMAT: DocumentFormat =
     DocumentFormat { name: "manifest", version: 1, largest: Bytes::mib(64), most_lines: 250_000 };
-/// The version of the notes that are filed with the objects.
+/// The version of the record of inputs that is stored with each object. A shard with another version still opens,
+/// and its measurements are merged. But its files are compiled again, without counting against `min_reuse`.
 pub const PROOF: u32 = 1;
 const MOST_GLOBS: usize = 1000;
 
@@ -27,15 +31,18 @@ pub struct Manifest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManifestHeader {
     pub shard: ShardId,
-    /// Tells this run from every other, and is the name of its receipt in the store.
+    /// An id that tells this run from every other. It is also the name of the run's receipt in the store.
     pub run: String,
+    /// The digest of the plan. Empty under `shard_filter = source`.
     pub plan: String,
     pub filter: Filter,
     #[serde(flatten)]
     pub globs: Globs,
+    /// ccache's version.
     pub ccache: String,
+    /// Whether the objects are in remote storage, and not in the shard's folder.
     pub remote: bool,
-    /// By which rule its objects can be shown to be reusable. Earlier releases had none that is sound.
+    /// The [`PROOF`] of the release that made the shard. Releases that wrote no such field recorded too little.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub proof: u32,
 }
@@ -44,23 +51,25 @@ fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-/// A sharded unit, as one shard met it.
+/// A compile that the globs select, as one shard met it. Every shard lists the other shards' compiles too.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ShardedUnit {
     #[serde(flatten)]
     pub key: CompileKey,
+    /// The shard that the plan gives the compile to.
     pub owner: u32,
-    /// The name under which its object is filed in this shard's store.
+    /// The name under which the object is stored, if this shard has stored it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parcel: Option<String>,
-    /// Why it cannot be handed over.
+    /// Why the object cannot be handed over, as a message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
 }
 
+/// A file in the shard's folder, with what is needed to notice that it is damaged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
-    /// Relative to the manifest.
+    /// The path from the shard's folder, with forward slashes.
     pub path: String,
     pub size: u64,
     pub digest: String,
@@ -71,7 +80,7 @@ pub struct Artifact {
 enum ManifestRow {
     Unit(ShardedUnit),
     File(Artifact),
-    /// The last line counts the rows before it, so that no cut goes unnoticed.
+    /// The last line. It counts the rows before it, so that a cut or a lost line is noticed.
     End(usize),
 }
 
@@ -82,6 +91,7 @@ struct ManifestReader {
 }
 
 impl Manifest {
+    /// The error is a message that says what is wrong with the file.
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut reader = ManifestReader::default();
         FORMAT.read(path, |line| reader.take(&line)).map_err(|error| error.problem.to_string())?;
@@ -114,7 +124,7 @@ impl Manifest {
     }
 }
 
-/// Whether a later release wrote this manifest, which must then be left intact.
+/// Whether a later release of ramjob wrote the manifest at `path`. Such a manifest must be left intact.
 pub fn is_newer(path: &Path) -> bool {
     FORMAT.read(path, |_| Ok(())).is_err_and(|error| matches!(error.problem, DocumentProblem::Newer { .. }))
 }

@@ -1,4 +1,8 @@
-//! The paths that are compiled into an object, and whether it matters that a shard had other ones.
+//! The paths that are compiled into an object, and whether it matters that the shard had other ones.
+//!
+//! `__FILE__`, `assert` and `std::source_location` put a file's path into the code. Where that path differs between
+//! the shard and the assembly, the file is compiled again. Debug information does not count, and keeps the shard's
+//! paths.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -12,14 +16,16 @@ use platform::files;
 use platform::text::OsStrExt;
 use serde::{Deserialize, Serialize};
 
-/// Device code names its source for the sake of debuggers and profilers.
+/// How the names of the sections with device code begin. Device code names its source only for debuggers and
+/// profilers, so these sections do not count.
 const DEVICE_SECTIONS: [&str; 4] = [".nv_", "__nv_", ".hip_", "__CLANG_OFFLOAD"];
 
-/// Knows the trees whose paths are chosen at random by each build, so that one path is as good as another.
+/// Recognises the source trees whose paths each build chooses at random, as pip does when it unpacks an sdist. A
+/// plain build would embed a random path too, so there the shard's path is as good as any.
 #[derive(Serialize, Deserialize)]
 pub struct TemporaryTrees {
     temp_dir: RawPath,
-    /// What was in it before the build. Those trees are somebody's choice.
+    /// The entries of `temp_dir` from before the build. Their names are somebody's choice, and not random.
     earlier: BTreeSet<String>,
     /// Where the build was started.
     start: RawPath,
@@ -33,18 +39,21 @@ impl TemporaryTrees {
         Ok(Self { temp_dir: RawPath(temp_dir), earlier, start: RawPath(env::current_dir()?) })
     }
 
-    pub fn hold(&self, path: &Path) -> bool {
+    /// Whether `path` is in a tree that the build has made in `TMPDIR`, in uv's cache, or in a conda builder's work
+    /// directory.
+    pub fn contain(&self, path: &Path) -> bool {
         let Ok(path) = files::resolve(path) else { return false };
         let top = path.strip_prefix(&*self.temp_dir).ok().and_then(|rest| rest.iter().next());
         let is_made_for_the_build = top.is_some_and(|name| !self.earlier.contains(&*name.to_string_lossy()));
-        // uv unpacks and builds in its cache. It tags a virtual environment in the same way.
+        // uv unpacks and builds in its cache, which has this tag. uv gives a virtual environment the same tag.
         let is_a_cache = |dir: &Path| {
             dir.join("CACHEDIR.TAG").exists()
                 && !dir.join("pyvenv.cfg").exists()
                 && !dir.starts_with(&*self.start)
                 && !self.start.starts_with(dir)
         };
-        // conda's builders put the time into the name of the directory that holds a recipe's source and prefixes.
+        // conda's builders put the time into the name of the directory that contains a recipe's source and
+        // prefixes.
         let recipes =
             env::var_os("CONDA_BUILD").and(env::var_os("SRC_DIR")).and_then(|dir| files::resolve(dir).ok());
         is_made_for_the_build
@@ -53,9 +62,10 @@ impl TemporaryTrees {
     }
 }
 
-/// Which of `bases` an ELF object names in what a program loads of it. That leaves debug information out.
-/// The preprocessor does not show these when they come from `std::source_location`, a sanitizer or a profiler.
-pub fn held_by(object: &[u8], bases: &[PathBuf]) -> Vec<usize> {
+/// The indices of the `bases` whose paths are in the data that a program loads from `object`. The preprocessor's
+/// output does not show the paths that come from `std::source_location`, a sanitizer or a profiler. Only ELF
+/// objects are searched.
+pub fn bases_in_data(object: &[u8], bases: &[PathBuf]) -> Vec<usize> {
     let Ok(file) = object::File::parse(object) else { return Vec::new() };
     let is_loaded = |section: &object::Section<'_, '_>| {
         matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & u64::from(object::elf::SHF_ALLOC) != 0)
@@ -64,25 +74,28 @@ pub fn held_by(object: &[u8], bases: &[PathBuf]) -> Vec<usize> {
     let loaded =
         file.sections().filter(is_loaded).filter(|section| section.kind() != object::SectionKind::Text);
     let data: Vec<_> = loaded.filter_map(|section| section.data().ok()).collect();
-    let is_held = |base: &Path| {
+    let is_in_data = |base: &Path| {
         let start = base.join("");
         base.parent().is_some()
             && data.iter().any(|data| memmem::find(data, start.as_os_str().as_bytes()).is_some())
     };
-    (0..bases.len()).filter(|&number| is_held(&bases[number])).collect()
+    (0..bases.len()).filter(|&number| is_in_data(&bases[number])).collect()
 }
 
-/// Whether an object holds the compiler's own form of the code, in which [`held_by`] cannot tell what is loaded.
+/// Whether `object` contains a compiler's intermediate code, in which [`bases_in_data`] cannot tell what a program
+/// will load.
 pub fn is_for_lto(object: &[u8]) -> bool {
     const BITCODE: [&[u8]; 2] = [b"BC\xc0\xde", b"\xde\xc0\x17\x0b"];
-    let is_gccs = |file: object::File<'_>| {
+    let has_gcc_lto_section = |file: object::File<'_>| {
         file.sections().any(|section| section.name().is_ok_and(|name| name.starts_with(".gnu.lto_")))
     };
-    BITCODE.iter().any(|magic| object.starts_with(magic)) || object::File::parse(object).is_ok_and(is_gccs)
+    BITCODE.iter().any(|magic| object.starts_with(magic))
+        || object::File::parse(object).is_ok_and(has_gcc_lto_section)
 }
 
-/// Which of `bases` hold one of the `files`, other than those whose paths a prefix map in `args` hides from the code.
-pub fn above(files: &[PathBuf], bases: &[PathBuf], args: &[OsString]) -> Vec<usize> {
+/// The indices of the `bases` that contain one of the `files`. A file does not count if a prefix map in `args`
+/// keeps its path out of the code.
+pub fn bases_above(files: &[PathBuf], bases: &[PathBuf], args: &[OsString]) -> Vec<usize> {
     let maps = args.iter().filter_map(|arg| arg.to_str()).filter_map(|arg| {
         Some(
             arg.strip_prefix("-ffile-prefix-map=")
@@ -93,6 +106,7 @@ pub fn above(files: &[PathBuf], bases: &[PathBuf], args: &[OsString]) -> Vec<usi
     });
     let shown: Vec<_> =
         files.iter().filter(|file| !maps.clone().any(|from| file.starts_with(from))).collect();
-    let holds_one = |base: &Path| base.parent().is_some() && shown.iter().any(|file| file.starts_with(base));
-    (0..bases.len()).filter(|&number| holds_one(&bases[number])).collect()
+    let contains_one =
+        |base: &Path| base.parent().is_some() && shown.iter().any(|file| file.starts_with(base));
+    (0..bases.len()).filter(|&number| contains_one(&bases[number])).collect()
 }

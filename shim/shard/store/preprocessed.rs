@@ -1,7 +1,7 @@
-//! A fingerprint of what the preprocessor makes of a source, which is the same in any directory.
+//! A fingerprint of the preprocessor's output for a source, which is the same in whichever directory the source is.
 //!
-//! Which headers a compile reads depends on files that are absent as much as on those that are there. No
-//! list of files shows that, so each machine runs its own preprocessor, and the results are compared.
+//! Which headers a compile reads depends on the files that are absent as much as on those that are present. No list
+//! of headers shows that, so each machine runs its own preprocessor, and the results are compared.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -21,29 +21,36 @@ use crate::shard::text;
 use crate::task;
 
 pub struct Preprocessed {
+    /// A digest of the output, for the host and for each GPU architecture.
     pub digest: String,
-    /// If the compiler is a script, a digest of the flags that reach the real one. A script may take them from
-    /// anywhere, such as a variable.
+    /// If the compiler is a wrapper script, a digest of the flags that reach the real compiler. A script may take
+    /// flags from anywhere, such as a variable.
     pub script_flags: String,
-    /// The files that went in, in order.
+    /// The files that the preprocessor has read, in order.
     pub files: Vec<PathBuf>,
-    /// The names of files that the code itself holds, as from `__FILE__`, in order.
-    pub spelt: Vec<PathBuf>,
-    /// Whether the text has a directive by which the assembler reads a file.
+    /// The file names that are in the code itself, as from `__FILE__`, in order.
+    pub embedded_names: Vec<PathBuf>,
+    /// Whether the code has an `.incbin` or `.include` directive, by which the assembler reads a file.
     pub has_assembler_input: bool,
-    /// Whether the text has a built-in function that gives a file's name after preprocessing.
+    /// Whether the code uses `__builtin_FILE` or `__builtin_source_location`, which give a file's name only after
+    /// preprocessing.
     pub asks_for_its_path: bool,
     /// The files that the compiler knows by an absolute name.
     pub full_names: Vec<PathBuf>,
 }
 
-/// Nothing if the preprocessor fails.
+/// Preprocesses the compile's source. `None` if the preprocessor fails, or names no file in its output.
 pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     let dir = tempfile::tempdir_in(compile.shared)?;
     let plain = compile.call.without(compile.shared, |option| option.is_about_depfile());
-    let dry_run = |call: &CompilerCall| {
-        Some(nesting::mark_inside(&mut call.command()).stdin(Stdio::null()).output().ok()?.stderr)
-    };
+    let dry_run =
+        |call: &CompilerCall| match nesting::mark_inside(&mut call.command()).stdin(Stdio::null()).output() {
+            Ok(output) => Some(output.stderr),
+            Err(error) => {
+                log::debug!("{} cannot be asked for its steps: {error}", call.compiler.display());
+                None
+            }
+        };
     let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run)
         .unwrap_or_else(|| plain.preprocessing_into(&dir.path().join("all.ii"), compile.shared));
     let knows_dry_run = call.toolchain.host_compiler.is_none() && !call.toolchain.is_for_windows;
@@ -59,7 +66,7 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
         digest: String::new(),
         script_flags: steps.flatten().map(|steps| digest_of_flags(&steps)).unwrap_or_default(),
         files: Vec::new(),
-        spelt: Vec::new(),
+        embedded_names: Vec::new(),
         has_assembler_input: false,
         asks_for_its_path: false,
         full_names: Vec::new(),
@@ -75,7 +82,8 @@ fn is_script(program: &Path) -> bool {
     File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
-/// `steps` is what `-###` prints. Paths are left out, and so is clang's `-cuid`, which is a hash of one.
+/// A digest of the flags in `steps`, which is what `-###` prints. Flags with a path are left out, and so is clang's
+/// `-cuid`, which is a hash of a path.
 fn digest_of_flags(steps: &[u8]) -> String {
     let words = steps.split(|byte| b" \n\"'".contains(byte));
     digest::hex(
@@ -92,7 +100,8 @@ struct TextDigest<'a> {
 }
 
 impl TextDigest<'_> {
-    /// A file's name, in a line marker or from `__FILE__`, counts as that file's content.
+    /// Adds one of the preprocessor's outputs to the digest. A file's name, in a line marker or from `__FILE__`, is
+    /// replaced by the digest of that file's content.
     fn read(&mut self, output: &Path) -> Result<()> {
         for line in BufReader::new(File::open(output)?).split(b'\n') {
             let line = line?;
@@ -101,19 +110,21 @@ impl TextDigest<'_> {
             let pieces = || line.split(|&byte| byte == b'"');
             if let Some(name) = pieces().nth(1).filter(|name| is_marker && !self.contents.contains_key(*name))
             {
-                let spelt = Path::new(OsStr::from_bytes(name));
-                self.found.full_names.extend(spelt.is_absolute().then(|| spelt.to_owned()));
-                let file = self.cwd.join(spelt);
+                let as_named = Path::new(OsStr::from_bytes(name));
+                self.found.full_names.extend(as_named.is_absolute().then(|| as_named.to_owned()));
+                let file = self.cwd.join(as_named);
                 let content = fs::read(&file).inspect(|_| self.found.files.push(file));
                 self.contents.insert(name.to_vec(), digest::number(content).to_le_bytes());
             }
             let portable = pieces().map(|piece| {
-                // A name that has been made a string twice has a backslash before its closing quote.
+                // A name that a macro has stringified a second time has a backslash before its closing quote.
                 let name = piece.strip_suffix(b"\\").unwrap_or(piece);
                 let Some(content) = self.contents.get(name) else { return piece };
                 let name = Path::new(OsStr::from_bytes(name));
-                if !is_marker && !self.found.spelt.iter().any(|spelt| spelt.as_os_str() == name.as_os_str()) {
-                    self.found.spelt.push(name.to_owned());
+                if !is_marker
+                    && !self.found.embedded_names.iter().any(|known| known.as_os_str() == name.as_os_str())
+                {
+                    self.found.embedded_names.push(name.to_owned());
                 }
                 &content[..]
             });
@@ -126,7 +137,7 @@ impl TextDigest<'_> {
     }
 }
 
-/// Whether the strings on a line have such a directive, once the compiler has joined those that are adjacent.
+/// Whether the string literals on `line` have an `.incbin` or `.include` directive, once adjacent ones are joined.
 fn reads_a_file(line: &[u8]) -> bool {
     let strings = line.split(|&byte| byte == b'"').skip(1).filter(|piece| !piece.trim_ascii().is_empty());
     let assembly = strings.collect::<Vec<_>>().concat().to_ascii_lowercase();

@@ -2,6 +2,7 @@
 
 mod args;
 mod build_log;
+pub mod compdb;
 pub mod early_stop;
 mod look_ahead;
 mod manifest;
