@@ -114,6 +114,7 @@ impl Supervisor {
                     // A script may handle the request and go on. A build tool waits for what it has started ahead.
                     interrupted_at = Some(Instant::now());
                     adoption.interrupt();
+                    crate::shard::note_interrupt(&self.session);
                     if child.id().info().is_some_and(|it| BuildTool::of(&it.name).is_some()) {
                         self.link.abort();
                     }
