@@ -61,10 +61,7 @@ impl<'a> DeviceSections<'a> {
             None if !WITHOUT_DATA.iter().any(|start| name.starts_with(start)) => self.data.push(data),
             None => return Ok(()),
         }
-        ensure!(
-            self.found.len() <= MOST_SECTIONS,
-            "section has over {MOST_SECTIONS} sections of device code"
-        );
+        ensure!(self.found.len() <= MOST_SECTIONS, "it has over {MOST_SECTIONS} sections of device code");
         self.room = self.room.checked_sub(data.size).context("its sections overlap")?;
         Ok(())
     }

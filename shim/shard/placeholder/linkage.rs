@@ -39,7 +39,7 @@ pub fn rpaths(call: &CompilerCall) -> Vec<OsString> {
 pub fn rewrite(call: &CompilerCall, mut visit: impl FnMut(&Path) -> Option<PathBuf>) -> Vec<OsString> {
     let folders: Vec<_> =
         call.values(Role::LibraryDir).into_iter().map(|folder| call.absolute(folder)).collect();
-    let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|facts| !facts.is_dir());
+    let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir());
     let mut replace = |word: &OsStr| {
         let path = match word.as_bytes().strip_prefix(b"-l").map(String::from_utf8_lossy) {
             Some(name) => {

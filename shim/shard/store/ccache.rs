@@ -51,7 +51,7 @@ const SETTINGS: [(&str, &str); 11] = [
 pub struct Ccache {
     program: RawPath,
     pub version: String,
-    /// ccache's `remote_storage`, which may hold a password.
+    /// ccache's `remote_storage`, which may contain a password.
     pub remote: Option<String>,
 }
 

@@ -5,8 +5,8 @@
 //!
 //! The assembly reuses an object only if all of these are as the shard had them:
 //!
-//! - the source, the compiler's version and the flags, apart from directories, dependency files and `--threads` (`key`);
-//! - every file that the compile read or ran, and the absence of every file that it looked for (`access_log`, `inputs`);
+//! - the source, the compiler's version and the flags, without directories, depfiles and `--threads` (`key`);
+//! - every file that the compile read or ran, and the absence of those that it missed (`access_log`, `inputs`);
 //! - the preprocessor's result, for the host and for each GPU architecture (`preprocessed`);
 //! - the paths that are compiled into the code (`paths`).
 //!
