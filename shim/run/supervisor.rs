@@ -109,6 +109,7 @@ impl Supervisor {
                 } else {
                     interrupted_at = Some(Instant::now());
                     adoption.interrupt();
+                    crate::shard::note_interrupt(&self.session);
                     // A script may handle the signal and go on, so its tasks stay. A build tool would wait
                     // for all the commands that it has started ahead, so those are ended.
                     if child.id().info().is_some_and(|info| BuildTool::of(&info.name).is_some()) {
