@@ -10,7 +10,7 @@ function(add_test name program)
   endif()
   set(call "\"\${name}\"")
   if(_ramjob_found)
-    string(APPEND call " \"\$ENV{_RAMJOB_LAUNCHER}\" gpu-step \"--test=\${name}\" --")
+    string(APPEND call " \"\$ENV{_RAMJOB_LAUNCHER}\" gpu-command \"--test=\${name}\" --")
   endif()
   # Each argument is passed on by itself, since a list would lose empty ones and split others.
   math(EXPR last "${ARGC} - 1")

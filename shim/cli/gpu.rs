@@ -7,11 +7,11 @@ use anyhow::Result;
 use platform::exit;
 
 use crate::console::print;
-use crate::intercept::gpu_step;
+use crate::intercept::gpu_command;
 use crate::task::gpu::worker;
 
 #[derive(clap::Args)]
-pub struct GpuStepArgs {
+pub struct GpuCommandArgs {
     /// The test's name, if ctest is the caller
     #[arg(long, requires = "command")]
     test: Option<String>,
@@ -20,11 +20,11 @@ pub struct GpuStepArgs {
     command: Vec<OsString>,
 }
 
-pub fn step(GpuStepArgs { test, command }: GpuStepArgs) -> Result<ExitCode> {
+pub fn run_command(GpuCommandArgs { test, command }: GpuCommandArgs) -> Result<ExitCode> {
     let status = match test {
-        Some(name) => gpu_step::run_test(&name, command),
-        None if command.is_empty() => gpu_step::run_rule(),
-        None => gpu_step::run_recipe(command),
+        Some(name) => gpu_command::run_test(&name, command),
+        None if command.is_empty() => gpu_command::run_rule(),
+        None => gpu_command::run_recipe(command),
     };
     status.map(exit::like)
 }

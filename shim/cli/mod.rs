@@ -31,7 +31,7 @@ use self::check::CheckArgs;
 use self::doctor::DoctorArgs;
 use self::env::EnvArgs;
 use self::exec::ExecArgs;
-use self::gpu::{GpuStepArgs, GpuTestArgs};
+use self::gpu::{GpuCommandArgs, GpuTestArgs};
 use self::plan::PlanArgs;
 use self::profile::ProfileArgs;
 use self::report::ReportArgs;
@@ -92,7 +92,7 @@ enum CliCommand {
     Man,
     /// Run a command of make, ninja or ctest under `ramjob run --gpu`
     #[command(hide = true)]
-    GpuStep(GpuStepArgs),
+    GpuCommand(GpuCommandArgs),
     /// Tell the pytest worker that has called ramjob when its test may run
     #[command(hide = true)]
     GpuTest(GpuTestArgs),
@@ -138,7 +138,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Env(args) => env::run(args),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
         CliCommand::PytestPlugin => print(pytest::PYTEST_PLUGIN.as_bytes()),
-        CliCommand::GpuStep(args) => gpu::step(args),
+        CliCommand::GpuCommand(args) => gpu::run_command(args),
         CliCommand::GpuTest(args) => gpu::test(args),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),

@@ -83,7 +83,6 @@ pub use self::lean::Lean;
 pub use self::nvcc::CUDA_TOOLKIT;
 pub use self::out_of_memory::{AllocationScan, OutOfMemory, looks_killed};
 pub use self::rustc::{RUSTC_PROGRAM, RUSTC_WRAPPERS};
-pub use crate::project::probe_paths::is_probe_path;
 
 /// Every known compiler. If the output of `--version` has the `signature` of two, the earlier one wins.
 pub const TOOLCHAINS: &[&Toolchain] = &[
@@ -163,7 +162,7 @@ pub struct Toolchain {
     /// Whether the value of an option lists the GPU architectures to compile for.
     pub names_architectures: fn(&CompilerCall, &CallOption<'_>) -> bool,
 
-    /// Whether a call is a build system's test of the compiler, in cases that [`is_probe_path`] misses.
+    /// Whether a call is a build system's test of the compiler, in cases that `project::probe_paths` misses.
     pub is_probe: fn(&CompilerCall) -> bool,
     /// The name of a compile in history and reports. With `None`, the name is the source's path within its project.
     pub unit_name: fn(&CompilerCall) -> Option<String>,

@@ -12,7 +12,7 @@ use jobserver_broker::store::StateDir;
 use platform::files::{self, FileId, name_of};
 
 use crate::check::is_vendors_library;
-use crate::compilers::is_probe_path;
+use crate::project::probe_paths::is_probe_path;
 
 /// A folder in the state directory. It has an empty file for each product that has failed a build, named by the
 /// product's [`fingerprint`].

@@ -102,7 +102,7 @@ impl Makeflags {
     /// Whether the flags name a jobserver of ramjob's whose descriptors were closed on the way to this
     /// process. A make would warn of that, and run serially.
     pub fn is_cut_off(&self) -> bool {
-        self.marker().is_some() && self.auths().last().is_some_and(|auth| !Jobserver::is_within_reach(auth))
+        self.marker().is_some() && self.auths().last().is_some_and(|auth| !Jobserver::is_inherited(auth))
     }
 
     /// Whether there is a jobserver that ninja 1.13 or later can join. ninja refuses one that is passed as

@@ -1,7 +1,6 @@
 //! Asking a tool for its version and the like. Each answer is kept for the rest of the build, since running a
 //! tool takes longer than everything else that a shim does.
 
-use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -42,9 +41,7 @@ pub fn about(session: &Session, program: &Path) -> String {
 /// its calls, so a script is not asked. The exception is a script for a GPU compiler, whose use of memory
 /// changes much between versions.
 pub fn about_compiler(session: &Session, call: &CompilerCall) -> String {
-    let mut start = [0; 2];
-    let is_read = fs::File::open(&call.compiler).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-    if is_read && start == *b"#!" && call.toolchain.toolkit_program.is_none() {
+    if call.toolchain.toolkit_program.is_none() && files::is_script(&call.compiler) {
         return String::new();
     }
     about(session, &call.compiler)

@@ -9,10 +9,10 @@ use jobserver_broker::brokering::Address;
 use jobserver_broker::store::StateDir;
 use platform::process::ProcessId;
 
-use crate::compilers::is_probe_path;
 use crate::compress;
 use crate::console::ending;
 use crate::context::{Anchor, DashJ, Hook, Session, nesting};
+use crate::project::probe_paths::is_probe_path;
 use crate::run::{self, Supervisor};
 use crate::settings::{self, Settings};
 use crate::tools::{self, BuildCall, CalledTool, unhooked};

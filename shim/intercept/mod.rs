@@ -4,7 +4,7 @@
 
 mod build_tool;
 mod compiler;
-pub mod gpu_step;
+pub mod gpu_command;
 mod hooked;
 mod launcher;
 

@@ -149,8 +149,8 @@ impl Supervisor {
         // again.
         let settings = &self.session.settings;
         if !settings.gate && settings.report_json.is_none() && settings.shard.is_none() {
-            terminal::let_go_of_input();
-            terminal::let_go_of_output();
+            terminal::close_stdin();
+            terminal::close_stdout();
         }
         Ok(child)
     }

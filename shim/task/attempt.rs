@@ -58,8 +58,8 @@ impl Attempt {
         let container = spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
         // The other ends of the command's pipes must see them close when the command closes them.
         if is_in_place {
-            terminal::let_go_of_input();
-            terminal::let_go_of_output();
+            terminal::close_stdin();
+            terminal::close_stdout();
         }
         Ok(Self { container, captures, temp_dir, output_file })
     }

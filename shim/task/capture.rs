@@ -177,7 +177,7 @@ impl Capture {
         if self.closing_patience() == Some(Duration::ZERO) {
             self.closed_at = None;
             if is_running && self.kept_back.is_empty() && self.line.is_empty() {
-                terminal::let_go_of_output();
+                terminal::close_stdout();
             }
         }
     }

@@ -114,7 +114,7 @@ pub fn look_up(session: &Session, call: &CompilerCall) -> Result<ExitStatus> {
         .env(variables::SESSION, session.encoded()?)
         .env("PATH", search::path_without_shims())
         .envs(PREFIXES.map(|(variable, _)| (variable, &launcher)));
-    contain::ending_with_us(&mut command);
+    contain::terminate_on_our_death(&mut command);
     let status = command.status().map_err(|error| ending::cannot_run(&command, error))?;
 
     if fs::remove_file(&note).is_err() && status.success() {

@@ -4,15 +4,16 @@
 //! of their own they can be told from all other files, and removed. The files of an attempt that counts are moved to
 //! the real TMPDIR.
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use jobserver_broker::store::runtime;
 use platform::conventions::HAS_SYMLINKS;
 use platform::files;
 use platform::process::ProcessId;
+
+use crate::project;
 
 /// Linking more of the real directory's files than this would take longer than a small compile.
 const MOST_LINKS: usize = 2048;
@@ -111,11 +112,7 @@ impl Drop for AttemptTempDir {
 
 /// The text of `program`. `None` if the program is no script, or cannot be read.
 fn script_at(program: &Path) -> Option<String> {
-    let (mut file, mut start, mut text) = (File::open(program).ok()?, [0; 2], Vec::new());
-    if file.read_exact(&mut start).is_err() || start != *b"#!" {
-        return None;
-    }
-    file.take(LONGEST_SCRIPT).read_to_end(&mut text).ok()?;
+    let text = files::is_script(program).then(|| project::read_start(program, LONGEST_SCRIPT))??;
     Some(String::from_utf8_lossy(&text).into_owned())
 }
 

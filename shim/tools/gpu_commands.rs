@@ -11,14 +11,14 @@ use crate::context::{BuildTool, naming, search};
 use crate::{settings, shell};
 
 /// The hidden subcommand of ramjob that is put in front of each recipe, rule and test.
-pub const STEP_COMMAND: &str = "gpu-step";
+pub const WRAPPER_COMMAND: &str = "gpu-command";
 /// In a ninja rule, the original command follows this text, and so is a comment to the shell. ramjob reads
 /// the command from the shell's arguments, which spares quoting the values that ninja puts into it.
 pub const BEFORE_THE_COMMAND: &str = "; exit # ";
 
 /// A ninja rule's `command`, rewritten to run through `launcher`.
 pub fn in_a_rule(launcher: &str, command: &str) -> String {
-    format!("{launcher} {STEP_COMMAND}{BEFORE_THE_COMMAND}{command}")
+    format!("{launcher} {WRAPPER_COMMAND}{BEFORE_THE_COMMAND}{command}")
 }
 
 /// Whether a command with these words starts another build. Such a command is no GPU task, since the commands

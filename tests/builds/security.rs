@@ -88,7 +88,7 @@ fn the_broker_survives_mangled_and_misplaced_messages() {
         r#"{"source":"a.c","kind":"compile","compiler":"nvcc 1","archs":["sm_80","sm_90"],"flags":""}"#;
     let job = |route, running| {
         format!(
-            r#"{{"Acquire":[{build},{{"unit":{unit},"source_size":10,"route":"{route}","threads":{{"up_to":10}},"traits":{{"can_be_lean":true,"is_timed":false,"is_awaited":false,"held_above":0}},"running":{running}}}]}}"#
+            r#"{{"Acquire":[{build},{{"unit":{unit},"source_size":10,"route":"{route}","threads":{{"up_to":10}},"traits":{{"can_be_lean":true,"is_timed":false,"is_awaited":false,"parent_memory":0}},"running":{running}}}]}}"#
         )
     };
     let exit = |success| {

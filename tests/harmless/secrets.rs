@@ -15,7 +15,7 @@ fn no_word_that_names_no_file_reaches_history_logs_or_reports() {
         let mut project = project!();
         project
             .with_standin()
-            .script("upload", "hog 20 0 300")
+            .script("upload", "hog 20 0 1000")
             .script("build", &format!("{command} 2>/dev/null; true"));
         let run =
             project.sh("ramjob run --budget 200M --report-json r.json -- ./build; ramjob profile export");

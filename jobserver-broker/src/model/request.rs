@@ -61,7 +61,7 @@ pub struct TaskTraits {
     /// The task has left its build's session, and so outlives a build that is cancelled.
     pub is_detached: bool,
     /// The memory of the heavy process that started the task. That parent is likely to keep it until the task ends.
-    pub held_above: Bytes,
+    pub parent_memory: Bytes,
 }
 
 /// How many steps a task may run at once. For nvcc, that is `--threads`.

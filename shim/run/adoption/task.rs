@@ -48,7 +48,7 @@ impl AdoptedTask {
     /// Adopts any other heavy process. `parent_memory` is what its parent uses, if the parent is heavy too.
     pub fn command(info: &ProcessInfo, unit: Unit, parent_memory: Bytes, session: &Session) -> Self {
         let mut task = spec(info, unit, session);
-        task.traits.held_above = parent_memory;
+        task.traits.parent_memory = parent_memory;
         Self::new(info.process, task, None, session)
     }
 

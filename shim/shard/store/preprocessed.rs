@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufBufReader;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -54,8 +54,8 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     let call = (plain.toolchain.preprocess)(&plain, dir.path(), &dry_run)
         .unwrap_or_else(|| plain.preprocessing_into(&dir.path().join("all.ii"), compile.shared));
     let knows_dry_run = call.toolchain.host_compiler.is_none() && !call.toolchain.is_for_windows;
-    let steps =
-        (knows_dry_run && is_script(&call.compiler)).then(|| dry_run(&call.clone().with_more(["-###"])));
+    let steps = (knows_dry_run && platform::files::is_script(&call.compiler))
+        .then(|| dry_run(&call.clone().with_more(["-###"])));
     if !task::run(compile.session, &call)?.success() {
         return Ok(None);
     }
@@ -75,11 +75,6 @@ pub fn of(compile: &ShardCompile<'_>) -> Result<Option<Preprocessed>> {
     outputs.iter().try_for_each(|output| reader.read(output))?;
     let TextDigest { digest, found, .. } = reader;
     Ok((!found.files.is_empty()).then(|| Preprocessed { digest: format!("{digest:016x}"), ..found }))
-}
-
-fn is_script(program: &Path) -> bool {
-    let mut start = [0; 2];
-    File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
 /// A digest of the flags in `steps`, which is what `-###` prints. Flags with a path are left out, and so is clang's

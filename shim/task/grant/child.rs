@@ -108,7 +108,7 @@ impl<'a> ChildTask<'a> {
             self.task.temp_dir.as_deref().and_then(|real| AttemptTempDir::make(real, &call.compiler));
         let handling = self.output_handling();
         if self.output.has_own_stdout && self.has_started() {
-            Stream::Stdout.start_again()?;
+            Stream::Stdout.truncate()?;
         }
         self.queued.stop();
         self.output.begin_attempt();
@@ -334,7 +334,7 @@ impl ScheduledWork for ChildTask<'_> {
 
     fn pause_steps(&mut self, steps: &[u32]) {
         if let Some(attempt) = &mut self.attempt {
-            attempt.container.hold(steps);
+            attempt.container.pause_steps(steps);
         }
     }
 

@@ -29,7 +29,7 @@ pub fn tree_of(makefile: &str) -> Result<PathBuf, UnlistedRecipes> {
 
 /// Whether `args` belong to one of the makes or cmakes that CMake's top makefile runs on the way to a
 /// compiler.
-pub fn is_inner_step(args: &[OsString]) -> bool {
+pub fn is_inner_command(args: &[OsString]) -> bool {
     let mut words = args.iter().map(|word| word.as_encoded_bytes());
     words.any(|word| {
         word.ends_with(b"/build.make") || word.ends_with(b"/Makefile2") || word == b"cmake_link_script"

@@ -34,7 +34,7 @@ fn follow_failure_to(top: ProcessId) -> Result<Process, NoEarlyStop> {
             _ if pid == top => return Ok(caller.process),
             Some(BuildTool::Make) if pid.info().ok_or(NoEarlyStop::ToolNotAbove)?.parent == top => true,
             // Only CMake's own makefiles are known. A hand-written one may ignore a failure.
-            Some(_) => makefiles::is_inner_step(&pid.arguments()),
+            Some(_) => makefiles::is_inner_command(&pid.arguments()),
             None => passes_failure_on(&caller),
         };
         if !fails_too {

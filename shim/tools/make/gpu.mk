@@ -3,9 +3,9 @@
 #
 # SHELL stays as it is, since recipes may write it into files. Instead .SHELLFLAGS makes the shell run ramjob's script,
 # whose arguments are the shell, its real flags and the recipe. make never exports a name that begins with a dot.
-.ramjob-step := $(dir $(lastword $(MAKEFILE_LIST)))gpu-step
+.ramjob-wrapper := $(dir $(lastword $(MAKEFILE_LIST)))gpu-command
 MAKEFILE_LIST := $(filter-out $(lastword $(MAKEFILE_LIST)),$(MAKEFILE_LIST))
-.ramjob-front = $(if $(filter sh bash dash zsh ksh ash,$(notdir $(SHELL))),$(.ramjob-step) $(SHELL))
+.ramjob-front = $(if $(filter sh bash dash zsh ksh ash,$(notdir $(SHELL))),$(.ramjob-wrapper) $(SHELL))
 
 # A makefile may set .SHELLFLAGS, so they can be changed only once all makefiles are read. make expands GPATH just then.
 .ramjob-flags :=

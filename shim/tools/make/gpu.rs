@@ -10,7 +10,7 @@ use platform::text::OsStrExt;
 
 use crate::context::Session;
 use crate::context::variables::LAUNCHER;
-use crate::tools::gpu_commands::STEP_COMMAND;
+use crate::tools::gpu_commands::WRAPPER_COMMAND;
 
 /// The name under which gpu.mk is written. No makefile of the user's has this name.
 const MAKE_HOOK: &str = "ramjob-gpu-hook.mk";
@@ -20,8 +20,8 @@ const MAKE_HOOK: &str = "ramjob-gpu-hook.mk";
 pub fn wrap_recipes(command: &mut Command, session: &Session) -> Result<()> {
     session.scratch.write(
         "gpu",
-        STEP_COMMAND,
-        &format!("exec \"${LAUNCHER}\" {STEP_COMMAND} -- \"$@\"\n"),
+        WRAPPER_COMMAND,
+        &format!("exec \"${LAUNCHER}\" {WRAPPER_COMMAND} -- \"$@\"\n"),
     )?;
     let hook = session.scratch.write("gpu", MAKE_HOOK, include_str!("gpu.mk"))?;
     let is_one_word =

@@ -47,7 +47,7 @@ impl TreeSampler {
     }
 
     /// Does nothing, since only Linux lets ramjob steer the OOM killer.
-    pub fn spare(&mut self) {}
+    pub fn keep_oom_score(&mut self) {}
 
     /// Does nothing, since this sampler keeps no file open between samples.
     pub fn close_files(&mut self) {}

@@ -11,7 +11,7 @@ use nix::unistd::{Pid, getpgid};
 
 use super::events::{END_REQUESTS, signal_for};
 use super::means::{Family, Lifeline, Tether, orphans};
-pub use super::means::{ending_with_us, orphans::inherit_orphans};
+pub use super::means::{orphans::inherit_orphans, terminate_on_our_death};
 use super::sys;
 use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, PausedSteps};
@@ -179,7 +179,7 @@ impl Container {
 
     /// Pauses the steps with these leaf ids, and keeps them paused even when the command is resumed. Any other step
     /// that an earlier call has paused is resumed.
-    pub fn hold(&mut self, steps: &[u32]) {
+    pub fn pause_steps(&mut self, steps: &[u32]) {
         let mut named = if steps.is_empty() { Vec::new() } else { self.members() };
         named.retain(|member| steps.contains(&(member.pid.0 as u32)));
         for &member in &named {
@@ -210,7 +210,7 @@ impl Container {
             return false;
         }
         sys::stop_passing_signals_on();
-        self.hold(&[]);
+        self.pause_steps(&[]);
         // A pause may have come after the command's exit, and stopped a process that the command left behind.
         self.control(Control::Resume);
         self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());

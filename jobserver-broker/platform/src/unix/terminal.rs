@@ -86,7 +86,7 @@ impl Stream {
     }
 
     /// Empties a stream that is a file, and goes back to its start.
-    pub fn start_again(self) -> io::Result<()> {
+    pub fn truncate(self) -> io::Result<()> {
         let mut file = file_at(self.fd())?;
         file.set_len(0).and_then(|()| file.rewind())
     }
@@ -109,12 +109,12 @@ pub(crate) fn standard_input() -> io::Result<StandardInput> {
 }
 
 /// Closes this process's copy of standard input, so that the writer notices when a child has closed its copy.
-pub fn let_go_of_input() {
+pub fn close_stdin() {
     let _ = null_in_place_of(sys::standard_stream(libc::STDIN_FILENO)).map(dup2_stdin);
 }
 
 /// Closes this process's copy of standard output, so that the reader notices when a child has closed its copy.
-pub fn let_go_of_output() {
+pub fn close_stdout() {
     let _ = null_in_place_of(Stream::Stdout.fd()).map(dup2_stdout);
 }
 

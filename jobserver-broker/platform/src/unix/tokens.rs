@@ -51,7 +51,7 @@ impl Jobserver {
 
     /// Whether this process has inherited the pool that has this [`Self::auth`]. make closes the descriptors for a
     /// recipe that is not marked as recursive.
-    pub fn is_within_reach(auth: &str) -> bool {
+    pub fn is_inherited(auth: &str) -> bool {
         auth.split(',')
             .all(|fd| fs::metadata(format!("/dev/fd/{fd}")).is_ok_and(|file| file.file_type().is_fifo()))
     }

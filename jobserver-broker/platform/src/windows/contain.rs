@@ -24,7 +24,7 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const SPAWN_RETRY_TIME: Duration = Duration::from_secs(10);
 
 /// Gets `command` killed if this process dies, unless this process exits through [`exit::like`].
-pub fn ending_with_us(_command: &mut Command) {
+pub fn terminate_on_our_death(_command: &mut Command) {
     tie();
 }
 
@@ -104,7 +104,7 @@ impl Container {
 
     /// Pauses the steps with these leaf ids, and keeps them paused even when the command is resumed. Any other step
     /// that an earlier call has paused is resumed.
-    pub fn hold(&mut self, steps: &[u32]) {
+    pub fn pause_steps(&mut self, steps: &[u32]) {
         let members = if steps.is_empty() { Vec::new() } else { self.members() };
         self.paused_steps.replace(members.into_iter(), steps);
     }
@@ -120,7 +120,7 @@ impl Container {
         let Some(Ok(Some(status))) = self.finished.is_none().then(|| self.child.try_wait()) else {
             return false;
         };
-        self.hold(&[]);
+        self.pause_steps(&[]);
         self.control(Control::Resume);
         self.finished = Some(Finished { status, largest: Bytes(self.job.largest_process()) });
         true

@@ -58,7 +58,7 @@ impl Stream {
     }
 
     /// Always fails. Callers use this only if [`Self::is_own_empty_file`] is true.
-    pub fn start_again(self) -> io::Result<()> {
+    pub fn truncate(self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
@@ -69,9 +69,9 @@ impl Stream {
 }
 
 /// Does nothing: on Windows the standard streams stay open until this process exits.
-pub fn let_go_of_input() {}
+pub fn close_stdin() {}
 
-pub fn let_go_of_output() {}
+pub fn close_stdout() {}
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -31,7 +31,7 @@ impl Jobserver {
     }
 
     /// Always `true`, since a semaphore is opened by its name, and need not be inherited.
-    pub fn is_within_reach(_auth: &str) -> bool {
+    pub fn is_inherited(_auth: &str) -> bool {
         true
     }
 

@@ -68,7 +68,7 @@ impl BrokerTask {
         let root = spec.adopted.map_or(pid, |compiler| compiler.pid);
         let mut tree = TreeSampler::new(root, spec.adopted.is_some(), gpu_compile::lane);
         if spec.unit.is_command() && spec.route != Route::Shim {
-            tree.spare();
+            tree.keep_oom_score();
         }
         Self {
             build,

@@ -58,7 +58,7 @@ fn in_turn(
     //
     // A worker's progress includes its parent's memory. Otherwise every parent would grow before any pool of
     // workers could finish.
-    let progress = |task: &Task| task.used() + task.traits.held_above.0 as f32;
+    let progress = |task: &Task| task.used() + task.traits.parent_memory.0 as f32;
     let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - progress(task)).max(0.0));
     order.sort_by_cached_key(|&at| {
         (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)

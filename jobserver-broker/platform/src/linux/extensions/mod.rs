@@ -12,7 +12,7 @@ use std::process::{Child, Command};
 use nix::sys::signal::{Signal, kill};
 pub use orphans::Family;
 pub use sampler::TreeSampler;
-pub use sys::{Lifeline, ending_with_us};
+pub use sys::{Lifeline, terminate_on_our_death};
 pub use timing::{ResumeTimer, poll};
 
 use super::sys::pidfd_open;
@@ -24,7 +24,7 @@ pub struct Tether;
 
 impl Tether {
     pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
-        ending_with_us(command);
+        terminate_on_our_death(command);
         Ok((command.spawn()?, Self))
     }
 

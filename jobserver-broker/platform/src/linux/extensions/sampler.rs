@@ -86,7 +86,7 @@ impl TreeSampler {
     }
 
     /// Leaves the processes' `oom_score_adj` as it is. By default they are made the OOM killer's first choice.
-    pub fn spare(&mut self) {
+    pub fn keep_oom_score(&mut self) {
         self.is_expendable = false;
     }
 

@@ -75,7 +75,7 @@ pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {
 }
 
 /// Gets the child of `command` sent SIGTERM when this process dies.
-pub fn ending_with_us(command: &mut Command) {
+pub fn terminate_on_our_death(command: &mut Command) {
     // SAFETY: `prctl` is async-signal-safe.
     unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
 }

@@ -14,7 +14,7 @@ pub use names::named;
 use nix::poll::{PollFd, PollTimeout};
 use nix::sys::signal::{Signal, kill};
 pub use orphans::Family;
-pub use watcher::{Lifeline, ResumeTimer, Tether, ending_with_us};
+pub use watcher::{Lifeline, ResumeTimer, Tether, terminate_on_our_death};
 
 use crate::identity::{Process, ProcessId};
 pub use crate::portable::sampler::TreeSampler;

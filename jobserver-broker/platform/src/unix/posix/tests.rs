@@ -83,7 +83,7 @@ fn a_whole_tree_is_paused_resumed_and_killed() {
     let (mut container, tree) = contained(TREE, 4);
     container.control(Control::Pause);
     wait_until("all are paused", || are_stopped(&tree) == [true; 4]);
-    container.hold(&[tree[0].pid.0 as u32]);
+    container.pause_steps(&[tree[0].pid.0 as u32]);
     container.control(Control::Resume);
     wait_until("only the orphan is still paused", || are_stopped(&tree) == [true, false, false, false]);
 

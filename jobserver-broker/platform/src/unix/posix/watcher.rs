@@ -115,7 +115,7 @@ impl Tether {
 }
 
 /// Gets the child of `command` sent SIGTERM if this process dies before it has dropped `command`.
-pub fn ending_with_us(command: &mut Command) {
+pub fn terminate_on_our_death(command: &mut Command) {
     struct UntiedAtDrop(Tether);
 
     impl Drop for UntiedAtDrop {

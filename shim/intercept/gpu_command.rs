@@ -1,4 +1,4 @@
-//! `ramjob gpu-step`, which `ramjob run --gpu` puts in front of each command of make, ninja and ctest. The
+//! `ramjob gpu-command`, which `ramjob run --gpu` puts in front of each command of make, ninja and ctest. The
 //! command becomes a GPU task, unless it only compiles, runs another build or is trivial.
 
 use std::ffi::OsString;
@@ -24,7 +24,7 @@ pub fn run_rule() -> Result<ExitStatus> {
     let mut words = ProcessId::of_parent().arguments();
     let text = words.pop().unwrap_or_default();
     let start = memchr::memmem::find(text.as_bytes(), BEFORE_THE_COMMAND.as_bytes())
-        .context("gpu-step was given no command; it is only for the ninja rules that ramjob writes")?;
+        .context("gpu-command was given no command; it is only for the ninja rules that ramjob writes")?;
     words.push(std::ffi::OsStr::from_bytes(&text.as_bytes()[start + BEFORE_THE_COMMAND.len()..]).into());
     run_script(words, None)
 }
