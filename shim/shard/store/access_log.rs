@@ -34,7 +34,7 @@ pub enum UnusableAccessLog {
     Unreadable(#[from] io::Error),
     #[error("the watcher could not tell which file one of its accesses was to")]
     UnknownPath,
-    #[error("the watcher kinds not see it write its object")]
+    #[error("the watcher did not see it write its object")]
     ObjectNotSeen,
 }
 
