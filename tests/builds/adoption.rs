@@ -10,6 +10,7 @@ fn without_the_hook() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn compilers_given_by_path_are_held_back_without_a_kill() {
     let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
@@ -25,6 +26,7 @@ fn compilers_given_by_path_are_held_back_without_a_kill() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
     let mut project = without_the_hook();
     let nvcc = harness::tools::installed("cuda/bin/nvcc");
@@ -38,6 +40,7 @@ fn an_adopted_nvcc_and_the_gcc_that_it_calls_are_one_job() {
 
 /// This host compiler is a shim for as long as nvcc takes to be adopted, where the real shim is one for a moment.
 #[test]
+#[ignore = "needs tests/run"]
 fn an_nvcc_is_adopted_even_while_it_calls_a_shim() {
     let project = without_the_hook();
     let nvcc = harness::tools::installed("cuda/bin/nvcc");
@@ -53,6 +56,7 @@ fn an_nvcc_is_adopted_even_while_it_calls_a_shim() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_wrapper_script_that_calls_or_becomes_a_shim_does_not_wait_for_itself() {
     let until_adopted =
         r#"[ "$1" = --version ] || until grep -q "queued.*$2" $RAMJOB_STATE_DIR/logs/*; do sleep 0.02; done"#;
@@ -74,6 +78,7 @@ fn a_shim_that_is_a_script_is_never_adopted() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
     let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");
@@ -85,6 +90,7 @@ fn a_killed_supervisor_leaves_no_adopted_compiler_stopped() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_children_of_an_adopted_compiler_that_is_killed_while_stopped_are_continued() {
     let mut project = without_the_hook();
     let compiler = project.outside("bin/g++");

@@ -3,6 +3,7 @@
 use harness::project;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_hit_waits_for_nothing_and_teaches_nothing_and_a_miss_is_scheduled() {
     for newer in [false, true] {
         let mut project = project!();
@@ -28,6 +29,7 @@ fn a_hit_waits_for_nothing_and_teaches_nothing_and_a_miss_is_scheduled() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn threads_do_not_change_the_key() {
     let mut project = project!();
     project.with_cuda().write("k.cu", "__global__ void k() {}");
@@ -42,6 +44,7 @@ fn threads_do_not_change_the_key() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ccaches_own_prefix_command_and_errors_come_through() {
     let project = project!();
     project.script("../bin/distribute", r#"touch distributed; exec "$@""#).write("bad.c", "int a = b;");
@@ -66,6 +69,7 @@ fn sccache_project(then: &str) -> harness::Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn sccaches_compilers_are_measured_so_small_ones_run_wide_and_a_hit_teaches_nothing() {
     let project = sccache_project("hog 20 50 400");
     let build = "ramjob run --jobs 3 --report-json report.json -- ninja";
@@ -79,6 +83,7 @@ fn sccaches_compilers_are_measured_so_small_ones_run_wide_and_a_hit_teaches_noth
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn large_compiles_in_a_server_that_was_there_before_take_turns() {
     let project = sccache_project("hog 130 100 200");
     let with_server = |build: &str| {

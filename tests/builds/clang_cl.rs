@@ -31,6 +31,7 @@ fn example() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_and_a_link_are_scheduled_and_coreutils_link_gets_no_shim() {
     let project = example();
     project.sh("ramjob run -- ninja; ninja -t deps a.obj").ok().says("inc/a.h");
@@ -42,6 +43,7 @@ fn a_compile_and_a_link_are_scheduled_and_coreutils_link_gets_no_shim() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shards_object_is_taken_over_and_ninja_still_learns_its_headers() {
     let project = example();
     let assemble = "rm -f a.obj .ninja_*; ramjob run --assemble --shard-dir out -- ninja a.obj";
@@ -53,6 +55,7 @@ fn a_shards_object_is_taken_over_and_ninja_still_learns_its_headers() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_link_can_use_the_placeholder_of_another_shards_object() {
     let project = example();
     let rules =

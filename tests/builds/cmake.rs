@@ -25,6 +25,7 @@ fn prepend(project: &Project, lines: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_way_in_schedules_every_compile_and_the_link() {
     let ways = [
         "cmake -B b -DCMAKE_CXX_COMPILER_LAUNCHER=ramjob -DCMAKE_CXX_LINKER_LAUNCHER=ramjob; cmake --build b",
@@ -53,6 +54,7 @@ fn each_way_in_schedules_every_compile_and_the_link() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn going_in_and_out_of_ramjob_rebuilds_nothing() {
     for (newer, generator) in [(false, "Ninja"), (true, "Ninja"), (true, "Unix Makefiles")] {
         let mut project = example("hello", newer);
@@ -70,6 +72,7 @@ fn going_in_and_out_of_ramjob_rebuilds_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_launcher_that_the_project_sets_or_finds_is_chained() {
     let found_as_ggml_does = "if(NOT CMAKE_CXX_COMPILER_LAUNCHER)\nset_property(GLOBAL PROPERTY RULE_LAUNCH_COMPILE ccache)\nendif()";
     for lines in ["set(CMAKE_CXX_COMPILER_LAUNCHER ccache)", found_as_ggml_does] {
@@ -83,6 +86,7 @@ fn a_launcher_that_the_project_sets_or_finds_is_chained() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_persons_own_toolchain_file_still_applies() {
     let project = example("hello", false);
     project.write("mine.cmake", "set(CMAKE_CXX_FLAGS_INIT -DFROM_TOOLCHAIN)");
@@ -99,7 +103,7 @@ fn the_persons_own_toolchain_file_still_applies() {
 
 #[test]
 #[ignore = "slow; other tests have CMake with CUDA, and with ccache"]
-fn the_cuda_example_builds_with_ramjob_and_its_own_ccache() {
+fn slow_the_cuda_example_builds_with_ramjob_and_its_own_ccache() {
     for (newer, generator) in [(false, "Unix Makefiles"), (true, "Ninja")] {
         let mut project = example("cmake-cuda", newer);
         prepend(
@@ -113,6 +117,7 @@ fn the_cuda_example_builds_with_ramjob_and_its_own_ccache() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn hip_sources_are_scheduled() {
     let mut project = project!();
     let clang = tools::installed("hip/usr/lib/llvm-19/bin/clang++");

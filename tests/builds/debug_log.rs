@@ -3,6 +3,7 @@
 use harness::project;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_shims_and_the_broker_give_their_reasons() {
     let project = project!();
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile} .").ok();

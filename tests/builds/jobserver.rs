@@ -24,6 +24,7 @@ fn unshimmed(project: &Project, count: usize, width: usize) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn commands_that_are_no_compiles_run_as_wide_as_jobs_and_no_wider() {
     for project in generations() {
         unshimmed(&project, 9, 3);
@@ -38,6 +39,7 @@ fn commands_that_are_no_compiles_run_as_wide_as_jobs_and_no_wider() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn recursive_makes_draw_on_one_pool() {
     for project in generations() {
         unshimmed(&project, 6, 4);
@@ -48,6 +50,7 @@ fn recursive_makes_draw_on_one_pool() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn make_started_from_python_runs_in_parallel_with_no_warning() {
     for project in generations() {
         unshimmed(&project, 6, 3);
@@ -57,6 +60,7 @@ fn make_started_from_python_runs_in_parallel_with_no_warning() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn four_ninjas_at_once_run_no_more_compiles_than_cores() {
     for project in generations() {
         project.like_sources("g++", 5, &meeting_of(3));
@@ -67,6 +71,7 @@ fn four_ninjas_at_once_run_no_more_compiles_than_cores() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_another_jobserver_every_token_goes_back() {
     // ninja joins a jobserver from 1.13 on.
     for (project, tools) in generations().iter().zip([&["make"][..], &["make", "ninja"]]) {
@@ -85,6 +90,7 @@ fn under_another_jobserver_every_token_goes_back() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn make_clean_all_stays_in_order() {
     let project = project!();
     project
@@ -94,6 +100,7 @@ fn make_clean_all_stays_in_order() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn meson_builds_through_the_shims_and_keeps_the_ccache_that_it_finds() {
     let project = project!();
     project
@@ -109,6 +116,7 @@ fn meson_builds_through_the_shims_and_keeps_the_ccache_that_it_finds() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_cmake_and_nvcc_of_a_build_script_are_scheduled_on_cargos_pool() {
     let mut project = project!();
     project.with_cuda().with_cargo();

@@ -22,6 +22,7 @@ fn stopped_steps(project: &Project) -> usize {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_real_nvccs_architectures_take_turns_and_make_the_same_cubins() {
     let mut project = project!();
     project.with_cuda().write("k.cu", KERNEL);
@@ -39,6 +40,7 @@ fn the_real_nvccs_architectures_take_turns_and_make_the_same_cubins() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_real_nvcc_fails_as_it_would_on_the_builds_own_threads() {
     let mut project = project!();
     project.with_cuda().write("k.cu", "#include <missing.h>");
@@ -51,6 +53,7 @@ fn the_real_nvcc_fails_as_it_would_on_the_builds_own_threads() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_real_nvccs_other_kinds_of_threads_work() {
     let mut project = project!();
     let recipe = "+nvcc --jobserver --split-compile 2 --threads 2 -arch=all-major -c k.cu";
@@ -63,6 +66,7 @@ fn the_real_nvccs_other_kinds_of_threads_work() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn architectures_that_do_not_fit_together_are_held_whoever_started_them() {
     for compiler in [
         format!("nvcc {}", gencodes()),
@@ -80,6 +84,7 @@ fn architectures_that_do_not_fit_together_are_held_whoever_started_them() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn held_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
     for kills_broker in [true, false] {
         let mut project = project!();
@@ -101,6 +106,7 @@ fn held_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_compile_starts_on_a_core_that_anothers_extra_process_is_using() {
     let mut project = project!();
     let spin = "sh -c 'until [ -e stop ]; do :; done'";

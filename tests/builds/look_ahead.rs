@@ -19,6 +19,7 @@ const UNTIL_ALL_ARE_QUEUED: &str =
     "until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c queued) -ge 12 ]; do sleep 0.02; done";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn make_runs_ahead_on_cmakes_makefiles_and_no_more_compile_than_there_are_cores() {
     for (command, newer) in [("cmake --build b", false), ("make -C b l", true)] {
         let project = cmake_makefiles(UNTIL_ALL_ARE_QUEUED, "", newer);
@@ -28,6 +29,7 @@ fn make_runs_ahead_on_cmakes_makefiles_and_no_more_compile_than_there_are_cores(
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn after_an_error_make_ends_without_compiling_what_it_started_ahead() {
     let wait_for_error = "until [ -e ../failed ]; do sleep 0.02; done; hog 1 0 300";
     let source = format!(
@@ -45,6 +47,7 @@ fn after_an_error_make_ends_without_compiling_what_it_started_ahead() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn make_does_not_run_ahead_of_commands_that_wait_for_no_grant_even_if_they_are_new() {
     let steps =
         "foreach(n RANGE 7)\nadd_custom_target(g${n} ALL generate ../step.in -o g${n}.txt)\nendforeach()";
@@ -58,6 +61,7 @@ fn make_does_not_run_ahead_of_commands_that_wait_for_no_grant_even_if_they_are_n
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_small_rebuild_of_a_large_tree_lists_no_commands() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 6, "");

@@ -15,6 +15,7 @@ fn mib(bytes: &serde_json::Value) -> u64 {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_real_build_that_the_kernel_kills_finishes_under_ramjob() {
     let project = project!();
     project.like_sources("g++", 3, HEAVY_CPP);
@@ -32,6 +33,7 @@ fn a_real_build_that_the_kernel_kills_finishes_under_ramjob() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_budget_is_the_containers_or_its_parents() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "");
@@ -48,6 +50,7 @@ fn the_budget_is_the_containers_or_its_parents() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_obeys_its_own_cgroup_where_ramjob_run_is_outside_it() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "hog 120 600 100");
@@ -55,6 +58,7 @@ fn a_compile_obeys_its_own_cgroup_where_ramjob_run_is_outside_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_explicit_budget_is_authoritative_and_two_builds_share_it() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "hog 100 200 300");
@@ -71,6 +75,7 @@ fn an_explicit_budget_is_authoritative_and_two_builds_share_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn twenty_like_files_that_spike_together_are_not_killed() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 20, "hog 2 0 100; cicc 100 400 20");
@@ -78,6 +83,7 @@ fn twenty_like_files_that_spike_together_are_not_killed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn one_heavy_file_after_hundreds_of_small_ones_finishes() {
     let mut project = project!();
     let small = (0..200).map(|index| (format!("small{index}.cpp"), ""));
@@ -86,6 +92,7 @@ fn one_heavy_file_after_hundreds_of_small_ones_finishes() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn files_that_have_grown_tenfold_are_not_killed_and_history_follows() {
     let mut project = project!();
     project
@@ -100,6 +107,7 @@ fn files_that_have_grown_tenfold_are_not_killed_and_history_follows() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn memory_that_another_program_takes_shrinks_the_budget() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 8, "hog 60 300 100");
@@ -112,6 +120,7 @@ fn memory_that_another_program_takes_shrinks_the_budget() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn page_cache_that_fills_the_limit_leaves_the_build_wide() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, &format!("hog 20 0 50; {}", crate::meeting_of(4)));
@@ -120,6 +129,7 @@ fn page_cache_that_fills_the_limit_leaves_the_build_wide() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_that_the_kernel_kills_is_retried_unseen() {
     let mut project = project!();
     let source = "echo warning >&2; if mkdir $source.tried 2>/dev/null; then hog 200 200 1500 || { echo Getötet >&2; exit 255; }; fi";
@@ -133,6 +143,7 @@ fn a_compile_that_the_kernel_kills_is_retried_unseen() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_cannot_fit_alone_is_named_with_its_phase_and_limit() {
     let mut project = project!();
     project.with_standin().sh("cc -O1 -Dmain=hog -c \"$CHECKOUT/tests/data/hog.c\"").ok();
@@ -154,6 +165,7 @@ fn a_file_that_cannot_fit_alone_is_named_with_its_phase_and_limit() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_over_an_explicit_budget_is_left_to_try() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "hog 100 100 200");
@@ -162,6 +174,7 @@ fn a_file_over_an_explicit_budget_is_left_to_try() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_crash_with_memory_to_spare_is_shown_once_and_teaches_nothing() {
     let mut project = project!();
     project.write("a.cpp", HEAVY_CPP);
@@ -175,6 +188,7 @@ fn a_crash_with_memory_to_spare_is_shown_once_and_teaches_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn files_on_a_tmpfs_count_and_are_removed_after_a_kill() {
     let mut project = project!();
     let shm = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -191,6 +205,7 @@ fn files_on_a_tmpfs_count_and_are_removed_after_a_kill() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn links_are_scheduled_as_compiles_are() {
     let mut project = project!();
     project
@@ -205,6 +220,7 @@ fn links_are_scheduled_as_compiles_are() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_retry_replays_standard_input() {
     let mut project = project!();
     let body = r#"[ "$1" = --version ] && exit; text=$(cat); if mkdir $5.tried; then hog 200 200 1500 || exit 1; fi; echo "$text" > $5"#;
@@ -217,6 +233,7 @@ fn a_retry_replays_standard_input() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_wrong_profile_costs_no_kill() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "hog 70 500 50");

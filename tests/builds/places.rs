@@ -5,6 +5,7 @@ use harness::project;
 const COPY_HELLO: &str = "cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,build.ninja,CMakeLists.txt} .";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_user_who_is_not_root_and_has_no_home() {
     let project = project!();
     let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups env -i PATH=/usr/bin:/bin";
@@ -12,6 +13,7 @@ fn a_user_who_is_not_root_and_has_no_home() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn paths_with_spaces_odd_bytes_and_great_length() {
     let project = project!();
     let odd = r#"d=$PWD/$(printf 'a b\377:$x')/$(printf 'long%.0s' {1..50}); mkdir -p "$d"; cd "$d""#;
@@ -29,6 +31,7 @@ fn a_response_file_is_read_for_the_unit_and_passed_on_as_it_is() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn two_hundred_and_fifty_six_shims_wait_under_a_low_descriptor_limit() {
     let mut project = project!();
     // The first four are busy until all have come. If they slept, a fifth would be let go for a stall.
@@ -45,6 +48,7 @@ fn two_hundred_and_fifty_six_shims_wait_under_a_low_descriptor_limit() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn as_pid_1_it_reaps_orphans_and_ends_on_sigterm() {
     let project = project!();
     let init = "unshare --pid --fork --mount-proc ramjob run --";
@@ -56,6 +60,7 @@ fn as_pid_1_it_reaps_orphans_and_ends_on_sigterm() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn containers_that_share_a_state_directory_have_a_broker_each_and_one_history() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, &crate::meeting_of(2));
@@ -68,6 +73,7 @@ fn containers_that_share_a_state_directory_have_a_broker_each_and_one_history() 
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_state_directory_that_is_read_only_or_full_costs_only_history() {
     for options in ["ro", "size=4k,nr_inodes=3"] {
         let project = project!();
@@ -77,6 +83,7 @@ fn a_state_directory_that_is_read_only_or_full_costs_only_history() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_no_broker_to_be_had_compiles_run_one_at_a_time() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "sleep 0.1");
@@ -87,6 +94,7 @@ fn with_no_broker_to_be_had_compiles_run_one_at_a_time() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ramjob_runs_inside_ramjob() {
     let project = project!();
     project

@@ -14,7 +14,7 @@ const WHEEL: &str = "pip wheel -q --no-build-isolation --no-deps --no-index .";
 
 #[test]
 #[ignore = "slow; other tests build torch extensions without torch's headers"]
-fn the_torch_example_builds_under_run_and_imports() {
+fn slow_the_torch_example_builds_under_run_and_imports() {
     let project = torch_extension();
     project.sh(&format!("ramjob run -- {WHEEL}")).ok().says("2 compiles and 1 link").never_says("adopted");
     assert_eq!(compiled(&last_report(&project)), ["binding.cpp", "twice.cu"]);
@@ -29,6 +29,7 @@ fn light_extension() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn path_alone_is_enough_and_torch_finds_a_working_toolkit() {
     let project = light_extension();
     let same_toolkit = "from torch.utils.cpp_extension import CUDA_HOME as home\nimport os\nprint(os.path.realpath(home + '/targets'))\n";
@@ -45,6 +46,7 @@ fn path_alone_is_enough_and_torch_finds_a_working_toolkit() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_setup_py_that_brings_its_own_nvcc_is_reached() {
     let project = light_extension();
     let own = format!(
@@ -57,7 +59,7 @@ fn a_setup_py_that_brings_its_own_nvcc_is_reached() {
 
 #[test]
 #[ignore = "slow; other tests have an nvcc that is called by its path"]
-fn without_ninja_torchs_compiles_are_still_reached() {
+fn slow_without_ninja_torchs_compiles_are_still_reached() {
     let project = light_extension();
     project.write(
         "setup.py",
@@ -69,6 +71,7 @@ fn without_ninja_torchs_compiles_are_still_reached() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_number_that_setup_py_guessed_is_no_ceiling() {
     let guess = "import os, subprocess\nos.environ.setdefault('MAX_JOBS', '1')\nsubprocess.check_call(['ninja', '-j', os.environ['MAX_JOBS']])";
     for (way, width) in [
@@ -88,6 +91,7 @@ fn a_number_that_setup_py_guessed_is_no_ceiling() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_isolated_build_with_its_own_cmake_and_ninja_is_scheduled() {
     let mut project = project!();
     project

@@ -29,6 +29,7 @@ fn waiting_build(project: &mut Project) -> (Running, serde_json::Value, String) 
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn another_user_cannot_talk_to_the_broker_even_with_the_socket_in_reach() {
     let mut project = project!();
     let (run, session, socket) = waiting_build(&mut project);
@@ -50,6 +51,7 @@ fn another_user_cannot_talk_to_the_broker_even_with_the_socket_in_reach() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn shims_are_not_made_where_another_user_could_change_them() {
     let project = project!();
     let shims = project
@@ -61,6 +63,7 @@ fn shims_are_not_made_where_another_user_could_change_them() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_settings_file_that_another_user_left_in_a_shared_directory_is_ignored() {
     let project = project!();
     project.write("../ramjob.toml", "max_jobs = 1").sh("ramjob doctor").says("1 (max_jobs in");
@@ -77,6 +80,7 @@ fn nothing_stored_holds_a_secret() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_broker_survives_mangled_and_misplaced_messages() {
     let mut project = project!();
     let (run, mut session, socket) = waiting_build(&mut project);
@@ -133,6 +137,7 @@ fn the_broker_survives_mangled_and_misplaced_messages() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_name_cannot_pass_for_a_command_to_a_ci_runner_in_any_message() {
     let mut project = project!();
     project.with_standin().env("NAME", "a\n::error::b ##[error]c");

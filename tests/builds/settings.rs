@@ -85,6 +85,7 @@ fn bad_settings_are_named_in_one_line_before_anything_runs() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn max_jobs_reaches_a_setup_py_as_digits() {
     let mut project = project!();
     project.write("ramjob.toml", "jobs = 6").write("setup.py", "import os; print(os.environ['MAX_JOBS'])");
@@ -98,6 +99,7 @@ fn max_jobs_reaches_a_setup_py_as_digits() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_typed_number_is_a_ceiling_and_jobs_overrides_only_a_variable() {
     for (command, width) in [
         ("MAX_JOBS=2 ramjob run -- ninja", 2),

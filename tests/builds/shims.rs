@@ -19,6 +19,7 @@ fn arguments_streams_and_status_pass_through() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_error_is_the_compilers_own_with_its_colour() {
     let project = project!();
     project.write("bad.cpp", "int f() { return missing; }");
@@ -29,6 +30,7 @@ fn a_compile_error_is_the_compilers_own_with_its_colour() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn probes_do_not_wait_behind_a_long_compile() {
     let mut project = project!();
     project.with_standin().write("long.cpp", "until [ -e done ]; do sleep 0.02; done").write("p.c", "int x;");
@@ -44,6 +46,7 @@ fn probes_do_not_wait_behind_a_long_compile() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_real_nvcc_is_one_job_with_its_phases_on_one_thread_and_no_warning() {
     let mut project = project!();
     project
@@ -64,6 +67,7 @@ fn the_real_nvcc_is_one_job_with_its_phases_on_one_thread_and_no_warning() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn threads_are_one_for_each_architecture_within_the_cores_and_the_settings() {
     let mut project = project!();
     let archs = [80, 86, 89, 90].map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}")).join(" ");
@@ -82,6 +86,7 @@ fn threads_are_one_for_each_architecture_within_the_cores_and_the_settings() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn path_alone_schedules_ninja_and_make_and_says_nothing() {
     for tool in ["ninja", "make -j", "RAMJOB_PARALLEL_MAKE=1 make"] {
         let mut project = project!();
@@ -92,6 +97,7 @@ fn path_alone_schedules_ninja_and_make_and_says_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn env_prints_exports_that_can_be_applied_twice() {
     let mut project = project!();
     project.with_cuda();
@@ -111,6 +117,7 @@ fn env_for_github_fills_its_files() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn versioned_prefixed_and_gpu_compilers_get_shims_and_absent_ones_do_not() {
     let mut project = project!();
     let names = ["clang++-19", "x86_64-conda-linux-gnu-c++", "hipcc", "icpx"];

@@ -20,6 +20,7 @@ fn midway(tool: &str) -> (Project, Running) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_interruption_ends_every_compiler_and_keeps_the_history() {
     for (tool, signal, to_group) in [
         ("ninja", Signal::SIGINT, true),
@@ -41,6 +42,7 @@ fn an_interruption_ends_every_compiler_and_keeps_the_history() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_that_ends_before_its_shim_has_passed_ctrl_c_on_is_interrupted() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "until [ ! -e $object ]; do sleep 0.02; done");
@@ -74,6 +76,7 @@ fn a_compiler_that_ignores_ctrl_c_ends_as_it_likes() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn sigkill_while_compiles_are_paused_leaves_nothing() {
     for to_group in [true, false] {
         let (project, run) = midway("ninja");
@@ -88,6 +91,7 @@ fn sigkill_while_compiles_are_paused_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_shim_takes_its_compiler_with_it() {
     let (project, run) = midway("ninja");
     let shims =
@@ -116,6 +120,7 @@ fn a_shim_killed_just_as_it_starts_its_compiler_takes_it_along() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shim_that_is_resumed_before_it_has_acted_on_ctrl_z_does_not_stop() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "");
@@ -142,6 +147,7 @@ fn a_shim_that_is_resumed_before_it_has_acted_on_ctrl_z_does_not_stop() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ctrl_z_stops_every_compiler_until_the_build_is_resumed() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "until [ -e resumed ]; do hog 5 0 1000; done");
@@ -178,6 +184,7 @@ fn a_process_that_missed_its_resume_gets_another() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_build_outlives_its_broker_without_compiling_anything_twice() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 6, "until [ -e killed ]; do sleep 0.02; done");
@@ -195,6 +202,7 @@ fn a_build_outlives_its_broker_without_compiling_anything_twice() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_pipe_closes_when_the_build_ends() {
     let mut project = project!();
     project
@@ -210,6 +218,7 @@ fn a_pipe_closes_when_the_build_ends() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn history_that_cannot_be_read_holds_no_build_up() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "hog 5 0 50").sh("ramjob run -- ninja && rm *.o").ok();

@@ -11,6 +11,7 @@ set_target_properties(kernels PROPERTIES CUDA_SEPARABLE_COMPILATION ON CUDA_ARCH
 ";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmake_under_run_and_with_the_module_s_option() {
     let mut project = with_compilers();
     project.newer("cmake").write("CMakeLists.txt", CMAKE_PROJECT);
@@ -28,6 +29,7 @@ fn cmake_under_run_and_with_the_module_s_option() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ccache_never_returns_an_object_of_the_other_setting() {
     let project = with_compilers();
     for (flag, expected) in [("--no-compress", "raw"), ("--compress", "zstd"), ("--compress", "zstd")] {
@@ -38,6 +40,7 @@ fn ccache_never_returns_an_object_of_the_other_setting() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_ninja_rule_with_a_response_file_is_compressed_and_stays_up_to_date() {
     let project = with_compilers();
     let nvcc = harness::tools::installed("cuda/bin/nvcc");
@@ -54,6 +57,7 @@ fn a_ninja_rule_with_a_response_file_is_compressed_and_stays_up_to_date() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn meson() {
     let project = with_compilers();
     project.write(
@@ -66,7 +70,7 @@ fn meson() {
 
 #[test]
 #[ignore = "slow; tests/farm compresses a manifest that names nvcc by its path"]
-fn setup_py_with_torch() {
+fn slow_setup_py_with_torch() {
     let mut project = with_compilers();
     project.with_torch().write(
         "package/setup.py",

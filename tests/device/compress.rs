@@ -9,6 +9,7 @@ const HIP: &str =
     "clang++ -Werror -fPIC -nogpuinc -nogpulib -DNAME=scale --offload-arch=gfx90a -c kernel.hip";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_three_settings_store_the_same_cubins_in_three_ways() {
     let project = with_compilers();
     let compile = "nvcc -fatbin scale.cu -gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a";
@@ -31,13 +32,14 @@ fn the_three_settings_store_the_same_cubins_in_three_ways() {
 
 #[test]
 #[ignore = "slow; another test compares raw and compressed cubins"]
-fn the_program_for_the_gpu_builds_raw_and_compressed() {
+fn slow_the_program_for_the_gpu_builds_raw_and_compressed() {
     let project = with_compilers();
     project.sh("\"$CHECKOUT/tests/device/gpu/build\" out").ok().never_says("no device code");
     assert_eq!(["out/raw", "out/compressed"].map(|file| compressions(&project, file)), ["raw", "zstd"]);
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_weaker_mode_is_replaced_wherever_it_hides_and_a_bare_cubin_is_no_fault() {
     let project = with_compilers();
     let compile = "ramjob --compress nvcc -Werror all-warnings scale.cu -arch=sm_80";
@@ -49,6 +51,7 @@ fn a_weaker_mode_is_replaced_wherever_it_hides_and_a_bare_cubin_is_no_fault() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_flag_that_defeats_it_is_refused_wherever_it_hides() {
     let project = with_compilers();
     project.write("flags.txt", "-O2\r\n--no-compress\r\n");
@@ -69,6 +72,7 @@ fn a_flag_that_defeats_it_is_refused_wherever_it_hides() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compiler_that_cannot_compress_is_refused_but_still_answers_probes() {
     let project = with_compilers();
     let old = format!("ramjob --compress '{}'", tools::installed("old-cuda/bin/nvcc").display());
@@ -81,6 +85,7 @@ fn a_compiler_that_cannot_compress_is_refused_but_still_answers_probes() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_link_of_raw_objects_fails_every_time() {
     let project = with_compilers();
     project.write("Makefile", "lib.so: cuda-raw.o\n\tg++ -shared $^ -o $@\n");
@@ -104,6 +109,7 @@ fn a_link_of_raw_objects_fails_every_time() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_device_compile_that_bypasses_the_shims_fails_the_run() {
     let project = with_compilers();
     let outcome =
@@ -112,6 +118,7 @@ fn a_device_compile_that_bypasses_the_shims_fails_the_run() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
     let project = with_compilers();
     project.write("Makefile", "out/libk.a: $(PARTS)\n\tmkdir -p out; ar rc $@ $^\n");
@@ -139,6 +146,7 @@ fn whatever_has_made_a_raw_library_fails_the_run_until_that_is_mended() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_the_compile_has_not_written_is_left_alone() {
     let project = with_compilers();
     project.sh("cp cuda-raw.o scale.o; cp cuda-raw.o a.out; mkdir out; echo 'int x;' >host.cpp").ok();
@@ -157,6 +165,7 @@ fn hip_with_a_header() -> (Project, String) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ccache_serves_compressed_hip_objects_and_never_a_stale_one() {
     let (project, compile) = hip_with_a_header();
     project.script("hidden/clang++", "exec ccache ~/../bin/clang++ \"$@\"");
@@ -175,6 +184,7 @@ fn ccache_serves_compressed_hip_objects_and_never_a_stale_one() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn compressed_hip_objects_are_handed_over_from_a_shard() {
     let (project, compile) = hip_with_a_header();
     project.write("value.h", "#define VALUE \"first\"\n").write("Makefile", format!("k.o:\n\t{compile}\n"));
@@ -190,6 +200,7 @@ fn compressed_hip_objects_are_handed_over_from_a_shard() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn hip_is_compressed_by_the_compile_or_by_the_link_without_a_warning() {
     let project = with_compilers();
     let link = "clang++ -Werror -shared --hip-link -no-hip-rt --offload-arch=gfx90a";
@@ -216,6 +227,7 @@ fn hip_is_compressed_by_the_compile_or_by_the_link_without_a_warning() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn sycl_is_compressed_by_the_link() {
     let project = with_compilers();
     project.write("empty.cpp", "int x;");
@@ -229,6 +241,7 @@ fn sycl_is_compressed_by_the_link() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn clang_passes_the_flags_for_cuda_on_to_fatbinary() {
     let project = with_compilers();
     // clang 19 cannot drive CUDA 13's fatbinary, so stand-ins take the place of NVIDIA's tools.
@@ -245,6 +258,7 @@ fn clang_passes_the_flags_for_cuda_on_to_fatbinary() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_list_that_has_shrunk_since_the_history_or_the_profile_is_warned_of() {
     let project = with_compilers();
     let build = |archs: &str, flags: &str| {
@@ -261,6 +275,7 @@ fn a_list_that_has_shrunk_since_the_history_or_the_profile_is_warned_of() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_raw_file_counts_if_it_is_overwritten_or_installed_and_not_if_only_its_mode_changes() {
     let project = with_compilers();
     project.sh("cp cuda-zstd.o k.o; ramjob run --compress -- chmod -R u+w .").ok();

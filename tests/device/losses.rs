@@ -4,6 +4,7 @@
 use crate::specimens::{fixture, patched, report, with_compilers, with_fixtures};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
     let mut project = with_fixtures();
     let compile = r#"make() {
@@ -44,6 +45,7 @@ fn a_part_that_loses_an_architecture_fails_and_files_that_come_and_go_do_not() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_anonymous_kernel_is_known_again_in_another_directory() {
     let mut project = with_fixtures();
     let compile = r#"make() {
@@ -56,6 +58,7 @@ fn an_anonymous_kernel_is_known_again_in_another_directory() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_device_link_hides_no_loss() {
     let mut project = with_fixtures();
     let build = r#"both='-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90'
@@ -73,6 +76,7 @@ fn a_device_link_hides_no_loss() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_hip_file_is_known_again_by_its_kernels() {
     let project = with_compilers();
     let compile = r#"make() {
@@ -86,6 +90,7 @@ fn a_hip_file_is_known_again_by_its_kernels() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_library_that_has_lost_all_its_device_code_fails_beside_one_that_has_not() {
     let mut project = with_fixtures();
     let compile = r#"mkdir old new; for name in main helper; do

@@ -37,6 +37,7 @@ fn by_ramjob(project: &Project, file: &str) -> Counts {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cuobjdump_agrees_on_the_fixtures() {
     let mut project = with_fixtures();
     project.with_cuda().sh("ar rcs cuda-lib.a cuda-raw.o cuda-hopper.o cuda-rdc.o").ok();
@@ -46,6 +47,7 @@ fn cuobjdump_agrees_on_the_fixtures() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cuobjdump_extracts_cubins_of_the_sizes_listed() {
     let mut project = with_fixtures();
     let extracted =
@@ -58,7 +60,7 @@ fn cuobjdump_extracts_cubins_of_the_sizes_listed() {
 
 #[test]
 #[ignore = "slow; cuobjdump also judges the fixtures"]
-fn cuobjdump_agrees_on_libtorch_cuda() {
+fn slow_cuobjdump_agrees_on_libtorch_cuda() {
     let python = tools::installed("python/lib").read_dir().unwrap().next().unwrap().unwrap().path();
     let library = python.join("site-packages/torch/lib/libtorch_cuda.so").display().to_string();
     let mut project = project!();

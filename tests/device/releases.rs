@@ -17,6 +17,7 @@ fn write_wheel(project: &Project, path: &str, members: &[(&str, &str)]) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_wheel_without_kernels_fails_beside_one_that_has_them() {
     let project = project!();
     write_wheel(&project, "dist/gpu-1.whl", &[("gpu/_C.so", THREE)]);
@@ -33,6 +34,7 @@ fn a_wheel_without_kernels_fails_beside_one_that_has_them() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_vendored_library_is_not_judged_and_is_no_proof_of_kernels() {
     let project = project!();
     write_wheel(

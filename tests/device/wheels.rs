@@ -42,6 +42,7 @@ fn a_large_member_goes_through_a_temporary_file_that_does_not_stay() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_zip_bomb_is_refused_without_being_unpacked() {
     let project = project!();
     project.write("good.so", fixture("cuda-zstd.o")).write(

@@ -26,6 +26,7 @@ fn blocks(text: &str, language: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_commands_of_each_page_work() {
     let scripts = pages().into_iter().map(|page| blocks(&fs::read_to_string(page).unwrap(), "sh").concat());
     let scripts: Vec<_> = scripts.filter(|script| !script.is_empty()).collect();

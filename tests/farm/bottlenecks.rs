@@ -11,6 +11,7 @@ fn four_sources() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_pool_is_named_only_where_it_left_cores_idle() {
     let project = four_sources();
     project.sh("sed -i -e '1i pool narrow\\n  depth = 1' -e '2a\\  pool = narrow' build.ninja").ok();
@@ -23,6 +24,7 @@ fn a_pool_is_named_only_where_it_left_cores_idle() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_pool_from_cmake_comes_with_the_setting_that_made_it() {
     let project = project!();
     (0..4).for_each(|n| _ = project.write(&format!("f{n}.cpp"), "#include <vector>"));
@@ -38,6 +40,7 @@ fn a_pool_from_cmake_comes_with_the_setting_that_made_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn setuptools_without_ninja_is_named() {
     let project = project!();
     (0..3).for_each(|n| _ = project.write(&format!("f{n}.cpp"), "#include <vector>"));
@@ -59,6 +62,7 @@ setuptools.setup(name='a', ext_modules=[extension])",
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_ceiling_that_is_left_over_is_named() {
     four_sources()
         .sh("MAX_JOBS=1 ramjob run -- ninja")

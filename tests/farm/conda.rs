@@ -35,12 +35,13 @@ fn check_recipe(builder: &str, arguments: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn rattler_build() {
     check_recipe("rattler-build", "build -r conda -c file://$CHANNEL --output-dir out");
 }
 
 #[test]
 #[ignore = "slow; rattler-build builds the same example"]
-fn conda_build() {
+fn slow_conda_build() {
     check_recipe("conda-build", "conda --override-channels -c file://$CHANNEL --croot $PWD/out --no-test");
 }

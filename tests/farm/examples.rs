@@ -55,6 +55,7 @@ fn write_package(project: &Project, folder: &str, name: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_measured() {
     let mut project = runner();
     project.env("PIP_FIND_LINKS", project.path("sdists"));
@@ -91,6 +92,7 @@ fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_mea
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_single_wheels_workflow_keeps_its_profile_through_a_failed_run() {
     let project = runner();
     write_package(&project, "repo", "one");
@@ -106,6 +108,7 @@ fn the_single_wheels_workflow_keeps_its_profile_through_a_failed_run() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn actionlint_accepts_every_workflow() {
     let mut project = project!();
     project.newer("actionlint").newer("shellcheck");
@@ -114,6 +117,7 @@ fn actionlint_accepts_every_workflow() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn kubernetes_schema_accepts_the_jobs() {
     let mut project = project!();
     project.link("validate", tools::installed("examples/bin/kubernetes-validate"));
@@ -124,6 +128,7 @@ fn kubernetes_schema_accepts_the_jobs() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cibuildwheel_accepts_the_manuals_settings() {
     let page = fs::read_to_string(tools::checkout().join("docs/python.md")).unwrap();
     let settings = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();

@@ -68,6 +68,7 @@ fn measurements_that_name_no_package_warm_any_until_it_has_its_own() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn pip_builds_each_package_under_its_own_table_and_each_is_reported() {
     let mut project = project!();
     project.with_standin().link("pip", tools::installed("python/bin/pip")).env("PIP_NO_INDEX", "1");
@@ -115,6 +116,7 @@ fn pip_builds_each_package_under_its_own_table_and_each_is_reported() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_cmake_tree_is_named_for_its_project_links_included() {
     let project = project!();
     project.sh("ramjob run -- sh -c 'cmake -S $CHECKOUT/examples/hello -B b && cmake --build b' >&2").ok();

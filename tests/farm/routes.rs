@@ -19,6 +19,7 @@ fn modules() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_manifest_that_names_nvcc_by_its_path_is_compressed_and_nothing_is_rebuilt() {
     let project = modules();
     project.sh("ninja a.o; ramjob run --compress -- ninja").ok().says("1 compile in");
@@ -27,6 +28,7 @@ fn a_manifest_that_names_nvcc_by_its_path_is_compressed_and_nothing_is_rebuilt()
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn such_a_manifest_is_sharded() {
     let project = modules();
     for shard in ["1/2", "2/2"] {
@@ -36,6 +38,7 @@ fn such_a_manifest_is_sharded() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_cmake_tree_that_was_configured_without_ramjob_is_regenerated_and_compressed() {
     let mut project = project!();
     project
@@ -47,6 +50,7 @@ fn a_cmake_tree_that_was_configured_without_ramjob_is_regenerated_and_compressed
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_script_that_calls_nvcc_by_its_path_is_compressed_and_without_the_hook_it_is_named() {
     let project = modules();
     project.script("build", "for name in a b; do $CUDA_HOME/bin/nvcc -c $name.cu; done");
@@ -55,6 +59,7 @@ fn a_script_that_calls_nvcc_by_its_path_is_compressed_and_without_the_hook_it_is
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_tool_that_cleans_the_environment_stays_in_the_run() {
     let project = modules();
     project.write("Makefile", "a.o: a.cu\n\tnvcc -arch=sm_80 -c a.cu\n");
@@ -69,6 +74,7 @@ fn a_tool_that_cleans_the_environment_stays_in_the_run() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_new_cmake_tree_and_a_shard_work_where_tmp_is_noexec() {
     let mut project = project!();
     project.env("RUNTIME", format!("/tmp/ramjob-{}", nix::unistd::getuid()));

@@ -17,6 +17,7 @@ use work::WorkKind;
 const FILES: usize = 6;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_fault_hangs_a_build_or_leaves_anything_behind() {
     let of_shims = FAULTS.iter().map(|&fault| (fault, WorkKind::Shimmed));
     let of_others =

@@ -17,6 +17,7 @@ fn retries_one_of_two(project: &Project, command: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_recipes_of_both_generations_of_make_are_gpu_tasks() {
     for is_newer in [false, true] {
         let mut project = with_a_gpu();
@@ -32,6 +33,7 @@ fn the_recipes_of_both_generations_of_make_are_gpu_tasks() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_makefile_sees_its_own_shell_flags_and_variables() {
     let makefiles = [
         "all:\n\t@echo -e 'a\\\\tb'\n\t@printf '%s\\n' $(SHELL) $(MAKEFILE_LIST) $(shell echo $$0)\n\t@./show \"a  b\" \\\n\t c",
@@ -65,6 +67,7 @@ fn a_makefile_sees_its_own_shell_flags_and_variables() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_run_inside_another_keeps_the_makefiles_that_the_user_named() {
     let project = with_a_gpu();
     project.write("own/gpu.mk", "A = one").write("more.mk", "B = two");
@@ -80,6 +83,7 @@ fn a_run_inside_another_keeps_the_makefiles_that_the_user_named() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_commands_of_both_generations_of_ninja_are_gpu_tasks_and_stay_up_to_date() {
     for is_newer in [false, true] {
         let mut project = with_a_gpu();
@@ -114,6 +118,7 @@ build given: list lines
 ";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_ninja_command_with_a_response_file_is_a_gpu_task_and_stays_up_to_date() {
     for is_newer in [false, true] {
         let mut project = with_a_gpu();
@@ -134,6 +139,7 @@ fn a_ninja_command_with_a_response_file_is_a_gpu_task_and_stays_up_to_date() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ctests_tests_are_gpu_tasks_with_their_own_arguments_properties_and_results() {
     let inner = r#"
         foreach(name a b)
@@ -184,6 +190,7 @@ fn with_pytest(mut project: Project) -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_test_of_pytest_xdist_is_a_gpu_task() {
     let project = with_pytest(with_a_gpu());
     project.sh("JOB_RIVALS=2 pytest -n 2").exits(1).says("1 failed, 1 passed");
@@ -197,6 +204,7 @@ fn each_test_of_pytest_xdist_is_a_gpu_task() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_a_worker_keeps_between_tests_is_no_part_of_their_size() {
     let project = with_pytest(with_a_gpu());
     let keeps =
@@ -221,6 +229,7 @@ finally:
 "#;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_test_whose_worker_has_gone_does_not_wait_for_a_retry() {
     let project = with_a_gpu();
     project.write("worker.py", HASTY_WORKER).script(
@@ -233,6 +242,7 @@ fn a_test_whose_worker_has_gone_does_not_wait_for_a_retry() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn workers_are_spread_over_the_gpus_by_a_saved_plugin_too() {
     let project =
         with_pytest(with_gpus(&format!("{} 10000 Stand-in\n{OTHER_GPU} 10000 Stand-in", crate::GPU)));
@@ -242,6 +252,7 @@ fn workers_are_spread_over_the_gpus_by_a_saved_plugin_too() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_run_with_nothing_to_get_in_front_of_says_what_to_type() {
     with_a_gpu().sh("ramjob run --gpu -- job 10 a").ok().says("put `ramjob exec --gpu --` before");
 }

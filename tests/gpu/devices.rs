@@ -14,6 +14,7 @@ fn placed(project: &Project, variables: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_job_goes_to_a_gpu_that_has_room() {
     let project = with_gpus(&format!("{GPU} 10000 Stand-in\n{OTHER_GPU} 10000 Stand-in"));
     let jobs = format!("seq 4 | xargs -P4 -I{{}} ramjob exec --gpu -- job 3000 {{}} {}", until_taken(4));
@@ -29,6 +30,7 @@ fn each_job_goes_to_a_gpu_that_has_room() {
 
 /// The smaller GPU has more room at first, and is empty when the job comes back.
 #[test]
+#[ignore = "needs tests/run"]
 fn a_job_that_is_too_big_for_one_gpu_waits_for_a_larger_one() {
     let project = with_gpus(&format!("{GPU} 4000 Stand-in\n{OTHER_GPU} 10000 Stand-in"));
     let script = format!(
@@ -58,6 +60,7 @@ fn indices_are_cudas_own_where_the_models_differ() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn mig_instances_count_as_gpus() {
     let project = with_gpus(&format!("{GPU} 10000 Split\nMIG-1 4000 Part\nMIG-2 4000 Part"));
     gated(
@@ -71,6 +74,7 @@ fn mig_instances_count_as_gpus() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_a_container_hides_the_shares_the_total_is_planned_from_and_only_a_lone_job_is_measured() {
     let project = with_a_gpu();
     let script = format!(
@@ -99,6 +103,7 @@ fn without_a_gpu_the_command_runs_and_ramjob_says_why_once() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn amds_gpus_are_read_from_their_files() {
     let project = with_no_gpu();
     project.write("class/kfd/kfd/topology/nodes/0/gpu_id", "0\n");
@@ -124,6 +129,7 @@ fn amds_gpus_are_read_from_their_files() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_intel_gpu_needs_a_budget_where_its_driver_gives_no_size() {
     let project = with_no_gpu();
     project.sh("mkdir -p class/drm/card0 class/0000:03:00.0; cd class; ln -s ../../0000:03:00.0 drm/card0/device").ok();

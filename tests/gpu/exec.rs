@@ -3,6 +3,7 @@
 use crate::{GPU, Journal, gated, until_taken, with_a_gpu};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn big_jobs_take_turns_on_their_first_run_and_stay_within_the_share_on_their_second() {
     let project = with_a_gpu();
     project.sh("seq 4 | xargs -P4 -I{} job 4000 {} '[ $(grep -c ^short nvml/journal) = 2 ]'").fails();
@@ -19,6 +20,7 @@ fn big_jobs_take_turns_on_their_first_run_and_stay_within_the_share_on_their_sec
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn small_jobs_share_the_gpu_on_their_first_run_with_a_gate_or_without() {
     for (retry, has_a_gate) in [("--retry", true), ("", true), ("--retry", false)] {
         let project = with_a_gpu();
@@ -31,6 +33,7 @@ fn small_jobs_share_the_gpu_on_their_first_run_with_a_gate_or_without() {
 
 /// The first two jobs with no history run together, and these do not fit.
 #[test]
+#[ignore = "needs tests/run"]
 fn a_job_that_runs_out_in_company_is_retried_only_with_consent_and_shows_one_output() {
     let jobs = |retry| {
         let condition = "'grep -q ^short nvml/journal'";
@@ -52,6 +55,7 @@ fn a_job_that_runs_out_in_company_is_retried_only_with_consent_and_shows_one_out
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_job_that_fails_alone_keeps_its_error_and_status_and_ramjob_says_what_was_free() {
     for retry in ["", "--retry"] {
         let project = with_a_gpu();
@@ -66,6 +70,7 @@ fn a_job_that_fails_alone_keeps_its_error_and_status_and_ramjob_says_what_was_fr
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_ordinary_failure_is_not_retried_and_neither_is_a_success_that_speaks_of_memory() {
     let project = with_a_gpu();
     let script = format!(
@@ -80,6 +85,7 @@ fn an_ordinary_failure_is_not_retried_and_neither_is_a_success_that_speaks_of_me
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_known_job_waits_for_another_program_and_says_so() {
     let project = with_a_gpu();
     let script = "ramjob exec --gpu -- job 5000 mine
@@ -94,6 +100,7 @@ fn a_known_job_waits_for_another_program_and_says_so() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_command_that_uses_no_gpu_is_not_held_back() {
     let project = with_a_gpu();
     let script = "ramjob exec --gpu -- job 9000 hog '[ -e over ]' &
@@ -103,6 +110,7 @@ fn a_command_that_uses_no_gpu_is_not_held_back() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_budget_the_share_and_the_cap_each_set_the_width() {
     let project = with_a_gpu();
     // Each job waits for as many as `width` says.
@@ -130,6 +138,7 @@ fn the_budget_the_share_and_the_cap_each_set_the_width() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_framework_that_takes_memory_in_advance_is_named_with_its_switch() {
     let project = with_a_gpu();
     let load = "import ctypes, job; ctypes.CDLL('./jax_plugins/plugin.so'); job.allocate(7500, 'jax')";
@@ -141,6 +150,7 @@ fn a_framework_that_takes_memory_in_advance_is_named_with_its_switch() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn jobs_survive_the_death_of_the_broker_and_of_its_reader() {
     let project = with_a_gpu();
     let script = "seq 3 | xargs -P3 -I{} ramjob exec --gpu --retry -- job 4000 {} '[ -e over ]' &

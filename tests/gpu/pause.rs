@@ -34,6 +34,7 @@ fn moves(project: &Project) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_growing_job_that_would_fail_waits_on_the_host_and_then_finishes() {
     let project = with_a_gpu();
     outgrow(&project, "", FAILS_IN_COMPANY).fails().says("beside other tasks");
@@ -46,6 +47,7 @@ fn a_growing_job_that_would_fail_waits_on_the_host_and_then_finishes() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_memory_comes_back_if_the_broker_or_the_program_that_moved_it_is_killed() {
     let mover = "mover=$(pgrep -f \"^ramjob-nvml checkpoint .* $(ls nvml/moved)$\")";
     for victim in ["$mover", "$(ps -o ppid= $mover)"] {
@@ -57,6 +59,7 @@ fn the_memory_comes_back_if_the_broker_or_the_program_that_moved_it_is_killed() 
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_job_that_cannot_be_moved_runs_on_and_ramjob_says_why() {
     let until_said = "until grep -rqs 'could not be paused' $RAMJOB_STATE_DIR; do sleep 0.02; done";
     let project = with_a_gpu();
@@ -76,6 +79,7 @@ fn a_job_that_cannot_be_moved_runs_on_and_ramjob_says_why() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_job_that_cannot_be_brought_back_does_not_wait_for_ever() {
     let project = with_a_gpu();
     project.write("nvml/refuses-restoring", "");

@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::{GPU, gated, with_gpus};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_summary_the_live_view_the_page_the_trace_and_the_json_show_gpu_memory() {
     let project = with_gpus(&format!("{GPU} 10240 <b>Stand-in"));
     project.script(

@@ -15,6 +15,7 @@ fn after_starts(count: usize, source: &str) -> String {
 
 /// Emulation is too slow for any promise about reaction, so these builds must finish, but may be retried.
 #[test]
+#[ignore = "needs tests/run"]
 fn cgroup_v2_gives_the_limit_and_tells_a_kill_from_an_error() {
     let mut project = project!();
     project
@@ -36,7 +37,7 @@ fn cgroup_v2_gives_the_limit_and_tells_a_kill_from_an_error() {
 
 #[test]
 #[ignore = "slow; tests/reports has the gate's rules"]
-fn a_file_too_big_alone_may_swap_and_the_gate_fails_only_a_wider_build() {
+fn slow_a_file_too_big_alone_may_swap_and_the_gate_fails_only_a_wider_build() {
     let mut project = project!();
     project
         .with_standin()
@@ -57,7 +58,7 @@ fn a_file_too_big_alone_may_swap_and_the_gate_fails_only_a_wider_build() {
 
 #[test]
 #[ignore = "slow; tests/faults has slow and broken state directories"]
-fn builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
+fn slow_builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "hog 5 0 200");
     let run = in_guest(
@@ -76,7 +77,7 @@ fn builds_at_once_keep_their_history_and_logs_in_a_state_directory_on_nfs() {
 
 #[test]
 #[ignore = "slow; tests/trust has the same rule under systemd"]
-fn more_room_is_left_where_one_kill_ends_the_whole_group() {
+fn slow_more_room_is_left_where_one_kill_ends_the_whole_group() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "hog 20 0 1000");
     let run = in_guest(

@@ -19,6 +19,7 @@ fn with_old_outputs(project: &mut Project, failing: &str, command: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn any_failed_command_ends_ninja_soon_with_its_status() {
     let after_the_others = format!("{}; exit 7", until_logged("queued", FILES).replace('$', "$$"));
     for (failing, is_newer, status) in
@@ -38,6 +39,7 @@ fn any_failed_command_ends_ninja_soon_with_its_status() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_command_that_changes_its_output_before_it_compiles_is_finished_or_never_begun() {
     for command in ["rm -f $out && g++ -c $in -o $out", "g++ -c $in -o /dev/stdout > $out"] {
         let mut project = project!();
@@ -50,6 +52,7 @@ fn a_command_that_changes_its_output_before_it_compiles_is_finished_or_never_beg
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_interrupted_ninja_keeps_the_outputs_of_the_commands_that_it_had_only_started_ahead() {
     for (is_newer, flags) in [(false, ""), (true, "-k0")] {
         let mut project = project!();

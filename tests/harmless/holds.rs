@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use crate::{until_exists, until_logged};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn tests_that_fit_together_are_not_paused_for_long_on_a_guess() {
     for runner in ["ctest -j3", "env CTEST_PARALLEL_LEVEL=3 ctest", "xargs -a tests -P3 -n1 timeout 30 sh"] {
         let mut project = project!();
@@ -33,6 +34,7 @@ fn a_compile_with_a_time_limit_waits_for_no_core() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_failure_after_a_pause_mentions_it_by_every_way_in() {
     let workers = "seq 2 | xargs -P2 -I{} hog 90 1500 300; exit 1";
     for build in ["ramjob run -- make", "PATH=$(ramjob shims):$PATH make"] {
@@ -57,6 +59,7 @@ fn a_stopped_job_is_not_seen_by_a_shell_with_job_control() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_parent_that_follows_its_child_into_a_stop_is_resumed_with_it() {
     let follower = "import os, signal, sys\nchild = os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:])\n\
         while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]): os.kill(os.getpid(), signal.SIGSTOP)\n\
@@ -81,6 +84,7 @@ fn a_pipeline_of_tasks_takes_one_core() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_frozen_broker_is_replaced() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "").write("held.cpp", until_exists("over"));
@@ -99,6 +103,7 @@ fn a_frozen_broker_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shim_that_cannot_obey_a_kill_holds_nobody_for_ever_and_still_retries() {
     let mut project = project!();
     let small = format!("[ -e again ] || {{ hog 60 100 300000 & {}; kill $!; }}", until_exists("again"));

@@ -14,6 +14,7 @@ fn peaks(project: &Project, program: &str) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shared_mapping_counts() {
     let peaks = peaks(
         &project!(),
@@ -23,12 +24,14 @@ fn a_shared_mapping_counts() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_heavy_process_with_idle_forks_is_one_task_whose_pages_count_once() {
     let peaks = peaks(&project!(), "held = b'x' * (80 << 20)\nos.fork() and os.fork()");
     assert!(matches!(peaks[..], [80..110]), "{peaks:?}");
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shared_mapping_that_forks_read_counts_once() {
     let touch = "for at in range(0, 80 << 20, 4096): held[at]";
     let program = format!("held = mmap.mmap(-1, 80 << 20)\n{touch} = 1\nos.fork() and os.fork()\n{touch}");
@@ -37,6 +40,7 @@ fn a_shared_mapping_that_forks_read_counts_once() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_heavy_process_that_calls_a_compiler_is_a_task_and_so_is_the_compile() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "hog 20 0 500");
@@ -45,6 +49,7 @@ fn a_heavy_process_that_calls_a_compiler_is_a_task_and_so_is_the_compile() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_adopted_process_ends_as_it_was_seen_to_or_as_unknown() {
     for (status, seen) in [(0, "succeeded"), (1, "failed")] {
         let project = project!();
@@ -64,6 +69,7 @@ fn an_adopted_process_ends_as_it_was_seen_to_or_as_unknown() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_kernel_kill_is_reported_although_the_build_ignores_it() {
     let mut project = project!();
     // The second victim is no task, so nothing shows which process it was.

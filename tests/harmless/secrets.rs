@@ -3,6 +3,7 @@
 use harness::project;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_word_that_names_no_file_reaches_history_logs_or_reports() {
     for command in [
         "ramjob exec -- ./upload --password Hush.Xk7",

@@ -31,12 +31,14 @@ fn what_a_task_leaves_running_lives_on_and_is_heard() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_task_can_ask_on_the_terminal() {
     let around = |task: &str| format!("echo typed | script -qec '{task}; exit' /dev/null");
     each_way("read word </dev/tty; echo got $word", around, |run| _ = run.says("got typed"));
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_command_that_may_be_retried_writes_to_its_own_terminal() {
     let project = project!();
     project.write(
@@ -47,6 +49,7 @@ fn a_command_that_may_be_retried_writes_to_its_own_terminal() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_attempt_can_seek_in_a_file_of_its_own() {
     let mut project = project!();
     let work = "import os\nis_first = not os.path.exists('killed')\nos.write(1, b'longer' if is_first else b'xxxx')\n\
@@ -126,6 +129,7 @@ fn wrappers_that_meet_in_tmpdir_share_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn long_input_and_output_pass_whole_through_a_small_limit() {
     let run = project!().capped(100, "head -c 150M /dev/zero | ramjob exec --retry -- cat | wc -c");
     assert_eq!((run.ok().stdout.trim(), run.oom_kills()), ("157286400", 0));

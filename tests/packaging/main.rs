@@ -39,6 +39,7 @@ fn write_wheel(project: &Project, folder: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
     let mut project = runner();
     let awkward = "$(touch ran) `touch ran`, \"x\"";
@@ -60,6 +61,7 @@ fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
 
 /// The binary is still Linux's. What differs is the tools that the action's scripts can call.
 #[test]
+#[ignore = "needs tests/run"]
 fn the_action_needs_no_tool_that_macos_or_windows_lacks() {
     let project = runner();
     write_wheel(&project, "dist");
@@ -80,6 +82,7 @@ fn the_action_needs_no_tool_that_macos_or_windows_lacks() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_action_can_leave_the_shims_out_of_path() {
     let project = runner();
     write_wheel(&project, "dist");
@@ -92,6 +95,7 @@ fn the_action_can_leave_the_shims_out_of_path() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_action_says_what_is_wrong() {
     let project = runner();
     project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");
@@ -100,6 +104,7 @@ fn the_action_says_what_is_wrong() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
     let page = fs::read_to_string(tools::checkout().join("docs/ci.md")).unwrap();
     let workflow = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
@@ -115,6 +120,7 @@ fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_crate_carries_its_licence_and_readme_and_no_test_data() {
     for name in ["ramjob", "jobserver-broker", "ramjob-platform"] {
         let mut cargo = std::process::Command::new(env!("CARGO"));

@@ -165,6 +165,7 @@ fn a_partial_profile_is_scaled_up_or_refused_and_says_which() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shards_profile_knows_the_whole_builds_size_wherever_it_is_carried() {
     let project = project!();
     let builds = ["a", "b", "c", "d"].map(|name| {
@@ -186,6 +187,7 @@ fn a_shards_profile_knows_the_whole_builds_size_wherever_it_is_carried() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn neither_an_incremental_build_nor_one_that_stopped_passes_for_the_whole() {
     let project = project!();
     for name in ["a", "b", "c", "d"] {
@@ -200,6 +202,7 @@ fn neither_an_incremental_build_nor_one_that_stopped_passes_for_the_whole() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_build_after_one_that_ramjob_did_not_see_is_counted_by_ninja_or_not_at_all() {
     for (tool, answer) in
         [("ninja", "1 of the build's 3 files"), ("make", "does not record the build's number")]

@@ -38,6 +38,7 @@ fn in_browser(project: &Project, script: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_charts_put_each_task_where_and_when_it_was() {
     let answer = in_browser(
         &fixture(),
@@ -64,6 +65,7 @@ fn the_charts_put_each_task_where_and_when_it_was() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn awkward_names_stay_text_among_5000_files() {
     let mut story = Story::new();
     story.header.label = AWKWARD[0].to_owned();

@@ -18,6 +18,7 @@ fn three_files() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_summary_and_the_json_agree_with_the_report_of_the_saved_log() {
     let project = three_files();
     let run = project.sh("ramjob run --jobs 2 --label demo --report-json out/run.json -- ninja");
@@ -38,6 +39,7 @@ fn the_summary_and_the_json_agree_with_the_report_of_the_saved_log() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_gate_fails_a_second_build_that_has_nothing_to_do() {
     let project = three_files();
     project.sh("ramjob run --gate -- ninja").ok().says("ramjob: gate ").never_says("no readings");
@@ -68,6 +70,7 @@ fn the_summary_says_when_a_ceiling_held_the_build_back() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_summary_names_a_real_compile_that_cannot_fit() {
     let project = project!();
     // Each macro doubles the size of the table.
@@ -81,7 +84,7 @@ fn the_summary_names_a_real_compile_that_cannot_fit() {
 
 #[test]
 #[ignore = "waits a minute for the line"]
-fn without_a_terminal_a_plain_line_comes_each_minute() {
+fn slow_without_a_terminal_a_plain_line_comes_each_minute() {
     let project = project!();
     project.write("a.c", "#include \"hold\"\n");
     let run = project.sh("mkfifo hold; (sleep 63; : > hold) & ramjob run -- cc -c a.c");

@@ -69,6 +69,7 @@ impl Drop for Terminal {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn half_lines_spinners_and_scrollback_survive_the_row_and_a_resize() {
     let terminal = Terminal::new();
     // The row first appears while the cursor is on the last row, in the middle of a line.
@@ -98,6 +99,7 @@ fn half_lines_spinners_and_scrollback_survive_the_row_and_a_resize() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ninja_keeps_its_status_line() {
     let terminal = Terminal::new();
     let rules = "rule cc\n  command = cc -c $in\n  description = CC $in\nbuild a.o: cc a.c\nbuild b.o: cc b.c | a.o\n";
@@ -112,6 +114,7 @@ fn ninja_keeps_its_status_line() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn suspending_or_interrupting_gives_the_row_back() {
     let terminal = Terminal::new();
     terminal.types("ramjob run -- cc -c a.c");
@@ -129,6 +132,7 @@ fn suspending_or_interrupting_gives_the_row_back() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_background_build_leaves_the_terminal_to_a_watching_status() {
     let terminal = Terminal::new();
     terminal.types("ramjob run -- cc -c a.c & ramjob status --watch");

@@ -3,6 +3,7 @@
 use crate::farm::{self, Farm};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_fault_of_a_shard_is_named_before_the_build_starts() {
     let project = farm::project();
     project.shards(3, "ninja");
@@ -42,6 +43,7 @@ fn each_fault_of_a_shard_is_named_before_the_build_starts() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn shards_are_found_in_the_folders_that_ci_puts_artifacts_in() {
     let project = farm::project();
     project.shards(2, "ninja");
@@ -50,6 +52,7 @@ fn shards_are_found_in_the_folders_that_ci_puts_artifacts_in() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn too_little_reuse_fails_before_the_misses_are_compiled() {
     let project = farm::project();
     project.shards(2, "ninja");
@@ -64,6 +67,7 @@ fn too_little_reuse_fails_before_the_misses_are_compiled() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_with_no_share_is_named_but_is_no_fault() {
     let project = farm::project();
     project.shards(2, "ninja f1.o");
@@ -75,6 +79,7 @@ fn a_shard_with_no_share_is_named_but_is_no_fault() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_newer_releases_shard_is_left_intact() {
     let project = farm::project();
     project.write("out/shard-1-of-2/manifest.jsonl", "{\"ramjob_manifest\":2}\n");

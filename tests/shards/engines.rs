@@ -25,6 +25,7 @@ fn project_with_quick_pip() -> harness::Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_github_workflow() {
     let project = project_with_quick_pip();
     // The example has eight shards, and `--gate` fails a shard that gets no file. So the project needs an eighth
@@ -50,6 +51,7 @@ fn the_github_workflow() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_kubernetes_jobs() {
     let project = project_with_quick_pip();
     let step = |words| command("kubernetes.yaml", words).replace("/shared", "../shared");
@@ -65,7 +67,7 @@ fn the_kubernetes_jobs() {
 
 #[test]
 #[ignore = "needs root and Debian's slurm-wlm, and starts a Slurm of its own"]
-fn the_slurm_script_on_a_real_slurm() {
+fn slow_the_slurm_script_on_a_real_slurm() {
     let project = python::package("setuptools");
     tools::system("sbatch");
     let script = "\"$CHECKOUT/tests/shards/with-slurm\" \"$CHECKOUT/examples/shards/slurm.sh\" tiny-1.tar.gz 3 || status=$?; cat slurm-*.out; exit ${status:-0}";

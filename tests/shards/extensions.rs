@@ -34,6 +34,7 @@ fn shares(project: &Project, count: u32, flags: &str) -> Vec<Vec<String>> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn without_a_profile_each_shard_gets_as_many_files() {
     let project = package();
     assert_eq!(shares(&project, 4, "").iter().map(Vec::len).collect::<Vec<_>>(), [2; 4]);
@@ -41,6 +42,7 @@ fn without_a_profile_each_shard_gets_as_many_files() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_a_profile_each_gets_as_much_time_whatever_other_packages_the_profile_has() {
     let project = package();
     let rows = |package: &str, slow: &str| {

@@ -9,6 +9,7 @@ done
 gcc -c src/main.c && gcc -shared f*.o -o libf.so && ar qcs libf.a f*.o && gcc main.o libf.a -o app"#;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_the_source_filter_the_build_selects_and_no_partial_library_is_left() {
     let project = farm::project();
     project.script("origin/build", SELECTING).write("origin/ramjob.toml", "shard_filter = 'source'\n");
@@ -21,6 +22,7 @@ fn with_the_source_filter_the_build_selects_and_no_partial_library_is_left() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_source_filter_that_the_build_ignores_is_an_error() {
     let mut project = farm::project();
     project.env("RAMJOB_SHARD_FILTER", "source").shards(2, "ninja");
@@ -28,6 +30,7 @@ fn a_source_filter_that_the_build_ignores_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn two_filters_at_once_are_an_error() {
     let project = farm::project();
     project.on("m", "RAMJOB_SHARD_FILTER=seat,source ramjob run --shard 1/2 -- ninja").refuses("two filters");
@@ -37,6 +40,7 @@ fn two_filters_at_once_are_an_error() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_is_not_worth_sharding_is_compiled_once_by_the_assembly() {
     let project = farm::project();
     project.write("origin/ramjob.toml", "shard_include = ['f*.c']\nshard_exclude = ['src/f6.c']\n");
@@ -53,6 +57,7 @@ fn what_is_not_worth_sharding_is_compiled_once_by_the_assembly() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_package_has_its_own_count_and_platforms() {
     let project = farm::project();
     project.write(

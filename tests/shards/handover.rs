@@ -13,6 +13,7 @@ fn sharded() -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_changed_header_source_or_flag_is_compiled_anew_and_named() {
     let project = sharded();
     for (change, sum, cause) in [
@@ -26,6 +27,7 @@ fn a_changed_header_source_or_flag_is_compiled_anew_and_named() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_header_that_now_comes_first_or_can_now_be_had_is_noticed() {
     let mut project = farm::project();
     project.write("origin/empty/.keep", "").write("origin/shadow/scale.h", "#define SCALE 30\n");
@@ -46,6 +48,7 @@ fn a_header_that_now_comes_first_or_can_now_be_had_is_noticed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_header_beside_the_one_that_names_it_is_noticed() {
     for (api, added) in [
         ("#include \"value.h\"\n", "echo '#define SCALE 20' >include/sub/value.h"),
@@ -67,6 +70,7 @@ fn a_header_beside_the_one_that_names_it_is_noticed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_only_one_architecture_reads_counts() {
     let mut project = harness::project!();
     let kernel = "#include \"sub/k.h\"\n__global__ void k(int *x) { *x = N; }";
@@ -84,6 +88,7 @@ fn what_only_one_architecture_reads_counts() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn shards_of_earlier_releases_open_and_their_objects_are_compiled_again() {
     for release in ["shard-v1", "shard-v1-preprocessed"] {
         let project = harness::project!();
@@ -105,6 +110,7 @@ fn one_file(code: &str, command: &str) -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_the_assembler_reads_counts_and_a_word_in_a_comment_does_not() {
     let code = "// .incbin\n#define PULL(file) __asm__(\".inc\" \"lude \" #file)\nPULL(\"table.inc\");\n";
     let project = one_file(code, "gcc -I$${DIR:-data} -c a.c");
@@ -121,6 +127,7 @@ fn a_file_that_the_assembler_reads_counts_and_a_word_in_a_comment_does_not() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_nothing_watches_a_doubtful_compile_is_left_to_the_assembly() {
     for (code, flags, cause) in [
         ("// .incbin\nint a;", "", "reused 1 of 1"),
@@ -135,6 +142,7 @@ fn where_nothing_watches_a_doubtful_compile_is_left_to_the_assembly() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_nothing_watches_the_version_of_the_compiler_behind_a_script_counts() {
     let mut project = one_file("int a;", "gcc -c a.c");
     let wrapper =
@@ -145,6 +153,7 @@ fn where_nothing_watches_the_version_of_the_compiler_behind_a_script_counts() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_precompiled_header_counts_by_its_content_unless_the_build_has_made_it() {
     let precompile = "gcc -x c-header value.h -o value.h.gch";
     let project = one_file("#include \"value.h\"\nint a = VALUE;", "$(FIRST) gcc -c a.c");
@@ -158,6 +167,7 @@ fn a_precompiled_header_counts_by_its_content_unless_the_build_has_made_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_object_that_contains_its_path_is_reused_only_at_that_path() {
     for code in ["const char *name = __FILE__;", "const char *name(void) { return __builtin_FILE(); }"] {
         let project = one_file(code, "gcc -g $(MAP) -c $(CURDIR)/a.c");
@@ -177,6 +187,7 @@ fn an_object_that_contains_its_path_is_reused_only_at_that_path() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_system_header_counts_though_the_build_lists_only_its_own() {
     let mut project = farm::project();
     project.sh("cd origin; mv include system").ok();
@@ -186,6 +197,7 @@ fn a_system_header_counts_though_the_build_lists_only_its_own() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn awkward_paths_are_handed_over() {
     let project = farm::project();
     project.write(
@@ -203,6 +215,7 @@ fn awkward_paths_are_handed_over() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn both_generations_of_ccache_work_through_a_folder_and_through_redis() {
     for newer in [false, true] {
         let mut project = farm::project();
@@ -248,6 +261,7 @@ fn a_missing_or_old_ccache_says_how_to_get_one() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_with_a_second_result_is_left_to_the_assembly() {
     for (flags, result) in [
         ("-g -gsplit-dwarf", "a.dwo"),
@@ -263,6 +277,7 @@ fn a_compile_with_a_second_result_is_left_to_the_assembly() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_shards_measurements_merge_into_one_profile() {
     let project = sharded();
     project.assemble("", "ninja").ok();

@@ -19,6 +19,7 @@ fn installed(install: &str) -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_replaces_it() {
     let project = installed(
         "cp libf.so $to/copied.so
@@ -49,6 +50,7 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_new_package_goes_if_it_contains_a_placeholder_and_stays_if_it_does_not() {
     let project = farm::project();
     let pack = "make -s; tar czf binary.tgz app; tar cJf binary.txz app; xz -k app; mv app.xz dated.txz; tar czf source.tgz src; strings app >log";
@@ -57,6 +59,7 @@ fn a_new_package_goes_if_it_contains_a_placeholder_and_stays_if_it_does_not() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_earlier_build_in_the_tree_is_put_back_and_is_not_taken_to_be_up_to_date() {
     let project = farm::project();
     let script = "ninja >&2; sed -i 's/gcc $$CFLAGS/gcc -Dreturn=return-/' build.ninja
@@ -65,6 +68,7 @@ fn an_earlier_build_in_the_tree_is_put_back_and_is_not_taken_to_be_up_to_date() 
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_gets_to_its_last_file_past_strip_objcopy_and_ar() {
     let project = farm::project();
     project.write("origin/src/late1.c", "int late1;").write("origin/src/late2.c", "int late2;");
@@ -79,6 +83,7 @@ fn a_shard_gets_to_its_last_file_past_strip_objcopy_and_ar() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_shard_is_cleared_up_after() {
     let project = installed("cp libf.so app $to; ar rc $to/vendor.a f?.o");
     let before = project.sh(STOCK).stdout;
@@ -105,6 +110,7 @@ fn daemon_still_works(project: &Project) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_daemon_that_the_build_has_started_can_still_open_files_afterwards() {
     let project = farm::project();
     project.script("origin/steps", &format!("make -s; {DAEMON}")).shard(1, 2, "./steps").ok();
@@ -112,6 +118,7 @@ fn a_daemon_that_the_build_has_started_can_still_open_files_afterwards() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn when_the_supervisor_alone_is_killed_the_build_changes_no_more_files_and_its_daemon_lives_on() {
     let project = farm::project();
     // The loop is always in an `open`, so that the kill is likely to leave a call unanswered.
@@ -131,6 +138,7 @@ fn when_the_supervisor_alone_is_killed_the_build_changes_no_more_files_and_its_d
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_that_cannot_watch_says_why_and_goes_on() {
     let project = farm::project();
     // The kernel allows a process one seccomp listener, and a daemon keeps the listener of the shard that started
@@ -147,6 +155,7 @@ fn a_shard_that_cannot_watch_says_why_and_goes_on() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_ordinary_user_is_watched_too_and_is_told_why_a_program_got_no_privileges() {
     let project = farm::project();
     let script = "cp -L $(which ramjob) .; echo earlier >installed; chown -R 65534 .; chmod 755 .. ../..
@@ -161,6 +170,7 @@ fn an_ordinary_user_is_watched_too_and_is_told_why_a_program_got_no_privileges()
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_wheel_that_was_refused_its_library_is_not_left_behind() {
     let project = farm::project();
     let pack = "make -s; for wheel in old new; do python3 -m zipfile -c $wheel.whl Makefile libf.so; done";
@@ -169,6 +179,7 @@ fn a_wheel_that_was_refused_its_library_is_not_left_behind() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_nothing_watches_a_file_that_was_there_is_not_removed_and_the_shard_fails() {
     let mut project = farm::project();
     project.env("RAMJOB_SHARD_WATCH", "0");
@@ -179,6 +190,7 @@ fn where_nothing_watches_a_file_that_was_there_is_not_removed_and_the_shard_fail
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_good_shard_is_reported_as_one_though_its_command_has_failed() {
     let project = farm::project();
     project.script("origin/steps", "ninja && cp app copy && false");
@@ -187,6 +199,7 @@ fn a_good_shard_is_reported_as_one_though_its_command_has_failed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_install_that_stops_at_a_placeholder_loses_nothing_and_is_no_failure_if_all_is_compiled() {
     let project = installed(
         "rm -rf $to; mkdir $to; cp libf.so $to
@@ -202,6 +215,7 @@ fn an_install_that_stops_at_a_placeholder_loses_nothing_and_is_no_failure_if_all
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_interrupted_shard_fails_although_its_exit_status_could_come_from_a_placeholder() {
     let project = farm::project();
     // As pip does, the script exits with 1 on a signal. Without the signal, that would pass for a good shard.
@@ -216,6 +230,7 @@ fn an_interrupted_shard_fails_although_its_exit_status_could_come_from_a_placeho
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_interrupted_shard_with_compiles_left_fails_although_its_command_exits_with_0() {
     let project = farm::project();
     let slow_gcc =
@@ -228,6 +243,7 @@ fn an_interrupted_shard_with_compiles_left_fails_although_its_command_exits_with
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_that_stops_before_a_later_build_of_its_command_fails() {
     let project = farm::project();
     let command = "sh -c 'ninja && cp app copy && false && make'";

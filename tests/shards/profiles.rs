@@ -3,6 +3,7 @@
 use crate::farm::{self, Farm};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_profile_travels_from_one_history_to_another_without_paths_or_secrets() {
     let project = farm::project();
     let build = "CFLAGS=-DTOKEN=hunter2 ramjob run -- ninja >&2; ramjob profile export";
@@ -17,6 +18,7 @@ fn a_profile_travels_from_one_history_to_another_without_paths_or_secrets() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_last_build_can_be_exported_alone() {
     let project = farm::project();
     let script =

@@ -81,13 +81,14 @@ fn shards_and_assembles(project: &Project, command: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn pip_and_setuptools_hit_under_isolation_and_leave_no_wheel_anywhere() {
     shards_and_assembles(&package("setuptools"), "pip wheel -q --no-deps -w ~/dist tiny");
 }
 
 #[test]
 #[ignore = "slow; other tests shard pip and CMake"]
-fn uv_and_scikit_build_do_so_too() {
+fn slow_uv_and_scikit_build_do_so_too() {
     let project = package("scikit-build-core");
     shards_and_assembles(&project, "sh -c 'uv build -q --wheel -o $HOME/dist'");
     let install = "uv pip install -q --target ~/site .";
@@ -96,6 +97,7 @@ fn uv_and_scikit_build_do_so_too() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_extension_that_a_killed_shard_left_out_is_built_by_the_next_build() {
     let mut project = package("setuptools");
     let requirement = project.path("scale");
@@ -109,6 +111,7 @@ fn an_extension_that_a_killed_shard_left_out_is_built_by_the_next_build() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_setup_py_that_strips_and_copies_each_extension_gets_to_the_next_but_packs_no_wheel() {
     let mut project = package("setuptools");
     let requirement = project.path("scale");

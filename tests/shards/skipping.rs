@@ -10,6 +10,7 @@ use crate::farm::{self, Farm, SUM};
 const SHIMS_ALONE: &str = "RAMJOB_HOOK=0 PATH=$(ramjob shims):$PATH";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_leaves_nothing_built_and_a_later_build_in_its_tree_is_right() {
     let project = farm::project();
     for tool in ["make", "ninja"] {
@@ -28,6 +29,7 @@ fn a_shard_leaves_nothing_built_and_a_later_build_in_its_tree_is_right() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn every_shard_and_the_assembly_can_share_one_tree() {
     let project = farm::project();
     let script =
@@ -36,6 +38,7 @@ fn every_shard_and_the_assembly_can_share_one_tree() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_a_killed_shard_leaves_where_nothing_watches_cannot_be_loaded_and_is_rebuilt() {
     let mut project = farm::project();
     project.env("RAMJOB_SHARD_WATCH", "0");
@@ -55,6 +58,7 @@ fn what_a_killed_shard_leaves_where_nothing_watches_cannot_be_loaded_and_is_rebu
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_program_that_the_build_runs_is_really_built() {
     let project = farm::project();
     project.write("origin/src/user.c", "#include \"../sum.h\"\n_Static_assert(SUM == 210, \"\");\n");
@@ -75,6 +79,7 @@ fn a_program_that_the_build_runs_is_really_built() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn home_made_probes_get_true_answers_on_every_shard() {
     let project = farm::project();
     project.write("origin/checks/absent.c", "#include <no_such_header.h>\n").script(
@@ -98,6 +103,7 @@ try -c checks/absent.c -o t.o"#,
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_users_own_ccache_never_gets_a_placeholder_whichever_side_of_the_shim_it_is_on() {
     let in_front = "/usr/bin/ccache $(shell ramjob shims)/gcc";
     for (compiler, way_in, keeps) in [("/usr/bin/ccache gcc", "", true), (in_front, SHIMS_ALONE, false)] {
@@ -117,6 +123,7 @@ fn the_users_own_ccache_never_gets_a_placeholder_whichever_side_of_the_shim_it_i
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_cache_that_cannot_be_turned_off_gets_real_objects() {
     let project = farm::project();
     let front = "env -u CCACHE_DISABLE /usr/bin/ccache $(shell ramjob shims)/gcc";
@@ -127,6 +134,7 @@ fn a_cache_that_cannot_be_turned_off_gets_real_objects() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_that_bypasses_the_shims_is_named() {
     let project = farm::project();
     let bypass =
@@ -145,6 +153,7 @@ fn a_compile_that_bypasses_the_shims_is_named() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_failure_of_the_build_is_the_shards_failure() {
     let project = farm::project();
     project.shard(1, 2, "sh -c 'ninja; exit 7'").exits(7).says("wrote no manifest");
@@ -155,6 +164,7 @@ fn a_failure_of_the_build_is_the_shards_failure() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_cmake_installs_from_a_shard_is_taken_back() {
     let project = farm::project();
     project.write(
@@ -179,6 +189,7 @@ install(TARGETS f app)
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_meson_generator_is_built_from_its_thin_archive() {
     let project = farm::project();
     project.write("origin/src/user.c", "int sum =\n#include \"sum.h\"\n;\n").write(

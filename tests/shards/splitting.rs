@@ -27,6 +27,7 @@ fn listed(project: &harness::Project, flags: &str) -> Vec<Vec<String>> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_ninja_build_is_spread_evenly_as_shard_list_foretells() {
     let project = farm::project();
     let shares = shares(&project, 3, "ninja");
@@ -41,6 +42,7 @@ fn a_ninja_build_is_spread_evenly_as_shard_list_foretells() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_shard_counts_only_its_own_files_as_compiles() {
     let project = farm::project();
     let run = project.shard(1, 3, "ninja");
@@ -48,6 +50,7 @@ fn a_shard_counts_only_its_own_files_as_compiles() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_make_build_is_hashed() {
     let project = farm::project();
     shares(&project, 3, "make");
@@ -59,6 +62,7 @@ fn a_make_build_is_hashed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_profile_gives_the_long_file_a_shard_of_its_own() {
     let mut project = farm::project();
     let paths = SOURCES.map(|name| format!("src/{name}"));
@@ -76,6 +80,7 @@ fn a_profile_gives_the_long_file_a_shard_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmakes_makefiles_are_listed_too() {
     let project = farm::project();
     project.write(
@@ -89,6 +94,7 @@ fn cmakes_makefiles_are_listed_too() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn one_source_with_two_sets_of_flags_or_headers_is_two_objects() {
     let project = farm::project();
     project.write("origin/other/scale.h", "#define SCALE 1000\n").write(
@@ -113,6 +119,7 @@ fn an_impossible_shard_is_refused_in_one_line() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_a_profile_the_recorded_workloads_are_within_five_percent_of_the_bound() {
     let outcome = farm::project().sh("\"$CHECKOUT/tests/bench/shard-balance\" --seeds 1");
     for row in outcome.ok().says("| workstation | 96 | 20 |").stdout.lines().skip(2) {

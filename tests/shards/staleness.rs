@@ -92,6 +92,7 @@ fn round(name: &str, place: &str, tree: &str, change: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_object_is_stale_and_none_is_compiled_again_for_nothing() {
     seeds::run("STALE_RUNS", CHANGES.len() as u64, |seed| {
         let names = select(&["0", "__FILE__", "__builtin_FILE()", "__BASE_FILE__"][..]);
@@ -105,11 +106,13 @@ fn no_object_is_stale_and_none_is_compiled_again_for_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_all_those_inputs_unchanged_the_object_is_reused_in_another_tree() {
     assert!(round("0", "$PWD/", "last", "") && round("__FILE__", "", "last", ""));
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_gcc_finds_without_opening_it_and_a_path_in_lto_code_count_too() {
     for (flags, change, why) in [
         ("", "echo '#define V 2' >other.h; gcc -x c-header other.h -o v.h.gch", "v.h.gch"),

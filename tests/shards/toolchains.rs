@@ -47,6 +47,7 @@ fn shards_into_the_same_code(
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn bare_nvcc_in_its_own_ninja_file() {
     let mut project = project();
     let builds = KERNELS.map(|name| format!("build {name}.cu.o: nvcc src/{name}.cu\n")).concat();
@@ -61,6 +62,7 @@ fn bare_nvcc_in_its_own_ninja_file() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_cmake_project_with_separable_compilation() {
     let mut project = project();
     project
@@ -86,7 +88,7 @@ target_link_libraries(app k)
 
 #[test]
 #[ignore = "slow; other tests shard nvcc under ninja, and setuptools under pip"]
-fn a_torch_extension() {
+fn slow_a_torch_extension() {
     let mut project = project();
     project
         .with_torch()
@@ -110,6 +112,7 @@ setuptools.setup(name='kernels', packages=[], ext_modules=[extension], cmdclass=
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn flags_in_response_files_and_nvccs_variables_count_and_compression_is_kept() {
     let mut project = project();
     project.with_cuda().env("RAMJOB_COMPRESS_DEVICE_CODE", "1").env("NVCC_APPEND_FLAGS", "-O2");

@@ -18,6 +18,7 @@ fn starts(project: &Project) -> usize {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn generators_take_turns_run_once_and_are_known_in_the_next_build() {
     let project = project!();
     project.write("generate.py", format!("{HEAVY_PYTHON}\nwork()"));
@@ -43,6 +44,7 @@ fn generators_take_turns_run_once_and_are_known_in_the_next_build() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn light_commands_and_a_script_that_only_runs_compiles_are_no_tasks() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "cicc 20 20 100");
@@ -58,6 +60,7 @@ fn light_commands_and_a_script_that_only_runs_compiles_are_no_tasks() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_workers_of_a_pool_are_tasks_one_by_one() {
     let project = project!();
     let pool = "import multiprocessing as m\nballast = b'x' * 2**24\ntime.sleep(0.2)\n\
@@ -68,6 +71,7 @@ fn the_workers_of_a_pool_are_tasks_one_by_one() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_forked_workers_share_with_their_parent_is_not_counted_for_each() {
     let project = project!();
     let pool = "import multiprocessing as m, time\nballast = b'x' * 150 * 2**20\n\
@@ -83,6 +87,7 @@ fn what_forked_workers_share_with_their_parent_is_not_counted_for_each() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ctest_has_its_tests_paused_and_then_starts_fewer_where_a_time_limit_is_near() {
     let mut project = project!();
     let hog = project.with_standin().outside("bin/hog");
@@ -107,6 +112,7 @@ fn ctest_has_its_tests_paused_and_then_starts_fewer_where_a_time_limit_is_near()
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn tests_that_fit_together_are_never_paused_for_cores() {
     let mut project = project!();
     project.with_standin();
@@ -118,6 +124,7 @@ fn tests_that_fit_together_are_never_paused_for_cores() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn meson_test() {
     let mut project = project!();
     let tests = "foreach n : ['1', '2', '3']\n test(n, find_program('hog'), args: ['150', '600', '30' + n])\nendforeach";
@@ -127,6 +134,7 @@ fn meson_test() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn pytest_with_xdist() {
     let mut project = project!();
     project.env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1");

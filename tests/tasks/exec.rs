@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use crate::is_spared;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn workers_under_xargs_and_parallel_take_turns_and_run_once_without_retry() {
     for runner in ["xargs -P3 -I{}", "parallel --will-cite -j3"] {
         let mut project = project!();
@@ -35,6 +36,7 @@ fn a_retry_reads_the_same_input_and_shows_one_output() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn without_retry_a_killed_command_stays_killed() {
     let mut project = project!();
     project.with_standin().script("work", "echo start >> starts; exec hog 200 100 100");
@@ -89,6 +91,7 @@ fn signals_reach_the_command_which_decides_how_it_ends() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_command_can_read_the_terminal() {
     let project = project!();
     project.script("work", "[ -t 0 ] && read word && echo \"got $word\"");
@@ -96,6 +99,7 @@ fn a_command_can_read_the_terminal() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn within_a_build_it_is_one_of_the_builds_tasks() {
     let project = project!();
     project

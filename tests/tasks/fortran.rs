@@ -5,6 +5,7 @@ use harness::project;
 use crate::is_spared;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn heavy_modules_take_turns() {
     let project = project!();
     for n in 1..=2 {
@@ -17,6 +18,7 @@ fn heavy_modules_take_turns() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_fresh_cmake_tree_sends_its_fortran_through_ramjob() {
     let project = project!();
     project

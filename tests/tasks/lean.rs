@@ -20,6 +20,7 @@ int all() { return use<14>(); }
 ";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn one_big_file_is_retried_with_earlier_garbage_collection_and_that_is_remembered() {
     let project = project!();
     project.write("t.cpp", TEMPLATES).sh("c++ -c t.cpp -o plain.o").ok();
@@ -29,6 +30,7 @@ fn one_big_file_is_retried_with_earlier_garbage_collection_and_that_is_remembere
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_nothing_helps_or_the_object_would_change_the_error_says_what_would() {
     let mut project = project!();
     project.with_standin().write("big.cpp", "cicc 200 100 0");
@@ -57,6 +59,7 @@ fn lto_objects(project: &Project, compile: &str, statements: usize) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_partitions_of_a_link_take_turns() {
     let project = project!();
     lto_objects(&project, "gcc -flto", 3500);
@@ -68,6 +71,7 @@ fn the_partitions_of_a_link_take_turns() {
 
 /// The real clang and lld, behind a script that takes too much for as long as they would have threads.
 #[test]
+#[ignore = "needs tests/run"]
 fn a_thin_lto_link_is_retried_on_one_thread_and_makes_the_same_library() {
     let mut project = project!();
     let root = tools::installed("hip/usr");

@@ -26,6 +26,7 @@ fn heavy() {
 }";
 
 #[test]
+#[ignore = "needs tests/run"]
 fn heavy_crates_take_turns() {
     let eater = format!(
         "{HEAVY} #[proc_macro] pub fn eat(it: proc_macro::TokenStream) -> proc_macro::TokenStream {{ heavy(); it }}"
@@ -47,6 +48,7 @@ fn heavy_crates_take_turns() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn heavy_build_scripts_take_turns_and_tests_are_measured() {
     let project =
         workspace(&[("a", &format!("#[cfg(test)] {HEAVY} #[test] fn t() {{ heavy() }}"), ""), ("b", "", "")]);
@@ -72,6 +74,7 @@ fn heavy_build_scripts_take_turns_and_tests_are_measured() {
 /// rustc is the real one behind a script. For `a`, that waits until `b` has been built, and then takes too much,
 /// unless it is lean and so has a jobserver of its own.
 #[test]
+#[ignore = "needs tests/run"]
 fn dependants_start_on_the_metadata_and_a_retry_does_not_make_them_stale() {
     let project =
         workspace(&[("a", "pub fn a() {}", ""), ("b", "pub use a::a;", "[dependencies]\na.path = '../a'")]);
@@ -90,6 +93,7 @@ fn dependants_start_on_the_metadata_and_a_retry_does_not_make_them_stale() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_build_scripts_test_of_rustc_is_a_probe() {
     let project = workspace(&[("a", "", "")]);
     let script = r#"fn main() {
@@ -101,6 +105,7 @@ fn a_build_scripts_test_of_rustc_is_a_probe() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_build_script_that_watches_path_is_not_run_again() {
     let project = workspace(&[("a", "", "")]);
     project.write("a/build.rs", r#"fn main() { println!("cargo::rerun-if-env-changed=PATH") }"#);
@@ -111,6 +116,7 @@ fn a_build_script_that_watches_path_is_not_run_again() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cargo_notices_another_rustc_behind_the_same_shims() {
     let project = workspace(&[("a", "", "")]);
     project.sh("mv ../bin/rustc ../bin/real").ok();

@@ -59,6 +59,7 @@ fn compare(project: &Project, build: &str, launched: Option<&str>) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn make_keeps_the_order_of_a_serial_make() {
     for project in crate::generations() {
         hello(&project);
@@ -77,6 +78,7 @@ install:
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ninja_with_and_without_a_failure() {
     for project in crate::generations() {
         hello(&project);
@@ -87,6 +89,7 @@ fn ninja_with_and_without_a_failure() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmake_with_each_generator() {
     for (project, generator) in crate::generations().iter().zip(["Unix Makefiles", "Ninja"]) {
         hello(project);
@@ -95,6 +98,7 @@ fn cmake_with_each_generator() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmake_called_by_its_path() {
     for (project, generator) in crate::generations().iter().zip(["Ninja", "Unix Makefiles"]) {
         hello(project);
@@ -122,6 +126,7 @@ fn cmake_called_by_its_path() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn meson() {
     let mut project = project!();
     hello(&project);
@@ -135,6 +140,7 @@ fn meson() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn autotools() {
     let project = project!();
     hello(&project);
@@ -152,6 +158,7 @@ fn autotools() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cargo_with_a_build_script() {
     let mut project = project!();
     hello(project.with_cargo());
@@ -170,7 +177,7 @@ fn cargo_with_a_build_script() {
 
 #[test]
 #[ignore = "slow; order.rs has a parallel make below a serial one"]
-fn dpkg_buildpackage() {
+fn slow_dpkg_buildpackage() {
     let project = project!();
     hello(&project);
     let control = "Source: hello\nMaintainer: ramjob <ramjob@example.org>\nBuild-Depends: debhelper-compat (= 13)\n\nPackage: hello\nArchitecture: any\nDescription: hello";
@@ -190,6 +197,7 @@ fn dpkg_buildpackage() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn setup_py() {
     let mut project = project!();
     hello(project.with_torch());
@@ -198,6 +206,7 @@ fn setup_py() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn fortran_with_modules() {
     let project = project!();
     project
@@ -211,6 +220,7 @@ fn fortran_with_modules() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_link_with_lto_partitions() {
     let project = project!();
     hello(&project);
@@ -219,6 +229,7 @@ fn a_link_with_lto_partitions() {
 
 /// The budget is so small that the generators and the tests are tasks, and have to take turns.
 #[test]
+#[ignore = "needs tests/run"]
 fn generators_tests_and_a_compiler_that_is_called_by_its_path() {
     let mut project = project!();
     hello(project.with_standin().env("RAMJOB_BUDGET", "100M"));

@@ -12,6 +12,7 @@ fn with_one_error(project: &mut Project) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn after_an_error_ninja_ends_as_it_would_have_without_compiling_what_it_started_ahead() {
     for (mut project, status) in generations().into_iter().zip([1, 7]) {
         with_one_error(&mut project);
@@ -28,6 +29,7 @@ fn after_an_error_ninja_ends_as_it_would_have_without_compiling_what_it_started_
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmake_build_ends_soon_after_an_error_too() {
     let mut project = project!();
     with_one_error(&mut project);
@@ -43,6 +45,7 @@ fn cmake_build_ends_soon_after_an_error_too() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_failure_that_its_command_hides_stops_nothing() {
     for command in [
         "! g++ -c $in -o $out && touch $out",
@@ -69,6 +72,7 @@ fn a_failure_that_its_command_hides_stops_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn what_follows_a_compile_that_never_ran_does_not_run() {
     let project = project!();
     let builds: String = (0..30).map(|n| format!("build {n}.ok: check bad.c\n")).collect();
@@ -92,6 +96,7 @@ fn output_that_cannot_be_written_is_a_failure_and_a_lost_warning_is_none() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn long_output_is_whole_when_tmpdir_is_full_or_stdout_does_not_block() {
     let mut project = project!();
     project.with_standin().write("a.cpp", "cat text").sh("seq 200000 > text; mkdir small").ok();
@@ -107,6 +112,7 @@ fn long_output_is_whole_when_tmpdir_is_full_or_stdout_does_not_block() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn looking_at_a_manifest_makes_no_directory() {
     for mut project in generations() {
         project.with_standin().write("a.cpp", "");

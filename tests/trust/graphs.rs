@@ -155,6 +155,7 @@ fn command(project: &Project, n: usize, kind: Kind, inputs: &str, mib: u32) -> S
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn random_graphs_end_the_same_way_with_the_same_files() {
     seeds::run("GRAPH_RUNS", 16, |seed| {
         let node = (kind(), prop::collection::vec(any::<Index>(), 0..3), 0..6u32);

@@ -5,6 +5,7 @@ use harness::project;
 use crate::WAYS;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_script_after_ramjob_is_a_build() {
     let project = project!();
     project
@@ -37,6 +38,7 @@ fn a_compiler_with_an_unknown_name_and_a_chore_stay_silent() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn disabled_shims_and_launchers_are_the_real_tools() {
     let mut project = project!();
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,CMakeLists.txt} .; ramjob run -- cmake -B b; rm -r ../state/logs").ok();
@@ -47,6 +49,7 @@ fn disabled_shims_and_launchers_are_the_real_tools() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_copy_under_another_name_works() {
     let project = project!();
     project

@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use crate::until_exists;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn look_ahead_keeps_to_the_limits_on_processes_and_descriptors() {
     let project = project!();
     project.like_sources("gcc -xc", 80, "int x;").sh("cp -L ../bin/ramjob .; chmod 777 . .. ../tmp").ok();
@@ -26,6 +27,7 @@ fn look_ahead_keeps_to_the_limits_on_processes_and_descriptors() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn steps_that_a_regenerated_manifest_adds_are_not_started_ahead() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 6, "").sh("cp -P ../bin/g++ ../bin/generate").ok();
@@ -43,6 +45,7 @@ fn steps_that_a_regenerated_manifest_adds_are_not_started_ahead() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_source_with_an_unknown_suffix_is_scheduled() {
     let project = project!();
     project
@@ -52,6 +55,7 @@ fn a_source_with_an_unknown_suffix_is_scheduled() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_limit_is_found_in_a_cgroup_namespace_however_the_tree_is_mounted() {
     let project = project!();
     let group = r#"g=$(ramjob doctor | sed -n '2s/.* in \(.*\)),.*/\1/p'); top=$(df --output=target "$g" | tail -1); mkdir -p own host"#;
@@ -66,6 +70,7 @@ fn the_limit_is_found_in_a_cgroup_namespace_however_the_tree_is_mounted() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn slurms_variables_are_a_limit() {
     let mut project = project!();
     project.with_standin().env("SLURM_JOB_ID", "1").like_sources("g++", 4, "hog 90 400 50");
@@ -80,6 +85,7 @@ fn slurms_variables_are_a_limit() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn containers_that_share_a_limit_take_turns() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "hog 250 800 100");
@@ -89,6 +95,7 @@ fn containers_that_share_a_limit_take_turns() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn more_room_is_left_where_systemd_would_stop_the_unit() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "hog 20 0 300");
@@ -104,6 +111,7 @@ fn more_room_is_left_where_systemd_would_stop_the_unit() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_outside_kill_is_retried_a_bounded_number_of_times_if_the_compile_had_company() {
     for (signal, kills, status, starts) in [("KILL", 1, 0, 2), ("TERM", 1, 0, 2), ("KILL", 99, 1, 2)] {
         let mut project = project!();
@@ -126,6 +134,7 @@ fn an_outside_kill_is_retried_a_bounded_number_of_times_if_the_compile_had_compa
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_step_of_the_real_gcc_is_retried() {
     let project = project!();
     project
@@ -144,6 +153,7 @@ fn a_killed_step_of_the_real_gcc_is_retried() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_cancelled_build_is_not_retried() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "exec hog 1 0 300000");
@@ -158,6 +168,7 @@ fn a_cancelled_build_is_not_retried() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_error_that_coincides_with_a_kill_is_not_called_out_of_memory() {
     let mut project = project!();
     let source =
@@ -174,6 +185,7 @@ fn an_error_that_coincides_with_a_kill_is_not_called_out_of_memory() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_compile_leaves_nothing_on_a_tmpfs_and_the_budget_is_never_absurd() {
     let mut project = project!();
     let shm = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -192,6 +204,7 @@ fn a_killed_compile_leaves_nothing_on_a_tmpfs_and_the_budget_is_never_absurd() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_daemon_that_a_compile_starts_keeps_its_tmpdir() {
     let mut project = project!();
     let socket = project.outside("sccache.sock");

@@ -20,6 +20,7 @@ fn how(project: &Project, command: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_hand_written_makefile_is_serial_unless_somebody_asks_for_more() {
     for mut project in generations() {
         project
@@ -48,6 +49,7 @@ fn a_hand_written_makefile_is_serial_unless_somebody_asks_for_more() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn cmakes_makefiles_are_widened_only_past_a_guess_and_not_a_hand_written_one_below_them() {
     for mut project in generations() {
         project.env("RAMJOB_JOBS", "3").write("hand/Makefile", SAYS_HOW);
@@ -91,6 +93,7 @@ fn cmakes_makefiles_are_widened_only_past_a_guess_and_not_a_hand_written_one_bel
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn an_inner_make_keeps_its_own_width() {
     for mut project in generations() {
         let recipe = format!("@touch $@.on; {}; {}", until_exists("a.on"), until_exists("b.on"));
@@ -103,6 +106,7 @@ fn an_inner_make_keeps_its_own_width() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_typed_ninja_j1_is_serial_under_any_jobserver() {
     for mut project in generations() {
         project.with_standin().env("RAMJOB_JOBS", "4").like_sources("g++", 6, "hog 1 0 30");
@@ -119,6 +123,7 @@ fn a_typed_ninja_j1_is_serial_under_any_jobserver() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_link_finds_a_jobserver_that_it_would_not_have_had() {
     for mut project in generations() {
         project
@@ -133,6 +138,7 @@ fn no_link_finds_a_jobserver_that_it_would_not_have_had() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_summary_says_how_to_widen_a_serial_make() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 3, "");
@@ -150,6 +156,7 @@ fn the_summary_says_how_to_widen_a_serial_make() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn variables_mean_what_they_mean_without_ramjob() {
     let project = project!();
     project

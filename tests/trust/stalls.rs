@@ -16,6 +16,7 @@ fn compilers_joined_by_a_pipe_finish_on_one_core() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn compiles_that_poll_for_each_other_finish_on_one_core_and_so_do_recipes() {
     for command in ["ninja", "make -j3"] {
         let mut project = project!();
@@ -26,6 +27,7 @@ fn compiles_that_poll_for_each_other_finish_on_one_core_and_so_do_recipes() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn they_finish_with_no_broker_too() {
     let mut project = project!();
     let meet = format!("touch $source.on; {}; {}", until_exists("f0.cpp.on"), until_exists("f1.cpp.on"));
@@ -38,6 +40,7 @@ fn they_finish_with_no_broker_too() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_that_works_keeps_its_core() {
     let mut project = project!();
     project.with_standin().like_sources(
@@ -49,6 +52,7 @@ fn a_compile_that_works_keeps_its_core() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_paused_compile_that_holds_a_lock_is_let_go() {
     let mut project = project!();
     let holder = format!("flock lock sh -c 'touch locked; {}; hog 280 1500 0'", until_exists("waiting"));
@@ -62,6 +66,7 @@ fn a_paused_compile_that_holds_a_lock_is_let_go() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compile_that_sleeps_keeps_its_memory() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "hog 250 500 0").sh("ramjob run -- ninja && rm *.o").ok();
@@ -82,6 +87,7 @@ fn a_call_through_a_cleared_environment_is_part_of_the_compile_that_made_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn blocked_or_ignored_signals_hang_nothing() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 5, "exec >&- 2>&-; hog 1 0 50");
@@ -98,6 +104,7 @@ fn blocked_or_ignored_signals_hang_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_broker_that_was_stopped_goes_on() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 3, &until_exists("stopped"));
@@ -111,6 +118,7 @@ fn a_broker_that_was_stopped_goes_on() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn pause_and_kill_reach_work_in_another_group_or_session() {
     for wrapper in ["timeout 600", "setsid --wait"] {
         let mut project = project!();
@@ -125,6 +133,7 @@ fn pause_and_kill_reach_work_in_another_group_or_session() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_shim_leaves_no_other_group_stopped() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 2, "timeout 600 hog 85 1500 300000");

@@ -15,6 +15,7 @@ fn cmake_project(project: &Project, before: &str, after: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_cmake_is_to_include_is_included_however_it_is_named() {
     for cmake in ["old-cmake/bin/cmake", "new-meson/bin/cmake"] {
         let mut project = project!();
@@ -39,6 +40,7 @@ fn a_file_that_cmake_is_to_include_is_included_however_it_is_named() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_variable_chooses_a_toolchain() {
     let mut project = project!();
     project.with_cuda();
@@ -51,6 +53,7 @@ fn no_variable_chooses_a_toolchain() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_launch_rule_is_shell_text() {
     let project = project!();
     for (rule, route) in
@@ -65,6 +68,7 @@ fn a_launch_rule_is_shell_text() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn torch_finds_the_toolkits_that_it_finds_without_ramjob() {
     let mut project = project!();
     project.with_torch().script("kit/bin/hipcc", "").script("kit/bin/icpx", "");
@@ -78,6 +82,7 @@ fn torch_finds_the_toolkits_that_it_finds_without_ramjob() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_makefile_finds_a_toolkit_from_its_compiler_although_the_shims_are_in_path() {
     let project = project!();
     for name in ["nvcc", "hipcc"] {
@@ -100,6 +105,7 @@ fn a_makefile_finds_a_toolkit_from_its_compiler_although_the_shims_are_in_path()
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn nvccs_other_flags_keep_their_spelling() {
     let mut project = project!();
     project.with_cuda().write("host.rsp", "-DV=1 -fPIC").write("options.rsp", "-DV='a' -t 2");

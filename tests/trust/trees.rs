@@ -5,6 +5,7 @@ use harness::{Project, project, tools};
 use crate::WAYS;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_just_in_time_extension_is_built_once_in_and_out_of_ramjob() {
     let mut project = project!();
     project
@@ -26,6 +27,7 @@ fn a_just_in_time_extension_is_built_once_in_and_out_of_ramjob() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_toolkit_that_the_build_chooses_late_is_the_one_that_runs() {
     let mut project = project!();
     project
@@ -49,6 +51,7 @@ subprocess.check_call(['ninja'])";
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_fresh_cmake_tree_names_the_real_compiler_and_outlasts_ramjob() {
     let project = project!();
     project.sh("cp $CHECKOUT/examples/hello/{*.[ch]*,CMakeLists.txt} .").ok();
@@ -59,6 +62,7 @@ fn a_fresh_cmake_tree_names_the_real_compiler_and_outlasts_ramjob() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_manifest_that_a_script_writes_with_the_compilers_path_is_not_rebuilt() {
     let project = project!();
     let manifest = r"rule cc\n command = %s -c a.c\nbuild a.o: cc a.c\n";
@@ -82,7 +86,7 @@ fn assert_keeps_everything(project: &Project, command: &str) {
 
 #[test]
 #[ignore = "slow; other tests have isolation, and torch's ninja"]
-fn an_isolated_torch_build_with_its_own_ninja_loses_nothing() {
+fn slow_an_isolated_torch_build_with_its_own_ninja_loses_nothing() {
     let mut project = project!();
     project
         .with_torch()
@@ -110,6 +114,7 @@ setup(name='k', ext_modules=[CUDAExtension('k', ['k.cu'])], cmdclass={'build_ext
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn scikit_build_core_loses_nothing_and_keeps_its_own_includes() {
     let mut project = project!();
     project

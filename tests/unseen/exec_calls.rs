@@ -16,6 +16,7 @@ fn with_starter(compiler: &str) -> Project {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn every_call_of_the_c_library_leads_to_a_shim() {
     for compiler in ["gcc", "musl-gcc"] {
         let project = with_starter(compiler);

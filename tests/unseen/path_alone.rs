@@ -29,6 +29,7 @@ fn a_shim_stands_for_its_tool_however_it_is_called() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn no_build_tool_shows_a_shim_to_its_commands() {
     let project = project!();
     project.write("Makefile", "all:\n\t@echo $(shell which gcc) $$PATH\n");
@@ -43,6 +44,7 @@ fn no_build_tool_shows_a_shim_to_its_commands() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ccache_never_takes_a_shim_for_the_compiler() {
     let project = project!();
     project.write("a.c", "int f(void) { return 1; }").sh("touch -d '1 hour ago' a.c").ok();

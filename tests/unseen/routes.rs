@@ -16,6 +16,7 @@ fn assert_reached(project: &Project, command: &str, source: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn shells_interpreters_and_wrappers() {
     let project = project!();
     project.sources("/usr/bin/gcc", [("a.c", "int a;")]).write("no-first-line", "/usr/bin/gcc -c a.c");
@@ -37,6 +38,7 @@ fn shells_interpreters_and_wrappers() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn presets_and_workflows_in_a_tree_of_several_configurations() {
     let mut project = project!();
     project.newer("cmake").newer("ninja").write("a.c", "int a;").write("CMakePresets.json", PRESETS);
@@ -49,6 +51,7 @@ fn presets_and_workflows_in_a_tree_of_several_configurations() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn clippy() {
     let mut project = project!();
     let cargo = std::path::Path::new(env!("CARGO"));
@@ -62,6 +65,7 @@ fn clippy() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn ccache_chooses_the_compiler_by_its_own_settings() {
     let project = project!();
     project.write("a.c", "int a = WHICH;").script("chosen/gcc", r#"exec /usr/bin/gcc -DWHICH=1 "$@""#);
@@ -71,6 +75,7 @@ fn ccache_chooses_the_compiler_by_its_own_settings() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_tree_that_an_earlier_release_configured() {
     let project = project!();
     // Its launcher is a script in the tree, which finds ramjob by a variable or in a directory of shims.

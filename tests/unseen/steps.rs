@@ -12,6 +12,7 @@ fn add_steps(project: &Project, count: usize, command: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn compiles_are_started_ahead_beside_generators_and_all_keep_to_the_ceiling() {
     let mut project = project!();
     let until_queued = "until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c queued) -ge 8 ]; do :; done";
@@ -22,6 +23,7 @@ fn compiles_are_started_ahead_beside_generators_and_all_keep_to_the_ceiling() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn idle_commands_never_run_wider_than_they_would_have() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "").write("step.in", "sleep 3");
@@ -31,6 +33,7 @@ fn idle_commands_never_run_wider_than_they_would_have() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn commands_that_wait_for_each_other_finish_under_a_lowered_j() {
     let meet = "touch $out.here; until [ $$(ls *.here | wc -l) = 3 ]; do sleep 0.1; done";
     for command in ["--jobs 2 ninja -j3", "--jobs 2 make -j3", "--jobs 2 python3 setup.py"] {
@@ -43,6 +46,7 @@ fn commands_that_wait_for_each_other_finish_under_a_lowered_j() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_packages_j1_is_serial_unless_it_is_a_max_jobs_of_its_own() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 4, "sleep 0.3");
@@ -58,6 +62,7 @@ fn a_packages_j1_is_serial_unless_it_is_a_max_jobs_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_make_that_is_not_marked_as_recursive_stays_parallel() {
     for (is_new, command) in [(false, "-- make -j"), (true, "-- make -j"), (true, "--jobs 2 -- make -j3")] {
         let mut project = project!();
@@ -71,6 +76,7 @@ fn a_make_that_is_not_marked_as_recursive_stays_parallel() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_makefile_sees_no_number_for_a_bare_j() {
     let project = project!();
     project.write("Makefile", "all:\n\t@echo flags $(filter -j%,$(MAKEFLAGS)) end\n");
@@ -78,6 +84,7 @@ fn a_makefile_sees_no_number_for_a_bare_j() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_sub_make_that_leaves_its_jobserver_hands_down_its_own_flags() {
     let project = project!();
     project.write("Makefile", "a:\n\t@$(MAKE) -j b\nb:\n\t@$(MAKE) c\nc:\n\t@echo $(MAKEFLAGS)\n");
@@ -85,6 +92,7 @@ fn a_sub_make_that_leaves_its_jobserver_hands_down_its_own_flags() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_ninja_in_the_background_of_a_script_hears_an_interrupt() {
     let project = project!();
     add_steps(project.write("build.ninja", ""), 1, "touch began; sleep 600");

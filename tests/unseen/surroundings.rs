@@ -5,6 +5,7 @@ use harness::{project, wait_until};
 use crate::{routes, same_output};
 
 #[test]
+#[ignore = "needs tests/run"]
 fn tools_variables_and_libraries_are_the_same() {
     let project = project!();
     project.write("a.c", "int main(void) { return 0; }");
@@ -30,6 +31,7 @@ fn tools_variables_and_libraries_are_the_same() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_tree_is_the_same_file_for_file() {
     let project = project!();
     let build =
@@ -42,6 +44,7 @@ fn a_tree_is_the_same_file_for_file() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn only_a_python_packages_build_is_given_max_jobs() {
     let project = project!();
     project.write("setup.py", "import os; print(os.environ.get('MAX_JOBS'))").sh("cp setup.py other.py").ok();
@@ -53,6 +56,7 @@ fn only_a_python_packages_build_is_given_max_jobs() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn another_preloaded_library_keeps_working() {
     let project = project!();
     project
@@ -74,6 +78,7 @@ fn a_job_that_outlives_the_run_compiles_in_silence() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn another_user_builds_as_without_ramjob() {
     let project = project!();
     project
@@ -86,6 +91,7 @@ fn another_user_builds_as_without_ramjob() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn where_the_hook_cannot_load_compilers_are_adopted_and_ramjob_says_why() {
     let mut project = project!();
     project.with_standin().like_sources(
@@ -121,6 +127,7 @@ fn a_wrapper_script_runs_once_for_each_compile() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_crate_sees_the_builds_own_tmpdir() {
     let mut project = project!();
     project.with_cargo().write("a.rs", r#"fn main() { println!("{:?}", option_env!("TMPDIR")) }"#);
@@ -128,6 +135,7 @@ fn a_crate_sees_the_builds_own_tmpdir() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn each_ccache_keeps_its_own_prefix_command() {
     let project = project!();
     project.script("../bin/define", r#"exec "$@" -Dbare=prefixed"#).write("a.c", "int bare;");
