@@ -43,8 +43,8 @@ pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFile
         .map(|entry| entry.file_name())
         .collect();
     let is_wanted = |(path, metadata): &(PathBuf, Metadata)| {
-        // `cp -p` and a reproducible build can set a file's date, but not the time of its last change of status
-        // (ctime). `chmod` moves that time too, so the fingerprint must have changed as well.
+        // Test ctime, because `cp -p` and reproducible builds backdate mtime. A mere `chmod` also updates ctime,
+        // so a file counts as written only if it is new, or its size or mtime has changed too.
         files::changed_at(metadata) >= began && !earlier.0.contains(&fingerprint(path, metadata))
             || !rejected.is_empty() && rejected.contains(fingerprint(path, metadata).as_os_str())
     };

@@ -1,8 +1,8 @@
-//! The two ways in that a user sets up: a shim in PATH, and the *launcher* form `ramjob COMMAND...`, whose
-//! first word is no subcommand of ramjob's.
+//! The entry points for a shim in PATH, and for the *launcher* form `ramjob COMMAND...`, where COMMAND is not
+//! one of ramjob's subcommands.
 //!
-//! As a launcher, ramjob takes any program with gcc's flags for a compiler. In front of any other program it
-//! is short for `ramjob run --`.
+//! The launcher treats COMMAND as a compiler if it is called with gcc's flags. For any other program,
+//! `ramjob COMMAND` is short for `ramjob run -- COMMAND`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;

@@ -41,7 +41,7 @@ pub struct BrokerConnection {
     pub address: Address,
     /// `None` while disconnected.
     wire: Option<Wire>,
-    /// The last [`Self::wait`] found something to read on the present wire. Any other read would block.
+    /// `true` if the last [`Self::wait`] found data to read on `wire`. While `false`, a read would block.
     is_readable: bool,
 }
 

@@ -54,7 +54,7 @@ impl Request {
             _ => Route::Shim,
         };
         let about = queries::about_compiler(session, call);
-        // A compile through sccache has no lean form, since other flags would make another cache key.
+        // A compile through sccache gets no memory-saving (lean) flags, since they would change its cache key.
         let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
         let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
         let task = TaskSpec {

@@ -419,7 +419,8 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
 
     // Ctrl-C and Ctrl-Z.
 
-    /// Forwards a request to end to the running attempt, which may handle it and go on.
+    /// Forwards a termination signal, such as SIGINT or SIGTERM, to the running attempt. The attempt may catch
+    /// the signal and keep running.
     pub fn interrupt(&mut self, notice: &Notice) {
         let Control::End(request) = notice.request else { return };
         let kill_at = self.interruption.and_then(|earlier| earlier.kill_at);

@@ -19,7 +19,8 @@ use tempfile::NamedTempFile;
 use crate::shell;
 
 pub struct OldOutputs {
-    /// A file that is newer than this is no old output: its command began to write it before the shim saw that command.
+    /// Only files from before this time are kept. A newer file was written by this build's command, before the shim
+    /// noticed that command.
     ninja_began: SystemTime,
     /// By command. `None` for a command that has no old output.
     of_running: HashMap<Process, Option<OldOutput>>,

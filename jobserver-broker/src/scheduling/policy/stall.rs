@@ -5,7 +5,10 @@
 //! progress, it lets another task go: past the limit on cores soon, and past the limit on memory only much
 //! later, because a task may sleep and still need its memory.
 //!
-//! | the running tasks | another gets a core after | really free memory after | their memory after |
+//! The table gives how long a stall lasts before another task may have an extra core, may use memory that is
+//! free but was planned for the stalled tasks, or may take the stalled tasks' own memory.
+//!
+//! | the running tasks | an extra core | the free memory | the stalled tasks' memory |
 //! |---|---|---|---|
 //! | sleep or poll, and can be retried | 2 s | 6 s | 12 s, or 60 s if they poll |
 //! | sleep or poll, and run only once | 2 s | 0.7 s | 25 s |

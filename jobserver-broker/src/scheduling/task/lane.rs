@@ -7,7 +7,8 @@ use crate::model::{Bytes, Route, TaskId, TaskRequest, TaskState, Threads};
 use crate::scheduling::forecast::{Example, Shape};
 
 impl Task {
-    /// Another lane of the same compile, which has been through the same front end.
+    /// A copy of this task for one more lane (GPU architecture or link partition). The copy inherits the
+    /// recording of the steps that ran before the lanes began.
     pub fn fork(&self, now: Duration, id: TaskId, lane: u32) -> Self {
         let Self { group, route, threads, traits, .. } = *self;
         let request = TaskRequest { route, threads, traits, ..TaskRequest::new(group, self.unit.clone()) };

@@ -32,9 +32,10 @@ use crate::identity::ProcessId;
 
 /// How long [`try_out`] waits for the kernel, in milliseconds.
 const TRIAL_TIMEOUT_MS: u16 = 5000;
-/// The watcher may die between receiving a call and recording its id in the [`Ledger`]. The kernel numbers calls in
-/// sequence, but with gaps where a signal has withdrawn one. So the heir answers this many ids from the last
-/// recorded one.
+/// How many system call ids the heir answers when it takes over, counting from the last id in the [`Ledger`].
+///
+/// The watcher may have died after receiving a call but before recording its id, which leaves that call blocked.
+/// The id need not be the very next one: the kernel numbers calls in sequence, but a signal can withdraw a call.
 const MOST_WITHDRAWN: u64 = 1024;
 
 /// From now on, `judge` is asked about each file access of every process that this thread starts. `judge` runs on a
