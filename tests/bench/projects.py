@@ -4,13 +4,17 @@
 Each is built at its tool's default width, one job at a time, and under `ramjob run` with no flag: first without
 history, and then with it. The sources come from crates.io and from this machine's Debian mirror.
 
-Needs cargo, CMake, ninja, g++ and ramjob in PATH.
+`--pairs` instead builds with memory to spare, plainly and under ramjob by turns. The rows `mbx-cold` and `mbx-warm`
+build the cargo project under mbx, with an empty cache, and the second time with the memory that mbx has learned.
+
+Needs cargo, CMake, ninja, g++ and ramjob in PATH, and mbx for its rows.
 """
 
 import argparse
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +23,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CAPPED = Path(__file__).resolve().parent.parent / "tools" / "capped"
+GOOGLETEST = "g/googletest/googletest_1.12.1.orig.tar.gz"
+MOST_ATTEMPTS = 5
+ROOMY_MIB = 16384
 DEBIAN_POOL = "$(apt-get download --print-uris make | cut -d \"'\" -f 2 | sed 's,/pool/.*,/pool/main,')"
 
 
@@ -56,8 +63,17 @@ PROJECTS = {
         products="b/ninja",
         limit_mib=300,
     ),
+    "protobuf": Project(
+        fetch=from_debian("p/protobuf/protobuf_3.21.12.orig.tar.gz")
+        + f" && cd third_party/googletest && {from_debian(GOOGLETEST)}",
+        prepare="rm -rf b && cmake -B b -G Ninja",
+        build="ninja -C b lite-test",
+        serial="ninja -C b -j1 lite-test",
+        products="b/protoc b/lite-test",
+        limit_mib=600,
+    ),
     "tree": Project(
-        fetch=from_debian("g/googletest/googletest_1.12.1.orig.tar.gz"),
+        fetch=from_debian(GOOGLETEST),
         prepare="rm -rf b && cmake -B b -G Ninja -DCMAKE_BUILD_TYPE=Release -Dgtest_build_samples=ON",
         build="ninja -C b",
         serial="ninja -C b -j1",
@@ -69,7 +85,12 @@ PROJECTS = {
 
 def measure(project: Project, root: Path, command: str, limit_mib: int) -> tuple[float | None, str]:
     """The seconds that a clean build takes, if it finishes, and a line that describes it."""
-    env = dict(os.environ, RAMJOB_STATE_DIR=str(root.with_name("state")))
+    mbx_cache = root.with_name("mbx")
+    env = dict(os.environ, RAMJOB_STATE_DIR=str(root.with_name("state")), MBX_CACHE_DIR=str(mbx_cache))
+    env["MBX_TARGET_VIEWS"] = "0"  # or mbx moves `target` into its cache
+    for cached in mbx_cache.glob("*/"):
+        if cached.name != "scheduler":
+            shutil.rmtree(cached)
     configure = f"{'ramjob run -- ' if command.startswith('ramjob') else ''}cmake -B b -G Ninja"
     prepare = project.prepare.replace("{configure}", configure)
     subprocess.run(prepare, shell=True, cwd=root, env=env, check=True, capture_output=True)
@@ -88,24 +109,47 @@ def measure(project: Project, root: Path, command: str, limit_mib: int) -> tuple
     return seconds, f"seconds={seconds:.1f} {kills[0]} products={digest}{summary}"
 
 
+def with_mbx(build: str) -> str:
+    """A build that is killed is started again, as its user would, and all attempts count in the time."""
+    return " || ".join([build.replace("cargo", "mbx", 1)] * MOST_ATTEMPTS)
+
+
+def run_pairs(project: Project, root: Path, pairs: int) -> int:
+    """The first pair is ramjob's build without history."""
+    for pair in range(1, pairs + 1):
+        (plain, plain_line), (ours, our_line) = (
+            measure(project, root, command, ROOMY_MIB) for command in (project.build, f"ramjob run -- {project.build}")
+        )
+        print(f"plain   {plain_line}\nramjob  {our_line}", flush=True)
+        if not (plain and ours):
+            return 1
+        print(f"pair {pair}  over_plain={ours / plain:.3f}", flush=True)
+    return 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("project", choices=PROJECTS)
     parser.add_argument("--limit-mib", type=int, help="in place of the project's own, which suits two cores")
-    parser.add_argument("--only", choices=["default", "serial", "cold", "warm"], action="append")
+    parser.add_argument("--only", choices=["default", "serial", "cold", "warm", "mbx-cold", "mbx-warm"], action="append")
+    parser.add_argument("--pairs", type=int, help="how many pairs of builds to run with memory to spare")
     args = parser.parse_args()
     project = PROJECTS[args.project]
     scheduled = f"ramjob run -- {project.build}"
     commands = {"default": project.build, "serial": project.serial, "cold": scheduled, "warm": scheduled}
+    labels = args.only or list(commands)
+    commands.update({label: with_mbx(project.build) for label in ["mbx-cold", "mbx-warm"]})
     times: dict[str, float | None] = {}
     with tempfile.TemporaryDirectory(prefix="projects-") as scratch:
         root = Path(scratch) / "source"
         root.mkdir()
         subprocess.run(project.fetch, shell=True, cwd=root, check=True)
-        for label in args.only or commands:
+        if args.pairs:
+            return run_pairs(project, root, args.pairs)
+        for label in labels:
             seconds, line = measure(project, root, commands[label], args.limit_mib or project.limit_mib)
             times[label], serial = seconds, times.get("serial")
-            print(f"{label:8}{f'speedup={serial / seconds:.2f} ' if serial and seconds else ''}{line}", flush=True)
+            print(f"{label:9}{f'speedup={serial / seconds:.2f} ' if serial and seconds else ''}{line}", flush=True)
     return 0 if all(seconds for label, seconds in times.items() if label != "default") else 1
 
 
