@@ -143,6 +143,23 @@ pub(crate) mod lanes {
     pub const MOST_KILLS_IN_LANES: u32 = 2;
 }
 
+/// Turns between builds.
+pub(crate) mod turns {
+    use std::time::Duration;
+
+    /// A build's turn goes by its present share to this extent, and by its recent share for the rest. A higher
+    /// value spreads the cores more evenly, and gives a build under `nice` more than its due.
+    pub const PRESENT_WEIGHT: f32 = 0.3;
+    /// What a build has used fades by a factor of e within this many starts for each core.
+    pub const REMEMBERED_STARTS: f32 = 16.0;
+    /// A recent share below this is forgotten, so that a stream of new builds cannot always go first.
+    pub const FORGOTTEN_SHARE: f32 = 0.002;
+    /// Only this many builds get a reservation and a count of refusals of their own, to keep decisions quick.
+    pub const MOST_BUILDS_TRIED: usize = 8;
+    /// How often a command is checked for signs that a person is using it.
+    pub const ATTENTION_PERIOD: Duration = Duration::from_millis(500);
+}
+
 /// How fast ramjob can react, and so how often it samples. Times are in seconds.
 pub(crate) mod reaction {
     /// The time from a sample until a pause takes effect, with one more sample between, on a machine that

@@ -8,7 +8,7 @@ use platform::process::ProcessId;
 use super::builds::{Builds, OpenBuild};
 use super::task::BrokerTask;
 use crate::brokering::protocol::BuildSpec;
-use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, Scope};
+use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, Membership, Nice, Scope};
 use crate::scheduling::Decision;
 use crate::tuning::broker::FRAGILE_SHARE;
 
@@ -18,6 +18,8 @@ use crate::tuning::broker::FRAGILE_SHARE;
 pub struct Groups {
     groups: BTreeMap<GroupId, Group>,
     last_id: u64,
+    /// For each build, the priority of the process that has made its latest request.
+    priorities: BTreeMap<BuildId, Nice>,
     baselines: HashMap<LimitId, Baseline>,
 }
 
@@ -58,6 +60,7 @@ impl Layout {
 
 impl Groups {
     pub fn find(&mut self, spec: &BuildSpec, pid: ProcessId) -> GroupId {
+        self.note_priority(spec.id, pid);
         let placement = Placement::of(pid);
         if let Some((&id, _)) = self
             .groups
@@ -72,6 +75,20 @@ impl Groups {
         GroupId(self.last_id)
     }
 
+    /// Every request is looked at, since `nice` may stand below `ramjob run`, and `renice` may come at any time.
+    pub fn note_priority(&mut self, build: BuildId, pid: ProcessId) {
+        self.priorities.extend(pid.nice().map(|level| (build, Nice(level))));
+    }
+
+    pub fn nice(&self, build: BuildId) -> Nice {
+        self.priorities.get(&build).copied().unwrap_or_default()
+    }
+
+    pub fn memberships(&self) -> BTreeMap<GroupId, Membership> {
+        let membership = |build| Membership { build, nice: self.nice(build) };
+        self.groups.iter().map(|(&id, group)| (id, membership(group.spec.id))).collect()
+    }
+
     pub fn limits(&self, group: GroupId) -> &Limits {
         &self.groups[&group].limits
     }
@@ -82,6 +99,7 @@ impl Groups {
 
     pub fn forget(&mut self, build: BuildId) {
         self.groups.retain(|_, group| group.spec.id != build);
+        self.priorities.remove(&build);
         if self.groups.is_empty() {
             self.baselines.clear();
         }
