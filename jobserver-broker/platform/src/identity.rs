@@ -37,6 +37,17 @@ pub struct WorkDone {
     pub is_runnable: bool,
 }
 
+/// How sure it is that a person is using a process. The variants are in rising order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Attention {
+    #[default]
+    Unattended,
+    /// The process could read the keyboard. A program under `make run` can, but so can many a generator.
+    Foreground,
+    /// The process reads the keyboard, or is connected to a display.
+    Interactive,
+}
+
 impl ProcessId {
     /// The process with this id, then its parent, and so on upwards.
     pub fn ancestry(self) -> impl Iterator<Item = ProcessInfo> {

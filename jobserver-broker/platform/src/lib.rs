@@ -99,7 +99,7 @@ pub mod msvc {
 /// Looking at other processes, and pausing or ending them.
 pub mod process {
     pub use crate::control::{Control, EndRequest};
-    pub use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+    pub use crate::identity::{Attention, Process, ProcessId, ProcessInfo, WorkDone};
     pub use crate::os::process::ExitWatch;
     pub use crate::pause::PausedProcesses;
 }

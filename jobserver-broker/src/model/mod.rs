@@ -5,6 +5,7 @@ pub mod digest;
 mod event;
 mod gpu;
 pub(crate) mod gpu_compile;
+mod membership;
 mod quantity;
 mod raw_path;
 mod recording;
@@ -15,10 +16,12 @@ mod task;
 mod unit;
 
 pub use platform::memory::{Bytes, Limit, LimitOrigin, Vitals};
+pub use platform::process::Attention;
 
 pub use self::ceiling::{Ceiling, CeilingOrigin};
 pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader};
 pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
+pub use self::membership::{Membership, Nice};
 pub use self::quantity::{BuildId, Millis};
 pub use self::raw_path::RawPath;
 pub use self::recording::{Phase, Record, Recording};

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
 use super::gpu::GpuRequest;
 use super::quantity::Millis;
 use super::recording::Record;
 use super::scope::GroupId;
 use super::task::Route;
 use super::unit::Unit;
+use super::{Attention, Bytes};
 
 #[derive(Clone, Debug)]
 pub struct TaskRequest {
@@ -62,6 +62,8 @@ pub struct TaskTraits {
     pub is_detached: bool,
     /// The memory of the heavy process that started the task. That parent is likely to keep it until the task ends.
     pub parent_memory: Bytes,
+    /// Whether a person seems to be using the task. The broker finds that out.
+    pub attention: Attention,
 }
 
 /// How many steps a task may run at once. For nvcc, that is `--threads`.

@@ -19,6 +19,7 @@ pub enum Reason {
     GrowsTooFast,
     AwaitsArrivals,
     BehindOverdue,
+    BehindOtherBuild,
     BehindLanes,
     BehindLoneTask,
     BehindUnkillable,
@@ -53,6 +54,7 @@ impl Reason {
             Self::GrowsTooFast => "it could use up the headroom before a pause took effect",
             Self::AwaitsArrivals => "more tasks are arriving, and one of them may need its cores",
             Self::BehindOverdue => "memory is being kept for tasks that are paused or have waited long",
+            Self::BehindOtherBuild => "it is another build's turn, and room is being made for that build",
             Self::BehindLanes => "enough architectures of started compiles are waiting already",
             Self::BehindLoneTask => "a task that was killed before is running alone",
             Self::BehindUnkillable => {

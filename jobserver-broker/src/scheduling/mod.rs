@@ -16,6 +16,8 @@
 //!   so far. They are corrected as the task runs (`forecast/`, `task/guidance.rs`).
 //! - **Order.** Long and heavy tasks go first, so that the build does not end on one. Small tasks fill the
 //!   gaps, and no task starves (`policy/queue.rs`).
+//! - **Turns.** Builds that run at once get equal shares of the cores and the memory, unless `nice` lowers
+//!   one's share (`policy/turns.rs`).
 //! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
 //!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
 //!   held or paused one is let go (`policy/stall.rs`).

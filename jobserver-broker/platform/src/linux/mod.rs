@@ -1,6 +1,7 @@
 //! The interface on Linux, where most facts are files in /proc and /sys.
 
 pub mod access;
+mod attention;
 mod cgroup;
 pub mod dialect;
 #[cfg(not(any(feature = "posix", test)))]

@@ -5,6 +5,9 @@ use std::ops::Range;
 // The places of the fields, counted from the first one after the name. proc(5) numbers that one 3.
 const STATE: usize = 0;
 pub const PARENT: usize = 1;
+pub const GROUP: usize = 2;
+/// The process group in the foreground of the process's terminal, or -1.
+pub const FOREGROUND_GROUP: usize = 5;
 pub const FLAGS: usize = 6;
 pub const MINOR_FAULTS: usize = 7;
 /// User and system time in clock ticks: the process's own, and then that of its reaped children.

@@ -10,7 +10,7 @@ use super::figures::StartStrings;
 use super::files;
 use super::sys::{self, PidFilter};
 use crate::bytes::Bytes;
-use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+use crate::identity::{Attention, Process, ProcessId, ProcessInfo, WorkDone};
 use crate::unix::means;
 pub use crate::unix::process::ExitWatch;
 
@@ -84,6 +84,14 @@ impl ProcessId {
         sys::descriptors(self.0)
             .iter()
             .any(|file| file.proc_fd > libc::STDERR_FILENO && is_socket(file.proc_fdtype))
+    }
+
+    /// Never [`Attention::Interactive`], since ramjob does not inspect other processes' files on macOS.
+    pub fn attention(self) -> Attention {
+        match sys::facts::<proc_bsdinfo>(self.0) {
+            Some(facts) if facts.pbi_pgid == facts.e_tpgid => Attention::Foreground,
+            _ => Attention::Unattended,
+        }
     }
 
     /// macOS counts only the bytes that reach a disk. Any other reading or writing still shows in the CPU time.

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgid, getsid};
 
 use super::events::{EventSource, signal_for};
-use super::means;
+use super::{means, sys};
 use crate::control::Control;
 use crate::identity::{Process, ProcessId};
 use crate::os::dialect;
@@ -40,6 +40,11 @@ impl ProcessId {
     /// Whether any process has this id. It is much cheaper than [`Self::info`].
     pub fn exists(self) -> bool {
         kill(self.raw(), None).is_ok()
+    }
+
+    /// The process's priority as `nice` shows it.
+    pub fn nice(self) -> Option<i32> {
+        sys::nice(self.raw())
     }
 
     /// The value that an environment variable had when the process started.

@@ -16,7 +16,7 @@ use super::{exit, files};
 use crate::bytes::Bytes;
 use crate::command_line;
 use crate::control::Control;
-use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
+use crate::identity::{Attention, Process, ProcessId, ProcessInfo, WorkDone};
 use crate::paths::name_of;
 
 /// MSVC's servers, and the console's host. Each is started by the first process that needs it, and then serves
@@ -137,6 +137,16 @@ impl ProcessId {
     /// Always `None`: Windows does not show which pipes another process has open.
     pub fn earlier_stage(self) -> Option<Process> {
         None
+    }
+
+    /// The process's priority class, on the scale of `nice`.
+    pub fn nice(self) -> Option<i32> {
+        self.open(Purpose::Look)?.nice()
+    }
+
+    /// Always [`Attention::Unattended`]: all processes of a console share its keyboard.
+    pub fn attention(self) -> Attention {
+        Attention::Unattended
     }
 
     /// Whether the process is a daemon, which serves other commands too.

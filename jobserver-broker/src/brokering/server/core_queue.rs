@@ -62,6 +62,8 @@ pub struct TaskLoad {
     pub cores: u32,
     pub is_progressing: bool,
     pub has_waiting: bool,
+    /// How many cores the other builds leave to this one. `None` if no other build wants any.
+    pub fair_cores: Option<u32>,
 }
 
 impl CoreQueue {
@@ -147,7 +149,8 @@ impl CoreQueue {
         let (mut started, mut has_stalled) = (Vec::new(), self.relieve_stall(now, build, tasks));
         for id in self.waiting_in(build).collect::<Vec<_>>() {
             let WaitingCommand { limits, tool, process, .. } = self.waiting[&id];
-            let is_full = tasks.cores + self.cores_used_in(build) >= limits.cores;
+            let is_full = tasks.cores + self.cores_used_in(build)
+                >= limits.cores.min(tasks.fair_cores.unwrap_or(u32::MAX));
             let siblings = self.running.values().filter(|command| command.tool == tool).count();
             if (is_full && !has_stalled) || siblings >= limits.siblings as usize {
                 continue;

@@ -11,6 +11,7 @@
 //! The broker has no stderr. What it has to say goes to the build's log as a warning, or to a client's debug
 //! log as a `Reason`.
 
+mod attention;
 mod build_log;
 mod builds;
 mod cache_servers;

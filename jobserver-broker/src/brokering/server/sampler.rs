@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use platform::memory::TreeSampler;
 
+use super::attention;
 use super::builds::Builds;
 use super::cache_servers::CacheServers;
 use super::task::BrokerTask;
@@ -68,6 +69,9 @@ impl Sampler {
                 task.note_progress(now);
             }
             scheduler.observe(now, Observation::Memory(id, &sample));
+            if attention::look_at(task, now) {
+                scheduler.observe(now, Observation::Traits(id, task.spec.traits));
+            }
             // A server may be working for a task out of sight, so such a task never counts as idle.
             if !is_served(task) {
                 scheduler.observe(now, Observation::Idleness(id, task.idleness(now)));

@@ -29,6 +29,8 @@ pub struct BrokerTask {
     /// The adopted command among the task's ancestors. That command's samples leave this task's processes
     /// out.
     pub caller: Option<TaskId>,
+    /// When the task is next checked for signs that a person is using it.
+    pub attention_due_at: Duration,
 }
 
 #[derive(Default)]
@@ -80,6 +82,7 @@ impl BrokerTask {
             displacements: 0,
             is_lean: false,
             caller: None,
+            attention_due_at: Duration::ZERO,
         }
     }
 

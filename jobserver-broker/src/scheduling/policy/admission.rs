@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::accounts::Accounts;
 use super::queue::{Rank, Tier};
 use super::stall;
+use super::turns::Round;
 use super::unwatched::{ServedTasks, UnwatchedLoad};
 use crate::model::{GroupId, Route, TaskId, TaskState, Threads};
 use crate::scheduling::decision::Action;
@@ -29,6 +30,7 @@ pub struct Admission<'a, 'r> {
     pub reaction: &'a Reaction,
     pub drifts: &'a Drifts,
     pub served: ServedTasks,
+    pub round: &'a mut Round,
     pub actions: &'a mut Vec<Action>,
     /// How many tasks have been started so far.
     pub starts: u64,
@@ -86,6 +88,9 @@ impl Admission<'_, '_> {
             if at == 1 {
                 queue[1..].sort_unstable_by_key(|(rank, _)| *rank);
             }
+            if self.round.bring_forward(&mut queue, at) {
+                (refused, smallest_refused) = (0, f32::INFINITY);
+            }
             let left = (queue.len() + without_cores - admitted.tasks.len()) as u32;
             let (Rank { tier, .. }, task) = &mut queue[at];
             let peak = task.guide().map_or(f32::INFINITY, |guide| guide.shape.peak);
@@ -95,6 +100,7 @@ impl Admission<'_, '_> {
             let is_closed = closed.contains(&task.group);
             let obstacle =
                 hopeless.then_some(Reason::NoMemory).or(is_closed.then_some(Reason::BehindOverdue));
+            let obstacle = obstacle.or_else(|| self.round.obstacle(task));
             if let Some(reason) = obstacle.or_else(|| self.lack_of_place(task, peak)) {
                 task.reason = reason;
                 if *tier == Tier::Overdue {
@@ -138,9 +144,10 @@ impl Admission<'_, '_> {
                     queue[at + 1..].sort_by_key(|(rank, _)| *rank);
                 }
             } else {
+                self.round.note_refusal(task, self.accounts);
                 if *tier == Tier::Overdue {
                     self.close(task, &mut closed);
-                } else if refused == 0 && self.deserves_reservation(task) {
+                } else if refused == 0 && (self.deserves_reservation(task) || self.round.has_rival(task)) {
                     self.project_started();
                     self.accounts.reserve(task, RESERVATION_LEEWAY, RESERVATION_STRIDE);
                 }
@@ -356,6 +363,7 @@ impl Admission<'_, '_> {
             account.peaks += task.peak;
         }
         task.enter(self.now, TaskState::Running);
+        self.round.note_start(task);
         if !task.attempt.is_lane {
             task.attempt.granted_lanes = task.lanes_wanted();
         }

@@ -12,7 +12,7 @@
 
 use super::accounts::Account;
 use super::stall;
-use crate::model::TaskState;
+use crate::model::{Attention, TaskState};
 use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::Task;
 use crate::tuning::claims::*;
@@ -60,8 +60,13 @@ fn in_turn(
     // workers could finish.
     let progress = |task: &Task| task.used() + task.traits.parent_memory.0 as f32;
     let turn = |task: &Task| need(task).min((SIMILAR_CLAIM * account.budget - progress(task)).max(0.0));
+    // A program that a person is using goes first, provided that it can reach its claim from there.
+    let leads = |task: &Task| {
+        task.traits.attention > Attention::Unattended
+            && need(task) <= account.memory - account.used_by_unkillable
+    };
     order.sort_by_cached_key(|&at| {
-        (turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
+        (!leads(tasks[at]), turn(tasks[at]).to_bits(), need(tasks[at]).to_bits(), tasks[at].features.arrival)
     });
     let (mut free, mut to_pause) = (account.budget - account.used_by_unkillable, Vec::new());
     for at in order {

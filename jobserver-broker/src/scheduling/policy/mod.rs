@@ -4,7 +4,7 @@
 //! the free memory. `stall` lets a task go if no task makes progress. `pacing` then settles which started
 //! tasks go on, `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to
 //! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
-//! cannot be paused.
+//! cannot be paused. Where several builds run, `turns` chooses whose task is tried next.
 //!
 //! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
@@ -22,10 +22,12 @@ pub mod sampling;
 pub mod stall;
 mod timeline;
 mod trend;
+mod turns;
 mod unwatched;
 
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
 pub use self::pacing::Pacing;
 pub use self::trend::TrendTracker;
+pub use self::turns::Turns;
 pub use self::unwatched::ServedTasks;

@@ -4,12 +4,13 @@
 //! later pause took effect. A task is killed only when the memory is about to overflow anyway, or when no
 //! task can go on. The victim is the task that loses the least work for the memory that it frees.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
 use super::{claims, stall};
-use crate::model::{Route, TaskId, TaskState};
+use crate::model::{Attention, Route, TaskId, TaskState};
 use crate::scheduling::decision::Action;
 use crate::scheduling::explanation::Reason;
 use crate::scheduling::reaction::Reaction;
@@ -30,10 +31,15 @@ pub struct Pacing<'a, 'r> {
 impl Pacing<'_, '_> {
     /// Goes through the tasks in order of the growth that they have left, relative to the memory that they
     /// use. Each task runs if the rest of its step fits beside those chosen before it. So the task nearest to
-    /// its peak never waits for one that is further behind.
+    /// its peak never waits for one that is further behind. A program that a person is using comes before those,
+    /// and so is paused last.
     pub fn pace(&mut self, tasks: &mut [&mut Task]) {
         tasks.sort_by_cached_key(|task| {
-            (task.route != Route::Unwatched, (task.need() / task.used().max(1.0)).to_bits())
+            (
+                task.route != Route::Unwatched,
+                Reverse(task.traits.attention),
+                (task.need() / task.used().max(1.0)).to_bits(),
+            )
         });
         let indexes = 0..self.accounts.list.len();
         indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
@@ -110,9 +116,10 @@ impl Pacing<'_, '_> {
         }
         if !self.accounts.is_ample(0.0) {
             let rise = self.accounts.rise(task.curve.firm(), task.used());
-            // A task with a time limit is never paused for a forecast. Neither is an unkillable or awaited
-            // task whose forecast is only a guess. `claims` keeps such tasks from overflowing.
+            // A task with a time limit, or that a person is using, is never paused for a forecast. Neither is an
+            // unkillable or awaited task whose forecast is only a guess. `claims` keeps such tasks from overflowing.
             let is_exempt = task.traits.is_timed
+                || task.traits.attention > Attention::Unattended
                 || ((task.is_unkillable() || task.traits.is_awaited) && !task.has_a_record());
             let may_wait = is_watched && !is_exempt && !is_settled(task);
             if may_wait && !self.accounts.step_fits(task, &rise, leeway(task)) {

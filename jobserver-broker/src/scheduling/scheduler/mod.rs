@@ -13,12 +13,12 @@ use super::decision::{Decision, Recordings};
 use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
-use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
+use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, Turns, sampling, stall};
 use super::reaction::Reaction;
 use super::task::Task;
 use crate::model::{
-    Binding, Bytes, Capacity, GpuUse, GroupId, Outcome, Recording, Scope, TaskId, TaskRequest, TaskState,
-    Threads, UnitKind,
+    Binding, Bytes, Capacity, GpuUse, GroupId, Membership, Outcome, Recording, Scope, TaskId, TaskRequest,
+    TaskState, Threads, UnitKind,
 };
 use crate::tuning::admission::ARRIVAL_GAP;
 use crate::tuning::reaction::LONGEST_INTERVAL;
@@ -55,6 +55,7 @@ pub struct Scheduler {
     /// The groups in which waiting out a stall has ended in an OOM kill. See [`stall::relieve`].
     hopeless: Vec<GroupId>,
     gpus: GpuPlanner,
+    turns: Turns,
 }
 
 impl Scheduler {
@@ -138,6 +139,11 @@ impl Scheduler {
     /// a core, which counts like a waiting task when the running ones stall.
     pub fn set_other_commands(&mut self, groups: Vec<GroupId>, more_wait: bool) {
         (self.other_commands, self.other_commands_wait) = (groups, more_wait);
+    }
+
+    /// Says which build each group belongs to. A group that is not listed is a build of its own.
+    pub fn set_memberships(&mut self, memberships: BTreeMap<GroupId, Membership>) {
+        self.turns.memberships = memberships;
     }
 
     /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed then leave
@@ -254,6 +260,8 @@ impl Scheduler {
         let killed: Vec<_> =
             self.waiting.values().filter(|task| task.state == TaskState::Dying).map(|task| task.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
+        let tasks = started.iter().map(|task| &**task).chain(self.waiting.values().map(|task| &**task));
+        let mut round = self.turns.open_round(now, &accounts, tasks, &self.other_commands);
         let last_arrival = self.last_arrival;
         let admitted = Admission {
             opening: self.opening,
@@ -263,6 +271,7 @@ impl Scheduler {
             reaction,
             drifts,
             served: self.served,
+            round: &mut round,
             actions: &mut actions,
             starts,
             last_arrival,
@@ -270,6 +279,8 @@ impl Scheduler {
         .admit(&mut self.waiting);
         self.started.extend(killed);
         self.begin(&admitted.tasks);
+        let waiting = self.waiting.values_mut().map(|task| &mut **task);
+        self.turns.close_round(&round, waiting, self.starts, self.starts - starts);
         self.gpus.note_starts(now, &admitted.tasks);
         let (step_pauses, actions) = self.order_tasks(actions);
 

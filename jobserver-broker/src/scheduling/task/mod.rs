@@ -13,8 +13,8 @@ use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shap
 use super::gpu::GpuStanding;
 use super::reaction::{Reaction, Surge};
 use crate::model::{
-    Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskState, TaskTraits, Threads,
-    Unit,
+    Attention, Bytes, GroupId, Outcome, Recording, Route, Sample, TaskId, TaskRequest, TaskState, TaskTraits,
+    Threads, Unit,
 };
 use crate::tuning::claims::GUESSED_WAIT;
 use crate::tuning::forecast::*;
@@ -182,9 +182,14 @@ impl Task {
         self.history.as_ref().is_some_and(|guide| guide.doubt <= SAME_UNIT_DOUBT) || self.has_lower_bound()
     }
 
-    /// Whether the task can be delayed further on a mere guess, without putting its time limit at risk.
+    /// Whether the task can be delayed further on a mere guess, without putting its time limit at risk or
+    /// keeping a person waiting.
     pub fn may_wait_on_a_guess(&self) -> bool {
-        self.traits.time_limit.is_none_or(|limit| self.delayed_for < GUESSED_WAIT * limit.as_secs() as f32)
+        self.traits.attention < Attention::Interactive
+            && self
+                .traits
+                .time_limit
+                .is_none_or(|limit| self.delayed_for < GUESSED_WAIT * limit.as_secs() as f32)
     }
 
     /// How many cores the task keeps busy while it runs.

@@ -102,6 +102,15 @@ pub fn inheritable_copy(fd: BorrowedFd<'_>, lowest: RawFd) -> io::Result<OwnedFd
     unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD, lowest))?)) }
 }
 
+/// `None` if there is no such process.
+pub fn nice(pid: Pid) -> Option<i32> {
+    // -1 is a valid priority, so only `errno` shows a failure.
+    Errno::clear();
+    // SAFETY: the call takes integers.
+    let level = unsafe { libc::getpriority(libc::PRIO_PROCESS, pid.as_raw() as libc::id_t) };
+    (level != -1 || Errno::last_raw() == 0).then_some(level)
+}
+
 pub fn window_size(terminal: BorrowedFd<'_>) -> Option<libc::winsize> {
     // SAFETY: `winsize` is plain integers, and is what TIOCGWINSZ writes.
     unsafe {

@@ -123,6 +123,19 @@ impl ProcessHandle {
         self.basics().map(|basics| basics.InheritedFromUniqueProcessId as u32)
     }
 
+    /// The process's priority class, on the scale of `nice`.
+    pub fn nice(&self) -> Option<i32> {
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
+        match unsafe { GetPriorityClass(self.raw()) } {
+            IDLE_PRIORITY_CLASS => Some(19),
+            BELOW_NORMAL_PRIORITY_CLASS => Some(10),
+            NORMAL_PRIORITY_CLASS => Some(0),
+            ABOVE_NORMAL_PRIORITY_CLASS => Some(-5),
+            HIGH_PRIORITY_CLASS | REALTIME_PRIORITY_CLASS => Some(-15),
+            _ => None,
+        }
+    }
+
     pub fn program(&self) -> Option<PathBuf> {
         [MAX_PATH as usize, LONGEST_PATH].into_iter().find_map(|room| {
             let (mut path, mut length) = (vec![0; room], room as u32);

@@ -138,7 +138,7 @@ impl Coordinator {
     pub fn decide(&mut self, builds: &mut Builds) {
         let now = uptime();
         self.watch_gpus(now, builds);
-        self.hand_out_cores(now);
+        self.hand_out_cores(now, builds);
         let is_due = now >= self.sampler.due_at;
         if !(mem::take(&mut self.has_news) || is_due) || self.tasks.is_empty() {
             return;
@@ -152,6 +152,7 @@ impl Coordinator {
         let must_yield =
             |(limit, free): &(LimitId, Bytes)| self.priority.must_yield(now, limit, *free, awaits_memory);
         let yields = layout.least_free.as_ref().is_some_and(must_yield);
+        self.scheduler.set_memberships(self.groups.memberships());
         self.scheduler.set_yielding(yields);
         self.scheduler.set_following(yields && self.priority.another_leads(now));
         let decision = self.scheduler.decide(now, &layout.scopes);
