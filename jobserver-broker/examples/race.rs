@@ -1,4 +1,4 @@
-//! Simulates the race, and prints each policy's time over the floor.
+//! Simulates the race, and prints each policy's time over the floor, and the bound that no policy can beat.
 //!
 //! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [SCENARIO...] [RECORDINGS]`
 //!
@@ -7,7 +7,9 @@
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
 
-use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, reserving_peaks, simulate};
+use jobserver_broker::simulation::{
+    SimulatedBuild, best_fixed_flags, bound, floor, reserving_peaks, simulate,
+};
 use workloads::{CRAMPED, Compile, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
@@ -25,16 +27,16 @@ fn main() {
         "Time over the floor, as the geometric mean of {seeds} seeds; pauses and retries for each build.\n"
     );
     println!(
-        "| scenario | floor | best fixed flags | peak reservation | cold | warm | pauses | retries | kernel kills |"
+        "| scenario | floor | bound | best fixed flags | peak reservation | cold | warm | pauses | retries | kernel kills |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|---|---|---|");
     // A distorted file may not fit the small machines at all.
     let usual = all().filter(|scenario| !varied || SCENARIOS.iter().any(|usual| usual.name == scenario.name));
     for scenario in
         usual.filter(|scenario| named.is_empty() || named.iter().any(|name| name == scenario.name))
     {
         let recorded = path.as_ref().map_or_else(|| scenario.recorded(), Compile::read);
-        let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
+        let (mut logs, mut runs) = ([0.0; 6], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };
             let (files, machine) = (scenario.files(&recorded, seed), scenario.machine(seed));
@@ -46,6 +48,7 @@ fn main() {
             let least = floor(&first, &machine);
             let figures = [
                 least.as_secs_f64(),
+                bound(&first, &machine).div_duration_f64(least),
                 best_fixed_flags(&first, &machine).map_or(f64::NAN, |time| time.div_duration_f64(least)),
                 reserving_peaks(&first, &machine).div_duration_f64(least),
                 cold.time.div_duration_f64(least),
@@ -56,7 +59,7 @@ fn main() {
             runs[0].push(cold);
             runs[1].push(warm);
         }
-        let [least, fixed, peaks, cold, warm] = logs.map(|sum| (sum / seeds as f64).exp());
+        let [least, tighter, fixed, peaks, cold, warm] = logs.map(|sum| (sum / seeds as f64).exp());
         let each = |count: fn(&SimulatedBuild) -> u32| {
             let [cold, warm] =
                 runs.each_ref().map(|runs| f64::from(runs.iter().map(count).sum::<u32>()) / seeds as f64);
@@ -65,7 +68,7 @@ fn main() {
         let kills: u32 = runs.iter().flatten().map(|run| run.kernel_kills).sum();
         let (name, pauses, retries) = (scenario.name, each(|run| run.pauses), each(|run| run.retries));
         println!(
-            "| {name} | {least:.1} s | {fixed:.2} | {peaks:.2} | {cold:.3} | {warm:.3} | {pauses} | {retries} | {kills} |"
+            "| {name} | {least:.1} s | {tighter:.2} | {fixed:.2} | {peaks:.2} | {cold:.3} | {warm:.3} | {pauses} | {retries} | {kills} |"
         );
     }
 }

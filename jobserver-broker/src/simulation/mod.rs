@@ -1,6 +1,7 @@
 //! Drives the real scheduler over recorded curves, beside the simpler policies that it is measured against.
 
 mod baselines;
+mod bound;
 mod compiler;
 mod estimate;
 mod random;
@@ -10,6 +11,7 @@ mod world;
 use std::time::Duration;
 
 pub use self::baselines::{best_fixed, best_fixed_flags, fixed, floor, reserving_peaks};
+pub use self::bound::bound;
 pub use self::estimate::Estimate;
 pub use self::random::Random;
 pub use self::world::simulate;

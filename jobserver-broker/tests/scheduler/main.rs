@@ -1,5 +1,7 @@
 //! The scheduler, driven through simulated builds and by hand.
 
+mod attention;
+mod bound;
 mod compiles;
 mod gpus;
 mod history;
@@ -10,4 +12,5 @@ mod scopes;
 mod stalls;
 mod staying_alive;
 mod threads;
+mod turns;
 mod workloads;
