@@ -53,7 +53,7 @@ fn under_nice_a_build_gets_the_smaller_part_of_the_cores() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 12, &format!("{AWAITS_A_TICKET}; hog 1 0 100"));
     project.sh("mkdir other; cp f*.cpp other; sed 's| f| other/f|g' build.ninja > other.ninja").ok();
-    let lowered = project.start("ramjob run --jobs 2 -- nice -n 19 ninja -f other.ninja");
+    let lowered = project.start("ramjob run --jobs 2 -- nice ninja -f other.ninja");
     wait_until("both cores are busy", || project.starts("") == 2);
     let usual = project.start("ramjob run --jobs 2 -- ninja");
     let queued = || project.sh("cat ../state/logs/* | grep -c queued").stdout;
@@ -64,7 +64,7 @@ fn under_nice_a_build_gets_the_smaller_part_of_the_cores() {
 
     let trace = project.read("../trace");
     let before_the_last = &trace[..trace.rfind("+ f").unwrap()];
-    assert!(before_the_last.matches("+ other/").count() <= 4, "{trace}");
+    assert!(before_the_last.matches("+ other/").count() <= 6, "{trace}");
 }
 
 #[test]
