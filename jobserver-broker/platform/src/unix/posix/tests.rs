@@ -90,7 +90,8 @@ fn a_whole_tree_is_paused_resumed_and_killed() {
     container.control(Control::Kill);
     wait_until("it has ended", || container.collect());
     assert!(crate::exit::is_kill(container.finished().unwrap().status));
-    assert!(are_gone(&tree));
+    // Each process dies of SIGKILL when it next runs, which for the others may be after the first has been reaped.
+    wait_until("all are gone", || are_gone(&tree));
 }
 
 #[test]
