@@ -23,10 +23,10 @@ mod tools;
 use std::process::ExitCode;
 
 use platform::exit;
-use platform::hook::Redirection;
+use platform::hook::{Redirection, SkippedShell};
 
 fn main() -> ExitCode {
-    let (words, redirection) = (exit::own_words(), Redirection::take());
+    let (words, redirection, shell) = (exit::own_words(), Redirection::take(), SkippedShell::take());
     // The broker serves every build, so it must not join the one that has started it.
     if words.get(1).is_none_or(|command| command != "broker") {
         context::lineage::rejoin();
@@ -34,7 +34,8 @@ fn main() -> ExitCode {
     exit::keep_exit_statuses();
     console::start_debug_log();
     if let Some(redirection) = redirection {
-        return intercept::hooked(redirection, &words).map_or_else(console::ending::with_error, exit::like);
+        let end = |status| shell.map_or_else(|| exit::like(status), |shell| shell.end(status));
+        return intercept::hooked(redirection, &words).map_or_else(console::ending::with_error, end);
     }
     let outcome = match (&words[..], shard::running_program()) {
         // This process stands in for a program that a shard has not linked yet.

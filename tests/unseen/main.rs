@@ -3,6 +3,7 @@
 mod exec_calls;
 mod path_alone;
 mod routes;
+mod skipped_shell;
 mod steps;
 mod surroundings;
 

@@ -9,10 +9,10 @@ mod variables;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::{env, fs, io};
 
-use crate::files;
+use crate::files::{self, FileId};
 use crate::text::OsStrExt;
 
 /// Whether this system can preload a library into a build's programs. macOS removes `DYLD_INSERT_LIBRARIES` at
@@ -159,7 +159,7 @@ pub fn hold_commands(command: &mut Command, note: &str) {
 /// Whether `name` is one of the hook's variables. The next program removes these from its environment, so they must
 /// not be stored and given to other processes.
 pub fn is_for_one_exec(name: &str) -> bool {
-    [variables::HOOK, variables::PROGRAM, variables::COMMANDS].contains(&name)
+    [variables::HOOK, variables::PROGRAM, variables::COMMANDS, variables::SKIPPED_SHELL].contains(&name)
 }
 
 /// Present if the hook has started this process in place of another program. The process has that program's
@@ -184,5 +184,31 @@ impl Redirection {
         let mut command = crate::exit::command_named(files::own_program()?, name);
         command.env(variables::PROGRAM, program);
         Ok(command)
+    }
+}
+
+/// Present if the hook has left out the `sh -c` around this shim's compile. The shim then does what that shell would
+/// have done, apart from starting the compiler: it sets `PWD`, and it reports a crash.
+pub struct SkippedShell(());
+
+impl SkippedShell {
+    /// Removes the hook's variable, and mends a `PWD` that does not name the working directory, as after `ninja -C`.
+    /// Call this at the start of `main`, while the process has one thread.
+    pub fn take() -> Option<Self> {
+        crate::variables::take(variables::SKIPPED_SHELL)?;
+        let is_right = |dir: OsString| Path::new(&dir).is_absolute() && FileId::at(dir) == FileId::at(".");
+        if !env::var_os("PWD").is_some_and(is_right)
+            && let Ok(dir) = env::current_dir()
+        {
+            crate::variables::set("PWD", dir);
+        }
+        Some(Self(()))
+    }
+
+    /// Ends this process as the shell would have, after its command has ended with `status`.
+    pub fn end(self, status: ExitStatus) -> ExitCode {
+        #[cfg(unix)]
+        crate::exit::pass_signal_to_a_shell(status);
+        crate::exit::like(status)
     }
 }

@@ -18,16 +18,16 @@ const MOST_ON_THE_STACK: usize = 512;
 pub struct Environment;
 
 impl Environment {
-    /// The environment for ramjob, when it starts in place of the program at `path`.
+    /// The environment for ramjob, when it starts in place of the program at `path`. `note` is one more `NAME=VALUE`.
     pub fn for_shim(
         given: Words<'_>,
         path: &CStr,
-        commands: Option<&CStr>,
+        note: Option<&CStr>,
         start: impl FnOnce(List) -> c_int,
     ) -> Option<c_int> {
         let mut text = PathText::new();
         let program = text.join(&[PROGRAM.as_bytes(), b"=", path.to_bytes()])?;
-        with_list(given.chain([program]).chain(commands), start)
+        with_list(given.chain([program]).chain(note), start)
     }
 
     /// The environment for a carrier. The hook is added after any libraries that the caller preloads.

@@ -28,6 +28,7 @@ mod program;
 mod route;
 mod settings;
 mod shell_command;
+mod simple_command;
 mod text;
 mod variables;
 mod variadic;
@@ -60,12 +61,12 @@ extern "C" fn on_load() {
 
 /// Starts the program `file` by the [`Route`] that suits it, and returns 0 or an error number.
 ///
-/// `start_shim` starts ramjob, and is given ramjob's path and an environment. `start` starts the program that the
-/// caller has asked for, and is given an environment. If ramjob cannot be started, that program is.
+/// `start_shim` starts ramjob, and is given ramjob's path, arguments and an environment. `start` starts the program
+/// that the caller has asked for, and is given an environment. If ramjob cannot be started, that program is.
 unsafe fn start_program(
     (file, lookup): (*const c_char, Lookup),
     (args, variables): (List, List),
-    start_shim: impl FnOnce(&CStr, List) -> c_int,
+    start_shim: impl Fn(&CStr, List, List) -> c_int,
     start: impl Fn(List) -> c_int,
 ) -> c_int {
     let Some(settings) = settings::current().filter(|_| !file.is_null()) else { return start(variables) };
@@ -73,11 +74,18 @@ unsafe fn start_program(
     let (file, words, given) = unsafe { (CStr::from_ptr(file), Words::new(args), Words::new(variables)) };
     let mut found = PathText::new();
     let Some(path) = lookup.find(file, &mut found) else { return start(variables) };
+    let start_shim = |args, variables| start_shim(settings.ramjob, args, variables);
+    if let Some(command) = simple_command::compile_in(&settings, path, words)
+        && simple_command::start(&settings, command, given, start_shim) == Some(0)
+    {
+        return 0;
+    }
     match route::choose(&settings, path, lookup, words, given) {
         route @ (Route::Shim | Route::Command) => {
             let commands = settings.commands.filter(|_| route == Route::Command);
-            let start_shim = |variables| start_shim(settings.ramjob, variables);
-            if Environment::for_shim(given, path, commands, start_shim) == Some(0) {
+            if Environment::for_shim(given, path, commands, |variables| start_shim(args, variables))
+                == Some(0)
+            {
                 return 0;
             }
         }
@@ -101,7 +109,8 @@ unsafe fn exec(
     let error_of = |_: c_int| errno().get();
     // SAFETY: the arguments are the caller's own, and the path is a C string.
     let error = unsafe {
-        let start_shim = |shim: &CStr, variables| error_of(NEXT.execve()(shim.as_ptr(), args, variables));
+        let start_shim =
+            |shim: &CStr, args, variables| error_of(NEXT.execve()(shim.as_ptr(), args, variables));
         start_program(program, (args, variables), start_shim, |variables| error_of(next(variables)))
     };
     errno().set(error);
@@ -157,7 +166,7 @@ macro_rules! spawn {
                 start_program(
                     (file, $lookup),
                     (args, variables),
-                    |shim, variables| {
+                    |shim, args, variables| {
                         NEXT.posix_spawn()(pid, shim.as_ptr(), actions, attributes, args, variables)
                     },
                     |variables| NEXT.$name()(pid, file, actions, attributes, args, variables),

@@ -45,13 +45,17 @@ impl Lookup {
             return Some(file);
         }
         // SAFETY: the function that was called reads the environment too, so no thread may be changing it.
-        let path = unsafe { Words::new(own_variables()) }.variable("PATH").unwrap_or(default_path());
-        let has_program = |dir: &[u8]| {
-            let slash: &[u8] = if dir.is_empty() { b"./" } else { b"/" };
-            found.join(&[dir, slash, file.to_bytes()]).is_some_and(may_run)
-        };
-        if path.split(|&byte| byte == b':').any(has_program) { found.get() } else { None }
+        search(file, unsafe { Words::new(own_variables()) }.variable("PATH").unwrap_or(default_path()), found)
     }
+}
+
+/// The first program called `name` in the directories of the list `path`. `found` is the buffer for the result.
+pub fn search<'a>(name: &CStr, path: &[u8], found: &'a mut PathText) -> Option<&'a CStr> {
+    let has_program = |dir: &[u8]| {
+        let slash: &[u8] = if dir.is_empty() { b"./" } else { b"/" };
+        found.join(&[dir, slash, name.to_bytes()]).is_some_and(may_run)
+    };
+    if path.split(|&byte| byte == b':').any(has_program) { found.get() } else { None }
 }
 
 /// The route for the program at `path`, which is about to be started with `args` and the environment `variables`.
@@ -96,7 +100,7 @@ pub fn choose(
 
 /// Whether `sh -c COMMAND` only runs one compile, which is held by its own shim. Most of ninja's commands are of
 /// this kind, and the check saves an extra start of ramjob for each. ramjob looks more closely at all the others.
-fn is_a_plain_compile(settings: &HookSettings, mut args: Words<'_>) -> bool {
+pub fn is_a_plain_compile(settings: &HookSettings, mut args: Words<'_>) -> bool {
     let command = args.nth(2).map(CStr::to_bytes).unwrap_or_default();
     let mut words = command.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
     let program = words.find(|word| name_of(word) != b"ramjob");

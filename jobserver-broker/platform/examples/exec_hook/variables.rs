@@ -16,5 +16,12 @@ pub const PROGRAM: &str = "_RAMJOB_PROGRAM";
 /// back, and they use it to hold the command.
 pub const COMMANDS: &str = "_RAMJOB_COMMANDS";
 
+/// Set by the hook when it starts ramjob in place of a shell and the compiler that the shell would have started.
+/// ramjob removes this variable.
+#[allow(dead_code, reason = "the hook needs only the entry")]
+pub const SKIPPED_SHELL: &str = "_RAMJOB_SKIPPED_SHELL";
+#[allow(dead_code, reason = "ramjob needs only the name")]
+pub const SKIPPED_SHELL_ENTRY: &core::ffi::CStr = c"_RAMJOB_SKIPPED_SHELL=1";
+
 /// The loader's list of libraries to preload. The hook goes last, since a preloaded AddressSanitizer must be first.
 pub const PRELOAD: &str = "LD_PRELOAD";

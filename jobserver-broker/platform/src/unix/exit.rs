@@ -9,6 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 
 use super::events::signal_for;
+use super::files::SHELL;
 use super::sys;
 pub use super::sys::keep_exit_statuses;
 use crate::control::{Control, EndRequest};
@@ -57,6 +58,19 @@ pub fn like(status: ExitStatus) -> ExitCode {
         sys::raise_with_default_action(signal);
     }
     ExitCode::from(number(status) as u8)
+}
+
+/// If `status` is a death by a signal that this process has not had too, replaces this process with a shell whose
+/// command dies of that signal. Shells differ in what they do then: some print the signal's name and exit with a code,
+/// and some have replaced themselves with the command.
+pub(crate) fn pass_signal_to_a_shell(status: ExitStatus) {
+    if let Some(signal) = status.signal().filter(|&signal| !sys::has_caught(signal)) {
+        let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+        // The signal may be ignored or blocked, and the command must fail even then.
+        let dying = format!("{SHELL} -c 'kill -{signal} $$; exit {}'", number(status));
+        let error = replace_process(Command::new(SHELL).args(["-c", &dying]));
+        log::debug!("no shell reports the compiler's death, since none can be started: {error}");
+    }
 }
 
 /// Replaces this process with `command`. Returns only if `command` cannot be started.

@@ -32,9 +32,12 @@ static SIGNAL_SINK: AtomicI32 = AtomicI32::new(-1);
 const FROM_TERMINAL: u8 = 0x80;
 /// `true` if SIGTSTP has been caught, and since then this process has neither stopped nor caught SIGCONT.
 static STOP_IS_DUE: AtomicBool = AtomicBool::new(false);
+/// A bit for each signal that [`on_signal`] has caught.
+static CAUGHT_SIGNALS: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     let errno = Errno::last_raw();
+    CAUGHT_SIGNALS.fetch_or(1 << number, Ordering::SeqCst);
     if [libc::SIGTSTP, libc::SIGCONT].contains(&number) {
         STOP_IS_DUE.store(number == libc::SIGTSTP, Ordering::SeqCst);
     }
@@ -44,6 +47,11 @@ extern "C" fn on_signal(number: libc::c_int, info: *mut libc::siginfo_t, _: *mut
         libc::write(SIGNAL_SINK.load(Ordering::Relaxed), (&raw const byte).cast(), 1);
     }
     Errno::set_raw(errno);
+}
+
+/// Whether [`Signals`] has ever caught the signal with this number.
+pub fn has_caught(number: libc::c_int) -> bool {
+    CAUGHT_SIGNALS.load(Ordering::SeqCst).checked_shr(number as u32).is_some_and(|bits| bits & 1 != 0)
 }
 
 fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
