@@ -38,9 +38,10 @@ pub struct WorkDone {
 }
 
 impl ProcessId {
-    /// The process with this id, then its parent, and so on upwards.
+    /// The process with this id, then its parent, and so on upwards. Each is read only when it is asked for.
     pub fn ancestry(self) -> impl Iterator<Item = ProcessInfo> {
-        iter::successors(self.info(), |info| info.parent.info())
+        let mut next = Some(self);
+        iter::from_fn(move || next.take()?.info().inspect(|info| next = Some(info.parent)))
     }
 
     /// Whether `word`, one of the process's arguments, names a file in its PATH or relative to its working

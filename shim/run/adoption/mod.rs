@@ -131,7 +131,7 @@ impl Adoption {
     fn scan(&mut self, parent: ProcessId, before: &HashMap<ProcessId, ProcessId>) -> Scanned {
         let (children, mut offspring) = (parent.children(), Offspring::NoTask);
         for &pid in &children {
-            if let Some(&shim) = before.get(&pid).filter(|shim| shim.exists()) {
+            if let Some(&shim) = before.get(&pid).filter(|&&shim| shim == pid || shim.exists()) {
                 self.skipped.insert(pid, shim);
                 offspring = offspring.max(Offspring::Compile);
             } else if let Some(info) = pid.info().filter(|info| info.parent == parent) {

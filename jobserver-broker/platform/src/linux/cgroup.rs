@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::kernel_file::{KernelFile, field};
+use super::kernel_file::{KernelFile, field, read_whole};
 use crate::bytes::Bytes;
 use crate::identity::ProcessId;
 use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
@@ -49,7 +49,7 @@ impl Placement {
 
     /// Reads `/proc/PID/cgroup`, whose lines are `ID:CONTROLLERS:PATH`. Version 2's line lists no controllers.
     fn read(list: &Path) -> Result<Self, NoCgroup> {
-        let text = fs::read_to_string(list)?;
+        let text = String::from_utf8(read_whole(list)?).map_err(io::Error::other)?;
         let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         let v1 = groups().find(|(controllers, _)| controllers.split(',').any(|name| name == "memory"));
         let v2 = || groups().find(|(controllers, _)| controllers.is_empty());

@@ -1,6 +1,7 @@
 //! A file of /proc or /sys that is read again and again.
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -34,13 +35,26 @@ impl KernelFile {
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let mut buffer = [0; 8192];
         let length = self.0.as_ref()?.read_at(&mut buffer, 0).ok()?;
-        parse(&String::from_utf8_lossy(&buffer[..length]))
+        // The strict conversion is many times faster.
+        match str::from_utf8(&buffer[..length]) {
+            Ok(text) => parse(text),
+            Err(_) => parse(&String::from_utf8_lossy(&buffer[..length])),
+        }
     }
 
     /// The file's content, if that is one number.
     pub fn number(&self) -> Option<u64> {
         self.read(|text| text.trim().parse().ok())
     }
+}
+
+/// Reads a file of any length. These files all claim to be empty, so `fs::read` would begin with several tiny reads,
+/// for each of which the kernel may put the text together again.
+pub fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    // `take` hides the file's size from `read_to_end`.
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// The number after `name`, in a file with lines such as `name 12` or `Name: 12 kB`.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::files;
-use super::kernel_file::{KernelFile, field};
+use super::kernel_file::{KernelFile, field, read_whole};
 use super::stat::{self, ProcStat};
 use crate::identity::{Process, ProcessId, ProcessInfo, WorkDone};
 use crate::unix::means;
@@ -40,8 +40,11 @@ impl ProcessId {
     /// The children of all of the process's threads.
     pub fn children(self) -> Vec<Self> {
         let Ok(threads) = fs::read_dir(self.file("task")) else { return Vec::new() };
-        let lists: Vec<_> =
-            threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
+        let lists: Vec<_> = threads
+            .flatten()
+            .flat_map(|thread| read_whole(&thread.path().join("children")))
+            .flat_map(String::from_utf8)
+            .collect();
         // A kernel built without CONFIG_PROC_CHILDREN has no `children` files, so every process is asked for its
         // parent.
         if lists.is_empty() && !Path::new("/proc/thread-self/children").exists() {
@@ -133,7 +136,7 @@ impl ProcessId {
 
     /// The strings in `/proc/PID/NAME`, each of which ends in a NUL.
     fn strings(self, name: &str) -> Vec<OsString> {
-        let bytes = fs::read(self.file(name)).unwrap_or_default();
+        let bytes = read_whole(&self.file(name)).unwrap_or_default();
         let Some(joined) = bytes.strip_suffix(&[0]) else { return Vec::new() };
         joined.split(|&byte| byte == 0).map(|word| OsString::from_vec(word.to_vec())).collect()
     }

@@ -5,6 +5,7 @@ use super::kernel_file::field;
 use crate::bytes::Bytes;
 use crate::identity::ProcessId;
 use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
+use crate::unix::process::value_in;
 
 /// The limit of the Slurm job that `pid` is in, if any. The variables of its ancestors are read too, since a build
 /// may clear its environment. `used` is the memory of `pid` and of its ancestors in the job, so it does not include
@@ -12,7 +13,8 @@ use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading};
 pub fn limit_on(pid: ProcessId) -> Option<LimitReading> {
     let ancestry: Vec<_> = pid.ancestry().map(|info| info.process.pid).collect();
     let job_of = |pid: &ProcessId| {
-        ["SLURM_JOB_ID", "SLURM_MEM_PER_NODE"].iter().find_map(|name| pid.initial_variable(name))
+        let variables = pid.environment();
+        ["SLURM_JOB_ID", "SLURM_MEM_PER_NODE"].iter().find_map(|name| value_in(&variables, name))
     };
     let inside = &ancestry[..=ancestry.iter().rposition(|pid| job_of(pid).is_some())?];
     let limit = inside.iter().find_map(|pid| limit(|name| pid.initial_variable(name)))?;

@@ -44,9 +44,7 @@ impl ProcessId {
 
     /// The value that an environment variable had when the process started.
     pub fn initial_variable(self, name: &str) -> Option<String> {
-        let value =
-            |entry: &OsString| Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
-        self.environment().iter().find_map(value)
+        value_in(&self.environment(), name)
     }
 
     /// Whether the process is in another session than the caller, as a daemon such as sccache's server is.
@@ -70,6 +68,12 @@ impl ProcessId {
     pub(crate) fn raw(self) -> Pid {
         Pid::from_raw(self.0)
     }
+}
+
+/// The value of the variable `name` in a list of `NAME=VALUE`.
+pub(crate) fn value_in(variables: &[OsString], name: &str) -> Option<String> {
+    let value = |entry: &OsString| Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+    variables.iter().find_map(value)
 }
 
 impl Process {
