@@ -36,6 +36,10 @@ impl Scratch {
         self.make().unwrap_or(&self.dir)
     }
 
+    pub fn remove(&self) -> io::Result<()> {
+        std::fs::remove_dir_all(&self.dir)
+    }
+
     /// Writes `text` to the file `name` in the subdirectory `folder`, and returns the file's path.
     pub fn write(&self, folder: &str, name: &str, text: &str) -> io::Result<PathBuf> {
         let dir = self.make()?.join(folder);
@@ -47,9 +51,18 @@ impl Scratch {
     /// A directory in which shims leave notes for the process `reader`. Each reader has its own, since builds
     /// that are started from one shell share their scratch directory.
     pub fn inbox(&self, reader: ProcessId) -> PathBuf {
-        let inbox = self.path().join(format!("for-{reader}"));
+        let inbox = self.path().join(inbox_name(reader));
         // Usually the directory exists already. Any other error shows when a note is written.
         let _ = files::make_new_private(&inbox);
         inbox
     }
+
+    /// [`Self::inbox`] for its reader, who need not make it. Removing a directory can take milliseconds.
+    pub fn own_inbox(&self) -> PathBuf {
+        self.dir.join(inbox_name(ProcessId::current()))
+    }
+}
+
+fn inbox_name(reader: ProcessId) -> String {
+    format!("for-{reader}")
 }

@@ -183,7 +183,7 @@ impl Session {
 
     /// The notes that have been left for this process.
     pub fn take_notes<T: Serialize + DeserializeOwned>(&self, list: SharedList<T>) -> Vec<T> {
-        list.take(&self.scratch.inbox(ProcessId::current()))
+        list.take(&self.scratch.own_inbox())
     }
 
     /// Adds an event to the build's log, if the broker can be reached.

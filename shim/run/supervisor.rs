@@ -3,9 +3,9 @@
 //! every compile of it, and what was measured so far is kept.
 
 use std::collections::HashSet;
+use std::env;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use anyhow::Result;
 use jobserver_broker::brokering::BuildSpec;
@@ -212,7 +212,7 @@ impl Drop for Supervisor {
         // If the build's anchor is another process, later commands may share the scratch directory, and the
         // broker removes it.
         if self.session.build.owned_since.is_some() {
-            let _ = self.session.scratch.make().and_then(fs::remove_dir_all);
+            let _ = self.session.scratch.remove();
         }
     }
 }
