@@ -122,7 +122,8 @@ fn read(path: &Path) -> String {
 fn read_from(file: &File) -> String {
     let mut bytes = Vec::with_capacity(16 << 10);
     let _ = file.take(LARGEST_FILE).read_to_end(&mut bytes);
-    String::from_utf8_lossy(&bytes).into_owned()
+    // The strict conversion is many times faster, and copies nothing.
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 fn is_newer(line: &str) -> bool {
