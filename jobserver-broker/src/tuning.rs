@@ -412,6 +412,22 @@ pub mod broker {
     pub(crate) const SPARE_FILES: u64 = 256;
 }
 
+/// The commands that wait outside the scheduler, when there are very many.
+pub(crate) mod backlog {
+    use std::time::Duration;
+
+    use crate::model::Millis;
+
+    /// The scheduler chooses among this many waiting tasks for each core, or `LEAST_CHOICE` if that is more.
+    pub const CHOICE_PER_CORE: usize = 8;
+    pub const LEAST_CHOICE: usize = 32;
+    /// A command that is known to take this long skips the backlog. It should not start last, and the broker's time
+    /// is nothing beside its own.
+    pub const WORTH_ORDERING: Millis = Millis(2000);
+    /// A client in the backlog pings this much later than others do. So it notices a frozen broker later too.
+    pub const PING_DELAY: Duration = Duration::from_secs(30);
+}
+
 /// The shims and the supervisor.
 pub mod shim {
     use std::time::Duration;

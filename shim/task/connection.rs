@@ -88,6 +88,9 @@ impl BrokerConnection {
         if mem::take(&mut self.is_readable) {
             messages = wire.receive().map_err(NoBroker::Disconnected)?;
         }
+        if messages.last() == Some(&ToClient::PingLater) {
+            wire.put_off_the_next_ping();
+        }
         if wire.has_fallen_silent() {
             self.address.desert(wire);
             return Err(NoBroker::Silent);

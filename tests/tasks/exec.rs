@@ -1,6 +1,6 @@
 //! `ramjob exec`.
 
-use harness::{project, wait_until};
+use harness::{Project, Running, project, wait_until};
 use nix::sys::signal::Signal;
 
 use crate::is_spared;
@@ -102,4 +102,35 @@ fn within_a_build_it_is_one_of_the_builds_tasks() {
         .write("a.c", "int a;")
         .write("Makefile", "all:\n\tramjob exec --name step -- gcc -c a.c\n\tgcc -c a.c");
     project.sh("ramjob run -- make").ok().says("1 compile, with 1 other command in");
+}
+
+/// A project that has started 100 commands, which is more than the scheduler is given at once. They are all known to
+/// the broker when this returns, and none ends before the file `go` exists.
+fn crowd() -> (Project, Running) {
+    let project = project!();
+    project.script("work", "echo $1 >> started; until [ -e go ]; do sleep 0.02; done");
+    project.script("all", "for n in $(seq 100); do ramjob exec -- ./work $n & echo $! >> shims; done; wait");
+    let run = project.start("exec ramjob run --jobs 2 --report-json r.json -- ./all");
+    let queued = || project.sh(r#"cat $RAMJOB_STATE_DIR/logs/* | grep -c '"queued"'"#).stdout.clone();
+    wait_until("all have asked", || queued() == "100\n");
+    (project, run)
+}
+
+#[test]
+fn each_command_of_a_crowd_runs_once_unless_it_is_killed_while_it_waits() {
+    let (project, run) = crowd();
+    let started = || project.sh("sort -n started").stdout.clone();
+    project.sh("kill -9 $(tail -n 3 shims); touch go").ok();
+    run.finish().ok();
+    assert!(started().starts_with(&project.sh("seq 97").stdout), "{}", started());
+    assert_eq!(project.json("r.json")["jobs"].as_array().unwrap().len(), 100);
+}
+
+#[test]
+fn a_crowd_ends_with_its_build() {
+    let (project, run) = crowd();
+    run.signal(Signal::SIGKILL);
+    run.finish();
+    wait_until("all have gone", || project.processes().is_empty());
+    assert!(project.read("started").lines().count() < 100);
 }

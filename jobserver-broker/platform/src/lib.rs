@@ -47,7 +47,7 @@ use windows as os;
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("ramjob runs only on Linux, macOS and Windows");
 
-pub use os::{LIMITATIONS, contain, events, exit, input, ipc, system, terminal, tokens};
+pub use os::{LIMITATIONS, contain, exit, input, ipc, system, terminal, tokens};
 
 /// Seeing which files a tree of processes reads and changes, just before each access. Only Linux can do this.
 pub mod access {
@@ -55,6 +55,12 @@ pub mod access {
     pub use crate::os::access::{
         input_of, is_kernel_file, is_system_file, loses_privileges, outputs_of, owner_of, stand_by, watch,
     };
+}
+
+/// Waiting for several things at once, and the clock that times the waits.
+pub mod events {
+    pub use crate::os::Watchlist;
+    pub use crate::os::events::*;
 }
 
 /// The names, owners and permissions of files, and links to them.

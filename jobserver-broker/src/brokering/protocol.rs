@@ -157,6 +157,8 @@ pub enum ToClient {
     },
     Closed,
     Pong,
+    /// Replaces `Pong` for a task in the backlog. Thousands of those would keep the broker busy with their pings.
+    PingLater,
     Grant {
         threads: u32,
     },

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::protocol::ToBroker;
+use crate::tuning::backlog::PING_DELAY;
 use crate::tuning::broker::{MOST_MISSED_PULSES, PULSE_PERIOD};
 
 /// A longer line ends the connection.
@@ -47,6 +48,11 @@ impl Wire {
             let _ = self.send(&ToBroker::Ping);
         }
         self.missed_pulses > MOST_MISSED_PULSES
+    }
+
+    /// Obeys [`super::ToClient::PingLater`], until the next message arrives.
+    pub fn put_off_the_next_ping(&mut self) {
+        self.pulse_at += PING_DELAY;
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {

@@ -16,11 +16,13 @@ mod stat;
 pub mod sys;
 pub mod system;
 mod systemd;
+mod watchlist;
 
 pub use cgroup::Placement;
 pub use limits::Limits;
 pub use monitor::Monitor;
 pub use systemd::service_that_stops_on_oom;
+pub use watchlist::Watchlist;
 
 pub use crate::unix::means::{TreeSampler, input};
 pub use crate::unix::{contain, events, exit, files, ipc, terminal, tokens};

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -59,4 +59,28 @@ pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
 pub fn close_others_at_exec() -> bool {
     // SAFETY: the call takes integers, and closes nothing yet.
     unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0 }
+}
+
+pub(super) fn epoll_create() -> io::Result<OwnedFd> {
+    // SAFETY: the call returns a new descriptor that nothing else owns.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::epoll_create1(libc::EPOLL_CLOEXEC))?)) }
+}
+
+pub(super) fn epoll_add(epoll: &OwnedFd, member: BorrowedFd<'_>, key: u64) -> io::Result<()> {
+    let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: key };
+    // SAFETY: both descriptors are open, and the kernel only reads the event.
+    let result =
+        unsafe { libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, member.as_raw_fd(), &mut event) };
+    Ok(Errno::result(result).map(drop)?)
+}
+
+/// The keys of up to `most` members that are ready. Never blocks.
+pub(super) fn epoll_ready(epoll: &OwnedFd, most: usize) -> Vec<u64> {
+    let mut events = Vec::<libc::epoll_event>::with_capacity(most);
+    // SAFETY: there is room for `most` events, and the call returns how many it has written.
+    unsafe {
+        let count = libc::epoll_wait(epoll.as_raw_fd(), events.as_mut_ptr(), most as libc::c_int, 0);
+        events.set_len(count.max(0) as usize);
+    }
+    events.iter().map(|event| event.u64).collect()
 }

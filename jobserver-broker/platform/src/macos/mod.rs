@@ -12,6 +12,7 @@ pub mod system;
 
 pub use limits::{Limits, Monitor, Placement, service_that_stops_on_oom};
 
+pub use crate::portable::watchlist::Watchlist;
 pub use crate::portable::{access, gpu};
 pub use crate::unix::means::{TreeSampler, input};
 pub use crate::unix::{contain, events, exit, files, ipc, terminal, tokens};

@@ -6,3 +6,5 @@ pub mod access;
 pub mod gpu;
 pub mod input;
 pub mod sampler;
+#[cfg(not(target_os = "linux"))]
+pub mod watchlist;

@@ -21,6 +21,7 @@ pub mod tokens;
 pub use limits::{Limits, Monitor, Placement, service_that_stops_on_oom};
 
 pub use crate::portable::sampler::TreeSampler;
+pub use crate::portable::watchlist::Watchlist;
 pub use crate::portable::{access, gpu, input};
 
 /// What ramjob cannot do on this system, for `ramjob doctor`. Each entry is a subject and a sentence about it.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use platform::events::{self, uptime};
+use platform::events::{self, Watchlist, uptime};
 use platform::ipc::Listener;
 
 use super::dispatcher::Dispatcher;
@@ -20,6 +20,9 @@ pub struct Connections {
     /// `false` for a while after open files have run out.
     is_accepting: bool,
     clients: BTreeMap<TaskId, Wire>,
+    /// Has every client. `None` if the system has no such list or has refused a client, and each client is then polled
+    /// by itself.
+    watchlist: Option<Watchlist>,
     most_clients: u64,
     last_id: u64,
     outgoing: Receiver<(TaskId, ToClient)>,
@@ -31,7 +34,8 @@ impl Connections {
         let most_clients = open_files - (open_files / 2).min(SPARE_FILES);
         // Ids start from the clock, to differ from those of an earlier broker in the same log.
         let (clients, last_id) = (BTreeMap::new(), uptime().as_micros() as u64);
-        (Self { listener, is_accepting: true, clients, most_clients, last_id, outgoing }, outbox)
+        let watchlist = Watchlist::new().ok();
+        (Self { listener, is_accepting: true, clients, watchlist, most_clients, last_id, outgoing }, outbox)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,12 +49,23 @@ impl Connections {
     /// Waits for an event or for `deadline`, and hands whatever has arrived to `dispatcher`.
     pub fn listen(&mut self, deadline: Duration, dispatcher: &mut Dispatcher) {
         let [storage, gpus] = dispatcher.sources();
-        let own = [self.is_accepting.then(|| self.listener.source()), Some(storage), Some(gpus)];
-        let sources = own.into_iter().chain(self.clients.values().map(|wire| Some(wire.source())));
+        let listener = self.is_accepting.then(|| self.listener.source());
+        let own = [listener, Some(storage), Some(gpus), self.watchlist.as_ref().map(Watchlist::source)];
+        let polled = if self.watchlist.is_some() { 0 } else { self.clients.len() };
+        let sources =
+            own.into_iter().chain(self.clients.values().take(polled).map(|wire| Some(wire.source())));
         let ready = events::wait(sources.chain(dispatcher.exits()), Some(deadline.saturating_sub(uptime())));
-        let mut senders: Vec<_> =
-            self.clients.keys().zip(&ready[3..]).filter_map(|(&id, ready)| ready.then_some(id)).collect();
-        if ready[3 + self.clients.len()..].contains(&true) {
+        let (ready_clients, ready_exits) = ready[4..].split_at(polled);
+        let mut senders: Vec<_> = ready_clients
+            .iter()
+            .zip(self.clients.keys())
+            .filter_map(|(ready, &id)| ready.then_some(id))
+            .collect();
+        if let Some(watchlist) = self.watchlist.as_ref().filter(|_| ready[3]) {
+            senders.extend(watchlist.ready(self.clients.len()).into_iter().map(TaskId));
+            senders.sort_unstable();
+        }
+        if ready_exits.contains(&true) {
             dispatcher.collect_exits();
         }
         if ready[1] {
@@ -96,6 +111,7 @@ impl Connections {
         match self.listener.accept() {
             Ok(connection) => {
                 self.last_id += 1;
+                self.watchlist.take_if(|watchlist| watchlist.add(self.last_id, connection.source()).is_err());
                 self.clients.insert(TaskId(self.last_id), Wire::new(connection));
                 Some(TaskId(self.last_id))
             }

@@ -75,11 +75,14 @@ impl Dispatcher {
     /// `pid` is the process at the other end of the connection `client`.
     pub fn handle(&mut self, client: TaskId, pid: ProcessId, message: ToBroker) {
         if message == ToBroker::Ping {
-            return self.outbox.send(client, ToClient::Pong);
+            let is_in_a_crowd = self.coordinator.backlog.contains(client);
+            return self
+                .outbox
+                .send(client, if is_in_a_crowd { ToClient::PingLater } else { ToClient::Pong });
         }
         // A task that is running already may send its next message before its history has been read. The task
         // then goes on without history.
-        self.submit(client, Known::default());
+        self.submit_now(client);
         match message {
             ToBroker::Open(spec) => {
                 let build = spec.id;
@@ -118,7 +121,7 @@ impl Dispatcher {
         if let Some(process) = self.adopted.remove(&client) {
             process.resume_with_watchers();
         }
-        self.submit(client, Known::default());
+        self.submit_now(client);
         if let Some(task) = self.coordinator.tasks.get(&client) {
             self.builds.tidy_up_after(task);
             self.end(client, Outcome::Abandoned, Bytes::ZERO);
@@ -172,7 +175,7 @@ impl Dispatcher {
         self.builds.storage.finish();
     }
 
-    /// The tasks in the scheduler, and those that still wait for their history.
+    /// The tasks in the scheduler, and those that still wait for their history. The backlog is left out.
     fn all_tasks(&self) -> impl Iterator<Item = (&TaskId, &BrokerTask)> {
         self.coordinator.tasks.iter().chain(self.waits.arrivals.iter().map(|(id, (_, task))| (id, task)))
     }
@@ -243,6 +246,12 @@ impl Dispatcher {
         }
     }
 
+    /// Brings the client's task, if it has one, into the scheduler without waiting for its history or its turn.
+    fn submit_now(&mut self, client: TaskId) {
+        self.submit(client, Known::default());
+        self.coordinator.take_from_backlog(client);
+    }
+
     fn end(&mut self, id: TaskId, outcome: Outcome, largest: Bytes) {
         self.adopted.remove(&id);
         let Some(build) = self.coordinator.finish(id, outcome, largest, &mut self.builds) else { return };
@@ -256,6 +265,7 @@ impl Dispatcher {
         (build.is_aborted, build.active_at) = (true, uptime());
         let build = build.spec.id;
         self.all_tasks()
+            .chain(self.coordinator.backlog.tasks_of(build))
             .filter(|(_, task)| task.build == build && !task.spec.traits.is_detached)
             .map(|(&id, _)| id)
             .chain(self.coordinator.core_queue.waiting_in(build))

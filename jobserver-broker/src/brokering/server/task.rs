@@ -109,6 +109,13 @@ impl BrokerTask {
         self.spec.route == Route::Adopted && self.spec.unit.is_command()
     }
 
+    /// Whether the task is yet to start, and starts only when a core is idle.
+    pub fn waits_for_a_core(&self) -> bool {
+        let TaskSpec { running, route, traits, gpu, .. } = &self.spec;
+        let takes_one_unasked = traits.is_timed || traits.is_awaited || traits.is_later_stage;
+        !(*running || *route == Route::Adopted || takes_one_unasked || gpu.is_some())
+    }
+
     pub fn has_processes_to_watch(&self) -> bool {
         self.state != TaskState::Waiting || self.spec.adopted.is_some()
     }

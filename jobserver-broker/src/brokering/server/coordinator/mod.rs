@@ -1,6 +1,7 @@
 //! Tells the scheduler what happens to the tasks, and passes the scheduler's decisions on to the shims and
 //! the logs.
 
+mod backlog;
 mod callers;
 mod checkpoints;
 mod cores;
@@ -16,6 +17,7 @@ use platform::events::uptime;
 use platform::gpus::Gpu;
 use platform::memory::LimitId;
 
+use self::backlog::Backlog;
 use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
 use super::core_queue::CoreQueue;
@@ -27,11 +29,12 @@ use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskState};
+use crate::model::{Binding, BuildId, Bytes, Event, GroupId, Outcome, Record, Route, TaskId, TaskState};
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
+    pub backlog: Backlog,
     pub groups: Groups,
     pub core_queue: CoreQueue,
     /// The GPUs as they were last read.
@@ -46,6 +49,8 @@ pub struct Coordinator {
     outbox: Outbox,
     /// Something has happened that the scheduler has not yet decided on.
     has_news: bool,
+    /// The groups that had no idle core after the last decision.
+    full_groups: Vec<GroupId>,
 }
 
 impl Coordinator {
@@ -53,6 +58,7 @@ impl Coordinator {
         let (tasks, groups, scheduler, priority) = Default::default();
         Ok(Self {
             tasks,
+            backlog: Backlog::default(),
             groups,
             core_queue: CoreQueue::default(),
             gpus: Vec::new(),
@@ -63,6 +69,7 @@ impl Coordinator {
             priority,
             outbox,
             has_news: false,
+            full_groups: Vec::new(),
         })
     }
 
@@ -97,6 +104,10 @@ impl Coordinator {
         if request.gpu.is_some() {
             self.gpu_watch.hurry();
         }
+        if self.is_for_the_backlog(&task, length) {
+            return self.backlog.add(id, task, request);
+        }
+        self.has_news |= self.might_start_at_once(&task);
         self.tasks.insert(id, task);
         if let Some(archs) = dropped {
             let text = |task: &str| {
@@ -119,7 +130,15 @@ impl Coordinator {
             // The task uses memory already, so it must be sampled before the next decision.
             self.sampler.due_at = Duration::ZERO;
         }
-        self.has_news = true;
+    }
+
+    /// `false` if a new task can only join a queue for cores, so that its arrival needs no decision. In a build of
+    /// tiny files that saves one decision in three.
+    fn might_start_at_once(&self, task: &BrokerTask) -> bool {
+        // A command that is no task gives its core to the tasks that it starts.
+        !(task.waits_for_a_core()
+            && self.full_groups.contains(&task.group)
+            && self.core_queue.builds().is_empty())
     }
 
     /// Warns once in a build on each `topic`. `text` is given the task's name.
@@ -166,6 +185,9 @@ impl Coordinator {
         self.obey_gpu_orders(&decision, &layout, builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
+        let full = decision.bindings.iter().filter(|(_, binding)| *binding == Binding::Cores);
+        self.full_groups = full.map(|&(group, _)| group).collect();
+        self.refill_from_backlog();
     }
 
     /// Forgets a task and saves its recordings. Returns the task's build, or `None` if there was no such
@@ -182,6 +204,8 @@ impl Coordinator {
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         self.core_queue.forget_below(id);
         self.forget_caller(id);
+        self.full_groups.clear();
+        self.refill_from_backlog();
         if self.tasks.is_empty() {
             self.priority.release();
         }
