@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 CORES = len(os.sched_getaffinity(0))
+CALLS = 1000
 # A compiler that does nothing; given DEPTH, it is a tree of three processes that sleep until they are ended.
 IDLE_COMPILER = """
 #include <stdlib.h>
@@ -55,18 +56,26 @@ def broker() -> int:
     return processes(lambda words: words.startswith(b"ramjob\0broker\0") and state in words)[0]
 
 
+def cpu_ns(pid: int) -> int:
+    """The processor time of all of a process's threads."""
+    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
 def per_compile(root: Path) -> None:
     install_idle_compiler(root)
     (root / "a.c").touch()
-    env = dict(os.environ, PATH=f"{root / 'bin'}:{os.environ['PATH']}")
     inner = [sys.executable, str(Path(__file__).resolve()), "--inside", str(root)]
-    subprocess.run(["ramjob", "run", "--", *inner], cwd=root, env=env, check=True, stderr=subprocess.DEVNULL)
+    command = ["ramjob", "run", "--report-json", "report.json", "--", *inner]
+    subprocess.run(command, cwd=root, check=True, stderr=subprocess.DEVNULL)
+    routes = [job["route"] for job in json.loads((root / "report.json").read_text())["jobs"]]
+    if routes != ["shim"] * CALLS:
+        sys.exit(f"overhead.py: {routes.count('shim')} calls went through a shim, where {CALLS} should have")
 
 
 def time_calls(root: Path) -> None:
-    """Runs under `ramjob run`, and calls the compiler with and without its shim by turns."""
-    times: dict[str, list[float]] = {str(root / "bin/gcc"): [], str(shutil.which("gcc")): []}
-    for _ in range(1000):
+    """Runs under `ramjob run`, and by turns calls the compiler, and a copy whose name the hook does not know."""
+    times: dict[str, list[float]] = {str(shutil.copy(root / "bin/gcc", root / "bin/bare")): [], f"{root}/bin/gcc": []}
+    for _ in range(CALLS):
         for program, taken in times.items():
             start = time.perf_counter()
             os.waitpid(os.posix_spawn(program, [program, "-O2", "-c", "a.c", "-o", "a.o"], os.environ), 0)
@@ -83,23 +92,26 @@ def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
     (root / "build.ninja").write_text("\n".join(lines) + "\n")
 
     def build(*command: str) -> float:
-        for stale in (root / "out", root / "state/history"):
-            shutil.rmtree(stale, ignore_errors=True)
+        shutil.rmtree(root / "out", ignore_errors=True)
         (root / ".ninja_log").unlink(missing_ok=True)
         start = time.monotonic()
         subprocess.run(command, cwd=root, check=True, capture_output=True)
         return time.monotonic() - start
 
-    plain, ours = [], []
+    plain, cold, warm = [], [], []
     for _ in range(rounds):
+        shutil.rmtree(root / "state/history", ignore_errors=True)
         if compare:
             plain.append(build("ninja", f"-j{CORES}"))
-        ours.append(build("ramjob", "run", "--", "ninja"))
+        cold.append(build("ramjob", "run", "--", "ninja"))
+        if compare:
+            warm.append(build("ramjob", "run", "--", "ninja"))
     peak = field_kib(broker(), "status", "VmHWM") / 1024
-    figures = f"ms_per_file={statistics.median(ours) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
-    if compare:
-        figures += f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
-    print(f"{count} files  {figures}", flush=True)
+    for label, ours in [("no history", cold), ("with history", warm)] if compare else [("no history", cold)]:
+        figures = f"ms_per_file={statistics.median(ours) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
+        if compare:
+            figures += f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
+        print(f"{count} files, {label}  {figures}", flush=True)
 
 
 def small_rebuilds(root: Path, count: int = 50_000) -> None:
@@ -142,19 +154,32 @@ def crowd(root: Path) -> None:
                 time.sleep(0.5)
             time.sleep(2)
             pid = broker()
-
-            def cpu_ns() -> int:
-                return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
-
-            cpu, start = cpu_ns(), time.monotonic_ns()
+            cpu, start = cpu_ns(pid), time.monotonic_ns()
             time.sleep(10)
-            share = 100 * (cpu_ns() - cpu) / (time.monotonic_ns() - start)
+            share = 100 * (cpu_ns(pid) - cpu) / (time.monotonic_ns() - start)
             shims = processes(lambda words: words.startswith(b"ramjob\0" + bytes(compiler)))
             private = max(field_kib(shim, "smaps_rollup", "Private_Clean", "Private_Dirty") for shim in shims)
             figures = f"broker_cpu_percent={share:.1f} broker_mib={field_kib(pid, 'status', 'VmHWM') / 1024:.1f}"
             print(f"64 running, {len(shims) - 64} waiting  {figures} shim_private_mib={private / 1024:.2f}")
         finally:
             run.terminate()
+
+
+def many_commands(root: Path) -> None:
+    """Measures the broker's processor time for 200 and for 2,000 `ramjob exec` that all wait at once."""
+    os.mkfifo(root / "gate")
+
+    def broker_ms(count: int, state: str) -> float:
+        os.environ["RAMJOB_STATE_DIR"] = f"{root}/{state}"
+        # No command can end until the last has been started, since each first reads the gate to its end.
+        one = "ramjob exec -- sh -c 'read line; exec sleep 0.01' <&4 3>&- &"
+        script = f"exec 3<>gate 4<gate; for n in $(seq {count}); do {one} done; exec 3>&-; wait"
+        subprocess.run(["ramjob", "run", "--", "sh", "-c", script], cwd=root, check=True, capture_output=True)
+        return cpu_ns(broker()) / 1e6
+
+    few = statistics.median(broker_ms(200, f"few-{turn}-state") for turn in range(3))
+    many = broker_ms(2000, "many-state")
+    print(f"exec at once  broker_ms_for_200={few:.0f} broker_ms_for_2000={many:.0f} ratio={many / few:.1f}", flush=True)
 
 
 def full_history(root: Path) -> None:
@@ -180,6 +205,7 @@ def full_history(root: Path) -> None:
 PARTS: dict[str, Callable[[Path], None]] = {
     "compile": per_compile,
     "crowd": crowd,
+    "exec": many_commands,
     "history": full_history,
     "rebuild": small_rebuilds,
     "2000": lambda root: tiny_files(root, 2000, rounds=3, compare=True),
