@@ -31,7 +31,9 @@ int main(int argc, char **argv) {
 
 def install_idle_compiler(root: Path) -> Path:
     (root / "bin").mkdir(exist_ok=True)
-    subprocess.run(["cc", "-O2", "-xc", "-", "-o", root / "bin/gcc"], input=IDLE_COMPILER, text=True, check=True)
+    subprocess.run(
+        ["cc", "-O2", "-xc", "-", "-o", root / "bin/gcc"], input=IDLE_COMPILER, text=True, check=True
+    )
     return root / "bin/gcc"
 
 
@@ -74,7 +76,10 @@ def per_compile(root: Path) -> None:
 
 def time_calls(root: Path) -> None:
     """Runs under `ramjob run`, and by turns calls the compiler, and a copy whose name the hook does not know."""
-    times: dict[str, list[float]] = {str(shutil.copy(root / "bin/gcc", root / "bin/bare")): [], f"{root}/bin/gcc": []}
+    times: dict[str, list[float]] = {
+        str(shutil.copy(root / "bin/gcc", root / "bin/bare")): [],
+        f"{root}/bin/gcc": [],
+    }
     for _ in range(CALLS):
         for program, taken in times.items():
             start = time.perf_counter()
@@ -110,7 +115,9 @@ def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
     for label, ours in [("no history", cold), ("with history", warm)] if compare else [("no history", cold)]:
         figures = f"ms_per_file={statistics.median(ours) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
         if compare:
-            figures += f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
+            figures += (
+                f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
+            )
         print(f"{count} files, {label}  {figures}", flush=True)
 
 
@@ -124,7 +131,9 @@ def small_rebuilds(root: Path, count: int = 50_000) -> None:
     (root / "build.ninja").write_text("\n".join(rules + edges) + "\n")
     # The tree is filled by a `cc` that only creates its output, since the real one would take a quarter of an hour.
     (root / "bin").mkdir()
-    creator = "#include <fcntl.h>\nint main(int argc, char **argv) { return creat(argv[argc - 1], 0644) < 0; }"
+    creator = (
+        "#include <fcntl.h>\nint main(int argc, char **argv) { return creat(argv[argc - 1], 0644) < 0; }"
+    )
     subprocess.run(["cc", "-xc", "-", "-static", "-o", root / "bin/cc"], input=creator, text=True, check=True)
     subprocess.run(["sh", "-c", "PATH=$PWD/bin:$PATH ninja"], cwd=root, check=True, capture_output=True)
 
@@ -136,16 +145,22 @@ def small_rebuilds(root: Path, count: int = 50_000) -> None:
         return time.perf_counter() - start
 
     for label, touched in [("nothing to do", []), ("one file to do", ["src/f0.c"])]:
-        pairs = [(seconds(touched, "ninja"), seconds(touched, "ramjob", "run", "--", "ninja")) for _ in range(15)]
+        pairs = [
+            (seconds(touched, "ninja"), seconds(touched, "ramjob", "run", "--", "ninja")) for _ in range(15)
+        ]
         ratio = statistics.median(ours / plain for plain, ours in pairs)
-        print(f"{label}  plain_s={statistics.median(pair[0] for pair in pairs):.2f} over_plain_ninja={ratio:.2f}")
+        print(
+            f"{label}  plain_s={statistics.median(pair[0] for pair in pairs):.2f} over_plain_ninja={ratio:.2f}"
+        )
 
 
 def crowd(root: Path) -> None:
     compiler = install_idle_compiler(root)
     script = f"for n in $(seq 320); do ramjob {compiler} -c f$n.c -o f$n.o & done; wait"
     command = ["ramjob", "run", "--jobs", "64", "--", "sh", "-c", script]
-    with subprocess.Popen(command, cwd=root, env=dict(os.environ, DEPTH="3"), stderr=subprocess.DEVNULL) as run:
+    with subprocess.Popen(
+        command, cwd=root, env=dict(os.environ, DEPTH="3"), stderr=subprocess.DEVNULL
+    ) as run:
         try:
             deadline = time.monotonic() + 120
             while len(processes(lambda words: words.startswith(bytes(compiler)))) < 64 * 3:
@@ -159,7 +174,9 @@ def crowd(root: Path) -> None:
             share = 100 * (cpu_ns(pid) - cpu) / (time.monotonic_ns() - start)
             shims = processes(lambda words: words.startswith(b"ramjob\0" + bytes(compiler)))
             private = max(field_kib(shim, "smaps_rollup", "Private_Clean", "Private_Dirty") for shim in shims)
-            figures = f"broker_cpu_percent={share:.1f} broker_mib={field_kib(pid, 'status', 'VmHWM') / 1024:.1f}"
+            figures = (
+                f"broker_cpu_percent={share:.1f} broker_mib={field_kib(pid, 'status', 'VmHWM') / 1024:.1f}"
+            )
             print(f"64 running, {len(shims) - 64} waiting  {figures} shim_private_mib={private / 1024:.2f}")
         finally:
             run.terminate()
@@ -179,7 +196,10 @@ def many_commands(root: Path) -> None:
 
     few = statistics.median(broker_ms(200, f"few-{turn}-state") for turn in range(3))
     many = broker_ms(2000, "many-state")
-    print(f"exec at once  broker_ms_for_200={few:.0f} broker_ms_for_2000={many:.0f} ratio={many / few:.1f}", flush=True)
+    print(
+        f"exec at once  broker_ms_for_200={few:.0f} broker_ms_for_2000={many:.0f} ratio={many / few:.1f}",
+        flush=True,
+    )
 
 
 def full_history(root: Path) -> None:
