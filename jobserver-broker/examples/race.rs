@@ -8,11 +8,12 @@
 mod workloads;
 
 use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, reserving_peaks, simulate};
-use workloads::{CRAMPED, Compile, SCENARIOS, TWO_CORES, distort, remember};
+use workloads::{CRAMPED, Compile, FARM, PROJECTS, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
     let (mut seeds, mut varied, mut path) = (20, false, None);
-    let (all, mut named) = (|| SCENARIOS.iter().chain(&CRAMPED).chain(&TWO_CORES), Vec::new());
+    let (all, mut named) =
+        (|| SCENARIOS.iter().chain(&CRAMPED).chain(&TWO_CORES).chain([&FARM]).chain(&PROJECTS), Vec::new());
     for argument in std::env::args().skip(1) {
         match argument.parse() {
             Ok(count) => seeds = count,

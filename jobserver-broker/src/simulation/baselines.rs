@@ -1,27 +1,31 @@
 //! The times to compare the scheduler with: those of simpler policies, and a floor that no policy can beat.
 
+use std::iter;
 use std::time::Duration;
 
+use super::build_tool::{BuildTool, graph_of};
 use super::compiler::Compiler;
 use super::replay::Replay;
 use super::{SimulatedMachine, SimulatedTask};
 use crate::model::{Bytes, Record, Threads};
 
 /// The least time that any schedule needs: with all cores busy, or all memory
-/// busy, or for the longest task.
+/// busy, or for the longest chain of tasks.
 pub fn floor(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Duration {
-    least_time(tasks.iter().map(|task| (&task.actual, task.threads != Threads::Exactly(1))), machine)
+    let has_threads = |task: &SimulatedTask| task.threads != Threads::Exactly(1);
+    let by_chain =
+        graph_of(tasks).longest_chain(|at| least_length(&tasks[at].actual, has_threads(&tasks[at])) as f32);
+    let by_totals = least_time(tasks.iter().map(|task| (&task.actual, has_threads(task))), machine);
+    by_totals.max(Duration::try_from_secs_f32(by_chain).unwrap_or(Duration::MAX))
 }
 
-/// [`floor`] for records, each paired with `true` if its compile may have threads.
+/// [`floor`] for records that need no others, each paired with `true` if its compile may have threads.
 pub(super) fn least_time<'a>(
     records: impl Iterator<Item = (&'a Record, bool)> + Clone,
     machine: &SimulatedMachine,
 ) -> Duration {
     let length = |record: &Record| record.recording.length().as_secs();
-    let paths = records
-        .clone()
-        .map(|(record, has_threads)| if has_threads { longest_path(record) } else { length(record) });
+    let paths = records.clone().map(|(record, has_threads)| least_length(record, has_threads));
     let phases = records.clone().flat_map(|(record, _)| &record.recording.phases);
     let area = phases.map(|phase| {
         let total: f64 = phase.kib.iter().map(|&kib| f64::from(kib) * 1024.0).sum();
@@ -30,6 +34,10 @@ pub(super) fn least_time<'a>(
     let by_cores = records.map(|(record, _)| length(record)).sum::<f64>() / f64::from(machine.cores.max(1));
     let by_memory = area.sum::<f64>() / machine.memory.0.max(1) as f64;
     Duration::try_from_secs_f64(paths.fold(by_cores.max(by_memory), f64::max)).unwrap_or(Duration::MAX)
+}
+
+fn least_length(record: &Record, has_threads: bool) -> f64 {
+    if has_threads { longest_path(record) } else { record.recording.length().as_secs() }
 }
 
 /// The time of a compile that runs all of its architectures at once.
@@ -42,7 +50,7 @@ fn longest_path(record: &Record) -> f64 {
         + phases.iter().flat_map(|phase| &phase.arch).map(|arch| length(Some(arch))).fold(0.0, f64::max)
 }
 
-/// The time with `jobs` at once, in the build's own order. `None` if there would be an OOM kill.
+/// The time with `jobs` at once, in the build tool's own order. `None` if there would be an OOM kill.
 pub fn fixed(tasks: &[SimulatedTask], machine: &SimulatedMachine, jobs: u32) -> Option<Duration> {
     fixed_flags(tasks, machine, jobs, 1)
 }
@@ -53,20 +61,24 @@ fn fixed_flags(
     jobs: u32,
     threads: u32,
 ) -> Option<Duration> {
-    let (mut queue, mut running, mut now) = (tasks.iter(), Vec::<Compiler>::new(), 0.0);
+    let (mut tool, mut running, mut now) =
+        (BuildTool::new(tasks, machine), Vec::<(usize, Compiler)>::new(), 0.0);
     let spawn = machine.spawn.as_secs_f64();
     loop {
-        running
-            .iter_mut()
-            .filter(|compiler| compiler.due() <= now)
-            .for_each(|compiler| compiler.advance(now));
-        running.retain(|compiler| !compiler.is_over());
-        let next = queue.by_ref().take((jobs as usize).saturating_sub(running.len()));
-        running.extend(next.map(|task| Compiler::start(&task.actual.recording, threads, spawn, now + spawn)));
-        if running.iter().map(Compiler::level).sum::<Bytes>() > machine.memory {
+        for (_, compiler) in running.iter_mut().filter(|(_, compiler)| compiler.due() <= now) {
+            compiler.advance(now);
+        }
+        for (at, _) in running.extract_if(.., |(_, compiler)| compiler.is_over()) {
+            tool.succeed(at);
+        }
+        let next = iter::from_fn(|| tool.begin_next()).take((jobs as usize).saturating_sub(running.len()));
+        running.extend(
+            next.map(|at| (at, Compiler::start(&tasks[at].actual.recording, threads, spawn, now + spawn))),
+        );
+        if running.iter().map(|(_, compiler)| compiler.level()).sum::<Bytes>() > machine.memory {
             return None;
         }
-        let Some(next) = running.iter().map(Compiler::due).reduce(f64::min) else {
+        let Some(next) = running.iter().map(|(_, compiler)| compiler.due()).reduce(f64::min) else {
             return Duration::try_from_secs_f64(now).ok();
         };
         now = next.max(now);
@@ -98,23 +110,28 @@ fn highest_surviving(
 pub fn reserving_peaks(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Duration {
     let length =
         |task: &SimulatedTask| Replay::new(&task.actual.recording.phases, machine.spawn.as_secs_f64()).length;
-    let mut queue = tasks.iter().map(|task| (length(task), task.actual.recording.peak()));
-    let (mut waiting, mut running) = (Vec::new(), Vec::<(f64, Bytes)>::new());
-    let mut now = 0.0;
+    let peak = |at: usize| tasks[at].actual.recording.peak();
+    let (mut tool, mut now) = (BuildTool::new(tasks, machine), 0.0);
+    // A waiting task is listed with its length, and a running one with its end.
+    let (mut waiting, mut running) = (Vec::<(usize, f64)>::new(), Vec::<(usize, f64)>::new());
     loop {
-        waiting.extend(queue.by_ref().take(machine.window.max(1) - waiting.len() - running.len()));
-        waiting.sort_by(|a: &(f64, Bytes), b| b.0.total_cmp(&a.0));
-        waiting.retain(|&(length, peak)| {
-            let reserved: Bytes = running.iter().map(|(_, peak)| *peak).sum();
-            let fits = running.len() < machine.cores as usize && reserved + peak <= machine.memory;
+        let next =
+            iter::from_fn(|| tool.begin_next()).take(machine.window.max(1) - waiting.len() - running.len());
+        waiting.extend(next.map(|at| (at, length(&tasks[at]))));
+        waiting.sort_by(|a, b| b.1.total_cmp(&a.1));
+        waiting.retain(|&(at, length)| {
+            let reserved: Bytes = running.iter().map(|&(other, _)| peak(other)).sum();
+            let fits = running.len() < machine.cores as usize && reserved + peak(at) <= machine.memory;
             let starts = fits || running.is_empty();
-            running.extend(starts.then_some((now + length, peak)));
+            running.extend(starts.then_some((at, now + length)));
             !starts
         });
-        let Some(next) = running.iter().map(|(end, _)| *end).reduce(f64::min) else {
+        let Some(next) = running.iter().map(|&(_, end)| end).reduce(f64::min) else {
             return Duration::try_from_secs_f64(now).unwrap_or(Duration::MAX);
         };
         now = next;
-        running.retain(|(end, _)| *end > now);
+        for (at, _) in running.extract_if(.., |(_, end)| *end <= now) {
+            tool.succeed(at);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Drives the real scheduler over recorded curves, beside the simpler policies that it is measured against.
 
 mod baselines;
+mod build_tool;
 mod compiler;
 mod estimate;
 mod random;
@@ -24,12 +25,20 @@ pub struct SimulatedTask {
     pub known: Vec<Record>,
     pub route: Route,
     pub threads: Threads,
+    /// The tasks that must succeed before this one begins, by their places in the list.
+    pub needs: Vec<usize>,
 }
 
 impl SimulatedTask {
-    /// A task with no history, through a shim, on one thread.
+    /// A task with no history that needs no other, through a shim, on one thread.
     pub fn new(actual: Record) -> Self {
-        Self { actual, known: Vec::new(), route: Route::Shim, threads: Threads::Exactly(1) }
+        Self {
+            actual,
+            known: Vec::new(),
+            route: Route::Shim,
+            threads: Threads::Exactly(1),
+            needs: Vec::new(),
+        }
     }
 }
 
@@ -42,6 +51,9 @@ pub struct SimulatedMachine {
     pub cores: u32,
     /// How many tasks the build tool has begun at once, waiting or started.
     pub window: usize,
+    /// The build tool first begins the task that the most commands in a row follow, as ninja does from 1.12 on.
+    /// Otherwise, and among equals, it goes by the order of the list.
+    pub begins_deepest_first: bool,
     /// The memory that other programs use at each of these times. Between two times it changes in a straight
     /// line.
     pub others: Vec<(Duration, Bytes)>,
@@ -63,6 +75,7 @@ impl SimulatedMachine {
             memory,
             cores,
             window: (cores as usize).saturating_mul(8).max(64),
+            begins_deepest_first: true,
             others: Vec::new(),
             shim: Bytes::ZERO,
             spawn: Duration::ZERO,

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::build_tool::BuildTool;
 use super::compiler::Compiler;
 use super::random::Random;
 use super::{SimulatedBuild, SimulatedMachine, SimulatedTask, TaskResult};
@@ -15,8 +16,10 @@ use crate::scheduling::{Action, Observation, Scheduler, StepPause};
 const GROUP: GroupId = GroupId(1);
 /// A build in which nothing has run for this many samples has hung.
 const MOST_IDLE_LOOKS: u32 = 1000;
+/// Between the end of a task and the arrival of one that needs it, a shim and a shell exit, and two more start.
+const SPAWNS_TO_ARRIVE: f64 = 4.0;
 
-/// Runs the tasks under the scheduler, in the order given.
+/// Runs the tasks under the scheduler.
 ///
 /// # Panics
 /// If the scheduler asks for the impossible, such as resuming a task that is not paused.
@@ -28,13 +31,13 @@ pub fn simulate(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Simulate
         random: Random::new(machine.seed),
         now: 0.0,
         processes: BTreeMap::new(),
-        submitted: 0,
+        tool: BuildTool::new(tasks, machine),
         out: 0,
         next_submit: 0.0,
         run: SimulatedBuild { tasks: vec![TaskResult::default(); tasks.len()], ..SimulatedBuild::default() },
     };
     let (mut look, mut idle_looks) = (f64::INFINITY, 0);
-    while (world.out > 0 || world.submitted < tasks.len()) && idle_looks < MOST_IDLE_LOOKS {
+    while (world.out > 0 || world.tool.has_ready()) && idle_looks < MOST_IDLE_LOOKS {
         world.advance(look);
         if world.now >= look {
             world.sample();
@@ -68,7 +71,7 @@ struct World<'a> {
     random: Random,
     now: f64,
     processes: BTreeMap<usize, SimulatedProcess<'a>>,
-    submitted: usize,
+    tool: BuildTool,
     /// How many tasks are submitted and not over.
     out: usize,
     next_submit: f64,
@@ -99,7 +102,7 @@ impl World<'_> {
     /// event.
     fn advance(&mut self, look: f64) {
         loop {
-            let may_submit = self.submitted < self.tasks.len() && self.out < self.machine.window.max(1);
+            let may_submit = self.tool.has_ready() && self.out < self.machine.window.max(1);
             let submit = if may_submit { self.next_submit.max(self.now) } else { f64::INFINITY };
             let change = self
                 .processes
@@ -123,7 +126,8 @@ impl World<'_> {
     }
 
     fn submit(&mut self) {
-        let SimulatedTask { actual, known, route, threads } = self.tasks[self.submitted].clone();
+        let Some(at) = self.tool.begin_next() else { return };
+        let SimulatedTask { actual, known, route, threads, .. } = self.tasks[at].clone();
         let request = TaskRequest {
             source_size: actual.source_size,
             route,
@@ -132,8 +136,8 @@ impl World<'_> {
             known,
             ..TaskRequest::new(GROUP, actual.unit)
         };
-        self.scheduler.submit(self.clock(), TaskId(self.submitted as u64), request);
-        (self.submitted, self.out) = (self.submitted + 1, self.out + 1);
+        self.scheduler.submit(self.clock(), TaskId(at as u64), request);
+        self.out += 1;
         self.next_submit = self.now + self.machine.spawn.as_secs_f64();
     }
 
@@ -184,6 +188,10 @@ impl World<'_> {
             self.scheduler.finish(self.clock(), TaskId(at as u64), outcome, largest).host;
         self.run.tasks[at].finished = succeeded.then_some(self.clock());
         self.out -= 1;
+        if succeeded && self.tool.succeed(at) {
+            self.next_submit =
+                self.next_submit.max(self.now + SPAWNS_TO_ARRIVE * self.machine.spawn.as_secs_f64());
+        }
     }
 
     fn sample(&mut self) {

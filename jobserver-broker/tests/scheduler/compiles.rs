@@ -68,7 +68,7 @@ pub fn build(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> SimulatedBu
 }
 
 pub fn request(build: u64, task: SimulatedTask) -> TaskRequest {
-    let SimulatedTask { actual: Record { unit, source_size, .. }, known, route, threads } = task;
+    let SimulatedTask { actual: Record { unit, source_size, .. }, known, route, threads, .. } = task;
     TaskRequest { source_size, route, threads, known, ..TaskRequest::new(GroupId(build), unit) }
 }
 

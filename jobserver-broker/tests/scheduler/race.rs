@@ -3,7 +3,7 @@
 use jobserver_broker::simulation::{best_fixed, best_fixed_flags, floor, reserving_peaks, simulate};
 
 use crate::compiles::build;
-use crate::workloads::{CRAMPED, SCENARIOS, TWO_CORES, distort, remember};
+use crate::workloads::{CRAMPED, FARM, PROJECTS, SCENARIOS, TWO_CORES, distort, remember};
 
 #[test]
 fn each_scenario_meets_its_targets() {
@@ -51,7 +51,7 @@ fn a_first_build_on_two_cores_does_not_lose_one_to_a_guess() {
 /// One replayed second of these files can take all of the headroom at once, so the kernel may kill one.
 #[test]
 fn a_first_build_on_a_cramped_machine_beats_the_best_fixed_flags() {
-    for scenario in &CRAMPED {
+    for scenario in CRAMPED.iter().chain([&FARM, &PROJECTS[1]]) {
         let files = scenario.files(&scenario.recorded(), 1);
         let (tasks, machine) = (scenario.one_build(&files, 101), scenario.machine(1));
         let run = simulate(&tasks, &machine);

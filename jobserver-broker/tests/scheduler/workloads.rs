@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Millis, Phase, Record, Recording, Threads, Unit};
+use jobserver_broker::model::{Bytes, Millis, Phase, Record, Recording, Threads, Unit, UnitKind};
 use jobserver_broker::simulation::{Random, SimulatedBuild, SimulatedMachine, SimulatedTask};
+use jobserver_broker::tuning::shim::MEMORY_PER_WAITER;
 use serde::Deserialize;
 
 /// The race plays a recorded second in 20 ms, at a fraction of the memory, in whole huge pages.
@@ -25,6 +26,8 @@ pub struct Scenario {
     /// Empty where each file keeps the architectures that it was recorded with.
     archs: &'static [&'static str],
     memory_scale: u64,
+    /// The files are libraries, with a generator and links, in place of a flat list.
+    is_project: bool,
 }
 
 const fn scenario(
@@ -34,13 +37,29 @@ const fn scenario(
     files: usize,
     projects: &'static [&'static str],
 ) -> Scenario {
-    Scenario { name, cores, limit_gib, files, recordings: RECORDINGS, projects, archs: &[], memory_scale: 16 }
+    Scenario {
+        name,
+        cores,
+        limit_gib,
+        files,
+        recordings: RECORDINGS,
+        projects,
+        archs: &[],
+        memory_scale: 16,
+        is_project: false,
+    }
 }
 
 const fn wide(scenario: Scenario) -> Scenario {
     Scenario { recordings: WIDE_RECORDINGS, memory_scale: 8, ..scenario }
 }
 
+const fn project(name: &'static str, limit_gib: u64, memory_scale: u64) -> Scenario {
+    Scenario { memory_scale, is_project: true, ..wide(scenario(name, 16, limit_gib, 200, &["pybind11."])) }
+}
+
+const SIX_ARCHS: &[&str] = &["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
+const HEAVY_KERNELS: &[&str] = &["flash-attn.flash_bwd_hdim128", "natten.fna", "natten.hopper"];
 const FOUR_ARCHS: &[&str] = &["sm_80", "sm_90", "sm_100", "sm_120"];
 const FLASH_KERNELS: &[&str] = &["flash-attn.flash_fwd", "flash-attn.flash_bwd_hdim128"];
 
@@ -59,6 +78,12 @@ pub const CRAMPED: [Scenario; 2] = [
     wide(scenario("templates", 16, 6, 192, &["pybind11."])),
 ];
 
+/// Builds that are graphs, with memory to spare and without.
+pub const PROJECTS: [Scenario; 2] = [project("project", 64, 32), project("project-tight", 12, 16)];
+
+/// A few files for six architectures, some of which take most of the memory.
+pub const FARM: Scenario = Scenario { archs: SIX_ARCHS, ..scenario("farm", 4, 16, 6, HEAVY_KERNELS) };
+
 /// Two small machines, where one core is half of the speed.
 pub const TWO_CORES: [Scenario; 2] =
     [scenario("heavy pair", 2, 10, 10, &["flash-attn."]), scenario("light pair", 2, 4, 16, &["gsplat."])];
@@ -68,6 +93,9 @@ pub const TWO_CORES: [Scenario; 2] =
 pub struct Compile {
     pub name: String,
     phases: Vec<Stage>,
+    /// The files that must be built before this one, by their places in the build.
+    #[serde(skip)]
+    needs: Vec<usize>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -100,10 +128,8 @@ impl Compile {
     }
 
     fn stretched(&self, slower: f64, bigger: f64) -> Self {
-        Self {
-            name: self.name.clone(),
-            phases: self.phases.iter().map(|stage| stage.stretched(slower, bigger)).collect(),
-        }
+        let phases = self.phases.iter().map(|stage| stage.stretched(slower, bigger)).collect();
+        Self { phases, ..self.clone() }
     }
 
     /// Another compile of the same kind: each phase differs by up to `spread` times the race's variation.
@@ -114,7 +140,7 @@ impl Compile {
                 random.between(0.75, 1.2).powf(spread),
             )
         };
-        Self { name: self.name.clone(), phases: self.phases.iter().map(&mut vary).collect() }
+        Self { phases: self.phases.iter().map(&mut vary).collect(), ..self.clone() }
     }
 
     pub fn peak_gib(&self) -> f64 {
@@ -148,8 +174,19 @@ impl Compile {
         let compiler = if self.name.ends_with(".cu") { "nvcc 13.0.88" } else { "gcc 12.2.0" };
         let mut archs: Vec<_> = self.phases.iter().filter_map(|stage| stage.arch.clone()).collect();
         archs.dedup();
+        let kind = match self.name.rsplit_once('.') {
+            Some((_, "exe")) => UnitKind::Link,
+            Some((_, "h")) => UnitKind::Command,
+            _ => UnitKind::Compile,
+        };
         Record {
-            unit: Unit { source: self.name.clone(), compiler: compiler.into(), archs, ..Unit::default() },
+            unit: Unit {
+                source: self.name.clone(),
+                kind,
+                compiler: compiler.into(),
+                archs,
+                ..Unit::default()
+            },
             source_size: self.name.len() as u64,
             recording: Recording { phases: self.phases.iter().map(phase).collect(), cut_short: false },
         }
@@ -171,6 +208,9 @@ impl Scenario {
         machine.lateness = Duration::from_micros(1500);
         machine.pause_cost = Duration::from_millis(5);
         machine.seed = seed;
+        if self.is_project {
+            machine.window = self.cores as usize + (machine.memory.0 / MEMORY_PER_WAITER.0) as usize;
+        }
         machine
     }
 
@@ -189,7 +229,8 @@ impl Scenario {
             let name = format!("{}_v{}_n{index}.{suffix}", variant.name.replacen('.', "/", 1), index / 4);
             Compile { name, ..variant.stretched(random.between(0.8, 1.2), random.between(0.9, 1.1)) }
         };
-        (0..self.files).map(file).collect()
+        let files = (0..self.files).map(file).collect();
+        if self.is_project { as_project(files, &mut random) } else { files }
     }
 
     /// One build of the files, in which each has a slightly different speed and size.
@@ -199,11 +240,49 @@ impl Scenario {
             let file = file.stretched(random.between(0.88, 1.12), random.between(0.98, 1.02));
             SimulatedTask {
                 threads: Threads::UpTo(self.cores),
+                needs: file.needs.clone(),
                 ..SimulatedTask::new(file.record(self.memory_scale))
             }
         };
         files.iter().map(task).collect()
     }
+}
+
+/// Arranges the compiles as compilers and databases have theirs. A quarter needs nothing. A small base makes a
+/// generator, whose headers all libraries need, and six programs link two libraries each.
+fn as_project(compiles: Vec<Compile>, random: &mut Random) -> Vec<Compile> {
+    let area = |compile: &&Compile| compile.phases.iter().flat_map(|stage| &stage.mib).sum::<f64>() as u64;
+    let heaviest = compiles.iter().max_by_key(area).expect("a project has files").phases[0].mib.clone();
+    let (free_end, base_start) = (compiles.len() / 4, compiles.len() - 12);
+    let (free, rest, base) = (0..free_end, free_end..base_start, base_start..compiles.len());
+    let mut files: Vec<_> = compiles.iter().map(|compile| compile.stretched(2.0, 1.0)).collect();
+    files.sort_by_cached_key(|_| random.between(0.0, 1.0).to_bits());
+    for part in [&free, &rest, &base] {
+        files[part.clone()].sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    let command = |name: String, tool: &str, mib: Vec<f64>, needs: Vec<usize>| Compile {
+        name,
+        phases: vec![Stage { tool: tool.into(), arch: None, mib }],
+        needs,
+    };
+    let generator = files.len();
+    files.push(command("generator.exe".into(), "ld", vec![300.0; 8], base.clone().collect()));
+    for table in 0..4 {
+        let mib = vec![200.0; random.between(30.0, 61.0) as usize];
+        files.push(command(format!("table{table}.h"), "generate", mib, vec![generator]));
+    }
+    let headers: Vec<_> = (generator + 1..files.len()).collect();
+    files[rest.clone()].iter_mut().for_each(|file| file.needs.clone_from(&headers));
+    let mut dealt: Vec<_> = rest.collect();
+    dealt.sort_by_cached_key(|_| random.between(0.0, 1.0).to_bits());
+    for program in 0..6 {
+        let in_its_libraries = |(turn, _): &(usize, &usize)| [program, program / 2].contains(&(turn % 6));
+        let libraries = dealt.iter().enumerate().filter(in_its_libraries).map(|(_, &at)| at);
+        let needs = base.clone().chain(libraries).chain(free.clone().skip(program).step_by(6)).collect();
+        let link = command(format!("program{program}.exe"), "ld", heaviest.clone(), needs);
+        files.push(link.stretched(random.between(0.8, 2.0), random.between(0.8, 1.3)));
+    }
+    files
 }
 
 /// Gives the tasks the history that `earlier` left.
