@@ -1,8 +1,9 @@
 //! Simulates the race, and prints each policy's time over the floor.
 //!
-//! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [SCENARIO...] [RECORDINGS]`
+//! `cargo run --release -p jobserver-broker --example race -- [SEEDS] [--varied] [--no-graph] [SCENARIO...] [RECORDINGS]`
 //!
-//! With `--varied`, each seed has recordings of its own: a part of the real ones, much distorted.
+//! With `--varied`, each seed has recordings of its own: a part of the real ones, much distorted. With
+//! `--no-graph`, the scheduler is told nothing of the build's chains.
 
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
@@ -11,13 +12,14 @@ use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, floor, rese
 use workloads::{CRAMPED, Compile, FARM, PROJECTS, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {
-    let (mut seeds, mut varied, mut path) = (20, false, None);
+    let (mut seeds, mut varied, mut shows_graph, mut path) = (20, false, true, None);
     let (all, mut named) =
         (|| SCENARIOS.iter().chain(&CRAMPED).chain(&TWO_CORES).chain([&FARM]).chain(&PROJECTS), Vec::new());
     for argument in std::env::args().skip(1) {
         match argument.parse() {
             Ok(count) => seeds = count,
             Err(_) if argument == "--varied" => varied = true,
+            Err(_) if argument == "--no-graph" => shows_graph = false,
             Err(_) if all().any(|scenario| scenario.name == argument) => named.push(argument),
             Err(_) => path = Some(argument),
         }
@@ -38,7 +40,8 @@ fn main() {
         let (mut logs, mut runs) = ([0.0; 5], [Vec::new(), Vec::new()]);
         for seed in 1..=seeds {
             let recorded = if varied { distort(&recorded, seed) } else { recorded.clone() };
-            let (files, machine) = (scenario.files(&recorded, seed), scenario.machine(seed));
+            let (files, mut machine) = (scenario.files(&recorded, seed), scenario.machine(seed));
+            machine.shows_graph = shows_graph;
             let (first, mut second) =
                 (scenario.one_build(&files, seed + 100), scenario.one_build(&files, seed + 200));
             let cold = simulate(&first, &machine);

@@ -569,3 +569,46 @@ pub(crate) mod estimate {
     /// No compile takes just as long as it did before, so the simulated history is off by up to this much.
     pub const JITTER: f64 = 0.1;
 }
+
+/// Ordering a build's commands by their longest remaining chains.
+pub mod chains {
+    use std::time::Duration;
+
+    /// A second of a task's tail raises its priority by this much. That is as much as a second of its own length,
+    /// by `admission::LENGTH_WEIGHT`. More would leave the long files of the last library until too late.
+    pub(crate) const TAIL_WEIGHT: f32 = 2.0;
+    /// Where nothing has been measured, each command of a tail counts as this many typical tasks, since the
+    /// longest chain runs through the longest of many commands.
+    pub(crate) const DEPTH_WEIGHT: f32 = 2.0;
+    /// Memory is reserved at once for a task whose tail passes the shortest in the queue by this multiple of its
+    /// own length.
+    pub(crate) const CRITICAL_LEAD: f32 = 0.5;
+    /// Seconds by which a measured chain must be longer than another, for a core to be kept for it.
+    pub(crate) const CLEARLY_LONGER: f32 = 0.1;
+    /// Replaces `CLEARLY_LONGER` for guessed chains, in commands.
+    pub(crate) const CLEARLY_DEEPER: f32 = 0.75;
+    /// Bytes. A smaller source may do nothing but instantiate a heavy template, so its size says nothing.
+    pub(crate) const SMALL_SOURCE: u64 = 4 << 10;
+    /// Each doubling of a larger source adds this much to its guessed length, since headers are most of a compile.
+    pub(crate) const LENGTH_PER_DOUBLING: f32 = 0.25;
+
+    /// Commands are no longer expected when none has arrived for this long, or after `LONGEST_EXPECTATION`.
+    pub(crate) const EXPECTED_GAP: Duration = Duration::from_millis(150);
+    pub(crate) const LONGEST_EXPECTATION: Duration = Duration::from_millis(600);
+    /// After a wait in vain, nothing is expected for this many times as long. That bounds the time for which a wrong
+    /// graph leaves cores idle.
+    pub(crate) const DISTRUST: u32 = 20;
+
+    /// A command that is no task leaves the cores to tasks with longer chains for at most this long, since those tasks
+    /// may be spinning until it has run.
+    pub(crate) const LONGEST_YIELDING: Duration = Duration::from_secs(60);
+
+    /// A build tool with this share of its jobs in ramjob's queue may have none to spare, since some run unseen.
+    pub(crate) const FULL_WINDOW: f32 = 0.75;
+    /// A learned graph of more commands forgets those that the last build did not run.
+    pub(crate) const MOST_LEARNED: usize = 100_000;
+
+    /// The usual look-ahead is multiplied by the depth of the graph, up to this many commands. A command can only be
+    /// put first once ninja has started it, and ninja knows no times.
+    pub const DEEPEST_LOOK_AHEAD: u32 = 512;
+}

@@ -7,6 +7,7 @@
 //! of them are compiles behind shims.
 
 use jobserver_broker::model::Bytes;
+use jobserver_broker::tuning::chains::DEEPEST_LOOK_AHEAD;
 use jobserver_broker::tuning::shim::*;
 use platform::memory::Limits;
 use platform::system;
@@ -16,13 +17,20 @@ use crate::context::Session;
 /// How many waiting commands are useful to the scheduler, and together use at most a few percent of the
 /// memory.
 pub fn affordable(session: &Session, has_ccache: bool) -> u32 {
+    for_depth(session, has_ccache, 0)
+}
+
+/// [`affordable`] for a graph whose longest chain has `depth` commands. Compiles with one link after them are as
+/// good as a flat list.
+pub fn for_depth(session: &Session, has_ccache: bool, depth: u32) -> u32 {
     // A waiting command is two processes, a shell and a shim. ccache adds two more.
     let room = if has_ccache {
         room_for(session, MEMORY_PER_WAITING_CCACHE, 4)
     } else {
         room_for(session, MEMORY_PER_WAITER, 2)
     };
-    room.min((LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD))
+    let usual = (LOOK_AHEAD_PER_CORE * session.build.width()).max(LEAST_LOOK_AHEAD);
+    room.min(usual.saturating_mul(depth.saturating_sub(1)).min(DEEPEST_LOOK_AHEAD).max(usual))
 }
 
 /// The most waiting commands to allow where the user's own `-j` asks for that many.

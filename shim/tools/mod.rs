@@ -6,6 +6,7 @@
 
 mod call;
 mod cargo;
+mod chains;
 pub mod child;
 pub mod cmake;
 mod ctest;

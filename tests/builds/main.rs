@@ -2,6 +2,7 @@
 
 mod adoption;
 mod caches;
+mod chains;
 mod clang_cl;
 mod cmake;
 mod debug_log;

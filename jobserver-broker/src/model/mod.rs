@@ -1,6 +1,7 @@
 //! The types that all other layers share.
 
 mod ceiling;
+mod chain;
 pub mod digest;
 mod event;
 mod gpu;
@@ -18,9 +19,10 @@ mod unit;
 pub use platform::memory::{Bytes, Limit, LimitOrigin, Vitals};
 
 pub use self::ceiling::{Ceiling, CeilingOrigin};
+pub use self::chain::{CommandChain, Timing, Timings};
 pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader};
 pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
-pub use self::graph::{BuildGraph, GraphNode};
+pub use self::graph::{BuildGraph, CommandKey, GraphNode};
 pub use self::quantity::{BuildId, Millis};
 pub use self::raw_path::RawPath;
 pub use self::recording::{Phase, Record, Recording};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Bytes;
+use super::chain::CommandChain;
 use super::gpu::GpuRequest;
 use super::quantity::Millis;
 use super::recording::Record;
@@ -26,6 +27,8 @@ pub struct TaskRequest {
     pub gpu: Option<GpuRequest>,
     /// The records of this source in history and in the profile, with any flags, the most trusted first.
     pub known: Vec<Record>,
+    /// `None` if the build's graph is unknown, or lacks the task.
+    pub chain: Option<CommandChain>,
 }
 
 impl TaskRequest {
@@ -41,6 +44,7 @@ impl TaskRequest {
             can_pause_steps: false,
             gpu: None,
             known: Vec::new(),
+            chain: None,
         }
     }
 }

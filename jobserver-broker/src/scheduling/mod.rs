@@ -14,8 +14,9 @@
 //!   which is the *budget*. Tasks are paused before they could pass 97.5%, and are killed at 99%.
 //! - **Forecasts** follow the task's history or profile, else the most similar task, else the task's own rise
 //!   so far. They are corrected as the task runs (`forecast/`, `task/guidance.rs`).
-//! - **Order.** Long and heavy tasks go first, so that the build does not end on one. Small tasks fill the
-//!   gaps, and no task starves (`policy/queue.rs`).
+//! - **Order.** The task with the longest remaining chain goes first (`chains/`), and in a flat list the long and
+//!   heavy ones, so that the build does not end on one. Small tasks fill the gaps, and no task starves
+//!   (`policy/queue.rs`).
 //! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
 //!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
 //!   held or paused one is let go (`policy/stall.rs`).
@@ -27,6 +28,7 @@
 //! [`Decision`]. The scheduler reads no clock, file or socket, so the broker, the simulator and the tests all
 //! drive the same code. Its numbers are in [`crate::tuning`].
 
+mod chains;
 mod decision;
 mod explanation;
 mod forecast;
@@ -36,6 +38,7 @@ mod reaction;
 mod scheduler;
 mod task;
 
+pub use self::chains::ChainTracker;
 pub use self::decision::{Action, Decision, GpuOrder, Recordings, StepPause};
 pub use self::explanation::Explanation;
 pub use self::scheduler::{Observation, Scheduler};

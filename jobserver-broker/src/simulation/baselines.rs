@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::Duration;
 
-use super::build_tool::{BuildTool, graph_of};
+use super::build_tool::{SimulatedTool, graph_of};
 use super::compiler::Compiler;
 use super::replay::Replay;
 use super::{SimulatedMachine, SimulatedTask};
@@ -62,7 +62,7 @@ fn fixed_flags(
     threads: u32,
 ) -> Option<Duration> {
     let (mut tool, mut running, mut now) =
-        (BuildTool::new(tasks, machine), Vec::<(usize, Compiler)>::new(), 0.0);
+        (SimulatedTool::new(tasks, machine), Vec::<(usize, Compiler)>::new(), 0.0);
     let spawn = machine.spawn.as_secs_f64();
     loop {
         for (_, compiler) in running.iter_mut().filter(|(_, compiler)| compiler.due() <= now) {
@@ -111,7 +111,7 @@ pub fn reserving_peaks(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> D
     let length =
         |task: &SimulatedTask| Replay::new(&task.actual.recording.phases, machine.spawn.as_secs_f64()).length;
     let peak = |at: usize| tasks[at].actual.recording.peak();
-    let (mut tool, mut now) = (BuildTool::new(tasks, machine), 0.0);
+    let (mut tool, mut now) = (SimulatedTool::new(tasks, machine), 0.0);
     // A waiting task is listed with its length, and a running one with its end.
     let (mut waiting, mut running) = (Vec::<(usize, f64)>::new(), Vec::<(usize, f64)>::new());
     loop {

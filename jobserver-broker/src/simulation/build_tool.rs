@@ -4,14 +4,28 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{SimulatedMachine, SimulatedTask};
-use crate::model::{BuildGraph, GraphNode};
+use crate::model::{BuildGraph, CommandKey, GraphNode, Timing, Timings};
 
-/// The tasks' graph. Each node has the number of its task.
+/// The tasks' graph. Each node has the number of its task, which is its key too.
 pub fn graph_of(tasks: &[SimulatedTask]) -> BuildGraph {
-    BuildGraph { nodes: tasks.iter().map(|task| GraphNode { needs: task.needs.clone() }).collect() }
+    let node = |(task, at): (&SimulatedTask, u64)| GraphNode {
+        key: Some(CommandKey(at)),
+        text: None,
+        source_size: task.actual.source_size,
+        needs: task.needs.clone(),
+    };
+    BuildGraph { nodes: tasks.iter().zip(0..).map(node).collect(), is_partial: false, is_mostly_due: true }
 }
 
-pub struct BuildTool {
+/// The timings of the build that left the tasks' history.
+pub fn timings_of(tasks: &[SimulatedTask]) -> Timings {
+    let timing = |(task, at): (&SimulatedTask, u64)| {
+        Some((CommandKey(at), Timing { length: task.known.first()?.recording.length(), needs: Vec::new() }))
+    };
+    tasks.iter().zip(0..).filter_map(timing).collect()
+}
+
+pub struct SimulatedTool {
     followers: Vec<Vec<usize>>,
     /// For each task, how many of the tasks that it needs have not succeeded yet.
     unmet: Vec<usize>,
@@ -20,7 +34,7 @@ pub struct BuildTool {
     ready: BinaryHeap<(u32, Reverse<usize>)>,
 }
 
-impl BuildTool {
+impl SimulatedTool {
     pub fn new(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Self {
         let (graph, step) = (graph_of(tasks), if machine.begins_deepest_first { 1.0 } else { 0.0 });
         let depths: Vec<_> = graph.tails(|_| step).into_iter().map(|depth| depth as u32).collect();

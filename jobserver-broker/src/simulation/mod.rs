@@ -54,6 +54,8 @@ pub struct SimulatedMachine {
     /// The build tool first begins the task that the most commands in a row follow, as ninja does from 1.12 on.
     /// Otherwise, and among equals, it goes by the order of the list.
     pub begins_deepest_first: bool,
+    /// The scheduler is told each task's chain.
+    pub shows_graph: bool,
     /// The memory that other programs use at each of these times. Between two times it changes in a straight
     /// line.
     pub others: Vec<(Duration, Bytes)>,
@@ -76,6 +78,7 @@ impl SimulatedMachine {
             cores,
             window: (cores as usize).saturating_mul(8).max(64),
             begins_deepest_first: true,
+            shows_graph: true,
             others: Vec::new(),
             shim: Bytes::ZERO,
             spawn: Duration::ZERO,

@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::build_tool::BuildTool;
+use super::build_tool::{SimulatedTool, graph_of, timings_of};
 use super::compiler::Compiler;
 use super::random::Random;
 use super::{SimulatedBuild, SimulatedMachine, SimulatedTask, TaskResult};
-use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, TaskId, TaskRequest};
-use crate::scheduling::{Action, Observation, Scheduler, StepPause};
+use crate::model::{
+    BuildGraph, Bytes, Capacity, CommandKey, GroupId, Killer, Outcome, Route, Scope, TaskId, TaskRequest,
+};
+use crate::scheduling::{Action, ChainTracker, Observation, Scheduler, StepPause};
 
 const GROUP: GroupId = GroupId(1);
 /// A build in which nothing has run for this many samples has hung.
@@ -24,6 +26,8 @@ const SPAWNS_TO_ARRIVE: f64 = 4.0;
 /// # Panics
 /// If the scheduler asks for the impossible, such as resuming a task that is not paused.
 pub fn simulate(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> SimulatedBuild {
+    let graph = if machine.shows_graph { graph_of(tasks) } else { BuildGraph::default() };
+    let window = u32::try_from(machine.window).unwrap_or(u32::MAX);
     let mut world = World {
         tasks,
         machine,
@@ -31,7 +35,8 @@ pub fn simulate(tasks: &[SimulatedTask], machine: &SimulatedMachine) -> Simulate
         random: Random::new(machine.seed),
         now: 0.0,
         processes: BTreeMap::new(),
-        tool: BuildTool::new(tasks, machine),
+        tool: SimulatedTool::new(tasks, machine),
+        chains: ChainTracker::of_graph(Duration::ZERO, &graph, timings_of(tasks), window),
         out: 0,
         next_submit: 0.0,
         run: SimulatedBuild { tasks: vec![TaskResult::default(); tasks.len()], ..SimulatedBuild::default() },
@@ -71,7 +76,8 @@ struct World<'a> {
     random: Random,
     now: f64,
     processes: BTreeMap<usize, SimulatedProcess<'a>>,
-    tool: BuildTool,
+    tool: SimulatedTool,
+    chains: ChainTracker,
     /// How many tasks are submitted and not over.
     out: usize,
     next_submit: f64,
@@ -134,6 +140,7 @@ impl World<'_> {
             threads,
             can_pause_steps: true,
             known,
+            chain: self.chains.arrive(self.clock(), CommandKey(at as u64), false),
             ..TaskRequest::new(GROUP, actual.unit)
         };
         self.scheduler.submit(self.clock(), TaskId(at as u64), request);
@@ -187,6 +194,11 @@ impl World<'_> {
         self.run.tasks[at].taught =
             self.scheduler.finish(self.clock(), TaskId(at as u64), outcome, largest).host;
         self.run.tasks[at].finished = succeeded.then_some(self.clock());
+        self.chains.leave(
+            self.clock(),
+            CommandKey(at as u64),
+            succeeded.then(|| self.tasks[at].actual.recording.length()),
+        );
         self.out -= 1;
         if succeeded && self.tool.succeed(at) {
             self.next_submit =
@@ -214,6 +226,9 @@ impl World<'_> {
         let memory = self.machine.memory - (used - seen) - self.others();
         let capacities = [Capacity::Memory(memory), Capacity::Cores(self.machine.cores)];
         let scopes = capacities.map(|capacity| Scope { groups: vec![GROUP], capacity });
+        self.chains.expire(self.clock());
+        let expected = self.chains.expected().take(self.machine.cores as usize);
+        self.scheduler.set_awaited(expected.map(|chain| (GROUP, chain)).collect());
         let decision = self.scheduler.decide(self.clock(), &scopes);
         for StepPause { task, steps } in decision.step_pauses {
             let process = self.processes.get_mut(&(task.0 as usize)).expect("only a started task has steps");

@@ -1,7 +1,7 @@
-//! What ramjob keeps on disk: history, profiles and event logs, and the directories for them.
+//! What ramjob keeps on disk: history, timings, profiles and event logs, and the directories for them.
 //!
 //! Every stored format carries a version. A release reads all earlier versions, and leaves a newer one
-//! intact. `history.rs`, `profile/mod.rs` and `model/event.rs` each describe their format.
+//! intact. `history.rs`, `timings.rs`, `profile/mod.rs` and `model/event.rs` each describe their format.
 
 mod document;
 pub mod event_log;
@@ -11,6 +11,7 @@ pub mod output;
 mod profile;
 pub mod runtime;
 mod state;
+mod timings;
 
 pub use self::document::{DocumentError, DocumentFormat, DocumentLine, DocumentProblem};
 pub(crate) use self::event_log::LogWriter;
@@ -18,3 +19,4 @@ pub use self::history::History;
 pub use self::profile::Profile;
 pub use self::runtime::RuntimeDir;
 pub use self::state::StateDir;
+pub use self::timings::TimingsFile;

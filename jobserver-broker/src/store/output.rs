@@ -29,6 +29,10 @@ impl OutputFile {
         Self { path: RawPath(path.to_owned()), stamp: stamp_of(path) }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Removes the file if it has changed since [`Self::as_it_is`]. make would take a half-written file for
     /// up to date.
     pub fn discard_if_written(&self) {

@@ -1,5 +1,6 @@
 //! The scheduler, driven through simulated builds and by hand.
 
+mod chains;
 mod compiles;
 mod gpus;
 mod history;

@@ -11,10 +11,12 @@ use jobserver_broker::brokering::Address;
 use jobserver_broker::store::StateDir;
 
 use super::call::{BuildCall, CalledTool};
+use super::chains;
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
 use crate::compilers::RUSTC_PROGRAM;
 use crate::context::Shims;
+use crate::settings;
 
 /// The subcommands that build. `run` is not among them, since the program that it runs is no part of a build.
 const BUILDS: [&str; 13] =
@@ -37,6 +39,8 @@ impl Tool for Cargo {
     fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
         let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let cap = call.session.cap.filter(|&cap| cap < cores && env::var_os(JOBS_VARIABLE).is_none());
+        let window = call.jobs.and_then(|jobs| jobs.count()).or(cap).unwrap_or(cores);
+        chains::announce(call.session, "cargo", &settings::working_dir(), None, window);
         let mut command = renew_rustc_shim(call.as_called());
         command.envs(cap.map(|cap| (JOBS_VARIABLE, cap.to_string())));
         Ok(Plan::new(command, cap.map(Width::Jobs).ok_or(Declined::WithinTheCeiling)).withholding_offer())

@@ -17,7 +17,7 @@ const QUESTIONS: [&str; 7] = ["version", "help", "question", "just-print", "dry-
 
 #[derive(Default)]
 pub struct MakeArgs {
-    dir: PathBuf,
+    pub dir: PathBuf,
     files: Vec<PathBuf>,
     pub goals: Vec<OsString>,
     /// make is only to print something, and runs no recipe.

@@ -14,9 +14,10 @@ use anyhow::Result;
 
 use self::args::MakeArgs;
 use super::call::{BuildCall, CalledTool};
-use super::plan::{Plan, Width};
+use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
-use super::unhooked;
+use super::{chains, unhooked};
+use crate::settings;
 
 pub struct Make;
 
@@ -32,7 +33,24 @@ impl Tool for Make {
             unhooked::hide_cl_from_nvcc(&mut command, call.session, names_nvcc);
             command
         };
-        let plan = match width::choose(call) {
+        let width = width::choose(call);
+        let window = match width {
+            Ok(plan) => Some(plan.jobs),
+            Err(Declined::WithinTheCeiling | Declined::NarrowerThanTheBuild) => {
+                call.jobs.and_then(|jobs| jobs.count())
+            }
+            Err(_) => None,
+        };
+        if let Some(window) = window.filter(|&window| window > 1) {
+            chains::announce(
+                call.session,
+                "make",
+                &settings::working_dir().join(MakeArgs::read(&call.rest).dir),
+                None,
+                window,
+            );
+        }
+        let plan = match width {
             Ok(plan) => {
                 let fallback =
                     finished(if plan.is_lowered { call.with_jobs(plan.jobs) } else { call.as_called() });

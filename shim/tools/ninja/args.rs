@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use platform::conventions::HAS_COMMAND_STRINGS;
+use platform::files;
 use platform::text::OsStrExt;
 
 /// Why ninja has not answered a question.
@@ -73,6 +74,11 @@ impl NinjaArgs {
     /// The same arguments, for another manifest.
     pub fn with_manifest(&self, file: PathBuf) -> Self {
         Self { file: Some(file), ..self.clone() }
+    }
+
+    /// The directory that ninja works in, as its commands see it.
+    pub fn tree(&self) -> PathBuf {
+        files::resolve(Path::new(".").join(&self.dir)).unwrap_or_else(|_| self.dir.clone())
     }
 
     /// The manifest's path, relative to `dir`.

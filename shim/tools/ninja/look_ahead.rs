@@ -2,22 +2,23 @@
 //!
 //! Each question to ninja makes it read the whole manifest, which is most of the time of a small rebuild. So
 //! the commands are listed only if there are more to run than the build is wide, and in a large tree whose
-//! log shows only quick commands, ninja is asked nothing.
+//! log shows only quick commands, ninja is asked nothing. The graph is read while ninja lists the commands.
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::Stdio;
-use std::{fs, path};
+use std::{fs, path, thread};
 
+use jobserver_broker::model::BuildGraph;
 use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LONG_COMMAND_PER_EDGE};
 use platform::process::ProcessId;
 use platform::{files, terminal};
 
 use super::args::{NinjaArgs, NoNinjaAnswer};
-use super::{build_log, manifest};
+use super::{build_log, graph, manifest};
 use crate::context::Session;
 use crate::tools::listing::CommandCounts;
-use crate::tools::look_ahead::affordable;
+use crate::tools::look_ahead::{affordable, for_depth};
 
 #[derive(Default)]
 pub struct LookAhead {
@@ -25,6 +26,16 @@ pub struct LookAhead {
     pub ahead: u32,
     /// About how many compiles and links there are to do.
     pub compiles: u32,
+    /// `None` where the order of the commands does not matter, or the manifest cannot be read.
+    pub graph: Option<BuildGraph>,
+}
+
+struct CommandList {
+    /// How many commands ninja has to run now.
+    pending: u32,
+    /// The counts of all its commands, whether or not they are up to date.
+    counts: CommandCounts,
+    graph: Option<BuildGraph>,
 }
 
 /// Why ramjob has no list of the commands that ninja will run.
@@ -53,32 +64,33 @@ pub fn find(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: b
         log::debug!("ninja: does not run ahead, since its log shows only quick commands");
         return LookAhead::default();
     }
-    let (pending, listing) = match list_commands(session, ninja, args, holds_commands) {
-        Ok(listed) => listed,
-        Err(reason) => {
-            log::debug!("ninja: its commands are not listed, since {reason}");
-            return LookAhead {
-                ahead: if holds_commands { affordable(session, false) } else { 0 },
-                compiles: 0,
-            };
-        }
-    };
+    let CommandList { pending, counts: listing, graph } =
+        match list_commands(session, ninja, args, holds_commands) {
+            Ok(listed) => listed,
+            Err(reason) => {
+                log::debug!("ninja: its commands are not listed, since {reason}");
+                return LookAhead {
+                    ahead: if holds_commands { affordable(session, false) } else { 0 },
+                    ..LookAhead::default()
+                };
+            }
+        };
     log::debug!("ninja: {} commands wait for a grant, and {} do not", listing.scheduled, listing.unscheduled);
     let is_safe = (holds_commands && listing.scheduled > 0) || listing.is_safe_to_run_ahead(width);
+    let depth = graph.as_ref().map_or(0.0, |graph| graph.longest_chain(|at| graph.nodes[at].commands()));
     LookAhead {
-        ahead: if is_safe { affordable(session, listing.has_ccache) } else { 0 },
+        ahead: if is_safe { for_depth(session, listing.has_ccache, depth as u32) } else { 0 },
         compiles: listing.scheduled.min(pending),
+        graph,
     }
 }
 
-/// How many commands ninja has to run now, and the counts of all its commands, whether or not they are up to
-/// date.
 fn list_commands(
     session: &Session,
     ninja: &Path,
     args: &NinjaArgs,
     holds_commands: bool,
-) -> Result<(u32, CommandCounts), NoCommandList> {
+) -> Result<CommandList, NoCommandList> {
     // With CONFIGURE_DEPENDS, CMake's manifest always looks stale.
     let always_looks_stale = args.dir.join("CMakeFiles/VerifyGlobs.cmake").exists();
     let pending = if always_looks_stale {
@@ -102,8 +114,21 @@ fn list_commands(
     if !always_looks_stale && !holds_commands && count_pending(ninja, &manifest)? > 0 {
         return Err(NoCommandList::StaleManifest);
     }
-    let commands = args.list_commands(ninja)?;
-    Ok((pending, CommandCounts::of(&String::from_utf8_lossy(&commands), &args.dir, holds_commands)))
+    thread::scope(|threads| {
+        let reading = thread::Builder::new().spawn_scoped(threads, || graph::read(args, pending));
+        let commands = args.list_commands(ninja)?;
+        let counts = CommandCounts::of(&String::from_utf8_lossy(&commands), &args.dir, holds_commands);
+        let graph = match reading.map(|thread| thread.join()) {
+            Ok(Ok(graph)) => {
+                graph.inspect_err(|why| log::debug!("ninja: its graph is unknown, since {why}")).ok()
+            }
+            _ => {
+                log::debug!("ninja: its graph is unknown, since no thread could read it");
+                None
+            }
+        };
+        Ok(CommandList { pending, counts, graph })
+    })
 }
 
 /// Whether ninja's log shows that no better order of the commands could gain the time that asking ninja

@@ -1,7 +1,8 @@
 //! The one reader of ninja manifests.
 //!
-//! ramjob asks ninja itself wherever it can. [`NinjaManifest`] parses a manifest for the two things that
-//! ninja cannot give: the pools, and a copy with other commands. Parsing a large manifest takes longer than a
+//! ramjob asks ninja itself wherever it can. [`NinjaManifest`] parses a manifest for the things that
+//! ninja cannot give: the pools, the graph, and a copy with other commands.
+//! Parsing a large manifest takes longer than a
 //! build that has nothing to do, so the questions that every build asks only search the bytes:
 //! [`count_edges`] and [`mentions`].
 
@@ -46,6 +47,27 @@ enum ManifestLine {
     /// A statement or a binding, with its continuation lines joined to it.
     Text(String),
     Subninja(NinjaManifest),
+}
+
+pub enum Statement<'a> {
+    /// A keyword such as `build`, the rest of its line, and the bindings below.
+    Text(&'a str, &'a str, Bindings<'a>),
+    Subninja(&'a NinjaManifest),
+}
+
+/// The indented lines below a statement. The slice goes on to the end of the scope.
+#[derive(Clone, Copy)]
+pub struct Bindings<'a>(&'a [ManifestLine]);
+
+impl<'a> Bindings<'a> {
+    /// The value of the variable `wanted`, not yet expanded.
+    pub fn get(self, wanted: &str) -> Option<&'a str> {
+        let indented = self.0.iter().map_while(|line| match line {
+            ManifestLine::Text(text) if text.starts_with(' ') => binding(text),
+            _ => None,
+        });
+        indented.filter(|(name, _)| *name == wanted).last().map(|(_, value)| value)
+    }
 }
 
 #[derive(Default)]
@@ -99,19 +121,17 @@ impl NinjaManifest {
     /// `text` with its escapes undone, and its variables replaced by their values in this scope. A variable
     /// that only a build statement sets counts as empty.
     pub fn expand(&self, text: &str) -> String {
-        let (mut expanded, mut rest) = (String::new(), text);
-        while let Some((before, after)) = rest.split_once('$') {
-            expanded += before;
-            let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-            let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-            let (name, next) = braced
-                .unwrap_or(after.split_at(after.find(|letter| !is_in_name(letter)).unwrap_or(after.len())));
-            let escaped = next.chars().next().filter(|_| name.is_empty());
-            expanded.extend(escaped);
-            expanded += self.variable(name).unwrap_or_default();
-            rest = &next[escaped.map_or(0, char::len_utf8)..];
-        }
-        expanded + rest
+        expand_with(text, |name| self.variable(name).unwrap_or_default())
+    }
+
+    pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+        self.lines.iter().enumerate().filter_map(|(at, line)| match line {
+            ManifestLine::Text(text) => {
+                let (keyword, rest) = text.split_once(' ').filter(|(keyword, _)| !keyword.is_empty())?;
+                Some(Statement::Text(keyword, rest.trim(), Bindings(&self.lines[at + 1..])))
+            }
+            ManifestLine::Subninja(inner) => Some(Statement::Subninja(inner)),
+        })
     }
 
     /// Whether any rule, build statement or scope gives a response file its text.
@@ -177,15 +197,6 @@ impl NinjaManifest {
         Ok(path)
     }
 
-    /// The value of the variable `wanted` in the indented lines below the statement on line `at`.
-    fn bound_in(&self, at: usize, wanted: &str) -> Option<String> {
-        let indented = self.lines[at + 1..].iter().map_while(|line| match line {
-            ManifestLine::Text(text) if text.starts_with(' ') => binding(text),
-            _ => None,
-        });
-        indented.filter(|(name, _)| *name == wanted).last().map(|(_, value)| self.expand(value.trim()))
-    }
-
     /// The pools that the manifest declares, by name.
     pub fn pools(&self) -> BTreeMap<String, Pool> {
         let mut pools = BTreeMap::new();
@@ -195,24 +206,22 @@ impl NinjaManifest {
 
     /// `of_rules` maps each rule of the enclosing scopes to the name of its pool.
     fn add_pools(&self, pools: &mut BTreeMap<String, Pool>, mut of_rules: HashMap<String, String>) {
-        for (at, line) in self.lines.iter().enumerate() {
-            let own = |wanted| self.bound_in(at, wanted);
-            let statement = match line {
-                ManifestLine::Text(text) => {
-                    text.split_once(' ').map(|(keyword, rest)| (keyword, rest.trim()))
-                }
-                ManifestLine::Subninja(inner) => {
+        for statement in self.statements() {
+            let (keyword, rest, bindings) = match statement {
+                Statement::Text(keyword, rest, bindings) => (keyword, rest, bindings),
+                Statement::Subninja(inner) => {
                     inner.add_pools(pools, of_rules.clone());
-                    None
+                    continue;
                 }
             };
-            match statement {
-                Some(("pool", name)) => {
+            let own = |wanted| bindings.get(wanted).map(|value| self.expand(value.trim()));
+            match (keyword, rest) {
+                ("pool", name) => {
                     let depth = own("depth").and_then(|depth| depth.parse().ok());
                     pools.extend(depth.map(|depth| (name.to_owned(), Pool { depth, files: Vec::new() })));
                 }
-                Some(("rule", name)) => _ = of_rules.insert(name.to_owned(), own("pool").unwrap_or_default()),
-                Some(("build", rest)) if !pools.is_empty() => {
+                ("rule", name) => _ = of_rules.insert(name.to_owned(), own("pool").unwrap_or_default()),
+                ("build", rest) if !pools.is_empty() => {
                     let words = words(rest);
                     let Some(colon) =
                         words.iter().position(|word| word.ends_with(':') && !word.ends_with("$:"))
@@ -230,6 +239,23 @@ impl NinjaManifest {
             }
         }
     }
+}
+
+/// `text` with its escapes undone, and each variable replaced by what `value_of` gives for its name.
+pub fn expand_with<V: AsRef<str>>(text: &str, value_of: impl Fn(&str) -> V) -> String {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('$') {
+        expanded += before;
+        let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let (name, next) =
+            braced.unwrap_or(after.split_at(after.find(|letter| !is_in_name(letter)).unwrap_or(after.len())));
+        let escaped = next.chars().next().filter(|_| name.is_empty());
+        expanded.extend(escaped);
+        expanded += value_of(name).as_ref();
+        rest = &next[escaped.map_or(0, char::len_utf8)..];
+    }
+    expanded + rest
 }
 
 /// `text` cut at each space that is not escaped. Joining the parts with spaces gives it back.

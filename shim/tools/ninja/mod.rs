@@ -4,11 +4,13 @@ mod args;
 mod build_log;
 pub mod compdb;
 pub mod early_stop;
+mod graph;
 mod look_ahead;
 mod manifest;
 mod old_outputs;
 mod pools;
 pub mod reroute;
+mod statement;
 mod width;
 
 use std::ffi::OsString;

@@ -19,9 +19,11 @@ use jobserver_broker::model::Event;
 use platform::hook::Loading;
 
 use super::args::NinjaArgs;
-use super::{look_ahead, pools};
+use super::look_ahead::{self, LookAhead};
+use super::pools;
 use crate::context::{Jobs, Makeflags, Session, queries};
 use crate::tools::call::BuildCall;
+use crate::tools::chains;
 use crate::tools::look_ahead::{affordable, most_waiters};
 use crate::tools::plan::{Declined, Width};
 
@@ -37,7 +39,7 @@ pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> R
         return Err(Declined::NarrowerThanTheBuild);
     }
     let holds_commands = call.tool.hook.is_some() && Loading::of(ninja) == Loading::Loads;
-    let ahead = args.map_or(0, |args| survey(session, ninja, args, holds_commands));
+    let found = args.map(|args| survey(session, ninja, args, holds_commands)).unwrap_or_default();
 
     let own_jobs = call.jobs.unwrap_or_else(default_jobs);
     let asked = within_room(session, own_jobs);
@@ -50,7 +52,10 @@ pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> R
     // Commands may wait for each other. So where the hook can hold those above the ceiling for a time, ninja
     // starts as many as it would without ramjob.
     let least_started = if holds_commands { asked.max(allowed) } else { allowed };
-    let jobs = least_started.max(width + ahead);
+    let jobs = least_started.max(width + found.ahead);
+    if let (Some(args), Some(graph)) = (args, &found.graph) {
+        chains::announce(session, "ninja", &args.tree(), Some(graph), jobs);
+    }
 
     if jobs > allowed {
         Ok(Width::RunAhead {
@@ -81,9 +86,9 @@ fn is_narrow_on_purpose(call: &BuildCall<'_>) -> bool {
     (count == 1 || count < call.session.build.width()) && !BuildCall::is_a_guess(jobs)
 }
 
-/// Looks at what ninja has to do, and returns how many commands it may start beyond the build's width. The
-/// expected number of compiles and any narrow pools are noted for the reports.
-fn survey(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> u32 {
+/// Looks at what ninja has to do, and notes the expected number of compiles and any narrow pools for the
+/// reports.
+fn survey(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> LookAhead {
     let found = look_ahead::find(session, ninja, args, holds_commands);
     if let Err(why) = pools::note(session, args, found.compiles > 0) {
         log::debug!("ninja: its pools are not looked at, since {why}");
@@ -91,7 +96,7 @@ fn survey(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: boo
     if found.compiles > 0 {
         session.log(Event::Expected { jobs: found.compiles });
     }
-    found.ahead
+    found
 }
 
 /// `jobs`, as far as there is room for that many waiting shims.

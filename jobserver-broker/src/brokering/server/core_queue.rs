@@ -3,17 +3,22 @@
 //! Under look-ahead a build tool starts far more commands than there are cores, so each such command waits
 //! here for a core. The waiting shim then execs the real command, which closes the connection. From then on
 //! the broker watches the process instead.
+//!
+//! The command with the longest chain goes first. It goes before the build's tasks too, unless one of those has a
+//! clearly longer chain. The command then *yields*: it takes only a core that the scheduler has left idle.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
-use platform::events::EventSource;
+use platform::events::{EventSource, uptime};
 use platform::exit;
 use platform::process::{ExitWatch, Process, ProcessId};
 
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{CommandLimits, StoppingTool};
-use crate::model::{BuildId, TaskId};
+use crate::model::{BuildId, CommandChain, TaskId};
+use crate::tuning::chains::LONGEST_YIELDING;
 use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
 
 /// Commands go by their connections' ids, which are in the order of arrival.
@@ -21,6 +26,8 @@ use crate::tuning::stall::{FIRST_CORE_WAIT, SHORT_STALL};
 pub struct CoreQueue {
     waiting: BTreeMap<TaskId, WaitingCommand>,
     running: BTreeMap<TaskId, RunningCommand>,
+    /// The commands that have ended since [`Self::take_ends`], each with its length unless it has failed.
+    ends: Vec<(TaskId, Option<Duration>)>,
 }
 
 struct WaitingCommand {
@@ -30,6 +37,9 @@ struct WaitingCommand {
     tool: Option<Process>,
     process: Process,
     since: Duration,
+    /// The length of the command's chain. Infinite if that is unknown.
+    urgency: f32,
+    yields: bool,
 }
 
 struct RunningCommand {
@@ -95,12 +105,24 @@ impl CoreQueue {
     ) {
         self.note_below(id, process.pid);
         let tool = process.pid.ancestry().nth(1).map(|parent| parent.process);
-        self.waiting.insert(id, WaitingCommand { build, limits, tool, process, since: now });
+        self.waiting.insert(
+            id,
+            WaitingCommand {
+                build,
+                limits,
+                tool,
+                process,
+                since: now,
+                urgency: f32::INFINITY,
+                yields: false,
+            },
+        );
     }
 
     /// Forgets a command that has closed its connection before it had a core.
     pub fn leave(&mut self, id: TaskId) {
         if self.waiting.remove(&id).is_some() {
+            self.ends.push((id, None));
             self.forget_below(id);
         }
     }
@@ -108,16 +130,18 @@ impl CoreQueue {
     /// Notes that the process `pid` wants a core. If a running command is among its ancestors, that command's
     /// core is freed, or the two would wait for each other.
     pub fn note_below(&mut self, id: TaskId, pid: ProcessId) {
+        if let Some(command) = self.command_above(pid).and_then(|above| self.running.get_mut(&above)) {
+            command.below.insert(id);
+        }
+    }
+
+    /// The nearest running command among the process `pid` and its ancestors.
+    pub fn command_above(&self, pid: ProcessId) -> Option<TaskId> {
         if self.running.is_empty() {
-            return;
+            return None;
         }
-        for above in pid.ancestry() {
-            if let Some(command) = self.running.values_mut().find(|command| command.process == above.process)
-            {
-                command.below.insert(id);
-                return;
-            }
-        }
+        let command_of = |process| self.running.iter().find(|(_, command)| command.process == process);
+        pid.ancestry().find_map(|above| Some(*command_of(above.process)?.0))
     }
 
     pub fn forget_below(&mut self, id: TaskId) {
@@ -136,16 +160,54 @@ impl CoreQueue {
             self.running.iter().filter(|(_, command)| command.exit.has_exited()).map(|(&id, _)| id).collect();
         let mut ends = Vec::new();
         for id in exited {
-            ends.extend(self.running.remove(&id).map(|command| (command.build, command.failure())));
+            let Some(command) = self.running.remove(&id) else { continue };
+            let failure = command.failure();
+            self.ends.push((id, failure.is_none().then(|| uptime().saturating_sub(command.since))));
+            ends.push((command.build, failure));
             self.forget_below(id);
         }
         ends
     }
 
+    pub fn take_ends(&mut self) -> Vec<(TaskId, Option<Duration>)> {
+        mem::take(&mut self.ends)
+    }
+
+    /// Orders the waiting commands of `build` among its waiting tasks, whose longest chain is `longest_task`. Returns
+    /// the chains of the commands that yield, and would start if a core were left to them, longest first.
+    pub fn line_up(
+        &mut self,
+        now: Duration,
+        build: BuildId,
+        chain_of: impl Fn(TaskId) -> Option<CommandChain>,
+        longest_task: Option<CommandChain>,
+    ) -> Vec<CommandChain> {
+        let running = self.running.values().filter(|command| command.build == build).count();
+        let mut yielding = Vec::new();
+        for (&id, command) in self.waiting.iter_mut().filter(|(_, command)| command.build == build) {
+            let Some(chain) = chain_of(id) else { continue };
+            command.urgency = chain.length();
+            command.yields = !chain.begins_briefly()
+                && now < command.since + LONGEST_YIELDING
+                && longest_task.is_some_and(|task| task.is_clearly_longer_than(chain));
+            yielding.extend((command.yields && running < command.limits.siblings as usize).then_some(chain));
+        }
+        yielding.sort_by(|a, b| b.length().total_cmp(&a.length()));
+        yielding
+    }
+
+    /// Returns `true` if any command was yielding.
+    pub fn stop_yielding(&mut self) -> bool {
+        self.waiting.values_mut().fold(false, |any, command| mem::take(&mut command.yields) | any)
+    }
+
     /// Gives the free cores of `build` to its first waiting commands. Returns the ids of those commands.
     pub fn start_in(&mut self, now: Duration, build: BuildId, tasks: TaskLoad) -> Vec<TaskId> {
         let (mut started, mut has_stalled) = (Vec::new(), self.relieve_stall(now, build, tasks));
-        for id in self.waiting_in(build).collect::<Vec<_>>() {
+        let mut queue: Vec<_> =
+            self.waiting_in(build).filter(|id| has_stalled || !self.waiting[id].yields).collect();
+        queue.sort_by(|a, b| self.waiting[b].urgency.total_cmp(&self.waiting[a].urgency));
+        for id in queue {
             let WaitingCommand { limits, tool, process, .. } = self.waiting[&id];
             let is_full = tasks.cores + self.cores_used_in(build) >= limits.cores;
             let siblings = self.running.values().filter(|command| command.tool == tool).count();
@@ -197,5 +259,35 @@ impl CoreQueue {
             return false;
         }
         is_idle && tasks.cores > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_start_by_their_chains_and_yield_to_a_longer_task_but_not_for_ever() {
+        let (build, limits) = (BuildId(1), CommandLimits { cores: 8, siblings: 8 });
+        // The commands are a short chain, a long one, a brief command, and one that the graph lacks.
+        let chain = |own, tail| CommandChain { own, tail, is_measured: true };
+        let chain_of = |id: TaskId| {
+            [Some(chain(1.0, 1.0)), Some(chain(1.0, 9.0)), Some(chain(0.0, 0.0)), None][id.0 as usize]
+        };
+        let busy = TaskLoad { is_progressing: true, ..TaskLoad::default() };
+        for (now, first, spare) in
+            [(Duration::ZERO, &[3, 1, 2][..], &[0][..]), (LONGEST_YIELDING, &[3, 1, 0, 2], &[])]
+        {
+            let mut queue = CoreQueue::default();
+            (0..4).for_each(|id| queue.enter(Duration::ZERO, TaskId(id), build, limits, Process::current()));
+            let start = |queue: &mut CoreQueue| {
+                Vec::from_iter(queue.start_in(now, build, busy).iter().map(|id| id.0))
+            };
+
+            assert_eq!(queue.line_up(now, build, chain_of, Some(chain(5.0, 0.0))).len(), spare.len());
+            assert_eq!(start(&mut queue), first);
+            queue.stop_yielding();
+            assert_eq!(start(&mut queue), spare);
+        }
     }
 }
