@@ -67,7 +67,7 @@ fn run_other_program(
     if let Some(limits) = limits.and_then(|json| serde_json::from_str(json.to_str()?).ok()) {
         let text = command.get_args().last().unwrap_or_default().to_string_lossy();
         if !CommandCounts::is_one_scheduled(&text, cwd) {
-            core_wait::wait_for_a_core(session, limits);
+            core_wait::wait_for_a_core(session, limits, &text);
         }
     }
     if let Ok(hook) = &session.hook {

@@ -4,6 +4,7 @@
 use std::process;
 
 use jobserver_broker::brokering::{CommandLimits, StoppingTool, ToBroker};
+use jobserver_broker::model::CommandKey;
 use platform::exit;
 use platform::process::{EndRequest, Process};
 use platform::terminal::Stream;
@@ -17,6 +18,7 @@ use crate::tools::early_stop::{self, Withdrawal};
 struct HeldCommand<'a> {
     session: &'a Session,
     limits: CommandLimits,
+    key: CommandKey,
 }
 
 impl ScheduledWork for HeldCommand<'_> {
@@ -25,7 +27,7 @@ impl ScheduledWork for HeldCommand<'_> {
     }
 
     fn request(&self, _: bool) -> ToBroker {
-        ToBroker::AwaitCore(self.session.build.clone(), Process::current(), self.limits)
+        ToBroker::AwaitCore(self.session.build.clone(), Process::current(), self.limits, self.key)
     }
 
     fn withdraw(&mut self, stopping: StoppingTool, may_park: bool) -> Option<Withdrawal> {
@@ -33,11 +35,11 @@ impl ScheduledWork for HeldCommand<'_> {
     }
 }
 
-/// Returns when this process may become the command, which then counts as one core until it exits. With no broker, it
-/// returns at once. If the build fails or is aborted meanwhile, this process ends instead.
-pub fn wait_for_a_core(session: &Session, limits: CommandLimits) {
+/// Returns when this process may become the shell command `text`, which then counts as one core until it exits. With no
+/// broker, it returns at once. If the build fails or is aborted meanwhile, this process ends instead.
+pub fn wait_for_a_core(session: &Session, limits: CommandLimits, text: &str) {
     let role = ClientRole::CoreWaiter { is_detached: super::is_detached(session) };
-    let command = HeldCommand { session, limits };
+    let command = HeldCommand { session, limits, key: CommandKey::of_text(text) };
     let mut client = BrokerClient::new(role, command, BrokerConnection::to(&session.address));
     // A build tool that reads both streams from one pipe closes that pipe when it dies.
     let mut watches_pipe = Stream::are_merged();

@@ -13,7 +13,7 @@ pub use self::channel::{WakingChannel, WakingSender};
 pub use self::client::Address;
 pub use self::protocol::{
     AttemptExit, BuildSpec, CommandLimits, GRANT_VARIABLE, GpuShortage, GpuSpec, Moment, RELEASE,
-    StoppingTool, TaskSpec, ToBroker, ToClient,
+    StoppingTool, TaskSpec, ToBroker, ToClient, TreeSpec,
 };
 pub use self::server::serve;
 pub use self::wire::Wire;

@@ -10,7 +10,8 @@ use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BuildId, Bytes, Ceiling, Event, GpuLimits, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
+    BuildId, Bytes, Ceiling, CommandKey, Event, GpuLimits, Limit, Millis, RawPath, Route, TaskTraits,
+    Threads, Unit,
 };
 use crate::store::output::OutputFile;
 
@@ -79,6 +80,18 @@ pub struct TaskSpec {
     pub gpu: Option<GpuSpec>,
 }
 
+/// A build tool that is about to build a tree.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TreeSpec {
+    pub tool: String,
+    pub dir: RawPath,
+    /// A file with the tool's [`BuildGraph`](crate::model::BuildGraph) as JSON, which the broker reads and removes.
+    /// `None` if the broker is to learn the graph.
+    pub graph: Option<RawPath>,
+    /// How many commands the tool may have begun at once.
+    pub window: u32,
+}
+
 /// When a build tool's command that is no task may start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommandLimits {
@@ -132,12 +145,14 @@ pub enum ToBroker {
     Close { status: i32 },
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),
+    /// Has the broker order the tool's commands by their chains.
+    Follow(BuildSpec, TreeSpec),
     /// Asks to run a task. A connection serves one task.
     Acquire(BuildSpec, TaskSpec),
     /// Asks for a core for this process, which is a build tool's command but no task. Answered by
     /// [`ToClient::Grant`]. The process then counts against a core until it exits, although the connection
     /// closes.
-    AwaitCore(BuildSpec, Process, CommandLimits),
+    AwaitCore(BuildSpec, Process, CommandLimits, CommandKey),
     /// The attempt has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
     /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].

@@ -72,6 +72,10 @@ impl Builds {
         &self.open[&task.build]
     }
 
+    pub fn get(&self, id: BuildId) -> Option<&OpenBuild> {
+        self.open.get(&id)
+    }
+
     pub fn get_mut(&mut self, id: BuildId) -> Option<&mut OpenBuild> {
         self.open.get_mut(&id)
     }

@@ -15,7 +15,7 @@ use super::storage::{Known, StorageAnswer};
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, CommandLimits, TaskSpec, ToBroker, ToClient};
-use crate::model::{Bytes, Outcome, RawPath, TaskId, TaskState};
+use crate::model::{Bytes, CommandKey, Outcome, RawPath, TaskId, TaskState};
 use crate::tuning::broker::KILL_PATIENCE;
 
 pub struct Dispatcher {
@@ -70,6 +70,7 @@ impl Dispatcher {
 
     pub fn decide(&mut self) {
         self.coordinator.decide(&mut self.builds);
+        self.coordinator.hand_out_spare_cores();
     }
 
     /// `pid` is the process at the other end of the connection `client`.
@@ -89,10 +90,14 @@ impl Dispatcher {
             ToBroker::Abort => self.abort(client),
             ToBroker::Close { status } => self.close_requests.push((client, status)),
             ToBroker::Note(spec, event) => self.builds.enter(spec, pid).log.add(event),
+            ToBroker::Follow(spec, tree) => {
+                let build = self.builds.enter(spec, pid).spec.id;
+                self.builds.storage.load_tree(build, tree, self.coordinator.chain_around(pid));
+            }
             ToBroker::Acquire(..) if self.coordinator.tasks.contains_key(&client) => {}
             ToBroker::Acquire(build, task) => self.acquire(client, pid, build, task),
-            ToBroker::AwaitCore(build, process, limits) => {
-                self.await_core(client, pid, build, process, limits)
+            ToBroker::AwaitCore(build, process, limits, key) => {
+                self.await_core(client, pid, build, process, limits, key)
             }
             ToBroker::Exited(exit) => {
                 if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
@@ -133,6 +138,9 @@ impl Dispatcher {
     pub fn begin_closing(&mut self) {
         for (client, status) in mem::take(&mut self.close_requests) {
             self.waits.closings.insert(client, (uptime(), status));
+            if let Some(build) = self.builds.kept_open_by(client).map(|build| build.spec.id) {
+                self.coordinator.save_timings(build, &mut self.builds);
+            }
             self.builds.storage.confirm_history(client);
         }
     }
@@ -142,6 +150,8 @@ impl Dispatcher {
             self.waits.is_stuck &= !matches!(answer, StorageAnswer::LookedUp { .. });
             match answer {
                 StorageAnswer::LookedUp { task, known } => self.submit(task, known),
+                StorageAnswer::TreeLoaded(tree) if self.builds.get(tree.build).is_none() => {}
+                StorageAnswer::TreeLoaded(tree) => self.coordinator.follow(tree),
                 StorageAnswer::HistorySaved { client } => self.close(client),
                 StorageAnswer::LogWritten { client, was_closing: true, .. } => {
                     self.outbox.send(client, ToClient::Closed)
@@ -165,7 +175,10 @@ impl Dispatcher {
         self.collect_exits();
         let mut busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
         busy.extend(self.coordinator.core_queue.builds());
-        self.builds.upkeep(&busy).into_iter().for_each(|ended| self.coordinator.groups.forget(ended));
+        for ended in self.builds.upkeep(&busy) {
+            self.coordinator.groups.forget(ended);
+            self.coordinator.save_timings(ended, &mut self.builds);
+        }
     }
 
     pub fn finish(&mut self) {
@@ -204,6 +217,7 @@ impl Dispatcher {
         build: BuildSpec,
         process: Process,
         limits: CommandLimits,
+        key: CommandKey,
     ) {
         if self.is_part_of_a_task(pid, &build) {
             return self.outbox.send(id, ToClient::Inside);
@@ -215,6 +229,7 @@ impl Dispatcher {
         if let Some(stopping) = open.stopping {
             self.outbox.send(id, ToClient::Withdraw(stopping));
         }
+        self.coordinator.place_command(id, build.id, key);
         self.coordinator.await_core(id, build.id, process, limits);
     }
 

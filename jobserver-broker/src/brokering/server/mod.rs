@@ -14,6 +14,7 @@
 mod build_log;
 mod builds;
 mod cache_servers;
+mod chains;
 mod connections;
 mod coordinator;
 mod core_queue;

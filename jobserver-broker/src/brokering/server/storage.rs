@@ -1,20 +1,21 @@
-//! Everything that the broker does with files: history, profiles, logs and tidying up.
+//! Everything that the broker does with files: history, timings, profiles, logs and tidying up.
 //!
 //! The work is done on other threads. Answers come back as [`StorageAnswer`].
 
 use std::collections::HashMap;
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use platform::events::EventSource;
 use platform::memory;
 use platform::process::ProcessId;
 
+use super::chains::LoadedTree;
 use super::worker::BackgroundThread;
 use crate::brokering::channel::WakingChannel;
-use crate::brokering::protocol::BuildSpec;
-use crate::model::{BuildId, LogEntry, Millis, Record, TaskId, Unit};
-use crate::store::{History, LogWriter, Profile, StateDir};
+use crate::brokering::protocol::{BuildSpec, TreeSpec};
+use crate::model::{BuildGraph, BuildId, CommandChain, LogEntry, Millis, Record, TaskId, Timings, Unit};
+use crate::store::{History, LogWriter, Profile, StateDir, TimingsFile};
 use crate::tuning::broker::HISTORY_PATIENCE;
 
 pub enum StorageAnswer {
@@ -22,6 +23,7 @@ pub enum StorageAnswer {
         task: TaskId,
         known: Known,
     },
+    TreeLoaded(LoadedTree),
     /// All history that was handed over before `client` asked to close its build is saved.
     HistorySaved {
         client: TaskId,
@@ -127,10 +129,48 @@ impl Storage {
         });
     }
 
+    /// Reads a tree's graph and timings. The answer comes before that to any later look-up.
+    pub fn load_tree(
+        &mut self,
+        build: BuildId,
+        TreeSpec { tool, dir, graph, window }: TreeSpec,
+        outer: Option<CommandChain>,
+    ) {
+        let (reply, file) = (self.answers.sender(), TimingsFile::new(&self.state, &tool, &dir));
+        self.records.run(move |_| {
+            reply.send(match graph.map(|path| take_graph(&path)).transpose() {
+                Ok(graph) => StorageAnswer::TreeLoaded(LoadedTree {
+                    build,
+                    timings: file.read(),
+                    file,
+                    graph,
+                    window,
+                    outer,
+                }),
+                Err(error) => {
+                    let text = format!("the graph of {tool}'s commands was not used: {error}");
+                    StorageAnswer::Warning { build, topic: "graph", text }
+                }
+            })
+        });
+    }
+
     pub fn save(&mut self, build: BuildId, record: Record) {
+        self.save_with(build, move |state| History::new(state).save(&record));
+    }
+
+    pub fn save_timings(&mut self, build: BuildId, file: TimingsFile, timings: Timings) {
+        self.save_with(build, move |_| file.write(&timings));
+    }
+
+    fn save_with(
+        &mut self,
+        build: BuildId,
+        write: impl FnOnce(&StateDir) -> io::Result<()> + Send + 'static,
+    ) {
         let (reply, state) = (self.answers.sender(), self.state.clone());
         self.records.run(move |_| {
-            if let Err(error) = History::new(&state).save(&record) {
+            if let Err(error) = write(&state) {
                 let dir = state.path().display();
                 let text = format!("history cannot be saved in {dir} ({error}); set RAMJOB_STATE_DIR");
                 reply.send(StorageAnswer::Warning { build, topic: "history", text });
@@ -189,6 +229,13 @@ impl Storage {
         self.records.finish(HISTORY_PATIENCE);
         self.files.finish(HISTORY_PATIENCE);
     }
+}
+
+/// Reads the graph that a shim has left in its build's scratch directory, and removes the file.
+fn take_graph(path: &Path) -> io::Result<BuildGraph> {
+    let graph: BuildGraph = serde_json::from_slice(&fs::read(path)?)?;
+    fs::remove_file(path)?;
+    if graph.is_whole() { Ok(graph) } else { Err(io::Error::other("it needs a command that it lacks")) }
 }
 
 fn profile_key(spec: &BuildSpec) -> Option<(BuildId, PathBuf)> {

@@ -9,8 +9,8 @@ use platform::process::ProcessId;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{GpuSpec, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GpuRequest, GroupId, Idleness, Record, Route, Sample, StepSample, TaskId, TaskRequest,
-    TaskState, Unit, gpu_compile,
+    BuildId, Bytes, GpuRequest, GroupId, Idleness, Millis, Record, Route, Sample, StepSample, TaskId,
+    TaskRequest, TaskState, Unit, gpu_compile,
 };
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
 use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
@@ -102,7 +102,18 @@ impl BrokerTask {
             },
         );
         let (group, unit) = (self.group, self.measured_unit());
-        TaskRequest { group, unit, source_size, route, threads, traits, can_pause_steps: true, gpu, known }
+        TaskRequest {
+            group,
+            unit,
+            source_size,
+            route,
+            threads,
+            traits,
+            can_pause_steps: true,
+            gpu,
+            known,
+            chain: None,
+        }
     }
 
     pub fn is_adopted_command(&self) -> bool {
@@ -111,6 +122,10 @@ impl BrokerTask {
 
     pub fn has_processes_to_watch(&self) -> bool {
         self.state != TaskState::Waiting || self.spec.adopted.is_some()
+    }
+
+    pub fn time_since_start(&self) -> Option<Millis> {
+        self.attempt.began?.elapsed().ok().map(Millis::from)
     }
 
     pub fn has_just_begun(&self) -> bool {

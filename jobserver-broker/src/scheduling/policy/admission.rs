@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::accounts::Accounts;
-use super::queue::{Rank, Tier};
+use super::queue::{self, Rank, Tier};
 use super::stall;
 use super::unwatched::{ServedTasks, UnwatchedLoad};
 use crate::model::{GroupId, Route, TaskId, TaskState, Threads};
@@ -235,9 +235,11 @@ impl Admission<'_, '_> {
         in_state(TaskState::Paused).for_each(|task| self.accounts.reserve(task, RESERVATION_LEEWAY, stride));
     }
 
-    /// Whether the task has been overtaken so often that enough memory is unlikely to come free by chance.
+    /// Whether the task has been overtaken so often that enough memory is unlikely to come free by chance,
+    /// or is on a chain that cannot wait for that.
     fn deserves_reservation(&self, task: &Task) -> bool {
         self.starts - task.deferred_at >= RESERVE_AFTER * u64::from(self.accounts.cores(task.group))
+            || queue::is_critical(task)
     }
 
     /// Keeps every group that shares a scope with the task from starting more.
@@ -260,6 +262,9 @@ impl Admission<'_, '_> {
             if account.idle_cores() == 0 || (account.started - account.coreless >= account.cores && !is_small)
             {
                 return Some(Reason::NoCore);
+            }
+            if account.idle_cores() <= task.standing.cores_to_leave {
+                return Some(Reason::BehindChain);
             }
             let has_enough_lanes = account.queued_lanes >= QUEUED_PER_CORE * account.cores
                 || account.used_by_queued_lanes > QUEUED_SHARE * account.budget;
@@ -290,7 +295,7 @@ impl Admission<'_, '_> {
 
     /// Whether the task should wait to see which other tasks arrive, before it takes idle cores as threads,
     /// or takes a core that a heavier file or a new kind of file could use. Only slow tasks wait, so the
-    /// delay is negligible.
+    /// delay is negligible. A task whose chain leads the queue leaves cores only to longer chains.
     fn awaits_arrivals(&self, task: &Task, threads: &RangeInclusive<u32>) -> bool {
         let unproven = task.guide().is_none_or(|guide| guide.shape.recording.cut_short);
         let awaits_example =
@@ -301,6 +306,7 @@ impl Admission<'_, '_> {
             .is_some_and(|guide| guide.shape.length > LONGEST_ARRIVAL_WAIT.as_secs_f32() / 2.0);
         let crowding = self.opening
             && long
+            && task.standing.lead == 0.0
             && self
                 .accounts
                 .of(task.group)

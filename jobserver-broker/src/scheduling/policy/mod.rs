@@ -27,5 +27,6 @@ mod unwatched;
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
 pub use self::pacing::Pacing;
+pub use self::queue::line_up;
 pub use self::trend::TrendTracker;
 pub use self::unwatched::ServedTasks;

@@ -13,12 +13,12 @@ use super::decision::{Decision, Recordings};
 use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
-use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
+use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, line_up, sampling, stall};
 use super::reaction::Reaction;
 use super::task::Task;
 use crate::model::{
-    Binding, Bytes, Capacity, GpuUse, GroupId, Outcome, Recording, Scope, TaskId, TaskRequest, TaskState,
-    Threads, UnitKind,
+    Binding, Bytes, Capacity, CommandChain, GpuUse, GroupId, Outcome, Recording, Scope, TaskId, TaskRequest,
+    TaskState, Threads, UnitKind,
 };
 use crate::tuning::admission::ARRIVAL_GAP;
 use crate::tuning::reaction::LONGEST_INTERVAL;
@@ -52,6 +52,8 @@ pub struct Scheduler {
     /// The group of each command that has a core, but is no task.
     other_commands: Vec<GroupId>,
     other_commands_wait: bool,
+    /// The chains of the commands outside the queue that want a core now, or are about to.
+    awaited: Vec<(GroupId, CommandChain)>,
     /// The groups in which waiting out a stall has ended in an OOM kill. See [`stall::relieve`].
     hopeless: Vec<GroupId>,
     gpus: GpuPlanner,
@@ -138,6 +140,12 @@ impl Scheduler {
     /// a core, which counts like a waiting task when the running ones stall.
     pub fn set_other_commands(&mut self, groups: Vec<GroupId>, more_wait: bool) {
         (self.other_commands, self.other_commands_wait) = (groups, more_wait);
+    }
+
+    /// Tells of the commands outside the queue that want a core now, or are about to arrive. A task with a clearly
+    /// shorter chain leaves a core to each. Returns `true` if there are fewer than before.
+    pub fn set_awaited(&mut self, chains: Vec<(GroupId, CommandChain)>) -> bool {
+        std::mem::replace(&mut self.awaited, chains).len() > self.awaited.len()
     }
 
     /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed then leave
@@ -254,6 +262,7 @@ impl Scheduler {
         let killed: Vec<_> =
             self.waiting.values().filter(|task| task.state == TaskState::Dying).map(|task| task.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
+        line_up(&mut self.waiting, &self.awaited, &accounts);
         let last_arrival = self.last_arrival;
         let admitted = Admission {
             opening: self.opening,

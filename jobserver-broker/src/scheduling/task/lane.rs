@@ -16,6 +16,7 @@ impl Task {
         features.lane = lane;
         Self {
             owner: self.owner,
+            standing: self.standing,
             features,
             attempt: AttemptState {
                 threads: 1,

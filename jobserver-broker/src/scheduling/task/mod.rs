@@ -1,11 +1,13 @@
 //! What the scheduler keeps for one task: its state, its steps so far, and its forecast.
 
+mod chain_standing;
 mod guidance;
 mod lane;
 mod stall_state;
 
 use std::time::Duration;
 
+use self::chain_standing::ChainStanding;
 use self::guidance::Basis;
 pub use self::stall_state::StallState;
 use super::explanation::{Explanation, Reason};
@@ -59,6 +61,7 @@ pub struct Task {
     pub is_single_threaded: bool,
     pub traits: TaskTraits,
     pub gpu: GpuStanding,
+    pub standing: ChainStanding,
     /// The task's work happens in a server, and has been sampled there.
     pub is_in_sight: bool,
     pub group: GroupId,
@@ -116,6 +119,7 @@ impl Task {
             is_single_threaded: false,
             traits: request.traits,
             gpu: GpuStanding::default(),
+            standing: ChainStanding { chain: request.chain, ..ChainStanding::default() },
             is_in_sight: false,
             group: request.group,
             route: request.route,

@@ -1,4 +1,4 @@
-//! Shares each build's cores between its tasks and its other commands, which go first.
+//! Shares each build's cores between its tasks and its other commands.
 
 use std::iter;
 use std::time::Duration;

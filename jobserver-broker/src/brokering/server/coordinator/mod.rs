@@ -5,6 +5,7 @@ mod callers;
 mod checkpoints;
 mod cores;
 mod gpus;
+mod order;
 mod retries;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use platform::memory::LimitId;
 
 use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
+use super::chains::Chains;
 use super::core_queue::CoreQueue;
 use super::gpus::GpuWatch;
 use super::outbox::Outbox;
@@ -27,13 +29,16 @@ use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, Outcome, Record, Route, TaskId, TaskState};
+use crate::model::{
+    Binding, BuildId, Bytes, Event, Outcome, Record, Recording, Route, TaskId, TaskRequest, TaskState,
+};
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
 pub struct Coordinator {
     pub tasks: BTreeMap<TaskId, BrokerTask>,
     pub groups: Groups,
     pub core_queue: CoreQueue,
+    chains: Chains,
     /// The GPUs as they were last read.
     gpus: Vec<Gpu>,
     pub gpu_watch: GpuWatch,
@@ -55,6 +60,7 @@ impl Coordinator {
             tasks,
             groups,
             core_queue: CoreQueue::default(),
+            chains: Chains::default(),
             gpus: Vec::new(),
             gpu_watch: GpuWatch::new()?,
             failed_moves: mpsc::channel(),
@@ -68,6 +74,7 @@ impl Coordinator {
 
     pub fn next_decision(&self) -> Option<Duration> {
         let due_at = self.gpu_watch.due_at().unwrap_or(Duration::MAX).min(self.sampler.due_at);
+        let due_at = due_at.min(self.chains.expires_at().unwrap_or(Duration::MAX));
         if self.has_news { Some(Duration::ZERO) } else { (!self.tasks.is_empty()).then_some(due_at) }
     }
 
@@ -93,7 +100,8 @@ impl Coordinator {
             self.withdraw(id, stopping);
         }
         self.note_caller(&mut task);
-        let request = task.request(known, on_gpu);
+        let request =
+            TaskRequest { chain: self.place_task(id, &task, &build.spec), ..task.request(known, on_gpu) };
         if request.gpu.is_some() {
             self.gpu_watch.hurry();
         }
@@ -138,6 +146,7 @@ impl Coordinator {
     pub fn decide(&mut self, builds: &mut Builds) {
         let now = uptime();
         self.watch_gpus(now, builds);
+        self.order_commands(now, builds);
         self.hand_out_cores(now);
         let is_due = now >= self.sampler.due_at;
         if !(mem::take(&mut self.has_news) || is_due) || self.tasks.is_empty() {
@@ -200,6 +209,8 @@ impl Coordinator {
         // The kernel's figure for a server's client says nothing about the compile in the server.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
         let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
+        let length = host.as_ref().map(Recording::length).or_else(|| task.time_since_start());
+        self.chains.leave(uptime(), id, length.filter(|_| outcome == Outcome::Succeeded));
         if let Some(recording) = gpu {
             let record = Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording };
             builds.storage.save(task.build, record);
