@@ -608,7 +608,7 @@ pub mod chains {
     /// A learned graph of more commands forgets those that the last build did not run.
     pub(crate) const MOST_LEARNED: usize = 100_000;
 
-    /// The usual look-ahead is multiplied by the depth of the graph, up to this many commands. A command can only be
-    /// put first once ninja has started it, and ninja knows no times.
+    /// The usual look-ahead is multiplied by the depth of the graph less one, up to this many commands. A command can
+    /// only be put first once ninja has started it, and ninja knows no times.
     pub const DEEPEST_LOOK_AHEAD: u32 = 512;
 }

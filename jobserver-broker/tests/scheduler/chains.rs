@@ -107,16 +107,19 @@ fn a_command_is_expected_when_all_that_it_needs_has_succeeded() {
 }
 
 #[test]
-fn a_command_that_does_not_come_is_given_up_and_the_graph_is_then_distrusted() {
-    let mut tracker = tracker_of_a_rebuild();
-    tracker.arrive(ms(0), CommandKey(0), false);
-    tracker.leave(ms(5), CommandKey(0), Some(Millis(5)));
-    let deadline = tracker.expires_at().unwrap();
-    assert!(!tracker.expire(deadline - ms(1)) && tracker.expire(deadline));
+fn a_command_that_does_not_come_is_given_up_and_the_graph_is_distrusted_unless_it_comes_soon() {
+    for (lateness, then_expected) in [(ms(10), 1), (ms(1000), 0)] {
+        let mut tracker = tracker_of_a_rebuild();
+        tracker.arrive(ms(0), CommandKey(0), false);
+        tracker.leave(ms(5), CommandKey(0), Some(Millis(5)));
+        let deadline = tracker.expires_at().unwrap();
+        assert!(!tracker.expire(deadline - ms(1)) && tracker.expire(deadline));
+        assert_eq!((tracker.expected().count(), tracker.expires_at()), (0, None));
 
-    tracker.arrive(deadline, CommandKey(3), false);
-    tracker.leave(deadline + ms(5), CommandKey(3), Some(Millis(5)));
-    assert_eq!((tracker.expected().count(), tracker.expires_at()), (0, None));
+        tracker.arrive(deadline + lateness, CommandKey(3), false);
+        tracker.leave(deadline + lateness + ms(5), CommandKey(3), Some(Millis(5)));
+        assert_eq!(tracker.expected().count(), then_expected);
+    }
 }
 
 /// Runs `(key, arrival, end)` in seconds under a tool with `window` jobs. The key 9 is a link.

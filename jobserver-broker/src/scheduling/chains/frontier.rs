@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 use crate::model::{BuildGraph, CommandChain};
@@ -33,6 +34,8 @@ pub struct Frontier {
     followers: Vec<Vec<usize>>,
     /// The expected nodes, with the bits of their chains' lengths. Positive floats sort as their bits do.
     expected: BTreeSet<(Reverse<u32>, usize)>,
+    /// The nodes that were expected when that last expired.
+    late: BTreeSet<(Reverse<u32>, usize)>,
     /// Since when some node has been expected.
     expected_since: Duration,
     /// When a command last arrived or became expected.
@@ -57,6 +60,7 @@ impl Frontier {
                 .collect(),
             followers: graph.followers(),
             expected: BTreeSet::new(),
+            late: BTreeSet::new(),
             expected_since: Duration::ZERO,
             active_at: Duration::ZERO,
             room: window.into(),
@@ -87,6 +91,10 @@ impl Frontier {
             self.nodes[at].state = NodeState::Arrived;
         }
         self.expected.remove(&self.place_of(at));
+        // If the command is only a little late, the machine is busy, and the graph was right.
+        if self.late.remove(&self.place_of(at)) && now < self.expected_since + LONGEST_EXPECTATION {
+            self.trusted_from = now;
+        }
         (self.active_at, self.room) = (now, self.room - 1);
         if self.room <= 0 {
             self.expected.clear();
@@ -100,7 +108,7 @@ impl Frontier {
             Vec::from_iter((has_succeeded && self.nodes[at].state == NodeState::Arrived).then_some(at));
         while let Some(at) = ended.pop() {
             self.nodes[at].state = NodeState::Succeeded;
-            for follower in std::mem::take(&mut self.followers[at]) {
+            for follower in mem::take(&mut self.followers[at]) {
                 let node = &mut self.nodes[follower];
                 node.unmet -= 1;
                 match (node.state, node.unmet, node.is_group) {
@@ -125,7 +133,7 @@ impl Frontier {
     pub fn expire(&mut self, now: Duration) -> bool {
         let is_late = self.expires_at().is_some_and(|at| now >= at);
         if is_late {
-            self.expected.clear();
+            self.late = mem::take(&mut self.expected);
             self.trusted_from = now + (now - self.expected_since).min(LONGEST_EXPECTATION) * DISTRUST;
         }
         is_late
