@@ -87,7 +87,7 @@ fn cmakes_makefiles_are_widened_only_past_a_guess_and_not_a_hand_written_one_bel
         }
         for command in ["cmake --build b -t flags", "make -C b flags"] {
             // Other lines have the project's random name, which may hold a `-j` too.
-            project.sh(&format!("ramjob run -- {command} | grep '^flags'")).says("flags [").never_says("-j");
+            project.sh(&format!("ramjob run -- {command} 2>&1 | grep '^flags'")).says("flags [").never_says("-j");
         }
     }
 }

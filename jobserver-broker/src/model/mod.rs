@@ -1,11 +1,13 @@
 //! The types that all other layers share.
 
 mod ceiling;
+mod chain;
 pub mod digest;
 mod event;
 mod gpu;
 pub(crate) mod gpu_compile;
 mod membership;
+mod graph;
 mod quantity;
 mod raw_path;
 mod recording;
@@ -19,9 +21,11 @@ pub use platform::memory::{Bytes, Limit, LimitOrigin, Vitals};
 pub use platform::process::Attention;
 
 pub use self::ceiling::{Ceiling, CeilingOrigin};
+pub use self::chain::{CommandChain, Timing, Timings};
 pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader};
 pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
 pub use self::membership::{Membership, Nice};
+pub use self::graph::{BuildGraph, CommandKey, GraphNode};
 pub use self::quantity::{BuildId, Millis};
 pub use self::raw_path::RawPath;
 pub use self::recording::{Phase, Record, Recording};

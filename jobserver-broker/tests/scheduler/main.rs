@@ -2,6 +2,7 @@
 
 mod attention;
 mod bound;
+mod chains;
 mod compiles;
 mod gpus;
 mod history;

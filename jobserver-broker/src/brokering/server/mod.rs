@@ -15,6 +15,7 @@ mod attention;
 mod build_log;
 mod builds;
 mod cache_servers;
+mod chains;
 mod connections;
 mod coordinator;
 mod core_queue;

@@ -13,11 +13,11 @@ use super::decision::{Decision, Recordings};
 use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
-use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, Turns, sampling, stall};
+use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, Turns, line_up, sampling, stall};
 use super::reaction::Reaction;
 use super::task::Task;
 use crate::model::{
-    Binding, Bytes, Capacity, GpuUse, GroupId, Membership, Outcome, Recording, Scope, TaskId, TaskRequest,
+    Binding, Bytes, Capacity, CommandChain, GpuUse, GroupId, Membership, Outcome, Recording, Scope, TaskId, TaskRequest,
     TaskState, Threads, UnitKind,
 };
 use crate::tuning::admission::ARRIVAL_GAP;
@@ -52,6 +52,8 @@ pub struct Scheduler {
     /// The group of each command that has a core, but is no task.
     other_commands: Vec<GroupId>,
     other_commands_wait: bool,
+    /// The chains of the commands outside the queue that want a core now, or are about to.
+    awaited: Vec<(GroupId, CommandChain)>,
     /// The groups in which waiting out a stall has ended in an OOM kill. See [`stall::relieve`].
     hopeless: Vec<GroupId>,
     gpus: GpuPlanner,
@@ -144,6 +146,12 @@ impl Scheduler {
     /// Says which build each group belongs to. A group that is not listed is a build of its own.
     pub fn set_memberships(&mut self, memberships: BTreeMap<GroupId, Membership>) {
         self.turns.memberships = memberships;
+    }
+
+    /// Tells of the commands outside the queue that want a core now, or are about to arrive. A task with a clearly
+    /// shorter chain leaves a core to each. Returns `true` if there are fewer than before.
+    pub fn set_awaited(&mut self, chains: Vec<(GroupId, CommandChain)>) -> bool {
+        std::mem::replace(&mut self.awaited, chains).len() > self.awaited.len()
     }
 
     /// Says whether another broker's task may be on its way to a peak. Tasks that cannot be killed then leave
@@ -260,6 +268,7 @@ impl Scheduler {
         let killed: Vec<_> =
             self.waiting.values().filter(|task| task.state == TaskState::Dying).map(|task| task.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
+        line_up(&mut self.waiting, &self.awaited, &accounts);
         let tasks = started.iter().map(|task| &**task).chain(self.waiting.values().map(|task| &**task));
         let mut round = self.turns.open_round(now, &accounts, tasks, &self.other_commands);
         let last_arrival = self.last_arrival;

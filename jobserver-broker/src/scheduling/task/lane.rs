@@ -17,6 +17,7 @@ impl Task {
         features.lane = lane;
         Self {
             owner: self.owner,
+            standing: self.standing,
             features,
             attempt: AttemptState {
                 threads: 1,

@@ -1,4 +1,4 @@
-//! Shares each build's cores between its tasks and its other commands, which go first.
+//! Shares each build's cores between its tasks and its other commands.
 //!
 //! Where several builds run, a build's commands keep to its fair part of the cores. So a long queue of
 //! generators leaves cores to the tasks of another build.
