@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jobserver_broker::model::{
-    Bytes, Idleness, Millis, Outcome, Route, TaskId, TaskRequest, TaskTraits, Unit,
+    Bytes, Idleness, Killer, Millis, Outcome, Route, TaskId, TaskRequest, TaskTraits, Unit,
 };
 use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 use jobserver_broker::tuning::stall::{
@@ -155,4 +155,18 @@ fn a_job_that_is_alone_waits_for_memory_only_while_another_program_goes_first() 
     assert_eq!(scheduler.decide(ms(1000), &limits).actions, []);
     scheduler.set_yielding(false);
     assert_eq!(scheduler.decide(ms(1100), &limits).actions, [Action::Start { task: job, threads: 1 }]);
+}
+
+#[test]
+fn a_later_stage_of_a_pipeline_counts_against_no_core_in_its_retry_either() {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 1000, 1));
+    let (stage, other) = (TaskId(1), TaskId(2));
+    let traits = TaskTraits { is_later_stage: true, ..TaskTraits::default() };
+    scheduler.submit(ms(0), stage, TaskRequest { traits, ..request(1, cpp("a.cpp", 100, 10)) });
+    assert_eq!(scheduler.decide(ms(500), &limits).actions, [Action::Start { task: stage, threads: 1 }]);
+    assert!(scheduler.requeue(ms(600), stage, Killer::Ramjob));
+    assert_eq!(scheduler.decide(ms(700), &limits).actions, [Action::Start { task: stage, threads: 1 }]);
+    assert_eq!(scheduler.cores_used_by(stage), 0);
+    scheduler.submit(ms(800), other, request(1, cpp("b.cpp", 100, 10)));
+    assert_eq!(scheduler.decide(ms(1300), &limits).actions, [Action::Start { task: other, threads: 1 }]);
 }

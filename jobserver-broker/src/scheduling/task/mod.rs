@@ -341,6 +341,7 @@ impl Task {
         }
         (self.kills, self.reason) = (self.kills + 1, Reason::NoMemory);
         (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
+        self.attempt.stall.gave_up_cores = !self.counts_cores();
     }
 
     /// The task's state and the reason for it. `None` if neither has changed since the last call.
