@@ -1,18 +1,20 @@
 //! Memory over the time ahead, in buckets, so that forecasts can be added and compared.
 
-use std::array;
-
 use crate::scheduling::forecast::Segment;
 use crate::tuning::forecast::BUCKET_GROWTH;
 
 pub const BUCKETS: usize = 64;
 
-/// The ends of the buckets. The last bucket has no end.
-pub struct Grid([f32; BUCKETS]);
+pub struct Grid {
+    /// The last bucket has no end.
+    ends: [f32; BUCKETS],
+    /// The moment that stands for each bucket: its middle, or the beginning of the last.
+    middles: [f32; BUCKETS],
+}
 
 impl Default for Grid {
     fn default() -> Self {
-        Self([f32::INFINITY; BUCKETS])
+        Self { ends: [f32::INFINITY; BUCKETS], middles: [0.0; BUCKETS] }
     }
 }
 
@@ -22,28 +24,35 @@ impl Grid {
         // Rounding to a power of two keeps the buckets the same from one decision to the next.
         let horizon = horizon.max(1e-3).log2().ceil().exp2();
         let mut width = horizon * (BUCKET_GROWTH - 1.0) / (BUCKET_GROWTH.powi(BUCKETS as i32 - 1) - 1.0);
-        let mut end = 0.0;
-        let mut ends = array::from_fn(|_| {
-            end += width;
-            width *= BUCKET_GROWTH;
-            end
-        });
-        ends[BUCKETS - 1] = f32::INFINITY;
-        Self(ends)
+        let (mut grid, mut start) = (Self::default(), 0.0);
+        for bucket in 0..BUCKETS - 1 {
+            (grid.middles[bucket], grid.ends[bucket]) = (start + width / 2.0, start + width);
+            (start, width) = (start + width, width * BUCKET_GROWTH);
+        }
+        grid.middles[BUCKETS - 1] = start;
+        grid
     }
 
     /// How far `segments` rise above `used` in each bucket, if they begin with the bucket `first`.
+    ///
+    /// A bucket has the level at its middle. Its highest level would overstate every rise and fall, and those
+    /// errors add up to idle memory. But a summit counts in its bucket, however brief it is.
     pub fn project(&self, segments: &[Segment], used: f32, first: usize) -> Timeline {
-        let delay = first.checked_sub(1).map_or(0.0, |before| self.0[before]);
+        let delay = first.checked_sub(1).map_or(0.0, |before| self.ends[before]);
         let mut levels = [0.0; BUCKETS];
-        let mut bucket = first;
-        for segment in segments {
-            levels[bucket] = segment.level.max(levels[bucket]);
-            // The last bucket has no end, so this stays within the grid.
-            while self.0[bucket] < segment.until + delay {
+        // `bucket` is the first whose middle the segments have not reached.
+        let (mut bucket, mut previous) = (first, 0.0);
+        for (at, &Segment { until, level }) in segments.iter().enumerate() {
+            let until = until + delay;
+            while bucket < BUCKETS && self.middles[bucket] <= until {
+                levels[bucket] = level.max(levels[bucket]);
                 bucket += 1;
-                levels[bucket] = segment.level;
             }
+            if level >= previous && segments.get(at + 1).is_none_or(|next| next.level < level) {
+                let own = bucket - usize::from(bucket > first && until <= self.ends[bucket - 1]);
+                levels[own] = level.max(levels[own]);
+            }
+            previous = level;
         }
         levels[first..].iter_mut().for_each(|level| *level -= used);
         Timeline(levels)
@@ -95,6 +104,22 @@ mod tests {
         let first = grid.project(&SPIKE, 0.0, 0);
         assert!(!first.admits(&grid.project(&SPIKE, 0.0, 0), 0.0, 10.0));
         assert!(first.admits(&grid.project(&SPIKE, 0.0, 20), 0.0, 10.0));
+    }
+
+    #[test]
+    fn a_rise_fits_beside_a_fall_that_makes_room_for_it() {
+        let slope = |level: fn(f32) -> f32| -> Vec<_> {
+            (1..=1000)
+                .map(|step| step as f32 / 10.0)
+                .map(|until| Segment { until, level: level(until) })
+                .collect()
+        };
+        let (mut rise, fall) = (slope(|time| time), slope(|time| 100.0 - time));
+        rise.push(Segment { until: f32::INFINITY, level: 100.0 });
+        let grid = Grid::reaching(100.0);
+        let (rise, fall) = (grid.project(&rise, 0.0, 0), grid.project(&fall, 0.0, 0));
+        assert!(fall.admits(&rise, 0.0, 101.0));
+        assert!(!fall.admits(&rise, 0.0, 99.0));
     }
 
     #[test]
