@@ -32,6 +32,9 @@ pub(crate) mod admission {
     /// Memory is reserved for a task from when all forecasts stay within this multiple of the budget. That
     /// time lies in the future, where forecasts are rougher.
     pub const RESERVATION_LEEWAY: f32 = 1.12;
+    /// Replaces `RESERVATION_LEEWAY` for a paused task. The looser fit plans its memory for an earlier time, so
+    /// that fewer new tasks get in its way.
+    pub const PAUSED_LEEWAY: f32 = 1.3;
     /// A reservation tries one start time in this many, to keep decisions quick.
     pub const RESERVATION_STRIDE: usize = 3;
     /// Reserving leaves memory idle, so a task gets a reservation only after this many starts for each core
@@ -215,6 +218,9 @@ pub(crate) mod forecast {
     /// A task that has reached this multiple of its recorded peak is assumed to be rewritten, and similar
     /// tasks guide it instead.
     pub const REFUTED: f32 = 2.7;
+    /// A task's early steps may scale its guide up to this share of the budget. A higher guess would fit beside
+    /// nothing, and the task would stay paused until all smaller ones had run.
+    pub const MOST_SCALED: f32 = 0.85;
     /// Only a step above this share of the guide's peak can show the guide to be wrong.
     pub const MAJOR_STEP: f32 = 0.5;
 
@@ -287,6 +293,11 @@ pub(crate) mod similarity {
     pub const UNFINISHED: f32 = 0.04;
     /// Subtracted from the similarity of an example that has not reached its peak.
     pub const STILL_RISING: f32 = 0.3;
+    /// An example that is still rising loses nothing once it has reached this multiple of the present guide's peak.
+    pub const CLEARLY_HIGHER: f32 = 1.2;
+    /// An example is no use to a task that has reached this multiple of its peak. Below that, its shape still
+    /// tells more than a guess does.
+    pub const TOO_SMALL: f32 = 1.7;
     /// Like files are next to each other in a build, so an example that arrived next to the task gains this
     /// much. The bonus is halved at a distance of `NEIGHBOURHOOD` arrivals.
     pub const NEIGHBOUR_BONUS: f32 = 0.03;

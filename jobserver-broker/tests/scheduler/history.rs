@@ -4,7 +4,7 @@ use jobserver_broker::model::{Bytes, Killer, Millis, Outcome, Phase, Record, Sam
 use jobserver_broker::scheduling::{Observation, Scheduler};
 use jobserver_broker::simulation::{SimulatedTask, floor};
 
-use crate::compiles::{build, cpp, cuda, known, machine, ms, request, sample, scopes};
+use crate::compiles::{build, cpp, cuda, known, machine, ms, phase, record, request, sample, scopes};
 use crate::workloads::SCENARIOS;
 
 /// The time over the floor of `mixed`, when the history of each file is made by `history`.
@@ -156,4 +156,21 @@ fn a_record_by_gcc_guides_cl_as_well_as_an_edited_files_own_does() {
         build(&(0..12).map(task).collect::<Vec<_>>(), &machine(8192, 4)).time
     };
     assert_eq!(time(true), time(false));
+}
+
+#[test]
+fn a_front_end_that_has_grown_does_not_claim_more_than_all_of_the_memory() {
+    let with_front_end = |mib| {
+        record(
+            "big.cu",
+            "nvcc 13.0.88",
+            vec![phase("cudafe++", 1000, &[1, mib]), phase("cicc", 6000, &[1, 600])],
+        )
+    };
+    let mut tasks =
+        vec![SimulatedTask { known: vec![with_front_end(100)], ..SimulatedTask::new(with_front_end(400)) }];
+    tasks.extend((0..7).map(|n| known(cpp(&format!("{n}.cpp"), 1000, 40))));
+    // The small files fill the second core for as long as the large one runs.
+    let time = build(&tasks, &machine(1000, 2)).time;
+    assert!(time < ms(7500), "{time:?}");
 }

@@ -84,7 +84,8 @@ impl Position {
     pub fn find(phase: &Phase, trace: &StepTrace, expected: Scaling) -> Self {
         let length = seconds(phase);
         let width = length / phase.kib.len() as f32;
-        let (top, share) = (trace.top.max(1.0), trace.level / trace.top.max(1.0));
+        // A step that has no memory yet is at its highest so far, and has not fallen from a peak.
+        let (top, share) = (trace.top.max(1.0), trace.level.max(1.0) / trace.top.max(1.0));
         let (mut highest, mut highest_at) = (1.0, 0.0);
         let mut best = (f32::INFINITY, Self { slice: 0, scaling: expected });
         for (slice, level) in levels(phase).enumerate() {

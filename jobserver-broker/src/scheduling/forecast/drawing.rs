@@ -39,6 +39,8 @@ impl Drawing<'_> {
         let Shape { recording, .. } = &*guide.shape;
         let Alignment { present, next, mut scaling } =
             Alignment::new(&guide.shape, &self.recorder.traces, expected, guide.doubt);
+        let most_scale = MOST_SCALED * self.prior.budget / guide.shape.peak.max(1.0);
+        scaling.scale = scaling.scale.min(most_scale.max(expected.scale));
         match (self.recorder.present(), present) {
             (Some(trace), Some(at)) => {
                 let phase = &recording.phases[at];

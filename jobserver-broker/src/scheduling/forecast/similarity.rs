@@ -7,7 +7,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::guide::{Guide, Shape};
 use crate::model::Unit;
-use crate::tuning::forecast::OUTGROWN;
 use crate::tuning::similarity::*;
 
 /// What is known of a task before it runs, in a form that is quick to compare.
@@ -111,7 +110,7 @@ impl BestMatch {
         }
         self.nearest_started = self.nearest_started.max(similarity);
         let unfinished = shape.recording.cut_short;
-        if shape.peak * OUTGROWN < reached || (unfinished && shape.length <= worked) {
+        if shape.peak * TOO_SMALL < reached || (unfinished && shape.length <= worked) {
             return false;
         }
         let marked_down = match (unfinished, shape.has_peaked) {
@@ -119,7 +118,10 @@ impl BestMatch {
             (true, true) => UNFINISHED,
             // An example that has already outgrown the present guide shows that guide to be too low.
             (true, false)
-                if self.guide.as_ref().is_some_and(|guide| guide.shape.peak * OUTGROWN < shape.peak) =>
+                if self
+                    .guide
+                    .as_ref()
+                    .is_some_and(|guide| guide.shape.peak * CLEARLY_HIGHER < shape.peak) =>
             {
                 0.0
             }

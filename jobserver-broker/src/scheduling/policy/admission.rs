@@ -232,7 +232,7 @@ impl Admission<'_, '_> {
             self.accounts.expect(task, &rise);
         }
         let stride = in_state(TaskState::Paused).count().clamp(RESERVATION_STRIDE, 10 * RESERVATION_STRIDE);
-        in_state(TaskState::Paused).for_each(|task| self.accounts.reserve(task, RESERVATION_LEEWAY, stride));
+        in_state(TaskState::Paused).for_each(|task| self.accounts.reserve(task, PAUSED_LEEWAY, stride));
     }
 
     /// Whether the task has been overtaken so often that enough memory is unlikely to come free by chance.
