@@ -16,6 +16,7 @@
 //!   so far. They are corrected as the task runs (`forecast/`, `task/guidance.rs`).
 //! - **Order.** Long and heavy tasks go first, so that the build does not end on one. Small tasks fill the
 //!   gaps, and no task starves (`policy/queue.rs`).
+//! - **The end.** The last tasks take turns on the cores, so that all end together (`policy/ending.rs`).
 //! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
 //!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
 //!   held or paused one is let go (`policy/stall.rs`).

@@ -1,6 +1,7 @@
 //! The scheduler, driven through simulated builds and by hand.
 
 mod compiles;
+mod ending;
 mod gpus;
 mod history;
 mod properties;

@@ -6,6 +6,8 @@
 //! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
 //! cannot be paused.
 //!
+//! Near the end of a build, `ending` lends the cores of short tasks to long ones.
+//!
 //! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
 //! - Some task always runs. No more run than there are cores, apart from tasks that never wait for a core.
@@ -16,6 +18,7 @@
 mod accounts;
 mod admission;
 mod claims;
+mod ending;
 mod pacing;
 mod queue;
 pub mod sampling;
@@ -26,6 +29,7 @@ mod unwatched;
 
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
+pub use self::ending::Loan;
 pub use self::pacing::Pacing;
 pub use self::trend::TrendTracker;
 pub use self::unwatched::ServedTasks;

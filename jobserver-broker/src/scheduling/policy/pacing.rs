@@ -342,7 +342,7 @@ fn is_settled(task: &Task) -> bool {
 
 fn leeway(task: &Task) -> f32 {
     // At the start of a step a task uses little memory and is cheap to pause, so the stricter test applies.
-    let fresh = task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
+    let fresh = task.has_just_begun_a_step();
     let leeway = if task.state == TaskState::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
     if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway }
 }

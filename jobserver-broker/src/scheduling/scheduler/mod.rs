@@ -13,7 +13,7 @@ use super::decision::{Decision, Recordings};
 use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
-use super::policy::{Accounts, Admission, Pacing, ServedTasks, TrendTracker, sampling, stall};
+use super::policy::{Accounts, Admission, Loan, Pacing, ServedTasks, TrendTracker, sampling, stall};
 use super::reaction::Reaction;
 use super::task::Task;
 use crate::model::{
@@ -42,6 +42,9 @@ pub struct Scheduler {
     last_arrival: Duration,
     /// True from the first arrival at an empty scheduler until a task finishes.
     opening: bool,
+    /// Since when the build tools have had room for another task, and have sent none. `None` while each task
+    /// that finishes may be followed by a new one.
+    draining_since: Option<Duration>,
     starts: u64,
     /// One for each account.
     trackers: Vec<TrendTracker>,
@@ -99,6 +102,7 @@ impl Scheduler {
             self.hopeless.clear();
         }
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
+        self.draining_since = self.opening.then_some(now);
         if let Some(gpu) = request.gpu.take() {
             self.gpus.add(now, id, &request.unit, gpu);
         }
@@ -172,6 +176,7 @@ impl Scheduler {
     /// largest process as the kernel counted it, which the samples may have missed. Pass zero if it is unknown.
     pub fn finish(&mut self, now: Duration, task: TaskId, outcome: Outcome, largest: Bytes) -> Recordings {
         self.opening = false;
+        self.draining_since.get_or_insert(now);
         let gpu = self.gpus.finish(now, task, outcome);
         Recordings { host: self.finish_on_host(now, task, outcome, largest), gpu }
     }
@@ -255,7 +260,7 @@ impl Scheduler {
             self.waiting.values().filter(|task| task.state == TaskState::Dying).map(|task| task.id).collect();
         let killed: Vec<_> = killed.iter().filter_map(|id| self.waiting.remove_entry(id)).collect();
         let last_arrival = self.last_arrival;
-        let admitted = Admission {
+        let mut admission = Admission {
             opening: self.opening,
             unprojected: &started,
             now,
@@ -266,8 +271,14 @@ impl Scheduler {
             actions: &mut actions,
             starts,
             last_arrival,
+        };
+        let mut admitted = admission.admit(&mut self.waiting);
+        let is_ending = self.draining_since.is_some_and(|since| now >= since + ARRIVAL_GAP)
+            && self.other_commands.is_empty()
+            && !self.other_commands_wait;
+        if is_ending && let Some(loan) = Loan::arrange(&mut admission, &started, &mut self.waiting) {
+            admitted.tasks.extend(loan.carry_out(now, starts, &mut started, &mut actions));
         }
-        .admit(&mut self.waiting);
         self.started.extend(killed);
         self.begin(&admitted.tasks);
         self.gpus.note_starts(now, &admitted.tasks);
