@@ -66,6 +66,16 @@ fn a_job_that_fails_alone_keeps_its_error_and_status_and_ramjob_says_what_was_fr
 }
 
 #[test]
+fn a_final_shortage_is_logged_once() {
+    let project = with_a_gpu();
+    gated(&project, "ramjob exec --gpu -- job 12000 a").fails();
+    let log = || project.sh(r#"cat "$RAMJOB_STATE_DIR"/logs/*"#);
+    harness::wait_until("the task's end is in the log", || log().count(r#""event":"finished""#) > 0);
+    let log = log();
+    assert_eq!((log.count(r#""event":"gpu_used""#), log.count(r#""ran_out":true"#)), (1, 1), "{log}");
+}
+
+#[test]
 fn an_ordinary_failure_is_not_retried_and_neither_is_a_success_that_speaks_of_memory() {
     let project = with_a_gpu();
     let script = format!(

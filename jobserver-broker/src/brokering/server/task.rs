@@ -50,6 +50,8 @@ pub struct WatchedAttempt {
     pub waits_for_gpu: bool,
     /// The attempt's GPU memory is on the host until this is dropped.
     pub checkpoint: Option<GpuCheckpoint>,
+    /// The attempt has run out of GPU memory, and its use of the GPU has been logged with that.
+    pub ran_out_on_gpu: bool,
     /// When the client was told to kill the attempt.
     pub killed_at: Option<Duration>,
     /// The attempt has ended, and its exit status could not be seen.

@@ -170,12 +170,14 @@ impl Coordinator {
     /// Queues a task again whose output tells of a `shortage` of GPU memory, if a retry can help. Returns `true`
     /// if the task was queued.
     pub(super) fn retry_for_gpu(&mut self, id: TaskId, shortage: GpuShortage, builds: &mut Builds) -> bool {
-        let (Some(task), Some(usage)) = (self.tasks.get(&id), self.scheduler.gpu_use(id)) else {
+        let (Some(task), Some(usage)) = (self.tasks.get_mut(&id), self.scheduler.gpu_use(id)) else {
             return false;
         };
         if !shortage.names_the_gpu && usage.peak == Bytes::ZERO {
             return false;
         }
+        task.attempt.ran_out_on_gpu = true;
+        let task = &self.tasks[&id];
         let (build, peak) = (task.build, usage.is_measured.then_some(usage.peak));
         builds.log(build, Event::GpuUsed { job: id, gpu: usage.gpu.clone(), peak, ran_out: true });
         self.scheduler.observe(uptime(), Observation::OutOfGpuMemory { task: id, asked: shortage.asked });
@@ -190,9 +192,10 @@ impl Coordinator {
         false
     }
 
-    /// Logs what a task that is over has used of its GPU.
+    /// Logs what a task that is over has used of its GPU, unless that was logged when the task ran out.
     pub(super) fn log_gpu_use(&self, id: TaskId, builds: &mut Builds) {
-        if let Some((task, usage)) = self.tasks.get(&id).zip(self.scheduler.gpu_use(id)) {
+        let unlogged = self.tasks.get(&id).filter(|task| !task.attempt.ran_out_on_gpu);
+        if let Some((task, usage)) = unlogged.zip(self.scheduler.gpu_use(id)) {
             let peak = usage.is_measured.then_some(usage.peak);
             builds.log(task.build, Event::GpuUsed { job: id, gpu: usage.gpu, peak, ran_out: false });
         }
