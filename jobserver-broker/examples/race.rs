@@ -8,7 +8,9 @@
 #[path = "../tests/scheduler/workloads.rs"]
 mod workloads;
 
-use jobserver_broker::simulation::{SimulatedBuild, best_fixed_flags, bound, floor, reserving_peaks, simulate};
+use jobserver_broker::simulation::{
+    SimulatedBuild, best_fixed_flags, bound, floor, reserving_peaks, simulate,
+};
 use workloads::{CRAMPED, Compile, FARM, PROJECTS, SCENARIOS, TWO_CORES, distort, remember};
 
 fn main() {

@@ -32,6 +32,9 @@ pub(crate) mod admission {
     /// Memory is reserved for a task from when all forecasts stay within this multiple of the budget. That
     /// time lies in the future, where forecasts are rougher.
     pub const RESERVATION_LEEWAY: f32 = 1.12;
+    /// Replaces `RESERVATION_LEEWAY` for a paused task. The looser fit plans its memory for an earlier time, so
+    /// that fewer new tasks get in its way.
+    pub const PAUSED_LEEWAY: f32 = 1.3;
     /// A reservation tries one start time in this many, to keep decisions quick.
     pub const RESERVATION_STRIDE: usize = 3;
     /// Reserving leaves memory idle, so a task gets a reservation only after this many starts for each core
@@ -104,6 +107,23 @@ pub(crate) mod pacing {
     /// Tasks that yield to a growing program are killed this share of the scope before the limit, since that
     /// program cannot be paused.
     pub const YIELD_MARGIN: f32 = 0.1;
+}
+
+/// Lending the core of a short task to a long one, near the end of a build.
+pub(crate) mod ending {
+    /// With a longer queue the end is still far off, and the times are not added up.
+    pub const MOST_WAITING_PER_CORE: usize = 4;
+    /// A task borrows a core if waiting for one would end it after this multiple of the build's even end.
+    pub const LATE: f32 = 1.03;
+    /// The loan is put off until the task's length, times this, reaches the even end. Forecasts improve meanwhile,
+    /// and the lender's memory lies idle for less time.
+    pub const URGENCY: f32 = 1.3;
+    /// The lender has at most this share of the borrower's time left, so that two tasks never swap in quick turns.
+    pub const MOST_LENDER_SHARE: f32 = 0.7;
+    /// Seconds. A task that ends sooner than this is not worth pausing.
+    pub const LEAST_GAIN: f32 = 0.1;
+    /// Where memory is short, the lender's step is expected to grow by at most this fraction.
+    pub const MOST_LENDER_GROWTH: f32 = 0.5;
 }
 
 /// Claims on host memory. A claim is the most that a task which cannot be killed is assumed to need.
@@ -232,6 +252,9 @@ pub(crate) mod forecast {
     /// A task that has reached this multiple of its recorded peak is assumed to be rewritten, and similar
     /// tasks guide it instead.
     pub const REFUTED: f32 = 2.7;
+    /// A task's early steps may scale its guide up to this share of the budget. A higher guess would fit beside
+    /// nothing, and the task would stay paused until all smaller ones had run.
+    pub const MOST_SCALED: f32 = 0.85;
     /// Only a step above this share of the guide's peak can show the guide to be wrong.
     pub const MAJOR_STEP: f32 = 0.5;
 
@@ -304,6 +327,11 @@ pub(crate) mod similarity {
     pub const UNFINISHED: f32 = 0.04;
     /// Subtracted from the similarity of an example that has not reached its peak.
     pub const STILL_RISING: f32 = 0.3;
+    /// An example that is still rising loses nothing once it has reached this multiple of the present guide's peak.
+    pub const CLEARLY_HIGHER: f32 = 1.2;
+    /// An example is no use to a task that has reached this multiple of its peak. Below that, its shape still
+    /// tells more than a guess does.
+    pub const TOO_SMALL: f32 = 1.7;
     /// Like files are next to each other in a build, so an example that arrived next to the task gains this
     /// much. The bonus is halved at a distance of `NEIGHBOURHOOD` arrivals.
     pub const NEIGHBOUR_BONUS: f32 = 0.03;

@@ -70,7 +70,7 @@ impl Dispatcher {
 
     pub fn decide(&mut self) {
         self.coordinator.decide(&mut self.builds);
-        self.coordinator.hand_out_spare_cores();
+        self.coordinator.hand_out_spare_cores(&mut self.builds);
     }
 
     /// `pid` is the process at the other end of the connection `client`.

@@ -244,6 +244,11 @@ impl Task {
         self.attempt.recorder.present().is_some_and(|trace| trace.level < FALLEN * trace.top)
     }
 
+    /// Whether the task's present step has been sampled only once or twice.
+    pub fn has_just_begun_a_step(&self) -> bool {
+        self.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2)
+    }
+
     pub fn has_lower_bound(&self) -> bool {
         self.lower_bound.is_some()
     }
@@ -350,6 +355,7 @@ impl Task {
         }
         (self.kills, self.reason) = (self.kills + 1, Reason::NoMemory);
         (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
+        self.attempt.stall.gave_up_cores = !self.counts_cores();
     }
 
     /// The task's state and the reason for it. `None` if neither has changed since the last call.

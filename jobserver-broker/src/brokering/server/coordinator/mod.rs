@@ -31,7 +31,10 @@ use super::scopes::{Groups, Layout};
 use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
-use crate::model::{Binding, BuildId, Bytes, Event, GroupId, Outcome, Record, Recording, Route, TaskId, TaskRequest, TaskState};
+use crate::model::{
+    Binding, BuildId, Bytes, Event, GroupId, Outcome, Record, Recording, Route, TaskId, TaskRequest,
+    TaskState,
+};
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
 pub struct Coordinator {

@@ -80,9 +80,9 @@ impl Coordinator {
     }
 
     /// After the scheduler has decided: gives the cores that no task has taken to the commands that yielded.
-    pub fn hand_out_spare_cores(&mut self) {
+    pub fn hand_out_spare_cores(&mut self, builds: &mut Builds) {
         if self.core_queue.stop_yielding() {
-            self.hand_out_cores(uptime());
+            self.hand_out_cores(uptime(), builds);
         }
     }
 }
