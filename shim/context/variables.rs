@@ -21,6 +21,8 @@ pub const OWN_MAX_JOBS: &str = "_RAMJOB_MAX_JOBS";
 /// Marks the jobserver in `MAKEFLAGS` as ramjob's: a word for who may use it, a space, and its
 /// `--jobserver-auth`.
 pub const JOBSERVER: &str = "_RAMJOB_JOBSERVER";
+/// Set for a compiler whose steps get shims: the socket on which the compiler's shim waits for those.
+pub const STEPS: &str = "_RAMJOB_STEPS";
 /// Set for ctest: the shortest time limit among its tests, in seconds. The supervisor reads this from ctest's
 /// process when it adopts a test.
 pub const TEST_LIMIT: &str = "_RAMJOB_TEST_LIMIT";

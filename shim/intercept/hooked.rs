@@ -14,7 +14,7 @@ use super::{build_tool, compiler, launcher};
 use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, Toolchain};
 use crate::console::ending;
 use crate::context::{BuildTool, Session, hook, search, variables};
-use crate::task::core_wait;
+use crate::task::{core_wait, steps};
 use crate::tools::listing::CommandCounts;
 use crate::tools::{CalledTool, WayIn};
 use crate::{compress, settings};
@@ -22,6 +22,9 @@ use crate::{compress, settings};
 /// `words` are the arguments that the other program was to get, with its name first.
 pub fn run(Redirection { program, commands }: Redirection, words: &[OsString]) -> Result<ExitStatus> {
     let (name, args) = words.split_first().map_or((program.as_os_str(), words), |(name, args)| (name, args));
+    if steps::shim::is_for(&program) {
+        return steps::shim::run(&program, name, args);
+    }
     let mut as_called = exit::command_named(&program, name);
     as_called.args(args);
     let session = Session::supervised();

@@ -10,7 +10,8 @@ use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BuildId, Bytes, Ceiling, Event, GpuLimits, Limit, Millis, RawPath, Route, TaskTraits, Threads, Unit,
+    BuildId, Bytes, Ceiling, Event, GpuLimits, Limit, Millis, RawPath, Route, ShimmedStep, StepOrder,
+    TaskTraits, Threads, Unit,
 };
 use crate::store::output::OutputFile;
 
@@ -138,6 +139,8 @@ pub enum ToBroker {
     /// [`ToClient::Grant`]. The process then counts against a core until it exits, although the connection
     /// closes.
     AwaitCore(BuildSpec, Process, CommandLimits),
+    /// All steps of the running attempt that have shims. It is sent whenever the list changes.
+    Steps(Vec<ShimmedStep>),
     /// The attempt has exited. A failure is answered by [`ToClient::Again`] or [`ToClient::Final`].
     Exited(AttemptExit),
     /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].
@@ -171,6 +174,11 @@ pub enum ToClient {
     /// Pause these steps until another list replaces this one. They stay paused even when the task is
     /// resumed.
     PauseSteps(Vec<u32>),
+    /// An order for one of the steps in [`ToBroker::Steps`].
+    OrderStep {
+        step: u32,
+        order: StepOrder,
+    },
     /// Run every later attempt with the settings that trade time for memory.
     BeLean,
     /// Run the next attempt on this GPU, with these variables. A variable whose value is `None` is removed.

@@ -87,6 +87,13 @@ pub enum Event {
         killer: Killer,
         reached: Bytes,
     },
+    /// One step was killed and runs again, while the rest of the attempt goes on.
+    StepRetried {
+        job: TaskId,
+        tool: String,
+        arch: Option<String>,
+        killer: Killer,
+    },
     /// The task is over, and will not be retried.
     Finished {
         job: TaskId,

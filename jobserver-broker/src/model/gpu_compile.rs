@@ -8,6 +8,10 @@ use std::ffi::OsString;
 
 use super::unit::Unit;
 
+/// The steps of nvcc that get shims of their own. They use most of a compile's time and memory, and each can run
+/// again, since it only reads and writes the files that its arguments name.
+pub const NVCC_STEPS: &[&str] = &["cicc", "ptxas"];
+
 /// The longest name of an architecture after its `sm_` or `gfx`.
 const LONGEST_MODEL: usize = "10-3-generic".len();
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Bytes;
 
 /// One reading of the memory of a task's processes.
@@ -20,6 +22,35 @@ pub struct StepSample {
     pub tool: String,
     pub arch: Option<String>,
     pub memory: Bytes,
+}
+
+/// A step that has a shim of its own, between the step and its compiler. The compiler sees only the step's last run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShimmedStep {
+    /// Stays the same through all runs of the step. The broker uses the process id of the step's shim.
+    pub id: u32,
+    pub tool: String,
+    pub arch: Option<String>,
+    pub state: StepState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepState {
+    /// The step has no process, and waits for [`StepOrder::Start`].
+    Held,
+    /// The step has a process, which may be paused.
+    Started,
+    /// The kernel or another program has killed the step, and its compiler does not know that yet.
+    Killed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepOrder {
+    Start,
+    /// Kill the step if it still runs, discard its output, and hold it again.
+    Retry,
+    /// No more orders come. A held step starts, and the compiler sees a kill as it would without ramjob.
+    Release,
 }
 
 /// For how long a running task has made no progress.

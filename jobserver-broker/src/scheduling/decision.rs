@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use crate::model::{Binding, Bytes, GroupId, Recording, TaskId};
+use crate::model::{Binding, Bytes, GroupId, Recording, StepOrder, TaskId};
 
-/// The scheduler's orders. The caller carries out `step_pauses`, then `gpu_orders`, then `actions`.
+/// The scheduler's orders. The caller carries out `step_pauses`, then `gpu_orders`, then `actions`, then
+/// `shim_orders`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Decision {
     /// One for each task whose set of paused steps has changed.
     pub step_pauses: Vec<StepPause>,
     pub gpu_orders: Vec<GpuOrder>,
     pub actions: Vec<Action>,
+    pub shim_orders: Vec<ShimOrder>,
     /// How soon the started tasks must be sampled, and the scheduler asked again.
     pub next_sample: Duration,
     /// For each scope, the memory that the scheduler plans to let the scope's tasks fill.
@@ -43,6 +45,15 @@ impl Action {
 pub struct StepPause {
     pub task: TaskId,
     pub steps: Vec<u32>,
+}
+
+/// An order for one of the steps that [`super::Scheduler::observe_steps`] was told of. After a retry, the step's
+/// memory counts as used until the step is reported as held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShimOrder {
+    pub task: TaskId,
+    pub step: u32,
+    pub order: StepOrder,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

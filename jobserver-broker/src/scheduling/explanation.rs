@@ -25,6 +25,7 @@ pub enum Reason {
     BehindUnwatched,
 
     Overflow,
+    KilledByOthers,
     Yielding,
     TooManyThreads,
     Deadlock,
@@ -59,6 +60,7 @@ impl Reason {
                 "it cannot be retried, and another task of that kind may need the memory to finish"
             }
             Self::BehindUnwatched => "it cannot be paused, and more such tasks might not fit",
+            Self::KilledByOthers => "the kernel or another program has killed its step",
             Self::Overflow => "memory is about to run out, and it has the least work to lose",
             Self::Yielding => "another program goes first, and needs the memory",
             Self::TooManyThreads => "the threads that it was given do not fit",

@@ -19,7 +19,8 @@
 //! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
 //!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
 //!   held or paused one is let go (`policy/stall.rs`).
-//! - **Special cases.** Each GPU architecture of a compile is scheduled by itself (`scheduler/lanes.rs`).
+//! - **Special cases.** Each GPU architecture of a compile is scheduled by itself (`scheduler/lanes.rs`), and
+//!   a kill of its cicc or ptxas costs only that step (`scheduler/step_shims.rs`).
 //!   Tasks that cannot be killed take turns at growing (`policy/claims.rs`). Tasks that cannot be paused
 //!   count at their peaks (`policy/unwatched.rs`). GPU memory is claimed in advance (`gpu/`).
 //!
@@ -36,6 +37,6 @@ mod reaction;
 mod scheduler;
 mod task;
 
-pub use self::decision::{Action, Decision, GpuOrder, Recordings, StepPause};
+pub use self::decision::{Action, Decision, GpuOrder, Recordings, ShimOrder, StepPause};
 pub use self::explanation::Explanation;
 pub use self::scheduler::{Observation, Scheduler};

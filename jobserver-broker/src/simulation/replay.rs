@@ -29,6 +29,11 @@ impl<'a> Replay<'a> {
         })
     }
 
+    /// The time at which the phase with this index begins.
+    pub fn start_of(&self, place: usize) -> f64 {
+        self.phases[place].0
+    }
+
     pub fn level(&self, time: f64) -> Bytes {
         self.active(time).map_or(Bytes::ZERO, |(.., level)| level)
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::compiler::Compiler;
 use super::random::Random;
 use super::{SimulatedBuild, SimulatedMachine, SimulatedTask, TaskResult};
-use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, TaskId, TaskRequest};
-use crate::scheduling::{Action, Observation, Scheduler, StepPause};
+use crate::model::{Bytes, Capacity, GroupId, Killer, Outcome, Route, Scope, StepOrder, TaskId, TaskRequest};
+use crate::scheduling::{Action, Observation, Scheduler, ShimOrder, StepPause};
 
 const GROUP: GroupId = GroupId(1);
 /// A build in which nothing has run for this many samples has hung.
@@ -92,7 +92,8 @@ impl World<'_> {
                 from.scaled(1.0 - share) + to.scaled(share)
             }
         };
-        level + self.machine.shim.scaled(self.out as f64)
+        let step_shims: usize = self.processes.values().map(|process| process.compiler.shims()).sum();
+        level + self.machine.shim.scaled((self.out + step_shims) as f64)
     }
 
     /// Lets time pass until the sample that is due at `look`, or until the scheduler has been told of an
@@ -146,7 +147,20 @@ impl World<'_> {
         } else if process.compiler.is_over() {
             self.end(at, Outcome::Succeeded);
         } else {
-            return false;
+            return self.report_steps(at);
+        }
+        true
+    }
+
+    /// Tells the scheduler of a change in the process's steps that have shims. Returns `true` if there was one.
+    fn report_steps(&mut self, at: usize) -> bool {
+        let (clock, task) = (self.clock(), TaskId(at as u64));
+        let Some(process) = self.processes.get_mut(&at) else { return false };
+        let Some((steps, needs_a_sample)) = process.compiler.take_report() else { return false };
+        let sample = needs_a_sample.then(|| process.compiler.sample(self.now));
+        process.seen = sample.as_ref().map_or(process.seen, |sample| sample.total);
+        if !self.scheduler.observe_steps(clock, task, &steps, sample.as_ref()) {
+            steps.iter().for_each(|step| process.compiler.obey(step.id, StepOrder::Release, self.now));
         }
         true
     }
@@ -162,7 +176,15 @@ impl World<'_> {
             return false;
         };
         self.run.kernel_kills += 1;
-        self.lose(at, Killer::Kernel);
+        let process = self.processes.get_mut(&at).filter(|process| process.gone_at.is_none());
+        let is_retried =
+            process.and_then(|process| process.compiler.lose_largest_step()).is_some_and(|step| {
+                self.report_steps(at)
+                    && self.scheduler.retry_step(self.clock(), TaskId(at as u64), step, true)
+            });
+        if !is_retried {
+            self.lose(at, Killer::Kernel);
+        }
         true
     }
 
@@ -212,6 +234,11 @@ impl World<'_> {
             process.compiler.pause_steps(steps, self.now, self.machine.pause_cost.as_secs_f64());
         }
         decision.actions.into_iter().for_each(|action| self.obey(action));
+        for ShimOrder { task, step, order } in decision.shim_orders {
+            let process = self.processes.get_mut(&(task.0 as usize)).expect("only a started task has steps");
+            process.compiler.obey(step, order, self.now);
+            self.run.retries += u32::from(order == StepOrder::Retry);
+        }
         // This counts the cores that were granted. A step that no sample has shown yet runs without a core
         // for a moment.
         let busy = self.processes.keys().map(|&at| self.scheduler.cores_of(TaskId(at as u64)));
@@ -226,7 +253,8 @@ impl World<'_> {
         let (task, clock, cost) = (&self.tasks[at], self.clock(), self.machine.pause_cost.as_secs_f64());
         match (action, self.processes.get_mut(&at).filter(|process| process.gone_at.is_none())) {
             (Action::Start { threads, .. }, None) => {
-                let compiler = Compiler::start(&task.actual.recording, threads, spawn, now + spawn);
+                let mut compiler = Compiler::start(&task.actual.recording, threads, spawn, now + spawn);
+                compiler.set_shims(task.route == Route::Shim);
                 let process = SimulatedProcess { compiler, seen: Bytes::ZERO, gone_at: None };
                 assert!(self.processes.insert(at, process).is_none(), "a killed task was started");
                 (self.run.tasks[at].started, self.run.tasks[at].threads) = (clock, threads);

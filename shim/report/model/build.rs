@@ -251,6 +251,7 @@ impl LoggedBuild {
                 task.enter(LoggedState::Waiting, now);
                 task.discard_attempt();
             }),
+            Event::StepRetried { job: task, .. } => self.change(task, |task| task.retries += 1),
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
             Event::KernelKills { count } => {
                 self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))

@@ -77,6 +77,10 @@ impl Dispatcher {
         if message == ToBroker::Ping {
             return self.outbox.send(client, ToClient::Pong);
         }
+        // A task that a new broker takes over reports its steps at once, and still waits for its history.
+        if let (ToBroker::Steps(steps), Some((_, task))) = (&message, self.waits.arrivals.get_mut(&client)) {
+            return task.attempt.step_report = Some(steps.clone());
+        }
         // A task that is running already may send its next message before its history has been read. The task
         // then goes on without history.
         self.submit(client, Known::default());
@@ -94,6 +98,7 @@ impl Dispatcher {
             ToBroker::AwaitCore(build, process, limits) => {
                 self.await_core(client, pid, build, process, limits)
             }
+            ToBroker::Steps(steps) => self.coordinator.note_steps(client, steps),
             ToBroker::Exited(exit) => {
                 if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
                     self.end(client, outcome, exit.largest);

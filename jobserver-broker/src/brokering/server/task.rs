@@ -9,8 +9,8 @@ use platform::process::ProcessId;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{GpuSpec, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GpuRequest, GroupId, Idleness, Record, Route, Sample, StepSample, TaskId, TaskRequest,
-    TaskState, Unit, gpu_compile,
+    BuildId, Bytes, GpuRequest, GroupId, Idleness, Record, Route, Sample, ShimmedStep, StepSample, StepState,
+    TaskId, TaskRequest, TaskState, Unit, gpu_compile,
 };
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
 use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
@@ -45,12 +45,18 @@ pub struct WatchedAttempt {
     pub step: Option<(String, Option<String>)>,
     /// The steps that the client has been told to pause.
     pub paused_steps: Vec<u32>,
+    /// The steps that have shims, as the scheduler knows them.
+    pub shimmed_steps: Vec<ShimmedStep>,
+    /// A newer list of those steps, which the next decision takes in.
+    pub step_report: Option<Vec<ShimmedStep>>,
+    /// Those of the steps that have yet to obey an order to retry.
+    pub dying_steps: Vec<u32>,
     /// The attempt is paused until there is GPU memory for it, although the scheduler may count it as
     /// running.
     pub waits_for_gpu: bool,
     /// The attempt's GPU memory is on the host until this is dropped.
     pub checkpoint: Option<GpuCheckpoint>,
-    /// When the client was told to kill the attempt.
+    /// When the client was told to kill the attempt, or its `dying_steps`.
     pub killed_at: Option<Duration>,
     /// The attempt has ended, and its exit status could not be seen.
     pub is_end_unseen: bool,
@@ -120,12 +126,20 @@ impl BrokerTask {
 
     /// Samples the task's processes. The steps are the processes that have no children. The compiler's driver
     /// has none either between two steps, or after a step was killed, so a small process that has had
-    /// children is left out.
+    /// children is left out. So is the shim of a step, which has no child while the step is held.
     pub fn sample(&mut self) -> Sample {
         let (attempt, mut steps) = (&mut self.attempt, Vec::new());
-        let is_stopped = |id| self.state == TaskState::Paused || attempt.paused_steps.contains(&id);
+        let is_held =
+            |id| attempt.shimmed_steps.iter().any(|step| step.id == id && step.state == StepState::Held);
+        let is_stopped =
+            |id| self.state == TaskState::Paused || attempt.paused_steps.contains(&id) || is_held(id);
+        // Only its name shows a shim that has not reported yet, or a step that has not called exec yet.
+        let is_a_shim = |id, name: &str| {
+            attempt.shimmed_steps.iter().any(|step| step.id == id)
+                || (name.starts_with("ramjob") && !self.spec.unit.is_command())
+        };
         let total = self.tree.sample(is_stopped, |Leaf { id, name, label, memory, has_had_children }| {
-            if !has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE) {
+            if (!has_had_children || memory >= attempt.peak.scaled(DRIVER_SHARE)) && !is_a_shim(id, name) {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
         });

@@ -130,6 +130,18 @@ impl Recorder {
         self.traces.last().filter(|trace| trace.open)
     }
 
+    /// Says that the steps seen so far have ended, although no sample has shown another.
+    pub fn end_steps(&mut self) {
+        self.traces.iter_mut().for_each(|trace| trace.open = false);
+    }
+
+    /// Forgets the latest step if that is a run of `tool`, and returns its seconds of work.
+    pub fn forget_step(&mut self, tool: &str) -> f32 {
+        let has_own = self.traces.len() > self.inherited;
+        let step = self.traces.pop_if(|trace| has_own && trace.tool == tool);
+        std::mem::take(&mut self.unassigned) + step.map_or(0.0, |trace| trace.age)
+    }
+
     /// Records a sample that follows `seconds` of work. Returns `true` if a step began.
     pub fn record(&mut self, seconds: f32, sample: &Sample) -> bool {
         self.unassigned += seconds;

@@ -337,7 +337,7 @@ impl Admission<'_, '_> {
             false if !self.accounts.can_stop(task, overrun) => return Reason::GrowsTooFast,
             _ => {}
         }
-        let course = self.accounts.rise(task.curve.whole(), task.used());
+        let course = self.accounts.rise(task.course(), task.used());
         if task.route != Route::Unwatched && !self.accounts.is_ample(task.peak) {
             self.project_started();
             if !self.accounts.course_fits(task, &course, START_LEEWAY) {

@@ -4,7 +4,7 @@
 //! the free memory. `stall` lets a task go if no task makes progress. `pacing` then settles which started
 //! tasks go on, `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to
 //! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
-//! cannot be paused.
+//! cannot be paused. `shedding` kills steps that have little to lose when memory is nearly full.
 //!
 //! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
@@ -19,6 +19,7 @@ mod claims;
 mod pacing;
 mod queue;
 pub mod sampling;
+mod shedding;
 pub mod stall;
 mod timeline;
 mod trend;

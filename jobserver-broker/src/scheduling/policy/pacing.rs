@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
-use super::{claims, stall};
-use crate::model::{Route, TaskId, TaskState};
+use super::{claims, shedding, stall};
+use crate::model::{Route, TaskState};
 use crate::scheduling::decision::Action;
 use crate::scheduling::explanation::Reason;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::Task;
+use crate::scheduling::task::{Task, Victim};
 use crate::tuning::pacing::*;
 
 pub struct Pacing<'a, 'r> {
@@ -37,6 +37,7 @@ impl Pacing<'_, '_> {
         });
         let indexes = 0..self.accounts.list.len();
         indexes.clone().for_each(|index| self.kill_if_overflowing(index, tasks));
+        shedding::kill_small_steps(self.now, self.accounts, tasks);
         let follows = self.accounts.follows;
         let behind_unkillable: Vec<_> = self
             .accounts
@@ -306,27 +307,27 @@ impl Pacing<'_, '_> {
             let users = users.filter(|task| {
                 task.state != TaskState::Dying && account.covers(task.group) && task.used() > 0.0
             });
+            let users = users.filter(|task| !task.is_held_at_a_step());
             let company = users.clone().count() > 1;
             // The spared task is killed last, and only if tasks that cannot be killed still use memory.
             let is_killable =
                 |task: &Task| task.is_killable() && (company || spared.is_none_or(|(id, ..)| id != task.id));
-            // Killing a lane kills its whole task, finished lanes included, so work and memory are summed by
-            // task.
-            let mut stakes: BTreeMap<TaskId, (f32, f32)> = BTreeMap::new();
+            let mut stakes: BTreeMap<Victim, (f32, f32)> = BTreeMap::new();
             for task in users.filter(|task| is_killable(task)) {
-                let (worked, used) = stakes.entry(task.owner).or_default();
-                (*worked, *used) = (task.attempt.worked.max(task.attempt.worked_by_all), *used + task.used());
+                let (victim, lost) = task.as_victim();
+                let (worked, used) = stakes.entry(victim).or_default();
+                (*worked, *used) = (lost, *used + task.used());
             }
             let wanted = account.excess(more) + spared.map_or(0.0, |(.., need)| need);
-            let loss = |&(owner, (worked, used)): &(TaskId, (f32, f32))| {
-                let is_spared = spared.is_some_and(|(_, spared_owner, _)| spared_owner == owner);
+            let loss = |&(victim, (worked, used)): &(Victim, (f32, f32))| {
+                let is_spared = spared
+                    .is_some_and(|(id, owner, _)| [Victim::Step(id), Victim::Task(owner)].contains(&victim));
                 (is_spared, (worked / used.min(wanted)).to_bits())
             };
             let Some((victim, _)) = stakes.into_iter().min_by_key(loss) else { return };
             let lanes = self.queued_lanes.iter_mut().map(|task| &mut **task);
-            for task in
-                tasks.iter_mut().map(|task| &mut **task).chain(lanes).filter(|task| task.owner == victim)
-            {
+            let all = tasks.iter_mut().map(|task| &mut **task).chain(lanes);
+            for task in all.filter(|task| victim.includes(task) && task.state != TaskState::Dying) {
                 task.enter(self.now, TaskState::Dying);
                 task.reason = reason;
                 self.accounts.of_mut(task.group).for_each(|account| account.dying += task.used());
@@ -342,7 +343,8 @@ fn is_settled(task: &Task) -> bool {
 
 fn leeway(task: &Task) -> f32 {
     // At the start of a step a task uses little memory and is cheap to pause, so the stricter test applies.
-    let fresh = task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
+    let fresh =
+        task.is_held_at_a_step() || task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
     let leeway = if task.state == TaskState::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
-    if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway }
+    if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway + task.boldness() }
 }

@@ -3,7 +3,7 @@
 use super::accounts::{Account, Accounts};
 use crate::model::TaskState;
 use crate::scheduling::reaction::Reaction;
-use crate::scheduling::task::Task;
+use crate::scheduling::task::{Shimmed, Task};
 use crate::tuning::lanes::{FAN_OUT_INTERVAL, LANE_AGE_PER_SAMPLE};
 use crate::tuning::reaction::*;
 
@@ -40,6 +40,8 @@ fn for_safety(account: &Account, reaction: &Reaction) -> f32 {
 /// lane's core is idle.
 fn for_lanes(task: &Task) -> f32 {
     match (task.attempt.is_lane, task.attempt.granted_lanes) {
+        // One step at a time, each of which its shim reports.
+        (true, ..=1) if task.attempt.shimmed != Shimmed::No => f32::INFINITY,
         (true, _) => FAN_OUT_INTERVAL.max(LANE_AGE_PER_SAMPLE * task.attempt.worked),
         (false, 2..) => FAN_OUT_INTERVAL,
         (false, _) => f32::INFINITY,

@@ -3,6 +3,7 @@
 mod lanes;
 mod observation;
 mod retries;
+mod step_shims;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -272,6 +273,7 @@ impl Scheduler {
         self.begin(&admitted.tasks);
         self.gpus.note_starts(now, &admitted.tasks);
         let (step_pauses, actions) = self.order_tasks(actions);
+        let shim_orders = self.take_shim_orders();
 
         let mut interval =
             sampling::interval(&accounts, self.started.values().map(|task| &**task), &self.reaction);
@@ -286,7 +288,7 @@ impl Scheduler {
         };
         let (budgets, bindings) = (scopes.iter().map(budget).collect(), self.bindings(&accounts));
         let (gpu_orders, next_sample) = (self.gpus.take_orders(), Duration::from_secs_f32(interval));
-        Decision { step_pauses, gpu_orders, actions, next_sample, budgets, bindings }
+        Decision { step_pauses, gpu_orders, actions, shim_orders, next_sample, budgets, bindings }
     }
 
     /// Hands out GPU memory, and marks each GPU task with what that means for its start and its core.

@@ -104,10 +104,7 @@ impl Scheduler {
 
     fn observe_traits(&mut self, task: TaskId, traits: TaskTraits) {
         for lane in self.lanes_of(task) {
-            let lane = [&mut self.waiting, &mut self.started, &mut self.resting]
-                .into_iter()
-                .find_map(|tasks| tasks.get_mut(&lane));
-            if let Some(lane) = lane {
+            if let Some(lane) = self.lane_mut(lane) {
                 lane.traits = traits;
                 lane.attempt.stall.gave_up_cores |= !lane.counts_cores();
             }

@@ -7,6 +7,7 @@ mod stall_state;
 use std::time::Duration;
 
 use self::guidance::Basis;
+pub use self::lane::{Shimmed, Victim};
 pub use self::stall_state::StallState;
 use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Curve, Example, Features, Guide, Recorder, Shape};
@@ -41,6 +42,9 @@ pub struct AttemptState {
     pub granted_lanes: u32,
     /// The attempt is one of several lanes.
     pub is_lane: bool,
+    /// The architecture of a lane. `None` until the lane has had a step that names one.
+    pub arch: Option<String>,
+    pub shimmed: Shimmed,
     /// The seconds that all lanes of the task have worked together, which a kill would lose.
     pub worked_by_all: f32,
     /// How many steps the last sample showed.
@@ -333,14 +337,17 @@ impl Task {
 
     /// Forgets a killed attempt, except for how far it got.
     pub fn reset(&mut self, now: Duration) {
-        let shape = self.close(now, Bytes::ZERO, true).map(Shape::new);
-        if let Some(shape) =
-            shape.filter(|new| self.lower_bound.as_ref().is_none_or(|old| old.shape.peak < new.peak))
-        {
-            self.lower_bound = Some(Guide { shape, doubt: RETRY_DOUBT });
-        }
+        let recording = self.close(now, Bytes::ZERO, true);
+        self.raise_lower_bound(recording);
         (self.kills, self.reason) = (self.kills + 1, Reason::NoMemory);
         (self.attempt, self.partial, self.drawn) = (AttemptState::default(), false, None);
+    }
+
+    fn raise_lower_bound(&mut self, killed: Option<Recording>) {
+        let is_higher = |peak| self.lower_bound.as_ref().is_none_or(|old| old.shape.peak < peak);
+        if let Some(shape) = killed.map(Shape::new).filter(|shape| is_higher(shape.peak)) {
+            self.lower_bound = Some(Guide { shape, doubt: RETRY_DOUBT });
+        }
     }
 
     /// The task's state and the reason for it. `None` if neither has changed since the last call.
@@ -355,12 +362,7 @@ impl Task {
             (None, None) => "a similar task",
         };
         let guide = self.guide().map(|guide| (Bytes(guide.shape.peak as u64), source));
-        let lane = self
-            .attempt
-            .recorder
-            .present()
-            .filter(|_| self.attempt.is_lane)
-            .and_then(|trace| trace.arch.clone());
+        let lane = self.attempt.arch.clone();
         Some(Explanation { task: self.owner, lane, state, reason, used: Bytes(self.used() as u64), guide })
     }
 }

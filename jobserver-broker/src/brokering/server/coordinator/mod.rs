@@ -6,6 +6,7 @@ mod checkpoints;
 mod cores;
 mod gpus;
 mod retries;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;
@@ -143,6 +144,7 @@ impl Coordinator {
         if !(mem::take(&mut self.has_news) || is_due) || self.tasks.is_empty() {
             return;
         }
+        self.take_step_reports(builds);
         if is_due {
             self.sampler.sample(now, &mut self.tasks, &mut self.scheduler, builds);
         }
@@ -165,6 +167,7 @@ impl Coordinator {
         }
         self.obey_gpu_orders(&decision, &layout, builds);
         decision.actions.iter().for_each(|&action| self.act(action, builds));
+        decision.shim_orders.iter().for_each(|&order| self.order_step(order, builds));
         self.log_state(is_due.then_some(now), &layout, &decision, builds);
     }
 
@@ -232,7 +235,7 @@ impl Coordinator {
         };
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.state = state;
-        task.attempt.killed_at = (state == TaskState::Dying).then(uptime);
+        task.attempt.killed_at = (state == TaskState::Dying).then(uptime).or(task.attempt.killed_at);
         if task.attempt.waits_for_gpu && state != TaskState::Dying {
             return;
         }
