@@ -127,9 +127,9 @@ pub(crate) mod claims {
 
 /// Scheduling each architecture of a compile by itself.
 pub(crate) mod lanes {
-    /// Queued lanes are paused processes, which use some memory. No further compile with lanes starts while
+    /// Queued lanes are shims or paused processes, which use some memory. No further compile with lanes starts while
     /// there are this many for each core, or while they use over `QUEUED_SHARE` of the budget.
-    pub const QUEUED_PER_CORE: u32 = 6;
+    pub const QUEUED_PER_CORE: u32 = 3;
     pub const QUEUED_SHARE: f32 = 0.04;
     /// Seconds between samples while lanes may begin at any moment. A cicc takes about 10 MiB in this time.
     pub const FAN_OUT_INTERVAL: f32 = 0.02;
@@ -141,6 +141,18 @@ pub(crate) mod lanes {
     pub const HELPER_SHARE: f32 = 0.1;
     /// After this many kills a task gets one thread. One kill is not enough, since it may then outlast the build.
     pub const MOST_KILLS_IN_LANES: u32 = 2;
+}
+
+/// Steps that have shims of their own, and so are held, killed and retried one by one.
+pub(crate) mod steps {
+    /// After this many kills of one step, a further kill costs the whole compile. So the step is spared wherever
+    /// another can be killed, and in the end its task runs alone.
+    pub const MOST_STEP_KILLS: u32 = 4;
+    /// Such a step has this much more leeway before it is paused, since a mistake costs only that step.
+    pub const BOLDNESS: f32 = 0.04;
+    /// A step with no history may grow by this fraction with no warning. While less than that is free, the paused
+    /// steps that use less than that are killed.
+    pub const SUDDEN_RISE: f32 = 0.16;
 }
 
 /// How fast ramjob can react, and so how often it samples. Times are in seconds.

@@ -35,6 +35,7 @@
 //! | `flag_variables`, `options_file`, `has_comma_lists` | it reads flags from variables, files or lists |
 //! | `syntax`, `is_for_windows`, `joins_a_value`, `linker` | its flags are Microsoft's; start from `msvc.rs` |
 //! | `is_probe`, `unit_name` | the paths in a call do not show what the call is |
+//! | `steps` | its driver runs heavy steps one after another, each of which may safely run twice |
 //! | `threads`, `sources_at_once` | one call can use several cores |
 //! | `lean` | a setting makes the same output in less memory |
 //! | `early_output`, `embeds_variables`, `step_variable` | a retry or a nested call needs special care |
@@ -179,6 +180,9 @@ pub struct Toolchain {
     /// `true` if a source can compile the value of any environment variable into the output, as Rust's `env!` does.
     /// ramjob then leaves TMPDIR as the build has set it.
     pub embeds_variables: bool,
+    /// The programs among the driver's steps that get shims of their own, and so are held, killed and retried one by
+    /// one. Such a step must not read standard input, and must write its files anew at each run.
+    pub steps: Words,
     /// An environment variable that the driver sets for its steps. It shows that a process is part of a compile.
     pub step_variable: Option<&'static str>,
     /// Whether the driver's exit status and a line of its output say that one of its steps was killed.
@@ -225,6 +229,7 @@ const DEFAULTS: Toolchain = Toolchain {
     lean: |_| None,
     early_output: None,
     embeds_variables: false,
+    steps: &[],
     step_variable: None,
     reports_a_kill: |_, _| false,
     compression: |_| None,

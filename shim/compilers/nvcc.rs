@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use jobserver_broker::model::gpu_compile::NVCC_STEPS;
 use platform::files;
 use platform::text::OsStrExt;
 
@@ -70,6 +71,7 @@ const ON_UNIX: Toolchain = Toolchain {
     has_comma_lists: true,
     names_architectures,
     threads: Some(ThreadsFlag { matches: is_threads, spelling: "--threads=" }),
+    steps: NVCC_STEPS,
     step_variable: Some("_NVVM_BRANCH_"),
     reports_a_kill: |_, line| line.contains("died due to signal 9") || line.contains("died due to signal 15"),
     compression: |_| Some(&COMPRESSION),

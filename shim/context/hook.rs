@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build_tool::BUILD_TOOLS;
 use super::search;
-use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS};
+use crate::compilers::{CompilerCache, RUSTC_WRAPPERS, TOOLCHAINS, Toolchain};
 use crate::settings::Settings;
 
 /// These programs make libraries without a compiler, and `--compress` has to know of every library.
@@ -67,7 +67,7 @@ pub struct Hook {
 pub enum NoHook {
     #[error("only Linux has the exec hook")]
     NotOnThisSystem,
-    /// This process is a compiler's shim with no supervisor above it, so nothing below it needs a hook.
+    /// This process is a compiler's shim with no supervisor above it, so no hook has been installed.
     #[error("the exec hook is not needed")]
     NotNeeded,
     /// The text says where the setting `hook` was given.
@@ -124,6 +124,34 @@ impl Hook {
     /// Has `command` load the hook, and returns whether it can. The program need not have a carrier's name,
     /// since the caller knows that the command is part of a build.
     pub fn give(&self, command: &mut Command) -> bool {
+        let can_load = self.loads_in(command);
+        if can_load {
+            self.preload(command);
+        } else {
+            log::debug!(
+                "{:?} cannot load the exec hook, so its compilers are only adopted",
+                command.get_program()
+            );
+        }
+        can_load
+    }
+
+    /// Has `command`, a compiler of `toolchain` or its wrapper, load a hook that starts ramjob in place of the
+    /// compiler's [`Toolchain::steps`] and of nothing else. Returns whether the command can load the hook.
+    pub fn give_for_steps(&self, command: &mut Command, toolchain: &Toolchain) -> bool {
+        let can_load = self.loads_in(command);
+        if can_load {
+            let names = HookedNames {
+                tools: toolchain.steps.join(" "),
+                carriers: [&CARRIERS, toolchain.programs].concat().join(" "),
+                static_carriers: String::new(),
+            };
+            hook::preload(command, &self.library, &names, &self.ramjob);
+        }
+        can_load
+    }
+
+    fn loads_in(&self, command: &Command) -> bool {
         let program = command.get_program();
         let path = if files::is_path(program) {
             Some(program.into())
@@ -141,16 +169,7 @@ impl Hook {
             Loading::Fails => false,
         };
         // After `sudo` or `su` this process belongs to another user, who cannot read the library.
-        let can_load = can_load && files::may_run(&self.library);
-        if can_load {
-            self.preload(command);
-        } else {
-            log::debug!(
-                "{:?} cannot load the exec hook, so its compilers are only adopted",
-                command.get_program()
-            );
-        }
-        can_load
+        can_load && files::may_run(&self.library)
     }
 
     fn preload(&self, command: &mut Command) {

@@ -1,6 +1,7 @@
 //! An attempt: one run of the real compiler, or of the command of `ramjob exec`.
 
 use std::io;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ use platform::memory::{LimitReading, Limits};
 use platform::terminal::{self, Stream};
 
 use super::capture::{Capture, OutputHandling, TaskOutput};
+use super::steps::StepRelay;
 use super::temp_dir::AttemptTempDir;
 use crate::compilers;
 use crate::compilers::{CompilerCall, OutOfMemory, Work};
@@ -23,6 +25,8 @@ use crate::context::nesting;
 
 pub struct Attempt {
     pub container: Container,
+    /// `None` if the compiler's steps have no shims.
+    pub relay: Option<StepRelay>,
     /// One for each output stream, with stderr last. Empty if the output goes straight to this process's streams.
     captures: Vec<Capture>,
     temp_dir: Option<AttemptTempDir>,
@@ -31,17 +35,19 @@ pub struct Attempt {
 
 impl Attempt {
     /// With no `input`, the child inherits this process's standard input. With no `handling`, it inherits the output
-    /// streams.
+    /// streams. `attach_relay` may give the command's steps shims.
     pub fn start(
         call: &CompilerCall,
         input: Option<&mut ReplayedInput>,
         temp_dir: Option<AttemptTempDir>,
         handling: Option<OutputHandling>,
+        attach_relay: impl FnOnce(&mut Command) -> Option<StepRelay>,
     ) -> Result<Self> {
         let mut command = call.command();
         let temp_variables =
             temp_dir.iter().flat_map(|dir| TEMP_VARIABLES.iter().map(|name| (name, dir.path())));
         nesting::mark_inside(&mut command).envs(temp_variables);
+        let relay = attach_relay(&mut command);
         if call.writes_a_debug_database() {
             platform::msvc::start_debug_server(&call.compiler);
         }
@@ -61,11 +67,11 @@ impl Attempt {
             terminal::close_stdin();
             terminal::close_stdout();
         }
-        Ok(Self { container, captures, temp_dir, output_file })
+        Ok(Self { container, relay, captures, temp_dir, output_file })
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
-        self.captures.iter().map(Capture::source)
+        self.captures.iter().map(Capture::source).chain(self.relay.iter().flat_map(StepRelay::sources))
     }
 
     /// The longest that the event loop may sleep if no event comes. `None` for no limit.

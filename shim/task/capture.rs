@@ -54,6 +54,8 @@ pub enum KeptBack {
     /// Errors too, since a failed attempt would be repeated on the build's own threads, and then report them
     /// differently.
     KillsAndErrors,
+    /// All output, since the reader gains nothing by seeing it early.
+    Everything,
 }
 
 /// What is done about messages that say that GPU memory has run out.
@@ -189,7 +191,7 @@ impl Capture {
     /// Errors are kept back with no time limit. Under nvcc's threads an error always ends the attempt, but only once
     /// the other architectures have been compiled.
     fn last_words_patience(&self) -> Option<Duration> {
-        (!self.kept_back.is_empty() && self.handling.kept_back != KeptBack::KillsAndErrors)
+        (!self.kept_back.is_empty() && matches!(self.handling.kept_back, KeptBack::Nothing | KeptBack::Kills))
             .then(|| LAST_WORDS_PATIENCE.saturating_sub(self.kept_since.elapsed()))
     }
 
@@ -271,7 +273,8 @@ impl Capture {
             (kept_back == KeptBack::KillsAndErrors && text.split([' ', ':']).any(|word| word == "error"))
                 || compilers::looks_killed(exit::with_code(1), &text)
         };
-        (gpu == GpuScanning::KeepBackShortages && reports_gpu_shortage)
+        kept_back == KeptBack::Everything
+            || (gpu == GpuScanning::KeepBackShortages && reports_gpu_shortage)
             || (kept_back != KeptBack::Nothing
                 && (reports_refusal || (self.stream == Stream::Stderr && reports_failure())))
     }

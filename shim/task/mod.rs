@@ -21,6 +21,7 @@ pub mod gpu;
 mod grant;
 mod request;
 mod shown;
+pub mod steps;
 mod stopwatch;
 mod temp_dir;
 

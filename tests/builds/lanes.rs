@@ -18,7 +18,7 @@ fn side_by_side(step: &str) -> String {
 }
 
 fn stopped_steps(project: &Project) -> usize {
-    project.processes().iter().filter(|found| found.name == "cicc" && found.stopped).count()
+    project.processes().iter().filter(|found| found.stopped).count()
 }
 
 #[test]
@@ -80,15 +80,15 @@ fn architectures_that_do_not_fit_together_are_held_whoever_started_them() {
 }
 
 #[test]
-fn held_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
+fn paused_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
     for kills_broker in [true, false] {
         let mut project = project!();
-        // These steps have no children, and work until they can read a line.
+        // These steps have no children, and work until they can read a line. With no hook they get no shims.
         project.with_standin().sh("ln -sf /bin/sh ../bin/cicc; mkfifo gate").ok();
         let source = format!("exec 3<>gate; {}", side_by_side("cicc -c 'read line <&3' step"));
-        project.like_sources(&format!("nvcc {}", gencodes()), 1, &source);
-        let run = project.start("exec ramjob run --jobs 2 -- ninja");
-        wait_until("a step is held", || stopped_steps(&project) > 0);
+        project.like_sources(&format!("ramjob nvcc {}", gencodes()), 1, &source);
+        let run = project.start("RAMJOB_HOOK=0 exec ramjob run --jobs 2 -- ninja");
+        wait_until("a step is paused", || stopped_steps(&project) > 0);
         if kills_broker {
             project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGKILL));
             project.write("gate", "\n".repeat(4));

@@ -15,6 +15,7 @@ mod security;
 mod settings;
 mod shims;
 mod signals;
+mod steps;
 
 use serde_json::Value;
 

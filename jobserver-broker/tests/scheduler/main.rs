@@ -9,5 +9,6 @@ mod routes;
 mod scopes;
 mod stalls;
 mod staying_alive;
+mod steps;
 mod threads;
 mod workloads;

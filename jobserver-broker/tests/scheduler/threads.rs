@@ -33,8 +33,18 @@ fn architectures_whose_peaks_do_not_fit_together_still_overlap() {
 }
 
 #[test]
-fn a_file_that_needs_all_of_the_memory_ends_on_one_thread() {
-    let run = build(&[auto("one.cu", 8150)], &machine(8192, 4));
+fn a_file_that_needs_all_of_the_memory_loses_only_steps() {
+    let (tasks, machine) = ([auto("one.cu", 8150)], machine(8192, 4));
+    let run = build(&tasks, &machine);
+    assert!(run.retries > 0 && run.tasks[0].threads == 4);
+    assert!(run.time < best_fixed_flags(&tasks, &machine).unwrap());
+}
+
+#[test]
+fn a_file_that_needs_all_of_the_memory_ends_on_one_thread_if_its_steps_have_no_shims() {
+    let mut task = auto("one.cu", 8150);
+    task.actual.recording.phases.iter_mut().for_each(|phase| phase.tool.insert_str(0, "other-"));
+    let run = build(&[task], &machine(8192, 4));
     assert_eq!((run.retries, run.tasks[0].threads), (1, 1));
 }
 

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, StoppingTool, ToBroker, ToClient};
+use jobserver_broker::model::ShimmedStep;
 use jobserver_broker::tuning::shim::{COMPILER_GRACE, MOST_BROKERS};
 use platform::events::Notice;
 use platform::process::{Control, EndRequest};
@@ -111,6 +112,8 @@ pub struct BrokerClient<W, L = BrokerConnection> {
     pause: Stopwatch,
     /// The steps that the broker wants paused.
     paused_steps: Vec<u32>,
+    /// The steps with shims that the present broker knows of.
+    reported_steps: Vec<ShimmedStep>,
     /// How many connections in a row, up to and including the present one, have brought no message.
     unanswered_connections: u32,
     has_parked: bool,
@@ -128,6 +131,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
             interruption: None,
             pause: Stopwatch::default(),
             paused_steps: Vec::new(),
+            reported_steps: Vec::new(),
             unanswered_connections: 0,
             has_parked: false,
         };
@@ -219,6 +223,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
                     self.work.pause_steps(&self.paused_steps);
                 }
             }
+            (ToClient::OrderStep { step, order }, Parent) => self.work.order_step(step, order),
             (ToClient::Kill, Parent) => self.obey_kill(),
             (ToClient::Again, Parent | TestWorker) => self.discard(),
             (ToClient::Final, _) => self.end(TaskEnding::AsLastAttempt),
@@ -241,6 +246,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
     /// Starts an attempt. The client must be waiting.
     pub fn start(&mut self, threads: u32) -> Result<()> {
         self.end_pauses();
+        self.reported_steps.clear();
         self.work.start(threads)?;
         self.state = ClientState::Running(KillOrder::None);
         Ok(())
@@ -250,6 +256,25 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
     pub fn attempt_replaced(&mut self) {
         if self.pause.is_running() {
             self.apply_pauses();
+        }
+    }
+
+    /// Tells the broker of any change in the steps that have shims. No step is held while there is no broker to
+    /// start it, or after a request to end.
+    pub fn report_steps(&mut self) {
+        let steps = if !self.broker.is_connected() || self.interruption.is_some() {
+            self.work.release_steps();
+            Vec::new()
+        } else {
+            self.work.shimmed_steps()
+        };
+        if self.is_running_unkilled() && steps != self.reported_steps {
+            self.broker.send(&ToBroker::Steps(steps.clone()));
+            self.reported_steps = steps;
+            // A step may have started just after the attempt was paused.
+            if self.pause.is_running() {
+                self.apply_pauses();
+            }
         }
     }
 
@@ -321,6 +346,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
     fn connect(&mut self) {
         // The next broker does not know what the last one has paused or killed.
         self.end_pauses();
+        self.reported_steps.clear();
         if let ClientState::Running(kill @ KillOrder::ByPresentBroker) = &mut self.state {
             *kill = KillOrder::ByEarlierBroker;
         }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use jobserver_broker::brokering::{StoppingTool, ToBroker, ToClient};
+use jobserver_broker::model::{ShimmedStep, StepOrder};
 use platform::events::Notice;
 
 use crate::task::connection::NoBroker;
@@ -25,6 +26,16 @@ pub trait ScheduledWork {
 
     /// Pauses these steps of the running attempt, and resumes the steps that an earlier call has paused.
     fn pause_steps(&mut self, _steps: &[u32]) {}
+
+    /// The steps of the running attempt that have shims of their own.
+    fn shimmed_steps(&mut self) -> Vec<ShimmedStep> {
+        Vec::new()
+    }
+
+    fn order_step(&mut self, _step: u32, _order: StepOrder) {}
+
+    /// Gives [`StepOrder::Release`] to every step that has a shim.
+    fn release_steps(&mut self) {}
 
     /// Forwards a signal, such as Ctrl-C, to the running attempt.
     fn forward(&mut self, _notice: &Notice) {}

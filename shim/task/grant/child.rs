@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, StoppingTool, TaskSpec, ToBroker, ToClient};
-use jobserver_broker::model::{Millis, Route};
+use jobserver_broker::model::{Millis, Route, ShimmedStep, StepOrder};
 use platform::contain::Finished;
 use platform::events::Notice;
 use platform::exit;
@@ -26,6 +26,7 @@ use crate::task::client::{Interruption, ScheduledWork};
 use crate::task::connection::NoBroker;
 use crate::task::is_detached;
 use crate::task::request::Request;
+use crate::task::steps::StepRelay;
 use crate::task::stopwatch::Stopwatch;
 use crate::task::temp_dir::AttemptTempDir;
 use crate::tools::early_stop::{self, Withdrawal};
@@ -112,7 +113,8 @@ impl<'a> ChildTask<'a> {
         }
         self.queued.stop();
         self.output.begin_attempt();
-        self.attempt = Some(Attempt::start(call, self.input.as_mut(), temp_dir, handling)?);
+        let relay = |command: &mut _| StepRelay::attach(self.session, call, self.task.route, command);
+        self.attempt = Some(Attempt::start(call, self.input.as_mut(), temp_dir, handling, relay)?);
         self.attempts_started += 1;
         Ok(())
     }
@@ -149,7 +151,20 @@ impl<'a> ChildTask<'a> {
 
     /// Reaps the attempt if it has exited, and returns whether this call did so.
     pub fn collect(&mut self) -> bool {
-        self.attempt.as_mut().is_some_and(|attempt| attempt.collect(&mut self.output))
+        let Some(attempt) = &mut self.attempt else { return false };
+        let has_exited = attempt.collect(&mut self.output);
+        if let Some(mut relay) = attempt.relay.take_if(|_| has_exited) {
+            // Whatever the compiler has left behind runs on, as it would without ramjob.
+            relay.release_all();
+            if !relay.has_had_steps() {
+                log::debug!("{}: has started no step that could be retried by itself", self.name());
+            }
+        }
+        has_exited
+    }
+
+    fn relay(&mut self) -> Option<&mut StepRelay> {
+        self.attempt.as_mut()?.relay.as_mut()
     }
 
     fn looks_killed(&self) -> bool {
@@ -330,11 +345,38 @@ impl ScheduledWork for ChildTask<'_> {
 
     fn set_paused(&mut self, is_paused: bool) {
         self.control(if is_paused { Control::Pause } else { Control::Resume });
+        if let Some(relay) = self.relay().filter(|_| is_paused) {
+            relay.resume_shims();
+        }
     }
 
     fn pause_steps(&mut self, steps: &[u32]) {
         if let Some(attempt) = &mut self.attempt {
             attempt.container.pause_steps(steps);
+        }
+    }
+
+    fn shimmed_steps(&mut self) -> Vec<ShimmedStep> {
+        self.relay().map(StepRelay::steps).unwrap_or_default()
+    }
+
+    fn order_step(&mut self, step: u32, order: StepOrder) {
+        let Some(ShimmedStep { tool, arch, .. }) = self.relay().and_then(|relay| relay.order(step, order))
+        else {
+            return;
+        };
+        let what = match order {
+            StepOrder::Start => "starts",
+            StepOrder::Retry => "is killed, and will run again",
+            StepOrder::Release => "goes on, and will not be retried by itself",
+        };
+        let arch = arch.map(|arch| format!(" for {arch}")).unwrap_or_default();
+        log::debug!("{}: {tool}{arch} {what}", self.name());
+    }
+
+    fn release_steps(&mut self) {
+        if let Some(relay) = self.relay() {
+            relay.release_all();
         }
     }
 

@@ -97,6 +97,7 @@ impl Runner<'_> {
             let is_running = self.client.is_running_unkilled();
             self.client.work.forward_closed_stdout(is_running);
             self.client.hear()?;
+            self.client.report_steps();
             self.client.end_if_interrupted();
         }
     }

@@ -9,15 +9,20 @@
 //! queued for each of the others. So the policy sees every lane as a compile for one architecture that has
 //! already been through its front end. This file deals each sample out to the lanes, and turns the decisions
 //! for lanes into orders for the task.
+//!
+//! nvcc's cicc and ptxas can have shims of their own. A lane is then known before its step has a process, and waits
+//! with no memory. A kill ends only that step, and the lane is queued again. Such a task has lanes even for one
+//! architecture.
 
 use std::time::Duration;
 
 use super::Scheduler;
-use crate::model::{Bytes, Outcome, Recording, Sample, StepSample, TaskId, TaskState};
-use crate::scheduling::decision::{Action, StepPause};
+use super::step_shims::StepShims;
+use crate::model::{Bytes, Outcome, Recording, Route, Sample, ShimmedStep, StepSample, TaskId, TaskState};
+use crate::scheduling::decision::{Action, ShimOrder, StepPause};
 use crate::scheduling::explanation::Reason;
 use crate::scheduling::forecast::Recorder;
-use crate::scheduling::task::Task;
+use crate::scheduling::task::{Shimmed, Task};
 use crate::tuning::lanes::HELPER_SHARE;
 
 /// The lanes of one attempt, and the orders that the caller has been given for the attempt.
@@ -25,6 +30,7 @@ use crate::tuning::lanes::HELPER_SHARE;
 pub struct SplitTask {
     /// The first lane has the task's own id.
     lanes: Vec<Lane>,
+    pub shims: StepShims,
     paused_steps: Vec<u32>,
     is_paused: bool,
     is_killed: bool,
@@ -34,13 +40,17 @@ struct Lane {
     id: TaskId,
     /// `None` until the lane has had a step that names an architecture.
     arch: Option<String>,
-    /// The lane's steps at the last sample. A lane that has none is *resting*.
+    /// The lane's steps at the last sample. A lane that has none, and no held step either, is *resting*.
     steps: Vec<StepSample>,
 }
 
 impl SplitTask {
     pub fn ids(&self) -> impl Iterator<Item = TaskId> {
         self.lanes.iter().map(|lane| lane.id)
+    }
+
+    fn has_a_step(&self, lane: &Lane) -> bool {
+        !lane.steps.is_empty() || self.shims.has_any_in(lane.id)
     }
 }
 
@@ -60,8 +70,62 @@ impl Scheduler {
         self.started.get(&id).or(self.waiting.get(&id)).unwrap_or_else(|| &self.resting[&id])
     }
 
+    pub(super) fn lane_mut(&mut self, id: TaskId) -> Option<&mut Task> {
+        let mut places = [&mut self.started, &mut self.waiting, &mut self.resting].into_iter();
+        places.find_map(|tasks| tasks.get_mut(&id)).map(|lane| &mut **lane)
+    }
+
     fn take_lane(&mut self, id: TaskId) -> Option<Box<Task>> {
         self.started.remove(&id).or_else(|| self.waiting.remove(&id)).or_else(|| self.resting.remove(&id))
+    }
+
+    /// Takes the list of a started task's steps that have shims, which the caller passes whenever the list changes.
+    /// If a step has become held or killed, a fresh `sample` of the task must come with the list.
+    ///
+    /// Returns `false` if the task's steps get no orders, and the caller must then release them. That is so for a
+    /// task that has been killed so often that it runs one step at a time.
+    pub fn observe_steps(
+        &mut self,
+        now: Duration,
+        task: TaskId,
+        steps: &[ShimmedStep],
+        sample: Option<&Sample>,
+    ) -> bool {
+        let may_split = |task: &Task| {
+            task.can_pause_steps
+                && task.route == Route::Shim
+                && task.state != TaskState::Dying
+                && !(task.is_single_threaded || task.runs_alone)
+        };
+        let takes_orders = match self.splits.get(&task) {
+            Some(split) => !split.is_killed && self.lane(task).is_killable(),
+            None => self.started.get(&task).is_some_and(|task| may_split(task)),
+        };
+        if !takes_orders {
+            return false;
+        }
+        let mut split = self.splits.remove(&task).unwrap_or_else(|| self.split(task));
+        for (id, tool) in split.shims.update(steps) {
+            self.started.entry(id).and_modify(|lane| lane.forget_step(&tool));
+        }
+        // A killed lane is queued again once its step is held, or has ended before the kill could reach it.
+        for id in split.ids().filter(|&id| !split.shims.is_retrying(id)) {
+            if self.lane(id).state == TaskState::Dying
+                && let Some(mut lane) = self.take_lane(id)
+            {
+                lane.enter(now, TaskState::Waiting);
+                lane.deferred_at = self.starts;
+                self.waiting.insert(id, lane);
+            }
+        }
+        if sample.is_none() {
+            self.note_shims(&split);
+        }
+        self.splits.insert(task, split);
+        if let Some(sample) = sample {
+            self.observe_lanes(now, task, sample);
+        }
+        true
     }
 
     pub(super) fn observe_lanes(&mut self, now: Duration, task: TaskId, sample: &Sample) {
@@ -69,6 +133,7 @@ impl Scheduler {
         if !split.is_killed {
             self.deal_steps(now, &mut split, sample);
             self.rest_and_wake(now, &split);
+            self.note_shims(&split);
         }
         // Memory outside the lanes' steps, such as the driver's, is counted for one lane only.
         let in_steps = |lane: &Lane| lane.steps.iter().map(|step| step.memory).sum::<Bytes>();
@@ -107,7 +172,8 @@ impl Scheduler {
             |step: &StepSample| before.iter().position(|had| had.iter().any(|earlier| earlier.id == step.id));
         let first = self.lane(split.lanes[0].id);
         let peak = split.ids().fold(0.0, |peak, id| self.lane(id).reached.max(peak));
-        let mut steps: Vec<_> = sample.steps.iter().collect();
+        let placeholders = split.shims.placeholders(sample);
+        let mut steps: Vec<_> = sample.steps.iter().chain(&placeholders).collect();
         // The architecture with the longest history is dealt first, and so gets the core that the task
         // already has.
         steps.sort_by_cached_key(|step| (step.arch.is_none(), !first.length_for(&step.arch).to_bits()));
@@ -119,7 +185,8 @@ impl Scheduler {
             let at = if step.arch.is_some() {
                 let unused = || (0..lanes.len()).filter(is_free).find(|&at| lanes[at].arch.is_none());
                 lanes.iter().position(|lane| lane.arch == step.arch).or_else(unused)
-            } else if has_named && (step.memory.0 as f32) < HELPER_SHARE * peak {
+            } else if has_named && (step.memory.0 as f32) < HELPER_SHARE * peak && !split.shims.has_shim(step)
+            {
                 // A helper, such as a wrapper's `tee`, must not keep a core from the architectures.
                 continue;
             } else {
@@ -133,15 +200,28 @@ impl Scheduler {
             let lane = &mut split.lanes[at];
             if lane.arch.is_none() && step.arch.is_some() {
                 lane.arch.clone_from(&step.arch);
-                let task = [&mut self.started, &mut self.waiting, &mut self.resting]
-                    .into_iter()
-                    .find_map(|tasks| tasks.get_mut(&lane.id));
-                if let Some(task) = task {
+                if let Some(task) = self.lane_mut(lane.id) {
                     task.expect_only(step.arch.as_ref());
                 }
             }
             unnamed = step.arch.is_none().then_some(at);
             lane.steps.push(step.clone());
+            split.shims.assign(step, lane.id);
+        }
+        split.lanes.iter_mut().for_each(|lane| lane.steps.retain(|step| !placeholders.contains(step)));
+    }
+
+    /// Tells each lane what the shim of its step allows.
+    fn note_shims(&mut self, split: &SplitTask) {
+        for Lane { id, steps, .. } in &split.lanes {
+            let shimmed = match steps.is_empty() {
+                true if split.shims.has_any_in(*id) => Shimmed::Held,
+                false if split.shims.can_retry(*id) => Shimmed::Retriable,
+                _ => Shimmed::No,
+            };
+            if let Some(lane) = self.lane_mut(*id) {
+                lane.set_shimmed(shimmed);
+            }
         }
     }
 
@@ -161,9 +241,9 @@ impl Scheduler {
     /// is queued.
     fn rest_and_wake(&mut self, now: Duration, split: &SplitTask) {
         // Between two steps no lane has a step, and the task keeps one core.
-        let mut keeps_one = split.lanes.iter().all(|lane| lane.steps.is_empty());
+        let mut keeps_one = !split.lanes.iter().any(|lane| split.has_a_step(lane));
         let mut freed_cores = 0;
-        for id in split.lanes.iter().filter(|lane| lane.steps.is_empty()).map(|lane| lane.id) {
+        for id in split.lanes.iter().filter(|lane| !split.has_a_step(lane)).map(|lane| lane.id) {
             if self.resting.contains_key(&id) || std::mem::take(&mut keeps_one) {
                 continue;
             }
@@ -174,7 +254,7 @@ impl Scheduler {
             }
             self.resting.insert(id, lane);
         }
-        for id in split.lanes.iter().filter(|lane| !lane.steps.is_empty()).map(|lane| lane.id) {
+        for id in split.lanes.iter().filter(|lane| split.has_a_step(lane)).map(|lane| lane.id) {
             let Some(mut lane) = self.resting.remove(&id) else { continue };
             lane.deferred_at = self.starts;
             if freed_cores > 0 {
@@ -183,6 +263,7 @@ impl Scheduler {
                 lane.reason = Reason::Fits;
                 self.started.insert(id, lane);
             } else {
+                lane.reason = Reason::NoCore;
                 self.waiting.insert(id, lane);
             }
         }
@@ -199,11 +280,20 @@ impl Scheduler {
         for (&task, split) in self.splits.iter_mut().filter(|(_, split)| !split.is_killed) {
             let is_in =
                 |lane: &Lane, state| self.started.get(&lane.id).is_some_and(|task| task.state == state);
-            if split.lanes.iter().any(|lane| is_in(lane, TaskState::Dying)) {
+            let dying = || split.lanes.iter().filter(|lane| is_in(lane, TaskState::Dying));
+            let dies_alone = |lane: &Lane| {
+                split.shims.is_retrying(lane.id)
+                    || (self.started[&lane.id].attempt.shimmed == Shimmed::Retriable
+                        && split.shims.can_retry(lane.id))
+            };
+            if !dying().all(dies_alone) {
                 split.is_killed = true;
                 actions.insert(0, Action::Kill(task));
                 continue;
             }
+            dying().for_each(|lane| split.shims.retry(lane.id));
+            let running = split.lanes.iter().filter(|lane| is_in(lane, TaskState::Running));
+            running.for_each(|lane| split.shims.start(lane.id));
             let is_paused = !split.lanes.iter().any(|lane| is_in(lane, TaskState::Running));
             let paused = split.lanes.iter().filter(|lane| !is_in(lane, TaskState::Running));
             let steps: Vec<_> = paused.flat_map(|lane| &lane.steps).map(|step| step.id).collect();
@@ -218,6 +308,13 @@ impl Scheduler {
             }
         }
         (step_pauses, actions)
+    }
+
+    pub(super) fn take_shim_orders(&mut self) -> Vec<ShimOrder> {
+        let of_task = |(&task, split): (&TaskId, &mut SplitTask)| {
+            split.shims.take_orders().into_iter().map(move |(step, order)| ShimOrder { task, step, order })
+        };
+        self.splits.iter_mut().flat_map(of_task).collect()
     }
 
     /// Takes a task's lanes out of the scheduler. The first has the task's id.

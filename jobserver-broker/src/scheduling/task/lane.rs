@@ -4,7 +4,36 @@ use std::time::Duration;
 
 use super::{AttemptState, Task};
 use crate::model::{Bytes, Route, TaskId, TaskRequest, TaskState, Threads};
-use crate::scheduling::forecast::{Example, Shape};
+use crate::scheduling::explanation::Reason;
+use crate::scheduling::forecast::{Example, Segment, Shape};
+use crate::tuning::steps::BOLDNESS;
+
+/// What a shim in front of a lane's present step allows.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Shimmed {
+    /// The step has no shim, or has been killed too often. Only the whole compile can be killed.
+    #[default]
+    No,
+    /// The step has no process yet, so a kill would free nothing.
+    Held,
+    /// The step can be killed and retried by itself.
+    Retriable,
+}
+
+/// What one kill ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Victim {
+    /// The present step of this lane.
+    Step(TaskId),
+    /// This task, with all of its lanes, the finished ones included.
+    Task(TaskId),
+}
+
+impl Victim {
+    pub fn includes(self, task: &Task) -> bool {
+        self == Self::Step(task.id) || self == Self::Task(task.owner)
+    }
+}
 
 impl Task {
     /// Another lane of the same compile, which has been through the same front end.
@@ -50,7 +79,7 @@ impl Task {
     pub fn expect_only(&mut self, arch: Option<&String>) {
         self.history = self.whole_history.as_ref().map(|guide| guide.for_lane(arch));
         self.lower_bound = self.lower_bound.as_ref().map(|guide| guide.for_lane(None));
-        self.drawn = None;
+        (self.attempt.arch, self.drawn) = (arch.cloned(), None);
     }
 
     /// Chooses the history by which a waiting task is admitted: that of its heaviest lane if it will have
@@ -78,6 +107,49 @@ impl Task {
         self.attempt.example =
             Some(Example { features: self.features.clone(), shape: Shape::new(recording) });
         self.attempt.example.clone()
+    }
+
+    pub fn is_held_at_a_step(&self) -> bool {
+        self.attempt.shimmed == Shimmed::Held
+    }
+
+    pub fn set_shimmed(&mut self, shimmed: Shimmed) {
+        if shimmed == Shimmed::Held && !self.is_held_at_a_step() {
+            // The forecast is then for the step that is about to start.
+            self.attempt.recorder.end_steps();
+            (self.attempt.surge, self.drawn) = Default::default();
+        }
+        self.attempt.shimmed = shimmed;
+    }
+
+    /// The forecast that must fit before the task starts. For a held step that is the step alone, since the later
+    /// steps wait for their own turns.
+    pub fn course(&self) -> &[Segment] {
+        if self.is_held_at_a_step() { self.curve.firm() } else { self.curve.whole() }
+    }
+
+    /// How much further than usual the forecasts may pass the budget before the task is paused, as a share of it.
+    pub fn boldness(&self) -> f32 {
+        if self.attempt.shimmed == Shimmed::No { 0.0 } else { BOLDNESS }
+    }
+
+    /// The least that must be killed to free the task's memory, and the seconds of work that this loses.
+    pub fn as_victim(&self) -> (Victim, f32) {
+        let AttemptState { shimmed, recorder, worked, worked_by_all, .. } = &self.attempt;
+        match shimmed {
+            Shimmed::Retriable => (Victim::Step(self.id), recorder.present().map_or(0.0, |trace| trace.age)),
+            Shimmed::No | Shimmed::Held => (Victim::Task(self.owner), worked.max(*worked_by_all)),
+        }
+    }
+
+    /// Forgets a killed run of `tool`, except for how far it got. History then has only the run that succeeds.
+    pub fn forget_step(&mut self, tool: &str) {
+        let recording = self.attempt.recorder.recording(&self.unit.archs, true);
+        self.raise_lower_bound(Some(recording).filter(|_| !self.partial));
+        let attempt = &mut self.attempt;
+        attempt.worked -= std::mem::take(&mut attempt.unsampled) + attempt.recorder.forget_step(tool);
+        attempt.stall = Default::default();
+        (self.reason, self.drawn) = (Reason::NoMemory, None);
     }
 
     /// The seconds that the lane has worked, without the front end that it inherited.

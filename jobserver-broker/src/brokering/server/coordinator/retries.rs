@@ -33,6 +33,12 @@ pub fn has_needed_lean(task: &BrokerTask, known: &[Record], limits: &Limits) -> 
     find(task.spec.unit.lean(), false).is_some() && does_not_fit() == Some(true)
 }
 
+pub(super) fn warn_of_outsider(task: &BrokerTask, build: &mut OpenBuild) {
+    let source = &task.spec.unit.source;
+    let text = format!("{source} was killed by another program, such as earlyoom, and was retried");
+    build.log.warn("outsider", &text);
+}
+
 impl Coordinator {
     /// Decides what follows an attempt's exit. Returns the task's outcome, or `None` if the task is queued
     /// for a retry.
@@ -73,10 +79,7 @@ impl Coordinator {
         if runs_again {
             (task.state, self.has_news) = (TaskState::Waiting, true);
             if cause == Cause::Outsider {
-                let source = &task.spec.unit.source;
-                let text =
-                    format!("{source} was killed by another program, such as earlyoom, and was retried");
-                build.log.warn("outsider", &text);
+                warn_of_outsider(task, build);
             }
             build.log.add(Event::Retried { job: id, killer, reached: mem::take(&mut task.attempt).peak });
             self.outbox.send(id, ToClient::Again);

@@ -1,0 +1,144 @@
+//! cicc and ptxas, which are held, killed and retried one by one.
+
+use harness::{Found, Project, project, wait_until};
+use nix::sys::signal::Signal;
+
+const TWO_ARCHS: &str = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90";
+
+/// A library that notes each run of the real cicc and ptxas. Each is killed as it is about to exit, unless a
+/// file has its name, and then makes that file.
+const KILLER: &str = r#"
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+__attribute__((destructor)) static void at_exit(void) {
+  char path[4096] = "";
+  if (readlink("/proc/self/exe", path, sizeof path - 1) < 0) return;
+  const char *name = strrchr(path, '/') + 1;
+  if (strcmp(name, "cicc") && strcmp(name, "ptxas") && strcmp(name, "cudafe++")) return;
+  dprintf(open("runs", O_WRONLY | O_CREAT | O_APPEND, 0666), "%s\n", name);
+  if (strcmp(name, "cudafe++") && open(name, O_CREAT | O_EXCL, 0666) >= 0) raise(SIGKILL);
+}
+"#;
+
+/// The stand-in nvcc, with one source that runs a ptxas with this script.
+fn with_ptxas(script: &str) -> Project {
+    let mut project = project!();
+    project
+        .with_standin()
+        .script("../bin/ptxas", script)
+        .write("k.cu", "echo before; ptxas -arch=sm_80; echo after");
+    project
+}
+
+fn a_killed_step_costs_only_its_own_work(toolkit: &str) {
+    let project = project!();
+    project.write("k.cu", "__global__ void k(int *x) { int unused; *x = 1; }").write("killer.c", KILLER);
+    let nvcc = harness::tools::installed(&format!("{toolkit}/bin/nvcc"));
+    // `--keep` keeps nvcc's process id out of the object.
+    let targets = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=compute_90";
+    let compile = format!("{} {targets} -G -MD -rdc=true --keep -Xptxas -v -c k.cu", nvcc.display());
+    project.sh("cc -shared -fPIC -o killer.so killer.c; touch cicc ptxas").ok();
+    let [(plain, plain_runs), (run, runs)] = ["", "ramjob run --"].map(|way_in| {
+        let run = project.sh(&format!("LD_PRELOAD=$PWD/killer.so {way_in} {compile} && cksum k.o k.d"));
+        let runs = project.read("runs");
+        project.sh("rm k.o k.d cicc ptxas runs").ok();
+        (run, ["cudafe++", "cicc", "ptxas"].map(|tool| runs.matches(tool).count()))
+    });
+
+    assert_eq!(run.ok().says("2 retries").stdout, plain.ok().stdout);
+    assert_eq!(runs, [1, plain_runs[1] + 1, plain_runs[2] + 1]);
+    for message in ["never referenced", "Used 8 registers"] {
+        assert_eq!(run.count(message), plain.says(message).count(message), "{run}");
+    }
+}
+
+#[test]
+fn under_nvcc_13_a_killed_step_costs_only_its_own_work() {
+    a_killed_step_costs_only_its_own_work("cuda");
+}
+
+#[test]
+fn under_nvcc_12_a_killed_step_costs_only_its_own_work() {
+    a_killed_step_costs_only_its_own_work("cuda-12");
+}
+
+#[test]
+fn only_the_last_run_of_a_step_is_heard() {
+    for way_in in ["ramjob run --", "ramjob"] {
+        let project = with_ptxas("[ -e once ] || { touch once; echo first >&2; kill -9 $$; }; echo last");
+        let run = project.sh(&format!("{way_in} nvcc -c k.cu -o k.o"));
+        assert_eq!((&*run.ok().never_says("first").stdout, project.starts("")), ("before\nlast\nafter\n", 1));
+    }
+}
+
+#[test]
+fn a_step_that_fails_by_itself_fails_as_it_does_without_ramjob() {
+    for ending in ["exit 3", "kill -SEGV $$", "kill -9 $$"] {
+        let project = with_ptxas(&format!("echo out; echo \"$0 $* ${{LD_PRELOAD-}}\" >&2; {ending}"));
+        let [plain, run] =
+            ["", "ramjob"].map(|way_in| project.sh(&format!("ulimit -c 0; {way_in} nvcc -c k.cu -o k.o")));
+        assert_eq!((run.status, &run.stdout), (plain.fails().status, &plain.stdout));
+        assert!(run.stderr.starts_with(&plain.stderr), "{run}{plain}");
+    }
+}
+
+#[test]
+fn without_the_hook_a_step_runs_as_part_of_its_compile() {
+    let project = with_ptxas("readlink /proc/$PPID/exe");
+    let run = project.sh("RAMJOB_HOOK=0 RAMJOB_LOG=debug ramjob nvcc -c k.cu -o k.o");
+    run.ok().says("its steps are not retried one by one, since RAMJOB_HOOK");
+    assert!(
+        !run.stdout.contains("ramjob") && project.sh("ramjob nvcc -c k.cu -o k.o").stdout.contains("ramjob")
+    );
+}
+
+#[test]
+fn ramjob_kills_one_step_when_two_cannot_both_go_on() {
+    let has_killed = |_| {
+        let mut project = project!();
+        let step = "cicc 190 600 50 -arch";
+        project.with_standin().write("k.cu", format!("{step}=sm_80 & {step}=sm_90; wait $!"));
+        let run =
+            project.sh(&format!("ramjob run --budget 200M --jobs 2 -- nvcc {TWO_ARCHS} -c k.cu -o k.o"));
+        assert_eq!((run.ok().count("killed"), project.starts("")), (0, 1));
+        run.count(" 0 retries") == 0
+    };
+    // If one step comes late, it is held in time, and nothing has to be killed.
+    assert!((0..5).any(has_killed));
+}
+
+#[test]
+fn a_held_step_has_no_process_and_is_not_left_behind() {
+    for fault in ["broker", "ctrl-c", "shim"] {
+        let mut project = project!();
+        // These steps work until they can read a line.
+        project.with_standin().sh("ln -sf /bin/sh ../bin/cicc; mkfifo gate").ok();
+        let step = "cicc -c 'read line <&3' step -arch";
+        project.write("k.cu", format!("exec 3<>gate; {step}=sm_80 & {step}=sm_90; wait $!"));
+        let run = project.start(&format!("exec ramjob run --jobs 1 -- nvcc {TWO_ARCHS} -c k.cu -o k.o"));
+        let named = |name: &str, is_shim| -> Vec<Found> {
+            let all = project.processes().into_iter();
+            all.filter(|found| found.name == name && found.is_ramjob() == is_shim).collect()
+        };
+        wait_until("one step of two runs", || {
+            (named("cicc", true).len(), named("cicc", false).len()) == (2, 1)
+        });
+        match fault {
+            "broker" => {
+                project.brokers().iter().for_each(|broker| broker.signal(Signal::SIGKILL));
+                project.write("gate", "\n\n");
+            }
+            "ctrl-c" => run.signal_group(Signal::SIGINT),
+            _ => {
+                let is_compilers = |found: &Found| found.is_ramjob() && found.arguments.contains(" -c k.cu");
+                let shims = project.processes().into_iter().filter(is_compilers);
+                shims.filter(|found| found.pid != run.pid()).for_each(|shim| shim.signal(Signal::SIGKILL));
+            }
+        }
+        assert_eq!(run.finish().status == 0, fault == "broker", "{fault}");
+        wait_until("no process is left", || project.processes().is_empty());
+    }
+}
