@@ -16,6 +16,7 @@ mod security;
 mod settings;
 mod shims;
 mod signals;
+mod steps;
 mod turns;
 
 use serde_json::Value;

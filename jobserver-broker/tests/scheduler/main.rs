@@ -13,6 +13,7 @@ mod routes;
 mod scopes;
 mod stalls;
 mod staying_alive;
+mod steps;
 mod threads;
 mod turns;
 mod workloads;

@@ -81,6 +81,10 @@ impl Dispatcher {
                 .outbox
                 .send(client, if is_in_a_crowd { ToClient::PingLater } else { ToClient::Pong });
         }
+        // A task that a new broker takes over reports its steps at once, and still waits for its history.
+        if let (ToBroker::Steps(steps), Some((_, task))) = (&message, self.waits.arrivals.get_mut(&client)) {
+            return task.attempt.step_report = Some(steps.clone());
+        }
         // A task that is running already may send its next message before its history has been read. The task
         // then goes on without history.
         self.submit_now(client);
@@ -102,6 +106,7 @@ impl Dispatcher {
             ToBroker::AwaitCore(build, process, limits, key) => {
                 self.await_core(client, pid, build, process, limits, key)
             }
+            ToBroker::Steps(steps) => self.coordinator.note_steps(client, steps),
             ToBroker::Exited(exit) => {
                 if let Some(outcome) = self.coordinator.judge_exit(client, &exit, &mut self.builds) {
                     self.end(client, outcome, exit.largest);

@@ -4,9 +4,10 @@
 //! the free memory. `stall` lets a task go if no task makes progress. `pacing` then settles which started
 //! tasks go on, `admission` which waiting ones start, in the order of the `queue`, and `sampling` when to
 //! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
-//! cannot be paused. Where several builds run, `turns` chooses whose task is tried next.
+//! cannot be paused. `shedding` kills steps that have little to lose when memory is nearly full.
 //!
-//! Near the end of a build, `ending` lends the cores of short tasks to long ones.
+//! Where several builds run, `turns` chooses whose task is tried next. Near the end of a build, `ending` lends the
+//! cores of short tasks to long ones.
 //!
 //! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
@@ -22,6 +23,7 @@ mod ending;
 mod pacing;
 mod queue;
 pub mod sampling;
+mod shedding;
 pub mod stall;
 mod timeline;
 mod trend;
