@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::accounts::{Account, Accounts};
 use super::{claims, shedding, stall};
-use crate::model::{Attention, Route, TaskId, TaskState};
+use crate::model::{Attention, Route, TaskState};
 use crate::scheduling::decision::Action;
 use crate::scheduling::explanation::Reason;
 use crate::scheduling::reaction::Reaction;
