@@ -41,21 +41,33 @@ impl Grid {
         let delay = first.checked_sub(1).map_or(0.0, |before| self.ends[before]);
         let mut levels = [0.0; BUCKETS];
         // `bucket` is the first whose middle the segments have not reached.
-        let (mut bucket, mut previous) = (first, 0.0);
-        for (at, &Segment { until, level }) in segments.iter().enumerate() {
-            let until = until + delay;
-            while bucket < BUCKETS && self.middles[bucket] <= until {
-                levels[bucket] = level.max(levels[bucket]);
+        let mut bucket = first;
+        let (mut previous, mut is_rising) = (Segment { until: 0.0, level: 0.0 }, false);
+        for &segment in segments {
+            let falls = segment.level < previous.level;
+            if is_rising & falls {
+                self.mark_summit(&mut levels, previous, first, bucket);
+            }
+            (previous, is_rising) = (Segment { until: segment.until + delay, ..segment }, !falls);
+            while bucket < BUCKETS && self.middles[bucket] <= previous.until {
+                if levels[bucket] < segment.level {
+                    levels[bucket] = segment.level;
+                }
                 bucket += 1;
             }
-            if level >= previous && segments.get(at + 1).is_none_or(|next| next.level < level) {
-                let own = bucket - usize::from(bucket > first && until <= self.ends[bucket - 1]);
-                levels[own] = level.max(levels[own]);
-            }
-            previous = level;
+        }
+        if is_rising {
+            self.mark_summit(&mut levels, previous, first, bucket);
         }
         levels[first..].iter_mut().for_each(|level| *level -= used);
         Timeline(levels)
+    }
+
+    /// Raises the bucket in which `summit` ends. That is `next`, the first whose middle lies after the summit, or
+    /// the one before.
+    fn mark_summit(&self, levels: &mut [f32; BUCKETS], summit: Segment, first: usize, next: usize) {
+        let own = next - usize::from(next > first && summit.until <= self.ends[next - 1]);
+        levels[own] = summit.level.max(levels[own]);
     }
 }
 
