@@ -43,7 +43,10 @@ impl Loan {
             return None;
         }
         let tasks = started.iter().map(|task| &**task).chain(waiting.values().map(|task| &**task));
-        if !tasks.clone().all(|task| task.group == group && is_ordinary(task)) {
+        // While more work waits for some tasks than for others, the order of the chains decides.
+        let tail = |task: &Task| task.standing.chain.map_or(0.0, |chain| chain.tail);
+        let last_work = tail(started[0]);
+        if !tasks.clone().all(|task| task.group == group && is_ordinary(task) && tail(task) == last_work) {
             return None;
         }
         let loan = Self::choose(tasks, cores, admission.accounts.is_ample(0.0))?;
@@ -60,10 +63,7 @@ impl Loan {
         let by_time_left = |task: &&Task| time_left(task).to_bits();
         let borrower =
             tasks.clone().filter(|task| task.state != TaskState::Running).max_by_key(by_time_left)?;
-        // A pause delays all that waits for the lender, so no more may wait for it than for the borrower.
-        let tail = |task: &Task| task.standing.chain.map_or(0.0, |chain| chain.tail);
-        let lenders = tasks.clone().filter(|task| may_lend(task, is_ample) && tail(task) <= tail(borrower));
-        let lender = lenders.min_by_key(by_time_left)?;
+        let lender = tasks.clone().filter(|task| may_lend(task, is_ample)).min_by_key(by_time_left)?;
         let (long, short) = (time_left(borrower), time_left(lender));
         // All cores would fall idle together after this time, if the work could be shared out evenly.
         let even_end = tasks.map(work_left).sum::<f32>() / cores as f32;
