@@ -58,7 +58,8 @@ fn the_compiler_gets_the_words_that_a_shell_would_give_it() {
         &many,
     ];
     project.write("endings", endings.join("\n") + "\n");
-    let said = same_output(&project, r#"while IFS= read -r end; do sh -c "gcc -c a.c $end"; done < endings"#);
+    let said =
+        same_output(&project, r#"while IFS= read -r end; do /bin/sh -c "gcc -c a.c $end"; done < endings"#);
     assert!(said.starts_with(r#"[gcc][-c][a.c][-DA="a b"][-DB=c  "d\e][f  '"\g][][] in /"#), "{said}");
 }
 
@@ -71,17 +72,47 @@ fn the_compiler_is_found_and_told_its_directory_as_by_a_shell() {
     let commands = [
         "ninja -C sub",
         "(cd link && ninja)",
-        "env -u PWD sh -c 'gcc -c a.c'",
-        "PATH=$PWD/folder:$PATH sh -c 'gcc -c a.c'",
-        "PATH=kit:$PATH sh -c 'gcc -c a.c'",
-        "sh -c 'CC=/usr/bin/gcc -c a.c'",
-        "sh -c 'x86_64-absent-gcc -c a.c'",
+        "env -u PWD /bin/sh -c 'gcc -c a.c'",
+        "PATH=$PWD/folder:$PATH /bin/sh -c 'gcc -c a.c'",
+        "PATH=kit:$PATH /bin/sh -c 'gcc -c a.c'",
+        "/bin/sh -c 'CC=/usr/bin/gcc -c a.c'",
+        "/bin/sh -c 'x86_64-absent-gcc -c a.c'",
     ];
     let said = same_output(&project, &commands.join("; "));
     assert!(
         ["/sub\n", "/link\n", "from the kit", "status 127"].iter().all(|text| said.contains(text)),
         "{said}"
     );
+}
+
+#[test]
+fn a_relative_path_is_searched_from_where_the_shell_starts() {
+    let project = with_talking_compiler();
+    let spawner = r#"
+        #define _GNU_SOURCE
+        #include <spawn.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int main(void) {
+          char *args[] = {"/bin/sh", "-c", "gcc -c a.c", 0};
+          posix_spawn_file_actions_t actions;
+          posix_spawn_file_actions_init(&actions);
+          posix_spawn_file_actions_addchdir_np(&actions, "sub");
+          return posix_spawn(0, args[0], &actions, 0, args, environ) || wait(0) < 0;
+        }"#;
+    // The spawner has the name of a build tool, so that it gets the hook.
+    project.write("spawner.c", spawner).script("sub/kit/gcc", "echo from the kit");
+    project.sh("cc spawner.c -o n2").ok();
+    assert!(same_output(&project, "PATH=kit:$PATH ./n2").contains("from the kit"));
+}
+
+#[test]
+fn the_compiler_sees_the_variables_that_a_shell_resets() {
+    let project = project!();
+    project
+        .script("../bin/gcc", r"tr '\0' '\n' < /proc/$$/environ | grep -E '^(IFS|OPTIND)='")
+        .write("a.c", "");
+    same_output(&project, "env IFS=x /bin/sh -c 'gcc -c a.c'; env OPTIND=5 /bin/sh -c 'gcc -c a.c'");
 }
 
 #[test]

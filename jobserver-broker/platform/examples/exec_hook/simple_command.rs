@@ -20,8 +20,8 @@ const MOST_WORDS: usize = 512;
 
 /// Apart from letters and digits, these are the only characters that are taken to mean nothing to a shell.
 const PLAIN_PUNCTUATION: &[u8] = b"%+,-./:=@_";
-/// bash takes its options from these variables.
-const OPTION_VARIABLES: [&[u8]; 2] = [b"SHELLOPTS", b"BASHOPTS"];
+/// bash takes its options from the first two of these variables, and a shell gives the others new values.
+const SHELL_VARIABLES: [&[u8]; 5] = [b"SHELLOPTS", b"BASHOPTS", b"IFS", b"OPTIND", b"PPID"];
 
 /// COMMAND, if the program at `path` with these `args` is `sh -c COMMAND` for a plain compile.
 pub fn compile_in<'a>(settings: &HookSettings, path: &CStr, args: Words<'a>) -> Option<&'a [u8]> {
@@ -56,7 +56,7 @@ pub fn start(
     let (name, mut found) = ({ words }.next()?, PathText::new());
     let program = match name.to_bytes().contains(&b'/') {
         true => name,
-        false => route::search(name, variables.variable("PATH")?, &mut found)?,
+        false => route::search(name, leading_absolute_dirs(variables.variable("PATH")?), &mut found)?,
     };
     // The caller may have asked for the shell to start in another directory, where a relative path is another file.
     if !program.to_bytes().starts_with(b"/")
@@ -68,13 +68,21 @@ pub fn start(
     Environment::for_shim(variables, program, Some(SKIPPED_SHELL_ENTRY), start_shim)
 }
 
+/// The list `path`, up to its first relative directory. Only the shell can tell which programs that directory has,
+/// since the shell may start in another working directory than its caller's.
+fn leading_absolute_dirs(path: &[u8]) -> &[u8] {
+    let dirs = path.split(|&byte| byte == b':').take_while(|dir| dir.starts_with(b"/"));
+    let length: usize = dirs.map(|dir| dir.len() + ":".len()).sum();
+    path.get(..length.saturating_sub(":".len())).unwrap_or_default()
+}
+
 /// Whether a shell would only pass this `NAME=VALUE` on. dash drops a variable whose name is no identifier, and bash
 /// takes some of those for functions, which may have a compiler's name.
 fn means_nothing_to_a_shell(entry: &CStr) -> bool {
     let name = entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default();
     name.first().is_some_and(|first| !first.is_ascii_digit())
         && name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        && !OPTION_VARIABLES.contains(&name)
+        && !SHELL_VARIABLES.contains(&name)
 }
 
 /// Writes the words of `command` into `room`, without their quotes and each with a zero byte at its end, and returns
