@@ -35,6 +35,10 @@ const CLOSING_PATIENCE: Duration = Duration::from_millis(100);
 /// One drain reads at most this many chunks, which is more than a pipe's capacity. With no limit, a child that never
 /// stops writing would keep the shim from handling Ctrl-C.
 const MOST_CHUNKS_PER_DRAIN: usize = 256;
+/// The words by which a compiler reports an error, and a shell a step that has crashed or is missing. A line that has
+/// one by chance is only shown later.
+const FAILURE_WORDS: [&str; 8] =
+    ["error", "ERROR", "fatal", "fault", "Aborted", "Illegal", "found", "denied"];
 
 #[derive(Clone, Copy)]
 pub struct OutputHandling {
@@ -270,7 +274,8 @@ impl Capture {
         });
         let reports_failure = || {
             let text = String::from_utf8_lossy(line);
-            (kept_back == KeptBack::KillsAndErrors && text.split([' ', ':']).any(|word| word == "error"))
+            let mut words = text.split([' ', ':', '\r', '\n']);
+            (kept_back == KeptBack::KillsAndErrors && words.any(|word| FAILURE_WORDS.contains(&word)))
                 || compilers::looks_killed(exit::with_code(1), &text)
         };
         kept_back == KeptBack::Everything

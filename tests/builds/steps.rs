@@ -86,6 +86,39 @@ fn a_step_that_fails_by_itself_fails_as_it_does_without_ramjob() {
 }
 
 #[test]
+fn a_failure_on_threads_that_ramjob_chose_is_reported_once() {
+    for message in
+        ["ptxas fatal   : Unresolved extern function", "Segmentation fault", "sh: 1: ptxas: not found"]
+    {
+        let project = with_ptxas(&format!("echo '{message}' >&2; exit 1"));
+        // Only with threads does nvcc come to its second architecture.
+        project
+            .write("k.cu", r#"case "$*" in *--threads*) ptxas -arch=sm_90 || : ;; esac; ptxas -arch=sm_80"#);
+        let run = project.sh(&format!("ramjob run --jobs 2 -- nvcc {TWO_ARCHS} -c k.cu -o k.o"));
+        assert_eq!((run.fails().count(message), project.starts("")), (1, 2), "{run}");
+    }
+}
+
+#[test]
+fn the_children_of_a_steps_wrapper_are_part_of_that_step() {
+    let project = with_ptxas("hog 40 0 500; true");
+    project.write("k.cu", "ptxas -arch=sm_80 & ptxas -arch=sm_90; wait $!");
+    project.sh(&format!("ramjob run --jobs 2 -- nvcc {TWO_ARCHS} -c k.cu -o k.o")).ok();
+    let profile = project.sh("ramjob profile export");
+    profile.says(r#""tool":"ptxas","arch":"sm_80""#).says(r#""tool":"ptxas","arch":"sm_90""#);
+    profile.never_says(r#""tool":"hog""#);
+}
+
+#[test]
+fn a_step_that_waits_for_a_held_one_gives_up_its_core_after_a_short_stall() {
+    let project = with_ptxas("case $1 in *80) read line < pipe ;; *) echo > pipe ;; esac");
+    project.write("k.cu", "mkfifo pipe; ptxas -arch=sm_80 & ptxas -arch=sm_90; wait $!");
+    let run = project.sh(&format!("RAMJOB_LOG=debug ramjob run --jobs 1 -- nvcc {TWO_ARCHS} -c k.cu -o k.o"));
+    // The second reason is given only after a long stall.
+    run.ok().says("no core is free").never_says("every started task has stalled");
+}
+
+#[test]
 fn without_the_hook_a_step_runs_as_part_of_its_compile() {
     let project = with_ptxas("readlink /proc/$PPID/exe");
     let run = project.sh("RAMJOB_HOOK=0 RAMJOB_LOG=debug ramjob nvcc -c k.cu -o k.o");

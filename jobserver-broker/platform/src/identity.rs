@@ -66,6 +66,13 @@ impl ProcessId {
     }
 }
 
+/// From a [`Leaf::id`], or from the result of [`std::process::id`].
+impl From<u32> for ProcessId {
+    fn from(id: u32) -> Self {
+        Self(id as i32)
+    }
+}
+
 impl fmt::Display for ProcessId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(out)

@@ -170,6 +170,7 @@ impl BrokerTask {
                 steps.push(StepSample { id, tool: name.to_owned(), arch: label.map(String::from), memory });
             }
         });
+        steps.iter_mut().for_each(|step| name_after_its_shim(step, &attempt.shimmed_steps, self.tree.root()));
         (attempt.used, attempt.peak, attempt.recent) =
             (total, attempt.peak.max(total), attempt.recent.max(total));
         Sample { total, steps }
@@ -219,13 +220,15 @@ impl BrokerTask {
         if self.state != TaskState::Running || used.max(before) - used.min(before) > WORKING_MOVEMENT {
             self.note_progress(now);
         }
-        let WatchedAttempt { activity, has_connection, moved, peaked, .. } = &mut self.attempt;
+        let WatchedAttempt { activity, has_connection, moved, peaked, shimmed_steps, .. } = &mut self.attempt;
         if activity.read(now, self.tree.processes()) && activity.still_time().is_zero() {
             // Idle processes open and close nothing, so their connections are looked up again only after some
             // activity.
             *has_connection = None;
         }
-        let look = || self.tree.processes().any(ProcessId::has_connection);
+        // A step's shim is connected only to its compiler's shim, and to no server that may be at work.
+        let is_a_shim = |pid: &ProcessId| shimmed_steps.iter().any(|step| *pid == step.id.into());
+        let look = || self.tree.processes().filter(|pid| !is_a_shim(pid)).any(ProcessId::has_connection);
         let has_connection = activity.idle_time() >= SHORT_STALL && *has_connection.get_or_insert_with(look);
         let [steady, since_peak] = [moved.0, peaked.0].map(|at| now.saturating_sub(at));
         Idleness {
@@ -240,5 +243,20 @@ impl BrokerTask {
     /// Whether the task has made no progress for long enough to count as stalled.
     pub fn is_idle(&self) -> bool {
         self.attempt.activity.idle_time() >= SHORT_STALL
+    }
+}
+
+/// Gives a process that runs below one of the `shims` the tool and the architecture of that shim's step. The children
+/// of a wrapper may have any name and any arguments. In a lane of their own they would wait for a core, while their
+/// step keeps its core and waits for them.
+fn name_after_its_shim(sampled: &mut StepSample, shims: &[ShimmedStep], root: ProcessId) {
+    // Most steps have no wrapper, and their ancestors need not be read.
+    if shims.is_empty() || shims.iter().any(|shim| shim.tool == sampled.tool && shim.arch == sampled.arch) {
+        return;
+    }
+    let parents = ProcessId::from(sampled.id).ancestry().map(|info| info.parent);
+    let shim_at = |pid: ProcessId| shims.iter().find(|shim| pid == shim.id.into());
+    if let Some(shim) = parents.take_while(|&pid| pid != root).find_map(shim_at) {
+        (sampled.tool, sampled.arch) = (shim.tool.clone(), shim.arch.clone());
     }
 }
