@@ -504,6 +504,9 @@ pub mod shim {
     pub const LONG_COMMAND_PER_EDGE: Duration = Duration::from_micros(200);
     /// In a tree with fewer edges than this the query is cheap, and is always made.
     pub const FEWEST_EDGES_TO_MATTER: usize = 1000;
+    /// The graph is read only from manifests that are smaller than this share of the available memory. Reading takes
+    /// a few times their size, and the allocator keeps much of that while ninja runs.
+    pub const LARGEST_MANIFEST_SHARE: f64 = 0.03;
     /// The processes of one running compile: a shell, the shim, the driver and a few steps.
     pub const PROCESSES_PER_COMPILE: u64 = 6;
     /// Other builds may start at the same time, so waiting commands take only one in this many of the
@@ -678,8 +681,8 @@ pub mod chains {
 
     /// A build tool with this share of its jobs in ramjob's queue may have none to spare, since some run unseen.
     pub(crate) const FULL_WINDOW: f32 = 0.75;
-    /// A learned graph of more commands forgets those that the last build did not run.
-    pub(crate) const MOST_LEARNED: usize = 100_000;
+    /// A tree with more timings forgets those that the last build did not measure, since outputs get renamed.
+    pub(crate) const MOST_TIMINGS: usize = 100_000;
 
     /// The usual look-ahead is multiplied by the depth of the graph less one, up to this many commands. A command can
     /// only be put first once ninja has started it, and ninja knows no times.

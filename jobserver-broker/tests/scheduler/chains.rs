@@ -156,3 +156,16 @@ fn a_link_is_learned_to_need_its_objects_and_a_small_rebuild_does_not_unlearn_th
     let timings = learn(Timings::new(), 8, &[(0, 0, 1), (1, 0, 2), (9, 2, 6)]);
     assert_eq!(tails(learn(timings, 8, &[(1, 0, 2), (9, 2, 7)]), [0, 1]), [5.0, 5.0]);
 }
+
+#[test]
+fn the_timings_of_outputs_that_are_long_gone_do_not_pile_up() {
+    let node = GraphNode { key: Some(CommandKey(0)), ..GraphNode::default() };
+    let graph = BuildGraph { nodes: vec![node], is_partial: true, ..BuildGraph::default() };
+    for (before, after) in [(10, 11), (200_000, 1)] {
+        let earlier = (1..=before).map(|key| (CommandKey(key), Default::default())).collect();
+        let mut tracker = ChainTracker::of_graph(ms(0), &graph, earlier, 64);
+        tracker.arrive(ms(0), CommandKey(0), false);
+        tracker.leave(ms(5), CommandKey(0), Some(Millis(5)));
+        assert_eq!(tracker.into_timings().unwrap().len(), after);
+    }
+}

@@ -16,10 +16,10 @@ use super::statement::{BuildStatement, Statements, canonical};
 /// A compile's shim names its output, so the commands that make these need not be spelled out.
 const OBJECT_SUFFIXES: [&str; 2] = [".o", ".obj"];
 
-/// `pending` is how many commands ninja has to run.
-pub fn read(args: &NinjaArgs, pending: u32) -> Result<BuildGraph, UnreadManifest> {
+/// `pending` is how many commands ninja has to run. Manifests of more than `room` bytes in all are not read.
+pub fn read(args: &NinjaArgs, pending: u32, room: u64) -> Result<BuildGraph, UnreadManifest> {
     let dir = args.tree();
-    let manifest = NinjaManifest::read(&dir, args.manifest_name(), u64::MAX)?;
+    let manifest = NinjaManifest::read_within(&dir, args.manifest_name(), room)?;
     let Statements { builds, defaults } = Statements::of(&manifest);
     let outputs =
         builds.iter().enumerate().flat_map(|(at, build)| build.outputs.iter().map(move |file| (&**file, at)));
@@ -98,7 +98,7 @@ mod tests {
         }
         let args =
             NinjaArgs { targets: targets.iter().map(Into::into).collect(), ..NinjaArgs::in_dir(dir.path()) };
-        let (graph, tree) = (read(&args, 4).unwrap(), args.tree());
+        let (graph, tree) = (read(&args, 4, u64::MAX).unwrap(), args.tree());
         let (tails, nodes) = (graph.tails(|at| graph.nodes[at].commands()), graph.nodes.clone());
         let find = move |output: &str| {
             let at =

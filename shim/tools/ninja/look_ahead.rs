@@ -10,7 +10,8 @@ use std::process::Stdio;
 use std::{fs, path, thread};
 
 use jobserver_broker::model::BuildGraph;
-use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LONG_COMMAND_PER_EDGE};
+use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LARGEST_MANIFEST_SHARE, LONG_COMMAND_PER_EDGE};
+use platform::memory::Limits;
 use platform::process::ProcessId;
 use platform::{files, terminal};
 
@@ -114,8 +115,10 @@ fn list_commands(
     if !always_looks_stale && !holds_commands && count_pending(ninja, &manifest)? > 0 {
         return Err(NoCommandList::StaleManifest);
     }
+    let available = Limits::own().tightest().map(|reading| reading.available());
+    let room = available.map_or(u64::MAX, |memory| memory.scaled(LARGEST_MANIFEST_SHARE).0);
     thread::scope(|threads| {
-        let reading = thread::Builder::new().spawn_scoped(threads, || graph::read(args, pending));
+        let reading = thread::Builder::new().spawn_scoped(threads, || graph::read(args, pending, room));
         let commands = args.list_commands(ninja)?;
         let counts = CommandCounts::of(&String::from_utf8_lossy(&commands), &args.dir, holds_commands);
         let graph = match reading.map(|thread| thread.join()) {

@@ -6,12 +6,15 @@
 //! build that has nothing to do, so the questions that every build asks only search the bytes:
 //! [`count_edges`] and [`mentions`].
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
+
+use super::variables::ScopeVariables;
 
 /// How deep `include` and `subninja` are followed, since manifests may include each other.
 const DEEPEST: usize = 16;
@@ -34,13 +37,23 @@ pub enum UnreadManifest {
     Unreadable(PathBuf, io::Error),
     #[error("its manifests include each other more than {DEEPEST} deep")]
     TooDeep,
+    #[error("its manifests are too large for the available memory")]
+    TooLarge,
+}
+
+/// How much of a manifest may be read, in bytes.
+struct ReadingLimits {
+    /// The rest of a longer file is passed over.
+    each_file: u64,
+    /// What is left for all further files. It is an error if they need more.
+    in_all: u64,
 }
 
 /// One scope of a manifest: a file, with those that it includes.
 #[derive(Default)]
 pub struct NinjaManifest {
     lines: Vec<ManifestLine>,
-    variables: HashMap<String, String>,
+    variables: ScopeVariables,
 }
 
 enum ManifestLine {
@@ -80,32 +93,50 @@ pub struct Pool {
 impl NinjaManifest {
     /// Reads `file` as a ninja in `dir` would, but no more than `most` bytes of any one file.
     pub fn read(dir: &Path, file: &Path, most: u64) -> Result<Self, UnreadManifest> {
+        Self::read_with(dir, file, ReadingLimits { each_file: most, in_all: u64::MAX })
+    }
+
+    /// Reads all of `file`, unless it has more than `room` bytes together with the files that it names.
+    pub fn read_within(dir: &Path, file: &Path, room: u64) -> Result<Self, UnreadManifest> {
+        Self::read_with(dir, file, ReadingLimits { each_file: u64::MAX, in_all: room })
+    }
+
+    fn read_with(dir: &Path, file: &Path, mut limits: ReadingLimits) -> Result<Self, UnreadManifest> {
         let mut manifest = Self::default();
-        manifest.include(dir, file, most, 0)?;
+        manifest.include(dir, file, &mut limits, 0)?;
         Ok(manifest)
     }
 
-    fn include(&mut self, dir: &Path, file: &Path, most: u64, depth: usize) -> Result<(), UnreadManifest> {
+    fn include(
+        &mut self,
+        dir: &Path,
+        file: &Path,
+        limits: &mut ReadingLimits,
+        depth: usize,
+    ) -> Result<(), UnreadManifest> {
         let path = dir.join(file);
         if depth > DEEPEST {
             return Err(UnreadManifest::TooDeep);
         } else if !path.is_file() {
             return Err(UnreadManifest::NotAFile(path));
         }
-        let text = read_whole_lines(&path, most).map_err(|error| UnreadManifest::Unreadable(path, error))?;
+        let size = path.metadata().map_or(0, |file| file.len());
+        limits.in_all = limits.in_all.checked_sub(size).ok_or(UnreadManifest::TooLarge)?;
+        let text = read_whole_lines(&path, limits.each_file)
+            .map_err(|error| UnreadManifest::Unreadable(path, error))?;
         for line in joined_lines(&text) {
             match line.split_once(' ') {
                 Some(("include", name)) => {
-                    self.include(dir, self.expand(name.trim()).as_ref(), most, depth + 1)?
+                    self.include(dir, self.expand(name.trim()).as_ref(), limits, depth + 1)?
                 }
                 Some(("subninja", name)) => {
-                    let mut inner = Self { variables: self.variables.clone(), ..Self::default() };
-                    inner.include(dir, self.expand(name.trim()).as_ref(), most, depth + 1)?;
+                    let mut inner = Self { variables: self.variables.for_inner_scope(), ..Self::default() };
+                    inner.include(dir, self.expand(name.trim()).as_ref(), limits, depth + 1)?;
                     self.lines.push(ManifestLine::Subninja(inner));
                 }
                 _ => {
                     if let Some((name, value)) = binding(&line).filter(|_| !line.starts_with(' ')) {
-                        self.variables.insert(name.to_owned(), self.expand(value));
+                        self.variables.set(name, self.expand(value));
                     }
                     self.lines.push(ManifestLine::Text(line));
                 }
@@ -115,7 +146,7 @@ impl NinjaManifest {
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.variables.get(name).map(String::as_str)
+        self.variables.get(name)
     }
 
     /// `text` with its escapes undone, and its variables replaced by their values in this scope. A variable
@@ -200,17 +231,17 @@ impl NinjaManifest {
     /// The pools that the manifest declares, by name.
     pub fn pools(&self) -> BTreeMap<String, Pool> {
         let mut pools = BTreeMap::new();
-        self.add_pools(&mut pools, HashMap::new());
+        self.add_pools(&mut pools, Cow::default());
         pools
     }
 
     /// `of_rules` maps each rule of the enclosing scopes to the name of its pool.
-    fn add_pools(&self, pools: &mut BTreeMap<String, Pool>, mut of_rules: HashMap<String, String>) {
+    fn add_pools(&self, pools: &mut BTreeMap<String, Pool>, mut of_rules: Cow<'_, HashMap<String, String>>) {
         for statement in self.statements() {
             let (keyword, rest, bindings) = match statement {
                 Statement::Text(keyword, rest, bindings) => (keyword, rest, bindings),
                 Statement::Subninja(inner) => {
-                    inner.add_pools(pools, of_rules.clone());
+                    inner.add_pools(pools, Cow::Borrowed(&of_rules));
                     continue;
                 }
             };
@@ -220,7 +251,9 @@ impl NinjaManifest {
                     let depth = own("depth").and_then(|depth| depth.parse().ok());
                     pools.extend(depth.map(|depth| (name.to_owned(), Pool { depth, files: Vec::new() })));
                 }
-                ("rule", name) => _ = of_rules.insert(name.to_owned(), own("pool").unwrap_or_default()),
+                ("rule", name) => {
+                    _ = of_rules.to_mut().insert(name.to_owned(), own("pool").unwrap_or_default())
+                }
                 ("build", rest) if !pools.is_empty() => {
                     let words = words(rest);
                     let Some(colon) =
@@ -339,6 +372,18 @@ mod tests {
             let start = NinjaManifest::read(dir.path(), "m".as_ref(), most as u64).unwrap();
             assert_eq!(start.pools()["heavy"].depth, 2);
         }
+    }
+
+    #[test]
+    fn manifests_that_do_not_fit_together_are_not_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let (top, inner) = ("subninja inner\ninclude inner\n", "build a: phony\n");
+        fs::write(dir.path().join("m"), top).unwrap();
+        fs::write(dir.path().join("inner"), inner).unwrap();
+        let read = |room: usize| NinjaManifest::read_within(dir.path(), "m".as_ref(), room as u64);
+        let size = top.len() + 2 * inner.len();
+        assert_eq!(read(size).unwrap().statements().count(), 2);
+        assert!(matches!(read(size - 1), Err(UnreadManifest::TooLarge)));
     }
 
     #[test]

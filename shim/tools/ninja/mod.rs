@@ -11,6 +11,7 @@ mod old_outputs;
 mod pools;
 pub mod reroute;
 mod statement;
+mod variables;
 mod width;
 
 use std::ffi::OsString;

@@ -1,5 +1,6 @@
 //! A manifest's build statements: their files, and their commands as ninja spells them.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use platform::files;
@@ -32,16 +33,16 @@ pub struct BuildStatement<'a> {
 impl<'a> Statements<'a> {
     pub fn of(manifest: &'a NinjaManifest) -> Self {
         let mut statements = Self::default();
-        statements.add(manifest, HashMap::new());
+        statements.add(manifest, Cow::default());
         statements
     }
 
     /// `rules` are those of the enclosing scopes.
-    fn add(&mut self, scope: &'a NinjaManifest, mut rules: HashMap<&'a str, Bindings<'a>>) {
+    fn add(&mut self, scope: &'a NinjaManifest, mut rules: Cow<'_, HashMap<&'a str, Bindings<'a>>>) {
         for statement in scope.statements() {
             match statement {
-                Statement::Subninja(inner) => self.add(inner, rules.clone()),
-                Statement::Text("rule", name, bindings) => _ = rules.insert(name, bindings),
+                Statement::Subninja(inner) => self.add(inner, Cow::Borrowed(&rules)),
+                Statement::Text("rule", name, bindings) => _ = rules.to_mut().insert(name, bindings),
                 Statement::Text("build", text, bindings) => {
                     self.builds.extend(BuildStatement::read(text, scope, bindings, &rules))
                 }

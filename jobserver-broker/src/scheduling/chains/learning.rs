@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crate::model::{BuildGraph, CommandChain, CommandKey, GraphNode, Timings};
 use crate::tuning::admission::ARRIVAL_GAP;
-use crate::tuning::chains::{FULL_WINDOW, MOST_LEARNED};
+use crate::tuning::chains::FULL_WINDOW;
 
 #[derive(Default)]
 pub struct Learner {
@@ -67,9 +67,6 @@ impl Learner {
     /// Writes what has been learned into `timings`. A task keeps its earlier needs on the tasks that have not run
     /// in this build, since those were up to date.
     pub fn teach(self, timings: &mut Timings) {
-        if timings.len() > MOST_LEARNED {
-            timings.retain(|key, _| self.needs.contains_key(key));
-        }
         let has_run: HashSet<_> = self.needs.keys().copied().collect();
         for (key, needs) in self.needs {
             let Some(timing) = timings.get_mut(&key) else { continue };

@@ -20,6 +20,7 @@ use std::time::Duration;
 use self::frontier::Frontier;
 use self::learning::Learner;
 use crate::model::{BuildGraph, CommandChain, CommandKey, Millis, Timings};
+use crate::tuning::chains::MOST_TIMINGS;
 
 pub struct ChainTracker {
     /// Each node's number, by each of its keys.
@@ -109,6 +110,9 @@ impl ChainTracker {
         let mut timings = Some(self.earlier).filter(|_| !self.measured.is_empty())?;
         for (&key, &length) in &self.measured {
             timings.entry(key).or_default().length = length;
+        }
+        if timings.len() > MOST_TIMINGS {
+            timings.retain(|key, _| self.measured.contains_key(key));
         }
         if let Some(learner) = self.learner {
             learner.teach(&mut timings);
