@@ -11,6 +11,7 @@ fn chain_of(source: &str, run: &Outcome) -> f64 {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_ninja_the_deepest_file_goes_first_and_a_generators_time_is_remembered() {
     for newer in [false, true] {
         let mut project = project!();
@@ -45,4 +46,25 @@ fn under_make_the_chain_is_learned_from_the_last_build() {
 
     build().ok().never_says("as measured");
     assert!(chain_of("f0.cpp", build().ok()) >= 0.8);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn under_make_a_version_stamp_in_the_flags_does_not_hide_the_last_build() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 2, "sleep 0.3");
+    project.write("Makefile", "b.o: f1.cpp a.o\na.o: f0.cpp\na.o b.o:\n\tg++ -DVERSION=$V -c $< -o $@\n");
+    let build = |version| project.sh(&format!("RAMJOB_LOG=debug ramjob run -- make -B -j8 V={version}"));
+
+    build(1).ok();
+    assert!(chain_of("f0.cpp", build(2).ok()) >= 0.5);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_second_ninja_within_one_build_takes_over_from_the_first() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 3, "sleep 0.2");
+    project.script("twice", "ninja && rm *.o && ninja");
+    assert!(chain_of("f0.cpp", project.sh("RAMJOB_LOG=debug ramjob run --jobs 2 -- ./twice").ok()) >= 0.1);
 }

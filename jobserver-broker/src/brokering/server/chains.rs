@@ -115,6 +115,17 @@ impl Chains {
         self.trees.values_mut().fold(false, |any, tree| tree.tracker.expire(now) | any)
     }
 
+    /// Stops following the last run of the tool that is about to build `next` again, unless that run has an open
+    /// command. Returns its timings. A watcher may run ninja thousands of times within one build.
+    pub fn conclude_earlier_run(&mut self, next: &LoadedTree) -> Option<Timings> {
+        let is_in_use =
+            |number| self.open.values().flat_map(|(_, place)| place).any(|place| place.tree == number);
+        let (&number, _) = self.trees.iter().rfind(|&(&number, tree)| {
+            tree.build == next.build && tree.file == next.file && !tree.is_learned && !is_in_use(number)
+        })?;
+        self.trees.remove(&number)?.tracker.into_timings()
+    }
+
     /// Stops following the trees of `build`, and returns the timings to save.
     pub fn conclude(&mut self, build: BuildId) -> Vec<(TimingsFile, Timings)> {
         let own: Vec<_> =

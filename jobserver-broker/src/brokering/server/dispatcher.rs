@@ -159,7 +159,7 @@ impl Dispatcher {
             match answer {
                 StorageAnswer::LookedUp { task, known } => self.submit(task, known),
                 StorageAnswer::TreeLoaded(tree) if self.builds.get(tree.build).is_none() => {}
-                StorageAnswer::TreeLoaded(tree) => self.coordinator.follow(tree),
+                StorageAnswer::TreeLoaded(tree) => self.coordinator.follow(tree, &mut self.builds),
                 StorageAnswer::HistorySaved { client } => self.close(client),
                 StorageAnswer::LogWritten { client, was_closing: true, .. } => {
                     self.outbox.send(client, ToClient::Closed)

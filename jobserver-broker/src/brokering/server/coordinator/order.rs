@@ -13,7 +13,11 @@ use crate::brokering::server::task::BrokerTask;
 use crate::model::{BuildId, CommandChain, CommandKey, TaskId, TaskState, UnitKind};
 
 impl Coordinator {
-    pub fn follow(&mut self, tree: LoadedTree) {
+    pub fn follow(&mut self, mut tree: LoadedTree, builds: &mut Builds) {
+        if let Some(timings) = self.chains.conclude_earlier_run(&tree) {
+            builds.storage.save_timings(tree.build, tree.file.clone(), timings.clone());
+            tree.timings = timings;
+        }
         self.chains.follow(uptime(), tree);
     }
 
@@ -38,7 +42,8 @@ impl Coordinator {
     ) -> Option<CommandChain> {
         let (unit, output) = (&task.spec.unit, task.spec.output.as_ref());
         let in_graph = output.map(|output| CommandKey::of_output(output.path()));
-        let learned_as = Some(CommandKey::of_unit(unit));
+        // Flags may differ in every build, as with a version stamp, so the output is the better name.
+        let learned_as = Some(in_graph.unwrap_or_else(|| CommandKey::of_unit(unit)));
         let chain = self.chains.arrive(
             uptime(),
             id,
