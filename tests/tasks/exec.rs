@@ -138,3 +138,21 @@ fn a_crowd_ends_with_its_build() {
     wait_until("all have gone", || project.processes().is_empty());
     assert!(project.read("started").lines().count() < 100);
 }
+
+#[test]
+fn waiting_compiles_keep_no_command_in_the_backlog() {
+    let mut project = project!();
+    let source = "until [ -e go ]; do sleep 0.02; done";
+    project.with_standin().like_sources("g++", 40, source);
+    project.script(
+        "all",
+        r#"for file in *.cpp; do g++ -c $file -o $file.o & done
+        until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c '"queued"') -ge 40 ]; do sleep 0.02; done
+        ramjob exec --name generator -- sh -c 'grep -c + ../trace > before' &
+        until [ $(cat $RAMJOB_STATE_DIR/logs/* | grep -c '"queued"') -ge 41 ]; do sleep 0.02; done
+        touch go; wait"#,
+    );
+    project.sh("ramjob run --jobs 1 -- ./all").ok();
+    // The command is unlike any task that has started, so it goes first.
+    assert!(project.read("before").trim().parse::<u32>().unwrap() < 6, "{}", project.read("before"));
+}

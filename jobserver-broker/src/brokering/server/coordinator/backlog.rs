@@ -3,9 +3,9 @@
 //! Each decision looks at every waiting task. Look-ahead limits how many compiles wait, but a script may start
 //! thousands of `ramjob exec` at once, and the broker's time would then grow with the square of their number. So the
 //! scheduler gets only enough of them to choose from. The rest are in the *backlog*, and follow in their order of
-//! arrival.
+//! arrival. Compiles and long commands take no part in this, so a steady supply of them keeps nothing in the backlog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use platform::events::uptime;
 
@@ -16,46 +16,58 @@ use crate::tuning::backlog::{CHOICE_PER_CORE, LEAST_CHOICE, WORTH_ORDERING};
 
 /// A group has a backlog only while it has tasks in the scheduler too.
 #[derive(Default)]
-pub struct Backlog(BTreeMap<GroupId, BTreeMap<TaskId, (BrokerTask, TaskRequest)>>);
+pub struct Backlog {
+    groups: BTreeMap<GroupId, BTreeMap<TaskId, (BrokerTask, TaskRequest)>>,
+    /// The short commands that the scheduler has been given to choose from. Some may have started or gone since.
+    offered: BTreeSet<TaskId>,
+}
 
 impl Backlog {
     pub fn contains(&self, id: TaskId) -> bool {
-        self.0.values().any(|tasks| tasks.contains_key(&id))
+        self.groups.values().any(|tasks| tasks.contains_key(&id))
     }
 
     pub fn tasks_of(&self, build: BuildId) -> impl Iterator<Item = (&TaskId, &BrokerTask)> {
-        let all = self.0.values().flatten().map(|(id, (task, _))| (id, task));
+        let all = self.groups.values().flatten().map(|(id, (task, _))| (id, task));
         all.filter(move |(_, task)| task.build == build)
     }
 
     pub(super) fn add(&mut self, id: TaskId, task: BrokerTask, request: TaskRequest) {
-        self.0.entry(task.group).or_default().insert(id, (task, request));
+        self.groups.entry(task.group).or_default().insert(id, (task, request));
     }
 
     fn first_in(&self, group: GroupId) -> Option<TaskId> {
-        self.0.get(&group)?.keys().next().copied()
+        self.groups.get(&group)?.keys().next().copied()
     }
 
     fn remove(&mut self, id: TaskId) -> Option<(BrokerTask, TaskRequest)> {
-        let removed = self.0.values_mut().find_map(|tasks| tasks.remove(&id))?;
-        self.0.retain(|_, tasks| !tasks.is_empty());
+        let removed = self.groups.values_mut().find_map(|tasks| tasks.remove(&id))?;
+        self.groups.retain(|_, tasks| !tasks.is_empty());
         Some(removed)
     }
 }
 
 impl Coordinator {
-    /// Whether a new task goes to the backlog. `length` is how long it took the last time.
-    pub(super) fn is_for_the_backlog(&self, task: &BrokerTask, length: Option<Millis>) -> bool {
-        task.spec.unit.is_command()
+    /// Decides whether a new task goes to the backlog. `length` is how long it took the last time.
+    pub(super) fn goes_to_the_backlog(
+        &mut self,
+        id: TaskId,
+        task: &BrokerTask,
+        length: Option<Millis>,
+    ) -> bool {
+        let is_short_command = task.spec.unit.is_command()
             && task.waits_for_a_core()
-            && length.is_none_or(|length| length < WORTH_ORDERING)
-            && self.room_in(task.group) == 0
+            && length.is_none_or(|length| length < WORTH_ORDERING);
+        let is_offered = is_short_command && self.room_in(task.group) > 0;
+        self.backlog.offered.extend(is_offered.then_some(id));
+        is_short_command && !is_offered
     }
 
     /// Hands the task to the scheduler now, if it is in the backlog.
     pub fn take_from_backlog(&mut self, id: TaskId) {
         if let Some((task, request)) = self.backlog.remove(id) {
             self.has_news |= self.might_start_at_once(&task);
+            self.backlog.offered.insert(id);
             self.tasks.insert(id, task);
             self.scheduler.submit(uptime(), id, request);
         }
@@ -63,7 +75,8 @@ impl Coordinator {
 
     /// Replaces the waiting tasks that have started or gone. Call this whenever one has.
     pub(super) fn refill_from_backlog(&mut self) {
-        for group in self.backlog.0.keys().copied().collect::<Vec<_>>() {
+        self.backlog.offered.retain(|id| self.tasks.contains_key(id));
+        for group in self.backlog.groups.keys().copied().collect::<Vec<_>>() {
             for _ in 0..self.room_in(group) {
                 let Some(id) = self.backlog.first_in(group) else { break };
                 self.take_from_backlog(id);
@@ -71,10 +84,11 @@ impl Coordinator {
         }
     }
 
-    /// How many more waiting tasks of the group would be of use to the scheduler.
+    /// How many more waiting short commands of the group would be of use to the scheduler.
     fn room_in(&self, group: GroupId) -> usize {
         let useful = LEAST_CHOICE.max(CHOICE_PER_CORE * self.groups.spec(group).width() as usize);
         let is_waiting = |task: &&BrokerTask| task.group == group && task.state == TaskState::Waiting;
-        useful.saturating_sub(self.tasks.values().filter(is_waiting).count())
+        let offered = self.backlog.offered.iter().filter_map(|id| self.tasks.get(id));
+        useful.saturating_sub(offered.filter(is_waiting).count())
     }
 }

@@ -114,7 +114,7 @@ impl Coordinator {
         if request.gpu.is_some() {
             self.gpu_watch.hurry();
         }
-        if self.is_for_the_backlog(&task, length) {
+        if self.goes_to_the_backlog(id, &task, length) {
             return self.backlog.add(id, task, request);
         }
         self.has_news |= self.might_start_at_once(&task);
