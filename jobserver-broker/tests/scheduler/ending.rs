@@ -1,9 +1,10 @@
 //! The end of a build, where short tasks lend their cores to long ones.
 
-use jobserver_broker::model::{Route, Unit};
+use jobserver_broker::model::{Bytes, Idleness, Outcome, Route, TaskId, Unit};
+use jobserver_broker::scheduling::{Action, Observation, Scheduler};
 use jobserver_broker::simulation::{SimulatedTask, floor};
 
-use crate::compiles::{build, cpp, cuda, known, machine, ms, phase, record, via};
+use crate::compiles::{build, cpp, cuda, known, machine, ms, phase, record, request, sample, scopes, via};
 
 fn five(task: impl Fn(&str) -> SimulatedTask) -> Vec<SimulatedTask> {
     (0..5).map(|n| known(task(&format!("file{n}")))).collect()
@@ -62,4 +63,55 @@ fn a_short_queue_is_not_the_end_while_the_build_tool_refills_it() {
     machine.window = 5;
     let pauses = build(&tasks, &machine).pauses;
     assert!(pauses <= 10, "{pauses}");
+}
+
+/// Runs the last three files of a build, of 10 s each, for 6 s on two cores. The task `idler` stands still from 400 ms
+/// after its start. Returns the actions, each with its time in milliseconds.
+fn actions_with(idler: Option<TaskId>) -> Vec<(u64, Action)> {
+    let (mut scheduler, limits) = (Scheduler::default(), scopes(&[1], 8192, 2));
+    for id in 0..4 {
+        let task = known(cpp(&format!("file{id}"), if id == 0 { 20_000 } else { 10_000 }, 200));
+        scheduler.submit(ms(0), TaskId(id), request(1, task));
+    }
+    let (mut actions, mut running) = (Vec::new(), Vec::<(TaskId, u64)>::new());
+    for now in (0..6000).step_by(100) {
+        if now == 500 {
+            scheduler.finish(ms(now), TaskId(0), Outcome::Failed, Bytes::ZERO);
+            running.retain(|&(id, _)| id != TaskId(0));
+        }
+        for &(id, since) in &running {
+            let memory = sample(id.0 as u32, "cc1plus", 1 + (now - since) / 50);
+            scheduler.observe(ms(now), Observation::Memory(id, &memory));
+            if Some(id) == idler && now >= since + 400 {
+                let still = ms(400);
+                let idleness = Idleness { time: still, still, ..Idleness::default() };
+                scheduler.observe(ms(now), Observation::Idleness(id, idleness));
+            }
+        }
+        for action in scheduler.decide(ms(now), &limits).actions {
+            match action {
+                Action::Start { task, .. } => running.push((task, now)),
+                Action::Pause(task) => running.retain(|&(id, _)| id != task),
+                _ => {}
+            }
+            actions.push((now, action));
+        }
+    }
+    actions
+}
+
+#[test]
+fn a_lender_does_not_stay_paused_while_a_task_may_be_waiting_for_its_lock() {
+    let undisturbed = actions_with(None);
+    let [
+        ..,
+        (_, Action::Start { task: bystander, .. }),
+        (at, Action::Pause(lender)),
+        (_, Action::Start { task: borrower, .. }),
+    ] = undisturbed[..]
+    else {
+        panic!("no core was lent: {undisturbed:?}")
+    };
+    assert_eq!(actions_with(Some(borrower)).last(), Some(&(at + 400, Action::Resume(lender))));
+    assert_eq!(actions_with(Some(bystander)), undisturbed[..undisturbed.len() - 2]);
 }

@@ -6,7 +6,8 @@
 //! borrows one in its turn.
 //!
 //! This rests on forecasts of time, and a pause may be noticed. So the rule applies only while all tasks are
-//! ordinary compiles or links of one group.
+//! ordinary compiles or links of one group. A lender may have a lock that another task needs, as behind `flock`. So
+//! no core is lent while a task stands still, and a task that comes to stand still gives its core to a lender.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -54,6 +55,19 @@ impl Loan {
         };
         admission.accounts.of_mut(group).for_each(|account| account.busy += u32::from(!fits));
         fits.then_some(loan)
+    }
+
+    /// If a running task stands still while a lender is paused, frees that task's core for the lender. The rule for
+    /// stalls would do so only seconds later, and only once all running tasks stood still.
+    pub fn recall(started: Vec<&mut Task>) {
+        let (lenders, others): (Vec<_>, Vec<_>) = started
+            .into_iter()
+            .partition(|task| task.state == TaskState::Paused && task.reason == Reason::LendsCore);
+        let idlers =
+            others.into_iter().filter(|task| stands_still(task) && !task.attempt.stall.gave_up_cores);
+        for (idler, _) in idlers.zip(lenders) {
+            idler.attempt.stall.gave_up_cores = true;
+        }
     }
 
     fn choose<'t>(tasks: impl Iterator<Item = &'t Task> + Clone, cores: u32, is_ample: bool) -> Option<Self> {
@@ -117,6 +131,12 @@ fn is_ordinary(task: &Task) -> bool {
         && !task.runs_alone
         && !task.gpu.is_barred
         && !task.attempt.stall.gave_up_cores
+        && !stands_still(task)
+}
+
+/// Whether the task counts as running, but did nothing at all between the last two readings.
+fn stands_still(task: &Task) -> bool {
+    task.state == TaskState::Running && !task.attempt.stall.idleness.still.is_zero()
 }
 
 /// A pause freezes the forecast, so that must reach to the task's end, and rest on more than a first sample.

@@ -259,6 +259,7 @@ impl Scheduler {
         {
             let mut started: Vec<_> = self.started.values_mut().map(|task| &mut **task).collect();
             stall::relieve(&mut started, &self.hopeless);
+            Loan::recall(started);
         }
         let mut accounts = self.open_accounts(now, scopes);
         self.forecast(&mut accounts);
