@@ -109,23 +109,6 @@ pub(crate) mod pacing {
     pub const YIELD_MARGIN: f32 = 0.1;
 }
 
-/// Lending the core of a short task to a long one, near the end of a build.
-pub(crate) mod ending {
-    /// With a longer queue the end is still far off, and the times are not added up.
-    pub const MOST_WAITING_PER_CORE: usize = 4;
-    /// A task borrows a core if waiting for one would end it after this multiple of the build's even end.
-    pub const LATE: f32 = 1.03;
-    /// The loan is put off until the task's length, times this, reaches the even end. Forecasts improve meanwhile,
-    /// and the lender's memory lies idle for less time.
-    pub const URGENCY: f32 = 1.3;
-    /// The lender has at most this share of the borrower's time left, so that two tasks never swap in quick turns.
-    pub const MOST_LENDER_SHARE: f32 = 0.7;
-    /// Seconds. A task that ends sooner than this is not worth pausing.
-    pub const LEAST_GAIN: f32 = 0.1;
-    /// Where memory is short, the lender's step is expected to grow by at most this fraction.
-    pub const MOST_LENDER_GROWTH: f32 = 0.5;
-}
-
 /// Claims on host memory. A claim is the most that a task which cannot be killed is assumed to need.
 pub(crate) mod claims {
     /// The claim of a task with no guide, as a share of the budget. Other unkillable tasks share the rest, so

@@ -8,7 +8,10 @@ use crate::until_logged;
 fn peaks(project: &Project, program: &str) -> Vec<u64> {
     // If the parent ended before its forks, the pages that they share with it would rightly become theirs.
     let wait_for_forks = "with contextlib.suppress(ChildProcessError):\n while os.wait(): pass";
-    project.write("step.py", format!("import contextlib, mmap, os, time\n{program}\ntime.sleep(1)\n{wait_for_forks}"));
+    project.write(
+        "step.py",
+        format!("import contextlib, mmap, os, time\n{program}\ntime.sleep(1)\n{wait_for_forks}"),
+    );
     project.script("build", "python3 step.py; true");
     project.sh("ramjob run --budget 400M --jobs 2 --report-json r.json -- ./build").ok();
     let report = project.json("r.json");

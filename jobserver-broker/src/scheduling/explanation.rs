@@ -14,7 +14,6 @@ pub enum Reason {
     NothingElseRuns,
 
     NoCore,
-    LendsCore,
     NoMemory,
     NoGpuMemory,
     GrowsTooFast,
@@ -52,7 +51,6 @@ impl Reason {
             }
             Self::NothingElseRuns => "nothing else can run, so it gets the headroom",
             Self::NoCore => "no core is free for it",
-            Self::LendsCore => "the build is near its end, and a task with more left to do needs its core",
             Self::NoMemory => "its forecast does not fit beside the other tasks",
             Self::NoGpuMemory => "no GPU has been found to have room for it",
             Self::GrowsTooFast => "it could use up the headroom before a pause took effect",

@@ -19,7 +19,6 @@
 //!   (`policy/queue.rs`).
 //! - **Turns.** Builds that run at once get equal shares of the cores and the memory, unless `nice` lowers
 //!   one's share (`policy/turns.rs`).
-//! - **The end.** The last tasks take turns on the cores, so that all end together (`policy/ending.rs`).
 //! - **Progress.** Some task always runs, and a task that is alone may take all the memory. A killed task is
 //!   retried, in the end alone and on one thread (`scheduler/retries.rs`). When the running tasks stall, a
 //!   held or paused one is let go (`policy/stall.rs`).

@@ -40,8 +40,9 @@ fn memory_is_reserved_for_a_heavy_file_that_much_waits_for() {
     tasks.extend((0..40).map(|leaf| cpp(&format!("leaf{leaf}.cpp"), 1500 + 37 * leaf, 380)));
     let tasks: Vec<_> = tasks.into_iter().map(known).collect();
     let end_of_heavy = |machine| build(&tasks, &machine).tasks[1].finished.unwrap();
-    assert!(end_of_heavy(machine(1024, 8)) < ms(5000));
-    assert!(end_of_heavy(without_graph(machine(1024, 8))) > ms(10_000));
+    let (reserved, overtaken) =
+        (end_of_heavy(machine(1024, 8)), end_of_heavy(without_graph(machine(1024, 8))));
+    assert!(3 * reserved < overtaken, "{reserved:?} against {overtaken:?}");
 }
 
 #[test]

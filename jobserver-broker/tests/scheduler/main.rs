@@ -4,7 +4,6 @@ mod attention;
 mod bound;
 mod chains;
 mod compiles;
-mod ending;
 mod gpus;
 mod history;
 mod properties;

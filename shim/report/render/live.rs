@@ -107,9 +107,8 @@ fn row(build: &LoggedBuild, task: &LoggedTask) -> [String; 5] {
         ],
         _ => task.step.iter().map(ToString::to_string).collect(),
     };
-    let lack = if matches!(build.binding(), Binding::Cores | Binding::Ceiling) { "a core" } else { "memory" };
     let notes = [
-        (task.state == LoggedState::Paused && !task.gpu.waits, format!("needs {lack} to go on")),
+        (task.state == LoggedState::Paused && !task.gpu.waits, "needs memory to go on".to_owned()),
         (task.gpu.used > Bytes::ZERO, format!("{} on its GPU", task.gpu.used)),
         (
             task.state == LoggedState::Waiting && task.usual_peak.is_some(),

@@ -72,11 +72,6 @@ impl Curve {
         self.segments.iter().rev().map(|segment| segment.until).find(|until| until.is_finite()).unwrap_or(0.0)
     }
 
-    /// Whether the task's end is forecast. Otherwise [`Self::span`] is only a lower bound on its time.
-    pub fn has_an_end(&self) -> bool {
-        self.segments.last().is_some_and(|segment| segment.until.is_finite())
-    }
-
     /// The highest level within the next `seconds`.
     pub fn within(&self, seconds: f32) -> f32 {
         let over = self.segments.iter().take_while(|segment| segment.until < seconds).count();

@@ -157,12 +157,6 @@ impl Admission<'_, '_> {
         admitted
     }
 
-    /// Starts a task ahead of the queue, on a core that has been freed for it. Returns `false` if it does not fit.
-    pub fn start_out_of_turn(&mut self, task: &mut Task) -> bool {
-        task.reason = self.try_to_start(task, self.threads(task, u32::MAX));
-        task.reason.lets_run()
-    }
-
     /// Tries to start a task that never waits for a core. If the task must not wait on a guess and has no
     /// record, its forecast is ignored, and it starts whenever it could be paused in time.
     fn start_without_a_core(&mut self, task: &mut Task) -> Reason {

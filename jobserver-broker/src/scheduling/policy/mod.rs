@@ -6,8 +6,7 @@
 //! sample again. `claims` adds the rule for tasks that cannot be killed, and `unwatched` for those that
 //! cannot be paused. `shedding` kills steps that have little to lose when memory is nearly full.
 //!
-//! Where several builds run, `turns` chooses whose task is tried next. Near the end of a build, `ending` lends the
-//! cores of short tasks to long ones.
+//! Where several builds run, `turns` chooses whose task is tried next.
 //!
 //! `tests/scheduler/properties.rs` checks these properties, on random builds and random events:
 //!
@@ -19,7 +18,6 @@
 mod accounts;
 mod admission;
 mod claims;
-mod ending;
 mod pacing;
 mod queue;
 pub mod sampling;
@@ -32,7 +30,6 @@ mod unwatched;
 
 pub use self::accounts::Accounts;
 pub use self::admission::Admission;
-pub use self::ending::Loan;
 pub use self::pacing::Pacing;
 pub use self::queue::line_up;
 pub use self::trend::TrendTracker;

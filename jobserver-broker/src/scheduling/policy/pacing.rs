@@ -350,7 +350,8 @@ fn is_settled(task: &Task) -> bool {
 
 fn leeway(task: &Task) -> f32 {
     // At the start of a step a task uses little memory and is cheap to pause, so the stricter test applies.
-    let fresh = task.is_held_at_a_step() || task.has_just_begun_a_step();
+    let fresh =
+        task.is_held_at_a_step() || task.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2);
     let leeway = if task.state == TaskState::Running && !fresh { KEEP_LEEWAY } else { RESUME_LEEWAY };
     if task.is_unkillable() { leeway - UNKILLABLE_CAUTION } else { leeway + task.boldness() }
 }

@@ -15,7 +15,7 @@ use super::explanation::{Explanation, Reason};
 use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
 use super::policy::{
-    Accounts, Admission, Loan, Pacing, ServedTasks, TrendTracker, Turns, line_up, sampling, stall,
+    Accounts, Admission, Pacing, ServedTasks, TrendTracker, Turns, line_up, sampling, stall,
 };
 use super::reaction::Reaction;
 use super::task::Task;
@@ -45,9 +45,6 @@ pub struct Scheduler {
     last_arrival: Duration,
     /// True from the first arrival at an empty scheduler until a task finishes.
     opening: bool,
-    /// Since when the build tools have had room for another task, and have sent none. `None` while each task
-    /// that finishes may be followed by a new one.
-    draining_since: Option<Duration>,
     starts: u64,
     /// One for each account.
     trackers: Vec<TrendTracker>,
@@ -108,7 +105,6 @@ impl Scheduler {
             self.hopeless.clear();
         }
         (self.arrivals, self.last_arrival) = (self.arrivals + 1, now);
-        self.draining_since = self.opening.then_some(now);
         if let Some(gpu) = request.gpu.take() {
             self.gpus.add(now, id, &request.unit, gpu);
         }
@@ -193,7 +189,6 @@ impl Scheduler {
     /// largest process as the kernel counted it, which the samples may have missed. Pass zero if it is unknown.
     pub fn finish(&mut self, now: Duration, task: TaskId, outcome: Outcome, largest: Bytes) -> Recordings {
         self.opening = false;
-        self.draining_since.get_or_insert(now);
         let gpu = self.gpus.finish(now, task, outcome);
         Recordings { host: self.finish_on_host(now, task, outcome, largest), gpu }
     }
@@ -259,7 +254,6 @@ impl Scheduler {
         {
             let mut started: Vec<_> = self.started.values_mut().map(|task| &mut **task).collect();
             stall::relieve(&mut started, &self.hopeless);
-            Loan::recall(started);
         }
         let mut accounts = self.open_accounts(now, scopes);
         self.forecast(&mut accounts);
@@ -281,7 +275,7 @@ impl Scheduler {
         let tasks = started.iter().map(|task| &**task).chain(self.waiting.values().map(|task| &**task));
         let mut round = self.turns.open_round(now, &accounts, tasks, &self.other_commands);
         let last_arrival = self.last_arrival;
-        let mut admission = Admission {
+        let admitted = Admission {
             opening: self.opening,
             unprojected: &started,
             now,
@@ -293,14 +287,8 @@ impl Scheduler {
             actions: &mut actions,
             starts,
             last_arrival,
-        };
-        let mut admitted = admission.admit(&mut self.waiting);
-        let is_ending = self.draining_since.is_some_and(|since| now >= since + ARRIVAL_GAP)
-            && self.other_commands.is_empty()
-            && !self.other_commands_wait;
-        if is_ending && let Some(loan) = Loan::arrange(&mut admission, &started, &mut self.waiting) {
-            admitted.tasks.extend(loan.carry_out(now, starts, &mut started, &mut actions));
         }
+        .admit(&mut self.waiting);
         self.started.extend(killed);
         self.begin(&admitted.tasks);
         let waiting = self.waiting.values_mut().map(|task| &mut **task);

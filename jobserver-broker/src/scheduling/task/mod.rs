@@ -248,11 +248,6 @@ impl Task {
         self.attempt.recorder.present().is_some_and(|trace| trace.level < FALLEN * trace.top)
     }
 
-    /// Whether the task's present step has been sampled only once or twice.
-    pub fn has_just_begun_a_step(&self) -> bool {
-        self.attempt.recorder.present().is_some_and(|trace| trace.samples() <= 2)
-    }
-
     pub fn has_lower_bound(&self) -> bool {
         self.lower_bound.is_some()
     }
