@@ -38,6 +38,7 @@ fn under_ninja_the_deepest_file_goes_first_and_a_generators_time_is_remembered()
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_make_the_chain_is_learned_from_the_last_build() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 3, "sleep 0.3");

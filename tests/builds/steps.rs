@@ -56,11 +56,13 @@ fn a_killed_step_costs_only_its_own_work(toolkit: &str) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_nvcc_13_a_killed_step_costs_only_its_own_work() {
     a_killed_step_costs_only_its_own_work("cuda");
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_nvcc_12_a_killed_step_costs_only_its_own_work() {
     a_killed_step_costs_only_its_own_work("cuda-12");
 }

@@ -27,6 +27,7 @@ fn the_next_core_goes_to_the_small_build(project: &Project) {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_small_build_passes_the_compiles_that_a_large_one_has_queued() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 8, &format!("{AWAITS_A_TICKET}; hog 8 0 100"));
@@ -38,6 +39,7 @@ fn a_small_build_passes_the_compiles_that_a_large_one_has_queued() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_small_build_passes_the_generators_that_a_large_one_has_queued() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 8, AWAITS_A_TICKET).write("step.in", AWAITS_A_TICKET);
@@ -49,6 +51,7 @@ fn a_small_build_passes_the_generators_that_a_large_one_has_queued() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_nice_a_build_gets_the_smaller_part_of_the_cores() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 12, &format!("{AWAITS_A_TICKET}; hog 1 0 100"));
@@ -68,6 +71,7 @@ fn under_nice_a_build_gets_the_smaller_part_of_the_cores() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_program_that_reads_the_terminal_goes_on_while_a_generator_is_paused() {
     let project = project!();
     // The generator is ahead, and would go first if the two were alike. Both grow until one is paused.

@@ -33,6 +33,7 @@ fn above_each_shim(commands: &[&str], variables: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn only_a_shell_that_would_do_nothing_else_is_skipped() {
     assert_eq!(above_each_shim(&["gcc -c a.c", r#"gcc -DA=\"a\" '-DB=b c' -c a.c"#], ""), ["ninja"; 2]);
     // bash replaces itself with a lone command in any case, but dash does not.
@@ -64,6 +65,7 @@ fn the_compiler_gets_the_words_that_a_shell_would_give_it() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_compiler_is_found_and_told_its_directory_as_by_a_shell() {
     let project = with_talking_compiler();
     project.write("sub/build.ninja", "rule cc\n command = gcc -c ../a.c\nbuild a.o: cc\n");
@@ -116,6 +118,7 @@ fn the_compiler_sees_the_variables_that_a_shell_resets() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_crash_is_reported_as_by_a_shell() {
     let project = with_talking_compiler();
     project.write("build.ninja", "rule cc\n command = gcc -c a.c\nbuild a.o: cc\n");

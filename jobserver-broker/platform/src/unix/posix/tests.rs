@@ -79,6 +79,7 @@ fn wait_to_be_killed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_whole_tree_is_paused_resumed_and_killed() {
     let (mut container, tree) = contained(TREE, 4);
     container.control(Control::Pause);
@@ -95,6 +96,7 @@ fn a_whole_tree_is_paused_resumed_and_killed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_killed_shim_takes_its_paused_compiler_with_it() {
     let mut shim = as_a_shim(|| {
         let (mut container, tree) = contained(TREE, 4);
@@ -160,6 +162,7 @@ fn a_process_that_is_paused_from_outside_is_resumed() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_tree_is_sampled_with_its_leaves() {
     let script = r#"perl -e '$| = 1; $a = "x"; $a x= 32 << 20; print "$$\n"; sleep 60' sm_80; exit"#;
     let (mut container, step) = contained(script, 1);
