@@ -41,7 +41,7 @@ jobs:
         run: python -m unittest -v test_commands test_faults test_projects ${{ matrix.modules }}
       - name: Unit tests
         if: ${{ !cancelled() }}
-        run: cargo test --locked --lib --bins --no-fail-fast
+        run: cargo test --locked --lib --bins --no-fail-fast -- --include-ignored
 
   action:
     strategy:
