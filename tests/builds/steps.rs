@@ -159,7 +159,9 @@ fn a_held_step_has_no_process_and_is_not_left_behind() {
             all.filter(|found| found.name == name && found.is_ramjob() == is_shim).collect()
         };
         wait_until("one step of two runs", || {
-            (named("cicc", true).len(), named("cicc", false).len()) == (2, 1)
+            // If a sample catches the second step between its fork and its exec, it is paused there and not held.
+            let is_one_paused = || project.processes().iter().any(|found| found.stopped);
+            named("cicc", false).len() == 1 && (named("cicc", true).len() == 2 || is_one_paused())
         });
         match fault {
             "broker" => {

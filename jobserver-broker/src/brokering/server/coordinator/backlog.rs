@@ -19,7 +19,7 @@ use crate::tuning::backlog::{CHOICE_PER_CORE, LEAST_CHOICE, WORTH_ORDERING};
 pub struct Backlog {
     groups: BTreeMap<GroupId, BTreeMap<TaskId, (BrokerTask, TaskRequest)>>,
     /// The short commands that the scheduler has been given to choose from. Some may have started or gone since.
-    offered: BTreeSet<TaskId>,
+    submitted: BTreeSet<TaskId>,
 }
 
 impl Backlog {
@@ -58,16 +58,16 @@ impl Coordinator {
         let is_short_command = task.spec.unit.is_command()
             && task.waits_for_a_core()
             && length.is_none_or(|length| length < WORTH_ORDERING);
-        let is_offered = is_short_command && self.room_in(task.group) > 0;
-        self.backlog.offered.extend(is_offered.then_some(id));
-        is_short_command && !is_offered
+        let has_room = is_short_command && self.room_in(task.group) > 0;
+        self.backlog.submitted.extend(has_room.then_some(id));
+        is_short_command && !has_room
     }
 
     /// Hands the task to the scheduler now, if it is in the backlog.
     pub fn take_from_backlog(&mut self, id: TaskId) {
         if let Some((task, request)) = self.backlog.remove(id) {
             self.has_news |= self.might_start_at_once(&task);
-            self.backlog.offered.insert(id);
+            self.backlog.submitted.insert(id);
             self.tasks.insert(id, task);
             self.scheduler.submit(uptime(), id, request);
         }
@@ -75,7 +75,7 @@ impl Coordinator {
 
     /// Replaces the waiting tasks that have started or gone. Call this whenever one has.
     pub(super) fn refill_from_backlog(&mut self) {
-        self.backlog.offered.retain(|id| self.tasks.contains_key(id));
+        self.backlog.submitted.retain(|id| self.tasks.contains_key(id));
         for group in self.backlog.groups.keys().copied().collect::<Vec<_>>() {
             for _ in 0..self.room_in(group) {
                 let Some(id) = self.backlog.first_in(group) else { break };
@@ -88,7 +88,7 @@ impl Coordinator {
     fn room_in(&self, group: GroupId) -> usize {
         let useful = LEAST_CHOICE.max(CHOICE_PER_CORE * self.groups.spec(group).width() as usize);
         let is_waiting = |task: &&BrokerTask| task.group == group && task.state == TaskState::Waiting;
-        let offered = self.backlog.offered.iter().filter_map(|id| self.tasks.get(id));
-        useful.saturating_sub(offered.filter(is_waiting).count())
+        let submitted = self.backlog.submitted.iter().filter_map(|id| self.tasks.get(id));
+        useful.saturating_sub(submitted.filter(is_waiting).count())
     }
 }
