@@ -70,7 +70,8 @@ fn as_a_shim(part: impl FnOnce()) -> Child {
         process::exit(0);
     }
     let mut shim = Command::new(env::current_exe().unwrap());
-    shim.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(IS_SHIM, "1");
+    shim.args(["--exact", thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
+        .env(IS_SHIM, "1");
     shim.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
