@@ -6,6 +6,7 @@
 //! `--no-graph`, the scheduler is told nothing of the build's chains.
 
 #[path = "../tests/scheduler/workloads.rs"]
+#[allow(dead_code, reason = "a part of it serves only the tests")]
 mod workloads;
 
 use jobserver_broker::simulation::{

@@ -93,7 +93,7 @@ pub(crate) mod pacing {
     pub const RESUME_LEEWAY: f32 = 1.0;
     /// For the same reason, a paused task's rate of growth counts this many times when it is to be resumed.
     pub const RESUME_MARGIN: f32 = 1.5;
-    /// If only one task would be paused, that task may run on until this share of the budget is spoken for.
+    /// The first of the tasks that would be paused may run on until this share of the budget is spoken for.
     /// It is resumed below `ADVANCE_AGAIN`.
     pub const ADVANCE: f32 = 0.98;
     pub const ADVANCE_AGAIN: f32 = 0.92;
@@ -252,6 +252,9 @@ pub(crate) mod forecast {
     pub const MOST_SCALED: f32 = 0.85;
     /// Only a step above this share of the guide's peak can show the guide to be wrong.
     pub const MAJOR_STEP: f32 = 0.5;
+    /// A step that is about to peak is scaled by its own size to this extent, and by its task's earlier steps for the
+    /// rest. A step that is higher than its guide may only be faster.
+    pub const OWN_RISE_WEIGHT: f32 = 0.5;
 
     /// A step with no guide is assumed to keep rising for at most this many times as long as it has lasted.
     pub const PERSISTENCE: f32 = 10.0;
@@ -340,7 +343,7 @@ pub(crate) mod similarity {
     /// shows.
     pub const REFRESH: f32 = 1.15;
     /// Tasks shorter than this many seconds come by the thousand, so only one in `BRIEF_STRIDE` is compared
-    /// with the tasks in the queue.
+    /// with the tasks in the queue. While memory is ample they are sampled only this often.
     pub const BRIEF: f32 = 0.1;
     pub const BRIEF_STRIDE: usize = 8;
 }

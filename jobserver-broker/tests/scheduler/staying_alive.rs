@@ -112,6 +112,18 @@ fn a_roomy_first_build_starts_at_full_width_at_once() {
 }
 
 #[test]
+fn files_that_are_known_to_be_brief_are_sampled_seldom_but_may_still_grow() {
+    let mut tasks: Vec<_> = (0..100).map(|index| known(cpp(&format!("f{index}.c"), 40, 20))).collect();
+    let run = build(&tasks, &machine(8000, 2));
+    assert!(run.looks < 30, "{} looks", run.looks);
+
+    for task in &mut tasks[50..54] {
+        task.actual.recording = cpp("", 4000, 5000).actual.recording;
+    }
+    build(&tasks, &machine(8000, 2));
+}
+
+#[test]
 fn calm_jobs_are_sampled_seldom() {
     let calm = |n| {
         SimulatedTask::new(record(&format!("{n}.cpp"), "gcc 12.2.0", vec![phase("cc1plus", 30_000, &[2])]))

@@ -4,12 +4,12 @@ use jobserver_broker::model::{
     Bytes, Sample, ShimmedStep, StepOrder, StepSample, StepState, TaskId, TaskRequest, Threads,
 };
 use jobserver_broker::scheduling::{Action, Decision, Observation, Scheduler};
-use jobserver_broker::simulation::{SimulatedTask, floor, simulate};
+use jobserver_broker::simulation::{SimulatedTask, fixed, floor, simulate};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::compiles::{build, cuda, machine, ms, phase, record, request, scopes, with_threads};
-use crate::workloads::CRAMPED;
+use crate::workloads::{self, CRAMPED};
 
 const ARCHS: [&str; 4] = ["sm_80", "sm_86", "sm_89", "sm_90"];
 const TASK: TaskId = TaskId(1);
@@ -179,6 +179,23 @@ fn a_first_build_of_a_cramped_wheel_loses_little_to_its_kills() {
     };
     let mean: f64 = (31..=33).map(|seed| over_floor(seed).cbrt()).product();
     assert!(mean < 2.25, "{mean}");
+}
+
+/// No two peaks of these files fit together, so one core must sometimes wait.
+#[test]
+fn a_first_build_of_two_wide_files_on_two_cores_overlaps_their_climbs() {
+    let wheel = CRAMPED.iter().find(|scenario| scenario.name == "wheel").unwrap();
+    let recorded = wheel.recorded().into_iter().filter(|compile| compile.name.starts_with("flash-attn."));
+    let task = |compile: workloads::Compile| {
+        with_threads(Threads::UpTo(2), SimulatedTask::new(compile.at_full_scale()))
+    };
+    let mut tasks: Vec<_> = recorded.map(task).collect();
+    let serial = fixed(&tasks, &machine(6144, 2), 1).unwrap();
+    for _ in 0..2 {
+        let speedup = serial.div_duration_f64(build(&tasks, &machine(6144, 2)).time);
+        assert!(speedup > 1.6, "{speedup}");
+        tasks.reverse();
+    }
 }
 
 proptest! {

@@ -163,6 +163,23 @@ impl Compile {
         self
     }
 
+    /// The compile at its real size and speed. Between two recorded seconds, memory rises in a straight line.
+    pub fn at_full_scale(&self) -> Record {
+        const PARTS: usize = 10;
+        let mut record = self.record(1);
+        for phase in &mut record.recording.phases {
+            let level = |part: usize| {
+                let (second, left) = (part / PARTS, (PARTS - 1 - part % PARTS) as u32);
+                let before = second.checked_sub(1).map_or(0, |before| phase.kib[before]);
+                phase.kib[second] - phase.kib[second].saturating_sub(before) * left / PARTS as u32
+            };
+            let (length, kib) =
+                (Millis(1000 * phase.kib.len() as u64), (0..PARTS * phase.kib.len()).map(level).collect());
+            (phase.length, phase.kib) = (length, kib);
+        }
+        record
+    }
+
     fn record(&self, memory_scale: u64) -> Record {
         let pages = |mib: &f64| (mib * 1024.0 / memory_scale as f64 / HUGE_PAGE_KIB).round();
         let phase = |stage: &Stage| Phase {
@@ -171,7 +188,8 @@ impl Compile {
             length: Millis(SLICE_MS * stage.mib.len() as u64),
             kib: stage.mib.iter().map(|mib| (pages(mib) * HUGE_PAGE_KIB) as u32 + 400).collect(),
         };
-        let compiler = if self.name.ends_with(".cu") { "nvcc 13.0.88" } else { "gcc 12.2.0" };
+        let compiler =
+            if self.phases.iter().any(|stage| stage.tool == "cicc") { "nvcc 13.0.88" } else { "gcc 12.2.0" };
         let mut archs: Vec<_> = self.phases.iter().filter_map(|stage| stage.arch.clone()).collect();
         archs.dedup();
         let kind = match self.name.rsplit_once('.') {

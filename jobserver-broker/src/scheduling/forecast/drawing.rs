@@ -54,7 +54,10 @@ impl Drawing<'_> {
                 }
                 let passed =
                     levels(phase).take(position.slice + 1).fold(0.0, f32::max) >= phase.peak().0 as f32;
-                let scale = if passed { position.scaling.scale } else { scaling.scale };
+                // The higher a step has climbed, the more its own size says about its peak.
+                let climbed = (trace.top / (scaling.scale * phase.peak().0 as f32)).min(1.0);
+                let trust = if passed { 1.0 } else { OWN_RISE_WEIGHT * climbed };
+                let scale = scaling.scale + trust * (position.scaling.scale - scaling.scale);
                 scaling.pace = position.scaling.pace;
                 self.draw(phase, position.slice, Scaling { scale, ..scaling }, guide.doubt);
             }

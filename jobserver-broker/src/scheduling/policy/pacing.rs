@@ -69,11 +69,10 @@ impl Pacing<'_, '_> {
                 reasons[at] = self.try_to_run(task);
             }
         }
-        let mut refused = (0..tasks.len()).filter(|&at| !reasons[at].lets_run());
-        if let (Some(only), None) = (refused.next(), refused.next())
-            && self.try_to_advance(only, tasks)
+        if let Some(first) = reasons.iter().position(|reason| !reason.lets_run())
+            && self.try_to_advance(tasks[first], tasks, &reasons)
         {
-            reasons[only] = Reason::MayAdvance;
+            reasons[first] = Reason::MayAdvance;
         }
         self.give_a_turn(tasks, &mut reasons);
         if !self.accounts.yields {
@@ -132,22 +131,25 @@ impl Pacing<'_, '_> {
         Reason::Fits
     }
 
-    /// Lets the only task that would be paused go on, as far as the other tasks will not need the memory. The
+    /// Lets the first task that would be paused go on, as far as the running tasks will not need the memory. The
     /// task may have to pause short of its peak, but that much work is then done, and its forecast may be too
-    /// high.
-    fn try_to_advance(&mut self, only: usize, tasks: &[&mut Task]) -> bool {
-        let (task, overrun) = (&tasks[only], tasks[only].overrun(self.reaction));
-        let others = || tasks.iter().filter(|other| other.id != task.id);
-        let foreseeable = others().all(|other| other.guided || other.is_past_its_peak() || is_settled(other));
+    /// high. A mere guess at a running task's need is trusted only if that task can be killed.
+    fn try_to_advance(&mut self, task: &Task, tasks: &[&mut Task], reasons: &[Reason]) -> bool {
+        let overrun = task.overrun(self.reaction);
+        let running =
+            || tasks.iter().zip(reasons).filter(|(_, reason)| reason.lets_run()).map(|(other, _)| other);
+        let is_safe = tasks.iter().all(|other| {
+            other.is_killable() || other.guided || other.is_past_its_peak() || is_settled(other)
+        });
         let share = if task.state == TaskState::Running { ADVANCE } else { ADVANCE_AGAIN };
         let leaves_enough = |account: &Account| {
             let needs: f32 =
-                others().filter(|other| account.covers(other.group)).map(|other| other.need()).sum();
+                running().filter(|other| account.covers(other.group)).map(|other| other.need()).sum();
             account.used + needs + overrun <= share * account.budget
         };
         let runs = task.state != TaskState::Dying
             && !task.is_unkillable()
-            && foreseeable
+            && is_safe
             && self.accounts.of(task.group).all(leaves_enough)
             && self.accounts.has_cores(task)
             && self.accounts.can_stop(task, RESUME_MARGIN * overrun);

@@ -6,6 +6,7 @@ use crate::scheduling::reaction::Reaction;
 use crate::scheduling::task::{Shimmed, Task};
 use crate::tuning::lanes::{FAN_OUT_INTERVAL, LANE_AGE_PER_SAMPLE};
 use crate::tuning::reaction::*;
+use crate::tuning::similarity::BRIEF;
 
 /// In seconds: soon enough to keep every scope safe, and to record the shape of every running task.
 pub fn interval<'t>(
@@ -51,6 +52,8 @@ fn for_lanes(task: &Task) -> f32 {
 fn for_recording(task: &Task) -> f32 {
     let by_age = task.attempt.worked * AGE_PER_SAMPLE;
     match task.guide().filter(|_| task.guided) {
+        // Brief tasks come by the thousand, and the kernel's figure for their peaks is enough.
+        Some(guide) if guide.shape.length < BRIEF => by_age.max(BRIEF),
         Some(guide) => by_age.max(guide.shape.length * LENGTH_PER_SAMPLE).max(2.0 * REACTION),
         None => by_age.max(2.0 * SHORTEST_INTERVAL),
     }
