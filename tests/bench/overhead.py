@@ -103,21 +103,24 @@ def tiny_files(root: Path, count: int, rounds: int, compare: bool) -> None:
         subprocess.run(command, cwd=root, check=True, capture_output=True)
         return time.monotonic() - start
 
-    plain, cold, warm = [], [], []
+    # The machine's speed drifts, so each build is set against the plain builds just before and just after it.
+    plain = [build("ninja", f"-j{CORES}")] if compare else []
+    times: dict[str, list[float]] = {"no history": [], "with history": []} if compare else {"no history": []}
+    ratios: dict[str, list[float]] = {label: [] for label in times}
+    peak = 0.0
     for _ in range(rounds):
-        shutil.rmtree(root / "state/history", ignore_errors=True)
+        for learned in ("history", "timings"):
+            shutil.rmtree(root / "state" / learned, ignore_errors=True)
+        for label, taken in times.items():
+            taken.append(build("ramjob", "run", "--", "ninja"))
+            peak = max(peak, field_kib(broker(), "status", "VmHWM") / 1024)
+            if compare:
+                plain.append(build("ninja", f"-j{CORES}"))
+                ratios[label].append(taken[-1] / statistics.mean(plain[-2:]))
+    for label, taken in times.items():
+        figures = f"ms_per_file={statistics.median(taken) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
         if compare:
-            plain.append(build("ninja", f"-j{CORES}"))
-        cold.append(build("ramjob", "run", "--", "ninja"))
-        if compare:
-            warm.append(build("ramjob", "run", "--", "ninja"))
-    peak = field_kib(broker(), "status", "VmHWM") / 1024
-    for label, ours in [("no history", cold), ("with history", warm)] if compare else [("no history", cold)]:
-        figures = f"ms_per_file={statistics.median(ours) * 1000 / count:.2f} broker_peak_mib={peak:.1f}"
-        if compare:
-            figures += (
-                f" over_plain_ninja={statistics.median(a / b for a, b in zip(ours, plain, strict=True)):.3f}"
-            )
+            figures += f" over_plain_ninja={statistics.median(ratios[label]):.3f}"
         print(f"{count} files, {label}  {figures}", flush=True)
 
 
