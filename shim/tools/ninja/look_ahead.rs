@@ -7,7 +7,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::Stdio;
-use std::{fs, path, thread};
+use std::{path, thread};
 
 use jobserver_broker::model::BuildGraph;
 use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LARGEST_MANIFEST_SHARE, LONG_COMMAND_PER_EDGE};
@@ -16,7 +16,7 @@ use platform::process::ProcessId;
 use platform::{files, terminal};
 
 use super::args::{NinjaArgs, NoNinjaAnswer};
-use super::{build_log, graph, manifest};
+use super::{blocks, build_log, graph, manifest};
 use crate::context::Session;
 use crate::tools::listing::CommandCounts;
 use crate::tools::look_ahead::{affordable, for_depth};
@@ -143,11 +143,11 @@ fn has_only_quick_commands(manifest: &Path, dir: &Path, width: u32) -> io::Resul
         return Ok(false);
     }
     let edges = manifest::count_edges(manifest)?;
-    let (mut logged, mut long) = (0, 0);
-    for length in build_log::lengths(&fs::read(log)?) {
-        logged += 1;
-        long += u32::from(length >= LONG_COMMAND_PER_EDGE * edges as u32);
-    }
+    let mut long = 0;
+    let logged = blocks::sum(&log, |block| {
+        let is_long = |length| length >= LONG_COMMAND_PER_EDGE * edges as u32;
+        build_log::lengths(block).inspect(|&length| long += u32::from(is_long(length))).count()
+    })?;
     // A log with fewer than half of the edges is of a tree that is only partly built.
     Ok(edges >= FEWEST_EDGES_TO_MATTER && 2 * logged >= edges && long <= width)
 }

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
+use super::blocks;
 use super::variables::ScopeVariables;
 
 /// How deep `include` and `subninja` are followed, since manifests may include each other.
@@ -21,7 +22,7 @@ const DEEPEST: usize = 16;
 
 /// About how many build statements `file` has. The files that it includes are not read.
 pub fn count_edges(file: &Path) -> io::Result<usize> {
-    Ok(memmem::find_iter(&fs::read(file)?, b"\nbuild ").count())
+    blocks::sum(file, |block| memmem::find_iter(block, b"\nbuild ").count())
 }
 
 /// Whether `file` has any of the `texts`. The files that it includes are not read.

@@ -1,6 +1,7 @@
 //! ninja, and samurai, which reads the same files. `width` decides how many commands ninja may start.
 
 mod args;
+mod blocks;
 mod build_log;
 pub mod compdb;
 pub mod early_stop;
