@@ -31,6 +31,8 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         None => Notices::catch(false).map(|caught| NOTICES.get_or_init(|| caught))?,
     };
     let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
+    // Planning may have read a large manifest, and the build needs that memory.
+    platform::system::release_freed_memory();
     loop {
         if let Some(status) = child.try_wait() {
             return Ok(status);

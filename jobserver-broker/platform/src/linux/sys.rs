@@ -49,6 +49,15 @@ pub(super) fn memory_file() -> io::Result<OwnedFd> {
     }
 }
 
+/// Gives this process's freed memory back to the system. glibc otherwise keeps all that lies below a block in use.
+pub fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes an integer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Whether the kernel has sent a signal, as it does for a key on the terminal. Async-signal-safe.
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     signal.si_code == libc::SI_KERNEL

@@ -8,6 +8,7 @@ use std::path::Path;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::getuid;
 
+pub use super::sys::release_freed_memory;
 use crate::identity::ProcessId;
 pub use crate::unix::system::*;
 

@@ -24,6 +24,9 @@ pub fn set_process_name(name: &CStr) {
     sys::set_thread_name(name);
 }
 
+/// Does nothing, since the allocator gives freed memory back by itself.
+pub fn release_freed_memory() {}
+
 /// How many more processes can be started under `ulimit -u`, which on macOS does not count threads.
 pub fn spare_processes() -> u64 {
     let limit = sysconf(SysconfVar::CHILD_MAX).ok().flatten().map_or(PLENTY, |most| PLENTY.min(most as u64));

@@ -29,6 +29,9 @@ pub fn processor() -> String {
 /// Does nothing, since Windows always shows a process by the name of its file.
 pub fn set_process_name(_name: &CStr) {}
 
+/// Does nothing, since the allocator gives freed memory back by itself.
+pub fn release_freed_memory() {}
+
 pub fn spare_processes() -> u64 {
     PLENTY
 }
