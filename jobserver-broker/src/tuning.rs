@@ -343,7 +343,7 @@ pub(crate) mod similarity {
     /// shows.
     pub const REFRESH: f32 = 1.15;
     /// Tasks shorter than this many seconds come by the thousand, so only one in `BRIEF_STRIDE` is compared
-    /// with the tasks in the queue. While memory is ample they are sampled only this often.
+    /// with the tasks in the queue. Their recordings need only one sample in this time.
     pub const BRIEF: f32 = 0.1;
     pub const BRIEF_STRIDE: usize = 8;
 }
