@@ -14,6 +14,7 @@ use crate::console::{count, plain, print, say, some};
 use crate::plan::PackageSample;
 use crate::project::package;
 use crate::report::model::LoggedBuild;
+use crate::run;
 use crate::shard::build_size;
 
 /// A file in the state directory that records how many source files each imported profile's build had, since the history
@@ -96,6 +97,7 @@ pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
 /// The history as a profile, or with `last` only what the last build compiled. The builds' logs add how many files each
 /// package has, so that `ramjob plan` can tell a partial profile from a whole one.
 fn export(last: bool) -> Result<Profile> {
+    run::await_saved_logs();
     let state = StateDir::locate()?;
     if last {
         let mut logs = event_log::logs(&state).into_iter();
@@ -175,10 +177,10 @@ fn unit_table(profile: &Profile, total_suffix: &str) -> Result<String> {
         let details = details.chain(unit.is_on_gpu.then_some("GPU memory"));
         let details: Vec<_> = details.chain(recording.cut_short.then_some("cut short")).collect();
         let name = plain(&format!("{} ({})", unit.source, details.join(", ")));
-        writeln!(text, "{:>9} {:>8}  {name}", recording.peak(), recording.length())?;
+        writeln!(text, "{:>9} {:>8}  {name}", recording.stated_peak(), recording.length())?;
     }
     records.retain(|record| !record.unit.is_on_gpu);
-    let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.peak());
+    let peak = records.first().map_or(Bytes::ZERO, |record| record.recording.stated_peak());
     let time = Millis(records.iter().map(|record| record.recording.length().0).sum());
     writeln!(text, "{peak:>9} {time:>8}  all {} units{total_suffix}", records.len())?;
     for PackageSample { measured, files, .. } in

@@ -1,23 +1,25 @@
-//! `ramjob report`, which renders a build's event log as text, JSON, HTML or a trace.
+//! `ramjob report`, which renders the event log of one build or of several as text, JSON, HTML or a trace.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jobserver_broker::store::{StateDir, event_log};
 
 use super::flags;
 use crate::console::print;
-use crate::report;
-use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
-use crate::report::render::{json, page, text, trace};
+use crate::report::model::{BuildSet, GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
+use crate::report::render::{json, page, several, text, trace};
+use crate::report::{self, log_files};
+use crate::run;
 use crate::settings::Settings;
 use crate::settings::value::SettingValue;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// A log file, or a recent build's id or label [default: the last build]
-    build: Option<PathBuf>,
+    /// Log files, recent builds' ids or labels, or directories with logs, to report as one [default: the last build]
+    #[arg(value_name = "BUILD")]
+    builds: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -43,12 +45,17 @@ pub struct ReportArgs {
 }
 
 pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
+    run::await_saved_logs();
     if args.list {
         print(&text::list(readable_builds(logs()?)))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let name = args.builds.first().map(PathBuf::as_path);
+    if args.builds.len() > 1 || name.is_some_and(is_a_directory_of_logs) {
+        return report_several(&args);
+    }
     let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
-    let (mut build, usage) = Usage::read(&find_log(args.build.as_deref())?)?;
+    let (mut build, usage) = Usage::read(&find_log(name)?)?;
     if let Some(label) = args.label {
         build.header.label = label;
     }
@@ -67,6 +74,44 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     }
     let passed = gate_result.is_none_or(|gate_result| report::announce(&build, &gate_result));
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
+}
+
+/// Every format shows each build's gate. `--gate` only lets the gates decide the exit status.
+fn report_several(args: &ReportArgs) -> anyhow::Result<ExitCode> {
+    let thresholds = thresholds(args)?;
+    let mut builds = Vec::new();
+    for name in &args.builds {
+        let logs =
+            if is_a_directory_of_logs(name) { log_files::find_in(name) } else { vec![find_log(Some(name))?] };
+        ensure!(
+            !logs.is_empty(),
+            "there is no log in {name:?}; give the directory that `ramjob run --shard-dir` wrote, or a log file"
+        );
+        for log in logs {
+            builds.push(Usage::read(&log)?);
+        }
+    }
+    let set = BuildSet::new(builds, args.label.clone(), |build| GateResult::on(build, thresholds));
+    let gate_result = set.gate();
+
+    if let Some(path) = &args.html {
+        report::save(path, &several::page::render(&set, &gate_result), "--html")?;
+    }
+    if let Some(path) = &args.trace {
+        report::save(path, &trace::render_several(&set), "--trace")?;
+    }
+    if args.json {
+        print(&several::json::render(&set, &gate_result)?)?;
+    } else if args.html.is_none() && args.trace.is_none() {
+        print(&several::text::render(&set))?;
+    }
+    let passed = !args.gate || report::announce_several(&set, &gate_result);
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
+}
+
+/// A build's label is by default the name of its directory, so a label goes before a directory of the same name.
+fn is_a_directory_of_logs(name: &Path) -> bool {
+    name.is_dir() && find_log(Some(name)).is_err()
 }
 
 fn thresholds(args: &ReportArgs) -> anyhow::Result<Thresholds> {

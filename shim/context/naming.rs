@@ -1,11 +1,13 @@
 //! Naming a task that is no compile, for history, messages and reports. Arguments may contain secrets, so a
-//! name has only the names of programs, files and tests.
+//! name has only the names of programs, files, packages and tests.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, is_separator};
 
 use jobserver_broker::model::{Unit, digest};
 use platform::files::{self, name_of};
+use platform::process::ProcessId;
 
 use super::search;
 
@@ -17,8 +19,12 @@ pub const LONGEST_NAME: usize = 200;
 const PYTHON_TOOLS: [&str; 8] =
     ["pytest", "unittest", "pip", "build", "compileall", "mypy", "sphinx", "cython"];
 
+/// `go` sets this variable for each of its tools, to the import path of the tool's package.
+const GO_PACKAGE_VARIABLE: &str = "TOOLEXEC_IMPORTPATH";
+
 /// The identity of the command `words`, run in `cwd`. The name is the program's, followed by the first
-/// operand if that is a file or a Python module that exists. Of the other words only a digest is kept.
+/// operand if that is a file or a Python module that exists, or by the name of a Rust test. Of the other words only a
+/// digest is kept.
 pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let [program, args @ ..] = &words[..] else { return Unit::command("command".into(), String::new()) };
@@ -47,7 +53,46 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
         args.iter().map(|word| near.iter().fold(word.to_string(), |word, dir| word.replace(dir, "")));
     let portable = portable.map(|word| files::with_slashes(&word).into_owned());
     let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
-    Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
+    let name = with_detail(&name, &rust_test(program, args).unwrap_or_default());
+    Unit::command(name, digest::hex(portable)[..8].to_owned())
+}
+
+/// [`unit`] for the running process `pid`. One of Go's tools is named for the package that it works on.
+pub fn unit_of_process(pid: ProcessId, words: &[OsString], cwd: &Path) -> Unit {
+    let package = || pid.initial_variable(GO_PACKAGE_VARIABLE);
+    words.first().and_then(|program| go_tool(program.as_ref(), package)).unwrap_or_else(|| unit(words, cwd))
+}
+
+/// `compile [net/http]`, if `program` is in Go's `pkg/tool/OS_ARCH`. The arguments are no part of the identity, since
+/// they name another temporary directory in every build.
+fn go_tool(program: &Path, package: impl FnOnce() -> Option<String>) -> Option<Unit> {
+    let package =
+        program.ancestors().nth(2).filter(|dir| dir.ends_with("pkg/tool")).and_then(|_| package())?;
+    // A package that is compiled for a test is given as `net/http [net/http.test]`.
+    let detail =
+        package.split_once(" [").map_or_else(|| package.clone(), |(path, _)| format!("{path}, test"));
+    Some(Unit::command(with_detail(name_of(&program), &detail), String::new()))
+}
+
+/// The test that a test binary of cargo's is to run, if it is called as nextest calls it:
+/// `CRATE-HASH --exact TEST --nocapture`.
+fn rust_test(program: &str, args: &[Cow<'_, str>]) -> Option<String> {
+    let (_, hash) = program.rsplit_once('-')?;
+    let is_cargos = hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
+    match args {
+        [exact, test, rest @ ..]
+            if is_cargos && exact == "--exact" && rest.contains(&"--nocapture".into()) =>
+        {
+            Some(test_name(test)).filter(|name| !name.starts_with('-'))
+        }
+        _ => None,
+    }
+}
+
+fn with_detail(name: &str, detail: &str) -> String {
+    let name: String = name.chars().take(LONGEST_NAME).collect();
+    let room = LONGEST_NAME.saturating_sub(name.chars().count() + " []".len());
+    Unit::detailed_name(&name, &detail.chars().take(room).collect::<String>())
 }
 
 /// Whether `word` names a program, in PATH or by its path.
@@ -86,10 +131,29 @@ mod tests {
             ("python -m s3cr3t", "python"),
             ("./hog 240 1.5", "hog"),
             ("upload --password Winter2031.Xk7 gen/tables.py", "upload"),
+            (
+                "deps/parser-006359b369d662d2 --exact lex::big --nocapture",
+                "parser-006359b369d662d2 [lex::big]",
+            ),
+            (
+                "deps/parser-006359b369d662d2 --exact login[s3cr3t] --nocapture",
+                "parser-006359b369d662d2 [login]",
+            ),
+            ("deps/parser-006359b369d662d2 --token s3cr3t --nocapture", "parser-006359b369d662d2"),
+            ("my-search --exact s3cr3t --nocapture", "my-search"),
             ("curl https://user:pass.word@example.org", "curl"),
         ] {
             assert_eq!(unit_of(line, dir.path().to_str().unwrap()).source, name);
         }
+    }
+
+    #[test]
+    fn a_tool_of_go_is_named_for_its_package() {
+        let name =
+            |program: &str, package: &str| Some(go_tool(program.as_ref(), || Some(package.into()))?.source);
+        assert_eq!(name("/go/pkg/tool/linux_amd64/compile", "net/http").unwrap(), "compile [net/http]");
+        assert_eq!(name("/go/pkg/tool/linux_amd64/vet", "a/b [a/b.test]").unwrap(), "vet [a/b, test]");
+        assert_eq!(name("/usr/bin/compile", "net/http"), None);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! All of them come from the event log that every build writes. `model` reads the log, and `render` has the formats.
 
+pub mod log_files;
 pub mod model;
 pub mod render;
 
@@ -10,7 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use self::model::{GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
+use self::model::{BuildSet, GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
 use self::render::{github, json, summary};
 use crate::console::say;
 use crate::settings::Settings;
@@ -41,6 +42,16 @@ pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
 pub fn announce(build: &LoggedBuild, gate_result: &GateResult) -> bool {
     say(gate_result.line());
     github::publish(build, gate_result);
+    gate_result.verdict != Verdict::Fail
+}
+
+/// [`announce`] for each of several builds, and then for all of them together.
+pub fn announce_several(set: &BuildSet, gate_result: &GateResult) -> bool {
+    for member in &set.members {
+        announce(&member.build, &member.gate);
+    }
+    say(gate_result.line());
+    github::publish_verdict(gate_result);
     gate_result.verdict != Verdict::Fail
 }
 

@@ -6,8 +6,18 @@ use serde_json::json;
 
 use crate::story::{Story, fixture};
 
-const EVERY_REPORT: &str =
-    "ramjob report log.jsonl; ramjob report log.jsonl --json --html p.html --trace t.json";
+const EVERY_REPORT: &str = "ramjob report log.jsonl; ramjob report log.jsonl --json --html p.html --trace t.json; \
+     ramjob report log.jsonl . --html several.html";
+
+/// Events that the fixture's release did not write.
+const LATER_EVENTS: [&str; 6] = [
+    r#"{"at":20000,"event":"command_ran","job":9,"output":"table.h","length":5000}"#,
+    r#"{"at":20000,"event":"in_graph","job":9,"graph":1,"after":1}"#,
+    r#"{"at":50000,"event":"in_graph","job":1,"graph":1,"after":9}"#,
+    r#"{"at":50000,"event":"recorded","job":2,"peak":1048576,"tool":"cicc","arch":null}"#,
+    r#"{"at":0,"event":"slots","jobs":8}"#,
+    r#"{"at":0,"event":"shard","index":1,"count":2}"#,
+];
 
 #[test]
 fn a_killed_builds_log_reports_what_is_whole() {
@@ -92,7 +102,7 @@ proptest! {
     ) {
         let project = fixture();
         let log = project.read("log.jsonl");
-        let lines: Vec<_> = log.lines().collect();
+        let lines: Vec<_> = log.lines().chain(LATER_EVENTS).collect();
         let mut shuffled = format!("{}\n", lines[0]);
         for (line, field) in picks {
             let mut entry: serde_json::Value = serde_json::from_str(lines[line.index(lines.len())]).unwrap();

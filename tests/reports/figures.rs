@@ -15,8 +15,8 @@ fn the_json_of_a_version_1_log_has_every_figure() {
     let project = fixture();
     project.sh("ramjob report log.jsonl --json > report.json").ok();
     let mut report = project.json("report.json");
-    let [jobs, heaviest, advice] =
-        ["jobs", "heaviest", "advice"].map(|name| report.as_object_mut().unwrap().remove(name).unwrap());
+    let [jobs, heaviest, advice, slowest, path] = ["jobs", "heaviest", "advice", "slowest", "critical_path"]
+        .map(|name| report.as_object_mut().unwrap().remove(name).unwrap());
     let expected = json!({
         "version": 1, "build": "000000000abc", "label": "demo", "unix_time": 1_772_373_900,
         "state": "ended", "exit_status": 0, "seconds": 100.0,
@@ -30,7 +30,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "pauses": 1, "retries": 1, "kernel_kills": 0, "kernel_victims": [],
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
-        "gate": null, "packages": [], "gpus": [],
+        "gate": null, "shard": null, "is_assembly": false, "packages": [], "gpus": [],
         "warnings": ["the architecture list has shrunk"],
         "bypassed": [
             { "source": "src/cached.cu", "why": "cache_hit" },
@@ -45,10 +45,12 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "source": "src/fwd.cu", "package": null, "kind": "compile", "compiler": "nvcc 13.0.88", "archs": ["sm_80"],
         "route": "shim", "state": "succeeded", "queued_seconds": 10.0, "started_seconds": 10.0,
         "seconds": 30.0, "paused_seconds": 5.0, "peak_bytes": 6 * GIB, "threads": 1, "pauses": 1, "retries": 1,
-        "gpu": null,
+        "most_used_bytes": 6 * GIB, "gpu": null,
     });
     assert_eq!(jobs[1], retried);
     assert_eq!(heaviest[0], json!({ "source": "src/bwd.cu", "peak_bytes": 9 * GIB }));
+    assert_eq!(slowest[0], json!({ "source": "src/bwd.cu", "seconds": 40.0 }));
+    assert_eq!(json!([path["seconds"], path["inferred"]]), json!([49.0, true]));
     assert_eq!(advice.as_array().unwrap().len(), 1, "{advice}");
 }
 
@@ -62,10 +64,7 @@ fn the_text_report_is_the_one_in_the_manual() {
 #[test]
 fn a_task_that_ends_before_any_sample_still_sets_the_peak() {
     let report = Story::new().start(1, "a.cu").finish(1, 700).end().report("");
-    report
-        .ok()
-        .says("1 compile in 0.0s, up to 1 at once (mean 1.0)")
-        .says("peak 700 MiB of a 16.0 GiB budget");
+    report.ok().says("1 compile in 0.0s, up to 1 at once (mean 1.0)").says("peak 700 MiB; ");
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl Story {
     }
 }
 
-/// A project whose `log.jsonl` is the committed log of version 1, which has every kind of event.
+/// A project whose `log.jsonl` is the committed log of version 1.
 pub fn fixture() -> Project {
     let project = project!();
     project.write("log.jsonl", include_str!("log-v1.jsonl"));

@@ -18,6 +18,7 @@
 
 use std::time::SystemTime;
 
+use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use super::ceiling::Ceiling;
@@ -50,6 +51,22 @@ pub enum Event {
     Tree {
         dir: RawPath,
         since: SystemTime,
+    },
+    /// The build has no supervisor to say when it is over, so its log stays open for a while after each task.
+    /// `anchor` is the build tool or the shell above its compiles.
+    Unsupervised {
+        anchor: Process,
+    },
+    /// The build is shard `index` of `count`, counted from 1.
+    Shard {
+        index: u32,
+        count: u32,
+    },
+    /// The build is the assembly of shards.
+    Assembly,
+    /// A build tool that gives no graph may have begun this many commands at once.
+    Slots {
+        jobs: u32,
     },
     /// A build tool has listed this many more tasks that it will run.
     Expected {
@@ -94,7 +111,28 @@ pub enum Event {
         arch: Option<String>,
         killer: Killer,
     },
-    /// The task is over, and will not be retried.
+    /// History has kept the attempt that has just ended. `peak` is the figure that reports and profiles give for it,
+    /// and `tool` and `arch` name the step that reached it.
+    Recorded {
+        job: TaskId,
+        peak: Bytes,
+        tool: String,
+        arch: Option<String>,
+    },
+    /// A build tool's command that is no task has just succeeded. `output` is the name of the file that it makes.
+    CommandRan {
+        job: TaskId,
+        output: String,
+        length: Millis,
+    },
+    /// A task or another command that has just ended is in the build tool's graph with this number. Of the chains
+    /// that it had to wait for, the longest ended in `after`.
+    InGraph {
+        job: TaskId,
+        graph: u64,
+        after: Option<TaskId>,
+    },
+    /// The task is over, and will not be retried. `peak` is the most that its last attempt used, on all its threads.
     Finished {
         job: TaskId,
         outcome: Outcome,

@@ -20,7 +20,7 @@ const SCARCE_SHARE: f64 = 0.25;
 
 /// For a task that ran out of memory and will not be retried: what happened, and what to change.
 pub fn out_of_memory(task: &LoggedTask) -> String {
-    let (name, peak, limit) = (task.name(), task.peak, task.fatal_limit.as_ref());
+    let (name, peak, limit) = (task.name(), task.peak.max(task.most_used), task.fatal_limit.as_ref());
     // A command is named for its program, so naming the same program as its step would only repeat that.
     let program = task.unit.source.split(' ').next();
     let step = task.step.as_ref().filter(|step| Some(&*step.tool) != program);

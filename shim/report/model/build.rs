@@ -10,11 +10,15 @@ use jobserver_broker::model::{
     Unit,
 };
 use jobserver_broker::store::event_log;
+use platform::process::Process;
 
 use super::gpu::LoggedGpu;
+use super::graph::{GraphPlace, LoggedGraph, WorkIndex};
 use super::log::LogReader;
 use super::machine::MachineLoad;
+use super::part::{BuildPart, MOST_SHARDS};
 use super::task::{LoggedState, LoggedTask, StepName};
+use crate::context::callers;
 
 #[derive(Clone, Debug)]
 pub struct LoggedBuild {
@@ -22,6 +26,7 @@ pub struct LoggedBuild {
     /// The time of the latest event.
     pub now: Millis,
     pub status: BuildStatus,
+    pub part: BuildPart,
     /// In the order queued. A task that is queued again after Ctrl-Z, or with a new broker, is still one task.
     pub tasks: Vec<LoggedTask>,
     /// The sources that did not have to be compiled, each with the reason: a cache hit, or another shard's file.
@@ -54,7 +59,12 @@ pub struct LoggedBuild {
     pub largest_budget: Bytes,
     /// The GPUs on which the build's tasks have been placed.
     pub gpus: Vec<LoggedGpu>,
+    pub(super) graph: LoggedGraph,
 
+    /// The process above the compiles of a build that has no supervisor.
+    anchor: Option<Process>,
+    /// The time of the latest event that shows the build at work.
+    active_at: Millis,
     /// The index in `tasks` for each id of the present broker.
     ids: HashMap<TaskId, usize>,
     /// The indexes of abandoned tasks. If the same unit is queued again, it continues such a task.
@@ -80,6 +90,12 @@ pub enum BuildStatus {
     CutShort,
     /// The exit status is `None` if ramjob did not run the build's command.
     Ended(Option<i32>),
+}
+
+impl BuildStatus {
+    pub fn exit_status(self) -> Option<i32> {
+        if let Self::Ended(status) = self { status } else { None }
+    }
 }
 
 impl fmt::Display for BuildStatus {
@@ -117,8 +133,22 @@ impl LoggedBuild {
         if build.status == BuildStatus::Running && !is_live {
             build.abandon_all();
             build.status = BuildStatus::CutShort;
+        } else if build.is_at_rest() {
+            // The wait for further commands is no part of the build.
+            (build.status, build.now) = (BuildStatus::Ended(None), build.active_at);
         }
         Ok(build)
+    }
+
+    /// Whether a build with no supervisor is over as far as anybody knows, as after `ramjob g++ ...` in a shell. Its log
+    /// may still be open, since the shell's next compile would join it.
+    pub fn is_at_rest(&self) -> bool {
+        let is_idle = || self.tasks.iter().all(|task| task.outcome().is_some());
+        self.anchor.is_some_and(|anchor| match self.status {
+            BuildStatus::Running => is_idle() && !callers::is_a_live_builder(anchor),
+            BuildStatus::CutShort => false,
+            BuildStatus::Ended(_) => is_idle(),
+        })
     }
 
     pub(super) fn new(header: LogHeader) -> Self {
@@ -126,6 +156,7 @@ impl LoggedBuild {
             header,
             now: Millis(0),
             status: BuildStatus::Running,
+            part: BuildPart::Whole,
             tasks: Vec::new(),
             bypassed: Vec::new(),
             expected: 0,
@@ -143,6 +174,9 @@ impl LoggedBuild {
             has_serial_make: false,
             largest_budget: Bytes::ZERO,
             gpus: Vec::new(),
+            graph: LoggedGraph::default(),
+            anchor: None,
+            active_at: Millis(0),
             ids: HashMap::new(),
             abandoned: HashMap::new(),
             warned: HashSet::new(),
@@ -172,6 +206,11 @@ impl LoggedBuild {
     /// A task's index in `tasks`.
     pub(super) fn index(&self, id: TaskId) -> Option<usize> {
         self.ids.get(&id).copied()
+    }
+
+    /// The index of a task that is borrowed from `tasks`.
+    pub fn index_of(&self, task: &LoggedTask) -> Option<usize> {
+        self.tasks.iter().position(|other| std::ptr::eq(other, task))
     }
 
     /// The mean number of running tasks, over the time in which any ran.
@@ -209,15 +248,25 @@ impl LoggedBuild {
 
     fn apply(&mut self, event: &Event) {
         let now = self.now;
+        if !(self.started.is_empty() && matches!(event, Event::Machine(_) | Event::Ended { .. })) {
+            self.active_at = now;
+        }
         match *event {
             // A second `began` means that a new broker has taken over. Unfinished tasks are queued again with new ids.
             Event::Began(_) => {
                 self.abandon_all();
                 self.machine.change_brokers();
+                self.graph.change_brokers();
                 self.status = BuildStatus::Running;
             }
             Event::Limited(ref limit) => self.limit = Some(limit.clone()),
             Event::Tree { ref dir, since } => _ = self.tree.get_or_insert((dir.0.clone(), since)),
+            Event::Unsupervised { anchor } => self.anchor = Some(anchor),
+            Event::Shard { index, count } if (1..=count).contains(&index) && count <= MOST_SHARDS => {
+                self.part = BuildPart::Shard { index, count }
+            }
+            Event::Assembly => self.part = BuildPart::Assembly,
+            Event::Slots { jobs } => self.graph.slots = self.graph.slots.max(Some(jobs)),
             Event::Expected { jobs } => self.expected += jobs as usize,
             Event::Queued { job: task, ref unit, route, length, peak } => {
                 self.queue(task, unit, route, length, peak)
@@ -252,6 +301,14 @@ impl LoggedBuild {
                 task.discard_attempt();
             }),
             Event::StepRetried { job: task, .. } => self.change(task, |task| task.retries += 1),
+            Event::Recorded { job: task, peak, ref tool, ref arch } => self
+                .change(task, |task| task.record(peak, StepName { tool: tool.clone(), arch: arch.clone() })),
+            Event::CommandRan { job, ref output, length } => self.graph.add_command(job, output, length, now),
+            Event::InGraph { job, graph, after } => {
+                let work = |id| self.index(id).map(WorkIndex::Task).or_else(|| self.graph.command(id));
+                let (own, place) = (work(job), GraphPlace { graph, after: after.and_then(work) });
+                self.graph.places.extend(own.map(|own| (own, place)));
+            }
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
             Event::KernelKills { count } => {
                 self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))
@@ -279,7 +336,7 @@ impl LoggedBuild {
                 self.abandon_all();
                 self.status = BuildStatus::Ended(status);
             }
-            Event::Bound { .. } | Event::Warning { .. } | Event::Unknown => {}
+            Event::Bound { .. } | Event::Shard { .. } | Event::Warning { .. } | Event::Unknown => {}
         }
     }
 

@@ -36,7 +36,7 @@ impl Outlook {
             paused,
             waiting: in_state(LoggedState::Waiting),
             used: build.memory.filter(|_| running + paused > 0).map_or(Bytes::ZERO, |memory| memory.used),
-            budget: build.memory.map(|memory| memory.budget).or(build.limit.as_ref().map(|limit| limit.size)),
+            budget: build.memory.map(|memory| memory.budget),
             on_gpus: build
                 .gpus
                 .iter()

@@ -1,5 +1,6 @@
 //! One task, put together from the events in its build's log.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jobserver_broker::model::{Bytes, Limit, Millis, Outcome, Route, Unit, UnitKind};
@@ -21,9 +22,13 @@ pub struct LoggedTask {
     pub step: Option<StepName>,
     /// The task's memory in the latest sample.
     pub used: Bytes,
-    /// The most memory of any attempt, and the step that used it.
+    /// The peak that history has kept, and the step that reached it. Where history has kept none, as for a task that
+    /// has failed or still runs, this is `most_used`.
     pub peak: Bytes,
     pub peak_step: Option<StepName>,
+    /// The most memory that any attempt has used at one moment, on all of its threads.
+    pub most_used: Bytes,
+    pub(super) is_recorded: bool,
     /// The step that was running at the latest sample.
     pub(super) sampled_step: Option<StepName>,
     pub pauses: usize,
@@ -47,7 +52,7 @@ pub enum LoggedState {
 }
 
 /// A step, such as `ptxas for sm_80`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepName {
     pub tool: String,
     pub arch: Option<String>,
@@ -164,6 +169,20 @@ impl LoggedTask {
         self.time(now, |span| span.paused)
     }
 
+    /// The time between being queued and ending in which the task was held or paused, or ran an attempt that was lost.
+    pub fn waiting_time(&self, now: Millis) -> Millis {
+        Millis(self.ended(now).unwrap_or(now).0 - self.queued.0 - self.run_time(now).0)
+    }
+
+    /// The step in which the latest attempt has run longest.
+    pub fn slowest_step(&self, now: Millis) -> Option<&StepName> {
+        let mut times = BTreeMap::<_, u64>::new();
+        for span in self.spans.iter().filter(|span| !span.paused && !span.lost) {
+            *times.entry(span.step.as_ref()).or_default() += span.length(now).0;
+        }
+        times.into_iter().max_by_key(|&(_, time)| time)?.0
+    }
+
     fn time(&self, now: Millis, counts: impl Fn(&TimeSpan) -> bool) -> Millis {
         Millis(self.spans.iter().filter(|span| counts(span)).map(|span| span.length(now).0).sum())
     }
@@ -203,7 +222,8 @@ impl LoggedTask {
     /// a new peak is put down to the earlier step, because a new process starts small.
     pub(super) fn sample(&mut self, memory: Bytes) {
         let earlier = std::mem::replace(&mut self.sampled_step, self.step.clone());
-        if memory >= self.peak {
+        self.most_used = self.most_used.max(memory);
+        if memory >= self.peak && !self.is_recorded {
             (self.peak, self.peak_step) = (memory, earlier.or_else(|| self.step.clone()));
         }
         if self.state.uses_memory() {
@@ -211,11 +231,20 @@ impl LoggedTask {
         }
     }
 
+    /// Takes the peak of an attempt from history. A task that ran again with lean settings has two, of which the higher
+    /// counts. History has a made-up `step` for a task that ended before any sample.
+    pub(super) fn record(&mut self, peak: Bytes, step: StepName) {
+        if !std::mem::replace(&mut self.is_recorded, true) || peak > self.peak {
+            (self.peak, self.peak_step) = (peak, self.step.is_some().then_some(step));
+        }
+    }
+
     /// Records the exact peak of an attempt that has ended, which the samples may have missed. A killed attempt peaked
     /// in the step that was killed.
     pub(super) fn end_with_peak(&mut self, memory: Bytes, was_killed: bool) {
         let sampled = self.sampled_step.take();
-        if memory > self.peak {
+        self.most_used = self.most_used.max(memory);
+        if memory > self.peak && !self.is_recorded {
             (self.peak, self.peak_step) = (memory, if was_killed { self.step.clone() } else { sampled });
         }
     }

@@ -28,7 +28,7 @@ pub struct Totals {
     /// The budget at the moment of the peak. A budget leaves headroom below the limit, so the peak may exceed it.
     ///
     /// The budget dips briefly while a process exits, or while a temporary file fills a tmpfs. So if it was below the
-    /// peak at that moment, this is the build's largest budget instead. Without a usable sample, it is the limit.
+    /// peak at that moment, this is the build's largest budget instead. `None` if no task has asked to run.
     pub budget: Option<Bytes>,
 }
 
@@ -37,12 +37,12 @@ impl Totals {
         let tasks = |wanted: &dyn Fn(&LoggedTask) -> bool| started(build).filter(|task| wanted(task)).count();
         let bypassed = |wanted| build.bypassed.iter().filter(|(_, why)| *why == wanted).count();
         // A task can start and end between two samples, so each task's own peak counts too.
-        let peaks = build.tasks.iter().map(|task| task.peak).chain(build.fullest.map(|memory| memory.used));
+        let peaks = build.tasks.iter().map(|task| task.peak.max(task.most_used));
+        let peaks = peaks.chain(build.fullest.map(|memory| memory.used));
         let peak = peaks.max().unwrap_or_default();
         let budget = build
             .fullest
             .map(|memory| if memory.budget < peak { build.largest_budget } else { memory.budget });
-        let limit = build.limit.as_ref().map(|limit| limit.size);
         Self {
             compiles: tasks(&|task| task.unit.kind == UnitKind::Compile),
             links: tasks(&|task| task.unit.kind == UnitKind::Link),
@@ -58,7 +58,7 @@ impl Totals {
             // A task may be in a cgroup of its own, and the count for the build's cgroup misses OOM kills there.
             kernel_kills: build.kernel_kills.max(build.victims.len()),
             peak,
-            budget: budget.filter(|&budget| budget >= Bytes::mib(1)).or(limit),
+            budget: budget.filter(|&budget| budget >= Bytes::mib(1)),
         }
     }
 
@@ -82,6 +82,14 @@ pub fn heaviest(build: &LoggedBuild, most: usize) -> Vec<&LoggedTask> {
     let measured = |task: &&LoggedTask| task.is_measured() && task.peak > Bytes::ZERO;
     let mut tasks: Vec<_> = started(build).filter(measured).collect();
     tasks.sort_by_key(|task| Reverse(task.peak));
+    tasks.truncate(most);
+    tasks
+}
+
+/// The tasks that ran longest, the longest first.
+pub fn slowest(build: &LoggedBuild, most: usize) -> Vec<&LoggedTask> {
+    let mut tasks: Vec<_> = started(build).collect();
+    tasks.sort_by_cached_key(|task| Reverse(task.run_time(build.now)));
     tasks.truncate(most);
     tasks
 }

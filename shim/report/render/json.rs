@@ -7,20 +7,23 @@ use jobserver_broker::model::{Bypass, Ceiling, Route};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::critical_path::wait_name;
 use super::summary;
 use crate::report::model::{
-    BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedGpu, LoggedTask, Totals, advice, binding_name,
-    packages, totals,
+    BINDINGS, BuildPart, BuildStatus, CriticalPath, GateResult, LoggedBuild, LoggedGpu, LoggedTask,
+    PathBasis, PathEntry, Totals, Waits, advice, binding_name, packages, totals,
 };
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
 
 #[derive(Serialize)]
-struct JsonReport<'a> {
+pub(super) struct JsonReport<'a> {
     version: u32,
     build: String,
     label: &'a str,
     unix_time: u64,
+    shard: Option<Value>,
+    is_assembly: bool,
     /// `running`, `ended` or `cut_short`.
     state: &'static str,
     exit_status: Option<i32>,
@@ -54,6 +57,8 @@ struct JsonReport<'a> {
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
+    slowest: Vec<Value>,
+    critical_path: Option<Value>,
     packages: Vec<Value>,
     gpus: Vec<Value>,
     /// Every task, in the order queued.
@@ -77,6 +82,8 @@ struct TaskReport<'a> {
     seconds: f64,
     paused_seconds: f64,
     peak_bytes: u64,
+    /// The most at one moment, on all threads together.
+    most_used_bytes: u64,
     threads: u32,
     pauses: usize,
     retries: usize,
@@ -90,20 +97,23 @@ struct Bypassed<'a> {
 }
 
 pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<String> {
+    Ok(serde_json::to_string_pretty(&report(build, gate))? + "\n")
+}
+
+pub(super) fn report<'a>(build: &'a LoggedBuild, gate: Option<&'a GateResult>) -> JsonReport<'a> {
     let totals = Totals::of(build);
     let limited = |binding| (binding_name(binding).to_owned(), build.time_bound_by(binding).as_secs().into());
     let heavy = |task: &LoggedTask| json!({ "source": task.unit.source, "peak_bytes": task.peak });
-    let report = JsonReport {
+    let slow = |task: &LoggedTask| json!({ "source": task.unit.source, "seconds": task.run_time(build.now).as_secs() });
+    JsonReport {
         version: VERSION,
         build: build.header.build.to_string(),
         label: &build.header.label,
         unix_time: build.header.unix_time,
-        state: match build.status {
-            BuildStatus::Running => "running",
-            BuildStatus::CutShort => "cut_short",
-            BuildStatus::Ended(_) => "ended",
-        },
-        exit_status: if let BuildStatus::Ended(status) = build.status { status } else { None },
+        shard: build.part.shard().map(|(index, count)| json!({ "index": index, "count": count })),
+        is_assembly: build.part == BuildPart::Assembly,
+        state: state_name(build.status),
+        exit_status: build.status.exit_status(),
         seconds: build.now.as_secs(),
         cores: build.header.cores,
         ceiling: &build.header.ceiling,
@@ -137,12 +147,46 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
         warnings: summary::warnings(build, &totals),
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),
+        slowest: totals::slowest(build, 10).into_iter().map(slow).collect(),
+        critical_path: CriticalPath::of(build).as_ref().map(path_report),
         packages: packages::of(build).iter().map(package_report).collect(),
         gpus: build.gpus.iter().map(gpu_report).collect(),
         jobs: build.tasks.iter().filter(|task| task.is_work()).map(|task| task_report(build, task)).collect(),
         bypassed: build.bypassed.iter().map(|(source, why)| Bypassed { source, why: *why }).collect(),
+    }
+}
+
+pub(super) fn state_name(status: BuildStatus) -> &'static str {
+    match status {
+        BuildStatus::Running => "running",
+        BuildStatus::CutShort => "cut_short",
+        BuildStatus::Ended(_) => "ended",
+    }
+}
+
+fn path_report(path: &CriticalPath) -> Value {
+    let waited = |waits: Waits| -> Map<String, Value> {
+        waits
+            .by_binding()
+            .map(|(binding, time)| (wait_name(binding).to_owned(), time.as_secs().into()))
+            .collect()
     };
-    Ok(serde_json::to_string_pretty(&report)? + "\n")
+    let entry = |entry: &PathEntry| {
+        json!({
+            "source": entry.source,
+            "kind": entry.kind,
+            "started_seconds": entry.started.as_secs(),
+            "seconds": entry.ran.as_secs(),
+            "waited_seconds": waited(entry.waits),
+            "inferred": entry.is_inferred,
+        })
+    };
+    json!({
+        "seconds": path.ran.as_secs(),
+        "waited_seconds": waited(path.waits),
+        "inferred": path.basis() != PathBasis::Graph,
+        "jobs": path.entries.iter().map(entry).collect::<Vec<_>>(),
+    })
 }
 
 fn gpu_report(gpu: &LoggedGpu) -> Value {
@@ -182,6 +226,7 @@ fn task_report<'a>(build: &LoggedBuild, task: &'a LoggedTask) -> TaskReport<'a> 
         seconds: task.run_time(build.now).as_secs(),
         paused_seconds: task.paused_time(build.now).as_secs(),
         peak_bytes: task.peak.0,
+        most_used_bytes: task.most_used.max(task.peak).0,
         threads: task.threads,
         pauses: task.pauses,
         retries: task.retries,

@@ -35,8 +35,10 @@ impl LiveView {
             }
         }
         let builds = self.logs.values().map(|log| &log.build);
-        let views: Vec<_> =
-            builds.filter(|build| build.status == BuildStatus::Running).map(describe).collect();
+        let views: Vec<_> = builds
+            .filter(|build| build.status == BuildStatus::Running && !build.is_at_rest())
+            .map(describe)
+            .collect();
         if views.is_empty() {
             return "No build is running. `ramjob report` shows the last one.\n".to_owned();
         }

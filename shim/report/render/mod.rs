@@ -1,10 +1,12 @@
 //! The formats in which a build is shown, one to a module.
 
+mod critical_path;
 pub mod github;
 pub mod json;
 mod live;
 pub mod page;
 mod progress;
+pub mod several;
 pub mod summary;
 pub mod text;
 pub mod trace;

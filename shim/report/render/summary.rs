@@ -52,9 +52,12 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
         let (joint, noun) = if work.is_empty() { ("", "command") } else { (", with ", "other command") };
         work += &format!("{joint}{}", count(totals.commands, noun));
     }
-    let mut others = listed(&[(totals.cache_hits, "cache hit")]);
+    let mut others = listed(&[(totals.cache_hits, build.part.cache_hit_noun())]);
     if totals.other_shards > 0 {
         others.push(format!("{} left to other shards", count(totals.other_shards, "file")));
+    }
+    if work.is_empty() && !totals.compiled_nothing() {
+        return vec![format!("{} in {}", others.join(" and "), build.now)];
     }
     let others: String = others.iter().map(|other| format!("; {other}")).collect();
     if work.is_empty() {
@@ -70,7 +73,7 @@ pub fn figures(build: &LoggedBuild, totals: &Totals) -> Vec<String> {
     if !notes.is_empty() {
         work += &format!(" ({})", notes.join(", "));
     }
-    if totals.compiles == 0 && totals.links > 0 {
+    if totals.compiled_nothing() && totals.links > 0 {
         work = format!("nothing was compiled; {work}");
     }
     let cores = count(build.header.cores as usize, "core");

@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::summary;
+use super::{critical_path, summary};
 use crate::console::{count, date, plain, table};
 use crate::report::model::{BINDINGS, LoggedBuild, Totals, advice, binding_name, totals};
 
@@ -11,8 +11,9 @@ const MOST_FILES: usize = 10;
 pub fn render(build: &LoggedBuild) -> String {
     let totals = Totals::of(build);
     let header = &build.header;
+    let part = build.part.name().map(|name| format!(" ({name})")).unwrap_or_default();
     let title = format!(
-        "Build {} of {}, {}: {}",
+        "Build {} of {}{part}, {}: {}",
         header.build,
         plain(&header.label),
         date(header.unix_time),
@@ -22,10 +23,17 @@ pub fn render(build: &LoggedBuild) -> String {
         (title, bullets(summary::figures(build, &totals).into_iter().chain(machine(build)), "")),
         ("Packages".to_owned(), bullets(summary::by_package(build), "")),
         ("What limited it".to_owned(), limits(build)),
+        critical_path::section(build),
+        ("Slowest files".to_owned(), slowest(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
         ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),
         ("Advice".to_owned(), bullets(advice::all(build), "- ")),
     ];
+    join_sections(&sections)
+}
+
+/// Each section is a title and a body. Those with no body are left out.
+pub(super) fn join_sections(sections: &[(String, String)]) -> String {
     let filled = sections.iter().filter(|(_, body)| !body.is_empty());
     filled.map(|(title, body)| format!("{title}\n{body}")).collect::<Vec<_>>().join("\n")
 }
@@ -58,7 +66,7 @@ pub(super) fn machine(build: &LoggedBuild) -> Vec<String> {
     limit.into_iter().chain(readings).collect()
 }
 
-fn bullets(lines: impl IntoIterator<Item = String>, mark: &str) -> String {
+pub(super) fn bullets(lines: impl IntoIterator<Item = String>, mark: &str) -> String {
     lines.into_iter().map(|line| format!("  {mark}{line}\n")).collect()
 }
 
@@ -70,6 +78,23 @@ fn limits(build: &LoggedBuild) -> String {
         (time.0 > 0).then(|| [binding_name(binding).to_owned(), time.to_string(), share])
     };
     table(&BINDINGS.into_iter().filter_map(row).collect::<Vec<_>>(), &[1, 2])
+}
+
+fn slowest(build: &LoggedBuild) -> String {
+    let tasks = totals::slowest(build, MOST_FILES);
+    if tasks.is_empty() {
+        return String::new();
+    }
+    let rows = tasks.iter().map(|task| {
+        [
+            task.run_time(build.now).to_string(),
+            task.waiting_time(build.now).to_string(),
+            task.slowest_step(build.now).map_or("-".to_owned(), ToString::to_string),
+            task.name(),
+        ]
+    });
+    let heading = ["ran", "waited", "longest in", "file"].map(str::to_owned);
+    table(&once(heading).chain(rows).collect::<Vec<_>>(), &[0, 1])
 }
 
 fn heaviest(build: &LoggedBuild) -> String {

@@ -3,18 +3,36 @@
 use jobserver_broker::model::Millis;
 use serde_json::{Value, json};
 
-use crate::report::model::{LoggedBuild, Usage, binding_name, lanes};
+use crate::report::model::{BuildSet, LoggedBuild, Usage, binding_name, lanes};
 
 /// The track that shows what limited the build. The tracks after it are the lanes of tasks.
 const LIMIT_TRACK: usize = 1;
 const FIRST_LANE: usize = 2;
 
 pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
+    document(&events_of(1, &build.header.label, build, usage))
+}
+
+/// Each build is a process. All begin at zero, since their machines' clocks may differ.
+pub fn render_several(set: &BuildSet) -> String {
+    let members = (1..).zip(&set.members);
+    let events = members.flat_map(|(pid, member)| events_of(pid, &member.name, &member.build, &member.usage));
+    document(&events.collect::<Vec<_>>())
+}
+
+fn document(events: &[String]) -> String {
+    format!("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+}
+
+fn events_of(pid: usize, name: &str, build: &LoggedBuild, usage: &Usage) -> Vec<String> {
     let (attempts, lanes) = lanes::lay_out(build);
     let mut events = Vec::new();
-    let mut add = |event: Value| events.push(event.to_string());
+    let mut add = |mut event: Value| {
+        event["pid"] = pid.into();
+        events.push(event.to_string());
+    };
 
-    add(json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": build.header.label } }));
+    add(json!({ "ph": "M", "name": "process_name", "args": { "name": name } }));
     add(track(LIMIT_TRACK, "limited by"));
     for lane in 0..lanes {
         add(track(FIRST_LANE + lane, "lane"));
@@ -60,7 +78,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage) -> String {
             add(counter("memory pressure", at, json!({ "percent": pressure })));
         }
     }
-    format!("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+    events
 }
 
 fn micros(time: Millis) -> u64 {
@@ -68,14 +86,14 @@ fn micros(time: Millis) -> u64 {
 }
 
 fn track(id: usize, name: &str) -> Value {
-    json!({ "ph": "M", "pid": 1, "tid": id, "name": "thread_name", "args": { "name": name } })
+    json!({ "ph": "M", "tid": id, "name": "thread_name", "args": { "name": name } })
 }
 
 fn slice(track: usize, category: &str, name: &str, from: Millis, to: Millis) -> Value {
     let length = micros(to) - micros(from);
-    json!({ "ph": "X", "pid": 1, "tid": track, "cat": category, "name": name, "ts": micros(from), "dur": length })
+    json!({ "ph": "X", "tid": track, "cat": category, "name": name, "ts": micros(from), "dur": length })
 }
 
 fn counter(name: &str, at: Millis, values: Value) -> Value {
-    json!({ "ph": "C", "pid": 1, "name": name, "ts": micros(at), "args": values })
+    json!({ "ph": "C", "name": name, "ts": micros(at), "args": values })
 }

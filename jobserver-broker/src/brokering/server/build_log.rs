@@ -57,6 +57,9 @@ impl BuildLog {
         let limits = Limits::of(pid, Placement::of(pid).as_ref());
         let mut log =
             Self { build, began: began.into(), unwritten, monitor, limits, most_budget, budget, used, last };
+        if owned_since.is_none() {
+            log.add(Event::Unsupervised { anchor: spec.anchor });
+        }
         log.watch_machine();
         log
     }
@@ -78,6 +81,10 @@ impl BuildLog {
     }
 
     pub fn set_limit(&mut self, limit: &Limit, budget: Bytes) {
+        // A short build may be over before its first sample is due.
+        if self.most_budget == Bytes::ZERO && budget > Bytes::ZERO {
+            self.add(Event::Sample { budget, held: Bytes::ZERO, jobs: Vec::new() });
+        }
         // An exiting process's memory counts as another program's for a moment, which lowers the budget. So
         // the highest budget is the one that is logged.
         (self.budget, self.most_budget) = (self.budget.max(budget), self.most_budget.max(budget));

@@ -7,7 +7,9 @@ use maud::{Markup, html};
 
 use super::palette::Palette;
 use crate::console::count;
-use crate::report::model::{LoggedBuild, LoggedState, LoggedTask};
+use crate::report::model::{LoggedBuild, LoggedState, LoggedTask, totals};
+
+const MOST_SLOW: usize = 10;
 
 pub fn heaviest(build: &LoggedBuild, palette: &Palette) -> Markup {
     let Some(first) = palette.heaviest.first().map(|&index| &build.tasks[index]) else { return html! {} };
@@ -22,6 +24,34 @@ pub fn heaviest(build: &LoggedBuild, palette: &Palette) -> Markup {
                         @let percent = 100.0 * task.peak.as_mib() / first.peak.as_mib();
                         tr data-job=(index) {
                             (cells(build, task))
+                            td.bar { i.(palette.class(index)) style=(format!("width:{percent:.0}%")) {} }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub fn slowest(build: &LoggedBuild, palette: &Palette) -> Markup {
+    let tasks = totals::slowest(build, MOST_SLOW);
+    let Some(longest) = tasks.first().map(|task| task.run_time(build.now).max(Millis(1))) else {
+        return html! {};
+    };
+    html! {
+        section #slowest {
+            h2 { "Slowest files" }
+            table {
+                thead { tr { @for heading in ["File", "Ran", "Waited", "Peak", "Longest in"] { th { (heading) } } th.bar {} } }
+                tbody {
+                    @for (index, task) in tasks.into_iter().filter_map(|task| Some((build.index_of(task)?, task))) {
+                        @let percent = 100.0 * task.run_time(build.now).as_secs() / longest.as_secs();
+                        tr data-job=(index) {
+                            (name_cell(task))
+                            td { (task.run_time(build.now)) }
+                            td { (task.waiting_time(build.now)) }
+                            td { @if task.is_measured() { (task.peak) } }
+                            td { @if let Some(step) = task.slowest_step(build.now) { (step) } }
                             td.bar { i.(palette.class(index)) style=(format!("width:{percent:.0}%")) {} }
                         }
                     }
@@ -56,12 +86,16 @@ fn headings() -> Markup {
 fn cells(build: &LoggedBuild, task: &LoggedTask) -> Markup {
     let paused = task.paused_time(build.now);
     html! {
-        td { code { (task.name()) } @for note in notes(task) { " " small { (note) } } }
+        (name_cell(task))
         td { (task.run_time(build.now)) }
         td { @if paused >= Millis(50) { (paused) } }
         td { @if task.is_measured() { (task.peak) } }
         td { @if let Some(step) = &task.peak_step { (step) } }
     }
+}
+
+fn name_cell(task: &LoggedTask) -> Markup {
+    html! { td { code { (task.name()) } @for note in notes(task) { " " small { (note) } } } }
 }
 
 fn notes(task: &LoggedTask) -> impl Iterator<Item = String> {
@@ -71,7 +105,10 @@ fn notes(task: &LoggedTask) -> impl Iterator<Item = String> {
         (task.unit.kind == UnitKind::Preprocess, "cache look-up".to_owned()),
         (task.route == Route::Adopted, "adopted".to_owned()),
         (!task.is_measured(), "memory not watched".to_owned()),
-        (task.threads > 1, count(task.threads as usize, "thread")),
+        (
+            task.threads > 1,
+            format!("{} threads, using {} together", task.threads, task.most_used.max(task.peak)),
+        ),
         (task.gpu.is_used(), task.gpu.peak.map_or("on a GPU".to_owned(), |peak| format!("{peak} on a GPU"))),
         (task.retries > 0, count(task.retries, "retry")),
         (task.state != LoggedState::Over(Outcome::Succeeded), task.state.name().replace('_', " ")),

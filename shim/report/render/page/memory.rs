@@ -27,6 +27,8 @@ struct MemoryPlot<'a> {
     title: String,
     samples: &'a [UsageSample],
     peak: Bytes,
+    /// The one figure that the page gives for the budget.
+    budget: Option<Bytes>,
     /// The machine's readings, for the line of swap. `None` if there was no swap, and for a GPU.
     swap: Option<&'a [(Millis, Vitals)]>,
 }
@@ -45,6 +47,7 @@ pub fn charts(
         title: "Memory, stacked by compile".into(),
         samples: &usage.samples,
         peak: totals.peak,
+        budget: totals.budget,
         swap: swapped.then_some(&usage.readings),
     };
     let gpus = build.gpus.iter().zip(&usage.gpus).enumerate().map(|(at, (gpu, samples))| MemoryPlot {
@@ -52,14 +55,15 @@ pub fn charts(
         title: format!("{}, stacked by task", gpu.name()),
         samples,
         peak: gpu.peak,
+        budget: Some(gpu.budget),
         swap: None,
     });
     html! { @for plot in [host].into_iter().chain(gpus) { (chart(&plot, palette, axis)) } }
 }
 
 fn chart(plot: &MemoryPlot, palette: &Palette, axis: TimeAxis) -> Markup {
-    let budgets = || plot.samples.iter().map(|sample| sample.budget);
-    let in_view = budgets().filter(|&budget| budget <= plot.peak.scaled(OFF_THE_CHART)).max();
+    let budgets = plot.samples.iter().map(|sample| sample.budget);
+    let in_view = budgets.filter(|&budget| budget <= plot.peak.scaled(OFF_THE_CHART)).max();
     let top = plot.peak.max(in_view.unwrap_or_default()).max(Bytes::mib(4)).scaled(1.06);
     let y = |memory: Bytes| (HEIGHT * (1.0 - memory.as_mib() / top.as_mib())).max(-10.0).round() as i32;
     let spacing = (top.0 / 6).next_power_of_two().max(Bytes::mib(1).0);
@@ -71,9 +75,9 @@ fn chart(plot: &MemoryPlot, palette: &Palette, axis: TimeAxis) -> Markup {
     html! {
         div.heading {
             h2 { (plot.title) }
-            @match (in_view, budgets().min()) {
+            @match (in_view, plot.budget) {
                 (Some(_), _) => span.key { i.line.budget {} "budget" },
-                (None, Some(least)) => span.key { "the budget of " (least) " is far above the chart" },
+                (None, Some(budget)) => span.key { "the budget of " (budget) " is far above the chart" },
                 (None, None) => span.key { "the log has no memory samples" },
             }
             @if swap.is_some() { span.key { i.line.swap {} "swap" } }

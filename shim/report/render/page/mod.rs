@@ -4,66 +4,44 @@
 //! and the filter. Text from the log enters only through `maud`, which escapes it.
 
 mod axis;
+mod critical_path;
 mod files;
+pub(super) mod frame;
 mod memory;
 mod palette;
 mod timeline;
 
 use jobserver_broker::model::Binding;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
 use self::axis::{TimeAxis, WIDTH, ZOOMS};
 use self::palette::Palette;
 use super::{summary, text};
 use crate::console::{count, date, plain};
 use crate::report::model::{
-    BINDINGS, BuildStatus, GateResult, LoggedBuild, Totals, Usage, Verdict, advice, binding_name, totals,
+    BINDINGS, CriticalPath, GateResult, LoggedBuild, Totals, Usage, advice, binding_name, totals,
 };
-
-/// The Content Security Policy, which forbids the page to load anything.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-/// Further notices are folded away.
-const MOST_NOTICES: usize = 5;
 
 pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> String {
     let totals = Totals::of(build);
     let palette = Palette::of(build);
-    let label = plain(&build.header.label);
-    let mood = match build.status {
-        BuildStatus::Ended(Some(0)) => "good",
-        BuildStatus::Running | BuildStatus::Ended(None) => "neutral",
-        BuildStatus::CutShort | BuildStatus::Ended(Some(_)) => "bad",
-    };
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { (label) " - ramjob report" }
-                style { (PreEscaped(include_str!("page.css"))) }
-            }
-            body {
-                header {
-                    h1 { (label) }
-                    span.chip.(mood) { (build.status) }
-                    span.aside { "ramjob build " (build.header.build) ", " (date(build.header.unix_time)) }
-                }
-                (tiles(build, &totals))
-                (notices(build, &totals, gate))
-                @if build.widest > 0 {
-                    (charts(build, usage, &totals, &palette))
-                    (files::heaviest(build, &palette))
-                }
-                (files::all(build))
-                footer { (text::machine(build).join("; ")) }
-                div #tip hidden {}
-                script { (PreEscaped(include_str!("page.js"))) }
-            }
+    let path = CriticalPath::of(build);
+    let label =
+        plain(&build.header.label) + &build.part.name().map(|name| format!(", {name}")).unwrap_or_default();
+    let aside = format!("ramjob build {}, {}", build.header.build, date(build.header.unix_time));
+    let body = html! {
+        (tiles(build, &totals))
+        (notices(build, &totals, gate))
+        @if build.widest > 0 {
+            (charts(build, usage, &totals, &palette, path.as_ref()))
+            @if let Some(path) = &path { (critical_path::table(build, path, &palette)) }
+            (files::slowest(build, &palette))
+            (files::heaviest(build, &palette))
         }
-    }
-    .into_string()
+        (files::all(build))
+        footer { (text::machine(build).join("; ")) }
+    };
+    frame::document(&label, build.status, &aside, body)
 }
 
 /// The row of large figures at the top of the page.
@@ -78,7 +56,7 @@ fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
         (totals.failed, format!("{} failed", totals.failed)),
         (totals.unfinished, format!("{} unfinished", totals.unfinished)),
         (totals.adopted, format!("{} adopted", totals.adopted)),
-        (totals.cache_hits, count(totals.cache_hits, "cache hit")),
+        (totals.cache_hits, count(totals.cache_hits, build.part.cache_hit_noun())),
         (totals.other_shards, format!("{} in other shards", totals.other_shards)),
     ];
     let extras: Vec<_> = extras.into_iter().filter(|&(number, _)| number > 0).map(|(_, text)| text).collect();
@@ -95,20 +73,12 @@ fn tiles(build: &LoggedBuild, totals: &Totals) -> Markup {
         ("Peak memory", totals.peak.to_string(), budget.unwrap_or_default()),
         ("Pauses", totals.pauses.to_string(), format!("and {}", count(totals.retries, "retry"))),
     ];
-    html! {
-        dl.tiles {
-            @for (name, figure, note) in tiles { div { dt { (name) } dd { b { (figure) } " " (note) } } }
-        }
-    }
+    frame::tiles(&tiles)
 }
 
 /// The gate's verdict, the advice and the warnings, each with the CSS class for its colour.
 fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> Markup {
-    let gate_result = gate.map(|gate_result| match gate_result.verdict {
-        Verdict::Pass => ("good", gate_result.line()),
-        Verdict::Warn => ("caution", gate_result.line()),
-        Verdict::Fail => ("bad", gate_result.line()),
-    });
+    let gate_result = gate.map(|gate_result| (frame::mood_of(gate_result.verdict), gate_result.line()));
     let nothing = (totals.compiled_nothing() && !totals.ran_only_commands())
         .then(|| ("caution", "Nothing was compiled.".to_owned()));
     // The advice begins with one entry for each task that ran out of memory.
@@ -117,20 +87,17 @@ fn notices(build: &LoggedBuild, totals: &Totals, gate: Option<&GateResult>) -> M
     let advice = advice.map(|(index, text)| (if index < errors { "bad" } else { "neutral" }, text));
     let warnings = summary::warnings(build, totals).into_iter().map(|text| ("caution", text));
     let all: Vec<_> = gate_result.into_iter().chain(nothing).chain(advice).chain(warnings).collect();
-    let (first, rest) = all.split_at(all.len().min(MOST_NOTICES));
-    html! {
-        @for (mood, text) in first { p.notice.(mood) { (text) } }
-        @if !rest.is_empty() {
-            details {
-                summary { (count(rest.len(), "more notice")) }
-                @for (mood, text) in rest { p.notice.(mood) { (text) } }
-            }
-        }
-    }
+    frame::notices(&all)
 }
 
 /// The charts, which share one time axis and scroll together when zoomed.
-fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette) -> Markup {
+fn charts(
+    build: &LoggedBuild,
+    usage: &Usage,
+    totals: &Totals,
+    palette: &Palette,
+    path: Option<&CriticalPath>,
+) -> Markup {
     let axis = TimeAxis::new(build.now);
     html! {
         section.charts {
@@ -144,6 +111,7 @@ fn charts(build: &LoggedBuild, usage: &Usage, totals: &Totals, palette: &Palette
                     (memory::charts(build, usage, totals, palette, axis))
                     (limits(build, axis))
                     (timeline::chart(build, axis))
+                    @if let Some(path) = path { (critical_path::strip(path, palette, axis)) }
                     (axis.ticks())
                 }
             }

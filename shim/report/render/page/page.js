@@ -36,3 +36,14 @@ document.getElementById("filter")?.addEventListener("input", ({ target }) => {
     row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
   }
 });
+
+// On the page of several builds, each build's frame is as high as the page inside it.
+for (const frame of document.querySelectorAll("iframe")) {
+  const fit = () => {
+    const { body } = frame.contentDocument;
+    if (!body || !frame.parentElement.open) return;
+    new frame.contentWindow.ResizeObserver(() => (frame.style.height = `${body.offsetHeight + 1}px`)).observe(body);
+  };
+  frame.addEventListener("load", fit);
+  frame.parentElement.addEventListener("toggle", fit);
+}

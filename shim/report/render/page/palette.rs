@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jobserver_broker::model::Millis;
 
-use crate::report::model::{LoggedBuild, LoggedTask, totals};
+use crate::report::model::{LoggedBuild, totals};
 
 /// `page.css` has this many colours for tasks, and two greys for the tasks without a colour.
 const COLOURS: usize = 8;
@@ -22,8 +22,8 @@ pub struct Palette {
 
 impl Palette {
     pub fn of(build: &LoggedBuild) -> Self {
-        let index_of = |task: &LoggedTask| build.tasks.iter().position(|other| std::ptr::eq(other, task));
-        let heaviest: Vec<_> = totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(index_of).collect();
+        let heaviest: Vec<_> =
+            totals::heaviest(build, MOST_HEAVY).into_iter().filter_map(|task| build.index_of(task)).collect();
         let is_crowded = build.tasks.len() > CROWD;
         let mut coloured = if is_crowded { heaviest.clone() } else { (0..build.tasks.len()).collect() };
         coloured.sort_by_key(|&task| build.tasks[task].started());
