@@ -34,6 +34,7 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
       - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.index }}
           path: out
@@ -60,3 +61,25 @@ jobs:
           path: |
             dist
             out/profile.jsonl
+
+  # Each shard's folder has its log. This job fails if a shard is missing, has failed, or only just survived.
+  report:
+    needs: shard
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          submodules: true
+      - uses: ./ramjob
+        with: { shims: false }
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: out
+      - run: ramjob report out --gate --html report.html
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report
+          path: report.html

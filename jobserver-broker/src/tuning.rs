@@ -535,6 +535,8 @@ pub mod shim {
     /// How long the supervisor waits for the broker's answer. The broker may be saving history to a slow
     /// disk.
     pub const BROKER_PATIENCE: Duration = Duration::from_secs(20);
+    /// How long a report waits for the broker to save the latest events, before it shows the log as it is.
+    pub const SAVING_PATIENCE: Duration = Duration::from_secs(2);
     /// How long a compiler may take to print its version. A wrapper script may wait for a lock that a paused
     /// compile has.
     pub const VERSION_PATIENCE: Duration = Duration::from_secs(15);
@@ -633,6 +635,8 @@ pub(crate) mod estimate {
 pub mod chains {
     use std::time::Duration;
 
+    use crate::model::Millis;
+
     /// A second of a task's tail raises its priority by this much. That is as much as a second of its own length,
     /// by `admission::LENGTH_WEIGHT`. More would leave the long files of the last library until too late.
     pub(crate) const TAIL_WEIGHT: f32 = 2.0;
@@ -663,7 +667,10 @@ pub mod chains {
     pub(crate) const LONGEST_YIELDING: Duration = Duration::from_secs(60);
 
     /// A build tool with this share of its jobs in ramjob's queue may have none to spare, since some run unseen.
-    pub(crate) const FULL_WINDOW: f32 = 0.75;
+    pub const FULL_WINDOW: f32 = 0.75;
+    /// A report takes a build tool to wait for a dependency once it has begun nothing for this long, with slots to
+    /// spare. On a busy machine, the tool may need nearly as long just to start its next command.
+    pub const SHORTEST_STALL: Millis = Millis(80);
     /// A tree with more timings forgets those that the last build did not measure, since outputs get renamed.
     pub(crate) const MOST_TIMINGS: usize = 100_000;
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use jobserver_broker::model::Unit;
 use platform::files::name_of;
 use serde::Deserialize;
 
@@ -42,10 +43,19 @@ fn is_probe(call: &CompilerCall) -> bool {
         && value("--json").is_none()
 }
 
-/// `CRATE/lib.rs`. The source's path would not tell crates apart, since nearly all of them have `src/lib.rs`.
+/// `CRATE/lib.rs`. The source's path would not tell crates apart, since nearly all of them have `src/lib.rs`. A
+/// crate's lint and its tests are marked, as in `CRATE/lib.rs [clippy, test]`.
 fn unit_name(call: &CompilerCall) -> Option<String> {
-    let name = call.options().find(|option| option.flag == "--crate-name")?.value?.to_str()?;
-    Some(format!("{name}/{}", name_of(call.sources.first()?)))
+    let option = |flag| call.options().find(|option| option.flag == flag);
+    let name = option("--crate-name")?.value?.to_str()?;
+    // All build scripts have the same crate name. cargo puts each in a directory `PACKAGE-HASH`.
+    let out_dir =
+        option("--out-dir").and_then(|option| option.value).filter(|_| name.starts_with("build_script_"));
+    let package = out_dir.as_ref().and_then(|dir| Some(name_of(dir).rsplit_once('-')?.0));
+    let is_a_lint = call.wrappers.iter().any(|wrapper| RUSTC_WRAPPERS.contains(&name_of(wrapper)));
+    let details = [package, is_a_lint.then_some("clippy"), option("--test").map(|_| "test")];
+    let details: Vec<_> = details.into_iter().flatten().collect();
+    Some(Unit::detailed_name(&format!("{name}/{}", name_of(call.sources.first()?)), &details.join(", ")))
 }
 
 /// The metadata file that a line of rustc's JSON output announces. The build tool starts the dependent crates as soon

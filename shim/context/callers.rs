@@ -110,6 +110,12 @@ pub fn is_a_packager(pid: ProcessId) -> bool {
     pid.info().is_some_and(|info| is_packager(&info.name, pid))
 }
 
+/// Whether `process` is a build tool or a packager that still runs, and so may start more compiles.
+pub fn is_a_live_builder(process: Process) -> bool {
+    let found = from(process.pid).next().filter(|caller| caller.process == process && process.is_alive());
+    found.is_some_and(|caller| !matches!(caller.kind(), CallerKind::Relay | CallerKind::Other))
+}
+
 /// Whether a process is ramjob acting for one task. The shim of a build tool does not count, nor does a
 /// ramjob that holds one of ninja's shells. Everything below a compiler's shim is scheduled already.
 pub fn is_compiler_shim(info: &ProcessInfo) -> bool {

@@ -5,8 +5,10 @@ mod command;
 mod executor;
 mod link;
 mod out_of_reach;
+mod saving;
 mod supervisor;
 
 pub use self::command::run;
 pub use self::executor::execute;
+pub use self::saving::await_saved_logs;
 pub use self::supervisor::Supervisor;

@@ -47,7 +47,11 @@ fn the_github_workflow() {
         .on("runner", &format!("cp -r $OUT out; {step}; dist/app; test -s out/profile.jsonl"))
         .ok()
         .says("from 8 shards")
+        .says("8 reused objects")
+        .never_says("nothing was compiled")
         .says("210");
+    let step = command("github.yml", "ramjob report");
+    project.on("runner", &format!("cp -r $OUT out; {step}; test -s report.html")).ok().says("shard 8/8: ");
 }
 
 #[test]

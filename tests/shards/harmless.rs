@@ -46,7 +46,10 @@ fn what_was_installed_or_packed_before_is_there_afterwards_however_the_build_rep
     let before = project.sh(STOCK).stdout;
     project.shard(1, 2, "./install").ok();
     assert_eq!(project.sh(STOCK).ok().stdout, before);
-    assert_eq!(project.sh("ls out/shard-1-of-2").stdout, "manifest.jsonl\nobjects\nprofile.jsonl\n");
+    assert_eq!(
+        project.sh("ls out/shard-1-of-2").stdout,
+        "log.jsonl\nmanifest.jsonl\nobjects\nprofile.jsonl\n"
+    );
 }
 
 #[test]

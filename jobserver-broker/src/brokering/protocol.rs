@@ -141,7 +141,8 @@ pub enum ToBroker {
     Open(BuildSpec),
     /// Ends every task of the open build, and refuses new ones.
     Abort,
-    /// Answered by [`ToClient::Closed`] once the log and the history are saved.
+    /// Answered by [`ToClient::Closed`] once the log and the history are saved. A connection that has opened no
+    /// build closes none, and only waits for that.
     Close { status: i32 },
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),

@@ -53,6 +53,9 @@ pub struct GraphNode {
     pub key: Option<CommandKey>,
     /// The key of the command's text, by which a command that is no task is recognised.
     pub text: Option<CommandKey>,
+    /// The name of the file that the command makes, without its directory.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
     /// In bytes. Zero if the command has no source, or the source is yet to be generated.
     pub source_size: u64,
     /// The nodes that must end before this one can start.

@@ -45,6 +45,13 @@ impl Recording {
         self.phases.iter().map(Phase::peak).max().unwrap_or_default()
     }
 
+    /// The one figure that the summary, the reports and `ramjob profile show` give for a task: the peak of its largest
+    /// step, with its driver. That does not depend on how many steps ran side by side. It is rounded up to whole MiB,
+    /// as a profile stores it.
+    pub fn stated_peak(&self) -> Bytes {
+        Bytes::mib(self.peak().0.div_ceil(Bytes::mib(1).0))
+    }
+
     pub fn length(&self) -> Millis {
         Millis(self.phases.iter().fold(0, |sum, phase| sum.saturating_add(phase.length.0)))
     }

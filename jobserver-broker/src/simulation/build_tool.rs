@@ -10,9 +10,9 @@ use crate::model::{BuildGraph, CommandKey, GraphNode, Timing, Timings};
 pub fn graph_of(tasks: &[SimulatedTask]) -> BuildGraph {
     let node = |(task, at): (&SimulatedTask, u64)| GraphNode {
         key: Some(CommandKey(at)),
-        text: None,
         source_size: task.actual.source_size,
         needs: task.needs.clone(),
+        ..GraphNode::default()
     };
     BuildGraph { nodes: tasks.iter().zip(0..).map(node).collect(), is_partial: false, is_mostly_due: true }
 }

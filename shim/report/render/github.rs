@@ -16,22 +16,41 @@ const MOST_ROWS: usize = 9;
 /// Under GitHub Actions, annotates a warning or failure of the gate and each file that ran out of memory, and appends
 /// to the job's summary page. Elsewhere it does nothing.
 pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
-    if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+    if !annotate_verdict(gate_result) {
         return;
+    }
+    for task in totals::out_of_memory(build).take(MOST_ROWS) {
+        annotate("error", "out of memory", &advice::out_of_memory(task));
+    }
+    append_to_summary(&step_summary(build, gate_result));
+}
+
+/// Like [`publish`], for a verdict that is about no single build.
+pub fn publish_verdict(gate_result: &GateResult) {
+    if annotate_verdict(gate_result) {
+        append_to_summary(
+            &html! { h3 { "ramjob " (gate_result.title()) } p { (gate_result.reason) } }.into_string(),
+        );
+    }
+}
+
+/// Returns `false`, and does nothing, unless this is a GitHub Actions job.
+fn annotate_verdict(gate_result: &GateResult) -> bool {
+    if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+        return false;
     }
     match gate_result.verdict {
         Verdict::Pass => {}
         Verdict::Warn => annotate("warning", gate_result.title(), &gate_result.reason),
         Verdict::Fail => annotate("error", gate_result.title(), &gate_result.reason),
     }
-    for task in totals::out_of_memory(build).take(MOST_ROWS) {
-        annotate("error", "out of memory", &advice::out_of_memory(task));
-    }
+    true
+}
+
+fn append_to_summary(html: &str) {
     if let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
         let file = File::options().append(true).create(true).open(&path);
-        if let Err(error) =
-            file.and_then(|mut file| write!(file, "\n{}\n\n", step_summary(build, gate_result)))
-        {
+        if let Err(error) = file.and_then(|mut file| write!(file, "\n{html}\n\n")) {
             say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
         }
     }

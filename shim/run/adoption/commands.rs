@@ -124,7 +124,7 @@ pub fn unit(info: &ProcessInfo) -> Option<Unit> {
     if !words.first().is_some_and(|word| pid.names_a_program(word)) {
         words.insert(0, pid.program()?.into());
     }
-    let mut unit = naming::unit(&words, &pid.working_dir()?);
+    let mut unit = naming::unit_of_process(pid, &words, &pid.working_dir()?);
     unit.source += if is_a_fork { " (fork)" } else { "" };
     Some(unit)
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-pub const MOST_SHARDS: u32 = 1000;
+pub use crate::report::model::MOST_SHARDS;
 
 /// Shard `index` of `count`. Shards count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

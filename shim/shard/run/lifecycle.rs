@@ -20,6 +20,7 @@ use super::shard_run::ShardRun;
 use super::{owner, remainder, watcher};
 use crate::compress::places;
 use crate::console::{say, some};
+use crate::report::log_files::LOG_COPY;
 use crate::shard::placeholder::{Journal, sweep};
 use crate::shard::plan::{Filter, Globs, ShardId};
 use crate::shard::shared::{ShardNote, ShardNotes, SharedDir};
@@ -97,8 +98,9 @@ fn empty_folder(shard_dir: &Path, shard: ShardId) -> Result<PathBuf> {
         manifest_file.display()
     );
     sweep::after_kill(&Journal::of(&folder), &BTreeSet::new())?;
-    // Both are usually absent. A folder that cannot be written to fails just below.
+    // All are usually absent. A folder that cannot be written to fails just below.
     let _ = fs::remove_file(manifest_file);
+    let _ = fs::remove_file(folder.join(LOG_COPY));
     let _ = fs::remove_dir_all(&objects);
     fs::create_dir_all(objects).with_context(|| format!("--shard-dir {}", shard_dir.display()))?;
     Ok(folder)

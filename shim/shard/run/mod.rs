@@ -36,6 +36,7 @@ use super::store::{Ccache, ShardCompile, delivery};
 use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
 use crate::context::{BuildCallers, Session, Variables, queries};
+use crate::report::log_files;
 use crate::report::model::{LoggedBuild, measurements};
 use crate::settings::{DEFAULT_MIN_REUSE, DEFAULT_SHARD_DIR, Settings};
 
@@ -105,17 +106,19 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
         return Ok(shard.is_none().then_some(variables));
     }
 
-    let shard_dir = &path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?;
+    let shard_dir = &shard_dir_of(settings)?;
     let ccache = Ccache::find(settings.shard_storage.clone())?;
     let shared = shared_dir(session)?;
     let mut variables = Variables::new();
     let stage = if let Some(shard) = shard {
+        session.log(Event::Shard { index: shard.index, count: shard.count });
         let (profile, watch) = (&read_profile(settings)?, settings.shard_watch);
         let setup = ShardSetup { shard, filter, globs, profile, shard_dir, command, watch };
         variables.extend(source_filter_variables(filter, shard));
         variables.extend(SET_IN_A_SHARD.map(|name| (name, "1".into())));
         ShardingStage::Shard(lifecycle::begin(&shared, setup, ccache)?)
     } else {
+        session.log(Event::Assembly);
         let deliveries = delivery::gather(shard_dir, sharding)?;
         let assembly = Assembly::begin(&shared, &deliveries, ccache, min_reuse)?;
         variables.extend(source_filter_variables(assembly.filter, ShardId::WHOLE));
@@ -131,6 +134,10 @@ pub fn before_run(session: &Session, command: &[OsString]) -> Result<Option<Vari
     shared.put(ShardFact::Setup, &ShardedBuild { stage, has_disabled_ccache })?;
     variables.push((ShardVariable::NAME, ShardVariable::Sharding(shared).value()));
     Ok(Some(variables))
+}
+
+fn shard_dir_of(settings: &Settings) -> Result<PathBuf> {
+    Ok(path::absolute(settings.shard_dir.as_deref().unwrap_or(DEFAULT_SHARD_DIR.as_ref()))?)
 }
 
 /// Records that the supervisor has been asked to stop. The command's exit status does not show that: pip, for one,
@@ -169,7 +176,15 @@ pub fn after_run(session: &Session, log: Option<&Path>, status: ExitStatus) -> R
     });
     let mut bypassing = build.as_ref().map(measurements::bypassing).unwrap_or_default();
     bypassing.retain(|source| listing::is_shardable(source.as_ref()));
-    match ShardedBuild::load(shared).map(|sharded| sharded.stage) {
+    let stage = ShardedBuild::load(shared).map(|sharded| sharded.stage);
+    match (&stage, log) {
+        (Some(ShardingStage::Shard(run)), Some(log)) => log_files::copy_into(&run.folder, log),
+        (Some(ShardingStage::Assembly(_)), Some(log)) => {
+            log_files::copy_into(&shard_dir_of(&session.settings)?, log)
+        }
+        _ => {}
+    }
+    match stage {
         Some(ShardingStage::Shard(run)) if status.success() => {
             lifecycle::finish(
                 shared,

@@ -1,6 +1,6 @@
 //! The shard directory, and the checks that the assembly makes on it before the build starts.
 //!
-//! Each shard writes one folder, such as `shard-1-of-2`, with its manifest, its profile and its objects.
+//! Each shard writes one folder, such as `shard-1-of-2`, with its manifest, its profile, its log and its objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

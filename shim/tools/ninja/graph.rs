@@ -74,6 +74,7 @@ fn node_of(build: &BuildStatement<'_>, dir: &Path) -> GraphNode {
     GraphNode {
         key: Some(CommandKey::of_output(&dir.join(output))),
         text: (!is_object).then(|| CommandKey::of_text(&build.command())),
+        output: files::name_of(output).to_owned(),
         source_size: source.map_or(0, |source| source.len()),
         needs: Vec::new(),
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{BuildGraph, BuildId, CommandChain, CommandKey, Millis, TaskId, Timings, UnitKind};
+use super::longest_paths::{EndedCommand, LongestPaths};
+use crate::model::{BuildGraph, BuildId, CommandChain, CommandKey, Event, Millis, TaskId, Timings, UnitKind};
 use crate::scheduling::ChainTracker;
 use crate::store::TimingsFile;
 
@@ -25,6 +26,8 @@ struct FollowedTree {
     is_learned: bool,
     outer: Option<CommandChain>,
     tracker: ChainTracker,
+    /// `None` for a learned graph.
+    paths: Option<LongestPaths>,
 }
 
 /// A task or a command that has arrived and not ended.
@@ -67,7 +70,14 @@ impl Chains {
         self.trees_followed += 1;
         self.trees.insert(
             self.trees_followed,
-            FollowedTree { build, file, is_learned: graph.is_none(), outer, tracker },
+            FollowedTree {
+                build,
+                file,
+                is_learned: graph.is_none(),
+                outer,
+                tracker,
+                paths: graph.map(LongestPaths::new),
+            },
         );
         // A command that is no task does not wait for the storage, so it may have come before its graph.
         for (command, placement) in self.open.values_mut().filter(|(_, placement)| placement.is_none()) {
@@ -89,13 +99,27 @@ impl Chains {
         Some(self.open.get(&id)?.1.as_ref()?.chain)
     }
 
-    /// `length` is `None` unless the command has succeeded.
-    pub fn leave(&mut self, now: Duration, id: TaskId, length: Option<Millis>) {
-        if let Some((_, Some(placement))) = self.open.remove(&id)
-            && let Some(tree) = self.trees.get_mut(&placement.tree)
-        {
-            tree.tracker.leave(now, placement.key, length);
-        }
+    /// `length` is the command's work on one thread, and `None` unless it has succeeded. `elapsed` is the time since
+    /// a task started. Returns the command's build, and what to log there of the command's place in the graph.
+    pub fn leave(
+        &mut self,
+        now: Duration,
+        id: TaskId,
+        length: Option<Millis>,
+        elapsed: Option<Millis>,
+    ) -> Option<(BuildId, Vec<Event>)> {
+        let (command, placement) = self.open.remove(&id)?;
+        let PlaceInGraph { tree: number, key, .. } = placement?;
+        let tree = self.trees.get_mut(&number)?;
+        tree.tracker.leave(now, key, length);
+        let length = length.map(|length| length.min(elapsed.unwrap_or(length)));
+        let ended = EndedCommand {
+            id,
+            node: tree.tracker.node_of(key)?,
+            is_a_task: command.learned_as.is_some(),
+            length,
+        };
+        Some((tree.build, tree.paths.as_mut()?.leave(number, ended)))
     }
 
     /// The chains of the commands that are about to arrive: the `most` longest of each tree.

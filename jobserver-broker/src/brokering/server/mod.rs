@@ -23,6 +23,7 @@ mod dispatcher;
 mod failure;
 mod gpus;
 mod history_waits;
+mod longest_paths;
 mod outbox;
 mod priority;
 mod sampler;

@@ -122,9 +122,9 @@ impl Storage {
         self.records.run(move |profiles| {
             let profile = key.and_then(|key| profiles.get(&key));
             let profiled =
-                profile.into_iter().flat_map(|profile| profile.about(&unit.source)).cloned().collect();
-            let [history, profile] =
-                [history.about(&unit.source), profiled].map(|records| Record::telling_of(&unit, records));
+                |name: &str| profile.into_iter().flat_map(|profile| profile.about(name)).cloned().collect();
+            let (history, profile) =
+                (records_for(&unit, |name| history.about(name)), records_for(&unit, profiled));
             reply.send(StorageAnswer::LookedUp { task, known: Known { history, profile } });
         });
     }
@@ -229,6 +229,17 @@ impl Storage {
         self.records.finish(HISTORY_PATIENCE);
         self.files.finish(HISTORY_PATIENCE);
     }
+}
+
+/// The records that can guide `unit`. `about` gives all those of one name. A unit that has a detail in its name and no
+/// record yet takes the records of its general name, under which earlier releases have stored it.
+fn records_for(unit: &Unit, about: impl Fn(&str) -> Vec<Record>) -> Vec<Record> {
+    let mut records = about(&unit.source);
+    if let Some(general) = unit.general_name().filter(|_| records.is_empty()) {
+        records = about(general);
+        records.iter_mut().for_each(|record| record.unit.source.clone_from(&unit.source));
+    }
+    Record::telling_of(unit, records)
 }
 
 /// Reads the graph that a shim has left in its build's scratch directory, and removes the file.

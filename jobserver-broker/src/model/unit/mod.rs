@@ -64,6 +64,17 @@ impl Unit {
         Self { package: package.filter(|name| !name.is_empty()).map(String::from).or(self.package), ..self }
     }
 
+    /// A name with a `detail`, which tells a unit from others of the same source or program:
+    /// `parser/lib.rs [clippy]`.
+    pub fn detailed_name(source: &str, detail: &str) -> String {
+        if detail.is_empty() { source.to_owned() } else { format!("{source} [{detail}]") }
+    }
+
+    /// The name without its detail. `None` if it has none.
+    pub fn general_name(&self) -> Option<&str> {
+        Some(self.source.strip_suffix(']')?.split_once(" [")?.0)
+    }
+
     pub fn is_command(&self) -> bool {
         self.kind == UnitKind::Command
     }

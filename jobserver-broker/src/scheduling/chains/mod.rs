@@ -65,6 +65,11 @@ impl ChainTracker {
         }
     }
 
+    /// The number of the command's node in the graph.
+    pub fn node_of(&self, key: CommandKey) -> Option<usize> {
+        self.numbers.get(&key).copied()
+    }
+
     pub fn knows(&self, key: CommandKey) -> bool {
         self.numbers.contains_key(&key)
     }

@@ -142,8 +142,9 @@ impl Recorder {
         std::mem::take(&mut self.unassigned) + step.map_or(0.0, |trace| trace.age)
     }
 
-    /// Records a sample that follows `seconds` of work. Returns `true` if a step began.
-    pub fn record(&mut self, seconds: f32, sample: &Sample) -> bool {
+    /// Records a sample that follows `seconds` of work. Returns `true` if a step began. `can_be_narrowed` is
+    /// `false` for a task whose processes run side by side whatever the scheduler does.
+    pub fn record(&mut self, seconds: f32, sample: &Sample, can_be_narrowed: bool) -> bool {
         self.unassigned += seconds;
         let steps = if self.threaded { sample.steps.as_slice() } else { self.main_step(sample) };
         if steps.is_empty() {
@@ -156,7 +157,11 @@ impl Recorder {
         // Memory outside the steps, such as the driver's, would be used on one thread too, so it is added to
         // each step. Further copies of one tool, such as a preprocessor for each architecture, would not run
         // on one thread, and are left out.
-        let is_own = |step: &&StepSample| steps.iter().any(|recorded| recorded.tool == step.tool);
+        let is_own = |step: &&StepSample| {
+            steps
+                .iter()
+                .any(|recorded| recorded.tool == step.tool && (can_be_narrowed || recorded.id == step.id))
+        };
         let shared = sample.total - sample.steps.iter().filter(is_own).map(|step| step.memory).sum();
         for step in steps {
             let at = self.traces.iter().rposition(|trace| trace.follows(step)).unwrap_or_else(|| {

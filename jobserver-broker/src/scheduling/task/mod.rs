@@ -303,7 +303,7 @@ impl Task {
         }
         let fell = total < FALLEN * attempt.used;
         attempt.used = total;
-        let began = attempt.recorder.record(seconds, sample);
+        let began = attempt.recorder.record(seconds, sample, !self.unit.is_command());
         self.reached = attempt.recorder.traces.iter().fold(self.reached, |most, trace| trace.top.max(most));
         if began {
             self.drawn = None;

@@ -33,7 +33,7 @@ use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
 use crate::model::{
-    Binding, BuildId, Bytes, Event, GroupId, Outcome, Record, Recording, Route, TaskId, TaskRequest,
+    Binding, BuildId, Bytes, Event, GroupId, Millis, Outcome, Record, Recording, Route, TaskId, TaskRequest,
     TaskState,
 };
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
@@ -99,7 +99,8 @@ impl Coordinator {
             self.outbox.send(id, ToClient::BeLean);
         }
         let usual = known.iter().find(|record| record.unit == unit).or(known.first());
-        let (length, peak) = usual.map(|record| (record.recording.length(), record.recording.peak())).unzip();
+        let (length, peak) =
+            usual.map(|record| (record.recording.length(), record.recording.stated_peak())).unzip();
         build.log.add(Event::Queued { job: id, unit: unit.clone(), route, length, peak });
 
         if !task.is_adopted_command() {
@@ -214,7 +215,9 @@ impl Coordinator {
         builds: &mut Builds,
     ) -> Option<BuildId> {
         self.log_gpu_use(id, builds);
-        self.record(id, outcome, largest, builds);
+        let elapsed = self.tasks.get(&id)?.time_since_start();
+        let length = self.record(id, outcome, largest, builds).or(elapsed);
+        self.leave_chain(id, length.filter(|_| outcome == Outcome::Succeeded), elapsed, builds);
         let BrokerTask { build, attempt, spec, .. } = self.tasks.remove(&id)?;
         self.core_queue.forget_below(id);
         self.forget_caller(id);
@@ -232,23 +235,34 @@ impl Coordinator {
         Some(build)
     }
 
-    /// Takes a task out of the scheduler, and saves the recordings of its attempt.
-    fn record(&mut self, id: TaskId, outcome: Outcome, largest: Bytes, builds: &mut Builds) {
-        let Some(task) = self.tasks.get(&id) else { return };
+    /// Takes a task out of the scheduler, and saves the recordings of its attempt. Returns the attempt's length, if
+    /// it has left a recording.
+    fn record(
+        &mut self,
+        id: TaskId,
+        outcome: Outcome,
+        largest: Bytes,
+        builds: &mut Builds,
+    ) -> Option<Millis> {
+        let task = self.tasks.get(&id)?;
         // The kernel's figure for a server's client says nothing about the compile in the server.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
         let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
-        let length = host.as_ref().map(Recording::length).or_else(|| task.time_since_start());
-        self.chains.leave(uptime(), id, length.filter(|_| outcome == Outcome::Succeeded));
+        let length = host.as_ref().map(Recording::length);
         if let Some(recording) = gpu {
             let record = Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording };
             builds.storage.save(task.build, record);
         }
         if let Some(recording) = host {
+            if let Some(step) = recording.phases.iter().max_by_key(|phase| phase.peak()) {
+                let (peak, tool, arch) = (recording.stated_peak(), step.tool.clone(), step.arch.clone());
+                builds.log(task.build, Event::Recorded { job: id, peak, tool, arch });
+            }
             let record = Record { unit: task.measured_unit(), source_size: task.spec.source_size, recording };
             builds.storage.save(task.build, record);
         }
         self.has_news = true;
+        length
     }
 
     fn begin_attempt(&mut self, id: TaskId, threads: u32, builds: &mut Builds) {

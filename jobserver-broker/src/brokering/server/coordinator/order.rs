@@ -10,13 +10,16 @@ use crate::brokering::protocol::{BuildSpec, ToClient};
 use crate::brokering::server::builds::Builds;
 use crate::brokering::server::chains::{LoadedTree, OpenCommand};
 use crate::brokering::server::task::BrokerTask;
-use crate::model::{BuildId, CommandChain, CommandKey, TaskId, TaskState, UnitKind};
+use crate::model::{BuildId, CommandChain, CommandKey, Event, Millis, TaskId, TaskState, UnitKind};
 
 impl Coordinator {
     pub fn follow(&mut self, mut tree: LoadedTree, builds: &mut Builds) {
         if let Some(timings) = self.chains.conclude_earlier_run(&tree) {
             builds.storage.save_timings(tree.build, tree.file.clone(), timings.clone());
             tree.timings = timings;
+        }
+        if tree.graph.is_none() {
+            builds.log(tree.build, Event::Slots { jobs: tree.window });
         }
         self.chains.follow(uptime(), tree);
     }
@@ -61,11 +64,24 @@ impl Coordinator {
         self.chains.arrive(uptime(), id, command);
     }
 
+    /// Notes the end of a task or another command. The lengths are as in [`Chains::leave`](super::Chains::leave).
+    pub(super) fn leave_chain(
+        &mut self,
+        id: TaskId,
+        length: Option<Millis>,
+        elapsed: Option<Millis>,
+        builds: &mut Builds,
+    ) {
+        if let Some((build, events)) = self.chains.leave(uptime(), id, length, elapsed) {
+            events.into_iter().for_each(|event| builds.log(build, event));
+        }
+    }
+
     /// Before the scheduler decides: tells it which chains want cores, and makes each waiting command yield if a
     /// waiting task has a clearly longer chain.
-    pub(super) fn order_commands(&mut self, now: Duration, builds: &Builds) {
+    pub(super) fn order_commands(&mut self, now: Duration, builds: &mut Builds) {
         for (id, length) in self.core_queue.take_ends() {
-            self.chains.leave(now, id, length.map(Into::into));
+            self.leave_chain(id, length.map(Into::into), None, builds);
         }
         self.has_news |= self.chains.expire(now);
         let cores = |build| builds.get(build).map_or(0, |build| build.spec.cores as usize);
