@@ -38,8 +38,10 @@ fn request(job: u64, history: bool) -> TaskRequest {
     let kib = (0..64).map(|slice| (level(job, 2 * slice + 1).0 >> 10) as u32).collect();
     let phase = Phase { tool: "cicc".into(), arch: None, length: Millis(128_000), kib };
     let recording = Recording { phases: vec![phase; 3], cut_short: false };
-    let known =
-        history.then(|| Record { unit: unit.clone(), source_size: 1, recording }).into_iter().collect();
+    let known = history
+        .then(|| Record { unit: unit.clone(), source_size: 1, recording, cost: None, output: None })
+        .into_iter()
+        .collect();
     TaskRequest { source_size: 1, known, ..TaskRequest::new(GroupId(1), unit) }
 }
 

@@ -10,7 +10,13 @@ fn file(source: &str, minutes: u64, gib: &[u32]) -> Record {
     let kib = gib.iter().map(|gib| gib << 20).collect();
     let phase = Phase { tool: "cicc".into(), arch: None, length: Millis(minutes * 60_000), kib };
     let unit = Unit { source: source.into(), compiler: "nvcc 13.0.88".into(), ..Unit::default() };
-    Record { unit, source_size: 1, recording: Recording { phases: vec![phase], cut_short: false } }
+    Record {
+        unit,
+        source_size: 1,
+        recording: Recording { phases: vec![phase], cut_short: false },
+        cost: None,
+        output: None,
+    }
 }
 
 fn with_profile(records: impl IntoIterator<Item = Record>) -> Project {

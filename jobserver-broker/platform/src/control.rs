@@ -1,6 +1,7 @@
 //! Pausing, resuming and ending processes, in terms that are the same on every system.
 
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use crate::bytes::Bytes;
 use crate::identity::Process;
@@ -43,6 +44,8 @@ pub struct Finished {
     pub status: ExitStatus,
     /// The peak memory of the largest single process, as the kernel counted it.
     pub largest: Bytes,
+    /// The processor time of all of its processes.
+    pub cpu: Duration,
 }
 
 /// The steps of a command, such as one `cicc` below nvcc, that are paused while the rest of the command runs.

@@ -112,6 +112,9 @@ pub struct AttemptExit {
     pub looks_killed: bool,
     /// The peak of the attempt's largest process, as the kernel counted it.
     pub largest: Bytes,
+    /// The processor time of all of the attempt's processes.
+    #[serde(default)]
+    pub cpu: Millis,
     /// The build tool that will start no more commands unless this failure is retried.
     pub stops: Option<Process>,
     /// What the output of a failed attempt says about running out of GPU memory.

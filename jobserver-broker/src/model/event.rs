@@ -21,6 +21,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::ceiling::Ceiling;
+use super::cost::{Cost, EarlierCost};
 use super::quantity::{BuildId, Millis};
 use super::scope::Binding;
 use super::task::{Killer, Outcome, Route, TaskId};
@@ -93,6 +94,17 @@ pub enum Event {
         tool: String,
         arch: Option<String>,
         killer: Killer,
+    },
+    /// A compile's or a link's attempt has succeeded or run out of memory, at this cost.
+    Counted {
+        job: TaskId,
+        cost: Cost,
+        /// The attempt ran with settings that trade time for memory.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_lean: bool,
+        /// `None` if history does not have the file's last build.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        earlier: Option<EarlierCost>,
     },
     /// The task is over, and will not be retried.
     Finished {

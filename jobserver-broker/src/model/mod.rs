@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod chain;
+mod cost;
 pub mod digest;
 mod event;
 mod gpu;
@@ -22,6 +23,7 @@ pub use platform::process::Attention;
 
 pub use self::ceiling::{Ceiling, CeilingOrigin};
 pub use self::chain::{CommandChain, Timing, Timings};
+pub use self::cost::{Cost, EarlierCost};
 pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader};
 pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
 pub use self::graph::{BuildGraph, CommandKey, GraphNode};

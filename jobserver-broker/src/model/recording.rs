@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Bytes;
+use super::cost::Cost;
 use super::quantity::Millis;
 use super::unit::Unit;
 
@@ -57,6 +58,12 @@ pub struct Record {
     /// The source's size in bytes when it was measured: another size means an edited file.
     pub source_size: u64,
     pub recording: Recording,
+    /// `None` for a command, for a task that had no shim, and in the records of earlier releases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    /// A digest of the output's path, or of the working directory if the call names no output. Profiles leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<u64>,
 }
 
 impl Record {
@@ -73,8 +80,11 @@ impl Record {
             (None, Some(_)) | (Some(_), None) => !has_own,
             (theirs, ours) => theirs == ours,
         });
-        let adopt =
-            |record: Self| Self { unit: Unit { package: unit.package.clone(), ..record.unit }, ..record };
+        let adopt = |record: Self| {
+            // A file of another package may serve as a guide, but it is not an earlier build of this file.
+            let cost = record.cost.filter(|_| record.unit.package == unit.package);
+            Self { unit: Unit { package: unit.package.clone(), ..record.unit }, cost, ..record }
+        };
         records.into_iter().map(adopt).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Files of JSON lines that come from other machines, and so are read within stated limits.
 //!
-//! The first line names the format and its version, such as `{"ramjob_profile":1}`. A byte order mark, CRLF
-//! and blank lines are accepted. A line may have up to 1 MiB and 8 levels of nesting, and each format limits
+//! The first line names the format and its version, such as `{"ramjob_profile":1}`. A byte order mark, UTF-16,
+//! CRLF and blank lines are accepted. A line may have up to 1 MiB and 8 levels of nesting, and each format limits
 //! the whole file. A file past a limit is refused with one line that names the limit. A file of a newer
 //! version is refused, and is never overwritten.
 
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use platform::files;
 use serde::de::DeserializeOwned;
 
+use super::text::as_utf8;
 use crate::model::Bytes;
 
 const LONGEST_LINE: Bytes = Bytes::mib(1);
@@ -64,7 +65,7 @@ impl DocumentFormat {
             if file.metadata().map_err(DocumentProblem::Io)?.len() > self.largest.0 {
                 return Err(DocumentProblem::TooLarge(self.largest.to_string()));
             }
-            self.scan(BufReader::new(file), take)
+            self.scan(BufReader::new(as_utf8(file)), take)
         };
         read().map_err(|problem| self.error(path, problem))
     }
@@ -96,7 +97,7 @@ impl DocumentFormat {
             } else if text.is_empty() {
                 continue;
             } else if is_header {
-                self.check_version(text)?;
+                self.check_version(&line)?;
                 is_header = false;
             }
             take(line)?;
@@ -114,7 +115,7 @@ impl DocumentFormat {
         // Only the first line matters here, so the closure returns an error to stop the scan.
         if let Ok(file) = File::open(path)
             && let Err(newer @ DocumentProblem::Newer { .. }) =
-                self.scan(BufReader::new(file), |_| Err(DocumentProblem::Empty))
+                self.scan(BufReader::new(as_utf8(file)), |_| Err(DocumentProblem::Empty))
         {
             return Err(self.error(path, newer));
         }
@@ -130,9 +131,13 @@ impl DocumentFormat {
         replace().map_err(|error| self.error(path, DocumentProblem::Io(error)))
     }
 
-    fn check_version(&self, header: &[u8]) -> Result<(), DocumentProblem> {
-        let header: serde_json::Value = serde_json::from_slice(header).unwrap_or_default();
-        match header.get(format!("ramjob_{}", self.name)).and_then(serde_json::Value::as_u64) {
+    fn check_version(&self, header: &DocumentLine<'_>) -> Result<(), DocumentProblem> {
+        let key = format!("ramjob_{}", self.name);
+        let has_the_key = header.text.starts_with(format!("{{\"{key}\"").as_bytes());
+        let fields: serde_json::Value =
+            if has_the_key { header.parse()? } else { header.parse().unwrap_or_default() };
+        match fields.get(key).and_then(serde_json::Value::as_u64) {
+            None if has_the_key => Err(header.refuse("its version is not a whole number")),
             None | Some(0) => Err(DocumentProblem::Foreign(self.name)),
             Some(found) if found > self.version => Err(DocumentProblem::Newer { found, known: self.version }),
             Some(_) => Ok(()),

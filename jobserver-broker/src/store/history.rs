@@ -6,7 +6,8 @@
 //! `history/1ff.jsonl`. A hash of the source's name chooses the file. So nothing is loaded at the start, and
 //! a look-up reads one small file however much is known.
 //!
-//! A line is `{"version":1,"record":…}`, with a [`Record`]: the unit, the source's size and the recording.
+//! A line is `{"version":1,"record":…}`, with a [`Record`]: the unit, the source's size, the recording,
+//! and optionally the cost and a digest of the output's path.
 //! Each phase of the recording has a tool, an architecture, a length and up to 64 slices of memory in KiB.
 //! `model/unit/stored.rs` gives the spelling of a unit. A later line replaces the earlier ones of its unit.
 //!
@@ -167,6 +168,8 @@ mod tests {
             unit: Unit { source: source.into(), flags: flags.to_string(), ..Unit::default() },
             source_size: 10,
             recording: Recording { phases: vec![phase], cut_short: false },
+            cost: None,
+            output: None,
         }
     }
 

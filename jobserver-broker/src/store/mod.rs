@@ -11,6 +11,7 @@ pub mod output;
 mod profile;
 pub mod runtime;
 mod state;
+pub mod text;
 mod timings;
 
 pub use self::document::{DocumentError, DocumentFormat, DocumentLine, DocumentProblem};

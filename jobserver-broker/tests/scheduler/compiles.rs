@@ -26,7 +26,13 @@ pub fn record(source: &str, compiler: &str, phases: Vec<Phase>) -> Record {
     let mut archs: Vec<String> = phases.iter().filter_map(|phase| phase.arch.clone()).collect();
     archs.dedup();
     let unit = Unit { source: source.into(), compiler: compiler.into(), archs, ..Unit::default() };
-    Record { unit, source_size: 1000, recording: Recording { phases, cut_short: false } }
+    Record {
+        unit,
+        source_size: 1000,
+        recording: Recording { phases, cut_short: false },
+        cost: None,
+        output: None,
+    }
 }
 
 /// A C++ file, which grows steadily to its end.

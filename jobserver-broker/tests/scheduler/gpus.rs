@@ -167,8 +167,13 @@ impl World {
         } else if job.attempt.is_none() {
             let outcome = if runs_out { Outcome::Failed } else { Outcome::Succeeded };
             let recording = scheduler.finish(now, id, outcome, Bytes::ZERO).gpu;
-            job.known =
-                recording.map(|recording| Record { unit: unit(at).on_gpu(), source_size: 0, recording });
+            job.known = recording.map(|recording| Record {
+                unit: unit(at).on_gpu(),
+                source_size: 0,
+                recording,
+                cost: None,
+                output: None,
+            });
             job.ended = Some(!runs_out);
         }
     }

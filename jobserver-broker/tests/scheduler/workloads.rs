@@ -189,6 +189,8 @@ impl Compile {
             },
             source_size: self.name.len() as u64,
             recording: Recording { phases: self.phases.iter().map(phase).collect(), cut_short: false },
+            cost: None,
+            output: None,
         }
     }
 }

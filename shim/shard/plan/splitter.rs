@@ -224,7 +224,7 @@ mod tests {
             let phase =
                 Phase { tool: "cicc".into(), arch: None, length: Millis(seconds * 1000), kib: vec![1] };
             let recording = Recording { phases: vec![phase], cut_short: false };
-            Record { unit: unit(source), source_size: 1, recording }
+            Record { unit: unit(source), source_size: 1, recording, cost: None, output: None }
         };
         Split::new(count, &seconds.iter().map(record).collect(), &Selection::default())
     }

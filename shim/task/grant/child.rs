@@ -226,9 +226,9 @@ impl<'a> ChildTask<'a> {
     /// How the attempt has ended, for the broker. `None` until the attempt has been reaped.
     pub fn exit_report(&self) -> Option<AttemptExit> {
         let attempt = self.attempt.as_ref()?;
-        let Finished { status, largest } = attempt.container.finished()?;
-        let mut exit =
-            AttemptExit { success: status.success(), is_seen: true, largest, ..AttemptExit::default() };
+        let Finished { status, largest, cpu } = attempt.container.finished()?;
+        let (success, cpu) = (status.success(), cpu.into());
+        let mut exit = AttemptExit { success, is_seen: true, largest, cpu, ..AttemptExit::default() };
         if !exit.success {
             exit.looks_killed = attempt.looks_killed();
             exit.gpu_shortage = attempt.gpu_shortage();

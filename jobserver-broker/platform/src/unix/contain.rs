@@ -214,8 +214,11 @@ impl Container {
         // A pause may have come after the command's exit, and stopped a process that the command left behind.
         self.control(Control::Resume);
         self.lifelines.drain(..).for_each(|(_, lifeline)| lifeline.untie());
-        self.finished = sys::try_reap(Some(self.top))
-            .map(|reaped| Finished { status: reaped.status, largest: reaped.largest });
+        self.finished = sys::try_reap(Some(self.top)).map(|reaped| Finished {
+            status: reaped.status,
+            largest: reaped.largest,
+            cpu: reaped.cpu,
+        });
         self.finished.is_some()
     }
 

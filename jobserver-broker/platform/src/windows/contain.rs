@@ -122,7 +122,8 @@ impl Container {
         };
         self.pause_steps(&[]);
         self.control(Control::Resume);
-        self.finished = Some(Finished { status, largest: Bytes(self.job.largest_process()) });
+        let (largest, cpu) = (Bytes(self.job.largest_process()), self.job.processor_time());
+        self.finished = Some(Finished { status, largest, cpu });
         true
     }
 

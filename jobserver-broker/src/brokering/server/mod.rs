@@ -19,6 +19,7 @@ mod chains;
 mod connections;
 mod coordinator;
 mod core_queue;
+mod costs;
 mod dispatcher;
 mod failure;
 mod gpus;

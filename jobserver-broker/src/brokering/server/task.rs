@@ -6,11 +6,12 @@ use platform::gpus::GpuCheckpoint;
 use platform::memory::{Leaf, TreeSampler};
 use platform::process::ProcessId;
 
+use super::costs::TaskCosts;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::{GpuSpec, TaskSpec};
 use crate::model::{
-    BuildId, Bytes, GpuRequest, GroupId, Idleness, Millis, Record, Route, Sample, ShimmedStep, StepSample,
-    StepState, TaskId, TaskRequest, TaskState, Unit, gpu_compile,
+    BuildId, Bytes, Cost, GpuRequest, GroupId, Idleness, Millis, Record, Route, Sample, ShimmedStep,
+    StepSample, StepState, TaskId, TaskRequest, TaskState, Unit, gpu_compile,
 };
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
 use crate::tuning::stall::{SHORT_STALL, WORKING_MOVEMENT};
@@ -31,6 +32,7 @@ pub struct BrokerTask {
     pub caller: Option<TaskId>,
     /// When the task is next checked for signs that a person is using it.
     pub attention_due_at: Duration,
+    pub costs: TaskCosts,
 }
 
 #[derive(Default)]
@@ -64,6 +66,8 @@ pub struct WatchedAttempt {
     pub killed_at: Option<Duration>,
     /// The attempt has ended, and its exit status could not be seen.
     pub is_end_unseen: bool,
+    /// What the attempt has cost, once it has ended.
+    pub cost: Option<Cost>,
     activity: Activity,
     /// When the attempt's memory last changed, and its size then.
     moved: (Duration, Bytes),
@@ -91,6 +95,7 @@ impl BrokerTask {
             is_lean: false,
             caller: None,
             attention_due_at: Duration::ZERO,
+            costs: TaskCosts::default(),
         }
     }
 

@@ -19,6 +19,7 @@
 //! | `flags` | A digest of the flags that change memory. If it ends in `+gpu`, the figures are of GPU memory. |
 //! | `source_size` | In bytes. Another size means an edited file. |
 //! | `cut_short` | Present, and `true`, for a lower bound. |
+//! | `largest_kib`, `cpu_ms` | The kernel's count of the largest process's peak, and of the processor time. Optional. |
 //! | `phases` | Each step in turn: its `tool`, its `arch`, and its unpaused time in `ms`. |
 //! | `mib` | In a phase: the highest memory in each of up to 64 equal slices of that time. |
 //!

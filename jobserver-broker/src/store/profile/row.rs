@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Millis, Phase, Record, Recording, StoredKind, StoredUnit};
+use crate::model::{Bytes, Cost, Millis, Phase, Record, Recording, StoredKind, StoredUnit};
 
 const MOST_MIB: u32 = u32::MAX / 1024;
 const LONGEST_PHASE: Millis = Millis(30 * 24 * 3600 * 1000);
@@ -21,6 +21,10 @@ pub struct ProfileRow {
     source_size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cut_short: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    largest_kib: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cpu_ms: Option<Millis>,
     phases: Vec<PhaseRow>,
 }
 
@@ -49,7 +53,7 @@ impl ProfileRow {
 }
 
 impl From<&Record> for ProfileRow {
-    fn from(Record { unit, source_size, recording }: &Record) -> Self {
+    fn from(Record { unit, source_size, recording, cost, output: _ }: &Record) -> Self {
         let StoredUnit { source, kind, compiler, archs, flags, package } = unit.clone().into();
         let stretch = |phase: &Phase| PhaseRow {
             tool: phase.tool.clone(),
@@ -59,14 +63,30 @@ impl From<&Record> for ProfileRow {
         };
         let phases = recording.phases.iter().take(MOST_PHASES).map(stretch).collect();
         let (source_size, cut_short) = (*source_size, recording.cut_short);
-        Self { package, source, kind, compiler, archs, flags, source_size, cut_short, phases }
+        let largest_kib = cost.and_then(|cost| u32::try_from(cost.largest.0 >> 10).ok());
+        let cpu_ms = cost.map(|cost| cost.cpu);
+        Self {
+            package,
+            source,
+            kind,
+            compiler,
+            archs,
+            flags,
+            source_size,
+            cut_short,
+            largest_kib,
+            cpu_ms,
+            phases,
+        }
     }
 }
 
 impl From<ProfileRow> for Record {
-    fn from(
-        ProfileRow { package, source, kind, compiler, archs, flags, source_size, cut_short, phases }: ProfileRow,
-    ) -> Self {
+    fn from(row: ProfileRow) -> Self {
+        let ProfileRow {
+            package, source, kind, compiler, archs, flags, source_size, cut_short, phases, ..
+        } = row;
+        let cost = |(kib, cpu): (u32, _)| Cost { largest: Bytes::kib(kib.into()), cpu };
         let phase = |PhaseRow { tool, arch, ms, mib }| Phase {
             tool,
             arch,
@@ -77,6 +97,8 @@ impl From<ProfileRow> for Record {
             unit: StoredUnit { source, kind, compiler, archs, flags, package }.into(),
             source_size,
             recording: Recording { phases: phases.into_iter().map(phase).collect(), cut_short },
+            cost: row.largest_kib.zip(row.cpu_ms).map(cost),
+            output: None,
         }
     }
 }

@@ -84,6 +84,8 @@ fn each_fault_is_named() {
         (String::new(), "it is empty"),
         ("all: hello\n".into(), "some other kind of file"),
         ("{\"ramjob_profile\":2}\n".into(), "version 2"),
+        ("{\"ramjob_profile\":1.0}\n".into(), "line 1: its version is not a whole number"),
+        ("{\"ramjob_profile\":1,}\n".into(), "line 1: trailing comma"),
         (FIXTURE[..FIXTURE.len() - 9].into(), "line 5: it is cut off"),
         (format!("{header}<<<<<<< HEAD\n"), "line 2: expected value"),
         (format!("{header}{{\"x\":{}", "[".repeat(100_000)), "limit of 8 levels"),

@@ -6,6 +6,7 @@ mod signals;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 use std::{io, mem};
 
 use nix::errno::Errno;
@@ -46,6 +47,8 @@ pub struct Reaped {
     pub status: ExitStatus,
     /// The peak resident memory of the largest single process among the child and its descendants.
     pub largest: Bytes,
+    /// The processor time of the child and of the descendants that were waited for.
+    pub cpu: Duration,
 }
 
 /// Reaps the child `pid`, or any child for `None`, if it has exited. Never blocks.
@@ -56,10 +59,12 @@ pub fn try_reap(pid: Option<Pid>) -> Option<Reaped> {
         let mut usage: libc::rusage = mem::zeroed();
         (libc::wait4(pid.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG, &mut usage), usage)
     };
+    let length = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     (pid > 0).then(|| Reaped {
         pid: Pid::from_raw(pid),
         status: ExitStatus::from_raw(status),
         largest: Bytes(usage.ru_maxrss as u64 * os::dialect::MAX_RSS_UNIT),
+        cpu: length(usage.ru_utime) + length(usage.ru_stime),
     })
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::ERROR_MORE_DATA;
 use windows_sys::Win32::System::JobObjects::*;
@@ -85,6 +86,24 @@ impl JobObject {
             )
         };
         limits.PeakProcessMemoryUsed as u64
+    }
+
+    /// The processor time of all processes that have been in the job.
+    pub fn processor_time(&self) -> Duration {
+        let mut totals = JOBOBJECT_BASIC_ACCOUNTING_INFORMATION::default();
+        let (class, length) = (JobObjectBasicAccountingInformation, size_of_val(&totals) as u32);
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
+        unsafe {
+            QueryInformationJobObject(
+                self.0.as_raw_handle(),
+                class,
+                (&raw mut totals).cast(),
+                length,
+                null_mut(),
+            )
+        };
+        // Windows counts in units of 100 ns.
+        Duration::from_micros((totals.TotalUserTime + totals.TotalKernelTime) as u64 / 10)
     }
 
     pub fn terminate(&self, code: u32) {

@@ -24,6 +24,7 @@ use self::checkpoints::FailedMove;
 use super::builds::{Builds, OpenBuild};
 use super::chains::Chains;
 use super::core_queue::CoreQueue;
+use super::costs::TaskCosts;
 use super::gpus::GpuWatch;
 use super::outbox::Outbox;
 use super::priority::Priority;
@@ -93,6 +94,7 @@ impl Coordinator {
         let dropped = known.dropped_architectures(&unit);
         let (on_gpu, mut known): (Vec<_>, Vec<_>) =
             known.history.into_iter().chain(known.profile).partition(|record| record.unit.is_on_gpu);
+        task.costs = TaskCosts::new(&task.spec, task.tree.root(), &known);
         task.is_lean = !running && retries::has_needed_lean(&task, &known, self.groups.limits(task.group));
         if task.is_lean {
             known.retain(|record| record.unit == unit.lean());
@@ -240,12 +242,18 @@ impl Coordinator {
         let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
         let length = host.as_ref().map(Recording::length).or_else(|| task.time_since_start());
         self.chains.leave(uptime(), id, length.filter(|_| outcome == Outcome::Succeeded));
+        let (cost, output) = (task.attempt.cost, task.costs.output);
+        if let Some(event) = task.costs.event(id, cost, outcome, task.is_lean) {
+            builds.log(task.build, event);
+        }
         if let Some(recording) = gpu {
-            let record = Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording };
+            let record =
+                Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording, cost: None, output: None };
             builds.storage.save(task.build, record);
         }
         if let Some(recording) = host {
-            let record = Record { unit: task.measured_unit(), source_size: task.spec.source_size, recording };
+            let (unit, source_size) = (task.measured_unit(), task.spec.source_size);
+            let record = Record { unit, source_size, recording, cost, output };
             builds.storage.save(task.build, record);
         }
         self.has_news = true;

@@ -8,6 +8,7 @@ use platform::memory::Limits;
 use super::Coordinator;
 use crate::brokering::protocol::{AttemptExit, StoppingTool, ToClient};
 use crate::brokering::server::builds::{Builds, OpenBuild};
+use crate::brokering::server::costs;
 use crate::brokering::server::failure::{self, Cause};
 use crate::brokering::server::task::BrokerTask;
 use crate::model::{Event, Killer, Outcome, Record, Route, TaskId, TaskState};
@@ -43,7 +44,10 @@ impl Coordinator {
     /// Decides what follows an attempt's exit. Returns the task's outcome, or `None` if the task is queued
     /// for a retry.
     pub fn judge_exit(&mut self, id: TaskId, exit: &AttemptExit, builds: &mut Builds) -> Option<Outcome> {
-        self.tasks.entry(id).and_modify(|task| task.attempt.is_end_unseen = !exit.is_seen);
+        self.tasks.entry(id).and_modify(|task| {
+            (task.attempt.is_end_unseen, task.attempt.cost) =
+                (!exit.is_seen, costs::of_exit(&task.spec, exit));
+        });
         if let Some(peak) = exit.gpu_peak {
             self.scheduler.observe(uptime(), Observation::GpuPeak(id, peak));
         }
