@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use platform::exit;
 
 use super::flags::Flags;
+use super::gate::with_implied_gate;
 use crate::run;
 
 #[derive(clap::Args)]
@@ -20,5 +21,5 @@ pub struct RunArgs {
 pub fn run(RunArgs { flags, command }: RunArgs) -> anyhow::Result<ExitCode> {
     // If the command died of a signal, `exit::like` raises that signal here. It is called only after `run` has returned,
     // because the supervisor cleans up when it is dropped.
-    run::run(flags.0, &command).map(exit::like)
+    run::run(with_implied_gate(flags.0), &command).map(exit::like)
 }

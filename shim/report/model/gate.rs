@@ -1,4 +1,4 @@
-//! `--gate`, which fails a CI job whose build only just survived, or compiled nothing.
+//! `--gate`, which fails a CI job whose build only just survived, compiled nothing, or has a file that is too heavy.
 //!
 //! A build that swaps heavily may succeed today, and take down its runner tomorrow. A build that compiled nothing may
 //! have shipped a stale wheel. The first rule that applies decides:
@@ -13,7 +13,13 @@
 //! | Any other swap. | warn |
 //!
 //! Only swap beyond what was in use at the start counts. It is read on the host or in the container, whichever has
-//! less memory available. Windows gives no figure for swap, so there only the first rule can fail a build.
+//! less memory available. Windows gives no figure for swap, so there only the first of these rules can fail a build.
+//!
+//! `gate_peak` and `gate_growth` add a rule each, and the worst verdict stands. Growth is only a warning if a file's
+//! compiler has changed, or if the build has no file in common with its baseline.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use jobserver_broker::model::Bytes;
 use serde::Serialize;
@@ -21,17 +27,24 @@ use serde::Serialize;
 use super::advice;
 use super::build::LoggedBuild;
 use super::totals::Totals;
-use crate::console::plain;
+use crate::console::{count, plain};
+use crate::report::compare::{self, Comparison, FilePair};
 use crate::settings::{DEFAULT_GATE_AVAILABLE, DEFAULT_GATE_SWAP, Settings};
 
 /// The exit status of a failed gate.
 pub const GATE_FAILED: u8 = 3;
+
+/// A reason names at most this many files for each rule. `GateResult::files` has them all.
+const MOST_NAMED: usize = 10;
 
 /// The gate fails if swap rose above `swap` and available memory fell below `available`, even at different moments.
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
     pub swap: Bytes,
     pub available: Bytes,
+    /// The gate also fails if a file's peak has grown by more than this fraction, or is above `peak`.
+    pub growth: Option<f64>,
+    pub peak: Option<Bytes>,
 }
 
 impl From<&Settings> for Thresholds {
@@ -39,11 +52,13 @@ impl From<&Settings> for Thresholds {
         Self {
             swap: settings.gate_swap.unwrap_or(DEFAULT_GATE_SWAP),
             available: settings.gate_available.unwrap_or(DEFAULT_GATE_AVAILABLE),
+            growth: settings.gate_growth,
+            peak: settings.gate_peak,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
@@ -55,12 +70,32 @@ pub enum Verdict {
 pub struct GateResult {
     pub verdict: Verdict,
     pub reason: String,
+    /// The sources that have failed `gate_peak` or `gate_growth`.
+    pub files: BTreeSet<String>,
+}
+
+/// What one rule has found.
+struct GateFinding {
+    verdict: Verdict,
+    /// The rest of a sentence that begins with the build's label.
+    text: String,
+    /// The sources that have failed the rule.
+    files: Vec<String>,
 }
 
 impl GateResult {
     pub fn on(build: &LoggedBuild, thresholds: Thresholds) -> Self {
-        let (verdict, finding) = judge(build, thresholds);
-        Self { verdict, reason: format!("{} {finding}", plain(&build.header.label)) }
+        let (verdict, text) = judge_survival(build, thresholds);
+        let mut findings = vec![GateFinding { verdict, text, files: Vec::new() }];
+        findings.extend(thresholds.peak.map(|most| judge_peaks(build, most)));
+        findings.extend(thresholds.growth.into_iter().flat_map(|most| judge_growth(build, most)));
+        findings.sort_by_key(|finding| Reverse(finding.verdict));
+        let texts: Vec<_> = findings.iter().map(|finding| &*finding.text).collect();
+        Self {
+            verdict: findings[0].verdict,
+            reason: format!("{} {}", plain(&build.header.label), texts.join(". It ")),
+            files: findings.into_iter().flat_map(|finding| finding.files).collect(),
+        }
     }
 
     pub fn title(&self) -> &'static str {
@@ -76,8 +111,57 @@ impl GateResult {
     }
 }
 
-/// The verdict, and its reason as the rest of a sentence that begins with the build's label.
-fn judge(build: &LoggedBuild, thresholds: Thresholds) -> (Verdict, String) {
+impl GateFinding {
+    /// `found` has the source and a description of each file that `rule` applies to. With none, the rule passes.
+    fn of_files(verdict: Verdict, rule: &str, found: Vec<(String, String)>) -> Self {
+        if found.is_empty() {
+            return Self { verdict: Verdict::Pass, text: format!("has no file {rule}"), files: Vec::new() };
+        }
+        let (sources, mut named): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        if named.len() > MOST_NAMED {
+            named.splice(MOST_NAMED.., [format!("and {} more", sources.len() - MOST_NAMED)]);
+        }
+        let text = format!("has {} {rule}: {}", count(sources.len(), "file"), named.join("; "));
+        Self { verdict, text, files: if verdict == Verdict::Fail { sources } else { Vec::new() } }
+    }
+}
+
+fn judge_peaks(build: &LoggedBuild, most: Bytes) -> GateFinding {
+    let mut heavy = compare::measured::tasks(build);
+    heavy.retain(|file| file.peak() > most);
+    heavy.sort_by_key(|file| Reverse(file.peak()));
+    let found = heavy.iter().map(|file| (file.unit.source.clone(), file.with_peak()));
+    GateFinding::of_files(Verdict::Fail, &format!("above {most} (gate_peak)"), found.collect())
+}
+
+fn judge_growth(build: &LoggedBuild, most: f64) -> Vec<GateFinding> {
+    let comparison = Comparison::of(build);
+    let baseline = build.baseline.as_ref().map_or("any earlier build", |baseline| &baseline.name);
+    if comparison.pairs.is_empty() && !comparison.is_empty() {
+        let text = format!("has no measured file in common with {baseline}, so gate_growth was not checked");
+        return vec![GateFinding { verdict: Verdict::Warn, text, files: Vec::new() }];
+    }
+    let grown = |is_excused: bool| -> Vec<_> {
+        let wanted = |pair: &&FilePair| pair.has_grown_by(most) && pair.is_excused() == is_excused;
+        let pairs = comparison.pairs.iter().filter(wanted);
+        pairs.map(|pair| (pair.now.unit.source.clone(), pair.description())).collect()
+    };
+    let since = build.baseline.as_ref().map_or("its last build", |baseline| &baseline.name);
+    let rule = format!("that grew by over {}% since {since} (gate_growth)", (most * 1e4).round() / 100.0);
+    let (blamed, excused) = (grown(false), grown(true));
+    let mut findings = Vec::new();
+    if !blamed.is_empty() || excused.is_empty() {
+        findings.push(GateFinding::of_files(Verdict::Fail, &rule, blamed));
+    }
+    if !excused.is_empty() {
+        let rule = format!("{rule}, for a cause outside the project");
+        findings.push(GateFinding::of_files(Verdict::Warn, &rule, excused));
+    }
+    findings
+}
+
+/// The verdict of the rules in the table, and its reason as the rest of a sentence that begins with the build's label.
+fn judge_survival(build: &LoggedBuild, thresholds: Thresholds) -> (Verdict, String) {
     let totals = Totals::of(build);
     if totals.compiled_nothing() {
         let hint = match totals.other_shards {

@@ -1,4 +1,4 @@
-//! The gate's annotations and step summary, under GitHub Actions.
+//! The annotations and step summaries of the gate and of `--against`, under GitHub Actions.
 
 use std::env;
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use maud::html;
 
-use super::summary;
+use super::{comparison, summary};
 use crate::console::say;
 use crate::report::model::{GateResult, LoggedBuild, Totals, Verdict, advice, totals};
 
@@ -16,7 +16,7 @@ const MOST_ROWS: usize = 9;
 /// Under GitHub Actions, annotates a warning or failure of the gate and each file that ran out of memory, and appends
 /// to the job's summary page. Elsewhere it does nothing.
 pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
-    if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+    if !is_in_actions() {
         return;
     }
     match gate_result.verdict {
@@ -27,13 +27,28 @@ pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
     for task in totals::out_of_memory(build).take(MOST_ROWS) {
         annotate("error", "out of memory", &advice::out_of_memory(task));
     }
-    if let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        let file = File::options().append(true).create(true).open(&path);
-        if let Err(error) =
-            file.and_then(|mut file| write!(file, "\n{}\n\n", step_summary(build, gate_result)))
-        {
-            say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
-        }
+    append_to_summary(&step_summary(build, gate_result));
+}
+
+/// Under GitHub Actions, appends the comparison with the build's baseline to the job's summary page.
+pub fn publish_comparison(build: &LoggedBuild) {
+    if is_in_actions()
+        && let Some(line) = comparison::step_summary(build)
+    {
+        append_to_summary(&line);
+    }
+}
+
+fn is_in_actions() -> bool {
+    env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// `line` is HTML on a single line. GitHub reads no Markdown inside such a line, so a file's name stays text.
+fn append_to_summary(line: &str) {
+    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let file = File::options().append(true).create(true).open(&path);
+    if let Err(error) = file.and_then(|mut file| write!(file, "\n{line}\n\n")) {
+        say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
     }
 }
 
@@ -44,7 +59,6 @@ fn annotate(level: &str, title: &'static str, message: &str) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// The summary is HTML on a single line. GitHub reads no Markdown inside such a line, so a file's name stays text.
 fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
     let totals = Totals::of(build);
     let heaviest = totals::heaviest(build, MOST_ROWS);

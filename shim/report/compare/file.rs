@@ -1,0 +1,71 @@
+//! What one side of a comparison knows of its files.
+
+use std::collections::BTreeSet;
+
+use jobserver_broker::model::{Bytes, Millis, Record, Unit};
+
+use crate::console::plain;
+
+/// The earlier side of a comparison.
+#[derive(Clone, Debug, Default)]
+pub struct ComparedBaseline {
+    /// What to call it in messages, made safe to print.
+    pub name: String,
+    pub files: Vec<MeasuredFile>,
+    /// The sources that the build met but did not measure, such as cache hits.
+    pub unmeasured: BTreeSet<String>,
+    /// The baseline is a log that is cut short or has damaged lines.
+    pub is_damaged: bool,
+}
+
+/// One run of a compile or a link.
+#[derive(Clone, Debug)]
+pub struct MeasuredFile {
+    /// `is_lean` is set if the run was lean.
+    pub unit: Unit,
+    /// The kernel's figure for the peak of the largest process.
+    pub counted: Option<Bytes>,
+    /// The highest sample. It is zero if only `counted` is known.
+    pub sampled: Bytes,
+    /// How many threads' steps are added up in `sampled`.
+    pub threads: u32,
+    pub cpu: Option<Millis>,
+    /// The run was killed for its memory, so the file needs more than its peak.
+    pub was_killed: bool,
+}
+
+impl MeasuredFile {
+    /// The memory that the file needs on one thread, as well as it is known.
+    pub fn peak(&self) -> Bytes {
+        self.counted.unwrap_or(self.sampled)
+    }
+
+    /// The source, made safe to print.
+    pub fn name(&self) -> String {
+        plain(&self.unit.source)
+    }
+
+    /// `a.cu 2.0 GiB`, or `a.cu over 2.0 GiB` if it was killed.
+    pub fn with_peak(&self) -> String {
+        format!("{} {}", self.name(), self.shown(self.peak()))
+    }
+
+    /// One of the file's peaks as text. It is rounded up to whole MiB, as in a profile.
+    pub fn shown(&self, peak: Bytes) -> String {
+        let peak = Bytes::mib(peak.as_mib().ceil() as u64);
+        format!("{}{peak}", if self.was_killed { "over " } else { "" })
+    }
+}
+
+impl From<&Record> for MeasuredFile {
+    fn from(Record { unit, recording, cost, .. }: &Record) -> Self {
+        Self {
+            unit: unit.clone(),
+            counted: cost.map(|cost| cost.largest),
+            sampled: recording.peak(),
+            threads: 1,
+            cpu: cost.map(|cost| cost.cpu).filter(|_| !recording.cut_short),
+            was_killed: recording.cut_short,
+        }
+    }
+}
