@@ -59,9 +59,12 @@ const GROUPS: &[(Option<&str>, &[Flag])] = &[
             flag("report-json", "report_json", Text("FILE")),
             flag("label", "label", Text("NAME")),
             flag("package", "package", Text("NAME")),
+            flag("against", "against", Text("BASELINE")),
             flag("gate", "gate", Nothing(true)),
             flag("gate-swap", "gate_swap", Number("SIZE")),
             flag("gate-available", "gate_available", Number("SIZE")),
+            flag("gate-growth", "gate_growth", Number("PERCENT")),
+            flag("gate-peak", "gate_peak", Number("SIZE")),
         ],
     ),
     (

@@ -7,6 +7,7 @@ mod doctor;
 mod env;
 mod exec;
 mod flags;
+mod gate;
 mod gpu;
 mod plan;
 mod profile;

@@ -6,13 +6,12 @@ use std::process::ExitCode;
 use anyhow::Context;
 use jobserver_broker::store::{StateDir, event_log};
 
-use super::flags;
+use super::gate::GateArgs;
 use crate::console::print;
 use crate::report;
+use crate::report::compare::baseline;
 use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
-use crate::report::render::{json, page, text, trace};
-use crate::settings::Settings;
-use crate::settings::value::SettingValue;
+use crate::report::render::{github, json, page, text, trace};
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
@@ -27,13 +26,8 @@ pub struct ReportArgs {
     /// Write a trace for Perfetto, in the Trace Event format
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Apply the gate, as `run --gate` does
-    #[arg(long)]
-    gate: bool,
-    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_swap"))]
-    gate_swap: Option<String>,
-    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_available"))]
-    gate_available: Option<String>,
+    #[command(flatten)]
+    gate: GateArgs,
     /// Show the build under this name
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
@@ -47,8 +41,10 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         print(&text::list(readable_builds(logs()?)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
+    let settings = args.gate.settings()?;
+    let thresholds = settings.gate.then(|| Thresholds::from(&settings));
     let (mut build, usage) = Usage::read(&find_log(args.build.as_deref())?)?;
+    build.baseline = baseline::read(&settings, Some(&build.header))?;
     if let Some(label) = args.label {
         build.header.label = label;
     }
@@ -65,19 +61,9 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     } else if args.html.is_none() && args.trace.is_none() {
         print(&text::render(&build))?;
     }
+    github::publish_comparison(&build);
     let passed = gate_result.is_none_or(|gate_result| report::announce(&build, &gate_result));
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
-}
-
-fn thresholds(args: &ReportArgs) -> anyhow::Result<Thresholds> {
-    let flags = [
-        ("gate_swap", "--gate-swap", &args.gate_swap),
-        ("gate_available", "--gate-available", &args.gate_available),
-    ];
-    let given = flags
-        .into_iter()
-        .filter_map(|(name, flag, text)| Some((name, SettingValue::new(text.as_ref()?, flag))));
-    Ok(Thresholds::from(&Settings::load(given.collect(), &[])?))
 }
 
 fn logs() -> anyhow::Result<Vec<PathBuf>> {

@@ -1,7 +1,9 @@
 //! Showing a build to its user: the summary, the live view, the gate and the reports.
 //!
-//! All of them come from the event log that every build writes. `model` reads the log, and `render` has the formats.
+//! All of them come from the event log that every build writes. `model` reads the log, `compare` sets it
+//! against another, and `render` has the formats.
 
+pub mod compare;
 pub mod model;
 pub mod render;
 
@@ -10,6 +12,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 
+use self::compare::ComparedBaseline;
 use self::model::{GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
 use self::render::{github, json, summary};
 use crate::console::say;
@@ -17,8 +20,9 @@ use crate::settings::Settings;
 
 /// Prints a finished build's summary. Then runs the gate and writes the JSON report, if `settings` ask for them.
 /// Returns `false` if the gate failed.
-pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
-    let build = LoggedBuild::read(log)?;
+pub fn conclude(log: &Path, settings: &Settings, baseline: Option<ComparedBaseline>) -> anyhow::Result<bool> {
+    let mut build = LoggedBuild::read(log)?;
+    build.baseline = baseline;
     summary::lines(&build).iter().for_each(say);
     if settings.gpu_tasks
         && build.tasks.iter().all(|task| task.gpu.gpu.is_none())
@@ -29,6 +33,7 @@ pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
              `ramjob exec --gpu --` before any other command that uses a GPU",
         );
     }
+    github::publish_comparison(&build);
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
     let passed = gate_result.as_ref().is_none_or(|gate_result| announce(&build, gate_result));
     if let Some(path) = &settings.report_json {

@@ -17,6 +17,7 @@ use crate::console::{ending, say};
 use crate::context::{
     Anchor, BuildTool, DashJ, NoHook, Session, Variables, callers, ceiling, hook, search, shims,
 };
+use crate::report::compare::{ComparedBaseline, baseline};
 use crate::report::model::{GATE_FAILED, LoggedBuild, measurements};
 use crate::report::render::Progress;
 use crate::settings::{self, Layer, Settings};
@@ -34,12 +35,14 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     }
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
+    // This is read first, so that a mistake shows at once, and so that the build cannot replace its own baseline.
+    let baseline = baseline::read(&settings, None)?;
     let dash_j = BuildTool::of(&command[0]).and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
     // If the user has named a package, that name covers everything that the command builds.
     let packages = settings.package.is_none().then(|| Settings::of_packages(&flags, command)).transpose()?;
     let session = Session::new(settings, &Anchor::own(), dash_j)?;
     session.provide_for(packages.unwrap_or_default(), dash_j)?;
-    supervise(session, command)
+    supervise(session, command, baseline)
 }
 
 /// Reports mistakes in the settings now, which would otherwise show only after hours of building.
@@ -74,7 +77,11 @@ fn check_early(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
+fn supervise(
+    session: Session,
+    command: &[OsString],
+    baseline: Option<ComparedBaseline>,
+) -> Result<ExitStatus> {
     let mut supervisor = Supervisor::new(session);
     let session = supervisor.session.clone();
     shard::build_size::log_start(&session);
@@ -105,7 +112,7 @@ fn supervise(session: Session, command: &[OsString]) -> Result<ExitStatus> {
     // This prints the summary, and says whether the build has passed the gate.
     let passed = log
         .context("the build has no log, so it has no summary")
-        .and_then(|log| report::conclude(log, &session.settings));
+        .and_then(|log| report::conclude(log, &session.settings, baseline));
     let has_adopted =
         |log| LoggedBuild::read(log).is_ok_and(|build| !measurements::bypassing(&build).is_empty());
     if session.hook.is_ok() && !has_hook && log.is_some_and(has_adopted) {

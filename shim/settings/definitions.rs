@@ -98,12 +98,18 @@ settings! {
     label: Option<String> = text or "the directory's name",
     /// The package's name, which selects its measurements and its settings table.
     package: Option<String> = text or "from the project",
-    /// Exit with status 3 if the build swapped heavily or compiled nothing.
+    /// Compare the build with this profile, log, or earlier build's id or label.
+    against: Option<RawPath> = path_or_name or "none",
+    /// Exit with status 3 if the build swapped heavily, compiled nothing, or has a file that is too heavy.
     gate: bool = switch or false,
     /// The gate fails only if more swap than this was used.
     gate_swap: Option<Bytes> = threshold or DEFAULT_GATE_SWAP,
     /// The gate fails only if available memory fell below this.
     gate_available: Option<Bytes> = threshold or DEFAULT_GATE_AVAILABLE,
+    /// The gate fails if a file's peak has grown by more than this, such as 25%.
+    gate_growth: Option<f64> = growth or "none",
+    /// The gate fails if a file's peak is above this, such as 8G.
+    gate_peak: Option<Bytes> = size or "none",
     /// Compress GPU code, and fail if any stays uncompressed.
     compress_device_code: Option<bool> = switch or "as the build asks",
     /// Compile only part M of N of the build, counted from 1.

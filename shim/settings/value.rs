@@ -41,6 +41,10 @@ pub fn budget(value: &SettingValue) -> Result<Option<Bytes>> {
     Ok(if text.eq_ignore_ascii_case("auto") { None } else { Some(text.parse()?) })
 }
 
+pub fn size(value: &SettingValue) -> Result<Bytes> {
+    Ok(text(value)?.parse()?)
+}
+
 /// A size that may be zero.
 pub fn threshold(value: &SettingValue) -> Result<Bytes> {
     let text = text(value)?;
@@ -74,6 +78,20 @@ pub fn share(value: &SettingValue) -> Result<Option<f64>> {
     }
 }
 
+/// An increase as a fraction, written as `25%` or `25`. A bare `0.25` or `1.25` is refused, since it may be meant as a
+/// percentage, a fraction or a factor.
+pub fn growth(value: &SettingValue) -> Result<f64> {
+    let text = text(value)?;
+    let percent = match text.strip_suffix('%') {
+        Some(number) => number.trim().replace(',', ".").parse::<f64>().ok(),
+        None => text.parse::<u32>().ok().map(f64::from),
+    };
+    match percent.filter(|percent| (0.0..=100_000.0).contains(percent)) {
+        Some(percent) => Ok(percent / 100.0),
+        None => bail!("{text:?} is not a percentage; write 0% to 100000%, such as 25%"),
+    }
+}
+
 pub fn switch(value: &SettingValue) -> Result<bool> {
     match text(value)?.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
@@ -86,6 +104,13 @@ pub fn switch(value: &SettingValue) -> Result<bool> {
 pub fn path(value: &SettingValue) -> Result<RawPath> {
     let path = value.base.clone().unwrap_or_default().join(value.word()?);
     path::absolute(path).map(RawPath).map_err(|_| anyhow!("the path is empty"))
+}
+
+/// A word that may be a path or a name. In a settings file it is a path if there is such a file.
+pub fn path_or_name(value: &SettingValue) -> Result<RawPath> {
+    let word = value.word()?;
+    let beside_settings = value.base.as_ref().map(|base| base.join(word)).filter(|path| path.is_file());
+    Ok(RawPath(beside_settings.unwrap_or_else(|| word.into())))
 }
 
 /// A TOML list, or items separated by commas. A comma inside a glob's braces, as in `*.{cu,cpp}`, separates nothing.

@@ -30,7 +30,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "pauses": 1, "retries": 1, "kernel_kills": 0, "kernel_victims": [],
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
-        "gate": null, "packages": [], "gpus": [],
+        "gate": null, "comparison": null, "grown": [], "packages": [], "gpus": [],
         "warnings": ["the architecture list has shrunk"],
         "bypassed": [
             { "source": "src/cached.cu", "why": "cache_hit" },

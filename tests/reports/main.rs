@@ -1,5 +1,6 @@
 //! Everything that reads the event log: the summary, the gate, the live view and the reports.
 
+mod compare;
 mod damage;
 mod figures;
 mod gate;

@@ -15,6 +15,7 @@ use super::gpu::LoggedGpu;
 use super::log::LogReader;
 use super::machine::MachineLoad;
 use super::task::{LoggedState, LoggedTask, StepName};
+use crate::report::compare::ComparedBaseline;
 
 #[derive(Clone, Debug)]
 pub struct LoggedBuild {
@@ -54,6 +55,8 @@ pub struct LoggedBuild {
     pub largest_budget: Bytes,
     /// The GPUs on which the build's tasks have been placed.
     pub gpus: Vec<LoggedGpu>,
+    /// What `--against` compares the build with. It does not come from the log.
+    pub baseline: Option<ComparedBaseline>,
 
     /// The index in `tasks` for each id of the present broker.
     ids: HashMap<TaskId, usize>,
@@ -143,6 +146,7 @@ impl LoggedBuild {
             has_serial_make: false,
             largest_budget: Bytes::ZERO,
             gpus: Vec::new(),
+            baseline: None,
             ids: HashMap::new(),
             abandoned: HashMap::new(),
             warned: HashSet::new(),
@@ -253,6 +257,9 @@ impl LoggedBuild {
             }),
             Event::StepRetried { job: task, .. } => self.change(task, |task| task.retries += 1),
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
+            Event::Counted { job: task, cost, is_lean, ref earlier } => self.change(task, |task| {
+                (task.cost, task.is_lean, task.earlier) = (Some(cost), is_lean, earlier.clone());
+            }),
             Event::KernelKills { count } => {
                 self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))
             }

@@ -9,13 +9,14 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use jobserver_broker::model::{Event, LOG_VERSION, LogEntry, LogHeader};
+use jobserver_broker::store::text::as_utf8;
 
 /// No entry is this long, so a longer line is damage and is not kept in memory.
 const LONGEST_LINE: usize = 1 << 20;
 const ENTRY_START: &[u8] = br#"{"at":"#;
 
 pub struct LogReader {
-    file: BufReader<File>,
+    file: BufReader<Box<dyn Read + Send>>,
     /// The part of a line that has been written so far.
     line: Vec<u8>,
     /// `true` if the start of the current line has been dropped, because the line is too long.
@@ -27,15 +28,18 @@ impl LogReader {
     /// Opens a log and reads its header. Only the first line is read of a file that is no log, such as `/dev/zero`.
     pub fn open(path: &Path) -> anyhow::Result<(Self, LogHeader)> {
         let unreadable = || format!("cannot read the log {path:?}");
-        let mut file = BufReader::with_capacity(1 << 16, File::open(path).with_context(unreadable)?);
+        let text: Box<dyn Read + Send> = Box::new(as_utf8(File::open(path).with_context(unreadable)?));
+        let mut file = BufReader::with_capacity(1 << 16, text);
         let mut line = Vec::new();
-        file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line).with_context(unreadable)?;
-        // A Windows editor may have added a byte-order mark.
-        let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(&line);
+        let mut start = file.by_ref().take(LONGEST_LINE as u64);
+        while start.read_until(b'\n', &mut line).with_context(unreadable)? > 0 && line.trim_ascii().is_empty()
+        {
+            line.clear();
+        }
         if line.is_empty() {
             bail!("the log {path:?} is empty");
         }
-        let first: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
+        let first: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
         let version = first["version"].as_u64().filter(|_| first["event"] == "began");
         if let Some(version) = version.filter(|&version| version > LOG_VERSION.into()) {
             bail!(

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jobserver_broker::model::{Bytes, Limit, Millis, Outcome, Route, Unit, UnitKind};
+use jobserver_broker::model::{Bytes, Cost, EarlierCost, Limit, Millis, Outcome, Route, Unit, UnitKind};
 
 use super::gpu::LoggedGpuUse;
 use crate::console::plain;
@@ -27,6 +27,10 @@ pub struct LoggedTask {
     /// The step that was running at the latest sample.
     pub(super) sampled_step: Option<StepName>,
     pub pauses: usize,
+    /// The kernel's figures for the last attempt, whether that was lean, and the figures of the file's last build.
+    pub cost: Option<Cost>,
+    pub is_lean: bool,
+    pub earlier: Option<EarlierCost>,
     pub retries: usize,
     pub gpu: LoggedGpuUse,
     /// Whether another task was running or paused during this task's latest attempt.

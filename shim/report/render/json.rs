@@ -7,7 +7,7 @@ use jobserver_broker::model::{Bypass, Ceiling, Route};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::summary;
+use super::{comparison, summary};
 use crate::report::model::{
     BINDINGS, BuildStatus, GateResult, LoggedBuild, LoggedGpu, LoggedTask, Totals, advice, binding_name,
     packages, totals,
@@ -51,6 +51,10 @@ struct JsonReport<'a> {
     machine: Option<Value>,
     /// Null without `--gate`.
     gate: Option<&'a GateResult>,
+    /// Null without `--against`.
+    comparison: Option<Value>,
+    /// The files that have grown markedly since their last build.
+    grown: Vec<Value>,
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
@@ -134,6 +138,8 @@ pub fn render(build: &LoggedBuild, gate: Option<&GateResult>) -> anyhow::Result<
             })
         }),
         gate,
+        comparison: comparison::json(build),
+        grown: comparison::json_of_grown(build),
         warnings: summary::warnings(build, &totals),
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),

@@ -1,5 +1,6 @@
 //! The formats in which a build is shown, one to a module.
 
+mod comparison;
 pub mod github;
 pub mod json;
 mod live;

@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::summary;
+use super::{comparison, summary};
 use crate::console::{count, date, plain, table};
 use crate::report::model::{BINDINGS, LoggedBuild, Totals, advice, binding_name, totals};
 
@@ -23,6 +23,7 @@ pub fn render(build: &LoggedBuild) -> String {
         ("Packages".to_owned(), bullets(summary::by_package(build), "")),
         ("What limited it".to_owned(), limits(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
+        comparison::text(build),
         ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),
         ("Advice".to_owned(), bullets(advice::all(build), "- ")),
     ];

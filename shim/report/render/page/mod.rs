@@ -14,7 +14,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::axis::{TimeAxis, WIDTH, ZOOMS};
 use self::palette::Palette;
-use super::{summary, text};
+use super::{comparison, summary, text};
 use crate::console::{count, date, plain};
 use crate::report::model::{
     BINDINGS, BuildStatus, GateResult, LoggedBuild, Totals, Usage, Verdict, advice, binding_name, totals,
@@ -42,7 +42,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 title { (label) " - ramjob report" }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(include_str!("page.css"))) (PreEscaped(comparison::STYLE)) }
             }
             body {
                 header {
@@ -52,6 +52,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
                 }
                 (tiles(build, &totals))
                 (notices(build, &totals, gate))
+                (comparison::page(build))
                 @if build.widest > 0 {
                     (charts(build, usage, &totals, &palette))
                     (files::heaviest(build, &palette))
