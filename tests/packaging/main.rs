@@ -59,6 +59,36 @@ fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
     assert!(!project.path("ran").exists());
 }
 
+#[test]
+#[ignore = "needs tests/run"]
+fn the_action_compares_a_pull_request_with_its_base_branch() {
+    let mut project = runner();
+    write_wheel(&project, "dist");
+    project.with_standin();
+    let job = |name: &str, event: &str, mib: u32, build: &str| {
+        project.sources("g++", [("a.cpp", format!("hog {mib} 0 0"))]);
+        let event = format!("GITHUB_REF_TYPE=branch GITHUB_REF_NAME=7/merge {event}");
+        let inputs = format!("wheel=dist/ramjob-0-py3-none-any.whl shims={}", !build.starts_with("ramjob"));
+        project.sh(&format!("{event} job {name} cache '{build}' {inputs}"))
+    };
+    let (make, gated) = ("make -sB", "ramjob run --gate-growth 25% -- make -sB");
+    job("main", "GITHUB_REF_NAME=main", 20, make).ok().never_says("ompared");
+    // Another branch's later build must not become the baseline, nor must the pull request's own.
+    job("side", "GITHUB_REF_NAME=side", 100, make).ok();
+    job("shims", "GITHUB_BASE_REF=main", 100, make).ok();
+    job("run", "GITHUB_BASE_REF=main", 100, "ramjob run -- make -sB").ok();
+    for name in ["shims", "run"] {
+        let summary = project.read(&format!("{name}/summary.md"));
+        assert_eq!(summary.matches("<code>a.cpp</code></td><td>grew").count(), 1, "{summary}");
+    }
+    job("gated", "GITHUB_BASE_REF=main", 100, gated).exits(3).says("since base-branch.jsonl");
+    job("unknown", "GITHUB_BASE_REF=other", 100, make).ok().says("the base branch has no cached profile");
+    project.sh("for profile in cache/ramjob-baseline-*; do echo damaged > $profile; done").ok();
+    job("damaged", "GITHUB_BASE_REF=main", 100, make)
+        .ok()
+        .says("base branch's cached profile cannot be read");
+}
+
 /// The binary is still Linux's. What differs is the tools that the action's scripts can call.
 #[test]
 #[ignore = "needs tests/run"]
@@ -100,6 +130,7 @@ fn the_action_says_what_is_wrong() {
     let project = runner();
     project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");
     project.sh("job c cache true phase=save").fails().says("needs an earlier step");
+    project.sh("job e cache true compare=no").fails().says("'compare' must be 'true' or 'false'");
     project.sh("job d cache true").fails().says("install Rust first, or set the input 'wheel'");
 }
 

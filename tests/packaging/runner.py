@@ -2,7 +2,8 @@
 
 Usage: runner.py JOB_DIR CACHE_DIR BUILD_SCRIPT [INPUT=VALUE]...
 
-The action's shell steps run as they are written. A directory stands in for GitHub's cache.
+The action's shell steps run as they are written. A directory stands in for GitHub's cache. The job's summary is
+JOB_DIR/summary.md. Set GITHUB_BASE_REF to play a pull request, or GITHUB_REF_TYPE and GITHUB_REF_NAME for a push.
 """
 
 import os
@@ -65,6 +66,7 @@ class Job:
         self.env = {"RUNNER_OS": "Linux", "RUNNER_ARCH": "X64", "GITHUB_RUN_ID": "1", **os.environ}
         self.env |= {"RUNNER_TEMP": str(folder), "RAMJOB_STATE_DIR": str(folder / "state")}
         self.env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": str(CHECKOUT)}
+        self.env |= {"GITHUB_STEP_SUMMARY": str(folder / "summary.md")}
 
     def shell(self, script: str, env: dict[str, str]) -> dict[str, str]:
         files = {name: self.folder / name for name in ["GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT"]}
