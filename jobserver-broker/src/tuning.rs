@@ -209,9 +209,6 @@ pub(crate) mod forecast {
     pub const MOST_STEPS: usize = 96;
     /// A step that only one sample saw, below this share of the peak, is not worth storing.
     pub const NEGLIGIBLE: f32 = 0.01;
-    /// The kernel's figure for a peak includes shared libraries, so it replaces the sampled peak only if it
-    /// is over this multiple of it.
-    pub const MISSED_PEAK: f32 = 1.15;
     /// A step's rate of growth is measured over this last share of its time.
     pub const RECENT: f32 = 0.3;
     /// A step above this share of its highest level counts as being at that level.

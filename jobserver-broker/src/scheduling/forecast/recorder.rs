@@ -217,9 +217,8 @@ impl Recorder {
         let mut recording = self.recording(archs, cut_short);
         let highest = recording.phases.iter_mut().flat_map(|phase| &mut phase.kib).max_by_key(|kib| **kib)?;
         let counted = u32::try_from(largest.0 >> 10).unwrap_or(u32::MAX);
-        if counted as f32 > *highest as f32 * MISSED_PEAK {
-            *highest = counted;
-        }
+        // The kernel's figure misses no brief peak, and is the one by which builds are compared.
+        *highest = counted.max(*highest);
         Some(recording)
     }
 }
