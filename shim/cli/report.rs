@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use jobserver_broker::store::{StateDir, event_log};
 
-use super::flags;
+use super::gate::GateArgs;
 use crate::console::print;
+use crate::report::compare::baseline;
 use crate::report::model::{BuildSet, GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
-use crate::report::render::{json, page, several, text, trace};
+use crate::report::render::{github, json, page, several, text, trace};
 use crate::report::{self, log_files};
 use crate::run;
 use crate::settings::Settings;
-use crate::settings::value::SettingValue;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
@@ -29,13 +29,8 @@ pub struct ReportArgs {
     /// Write a trace for Perfetto, in the Trace Event format
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Apply the gate, as `run --gate` does
-    #[arg(long)]
-    gate: bool,
-    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_swap"))]
-    gate_swap: Option<String>,
-    #[arg(long, value_name = "SIZE", requires = "gate", help = flags::help("gate_available"))]
-    gate_available: Option<String>,
+    #[command(flatten)]
+    gate: GateArgs,
     /// Show the build under this name
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
@@ -50,12 +45,14 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         print(&text::list(readable_builds(logs()?)))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let settings = args.gate.settings()?;
     let name = args.builds.first().map(PathBuf::as_path);
     if args.builds.len() > 1 || name.is_some_and(is_a_directory_of_logs) {
-        return report_several(&args);
+        return report_several(&args, &settings);
     }
-    let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
+    let thresholds = settings.gate.then(|| Thresholds::from(&settings));
     let (mut build, usage) = Usage::read(&find_log(name)?)?;
+    build.baseline = baseline::read(&settings, Some(&build.header))?;
     if let Some(label) = args.label {
         build.header.label = label;
     }
@@ -72,13 +69,14 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     } else if args.html.is_none() && args.trace.is_none() {
         print(&text::render(&build))?;
     }
+    github::publish_comparison(&build);
     let passed = gate_result.is_none_or(|gate_result| report::announce(&build, &gate_result));
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
 }
 
 /// Every format shows each build's gate. `--gate` only lets the gates decide the exit status.
-fn report_several(args: &ReportArgs) -> anyhow::Result<ExitCode> {
-    let thresholds = thresholds(args)?;
+fn report_several(args: &ReportArgs, settings: &Settings) -> anyhow::Result<ExitCode> {
+    let thresholds = Thresholds::from(settings);
     let mut builds = Vec::new();
     for name in &args.builds {
         let logs =
@@ -88,7 +86,9 @@ fn report_several(args: &ReportArgs) -> anyhow::Result<ExitCode> {
             "there is no log in {name:?}; give the directory that `ramjob run --shard-dir` wrote, or a log file"
         );
         for log in logs {
-            builds.push(Usage::read(&log)?);
+            let (mut build, usage) = Usage::read(&log)?;
+            build.baseline = baseline::read(settings, Some(&build.header))?;
+            builds.push((build, usage));
         }
     }
     let set = BuildSet::new(builds, args.label.clone(), |build| GateResult::on(build, thresholds));
@@ -105,24 +105,13 @@ fn report_several(args: &ReportArgs) -> anyhow::Result<ExitCode> {
     } else if args.html.is_none() && args.trace.is_none() {
         print(&several::text::render(&set))?;
     }
-    let passed = !args.gate || report::announce_several(&set, &gate_result);
+    let passed = !settings.gate || report::announce_several(&set, &gate_result);
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::from(GATE_FAILED) })
 }
 
 /// A build's label is by default the name of its directory, so a label goes before a directory of the same name.
 fn is_a_directory_of_logs(name: &Path) -> bool {
     name.is_dir() && find_log(Some(name)).is_err()
-}
-
-fn thresholds(args: &ReportArgs) -> anyhow::Result<Thresholds> {
-    let flags = [
-        ("gate_swap", "--gate-swap", &args.gate_swap),
-        ("gate_available", "--gate-available", &args.gate_available),
-    ];
-    let given = flags
-        .into_iter()
-        .filter_map(|(name, flag, text)| Some((name, SettingValue::new(text.as_ref()?, flag))));
-    Ok(Thresholds::from(&Settings::load(given.collect(), &[])?))
 }
 
 fn logs() -> anyhow::Result<Vec<PathBuf>> {

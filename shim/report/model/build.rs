@@ -19,6 +19,7 @@ use super::machine::MachineLoad;
 use super::part::{BuildPart, MOST_SHARDS};
 use super::task::{LoggedState, LoggedTask, StepName};
 use crate::context::callers;
+use crate::report::compare::ComparedBaseline;
 
 #[derive(Clone, Debug)]
 pub struct LoggedBuild {
@@ -60,6 +61,8 @@ pub struct LoggedBuild {
     /// The GPUs on which the build's tasks have been placed.
     pub gpus: Vec<LoggedGpu>,
     pub(super) graph: LoggedGraph,
+    /// What `--against` compares the build with. It does not come from the log.
+    pub baseline: Option<ComparedBaseline>,
 
     /// The process above the compiles of a build that has no supervisor.
     anchor: Option<Process>,
@@ -177,6 +180,7 @@ impl LoggedBuild {
             graph: LoggedGraph::default(),
             anchor: None,
             active_at: Millis(0),
+            baseline: None,
             ids: HashMap::new(),
             abandoned: HashMap::new(),
             warned: HashSet::new(),
@@ -310,6 +314,9 @@ impl LoggedBuild {
                 self.graph.places.extend(own.map(|own| (own, place)));
             }
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
+            Event::Counted { job: task, cost, is_lean, ref earlier } => self.change(task, |task| {
+                (task.cost, task.is_lean, task.earlier) = (Some(cost), is_lean, earlier.clone());
+            }),
             Event::KernelKills { count } => {
                 self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))
             }

@@ -172,6 +172,7 @@ impl BuildSet {
 
     /// The gate for all builds together, which has the worst verdict of theirs and of [`Self::faults`].
     pub fn gate(&self) -> GateResult {
+        let files = self.members.iter().flat_map(|member| member.gate.files.clone()).collect();
         for (verdict, words) in [(Verdict::Fail, "it failed for"), (Verdict::Warn, "there is a warning for")]
         {
             let faults = self.faults().into_iter().filter(|fault| fault.0 == verdict);
@@ -183,11 +184,12 @@ impl BuildSet {
                 return GateResult {
                     verdict,
                     reason: format!("{}: {}", plain(&self.label), reasons.join("; ")),
+                    files,
                 };
             }
         }
         let reason = format!("{}: {} passed", plain(&self.label), count(self.members.len(), "build"));
-        GateResult { verdict: Verdict::Pass, reason }
+        GateResult { verdict: Verdict::Pass, reason, files }
     }
 }
 

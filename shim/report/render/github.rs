@@ -1,4 +1,4 @@
-//! The gate's annotations and step summary, under GitHub Actions.
+//! The annotations and step summaries of the gate and of `--against`, under GitHub Actions.
 
 use std::env;
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use maud::html;
 
-use super::summary;
+use super::{comparison, summary};
 use crate::console::say;
 use crate::report::model::{GateResult, LoggedBuild, Totals, Verdict, advice, totals};
 
@@ -36,7 +36,7 @@ pub fn publish_verdict(gate_result: &GateResult) {
 
 /// Returns `false`, and does nothing, unless this is a GitHub Actions job.
 fn annotate_verdict(gate_result: &GateResult) -> bool {
-    if env::var_os("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+    if !is_in_actions() {
         return false;
     }
     match gate_result.verdict {
@@ -47,12 +47,25 @@ fn annotate_verdict(gate_result: &GateResult) -> bool {
     true
 }
 
-fn append_to_summary(html: &str) {
-    if let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        let file = File::options().append(true).create(true).open(&path);
-        if let Err(error) = file.and_then(|mut file| write!(file, "\n{html}\n\n")) {
-            say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
-        }
+/// Under GitHub Actions, appends the comparison with the build's baseline to the job's summary page.
+pub fn publish_comparison(build: &LoggedBuild) {
+    if is_in_actions()
+        && let Some(line) = comparison::step_summary(build)
+    {
+        append_to_summary(&line);
+    }
+}
+
+fn is_in_actions() -> bool {
+    env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// `line` is HTML on a single line. GitHub reads no Markdown inside such a line, so a file's name stays text.
+fn append_to_summary(line: &str) {
+    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let file = File::options().append(true).create(true).open(&path);
+    if let Err(error) = file.and_then(|mut file| write!(file, "\n{line}\n\n")) {
+        say(format_args!("warning: cannot write GITHUB_STEP_SUMMARY {path:?}: {error}"));
     }
 }
 
@@ -63,7 +76,6 @@ fn annotate(level: &str, title: &'static str, message: &str) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// The summary is HTML on a single line. GitHub reads no Markdown inside such a line, so a file's name stays text.
 fn step_summary(build: &LoggedBuild, gate_result: &GateResult) -> String {
     let totals = Totals::of(build);
     let heaviest = totals::heaviest(build, MOST_ROWS);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::critical_path::wait_name;
-use super::summary;
+use super::{comparison, summary};
 use crate::report::model::{
     BINDINGS, BuildPart, BuildStatus, CriticalPath, GateResult, LoggedBuild, LoggedGpu, LoggedTask,
     PathBasis, PathEntry, Totals, Waits, advice, binding_name, packages, totals,
@@ -54,6 +54,10 @@ pub(super) struct JsonReport<'a> {
     machine: Option<Value>,
     /// Null without `--gate`.
     gate: Option<&'a GateResult>,
+    /// Null without `--against`.
+    comparison: Option<Value>,
+    /// The files that have grown markedly since their last build.
+    grown: Vec<Value>,
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
@@ -144,6 +148,8 @@ pub(super) fn report<'a>(build: &'a LoggedBuild, gate: Option<&'a GateResult>) -
             })
         }),
         gate,
+        comparison: comparison::json(build),
+        grown: comparison::json_of_grown(build),
         warnings: summary::warnings(build, &totals),
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),

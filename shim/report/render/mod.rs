@@ -1,5 +1,6 @@
 //! The formats in which a build is shown, one to a module.
 
+mod comparison;
 mod critical_path;
 pub mod github;
 pub mod json;

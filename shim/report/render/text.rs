@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::{critical_path, summary};
+use super::{comparison, critical_path, summary};
 use crate::console::{count, date, plain, table};
 use crate::report::model::{BINDINGS, LoggedBuild, Totals, advice, binding_name, totals};
 
@@ -26,6 +26,7 @@ pub fn render(build: &LoggedBuild) -> String {
         critical_path::section(build),
         ("Slowest files".to_owned(), slowest(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
+        comparison::text(build),
         ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),
         ("Advice".to_owned(), bullets(advice::all(build), "- ")),
     ];

@@ -4,6 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::console::count;
 use crate::report::model::{BuildStatus, Verdict};
+use crate::report::render::comparison;
 
 /// The Content Security Policy, which forbids the page to load anything.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -25,7 +26,7 @@ pub fn document(label: &str, status: BuildStatus, aside: &str, body: Markup) -> 
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 title { (label) " - ramjob report" }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(include_str!("page.css"))) (PreEscaped(comparison::STYLE)) }
             }
             body {
                 header {

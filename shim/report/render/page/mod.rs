@@ -16,7 +16,7 @@ use maud::{Markup, html};
 
 use self::axis::{TimeAxis, WIDTH, ZOOMS};
 use self::palette::Palette;
-use super::{summary, text};
+use super::{comparison, summary, text};
 use crate::console::{count, date, plain};
 use crate::report::model::{
     BINDINGS, CriticalPath, GateResult, LoggedBuild, Totals, Usage, advice, binding_name, totals,
@@ -32,6 +32,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
     let body = html! {
         (tiles(build, &totals))
         (notices(build, &totals, gate))
+        (comparison::page(build))
         @if build.widest > 0 {
             (charts(build, usage, &totals, &palette, path.as_ref()))
             @if let Some(path) = &path { (critical_path::table(build, path, &palette)) }
