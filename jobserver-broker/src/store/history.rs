@@ -111,6 +111,12 @@ impl History {
     }
 }
 
+/// Whether ramjob has written the file at `path`, as far as its content shows.
+pub(super) fn is_history_file(path: &Path) -> bool {
+    let is_record = |line: &str| line.starts_with(r#"{"version":"#) && line.contains(r#","record":"#);
+    path.metadata().is_ok_and(|file| file.len() == 0) || read(path).lines().any(is_record)
+}
+
 fn line(record: &Record) -> io::Result<String> {
     Ok(serde_json::to_string(&HistoryLine { version: VERSION, record })?)
 }

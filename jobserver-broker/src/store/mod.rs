@@ -1,8 +1,10 @@
-//! What ramjob keeps on disk: history, timings, profiles and event logs, and the directories for them.
+//! What ramjob keeps on disk: history, timings, profiles, event logs and statistics, and the directories for them.
 //!
 //! Every stored format carries a version. A release reads all earlier versions, and leaves a newer one
-//! intact. `history.rs`, `timings.rs`, `profile/mod.rs` and `model/event.rs` each describe their format.
+//! intact. `history.rs`, `timings.rs`, `profile/mod.rs`, `statistics/mod.rs` and `model/event.rs` each describe
+//! their format.
 
+pub mod contents;
 mod document;
 pub mod event_log;
 mod history;
@@ -11,6 +13,7 @@ pub mod output;
 mod profile;
 pub mod runtime;
 mod state;
+mod statistics;
 mod timings;
 
 pub use self::document::{DocumentError, DocumentFormat, DocumentLine, DocumentProblem};
@@ -19,4 +22,5 @@ pub use self::history::History;
 pub use self::profile::Profile;
 pub use self::runtime::RuntimeDir;
 pub use self::state::StateDir;
+pub use self::statistics::{BuildTally, PlainEstimate, Statistics};
 pub use self::timings::TimingsFile;

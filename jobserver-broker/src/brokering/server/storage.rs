@@ -1,4 +1,4 @@
-//! Everything that the broker does with files: history, timings, profiles, logs and tidying up.
+//! Everything that the broker does with files: history, timings, profiles, logs, statistics and tidying up.
 //!
 //! The work is done on other threads. Answers come back as [`StorageAnswer`].
 
@@ -15,7 +15,7 @@ use super::worker::BackgroundThread;
 use crate::brokering::channel::WakingChannel;
 use crate::brokering::protocol::{BuildSpec, TreeSpec};
 use crate::model::{BuildGraph, BuildId, CommandChain, LogEntry, Millis, Record, TaskId, Timings, Unit};
-use crate::store::{History, LogWriter, Profile, StateDir, TimingsFile};
+use crate::store::{History, LogWriter, Profile, StateDir, Statistics, TimingsFile};
 use crate::tuning::broker::HISTORY_PATIENCE;
 
 pub enum StorageAnswer {
@@ -73,6 +73,8 @@ pub struct Storage {
     /// gigabytes of temporary files are removed.
     records: BackgroundThread<HashMap<(BuildId, PathBuf), Profile>>,
     files: BackgroundThread<HashMap<BuildId, LogWriter>>,
+    /// Counting a large log takes a while, and the build that is starting must not wait for that.
+    statistics: BackgroundThread<()>,
     answers: WakingChannel<StorageAnswer>,
 }
 
@@ -82,6 +84,7 @@ impl Storage {
             state: state.clone(),
             records: BackgroundThread::start(),
             files: BackgroundThread::start(),
+            statistics: BackgroundThread::start(),
             answers: WakingChannel::new()?,
         })
     }
@@ -183,11 +186,15 @@ impl Storage {
         self.records.run(move |_| reply.send(StorageAnswer::HistorySaved { client }));
     }
 
+    /// Also counts the earlier builds. That is not done as a build ends, since its user may then be copying or
+    /// removing the state directory.
     pub fn open_log(&mut self, build: BuildId, unix_time: Millis, first: LogEntry) {
         let state = self.state.clone();
         self.files.run(move |logs| {
             logs.extend(LogWriter::open(&state, unix_time, build, &first).map(|log| (build, log)));
         });
+        let state = self.state.clone();
+        self.statistics.run(move |_| Statistics::update(&state));
     }
 
     pub fn write_log(&mut self, build: BuildId, entries: Vec<LogEntry>) {
@@ -228,6 +235,7 @@ impl Storage {
     pub fn finish(&mut self) {
         self.records.finish(HISTORY_PATIENCE);
         self.files.finish(HISTORY_PATIENCE);
+        self.statistics.finish(HISTORY_PATIENCE);
     }
 }
 
