@@ -5,14 +5,16 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use platform::events;
 use platform::files::FileId;
 use platform::ipc::{Connection, Listener};
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{RELEASE, ToBroker};
+use super::protocol::{RELEASE, ToBroker, ToClient};
 use super::wire::Wire;
 use crate::model::digest;
 use crate::store::{RuntimeDir, StateDir, lock, runtime};
+use crate::tuning::shim::BROKER_PATIENCE;
 
 /// Where a broker is found. There is one broker for each user, machine, release of ramjob and state directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +51,16 @@ impl Address {
         let mut wire = Connection::open(&self.socket()).or_else(start).map(Wire::new)?;
         wire.socket = FileId::at(self.socket());
         Ok(wire)
+    }
+
+    /// Sends [`ToBroker::EndIdleBuilds`], and waits until those builds are saved. Fails if no broker is running.
+    pub fn end_idle_builds(&self) -> io::Result<()> {
+        let mut wire = Wire::new(Connection::open(&self.socket())?);
+        wire.send(&ToBroker::EndIdleBuilds)?;
+        if !events::wait([Some(wire.source())], Some(BROKER_PATIENCE))[0] {
+            return Err(ErrorKind::TimedOut.into());
+        }
+        wire.receive::<ToClient>().map(drop)
     }
 
     /// Gives up on a broker that [has fallen silent](Wire::has_fallen_silent). Its socket is removed, so that the next

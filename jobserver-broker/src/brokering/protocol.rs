@@ -143,6 +143,8 @@ pub enum ToBroker {
     Abort,
     /// Answered by [`ToClient::Closed`] once the log and the history are saved.
     Close { status: i32 },
+    /// Ends the builds that are open only because another command might yet join them. Answered as [`Self::Close`] is.
+    EndIdleBuilds,
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),
     /// Has the broker order the tool's commands by their chains.

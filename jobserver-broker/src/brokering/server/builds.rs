@@ -15,7 +15,7 @@ use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, StoppingTool};
 use crate::model::{Binding, BuildId, Event, TaskId};
 use crate::store::runtime;
-use crate::tuning::broker::{ABORT_LINGER, LONGEST_BUILD_GAP};
+use crate::tuning::broker::ABORT_LINGER;
 
 pub struct OpenBuild {
     pub spec: BuildSpec,
@@ -37,13 +37,13 @@ pub struct OpenBuild {
 
 impl OpenBuild {
     /// Whether a build that has no tasks will get no more.
-    fn is_over(&self, now: Duration) -> bool {
+    fn is_over(&self, now: Duration, longest_gap: Duration) -> bool {
         let idle = now.saturating_sub(self.active_at);
         self.keepers.is_empty()
             && match self.spec.owned_since {
                 _ if self.is_aborted => idle > ABORT_LINGER,
                 Some(_) => !self.spec.anchor.is_alive(),
-                None => idle > LONGEST_BUILD_GAP || (!self.is_orphan && !self.spec.anchor.is_alive()),
+                None => idle >= longest_gap || (!self.is_orphan && !self.spec.anchor.is_alive()),
             }
     }
 }
@@ -161,14 +161,14 @@ impl Builds {
 
     /// Flushes the logs, and ends the builds that are over and not `busy`. Returns the ids of the ended
     /// builds.
-    pub fn upkeep(&mut self, busy: &BTreeSet<BuildId>) -> Vec<BuildId> {
+    pub fn upkeep(&mut self, busy: &BTreeSet<BuildId>, longest_gap: Duration) -> Vec<BuildId> {
         // Sweeping happens one round after the kills, so the killed processes have stopped writing.
         for dir in mem::take(&mut self.to_sweep) {
             self.storage.tidy(move || runtime::sweep(&dir));
         }
         let mut ended = Vec::new();
         for (&id, build) in &mut self.open {
-            if busy.contains(&id) || !build.is_over(uptime()) {
+            if busy.contains(&id) || !build.is_over(uptime(), longest_gap) {
                 build.log.watch_machine();
                 build.log.flush(&mut self.storage);
                 continue;

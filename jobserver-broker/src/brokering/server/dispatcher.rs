@@ -16,7 +16,7 @@ use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, CommandLimits, TaskSpec, ToBroker, ToClient};
 use crate::model::{Bytes, CommandKey, Outcome, RawPath, TaskId, TaskState};
-use crate::tuning::broker::KILL_PATIENCE;
+use crate::tuning::broker::{KILL_PATIENCE, LONGEST_BUILD_GAP};
 
 pub struct Dispatcher {
     builds: Builds,
@@ -96,6 +96,10 @@ impl Dispatcher {
             }
             ToBroker::Abort => self.abort(client),
             ToBroker::Close { status } => self.close_requests.push((client, status)),
+            ToBroker::EndIdleBuilds => {
+                self.end_builds(Duration::ZERO);
+                self.close_requests.push((client, 0));
+            }
             ToBroker::Note(spec, event) => self.builds.enter(spec, pid).log.add(event),
             ToBroker::Follow(spec, tree) => {
                 let build = self.builds.enter(spec, pid).spec.id;
@@ -181,9 +185,14 @@ impl Dispatcher {
         self.give_up_on_slow_history();
         self.give_up_on_kills();
         self.collect_exits();
+        self.end_builds(LONGEST_BUILD_GAP);
+    }
+
+    /// Ends the builds that are over. One with no supervisor is over when it has had no task for `longest_gap`.
+    fn end_builds(&mut self, longest_gap: Duration) {
         let mut busy: BTreeSet<_> = self.all_tasks().map(|(_, task)| task.build).collect();
         busy.extend(self.coordinator.core_queue.builds());
-        for ended in self.builds.upkeep(&busy) {
+        for ended in self.builds.upkeep(&busy, longest_gap) {
             self.coordinator.groups.forget(ended);
             self.coordinator.save_timings(ended, &mut self.builds);
         }
