@@ -1,32 +1,33 @@
-//! `ramjob plan`, which predicts from a profile whether a build fits a machine, and how long it takes.
+//! `ramjob plan`, which predicts whether a build fits a machine, and how long it takes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use jobserver_broker::model::{Bytes, UnitKind};
-use jobserver_broker::store::Profile;
+use jobserver_broker::model::{Bytes, LogHeader};
+use jobserver_broker::store::{Profile, StateDir};
 
 use crate::console::print;
-use crate::plan::{BuildPlan, PackageSample, Workload};
+use crate::context::Session;
+use crate::plan::{self, BuildPlan, PackageSample, Workload};
 
 const MOST_CORES: u32 = 1024;
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
-    /// The build's measurements
+    /// The build's measurements [default: those of the last build]
     #[arg(long, value_name = "FILE")]
-    profile: PathBuf,
+    profile: Option<PathBuf>,
     /// Count only this package
     #[arg(long, value_name = "NAME")]
     package: Option<String>,
-    /// Memory that the compilers may use, such as 16G
+    /// Memory that the compilers may use, such as 16G [default: what a build may use here]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    memory: String,
-    /// Cores that the build may use, up to 1024
+    memory: Option<String>,
+    /// Cores that the build may use, up to 1024 [default: those of this machine]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
-    cores: String,
+    cores: Option<String>,
     /// Also say how many such machines finish in this time, such as 6h or 1h30m
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     deadline: Option<String>,
@@ -36,29 +37,47 @@ pub struct PlanArgs {
 }
 
 pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
-    let memory: Bytes = args.memory.parse().context("--memory")?;
-    let cores = args.cores.trim().parse().ok().filter(|cores| (1..=MOST_CORES).contains(cores));
-    let cores =
-        cores.ok_or_else(|| anyhow!("--cores: {:?} is not a number from 1 to {MOST_CORES}", args.cores))?;
+    let memory = match &args.memory {
+        Some(text) => text.parse::<Bytes>().context("--memory")?,
+        None => Session::current()?.memory(),
+    };
+    let cores = match &args.cores {
+        Some(text) => parse_cores(text)?,
+        None => Session::current()?.build.cores.min(MOST_CORES),
+    };
     let deadline = args.deadline.as_deref().map(parse_deadline).transpose()?;
-    let profile = super::profile::of_package(Profile::read(&args.profile)?, args.package.as_deref())?;
-    // Tests and other commands are planned like links, after all the compiles.
-    let (links, mut compiles): (Vec<_>, Vec<_>) = profile
-        .records()
-        .filter(|record| !record.unit.is_on_gpu)
-        .partition(|record| matches!(record.unit.kind, UnitKind::Link | UnitKind::Command));
+    let (logged, profile) = measurements(args.profile.as_deref())?;
+    let profile =
+        plan::one_for_each_task(&super::profile::of_package(profile, args.package.as_deref())?, memory);
     ensure!(
-        !(compiles.is_empty() && links.is_empty()),
-        "{:?} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",
-        args.profile
+        profile.records().next().is_some(),
+        "{} holds no measurements; build under `ramjob run`, then write one with `ramjob profile export`",
+        args.profile.as_ref().map_or("the last build's profile".into(), |file| format!("{file:?}"))
     );
     let samples = PackageSample::of_each_package(&profile);
-    for sample in &samples {
-        compiles.extend(sample.stand_ins()?);
+    // The last build is planned as far as it was measured, since the user has not chosen its profile.
+    if logged.is_none() {
+        samples.iter().try_for_each(PackageSample::ensure_large_enough)?;
     }
-    let plan = BuildPlan::new(Workload { compiles, links, memory, cores }, &samples, deadline);
+    let records = profile.records().chain(samples.iter().flat_map(PackageSample::stand_ins));
+    let plan = BuildPlan::new(Workload::new(records, memory, cores), &samples, deadline, logged);
     print(&if args.json { plan.json() } else { plan.text() })?;
     Ok(if plan.fits() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The profile in `file`. Without a file, the header of the last build's log and what that build has measured.
+fn measurements(file: Option<&Path>) -> anyhow::Result<(Option<LogHeader>, Profile)> {
+    if let Some(file) = file {
+        return Ok((None, Profile::read(file)?));
+    }
+    let (header, profile) = plan::last_build(&StateDir::locate()?)
+        .context("no build has been measured yet; start one with `ramjob run`, or give --profile")?;
+    Ok((Some(header), profile))
+}
+
+fn parse_cores(text: &str) -> anyhow::Result<u32> {
+    let cores = text.trim().parse().ok().filter(|cores| (1..=MOST_CORES).contains(cores));
+    cores.ok_or_else(|| anyhow!("--cores: {text:?} is not a number from 1 to {MOST_CORES}"))
 }
 
 /// Parses `6h`, `1h30m`, `90 min` or `1.5h`. A number without a unit is refused as ambiguous.

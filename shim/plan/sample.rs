@@ -6,7 +6,7 @@
 //! |---|---|
 //! | all of the files | uses them |
 //! | at least a fifth of the files, or 30 | takes the others to be like those, and says so |
-//! | fewer | is refused, and the error says how many to measure |
+//! | fewer | is refused, and the error says how many to measure; for the last build, uses the files that it has |
 //! | no count of the files | uses the files that it has, and says that they may not be all |
 
 use std::collections::BTreeSet;
@@ -53,11 +53,17 @@ impl<'a> PackageSample<'a> {
         self.files.is_some_and(|files| files > self.measured)
     }
 
-    /// A measured compile to stand in for each file that was not measured. They are picked evenly from the shortest
-    /// compile to the longest. Fails if the sample is too small.
-    pub fn stand_ins(&self) -> Result<Vec<&'a Record>> {
-        let (measured, files) = (self.measured, self.files.unwrap_or(self.measured));
-        let needed = files.div_ceil(ONE_IN).min(ALWAYS_ENOUGH);
+    /// How many files must have been measured for the others to be taken as similar.
+    fn needed(&self) -> usize {
+        self.files.unwrap_or(self.measured).div_ceil(ONE_IN).min(ALWAYS_ENOUGH)
+    }
+
+    pub fn is_scaled_up(&self) -> bool {
+        self.is_partial() && self.measured >= self.needed()
+    }
+
+    pub fn ensure_large_enough(&self) -> Result<()> {
+        let (measured, files, needed) = (self.measured, self.files.unwrap_or(self.measured), self.needed());
         ensure!(
             measured >= needed,
             "the profile is partial: it has {measured} of {} {files} files, too few to scale up from; measure at \
@@ -65,10 +71,16 @@ impl<'a> PackageSample<'a> {
             self.whose(),
             (files / needed).max(1)
         );
+        Ok(())
+    }
+
+    /// A measured compile to stand in for each file that was not measured. They are picked evenly from the shortest
+    /// compile to the longest. There are none if the sample is too small.
+    pub fn stand_ins(&self) -> Vec<&'a Record> {
         let mut sorted = self.compiles.clone();
         sorted.sort_by_cached_key(|record| record.recording.length());
-        let missing = files - measured;
-        Ok((0..missing).map(|at| sorted[(2 * at + 1) * sorted.len() / (2 * missing)]).collect())
+        let missing = self.files.filter(|_| self.is_scaled_up()).map_or(0, |files| files - self.measured);
+        (0..missing).map(|at| sorted[(2 * at + 1) * sorted.len() / (2 * missing)]).collect()
     }
 
     /// A warning for the reader of the plan. `None` if the profile is known to have every file.
@@ -79,9 +91,13 @@ impl<'a> PackageSample<'a> {
                 "The profile does not record {whose} number of files, so this plan is for the {} in it.",
                 count(measured, "file")
             )),
-            Some(files) if self.is_partial() => Some(format!(
+            Some(files) if self.is_scaled_up() => Some(format!(
                 "The profile is partial: it has {measured} of {whose} {files} files. The times are scaled up to all \
                  {files}, and a file that was not measured may need more memory."
+            )),
+            Some(files) if self.is_partial() => Some(format!(
+                "The profile is partial: it has {measured} of {whose} {files} files, too few to scale up from. This plan \
+                 leaves the others out. To measure them, build from clean under `ramjob run`."
             )),
             Some(_) => None,
         }

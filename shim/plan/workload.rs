@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Record};
+use jobserver_broker::model::{Bytes, Record, Unit, UnitKind};
 use jobserver_broker::simulation::Estimate;
+use jobserver_broker::store::Profile;
 
 use crate::shard::plan::balance;
 
@@ -14,27 +15,44 @@ pub const TIGHT: f64 = 0.9;
 /// To find the slowest shard, only this many of the heaviest shards are simulated.
 const SHARDS_TRIED: usize = 3;
 
-/// A build on one machine. The links are taken to start after the last compile has ended.
+/// A build on one machine. The links are taken to start after the last compile has ended, and the other
+/// commands, such as tests, after the last link.
 pub struct Workload<'a> {
     pub compiles: Vec<&'a Record>,
     pub links: Vec<&'a Record>,
+    pub commands: Vec<&'a Record>,
     pub memory: Bytes,
     pub cores: u32,
 }
 
 impl<'a> Workload<'a> {
+    pub fn new(records: impl Iterator<Item = &'a Record>, memory: Bytes, cores: u32) -> Self {
+        let mut build = Self { compiles: Vec::new(), links: Vec::new(), commands: Vec::new(), memory, cores };
+        for record in records {
+            match record.unit.kind {
+                UnitKind::Compile | UnitKind::Preprocess => build.compiles.push(record),
+                UnitKind::Link => build.links.push(record),
+                UnitKind::Command => build.commands.push(record),
+            }
+        }
+        build
+    }
+
+    /// The parts of the build, which run one after another.
+    pub fn stages(&self) -> [&[&'a Record]; 3] {
+        [&self.compiles, &self.links, &self.commands]
+    }
+
     pub fn records(&self) -> impl Iterator<Item = &'a Record> {
-        self.compiles.iter().chain(&self.links).copied()
+        self.stages().into_iter().flatten().copied()
     }
 
     pub fn estimate(&self, records: &[&Record]) -> Estimate {
         Estimate::new(records, self.memory, self.cores)
     }
 
-    /// Whether a file fits in memory alone. A file that was killed when it was measured needs more than its recorded
-    /// peak, so it gets a margin.
     pub fn fits(&self, record: &Record) -> bool {
-        record.recording.peak() <= self.memory.scaled(if record.recording.cut_short { TIGHT } else { 1.0 })
+        fits_alone(record, self.memory)
     }
 
     /// The widest `-j` at which the heaviest files can all peak at once. Without ramjob, a wider build survives only if
@@ -50,7 +68,7 @@ impl<'a> Workload<'a> {
             };
             peaks.iter().position(overflows).map_or(self.cores, |count| self.cores.min(count as u32))
         };
-        widest(&self.compiles).min(widest(&self.links)).max(1)
+        self.stages().into_iter().map(widest).fold(self.cores, u32::min).max(1)
     }
 
     /// The time of the slowest of `count` shards, split by measured time.
@@ -84,6 +102,27 @@ impl<'a> Workload<'a> {
         }
         enough
     }
+}
+
+/// The part of `profile` that a build in `memory` runs, with one record of host memory for each task. A task that was
+/// also measured with the flags that save memory counts in that form only if it does not fit otherwise.
+pub fn one_for_each_task(profile: &Profile, memory: Bytes) -> Profile {
+    let is_run = |record: &&Record| {
+        let twin_unit = Unit { is_lean: !record.unit.is_lean, ..record.unit.clone() };
+        match profile.about(&record.unit.source).find(|other| other.unit == twin_unit) {
+            Some(usual) if record.unit.is_lean => !fits_alone(usual, memory),
+            Some(_) => fits_alone(record, memory),
+            None => true,
+        }
+    };
+    let mut tasks = profile.only_counts();
+    tasks.extend(profile.records().filter(|record| !record.unit.is_on_gpu).filter(is_run).cloned());
+    tasks
+}
+
+/// A file that was killed when it was measured needs more than its recorded peak, so it gets a margin.
+fn fits_alone(record: &Record, memory: Bytes) -> bool {
+    record.recording.peak() <= memory.scaled(if record.recording.cut_short { TIGHT } else { 1.0 })
 }
 
 /// The least memory in which a file fits. It is rounded up to the digits that are printed, which are whole MiB or

@@ -67,6 +67,44 @@ fn links_follow_the_compiles() {
 }
 
 #[test]
+fn commands_are_counted_apart_and_follow_the_links() {
+    let (mut link, mut test) = (file("lib.so", 5, &[1]), file("", 2, &[1]));
+    (link.unit.kind, test.unit) = (UnitKind::Link, Unit::command("pytest".into(), String::new()));
+    let project = with_profile(flat_files(3).chain([link, test]));
+    project.sh("ramjob plan --profile profile --memory 64G").ok().says("3 compiles, 1 link and 1 command");
+    let plan = plan(&project, "--memory 64G --cores 8");
+    assert_eq!([&plan["compiles"], &plan["links"], &plan["commands"]], [3, 1, 1]);
+    assert_minutes(&plan["seconds"], 17.0);
+}
+
+#[test]
+fn a_file_that_was_also_measured_lean_counts_once() {
+    let (usual, mut lean) = (file("big.cpp", 10, &[8]), file("big.cpp", 20, &[5]));
+    lean.unit = lean.unit.lean();
+    let project = with_profile([usual, lean]);
+    for (memory, minutes) in [("16G", 10.0), ("6G", 20.0)] {
+        let plan = plan(&project, &format!("--memory {memory} --cores 1"));
+        assert_eq!(plan["compiles"], 1);
+        assert_minutes(&plan["seconds"], minutes);
+    }
+    project.sh("ramjob plan --profile profile --memory 6G").ok().says("may not fit without ramjob");
+}
+
+#[test]
+fn with_no_flags_the_last_build_is_planned_on_this_machine() {
+    let mut project = project!();
+    project.sh("ramjob plan").exits(2).refuses("no build has been measured");
+    project.with_standin().like_sources("g++", 6, "hog 20 0 50");
+    project.sh("ramjob run -- make -j2").ok();
+    project.sh("ramjob plan").ok().says("6 compiles and 0 links, from work");
+    // Neither an incremental build, nor a call with nothing to do, nor a test run hides the rest.
+    project.sh("rm f0.cpp.o; ramjob run -- make; ramjob run -- make; ramjob exec -- hog 20 0 50").ok();
+    project.sh("ramjob plan").ok().says("6 compiles and 0 links").never_says("partial");
+    project.sh("RAMJOB_BUDGET=1G RAMJOB_JOBS=3 ramjob plan").ok().says("1.0 GiB and 3 cores");
+    project.sh("ramjob plan --memory 2M").exits(1).says("alone takes");
+}
+
+#[test]
 fn a_very_large_build_is_planned_from_a_part_of_it() {
     let project = with_profile((0..5000).map(|n| file(&format!("{n}.cu"), 1 + n % 3, &[1])));
     assert_minutes(&plan(&project, "--memory 64G --cores 8")["seconds"], 1250.0);
