@@ -3,6 +3,7 @@
 //! The doc comments on commands and arguments are the text of `--help`, of the man page and of docs/reference.md.
 
 mod check;
+mod clean;
 mod doctor;
 mod env;
 mod exec;
@@ -16,6 +17,7 @@ mod report;
 mod run;
 mod shard;
 mod shells;
+mod stats;
 mod status;
 
 use std::ffi::OsString;
@@ -28,6 +30,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use platform::ipc::Listener;
 
 use self::check::CheckArgs;
+use self::clean::CleanArgs;
 use self::doctor::DoctorArgs;
 use self::env::EnvArgs;
 use self::exec::ExecArgs;
@@ -37,6 +40,7 @@ use self::profile::ProfileArgs;
 use self::report::ReportArgs;
 use self::run::RunArgs;
 use self::shard::ShardArgs;
+use self::stats::StatsArgs;
 use self::status::StatusArgs;
 use crate::context::{search, shims};
 use crate::shell;
@@ -76,6 +80,10 @@ enum CliCommand {
     Report(ReportArgs),
     /// Work out whether a build fits a machine, and how long it takes
     Plan(PlanArgs),
+    /// Sum up all builds, and estimate how many would have passed the memory limit without ramjob
+    Stats(StatsArgs),
+    /// Remove the history, logs and statistics that ramjob has stored
+    Clean(CleanArgs),
     /// Take measurements from one machine to another
     Profile(ProfileArgs),
     /// Show how a build splits across machines
@@ -144,6 +152,8 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Status(args) => status::run(args),
         CliCommand::Report(args) => report::run(args),
         CliCommand::Plan(args) => plan::run(args),
+        CliCommand::Stats(args) => stats::run(args),
+        CliCommand::Clean(args) => clean::run(args),
         CliCommand::Profile(args) => profile::run(args),
         CliCommand::Shard(args) => shard::run(args),
         CliCommand::Check(args) => check::run(args),

@@ -18,7 +18,7 @@ use crate::shard::build_size;
 
 /// A file in the state directory that records how many source files each imported profile's build had, since the history
 /// has no place for that count. The file is itself a profile, without measurements.
-const IMPORTED_COUNTS: &str = "imported-counts.jsonl";
+pub(super) const IMPORTED_COUNTS: &str = "imported-counts.jsonl";
 
 #[derive(clap::Args)]
 pub struct ProfileArgs {
@@ -98,8 +98,9 @@ pub fn of_package(profile: Profile, package: Option<&str>) -> Result<Profile> {
 fn export(last: bool) -> Result<Profile> {
     let state = StateDir::locate()?;
     if last {
-        let mut logs = event_log::logs(&state).into_iter();
-        let build = LoggedBuild::read(&logs.next().context("no build has run yet")?)?;
+        let log = event_log::last_build(&state).context("no build has run yet")?;
+        let build = LoggedBuild::read(&log)?;
+        let logs = event_log::logs(&state).into_iter().skip_while(|newer| *newer != log).skip(1);
         let mut profile = build_size::profile_of(&state, &build);
         for earlier in readable_builds(logs) {
             build_size::note_earlier(&mut profile, &build, &earlier);

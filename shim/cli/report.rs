@@ -7,7 +7,7 @@ use anyhow::Context;
 use jobserver_broker::store::{StateDir, event_log};
 
 use super::flags;
-use crate::console::print;
+use crate::console::{print, say};
 use crate::report;
 use crate::report::model::{GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
 use crate::report::render::{json, page, text, trace};
@@ -48,7 +48,8 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let thresholds = args.gate.then(|| thresholds(&args)).transpose()?;
-    let (mut build, usage) = Usage::read(&find_log(args.build.as_deref())?)?;
+    let (mut build, usage) =
+        Usage::read(&args.build.as_deref().map_or_else(|| last_log(args.gate), find_log)?)?;
     if let Some(label) = args.label {
         build.header.label = label;
     }
@@ -91,12 +92,25 @@ pub fn readable_builds(logs: impl IntoIterator<Item = PathBuf>) -> impl Iterator
     })
 }
 
-/// The log that `name` stands for: a path, a build's id or a label. Without a name, the newest log.
-fn find_log(name: Option<&Path>) -> anyhow::Result<PathBuf> {
-    let Some(name) = name else {
-        let no_logs = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
-        return logs()?.into_iter().next().context(no_logs);
-    };
+/// The log to show if none is named. Calls with nothing to do are passed over, except for the gate, which must fail
+/// a build that has compiled nothing.
+fn last_log(is_for_the_gate: bool) -> anyhow::Result<PathBuf> {
+    let no_logs =
+        "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
+    let newest = logs()?.into_iter().next().context(no_logs)?;
+    match event_log::last_build(&StateDir::locate()?) {
+        Some(log) if log != newest && !is_for_the_gate => {
+            say(
+                "the last call has compiled nothing, so this is an earlier build; see `ramjob report --list`",
+            );
+            Ok(log)
+        }
+        _ => Ok(newest),
+    }
+}
+
+/// The log that `name` stands for: a path, a build's id or a label.
+fn find_log(name: &Path) -> anyhow::Result<PathBuf> {
     // A directory is not taken for a path, since a build's label is by default the name of its directory.
     if name.exists() && !name.is_dir() {
         return Ok(name.to_owned());

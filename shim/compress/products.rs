@@ -16,7 +16,7 @@ use crate::project::probe_paths::is_probe_path;
 
 /// A folder in the state directory. It has an empty file for each product that has failed a build, named by the
 /// product's [`fingerprint`].
-const REJECTED: &str = "raw-products-1";
+pub const REJECTED: &str = "raw-products-1";
 /// The marks of a virtual environment and of a conda environment. What is installed there was built somewhere else.
 const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 

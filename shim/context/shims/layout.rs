@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files::{self, name_of, program_file};
 
-pub(super) const FOLDER: &str = "ramjob-shims";
+pub const FOLDER: &str = "ramjob-shims";
 /// The length of the digest that names each directory in [`FOLDER`].
 pub(super) const KEY_LENGTH: usize = 16;
 
