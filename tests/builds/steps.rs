@@ -88,6 +88,21 @@ fn a_step_that_fails_by_itself_fails_as_it_does_without_ramjob() {
 }
 
 #[test]
+fn a_step_that_dumps_core_is_said_to_and_keeps_its_own_core() {
+    let project = with_ptxas("kill -SEGV $$");
+    let [plain, run] = ["", "ramjob"].map(|way_in| {
+        let compile = format!("ulimit -c $(ulimit -Hc); {way_in} nvcc -c k.cu -o k.o");
+        // A core has its process's command line.
+        project.sh(&format!("{compile} || grep -al bin/sh core* | wc -l; rm -f core*"))
+    });
+    assert_eq!(run.stdout, plain.says("Segmentation fault").stdout);
+    // Where the system keeps all cores in one folder, the shim dumps none.
+    if plain.stdout.ends_with("1\n") {
+        run.says("(core dumped)");
+    }
+}
+
+#[test]
 fn a_failure_on_threads_that_ramjob_chose_is_reported_once() {
     for message in
         ["ptxas fatal   : Unresolved extern function", "Segmentation fault", "sh: 1: ptxas: not found"]

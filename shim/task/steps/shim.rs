@@ -39,7 +39,13 @@ pub fn run(program: &Path, name: &OsStr, args: &[OsString]) -> Result<ExitStatus
     let (tool, arch) = (name_of(&program).to_owned(), gpu_compile::lane(args));
     let step = ShimmedStep { id: process::id(), tool, arch, state: StepState::Held };
     match StepShim::connect(step).and_then(|shim| shim.obey(command)) {
-        Ok(Some(status)) => return Ok(status),
+        Ok(Some(status)) => {
+            // The socket is in the build's scratch directory, which is removed with the build.
+            if let Some(scratch) = Path::new(&env::var_os(variables::STEPS).unwrap_or_default()).parent() {
+                exit::dump_core_like(status, scratch);
+            }
+            return Ok(status);
+        }
         Ok(None) => {}
         Err(error) => log::debug!("{} runs with no shim, and cannot be retried: {error}", program.display()),
     }

@@ -1,9 +1,10 @@
 //! Exit statuses, and ending this process as another one ended.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::{env, fs, io};
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
@@ -58,6 +59,20 @@ pub fn like(status: ExitStatus) -> ExitCode {
         sys::raise_with_default_action(signal);
     }
     ExitCode::from(number(status) as u8)
+}
+
+/// If `status` says that a core was dumped, dies of the same signal with a core dump too, so that the parent's message
+/// says so. This process's own core is nearly empty, and goes into `scratch`. Returns if that cannot be arranged: the
+/// system may keep all cores in one place, where this one could replace the real one.
+pub fn dump_core_like(status: ExitStatus, scratch: &Path) {
+    let is_plain_name = |pattern: String| !pattern.contains(['/', '|', '@']);
+    if let Some(signal) = status.signal().and_then(|number| Signal::try_from(number).ok())
+        && status.core_dumped()
+        && fs::read_to_string("/proc/sys/kernel/core_pattern").is_ok_and(is_plain_name)
+        && fs::write("/proc/self/coredump_filter", "0").and_then(|()| env::set_current_dir(scratch)).is_ok()
+    {
+        sys::raise_with_default_action(signal);
+    }
 }
 
 /// If `status` is a death by a signal that this process has not had too, replaces this process with a shell whose

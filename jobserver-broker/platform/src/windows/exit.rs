@@ -71,6 +71,9 @@ pub fn like(status: ExitStatus) -> ExitCode {
     u8::try_from(number(status)).map_or_else(|_| process::exit(number(status)), ExitCode::from)
 }
 
+/// Does nothing, since no exit status on Windows tells of a core dump.
+pub fn dump_core_like(_status: ExitStatus, _scratch: &std::path::Path) {}
+
 /// Imitates exec: runs `command`, and exits with its status. Returns only if `command` cannot be started.
 pub fn replace_process(command: &mut Command) -> io::Error {
     // Ctrl-C must not end this process. The command gets it too, and decides whether to exit.
