@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use jobserver_broker::store::{StateDir, event_log};
 
 use super::gate::GateArgs;
-use crate::console::print;
+use crate::console::{print, say};
 use crate::report::compare::baseline;
 use crate::report::model::{BuildSet, GATE_FAILED, GateResult, LogReader, LoggedBuild, Thresholds, Usage};
 use crate::report::render::{github, json, page, several, text, trace};
@@ -51,7 +51,7 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         return report_several(&args, &settings);
     }
     let thresholds = settings.gate.then(|| Thresholds::from(&settings));
-    let (mut build, usage) = Usage::read(&find_log(name)?)?;
+    let (mut build, usage) = Usage::read(&name.map_or_else(|| last_log(settings.gate), find_log)?)?;
     build.baseline = baseline::read(&settings, Some(&build.header))?;
     if let Some(label) = args.label {
         build.header.label = label;
@@ -80,7 +80,7 @@ fn report_several(args: &ReportArgs, settings: &Settings) -> anyhow::Result<Exit
     let mut builds = Vec::new();
     for name in &args.builds {
         let logs =
-            if is_a_directory_of_logs(name) { log_files::find_in(name) } else { vec![find_log(Some(name))?] };
+            if is_a_directory_of_logs(name) { log_files::find_in(name) } else { vec![find_log(name)?] };
         ensure!(
             !logs.is_empty(),
             "there is no log in {name:?}; give the directory that `ramjob run --shard-dir` wrote, or a log file"
@@ -111,7 +111,7 @@ fn report_several(args: &ReportArgs, settings: &Settings) -> anyhow::Result<Exit
 
 /// A build's label is by default the name of its directory, so a label goes before a directory of the same name.
 fn is_a_directory_of_logs(name: &Path) -> bool {
-    name.is_dir() && find_log(Some(name)).is_err()
+    name.is_dir() && find_log(name).is_err()
 }
 
 fn logs() -> anyhow::Result<Vec<PathBuf>> {
@@ -125,12 +125,25 @@ pub fn readable_builds(logs: impl IntoIterator<Item = PathBuf>) -> impl Iterator
     })
 }
 
-/// The log that `name` stands for: a path, a build's id or a label. Without a name, the newest log.
-fn find_log(name: Option<&Path>) -> anyhow::Result<PathBuf> {
-    let Some(name) = name else {
-        let no_logs = "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
-        return logs()?.into_iter().next().context(no_logs);
-    };
+/// The log to show if none is named. Calls with nothing to do are passed over, except for the gate, which must fail
+/// a build that has compiled nothing.
+fn last_log(is_for_the_gate: bool) -> anyhow::Result<PathBuf> {
+    let no_logs =
+        "no build has left a log yet; start one with `ramjob run`, or set RAMJOB_STATE_DIR to where it ran";
+    let newest = logs()?.into_iter().next().context(no_logs)?;
+    match event_log::last_build(&StateDir::locate()?) {
+        Some(log) if log != newest && !is_for_the_gate => {
+            say(
+                "the last call has compiled nothing, so this is an earlier build; see `ramjob report --list`",
+            );
+            Ok(log)
+        }
+        _ => Ok(newest),
+    }
+}
+
+/// The log that `name` stands for: a path, a build's id or a label.
+fn find_log(name: &Path) -> anyhow::Result<PathBuf> {
     // A directory is not taken for a path, since a build's label is by default the name of its directory.
     if name.exists() && !name.is_dir() {
         return Ok(name.to_owned());

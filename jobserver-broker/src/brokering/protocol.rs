@@ -147,6 +147,8 @@ pub enum ToBroker {
     /// Answered by [`ToClient::Closed`] once the log and the history are saved. A connection that has opened no
     /// build closes none, and only waits for that.
     Close { status: i32 },
+    /// Ends the builds that are open only because another command might yet join them. Answered as [`Self::Close`] is.
+    EndIdleBuilds,
     /// Adds an event to the build's log.
     Note(BuildSpec, Event),
     /// Has the broker order the tool's commands by their chains.
