@@ -1,5 +1,8 @@
 //! clang, which also compiles CUDA, HIP and SYCL.
 
+use std::ffi::OsString;
+use std::path::Path;
+
 use super::call::CompilerCall;
 use super::call::option::Role;
 use super::compression::Compression;
@@ -23,8 +26,16 @@ pub static CLANG: Toolchain = Toolchain {
             .any(|report| line.contains(report))
     },
     compression: |call| compression(call, false),
+    side_outputs: &[
+        "-MJ*", "-dependency-file", "--serialize-diagnostics", "-serialize-diagnostic-file", "-ftime-trace*",
+        "-fmodule-output", "-fmodules-cache-path", "-foptimization-record-file", "-fproc-stat-report",
+        "-fcrash-diagnostics-dir", "-fthin-link-bitcode", "-index-store-path", "-save-stats", "--save-stats",
+    ],
+    time_trace: TIME_TRACE,
     ..DEFAULTS
 };
+
+pub const TIME_TRACE: Option<fn(&Path) -> Vec<OsString>> = Some(|_| vec!["-ftime-trace".into()]);
 
 /// LLVM's drivers have no setting that lowers a compile's memory, but a link needs less on one thread.
 pub fn lean(call: &CompilerCall) -> Option<Lean> {

@@ -4,7 +4,7 @@
 //! The tests run gfortran. flang 19 has been tried once, and ifx and nvfortran never.
 
 use super::gnu::GNU_DRIVER;
-use super::{DEFAULTS, Toolchain, clang};
+use super::{DEFAULTS, Toolchain, clang, module_files};
 
 pub static GFORTRAN: Toolchain = Toolchain {
     name: "gfortran",
@@ -18,6 +18,8 @@ pub static FLANG: Toolchain = Toolchain {
     programs: &["flang", "amdflang"],
     takes_a_value: &["-J", "-module-dir", "-fintrinsic-modules-path", "-mmlir"],
     lean: clang::lean,
+    side_outputs: &["-module-dir"],
+    redirect: |call, source, dir| Ok(module_files::fortran(call, source, dir, "-J")),
     ..DEFAULTS
 };
 
@@ -26,6 +28,8 @@ pub static IFX: Toolchain = Toolchain {
     programs: &["ifx", "ifort"],
     takes_a_value: &["-module", "-assume", "-check", "-convert", "-fp-model", "-stand", "-align", "-debug"],
     reports_a_kill: |_, line| line.contains("terminated by kill signal"),
+    side_outputs: &["-module"],
+    redirect: |call, source, dir| Ok(module_files::fortran(call, source, dir, "-module")),
     ..DEFAULTS
 };
 
@@ -34,5 +38,6 @@ pub static NVFORTRAN: Toolchain = Toolchain {
     programs: &["nvfortran", "pgfortran"],
     takes_a_value: &["-module", "-tp"],
     reports_a_kill: |_, line| line.contains("TERMINATED by signal 9"),
+    redirect: |call, source, dir| Ok(module_files::fortran(call, source, dir, "-module")),
     ..DEFAULTS
 };

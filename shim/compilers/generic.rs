@@ -12,7 +12,7 @@ pub static GENERIC: Toolchain = Toolchain {
         "-MQ", "-MJ", "-include", "-include-pch", "-imacros", "-isystem", "-iquote", "-idirafter",
         "-isysroot", "-iprefix", "--sysroot", "--param", "-target", "-arch", "-mllvm", "-dumpdir",
         "-dumpbase", "-dumpbase-ext", "-aux-info", "-specs", "-wrapper", "--serialize-diagnostics",
-        "-dependency-file",
+        "-dependency-file", "-index-store-path", "-serialize-diagnostic-file",
     ],
     roles: &[
         (
@@ -42,6 +42,10 @@ pub static GENERIC: Toolchain = Toolchain {
     unportable: &[
         "-gsplit-dwarf", "--coverage", "-coverage", "-ftest-coverage", "-fprofile-arcs",
         "-fprofile-generate", "-fprofile-use", "-fstack-usage", "-fmodule", "-save-temps", "--save-temps",
+    ],
+    side_outputs: &[
+        "-MD", "-MMD", "-MF*", "-MT*", "-MQ*", "-MP", "--write-dependencies", "--write-user-dependencies",
+        "-save-temps", "--save-temps",
     ],
     // A shell prints these words when its child is killed, and a driver or wrapper may run its steps through a shell.
     reports_a_kill: |_, line| ["Killed", "Terminated"].contains(&line.trim()),

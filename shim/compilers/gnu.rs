@@ -4,8 +4,9 @@ use std::process::ExitStatus;
 
 use super::call::CompilerCall;
 use super::call::work::Work;
+use super::economy::{Economy, LESS_DEBUG_INFO, LESS_OPTIMISATION};
 use super::lean::Lean;
-use super::{DEFAULTS, Toolchain, lean};
+use super::{DEFAULTS, Toolchain, lean, module_files};
 
 pub static GNU: Toolchain =
     Toolchain { name: "gcc", programs: &["gcc", "g++"], signature: Some("Free Software"), ..GNU_DRIVER };
@@ -17,6 +18,19 @@ pub const GNU_DRIVER: Toolchain = Toolchain {
     reports_a_kill,
     // Without this flag, `-MD` omits the headers that a precompiled header includes.
     list_all_headers: &["-fpch-deps"],
+    side_outputs: &[
+        "-dumpdir", "-dumpbase", "-dumpbase-ext", "-aux-info", "-fdump-*", "-fopt-info*", "-fdeps-*",
+        "-fprofile-note", "-fmodule-mapper", "-fdiagnostics-format", "-fdiagnostics-add-output",
+        "-fdiagnostics-set-output", "-time", "-J*",
+    ],
+    redirect: |call, source, dir| {
+        Ok([module_files::fortran(call, source, dir, "-J"), module_files::gcc(call, source, dir)?].concat())
+    },
+    economies: &[
+        LESS_DEBUG_INFO,
+        LESS_OPTIMISATION,
+        Economy { drops: &[], adds: &COLLECT_SOONER, step: None },
+    ],
     ..DEFAULTS
 };
 

@@ -9,5 +9,6 @@ pub static HIP: Toolchain = Toolchain {
     toolkit_program: Some("hipcc"),
     roles: &[(Role::OtherCode, &["--genco"]), (Role::Architectures, &["--amdgpu-target"])],
     compression: |_| Some(&clang::OFFLOAD),
+    time_trace: clang::TIME_TRACE,
     ..DEFAULTS
 };

@@ -10,5 +10,7 @@ pub static INTEL: Toolchain = Toolchain {
     toolkit_program: Some("icpx"),
     // dpcpp is icpx with `-fsycl` implied.
     compression: |call| clang::compression(call, name_of(&call.compiler).starts_with("dpcpp")),
+    side_outputs: &["-qopt-report*"],
+    time_trace: clang::TIME_TRACE,
     ..DEFAULTS
 };

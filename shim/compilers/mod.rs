@@ -41,6 +41,8 @@
 //! | `early_output`, `embeds_variables`, `step_variable` | a retry or a nested call needs special care |
 //! | `toolkit_program`, `names_architectures`, `host_compiler`, `compression` | it compiles for GPUs |
 //! | `unportable`, `header_list`, `list_all_headers`, `preprocess` | `--shard` would miss an input or an output |
+//! | `side_outputs`, `redirect` | a flag makes it write a file that does not go beside the output |
+//! | `time_trace`, `economies` | `ramjob why` can learn more from it |
 //!
 //! Add a few of its command lines to the tests in `call/mod.rs`. Only two cases need edits elsewhere:
 //!
@@ -54,12 +56,14 @@ mod cache;
 mod call;
 mod clang;
 mod compression;
+mod economy;
 mod fortran;
 mod generic;
 mod gnu;
 mod hip;
 mod intel;
 mod lean;
+mod module_files;
 mod msvc;
 mod names;
 mod nvcc;
@@ -67,6 +71,8 @@ mod out_of_memory;
 mod rustc;
 
 use std::env::consts::OS;
+use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
@@ -79,8 +85,10 @@ pub use self::call::option::{CallOption, Role};
 pub use self::call::parse::options;
 pub use self::call::work::{Work, is_built};
 pub use self::compression::Compression;
+pub use self::economy::Economy;
 pub use self::generic::GENERIC;
 pub use self::lean::Lean;
+pub use self::module_files::is_fortran;
 pub use self::nvcc::CUDA_TOOLKIT;
 pub use self::out_of_memory::{AllocationScan, OutOfMemory, looks_killed};
 pub use self::rustc::{RUSTC_PROGRAM, RUSTC_WRAPPERS};
@@ -115,9 +123,9 @@ pub type Words = &'static [&'static str];
 
 /// One family of compilers, such as gcc and g++.
 ///
-/// Any compiler may be behind a wrapper with another name. So `roles`, `affects_memory`, `spares_memory` and
-/// `unportable` apply to every call in the same `syntax`, and `reports_a_kill` to every call, whichever toolchain
-/// lists them.
+/// Any compiler may be behind a wrapper with another name. So `roles`, `affects_memory`, `spares_memory`,
+/// `unportable` and `side_outputs` apply to every call in the same `syntax`, and `reports_a_kill` to every call,
+/// whichever toolchain lists them.
 pub struct Toolchain {
     /// The compiler's name in history and profiles. Changing it loses that history.
     pub name: &'static str,
@@ -199,6 +207,16 @@ pub struct Toolchain {
     /// For a compiler whose `-E` does not show all that a compile reads: a call that does, and that writes `.ii`
     /// files into the given directory. With `None`, `-E` is used.
     pub preprocess: fn(&CompilerCall, &Path, DryRun<'_>) -> Option<CompilerCall>,
+
+    /// The flags that write a file somewhere other than beside the output. An entry that ends in `*` is a prefix.
+    pub side_outputs: Words,
+    /// The flags that send into a directory what the compiler writes even without its `side_outputs`, such as a
+    /// module's interface. The arguments are the call, its source and that directory.
+    pub redirect: fn(&CompilerCall, &Path, &Path) -> io::Result<Vec<OsString>>,
+    /// The flags that make the compiler write a time trace, as `.json` files in the directory of its output.
+    pub time_trace: Option<fn(&Path) -> Vec<OsString>>,
+    /// The changes of flags that may save memory.
+    pub economies: &'static [Economy],
 }
 
 /// The value of each field that a compiler's file does not set.
@@ -237,6 +255,10 @@ const DEFAULTS: Toolchain = Toolchain {
     header_list: HeaderList::Depfile,
     list_all_headers: &[],
     preprocess: |_, _, _| None,
+    side_outputs: &[],
+    redirect: |_, _, _| Ok(Vec::new()),
+    time_trace: None,
+    economies: &[economy::LESS_DEBUG_INFO, economy::LESS_OPTIMISATION],
 };
 
 pub struct ThreadsFlag {

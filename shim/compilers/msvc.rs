@@ -4,16 +4,19 @@
 //!
 //! The tests use clang-cl, and a stand-in for cl under Wine. None of this has run with the real cl or link.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::num::NonZero;
+use std::path::Path;
 use std::thread;
 
 use super::call::CompilerCall;
 use super::call::depfile::HeaderList;
 use super::call::option::{Role, Syntax};
 use super::call::work::Work;
+use super::economy::Economy;
 use super::lean::Lean;
-use super::{DEFAULTS, ThreadsFlag, Toolchain, WINDOWS};
+use super::{DEFAULTS, ThreadsFlag, Toolchain, WINDOWS, clang};
 use crate::project::probe_paths;
 
 pub static CL: Toolchain = Toolchain {
@@ -32,6 +35,7 @@ pub static CLANG_CL: Toolchain = Toolchain {
     name: "clang-cl",
     programs: &["clang-cl"],
     header_list: HeaderList::ThroughClang,
+    time_trace: clang::TIME_TRACE,
     ..COMPILER
 };
 
@@ -105,8 +109,28 @@ const COMPILER: Toolchain = Toolchain {
     ],
     flag_variables: Some(["CL", "_CL_"]),
     is_probe: |call| probe_paths::is_show_includes_dir(&call.cwd),
+    side_outputs: &[
+        "Fa", "FA*", "FR", "Fr", "Fm", "Fx", "doc*", "ifcOutput", "sourceDependencies", "analyze:log",
+        "experimental:log", "ftime-trace*", "showIncludes",
+    ],
+    redirect,
+    economies: &[
+        Economy { drops: &["Zi", "ZI", "Z7"], adds: &[], step: None },
+        Economy { drops: &["O2", "Ox"], adds: &["/O1"], step: None },
+    ],
     ..DEFAULTS
 };
+
+/// Of two flags that name the same file, the later one wins.
+fn redirect(call: &CompilerCall, _: &Path, dir: &Path) -> io::Result<Vec<OsString>> {
+    let naming = |flag: &str, file| OsString::from_iter([flag.as_ref(), dir.join(file).as_os_str()]);
+    let mut flags = vec![naming("/Fd", "out.pdb")];
+    flags.extend(call.options().any(|option| option.flag == "Yc").then(|| naming("/Fp", "out.pch")));
+    if call.toolchain.name == CL.name {
+        flags.extend(["/ifcOutput".into(), dir.into()]);
+    }
+    Ok(flags)
+}
 
 const LINKER: Toolchain = Toolchain {
     syntax: Syntax::Link,

@@ -12,6 +12,7 @@ use super::call::CompilerCall;
 use super::call::option::{CallOption, Role};
 use super::call::work::Work;
 use super::compression::Compression;
+use super::economy::Economy;
 use super::generic::GENERIC;
 use super::{DEFAULTS, DryRun, IS_WINDOWS, ThreadsFlag, Toolchain, Words};
 
@@ -34,6 +35,7 @@ const ON_UNIX: Toolchain = Toolchain {
         "--define-macro", "--x", "--dependency-output", "--dependency-target-name", "-keep-dir",
         "--keep-dir", "-Werror", "--Werror", "-diag-suppress", "--diag-suppress", "--default-stream",
         "-default-stream", "--split-compile", "-split-compile", "--compress-mode", "-compress-mode",
+        "--time", "-time", "--fdevice-time-trace", "-fdevice-time-trace",
     ],
     roles: &[
         (Role::Question, &["--dryrun", "-dryrun"]),
@@ -83,6 +85,17 @@ const ON_UNIX: Toolchain = Toolchain {
             })
             .ok()
     },
+    side_outputs: &[
+        "-keep", "--keep", "-keep-dir", "--keep-dir", "-time", "--time", "-fdevice-time-trace",
+        "--fdevice-time-trace", "-clean", "--clean-targets", "-run", "--run",
+    ],
+    // nvcc has this flag since 12.8, and adds the `.json` itself.
+    time_trace: Some(|dir| vec!["--fdevice-time-trace".into(), dir.join("trace").into()]),
+    economies: &[
+        Economy { drops: &["-G", "--device-debug"], adds: &[], step: None },
+        Economy { drops: &["-lineinfo", "--generate-line-info"], adds: &[], step: None },
+        Economy { drops: &[], adds: &["-Xptxas=-O1"], step: Some("ptxas") },
+    ],
     ..DEFAULTS
 };
 

@@ -7,7 +7,9 @@
 //! | `gcc`, `microsoft` | The parser for each syntax. `parse` chooses between them. |
 //! | `identity` | The name of a compile in history. |
 //! | `edit`, `depfile` | Changing a call, and learning which headers it reads. |
+//! | `aside` | Making a call write nothing into the build's tree. |
 
+mod aside;
 pub mod depfile;
 mod edit;
 mod gcc;
@@ -101,9 +103,7 @@ impl CompilerCall {
     /// Rebuilds a call from its [`Self::expanded`]. `words` include the flags from the toolchain's variables, so those
     /// variables are unset for the new call.
     pub fn from_expanded(compiler: PathBuf, words: Vec<OsString>, cwd: &Path) -> Self {
-        let mut call = Self::new(compiler, Vec::new(), cwd);
-        call.env.extend(call.toolchain.flag_variables.into_iter().flatten().map(|name| (name.into(), None)));
-        call.with_args(words)
+        Self::new(compiler, Vec::new(), cwd).with_expanded(words)
     }
 
     /// The same call with other arguments.
@@ -111,6 +111,13 @@ impl CompilerCall {
         self.args = args;
         self.parse_args();
         self
+    }
+
+    /// The same call with `words` in place of all that is in [`Self::expanded`].
+    pub fn with_expanded(&self, words: Vec<OsString>) -> Self {
+        let mut call = self.clone();
+        call.env.extend(call.toolchain.flag_variables.into_iter().flatten().map(|name| (name.into(), None)));
+        call.with_args(words)
     }
 
     /// Sets the fields that follow from `args`. Returns the response files that could not be read.
@@ -221,6 +228,16 @@ impl CompilerCall {
             }
         }
         archs
+    }
+
+    /// The same call without the options that name only other GPU architectures than `arch`.
+    pub fn only_for(&self, arch: &str) -> Self {
+        let is_for_others = |option: &CallOption<'_>| {
+            option.is(Role::Architectures)
+                && !self.with_expanded(option.words.to_vec()).archs().iter().any(|named| named == arch)
+        };
+        let narrowed = self.with_expanded(self.words_without(is_for_others));
+        if narrowed.archs().iter().any(|named| named == arch) { narrowed } else { self.clone() }
     }
 
     /// Records that the build started `program`, with these `words` before the compiler's arguments.

@@ -18,7 +18,7 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    fn toolchains(self) -> impl Iterator<Item = &'static Toolchain> {
+    pub(super) fn toolchains(self) -> impl Iterator<Item = &'static Toolchain> {
         TOOLCHAINS.iter().copied().filter(move |toolchain| toolchain.syntax == self)
     }
 

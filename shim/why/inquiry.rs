@@ -1,0 +1,255 @@
+//! Which compiles are made for one file, and in what order.
+
+use std::cmp::Reverse;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use platform::files::FileId;
+
+use super::experiments::Experiments;
+use super::findings::{CompileFindings, StepPeak};
+use super::lookup::{FoundCompile, shown};
+use super::measurement::{CompilePeak, Trial, TrialEnd};
+use super::ranking::{PartRanking, place_of};
+use super::runner::TrialRunner;
+use super::source::{self, NameIndex, Outline, TextOrigin};
+use super::trace::{NamedCost, TracedStep};
+use crate::compilers::Role;
+use crate::context::queries;
+
+/// By default the experiments may take this many times as long as the whole compile, or else the shortest time.
+const TIME_FACTOR: u32 = 5;
+const SHORTEST_TIME_LIMIT: Duration = Duration::from_secs(60);
+/// The shares of the time limit after which no further member, and no further cut of the file, is compiled.
+const MEMBERS_TIME: f64 = 0.5;
+const SEARCH_TIME: f64 = 0.7;
+/// A header's own parts are ranked if it adds this share of the peak.
+const DOMINANT_SHARE: f64 = 0.3;
+
+/// A compile that has been run whole. Its trace is in the runner's directory until the next compile.
+pub struct WholeCompile<'a> {
+    pub found: &'a FoundCompile,
+    pub trial: Trial,
+    /// The output of the compiler's `--version`.
+    about: String,
+    /// The compiler has refused the flags for a trace.
+    has_refused_a_trace: bool,
+}
+
+impl<'a> WholeCompile<'a> {
+    pub fn run(runner: &mut TrialRunner, found: &'a FoundCompile, activity: &str) -> Result<Self> {
+        let about = queries::about(&runner.session, &found.call.compiler);
+        let mut compile = |trace: Option<fn(&Path) -> _>| {
+            let dir = runner.fresh_dir()?;
+            let flags: Vec<_> = trace.map(|flags| flags(&dir)).unwrap_or_default();
+            runner.run(activity, &found.call.aside(&found.source, &dir, &about)?.with_more(flags))
+        };
+        let trace = found.call.identify(&about).time_trace;
+        let trial = compile(trace)?;
+        let has_refused_a_trace = trace.is_some() && trial.end == TrialEnd::Failed;
+        let trial = if has_refused_a_trace { compile(None)? } else { trial };
+        Ok(Self { found, trial, about, has_refused_a_trace })
+    }
+
+    pub fn has_a_trace(&self) -> bool {
+        self.found.call.identify(&self.about).time_trace.is_some() && !self.has_refused_a_trace
+    }
+
+    /// `member` is the member of a unity file that the user has asked about.
+    pub fn explain(
+        &self,
+        runner: &mut TrialRunner,
+        member: Option<&Path>,
+        time_limit: Option<Duration>,
+    ) -> CompileFindings {
+        let FoundCompile { call, source } = self.found;
+        let mut findings = self.first_findings(runner);
+        let trace = self.trace(runner, &mut findings.notes);
+        let heaviest = self.trial.heaviest();
+        // The other architectures would only take time.
+        let call = heaviest
+            .and_then(|step| step.arch.as_ref())
+            .map_or_else(|| call.clone(), |arch| call.only_for(arch));
+        let time_limit = time_limit.unwrap_or((findings.time * TIME_FACTOR).max(SHORTEST_TIME_LIMIT));
+        let mut experiments = Experiments::new(runner, call, source, &self.about, time_limit);
+
+        let outline =
+            Outline::read(source).filter(|outline| source::is_c_like(source) && !outline.parts.is_empty());
+        let index =
+            outline.as_ref().and_then(|outline| experiments.index(outline, |_| true)).unwrap_or_default();
+        if let Some(trace) = trace {
+            add_trace(&mut findings, &trace, outline.as_ref(), &index);
+        }
+        let mut header = None;
+        if let Some(outline) = &outline {
+            header = match measure_members(&mut experiments, outline, member, &mut findings) {
+                Some((member, peak)) => {
+                    let index = experiments.index(&member, |_| true).unwrap_or_default();
+                    rank_parts(&mut experiments, &member, peak, &index, &mut findings)
+                }
+                None => rank_parts(&mut experiments, outline, findings.whole, &index, &mut findings),
+            };
+        }
+        experiments.time_share = 1.0;
+        self.try_flags(&mut experiments, &mut findings);
+        if let Some((header, peak)) = header {
+            let index = experiments.index(&header, |_| true).unwrap_or_default();
+            findings.header_parts = Some(PartRanking::measure(&mut experiments, &header, peak, &index));
+        }
+        if experiments.has_run_out_of_time && runner.interruption.is_none() {
+            findings.notes.push(
+                "Some experiments were left out for lack of time; a longer --time-limit adds detail.".into(),
+            );
+        }
+        findings
+    }
+
+    fn first_findings(&self, runner: &TrialRunner) -> CompileFindings {
+        let (FoundCompile { call, source }, whole) = (self.found, self.trial.peak().unwrap_or_default());
+        let mut tracks: Vec<_> = self.trial.steps.iter().collect();
+        tracks.sort_by_key(|track| Reverse(track.peak()));
+        let mut steps = Vec::<StepPeak>::new();
+        for track in tracks {
+            if !steps.iter().any(|step| step.tool == track.tool && step.arch == track.arch) {
+                let peak = if steps.is_empty() {
+                    whole
+                } else {
+                    CompilePeak { is_cut_short: false, size: track.peak() }
+                };
+                steps.push(StepPeak { tool: track.tool.clone(), arch: track.arch.clone(), peak });
+            }
+        }
+        CompileFindings {
+            file: shown(source),
+            compiler: call.unit(&self.about).compiler,
+            whole,
+            time: self.trial.time(),
+            limit: runner.limit().filter(|_| whole.is_cut_short),
+            steps,
+            forced_headers: call
+                .values(Role::ForcedInclude)
+                .into_iter()
+                .map(|header| shown(header.as_ref()))
+                .collect(),
+            has_threads: call.asks_for_threads(),
+            ..CompileFindings::default()
+        }
+    }
+
+    /// The trace of the heaviest step. If there should be one and is none, a note says why.
+    fn trace(&self, runner: &TrialRunner, notes: &mut Vec<String>) -> Option<TracedStep<'_>> {
+        self.found.call.identify(&self.about).time_trace?;
+        let step = self.trial.heaviest()?;
+        let reason = match TracedStep::read(&runner.work_dir(), step) {
+            _ if self.has_refused_a_trace => {
+                "this compiler writes no time trace; clang 9 and nvcc 12.8 do".into()
+            }
+            _ if self.trial.end == TrialEnd::TooLarge => {
+                "only a compile that finishes writes a time trace".into()
+            }
+            Ok(None) => format!("the time trace does not cover {}", step.tool),
+            Ok(trace) => return trace,
+            Err(error) => format!("the time trace cannot be read: {error:#}"),
+        };
+        notes.push(format!("Templates and kernels are not ranked, since {reason}."));
+        None
+    }
+
+    fn try_flags(&self, experiments: &mut Experiments<'_>, findings: &mut CompileFindings) {
+        let (call, file) = (experiments.call.clone(), &findings.file);
+        let heaviest = self.trial.heaviest().map_or("", |step| &step.tool);
+        if findings.front_end.is_none() && call.host_compiler().is_none() {
+            let checking = call.clone().with_more([call.syntax_only_flag()]);
+            findings.front_end = experiments.with_call(&format!("only parsing {file}"), &checking);
+        }
+        let economies = call.identify(&self.about).economies.iter();
+        for (changed, change) in economies.filter_map(|economy| economy.apply(&call, heaviest)) {
+            let peak = experiments.with_call(&format!("compiling {file} {change}"), &changed);
+            findings.economies.extend(peak.map(|peak| (change, peak)));
+        }
+    }
+}
+
+fn add_trace(
+    findings: &mut CompileFindings,
+    trace: &TracedStep<'_>,
+    outline: Option<&Outline>,
+    index: &NameIndex,
+) {
+    let place = |origin: Option<TextOrigin>| place_of(origin?, outline?);
+    findings.front_end = trace.front_end().map(|size| CompilePeak { is_cut_short: false, size });
+    (findings.headers, findings.kernels) = (trace.headers(), trace.kernels());
+    let with_place = |cost: NamedCost| {
+        let place = place(index.origin_of(&cost.name));
+        (cost, place)
+    };
+    findings.templates = trace.templates().into_iter().map(with_place).collect();
+    findings.paid_later = trace.paid_later(|name| {
+        place(index.origin_of(name).filter(|origin| matches!(origin, TextOrigin::Included(_))))
+    });
+}
+
+/// Compiles each member of a unity file alone. Returns the member whose parts are to be ranked, with its peak: the
+/// `wanted` one, or else the heaviest. `None` if the file is no unity file, or its members need each other.
+fn measure_members(
+    experiments: &mut Experiments<'_>,
+    outline: &Outline,
+    wanted: Option<&Path>,
+    findings: &mut CompileFindings,
+) -> Option<(Outline, CompilePeak)> {
+    let member_at = |at: usize| {
+        let name = outline.parts[at].included().filter(|name| source::is_member(name.as_ref()))?;
+        Some((
+            at,
+            outline
+                .beside(name)
+                .or_else(|| Some(experiments.call.absolute(name)).filter(|path| path.is_file()))?,
+        ))
+    };
+    let mut members: Vec<_> = (0..outline.parts.len()).filter_map(member_at).collect();
+    if outline.parts.iter().any(|part| !part.is_include()) {
+        return None;
+    }
+    let is_wanted = |path: &Path| wanted.is_some_and(|wanted| FileId::at(wanted) == FileId::at(path));
+    members.sort_by_key(|(_, path)| !is_wanted(path));
+    let is_no_member = |part: usize| members.iter().all(|&(at, _)| at != part);
+    experiments.time_share = MEMBERS_TIME;
+    let (mut measured, mut has_failed) = (Vec::new(), false);
+    for (at, path) in &members {
+        let text = outline.excerpt(at + 1, "", |part| part == *at || is_no_member(part));
+        match experiments.with_text(&format!("compiling {} alone", shown(path)), outline, &text) {
+            Some(peak) => measured.push((peak, *at, path)),
+            None => has_failed |= !experiments.has_run_out_of_time,
+        }
+    }
+    measured.sort_by_key(|&(peak, ..)| Reverse(peak));
+    findings.members = measured.iter().map(|&(peak, _, path)| (shown(path), peak)).collect();
+    let asked_for = measured.iter().find(|(.., path)| is_wanted(path));
+    let &(peak, at, path) = asked_for.or(measured.first().filter(|_| !has_failed))?;
+    Some((outline.within(at, path, is_no_member).filter(|member| !member.parts.is_empty())?, peak))
+}
+
+/// Returns a header of the project's that adds so much that its own parts are worth ranking, with the peak up to its end.
+fn rank_parts(
+    experiments: &mut Experiments<'_>,
+    outline: &Outline,
+    whole: CompilePeak,
+    index: &NameIndex,
+    findings: &mut CompileFindings,
+) -> Option<(Outline, CompilePeak)> {
+    experiments.time_share = SEARCH_TIME;
+    let ranking = findings.parts.insert(PartRanking::measure(experiments, outline, whole, index));
+    experiments.time_share = 1.0;
+    ranking.try_removals(experiments, outline, index);
+
+    let heaviest =
+        ranking.costs.first().filter(|cost| cost.has_only_includes && cost.run.parts.len() == 1)?;
+    let header = index.headers.iter().find(|header| header.line == *heaviest.lines.end())?;
+    if header.is_system || heaviest.run.adds.size < whole.size.scaled(DOMINANT_SHARE) {
+        return None;
+    }
+    let inner =
+        outline.within(heaviest.run.parts.start, &experiments.call.absolute(&header.path), |_| true)?;
+    (inner.parts.len() > 1).then_some((inner, heaviest.run.reaches))
+}
