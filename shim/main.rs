@@ -19,6 +19,7 @@ mod shard;
 mod shell;
 mod task;
 mod tools;
+mod why;
 
 use std::process::ExitCode;
 

@@ -17,6 +17,7 @@ mod run;
 mod shard;
 mod shells;
 mod status;
+mod why;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -38,6 +39,7 @@ use self::report::ReportArgs;
 use self::run::RunArgs;
 use self::shard::ShardArgs;
 use self::status::StatusArgs;
+use self::why::WhyArgs;
 use crate::context::{search, shims};
 use crate::shell;
 use crate::tools::python::pytest;
@@ -74,6 +76,8 @@ enum CliCommand {
     Status(StatusArgs),
     /// Show where a build's memory and time went
     Report(ReportArgs),
+    /// Show what makes one file's compile heavy
+    Why(WhyArgs),
     /// Work out whether a build fits a machine, and how long it takes
     Plan(PlanArgs),
     /// Take measurements from one machine to another
@@ -143,6 +147,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),
         CliCommand::Report(args) => report::run(args),
+        CliCommand::Why(args) => why::run(args),
         CliCommand::Plan(args) => plan::run(args),
         CliCommand::Profile(args) => profile::run(args),
         CliCommand::Shard(args) => shard::run(args),

@@ -82,6 +82,7 @@ impl Session {
                 .map(|size| Limit { size, origin: LimitOrigin::Setting(settings.origin("budget")) }),
             profile: settings.profile.clone().filter(|profile| profile.exists()),
             wants_reasons: log::log_enabled!(log::Level::Debug),
+            is_aside: false,
         };
         Ok(Self {
             release: RELEASE.to_owned(),

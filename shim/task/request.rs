@@ -55,7 +55,8 @@ impl Request {
         };
         let about = queries::about_compiler(session, call);
         // A compile through sccache gets no memory-saving (lean) flags, since they would change its cache key.
-        let lean = (call.identify(&about).lean)(call).filter(|_| route == Route::Shim);
+        let lean =
+            (call.identify(&about).lean)(call).filter(|_| route == Route::Shim && !session.build.is_aside);
         let can_be_lean = matches!(lean, Some(Lean::Flags(_) | Lean::NoTokens(_)));
         let task = TaskSpec {
             unit: without_arguments(call.unit(&about), call).in_package(session.package.as_deref()),

@@ -40,6 +40,8 @@ pub struct BuildSpec {
     pub profile: Option<RawPath>,
     /// The build's clients want to be sent [`ToClient::Reason`].
     pub wants_reasons: bool,
+    /// The tasks are the experiments of `ramjob why`. They are scheduled, but leave no log and no history.
+    pub is_aside: bool,
 }
 
 impl BuildSpec {

@@ -6,11 +6,11 @@ pub mod compdb;
 pub mod early_stop;
 mod graph;
 mod look_ahead;
-mod manifest;
+pub mod manifest;
 mod old_outputs;
 mod pools;
 pub mod reroute;
-mod statement;
+pub mod statement;
 mod variables;
 mod width;
 

@@ -80,6 +80,12 @@ impl<'a> BuildStatement<'a> {
         self.value_of("command", 0)
     }
 
+    /// The name and the text of the response file that ninja writes for the command, if there is one.
+    pub fn response_file(&self) -> Option<(String, String)> {
+        let name = Some(self.value_of("rspfile", 0)).filter(|name| !name.is_empty())?;
+        Some((name, self.value_of("rspfile_content", 0)))
+    }
+
     fn value_of(&self, name: &str, depth: usize) -> String {
         let quoted =
             |files: &[String]| files.iter().map(|file| for_shell(file)).collect::<Vec<_>>().join(" ");

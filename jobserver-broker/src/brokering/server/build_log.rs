@@ -51,7 +51,9 @@ impl BuildLog {
         let header =
             LogHeader { version: LOG_VERSION, build, label, unix_time: unix.0 / 1000, cores, ceiling };
         let at = uptime().saturating_sub(began.into()).into();
-        storage.open_log(build, unix, LogEntry { at, event: Event::Began(header) });
+        if !spec.is_aside {
+            storage.open_log(build, unix, LogEntry { at, event: Event::Began(header) });
+        }
         let (most_budget, budget, used, last) = Default::default();
         let (unwritten, monitor) = (Some(Vec::new()), Monitor::of(pid));
         let limits = Limits::of(pid, Placement::of(pid).as_ref());

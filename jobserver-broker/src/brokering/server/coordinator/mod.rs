@@ -244,7 +244,7 @@ impl Coordinator {
             let record = Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording };
             builds.storage.save(task.build, record);
         }
-        if let Some(recording) = host {
+        if let Some(recording) = host.filter(|_| !builds.of(task).spec.is_aside) {
             let record = Record { unit: task.measured_unit(), source_size: task.spec.source_size, recording };
             builds.storage.save(task.build, record);
         }
