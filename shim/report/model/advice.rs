@@ -42,7 +42,14 @@ pub fn out_of_memory(task: &LoggedTask) -> String {
     } else {
         "It does not fit even alone: free some memory, add swap, or use a machine with more memory".to_owned()
     };
-    format!("Out of memory: {name} needed over {peak}{step}{against_limit}. {remedy}")
+    let why = task
+        .unit
+        .why_command()
+        .map(|command| format!(". To see what the memory goes to, run: {}", plain(&command)));
+    format!(
+        "Out of memory: {name} needed over {peak}{step}{against_limit}. {remedy}{}",
+        why.unwrap_or_default()
+    )
 }
 
 /// For a build that swapped.

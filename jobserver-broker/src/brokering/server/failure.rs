@@ -105,5 +105,8 @@ pub fn out_of_memory_message(task: &BrokerTask, limits: &Limits) -> String {
     if task.attempt.threads > 1 {
         text += " First try nvcc_threads = 1.";
     }
+    if let Some(command) = task.spec.unit.why_command() {
+        text += &format!(" To see what the memory goes to, run: {command}");
+    }
     text
 }

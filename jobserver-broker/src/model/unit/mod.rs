@@ -68,6 +68,16 @@ impl Unit {
         self.kind == UnitKind::Command
     }
 
+    /// The `ramjob why` command for this unit, as it is typed in a shell. `None` if that cannot explain the unit.
+    pub fn why_command(&self) -> Option<String> {
+        let is_plain = self.source.chars().all(|letter| letter.is_alphanumeric() || "_+-./".contains(letter));
+        let file =
+            if is_plain { self.source.clone() } else { format!("'{}'", self.source.replace('\'', r"'\''")) };
+        let start = if self.source.starts_with('-') { "./" } else { "" };
+        (self.kind == UnitKind::Compile && !self.compiler.starts_with("rustc"))
+            .then(|| format!("ramjob why {start}{file}"))
+    }
+
     /// The same call, compiling `count` sources at once.
     pub fn side_by_side(self, count: u32) -> Self {
         Self { sources_at_once: (count > 1).then_some(count), ..self }
