@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use platform::files::FileId;
 
 use super::experiments::Experiments;
 use super::findings::{CompileFindings, StepPeak};
-use super::lookup::{FoundCompile, shown};
-use super::measurement::{CompilePeak, Trial, TrialEnd};
+use super::lookup::{FoundCompile, shown, shown_from};
+use super::measurement::{CompilePeak, StepTrack, Trial, TrialEnd};
 use super::ranking::{PartRanking, place_of};
 use super::runner::TrialRunner;
 use super::source::{self, NameIndex, Outline, TextOrigin};
 use super::trace::{NamedCost, TracedStep};
-use crate::compilers::Role;
+use crate::compilers::{CompilerCall, Role};
 use crate::context::queries;
 
 /// By default the experiments may take this many times as long as the whole compile, or else the shortest time.
@@ -26,34 +26,22 @@ const MEMBERS_TIME: f64 = 0.5;
 const SEARCH_TIME: f64 = 0.7;
 /// A header's own parts are ranked if it adds this share of the peak.
 const DOMINANT_SHARE: f64 = 0.3;
+/// The user is told if a trace makes the compile this many times as large.
+const NOTABLE_TRACE: f64 = 1.25;
 
-/// A compile that has been run whole. Its trace is in the runner's directory until the next compile.
+/// A compile that has been run whole, with no trace, since writing a trace takes memory too.
 pub struct WholeCompile<'a> {
     pub found: &'a FoundCompile,
     pub trial: Trial,
     /// The output of the compiler's `--version`.
     about: String,
-    /// The compiler has refused the flags for a trace.
-    has_refused_a_trace: bool,
 }
 
 impl<'a> WholeCompile<'a> {
     pub fn run(runner: &mut TrialRunner, found: &'a FoundCompile, activity: &str) -> Result<Self> {
         let about = queries::about(&runner.session, &found.call.compiler);
-        let mut compile = |trace: Option<fn(&Path) -> _>| {
-            let dir = runner.fresh_dir()?;
-            let flags: Vec<_> = trace.map(|flags| flags(&dir)).unwrap_or_default();
-            runner.run(activity, &found.call.aside(&found.source, &dir, &about)?.with_more(flags))
-        };
-        let trace = found.call.identify(&about).time_trace;
-        let trial = compile(trace)?;
-        let has_refused_a_trace = trace.is_some() && trial.end == TrialEnd::Failed;
-        let trial = if has_refused_a_trace { compile(None)? } else { trial };
-        Ok(Self { found, trial, about, has_refused_a_trace })
-    }
-
-    pub fn has_a_trace(&self) -> bool {
-        self.found.call.identify(&self.about).time_trace.is_some() && !self.has_refused_a_trace
+        let call = found.call.aside(&found.source, &runner.fresh_dir()?, &about)?;
+        Ok(Self { found, trial: runner.run(activity, &call)?, about })
     }
 
     /// `member` is the member of a unity file that the user has asked about.
@@ -65,12 +53,15 @@ impl<'a> WholeCompile<'a> {
     ) -> CompileFindings {
         let FoundCompile { call, source } = self.found;
         let mut findings = self.first_findings(runner);
-        let trace = self.trace(runner, &mut findings.notes);
         let heaviest = self.trial.heaviest();
         // The other architectures would only take time.
         let call = heaviest
             .and_then(|step| step.arch.as_ref())
             .map_or_else(|| call.clone(), |arch| call.only_for(arch));
+        let trace = self.trace(runner, &call, &mut findings.notes).unwrap_or_else(|reason| {
+            findings.notes.push(format!("Templates and kernels are not ranked, since {reason:#}."));
+            None
+        });
         let time_limit = time_limit.unwrap_or((findings.time * TIME_FACTOR).max(SHORTEST_TIME_LIMIT));
         let mut experiments = Experiments::new(runner, call, source, &self.about, time_limit);
 
@@ -80,6 +71,9 @@ impl<'a> WholeCompile<'a> {
             outline.as_ref().and_then(|outline| experiments.index(outline, |_| true)).unwrap_or_default();
         if let Some(trace) = trace {
             add_trace(&mut findings, &trace, outline.as_ref(), &index);
+            for header in &mut findings.headers {
+                header.name = shown_from(&experiments.call.cwd, &header.name);
+            }
         }
         let mut header = None;
         if let Some(outline) = &outline {
@@ -137,23 +131,45 @@ impl<'a> WholeCompile<'a> {
         }
     }
 
-    /// The trace of the heaviest step. If there should be one and is none, a note says why.
-    fn trace(&self, runner: &TrialRunner, notes: &mut Vec<String>) -> Option<TracedStep<'_>> {
-        self.found.call.identify(&self.about).time_trace?;
-        let step = self.trial.heaviest()?;
-        let reason = match TracedStep::read(&runner.work_dir(), step) {
-            _ if self.has_refused_a_trace => {
-                "this compiler writes no time trace; clang 9 and nvcc 12.8 do".into()
-            }
-            _ if self.trial.end == TrialEnd::TooLarge => {
-                "only a compile that finishes writes a time trace".into()
-            }
-            Ok(None) => format!("the time trace does not cover {}", step.tool),
-            Ok(trace) => return trace,
-            Err(error) => format!("the time trace cannot be read: {error:#}"),
+    /// Compiles the file again, for the trace of its heaviest step. `None` for a compiler that has no trace.
+    fn trace(
+        &self,
+        runner: &mut TrialRunner,
+        call: &CompilerCall,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<TracedStep>> {
+        let (Some(flags), Some(heaviest)) = (call.identify(&self.about).time_trace, self.trial.heaviest())
+        else {
+            return Ok(None);
         };
-        notes.push(format!("Templates and kernels are not ranked, since {reason}."));
-        None
+        ensure!(self.trial.end == TrialEnd::Compiled, "only a compile that finishes writes a time trace");
+        let is_the_hosts = call.host_compiler().is_some() && heaviest.arch.is_none();
+        ensure!(!is_the_hosts, "the time trace covers only GPU code, and {} needs more", heaviest.tool);
+        let (source, dir) = (&self.found.source, runner.fresh_dir()?);
+        let tracing = call.aside(source, &dir, &self.about)?.with_more(flags(&dir));
+        let trial = runner.run(&format!("compiling {} with a time trace", shown(source)), &tracing)?;
+        match trial.end {
+            TrialEnd::Compiled => {}
+            TrialEnd::Failed => bail!("this compiler writes no time trace; clang 9 and nvcc 12.8 do"),
+            TrialEnd::TooLarge => bail!("the compile does not fit together with its time trace"),
+            TrialEnd::Abandoned => return Ok(None),
+        }
+        let uncovered = || format!("the time trace does not cover {}", heaviest.tool);
+        let same_steps =
+            trial.steps.into_iter().filter(|step| step.tool == heaviest.tool && step.arch == heaviest.arch);
+        let mut step = same_steps.max_by_key(StepTrack::peak).with_context(uncovered)?;
+        let (own, traced) = (heaviest.peak(), step.peak());
+        step.scale_down_to(own);
+        let trace =
+            TracedStep::read(&dir, step).context("the time trace cannot be read")?.with_context(uncovered)?;
+        if traced > own.scaled(NOTABLE_TRACE) {
+            notes.push(format!(
+                "With a time trace, {} needs {traced}. The figures for headers, templates and kernels are scaled down \
+                 from that, and are rough.",
+                heaviest.tool
+            ));
+        }
+        Ok(Some(trace))
     }
 
     fn try_flags(&self, experiments: &mut Experiments<'_>, findings: &mut CompileFindings) {
@@ -173,7 +189,7 @@ impl<'a> WholeCompile<'a> {
 
 fn add_trace(
     findings: &mut CompileFindings,
-    trace: &TracedStep<'_>,
+    trace: &TracedStep,
     outline: Option<&Outline>,
     index: &NameIndex,
 ) {

@@ -43,6 +43,12 @@ impl StepTrack {
         self.samples.iter().map(|&(_, memory)| memory).max().unwrap_or_default()
     }
 
+    /// Shrinks all samples by one factor, so that none is above `most`.
+    pub fn scale_down_to(&mut self, most: Bytes) {
+        let factor = (most.as_mib() / self.peak().as_mib()).min(1.0);
+        self.samples.iter_mut().for_each(|(_, memory)| *memory = memory.scaled(factor));
+    }
+
     pub fn began(&self) -> f64 {
         self.samples[0].0
     }

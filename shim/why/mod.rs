@@ -97,13 +97,11 @@ fn heaviest<'a>(
     notes: &mut Vec<String>,
 ) -> Result<Option<WholeCompile<'a>>> {
     let output = |found: &FoundCompile| shown(&found.call.product());
-    let run = |runner: &mut TrialRunner, found: &'a FoundCompile| {
-        let purpose = if compiles.len() > 1 { format!(" as for {}", output(found)) } else { String::new() };
-        WholeCompile::run(runner, found, &format!("compiling {}{purpose}", shown(&found.source)))
-    };
     let mut tried = Vec::new();
     for found in compiles.iter().take(MOST_COMMANDS) {
-        let whole = run(runner, found)?;
+        let purpose = if compiles.len() > 1 { format!(" as for {}", output(found)) } else { String::new() };
+        let whole =
+            WholeCompile::run(runner, found, &format!("compiling {}{purpose}", shown(&found.source)))?;
         let end = whole.trial.end;
         tried.push(whole);
         match end {
@@ -113,8 +111,7 @@ fn heaviest<'a>(
         }
     }
     let Some(at) = (0..tried.len()).max_by_key(|&at| tried[at].trial.peak()) else { return Ok(None) };
-    let is_last = at + 1 == tried.len();
-    let mut chosen = tried.remove(at);
+    let chosen = tried.remove(at);
     if chosen.trial.end == TrialEnd::Failed {
         chosen.trial.messages.lines().for_each(say);
         bail!(
@@ -137,9 +134,5 @@ fn heaviest<'a>(
             some(others)
         ));
     }
-    // A later compile has replaced the trace.
-    if !is_last && chosen.has_a_trace() {
-        chosen = run(runner, chosen.found)?;
-    }
-    Ok(chosen.trial.peak().map(|_| chosen))
+    Ok(Some(chosen))
 }

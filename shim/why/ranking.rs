@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::{Range, RangeInclusive};
+use std::path::Path;
 
 use jobserver_broker::model::Bytes;
 
 use super::experiments::Experiments;
-use super::lookup::shown;
+use super::lookup::{shown, shown_from};
 use super::measurement::CompilePeak;
 use super::search::{NOISE, PartRun, PeakLevels};
 use super::source::{NameIndex, Outline, SourcePart, TextOrigin};
@@ -94,8 +95,9 @@ impl PartRanking {
             let saved = cost.without.map(|without| self.whole.size - without.size).or_else(of_includes);
             if saved.is_some_and(|saved| saved < cost.run.adds.size.scaled(0.5)) {
                 let without = experiments.index(outline, |other| other != part);
-                cost.sharing = without
-                    .and_then(|without| SharedHeaders::find(*cost.lines.end(), outline, index, &without));
+                cost.sharing = without.and_then(|without| {
+                    SharedHeaders::find(*cost.lines.end(), outline, index, &without, &experiments.call.cwd)
+                });
             }
         }
     }
@@ -155,8 +157,14 @@ pub fn place_of(origin: TextOrigin, outline: &Outline) -> Option<String> {
 }
 
 impl SharedHeaders {
-    /// Compares the file's headers `with` and `without` the include on `line`.
-    fn find(line: usize, outline: &Outline, with: &NameIndex, without: &NameIndex) -> Option<Self> {
+    /// Compares the file's headers `with` and `without` the include on `line`. The compiler runs in `cwd`.
+    fn find(
+        line: usize,
+        outline: &Outline,
+        with: &NameIndex,
+        without: &NameIndex,
+        cwd: &Path,
+    ) -> Option<Self> {
         let brought = || with.headers.iter().filter(|header| header.line == line);
         let (paths, size) = (
             brought().map(|header| &header.path).collect::<HashSet<_>>(),
@@ -174,6 +182,6 @@ impl SharedHeaders {
         let header = taken_over.values().flatten().min_by_key(|header| header.is_system)?;
         let includes =
             taken_over.keys().filter_map(|&line| outline.include_on(line).map(String::from)).collect();
-        Some(Self { includes, header: shown(header.path.as_ref()) })
+        Some(Self { includes, header: shown_from(cwd, &header.path) })
     }
 }

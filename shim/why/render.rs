@@ -4,7 +4,6 @@ use jobserver_broker::model::Millis;
 
 use super::advice;
 use super::findings::CompileFindings;
-use super::lookup::shown;
 use super::measurement::CompilePeak;
 use super::ranking::PartRanking;
 use super::trace::NamedCost;
@@ -52,7 +51,7 @@ pub fn text(findings: &CompileFindings) -> String {
     }
     text += &section(
         "Headers while they are read, with all that they include",
-        &costs(&findings.headers, header_name),
+        &costs(&findings.headers, |path| shortened(path, LONGEST_NAME)),
     );
     text += &section(
         "Includes after they are read, for their templates and inline functions",
@@ -148,11 +147,4 @@ fn templates(findings: &CompileFindings) -> Vec<CostRow> {
         (cost.size.to_string(), abridged(&cost.name, LONGEST_NAME - 16) + &place)
     };
     listed.map(row).collect()
-}
-
-fn header_name(path: &str) -> String {
-    let resolved = Some(path)
-        .filter(|path| std::path::Path::new(path).is_absolute())
-        .and_then(|path| platform::files::resolve(path).ok());
-    shortened(&shown(&resolved.unwrap_or_else(|| path.into())), LONGEST_NAME)
 }

@@ -122,11 +122,11 @@ fn nvccs_trace_names_the_kernel() {
             x[1] = sum;
         }
         template __global__ void heavy<2>(float*);
-        template __global__ void heavy<250>(float*);
+        template __global__ void heavy<200>(float*);
         __global__ void last(float* x) { x[0] = 2; }",
     );
     let run = project.sh("ramjob why --time-limit 0s -- nvcc -arch=sm_80 -cubin --keep k.cu && ls");
     assert_first(run.ok(), "Steps", "for sm_80");
-    assert_first(&run, "Kernels", "heavy<250>");
+    assert_first(&run, "Kernels", "heavy<200>");
     assert!(run.stdout.ends_with(".\nk.cu\n"), "{run}");
 }

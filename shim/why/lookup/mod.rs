@@ -52,6 +52,11 @@ pub fn shown(path: &Path) -> String {
     path.strip_prefix(settings::working_dir()).unwrap_or(path).display().to_string()
 }
 
+/// [`shown`] for a path as a compiler that runs in `cwd` has spelt it.
+pub fn shown_from(cwd: &Path, path: &str) -> String {
+    shown(&platform::files::resolve(cwd.join(path)).unwrap_or_else(|_| path.into()))
+}
+
 fn lists_for(file: &Path, build_dir: Option<&Path>) -> Result<Vec<PathBuf>> {
     let advice = format!("configure CMake with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON, or {BY_HAND}");
     if let Some(given) = build_dir {

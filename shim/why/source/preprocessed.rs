@@ -1,6 +1,7 @@
 //! What the preprocessor's output says about a file: which headers each of its includes brings in, and which include
 //! defines each name. That ties the cost of a template, which is paid where it is used, back to its header.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
@@ -39,7 +40,8 @@ pub struct NameDefinition {
 pub struct NameIndex {
     /// In the order in which they are first read.
     pub headers: Vec<SeenHeader>,
-    definitions: HashMap<String, NameDefinition>,
+    /// Each name's first definition, and its offset in the text.
+    definitions: HashMap<String, (NameDefinition, usize)>,
     /// The defined names that each line of the file itself mentions, after its macros are expanded.
     mentions: BTreeMap<usize, Vec<String>>,
 }
@@ -51,7 +53,7 @@ impl NameIndex {
         for part in parts_of(text) {
             let found = stretches.partition_point(|&(start, _)| start <= part.bytes.start).checked_sub(1);
             if let (PartKind::Declaration(Some(name)), Some(found)) = (part.kind, found) {
-                index.definitions.entry(name).or_insert(stretches[found].1);
+                index.definitions.entry(name).or_insert((stretches[found].1, part.bytes.start));
             }
         }
         for (start, NameDefinition { origin, .. }) in stretches {
@@ -120,7 +122,7 @@ impl NameIndex {
             if self
                 .definitions
                 .get(&name)
-                .is_some_and(|found| !(is_member || (found.is_system && is_plain_word)))
+                .is_some_and(|(found, _)| !(is_member || (found.is_system && is_plain_word)))
             {
                 self.mentions.entry(line).or_default().push(name);
             }
@@ -129,21 +131,20 @@ impl NameIndex {
 
     /// Where a name such as `std::vector::push_back` is defined, going by the first of its words that is known.
     pub fn origin_of(&self, qualified: &str) -> Option<TextOrigin> {
-        qualified.split("::").find_map(|word| self.definitions.get(word)).map(|found| found.origin)
+        qualified.split("::").find_map(|word| self.definitions.get(word)).map(|(found, _)| found.origin)
     }
 
     /// The templates, classes and inline functions from elsewhere that these lines use. The project's own come first,
-    /// and then those of the latest includes, which tend to be the most specialised.
+    /// and then those that are defined last, which tend to be the most specialised.
     pub fn used_in(&self, lines: RangeInclusive<usize>) -> Vec<(&str, TextOrigin)> {
         let mentioned = self.mentions.range(lines.clone()).flat_map(|(_, names)| names);
         let mut used: Vec<_> = mentioned.map(|name| (name.as_str(), self.definitions[name])).collect();
-        used.retain(|(_, found)| !matches!(found.origin, TextOrigin::Own(line) if lines.contains(&line)));
-        used.sort_by_key(|&(name, NameDefinition { origin, is_system })| {
-            let (TextOrigin::Own(line) | TextOrigin::Included(line)) = origin;
-            (is_system, std::cmp::Reverse(line), name)
-        });
+        used.retain(
+            |(_, (found, _))| !matches!(found.origin, TextOrigin::Own(line) if lines.contains(&line)),
+        );
+        used.sort_by_key(|&(_, (found, offset))| (found.is_system, Reverse(offset)));
         used.dedup_by_key(|(name, _)| *name);
-        used.into_iter().map(|(name, found)| (name, found.origin)).collect()
+        used.into_iter().map(|(name, (found, _))| (name, found.origin)).collect()
     }
 }
 

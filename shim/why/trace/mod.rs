@@ -23,15 +23,15 @@ pub struct NamedCost {
 }
 
 /// The trace of one step. Each list of costs has the heaviest first.
-pub struct TracedStep<'a> {
-    step: &'a StepTrack,
+pub struct TracedStep {
+    step: StepTrack,
     spans: Vec<TraceSpan>,
 }
 
-impl<'a> TracedStep<'a> {
+impl TracedStep {
     /// `None` if no trace in `dir` covers the step.
-    pub fn read(dir: &Path, step: &'a StepTrack) -> Result<Option<Self>> {
-        let mut spans = spans::read(dir, step)?;
+    pub fn read(dir: &Path, step: StepTrack) -> Result<Option<Self>> {
+        let mut spans = spans::read(dir, &step)?;
         names::demangle(&mut spans, dir);
         Ok((!spans.is_empty()).then_some(Self { step, spans }))
     }
@@ -116,7 +116,7 @@ mod tests {
         json!({"ph": "X", "pid": pid, "name": name, "ts": start * 1e6, "dur": (end - start) * 1e6, "args": {"detail": detail}})
     }
 
-    fn read<'a>(trace: &Value, step: &'a StepTrack) -> TracedStep<'a> {
+    fn read(trace: &Value, step: StepTrack) -> TracedStep {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("out.json"), trace.to_string()).unwrap();
         TracedStep::read(dir.path(), step).unwrap().unwrap()
@@ -138,7 +138,7 @@ mod tests {
             event(7, "InstantiateClass", "Item<1>", 2.0, 3.0),
             event(7, "CodeGen Function", "Box<2>::fill", 4.0, 5.0),
         ]);
-        let trace = read(&json!({"beginningOfTime": 1e9, "traceEvents": events}), &step);
+        let trace = read(&json!({"beginningOfTime": 1e9, "traceEvents": events}), step);
         assert_eq!(shown(trace.headers()), ["box.h 20 MiB"]);
         assert_eq!(shown(trace.templates()), ["Box 160 MiB", "Item 50 MiB"]);
         assert_eq!(shown(trace.paid_later(|name| Some(format!("<{name}>")))), ["<Box> 160 MiB"]);
@@ -160,7 +160,7 @@ mod tests {
             event(2, "Optimizing compilation unit", "large", 52.0, 54.0),
         ]);
         assert_eq!(
-            shown(read(&json!({"traceEvents": events}), &step).kernels()),
+            shown(read(&json!({"traceEvents": events}), step).kernels()),
             ["large 390 MiB", "small 90 MiB"]
         );
     }
