@@ -8,7 +8,7 @@ use super::findings::CompileFindings;
 use super::measurement::CompilePeak;
 use super::ranking::{PartCost, PartRanking};
 use super::search::NOISE;
-use super::trace::{NamedCost, family};
+use super::trace::NamedCost;
 use super::wording::{abridged, first_few};
 use crate::console::some;
 
@@ -169,7 +169,8 @@ fn for_template(findings: &CompileFindings) -> Option<Remedy> {
         heavy.min_by_key(|(cost, _)| cost.name.contains("::_") || cost.name.contains("detail::"))?;
     let place = place.as_ref().map(|place| format!(", from {place},")).unwrap_or_default();
     let text = format!(
-        "{}{place} takes {} with all that it instantiates. Use it with fewer or simpler arguments.",
+        "{}{place} takes {} with all that it instantiates. Use it with fewer or simpler arguments, or \
+         divide its instances among several files.",
         abridged(&cost.name, 60),
         cost.size
     );
@@ -178,18 +179,11 @@ fn for_template(findings: &CompileFindings) -> Option<Remedy> {
 
 fn for_kernels(findings: &CompileFindings) -> Option<Remedy> {
     let heaviest = findings.kernels.first()?;
-    let template = family(&heaviest.name);
-    let instances = findings.kernels.iter().filter(|kernel| family(&kernel.name) == template).count();
-    let mut text = format!(
-        "The kernel {} takes {}. Unroll or inline less in it",
-        abridged(&heaviest.name, 60),
-        heaviest.size
+    let text = format!(
+        "The heaviest kernel takes {}: {}. Unroll or inline less in it, or divide its instances among several files.",
+        heaviest.size,
+        abridged(&heaviest.name, 60)
     );
-    text += &if instances > 1 {
-        format!(", or compile the {instances} instances of {template} in separate files.")
-    } else {
-        ".".into()
-    };
     Some(Remedy { saves: heaviest.size, text })
 }
 

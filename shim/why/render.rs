@@ -8,7 +8,7 @@ use super::measurement::CompilePeak;
 use super::ranking::PartRanking;
 use super::trace::NamedCost;
 use super::wording::{abridged, first_few, wrapped};
-use crate::console::{count, plain, shortened};
+use crate::console::{plain, shortened};
 
 const MOST_ROWS: usize = 8;
 const WIDTH: usize = 100;
@@ -58,8 +58,16 @@ pub fn text(findings: &CompileFindings) -> String {
         &costs(&findings.paid_later, str::to_owned),
     );
     text += &section("Templates and functions, with all that they instantiate", &templates(findings));
-    let kernels = format!("Kernels in {step}, of {}", count(findings.kernels.len(), "GPU function"));
-    text += &section(&kernels, &costs(&findings.kernels, |name| abridged(name, LONGEST_NAME)));
+    // A CUDA file's kernels are of interest even if its memory goes elsewhere.
+    let kernels = findings
+        .kernels
+        .iter()
+        .enumerate()
+        .filter(|&(at, kernel)| at == 0 || findings.is_listed(kernel.size));
+    let kernels = kernels
+        .take(MOST_ROWS)
+        .map(|(_, kernel)| (kernel.size.to_string(), abridged(&kernel.name, LONGEST_NAME)));
+    text += &section(&format!("Kernels and other GPU functions, in {step}"), &kernels.collect::<Vec<_>>());
     text += &section("The peak with other flags", &peaks(&findings.economies));
 
     text += "\nWhat would help most\n";

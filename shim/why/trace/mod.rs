@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 use jobserver_broker::model::Bytes;
 
-pub use self::names::family;
+use self::names::family;
 use self::spans::{SpanKind, TraceSpan};
 use super::measurement::StepTrack;
 
@@ -53,10 +53,22 @@ impl TracedStep {
         self.charge(|span| is_counted(span.kind).then(|| family(&span.name).to_owned()))
     }
 
+    /// Each GPU function, and each template whose cost is spread over several of them.
     pub fn kernels(&self) -> Vec<NamedCost> {
-        self.charge(|span| {
-            (span.kind == SpanKind::Function && self.step.arch.is_some()).then(|| span.name.clone())
-        })
+        let is_a_kernel = |span: &TraceSpan| span.kind == SpanKind::Function && self.step.arch.is_some();
+        let each = self.charge(|span| is_a_kernel(span).then(|| span.name.clone()));
+        let templates = self.charge(|span| is_a_kernel(span).then(|| family(&span.name).to_owned()));
+        let together = |NamedCost { name, size }| {
+            let instances: Vec<_> = each.iter().filter(|kernel| family(&kernel.name) == name).collect();
+            let has_dominant_instance =
+                instances.iter().any(|kernel| kernel.size >= Bytes::scaled(size, 0.7));
+            (!has_dominant_instance)
+                .then(|| NamedCost { name: format!("{name}, in {} instances", instances.len()), size })
+        };
+        let mut costs: Vec<_> = templates.into_iter().filter_map(together).collect();
+        costs.extend(each);
+        costs.sort_by_key(|cost| Reverse(cost.size));
+        costs
     }
 
     /// What each include costs after it has been read, when its templates are instantiated and their code is generated.
@@ -143,6 +155,17 @@ mod tests {
         assert_eq!(shown(trace.templates()), ["Box 160 MiB", "Item 50 MiB"]);
         assert_eq!(shown(trace.paid_later(|name| Some(format!("<{name}>")))), ["<Box> 160 MiB"]);
         assert_eq!(trace.front_end().unwrap().to_string(), "140 MiB");
+    }
+
+    #[test]
+    fn instances_of_a_kernel_that_are_heavy_only_together_are_listed_together() {
+        let events = [("k<1>", 0.0), ("k<2>", 1.0)]
+            .map(|(name, start)| event(7, "OptFunction", name, start, start + 1.0));
+        let trace = read(
+            &json!({"beginningOfTime": 1e9, "traceEvents": events}),
+            step("clang", Some("gfx90a"), &[0, 60, 100]),
+        );
+        assert_eq!(shown(trace.kernels()), ["k, in 2 instances 100 MiB", "k<1> 60 MiB", "k<2> 40 MiB"]);
     }
 
     #[test]

@@ -53,6 +53,8 @@ fn readable_names(mangled: &BTreeSet<String>, file: &Path) -> Result<Vec<String>
 /// The template of which `name` is an instance or a member: `std::vector` for `std::vector<int>::clear`. For any other
 /// function, its name without its parameters.
 pub fn family(name: &str) -> &str {
+    // nvcc writes the template's name, and then the instance's in square brackets.
+    let name = name.split_once(" [").map_or(name, |(template, _)| template);
     let is_the_end = |&(at, _): &(usize, &str)| {
         at > 0
             && !name[at..].starts_with("(anonymous")
@@ -72,6 +74,7 @@ mod tests {
             ("std::vector<std::pair<int, int>>::clear", "std::vector"),
             ("a::(anonymous namespace)::fill<3>", "a::(anonymous namespace)::fill"),
             ("std::operator<<<char>", "std::operator<<<char>"),
+            ("cute::copy [cute::copy<float>(float*)]", "cute::copy"),
             ("run(int)::{lambda()#1}::operator()", "run"),
         ] {
             assert_eq!(super::family(name), family);
