@@ -58,16 +58,8 @@ pub fn text(findings: &CompileFindings) -> String {
         &costs(&findings.paid_later, str::to_owned),
     );
     text += &section("Templates and functions, with all that they instantiate", &templates(findings));
-    // A CUDA file's kernels are of interest even if its memory goes elsewhere.
-    let kernels = findings
-        .kernels
-        .iter()
-        .enumerate()
-        .filter(|&(at, kernel)| at == 0 || findings.is_listed(kernel.size));
-    let kernels = kernels
-        .take(MOST_ROWS)
-        .map(|(_, kernel)| (kernel.size.to_string(), abridged(&kernel.name, LONGEST_NAME)));
-    text += &section(&format!("Kernels and other GPU functions, in {step}"), &kernels.collect::<Vec<_>>());
+    let kernels = costs(&findings.kernels, |name| abridged(name, LONGEST_NAME));
+    text += &section(&format!("Kernels and other GPU functions, in {step}"), &kernels);
     text += &section("The peak with other flags", &peaks(&findings.economies));
 
     text += "\nWhat would help most\n";
