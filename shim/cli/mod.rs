@@ -20,6 +20,7 @@ mod shard;
 mod shells;
 mod stats;
 mod status;
+mod why;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -43,6 +44,7 @@ use self::run::RunArgs;
 use self::shard::ShardArgs;
 use self::stats::StatsArgs;
 use self::status::StatusArgs;
+use self::why::WhyArgs;
 use crate::context::{search, shims};
 use crate::shell;
 use crate::tools::python::pytest;
@@ -79,6 +81,8 @@ enum CliCommand {
     Status(StatusArgs),
     /// Show where a build's memory and time went
     Report(ReportArgs),
+    /// Show what makes one file's compile heavy
+    Why(WhyArgs),
     /// Work out whether a build fits a machine, and how long it takes
     Plan(PlanArgs),
     /// Sum up all builds, and estimate how many would have passed the memory limit without ramjob
@@ -152,6 +156,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),
         CliCommand::Report(args) => report::run(args),
+        CliCommand::Why(args) => why::run(args),
         CliCommand::Plan(args) => plan::run(args),
         CliCommand::Stats(args) => stats::run(args),
         CliCommand::Clean(args) => clean::run(args),

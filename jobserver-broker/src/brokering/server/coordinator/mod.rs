@@ -260,7 +260,7 @@ impl Coordinator {
                 Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording, cost: None, output: None };
             builds.storage.save(task.build, record);
         }
-        if let Some(recording) = host {
+        if let Some(recording) = host.filter(|_| !builds.of(task).spec.is_aside) {
             if let Some(step) = recording.phases.iter().max_by_key(|phase| phase.peak()) {
                 let (peak, tool, arch) = (recording.stated_peak(), step.tool.clone(), step.arch.clone());
                 builds.log(task.build, Event::Recorded { job: id, peak, tool, arch });
