@@ -33,7 +33,7 @@ pub struct Gpu {
     /// For a MIG instance, the UUID of the GPU that it is part of. An instance also has that GPU's two indices.
     pub parent: Option<String>,
     pub model: String,
-    /// The GPU's place in the driver's order, which is that of the PCI bus.
+    /// The GPU's place in the driver's order, which is that of the PCI bus. GPUs that may not be opened have none.
     pub index: u32,
     /// The GPU's place in CUDA's default order, which puts the fastest first.
     pub index_by_speed: u32,
@@ -44,6 +44,8 @@ pub struct Gpu {
     /// Each process that uses the GPU, with its memory there if the driver reports that. In a container, the driver
     /// may give the process ids of the host.
     pub clients: Vec<(ProcessId, Option<Bytes>)>,
+    /// How many processes have a context, if the GPU is in exclusive-process mode and so allows only one.
+    pub contexts: Option<u32>,
 }
 
 impl Gpu {
@@ -72,8 +74,13 @@ pub struct GpuFilter(BTreeMap<String, String>);
 impl GpuFilter {
     /// Reads the filter from this process's environment.
     pub fn inherited() -> Self {
+        Self::of(|name| env::var(name).ok())
+    }
+
+    /// Reads the filter from any environment.
+    pub fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
         let names = [CUDA, CUDA_ORDER, ROCR, HIP, LEVEL_ZERO];
-        Self(names.into_iter().filter_map(|name| Some((name.to_owned(), env::var(name).ok()?))).collect())
+        Self(names.into_iter().filter_map(|name| Some((name.to_owned(), variable(name)?))).collect())
     }
 
     /// The GPUs that the command may use. All of `gpus` must be of one vendor.

@@ -5,6 +5,8 @@
 // `held/PID` has the UUID and the MiB of each allocation. If `hidden` exists, it lists other ids, as in a container.
 // `locked/PID` blocks a job's allocations, and `moved/PID` is its `held` file while that is on the host. Moving fails
 // if `refuses-moving` exists, and moving back if `refuses-restoring` does.
+// `mode-N` has the compute mode of GPU N, and `forbidden-N` keeps it from being opened. With -DDRIVER_535 the list of
+// processes has that driver's long entries.
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
@@ -15,9 +17,14 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 typedef struct { char uuid[96], model[96]; unsigned long long mib; } Gpu;
+#ifdef DRIVER_535
+typedef struct { unsigned pid; unsigned long long bytes; unsigned instances[4]; } Client;
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+#else
 typedef struct { unsigned pid; unsigned long long bytes; unsigned instances[2]; } Client;
+#endif
 static Gpu gpus[17];
 
 static int is_mig(Gpu *gpu) { return !strncmp(gpu->uuid, "MIG-", 4); }
@@ -43,7 +50,22 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
   return 0;
 }
 
-int nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) { return snprintf(text, size, "%s", gpu->uuid) < 0; }
+static FILE *setting(const char *name, Gpu *gpu) {
+  char path[32];
+  snprintf(path, sizeof path, "%s-%d", name, (int)(gpu - gpus));
+  return fopen(path, "r");
+}
+
+int nvmlDeviceGetComputeMode(Gpu *gpu, int *mode) {
+  FILE *file = setting("mode", gpu);
+  *mode = file ? fgetc(file) - '0' : 0;
+  return file ? fclose(file) : 0;
+}
+
+int nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) {
+  return setting("forbidden", gpu) ? NO_PERMISSION : snprintf(text, size, "%s", gpu->uuid) < 0;
+}
+
 int nvmlDeviceGetName(Gpu *gpu, char *text, unsigned size) { return snprintf(text, size, "%s", gpu->model) < 0; }
 int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *now, unsigned *next) { return *now = *next = is_mig(gpu + 1), 0; }
 int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *count) { return *count = 7, gpu == NULL; }

@@ -6,6 +6,7 @@
 //! ```text
 //! gpu INDEX UUID PARENT TOTAL FREE MODEL    PARENT is the UUID of the GPU that a MIG instance is part of, or `-`
 //! client PID BYTES                          a process on that GPU; BYTES is `-` where the driver does not say
+//! exclusive COUNT                           that GPU allows one context, and has this many
 //! end                                       or `error TEXT`, after which it exits
 //! ```
 //!
@@ -28,6 +29,9 @@ const RTLD_NOW: c_int = 2;
 const NOT_SUPPORTED: c_int = 3;
 const INSUFFICIENT_SIZE: c_int = 7;
 const FUNCTION_NOT_FOUND: c_int = 13;
+/// NVML's compute modes.
+const PROHIBITED: c_int = 2;
+const EXCLUSIVE_PROCESS: c_int = 3;
 
 /// Calls a function that takes these arguments and returns zero for success, as all of NVML's and CUDA's do.
 macro_rules! call {
@@ -58,14 +62,15 @@ struct Device {
     model: String,
 }
 
-/// `nvmlProcessInfo_t`. `bytes` is `u64::MAX` if the driver does not report the process's memory.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
+/// How `nvmlProcessInfo_t` begins. `bytes` is `u64::MAX` if the driver does not report the process's memory.
 struct Client {
     pid: u32,
     bytes: u64,
-    instances: [u32; 2],
 }
+
+/// The size of `nvmlProcessInfo_t` in words of 8 bytes: in most drivers, and in those from 535.43 to 535.86.
+const USUAL_ENTRY: usize = 3;
+const LONG_ENTRY: usize = 4;
 
 impl Library {
     fn open(name: &CStr) -> Option<Self> {
@@ -88,17 +93,19 @@ impl Library {
 
     /// Lists the GPUs. A GPU that is split by MIG is replaced by its instances.
     fn devices(&self) -> Result<Vec<Device>, c_int> {
-        let (mut count, mut devices) = (0, Vec::new());
+        let (mut count, mut allowed, mut devices) = (0, 0, Vec::new());
         call!(self, "nvmlInit_v2")?;
         call!(self, "nvmlDeviceGetCount_v2", &mut count => &mut u32)?;
         for index in 0..count {
             let (mut gpu, mut is_split, mut pending, mut most) = (ptr::null_mut(), 0, 0, 0);
-            // A container may be allowed only some of the GPUs.
+            // A container may be allowed only some of the GPUs. CUDA numbers only those.
             let opened = call!(self, "nvmlDeviceGetHandleByIndex_v2", index => u32, &mut gpu => &mut Handle);
             let Some(uuid) = opened.ok().and_then(|()| self.text("nvmlDeviceGetUUID", gpu)) else { continue };
+            let number = allowed;
+            allowed += 1;
             let device = |handle, id: &str, parent: &str| Device {
                 handle,
-                names: format!("{index} {id} {parent}"),
+                names: format!("{number} {id} {parent}"),
                 model: self.text("nvmlDeviceGetName", handle).unwrap_or_default(),
             };
             let _ = call!(self, "nvmlDeviceGetMigMode", gpu => Handle, &mut is_split => &mut u32, &mut pending => &mut u32);
@@ -121,24 +128,47 @@ impl Library {
     fn clients(&self, kind: &str, device: Handle) -> Result<Vec<Client>, c_int> {
         let names = ["v3", "v2"].map(|version| format!("nvmlDeviceGet{kind}RunningProcesses_{version}"));
         let name = names.iter().find(|name| self.symbol(name).is_some()).ok_or(FUNCTION_NOT_FOUND)?;
-        let mut clients = vec![Client::default(); 128];
+        // Only the drivers with the long entries have the first of these functions and lack the second.
+        let has_long_entries = self.symbol("nvmlDeviceGetConfComputeMemSizeInfo").is_some()
+            && self.symbol("nvmlDeviceGetRunningProcessDetailList").is_none();
+        let client = |entry: &[u64]| Client { pid: entry[0] as u32, bytes: entry[1] };
+        let mut room = 128;
         loop {
-            let mut count = clients.len() as u32;
-            match call!(self, name, device => Handle, &mut count => &mut u32, clients.as_mut_ptr() => *mut Client)
+            let (mut count, mut words) = (room, vec![0u64; room as usize * LONG_ENTRY]);
+            match call!(self, name, device => Handle, &mut count => &mut u32, words.as_mut_ptr() => *mut u64)
             {
                 // The list may grow again before the next call.
-                Err(INSUFFICIENT_SIZE) => {
-                    clients.resize(2 * clients.len().max(count as usize), Client::default())
+                Err(INSUFFICIENT_SIZE) => room = 2 * room.max(count),
+                result => {
+                    let entries = words.chunks_exact(if has_long_entries { LONG_ENTRY } else { USUAL_ENTRY });
+                    return result.map(|()| entries.take(count as usize).map(client).collect());
                 }
-                result => return result.map(|()| clients.into_iter().take(count as usize).collect()),
             }
         }
+    }
+
+    /// How many contexts a device in exclusive-process mode has. `None` if they are an MPS server's, through which
+    /// any number of processes share the device.
+    fn exclusive_contexts(&self, device: Handle) -> Option<usize> {
+        let contexts = self.clients("Compute", device).unwrap_or_default();
+        let is_mps_server = |client: &Client| {
+            fs::read(format!("/proc/{}/comm", client.pid))
+                .is_ok_and(|name| name.starts_with(b"nvidia-cuda-mps"))
+        };
+        let has_mps_clients = self.clients("MPSCompute", device).is_ok_and(|clients| !clients.is_empty());
+        (!has_mps_clients && !contexts.iter().any(is_mps_server)).then_some(contexts.len())
     }
 
     /// The text of one reading. A device that cannot be read is left out. If no device can, the error says why.
     fn reading(&self, devices: &[Device]) -> Result<String, String> {
         let (mut text, mut failure) = (String::new(), "NVIDIA's driver has no GPU".to_owned());
         for Device { handle, names, model } in devices {
+            let mut mode = 0;
+            let _ = call!(self, "nvmlDeviceGetComputeMode", *handle => Handle, &mut mode => &mut c_int);
+            if mode == PROHIBITED {
+                failure = format!("the compute mode of the {model} prohibits its use");
+                continue;
+            }
             // A process that draws and computes is in two lists, with the same figure.
             let mut clients = BTreeMap::new();
             for kind in ["Compute", "Graphics", "MPSCompute"] {
@@ -161,6 +191,11 @@ impl Library {
             }
             let [total, free, _] = memory;
             text += &format!("gpu {names} {total} {free} {model}\n");
+            if let Some(count) =
+                (mode == EXCLUSIVE_PROCESS).then(|| self.exclusive_contexts(*handle)).flatten()
+            {
+                text += &format!("exclusive {count}\n");
+            }
             for (pid, bytes) in clients {
                 let known = (bytes != u64::MAX).then(|| bytes.to_string());
                 text += &format!("client {pid} {}\n", known.as_deref().unwrap_or("-"));

@@ -42,9 +42,26 @@ pub fn signal_thread(process: Pid, thread: Pid, signal: Signal) {
 /// Creates a file that exists only in memory. This is a raw system call, because the oldest glibc that ramjob's
 /// wheels support has no `memfd_create`.
 pub(super) fn memory_file() -> io::Result<OwnedFd> {
+    memory_file_with(0)
+}
+
+/// A [`memory_file`] that may be run, also where `vm.memfd_noexec` is 1. It fails where that is 2.
+pub(super) fn runnable_memory_file() -> io::Result<OwnedFd> {
+    // Linux before 6.3 has neither the flag nor the setting.
+    memory_file_with(libc::MFD_EXEC).or_else(|error| match error.raw_os_error() {
+        Some(libc::EINVAL) => memory_file(),
+        _ => Err(error),
+    })
+}
+
+fn memory_file_with(flags: libc::c_uint) -> io::Result<OwnedFd> {
     // SAFETY: the name ends in a zero byte, and the call returns a new descriptor that nothing else owns.
     unsafe {
-        let fd = Errno::result(libc::syscall(libc::SYS_memfd_create, c"ramjob".as_ptr(), libc::MFD_CLOEXEC))?;
+        let fd = Errno::result(libc::syscall(
+            libc::SYS_memfd_create,
+            c"ramjob".as_ptr(),
+            libc::MFD_CLOEXEC | flags,
+        ))?;
         Ok(OwnedFd::from_raw_fd(fd as RawFd))
     }
 }

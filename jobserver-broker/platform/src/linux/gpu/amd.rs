@@ -36,6 +36,10 @@ fn read_node(node: &Path, index: u32) -> Option<Gpu> {
         let bytes = KernelFile::open(dir.join(format!("vram_{key}"))).number().filter(|&bytes| bytes > 0)?;
         Some((ProcessId(pid as i32), Some(Bytes(bytes))))
     };
+    // On an APU, VRAM is only the part of the host's memory that the firmware has set aside. If the GTT pool is
+    // larger, ROCm allocates from that, and KFD gives its size.
+    let (vram, banks) = (size("mem_info_vram_total")?, size_of_banks(node));
+    let used = size(if banks > vram { "mem_info_gtt_used" } else { "mem_info_vram_used" })?;
     Some(Gpu {
         vendor: GpuVendor::Amd,
         id: uuid.unwrap_or_else(|| index.to_string()),
@@ -43,8 +47,20 @@ fn read_node(node: &Path, index: u32) -> Option<Gpu> {
         model: model.unwrap_or_else(|| "AMD".into()),
         index,
         index_by_speed: index,
-        total: Some(size("mem_info_vram_total")?),
-        used: size("mem_info_vram_used")?,
+        total: Some(vram.max(banks)),
+        used,
+        contexts: None,
         clients: numbered("/sys/class/kfd/kfd/proc", "").into_iter().filter_map(client).collect(),
     })
+}
+
+/// The memory that KFD says a node can allocate.
+fn size_of_banks(node: &Path) -> Bytes {
+    const FRAME_BUFFER_HEAPS: [u64; 2] = [1, 2];
+    let size = |text: &str| {
+        field(text, "heap_type").filter(|heap| FRAME_BUFFER_HEAPS.contains(heap))?;
+        field(text, "size_in_bytes").map(Bytes)
+    };
+    let banks = numbered(node.join("mem_banks"), "").into_iter();
+    banks.filter_map(|(_, bank)| KernelFile::open(bank.join("properties")).read(size)).sum()
 }

@@ -95,7 +95,7 @@ pub fn loaded_libraries(pid: ProcessId) -> String {
 }
 
 /// The entries of `dir` whose names are `prefix` and a number, in the order of those numbers.
-fn numbered(dir: &str, prefix: &str) -> Vec<(u32, std::path::PathBuf)> {
+fn numbered(dir: impl AsRef<Path>, prefix: &str) -> Vec<(u32, std::path::PathBuf)> {
     let entry = |file: fs::DirEntry| {
         Some((file.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()?, file.path()))
     };

@@ -4,7 +4,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
+
+use nix::libc;
+use nix::unistd::{AccessFlags, access};
 
 use super::LIBRARY_PATH;
 use crate::bytes::Bytes;
@@ -28,15 +32,29 @@ pub enum NvmlFailure {
     Reported(String),
 }
 
-/// A command that runs the helper program from a file in memory. The command works while the returned file is open.
+fn path_of(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// An empty file that has no name and may be run. It is in memory, unless `vm.memfd_noexec` forbids that.
+fn runnable_file() -> io::Result<File> {
+    let in_dir = |dir| {
+        let file = File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o700).open(dir).ok()?;
+        // The directory may be mounted `noexec`.
+        access(path_of(&file).as_str(), AccessFlags::X_OK).is_ok().then_some(file)
+    };
+    let in_memory = sys::runnable_memory_file().map(File::from);
+    in_memory.or_else(|error| ["/tmp", "/var/tmp", "/dev/shm"].into_iter().find_map(in_dir).ok_or(error))
+}
+
+/// A command that runs the helper program from a nameless file. The command works while the returned file is open.
 /// `library_path` comes from a GPU task, so that the helper finds NVIDIA's libraries as the task does.
 pub fn command(library_path: &OsStr) -> io::Result<(Command, File)> {
-    let mut file = File::from(sys::memory_file()?);
+    let mut file = runnable_file()?;
     file.write_all(PROGRAM)?;
     // A file that is open for writing cannot be run, so it is opened again read-only.
-    let path = |file: &File| format!("/proc/self/fd/{}", file.as_raw_fd());
-    let file = File::open(path(&file)).inspect(|_| drop(file))?;
-    let mut command = exit::command_named(path(&file), "ramjob-nvml");
+    let file = File::open(path_of(&file)).inspect(|_| drop(file))?;
+    let mut command = exit::command_named(path_of(&file), "ramjob-nvml");
     command.env_clear().env(LIBRARY_PATH, library_path).stderr(Stdio::null());
     Ok((command, file))
 }
@@ -79,6 +97,11 @@ impl NvmlReader {
                 Some(("client", fields)) => {
                     if let Some(gpu) = gpus.last_mut() {
                         gpu.clients.extend(parse_client(fields));
+                    }
+                }
+                Some(("exclusive", count)) => {
+                    if let Some(gpu) = gpus.last_mut() {
+                        gpu.contexts = count.parse().ok();
                     }
                 }
                 Some(("error", text)) => return Err(NvmlFailure::Reported(text.into())),
