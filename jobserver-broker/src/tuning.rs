@@ -601,6 +601,12 @@ pub mod gpu {
     /// When all tasks on a GPU have been idle for this long, another task may start if its memory is really
     /// free.
     pub const STALL: Duration = Duration::from_secs(60);
+    /// Replaces `STALL` where those tasks have given most of their memory back.
+    pub const EMPTY_STALL: Duration = Duration::from_secs(8);
+    /// The time between two orders to free kept memory, in which the readings show what the first has done.
+    pub const RECLAIM_PERIOD: Duration = Duration::from_secs(1);
+    /// A worker gets this many such orders before the next worker's turn. It obeys two, and may miss one.
+    pub const ORDERS_IN_A_ROW: u32 = 3;
     /// After this long of idleness, another task starts whatever is free, and despite `RAMJOB_GPU_JOBS`.
     pub const LONGEST_STALL: Duration = Duration::from_secs(600);
 

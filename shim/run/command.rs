@@ -20,6 +20,7 @@ use crate::context::{
 use crate::report::model::{GATE_FAILED, LoggedBuild, measurements};
 use crate::report::render::Progress;
 use crate::settings::{self, Layer, Settings};
+use crate::task::gpu;
 use crate::tools::python::{self, pytest};
 use crate::tools::unhooked;
 use crate::{compress, report, shard};
@@ -162,5 +163,10 @@ fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Co
     let (mut command, has_hook) = hook::command(&words, session.hook.as_ref().ok())?;
     let counts = python::job_counts(session, callers::builds_a_package(&words));
     command.envs(unhooked::variables(session)?).envs(counts).envs(more).envs(plugin);
+    if session.settings.gpu_tasks {
+        let switches = gpu::switches();
+        switches.notice().into_iter().for_each(say);
+        command.envs(switches.variables());
+    }
     Ok((command, has_hook))
 }

@@ -10,8 +10,8 @@ use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BuildId, Bytes, Ceiling, CommandKey, Event, GpuLimits, Limit, Millis, RawPath, Route, ShimmedStep,
-    StepOrder, TaskTraits, Threads, Unit,
+    BuildId, Bytes, Ceiling, CommandKey, Event, FrameworkSwitches, GpuLimits, Limit, Millis, RawPath, Route,
+    ShimmedStep, StepOrder, TaskTraits, Threads, Unit,
 };
 use crate::store::output::OutputFile;
 
@@ -202,6 +202,8 @@ pub enum ToClient {
         gpu: String,
         variables: Vec<(String, Option<String>)>,
     },
+    /// The worker whose test waits must free the GPU memory that it keeps.
+    FreeGpuMemory,
     /// The attempt was killed or ran out of memory. Discard its results, and wait for another grant.
     Again,
     /// The broker has forgotten the task, because the client did not obey [`Self::Kill`] in time. The client
@@ -227,9 +229,12 @@ pub struct GpuSpec {
     pub library_path: RawPath,
     /// The task may be paused by moving its GPU memory to the host.
     pub may_move: bool,
-    /// This field and the next two are as in [`crate::model::GpuRequest`].
+    /// Set for the task when it is placed on a GPU.
+    pub switches: FrameworkSwitches,
+    /// This field and the next three are as in [`crate::model::GpuRequest`].
     pub may_retry: bool,
     pub is_in_a_worker: bool,
+    pub may_keep_memory: bool,
     pub placed: Option<String>,
 }
 
@@ -237,6 +242,8 @@ pub struct GpuSpec {
 pub struct GpuShortage {
     /// `false` for a bare "out of memory", which may be about the host's memory.
     pub names_the_gpu: bool,
+    /// The text says only that the GPU is busy, as when another process has a GPU in exclusive-process mode.
+    pub is_only_busy: bool,
     /// The size of the allocation that failed.
     pub asked: Option<Bytes>,
 }

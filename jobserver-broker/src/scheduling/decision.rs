@@ -65,6 +65,8 @@ pub enum GpuOrder {
     /// Move the task's GPU memory to the host, and back when the task ceases to wait. The task gets no SIGSTOP,
     /// since the driver needs the process to run during the move.
     MoveToHost { task: TaskId },
+    /// The worker of this waiting task must free the GPU memory that it keeps, for another task's sake.
+    FreeKept { task: TaskId },
     /// The task would be alone on this GPU, but waits because other programs leave less than it needs.
     AwaitTenant { task: TaskId, gpu: String, need: Bytes, free: Bytes },
 }

@@ -229,7 +229,11 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
             (ToClient::Final, _) => self.end(TaskEnding::AsLastAttempt),
             (ToClient::Reason(text), _) => log::debug!("{}: {text}", self.work.name()),
             (
-                note @ (ToClient::BeLean | ToClient::UseGpu { .. } | ToClient::Warn(_) | ToClient::Tell(_)),
+                note @ (ToClient::BeLean
+                | ToClient::UseGpu { .. }
+                | ToClient::FreeGpuMemory
+                | ToClient::Warn(_)
+                | ToClient::Tell(_)),
                 _,
             ) => self.work.note(note),
             _ => {}

@@ -60,7 +60,7 @@ pub trait ScheduledWork {
         None
     }
 
-    /// Takes a message that changes no state of the client's: `BeLean`, `UseGpu`, `Warn` or `Tell`.
+    /// Takes a message that changes no state of the client's: `BeLean`, `UseGpu`, `FreeGpuMemory`, `Warn` or `Tell`.
     fn note(&mut self, _message: ToClient) {}
 
     /// The client has given up on reaching a broker.

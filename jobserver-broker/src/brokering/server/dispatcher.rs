@@ -200,7 +200,7 @@ impl Dispatcher {
 
     fn acquire(&mut self, id: TaskId, pid: ProcessId, build: BuildSpec, spec: TaskSpec) {
         self.adopted.extend(spec.adopted.map(|process| (id, process)));
-        if self.is_part_of_a_task(pid, &build) {
+        if self.is_part_of_a_task(pid, &build) || self.is_part_of_a_test(&spec) {
             return self.outbox.send(id, ToClient::Inside);
         }
         let open = self.builds.enter(build.clone(), pid);
@@ -258,6 +258,16 @@ impl Dispatcher {
         // An adopted wrapper script may `exec` a shim, which then asks under the wrapper's own process id.
         enclosing.iter().any(|task| task.spec.adopted.is_some_and(|wrapper| wrapper.pid == pid))
             || (!enclosing.is_empty() && pid.ancestry().skip(1).any(|info| is_a_root(info.process.pid)))
+    }
+
+    /// Whether `spec` is a test of a pytest that another test has started. The outer test has the GPU memory for both.
+    fn is_part_of_a_test(&self, spec: &TaskSpec) -> bool {
+        let worker_of = |spec: &TaskSpec| {
+            spec.adopted.filter(|_| spec.gpu.as_ref().is_some_and(|gpu| gpu.is_in_a_worker))
+        };
+        let runs_a_test = |process| self.all_tasks().any(|(_, task)| worker_of(&task.spec) == Some(process));
+        worker_of(spec)
+            .is_some_and(|worker| worker.pid.ancestry().skip(1).any(|above| runs_a_test(above.process)))
     }
 
     fn submit(&mut self, id: TaskId, known: Known) {

@@ -103,13 +103,16 @@ impl BrokerTask {
     pub fn request(&self, known: Vec<Record>, known_on_gpu: Vec<Record>) -> TaskRequest {
         let TaskSpec { source_size, route, threads, traits, .. } = self.spec;
         let gpu = self.spec.gpu.clone().map(
-            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, placed, .. }| GpuRequest {
-                limits,
-                may_retry,
-                may_move,
-                is_in_a_worker,
-                placed,
-                known: known_on_gpu,
+            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, may_keep_memory, placed, .. }| {
+                GpuRequest {
+                    limits,
+                    may_retry,
+                    may_move,
+                    is_in_a_worker,
+                    may_keep_memory,
+                    placed,
+                    known: known_on_gpu,
+                }
             },
         );
         let (group, unit) = (self.group, self.measured_unit());

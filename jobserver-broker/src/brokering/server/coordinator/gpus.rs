@@ -53,9 +53,11 @@ impl Coordinator {
         let shares;
         (self.gpus, shares) = gpus.into_iter().unzip::<_, _, _, Vec<_>>();
         let stated = self.gpu_tasks().filter_map(|(.., spec)| spec.limits.budget).max();
+        let idle: BTreeSet<_> = tasks.iter().copied().filter(|id| !self.tasks.contains_key(id)).collect();
         let scope = |(gpu, shares): (&Gpu, _)| {
             let (id, total, open_files) = (gpu.id.clone(), gpu.total.or(stated)?, open_files.clone());
-            Some(GpuScope { id, total, free: total - gpu.used, tasks: BTreeSet::new(), shares, open_files })
+            let (free, idle, contexts) = (total - gpu.used, idle.clone(), gpu.contexts);
+            Some(GpuScope { id, total, free, tasks: BTreeSet::new(), shares, open_files, idle, contexts })
         };
         let mut scopes: Vec<_> = self.gpus.iter().zip(shares).filter_map(scope).collect();
         for id in tasks {
@@ -124,10 +126,19 @@ impl Coordinator {
         for order in decision.gpu_orders.iter().cloned() {
             match order {
                 GpuOrder::Place { task, gpu } => {
-                    let variables = self.gpu(&gpu).map(Gpu::variables).unwrap_or_default();
+                    let mut variables = self.gpu(&gpu).map(Gpu::variables).unwrap_or_default();
+                    if let Some(spec) = self.tasks.get(&task).and_then(|task| task.spec.gpu.as_ref())
+                        && let Some(notice) = spec.switches.notice()
+                    {
+                        variables.extend(
+                            spec.switches.variables().map(|(name, value)| (name.into(), Some(value.into()))),
+                        );
+                        self.warn(task, "switches", |_| notice, builds);
+                    }
                     self.outbox.send(task, ToClient::UseGpu { gpu, variables });
                 }
                 GpuOrder::Wait { task, waits } => self.set_gpu_wait(task, waits, builds),
+                GpuOrder::FreeKept { task } => self.outbox.send(task, ToClient::FreeGpuMemory),
                 GpuOrder::MoveToHost { task } => {
                     let budget = self.tasks.get(&task).map(|task| layout.budget(decision, &[task.group]));
                     self.move_to_host(task, budget.unwrap_or_default(), builds);
@@ -173,7 +184,9 @@ impl Coordinator {
         let (Some(task), Some(usage)) = (self.tasks.get_mut(&id), self.scheduler.gpu_use(id)) else {
             return false;
         };
-        if !shortage.names_the_gpu && usage.peak == Bytes::ZERO {
+        let is_exclusive = self.gpus.iter().any(|gpu| gpu.id == usage.gpu && gpu.contexts.is_some());
+        if (!shortage.names_the_gpu && usage.peak == Bytes::ZERO) || (shortage.is_only_busy && !is_exclusive)
+        {
             return false;
         }
         task.attempt.ran_out_on_gpu = true;
@@ -185,7 +198,7 @@ impl Coordinator {
             return true;
         }
         if let Some((gpu, spec)) = self.gpu(&usage.gpu).zip(task.spec.gpu.as_ref()) {
-            let text = messages::ran_out(&task.spec.unit.source, gpu, &usage, shortage.asked, spec.may_retry);
+            let text = messages::ran_out(&task.spec.unit.source, gpu, &usage, shortage, spec.may_retry);
             builds.warn(build, &text, &text);
             self.outbox.send(id, ToClient::Warn(text));
         }
