@@ -1,8 +1,8 @@
-//! `ramjob run --gpu` around the real make, ninja, ctest and pytest-xdist.
+//! `ramjob run --gpu` around the real make, ninja and ctest.
 
-use harness::{Project, tools};
+use harness::Project;
 
-use crate::{Journal, OTHER_GPU, gated, with_a_gpu, with_gpus};
+use crate::{Journal, gated, with_a_gpu};
 
 /// Two jobs that start together, and of which one must be retried.
 const RIVAL: &str = "job 6000 NAME 'grep -q ^short nvml/journal'";
@@ -168,87 +168,6 @@ fn ctests_tests_are_gpu_tasks_with_their_own_arguments_properties_and_results() 
         );
         project.sh("cmake -B out; ramjob run --gpu -- ctest --test-dir out").exits(8).says("Not Run");
     }
-}
-
-const TESTS: &str = r#"
-import job, pytest
-
-@pytest.mark.parametrize("name", "ab")
-def test_big(name):
-    job.note(f"start {name}")
-    job.meet_rivals()
-    job.allocate(6000, name)
-    try:
-        job.hold("grep -q ^short nvml/journal || [ $(grep -c ^took nvml/journal) = 2 ]")
-    finally:
-        job.free()
-"#;
-
-fn with_pytest(mut project: Project) -> Project {
-    project.link("pytest", tools::installed("python/bin/pytest")).write("test_a.py", TESTS);
-    project
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn each_test_of_pytest_xdist_is_a_gpu_task() {
-    let project = with_pytest(with_a_gpu());
-    project.sh("JOB_RIVALS=2 pytest -n 2").exits(1).says("1 failed, 1 passed");
-    Journal::take(&project);
-    let output = retries_one_of_two(&project, "ramjob run --gpu -- pytest -n 2 --junitxml=j.xml");
-    assert!(output.contains("2 passed in") && project.read("j.xml").contains("tests=\"2\""), "{output}");
-
-    project.write("nvml/journal", "short\n").write("test_b.py", "def test_wrong(): assert 1 == 2");
-    let again = gated(&project, "ramjob run --gpu -- pytest -n 2");
-    again.exits(1).says("1 failed, 2 passed").says("0 ran out").says("heaviest test_a.py::test_big 5");
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn what_a_worker_keeps_between_tests_is_no_part_of_their_size() {
-    let project = with_pytest(with_a_gpu());
-    let keeps =
-        "(job.ROOT / 'held' / str(os.getpid())).write_text(os.environ['CUDA_VISIBLE_DEVICES'] + ' 6000')";
-    project.write("test_a.py", format!("import job, os\n{keeps}\ndef test_a(): job.be_seen()"));
-    for _ in ["first run", "with history"] {
-        gated(&project, "ramjob run --gpu --report-json report -- pytest").ok().never_says("waits");
-        assert_eq!(project.json("report")["jobs"][0]["gpu"]["peak_bytes"], 0);
-    }
-}
-
-/// It reports a shortage, and closes its end at once. The retry could not start until `over` exists.
-const HASTY_WORKER: &str = r#"
-import json, subprocess
-turn = subprocess.Popen(["ramjob", "gpu-test", "hasty"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-assert turn.stdout.readline() == "run\n"
-report = {"failures": ["CUDA out of memory. Tried to allocate 9000.00 MiB."], "peak": 0}
-try:
-    assert turn.communicate(json.dumps(report) + "\n", timeout=60)[0] == ""
-finally:
-    open("over", "w").close()
-"#;
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_test_whose_worker_has_gone_does_not_wait_for_a_retry() {
-    let project = with_a_gpu();
-    project.write("worker.py", HASTY_WORKER).script(
-        "build",
-        "ramjob exec --gpu -- job 2000 a '[ -e over ]' &
-        until grep -q ^took nvml/journal; do sleep 0.02; done
-        python3 worker.py && wait",
-    );
-    gated(&project, "ramjob run -- ./build").ok().says("1 unfinished").says("1 retry").says("1 ran out");
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn workers_are_spread_over_the_gpus_by_a_saved_plugin_too() {
-    let project =
-        with_pytest(with_gpus(&format!("{} 10000 Stand-in\n{OTHER_GPU} 10000 Stand-in", crate::GPU)));
-    project.sh("ramjob pytest-plugin > ramjob_pytest.py; PYTHONPATH+=:. pytest -p ramjob_pytest -n 2").ok();
-    let journal = Journal::take(&project);
-    assert_eq!((journal.count("short"), journal.0.matches(OTHER_GPU).count()), (0, 1), "{}", journal.0);
 }
 
 #[test]

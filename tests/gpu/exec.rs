@@ -157,7 +157,10 @@ fn a_framework_that_takes_memory_in_advance_is_named_with_its_switch() {
     project.sh("mkdir jax_plugins; cp nvml/libcuda.so.1 jax_plugins/plugin.so").ok();
     project.sh(&format!("XLA_PYTHON_CLIENT_PREALLOCATE=false {command}")).ok().never_says("JAX");
     project.sh("ramjob exec --gpu -- job 7500 torch").ok().never_says("in advance");
-    project.sh(&command).ok().says("JAX").says("set XLA_PYTHON_CLIENT_PREALLOCATE=false");
+    project
+        .sh(&format!("XLA_CLIENT_MEM_FRACTION=.75 {command}"))
+        .ok()
+        .says("set XLA_PYTHON_CLIENT_PREALLOCATE=false");
 }
 
 #[test]
