@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use platform::exit;
+use platform::process::ProcessId;
 
-use crate::console::print;
 use crate::intercept::gpu_command;
 use crate::task::gpu::worker;
 
@@ -31,17 +31,15 @@ pub fn run_command(GpuCommandArgs { test, command }: GpuCommandArgs) -> Result<E
 
 #[derive(clap::Args)]
 pub struct GpuTestArgs {
-    /// Choose a GPU for the pytest worker with this number, and print the variables that select it, as JSON
-    #[arg(long, required_unless_present = "name")]
-    choose: Option<usize>,
-    /// The test that is about to run
-    name: Option<String>,
+    /// Be the relay of the worker with this process id. Without it, the caller's relay is started in the background
+    #[arg(long)]
+    worker: Option<u32>,
 }
 
-pub fn test(GpuTestArgs { choose, name }: GpuTestArgs) -> Result<ExitCode> {
-    match choose {
-        Some(number) => _ = print(&serde_json::to_string(&worker::choose_gpu(number))?)?,
-        None => worker::run_test(&name.unwrap_or_default())?,
+pub fn test(GpuTestArgs { worker }: GpuTestArgs) -> Result<ExitCode> {
+    match worker {
+        Some(pid) => worker::relay(ProcessId::from(pid))?,
+        None => worker::start_relay()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -140,3 +140,82 @@ fn an_intel_gpu_needs_a_budget_where_its_driver_gives_no_size() {
     project.write("class/0000:03:00.0/tile0/physical_vram_size_bytes", "17179869184\n");
     project.sh("with-devices dri/renderD128 -- ramjob doctor").ok().says("16.0 GiB free of 16.0 GiB");
 }
+
+#[test]
+fn gpus_that_may_not_be_used_are_left_out() {
+    let forbidden = with_gpus(&format!("{GPU} 20000 Stand-in\n{OTHER_GPU} 10000 Stand-in"));
+    forbidden.write("nvml/forbidden-0", "");
+    assert_eq!(placed(&forbidden, "CUDA_VISIBLE_DEVICES=0"), OTHER_GPU);
+    assert_eq!(placed(&forbidden, "CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID"), OTHER_GPU);
+    let prohibited = with_gpus(&format!("{GPU} 20000 Stand-in\n{OTHER_GPU} 10000 Stand-in"));
+    prohibited.write("nvml/mode-0", "2");
+    assert_eq!([placed(&prohibited, ""), placed(&prohibited, "CUDA_VISIBLE_DEVICES=1")], [OTHER_GPU; 2]);
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn in_exclusive_mode_jobs_take_turns_and_wait_for_another_program() {
+    let project = with_a_gpu();
+    project.write("nvml/mode-0", "3").sh("seq 3 | xargs -P3 -I{} ramjob exec --gpu -- job 100 {} true").ok();
+    assert_eq!(Journal::take(&project).fullest(), 100);
+    project.script(
+        "busy",
+        "[ -e tenant.done ] || { echo 'CUDA-capable device(s) is/are busy or unavailable'; exit 1; }",
+    );
+    let script =
+        "job 100 tenant 'grep -qs exclusive said' & until grep -q ^took nvml/journal; do sleep 0.02; done
+        ramjob exec --gpu --retry -- ./busy 2> said";
+    project.sh(script).ok();
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_long_entries_of_driver_535_are_read() {
+    let project = with_a_gpu();
+    project.sh("cd nvml; gcc -shared -fPIC -DDRIVER_535 $PYTHONPATH/nvml.c -o libnvidia-ml.so.1").ok();
+    let seen = "'ramjob status | grep -c \"100 MiB on its GPU\" | grep -q 3 && touch seen; [ -e seen ]'";
+    project.sh(&format!("seq 3 | xargs -P3 -I{{}} ramjob exec --gpu --retry -- job 100 {{}} {seen}")).ok();
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn gpus_are_read_where_files_in_memory_may_not_be_run() {
+    for level in [1, 2] {
+        // The setting belongs to the PID namespace. Linux before 6.3 lacks it.
+        let script = format!(
+            "setting=/proc/sys/vm/memfd_noexec; [ ! -e $setting ] || echo {level} > $setting
+            ramjob exec --gpu -- printenv CUDA_VISIBLE_DEVICES"
+        );
+        let run = with_a_gpu().write("script", script).sh("unshare --pid --fork --mount-proc bash -e script");
+        assert_eq!(run.ok().stdout.trim(), GPU);
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn an_apus_size_is_not_the_firmwares_part() {
+    let (project, node) = (with_no_gpu(), "class/kfd/kfd/topology/nodes/1");
+    project
+        .write(&format!("{node}/gpu_id"), "1\n")
+        .write(&format!("{node}/properties"), "drm_render_minor 128\n");
+    project.write(
+        &format!("{node}/mem_banks/0/properties"),
+        format!("heap_type 1\nsize_in_bytes {}\n", 12u64 << 30),
+    );
+    for (file, mib) in [("vram_total", 512u64), ("vram_used", 400), ("gtt_used", 2048)] {
+        project.write(&format!("class/drm/renderD128/device/mem_info_{file}"), format!("{}\n", mib << 20));
+    }
+    project.sh("with-devices kfd dri/renderD128 -- ramjob doctor").ok().says("10.0 GiB free of 12.0 GiB");
+}
+
+#[test]
+fn the_frameworks_switches_are_set_where_the_user_has_set_none_and_that_is_said_once() {
+    let show = "sh -c 'echo $XLA_PYTHON_CLIENT_PREALLOCATE,$TF_FORCE_GPU_ALLOW_GROWTH'";
+    for way in ["ramjob run --gpu -- sh twice", "sh twice"] {
+        let project = with_a_gpu();
+        let run = project.write("twice", format!("ramjob exec --gpu -- {show}\n").repeat(2)).sh(way);
+        assert_eq!((&*run.ok().stdout, run.count("--gpu sets")), ("false,true\nfalse,true\n", 1), "{run}");
+        let own = project.sh(&format!("XLA_CLIENT_MEM_FRACTION=.5 TF_FORCE_GPU_ALLOW_GROWTH=false {way}"));
+        assert_eq!(own.ok().never_says("--gpu sets").stdout, ",false\n,false\n");
+    }
+}

@@ -4,6 +4,7 @@ mod build_tools;
 mod devices;
 mod exec;
 mod pause;
+mod pytest;
 mod reports;
 
 use std::fs;

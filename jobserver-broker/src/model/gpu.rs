@@ -22,6 +22,10 @@ pub struct GpuScope {
     /// How many of the GPU's device files each started task has open. `None` where that cannot be seen, as
     /// under WSL.
     pub open_files: Option<Vec<(TaskId, u32)>>,
+    /// The finished tasks whose processes live on, as a worker does between tests. `shares` has their memory too.
+    pub idle: BTreeSet<TaskId>,
+    /// How many processes have a context, if the GPU allows only one. `None` for a GPU that can be shared.
+    pub contexts: Option<u32>,
 }
 
 /// The user's `RAMJOB_GPU_*` settings. A field is `None` if its setting is not given.
@@ -57,6 +61,8 @@ pub struct GpuRequest {
     /// The task runs inside a long-lived process, such as a pytest worker. That process has the device open
     /// already, so the moment at which the task begins to use the GPU cannot be seen.
     pub is_in_a_worker: bool,
+    /// That process has run a task before, and may have kept GPU memory.
+    pub may_keep_memory: bool,
     /// The id of the GPU that the task is running on already, if an earlier broker started it.
     pub placed: Option<String>,
     /// The records of GPU memory for tasks with this name, the most trusted first.
@@ -71,8 +77,8 @@ pub struct GpuUse {
     pub peak: Bytes,
     /// `false` if `used` and `peak` are estimates, because a container hides each process's share.
     pub is_measured: bool,
-    /// Another task has used or claimed memory on this GPU during the attempt.
+    /// Another task or worker has used or claimed memory on this GPU during the attempt.
     pub had_company: bool,
-    /// The free memory plus the attempt's own, at the lower of the last two readings.
+    /// The free memory plus the attempt's own and its worker's, at the lower of the last two readings.
     pub room: Bytes,
 }

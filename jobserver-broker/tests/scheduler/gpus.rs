@@ -47,6 +47,7 @@ struct World {
     limits: GpuLimits,
     hides_shares: bool,
     hides_opening: bool,
+    is_exclusive: bool,
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +99,10 @@ impl World {
             shares: (!self.hides_shares).then_some(shares),
             open_files: (!self.hides_opening)
                 .then(|| placed().map(|(id, attempt)| (id, (attempt.ran >= IMPORT).into())).collect()),
+            contexts: self
+                .is_exclusive
+                .then(|| placed().filter(|(_, attempt)| attempt.mib > 0).count() as u32),
+            ..GpuScope::default()
         }
     }
 
@@ -225,6 +230,18 @@ fn a_job_waits_for_another_program_only_for_a_while_and_only_if_that_can_help() 
 }
 
 #[test]
+fn a_gpu_in_exclusive_mode_has_one_job_at_a_time() {
+    for hides_opening in [false, true] {
+        let (world, mut jobs) =
+            (World { is_exclusive: true, hides_opening, ..World::one_gpu() }, vec![job(1.0, 3); 4]);
+        for _ in ["first run", "with history"] {
+            let played = world.play(&mut jobs);
+            assert_eq!((played.lost, played.fullest), (0, GPU_MIB / 100), "{played:?}");
+        }
+    }
+}
+
+#[test]
 fn a_test_that_runs_out_before_the_next_reading_is_known_to_have_had_company() {
     let (mut scheduler, world) = (Scheduler::default(), World { hides_opening: true, ..World::one_gpu() });
     for at in 0..2 {
@@ -251,7 +268,7 @@ proptest! {
         (hides_shares, hides_opening) in any::<(bool, bool)>(),
     ) {
         let limits = GpuLimits { jobs: cap, ..GpuLimits::default() };
-        let world = World { gpus, tenant, limits, hides_shares, hides_opening };
+        let world = World { gpus, tenant, limits, hides_shares, hides_opening, is_exclusive: false };
         let mut jobs: Vec<_> = sizes.iter().map(|&(percent, seconds)| job(percent, seconds)).collect();
         let cold = world.play(&mut jobs);
         prop_assert!(cold.lost == 0 && cold.widest <= cap.unwrap_or(99) as usize, "{:?}", cold);
@@ -263,5 +280,48 @@ proptest! {
         prop_assert_eq!(warm.lost, 0);
         let most = jobs.iter().map(|job| job.mib).fold((GPU_MIB - tenant) * 7 / 10, u64::max);
         prop_assert!(!is_known || (warm.retries == 0 && warm.fullest <= most), "{:?}", warm);
+    }
+}
+
+/// A test's worker keeps 60% of the GPU after the test, and another test then runs out.
+#[test]
+fn a_test_waits_for_an_idle_workers_memory_but_not_for_ever() {
+    for (hides_shares, leaves_at) in [(false, 90), (true, 90), (false, 10_000)] {
+        let (mut scheduler, kept) = (Scheduler::default(), Bytes::mib(GPU_MIB * 6 / 10));
+        let mut starts = Vec::new();
+        for now in (0..300).map(|second| ms(1000 * second)) {
+            let submit = |scheduler: &mut Scheduler, at| {
+                let gpu = GpuRequest { may_retry: true, is_in_a_worker: true, ..GpuRequest::default() };
+                scheduler.submit(now, TaskId(at as u64), request(at, Route::Once, gpu));
+            };
+            match now.as_secs() {
+                0 => submit(&mut scheduler, 0),
+                3 => {
+                    scheduler.finish(now, TaskId(0), Outcome::Succeeded, Bytes::ZERO);
+                    submit(&mut scheduler, 1);
+                }
+                6 => {
+                    assert!(scheduler.gpu_use(TaskId(1)).unwrap().had_company);
+                    scheduler
+                        .observe(now, Observation::OutOfGpuMemory { task: TaskId(1), asked: Some(kept) });
+                    assert!(scheduler.requeue(now, TaskId(1), Killer::Ramjob));
+                }
+                _ => {}
+            }
+            let keeper = (3..leaves_at).contains(&now.as_secs()).then_some((TaskId(0), kept));
+            let scope = GpuScope {
+                total: Bytes::mib(GPU_MIB),
+                free: Bytes::mib(GPU_MIB) - keeper.map_or(Bytes::ZERO, |(_, kept)| kept),
+                tasks: [TaskId(0), TaskId(1)].into(),
+                shares: (!hides_shares).then(|| keeper.into_iter().collect()),
+                idle: keeper.iter().map(|&(task, _)| task).collect(),
+                ..GpuScope::default()
+            };
+            scheduler.observe(now, Observation::Gpus(vec![scope]));
+            let actions = scheduler.decide(now, &scopes(&[0], 1 << 20, 2)).actions;
+            starts.extend(actions.iter().filter(|action| action.task() == TaskId(1)).map(|_| now.as_secs()));
+        }
+        let expected = if leaves_at == 90 { 90..93 } else { 120..190 };
+        assert!(starts.len() == 2 && expected.contains(&starts[1]), "{starts:?}");
     }
 }

@@ -7,7 +7,7 @@ use std::env;
 use std::ffi::OsString;
 
 use jobserver_broker::brokering::GpuSpec;
-use jobserver_broker::model::RawPath;
+use jobserver_broker::model::{FrameworkSwitches, RawPath};
 use platform::gpus::{GpuFilter, LIBRARY_PATH};
 
 pub use self::shortage::ShortageScan;
@@ -20,10 +20,17 @@ pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
         filter: GpuFilter::inherited(),
         library_path: RawPath(library_path().into()),
         may_move: settings.gpu_pause,
+        switches: switches(),
         may_retry,
         is_in_a_worker: false,
+        may_keep_memory: false,
         placed: None,
     }
+}
+
+/// The frameworks' switches that this process's environment leaves to `--gpu`.
+pub fn switches() -> FrameworkSwitches {
+    FrameworkSwitches::left_open(|name| env::var_os(name).is_some())
 }
 
 /// Where this process would find the driver's libraries.

@@ -4,13 +4,15 @@ use jobserver_broker::brokering::GpuShortage;
 use jobserver_broker::model::Bytes;
 
 /// What torch, cupy, JAX, TensorFlow and the vendors' libraries say, in lower case.
-const SIGNS: [&str; 15] = [
+const SIGNS: [&str; 18] = [
     "cuda out of memory",
     "cuda error: out of memory",
     "hip out of memory",
+    "hip error: out of memory",
     "xpu out of memory",
     "outofmemoryerror: out of memory allocating",
     "resource_exhausted: out of memory",
+    "resource_exhausted: failed to allocate",
     "resource exhausted: out of memory",
     "oom when allocating tensor",
     "cublas_status_alloc_failed",
@@ -19,8 +21,13 @@ const SIGNS: [&str; 15] = [
     "cudaerrormemoryallocation",
     "cuda_error_out_of_memory",
     "hiperroroutofmemory",
-    "ze_result_error_out_of_device_memory",
+    // Vulkan and Level Zero, in C and in C++.
+    "error_out_of_device_memory",
+    "outofdevicememory",
 ];
+/// What CUDA says when a GPU in exclusive-process mode has another process, or is broken.
+const BUSY_SIGNS: [&str; 3] =
+    ["busy or unavailable", "cudaerrordevicesunavailable", "cuda_error_device_unavailable"];
 /// These may have another cause. The first is all that `cudaGetErrorString` says, and cuBLAS may report the second when
 /// it has too little memory to initialise.
 const VAGUE_SIGNS: [&str; 2] = ["out of memory", "cublas_status_not_initialized"];
@@ -52,10 +59,17 @@ impl ShortageScan {
             if names_the_gpu || (!is_cut(index) && VAGUE_SIGNS.iter().any(|sign| line.contains(sign))) {
                 let found = self.found.get_or_insert_default();
                 found.names_the_gpu |= names_the_gpu;
+                found.is_only_busy = false;
                 found.asked = BEFORE_THE_SIZE
                     .iter()
                     .find_map(|words| size_at(line.split_once(words)?.1))
                     .or(found.asked);
+            } else if BUSY_SIGNS.iter().any(|sign| line.contains(sign)) {
+                self.found.get_or_insert(GpuShortage {
+                    names_the_gpu: true,
+                    is_only_busy: true,
+                    asked: None,
+                });
             }
         }
         self.last.drain(..self.last.len().saturating_sub(OVERLAP));
@@ -102,6 +116,9 @@ mod tests {
             ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 4096 bytes.", Some(4096)),
             ("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 2.00GiB.", Some(2 << 30)),
             ("RuntimeError: CUDA error: out of memory", None),
+            ("RESOURCE_EXHAUSTED; VK_ERROR_OUT_OF_DEVICE_MEMORY; vkAllocateMemory", None),
+            ("vk::Device::allocateMemory: ErrorOutOfDeviceMemory", None),
+            ("ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY", None),
             ("ResourceExhaustedError: OOM when allocating tensor with shape[8,8]", None),
             ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", None),
         ] {

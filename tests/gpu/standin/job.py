@@ -32,7 +32,8 @@ def be_seen() -> None:
         time.sleep(0.01)
 
 
-def allocate(mib: int, name: str) -> None:
+def allocate(mib: int, name: str, kept: int = 0) -> None:
+    """Brings this process's memory to `mib`, of which it has `kept` already."""
     sizes = {line.split()[0]: int(line.split()[1]) for line in (ROOT / "gpus").read_text().splitlines()}
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES", next(iter(sizes)))
     with open(ROOT / "gpus") as lock:
@@ -42,11 +43,13 @@ def allocate(mib: int, name: str) -> None:
         total = mib + sum(int(words[1]) for words in held if words[:1] == [gpu])
         if total > sizes[gpu]:
             note(f"short {name}")
-            raise MemoryError(f"CUDA out of memory. Tried to allocate {mib}.00 MiB.")
-        (ROOT / "draft").write_text(f"{gpu} {mib}")
+            raise MemoryError(f"CUDA out of memory. Tried to allocate {mib - kept}.00 MiB.")
+        (ROOT / "draft").write_text(f"{gpu} {mib}" if mib else "")
         (ROOT / "draft").replace(ROOT / "held" / str(os.getpid()))
         note(f"took {name} {gpu} {total}")
-    be_seen()
+    # Memory may be given back between two tasks, when nothing is read.
+    if mib >= kept:
+        be_seen()
 
 
 def grow(sizes: list[int], name: str) -> None:
@@ -54,6 +57,13 @@ def grow(sizes: list[int], name: str) -> None:
     for mib in sizes:
         hold(f"[ -e {name}.{mib} -a ! -e {ROOT}/locked/{os.getpid()} ]")
         allocate(mib, name)
+
+
+def take(mib: int) -> None:
+    """Adds to what this process has, or gives some back."""
+    own = ROOT / "held" / str(os.getpid())
+    kept = sum(map(int, own.read_text().split()[1:])) if own.exists() else 0
+    allocate(kept + mib, "more", kept)
 
 
 def free() -> None:

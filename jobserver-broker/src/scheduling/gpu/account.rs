@@ -17,6 +17,8 @@ pub struct GpuAccount<'a> {
     ends: Vec<(Duration, Bytes)>,
     /// For how long all tasks with a load have been idle. `None` if there are no such tasks.
     pub users_idle: Option<Duration>,
+    /// Some task with a load has yet to take its memory, or still has most of it.
+    pub is_in_use: bool,
     /// For how long all started tasks that may use the GPU have been idle. `None` if there are none, and
     /// `Duration::MAX` if all of them wait for a claim.
     pub started_idle: Option<Duration>,
@@ -44,6 +46,7 @@ impl<'a> GpuAccount<'a> {
             load: Bytes::ZERO,
             ends: Vec::new(),
             users_idle: None,
+            is_in_use: false,
             started_idle: None,
             started: 0,
             ahead: 0,
@@ -82,6 +85,7 @@ impl<'a> GpuAccount<'a> {
         self.load += load;
         self.ends.push((time_left, load));
         self.users_idle = Some(self.users_idle.map_or(idle, |least| least.min(idle)));
+        self.is_in_use |= task.used() >= task.peak().scaled(0.5);
         self.is_delicate |= !task.may_retry && task.used() < load.scaled(0.5);
     }
 

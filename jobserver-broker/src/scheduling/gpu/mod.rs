@@ -16,13 +16,16 @@
 //!   after ten minutes in any case.
 //! - A task that runs out of memory is retried up to three times, if it had company or would fit another GPU.
 //!   It claims more each time, and in the end the whole GPU.
+//! - Memory that ramjob's own workers keep between tasks is waited for, and counts as company.
+//! - A GPU in exclusive-process mode has one task or keeper at a time.
 //! - Where a container hides each process's memory, the plan goes by the device's total. One task at a time
 //!   has a guessed claim, and only a task that ran alone leaves history.
 //!
-//! `task` follows one task, `account` adds up one GPU, `plan` hands out the claims, and `pause` takes one
-//! back. The numbers are in [`crate::tuning::gpu`].
+//! `task` follows one task, `account` adds up one GPU, `kept` follows what workers keep, `plan` hands out the
+//! claims, and `pause` takes one back. The numbers are in [`crate::tuning::gpu`].
 
 mod account;
+mod kept;
 mod pause;
 mod plan;
 mod task;
@@ -31,6 +34,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use self::account::GpuAccount;
+use self::kept::KeptMemory;
 use self::plan::Planning;
 use self::task::GpuTask;
 use super::decision::GpuOrder;
@@ -69,6 +73,8 @@ pub struct GpuPlanner {
     learnt: VecDeque<(String, Bytes)>,
     /// For each GPU, the most memory that has lately been available, and the time of that reading.
     steady: BTreeMap<String, (Bytes, Duration)>,
+    /// The keepers of each GPU.
+    kept: BTreeMap<String, KeptMemory>,
     orders: Vec<GpuOrder>,
 }
 
@@ -92,13 +98,8 @@ impl GpuPlanner {
 
     /// Takes a reading of every GPU.
     pub fn observe(&mut self, now: Duration, scopes: Vec<GpuScope>, host: impl Fn(TaskId) -> HostState) {
-        let shares = || scopes.iter().flat_map(|scope| scope.shares.iter().flatten());
-        for (id, task) in
-            self.tasks.iter_mut().filter(|(_, task)| task.is_in_a_worker && task.attempt.is_none())
-        {
-            task.inherited = shares().filter(|(other, _)| other == id).map(|&(_, used)| used).sum();
-        }
         for scope in &scopes {
+            self.kept.entry(scope.id.clone()).or_default().observe(now, scope);
             let before = self.scopes.iter().find(|earlier| earlier.id == scope.id).unwrap_or(scope).free;
             let mut placed: Vec<_> =
                 self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
@@ -124,6 +125,15 @@ impl GpuPlanner {
     /// Hands out claims, and says where each task stands.
     pub fn plan(&mut self, now: Duration) -> impl Iterator<Item = (TaskId, GpuStanding)> {
         let is_fresh = std::mem::take(&mut self.is_fresh);
+        let shares = || self.scopes.iter().flat_map(|scope| scope.shares.iter().flatten());
+        for (id, task) in
+            self.tasks.iter_mut().filter(|(_, task)| task.is_in_a_worker && task.attempt.is_none())
+        {
+            task.inherit(shares().filter(|(other, _)| other == id).map(|&(_, kept)| kept).sum());
+        }
+        for scope in &self.scopes {
+            self.kept.entry(scope.id.clone()).or_default().count(now, scope, &self.tasks);
+        }
         let open = |scope| {
             let mut account = GpuAccount::new(now, scope, &self.tasks);
             let steady = self.steady.entry(account.scope.id.clone()).or_default();
@@ -134,7 +144,11 @@ impl GpuPlanner {
             account
         };
         let accounts = self.scopes.iter().map(open).collect();
-        Planning { now, accounts, learnt: &self.learnt, is_fresh }.run(&mut self.tasks, &mut self.orders);
+        Planning { now, accounts, kept: &self.kept, learnt: &self.learnt, is_fresh }
+            .run(&mut self.tasks, &mut self.orders);
+        for (gpu, kept) in &mut self.kept {
+            self.orders.extend(kept.reclaim(now, gpu, &self.tasks).map(|task| GpuOrder::FreeKept { task }));
+        }
         self.tasks.iter().map(|(&id, task)| (id, task.standing()))
     }
 
@@ -147,10 +161,16 @@ impl GpuPlanner {
         }
         // A task may run out of memory before the next reading, so whether it has company is noted now.
         for scope in &self.scopes {
-            let placed: Vec<_> = self.tasks.values_mut().filter(|task| task.is_on(&scope.id)).collect();
+            let placed: Vec<_> = self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
             let is_a_user = |task: &GpuTask| usize::from(task.load() > Bytes::ZERO);
-            let users: usize = placed.iter().map(|task| is_a_user(task)).sum();
-            placed.into_iter().for_each(|task| task.note_surroundings(scope, users > is_a_user(task)));
+            let users: usize = placed.iter().map(|(_, task)| is_a_user(task)).sum();
+            for (&id, task) in placed {
+                task.note_surroundings(
+                    scope,
+                    users > is_a_user(task),
+                    self.kept[&scope.id].has_keeper_beside(id),
+                );
+            }
         }
     }
 
@@ -168,7 +188,11 @@ impl GpuPlanner {
     }
 
     pub fn note_shortage(&mut self, task: TaskId, asked: Option<Bytes>) {
-        self.tasks.entry(task).and_modify(|task| task.fall_short(asked));
+        let Some(task) = self.tasks.get_mut(&task) else { return };
+        // A worker cannot change its GPU, and other workers should not lose their memory for a hopeless retry.
+        let is_too_small = |scope: &GpuScope| task.is_on(&scope.id) && asked > Some(scope.total);
+        task.may_retry &= !(task.is_in_a_worker && self.scopes.iter().any(is_too_small));
+        task.fall_short(asked);
     }
 
     /// `false` only if the attempt has run out of GPU memory, and a retry is forbidden or cannot help. A retry can
@@ -194,6 +218,9 @@ impl GpuPlanner {
     /// Forgets a task, and returns the recording of its GPU memory, if that is worth keeping.
     pub fn finish(&mut self, now: Duration, id: TaskId, outcome: Outcome) -> Option<Recording> {
         let task = self.tasks.remove(&id)?;
+        for scope in self.scopes.iter().filter(|scope| task.is_in_a_worker && scope.tasks.contains(&id)) {
+            self.kept.entry(scope.id.clone()).or_default().note_idle_worker(now, id);
+        }
         if task.is_learning() && outcome == Outcome::Succeeded {
             self.learnt.push_front((task.name.clone(), task.peak()));
         }

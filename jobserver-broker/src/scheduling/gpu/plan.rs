@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::account::GpuAccount;
+use super::kept::KeptMemory;
 use super::task::GpuTask;
 use crate::model::{Bytes, TaskId};
 use crate::scheduling::decision::GpuOrder;
@@ -14,6 +15,7 @@ use crate::tuning::gpu::*;
 pub struct Planning<'a> {
     pub now: Duration,
     pub accounts: Vec<GpuAccount<'a>>,
+    pub kept: &'a BTreeMap<String, KeptMemory>,
     pub learnt: &'a VecDeque<(String, Bytes)>,
     /// The GPUs have been read since the last plan.
     pub is_fresh: bool,
@@ -25,6 +27,8 @@ enum GpuVerdict {
     Fits,
     /// Other tasks have the memory.
     Crowded,
+    /// ramjob's own workers keep the memory.
+    Kept,
     /// Other programs have the memory.
     CrowdedOut,
     /// The GPU has as many started tasks, or as many guessed claims, as are allowed.
@@ -50,6 +54,7 @@ impl Planning<'_> {
         });
         let mut grants = 0;
         for (&id, task) in queue.iter_mut().map(|(id, task)| (*id, &mut **task)) {
+            task.awaited_keepers = None;
             let allowed = |account: &GpuAccount| match &task.attempt {
                 Some(attempt) => attempt.gpu == account.scope.id,
                 None => account.scope.tasks.contains(&id),
@@ -89,7 +94,7 @@ impl Planning<'_> {
             let account = &self.accounts[at];
             let claim = self.claim_on(account, task);
             let is_chosen = task.chosen.as_ref() == Some(&account.scope.id);
-            (self.verdict(account, task, claim), !is_chosen, Reverse(self.room(account, task)), at, claim)
+            (self.verdict(account, id, task, claim), !is_chosen, Reverse(self.room(account, task)), at, claim)
         };
         let (verdict, _, _, at, claim) = places.iter().map(judge).min()?;
         let (account, more) = (&mut self.accounts[at], claim - task.load());
@@ -109,6 +114,7 @@ impl Planning<'_> {
                 }
             }
             GpuVerdict::Crowded => account.reserve(more, task.limits),
+            GpuVerdict::Kept => task.awaited_keepers = Some(gpu),
             GpuVerdict::CrowdedOut if task.crowded_out_at.is_none() => {
                 task.crowded_out_at = Some(self.now);
                 let (need, free) = (task.need.unwrap_or_default(), account.scope.free);
@@ -133,20 +139,35 @@ impl Planning<'_> {
         i128::from(planned.0) - i128::from(account.load.0) - i128::from(account.ahead) * i128::from(guess.0)
     }
 
-    fn verdict(&self, account: &GpuAccount, task: &GpuTask, claim: Bytes) -> GpuVerdict {
+    fn verdict(&self, account: &GpuAccount, id: TaskId, task: &GpuTask, claim: Bytes) -> GpuVerdict {
         let (more, need) = (claim - task.load(), task.need.unwrap_or_default());
-        let is_free = need <= account.scope.free + task.used();
+        let (scope, is_exclusive) = (account.scope, account.scope.contexts.is_some());
+        let is_free = need <= scope.free + task.used();
         if task.attempt.is_none() && is_capped(account, task) {
             return GpuVerdict::Full;
         }
+        if self.kept[&scope.id].holds_up(self.now, (id, task), scope, account.available()) {
+            return GpuVerdict::Kept;
+        }
         let Some(idle) = account.users_idle else {
             let has_waited = task.crowded_out_at.is_some_and(|at| self.now - at >= TENANT_PATIENCE);
-            let may_help = !is_free && need <= account.scope.total && !has_waited;
+            let lacks_memory = !is_free && need <= scope.total && !task.may_have_its_memory(scope);
+            // The one context may be that of an MPS server, which lets tasks in. Only a failure tells.
+            let is_locked_out = task.shortages > 0 && task.finds_taken(scope);
+            let may_help = (lacks_memory || is_locked_out) && !has_waited;
             return if may_help { GpuVerdict::CrowdedOut } else { GpuVerdict::Fits };
         };
-        // The idle tasks on this GPU may be waiting for this task, through a pipe or a lock.
-        if idle >= (if is_free { STALL } else { LONGEST_STALL }) * (1 << task.shortages) {
+        // The idle tasks on this GPU may be waiting for this task, through a pipe or a lock. So may a pool's
+        // worker that has given its memory back and has no more jobs.
+        let patience = match () {
+            () if is_exclusive || !is_free => LONGEST_STALL,
+            () if account.is_in_use => STALL,
+            () => EMPTY_STALL,
+        };
+        if idle >= patience * (1 << task.shortages) {
             return GpuVerdict::Fits;
+        } else if is_exclusive {
+            return GpuVerdict::Crowded;
         }
         let most_learning = if account.scope.shares.is_some() { MOST_LEARNING } else { 1 };
         let time_left = task.has_known_length().then(|| task.time_left(self.now));

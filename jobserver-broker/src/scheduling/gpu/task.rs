@@ -19,9 +19,16 @@ pub struct GpuTask {
     pub is_in_a_worker: bool,
     /// The task's GPU memory may be moved to the host.
     pub may_move: bool,
-    /// What the task's worker used before the task began, such as CUDA's context or a fixture. That memory
-    /// counts as another program's.
+    /// What the task's worker used before the task began, such as CUDA's context or a fixture. That is no
+    /// part of the task's use or of its claim.
     pub inherited: Bytes,
+    /// The task's worker has run something before, and so may keep memory.
+    pub may_keep_memory: bool,
+    /// The task's need together with what its worker keeps. History has this sum, since it does not depend on
+    /// which of the tests that share a fixture comes first.
+    whole_need: Option<Bytes>,
+    /// The GPU on which the last plan has left the task waiting for kept memory.
+    pub awaited_keepers: Option<String>,
     /// The least that the task is known to need. Zero if it has run without a GPU, and `None` if nothing is
     /// known.
     pub need: Option<Bytes>,
@@ -80,7 +87,7 @@ pub struct GpuAttempt {
     open_files: u32,
     pub idle: Duration,
     had_company: bool,
-    /// The free memory plus the attempt's own, at the last reading and at the one before.
+    /// The free memory plus the attempt's own and its worker's, at the last reading and at the one before.
     room: Bytes,
     earlier_room: Option<Bytes>,
     /// The attempt has shared a GPU that hides each process's memory, so its figures are estimates.
@@ -104,6 +111,7 @@ impl GpuTask {
         let newest = |cut_short| {
             Some(own.iter().find(|record| record.recording.cut_short == cut_short)?.recording.peak())
         };
+        let need = newest(false).max(newest(true));
         // Whether a rejoined task had company under the other broker is unknown. Assuming that it had allows
         // a retry.
         let rejoined = |gpu| GpuAttempt {
@@ -120,7 +128,10 @@ impl GpuTask {
             is_in_a_worker: request.is_in_a_worker,
             may_move: request.may_move,
             inherited: Bytes::ZERO,
-            need: newest(false).max(newest(true)),
+            may_keep_memory: request.may_keep_memory,
+            whole_need: need,
+            awaited_keepers: None,
+            need,
             raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
             length: phase(ON_THE_DEVICE),
             lead: phase(BEFORE_OPENING),
@@ -139,6 +150,26 @@ impl GpuTask {
             told_wait: false,
             attempt: request.placed.map(rejoined),
         }
+    }
+
+    /// Takes what the worker of a waiting task keeps just now.
+    pub fn inherit(&mut self, kept: Bytes) {
+        let least = if self.shortages > 0 { Bytes::mib(1) } else { Bytes::ZERO };
+        (self.inherited, self.need) = (kept, self.whole_need.map(|need| (need - kept).max(least)));
+    }
+
+    /// Whether the task's worker may well have the memory that history names already, unseen in a container.
+    pub fn may_have_its_memory(&self, scope: &GpuScope) -> bool {
+        scope.shares.is_none() && self.may_keep_memory && self.shortages == 0
+    }
+
+    pub fn awaits_keepers_on(&self, gpu: &str) -> bool {
+        self.awaited_keepers.as_deref() == Some(gpu)
+    }
+
+    /// Whether another process has the one context of a GPU in exclusive-process mode.
+    pub fn finds_taken(&self, scope: &GpuScope) -> bool {
+        scope.contexts > Some(0) && self.peak() + self.inherited == Bytes::ZERO
     }
 
     pub fn is_on(&self, gpu: &str) -> bool {
@@ -270,13 +301,14 @@ impl GpuTask {
         attempt.idle = host.idle.min(now - attempt.began.max(attempt.granted_at));
     }
 
-    pub fn note_surroundings(&mut self, scope: &GpuScope, has_company: bool) {
-        let shows_opening = self.shows_opening(scope);
+    pub fn note_surroundings(&mut self, scope: &GpuScope, has_company: bool, has_keepers: bool) {
+        let (shows_opening, is_taken) = (self.shows_opening(scope), self.finds_taken(scope));
         let Some(attempt) = &mut self.attempt else { return };
         attempt.had_company |= has_company && (attempt.claim.is_some() || attempt.reached_at.is_some());
+        attempt.had_company |= has_keepers || is_taken;
         attempt.is_estimated |=
             scope.shares.is_none() && has_company && (attempt.reached_at.is_some() || !shows_opening);
-        attempt.room = scope.free + attempt.used;
+        attempt.room = scope.free + attempt.used + self.inherited;
     }
 
     /// Withdraws a guessed claim once the task's memory has stopped growing. Returns `true` if that has just
@@ -359,13 +391,14 @@ impl GpuTask {
     pub fn fall_short(&mut self, asked: Option<Bytes>) {
         let Some(GpuUse { peak, room, is_measured, .. }) = self.usage() else { return };
         let used = if is_measured { peak } else { Bytes::ZERO };
-        let need = asked.map_or(used.max(room), |asked| used + asked).max(Bytes::mib(1));
+        let need = asked.map_or(used.max(room - self.inherited), |asked| used + asked).max(Bytes::mib(1));
         self.shortages += 1;
         self.raised_claim = match (self.shortages, asked) {
             (1, Some(_)) => need.max(self.claim().unwrap_or_default()).scaled(RETRY_MARGIN),
             _ => Bytes(u64::MAX),
         };
         self.need = self.need.max(Some(need));
+        self.whole_need = self.whole_need.max(Some(need + self.inherited));
         if let Some(attempt) = &mut self.attempt {
             attempt.ran_short = true;
         }
@@ -376,6 +409,7 @@ impl GpuTask {
         if let Some(attempt) = self.attempt.take().filter(|attempt| attempt.was_seen_opening) {
             self.lead = Some(attempt.reached_at.unwrap_or(now) - attempt.began);
         }
+        self.may_keep_memory = self.is_in_a_worker;
         (self.chosen, self.crowded_out_at, self.told_wait) = (None, None, false);
     }
 
@@ -384,8 +418,10 @@ impl GpuTask {
     pub fn recording(&self, now: Duration, outcome: Outcome) -> Option<Recording> {
         let attempt = self.attempt.as_ref()?;
         let peak = match outcome {
-            _ if attempt.ran_short => self.need?,
-            Outcome::Succeeded if !attempt.is_partial && !attempt.is_estimated => attempt.peak,
+            _ if attempt.ran_short => self.need? + self.inherited,
+            Outcome::Succeeded if !attempt.is_partial && !attempt.is_estimated => {
+                attempt.peak + self.inherited
+            }
             _ => return None,
         };
         let phase = |tool: &str, length: Duration, peak: Bytes| Phase {

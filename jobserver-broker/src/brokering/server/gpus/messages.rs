@@ -3,6 +3,7 @@
 use platform::gpus::Gpu;
 
 use super::frameworks::Framework;
+use crate::brokering::protocol::GpuShortage;
 use crate::model::{Bytes, GpuUse};
 use crate::tuning::gpu::TENANT_PATIENCE;
 
@@ -26,8 +27,15 @@ pub enum NoGpuScope {
 }
 
 pub fn awaits_tenant(task: &str, gpu: &Gpu, need: Bytes, free: Bytes) -> String {
-    let (gpu, most) = (gpu.name(), TENANT_PATIENCE.as_secs());
-    format!("{task} needs {need}, and other programs leave {free} free on {gpu}; it waits for up to {most} s")
+    let (name, most) = (gpu.name(), TENANT_PATIENCE.as_secs());
+    if gpu.contexts > Some(0) {
+        return format!(
+            "another program has {name}, which is in exclusive mode; {task} waits for up to {most} s"
+        );
+    }
+    format!(
+        "{task} needs {need}, and other programs leave {free} free on {name}; it waits for up to {most} s"
+    )
 }
 
 pub fn not_moved(task: &str, why: &str) -> String {
@@ -42,8 +50,16 @@ pub fn preallocates(task: &str, framework: &Framework, used: Bytes) -> String {
 }
 
 /// For a task that has run out of GPU memory, and will not be retried.
-pub fn ran_out(task: &str, gpu: &Gpu, usage: &GpuUse, asked: Option<Bytes>, may_retry: bool) -> String {
+pub fn ran_out(task: &str, gpu: &Gpu, usage: &GpuUse, shortage: GpuShortage, may_retry: bool) -> String {
     let (name, room, total) = (gpu.name(), usage.room, gpu.total.unwrap_or(usage.room));
+    if shortage.is_only_busy {
+        let remedy =
+            if may_retry { "End that process" } else { "To have it wait and run again, give --retry" };
+        return format!(
+            "{task} could not use {name}, which is in exclusive mode and had another process. {remedy}."
+        );
+    }
+    let asked = shortage.asked;
     let how = if usage.had_company { "beside other tasks" } else { "although it ran alone" };
     let mut text = format!("{task} did not fit on {name}, {how}: {room} of {total} was free for it");
     text += &asked

@@ -5,15 +5,18 @@ mod frameworks;
 pub mod messages;
 mod observer;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
 use platform::events::EventSource;
+use platform::process::Process;
 
 use self::observer::GpuObserver;
 pub use self::observer::{GpuQuestion, GpuReading, WatchedTask};
 use super::worker::BackgroundThread;
 use crate::brokering::channel::WakingChannel;
+use crate::model::TaskId;
 use crate::tuning::gpu::{READING_PATIENCE, READING_PERIOD};
 
 pub struct GpuWatch {
@@ -24,11 +27,19 @@ pub struct GpuWatch {
     asked_at: Option<Duration>,
     /// `None` while no task may use a GPU.
     due_at: Option<Duration>,
+    /// The process of each task that has been asked about, until that process ends or begins another task.
+    roots: BTreeMap<TaskId, Process>,
 }
 
 impl GpuWatch {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { thread: None, answers: WakingChannel::new()?, asked_at: None, due_at: None })
+        Ok(Self {
+            thread: None,
+            answers: WakingChannel::new()?,
+            asked_at: None,
+            due_at: None,
+            roots: BTreeMap::new(),
+        })
     }
 
     /// The source is ready when there is an answer.
@@ -56,7 +67,24 @@ impl GpuWatch {
         self.asked_at.is_some_and(|at| now > at + READING_PATIENCE)
     }
 
-    pub fn ask(&mut self, now: Duration, question: GpuQuestion) {
+    /// Adds the finished tasks whose processes live on, since such a process may keep GPU memory.
+    fn add_idle_processes(&mut self, tasks: &mut Vec<WatchedTask>) {
+        let mut earlier = std::mem::take(&mut self.roots);
+        for task in tasks.iter() {
+            let known = earlier.remove(&task.id).filter(|process| Some(process.pid) == task.root);
+            let process = known.or_else(|| Some(task.root?.info()?.process));
+            self.roots.extend(process.map(|process| (task.id, process)));
+        }
+        for (id, process) in earlier.into_iter().rev() {
+            if !self.roots.values().any(|root| *root == process) && process.is_alive() {
+                self.roots.insert(id, process);
+                tasks.push(WatchedTask { id, root: Some(process.pid), may_open: false });
+            }
+        }
+    }
+
+    pub fn ask(&mut self, now: Duration, mut question: GpuQuestion) {
+        self.add_idle_processes(&mut question.tasks);
         let reply = self.answers.sender();
         (self.asked_at, self.due_at) = (Some(now), Some(now + READING_PERIOD));
         self.thread
