@@ -1,6 +1,6 @@
 //! The plugin for pytest, with and without xdist.
 
-use harness::{Project, tools};
+use harness::{Outcome, Project, tools};
 
 use crate::{Journal, OTHER_GPU, gated, with_a_gpu, with_gpus};
 
@@ -128,7 +128,7 @@ fn with_keepers() -> Project {
 }
 
 #[track_caller]
-fn passes_with_keepers(project: &Project, command: &str) -> harness::Outcome {
+fn passes_with_keepers(project: &Project, command: &str) -> Outcome {
     Journal::take(project);
     let run = project.sh(command);
     run.ok().says("6 passed in").never_says("ran alone").never_says("other programs").never_says("crashed");
@@ -155,10 +155,20 @@ fn a_test_waits_for_what_another_worker_keeps() {
 fn workers_that_wait_for_each_other_give_way() {
     for (scope, mode) in [("session", "load"), ("cache", "load"), ("cache", "loadfile")] {
         let sizes = format!("JOB_RIVALS=2 SCOPE={scope} MODEL=3500 MORE=4000");
-        let command = format!("{sizes} ramjob run --gpu -- pytest -v -n 2 --dist {mode}");
-        let run = passes_with_keepers(&with_keepers(), &command);
-        assert_eq!(run.stdout.contains("[gw2]"), scope == "cache", "{run}");
+        let command = format!("{sizes} ramjob run --gpu -- pytest -n 2 --dist {mode}");
+        passes_with_keepers(&with_keepers(), &command).never_says(" 0 ran out");
     }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn workers_give_way_where_a_container_hides_their_memory() {
+    let (project, sizes) = (with_keepers(), "JOB_RIVALS=2 SCOPE=cache MODEL=3500 MORE=4000");
+    project.write("nvml/hidden", "");
+    passes_with_keepers(
+        &project,
+        &format!("{sizes} unshare --pid --fork --mount-proc ramjob run --gpu -- pytest -n 2"),
+    );
 }
 
 #[test]

@@ -127,7 +127,7 @@ impl KeptMemory {
         let Some(largest) = self.beside(id).max() else { return false };
         let most = if scope.shares.is_some() { available + self.beside(id).sum() } else { scope.total };
         let needs_theirs = task.need.is_some_and(|need| available < need && need <= most);
-        (needs_theirs && !task.may_have_its_memory(scope))
+        (needs_theirs && (task.shortages > 0 || !task.may_have_its_memory(scope)))
             || (task.shortages > 1 && largest > BARE_CONTEXT)
             || task.shortages >= MOST_SHORTAGES
             || scope.contexts.is_some()

@@ -158,9 +158,9 @@ impl GpuTask {
         (self.inherited, self.need) = (kept, self.whole_need.map(|need| (need - kept).max(least)));
     }
 
-    /// Whether the task's worker may well have the memory that history names already, unseen in a container.
+    /// Whether the task's worker may well have some of the task's need already, unseen in a container.
     pub fn may_have_its_memory(&self, scope: &GpuScope) -> bool {
-        scope.shares.is_none() && self.may_keep_memory && self.shortages == 0
+        scope.shares.is_none() && self.may_keep_memory
     }
 
     pub fn awaits_keepers_on(&self, gpu: &str) -> bool {
