@@ -158,7 +158,7 @@ fn a_framework_that_takes_memory_in_advance_is_named_with_its_switch() {
     project.sh(&format!("XLA_PYTHON_CLIENT_PREALLOCATE=false {command}")).ok().never_says("JAX");
     project.sh("ramjob exec --gpu -- job 7500 torch").ok().never_says("in advance");
     project
-        .sh(&format!("XLA_CLIENT_MEM_FRACTION=.75 {command}"))
+        .sh(&format!("XLA_PYTHON_CLIENT_PREALLOCATE=true {command}"))
         .ok()
         .says("set XLA_PYTHON_CLIENT_PREALLOCATE=false");
 }
