@@ -212,10 +212,12 @@ fn an_apus_size_is_not_the_firmwares_part() {
 fn the_frameworks_switches_are_set_where_the_user_has_set_none_and_that_is_said_once() {
     let show = "sh -c 'echo $XLA_PYTHON_CLIENT_PREALLOCATE,$TF_FORCE_GPU_ALLOW_GROWTH'";
     for way in ["ramjob run --gpu -- sh twice", "sh twice"] {
+        let way = format!("env -u XLA_PYTHON_CLIENT_PREALLOCATE -u TF_FORCE_GPU_ALLOW_GROWTH $OWN {way}");
         let project = with_a_gpu();
-        let run = project.write("twice", format!("ramjob exec --gpu -- {show}\n").repeat(2)).sh(way);
+        let run = project.write("twice", format!("ramjob exec --gpu -- {show}\n").repeat(2)).sh(&way);
         assert_eq!((&*run.ok().stdout, run.count("--gpu sets")), ("false,true\nfalse,true\n", 1), "{run}");
-        let own = project.sh(&format!("XLA_CLIENT_MEM_FRACTION=.5 TF_FORCE_GPU_ALLOW_GROWTH=false {way}"));
+        let own =
+            project.sh(&format!("OWN='XLA_CLIENT_MEM_FRACTION=.5 TF_FORCE_GPU_ALLOW_GROWTH=false'; {way}"));
         assert_eq!(own.ok().never_says("--gpu sets").stdout, ",false\n,false\n");
     }
 }

@@ -23,6 +23,8 @@ fn with_a_gpu() -> Project {
 fn with_no_gpu() -> Project {
     let (mut project, standin) = (project!(), tools::checkout().join("tests/gpu/standin"));
     project.env("RAMJOB_JOBS", "16").env("PYTHONPATH", &standin).env("PYTHONDONTWRITEBYTECODE", "1");
+    // `--gpu` then has nothing to set, and so says nothing.
+    project.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false").env("TF_FORCE_GPU_ALLOW_GROWTH", "true");
     project.link("job", standin.join("job.py")).link("with-devices", standin.join("with-devices"));
     project
 }
