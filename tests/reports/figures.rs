@@ -17,6 +17,9 @@ fn the_json_of_a_version_1_log_has_every_figure() {
     let mut report = project.json("report.json");
     let [jobs, heaviest, advice, slowest, path] = ["jobs", "heaviest", "advice", "slowest", "critical_path"]
         .map(|name| report.as_object_mut().unwrap().remove(name).unwrap());
+    for absent in ["gate", "comparison", "shard"] {
+        assert_eq!(report.as_object_mut().unwrap().remove(absent), Some(json!(null)), "{absent}");
+    }
     let expected = json!({
         "version": 1, "build": "000000000abc", "label": "demo", "unix_time": 1_772_373_900,
         "state": "ended", "exit_status": 0, "seconds": 100.0,
@@ -30,7 +33,7 @@ fn the_json_of_a_version_1_log_has_every_figure() {
         "pauses": 1, "retries": 1, "kernel_kills": 0, "kernel_victims": [],
         "limited_seconds": { "memory": 20.0, "cores": 0.0, "ceiling": 20.0, "dependencies": 60.0 },
         "machine": { "swap_peak_bytes": 300 << 20, "available_low_bytes": GIB, "pressure_peak_percent": 12.5 },
-        "gate": null, "comparison": null, "grown": [], "shard": null, "is_assembly": false, "packages": [], "gpus": [],
+        "grown": [], "is_assembly": false, "packages": [], "gpus": [],
         "warnings": ["the architecture list has shrunk"],
         "bypassed": [
             { "source": "src/cached.cu", "why": "cache_hit" },
