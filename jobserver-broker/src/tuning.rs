@@ -564,6 +564,9 @@ pub mod gpu {
     /// The share of the planned memory that the first tasks with no history claim. Two such claims fit, and
     /// with the headroom each task can take half of the device.
     pub const FIRST_GUESS: f64 = 0.45;
+    /// Replaces `FIRST_GUESS` for a process that is held at the device and cannot be retried, as a pool's worker. Two
+    /// such claims do not fit, so the first shows its size before the second starts.
+    pub const LONE_GUESS: f64 = 0.75;
     /// Later guesses are at least this share of the planned memory.
     pub const LEAST_GUESS: f64 = 0.05;
     /// Replaces `LEAST_GUESS` where a task that cannot be retried is at risk.
@@ -603,6 +606,13 @@ pub mod gpu {
     pub const STALL: Duration = Duration::from_secs(60);
     /// After this long of idleness, another task starts whatever is free, and despite `RAMJOB_GPU_JOBS`.
     pub const LONGEST_STALL: Duration = Duration::from_secs(600);
+
+    /// A process that has been idle for this long is taken to wait for its children, or for its next job.
+    pub const RESTING: Duration = Duration::from_secs(1);
+    /// One wait stops a test runner's clock for no longer than this, if the test's time limit is unknown.
+    pub const LONGEST_STANDSTILL: Duration = Duration::from_secs(3600);
+    /// A test that is this far past its time limit gives up its GPU memory to the tests that wait.
+    pub const OVERDUE_GRACE: Duration = Duration::from_secs(1);
 
     /// The time between readings. It must be well below the time that CUDA takes from opening the device to
     /// its first allocation.

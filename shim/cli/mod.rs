@@ -31,7 +31,7 @@ use self::check::CheckArgs;
 use self::doctor::DoctorArgs;
 use self::env::EnvArgs;
 use self::exec::ExecArgs;
-use self::gpu::{GpuCommandArgs, GpuTestArgs};
+use self::gpu::{GpuCompanionArgs, GpuTestArgs};
 use self::plan::PlanArgs;
 use self::profile::ProfileArgs;
 use self::report::ReportArgs;
@@ -90,9 +90,9 @@ enum CliCommand {
     },
     /// Print the man page
     Man,
-    /// Run a command of make, ninja or ctest under `ramjob run --gpu`
+    /// Schedule a process that opens a GPU under `ramjob run --gpu`
     #[command(hide = true)]
-    GpuCommand(GpuCommandArgs),
+    GpuCompanion(GpuCompanionArgs),
     /// Tell the pytest worker that has called ramjob when its test may run
     #[command(hide = true)]
     GpuTest(GpuTestArgs),
@@ -138,7 +138,7 @@ pub fn main() -> Result<ExitCode> {
         CliCommand::Env(args) => env::run(args),
         CliCommand::CmakeModule => print(shims::CMAKE_MODULE.as_bytes()),
         CliCommand::PytestPlugin => print(pytest::PYTEST_PLUGIN.as_bytes()),
-        CliCommand::GpuCommand(args) => gpu::run_command(args),
+        CliCommand::GpuCompanion(args) => Ok(gpu::accompany(args)),
         CliCommand::GpuTest(args) => gpu::test(args),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Status(args) => status::run(args),

@@ -24,10 +24,7 @@ pub fn conclude(log: &Path, settings: &Settings) -> anyhow::Result<bool> {
         && build.tasks.iter().all(|task| task.gpu.gpu.is_none())
         && build.warnings.is_empty()
     {
-        say(
-            "note: --gpu found no command to schedule. It finds those that make, ninja, ctest and pytest run; put \
-             `ramjob exec --gpu --` before any other command that uses a GPU",
-        );
+        say("note: --gpu found no command that opened a GPU");
     }
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
     let passed = gate_result.as_ref().is_none_or(|gate_result| announce(&build, gate_result));

@@ -80,7 +80,7 @@ settings! {
     parallel_make: bool = switch or false,
     /// Reach compilers through the exec hook.
     hook: Option<bool> = switch or true,
-    /// Schedule GPU memory for each command of make, ninja, ctest and `ramjob exec`, and each test of pytest.
+    /// Schedule GPU memory for each process that opens a GPU, and each test of pytest.
     gpu_tasks: bool = switch or false,
     /// Memory to assume for each GPU, such as 40G.
     gpu_budget: Option<Bytes> = budget or "what is free",

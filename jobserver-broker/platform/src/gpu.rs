@@ -76,6 +76,14 @@ impl GpuFilter {
         Self(names.into_iter().filter_map(|name| Some((name.to_owned(), env::var(name).ok()?))).collect())
     }
 
+    /// The GPU that the command uses unless it chooses another.
+    pub fn first<'g>(&self, gpus: &'g [Gpu]) -> Option<&'g Gpu> {
+        let visible = self.apply(gpus).into_iter();
+        let is_by_speed = self.0.keys().all(|name| name == CUDA_ORDER)
+            && self.0.get(CUDA_ORDER).is_none_or(|order| order != "PCI_BUS_ID");
+        visible.min_by_key(|gpu| if is_by_speed { gpu.index_by_speed } else { 0 })
+    }
+
     /// The GPUs that the command may use. All of `gpus` must be of one vendor.
     pub fn apply<'g>(&self, gpus: &'g [Gpu]) -> Vec<&'g Gpu> {
         let by_bus = self.0.get(CUDA_ORDER).is_some_and(|order| order == "PCI_BUS_ID");

@@ -227,6 +227,10 @@ pub struct GpuSpec {
     pub library_path: RawPath,
     /// The task may be paused by moving its GPU memory to the host.
     pub may_move: bool,
+    /// As in [`crate::model::GpuRequest`].
+    pub is_held_at_device: bool,
+    /// No GPU can be chosen for the task, which uses the first that `filter` leaves.
+    pub keeps_first_gpu: bool,
     /// This field and the next two are as in [`crate::model::GpuRequest`].
     pub may_retry: bool,
     pub is_in_a_worker: bool,

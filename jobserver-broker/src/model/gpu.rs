@@ -57,6 +57,10 @@ pub struct GpuRequest {
     /// The task runs inside a long-lived process, such as a pytest worker. That process has the device open
     /// already, so the moment at which the task begins to use the GPU cannot be seen.
     pub is_in_a_worker: bool,
+    /// The task is a process that is about to open the device, and does so as soon as it is started.
+    pub is_held_at_device: bool,
+    /// The task whose process has started this one.
+    pub caller: Option<TaskId>,
     /// The id of the GPU that the task is running on already, if an earlier broker started it.
     pub placed: Option<String>,
     /// The records of GPU memory for tasks with this name, the most trusted first.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::task::GpuTask;
 use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
+use crate::tuning::gpu::RESTING;
 
 pub struct GpuAccount<'a> {
     pub scope: &'a GpuScope,
@@ -52,17 +53,21 @@ impl<'a> GpuAccount<'a> {
             is_delicate: false,
             reservation: None,
         };
-        for task in tasks.values() {
+        for (&id, task) in tasks {
             let Some(attempt) = task.attempt.as_ref().filter(|attempt| attempt.gpu == scope.id) else {
                 continue;
             };
             account.used += attempt.used;
+            // Waiting for a task that itself only waits, as a parent does for its children, frees nothing.
+            let awaits_children =
+                attempt.idle >= RESTING && tasks.values().any(|other| other.caller == Some(id));
+            let is_waiting = task.waits_for_gpu() || task.is_between_jobs() || awaits_children;
             if task.need != Some(Bytes::ZERO) {
-                account.start(if task.waits_for_gpu() { Duration::MAX } else { attempt.idle });
+                account.start(if is_waiting { Duration::MAX } else { attempt.idle });
                 account.ahead += u32::from(task.load() == Bytes::ZERO);
             }
             account.asking += u32::from(attempt.asks);
-            if task.waits_for_gpu() {
+            if is_waiting {
                 account.load += task.load();
             } else if task.load() > Bytes::ZERO {
                 account.count(task, task.load(), task.time_left(now), attempt.idle);

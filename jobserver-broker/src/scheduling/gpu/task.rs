@@ -17,6 +17,9 @@ pub struct GpuTask {
     pub limits: GpuLimits,
     pub may_retry: bool,
     pub is_in_a_worker: bool,
+    is_held_at_device: bool,
+    /// The task whose process has started this one.
+    pub caller: Option<TaskId>,
     /// The task's GPU memory may be moved to the host.
     pub may_move: bool,
     /// What the task's worker used before the task began, such as CUDA's context or a fixture. That memory
@@ -119,6 +122,8 @@ impl GpuTask {
             may_retry: request.may_retry,
             is_in_a_worker: request.is_in_a_worker,
             may_move: request.may_move,
+            is_held_at_device: request.is_held_at_device,
+            caller: request.caller,
             inherited: Bytes::ZERO,
             need: newest(false).max(newest(true)),
             raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
@@ -160,11 +165,19 @@ impl GpuTask {
     /// The memory that the task counts as on its GPU: its claim, or its peak if that is higher. A framework
     /// that has given memory back may well take it again.
     pub fn load(&self) -> Bytes {
-        if self.is_moved() {
+        if self.is_moved() || self.is_between_jobs() {
             self.used()
         } else {
             self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
         }
+    }
+
+    /// Whether the task is an idle process that has given most of its memory back, as a pool's worker does. Such a
+    /// worker may live until the others have finished.
+    pub fn is_between_jobs(&self) -> bool {
+        let has_freed =
+            |attempt: &GpuAttempt| attempt.idle >= RESTING && attempt.used < attempt.peak.scaled(0.5);
+        self.is_held_at_device && !self.may_retry && self.attempt.as_ref().is_some_and(has_freed)
     }
 
     pub fn unclaimed_growth(&self) -> Bytes {
@@ -197,7 +210,8 @@ impl GpuTask {
     /// The claim of a task with no history, on a GPU with `planned` memory. `with_care` it follows the
     /// largest peak of tasks with the same name, and otherwise the mean peak of the latest tasks.
     pub fn guess(&self, planned: Bytes, learnt: &VecDeque<(String, Bytes)>, with_care: bool) -> Bytes {
-        let first = planned.scaled(FIRST_GUESS);
+        let first =
+            planned.scaled(if self.is_held_at_device && !self.may_retry { LONE_GUESS } else { FIRST_GUESS });
         let guess = if with_care {
             let namesakes = learnt.iter().filter(|(name, peak)| *name == self.name && *peak > Bytes::ZERO);
             let largest = namesakes.map(|&(_, peak)| peak).chain(self.relatives.iter().copied()).max();
@@ -221,6 +235,7 @@ impl GpuTask {
     pub fn may_start_ahead(&self, scope: &GpuScope) -> bool {
         match self.need {
             Some(Bytes::ZERO) => true,
+            _ if self.is_held_at_device => false,
             Some(_) => self.shows_opening(scope) && self.may_retry && self.lead.is_some(),
             None => self.shows_opening(scope),
         }
