@@ -9,7 +9,7 @@ use platform::exit;
 use crate::context::naming::{self, LONGEST_NAME};
 use crate::settings;
 use crate::task::command;
-use crate::task::command::{CommandOptions, Retry};
+use crate::task::command::CommandOptions;
 
 #[derive(clap::Args)]
 pub struct ExecArgs {
@@ -32,7 +32,5 @@ pub fn run(ExecArgs { name, retry, gpu, command }: ExecArgs) -> anyhow::Result<E
     ensure!(name.as_ref().is_none_or(has_valid_length), "--name: give from 1 to {LONGEST_NAME} characters");
     let mut unit = naming::unit(&command, &settings::working_dir());
     unit.source = name.unwrap_or(unit.source);
-    let retry = if retry { Retry::ForAnyMemory } else { Retry::Never };
-    command::run(&command, unit, CommandOptions { retry, may_use_a_gpu: gpu, is_timed: false })
-        .map(exit::like)
+    command::run(&command, unit, CommandOptions { may_retry: retry, may_use_a_gpu: gpu }).map(exit::like)
 }

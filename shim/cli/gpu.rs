@@ -1,32 +1,33 @@
-//! The hidden commands that make, ninja, ctest and pytest call under `ramjob run --gpu`.
+//! The hidden commands that the exec hook and pytest call under `ramjob run --gpu`.
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use platform::exit;
+use platform::process::ProcessId;
 
 use crate::console::print;
-use crate::intercept::gpu_command;
+use crate::task::companion;
 use crate::task::gpu::worker;
 
 #[derive(clap::Args)]
-pub struct GpuCommandArgs {
-    /// The test's name, if ctest is the caller
-    #[arg(long, requires = "command")]
-    test: Option<String>,
-    /// The command to run. ninja gives none: its rule's command is read from the calling shell
-    #[arg(last = true)]
-    command: Vec<OsString>,
+pub struct GpuCompanionArgs {
+    /// The process that opens a GPU
+    pid: ProcessId,
+    /// Be the companion, where the default is to start one in the background
+    #[arg(long)]
+    serve: bool,
+    /// The process has the device open already, and no hook to hold it
+    #[arg(long)]
+    unhooked: bool,
 }
 
-pub fn run_command(GpuCommandArgs { test, command }: GpuCommandArgs) -> Result<ExitCode> {
-    let status = match test {
-        Some(name) => gpu_command::run_test(&name, command),
-        None if command.is_empty() => gpu_command::run_rule(),
-        None => gpu_command::run_recipe(command),
-    };
-    status.map(exit::like)
+pub fn accompany(GpuCompanionArgs { pid, serve, unhooked }: GpuCompanionArgs) -> ExitCode {
+    if !serve {
+        companion::start_for_hook(pid);
+    } else if let Err(error) = companion::serve(pid, !unhooked) {
+        log::debug!("process {pid} goes on as no GPU task: {error:#}");
+    }
+    ExitCode::SUCCESS
 }
 
 #[derive(clap::Args)]

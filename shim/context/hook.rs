@@ -14,6 +14,7 @@ use std::process::Command;
 
 use jobserver_broker::brokering::Address;
 use jobserver_broker::model::{RawPath, digest};
+use platform::companion::GpuDir;
 use platform::files::{self, name_of};
 use platform::hook::{self, HookedNames, Loading};
 use serde::{Deserialize, Serialize};
@@ -26,8 +27,8 @@ use crate::settings::Settings;
 /// These programs make libraries without a compiler, and `--compress` has to know of every library.
 const PACKERS: [&str; 2] = ["ar", "ld"];
 
-/// The carriers, apart from those in [`BUILD_TOOLS`] and the interpreter of any script. No other program ever
-/// loads the hook, least of all one that the build has made, since a test may depend on which libraries it
+/// The carriers, apart from those in [`BUILD_TOOLS`] and the interpreter of any script. Except under `--gpu`,
+/// no other program loads the hook, least of all one that the build has made, since a test may depend on which libraries it
 /// has. A `*` at either end of a name matches any text, and `exe` is `/proc/self/exe`.
 const CARRIERS: [&str; 5] = [
     // Shells.
@@ -60,6 +61,9 @@ pub struct Hook {
     ramjob: RawPath,
     /// Whether ramjob also starts in place of the `PACKERS`.
     sees_packers: bool,
+    /// Under `--gpu`, the larger library that holds a process that opens a GPU, and the build's GPU directory.
+    gpu_library: Option<RawPath>,
+    gpu_dir: Option<RawPath>,
 }
 
 /// Why a build has no hook.
@@ -108,13 +112,27 @@ impl Hook {
                 "another user could change it; set RAMJOB_STATE_DIR to a private one",
             ));
         }
-        let library = dir.join(format!("hook-{}.so", digest::hex([hook::LIBRARY])));
-        hook::write_library(&library)?;
+        let write = |bytes| {
+            let library = dir.join(format!("hook-{}.so", digest::hex([bytes])));
+            hook::write_library(bytes, &library).map(|()| RawPath(library))
+        };
+        let library = write(hook::LIBRARY)?;
+        let gpu_library = settings.gpu_tasks.then(|| write(hook::GPU_LIBRARY)).transpose()?;
         let sees_packers = settings.compress_device_code == Some(true);
-        let installed =
-            Self { library: RawPath(library), ramjob: RawPath(files::own_program()?), sees_packers };
+        let installed = Self {
+            library,
+            ramjob: RawPath(files::own_program()?),
+            sees_packers,
+            gpu_library,
+            gpu_dir: None,
+        };
         hook::try_in_the_shell(|shell| installed.preload(shell)).map_err(io::Error::other)?;
         Ok(installed)
+    }
+
+    /// With a directory, every program loads the hook, and any process that opens a GPU becomes a task.
+    pub fn with_gpu_dir(self, dir: Option<GpuDir>) -> Self {
+        Self { gpu_dir: dir.map(|dir| RawPath(dir.0)), ..self }
     }
 
     pub fn library(&self) -> &Path {
@@ -145,6 +163,7 @@ impl Hook {
                 tools: toolchain.steps.join(" "),
                 carriers: [&CARRIERS, toolchain.programs].concat().join(" "),
                 static_carriers: String::new(),
+                gpu_dir: None,
             };
             hook::preload(command, &self.library, &names, &self.ramjob);
         }
@@ -187,8 +206,9 @@ impl Hook {
             tools: with_targets.chain(others.map(String::from)).collect::<Vec<_>>().join(" "),
             carriers: CARRIERS.into_iter().chain(carrying_tools).collect::<Vec<_>>().join(" "),
             static_carriers: static_carriers().collect::<Vec<_>>().join(" "),
+            gpu_dir: self.gpu_dir.as_ref().map(|dir| dir.0.clone()),
         };
-        hook::preload(command, &self.library, &names, &self.ramjob);
+        hook::preload(command, self.gpu_library.as_ref().unwrap_or(&self.library), &names, &self.ramjob);
     }
 }
 

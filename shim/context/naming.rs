@@ -6,6 +6,7 @@ use std::path::{Path, is_separator};
 
 use jobserver_broker::model::{Unit, digest};
 use platform::files::{self, name_of};
+use platform::process::ProcessInfo;
 
 use super::search;
 
@@ -48,6 +49,21 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     let portable = portable.map(|word| files::with_slashes(&word).into_owned());
     let name = [program].into_iter().chain(subject).collect::<Vec<_>>().join(" ");
     Unit::command(name.chars().take(LONGEST_NAME).collect(), digest::hex(portable)[..8].to_owned())
+}
+
+/// The identity of a running process, or `None` if the process has gone. A process may have written a title
+/// over its arguments, so its first word counts only if that names a program.
+pub fn unit_of_process(info: &ProcessInfo) -> Option<Unit> {
+    let pid = info.process.pid;
+    let mut words = pid.arguments();
+    // A fork has its parent's arguments, but uses memory differently, so it needs a history of its own.
+    let is_a_fork = words == info.parent.arguments();
+    if !words.first().is_some_and(|word| pid.names_a_program(word)) {
+        words.insert(0, pid.program()?.into());
+    }
+    let mut unit = unit(&words, &pid.working_dir()?);
+    unit.source += if is_a_fork { " (fork)" } else { "" };
+    Some(unit)
 }
 
 /// Whether `word` names a program, in PATH or by its path.

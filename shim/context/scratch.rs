@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use jobserver_broker::model::{BuildId, RawPath};
 use jobserver_broker::store::{RuntimeDir, runtime};
+use platform::companion::GpuDir;
 use platform::files;
 use platform::process::ProcessId;
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,14 @@ impl Scratch {
         files::make_private(&dir)?;
         files::replace(&dir.join(name), |draft| std::fs::write(draft, text))?;
         Ok(dir.join(name))
+    }
+
+    /// The directory in which the processes that open a GPU find their companions. If it cannot be made, those
+    /// processes run as no tasks.
+    pub fn gpu_dir(&self) -> GpuDir {
+        let dir = self.path().join("gpu");
+        let _ = files::make_new_private(&dir);
+        GpuDir(dir)
     }
 
     /// A directory in which shims leave notes for the process `reader`. Each reader has its own, since builds

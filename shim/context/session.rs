@@ -101,7 +101,8 @@ impl Session {
     /// little room for the build's width, the build is narrowed.
     pub fn begin_supervising(&mut self) {
         self.supervisor = Some(Process::current());
-        self.hook = Hook::install(&self.address, &self.settings);
+        let gpu_dir = self.settings.gpu_tasks.then(|| self.scratch.gpu_dir());
+        self.hook = Hook::install(&self.address, &self.settings).map(|hook| hook.with_gpu_dir(gpu_dir));
         let jobs = (system::spare_processes() / PROCESSES_PER_COMPILE).saturating_sub(1).max(1);
         if jobs < self.build.width().into() {
             self.cap = Some(jobs as u32);

@@ -26,5 +26,3 @@ pub const STEPS: &str = "_RAMJOB_STEPS";
 /// Set for ctest: the shortest time limit among its tests, in seconds. The supervisor reads this from ctest's
 /// process when it adopts a test.
 pub const TEST_LIMIT: &str = "_RAMJOB_TEST_LIMIT";
-/// Set for ctest under `--gpu`: the real build tree, whose tests cmake/RamjobGpuTests.cmake reads.
-pub const TEST_TREE: &str = "_RAMJOB_TEST_TREE";

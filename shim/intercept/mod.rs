@@ -4,7 +4,6 @@
 
 mod build_tool;
 mod compiler;
-pub mod gpu_command;
 mod hooked;
 mod launcher;
 

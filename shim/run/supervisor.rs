@@ -23,7 +23,6 @@ use crate::console::{ending, say};
 use crate::context::{BuildTool, Session, callers, lineage, search, shims, variables, width_limits};
 use crate::report::model::{LoggedBuild, bottleneck};
 use crate::report::render::{Progress, summary};
-use crate::tools::make;
 
 /// How often the progress line is redrawn, and a broker that has died is replaced.
 const TICK: Duration = Duration::from_millis(250);
@@ -80,12 +79,9 @@ impl Supervisor {
             .env(variables::SESSION, self.session.encoded()?)
             .env(variables::LAUNCHER, shims::own_launcher()?);
         let _record = lineage::SessionRecord::leave(&self.session, command);
-        if self.session.settings.gpu_tasks {
-            make::gpu::wrap_recipes(command, &self.session)?;
-        }
         let notices = Notices::catch(true)?;
-        let child = self.spawn(command)?;
         let (mut adoption, mut interrupted_at) = (Adoption::new(self.session.clone()), None);
+        let child = self.spawn(command)?;
         let words = [command.get_program()].into_iter().chain(command.get_args());
         adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());
         let mut tick_at = Instant::now() + TICK;

@@ -138,6 +138,15 @@ impl Capture {
         announcement: Option<Announcement>,
         handling: OutputHandling,
     ) -> io::Result<Vec<Self>> {
+        Self::of_streams(|streams| Redirect::attach(command, streams), announcement, handling)
+    }
+
+    /// Like [`Self::attach`], where `redirect` redirects some of a process's streams.
+    pub fn of_streams(
+        mut redirect: impl FnMut(&[Stream]) -> io::Result<Redirect>,
+        announcement: Option<Announcement>,
+        handling: OutputHandling,
+    ) -> io::Result<Vec<Self>> {
         let capture = |streams: &[Stream]| {
             Ok(Self {
                 scan: (handling.gpu != GpuScanning::Off).then(ShortageScan::default),
@@ -145,7 +154,7 @@ impl Capture {
                 stream: streams[streams.len() - 1],
                 failure: None,
                 handling,
-                redirect: Some(Redirect::attach(command, streams)?),
+                redirect: Some(redirect(streams)?),
                 closed_at: None,
                 announcement,
                 line: Vec::new(),
@@ -159,6 +168,11 @@ impl Capture {
         streams
             .retain(|&stream| !(stream.is_closed() || (stream == Stream::Stdout && handling.has_own_stdout)));
         streams.chunks(if Stream::are_merged() { 2 } else { 1 }).map(capture).collect()
+    }
+
+    /// Drops all that has been kept back so far, and from now on keeps back only shortages.
+    pub fn skip_kept_back(&mut self) {
+        (self.kept_back, self.line, self.handling.kept_back) = (Vec::new(), Vec::new(), KeptBack::Nothing);
     }
 
     pub fn source(&self) -> Option<EventSource<'_>> {

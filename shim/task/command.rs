@@ -28,21 +28,11 @@ use crate::tools::time_limit;
 /// At most this many earlier stages of a pipeline are looked at, since stages may be connected in a ring.
 const LONGEST_PIPELINE: usize = 32;
 
-/// When a command may be run again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Retry {
-    Never,
-    /// After it has failed for lack of GPU memory.
-    ForGpuMemory,
-    /// Also after an OOM kill. The scheduler itself may then kill the command to free the host's memory.
-    ForAnyMemory,
-}
-
 pub struct CommandOptions {
-    pub retry: Retry,
+    /// The command may run again after it has run out of memory, on the host or on a GPU. The scheduler itself may
+    /// then kill the command to free the host's memory.
+    pub may_retry: bool,
     pub may_use_a_gpu: bool,
-    /// The caller has a time limit for the command, which runs on while the command is held or paused.
-    pub is_timed: bool,
 }
 
 /// Whether commands run unscheduled here, because ramjob is switched off or this process is already part of a task.
@@ -70,11 +60,11 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
     // A retry needs the output to be captured. A pseudo-terminal of ramjob's would have neither the keyboard nor job
     // control, so a command at a terminal keeps that terminal instead. A GPU task's output is captured in any case.
     let keeps_its_terminal = !may_use_a_gpu && (io::stdout().is_terminal() || io::stderr().is_terminal());
-    if keeps_its_terminal && options.retry != Retry::Never {
+    if keeps_its_terminal && options.may_retry {
         log::debug!("{}: runs only once, since it writes to a terminal", unit.source);
     }
     let mut replayed = None;
-    if options.retry != Retry::Never && !keeps_its_terminal {
+    if options.may_retry && !keeps_its_terminal {
         match ReplayedInput::new() {
             Ok(input) => replayed = Some(input),
             Err(error) => {
@@ -86,11 +76,10 @@ pub fn run(words: &[OsString], unit: Unit, options: CommandOptions) -> Result<Ex
         }
     }
     let may_retry = replayed.is_some();
-    let route = if may_retry && options.retry == Retry::ForAnyMemory { Route::Shim } else { Route::Once };
+    let route = if may_retry { Route::Shim } else { Route::Once };
     let call = CompilerCall::of_any_program(search::runnable(&words[0]).into(), words[1..].to_vec(), &cwd);
     let mut request = Request::of_command(unit.in_package(session.package.as_deref()), route, replayed);
     request.task.traits = time_limit::traits_below(ProcessId::of_parent(), &session);
-    request.task.traits.is_timed |= options.is_timed;
     request.task.traits.is_later_stage = is_a_later_stage();
     request.task.gpu = may_use_a_gpu.then(|| gpu::spec(&session.settings, may_retry));
     grant::obey(&session, &call, request)

@@ -1,12 +1,13 @@
 //! Running a task: asking the broker for a grant, and obeying the broker until the task is over.
 //!
 //! [`client`] is the one state machine that decides what a task does next, and [`connection`] is its line to the
-//! broker. Four kinds of user drive that machine, and each knows how to start, pause or kill its own kind of work:
+//! broker. Five kinds of user drive that machine, and each knows how to start, pause or kill its own kind of work:
 //!
 //! | work | driven by |
 //! |---|---|
 //! | A child process: a compiler, or the command of `ramjob exec` | [`grant`] |
 //! | One test in a pytest worker | [`gpu::worker`] |
+//! | A process that opens a GPU | [`companion`] |
 //! | A build tool's command that only needs a core | [`core_wait`] |
 //! | A process that no shim has started | `run/adoption` |
 
@@ -15,6 +16,7 @@ mod capture;
 mod ccache;
 pub mod client;
 pub mod command;
+pub mod companion;
 pub mod connection;
 pub mod core_wait;
 pub mod gpu;

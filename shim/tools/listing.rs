@@ -18,7 +18,7 @@ const LIGHT: &[&str] =
 const INERT: &[&str] = &[":", "true", "cd", "echo", "mkdir"];
 
 /// The modes of `cmake -E` whose arguments are a command of the user's.
-pub const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
+const CMAKE_WRAPPERS: [&str; 3] = ["env", "chdir", "time"];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct CommandCounts {

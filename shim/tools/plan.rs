@@ -86,6 +86,4 @@ pub enum Declined {
     StartsAnother,
     #[error("history does not show that its tests could time out for lack of memory")]
     TestsFit,
-    #[error("each of its tests waits for GPU memory by itself")]
-    TestsAreGpuTasks,
 }

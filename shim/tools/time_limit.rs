@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use jobserver_broker::model::{Millis, TaskTraits};
+use platform::companion::{LimitKeeper, limit_keeper};
 use platform::files::name_of;
-use platform::process::{ProcessId, ProcessInfo};
+use platform::process::{Process, ProcessId, ProcessInfo};
 
 use super::python::pytest;
+use super::test_limit::TestLimit;
 use super::{ctest, meson};
 use crate::context::{BuildTool, Session};
 use crate::shell;
@@ -44,6 +46,42 @@ pub fn traits_below(parent: ProcessId, session: &Session) -> TaskTraits {
         between.push(above);
     }
     traits
+}
+
+/// A time limit that the hook can stop, under `--gpu`.
+pub struct StoppableLimit {
+    pub keeper: Process,
+    /// The most that the limit can be. `None` if that is unknown.
+    pub length: Option<Duration>,
+}
+
+/// The limits of each `timeout` above a process, and of its test runner. A limit further up covers a whole build or
+/// suite, and is left to run.
+pub fn stoppable_above(info: &ProcessInfo, session: &Session) -> Vec<StoppableLimit> {
+    let (mut limits, mut child) = (Vec::new(), info.process.pid);
+    for above in info.parent.ancestry().take_while(|above| Some(above.process) != session.supervisor) {
+        let (pid, arguments) = (above.process.pid, above.process.pid.arguments());
+        let (keeper, words) = (limit_keeper(&arguments), texts(arguments));
+        let of_test = |tests: Vec<_>| TestLimit::longest_for(&tests, &texts(child.arguments()));
+        let seconds = match keeper {
+            Some(LimitKeeper::Timeout) => Some(limit_of_timeout(&words)),
+            Some(LimitKeeper::Ctest) => Some(of_test(ctest::test_limits(above.process, session))),
+            Some(LimitKeeper::Meson) => Some(of_test(meson::test_limits(pid, &words))),
+            // Each of lit's workers has its own clock, and runs one test at a time.
+            Some(LimitKeeper::Lit) => Some(None),
+            None => None,
+        };
+        let length =
+            |seconds: f64| Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
+        limits.extend(
+            seconds.map(|seconds| StoppableLimit { keeper: above.process, length: seconds.and_then(length) }),
+        );
+        if keeper.is_some_and(|keeper| keeper != LimitKeeper::Timeout) {
+            break;
+        }
+        child = pid;
+    }
+    limits
 }
 
 /// Whether a process is a shell or a wrapper with exactly one child.

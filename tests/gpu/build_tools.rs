@@ -57,28 +57,7 @@ fn a_makefile_sees_its_own_shell_flags_and_variables() {
                 (plain.status, &plain.stdout),
                 "{makefile}\n{scheduled}"
             );
-            assert_eq!(
-                scheduled.count("--gpu found no command") == 1,
-                makefile.contains("python3"),
-                "{scheduled}"
-            );
         }
-    }
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_run_inside_another_keeps_the_makefiles_that_the_user_named() {
-    let project = with_a_gpu();
-    project.write("own/gpu.mk", "A = one").write("more.mk", "B = two");
-    project.write("Makefile", "all:\n\t@echo $(A) $(B) $(words $(MAKEFILES))");
-    let run = "ramjob run --gpu --";
-    for command in [
-        format!("MAKEFILES='more.mk own/gpu.mk' {run} make"),
-        format!("MAKEFILES='own/gpu.mk more.mk' {run} {run} make"),
-        format!("MAKEFILES=own/gpu.mk {run} sh -c 'MAKEFILES=\"$MAKEFILES more.mk\" {run} make'"),
-    ] {
-        assert_eq!(project.sh(&command).ok().stdout, "one two 3\n", "{command}");
     }
 }
 
@@ -100,41 +79,6 @@ fn the_commands_of_both_generations_of_ninja_are_gpu_tasks_and_stay_up_to_date()
         retries_one_of_two(&project, "ramjob run --gpu -- ninja");
         project.sh("ninja").ok().says("no work to do");
         project.sh("ramjob run --gpu -- ninja").ok().says("no work to do");
-    }
-}
-
-/// Response files of several lines, of none, and with a text that the build statement gives.
-const RESPONSE_FILES: &str = "
-rule list
-  command = job 10 $out true && sort $rspfile > $out
-  rspfile = $out.rsp
-  rspfile_content = $in_newline
-build lines: list a.c b$ c.c
-build own: list a.c
-  command = touch own
-build empty: list
-build given: list lines
-  rspfile_content = it's $$5
-";
-
-#[test]
-#[ignore = "needs tests/run"]
-fn a_ninja_command_with_a_response_file_is_a_gpu_task_and_stays_up_to_date() {
-    for is_newer in [false, true] {
-        let mut project = with_a_gpu();
-        if is_newer {
-            project.newer("ninja");
-        }
-        project.write("a.c", "").write("b c.c", "").write("sub.ninja", RESPONSE_FILES);
-        project.write("build.ninja", "subninja sub.ninja\n");
-        project.sh("ramjob run --gpu -- ninja").ok().says("GPU 0 (Stand-in): 3 tasks");
-        assert_eq!([project.read("lines"), project.read("given")], ["'b c.c'\na.c\n", "it's $5\n"]);
-        project.sh("ninja").ok().says("no work to do");
-        project.sh("ramjob run --gpu -- ninja").ok().says("no work to do");
-
-        project.write("sub.ninja", RESPONSE_FILES.replace("$$5", "$$6"));
-        project.sh("ramjob run --gpu -- ninja").ok().says("[1/1]");
-        assert_eq!(project.read("given"), "it's $6\n");
     }
 }
 
@@ -253,6 +197,6 @@ fn workers_are_spread_over_the_gpus_by_a_saved_plugin_too() {
 
 #[test]
 #[ignore = "needs tests/run"]
-fn a_run_with_nothing_to_get_in_front_of_says_what_to_type() {
-    with_a_gpu().sh("ramjob run --gpu -- job 10 a").ok().says("put `ramjob exec --gpu --` before");
+fn a_run_in_which_nothing_opens_a_gpu_says_so() {
+    with_a_gpu().sh("ramjob run --gpu -- true").ok().says("found no command that opened a GPU");
 }

@@ -5,6 +5,8 @@ mod devices;
 mod exec;
 mod pause;
 mod reports;
+mod runners;
+mod time_limits;
 
 use std::fs;
 
@@ -34,6 +36,12 @@ fn with_gpus(gpus: &str) -> Project {
     project.write("nvml/gpus", format!("{gpus}\n")).write("nvml/readings", "").write("nvml/journal", "");
     let build = "mkdir held locked moved; gcc -shared -fPIC $PYTHONPATH/nvml.c -o libnvidia-ml.so.1; cp libnvidia-ml.so.1 libcuda.so.1";
     project.sh(&format!("cd nvml; {build}")).ok();
+    project
+}
+
+/// Compiles standin/job.c as `./cjob`.
+fn with_a_c_job(project: Project) -> Project {
+    project.sh("gcc $PYTHONPATH/job.c -o cjob").ok();
     project
 }
 

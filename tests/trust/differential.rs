@@ -14,6 +14,9 @@ const BOOKKEEPING: [&str; 10] = [
 /// What holds only tools' own fingerprints.
 const IGNORED: [&str; 2] = ["/.fingerprint/", "/incremental/"];
 
+/// Under `--gpu` every program loads the hook, and none of these builds may be able to tell.
+const WITH_GPU: &str = "ramjob run --gpu --";
+
 fn hello(project: &Project) {
     project
         .sh("mkdir origin; cp $CHECKOUT/examples/hello/{*.[ch]*,Makefile,build.ninja,CMakeLists.txt} origin")
@@ -39,11 +42,11 @@ fn compare(project: &Project, build: &str, launched: Option<&str>) {
     assert!(expected.0.keys().any(|name| name.ends_with(".o")), "nothing was built: {plain}");
     // Some tools link again every time.
     let always = rebuilt_by("build");
-    for way in WAYS {
+    for way in WAYS.into_iter().chain([WITH_GPU]) {
         assert_eq!(rebuilt_by(&format!("{way} build")), always, "a plain tree under {way}");
     }
-    let commands = WAYS.map(|way| format!("{way} build"));
-    for command in commands.into_iter().chain(launched.map(|launched| format!("cd tree && {launched}"))) {
+    let commands = WAYS.into_iter().chain([WITH_GPU]).map(|way| format!("{way} build"));
+    for command in commands.chain(launched.map(|launched| format!("cd tree && {launched}"))) {
         let (run, made) = (afresh(&command), snapshot());
         run.exits(plain.status);
         let mut differences = made.differences(&expected);

@@ -23,6 +23,9 @@ pub const IS_POSSIBLE: bool = cfg!(target_os = "linux");
 /// Arm.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/exec-hook.so"));
 
+/// The hook for `--gpu`, which also holds a process that opens a GPU. Empty if [`LIBRARY`] is.
+pub const GPU_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gpu-hook.so"));
+
 /// What happens if a program is started with the hook in `LD_PRELOAD`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loading {
@@ -95,17 +98,19 @@ pub struct HookedNames {
     /// The programs that get `LD_PRELOAD` even if they are statically linked. That is safe because they start only
     /// shells and interpreters, in which the hook removes the variable again.
     pub static_carriers: String,
+    /// For [`GPU_LIBRARY`], the directory in which processes find their companions. Every program is then a carrier.
+    pub gpu_dir: Option<PathBuf>,
 }
 
-/// Writes the library to `path`, unless it is there already. Fails if the loader could not load it from there.
-pub fn write_library(path: &Path) -> io::Result<()> {
+/// Writes the `library` to `path`, unless it is there already. Fails if the loader could not load it from there.
+pub fn write_library(library: &[u8], path: &Path) -> io::Result<()> {
     // The loader splits `LD_PRELOAD` at spaces and colons, and expands `$LIB` and the like.
     let is_plain = |byte: &u8| !b" :$".contains(byte) && *byte != variables::SEPARATOR;
     if !path.as_os_str().as_bytes().iter().all(is_plain) {
         return Err(io::Error::other("LD_PRELOAD cannot name a path with a space, a colon, `$` or `|`"));
     }
-    if !fs::read(path).is_ok_and(|present| present == LIBRARY) {
-        files::replace(path, |draft| io::Write::write_all(&mut files::create_new(draft, true)?, LIBRARY))?;
+    if !fs::read(path).is_ok_and(|present| present == library) {
+        files::replace(path, |draft| io::Write::write_all(&mut files::create_new(draft, true)?, library))?;
     }
     if !files::may_run(path) {
         return Err(io::Error::other(
@@ -125,10 +130,12 @@ pub fn preload(command: &mut Command, library: &Path, names: &HookedNames, ramjo
     let others: Option<OsString> = given.unwrap_or_else(|| env::var_os(variables::PRELOAD));
     let libraries: Vec<_> = others.as_deref().into_iter().chain([library.as_os_str()]).collect();
     let lists = [&names.tools, &names.carriers, &names.static_carriers];
+    let gpu_dir = names.gpu_dir.as_deref().map(Path::as_os_str);
+    let gpu_dir = gpu_dir.filter(|dir| !dir.as_bytes().contains(&variables::SEPARATOR));
     let fields: Vec<_> = [library.as_os_str()]
         .into_iter()
         .chain(lists.iter().map(OsStr::new))
-        .chain([ramjob.as_os_str()])
+        .chain([gpu_dir.unwrap_or_default(), ramjob.as_os_str()])
         .collect();
     command
         .env(variables::PRELOAD, libraries.join(OsStr::new(":")))

@@ -15,6 +15,7 @@ mod control;
 pub mod conventions;
 mod file_access;
 mod gpu;
+mod gpu_process;
 pub mod hook;
 mod identity;
 mod kept_input;
@@ -55,6 +56,17 @@ pub mod access {
     pub use crate::os::access::{
         input_of, is_kernel_file, is_system_file, loses_privileges, outputs_of, owner_of, stand_by, watch,
     };
+}
+
+/// The ramjob that accompanies a process that opens a GPU, and its line to the hook there. Only Linux has those.
+pub mod companion {
+    pub use crate::gpu_process::{
+        COMMAND, DeviceOpening, GpuDir, LimitKeeper, ProcessOrder, ProcessRequest, limit_keeper,
+    };
+    #[cfg(target_os = "linux")]
+    pub use crate::linux::companion::*;
+    #[cfg(not(target_os = "linux"))]
+    pub use crate::portable::companion::*;
 }
 
 /// Waiting for several things at once, and the clock that times the waits.

@@ -7,11 +7,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use jobserver_broker::model::{Bytes, Unit};
+use jobserver_broker::model::Bytes;
 use jobserver_broker::tuning::shim::*;
 use platform::process::{Process, ProcessId, ProcessInfo};
 
-use crate::context::naming;
 use crate::context::{BuildTool, Session};
 
 /// A process that grows by this much is doing work of its own, and not only waiting for its children.
@@ -112,19 +111,4 @@ impl HeavyCommands {
         }
         is_a_runner
     }
-}
-
-/// The identity of a heavy process, or `None` if the process has gone. A process may have written a title
-/// over its arguments, so its first word counts only if that names a program.
-pub fn unit(info: &ProcessInfo) -> Option<Unit> {
-    let pid = info.process.pid;
-    let mut words = pid.arguments();
-    // A fork has its parent's arguments, but uses memory differently, so it needs a history of its own.
-    let is_a_fork = words == info.parent.arguments();
-    if !words.first().is_some_and(|word| pid.names_a_program(word)) {
-        words.insert(0, pid.program()?.into());
-    }
-    let mut unit = naming::unit(&words, &pid.working_dir()?);
-    unit.source += if is_a_fork { " (fork)" } else { "" };
-    Some(unit)
 }

@@ -7,6 +7,7 @@
 
 mod commands;
 mod compilers;
+mod devices;
 mod task;
 
 use std::collections::{HashMap, HashSet};
@@ -21,11 +22,12 @@ use platform::process::{PausedProcesses, Process, ProcessId, ProcessInfo};
 
 use self::commands::{HeavyCommands, Offspring};
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
+use self::devices::DeviceWatch;
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
 use crate::compilers::Work;
 use crate::context::callers::is_compiler_shim;
-use crate::context::{BuildTool, Session, search, variables};
+use crate::context::{BuildTool, Session, naming, search, variables};
 use crate::tools::python::setuptools;
 use crate::{compress, settings};
 
@@ -36,6 +38,8 @@ pub struct Adoption {
     session: Session,
     tasks: Vec<AdoptedTask>,
     commands: HeavyCommands,
+    /// `None` without `--gpu`.
+    devices: Option<DeviceWatch>,
     kills: KernelKills,
     /// Maps each compiler's shim, and the `sh -c` above it, to that shim. A scan skips them while the shim
     /// lives.
@@ -79,6 +83,7 @@ impl Adoption {
             scan_at: Instant::now() + HURRIED_SCAN,
             outside: OutsideServers::default(),
             commands: HeavyCommands::new(&session),
+            devices: DeviceWatch::new(&session),
             session,
             tasks: Vec::new(),
             kills: KernelKills { limits: Limits::own(), count: None, risen_at: None },
@@ -89,11 +94,12 @@ impl Adoption {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Option<EventSource<'_>>> {
-        self.tasks.iter().flat_map(AdoptedTask::sources)
+        self.tasks.iter().flat_map(AdoptedTask::sources).chain(self.devices.iter().map(DeviceWatch::source))
     }
 
     /// Carries out the broker's orders, reports exits, and scans for new tasks if a scan is due.
     pub fn attend(&mut self) {
+        self.devices.iter_mut().for_each(DeviceWatch::attend);
         self.attend_to_tasks();
         let began = Instant::now();
         if began >= self.scan_at {
@@ -104,7 +110,8 @@ impl Adoption {
             self.scan(ProcessId::current(), &before);
             // Scans take a hundredth of a core, or a twentieth in a build that has needed them. Where memory
             // could fill faster than that, they take up to a tenth.
-            let (cost, spacing) = (began.elapsed(), if self.found_any { 20 } else { 100 });
+            let (cost, spacing) =
+                (began.elapsed(), if self.found_any || self.devices.is_some() { 20 } else { 100 });
             let cheap = (cost * spacing).clamp(QUICKEST_SCAN, SLOWEST_SCAN);
             let safe = self.commands.safe_interval().max(cost * 10).max(HURRIED_SCAN);
             self.scan_at = Instant::now() + cheap.min(safe);
@@ -120,7 +127,8 @@ impl Adoption {
         // count includes each of them.
         let mut exits = self.tasks.iter().map(AdoptedTask::has_exited).collect::<Vec<_>>().into_iter();
         let kill = self.kills.recent();
-        let roots: Vec<_> = self.tasks.iter().map(|task| task.process).collect();
+        let on_gpus = self.devices.iter().flat_map(DeviceWatch::tasks);
+        let roots: Vec<_> = self.tasks.iter().map(|task| task.process).chain(on_gpus).collect();
         self.tasks.retain_mut(|task| match exits.next() {
             Some(true) => task.report_exit(kill),
             _ => task.attend(&roots),
@@ -167,6 +175,12 @@ impl Adoption {
         }
         if task.map_or_else(|| self.adopt_compiler(info), |is_command| !is_command) {
             return Offspring::Compile;
+        }
+        // A process that has opened a GPU has a companion, which is the broker's client for it.
+        if self.devices.as_mut().is_some_and(|devices| devices.is_a_task(info)) {
+            self.tasks.extract_if(.., |task| task.process == info.process).for_each(AdoptedTask::release);
+            self.scan(pid, before);
+            return Offspring::Work;
         }
         let is_a_task = task.is_some() || self.adopt_command(info);
         let Scanned { offspring, only_shim } = self.scan(pid, before);
@@ -231,7 +245,7 @@ impl Adoption {
         if is_left_alone(info) || is_inside_a_compile(info) {
             return false;
         }
-        let Some(unit) = commands::unit(info) else { return false };
+        let Some(unit) = naming::unit_of_process(info) else { return false };
         log::debug!("{}: is adopted, since it uses {}", unit.source, pid.memory());
         let session = self.session.at(pid, &pid.working_dir().unwrap_or_default(), None);
         let unit = unit.in_package(session.package.as_deref());
@@ -268,6 +282,7 @@ impl Adoption {
 
     /// Reports the last exits, and releases any task that outlives the build's command.
     pub fn finish(&mut self) {
+        self.devices.iter().for_each(DeviceWatch::finish);
         self.attend_to_tasks();
         self.tasks.drain(..).for_each(AdoptedTask::release_at_the_end);
     }

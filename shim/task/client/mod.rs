@@ -35,7 +35,7 @@ use crate::tools::early_stop::{ParkStatus, ParkedCommand, Withdrawal};
 /// How a client is related to its work, which limits the orders that it can obey.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ClientRole {
-    /// The work is this process's child. Only this role kills its work.
+    /// The work is this process's child, or a process whose hook obeys this one. Only this role kills its work.
     Parent,
     /// The work was running before the client began. It is never killed, since nobody could run it again.
     Adopter,
@@ -150,6 +150,10 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
     /// Whether an attempt is running, and no broker has had it killed.
     pub fn is_running_unkilled(&self) -> bool {
         matches!(self.state, ClientState::Running(KillOrder::None))
+    }
+
+    pub fn awaits_verdict(&self) -> bool {
+        matches!(self.state, ClientState::AwaitingVerdict(_))
     }
 
     /// Whether the work waits for a grant that no broker will send. The user then chooses when to [`Self::start`].

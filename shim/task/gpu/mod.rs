@@ -20,6 +20,8 @@ pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
         filter: GpuFilter::inherited(),
         library_path: RawPath(library_path().into()),
         may_move: settings.gpu_pause,
+        is_held_at_device: false,
+        keeps_first_gpu: false,
         may_retry,
         is_in_a_worker: false,
         placed: None,

@@ -3,9 +3,7 @@
 //! `TIMEOUT`.
 //!
 //! For tests with no history, the shortest limit is left in ctest's environment, where the supervisor finds
-//! it.
-
-mod mirror;
+//! it. Under `--gpu` each test's limit is left in the scratch directory, for the test's companion.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -16,19 +14,20 @@ use anyhow::Result;
 use jobserver_broker::model::{Bytes, Event, Record, Recording};
 use jobserver_broker::store::History;
 use jobserver_broker::tuning::shim::TESTS_SHARE;
-use platform::process::ProcessId;
+use platform::process::{Process, ProcessId};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::call::{BuildCall, CalledTool};
 use super::flags::{has_any_prefix, number_after};
 use super::plan::{Declined, Plan, Width};
+use super::test_limit::TestLimit;
 use super::tool::Tool;
 use crate::context::variables::TEST_LIMIT;
-use crate::context::{Jobs, naming, queries};
+use crate::context::{Jobs, Session, SharedMap, naming};
 
-const NO_GPU_TASKS: &str = "ctest's tests did not wait for GPU memory; --gpu needs ctest 3.20 or later, without \
-    --preset or a dashboard mode";
+/// The tests of each running ctest, by its process id.
+const LIMITS: SharedMap<Vec<TestLimit>> = SharedMap::new("test-limits");
 
 pub struct Ctest;
 
@@ -47,15 +46,6 @@ impl Tool for Ctest {
             &["-S", "-D", "-M", "-T", "--script", "--dashboard", "--test-action", "--build-"],
         );
         let has_preset = has_any_prefix(call.args, &["--preset"]);
-        if call.session.settings.gpu_tasks {
-            // `--test-dir` came with ctest 3.20.
-            if !is_scripted && !has_preset && queries::is_at_least(call.session, &call.tool.real, [3, 20]) {
-                let mut command = call.tool.command();
-                mirror::point_at(&mut command, call.session, call.args)?;
-                return Ok(Plan::new(command, Err(Declined::TestsAreGpuTasks)));
-            }
-            call.session.log(Event::Warning { text: NO_GPU_TASKS.into() });
-        }
         let asked = call.jobs.filter(|jobs| jobs.exceeds(1) && !is_scripted);
         let may_be_parallel = asked.is_some() || has_preset || env::var_os("CTEST_PARALLEL_LEVEL").is_some();
         let mut tests = Vec::new();
@@ -65,6 +55,17 @@ impl Tool for Ctest {
                 Err(error) => log::debug!(
                     "ctest: its time limits are unknown, since its tests cannot be listed: {error}"
                 ),
+            }
+        }
+        if call.session.settings.gpu_tasks {
+            let limit_of = |test: &ListedTest| TestLimit {
+                command: TestLimit::key(&test.command),
+                seconds: test.limit(call).filter(|_| test.property("TIMEOUT_AFTER_MATCH").is_none()),
+            };
+            // This process becomes ctest.
+            let (dir, ctest) = (call.session.scratch.path(), Process::current().number().to_string());
+            if let Err(error) = LIMITS.put(dir, ctest, &tests.iter().map(limit_of).collect()) {
+                log::debug!("ctest: its time limits are unknown to GPU tasks: {error:#}");
             }
         }
         let mut plan = match asked.and_then(|asked| safe_width(call, &tests, asked)) {
@@ -86,6 +87,11 @@ impl Tool for Ctest {
 /// The shortest time limit, in seconds, among the tests of the running process `ctest`.
 pub fn shortest_limit(ctest: ProcessId) -> Option<f64> {
     ctest.initial_variable(TEST_LIMIT)?.parse().ok()
+}
+
+/// The tests of the running process `ctest`. Empty if they have not been listed.
+pub fn test_limits(ctest: Process, session: &Session) -> Vec<TestLimit> {
+    LIMITS.get(session.scratch.path(), ctest.number().to_string()).unwrap_or_default()
 }
 
 #[derive(Deserialize)]

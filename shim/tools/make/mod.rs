@@ -2,9 +2,7 @@
 
 mod args;
 pub mod early_stop;
-pub mod gpu;
 mod look_ahead;
-pub mod recipe;
 mod width;
 
 use std::ffi::OsString;

@@ -9,6 +9,7 @@ use platform::process::ProcessId;
 
 use super::call::{CalledTool, WayIn};
 use super::flags::{has_any, number_after};
+use super::test_limit::TestLimit;
 use super::tool::Tool;
 
 /// The limit in seconds that Meson gives a test that names none.
@@ -36,12 +37,36 @@ fn configures(args: &[OsString]) -> bool {
 /// The shortest time limit, in seconds, among the tests of the running process `meson`, whose arguments are
 /// `words`.
 pub fn shortest_limit(meson: ProcessId, words: &[String]) -> Option<f64> {
-    let shortest = || {
-        let listed = fs::read(meson.working_dir()?.join("meson-info/intro-tests.json")).ok()?;
-        let tests: Vec<serde_json::Value> = serde_json::from_slice(&listed).ok()?;
-        let limits = tests.iter().filter_map(|test| test["timeout"].as_f64()).filter(|&limit| limit > 0.0);
-        Some(limits.fold(f64::INFINITY, f64::min))
+    let shortest =
+        || Some(listed_tests(meson)?.iter().filter_map(|test| test.seconds).fold(f64::INFINITY, f64::min));
+    Some(shortest().unwrap_or(MESON_LIMIT) * multiplier(words))
+}
+
+/// The tests of the running process `meson`, whose arguments are `words`. Empty if their limits are not certain.
+pub fn test_limits(meson: ProcessId, words: &[String]) -> Vec<TestLimit> {
+    // A test setup may multiply the limits, and only Meson's own pickle shows whether there is one.
+    let build = meson.working_dir().and_then(|dir| fs::read(dir.join("meson-private/build.dat")).ok());
+    let is_certain = build.is_some_and(|build| memchr::memmem::find(&build, b"TestSetup").is_none())
+        && words.iter().all(|word| word != "--benchmark");
+    let mut tests = listed_tests(meson).filter(|_| is_certain).unwrap_or_default();
+    for test in &mut tests {
+        test.seconds =
+            test.seconds.map(|seconds| seconds * multiplier(words)).filter(|&seconds| seconds > 0.0);
+    }
+    tests
+}
+
+fn listed_tests(meson: ProcessId) -> Option<Vec<TestLimit>> {
+    let listed = fs::read(meson.working_dir()?.join("meson-info/intro-tests.json")).ok()?;
+    let limit_of = |test: serde_json::Value| TestLimit {
+        command: TestLimit::key(
+            &serde_json::from_value::<Vec<String>>(test["cmd"].clone()).unwrap_or_default(),
+        ),
+        seconds: test["timeout"].as_f64().filter(|&limit| limit > 0.0),
     };
-    let factor = number_after("--timeout-multiplier", words).or_else(|| number_after("-t", words));
-    Some(shortest().unwrap_or(MESON_LIMIT) * factor.unwrap_or(1.0))
+    Some(serde_json::from_slice::<Vec<_>>(&listed).ok()?.into_iter().map(limit_of).collect())
+}
+
+fn multiplier(words: &[String]) -> f64 {
+    number_after("--timeout-multiplier", words).or_else(|| number_after("-t", words)).unwrap_or(1.0)
 }

@@ -7,6 +7,7 @@ It takes each MIB in turn on its GPU, or fails as torch does. It keeps that unti
 a second, and then writes NAME.done. `journal` gets a line for each start, and for each allocation with the GPU's total.
 """
 
+import ctypes
 import fcntl
 import os
 import subprocess
@@ -34,7 +35,10 @@ def be_seen() -> None:
 
 def allocate(mib: int, name: str) -> None:
     sizes = {line.split()[0]: int(line.split()[1]) for line in (ROOT / "gpus").read_text().splitlines()}
-    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", next(iter(sizes)))
+    # As the driver does, this reads the C library's environment, and uses the first GPU in the list.
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    gpu = (getenv(b"CUDA_VISIBLE_DEVICES") or b"").decode().split(",")[0] or next(iter(sizes))
     with open(ROOT / "gpus") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         others = [it for it in (ROOT / "held").iterdir() if it.name != str(os.getpid())]

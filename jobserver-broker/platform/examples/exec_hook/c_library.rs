@@ -33,6 +33,14 @@ pub fn own_variables() -> List {
     unsafe { environ }
 }
 
+/// # Safety
+///
+/// `list` must be an environment that is never freed.
+#[cfg(any(gpu_hook, clippy))]
+pub unsafe fn set_own_variables(list: List) {
+    unsafe { environ = list };
+}
+
 /// Declares [`NEXT`], which has the next definition of each function that the hook overrides. That definition is in
 /// the C library, or in another preloaded library such as fakeroot's.
 macro_rules! next_functions {
@@ -78,10 +86,13 @@ next_functions! {
     popen: fn(*const c_char, *const c_char) -> *mut c_void,
 }
 
+pub fn is_glibc() -> bool {
+    !NEXT.is_glibc.load(Ordering::Relaxed).is_null()
+}
+
 /// Where the C library looks for programs when PATH is not set.
 pub fn default_path() -> &'static [u8] {
-    let is_musl = NEXT.is_glibc.load(Ordering::Relaxed).is_null();
-    if is_musl { b"/usr/local/bin:/bin:/usr/bin" } else { b"/bin:/usr/bin" }
+    if is_glibc() { b"/bin:/usr/bin" } else { b"/usr/local/bin:/bin:/usr/bin" }
 }
 
 /// Iterates over a [`List`].

@@ -7,6 +7,8 @@
 //! as a test or a generator, never loads the hook. [`route`] decides, and [`variables`] lists what ramjob and the
 //! hook tell each other.
 //!
+//! Under `--gpu` a larger build of the hook is used, with the module `gpu`, and every program is a carrier.
+//!
 //! The hook fails open. If anything goes wrong, the program starts as its caller has asked, and its compilers are
 //! only adopted. That is also what happens below a statically linked program, a Go program, a program with
 //! AddressSanitizer and another user's program. The hook prints nothing, since a build may read any output.
@@ -24,6 +26,10 @@
 
 mod c_library;
 mod environment;
+#[cfg(any(gpu_hook, clippy))]
+mod gpu;
+#[cfg(any(gpu_hook, clippy))]
+mod gpu_protocol;
 mod program;
 mod route;
 mod settings;
@@ -51,10 +57,18 @@ fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = on_load;
+static ON_LOAD: extern "C" fn(c_int, List) = on_load;
 
-extern "C" fn on_load() {
+extern "C" fn on_load(_count: c_int, _args: List) {
     NEXT.look_up();
+    #[cfg(any(gpu_hook, clippy))]
+    {
+        // A program begins with `errno` at zero.
+        let error = errno().get();
+        // SAFETY: the loader calls this before `main`, with the program's arguments.
+        unsafe { gpu::on_load(_args) };
+        errno().set(error);
+    }
     // SAFETY: the loader calls this before `main`, while the program has one thread.
     unsafe { settings::take_from_environment() };
 }

@@ -10,7 +10,7 @@ unsafe extern "C" {
     fn access(path: *const c_char, mode: c_int) -> c_int;
     fn open(path: *const c_char, flags: c_int, ...) -> c_int;
     fn pread(file: c_int, buffer: *mut c_void, size: usize, offset: i64) -> isize;
-    fn close(file: c_int) -> c_int;
+    safe fn close(file: c_int) -> c_int;
 }
 
 const X_OK: c_int = 1;
@@ -144,7 +144,6 @@ impl OpenFile {
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        // SAFETY: nothing else owns the descriptor.
-        unsafe { close(self.0) };
+        close(self.0);
     }
 }

@@ -89,6 +89,8 @@ pub fn choose(
     let carries = match program.linkage {
         // ramjob passes the hook on by itself.
         _ if path == settings.ramjob => false,
+        // Any program may open a GPU.
+        Linkage::Dynamic if !settings.gpu_dir.is_empty() => !name.starts_with(b"ramjob"),
         Linkage::Dynamic => program.is_script || is_listed(settings.carriers, name),
         // A static carrier cannot remove `LD_PRELOAD`, and `uv run` would hand it to an arbitrary program.
         Linkage::Static => is_listed(settings.static_carriers, name) && !{ args }.any(|word| word == c"run"),

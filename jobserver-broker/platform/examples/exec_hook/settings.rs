@@ -14,6 +14,8 @@ pub struct HookSettings {
     pub tools: &'static [u8],
     pub carriers: &'static [u8],
     pub static_carriers: &'static [u8],
+    /// Empty without `--gpu`.
+    pub gpu_dir: &'static [u8],
     pub ramjob: &'static CStr,
     /// The whole `NAME=VALUE` of [`COMMANDS`], if this process is a ninja that runs ahead.
     pub commands: Option<&'static CStr>,
@@ -42,13 +44,14 @@ pub fn current() -> Option<HookSettings> {
     // SAFETY: see `WrittenOnce`.
     let copies = unsafe { &*COPIES.0.get() };
     let variable = copies.hook.get()?;
-    let mut fields = variable.to_bytes_with_nul().splitn(5, |&byte| byte == SEPARATOR).skip(1);
+    let mut fields = variable.to_bytes_with_nul().splitn(6, |&byte| byte == SEPARATOR).skip(1);
     Some(HookSettings {
         variable,
         library: copies.library.get()?,
         tools: fields.next()?,
         carriers: fields.next()?,
         static_carriers: fields.next()?,
+        gpu_dir: fields.next()?,
         ramjob: CStr::from_bytes_until_nul(fields.next()?).ok()?,
         commands: copies.commands.get().filter(|commands| !commands.is_empty()),
     })

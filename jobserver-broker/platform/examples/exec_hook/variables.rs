@@ -2,8 +2,9 @@
 
 /// The hook's settings. The hook removes this variable as it loads, and sets it again for each carrier.
 ///
-/// There are five fields, separated by [`SEPARATOR`]: the library's path, the patterns for tools, for carriers and
-/// for static carriers, and ramjob's path. Patterns are separated by spaces, and may begin or end in `*`.
+/// There are six fields, separated by [`SEPARATOR`]: the library's path, the patterns for tools, for carriers and
+/// for static carriers, the build's GPU directory, and ramjob's path.
+/// Patterns are separated by spaces, and may begin or end in `*`.
 pub const HOOK: &str = "_RAMJOB_EXEC_HOOK";
 pub const SEPARATOR: u8 = b'|';
 

@@ -3,6 +3,7 @@
 pub mod access;
 mod attention;
 mod cgroup;
+pub mod companion;
 pub mod dialect;
 #[cfg(not(any(feature = "posix", test)))]
 pub mod extensions;

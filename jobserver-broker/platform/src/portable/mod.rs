@@ -3,6 +3,8 @@
 #[cfg(not(target_os = "linux"))]
 pub mod access;
 #[cfg(not(target_os = "linux"))]
+pub mod companion;
+#[cfg(not(target_os = "linux"))]
 pub mod gpu;
 pub mod input;
 pub mod sampler;

@@ -70,6 +70,10 @@ impl ProcessId {
         stages.find(|stage| stage.with_descendants().any(|process| has(process, libc::STDOUT_FILENO)))
     }
 
+    pub(crate) fn runs_a_shell(self) -> bool {
+        self.program().is_some_and(|file| SHELLS.contains(&crate::paths::name_of(&file)))
+    }
+
     pub(crate) fn raw(self) -> Pid {
         Pid::from_raw(self.0)
     }
@@ -104,9 +108,8 @@ impl Process {
             if name == FOLLOWS_BY_SIGNAL {
                 return parent.process.stop_observer();
             }
-            let is_a_shell =
-                || pid.program().is_some_and(|file| SHELLS.contains(&crate::paths::name_of(&file)));
-            let has_job_control = getpgid(Some(pid.raw())) != getpgid(Some(self.pid.raw())) && is_a_shell();
+            let has_job_control =
+                getpgid(Some(pid.raw())) != getpgid(Some(self.pid.raw())) && pid.runs_a_shell();
             (has_job_control || FOLLOW_THEIR_CHILD.contains(&name)).then_some(parent.process)
         })
     }

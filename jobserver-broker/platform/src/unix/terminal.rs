@@ -162,6 +162,18 @@ impl Redirect {
     /// Redirects `streams` of `command` to one pipe. If this process's own stream is a terminal, a pseudo-terminal
     /// is used instead, so that a compiler still writes in colour.
     pub fn attach(command: &mut Command, streams: &[Stream]) -> io::Result<Self> {
+        let (redirect, writer) = Self::open(streams)?;
+        for stream in streams {
+            match stream {
+                Stream::Stdout => command.stdout(writer.try_clone()?),
+                Stream::Stderr => command.stderr(writer.try_clone()?),
+            };
+        }
+        Ok(redirect)
+    }
+
+    /// The redirection for `streams`, and its writing end.
+    pub(crate) fn open(streams: &[Stream]) -> io::Result<(Self, OwnedFd)> {
         let pipe = || io::pipe().map(|(reader, writer)| (reader.into(), writer.into()));
         let terminal = streams.last().map(|stream| stream.fd()).filter(BorrowedFd::is_terminal);
         let (reader, writer) = match terminal.map(terminal_like) {
@@ -173,14 +185,9 @@ impl Redirect {
             None => pipe()?,
         };
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        for stream in streams {
-            match stream {
-                Stream::Stdout => command.stdout(writer.try_clone()?),
-                Stream::Stderr => command.stderr(writer.try_clone()?),
-            };
-        }
         let is_kept = dialect::CLOSING_DRAINS_A_TERMINAL && writer.is_terminal();
-        Ok(Self { reader: reader.into(), _writer: is_kept.then_some(writer) })
+        let kept = is_kept.then(|| writer.try_clone()).transpose()?;
+        Ok((Self { reader: reader.into(), _writer: kept }, writer))
     }
 
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -53,7 +53,8 @@ impl Sampler {
                 && if is_served(task) { has_server } else { !(self.is_calm && task.has_just_begun()) }
         };
         let roots: Vec<_> = tasks.values().map(|task| task.tree.root()).collect();
-        let compiling = tasks.values().filter(|task| task.spec.route != Route::Adopted);
+        let compiling =
+            tasks.values().filter(|task| task.spec.route != Route::Adopted && !task.is_held_at_device());
         let callers: Vec<_> = compiling.filter_map(|task| task.caller).collect();
         let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
         for (count, (&id, task)) in tasks.iter_mut().filter(|(_, task)| is_due(task)).enumerate() {

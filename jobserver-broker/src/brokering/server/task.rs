@@ -103,13 +103,17 @@ impl BrokerTask {
     pub fn request(&self, known: Vec<Record>, known_on_gpu: Vec<Record>) -> TaskRequest {
         let TaskSpec { source_size, route, threads, traits, .. } = self.spec;
         let gpu = self.spec.gpu.clone().map(
-            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, placed, .. }| GpuRequest {
-                limits,
-                may_retry,
-                may_move,
-                is_in_a_worker,
-                placed,
-                known: known_on_gpu,
+            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, placed, is_held_at_device, .. }| {
+                GpuRequest {
+                    limits,
+                    may_retry,
+                    may_move,
+                    is_in_a_worker,
+                    is_held_at_device,
+                    caller: self.caller,
+                    placed,
+                    known: known_on_gpu,
+                }
             },
         );
         let (group, unit) = (self.group, self.measured_unit());
@@ -128,7 +132,11 @@ impl BrokerTask {
     }
 
     pub fn is_adopted_command(&self) -> bool {
-        self.spec.route == Route::Adopted && self.spec.unit.is_command()
+        (self.spec.route == Route::Adopted && self.spec.unit.is_command()) || self.is_held_at_device()
+    }
+
+    pub fn is_held_at_device(&self) -> bool {
+        self.spec.gpu.as_ref().is_some_and(|gpu| gpu.is_held_at_device)
     }
 
     /// Whether the task is yet to start, and starts only when a core is idle.

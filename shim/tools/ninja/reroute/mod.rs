@@ -1,5 +1,5 @@
-//! Putting ramjob in front of ninja's commands where the hook cannot: for `--gpu`, and on systems without the
-//! hook for compilers that are named by their paths.
+//! Putting ramjob in front of ninja's commands on systems without the hook, for compilers that are named by
+//! their paths.
 //!
 //! ninja runs a copy of the manifest, in which each such command begins with ramjob. Afterwards ninja's log
 //! is corrected, so that the outputs are up to date for the real manifest too.
@@ -52,12 +52,12 @@ enum NotRerouted {
 }
 
 impl Rerouted {
-    /// Makes a copy if the build needs one. `--gpu` always does. Without the hook, torch's manifests do too,
-    /// and any other manifest under `--compress` or a shard.
+    /// Makes a copy if the build needs one. Without the hook, torch's manifests do, and
+    /// any other manifest under `--compress` or a shard.
     pub fn make(session: &Session, ninja: &Path, args: &NinjaArgs) -> Option<Self> {
         let copy = if !HAS_HOOK && torch::is_torchs(args) {
             torch::reroute(session, ninja, args)
-        } else if session.settings.gpu_tasks || (!HAS_HOOK && session.settings.needs_every_shim()) {
+        } else if !HAS_HOOK && session.settings.needs_every_shim() {
             rules::reroute(session, ninja, args)
         } else {
             return None;

@@ -1,12 +1,11 @@
-//! Rerouting any manifest by editing the commands of its rules, for compression, sharding and GPU tasks.
+//! Rerouting any manifest by editing the commands of its rules, for compression and sharding.
 
 use std::path::Path;
 
-use super::{HAS_HOOK, NotRerouted, Rerouted, bypasses, launcher, new_folder, response_files};
+use super::{NotRerouted, Rerouted, bypasses, launcher, new_folder, response_files};
 use crate::compilers::{CompilerCache, Toolchain};
 use crate::context::Session;
 use crate::shell::{self, ProgramFinder};
-use crate::tools::gpu_commands;
 use crate::tools::ninja::args::NinjaArgs;
 use crate::tools::ninja::manifest::{self, NinjaManifest};
 
@@ -16,11 +15,7 @@ pub(super) fn reroute(session: &Session, ninja: &Path, args: &NinjaArgs) -> Resu
         let original = NinjaManifest::read(&args.dir, args.manifest_name(), u64::MAX)?;
         let mut has_changed = false;
         let copy = original.copy_with_commands(folder.path(), |scope, command| {
-            let mut edited =
-                if HAS_HOOK { command.into() } else { with_launcher(scope, command, &launcher, &args.dir) };
-            if session.settings.gpu_tasks && !gpu_commands::only_compiles(&scope.expand(command)) {
-                edited = gpu_commands::in_a_rule(&launcher, &edited);
-            }
+            let edited = with_launcher(scope, command, &launcher, &args.dir);
             has_changed |= edited != command;
             edited
         })?;

@@ -22,6 +22,46 @@ impl Coordinator {
         self.tasks.iter().filter_map(|(&id, task)| Some((id, task, task.spec.gpu.as_ref()?)))
     }
 
+    /// The tests of a pytest worker are tasks, so neither the worker nor what a test starts is one for having opened
+    /// the device. Releases such a process, and returns whether that is the `new` task's.
+    pub(super) fn leave_to_a_worker(&self, id: TaskId, new: &BrokerTask) -> bool {
+        let is_a_test = |task: &BrokerTask| task.spec.gpu.as_ref().is_some_and(|gpu| gpu.is_in_a_worker);
+        let encloses = |test: &BrokerTask, task: &BrokerTask| {
+            is_a_test(test)
+                && task.is_held_at_device()
+                && task.tree.root().ancestry().any(|above| above.process.pid == test.tree.root())
+        };
+        if new.spec.gpu.is_none() {
+            return false;
+        }
+        let is_enclosed = self.gpu_tasks().any(|(_, test, _)| encloses(test, new));
+        let enclosed = self.gpu_tasks().filter(|(_, task, _)| encloses(new, task)).map(|(id, ..)| id);
+        enclosed.chain(is_enclosed.then_some(id)).for_each(|id| self.outbox.send(id, ToClient::Inside));
+        is_enclosed
+    }
+
+    /// The variables that put a task on `gpu`. A process that is held at the device may have counted the GPUs
+    /// already, so it keeps them all, with `gpu` as the first.
+    fn variables_for(&self, task: TaskId, gpu: &str) -> Vec<(String, Option<String>)> {
+        let mut variables = self.gpu(gpu).map(Gpu::variables).unwrap_or_default();
+        let spec = self.tasks.get(&task).and_then(|task| task.spec.gpu.as_ref());
+        if let Some(spec) = spec.filter(|spec| spec.is_held_at_device) {
+            let others = self.visible_to(spec).into_iter().filter(|other| other.id != gpu);
+            let rest: String = others.flat_map(|other| [",", &other.id]).collect();
+            variables.retain(|_| !rest.is_empty());
+            variables.iter_mut().flat_map(|(_, value)| value).for_each(|list| *list += &rest);
+        }
+        variables
+    }
+
+    /// The GPUs on which a task may be placed.
+    fn visible_to(&self, spec: &GpuSpec) -> Vec<&Gpu> {
+        match spec.keeps_first_gpu {
+            true => spec.filter.first(&self.gpus).into_iter().collect(),
+            false => spec.filter.apply(&self.gpus),
+        }
+    }
+
     /// Asks for a reading of the GPUs, if one is due.
     pub(super) fn watch_gpus(&mut self, now: Duration, builds: &mut Builds) {
         if self.gpu_watch.hangs(now) {
@@ -60,7 +100,7 @@ impl Coordinator {
         let mut scopes: Vec<_> = self.gpus.iter().zip(shares).filter_map(scope).collect();
         for id in tasks {
             let Some(spec) = self.tasks.get(&id).and_then(|task| task.spec.gpu.as_ref()) else { continue };
-            let visible = spec.filter.apply(&self.gpus);
+            let visible = self.visible_to(spec);
             let own = scopes.iter_mut().filter(|scope| visible.iter().any(|gpu| gpu.id == scope.id));
             own.for_each(|scope| _ = scope.tasks.insert(id));
             if !scopes.iter().any(|scope| scope.tasks.contains(&id)) {
@@ -124,7 +164,7 @@ impl Coordinator {
         for order in decision.gpu_orders.iter().cloned() {
             match order {
                 GpuOrder::Place { task, gpu } => {
-                    let variables = self.gpu(&gpu).map(Gpu::variables).unwrap_or_default();
+                    let variables = self.variables_for(task, &gpu);
                     self.outbox.send(task, ToClient::UseGpu { gpu, variables });
                 }
                 GpuOrder::Wait { task, waits } => self.set_gpu_wait(task, waits, builds),

@@ -88,6 +88,9 @@ impl Coordinator {
     }
 
     pub fn submit(&mut self, id: TaskId, mut task: BrokerTask, known: Known, builds: &mut Builds) {
+        if self.leave_to_a_worker(id, &task) {
+            return;
+        }
         let Some(build) = builds.get_mut(task.build) else { return };
         let TaskSpec { unit, route, running, .. } = task.spec.clone();
         let dropped = known.dropped_architectures(&unit);

@@ -58,8 +58,15 @@ impl GpuObserver {
         };
         let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return reading };
         let count = |task: &WatchedTask| {
-            let tree = task.root.filter(|_| task.may_open)?.info()?.process.with_descendants();
-            Some((task.id, tree.map(|process| gpus::open_files(vendor, process.pid)).sum()))
+            let root = task.root.filter(|_| task.may_open)?;
+            let (mut pending, mut files) = (vec![root.info()?.process.pid], 0);
+            while let Some(pid) = pending.pop() {
+                files += gpus::open_files(vendor, pid);
+                // A process below this task may be a task of its own.
+                let is_own = |child: &ProcessId| tasks.iter().all(|other| other.root != Some(*child));
+                pending.extend(pid.children().into_iter().filter(is_own));
+            }
+            Some((task.id, files))
         };
         reading.open_files = gpus::shows_opening(vendor).then(|| tasks.iter().filter_map(count).collect());
         self.examined.retain(|pid| pid.exists());

@@ -1,0 +1,68 @@
+//! Waiting for GPU memory uses up no time limit.
+
+use harness::{Project, tools};
+
+use crate::{Journal, gated, with_a_c_job, with_a_gpu};
+
+/// Runs `runner` under `--gpu` while another build's job fills the GPU. That job ends `seconds` after a test has
+/// begun to wait.
+fn behind_a_hog(project: &Project, seconds: u32, runner: &str) -> harness::Outcome {
+    let script = format!(
+        "ramjob exec --gpu -- ./cjob hog 9000 over 2>/dev/null &
+        until grep -q '^took hog' nvml/journal; do sleep 0.02; done
+        {{ until grep -q '^start test' nvml/journal; do sleep 0.02; done; sleep {seconds}; echo over >>nvml/journal; }} &
+        ramjob run --gpu -- {runner}"
+    );
+    let run = gated(project, &script);
+    assert_eq!(Journal::take(project).fullest(), 9000, "{run}");
+    run
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn timeout_does_not_count_a_wait_and_still_ends_a_hang() {
+    let project = with_a_c_job(with_a_gpu());
+    behind_a_hog(&project, 3, "timeout 2 ./cjob test 2000 1").ok();
+    gated(&project, "ramjob run --gpu -- timeout 2 ./cjob test 2000 never").exits(124).says("test has 2000");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn meson_does_not_count_a_wait() {
+    let mut project = with_a_c_job(with_a_gpu());
+    project.link("meson", tools::installed("new-meson/bin/meson"));
+    let build = "project('p')\ntest('t', find_program('cjob'), args: ['test', '2000', '1'], timeout: 2)";
+    project.write("meson.build", build).sh("meson setup out").ok();
+    behind_a_hog(&project, 3, "meson test -C out --no-rebuild").ok();
+}
+
+/// This keeps time as lit does.
+const LIT: &str = "import subprocess, threading
+test = subprocess.Popen(['./cjob', 'test', '2000', '1'])
+timer = threading.Timer(2, test.kill)
+timer.start(); status = test.wait(); timer.cancel(); exit(status)";
+
+#[test]
+#[ignore = "needs tests/run"]
+fn lit_does_not_count_a_wait() {
+    behind_a_hog(with_a_c_job(with_a_gpu()).write("lit.py", LIT), 3, "python3 lit.py").ok();
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn under_ctest_a_hang_on_the_gpu_times_out_with_its_output_and_the_test_behind_it_passes() {
+    for is_newer in [false, true] {
+        let mut project = with_a_c_job(with_a_gpu());
+        if is_newer {
+            project.newer("ctest");
+        }
+        let tests = "add_test(hangs ./cjob hangs 9000 never)\nadd_test(waits ./waits)
+            set_tests_properties(hangs PROPERTIES TIMEOUT 3)\nset_tests_properties(waits PROPERTIES TIMEOUT 3)";
+        let waits =
+            "until grep -q '^took hangs' nvml/journal; do sleep 0.02; done; sleep 0.3; ./cjob waits 2000 1";
+        project.write("CTestTestfile.cmake", tests).script("waits", waits);
+        let run = gated(&project, "ramjob run --gpu -- ctest -j2 --output-on-failure");
+        run.exits(8).says("hangs (Timeout)").says("hangs has 9000").says("1 tests failed out of 2");
+        assert_eq!(project.read("Testing/Temporary/LastTestsFailed.log"), "1:hangs\n");
+    }
+}
