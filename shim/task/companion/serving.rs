@@ -283,14 +283,13 @@ impl Companion {
     }
 
     /// A pool's worker lives on between its jobs, and its framework keeps their memory. Another worker may need that
-    /// memory for a job that it has already taken, and the pool ends only after that job.
+    /// memory for a job that it has already taken, and the pool ends only after that job. A job may look idle too,
+    /// and end unnoticed, so the order is repeated.
     fn empty_caches_if_idle(&mut self) {
         if self.output.is_none()
             && self.activity.read(uptime(), [self.info.process.pid].into_iter())
             && self.activity.idle_time() >= RESTING
-            && self
-                .caches_emptied_at
-                .is_none_or(|at| at.elapsed() > self.activity.idle_time().max(2 * RESTING))
+            && self.caches_emptied_at.is_none_or(|at| at.elapsed() >= RESTING)
             && self.marks.dir.listed(WAITS).next().is_some()
         {
             self.caches_emptied_at = Some(Instant::now());
