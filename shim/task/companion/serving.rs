@@ -91,7 +91,8 @@ struct Companion {
 pub fn serve(pid: ProcessId, is_hooked: bool) -> Result<()> {
     let session = Session::inherited().context("a companion needs a build")?;
     let marks = ProcessMarks { dir: session.scratch.gpu_dir(), pid, is_waiting: false };
-    let (mut line, Some(info)) = (HookLine::inherited(pid)?, pid.info()) else { return Ok(()) };
+    let Some(info) = pid.info() else { return Ok(()) };
+    let mut line = HookLine::inherited(pid)?;
     let exit = ExitWatch::new(info.process);
     let opening = if is_hooked { first_request(&mut line, &exit) } else { None };
     for above in info.parent.ancestry().filter(|above| marks.dir.has_companion(above.process.pid)) {
