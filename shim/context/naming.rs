@@ -7,7 +7,7 @@ use std::path::{Path, is_separator};
 
 use jobserver_broker::model::{Unit, digest};
 use platform::files::{self, name_of};
-use platform::process::ProcessId;
+use platform::process::ProcessInfo;
 
 use super::search;
 
@@ -57,12 +57,6 @@ pub fn unit(words: &[OsString], cwd: &Path) -> Unit {
     Unit::command(name, digest::hex(portable)[..8].to_owned())
 }
 
-/// [`unit`] for the running process `pid`. One of Go's tools is named for the package that it works on.
-pub fn unit_of_process(pid: ProcessId, words: &[OsString], cwd: &Path) -> Unit {
-    let package = || pid.initial_variable(GO_PACKAGE_VARIABLE);
-    words.first().and_then(|program| go_tool(program.as_ref(), package)).unwrap_or_else(|| unit(words, cwd))
-}
-
 /// `compile [net/http]`, if `program` is in Go's `pkg/tool/OS_ARCH`. The arguments are no part of the identity, since
 /// they name another temporary directory in every build.
 fn go_tool(program: &Path, package: impl FnOnce() -> Option<String>) -> Option<Unit> {
@@ -93,6 +87,23 @@ fn with_detail(name: &str, detail: &str) -> String {
     let name: String = name.chars().take(LONGEST_NAME).collect();
     let room = LONGEST_NAME.saturating_sub(name.chars().count() + " []".len());
     Unit::detailed_name(&name, &detail.chars().take(room).collect::<String>())
+}
+
+/// The identity of a running process, or `None` if the process has gone. A process may have written a title
+/// over its arguments, so its first word counts only if that names a program.
+pub fn unit_of_process(info: &ProcessInfo) -> Option<Unit> {
+    let pid = info.process.pid;
+    let mut words = pid.arguments();
+    // A fork has its parent's arguments, but uses memory differently, so it needs a history of its own.
+    let is_a_fork = words == info.parent.arguments();
+    if !words.first().is_some_and(|word| pid.names_a_program(word)) {
+        words.insert(0, pid.program()?.into());
+    }
+    let cwd = pid.working_dir()?;
+    let package = || pid.initial_variable(GO_PACKAGE_VARIABLE);
+    let mut unit = go_tool(words[0].as_ref(), package).unwrap_or_else(|| unit(&words, &cwd));
+    unit.source += if is_a_fork { " (fork)" } else { "" };
+    Some(unit)
 }
 
 /// Whether `word` names a program, in PATH or by its path.

@@ -29,10 +29,7 @@ pub fn conclude(log: &Path, settings: &Settings, baseline: Option<ComparedBaseli
         && build.tasks.iter().all(|task| task.gpu.gpu.is_none())
         && build.warnings.is_empty()
     {
-        say(
-            "note: --gpu found no command to schedule. It finds those that make, ninja, ctest and pytest run; put \
-             `ramjob exec --gpu --` before any other command that uses a GPU",
-        );
+        say("note: --gpu found no command that opened a GPU");
     }
     github::publish_comparison(&build);
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));

@@ -239,7 +239,10 @@ pub struct GpuSpec {
     pub may_move: bool,
     /// Set for the task when it is placed on a GPU.
     pub switches: FrameworkSwitches,
-    /// This field and the next three are as in [`crate::model::GpuRequest`].
+    /// No GPU can be chosen for the task, which uses the first that `filter` leaves.
+    pub keeps_first_gpu: bool,
+    /// This field and the next four are as in [`crate::model::GpuRequest`].
+    pub is_held_at_device: bool,
     pub may_retry: bool,
     pub is_in_a_worker: bool,
     pub may_keep_memory: bool,

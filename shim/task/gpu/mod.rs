@@ -21,6 +21,8 @@ pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
         library_path: RawPath(library_path().into()),
         may_move: settings.gpu_pause,
         switches: switches(),
+        is_held_at_device: false,
+        keeps_first_gpu: false,
         may_retry,
         is_in_a_worker: false,
         may_keep_memory: false,

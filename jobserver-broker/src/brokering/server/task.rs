@@ -8,7 +8,7 @@ use platform::process::ProcessId;
 
 use super::costs::TaskCosts;
 use crate::brokering::activity::Activity;
-use crate::brokering::protocol::{GpuSpec, TaskSpec};
+use crate::brokering::protocol::TaskSpec;
 use crate::model::{
     BuildId, Bytes, Cost, GpuRequest, GroupId, Idleness, Millis, Record, Route, Sample, ShimmedStep,
     StepSample, StepState, TaskId, TaskRequest, TaskState, Unit, gpu_compile,
@@ -107,19 +107,17 @@ impl BrokerTask {
     /// `known` and `known_on_gpu` are the source's records of host memory and of GPU memory.
     pub fn request(&self, known: Vec<Record>, known_on_gpu: Vec<Record>) -> TaskRequest {
         let TaskSpec { source_size, route, threads, traits, .. } = self.spec;
-        let gpu = self.spec.gpu.clone().map(
-            |GpuSpec { limits, may_retry, may_move, is_in_a_worker, may_keep_memory, placed, .. }| {
-                GpuRequest {
-                    limits,
-                    may_retry,
-                    may_move,
-                    is_in_a_worker,
-                    may_keep_memory,
-                    placed,
-                    known: known_on_gpu,
-                }
-            },
-        );
+        let gpu = self.spec.gpu.as_ref().map(|gpu| GpuRequest {
+            limits: gpu.limits,
+            may_retry: gpu.may_retry,
+            may_move: gpu.may_move,
+            is_in_a_worker: gpu.is_in_a_worker,
+            may_keep_memory: gpu.may_keep_memory,
+            is_held_at_device: gpu.is_held_at_device,
+            caller: self.caller,
+            placed: gpu.placed.clone(),
+            known: known_on_gpu,
+        });
         let (group, unit) = (self.group, self.measured_unit());
         TaskRequest {
             group,
@@ -136,7 +134,11 @@ impl BrokerTask {
     }
 
     pub fn is_adopted_command(&self) -> bool {
-        self.spec.route == Route::Adopted && self.spec.unit.is_command()
+        (self.spec.route == Route::Adopted && self.spec.unit.is_command()) || self.is_held_at_device()
+    }
+
+    pub fn is_held_at_device(&self) -> bool {
+        self.spec.gpu.as_ref().is_some_and(|gpu| gpu.is_held_at_device)
     }
 
     /// Whether the task is yet to start, and starts only when a core is idle.
