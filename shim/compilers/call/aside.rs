@@ -96,12 +96,14 @@ impl PassedOnFlags {
             return false;
         }
         let flag = item.split('=').next().unwrap_or(item);
-        // The assembler writes a listing for `-al=FILE`.
-        let is_listing = ["-Wa", "-Xassembler"].contains(&carrier) && item.starts_with("-a") && item != flag;
-        let is_dropped = is_listing || is_side_output(Syntax::Gcc, flag);
+        // The assembler writes a listing for `-al=FILE`, and a depfile for `--MD FILE`.
+        let is_assembler = ["-Wa", "-Xassembler"].contains(&carrier);
+        let is_listing = is_assembler && item.starts_with("-a") && item != flag;
+        let is_dropped = is_listing || (is_assembler && flag == "--MD") || is_side_output(Syntax::Gcc, flag);
         // For the preprocessor itself, `-MD` takes the file's name.
         let is_depfile = ["-Wp", "-Xpreprocessor"].contains(&carrier) && ["-MD", "-MMD"].contains(&item);
-        self.drops_a_value = is_dropped && (is_depfile || FALLBACK.takes_a_value.contains(&item));
+        self.drops_a_value =
+            is_dropped && (is_depfile || item == "--MD" || FALLBACK.takes_a_value.contains(&item));
         !is_dropped
     }
 }
@@ -115,6 +117,7 @@ mod tests {
         for (compiler, line, kept) in [
             ("g++", "-O2 a.cpp b.cpp c.o -o app -MD -MFa.d -MT a.o -save-temps=cwd", "-O2 -c"),
             ("g++", "-c a.cpp -Wp,-DA,-MMD,a.d -Wa,-adhln=a.lst -fdump-tree-all=x -dumpdir d/", "-c -Wp,-DA"),
+            ("g++", "-c a.cpp -Wa,--MD,a.d,--noexecstack -Xassembler --MD=b.d", "-c -Wa,--noexecstack"),
             ("g++", "-gsplit-dwarf --coverage -fprofile-note=a.gcno -c a.cpp", "-gsplit-dwarf --coverage -c"),
             (
                 "clang++",
