@@ -1,13 +1,12 @@
 //! clang, which also compiles CUDA, HIP and SYCL.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::call::CompilerCall;
 use super::call::option::Role;
 use super::compression::Compression;
 use super::lean::Lean;
-use super::{DEFAULTS, Toolchain, lean};
+use super::{DEFAULTS, Toolchain, TraceFlags, lean};
 
 pub static CLANG: Toolchain = Toolchain {
     name: "clang",
@@ -35,7 +34,16 @@ pub static CLANG: Toolchain = Toolchain {
     ..DEFAULTS
 };
 
-pub const TIME_TRACE: Option<fn(&Path) -> Vec<OsString>> = Some(|_| vec!["-ftime-trace".into()]);
+/// The driver passes `-ftime-trace` only to the host's compile. For the GPU's it is passed by hand, and the host's is
+/// left out, since it would overwrite the file.
+pub const TIME_TRACE: Option<TraceFlags> = Some(|dir, is_for_gpu| {
+    if !is_for_gpu {
+        return vec!["-ftime-trace".into()];
+    }
+    let mut trace = OsString::from("-ftime-trace=");
+    trace.push(dir.join("trace.json"));
+    vec!["--cuda-device-only".into(), "-fno-integrated-cc1".into(), "-Xclang".into(), trace]
+});
 
 /// LLVM's drivers have no setting that lowers a compile's memory, but a link needs less on one thread.
 pub fn lean(call: &CompilerCall) -> Option<Lean> {

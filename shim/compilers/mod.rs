@@ -121,6 +121,10 @@ const IS_WINDOWS: bool = OS.as_bytes().eq_ignore_ascii_case(WINDOWS.as_bytes());
 
 pub type Words = &'static [&'static str];
 
+/// The flags that make a compiler write a time trace, as `.json` files in `dir`, which is that of its output.
+/// `is_for_gpu` says whether the trace is wanted of the GPU's code or of the host's.
+pub type TraceFlags = fn(dir: &Path, is_for_gpu: bool) -> Vec<OsString>;
+
 /// One family of compilers, such as gcc and g++.
 ///
 /// Any compiler may be behind a wrapper with another name. So `roles`, `affects_memory`, `spares_memory`,
@@ -213,8 +217,7 @@ pub struct Toolchain {
     /// The flags that send into a directory what the compiler writes even without its `side_outputs`, such as a
     /// module's interface. The arguments are the call, its source and that directory.
     pub redirect: fn(&CompilerCall, &Path, &Path) -> io::Result<Vec<OsString>>,
-    /// The flags that make the compiler write a time trace, as `.json` files in the directory of its output.
-    pub time_trace: Option<fn(&Path) -> Vec<OsString>>,
+    pub time_trace: Option<TraceFlags>,
     /// The changes of flags that may save memory.
     pub economies: &'static [Economy],
 }

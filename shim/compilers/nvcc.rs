@@ -90,7 +90,7 @@ const ON_UNIX: Toolchain = Toolchain {
         "--fdevice-time-trace", "-clean", "--clean-targets", "-run", "--run",
     ],
     // nvcc has this flag since 12.8, and adds the `.json` itself.
-    time_trace: Some(|dir| vec!["--fdevice-time-trace".into(), dir.join("trace").into()]),
+    time_trace: Some(|dir, _| vec!["--fdevice-time-trace".into(), dir.join("trace").into()]),
     economies: &[
         Economy { drops: &["-G", "--device-debug"], adds: &[], step: None },
         Economy { drops: &["-lineinfo", "--generate-line-info"], adds: &[], step: None },

@@ -146,7 +146,7 @@ impl<'a> WholeCompile<'a> {
         let is_the_hosts = call.host_compiler().is_some() && heaviest.arch.is_none();
         ensure!(!is_the_hosts, "the time trace covers only GPU code, and {} needs more", heaviest.tool);
         let (source, dir) = (&self.found.source, runner.fresh_dir()?);
-        let tracing = call.aside(source, &dir, &self.about)?.with_more(flags(&dir));
+        let tracing = call.aside(source, &dir, &self.about)?.with_more(flags(&dir, heaviest.arch.is_some()));
         let trial = runner.run(&format!("compiling {} with a time trace", shown(source)), &tracing)?;
         match trial.end {
             TrialEnd::Compiled => {}
