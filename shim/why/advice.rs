@@ -6,7 +6,7 @@ use jobserver_broker::model::Bytes;
 
 use super::findings::CompileFindings;
 use super::measurement::CompilePeak;
-use super::ranking::{PartCost, PartRanking};
+use super::ranking::{PartCost, PartRanking, SharedHeaders};
 use super::search::NOISE;
 use super::trace::NamedCost;
 use super::wording::{abridged, first_few};
@@ -29,7 +29,7 @@ pub fn remedies(findings: &CompileFindings) -> Vec<String> {
         each.chain(for_spread_code(ranking)).chain(for_command_line(findings, ranking))
     });
     let of_flags =
-        findings.economies.iter().filter(|(_, peak)| !peak.is_cut_short).map(|(change, peak)| Remedy {
+        findings.other_flags.iter().filter(|(_, peak)| !peak.is_cut_short).map(|(change, peak)| Remedy {
             saves: findings.whole.size - peak.size,
             text: format!("Compile this file {change}. It then needs {peak}."),
         });
@@ -46,23 +46,40 @@ pub fn remedies(findings: &CompileFindings) -> Vec<String> {
     remedies.sort_by_key(|remedy| Reverse(remedy.saves));
     let mut texts: Vec<_> = remedies.into_iter().take(MOST_REMEDIES).map(|remedy| remedy.text).collect();
     if texts.is_empty() {
-        texts.push(match findings.whole.is_cut_short {
-            true => "No change that was tried makes the file fit. Give it more memory, or split it.".into(),
-            false => "Nothing stands out: no change that was tried saves a tenth of the peak.".into(),
-        });
+        texts.push(no_remedy(findings));
+    }
+    if let Some(others) = findings.shortage.as_ref().and_then(|shortage| shortage.others_use) {
+        texts.insert(0, format!("End other programs, which use {others}. The file may then fit as it is."));
     }
     texts
+}
+
+/// Why nothing can be suggested.
+fn no_remedy(findings: &CompileFindings) -> String {
+    let of_the_file = findings.parts.as_ref().filter(|ranking| ranking.file == findings.file);
+    let empty = of_the_file.and_then(|ranking| ranking.empty);
+    match empty.filter(|empty| empty.size >= findings.whole.size.scaled(1.0 - WORTHWHILE)) {
+        Some(empty) if empty.is_cut_short => {
+            "Give the compiler more memory: even an empty file does not fit.".into()
+        }
+        Some(empty) => format!("Nothing in the file stands out: even an empty file needs {empty}."),
+        None if findings.is_incomplete => "Too little was tried to tell.".into(),
+        None if findings.whole.is_cut_short => {
+            "No change that was tried makes the file fit. Give it more memory, or split it.".into()
+        }
+        None => "Nothing stands out: no change that was tried saves much.".into(),
+    }
 }
 
 fn for_part(findings: &CompileFindings, ranking: &PartRanking, cost: &PartCost) -> Option<Remedy> {
     if cost.run.parts.len() > 1 {
         return None;
     }
-    let (adds, file) = (cost.run.adds, &ranking.file);
-    let part = format!("`{}` ({file}:{})", abridged(&cost.heading, 60), cost.lines.start());
-    let without = cost.without.filter(|without| {
-        !without.is_cut_short && ranking.whole.size - without.size >= adds.size.scaled(0.5)
-    });
+    let (adds, part) = (cost.run.adds, named(ranking, cost));
+    // A unity file's member is measured without the other members, which may need the same memory.
+    let file = if ranking.file == findings.file { "the file" } else { "this member" };
+    let tried = cost.without.filter(|without| !without.is_cut_short);
+    let helpful = tried.filter(|without| ranking.whole.size - without.size >= adds.size.scaled(0.5));
     let is_this_include = |later: &&NamedCost| cost.has_only_includes && cost.heading.ends_with(&later.name);
     let later = findings
         .paid_later
@@ -70,49 +87,67 @@ fn for_part(findings: &CompileFindings, ranking: &PartRanking, cost: &PartCost) 
         .find(is_this_include)
         .map(|later| later.size)
         .filter(|&size| size >= NOISE);
-    let mut text = match (&cost.sharing, without) {
-        (Some(sharing), _) => format!(
-            "{part} adds {adds}, but removing it alone does not help: {} also comes in through {}. Make that \
-             header lighter, or do without all of these includes.",
-            sharing.header,
-            some(&sharing.includes)
-        ),
-        (None, Some(without)) if cost.has_only_includes => {
-            format!(
-                "Remove {part}, unless the program needs what it defines. The file compiles without it, in {without}."
-            )
+    let rest = match (helpful, cost.without) {
+        (Some(without), _) => format!(" Without it, {file} needs {without}."),
+        (None, Some(without)) => {
+            format!(" That alone is not enough: without it, {file} still needs {without}.")
         }
+        (None, None) => String::new(),
+    };
+    let mut text = match (&cost.sharing, helpful) {
+        (Some(sharing), _) => format!("{part} adds {adds}, but {}", about_sharing(sharing)),
+        _ if cost.includes_a_source => {
+            format!("{part} adds {adds}. Compile that source by itself, or make it lighter.")
+        }
+        (None, Some(without)) if cost.has_only_includes => format!(
+            "Remove {part}, unless the program needs what it defines. Without it, {file} compiles in {without}."
+        ),
         (None, None) if cost.has_only_includes => {
             let later =
                 later.map(|later| format!(", and its templates take {later} later")).unwrap_or_default();
             format!(
                 "{part} adds {adds}{later}. Include a lighter header, or move the code that needs this one to \
-                 another file."
+                 another file.{rest}"
             )
         }
         (None, _) => {
             let uses =
                 first_few(&cost.uses).map(|uses| format!(", where it uses {uses}")).unwrap_or_default();
-            let rest =
-                without.map(|without| format!(" Without it, the file needs {without}.")).unwrap_or_default();
             format!(
                 "{part} adds {adds}{uses}. Make it instantiate or inline less, or divide it among several files.{rest}"
             )
         }
     };
-    let inner = findings.header_parts.as_ref().filter(|_| std::ptr::eq(cost, &ranking.costs[0]));
-    if let Some((header, heaviest)) = inner.and_then(|header| Some((&header.file, header.costs.first()?)))
+    // `header_parts` is about the heaviest part alone.
+    if let Some(header) = findings.header_parts.as_ref().filter(|_| std::ptr::eq(cost, &ranking.costs[0]))
+        && let Some(heaviest) = header.costs.first()
         && heaviest.run.parts.len() == 1
         && heaviest.run.adds.size >= adds.size.scaled(0.5)
     {
-        text += &format!(
-            " Most of its cost is `{}` ({header}:{}).",
-            abridged(&heaviest.heading, 60),
-            heaviest.lines.start()
-        );
+        text += &format!(" Most of its cost is {}.", named(header, heaviest));
     }
     let at_most = adds.size + later.unwrap_or_default();
-    Some(Remedy { saves: without.map_or(at_most, |without| ranking.whole.size - without.size), text })
+    Some(Remedy { saves: helpful.map_or(at_most, |without| ranking.whole.size - without.size), text })
+}
+
+/// A part's text in backquotes, with its file and line.
+fn named(ranking: &PartRanking, cost: &PartCost) -> String {
+    format!("`{}` ({}:{})", abridged(&cost.heading, 60), ranking.file, cost.lines.start())
+}
+
+fn about_sharing(SharedHeaders { includes, header, saved }: &SharedHeaders) -> String {
+    let effect = if *saved < NOISE { "does not help".into() } else { format!("saves only {saved}") };
+    let includes = some(includes);
+    match header {
+        Some(header) => format!(
+            "removing it alone {effect}: {header} also comes in through {includes}. Make that header lighter, or do \
+             without all of these includes."
+        ),
+        None => format!(
+            "removing it alone {effect}: the same system headers also come in through {includes}. Do without all of \
+             these includes."
+        ),
+    }
 }
 
 /// Code whose cost is spread over many declarations gets lighter by a split, near the middle of that cost.
@@ -158,7 +193,8 @@ fn for_members(findings: &CompileFindings) -> Option<Remedy> {
         "Put fewer members in the unity file, as with CMake's UNITY_BUILD_BATCH_SIZE. The heaviest, \
          {name}, needs {peak} alone."
     );
-    (!peak.is_cut_short).then(|| Remedy { saves: findings.whole.size - peak.size, text })
+    (findings.has_all_members && !peak.is_cut_short)
+        .then(|| Remedy { saves: findings.whole.size - peak.size, text })
 }
 
 fn for_template(findings: &CompileFindings) -> Option<Remedy> {
@@ -200,9 +236,36 @@ fn for_architectures(findings: &CompileFindings) -> Option<Remedy> {
         let text = format!(
             "Without ramjob, drop nvcc's --threads: the architectures can need up to {together} when they run at once."
         );
-        return Some(Remedy { saves: together - peak.size, text });
+        return Some(Remedy { saves: together - findings.whole.size, text });
     }
     let rest = findings.steps.iter().find(|step| step.arch.as_deref() != Some(heaviest))?.peak;
     let text = format!("Leave out {heaviest} if you do not need it. No other step needs more than {rest}.");
     (!peak.is_cut_short).then(|| Remedy { saves: findings.whole.size - rest.size, text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::why::findings::StepPeak;
+
+    #[test]
+    fn threads_are_blamed_only_if_the_architectures_together_need_more_than_the_hosts_step() {
+        let remedy_beside = |host: u64| {
+            let step = |arch: Option<&str>, mib| StepPeak {
+                tool: "step".into(),
+                arch: arch.map(Into::into),
+                peak: CompilePeak { is_cut_short: false, size: Bytes::mib(mib) },
+            };
+            let steps = vec![step(None, host), step(Some("sm_80"), 60), step(Some("sm_90"), 60)];
+            let findings = CompileFindings {
+                whole: steps[0].peak,
+                steps,
+                has_threads: true,
+                ..CompileFindings::default()
+            };
+            remedies(&findings).remove(0)
+        };
+        assert!(remedy_beside(70).contains("--threads"));
+        assert!(remedy_beside(180).starts_with("Nothing stands out"));
+    }
 }

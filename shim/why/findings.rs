@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use jobserver_broker::model::{Bytes, Limit};
+use jobserver_broker::model::Bytes;
 
 use super::measurement::CompilePeak;
 use super::ranking::PartRanking;
+use super::room::MemoryShortage;
 use super::trace::NamedCost;
 
 /// A cost below this share of the peak is not listed.
@@ -18,8 +19,10 @@ pub struct CompileFindings {
     pub compiler: String,
     pub whole: CompilePeak,
     pub time: Duration,
-    /// The limit for which the compile was stopped, if it was.
-    pub limit: Option<Limit>,
+    /// Why the compile was stopped, if it was.
+    pub shortage: Option<MemoryShortage>,
+    /// Experiments were left out, for lack of time or after Ctrl-C.
+    pub is_incomplete: bool,
     /// Sentences on which command was measured, and on what could not be.
     pub notes: Vec<String>,
     pub steps: Vec<StepPeak>,
@@ -31,17 +34,21 @@ pub struct CompileFindings {
     pub front_end: Option<CompilePeak>,
     /// Each member of a unity file, compiled alone.
     pub members: Vec<(String, CompilePeak)>,
+    /// No member is missing from `members`, so its first is the heaviest of all.
+    pub has_all_members: bool,
     /// The parts of the file, or of a unity file's member.
     pub parts: Option<PartRanking>,
     /// The parts of the header that adds most to `parts`.
     pub header_parts: Option<PartRanking>,
+    /// From the time trace: what each header takes while it is read.
     pub headers: Vec<NamedCost>,
+    /// From the time trace: what each include takes later, for its templates and inline functions.
     pub paid_later: Vec<NamedCost>,
     /// Each template, with the include or the line that defines it.
     pub templates: Vec<(NamedCost, Option<String>)>,
     pub kernels: Vec<NamedCost>,
     /// Each change of flags that was tried, in words.
-    pub economies: Vec<(String, CompilePeak)>,
+    pub other_flags: Vec<(String, CompilePeak)>,
 }
 
 pub struct StepPeak {

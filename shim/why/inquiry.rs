@@ -1,20 +1,20 @@
 //! Which compiles are made for one file, and in what order.
 
-use std::cmp::Reverse;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use platform::files::FileId;
 
 use super::experiments::Experiments;
 use super::findings::{CompileFindings, StepPeak};
-use super::lookup::{FoundCompile, shown, shown_from};
+use super::lookup::FoundCompile;
 use super::measurement::{CompilePeak, StepTrack, Trial, TrialEnd};
 use super::ranking::{PartRanking, place_of};
 use super::runner::TrialRunner;
 use super::source::{self, NameIndex, Outline, TextOrigin};
 use super::trace::{NamedCost, TracedStep};
+use super::unity;
+use super::wording::{shown, shown_from};
 use crate::compilers::{CompilerCall, Role};
 use crate::context::queries;
 
@@ -53,11 +53,13 @@ impl<'a> WholeCompile<'a> {
     ) -> CompileFindings {
         let FoundCompile { call, source } = self.found;
         let mut findings = self.first_findings(runner);
-        let heaviest = self.trial.heaviest();
         // The other architectures would only take time.
-        let call = heaviest
-            .and_then(|step| step.arch.as_ref())
-            .map_or_else(|| call.clone(), |arch| call.only_for(arch));
+        let arch = self.trial.heaviest().and_then(|step| step.arch.as_ref());
+        let narrowed = arch.map_or_else(|| call.clone(), |arch| call.only_for(arch));
+        if let Some(arch) = arch.filter(|_| narrowed.archs() != call.archs()) {
+            findings.notes.push(format!("All figures but the steps are for {arch} alone, which needs most."));
+        }
+        let call = narrowed;
         let trace = self.trace(runner, &call, &mut findings.notes).unwrap_or_else(|reason| {
             findings.notes.push(format!("Templates and kernels are not ranked, since {reason:#}."));
             None
@@ -77,7 +79,8 @@ impl<'a> WholeCompile<'a> {
         }
         let mut header = None;
         if let Some(outline) = &outline {
-            header = match measure_members(&mut experiments, outline, member, &mut findings) {
+            experiments.time_share = MEMBERS_TIME;
+            header = match unity::measure_members(&mut experiments, outline, member, &mut findings) {
                 Some((member, peak)) => {
                     let index = experiments.index(&member, |_| true).unwrap_or_default();
                     rank_parts(&mut experiments, &member, peak, &index, &mut findings)
@@ -91,7 +94,8 @@ impl<'a> WholeCompile<'a> {
             let index = experiments.index(&header, |_| true).unwrap_or_default();
             findings.header_parts = Some(PartRanking::measure(&mut experiments, &header, peak, &index));
         }
-        if experiments.has_run_out_of_time && runner.interruption.is_none() {
+        findings.is_incomplete = experiments.has_run_out_of_time;
+        if findings.is_incomplete && runner.interruption.is_none() {
             findings.notes.push(
                 "Some experiments were left out for lack of time; a longer --time-limit adds detail.".into(),
             );
@@ -101,10 +105,8 @@ impl<'a> WholeCompile<'a> {
 
     fn first_findings(&self, runner: &TrialRunner) -> CompileFindings {
         let (FoundCompile { call, source }, whole) = (self.found, self.trial.peak().unwrap_or_default());
-        let mut tracks: Vec<_> = self.trial.steps.iter().collect();
-        tracks.sort_by_key(|track| Reverse(track.peak()));
         let mut steps = Vec::<StepPeak>::new();
-        for track in tracks {
+        for track in self.trial.working_steps() {
             if !steps.iter().any(|step| step.tool == track.tool && step.arch == track.arch) {
                 let peak = if steps.is_empty() {
                     whole
@@ -119,7 +121,7 @@ impl<'a> WholeCompile<'a> {
             compiler: call.unit(&self.about).compiler,
             whole,
             time: self.trial.time(),
-            limit: runner.limit().filter(|_| whole.is_cut_short),
+            shortage: whole.is_cut_short.then(|| runner.room.shortage()).flatten(),
             steps,
             forced_headers: call
                 .values(Role::ForcedInclude)
@@ -150,7 +152,9 @@ impl<'a> WholeCompile<'a> {
         let trial = runner.run(&format!("compiling {} with a time trace", shown(source)), &tracing)?;
         match trial.end {
             TrialEnd::Compiled => {}
-            TrialEnd::Failed => bail!("this compiler writes no time trace; clang 9 and nvcc 12.8 do"),
+            TrialEnd::Failed => {
+                bail!("this compiler writes no time trace; nvcc 12.8 does, and clang 9, or 16 for GPU code")
+            }
             TrialEnd::TooLarge => bail!("the compile does not fit together with its time trace"),
             TrialEnd::Abandoned => return Ok(None),
         }
@@ -182,7 +186,7 @@ impl<'a> WholeCompile<'a> {
         let economies = call.identify(&self.about).economies.iter();
         for (changed, change) in economies.filter_map(|economy| economy.apply(&call, heaviest)) {
             let peak = experiments.with_call(&format!("compiling {file} {change}"), &changed);
-            findings.economies.extend(peak.map(|peak| (change, peak)));
+            findings.other_flags.extend(peak.map(|peak| (change, peak)));
         }
     }
 }
@@ -206,47 +210,8 @@ fn add_trace(
     });
 }
 
-/// Compiles each member of a unity file alone. Returns the member whose parts are to be ranked, with its peak: the
-/// `wanted` one, or else the heaviest. `None` if the file is no unity file, or its members need each other.
-fn measure_members(
-    experiments: &mut Experiments<'_>,
-    outline: &Outline,
-    wanted: Option<&Path>,
-    findings: &mut CompileFindings,
-) -> Option<(Outline, CompilePeak)> {
-    let member_at = |at: usize| {
-        let name = outline.parts[at].included().filter(|name| source::is_member(name.as_ref()))?;
-        Some((
-            at,
-            outline
-                .beside(name)
-                .or_else(|| Some(experiments.call.absolute(name)).filter(|path| path.is_file()))?,
-        ))
-    };
-    let mut members: Vec<_> = (0..outline.parts.len()).filter_map(member_at).collect();
-    if outline.parts.iter().any(|part| !part.is_include()) {
-        return None;
-    }
-    let is_wanted = |path: &Path| wanted.is_some_and(|wanted| FileId::at(wanted) == FileId::at(path));
-    members.sort_by_key(|(_, path)| !is_wanted(path));
-    let is_no_member = |part: usize| members.iter().all(|&(at, _)| at != part);
-    experiments.time_share = MEMBERS_TIME;
-    let (mut measured, mut has_failed) = (Vec::new(), false);
-    for (at, path) in &members {
-        let text = outline.excerpt(at + 1, "", |part| part == *at || is_no_member(part));
-        match experiments.with_text(&format!("compiling {} alone", shown(path)), outline, &text) {
-            Some(peak) => measured.push((peak, *at, path)),
-            None => has_failed |= !experiments.has_run_out_of_time,
-        }
-    }
-    measured.sort_by_key(|&(peak, ..)| Reverse(peak));
-    findings.members = measured.iter().map(|&(peak, _, path)| (shown(path), peak)).collect();
-    let asked_for = measured.iter().find(|(.., path)| is_wanted(path));
-    let &(peak, at, path) = asked_for.or(measured.first().filter(|_| !has_failed))?;
-    Some((outline.within(at, path, is_no_member).filter(|member| !member.parts.is_empty())?, peak))
-}
-
-/// Returns a header of the project's that adds so much that its own parts are worth ranking, with the peak up to its end.
+/// Ranks the parts of `outline`. If one of the project's headers adds so much that its own parts are worth ranking too,
+/// returns that header, with the peak up to its end.
 fn rank_parts(
     experiments: &mut Experiments<'_>,
     outline: &Outline,

@@ -1,5 +1,6 @@
 //! What one compile has used.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
@@ -30,10 +31,13 @@ pub enum TrialEnd {
 }
 
 /// One step's memory over time.
+#[derive(Default)]
 pub struct StepTrack {
     pub id: u32,
     pub tool: String,
     pub arch: Option<String>,
+    /// The process has started other steps, as nvcc does. It is sampled only between them.
+    pub is_driver: bool,
     /// Each sample's time in seconds since 1970, as in clang's trace, and the memory then. Never empty.
     pub samples: Vec<(f64, Bytes)>,
 }
@@ -96,9 +100,41 @@ impl Trial {
         (is_cut_short || self.end == TrialEnd::Compiled).then_some(CompilePeak { is_cut_short, size })
     }
 
+    /// The steps that do the work, with the heaviest first. A driver is among them only if no step is heavier.
+    pub fn working_steps(&self) -> Vec<&StepTrack> {
+        let most = self.heaviest().map(StepTrack::peak);
+        let mut steps: Vec<_> =
+            self.steps.iter().filter(|step| !step.is_driver || Some(step.peak()) == most).collect();
+        steps.sort_by_cached_key(|step| Reverse(step.peak()));
+        steps
+    }
+
     /// How long the steps ran, without any wait for a grant.
     pub fn time(&self) -> Duration {
-        Duration::try_from_secs_f64(self.steps.iter().map(|step| step.ended() - step.began()).sum())
-            .unwrap_or_default()
+        let seconds = self.working_steps().iter().map(|step| step.ended() - step.began()).sum();
+        Duration::try_from_secs_f64(seconds).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_is_no_step_and_its_time_is_not_counted_again() {
+        let step = |tool: &str, times: [f64; 2], mib| StepTrack {
+            tool: tool.into(),
+            is_driver: tool == "nvcc",
+            samples: times.map(|time| (time, Bytes::mib(mib))).into(),
+            ..StepTrack::default()
+        };
+        let steps =
+            vec![step("nvcc", [0.0, 9.0], 1), step("cicc", [1.0, 4.0], 50), step("ptxas", [4.0, 8.0], 90)];
+        let trial = Trial { end: TrialEnd::Compiled, steps, messages: String::new() };
+        assert_eq!(
+            trial.working_steps().iter().map(|step| &step.tool).collect::<Vec<_>>(),
+            ["ptxas", "cicc"]
+        );
+        assert_eq!(trial.time(), Duration::from_secs(7));
     }
 }

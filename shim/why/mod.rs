@@ -3,9 +3,9 @@
 //! | file | job |
 //! |---|---|
 //! | `lookup/` | Finding the file's command in a build. |
-//! | `runner`, `measurement` | Running a compile aside, and sampling its steps. |
+//! | `runner`, `room`, `measurement` | Running a compile aside, sampling its steps, and stopping it if it does not fit. |
 //! | `source/` | Cutting a source into parts, and finding which include defines a name. |
-//! | `experiments`, `search`, `ranking` | Compiling parts of the file, with any compiler, to learn what each adds. |
+//! | `experiments`, `search`, `ranking`, `unity` | Compiling parts of the file, with any compiler, to learn what each adds. |
 //! | `trace/` | Joining the time trace of clang or nvcc with the samples. |
 //! | `inquiry` | The order of all that. Start here. |
 //! | `findings`, `advice`, `render`, `wording` | The answer. |
@@ -18,10 +18,12 @@ mod lookup;
 mod measurement;
 mod ranking;
 mod render;
+mod room;
 mod runner;
 mod search;
 mod source;
 mod trace;
+mod unity;
 mod wording;
 
 use std::collections::HashSet;
@@ -35,9 +37,10 @@ use platform::exit;
 use platform::process::EndRequest;
 
 use self::inquiry::WholeCompile;
-use self::lookup::{FileLookup, FoundCompile, shown};
+use self::lookup::{FileLookup, FoundCompile};
 use self::measurement::TrialEnd;
 use self::runner::TrialRunner;
+use self::wording::{shown, without_colours};
 use crate::console::{self, count, say, some};
 use crate::settings::{self, Settings};
 
@@ -56,7 +59,7 @@ pub fn explain(wanted: &Wanted, settings: Settings, time_limit: Option<Duration>
     let compiles = match wanted {
         Wanted::Command(words) => vec![lookup::typed(words, &settings::working_dir())?],
         Wanted::File { file, build_dir } => {
-            let FileLookup { list, compiles, member: included } =
+            let FileLookup { list, compiles, member: included, unbuilt_header } =
                 lookup::find(file, build_dir.as_deref(), &runner.dir)?;
             notes.extend(
                 included
@@ -64,6 +67,13 @@ pub fn explain(wanted: &Wanted, settings: Settings, time_limit: Option<Duration>
                     .map(|member| format!("{} is compiled as a part of that file.", shown(member))),
             );
             notes.push(format!("The command is from {}.", shown(&list)));
+            notes.extend(unbuilt_header.map(|header| {
+                format!(
+                    "The precompiled header {} is not built yet, so its text is compiled with the file. Build first, \
+                     to get the build's own figures.",
+                    shown(&header)
+                )
+            }));
             member = included;
             distinct(compiles, &runner.dir)
         }
@@ -113,9 +123,9 @@ fn heaviest<'a>(
     let Some(at) = (0..tried.len()).max_by_key(|&at| tried[at].trial.peak()) else { return Ok(None) };
     let chosen = tried.remove(at);
     if chosen.trial.end == TrialEnd::Failed {
-        chosen.trial.messages.lines().for_each(say);
+        without_colours(&chosen.trial.messages).lines().for_each(say);
         bail!(
-            "{} does not compile; fix that, or build first if it needs generated files",
+            "{} does not compile; fix that, or build first if it needs generated files or a precompiled header",
             shown(&chosen.found.source)
         );
     }

@@ -8,10 +8,10 @@ use std::path::Path;
 use jobserver_broker::model::Bytes;
 
 use super::experiments::Experiments;
-use super::lookup::{shown, shown_from};
 use super::measurement::CompilePeak;
 use super::search::{NOISE, PartRun, PeakLevels};
 use super::source::{NameIndex, Outline, SourcePart, TextOrigin};
+use super::wording::{shown, shown_from};
 use crate::console::{count, some};
 
 /// How many of the heaviest parts are tried for removal, if each adds this share of the peak.
@@ -34,6 +34,8 @@ pub struct PartCost {
     pub lines: RangeInclusive<usize>,
     pub heading: String,
     pub has_only_includes: bool,
+    /// The part includes a source, as in a unity file. Without it the file may compile, but the program would not link.
+    pub includes_a_source: bool,
     /// The templates and inline functions that the part's code uses, such as `regex from <regex>`.
     pub uses: Vec<String>,
     /// The peak of the whole file without the part. `None` if that has not been tried, or does not compile.
@@ -44,8 +46,10 @@ pub struct PartCost {
 /// An include's cost stays without it, because later includes bring in the same headers.
 pub struct SharedHeaders {
     pub includes: Vec<String>,
-    /// The outermost of the shared headers.
-    pub header: String,
+    /// The outermost of the shared headers that are the project's own. `None` if only the system's are shared.
+    pub header: Option<String>,
+    /// What removing the one include saves.
+    pub saved: Bytes,
 }
 
 impl PartRanking {
@@ -65,6 +69,10 @@ impl PartRanking {
         });
         let mut costs: Vec<_> =
             levels.runs().into_iter().map(|run| PartCost::of(run, outline, index)).collect();
+        // With no cut measured, nothing tells the file's cost from the compiler's own.
+        if costs.len() == 1 && levels.at(0).is_none() {
+            costs.clear();
+        }
         costs.sort_by_key(|cost| Reverse(cost.run.adds.size));
         Self { file, empty: levels.at(0), whole, costs, levels }
     }
@@ -73,7 +81,8 @@ impl PartRanking {
     pub fn try_removals(&mut self, experiments: &mut Experiments<'_>, outline: &Outline, index: &NameIndex) {
         let worth = self.whole.size.scaled(WORTH_REMOVING).max(NOISE);
         let heavy = self.costs.iter_mut().filter(|cost| {
-            cost.run.parts.len() == 1 && (cost.run.adds.size >= worth || cost.run.adds.is_cut_short)
+            let is_heavy = cost.run.adds.size >= worth || cost.run.adds.is_cut_short;
+            is_heavy && cost.run.parts.len() == 1 && !cost.includes_a_source
         });
         for cost in heavy.take(MOST_REMOVALS) {
             let (part, all) = (cost.run.parts.start, outline.parts.len());
@@ -93,10 +102,17 @@ impl PartRanking {
                 Some(with.size - compile_without(includes, "the includes")?.size)
             };
             let saved = cost.without.map(|without| self.whole.size - without.size).or_else(of_includes);
-            if saved.is_some_and(|saved| saved < cost.run.adds.size.scaled(0.5)) {
+            if let Some(saved) = saved.filter(|&saved| saved < cost.run.adds.size.scaled(0.5)) {
                 let without = experiments.index(outline, |other| other != part);
                 cost.sharing = without.and_then(|without| {
-                    SharedHeaders::find(*cost.lines.end(), outline, index, &without, &experiments.call.cwd)
+                    SharedHeaders::find(
+                        *cost.lines.end(),
+                        saved,
+                        outline,
+                        index,
+                        &without,
+                        &experiments.call.cwd,
+                    )
                 });
             }
         }
@@ -133,6 +149,7 @@ impl PartCost {
             run,
             heading,
             has_only_includes: includes == parts.len(),
+            includes_a_source: parts.iter().any(|part| part.included_source().is_some()),
             uses: uses.collect(),
             lines,
             without: None,
@@ -160,6 +177,7 @@ impl SharedHeaders {
     /// Compares the file's headers `with` and `without` the include on `line`. The compiler runs in `cwd`.
     fn find(
         line: usize,
+        saved: Bytes,
         outline: &Outline,
         with: &NameIndex,
         without: &NameIndex,
@@ -179,9 +197,13 @@ impl SharedHeaders {
             headers.iter().any(|header| !header.is_system)
                 || headers.iter().map(|header| header.size).sum::<usize>() > size / 5
         });
-        let header = taken_over.values().flatten().min_by_key(|header| header.is_system)?;
+        let own = taken_over.values().flatten().find(|header| !header.is_system);
         let includes =
             taken_over.keys().filter_map(|&line| outline.include_on(line).map(String::from)).collect();
-        Some(Self { includes, header: shown_from(cwd, &header.path) })
+        (!taken_over.is_empty()).then(|| Self {
+            includes,
+            header: own.map(|own| shown_from(cwd, &own.path)),
+            saved,
+        })
     }
 }

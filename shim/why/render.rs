@@ -6,9 +6,11 @@ use super::advice;
 use super::findings::CompileFindings;
 use super::measurement::CompilePeak;
 use super::ranking::PartRanking;
+use super::room::MemoryShortage;
+use super::search::NOISE;
 use super::trace::NamedCost;
 use super::wording::{abridged, first_few, wrapped};
-use crate::console::{plain, shortened};
+use crate::console::{plain, shortened, table};
 
 const MOST_ROWS: usize = 8;
 const WIDTH: usize = 100;
@@ -20,11 +22,17 @@ type CostRow = (String, String);
 pub fn text(findings: &CompileFindings) -> String {
     let CompileFindings { file, compiler, whole, .. } = findings;
     let time = Millis::from(findings.time);
-    let verdict = match &findings.limit {
-        Some(limit) => format!(
-            "{file} does not fit: {compiler} was stopped at {} after {time}. The limit is {limit}.",
-            whole.size
-        ),
+    let verdict = match &findings.shortage {
+        Some(MemoryShortage { limit, others_use }) => {
+            let (now, others) = match others_use {
+                Some(others) => (" in the free memory", format!(", of which other programs use {others}")),
+                None => ("", String::new()),
+            };
+            format!(
+                "{file} does not fit{now}: {compiler} was stopped at {} after {time}. The limit is {limit}{others}.",
+                whole.size
+            )
+        }
         None => format!("{file} needs {whole}, and {time} with {compiler}."),
     };
     let mut text: String = [&verdict]
@@ -60,7 +68,7 @@ pub fn text(findings: &CompileFindings) -> String {
     text += &section("Templates and functions, with all that they instantiate", &templates(findings));
     let kernels = costs(&findings.kernels, |name| abridged(name, LONGEST_NAME));
     text += &section(&format!("Kernels and other GPU functions, in {step}"), &kernels);
-    text += &section("The peak with other flags", &peaks(&findings.economies));
+    text += &section("The peak with other flags", &peaks(&findings.other_flags));
 
     text += "\nWhat would help most\n";
     for (remedy, number) in advice::remedies(findings).iter().zip(1..) {
@@ -71,16 +79,18 @@ pub fn text(findings: &CompileFindings) -> String {
 
 /// Empty if there are no rows.
 fn section(title: &str, rows: &[CostRow]) -> String {
-    let Some(width) = rows.iter().map(|(size, _)| size.len().max("1000 MiB".len())).max() else {
+    if rows.is_empty() {
         return String::new();
-    };
-    let lines = rows.iter().map(|(size, name)| format!("  {size:>width$}  {}\n", plain(name)));
-    format!("\n{}\n{}", plain(title), lines.collect::<String>())
+    }
+    // The sizes of all sections are in one column, which is as wide as `1000 MiB`.
+    let rows: Vec<_> = rows.iter().map(|(size, name)| [format!("{size:>8}"), plain(name)]).collect();
+    format!("\n{}\n{}", plain(title), table(&rows, &[0]))
 }
 
 fn steps(findings: &CompileFindings) -> Vec<CostRow> {
-    let listed =
-        findings.steps.iter().filter(|step| findings.is_listed(step.peak.size) || step.arch.is_some());
+    let listed = findings.steps.iter().filter(|step| {
+        findings.is_listed(step.peak.size) || (step.arch.is_some() && step.peak.size >= NOISE)
+    });
     let mut rows: Vec<_> = listed
         .map(|step| {
             (
@@ -132,11 +142,7 @@ fn parts(findings: &CompileFindings, ranking: &PartRanking) -> Vec<CostRow> {
         (true, Some(headers)) => format!("the compiler, on an empty file with {headers}"),
         (false, _) => "the compiler, and what comes before this file".into(),
     };
-    match ranking.empty {
-        Some(empty) => rows.push((empty.to_string(), start)),
-        None if ranking.costs.len() == 1 => rows.clear(),
-        None => {}
-    }
+    rows.extend(ranking.empty.map(|empty| (empty.to_string(), start)));
     rows
 }
 

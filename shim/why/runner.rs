@@ -11,24 +11,23 @@ use std::{env, io};
 
 use anyhow::{Context, Result};
 use jobserver_broker::model::gpu_compile::lane;
-use jobserver_broker::model::{Bytes, Limit, Threads};
+use jobserver_broker::model::{Bytes, Threads};
 use jobserver_broker::store::runtime;
 use platform::contain::Container;
 use platform::conventions::TEMP_VARIABLES;
 use platform::events::{self, Notices};
-use platform::memory::{Leaf, Limits, TreeSampler};
+use platform::files;
+use platform::memory::{Leaf, TreeSampler};
 use platform::process::{Control, EndRequest, ProcessId};
 use platform::terminal::Stream;
-use platform::{exit, files};
 
 use super::measurement::{StepTrack, Trial, TrialEnd};
+use super::room::CompileRoom;
 use crate::compilers::{self, CompilerCall};
 use crate::console::{Footer, say};
 use crate::context::{Anchor, Session, variables};
 use crate::settings::Settings;
 
-/// The share of the free memory that a compile may use. The rest covers its growth between two samples.
-const USABLE_SHARE: f64 = 0.9;
 /// A compile is sampled about a thousand times, within these bounds on the period.
 const SAMPLE_PERIODS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(15)];
 /// How much of the compiler's messages is kept.
@@ -42,8 +41,7 @@ pub struct TrialRunner {
     pub deadline: Option<Instant>,
     /// Once this is set, no compile starts.
     pub interruption: Option<EndRequest>,
-    /// The most that a compile has been allowed to use so far.
-    room: Bytes,
+    pub room: CompileRoom,
     notices: Notices,
     footer: Footer,
     runs: u32,
@@ -60,13 +58,8 @@ impl TrialRunner {
         let dir = temp.join(runtime::scratch_name(ProcessId::current(), session.build.id.0));
         files::make_new_private(&dir)
             .with_context(|| format!("cannot make a directory in {}; set TMPDIR", temp.display()))?;
-        let (deadline, interruption, room, footer, runs) = Default::default();
-        Ok(Self { session, dir, deadline, interruption, room, notices, footer, runs })
-    }
-
-    /// The limit that a compile is stopped for.
-    pub fn limit(&self) -> Option<Limit> {
-        self.session.build.budget.clone().or_else(|| Some(Limits::own().tightest()?.limit))
+        let (room, footer) = (CompileRoom::new(session.build.budget.clone()), Footer::default());
+        Ok(Self { session, dir, deadline: None, interruption: None, room, notices, footer, runs: 0 })
     }
 
     /// An empty directory for the files of the next compile. Those of the last one are removed.
@@ -87,7 +80,7 @@ impl TrialRunner {
         }
         self.runs += 1;
         let activity = format!("[{}] {activity}", self.runs);
-        if !Stream::Stderr.owns_terminal() {
+        if !Stream::Stderr.owns_terminal() || Stream::Stderr.terminal_size().is_none() {
             say(&activity);
         }
         let log = self.dir.join("messages");
@@ -113,15 +106,9 @@ impl TrialRunner {
     }
 
     fn start(&self, call: &CompilerCall, log: &Path) -> Result<Container> {
-        let mut command = exit::command_named(files::own_program()?, "ramjob");
-        command.arg(&call.compiler).args(&call.args).current_dir(&call.cwd);
-        for (name, value) in &call.env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        command.envs(TEMP_VARIABLES.iter().map(|name| (name, self.work_dir())));
+        let words = vec!["ramjob".into(), call.compiler.clone().into()];
+        let mut command = call.clone().called_as(files::own_program()?, words).command();
+        command.current_dir(&call.cwd).envs(TEMP_VARIABLES.iter().map(|name| (name, self.work_dir())));
         command.env(variables::SESSION, self.session.encoded()?).env_remove("RAMJOB_LOG");
         let log = File::create(log)?;
         Ok(Container::spawn(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log))?)
@@ -146,7 +133,7 @@ impl TrialRunner {
             self.footer.show(&line.replace(|letter: char| !letter.is_ascii() || letter.is_control(), "?"));
             if self.is_interrupted() || self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 stopped_as.get_or_insert(TrialEnd::Abandoned);
-            } else if stopped_as.is_none() && !self.has_room_for(used) {
+            } else if stopped_as.is_none() && !self.room.allows(used) {
                 stopped_as = Some(TrialEnd::TooLarge);
             }
             if stopped_as.is_some() {
@@ -156,20 +143,6 @@ impl TrialRunner {
             events::wait([Some(self.notices.source())], Some(period));
         }
         stopped_as
-    }
-
-    /// The free memory is read again before a compile is stopped, since other programs may have ended.
-    fn has_room_for(&mut self, used: Bytes) -> bool {
-        if used > self.room {
-            let free = || {
-                let reading = Limits::own().tightest()?;
-                let own = if reading.limit.origin.is_polled() { Bytes::ZERO } else { used };
-                Some((reading.available() + own).scaled(USABLE_SHARE))
-            };
-            let budget = self.session.build.budget.as_ref().map(|budget| budget.size);
-            self.room = self.room.max(budget.or_else(free).unwrap_or(Bytes(u64::MAX)));
-        }
-        used <= self.room
     }
 
     pub fn is_interrupted(&mut self) -> bool {
@@ -194,18 +167,19 @@ fn sample(sampler: &mut TreeSampler, steps: &mut Vec<StepTrack>) -> (Bytes, Opti
     let (now, mut running) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(), None);
     let used = sampler.sample(
         |_| false,
-        |Leaf { id, name, label, memory, .. }| {
+        |Leaf { id, name, label, memory, has_had_children }| {
             if name.starts_with("ramjob") {
                 return;
             }
             let at = steps.iter().rposition(|step| step.id == id).unwrap_or(steps.len());
             if at == steps.len() {
-                steps.push(StepTrack { id, tool: String::new(), arch: None, samples: Vec::new() });
+                steps.push(StepTrack { id, ..StepTrack::default() });
             }
             // A process has its parent's name until it has called exec.
             let step = &mut steps[at];
             name.clone_into(&mut step.tool);
             step.arch = label.map(String::from).or(step.arch.take());
+            step.is_driver = has_had_children;
             step.samples.push((now, memory));
             running = Some(at);
         },

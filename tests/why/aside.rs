@@ -55,6 +55,14 @@ fn so_is_a_fortran_module() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn a_terminal_that_cannot_have_a_status_line_gets_a_line_for_each_compile() {
+    let project = project!();
+    project.write("a.c", "int a;\n");
+    project.sh("TERM=dumb script -qec 'ramjob why -- gcc -c a.c' /dev/null").ok().says("[1] compiling a.c");
+}
+
+#[test]
 fn an_interruption_ends_the_compile_and_keeps_what_is_known() {
     let project = project!();
     let hangs = "case \"$*\" in *excerpt*) echo $$ > ../home/pid; exec sleep 1000;; esac";

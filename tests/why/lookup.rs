@@ -96,6 +96,12 @@ fn each_mistake_gets_an_error_that_says_what_to_do() {
 }
 
 #[test]
+fn a_compilers_colours_are_left_out_of_its_errors() {
+    let run = with_a_source().sh("ramjob why -- gcc -fdiagnostics-color=always -c src/a.c");
+    run.exits(2).says("a.c:2:9: error:").never_says("1b}");
+}
+
+#[test]
 fn a_name_stays_text() {
     let project = project!();
     project.write("a\u{1b}[2J.c", "int a;\n");

@@ -2,9 +2,11 @@
 
 #![cfg(target_os = "linux")]
 
+mod advice;
 mod aside;
 mod lookup;
 mod planted;
+mod room;
 
 use harness::Outcome;
 

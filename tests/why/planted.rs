@@ -94,12 +94,36 @@ fn a_file_that_cannot_fit_points_to_why_which_answers_without_an_oom_kill() {
     assert_tells(&run, "Without it, the file needs");
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn clangs_trace_names_the_header_and_the_template() {
+fn with_clang() -> Project {
     let mut project = with_headers();
     project.link("clang++", tools::installed("hip/usr/lib/llvm-19/bin/clang++"));
     project.env("LD_LIBRARY_PATH", tools::installed("hip/usr/lib/x86_64-linux-gnu"));
+    project
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn clangs_trace_names_a_hip_kernel() {
+    let project = with_clang();
+    project.write(
+        "k.hip",
+        "__attribute__((global)) void first(float* x) { x[0] = 1; }
+        __attribute__((global)) void heavy(float* x) {
+            #pragma unroll
+            for (int i = 0; i < 400; i++) x[i] = x[i + 1] / x[i + 2];
+        }",
+    );
+    let flags =
+        "-x hip --offload-arch=gfx90a --offload-arch=gfx1100 -nogpuinc -nogpulib --cuda-device-only -O2";
+    let run = project.sh(&format!("ramjob why --time-limit 0s -- clang++ {flags} -c k.hip"));
+    assert_first(run.ok(), "Kernels", "heavy");
+    assert_tells(&run, "alone, which needs most");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn clangs_trace_names_the_header_and_the_template() {
+    let project = with_clang();
     project.write("a.cpp", format!("#include \"table.h\"\n{}", USES_TREE.replace("<10,", "<12,")));
     let run = project.sh(&format!("{WHY} -- clang++ -c a.cpp -ftime-trace=. -MJ a.json && ls"));
     run.ok().never_says(".json");

@@ -45,7 +45,7 @@ pub fn listed(listed: &ListedCommand, scratch: &Path) -> Result<Option<FoundComp
         )?,
         (None, None) => bail!("its entry has no command"),
     };
-    let (mut cwd, source) = (entry.directory.clone(), entry.directory.join(&entry.file));
+    let (mut cwd, source) = (entry.directory.clone(), listed.source());
     ensure!(cwd.is_dir(), "its command runs in {}, which is gone; configure the build again", cwd.display());
     ensure!(source.is_file(), "{} does not exist; if it is generated, build first", source.display());
     let mut failure = None;

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::Bytes;
 use platform::files;
 
-use crate::project;
 use crate::tools::ninja::compdb::CompdbEntry;
 use crate::tools::ninja::manifest::NinjaManifest;
 use crate::tools::ninja::statement::{BuildStatement, Statements};
+use crate::{project, shell};
 
 pub const COMPILE_COMMANDS: &str = "compile_commands.json";
 pub const MANIFEST: &str = "build.ninja";
@@ -25,6 +25,22 @@ pub struct ListedCommand {
     pub entry: CompdbEntry,
     /// The name and the text of a response file that exists only while ninja runs the command.
     pub response_file: Option<(String, String)>,
+}
+
+impl ListedCommand {
+    pub fn source(&self) -> PathBuf {
+        self.entry.directory.join(&self.entry.file)
+    }
+
+    /// An entry need not name its output, which is then read from its `-o`.
+    pub fn output(&self) -> Option<PathBuf> {
+        let entry = &self.entry;
+        let after_the_flag = || {
+            let words = entry.arguments.clone().or_else(|| shell::split(entry.command.as_ref()?))?;
+            words.into_iter().skip_while(|word| word != "-o").nth(1).map(PathBuf::from)
+        };
+        Some(entry.directory.join(entry.output.clone().or_else(after_the_flag)?))
+    }
 }
 
 /// The lists in `dir` and in the build directories below it. Those in `dir` itself come first, and then the newest.

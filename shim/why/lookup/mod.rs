@@ -12,9 +12,10 @@ use platform::files::FileId;
 pub use self::command::{FoundCompile, typed};
 use self::database::{COMPILE_COMMANDS, ListedCommand, MANIFEST};
 use super::source::{self, Outline};
-use crate::compilers::is_built;
+use super::wording::shown;
+use crate::compilers::{Role, is_built};
 use crate::console::some;
-use crate::{project, settings, shell};
+use crate::{project, settings};
 
 const BY_HAND: &str = "give the command as `ramjob why -- COMPILER ARGS...`";
 
@@ -25,6 +26,8 @@ pub struct FileLookup {
     pub compiles: Vec<FoundCompile>,
     /// The file that was asked for, if the commands are those of a unity file that includes it.
     pub member: Option<PathBuf>,
+    /// A precompiled header that the build would make for the file, and has not yet.
+    pub unbuilt_header: Option<PathBuf>,
 }
 
 /// `file` is a path, or the end of one, as ramjob's reports name a source.
@@ -45,16 +48,6 @@ pub fn find(file: &Path, build_dir: Option<&Path>, scratch: &Path) -> Result<Fil
         true => anyhow!("no command in {lists} compiles {name}; name another build with -p, or {BY_HAND}"),
         false => anyhow!("{name} does not exist here, and is no source in {lists}"),
     }))
-}
-
-/// A path as the user would type it.
-pub fn shown(path: &Path) -> String {
-    path.strip_prefix(settings::working_dir()).unwrap_or(path).display().to_string()
-}
-
-/// [`shown`] for a path as a compiler that runs in `cwd` has spelt it.
-pub fn shown_from(cwd: &Path, path: &str) -> String {
-    shown(&platform::files::resolve(cwd.join(path)).unwrap_or_else(|_| path.into()))
 }
 
 fn lists_for(file: &Path, build_dir: Option<&Path>) -> Result<Vec<PathBuf>> {
@@ -86,20 +79,11 @@ fn lists_for(file: &Path, build_dir: Option<&Path>) -> Result<Vec<PathBuf>> {
 
 fn find_in(list: &Path, file: &Path, scratch: &Path) -> Result<Option<FileLookup>> {
     let (commands, id) = (database::read(list)?, FileId::at(file));
-    let source_of = |listed: &ListedCommand| listed.entry.directory.join(&listed.entry.file);
     let is_the_file = |path: PathBuf| match id {
         Some(_) => path.file_name() == file.file_name() && FileId::at(path) == id,
         None => path.ends_with(file) || path::absolute(file).is_ok_and(|file| file == path),
     };
-    let makes_the_file = |listed: &ListedCommand| {
-        let named = || {
-            let words =
-                listed.entry.arguments.clone().or_else(|| shell::split(listed.entry.command.as_ref()?))?;
-            words.into_iter().skip_while(|word| word != "-o").nth(1).map(PathBuf::from)
-        };
-        let output = || listed.entry.output.clone().or_else(named);
-        is_built(file) && output().is_some_and(|output| is_the_file(listed.entry.directory.join(output)))
-    };
+    let makes_the_file = |listed: &ListedCommand| is_built(file) && listed.output().is_some_and(is_the_file);
     let compiles_of = |is_wanted: &dyn Fn(&ListedCommand) -> bool| {
         let found =
             commands.iter().filter(|listed| is_wanted(listed)).map(|listed| command::listed(listed, scratch));
@@ -109,13 +93,13 @@ fn find_in(list: &Path, file: &Path, scratch: &Path) -> Result<Option<FileLookup
         found.with_context(|| format!("{} in {}", file.display(), shown(list)))
     };
 
-    let mut compiles = compiles_of(&|listed| is_the_file(source_of(listed)) || makes_the_file(listed))?;
+    let mut compiles = compiles_of(&|listed| is_the_file(listed.source()) || makes_the_file(listed))?;
     let sources: BTreeSet<_> = compiles.iter().map(|compile| shown(&compile.source)).collect();
     ensure!(sources.len() <= 1, "{} may mean {}; give more of its path", file.display(), some(sources));
     let mut member = None;
     if compiles.is_empty() {
         let included_by = |listed: &ListedCommand| {
-            let source = Some(source_of(listed)).filter(|source| mentions(source, file))?;
+            let source = Some(listed.source()).filter(|source| mentions(source, file))?;
             let outline = Outline::read(&source)?;
             let mut included = outline.parts.iter().filter_map(|part| part.included());
             included.find_map(|name| match outline.beside(name) {
@@ -124,7 +108,7 @@ fn find_in(list: &Path, file: &Path, scratch: &Path) -> Result<Option<FileLookup
             })
         };
         let includers: Vec<_> =
-            commands.iter().filter_map(|listed| Some((source_of(listed), included_by(listed)?))).collect();
+            commands.iter().filter_map(|listed| Some((listed.source(), included_by(listed)?))).collect();
         let Some((unity, included)) = includers.first() else { return Ok(None) };
         if source::is_header(file) {
             let names: BTreeSet<_> = includers.iter().map(|(source, _)| shown(source)).collect();
@@ -134,9 +118,26 @@ fn find_in(list: &Path, file: &Path, scratch: &Path) -> Result<Option<FileLookup
                 some(names)
             );
         }
-        (compiles, member) = (compiles_of(&|listed| source_of(listed) == *unity)?, Some(included.clone()));
+        (compiles, member) = (compiles_of(&|listed| listed.source() == *unity)?, Some(included.clone()));
     }
-    Ok((!compiles.is_empty()).then(|| FileLookup { list: list.to_owned(), compiles, member }))
+    let Some(first) = compiles.first() else { return Ok(None) };
+    let unbuilt_header = unbuilt_header(&commands, first);
+    Ok(Some(FileLookup { list: list.to_owned(), compiles, member, unbuilt_header }))
+}
+
+/// For `-include a.h`, gcc takes `a.h.gch`. If that is missing, it reads `a.h` without a word, and needs more memory.
+fn unbuilt_header(commands: &[ListedCommand], compile: &FoundCompile) -> Option<PathBuf> {
+    let forced = compile.call.values(Role::ForcedInclude);
+    let is_for_the_compile = |output: &PathBuf| {
+        output.extension().is_some_and(|suffix| suffix == "gch")
+            && forced.iter().any(|header| output.with_extension("").ends_with(header))
+    };
+    if forced.is_empty() {
+        return None;
+    }
+    let precompiled: Vec<_> =
+        commands.iter().filter_map(ListedCommand::output).filter(is_for_the_compile).collect();
+    precompiled.first().filter(|_| !precompiled.iter().any(|header| header.exists())).cloned()
 }
 
 /// Whether the start of `source` has the name of `file`. This spares parsing each source of a large project.

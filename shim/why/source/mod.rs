@@ -22,11 +22,6 @@ pub fn is_header(file: &Path) -> bool {
     has_suffix(file, &["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tpp", "tcc", "def"])
 }
 
-/// Whether a file is of a kind that a unity file includes.
-pub fn is_member(file: &Path) -> bool {
-    has_suffix(file, &["c", "cc", "cpp", "cxx", "c++", "cu", "hip", "m", "mm"])
-}
-
 pub fn is_c_like(file: &Path) -> bool {
     !is_fortran(file) && !is_built(file) && !has_suffix(file, &["s", "asm", "ptx", "ll", "bc", "pcm"])
 }

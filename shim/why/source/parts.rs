@@ -12,6 +12,8 @@ const NO_FUNCTIONS: &[&str] = &[
     "__attribute__", "__declspec", "__launch_bounds__", "alignas", "decltype", "noexcept", "requires",
     "sizeof", "static_assert", "__typeof__", "operator",
 ];
+/// The suffixes of the files that a unity file includes.
+const SOURCE_SUFFIXES: &[&str] = &["c", "cc", "cpp", "cxx", "c++", "cu", "hip", "m", "mm"];
 const CLASS_KEYS: &[&str] = &["class", "struct", "union", "enum"];
 
 pub struct SourcePart {
@@ -38,6 +40,15 @@ impl SourcePart {
     pub fn included(&self) -> Option<&str> {
         let PartKind::Include(spelling) = &self.kind else { return None };
         spelling.strip_prefix(['"', '<'])?.strip_suffix(['"', '>'])
+    }
+
+    /// [`Self::included`], if that is a source and no header.
+    pub fn included_source(&self) -> Option<&str> {
+        let is_a_source = |name: &&str| {
+            name.rsplit_once('.')
+                .is_some_and(|(_, suffix)| SOURCE_SUFFIXES.contains(&&*suffix.to_lowercase()))
+        };
+        self.included().filter(is_a_source)
     }
 }
 

@@ -121,7 +121,7 @@ mod tests {
     /// A step that begins 1,000 s after 1970, with one sample in each second.
     fn step(tool: &str, arch: Option<&str>, mib: &[u64]) -> StepTrack {
         let samples = mib.iter().zip(1000..).map(|(&mib, at)| (f64::from(at), Bytes::mib(mib))).collect();
-        StepTrack { id: 1, tool: tool.into(), arch: arch.map(Into::into), samples }
+        StepTrack { id: 1, tool: tool.into(), arch: arch.map(Into::into), is_driver: false, samples }
     }
 
     fn event(pid: u32, name: &str, detail: &str, start: f64, end: f64) -> Value {
