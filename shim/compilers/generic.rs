@@ -38,7 +38,10 @@ pub static GENERIC: Toolchain = Toolchain {
         (Role::DepfilePhony, &["-MP"]),
     ],
     affects_memory: &["-O", "-g", "-f", "-m", "-D", "-U", "-S", "-x", "-std", "--std"],
-    spares_memory: &["-fdiagnostics", "-fcolor", "-fno-diagnostics", "-fmessage", "-frandom-seed"],
+    // A shard adds `-fpch-deps`, and its compiles must be the same units as those of a whole build.
+    spares_memory: &[
+        "-fdiagnostics", "-fcolor", "-fno-diagnostics", "-fmessage", "-frandom-seed", "-fpch-deps",
+    ],
     unportable: &[
         "-gsplit-dwarf", "--coverage", "-coverage", "-ftest-coverage", "-fprofile-arcs",
         "-fprofile-generate", "-fprofile-use", "-fstack-usage", "-fmodule", "-save-temps", "--save-temps",

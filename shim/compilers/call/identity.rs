@@ -176,6 +176,14 @@ mod tests {
     }
 
     #[test]
+    fn listing_the_headers_as_a_shard_does_makes_no_other_unit() {
+        let (call, about) = (parse("g++", "-O2 -c a.cpp"), "g++ 12.2.0");
+        let unit = call.unit(about);
+        let flags = call.listing_headers("a.d".as_ref(), about);
+        assert_eq!(call.with_more(flags).unit(about), unit);
+    }
+
+    #[test]
     fn only_flags_that_change_memory_count() {
         let flags = |line| parse("nvcc", line).memory_flags();
         let plain = flags("-O3 -DN=4 -c a.cu");
