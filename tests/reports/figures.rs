@@ -180,8 +180,15 @@ fn a_build_is_found_by_age_id_or_label() {
     for (number, label) in [(1, "first"), (2, "second")] {
         let mut story = Story::new();
         (story.header.build, story.header.label) = (BuildId(number), label.to_owned());
-        fs::write(project.outside(&format!("state/logs/{number}.jsonl")), story.end().log()).unwrap();
+        fs::write(
+            project.outside(&format!("state/logs/{number:013}-{number:012x}.jsonl")),
+            story.end().log(),
+        )
+        .unwrap();
     }
+    // Files of the user's are no builds, even if they are logs.
+    project.sh("cd ../state/logs; cp *1.jsonl baseline.jsonl; echo mine >notes.jsonl").ok();
+    project.sh("ramjob stats").ok().says("2 other calls");
     project.sh("ramjob report").ok().says("of second").says("nothing was compiled");
     project.sh("mkdir first; ramjob report first").ok().says("of first");
     project.sh("ramjob report 000000000001").ok().says("of first");

@@ -10,7 +10,7 @@ use crate::story::{Story, unit};
 
 fn live(project: &Project, story: &Story) -> File {
     fs::create_dir_all(project.outside("state/logs")).unwrap();
-    let mut log = File::create(project.outside("state/logs/1.jsonl")).unwrap();
+    let mut log = File::create(project.outside("state/logs/0000000000001-000000000abc.jsonl")).unwrap();
     log.lock().unwrap();
     log.write_all(story.log().as_bytes()).unwrap();
     log

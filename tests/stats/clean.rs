@@ -25,6 +25,7 @@ fn everything_of_ramjobs_goes_and_nothing_of_the_users() {
     {
         project.write(&format!("../state/{file}"), "mine\n");
     }
+    project.write("../state/timings/fedcba9876543210.json", "{\"lap\":1}\n");
     project.write("../elsewhere/file", "mine\n").write("../state/shards/1/undo/header.jsonl", "{}\n");
     let links = "cd ../state; ln -s ../elsewhere hook; ln -s ../../elsewhere ramjob-shims/0123456789abcdef
         ln -s ../notes timings/0123456789abcdef.json";

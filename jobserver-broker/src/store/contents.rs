@@ -1,7 +1,8 @@
 //! Which files in a state directory ramjob has written. The directory may hold the user's files too, even in folders
 //! that have ramjob's names, so each file is recognised by itself.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use platform::files::name_of;
@@ -23,12 +24,21 @@ pub fn history_files(state: &StateDir) -> Vec<PathBuf> {
 }
 
 pub fn timings_files(state: &StateDir) -> Vec<PathBuf> {
-    named_in(&state.path().join("timings"), |name| name.strip_suffix(".json").is_some_and(is_digest))
+    const START: &[u8] = br#"{"version":"#;
+    // A crash may have cut the file anywhere.
+    let starts_right = |path: &PathBuf| {
+        let mut start = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(START.len() as u64).read_to_end(&mut start));
+        read.is_ok() && START.starts_with(&start)
+    };
+    let named =
+        named_in(&state.path().join("timings"), |name| name.strip_suffix(".json").is_some_and(is_digest));
+    named.into_iter().filter(starts_right).collect()
 }
 
 pub fn log_files(state: &StateDir) -> Vec<PathBuf> {
     let mut logs = event_log::logs(state);
-    logs.retain(|log| event_log::has_own_name(log) && !log.is_symlink());
+    logs.retain(|log| !log.is_symlink());
     logs
 }
 

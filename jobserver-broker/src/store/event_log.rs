@@ -52,11 +52,11 @@ fn dirs(state: &StateDir) -> impl Iterator<Item = PathBuf> {
     [state.path().join("logs")].into_iter().chain(spare.flatten())
 }
 
-/// The logs of a state directory, the latest to begin first.
+/// The logs of a state directory, the latest to begin first. Files of the user's are left out, even copies of logs.
 pub fn logs(state: &StateDir) -> Vec<PathBuf> {
     let entries = dirs(state).flat_map(fs::read_dir).flatten().flatten();
     let mut logs: Vec<_> = entries.map(|entry| entry.path()).collect();
-    logs.retain(|log| log.extension().is_some_and(|extension| extension == "jsonl") && log.is_file());
+    logs.retain(|log| has_own_name(log) && log.is_file());
     logs.sort_by(|a, b| b.file_name().cmp(&a.file_name()));
     logs
 }
@@ -87,8 +87,8 @@ pub(super) fn entries(log: &Path) -> io::Result<impl Iterator<Item = LogEntry> +
     Ok(first.map(|first| [first].into_iter().chain(lines.flatten())).into_iter().flatten())
 }
 
-/// Whether a file has a name that [`LogWriter::open`] gives. Any other is the user's, and is never removed.
-pub(super) fn has_own_name(log: &Path) -> bool {
+/// Whether a file has a name that [`LogWriter::open`] gives.
+fn has_own_name(log: &Path) -> bool {
     let parts = name_of(&log).strip_suffix(".jsonl").and_then(|stem| stem.split_once('-'));
     parts.is_some_and(|(time, build)| {
         (time.len(), build.len()) == (13, 12)

@@ -17,6 +17,7 @@ use std::{fs, io};
 use platform::files;
 use serde::{Deserialize, Serialize};
 
+use super::contents;
 use super::state::StateDir;
 use crate::model::{Timings, digest};
 
@@ -33,15 +34,15 @@ struct StoredTimings<C> {
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct TimingsFile {
-    dir: PathBuf,
-    name: String,
+    state: StateDir,
+    path: PathBuf,
 }
 
 impl TimingsFile {
     /// `tool` tells apart the build tools that work in one `tree`.
     pub fn new(state: &StateDir, tool: &str, tree: &Path) -> Self {
         let name = format!("{}.json", digest::hex([tool.as_bytes(), tree.as_os_str().as_encoded_bytes()]));
-        Self { dir: state.path().join("timings"), name }
+        Self { state: state.clone(), path: state.path().join("timings").join(name) }
     }
 
     /// Empty if the file is missing, damaged or of a newer version.
@@ -59,19 +60,20 @@ impl TimingsFile {
             None => self.make_room()?,
         }
         let text = serde_json::to_vec(&StoredTimings { version: VERSION, commands })?;
-        files::replace(&self.dir.join(&self.name), |draft| fs::write(draft, text))
+        files::replace(&self.path, |draft| fs::write(draft, text))
     }
 
     fn parse<C: Default + serde::de::DeserializeOwned>(&self) -> Option<StoredTimings<C>> {
-        serde_json::from_slice(&fs::read(self.dir.join(&self.name)).ok()?).ok()
+        serde_json::from_slice(&fs::read(&self.path).ok()?).ok()
     }
 
+    /// Removes the timings of the trees that were built longest ago.
     fn make_room(&self) -> io::Result<()> {
-        files::make_private(&self.dir)?;
-        let mut entries: Vec<_> = fs::read_dir(&self.dir)?.flatten().collect();
-        entries.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|file| file.modified()).ok()));
+        self.path.parent().map_or(Ok(()), files::make_private)?;
+        let mut stored = contents::timings_files(&self.state);
+        stored.sort_by_cached_key(|path| Reverse(path.metadata().and_then(|file| file.modified()).ok()));
         // Another broker may have removed the same file.
-        entries.iter().skip(MOST_TREES - 1).for_each(|oldest| _ = fs::remove_file(oldest.path()));
+        stored.iter().skip(MOST_TREES - 1).for_each(|oldest| _ = fs::remove_file(oldest));
         Ok(())
     }
 }
@@ -83,8 +85,8 @@ mod tests {
 
     fn file_with(state: &Path, text: &str) -> TimingsFile {
         let file = TimingsFile::new(&StateDir::at(state).unwrap(), "make", "/tree".as_ref());
-        fs::create_dir_all(&file.dir).unwrap();
-        fs::write(file.dir.join(&file.name), text).unwrap();
+        fs::create_dir_all(state.join("timings")).unwrap();
+        fs::write(&file.path, text).unwrap();
         file
     }
 
@@ -100,17 +102,22 @@ mod tests {
             let file = file_with(state.path(), before);
             assert!(file.read().is_empty());
             file.write(&timings).unwrap();
-            assert_eq!(fs::read_to_string(file.dir.join(&file.name)).unwrap(), after);
+            assert_eq!(fs::read_to_string(&file.path).unwrap(), after);
         }
     }
 
     #[test]
-    fn only_so_many_trees_are_kept() {
+    fn only_so_many_trees_are_kept_beside_the_users_files() {
         let dir = tempfile::tempdir().unwrap();
         let file = |tree: usize| {
             TimingsFile::new(&StateDir::at(dir.path()).unwrap(), "make", tree.to_string().as_ref())
         };
+        let folder = dir.path().join("timings");
+        fs::create_dir(&folder).unwrap();
+        let users = ["race.csv", "0123456789abcdef.json"].map(|name| folder.join(name));
+        users.iter().for_each(|path| fs::write(path, "{}").unwrap());
         (0..MOST_TREES + 3).for_each(|tree| file(tree).write(&Timings::new()).unwrap());
-        assert_eq!(fs::read_dir(file(0).dir).unwrap().count(), MOST_TREES);
+        assert!(users.iter().all(|path| path.exists()));
+        assert_eq!(fs::read_dir(folder).unwrap().count(), MOST_TREES + users.len());
     }
 }

@@ -147,7 +147,7 @@ impl Statistics {
     /// `logs` has the newest first.
     fn remove_old_logs(&self, logs: &[PathBuf]) {
         let mut seen = HashMap::new();
-        for log in logs.iter().filter(|log| event_log::has_own_name(log)) {
+        for log in logs {
             let Some(counted) = self.logs.get(name_of(log)) else { continue };
             let of_its_kind = seen.entry(counted.work).and_modify(|count| *count += 1).or_insert(1);
             if *of_its_kind > KEPT_LOGS {
