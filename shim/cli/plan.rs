@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use jobserver_broker::model::{Bytes, LogHeader};
-use jobserver_broker::store::{Profile, StateDir};
+use jobserver_broker::store::Profile;
 
 use crate::console::print;
 use crate::context::Session;
 use crate::plan::{self, BuildPlan, PackageSample, Workload};
+use crate::report::log_files;
+use crate::run;
 
 const MOST_CORES: u32 = 1024;
 
@@ -70,7 +72,8 @@ fn measurements(file: Option<&Path>) -> anyhow::Result<(Option<LogHeader>, Profi
     if let Some(file) = file {
         return Ok((None, Profile::read(file)?));
     }
-    let (header, profile) = plan::last_build(&StateDir::locate()?)
+    run::await_saved_logs();
+    let (header, profile) = plan::last_build(&log_files::state_dir()?)
         .context("no build has been measured yet; start one with `ramjob run`, or give --profile")?;
     Ok((Some(header), profile))
 }

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
-use jobserver_broker::store::{BuildTally, PlainEstimate, StateDir, Statistics};
+use jobserver_broker::store::{BuildTally, PlainEstimate, Statistics};
 use serde::Serialize;
 
 use crate::console::{count, date, plain, print};
+use crate::report::log_files;
+use crate::run;
 
 const METHOD: &str = "\
 This estimate replays each build's measured memory with nothing held or paused, at your -j number or
@@ -29,8 +30,8 @@ struct StatsJson {
 }
 
 pub fn run(args: StatsArgs) -> anyhow::Result<ExitCode> {
-    let state = StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?;
-    let total = Statistics::total(&state)?;
+    run::await_saved_logs();
+    let total = Statistics::total(&log_files::state_dir()?)?;
     if args.json {
         print(&(serde_json::to_string_pretty(&StatsJson { version: 1, total })? + "\n"))?;
     } else {

@@ -15,7 +15,7 @@ mod workload;
 
 use std::time::Duration;
 
-use jobserver_broker::model::{LogHeader, Millis, Record};
+use jobserver_broker::model::{LogHeader, Millis, Record, UnitKind};
 use serde_json::json;
 
 pub use self::last_build::last_build;
@@ -124,9 +124,13 @@ impl<'a> BuildPlan<'a> {
         if self.times.is_none() {
             let others =
                 if too_big > 1 { format!(", and {} more do not fit", too_big - 1) } else { String::new() };
+            let why = match heaviest.unit.kind {
+                UnitKind::Compile => ", or see with `ramjob why FILE` what would make it lighter",
+                _ => "",
+            };
             text += &format!(
                 "\n{name} alone takes {more}{peak}{others}. Fewer jobs or more shards cannot help a single file: \
-                 use a machine with more memory.\n"
+                 use a machine with more memory{why}.\n"
             );
         } else if peak > memory.scaled(TIGHT) {
             text +=

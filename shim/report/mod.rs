@@ -10,10 +10,11 @@ pub mod render;
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 
-use self::compare::ComparedBaseline;
+use self::compare::{ComparedBaseline, Comparison};
 use self::model::{BuildSet, GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
 use self::render::{github, json, summary};
 use crate::console::say;
@@ -23,7 +24,7 @@ use crate::settings::Settings;
 /// Returns `false` if the gate failed.
 pub fn conclude(log: &Path, settings: &Settings, baseline: Option<ComparedBaseline>) -> anyhow::Result<bool> {
     let mut build = LoggedBuild::read(log)?;
-    build.baseline = baseline;
+    build.baseline = baseline.map(Arc::new);
     summary::lines(&build).iter().for_each(say);
     if settings.gpu_tasks
         && build.tasks.iter().all(|task| task.gpu.gpu.is_none())
@@ -34,7 +35,7 @@ pub fn conclude(log: &Path, settings: &Settings, baseline: Option<ComparedBaseli
              `ramjob exec --gpu --` before any other command that uses a GPU",
         );
     }
-    github::publish_comparison(&build);
+    github::publish_comparison(&build.header.label, &Comparison::of(&build));
     let gate_result = settings.gate.then(|| GateResult::on(&build, Thresholds::from(settings)));
     let passed = gate_result.as_ref().is_none_or(|gate_result| announce(&build, gate_result));
     if let Some(path) = &settings.report_json {
@@ -52,11 +53,9 @@ pub fn announce(build: &LoggedBuild, gate_result: &GateResult) -> bool {
 
 /// [`announce`] for each of several builds, and then for all of them together.
 pub fn announce_several(set: &BuildSet, gate_result: &GateResult) -> bool {
-    for member in &set.members {
-        announce(&member.build, &member.gate);
-    }
+    set.members.iter().for_each(|member| say(member.gate.line()));
     say(gate_result.line());
-    github::publish_verdict(gate_result);
+    github::publish_several(set, gate_result);
     gate_result.verdict != Verdict::Fail
 }
 

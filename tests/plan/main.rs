@@ -107,7 +107,15 @@ fn with_no_flags_the_last_build_is_planned_on_this_machine() {
     project.sh("rm f0.cpp.o; ramjob run -- make; ramjob run -- make; ramjob exec -- hog 20 0 50").ok();
     project.sh("ramjob plan").ok().says("6 compiles and 0 links").never_says("partial");
     project.sh("RAMJOB_BUDGET=1G RAMJOB_JOBS=3 ramjob plan").ok().says("1.0 GiB and 3 cores");
-    project.sh("ramjob plan --memory 2M").exits(1).says("alone takes");
+    project.sh("ramjob plan --memory 2M").exits(1).says("alone takes").says("`ramjob why FILE`");
+}
+
+#[test]
+fn a_later_build_that_only_links_is_part_of_the_plan() {
+    let project = project!();
+    project.write("a.c", "int main(void) { return 0; }\n");
+    project.sh("ramjob run -- gcc -c a.c && ramjob run -- gcc a.o -o app").ok();
+    project.sh("ramjob plan").ok().says("1 compile and 1 link");
 }
 
 #[test]

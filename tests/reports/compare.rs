@@ -1,7 +1,9 @@
 //! `--against`, the gate's rules for growth and peaks, and the summary's line on files that have grown.
 
 use harness::{Project, project};
-use jobserver_broker::model::{Bypass, Bytes, Cost, Event, Millis, Outcome, Route, TaskId, Unit, UnitKind};
+use jobserver_broker::model::{
+    BuildId, Bypass, Bytes, Cost, Event, Millis, Outcome, Route, TaskId, Unit, UnitKind,
+};
 use serde_json::{Value, json};
 
 use crate::story::{AWKWARD, Story, unit};
@@ -160,7 +162,7 @@ fn a_killed_or_lean_run_is_only_a_lower_bound() {
 #[test]
 fn a_file_that_was_not_compiled_is_not_taken_for_gone() {
     let project = two_builds(&[file("a.cu", 100), file("hit.cu", 500), file("old.cu", 900)], &[]);
-    let hit = Event::Bypassed { source: "hit.cu".into(), why: Bypass::CacheHit };
+    let hit = bypassed("hit.cu", Bypass::CacheHit);
     project.write("now.jsonl", story(&[file("a.cu", 100)]).then(hit).end().log());
     assert_eq!(changes(&project), ["a.cu unchanged", "hit.cu uncompared", "old.cu absent"]);
     project
@@ -209,6 +211,119 @@ fn the_peak_gate_names_each_file_and_needs_no_baseline() {
 #[test]
 fn a_gate_with_nothing_to_compare_says_so() {
     gate(&[file("a.cu", 100)], &[file("b.cu", 900)]).ok().says("gate_growth was not checked");
+}
+
+fn bypassed(source: &str, why: Bypass) -> Event {
+    Event::Bypassed { source: source.into(), why }
+}
+
+#[test]
+fn the_gates_do_not_vouch_for_cache_hits() {
+    let project = two_builds(&[file("a.cu", 100), file("b.cu", 100)], &[]);
+    let hit = || bypassed("a.cu", Bypass::CacheHit);
+    for gate in ["--gate-growth 25%", "--gate-peak 1G"].map(|flag| format!("{AGAINST} {flag}")) {
+        project.write("now.jsonl", story(&[]).then(hit()).end().log());
+        let output = project.sh(&gate);
+        output.ok().says("gate warning: demo has 1 cache hit, whose memory could not be checked");
+        output.never_says("has no file");
+        project.write("now.jsonl", story(&[file("b.cu", 100)]).then(hit()).end().log());
+        project.sh(&gate).ok().says("gate passed").says("1 cache hit, whose memory");
+    }
+}
+
+#[test]
+fn a_new_configuration_is_not_taken_for_the_one_that_was_not_compiled() {
+    let project = two_builds(&[file("a.cu", 100)], &[]);
+    let variant = [file("a.cu", 900).with(|file| file.unit.flags = "2".into())];
+    for why in [Bypass::CacheHit, Bypass::OtherShard] {
+        project.write("now.jsonl", story(&variant).then(bypassed("a.cu", why)).end().log());
+        project.sh(&format!("{AGAINST} --gate-growth 25%")).ok();
+        assert_eq!(changes(&project), ["a.cu uncompared"]);
+    }
+}
+
+#[test]
+fn the_smallest_machine_names_a_command_that_needs_more() {
+    let python = file("python3", 300).with(|file| file.unit = Unit::command("python3".into(), String::new()));
+    let project = two_builds(&[file("a.cu", 100)], &[file("a.cu", 100), python]);
+    project
+        .sh(AGAINST)
+        .says("stays at 100 MiB, for a.cu; with the other commands it is 300 MiB, for python3");
+    assert_eq!(comparison(&project)["smallest_machine"]["heavier_command"]["source"], "python3");
+}
+
+fn link() -> Compile {
+    file("demo.so", 50).with(|file| file.unit.kind = UnitKind::Link)
+}
+
+/// Writes the logs of two shards into `dir`. Each compiles its own `files`, and leaves the rest to the other.
+fn write_shards(project: &Project, dir: &str, files: [&[Compile]; 2]) {
+    for (index, own, others) in [(1, files[0], files[1]), (2, files[1], files[0])] {
+        let mut shard = story(own);
+        shard.then(Event::Shard { index, count: 2 });
+        others.iter().for_each(|other| _ = shard.then(bypassed(&other.unit.source, Bypass::OtherShard)));
+        project.write(&format!("{dir}/shard-{index}-of-2/log.jsonl"), shard.end().log());
+    }
+}
+
+#[test]
+fn all_shards_are_compared_as_one_build_in_every_format() {
+    let project = two_builds(&[file("a.cu", 100), file("b.cu", 400), file("old.cu", 50), link()], &[]);
+    write_shards(&project, "out", [&[file("a.cu", 800)], &[file("b.cu", 400), file("new.cu", 60)]]);
+    // A pipe can be read only once, however many builds there are.
+    let report = "ramjob report out --against <(cat before.jsonl)";
+    let github = "GITHUB_ACTIONS=true GITHUB_STEP_SUMMARY=summary.md";
+    project.sh(&format!("{report} >text; {report} --json >r.json; {github} {report} --html page.html")).ok();
+    for shown in ["text", "page.html", "summary.md"].map(|name| project.read(name)) {
+        let of_all = shown.split("<iframe").next().unwrap();
+        for part in [
+            "2 files in both builds; 1 grew, 1 new, 1 absent",
+            "100 MiB to 800 MiB (+700%)",
+            "goes from 400 MiB to 800 MiB, for a.cu",
+            // This is the link, which no shard runs.
+            "1 file measured in only one build",
+        ] {
+            assert!(of_all.contains(part), "{part}: {shown}");
+        }
+    }
+    assert_eq!(project.json("r.json")["comparison"]["files"][0]["change"], "grew");
+
+    let mut assembly = story(&[link()]);
+    assembly.then(Event::Assembly).then(bypassed("a.cu", Bypass::CacheHit));
+    project.write("out/log.jsonl", assembly.end().log());
+    let gated = project.sh(&format!("{github} {report} --gate-growth 25%"));
+    gated
+        .exits(3)
+        .says("3 files in both builds")
+        .says("it failed for shard 1/2\n")
+        .never_says("gate warning");
+    let summary = project.read("summary.md");
+    assert!(summary.contains("<td>shard 2/2</td>") && !summary.contains("gate passed"), "{summary}");
+}
+
+#[test]
+fn the_baseline_may_be_shards_too_and_the_heavier_of_two_runs_counts() {
+    let project = two_builds(&[], &[file("a.cu", 100), file("b.cu", 400), link()]);
+    write_shards(&project, "main", [&[file("a.cu", 100)], &[file("b.cu", 400)]]);
+    let whole = project.sh("ramjob report now.jsonl --against main");
+    whole.ok().says("Compared with main").says("2 files in both builds; no change");
+    project.write("again.jsonl", story(&[file("a.cu", 300)]).after(1).end().log());
+    project
+        .sh("ramjob report now.jsonl again.jsonl --against main")
+        .ok()
+        .says("2 files in both builds; 1 grew");
+}
+
+#[test]
+fn a_label_names_none_of_the_builds_that_are_compared() {
+    let project = project!();
+    for (number, mib) in [(1, 100), (2, 300), (3, 300)] {
+        let mut build = story(&[file("a.cu", mib)]);
+        build.header.build = BuildId(number);
+        project.write(&format!("../state/logs/{number:013}-{number:012x}.jsonl"), build.end().log());
+    }
+    let report = project.sh("ramjob report 000000000003 000000000002 --against demo");
+    report.ok().says("Compared with build 000000000001").says("1 grew");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Several builds as one report.
 
 use harness::{Project, project};
-use jobserver_broker::model::{BuildId, Event};
+use jobserver_broker::model::{BuildId, Event, Route, Unit};
 use serde_json::json;
 
 use crate::story::{AWKWARD, Story};
@@ -118,6 +118,26 @@ fn builds_that_are_no_shards_go_by_their_labels_which_stay_text() {
         .never_says("##[");
     let page = project.read("p.html");
     assert!(page.matches("<script").count() == 1 && !page.contains("<img"));
+    project.sh("GITHUB_ACTIONS=true GITHUB_STEP_SUMMARY=summary ramjob report *.jsonl --gate").ok();
+    let summary = project.read("summary");
+    assert!(!summary.contains("<script") && !summary.contains("<img"), "{summary}");
+    assert!(summary.lines().all(|line| line.is_empty() || line.starts_with("<h3>")), "{summary}");
+}
+
+#[test]
+fn a_command_that_every_shard_runs_is_listed_once() {
+    let project = project!();
+    for index in 1..=3 {
+        let mut story = shard(index, 3, index.into());
+        story.queue_as(2, Unit::command("python3".into(), index.to_string()), Route::Adopted);
+        project.write(&format!("{index}.jsonl"), story.grant(2, 1).after(9).finish(2, 900).end().log());
+    }
+    project.sh("ramjob report *.jsonl --json >r.json").ok();
+    for list in ["heaviest", "slowest"] {
+        let report = project.json("r.json");
+        let sources: Vec<_> = report[list].as_array().unwrap().iter().map(|file| &file["source"]).collect();
+        assert_eq!(json!(sources), json!(["python3", "f3.cu", "f2.cu", "f1.cu"]));
+    }
 }
 
 #[test]

@@ -1,18 +1,19 @@
-//! Reading what `--against` names: a profile, a log, or an earlier build.
+//! Reading what `--against` names: a profile, a log, a directory of logs, or an earlier build.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use jobserver_broker::model::{Bytes, LogHeader};
-use jobserver_broker::store::{Profile, StateDir, event_log};
+use jobserver_broker::store::{Profile, event_log};
 use tempfile::NamedTempFile;
 
-use super::file::{ComparedBaseline, MeasuredFile};
+use super::file::{ComparedBaseline, ComparedSide, MeasuredFile};
 use super::measured;
 use crate::console::plain;
-use crate::report::model::{BuildStatus, LogReader, LoggedBuild};
+use crate::report::log_files::{self, NamedLogs};
+use crate::report::model::{BuildStatus, LoggedBuild};
 use crate::settings::Settings;
 
 /// This many bytes at the start of a file tell what kind of file it is.
@@ -22,11 +23,13 @@ const LARGEST_STREAM: Bytes = Bytes::mib(256);
 const WHAT_TO_GIVE: &str =
     "give a profile from `ramjob profile export`, a log, or a build from `ramjob report --list`";
 
-/// The baseline that `settings` name, if any. `current` is the build to compare, or `None` if that has yet to begin.
-pub fn read(settings: &Settings, current: Option<&LogHeader>) -> Result<Option<ComparedBaseline>> {
-    let read = |name: &Path| {
-        // A directory is not taken for a path, since a build's label is by default the name of its directory.
-        if name.exists() && !name.is_dir() { of_file(name) } else { of_recent_build(name, current) }
+/// The baseline that `settings` name, if any. `compared` has the builds to compare with it, and is empty if the build has
+/// yet to begin.
+pub fn read(settings: &Settings, compared: &[&LogHeader]) -> Result<Option<ComparedBaseline>> {
+    let read = |name: &Path| match NamedLogs::find(name)? {
+        NamedLogs::File(path) => of_file(&path),
+        NamedLogs::Recent(builds) => of_recent_build(name, builds, compared),
+        NamedLogs::Directory(logs) => of_logs(short_name(name), &logs),
     };
     settings.against.as_deref().map(read).transpose().with_context(|| settings.origin("against"))
 }
@@ -44,13 +47,12 @@ fn of_file(path: &Path) -> Result<ComparedBaseline> {
     // A pipe, as in `--against <(git show main:profile.jsonl)`, cannot be opened again.
     let copy = (!path.is_file()).then(|| copy_of(head.chain(file))).transpose().with_context(unreadable)?;
     let readable = copy.as_ref().map_or(path, NamedTempFile::path);
-    let name = path.file_name().filter(|_| copy.is_none());
-    let name = name.map_or("the baseline".to_owned(), |name| plain(&name.to_string_lossy()));
-    Ok(if is_profile {
-        of_profile(name, &Profile::read(readable)?)
-    } else {
-        of_build(name, &LoggedBuild::read(readable)?)
-    })
+    let name = if copy.is_some() { "the baseline".to_owned() } else { short_name(path) };
+    if is_profile { Ok(of_profile(name, &Profile::read(readable)?)) } else { of_logs(name, &[readable]) }
+}
+
+fn short_name(path: &Path) -> String {
+    plain(&path.file_name().unwrap_or(path.as_os_str()).to_string_lossy())
 }
 
 fn copy_of(stream: impl Read) -> Result<NamedTempFile> {
@@ -60,25 +62,23 @@ fn copy_of(stream: impl Read) -> Result<NamedTempFile> {
     Ok(copy)
 }
 
-/// The build whose id or label is `name`. Of the builds with one label, it is the last that began before `current` and
-/// compiled something, or else the last of any age but `current` itself.
-fn of_recent_build(name: &Path, current: Option<&LogHeader>) -> Result<ComparedBaseline> {
-    let logs = event_log::logs(&StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?);
-    let mut logs: Vec<_> =
-        logs.into_iter().filter_map(|log| Some((LogReader::open(&log).ok()?.1, log))).collect();
-    if let Some(at) = logs.iter().position(|(header, _)| Some(header) == current) {
-        logs.rotate_left(at + 1);
+/// One of the `named` builds, which have `name` as their id or label. Of those with a label, it is the last that began
+/// before the `compared` builds and compiled something, or else the last of any age that is not itself compared.
+fn of_recent_build(
+    name: &Path,
+    mut named: Vec<(LogHeader, PathBuf)>,
+    compared: &[&LogHeader],
+) -> Result<ComparedBaseline> {
+    let recent = log_files::recent_with_headers()?;
+    if let Some((_, first_compared)) = recent.iter().rfind(|(header, _)| compared.contains(&header)) {
+        // A log's file name begins with the time at which its build began.
+        named.sort_by_key(|(_, log)| log.file_name() >= first_compared.file_name());
     }
-    let has_id = |header: &LogHeader| name.as_os_str() == header.build.to_string().as_str();
-    let has_label = |header: &LogHeader| name.as_os_str() == header.label.as_str();
-    logs.retain(|(header, _)| has_id(header) || has_label(header));
-    ensure!(!logs.is_empty(), "{name:?} is neither a file nor a recent build's id or label; {WHAT_TO_GIVE}");
-
-    for (header, log) in &logs {
-        if has_id(header) || (Some(header) != current && !event_log::is_live(log)) {
-            let title = plain(&format!("build {} of {}", header.build, header.label));
-            let baseline = of_build(title, &LoggedBuild::read(log)?);
-            if has_id(header) || !baseline.files.is_empty() {
+    for (header, log) in &named {
+        let has_id = log_files::has_id(header, name);
+        if has_id || !(compared.contains(&header) || event_log::is_live(log)) {
+            let baseline = of_logs(plain(&format!("build {} of {}", header.build, header.label)), &[log])?;
+            if has_id || !baseline.side.files.is_empty() {
                 return Ok(baseline);
             }
         }
@@ -88,14 +88,17 @@ fn of_recent_build(name: &Path, current: Option<&LogHeader>) -> Result<ComparedB
 
 fn of_profile(name: String, profile: &Profile) -> ComparedBaseline {
     let records = profile.records().filter(|record| measured::is_compared(&record.unit));
-    ComparedBaseline { name, files: records.map(MeasuredFile::from).collect(), ..ComparedBaseline::default() }
+    let side = ComparedSide { files: records.map(MeasuredFile::from).collect(), ..ComparedSide::default() };
+    ComparedBaseline { name, side, is_damaged: false }
 }
 
-fn of_build(name: String, build: &LoggedBuild) -> ComparedBaseline {
-    ComparedBaseline {
+fn of_logs(name: String, logs: &[impl AsRef<Path>]) -> Result<ComparedBaseline> {
+    let builds = logs.iter().map(|log| LoggedBuild::read(log.as_ref())).collect::<Result<Vec<_>>>()?;
+    Ok(ComparedBaseline {
         name,
-        files: measured::files(build),
-        unmeasured: measured::unmeasured(build),
-        is_damaged: build.damaged_lines > 0 || build.status == BuildStatus::CutShort,
-    }
+        side: measured::side(&builds.iter().collect::<Vec<_>>()),
+        is_damaged: builds
+            .iter()
+            .any(|build| build.damaged_lines > 0 || build.status == BuildStatus::CutShort),
+    })
 }

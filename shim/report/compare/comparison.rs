@@ -1,6 +1,7 @@
-//! A whole build against its baseline.
+//! A whole build, or several builds as one, against a baseline.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use jobserver_broker::model::Millis;
 
@@ -14,6 +15,10 @@ use crate::report::model::LoggedBuild;
 const FEWEST_TELLING_FILES: usize = 3;
 
 pub struct Comparison {
+    /// `None` if each file is compared with its last build.
+    pub baseline: Option<Arc<ComparedBaseline>>,
+    /// `false` if the build has measured no compile or link.
+    pub has_measurements: bool,
     /// The files that both builds have measured. The one whose peak has changed the most is first.
     pub pairs: Vec<FilePair>,
     /// The files that the baseline does not have. In this list and the next two, the heaviest is first.
@@ -35,43 +40,58 @@ pub struct SmallestMachine {
     pub now: MeasuredFile,
     /// The heaviest file if the absent ones are gone. `None` unless `now` is one of those.
     pub without_absent: Option<MeasuredFile>,
+    /// The build's heaviest other command, if that needs more than `now`. It is not compared, but must fit too.
+    pub heavier_command: Option<MeasuredFile>,
 }
 
 impl Comparison {
     /// `build` against its baseline. Without a baseline, each file against its last build.
     pub fn of(build: &LoggedBuild) -> Self {
-        build
-            .baseline
-            .as_ref()
-            .map_or_else(|| Self::with_last_builds(build), |baseline| Self::new(build, baseline))
+        Self::new(&[build], build.baseline.clone())
     }
 
-    pub fn with_last_builds(build: &LoggedBuild) -> Self {
-        Self::new(
-            build,
-            &ComparedBaseline { files: measured::last_builds(build), ..ComparedBaseline::default() },
-        )
+    pub fn with_last_builds(builds: &[&LoggedBuild]) -> Self {
+        Self::new(builds, None)
     }
 
-    fn new(build: &LoggedBuild, baseline: &ComparedBaseline) -> Self {
-        let (files, unmeasured) = (measured::files(build), measured::unmeasured(build));
-        let heaviest_measured = heaviest(&files);
-        let Pairing { mut pairs, only_now, only_before } = Pairing::of(baseline.files.clone(), files);
+    pub fn new(builds: &[&LoggedBuild], baseline: Option<Arc<ComparedBaseline>>) -> Self {
+        let earlier = match &baseline {
+            Some(baseline) => &baseline.side,
+            None => &measured::earlier_side(builds),
+        };
+        let current = measured::side(builds);
+        let Pairing { pairs, only_now, only_before } =
+            Pairing::of(earlier.files.clone(), current.files.clone());
         let (skipped, mut absent): (Vec<_>, Vec<_>) =
-            only_before.into_iter().partition(|file| unmeasured.contains(&file.unit.source));
+            only_before.into_iter().partition(|file| current.has_skipped(file));
         let (mut uncompared, mut new): (Vec<_>, Vec<_>) =
-            only_now.into_iter().partition(|file| baseline.unmeasured.contains(&file.unit.source));
+            only_now.into_iter().partition(|file| earlier.has_skipped(file));
 
         let before = heaviest(pairs.iter().map(|pair| &pair.before).chain(&skipped).chain(&absent));
-        let present = heaviest_measured.and_then(|file| heaviest(skipped.iter().chain([&file])));
+        let present = heaviest(&current.files).and_then(|file| heaviest(skipped.iter().chain([&file])));
         let smallest_machine = before.zip(present).map(|(before, present)| {
-            match heaviest(&absent).filter(|file| file.peak() > present.peak()) {
-                Some(now) => SmallestMachine { before, now, without_absent: Some(present) },
-                None => SmallestMachine { before, now: present, without_absent: None },
+            let (now, without_absent) = match heaviest(&absent).filter(|file| file.peak() > present.peak()) {
+                Some(now) => (now, Some(present)),
+                None => (present, None),
+            };
+            let tasks = builds.iter().flat_map(|build| measured::tasks(build));
+            let heavier = tasks.filter(|task| task.unit.is_command() && task.peak() > now.peak());
+            SmallestMachine {
+                before,
+                without_absent,
+                heavier_command: heavier.max_by_key(MeasuredFile::peak),
+                now,
             }
         });
 
-        uncompared.extend(skipped);
+        // A source may be built in several configurations. If one of them has no measurement, then two runs with
+        // different flags may be two configurations, rather than one that has changed.
+        let (doubtful, mut pairs): (Vec<_>, Vec<_>) =
+            pairs.into_iter().partition(|FilePair { before, now }| {
+                before.unit.flags != now.unit.flags
+                    && [&current, earlier].iter().any(|side| side.unmeasured.contains(&now.unit.source))
+            });
+        uncompared.extend(skipped.into_iter().chain(doubtful.into_iter().map(|pair| pair.now)));
         for files in [&mut new, &mut absent, &mut uncompared] {
             files.sort_by_key(|file| Reverse(file.peak()));
         }
@@ -79,12 +99,22 @@ impl Comparison {
             let (before, now) = pair.peaks();
             Reverse(before.0.abs_diff(now.0))
         });
-        Self { drift: drift(&pairs), pairs, new, absent, uncompared, smallest_machine }
+        let has_measurements = !current.files.is_empty();
+        Self {
+            baseline,
+            has_measurements,
+            drift: drift(&pairs),
+            pairs,
+            new,
+            absent,
+            uncompared,
+            smallest_machine,
+        }
     }
 
-    /// Whether the build has measured nothing that could have been compared.
-    pub fn is_empty(&self) -> bool {
-        self.pairs.is_empty() && self.new.is_empty()
+    /// The files that have grown by so much that it is pointed out unasked.
+    pub fn markedly_grown(&self) -> impl Iterator<Item = &FilePair> {
+        self.pairs.iter().filter(|pair| pair.has_grown_markedly())
     }
 
     pub fn time_shift(&self, pair: &FilePair) -> Shift {

@@ -2,20 +2,36 @@
 
 use std::collections::BTreeSet;
 
-use jobserver_broker::model::{Bytes, Millis, Record, Unit};
+use jobserver_broker::model::{Bytes, Millis, Record, Unit, UnitKind};
 
 use crate::console::plain;
 
 /// The earlier side of a comparison.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub struct ComparedBaseline {
     /// What to call it in messages, made safe to print.
     pub name: String,
-    pub files: Vec<MeasuredFile>,
-    /// The sources that the build met but did not measure, such as cache hits.
-    pub unmeasured: BTreeSet<String>,
-    /// The baseline is a log that is cut short or has damaged lines.
+    pub side: ComparedSide,
+    /// The baseline has a log that is cut short or has damaged lines.
     pub is_damaged: bool,
+}
+
+/// The files of a profile, of a build, or of several builds that are taken as one.
+#[derive(Debug, Default)]
+pub struct ComparedSide {
+    pub files: Vec<MeasuredFile>,
+    /// The sources that were met but not measured, such as cache hits.
+    pub unmeasured: BTreeSet<String>,
+    /// The builds are all shards, which leave the links to the assembly.
+    pub is_only_shards: bool,
+}
+
+impl ComparedSide {
+    /// Whether the other side's `file` may belong to this side too, without having been measured here.
+    pub fn has_skipped(&self, file: &MeasuredFile) -> bool {
+        self.unmeasured.contains(&file.unit.source)
+            || (self.is_only_shards && file.unit.kind == UnitKind::Link)
+    }
 }
 
 /// One run of a compile or a link.

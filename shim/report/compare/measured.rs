@@ -1,10 +1,10 @@
 //! The measurements in a build's log, as a comparison needs them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jobserver_broker::model::{Bytes, EarlierCost, Outcome, Unit, UnitKind};
 
-use super::file::MeasuredFile;
+use super::file::{ComparedSide, MeasuredFile};
 use crate::report::model::{LoggedBuild, LoggedTask};
 
 /// Whether builds are compared by units of this kind. A test's or a generator's memory differs from run to run.
@@ -17,21 +17,54 @@ pub fn tasks(build: &LoggedBuild) -> Vec<MeasuredFile> {
     build.tasks.iter().filter_map(of_task).collect()
 }
 
+/// What `builds` have measured between them, as all shards of a wheel have.
+pub fn side(builds: &[&LoggedBuild]) -> ComparedSide {
+    let (mut skipped, mut wholly_measured) = (BTreeSet::new(), BTreeSet::new());
+    for build in builds {
+        let own_skipped = unmeasured(build);
+        let sources = files(build).into_iter().map(|file| file.unit.source);
+        wholly_measured.extend(sources.filter(|source| !own_skipped.contains(source)));
+        skipped.extend(own_skipped);
+    }
+    ComparedSide {
+        files: merged(builds, files),
+        unmeasured: &skipped - &wholly_measured,
+        is_only_shards: builds.iter().all(|build| build.part.is_shard()),
+    }
+}
+
+/// The last build of each file, as history had it before `builds`.
+pub fn earlier_side(builds: &[&LoggedBuild]) -> ComparedSide {
+    ComparedSide { files: merged(builds, last_builds), ..ComparedSide::default() }
+}
+
+/// The files that `files_of` gives for each of `builds`. Of several builds that have one unit, as when a shard ran
+/// twice, only the one with its highest peak counts.
+fn merged(builds: &[&LoggedBuild], files_of: fn(&LoggedBuild) -> Vec<MeasuredFile>) -> Vec<MeasuredFile> {
+    let each: Vec<_> = builds.iter().map(|build| files_of(build)).collect();
+    let all = || each.iter().enumerate().flat_map(|(at, files)| files.iter().map(move |file| (at, file)));
+    let mut highest = BTreeMap::<&Unit, (Bytes, usize)>::new();
+    for (at, file) in all() {
+        let known = highest.entry(&file.unit).or_default();
+        *known = (*known).max((file.peak(), at));
+    }
+    all().filter(|&(at, file)| highest[&file.unit].1 == at).map(|(_, file)| file.clone()).collect()
+}
+
 /// The compiles and links that were measured to their end.
-pub fn files(build: &LoggedBuild) -> Vec<MeasuredFile> {
+fn files(build: &LoggedBuild) -> Vec<MeasuredFile> {
     build.tasks.iter().filter(|task| is_compared(&task.unit)).filter_map(of_task).collect()
 }
 
 /// The sources that are part of the build and have no measurement: cache hits, other shards' files, and compiles that
 /// failed or did not end.
-pub fn unmeasured(build: &LoggedBuild) -> BTreeSet<String> {
+fn unmeasured(build: &LoggedBuild) -> BTreeSet<String> {
     let tasks = build.tasks.iter().filter(|task| is_compared(&task.unit) && of_task(task).is_none());
     let bypassed = build.bypassed.iter().map(|(source, _)| source);
     tasks.map(|task| &task.unit.source).chain(bypassed).cloned().collect()
 }
 
-/// The last build of each file, as history had it before `build`.
-pub fn last_builds(build: &LoggedBuild) -> Vec<MeasuredFile> {
+fn last_builds(build: &LoggedBuild) -> Vec<MeasuredFile> {
     // If the build runs a unit again, the history that the later run finds is from this same build.
     let mut seen = HashSet::new();
     let first_runs = build.tasks.iter().filter(|task| seen.insert(&task.unit));

@@ -1,4 +1,4 @@
-//! Comparing a build with a baseline, or each of its files with that file's last build.
+//! Comparing a build, or several as one, with a baseline. Without a baseline, each file is compared with its last build.
 //!
 //! An unchanged file must never seem to have changed. So a file is compared by what the kernel has counted for it: the
 //! peak of its largest process, and its processor time. Neither depends on when samples were taken, on pauses, or on

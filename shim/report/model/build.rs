@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use jobserver_broker::model::{
@@ -62,7 +63,7 @@ pub struct LoggedBuild {
     pub gpus: Vec<LoggedGpu>,
     pub(super) graph: LoggedGraph,
     /// What `--against` compares the build with. It does not come from the log.
-    pub baseline: Option<ComparedBaseline>,
+    pub baseline: Option<Arc<ComparedBaseline>>,
 
     /// The process above the compiles of a build that has no supervisor.
     anchor: Option<Process>,

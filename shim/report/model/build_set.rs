@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jobserver_broker::model::Millis;
 
 use super::build::{BuildStatus, LoggedBuild};
-use super::gate::{GateResult, Verdict};
+use super::gate::{GateResult, Thresholds, Verdict};
+use super::part::BuildPart;
 use super::task::LoggedTask;
 use super::totals::Totals;
 use super::usage::Usage;
 use crate::console::{count, plain, some};
+use crate::report::compare::Comparison;
 
 pub struct BuildSet {
     /// `--label`, or else the builds' own labels.
@@ -33,12 +35,8 @@ pub struct SetMember {
 }
 
 impl BuildSet {
-    /// `builds` must not be empty. `judge` gives each one's gate.
-    pub fn new(
-        mut builds: Vec<(LoggedBuild, Usage)>,
-        label: Option<String>,
-        judge: impl Fn(&LoggedBuild) -> GateResult,
-    ) -> Self {
+    /// `builds` must not be empty, and must all have the same baseline.
+    pub fn new(mut builds: Vec<(LoggedBuild, Usage)>, label: Option<String>, thresholds: Thresholds) -> Self {
         builds.sort_by_key(|(build, _)| build.part);
         let (mut seen, mut given_twice) = (BTreeSet::new(), BTreeSet::new());
         builds.retain(|(build, _)| {
@@ -58,9 +56,18 @@ impl BuildSet {
             if namesakes[&name] > 1 {
                 name += &format!(" ({})", build.header.build);
             }
-            SetMember { name, totals: Totals::of(&build), gate: gate_of(&build, &judge), build, usage }
+            SetMember { name, totals: Totals::of(&build), gate: gate_of(&build, thresholds), build, usage }
         };
         Self { label, members: builds.into_iter().map(member).collect(), given_twice }
+    }
+
+    pub fn builds(&self) -> Vec<&LoggedBuild> {
+        self.members.iter().map(|member| &member.build).collect()
+    }
+
+    /// All builds as one, against their baseline.
+    pub fn comparison(&self) -> Comparison {
+        Comparison::new(&self.builds(), self.members[0].build.baseline.clone())
     }
 
     pub fn has_shards(&self) -> bool {
@@ -100,7 +107,8 @@ impl BuildSet {
         statuses.min_by_key(gravity).unwrap_or(BuildStatus::CutShort)
     }
 
-    /// The `most` tasks of all builds that rank highest. `top` gives those of one build.
+    /// The `most` tasks of all builds that rank highest. `top` gives those of one build. Every shard runs the same
+    /// other commands, such as a `setup.py`, so each of those is listed once, lest they crowd out the files.
     pub fn top_tasks<Rank: Ord>(
         &self,
         most: usize,
@@ -112,6 +120,12 @@ impl BuildSet {
             tasks.extend(top(&member.build, most).into_iter().map(|task| (member, task)));
         }
         tasks.sort_by_key(|&(member, task)| Reverse(rank(&member.build, task)));
+        let mut commands = BTreeSet::new();
+        tasks.retain(|&(member, task)| {
+            member.build.part == BuildPart::Whole
+                || !task.unit.is_command()
+                || commands.insert(&task.unit.source)
+        });
         tasks.truncate(most);
         tasks
     }
@@ -199,8 +213,8 @@ fn name_of(build: &LoggedBuild) -> String {
 
 /// A shard or an assembly that has not succeeded fails the gate too, since the job that collects the logs has no
 /// other way to see that.
-fn gate_of(build: &LoggedBuild, judge: impl Fn(&LoggedBuild) -> GateResult) -> GateResult {
-    let mut gate = judge(build);
+fn gate_of(build: &LoggedBuild, thresholds: Thresholds) -> GateResult {
+    let mut gate = GateResult::on(build, thresholds);
     if let Some(name) = build.part.name() {
         if build.status != BuildStatus::Ended(Some(0)) {
             (gate.verdict, gate.reason) = (Verdict::Fail, format!("did not succeed ({})", build.status));

@@ -16,7 +16,8 @@
 //! less memory available. Windows gives no figure for swap, so there only the first of these rules can fail a build.
 //!
 //! `gate_peak` and `gate_growth` add a rule each, and the worst verdict stands. Growth is only a warning if a file's
-//! compiler has changed, or if the build has no file in common with its baseline.
+//! compiler has changed, or if the build has no file in common with its baseline. Neither rule can check a cache hit, so
+//! the reason counts those, and a build that has only cache hits gets a warning.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -26,6 +27,7 @@ use serde::Serialize;
 
 use super::advice;
 use super::build::LoggedBuild;
+use super::part::BuildPart;
 use super::totals::Totals;
 use crate::console::{count, plain};
 use crate::report::compare::{self, Comparison, FilePair};
@@ -85,10 +87,14 @@ struct GateFinding {
 
 impl GateResult {
     pub fn on(build: &LoggedBuild, thresholds: Thresholds) -> Self {
-        let (verdict, text) = judge_survival(build, thresholds);
-        let mut findings = vec![GateFinding { verdict, text, files: Vec::new() }];
-        findings.extend(thresholds.peak.map(|most| judge_peaks(build, most)));
-        findings.extend(thresholds.growth.into_iter().flat_map(|most| judge_growth(build, most)));
+        let totals = Totals::of(build);
+        let (verdict, text) = judge_survival(build, &totals, thresholds);
+        let mut findings = vec![GateFinding::without_files(verdict, text)];
+        findings.extend(thresholds.peak.and_then(|most| judge_peaks(build, most)));
+        findings.extend(thresholds.growth.into_iter().flat_map(|most| judge_growth(build, &totals, most)));
+        if thresholds.peak.is_some() || thresholds.growth.is_some() {
+            findings.extend(judge_cache_hits(build, &totals));
+        }
         findings.sort_by_key(|finding| Reverse(finding.verdict));
         let texts: Vec<_> = findings.iter().map(|finding| &*finding.text).collect();
         Self {
@@ -112,10 +118,14 @@ impl GateResult {
 }
 
 impl GateFinding {
+    fn without_files(verdict: Verdict, text: String) -> Self {
+        Self { verdict, text, files: Vec::new() }
+    }
+
     /// `found` has the source and a description of each file that `rule` applies to. With none, the rule passes.
     fn of_files(verdict: Verdict, rule: &str, found: Vec<(String, String)>) -> Self {
         if found.is_empty() {
-            return Self { verdict: Verdict::Pass, text: format!("has no file {rule}"), files: Vec::new() };
+            return Self::without_files(Verdict::Pass, format!("has no file {rule}"));
         }
         let (sources, mut named): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         if named.len() > MOST_NAMED {
@@ -126,20 +136,35 @@ impl GateFinding {
     }
 }
 
-fn judge_peaks(build: &LoggedBuild, most: Bytes) -> GateFinding {
+/// `None` if no task was measured.
+fn judge_peaks(build: &LoggedBuild, most: Bytes) -> Option<GateFinding> {
     let mut heavy = compare::measured::tasks(build);
+    if heavy.is_empty() {
+        return None;
+    }
     heavy.retain(|file| file.peak() > most);
     heavy.sort_by_key(|file| Reverse(file.peak()));
     let found = heavy.iter().map(|file| (file.unit.source.clone(), file.with_peak()));
-    GateFinding::of_files(Verdict::Fail, &format!("above {most} (gate_peak)"), found.collect())
+    Some(GateFinding::of_files(Verdict::Fail, &format!("above {most} (gate_peak)"), found.collect()))
 }
 
-fn judge_growth(build: &LoggedBuild, most: f64) -> Vec<GateFinding> {
+/// An assembly's objects count as cache hits, but the shards have measured those.
+fn judge_cache_hits(build: &LoggedBuild, totals: &Totals) -> Option<GateFinding> {
+    let verdict = if totals.compiles == 0 { Verdict::Warn } else { Verdict::Pass };
+    let text = format!("has {}, whose memory could not be checked", count(totals.cache_hits, "cache hit"));
+    (totals.cache_hits > 0 && build.part != BuildPart::Assembly)
+        .then(|| GateFinding::without_files(verdict, text))
+}
+
+fn judge_growth(build: &LoggedBuild, totals: &Totals, most: f64) -> Vec<GateFinding> {
     let comparison = Comparison::of(build);
     let baseline = build.baseline.as_ref().map_or("any earlier build", |baseline| &baseline.name);
-    if comparison.pairs.is_empty() && !comparison.is_empty() {
+    if comparison.pairs.is_empty() {
         let text = format!("has no measured file in common with {baseline}, so gate_growth was not checked");
-        return vec![GateFinding { verdict: Verdict::Warn, text, files: Vec::new() }];
+        // Other rules speak for a build with no compile.
+        return Vec::from_iter(
+            (totals.compiles > 0).then(|| GateFinding::without_files(Verdict::Warn, text)),
+        );
     }
     let grown = |is_excused: bool| -> Vec<_> {
         let wanted = |pair: &&FilePair| pair.has_grown_by(most) && pair.is_excused() == is_excused;
@@ -161,8 +186,7 @@ fn judge_growth(build: &LoggedBuild, most: f64) -> Vec<GateFinding> {
 }
 
 /// The verdict of the rules in the table, and its reason as the rest of a sentence that begins with the build's label.
-fn judge_survival(build: &LoggedBuild, thresholds: Thresholds) -> (Verdict, String) {
-    let totals = Totals::of(build);
+fn judge_survival(build: &LoggedBuild, totals: &Totals, thresholds: Thresholds) -> (Verdict, String) {
     if totals.compiled_nothing() {
         let hint = match totals.other_shards {
             0 => "Check that it was not up to date, and did not download a prebuilt wheel",

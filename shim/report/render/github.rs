@@ -6,9 +6,10 @@ use std::io::{self, Write};
 
 use maud::html;
 
-use super::{comparison, summary};
+use super::{comparison, several, summary};
 use crate::console::say;
-use crate::report::model::{GateResult, LoggedBuild, Totals, Verdict, advice, totals};
+use crate::report::compare::Comparison;
+use crate::report::model::{BuildSet, GateResult, LoggedBuild, Totals, Verdict, advice, totals};
 
 /// GitHub shows at most ten error annotations for a workflow step, and the gate's own verdict may be one of them.
 const MOST_ROWS: usize = 9;
@@ -25,12 +26,16 @@ pub fn publish(build: &LoggedBuild, gate_result: &GateResult) {
     append_to_summary(&step_summary(build, gate_result));
 }
 
-/// Like [`publish`], for a verdict that is about no single build.
-pub fn publish_verdict(gate_result: &GateResult) {
-    if annotate_verdict(gate_result) {
-        append_to_summary(
-            &html! { h3 { "ramjob " (gate_result.title()) } p { (gate_result.reason) } }.into_string(),
-        );
+/// Like [`publish`], for all builds together, and then for each one in which something has gone wrong.
+pub fn publish_several(set: &BuildSet, gate_result: &GateResult) {
+    if !annotate_verdict(gate_result) {
+        return;
+    }
+    append_to_summary(&several::github::step_summary(set, gate_result));
+    for member in &set.members {
+        if member.gate.verdict != Verdict::Pass || member.totals.failed > 0 {
+            publish(&member.build, &member.gate);
+        }
     }
 }
 
@@ -47,10 +52,10 @@ fn annotate_verdict(gate_result: &GateResult) -> bool {
     true
 }
 
-/// Under GitHub Actions, appends the comparison with the build's baseline to the job's summary page.
-pub fn publish_comparison(build: &LoggedBuild) {
+/// Under GitHub Actions, appends a comparison with a baseline to the job's summary page.
+pub fn publish_comparison(label: &str, comparison: &Comparison) {
     if is_in_actions()
-        && let Some(line) = comparison::step_summary(build)
+        && let Some(line) = comparison::step_summary(label, comparison)
     {
         append_to_summary(&line);
     }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::critical_path::wait_name;
 use super::{comparison, summary};
+use crate::report::compare::Comparison;
 use crate::report::model::{
     BINDINGS, BuildPart, BuildStatus, CriticalPath, GateResult, LoggedBuild, LoggedGpu, LoggedTask,
     PathBasis, PathEntry, Totals, Waits, advice, binding_name, packages, totals,
@@ -148,8 +149,8 @@ pub(super) fn report<'a>(build: &'a LoggedBuild, gate: Option<&'a GateResult>) -
             })
         }),
         gate,
-        comparison: comparison::json(build),
-        grown: comparison::json_of_grown(build),
+        comparison: comparison::json(&Comparison::of(build)),
+        grown: comparison::json_of_grown(&[build]),
         warnings: summary::warnings(build, &totals),
         advice: advice::all(build),
         heaviest: totals::heaviest(build, 10).into_iter().map(heavy).collect(),

@@ -4,6 +4,7 @@ use jobserver_broker::model::{Bytes, Route};
 
 use super::comparison;
 use crate::console::{count, plain, shortened};
+use crate::report::compare::Comparison;
 use crate::report::model::{
     BuildStatus, LoggedBuild, LoggedGpu, LoggedTask, Totals, advice, packages, totals,
 };
@@ -23,7 +24,7 @@ pub fn lines(build: &LoggedBuild) -> Vec<String> {
     if !heaviest.is_empty() {
         lines.push(format!("heaviest: {}", heaviest.join(", ")));
     }
-    lines.extend(comparison::summary(build));
+    lines.extend(comparison::summary(&Comparison::of(build)));
     lines.extend(
         advice::serial_make(build).or_else(|| advice::ceiling(build)).map(|text| format!("note: {text}")),
     );

@@ -4,6 +4,7 @@ use std::iter::once;
 
 use super::{comparison, critical_path, summary};
 use crate::console::{count, date, plain, table};
+use crate::report::compare::Comparison;
 use crate::report::model::{BINDINGS, LoggedBuild, Totals, advice, binding_name, totals};
 
 const MOST_FILES: usize = 10;
@@ -26,7 +27,7 @@ pub fn render(build: &LoggedBuild) -> String {
         critical_path::section(build),
         ("Slowest files".to_owned(), slowest(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
-        comparison::text(build),
+        comparison::text(&Comparison::of(build)),
         ("Warnings".to_owned(), bullets(summary::warnings(build, &totals), "- ")),
         ("Advice".to_owned(), bullets(advice::all(build), "- ")),
     ];

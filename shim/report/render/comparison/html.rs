@@ -4,8 +4,7 @@ use maud::{Markup, html};
 
 use super::wording::WordedComparison;
 use crate::console::plain;
-use crate::report::compare::measured;
-use crate::report::model::LoggedBuild;
+use crate::report::compare::Comparison;
 
 pub const STYLE: &str = include_str!("comparison.css");
 
@@ -14,22 +13,22 @@ const MOST_IN_PAGE: usize = 50;
 const MOST_IN_STEP_SUMMARY: usize = 10;
 
 /// The page's section, which is empty if there is nothing to show.
-pub fn page(build: &LoggedBuild) -> Markup {
+pub fn page(comparison: &Comparison) -> Markup {
     html! {
-        @if let Some(worded) = WordedComparison::of(build) {
+        @if let Some(worded) = WordedComparison::of(comparison) {
             section #comparison { h2 { (worded.title) } (body(&worded, MOST_IN_PAGE)) }
         }
     }
 }
 
 /// HTML on one line. `None` without a baseline, and for a run that has compiled nothing, such as a test suite's.
-pub fn step_summary(build: &LoggedBuild) -> Option<String> {
-    let (baseline, worded) = (build.baseline.as_ref()?, WordedComparison::of(build)?);
+pub fn step_summary(label: &str, comparison: &Comparison) -> Option<String> {
+    let (baseline, worded) = (comparison.baseline.as_ref()?, WordedComparison::of(comparison)?);
     let summary = html! {
-        h3 { "ramjob: " (plain(&build.header.label)) " compared with " (baseline.name) }
+        h3 { "ramjob: " (plain(label)) " compared with " (baseline.name) }
         (body(&worded, MOST_IN_STEP_SUMMARY))
     };
-    (!measured::files(build).is_empty()).then(|| summary.into_string())
+    comparison.has_measurements.then(|| summary.into_string())
 }
 
 fn body(worded: &WordedComparison, most: usize) -> Markup {

@@ -7,18 +7,24 @@ use crate::report::compare::{Comparison, FilePair, MeasuredFile, OtherCause, Sma
 use crate::report::model::LoggedBuild;
 
 /// The comparison with the baseline, with every file of either side. `None` without a baseline.
-pub fn json(build: &LoggedBuild) -> Option<Value> {
-    let (baseline, comparison) = (build.baseline.as_ref()?, Comparison::of(build));
-    let paired = comparison.pairs.iter().map(|pair| of_pair(&comparison, pair));
+pub fn json(comparison: &Comparison) -> Option<Value> {
+    let baseline = comparison.baseline.as_ref()?;
+    let paired = comparison.pairs.iter().map(|pair| of_pair(comparison, pair));
     let new = comparison.new.iter().map(|file| entry(file, ChangeKind::New.name(), None, Some(of_run(file))));
     let absent =
         comparison.absent.iter().map(|file| entry(file, ChangeKind::Absent.name(), Some(of_run(file)), None));
     let uncompared = comparison.uncompared.iter().map(|file| entry(file, "uncompared", None, None));
     let heaviest = |file: &MeasuredFile| json!({ "source": file.unit.source, "peak_bytes": file.peak(), "lower_bound": file.was_killed });
-    let smallest_machine = |SmallestMachine { before, now, without_absent }: &SmallestMachine| {
-        let without_absent = without_absent.as_ref().unwrap_or(now);
-        json!({ "before": heaviest(before), "now": heaviest(now), "without_absent": heaviest(without_absent) })
-    };
+    let smallest_machine =
+        |SmallestMachine { before, now, without_absent, heavier_command }: &SmallestMachine| {
+            let without_absent = without_absent.as_ref().unwrap_or(now);
+            json!({
+                "before": heaviest(before),
+                "now": heaviest(now),
+                "without_absent": heaviest(without_absent),
+                "heavier_command": heavier_command.as_ref().map(heaviest),
+            })
+        };
     let times = comparison.total_times();
     Some(json!({
         "baseline": baseline.name,
@@ -31,10 +37,9 @@ pub fn json(build: &LoggedBuild) -> Option<Value> {
 }
 
 /// The files that have grown markedly since their last build.
-pub fn json_of_grown(build: &LoggedBuild) -> Vec<Value> {
-    let comparison = Comparison::with_last_builds(build);
-    let grown = comparison.pairs.iter().filter(|pair| pair.has_grown_markedly());
-    grown.map(|pair| of_pair(&comparison, pair)).collect()
+pub fn json_of_grown(builds: &[&LoggedBuild]) -> Vec<Value> {
+    let comparison = Comparison::with_last_builds(builds);
+    comparison.markedly_grown().map(|pair| of_pair(&comparison, pair)).collect()
 }
 
 fn of_pair(comparison: &Comparison, pair: &FilePair) -> Value {

@@ -6,38 +6,37 @@ use jobserver_broker::model::UnitKind;
 
 use super::wording::{ChangeKind, ChangeRow, WordedComparison};
 use crate::console::table;
-use crate::report::compare::{Comparison, FilePair, measured};
-use crate::report::model::LoggedBuild;
+use crate::report::compare::{Comparison, FilePair};
 
 /// How many files are shown for each kind of change.
 const MOST_IN_SUMMARY: usize = 3;
 const MOST_IN_REPORT: usize = 10;
 
 /// The summary's lines: the comparison with the baseline, or without one a line on the files that have grown markedly.
-pub fn summary(build: &LoggedBuild) -> Vec<String> {
-    let Some(baseline) = &build.baseline else { return grown(build).into_iter().collect() };
-    if measured::files(build).is_empty() {
+pub fn summary(comparison: &Comparison) -> Vec<String> {
+    let Some(baseline) = &comparison.baseline else { return grown(comparison).into_iter().collect() };
+    if !comparison.has_measurements {
         return vec![format!("no compile was measured, so nothing is compared with {}", baseline.name)];
     }
-    let lines = WordedComparison::of(build).map(|worded| body(&worded, MOST_IN_SUMMARY)).unwrap_or_default();
+    let lines =
+        WordedComparison::of(comparison).map(|worded| body(&worded, MOST_IN_SUMMARY)).unwrap_or_default();
     once(format!("compared with {}:", baseline.name)).chain(lines.lines().map(String::from)).collect()
 }
 
 /// The title and the body of the text report's section. The body is empty if there is nothing to show.
-pub fn text(build: &LoggedBuild) -> (String, String) {
+pub fn text(comparison: &Comparison) -> (String, String) {
     let section = |worded: WordedComparison| (worded.title.clone(), body(&worded, MOST_IN_REPORT));
-    WordedComparison::of(build).map(section).unwrap_or_default()
+    WordedComparison::of(comparison).map(section).unwrap_or_default()
 }
 
-fn grown(build: &LoggedBuild) -> Option<String> {
-    let mut grown = Comparison::with_last_builds(build).pairs;
-    grown.retain(FilePair::has_grown_markedly);
-    let mut parts: Vec<_> = grown.iter().take(MOST_IN_SUMMARY).map(FilePair::description).collect();
+fn grown(comparison: &Comparison) -> Option<String> {
+    let grown: Vec<_> = comparison.markedly_grown().collect();
+    let mut parts: Vec<_> = grown.iter().take(MOST_IN_SUMMARY).map(|pair| pair.description()).collect();
     if grown.len() > MOST_IN_SUMMARY {
         parts.push(format!("and {} more", grown.len() - MOST_IN_SUMMARY));
     }
     let is_in_the_source =
-        |pair: &FilePair| pair.now.unit.kind == UnitKind::Compile && pair.causes().is_empty();
+        |pair: &&FilePair| pair.now.unit.kind == UnitKind::Compile && pair.causes().is_empty();
     parts.extend(grown.iter().any(is_in_the_source).then(|| "`ramjob why FILE` shows the cause".to_owned()));
     (!grown.is_empty()).then(|| format!("grown since the last build: {}", parts.join("; ")))
 }

@@ -6,7 +6,6 @@ use crate::console::{count, shortened};
 use crate::report::compare::{
     ComparedBaseline, Comparison, FilePair, MeasuredFile, OtherCause, Shift, SmallestMachine, time_change,
 };
-use crate::report::model::LoggedBuild;
 
 /// A drift in processor time is mentioned from this factor on.
 const NOTABLE_DRIFT: f64 = 1.1;
@@ -66,15 +65,13 @@ pub struct ChangeRow {
 
 impl WordedComparison {
     /// Without a baseline, only the files that have grown markedly are shown, and this is `None` if there are none.
-    pub fn of(build: &LoggedBuild) -> Option<Self> {
-        let comparison = Comparison::of(build);
-        if let Some(baseline) = &build.baseline {
-            let rows = rows(&comparison);
-            let sentences = sentences(&comparison, baseline, &rows);
+    pub fn of(comparison: &Comparison) -> Option<Self> {
+        if let Some(baseline) = &comparison.baseline {
+            let rows = rows(comparison);
+            let sentences = sentences(comparison, baseline, &rows);
             return Some(Self { title: format!("Compared with {}", baseline.name), sentences, rows });
         }
-        let grown: Vec<_> =
-            comparison.pairs.iter().filter(|pair| pair.has_grown_markedly()).map(row).collect();
+        let grown: Vec<_> = comparison.markedly_grown().map(row).collect();
         (!grown.is_empty()).then(|| Self {
             title: "Grown since their last build".to_owned(),
             sentences: Vec::new(),
@@ -152,7 +149,10 @@ fn sentences(
 
     let sampled = comparison.pairs.iter().filter(|pair| !pair.is_counted()).count();
     let doubts = [
-        (comparison.uncompared.len(), "measured in only one build, as after a cache hit, and not compared"),
+        (
+            comparison.uncompared.len(),
+            "measured in only one build, as after a cache hit or in a shard, and not compared",
+        ),
         (sampled, "compared by sampled peaks, which show only large changes"),
     ];
     let doubts = doubts.into_iter().filter(|&(files, _)| files > 0);
@@ -164,7 +164,8 @@ fn sentences(
     sentences
 }
 
-fn smallest_machine(SmallestMachine { before, now, without_absent }: &SmallestMachine) -> String {
+fn smallest_machine(machine: &SmallestMachine) -> String {
+    let SmallestMachine { before, now, without_absent, heavier_command } = machine;
     let size = |file: &MeasuredFile| {
         format!("{}, for {}", file.shown(file.peak()), shortened(&file.name(), LONGEST_NAME))
     };
@@ -176,7 +177,10 @@ fn smallest_machine(SmallestMachine { before, now, without_absent }: &SmallestMa
     };
     let otherwise =
         without_absent.as_ref().map(|file| format!("; without the absent files it is {}", size(file)));
-    format!("the smallest machine that fits {change} {}{}", size(now), otherwise.unwrap_or_default())
+    let command =
+        heavier_command.as_ref().map(|command| format!("; with the other commands it is {}", size(command)));
+    let asides: String = otherwise.into_iter().chain(command).collect();
+    format!("the smallest machine that fits {change} {}{asides}", size(now))
 }
 
 fn processor_time(comparison: &Comparison) -> Option<String> {

@@ -18,6 +18,7 @@ use self::axis::{TimeAxis, WIDTH, ZOOMS};
 use self::palette::Palette;
 use super::{comparison, summary, text};
 use crate::console::{count, date, plain};
+use crate::report::compare::Comparison;
 use crate::report::model::{
     BINDINGS, CriticalPath, GateResult, LoggedBuild, Totals, Usage, advice, binding_name, totals,
 };
@@ -32,7 +33,7 @@ pub fn render(build: &LoggedBuild, usage: &Usage, gate: Option<&GateResult>) -> 
     let body = html! {
         (tiles(build, &totals))
         (notices(build, &totals, gate))
-        (comparison::page(build))
+        (comparison::page(&Comparison::of(build)))
         @if build.widest > 0 {
             (charts(build, usage, &totals, &palette, path.as_ref()))
             @if let Some(path) = &path { (critical_path::table(build, path, &palette)) }

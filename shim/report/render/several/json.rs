@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::wording;
 use crate::report::model::{BuildSet, GateResult, LoggedTask, SetMember};
+use crate::report::render::comparison;
 use crate::report::render::json::{self as single, JsonReport};
 
 #[derive(Serialize)]
@@ -32,6 +33,8 @@ struct SetReport<'a> {
     retries: usize,
     kernel_kills: usize,
     gate: &'a GateResult,
+    comparison: Option<Value>,
+    grown: Vec<Value>,
     warnings: Vec<String>,
     advice: Vec<String>,
     heaviest: Vec<Value>,
@@ -80,6 +83,8 @@ pub fn render(set: &BuildSet, gate: &GateResult) -> anyhow::Result<String> {
         retries: set.sum(|totals| totals.retries),
         kernel_kills: set.sum(|totals| totals.kernel_kills),
         gate,
+        comparison: comparison::json(&set.comparison()),
+        grown: comparison::json_of_grown(&set.builds()),
         warnings: wording::warnings(set),
         advice: wording::advice(set),
         heaviest: wording::heaviest(set).into_iter().map(file).collect(),

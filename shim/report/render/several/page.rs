@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use super::wording;
 use crate::console::{count, plain};
 use crate::report::model::{BuildSet, GateResult, LoggedTask, SetMember, Verdict};
+use crate::report::render::comparison;
 use crate::report::render::page::{self, frame};
 
 pub fn render(set: &BuildSet, gate: &GateResult) -> String {
@@ -13,6 +14,7 @@ pub fn render(set: &BuildSet, gate: &GateResult) -> String {
     let body = html! {
         (tiles(set))
         (notices(set, gate))
+        (comparison::page(&set.comparison()))
         (builds(set))
         (files("slowest", "Slowest files", wording::slowest(set)))
         (files("heaviest", "Heaviest files", wording::heaviest(set)))

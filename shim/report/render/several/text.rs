@@ -5,8 +5,8 @@ use std::iter::once;
 use super::wording;
 use crate::console::{count, plain, table};
 use crate::report::model::{BuildSet, LoggedTask, SetMember, Verdict};
-use crate::report::render::critical_path;
 use crate::report::render::text::{bullets, join_sections};
+use crate::report::render::{comparison, critical_path};
 
 pub fn render(set: &BuildSet) -> String {
     let mut title =
@@ -18,55 +18,16 @@ pub fn render(set: &BuildSet) -> String {
     let (path_title, path) = critical_path::section(&slowest.build);
     let doubts = set.members.iter().filter(|member| member.gate.verdict != Verdict::Pass);
     join_sections(&[
-        (title, bullets(figures(set), "")),
-        ("Builds".to_owned(), builds(set)),
+        (title, bullets(wording::figures(set), "")),
+        ("Builds".to_owned(), table(&wording::build_rows(set), &[1, 2, 3, 4])),
         ("Gates".to_owned(), bullets(doubts.map(|member| member.gate.line()), "- ")),
         (path_title.replacen(':', &format!(" of {}:", slowest.name), 1), path),
         ("Slowest files".to_owned(), files(wording::slowest(set))),
         ("Heaviest files".to_owned(), files(wording::heaviest(set))),
+        comparison::text(&set.comparison()),
         ("Warnings".to_owned(), bullets(wording::warnings(set), "- ")),
         ("Advice".to_owned(), bullets(wording::advice(set), "- ")),
     ])
-}
-
-fn figures(set: &BuildSet) -> [String; 3] {
-    let (slowest, fullest) = (&set.members[set.slowest()], &set.members[set.fullest()]);
-    let work: Vec<_> =
-        once(count(set.sum(|totals| totals.compiles), "compile")).chain(wording::extras(set)).collect();
-    let (pauses, retries) = (set.sum(|totals| totals.pauses), set.sum(|totals| totals.retries));
-    [
-        format!("{} in {} of machine time", work.join(", "), set.machine_time()),
-        format!(
-            "slowest {}: {}, in {} against a mean of {}",
-            wording::slowest_noun(set),
-            slowest.name,
-            slowest.build.now,
-            wording::mean_time(set)
-        ),
-        format!(
-            "highest peak {}, in {}; {}, {}",
-            fullest.totals.peak,
-            fullest.name,
-            count(pauses, "pause"),
-            count(retries, "retry")
-        ),
-    ]
-}
-
-fn builds(set: &BuildSet) -> String {
-    let rows = set.members.iter().map(|SetMember { name, build, totals, gate, .. }| {
-        [
-            name.clone(),
-            build.now.to_string(),
-            totals.compiles.to_string(),
-            totals.peak.to_string(),
-            totals.budget.map_or("-".to_owned(), |budget| budget.to_string()),
-            wording::verdict_name(gate.verdict).to_owned(),
-            build.status.to_string(),
-        ]
-    });
-    let heading = ["build", "time", "compiles", "peak", "budget", "gate", "status"].map(str::to_owned);
-    table(&once(heading).chain(rows).collect::<Vec<_>>(), &[1, 2, 3, 4])
 }
 
 fn files(tasks: Vec<(&SetMember, &LoggedTask)>) -> String {

@@ -1,5 +1,7 @@
 //! What all formats say of several builds.
 
+use std::iter::once;
+
 use jobserver_broker::model::Millis;
 
 use crate::console::count;
@@ -7,6 +9,47 @@ use crate::report::model::{BuildSet, LoggedTask, SetMember, Verdict, advice, tot
 use crate::report::render::summary;
 
 const MOST_FILES: usize = 10;
+
+/// A line on the work, one on the slowest build, and one on memory.
+pub fn figures(set: &BuildSet) -> [String; 3] {
+    let (slowest, fullest) = (&set.members[set.slowest()], &set.members[set.fullest()]);
+    let work: Vec<_> = once(count(set.sum(|totals| totals.compiles), "compile")).chain(extras(set)).collect();
+    let (pauses, retries) = (set.sum(|totals| totals.pauses), set.sum(|totals| totals.retries));
+    [
+        format!("{} in {} of machine time", work.join(", "), set.machine_time()),
+        format!(
+            "slowest {}: {}, in {} against a mean of {}",
+            slowest_noun(set),
+            slowest.name,
+            slowest.build.now,
+            mean_time(set)
+        ),
+        format!(
+            "highest peak {}, in {}; {}, {}",
+            fullest.totals.peak,
+            fullest.name,
+            count(pauses, "pause"),
+            count(retries, "retry")
+        ),
+    ]
+}
+
+/// A heading, and a row for each build.
+pub fn build_rows(set: &BuildSet) -> Vec<[String; 7]> {
+    let rows = set.members.iter().map(|SetMember { name, build, totals, gate, .. }| {
+        [
+            name.clone(),
+            build.now.to_string(),
+            totals.compiles.to_string(),
+            totals.peak.to_string(),
+            totals.budget.map_or("-".to_owned(), |budget| budget.to_string()),
+            verdict_name(gate.verdict).to_owned(),
+            build.status.to_string(),
+        ]
+    });
+    let heading = ["build", "time", "compiles", "peak", "budget", "gate", "status"].map(str::to_owned);
+    once(heading).chain(rows).collect()
+}
 
 /// What the slowest member is called: `shard` or `build`.
 pub fn slowest_noun(set: &BuildSet) -> &'static str {
