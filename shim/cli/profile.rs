@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Bytes, Millis};
 use jobserver_broker::store::{History, Profile, StateDir, event_log};
 
-use super::report::readable_builds;
 use crate::console::{count, plain, print, say, some};
 use crate::plan::PackageSample;
 use crate::project::package;
+use crate::report::log_files::readable_builds;
 use crate::report::model::LoggedBuild;
 use crate::run;
 use crate::shard::build_size;

@@ -4,10 +4,8 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Context;
-use jobserver_broker::store::StateDir;
-
 use crate::console::print;
+use crate::report::log_files;
 use crate::report::render::LiveView;
 
 #[derive(clap::Args)]
@@ -18,7 +16,7 @@ pub struct StatusArgs {
 }
 
 pub fn run(args: StatusArgs) -> anyhow::Result<ExitCode> {
-    let mut view = LiveView::new(StateDir::locate().context("cannot find the logs; set RAMJOB_STATE_DIR")?);
+    let mut view = LiveView::new(log_files::state_dir()?);
     if args.watch {
         while print(&view.frame())? {
             thread::sleep(Duration::from_secs(1));

@@ -37,7 +37,7 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
     // This is read first, so that a mistake shows at once, and so that the build cannot replace its own baseline.
-    let baseline = baseline::read(&settings, None)?;
+    let baseline = baseline::read(&settings, &[])?;
     let dash_j = BuildTool::of(&command[0]).and_then(|tool| DashJ::take(tool, &command[1..]).jobs?.count());
     // If the user has named a package, that name covers everything that the command builds.
     let packages = settings.package.is_none().then(|| Settings::of_packages(&flags, command)).transpose()?;
