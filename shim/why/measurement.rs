@@ -93,6 +93,15 @@ impl Trial {
         self.steps.iter().max_by_key(|step| step.peak())
     }
 
+    /// Raises the heaviest step's samples so that they peak at `largest`, the kernel's figure for it, which is the one
+    /// that reports give. The samples lack the pages of the compiler's program and libraries.
+    pub fn raise_to(&mut self, largest: Bytes) {
+        if let Some(step) = self.steps.iter_mut().max_by_key(|step| step.peak()) {
+            let missed = largest - step.peak();
+            step.samples.iter_mut().for_each(|(_, memory)| *memory = *memory + missed);
+        }
+    }
+
     /// `None` if the compile has failed or was abandoned.
     pub fn peak(&self) -> Option<CompilePeak> {
         let size = self.heaviest().map(StepTrack::peak).unwrap_or_default();

@@ -98,6 +98,9 @@ impl TrialRunner {
             (None, Some(status)) if compilers::looks_killed(status, &trial.messages) => TrialEnd::TooLarge,
             (None, _) => TrialEnd::Failed,
         };
+        if let Some(finished) = container.finished().filter(|_| trial.end == TrialEnd::Compiled) {
+            trial.raise_to(finished.largest);
+        }
         match trial.peak() {
             Some(peak) => log::debug!("{activity}: {peak}"),
             None => log::debug!("{activity} has failed: {}", trial.messages),

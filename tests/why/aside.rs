@@ -77,3 +77,15 @@ fn an_interruption_ends_the_compile_and_keeps_what_is_known() {
         .sh("! grep -q 'State:.*[RST]' /proc/$(cat ../home/pid)/status && test -z \"$(ls -A ../tmp)\"")
         .ok();
 }
+
+#[test]
+fn the_peak_is_the_one_that_the_report_gives() {
+    let project = project!();
+    project.write("a.cpp", "#include <string>\nstd::string a() { return \"a\"; }\n");
+    project.sh("ramjob run --report-json report.json -- g++ -c a.cpp").ok();
+    let reported = project.json("report.json")["jobs"][0]["peak_bytes"].as_u64().unwrap() >> 20;
+    let run = project.sh("ramjob why -- g++ -c a.cpp");
+    let needs = run.ok().stdout.split_whitespace().skip_while(|word| *word != "needs").nth(1);
+    let explained: u64 = needs.unwrap().parse().unwrap();
+    assert!(explained.abs_diff(reported) <= 3, "the report has {reported} MiB, against {run}");
+}
