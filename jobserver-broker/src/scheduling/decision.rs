@@ -67,6 +67,8 @@ pub enum GpuOrder {
     MoveToHost { task: TaskId },
     /// The worker of this waiting task must free the GPU memory that it keeps, for another task's sake.
     FreeKept { task: TaskId },
+    /// Another task waits for this idle pool worker's memory, which nothing can free.
+    KeepsMemory { task: TaskId, kept: Bytes },
     /// The task would be alone on this GPU, but waits because other programs leave less than it needs.
     AwaitTenant { task: TaskId, gpu: String, need: Bytes, free: Bytes },
 }

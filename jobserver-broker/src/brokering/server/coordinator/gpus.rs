@@ -183,6 +183,9 @@ impl Coordinator {
                     let budget = self.tasks.get(&task).map(|task| layout.budget(decision, &[task.group]));
                     self.move_to_host(task, budget.unwrap_or_default(), builds);
                 }
+                GpuOrder::KeepsMemory { task, kept } => {
+                    self.warn(task, "keeps memory", |name| messages::keeps_memory(name, kept), builds);
+                }
                 GpuOrder::AwaitTenant { task: id, gpu, need, free } => {
                     let Some((task, gpu)) = self.tasks.get(&id).zip(self.gpu(&gpu)) else { continue };
                     let text = messages::awaits_tenant(&task.spec.unit.source, gpu, need, free);

@@ -38,6 +38,13 @@ pub fn awaits_tenant(task: &str, gpu: &Gpu, need: Bytes, free: Bytes) -> String 
     )
 }
 
+pub fn keeps_memory(task: &str, kept: Bytes) -> String {
+    format!(
+        "{task} was idle but kept {kept} of GPU memory, which another task waited for; if it is a pool's worker, \
+        free that memory after each job, use fewer workers, or give --gpu-pause"
+    )
+}
+
 pub fn not_moved(task: &str, why: &str) -> String {
     format!("{task} could not be paused by moving its GPU memory to the host: {why}")
 }
