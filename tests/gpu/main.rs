@@ -4,6 +4,7 @@ mod build_tools;
 mod devices;
 mod exec;
 mod pause;
+mod pools;
 mod pytest;
 mod reports;
 mod runners;

@@ -56,42 +56,6 @@ fn the_jobs_of_a_script_are_tasks_each_and_its_compiles_are_scheduled() {
     assert_eq!((Journal::take(&project).count("took"), &project.json("report")["compiles"]), (4, &1.into()));
 }
 
-/// Like torch, the workers keep their memory until the cache is emptied. The first job outlasts one such order.
-const POOL: &str = r#"
-import job, multiprocessing, os, sys, types
-busy = []
-def empty_cache():
-    job.note("emptied")
-    if not busy: job.free()
-sys.modules["torch.cuda"] = types.SimpleNamespace(is_initialized=lambda: True, empty_cache=empty_cache)
-def work(name):
-    job.note(f"start {name}")
-    job.hold("[ $(grep -c ^start nvml/journal) = 2 ]")
-    os.open("/dev/nvidiactl", os.O_RDONLY)
-    os.environ["CUDA_VISIBLE_DEVICES"] = (job.ROOT / "gpus").read_text().split()[0]
-    busy.append(name)
-    job.allocate(6000, name)
-    job.hold("grep -q ^emptied nvml/journal")
-    return busy.pop()
-if __name__ == "__main__":
-    with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
-        print(pool.map(work, "ab", 1))
-"#;
-
-#[test]
-#[ignore = "needs tests/run"]
-fn the_workers_of_a_pool_take_turns() {
-    for method in ["fork", "spawn"] {
-        let project = with_a_gpu();
-        let run = gated(
-            project.write("pool.py", POOL),
-            &format!("mkdir /dev/shm; ramjob run --gpu -- python3 pool.py {method}"),
-        );
-        run.ok().says("['a', 'b']").says("GPU 0 (Stand-in): 2 tasks");
-        assert_eq!(Journal::take(&project).fullest(), 6000);
-    }
-}
-
 #[test]
 #[ignore = "needs tests/run"]
 fn a_parent_on_the_gpu_does_not_keep_its_child_waiting_and_is_not_run_again_for_its_error() {

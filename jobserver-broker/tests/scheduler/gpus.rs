@@ -288,6 +288,45 @@ proptest! {
     }
 }
 
+/// Two workers of a pool each want `percent` of the GPU, and keep that while idle. Returns in which second the second
+/// worker starts, and whether the user has been told of the first.
+fn play_keeping_workers(percent: u64) -> (u64, bool) {
+    let (mut scheduler, size) = (Scheduler::default(), Bytes::mib(GPU_MIB * percent / 100));
+    for at in 0..2 {
+        let gpu = GpuRequest { is_held_at_device: true, ..GpuRequest::default() };
+        scheduler.submit(ms(0), TaskId(at as u64), request(at, Route::Once, gpu));
+    }
+    let (mut shares, mut is_told) = (Vec::new(), false);
+    for now in (0..100).map(|second| ms(1000 * second)) {
+        for &(task, _) in &shares {
+            let idleness = Idleness { time: now, still: now, ..Idleness::default() };
+            scheduler.observe(now, Observation::Idleness(task, idleness));
+        }
+        let scope = GpuScope {
+            total: Bytes::mib(GPU_MIB),
+            free: Bytes::mib(GPU_MIB) - shares.iter().map(|&(_, share)| share).sum(),
+            tasks: [TaskId(0), TaskId(1)].into(),
+            shares: Some(shares.clone()),
+            ..GpuScope::default()
+        };
+        scheduler.observe(now, Observation::Gpus(vec![scope]));
+        for order in scheduler.decide(now, &scopes(&[0], 1 << 20, 2)).gpu_orders {
+            match order {
+                GpuOrder::Place { task, .. } if shares.is_empty() => shares.push((task, size)),
+                GpuOrder::Place { .. } => return (now.as_secs(), is_told),
+                order => is_told |= matches!(order, GpuOrder::KeepsMemory { .. }),
+            }
+        }
+    }
+    panic!("the second worker never starts");
+}
+
+#[test]
+fn a_pools_worker_soon_starts_beside_an_idle_one_if_both_fit_and_otherwise_the_user_is_told() {
+    let (fitting, too_large) = (play_keeping_workers(45), play_keeping_workers(60));
+    assert!(matches!((fitting, too_large), ((8..15, false), (60.., true))), "{fitting:?} {too_large:?}");
+}
+
 /// A test's worker keeps 60% of the GPU after the test, and another test then runs out.
 #[test]
 fn a_test_waits_for_an_idle_workers_memory_but_not_for_ever() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::task::GpuTask;
 use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
-use crate::tuning::gpu::RESTING;
+use crate::tuning::gpu::{BARE_CONTEXT, LONGEST_STALL, RESTING};
 
 pub struct GpuAccount<'a> {
     pub scope: &'a GpuScope,
@@ -33,6 +33,10 @@ pub struct GpuAccount<'a> {
     /// A task that cannot be retried has yet to take the memory that it has claimed, so other tasks' guesses
     /// must be careful.
     pub is_delicate: bool,
+    /// Some task has found no room beside the others in this plan.
+    pub is_wanted: bool,
+    /// An idle worker's memory is on its way to the host.
+    pub is_being_cleared: bool,
     /// For the first task that does not fit: the time until it is expected to, and the memory that will be
     /// spare beside it.
     reservation: Option<(Duration, Bytes)>,
@@ -54,6 +58,8 @@ impl<'a> GpuAccount<'a> {
             asking: 0,
             learning: 0,
             is_delicate: false,
+            is_wanted: false,
+            is_being_cleared: false,
             reservation: None,
         };
         for (&id, task) in tasks {
@@ -61,6 +67,9 @@ impl<'a> GpuAccount<'a> {
                 continue;
             };
             account.used += attempt.used;
+            account.is_being_cleared |= task.is_moved()
+                && attempt.used > BARE_CONTEXT
+                && attempt.lent_at.is_some_and(|at| now < at + LONGEST_STALL);
             // Waiting for a task that itself only waits, as a parent does for its children, frees nothing.
             let awaits_children =
                 attempt.idle >= RESTING && tasks.values().any(|other| other.caller == Some(id));
@@ -134,6 +143,7 @@ impl<'a> GpuAccount<'a> {
             }
         }
         self.reservation.get_or_insert((at, planned - load));
+        self.is_wanted = true;
     }
 }
 

@@ -17,17 +17,19 @@
 //! - A task that runs out of memory is retried up to three times, if it had company or would fit another GPU.
 //!   It claims more each time, and in the end the whole GPU.
 //! - Memory that ramjob's own workers keep between tasks is waited for, and counts as company.
+//! - A pool's idle worker lends its claim to the others.
 //! - A GPU in exclusive-process mode has one task or keeper at a time.
 //! - Where a container hides each process's memory, the plan goes by the device's total. One task at a time
 //!   has a guessed claim, and only a task that ran alone leaves history.
 //!
 //! `task` follows one task, `account` adds up one GPU, `kept` follows what workers keep, `plan` hands out the
-//! claims, and `pause` takes one back. The numbers are in [`crate::tuning::gpu`].
+//! claims, and `pause` and `pool` take them back. The numbers are in [`crate::tuning::gpu`].
 
 mod account;
 mod kept;
 mod pause;
 mod plan;
+mod pool;
 mod task;
 
 use std::collections::{BTreeMap, VecDeque};

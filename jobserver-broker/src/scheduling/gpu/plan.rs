@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::account::GpuAccount;
 use super::kept::KeptMemory;
+use super::pool;
 use super::task::GpuTask;
 use crate::model::{Bytes, TaskId};
 use crate::scheduling::decision::GpuOrder;
@@ -45,6 +46,7 @@ impl Planning<'_> {
             let is_overdue = task.overtaken > MOST_OVERTAKEN;
             let size = task.known_claim().filter(|_| !is_overdue);
             (
+                task.lent_at().filter(|_| !is_overdue),
                 task.used() == Bytes::ZERO,
                 task.missed_placement,
                 !is_overdue,
@@ -79,6 +81,10 @@ impl Planning<'_> {
                 !places.is_empty() && verdict != Some(GpuVerdict::Fits) && task.placement.is_none();
         }
         queue.into_iter().filter(|(_, task)| task.is_refused).for_each(|(_, task)| task.overtaken += grants);
+        for account in &self.accounts {
+            pool::pause_lenders(self.now, account, tasks);
+            orders.extend(pool::move_keeper(self.now, account, tasks));
+        }
     }
 
     /// Gives the task its claim on the best of these `places`, or else reserves memory for the task there. A
@@ -115,7 +121,10 @@ impl Planning<'_> {
             }
             GpuVerdict::Crowded => account.reserve(more, task.limits),
             GpuVerdict::Kept => task.awaited_keepers = Some(gpu),
-            GpuVerdict::CrowdedOut if task.crowded_out_at.is_none() => {
+            // Just after a drop in available memory, the other program may be a task of ours that is exiting.
+            GpuVerdict::CrowdedOut
+                if task.crowded_out_at.is_none() && account.steady <= account.available() =>
+            {
                 task.crowded_out_at = Some(self.now);
                 let (need, free) = (task.need.unwrap_or_default(), account.scope.free);
                 orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free });
@@ -146,6 +155,9 @@ impl Planning<'_> {
         if task.attempt.is_none() && is_capped(account, task) {
             return GpuVerdict::Full;
         }
+        if account.is_being_cleared {
+            return GpuVerdict::Crowded;
+        }
         if self.kept[&scope.id].holds_up(self.now, (id, task), scope, account.available()) {
             return GpuVerdict::Kept;
         }
@@ -157,10 +169,16 @@ impl Planning<'_> {
             let may_help = (lacks_memory || is_locked_out) && !has_waited;
             return if may_help { GpuVerdict::CrowdedOut } else { GpuVerdict::Fits };
         };
-        // The idle tasks on this GPU may be waiting for this task, through a pipe or a lock. So may a pool's
-        // worker that has given its memory back and has no more jobs.
+        // The idle tasks on this GPU may be waiting for this task, through a pipe or a lock. In a pool they most
+        // likely are, so a worker does not wait long if its likely size fits in the headroom.
+        let likely_size = task.need.unwrap_or(claim.scaled(1.0 / RETRY_MARGIN));
+        let fits_headroom =
+            account.learning == 0 && account.load + likely_size <= account.available() + task.load();
         let patience = match () {
+            // A paused worker may have the lock of its pool's queue.
+            () if task.lent_at().is_some() && !task.is_moved() => EMPTY_STALL,
             () if is_exclusive || !is_free => LONGEST_STALL,
+            () if task.is_a_pool_worker() && fits_headroom => EMPTY_STALL,
             () if account.is_in_use => STALL,
             () => EMPTY_STALL,
         };

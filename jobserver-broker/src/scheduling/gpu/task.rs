@@ -11,6 +11,8 @@ use crate::tuning::gpu::*;
 /// open the device before it took memory.
 const BEFORE_OPENING: &str = "host";
 const ON_THE_DEVICE: &str = "gpu";
+/// A moved task is back on its GPU when it uses this share of what it had. The driver's own part may differ.
+const NEARLY_ALL: f64 = 0.9;
 
 pub struct GpuTask {
     pub name: String,
@@ -22,6 +24,8 @@ pub struct GpuTask {
     pub caller: Option<TaskId>,
     /// The task's GPU memory may be moved to the host.
     pub may_move: bool,
+    /// The user has been told that this task keeps memory which others wait for.
+    pub is_known_to_keep: bool,
     /// What the task's worker used before the task began, such as CUDA's context or a fixture. That is no
     /// part of the task's use or of its claim.
     pub inherited: Bytes,
@@ -81,6 +85,10 @@ pub struct GpuAttempt {
     unclaimed_growth: Bytes,
     /// The attempt's memory is on the host, or on its way there, until the attempt has a claim again.
     is_moved: bool,
+    /// What the attempt had on the GPU before a move, until that is back there.
+    moved: Bytes,
+    /// Since when a pool's worker has lent its claim to others. `None` once it has the claim again.
+    pub lent_at: Option<Duration>,
     /// When the attempt was first seen to use the device.
     reached_at: Option<Duration>,
     /// At `reached_at` the attempt had opened the device, but had taken no memory yet.
@@ -130,6 +138,7 @@ impl GpuTask {
             may_retry: request.may_retry,
             is_in_a_worker: request.is_in_a_worker,
             may_move: request.may_move,
+            is_known_to_keep: false,
             is_held_at_device: request.is_held_at_device,
             caller: request.caller,
             inherited: Bytes::ZERO,
@@ -196,19 +205,39 @@ impl GpuTask {
     /// The memory that the task counts as on its GPU: its claim, or its peak if that is higher. A framework
     /// that has given memory back may well take it again.
     pub fn load(&self) -> Bytes {
-        if self.is_moved() || self.is_between_jobs() {
+        if self.is_moved() || self.lent_at().is_some() || self.is_between_jobs() {
             self.used()
         } else {
             self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
         }
     }
 
-    /// Whether the task is an idle process that has given most of its memory back, as a pool's worker does. Such a
-    /// worker may live until the others have finished.
+    /// Whether the task may well be a pool's worker: a process that has opened the device, and cannot be retried.
+    pub fn is_a_pool_worker(&self) -> bool {
+        self.is_held_at_device && !self.may_retry
+    }
+
+    /// Whether the task is a pool's worker that is idle, and has given most of its memory back.
     pub fn is_between_jobs(&self) -> bool {
         let has_freed =
             |attempt: &GpuAttempt| attempt.idle >= RESTING && attempt.used < attempt.peak.scaled(0.5);
-        self.is_held_at_device && !self.may_retry && self.attempt.as_ref().is_some_and(has_freed)
+        self.is_a_pool_worker() && !self.is_returning() && self.attempt.as_ref().is_some_and(has_freed)
+    }
+
+    /// Whether some of the task's memory has yet to come back from the host.
+    pub fn is_returning(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.moved > Bytes::ZERO)
+    }
+
+    pub fn lent_at(&self) -> Option<Duration> {
+        self.attempt.as_ref()?.lent_at
+    }
+
+    /// Takes an idle worker's claim away. The worker then waits for room for its largest job so far.
+    pub fn lend(&mut self, now: Duration) {
+        let Some(attempt) = &mut self.attempt else { return };
+        (attempt.claim, attempt.asks, attempt.lent_at) = (None, true, Some(now));
+        (self.need, self.overtaken) = (self.need.max(Some(attempt.peak)), 0);
     }
 
     pub fn unclaimed_growth(&self) -> Bytes {
@@ -223,6 +252,7 @@ impl GpuTask {
     pub fn move_to_host(&mut self) {
         let Some(attempt) = &mut self.attempt else { return };
         (attempt.claim, attempt.asks, attempt.is_moved) = (None, true, true);
+        attempt.moved = attempt.used;
         self.need = self.need.max(Some(attempt.peak));
         self.raised_claim = self.raised_claim.max(attempt.peak.scaled(RETRY_MARGIN));
     }
@@ -241,8 +271,7 @@ impl GpuTask {
     /// The claim of a task with no history, on a GPU with `planned` memory. `with_care` it follows the
     /// largest peak of tasks with the same name, and otherwise the mean peak of the latest tasks.
     pub fn guess(&self, planned: Bytes, learnt: &VecDeque<(String, Bytes)>, with_care: bool) -> Bytes {
-        let first =
-            planned.scaled(if self.is_held_at_device && !self.may_retry { LONE_GUESS } else { FIRST_GUESS });
+        let first = planned.scaled(if self.is_a_pool_worker() { LONE_GUESS } else { FIRST_GUESS });
         let guess = if with_care {
             let namesakes = learnt.iter().filter(|(name, peak)| *name == self.name && *peak > Bytes::ZERO);
             let largest = namesakes.map(|&(_, peak)| peak).chain(self.relatives.iter().copied()).max();
@@ -310,6 +339,10 @@ impl GpuTask {
         if is_active || host.is_paused {
             attempt.active_at = now;
         }
+        // A task can run only when its memory is back, so its idleness counts from then.
+        if attempt.moved > Bytes::ZERO && !attempt.is_moved && used >= attempt.moved.scaled(NEARLY_ALL) {
+            (attempt.moved, attempt.granted_at) = (Bytes::ZERO, now);
+        }
         attempt.unclaimed_growth = used - attempt.used.max(attempt.claim.unwrap_or_default());
         (attempt.used, attempt.peak, attempt.open_files) = (used, attempt.peak.max(used), open_files);
         attempt.earlier_room = Some(attempt.room);
@@ -349,6 +382,7 @@ impl GpuTask {
         if let Some(attempt) = &mut self.attempt {
             (attempt.claim, attempt.asks, attempt.idle) = (Some(claim), false, Duration::ZERO);
             (attempt.granted_at, attempt.active_at, attempt.is_moved) = (now, now, false);
+            attempt.lent_at = None;
         }
     }
 

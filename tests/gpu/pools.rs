@@ -1,0 +1,74 @@
+//! The workers of a process pool, which cannot be retried, and live until the pool's last job is done.
+
+use crate::{Journal, gated, with_a_gpu};
+
+/// Like torch, the workers keep their memory until the cache is emptied. The first job outlasts one such order.
+const POOL: &str = r#"
+import job, multiprocessing, os, sys, types
+busy = []
+def empty_cache():
+    job.note("emptied")
+    if not busy: job.free()
+sys.modules["torch.cuda"] = types.SimpleNamespace(is_initialized=lambda: True, empty_cache=empty_cache)
+def work(name):
+    job.note(f"start {name}")
+    job.hold("[ $(grep -c ^start nvml/journal) = 2 ]")
+    os.open("/dev/nvidiactl", os.O_RDONLY)
+    os.environ["CUDA_VISIBLE_DEVICES"] = (job.ROOT / "gpus").read_text().split()[0]
+    busy.append(name)
+    job.allocate(6000, name)
+    job.hold("grep -q ^emptied nvml/journal")
+    return busy.pop()
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+        print(pool.map(work, "ab", 1))
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_workers_of_a_pool_take_turns() {
+    for method in ["fork", "spawn"] {
+        let project = with_a_gpu();
+        let run = gated(
+            project.write("pool.py", POOL),
+            &format!("mkdir /dev/shm; ramjob run --gpu -- python3 pool.py {method}"),
+        );
+        run.ok().says("['a', 'b']").says("GPU 0 (Stand-in): 2 tasks");
+        assert_eq!(Journal::take(&project).fullest(), 6000);
+    }
+}
+
+/// Two workers take one job each, in each of ROUNDS rounds. A job leaves its worker with KEPT MiB.
+const ROUNDS: &str = r#"
+import job, multiprocessing, os, sys, time
+rounds, kept = map(int, sys.argv[1:])
+os.environ["CUDA_VISIBLE_DEVICES"] = (job.ROOT / "gpus").read_text().split()[0]
+def work(number):
+    job.note("start")
+    while (job.ROOT / "journal").read_text().count("start") < 2 * number: time.sleep(0.1)
+    os.open("/dev/nvidiactl", os.O_RDONLY)
+    job.allocate(6000, "job")
+    time.sleep(0.5)
+    job.allocate(kept, "rest", 6000)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    for number in range(1, rounds + 1): pool.map(work, [number] * 2, 1)
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn workers_that_have_both_been_on_the_gpu_still_take_turns() {
+    let project = with_a_gpu();
+    gated(project.write("pool.py", ROUNDS), "mkdir /dev/shm; ramjob run --gpu -- python3 pool.py 2 100").ok();
+    let journal = Journal::take(&project);
+    assert_eq!((journal.count("took job"), journal.fullest()), (4, 6100));
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_worker_that_keeps_its_memory_is_moved_to_the_host_with_consent() {
+    let project = with_a_gpu();
+    let script = "mkdir /dev/shm; RAMJOB_BUDGET=8G ramjob run --gpu --gpu-pause -- python3 pool.py 1 6000";
+    gated(project.write("pool.py", ROUNDS), script).ok();
+    let journal = Journal::take(&project);
+    assert_eq!((journal.count("took job"), journal.count("moved"), journal.fullest()), (2, 1, 6000));
+}
