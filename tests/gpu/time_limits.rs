@@ -66,3 +66,32 @@ fn under_ctest_a_hang_on_the_gpu_times_out_with_its_output_and_the_test_behind_i
         assert_eq!(project.read("Testing/Temporary/LastTestsFailed.log"), "1:hangs\n");
     }
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn ctest_reports_the_whole_time_of_a_test_that_runs_while_another_waits() {
+    for is_newer in [false, true] {
+        let mut project = with_a_c_job(with_a_gpu());
+        if is_newer {
+            project.newer("ctest");
+        }
+        let tests = "add_test(sleeps sleep 2)\nadd_test(waits ./cjob test 2000 1)
+            set_tests_properties(waits PROPERTIES TIMEOUT 2)";
+        behind_a_hog(project.write("CTestTestfile.cmake", tests), 3, "ctest -j2").ok();
+        let costs = project.read("Testing/Temporary/CTestCostData.txt");
+        let seconds = costs.lines().find_map(|line| line.strip_prefix("sleeps 1 ")?.parse::<f64>().ok());
+        assert!(seconds >= Some(1.9), "{costs}");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_limit_that_cannot_be_stopped_is_named_as_the_likely_cause() {
+    let project = with_a_c_job(with_a_gpu());
+    let runner =
+        "./cjob test 2000 1 & until grep -qs '\"gpu.wait\"' $RAMJOB_STATE_DIR/logs/*; do sleep 0.1; done
+        sleep 1.2; kill $!; wait $!; echo over >>nvml/journal";
+    let script = "ramjob exec --gpu -- ./cjob hog 9000 over 2>/dev/null &
+        until grep -q '^took hog' nvml/journal; do sleep 0.02; done; ramjob run --gpu -- sh runner";
+    gated(project.write("runner", runner), script).ok().says("cjob was killed after it had waited");
+}

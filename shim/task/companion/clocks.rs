@@ -95,6 +95,11 @@ impl RunnerClocks {
         self.begin_attempt();
     }
 
+    /// For how long the present attempt has waited for GPU memory.
+    pub fn time_waited(&self) -> Duration {
+        self.waited + self.wait_began.map(|began| began.elapsed()).unwrap_or_default()
+    }
+
     /// Call this often while the process waits, and whenever that changes.
     pub fn tick(&mut self, is_waiting: bool) {
         if let Some(length) = self.wait_began.map(|began| began.elapsed()) {

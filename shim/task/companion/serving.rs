@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use jobserver_broker::brokering::{Activity, AttemptExit, ToBroker};
@@ -25,6 +25,8 @@ use crate::tools::time_limit;
 const WAITS: &str = "waits-";
 /// A file with this prefix and a process's id exists if a process below that one has opened a GPU too.
 const RUNS_OTHERS: &str = "runs-others-";
+/// A file with this name exists once the build has been warned of a time limit that ramjob cannot stop.
+const TOLD_OF_LIMITS: &str = "told-of-limits";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ProcessStage {
@@ -182,6 +184,7 @@ impl Companion {
             }
             self.wait();
         }
+        self.warn_if_killed_after_a_wait();
         self.release_output();
         self.report_exit();
         Ok(())
@@ -197,6 +200,7 @@ impl Companion {
         self.output.iter_mut().for_each(RelayedOutput::drain);
     }
 
+    /// Moves on to the stage that a request of the process begins.
     fn take(&mut self, request: ProcessRequest) {
         match request {
             ProcessRequest::Open(_) if self.stage == ProcessStage::Restarted => {
@@ -269,6 +273,31 @@ impl Companion {
         self.output.take().into_iter().for_each(RelayedOutput::release);
     }
 
+    /// A command that is killed after a wait has most likely met a time limit which the hook cannot stop. A pool's
+    /// worker is left out, since a pool ends its workers by a signal.
+    fn warn_if_killed_after_a_wait(&self) {
+        let was_killed = match self.stage {
+            ProcessStage::AtTheDevice => true,
+            ProcessStage::Running => self.exit.status().is_some_and(|status| !status.success()),
+            _ => false,
+        };
+        let is_a_command = self.output.is_some() && self.client.ending().is_none();
+        let waited = self.clocks.time_waited();
+        if was_killed
+            && is_a_command
+            && self.clocks.is_empty()
+            && waited >= RESTING
+            && fs::File::create_new(self.marks.dir.path().join(TOLD_OF_LIMITS)).is_ok()
+        {
+            let (name, waited) = (self.client.work.name(), Millis::from(waited));
+            let text = format!(
+                "{name} was killed after it had waited {waited} for GPU memory; if that was for a time limit, put \
+                `timeout` in front of the command instead, whose limit ramjob stops"
+            );
+            self.session.log(Event::Warning { text });
+        }
+    }
+
     fn report_exit(&mut self) {
         let success = match self.stage {
             ProcessStage::Exiting(status) => Some(status == 0),
@@ -298,8 +327,9 @@ impl Companion {
         }
     }
 
+    /// Takes the GPU from a test that hangs, while the tests that wait for it keep its runner's clock stopped.
     fn give_up_if_overdue(&mut self) {
-        let Some(limit): Option<Duration> = self.clocks.overdue() else { return };
+        let Some(limit) = self.clocks.overdue() else { return };
         let (name, limit) = (self.client.work.name(), Millis::from(limit));
         let text = format!(
             "{name} ran past its time limit of {limit}, and gave its GPU memory to tests that waited"

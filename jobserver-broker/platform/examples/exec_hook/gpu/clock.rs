@@ -8,7 +8,9 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI64, AtomicU8, AtomicUsize};
 
-use super::system::{self, CLOCK_MONOTONIC, SYS_CLOCK_GETTIME, SignalAction, SignalSet, Timespec};
+use super::system::{
+    self, CLOCK_MONOTONIC, SYS_CLOCK_GETRES, SYS_CLOCK_GETTIME, SignalAction, SignalSet, Timespec,
+};
 use super::system::{close, open_to_read, own_file, read, set_alarm, sigaction, syscall};
 use crate::c_library::{List, Words, errno};
 use crate::gpu_protocol::{CLOCK_PREFIX, LimitKeeper};
@@ -36,6 +38,12 @@ fn is(keeper: LimitKeeper) -> bool {
     KEEPER.load(Relaxed) == keeper as u8
 }
 
+type ClockCall = unsafe extern "C" fn(c_int, *mut Timespec) -> c_int;
+
+fn is_ctests_timer(clock: c_int) -> bool {
+    is(LimitKeeper::Ctest) && clock == CLOCK_MONOTONIC_COARSE
+}
+
 /// For how many nanoseconds this process's limits have stood still.
 #[inline(never)]
 fn standstill() -> i64 {
@@ -53,22 +61,38 @@ fn standstill() -> i64 {
 
 // SAFETY, for all of the functions below: each passes its caller's arguments on to a function with the same contract.
 
-/// ctest and Meson compare the monotonic clock with their deadlines. So that clock stands still, but never goes back.
+/// The clock that ctest or Meson compares with its deadlines stands still, but never goes back. Both measure a test's
+/// time with another clock, which runs on: ctest with the precise monotonic one, and Meson with the time of day.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut Timespec) -> c_int {
     static LATEST: AtomicI64 = AtomicI64::new(0);
+    let stands_still = is_ctests_timer(clock) || (is(LimitKeeper::Meson) && clock == CLOCK_MONOTONIC);
+    let clock = if stands_still { CLOCK_MONOTONIC } else { clock };
     unsafe {
-        let result = match system::CLOCK_GETTIME.get::<unsafe extern "C" fn(c_int, *mut Timespec) -> c_int>()
-        {
+        let result = match system::CLOCK_GETTIME.get::<ClockCall>() {
             Some(next) => next(clock, time),
             None => syscall(SYS_CLOCK_GETTIME, clock, time) as c_int,
         };
-        let is_monotonic = clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE;
-        if (is(LimitKeeper::Ctest) || is(LimitKeeper::Meson)) && is_monotonic && result == 0 {
+        if stands_still && result == 0 {
             let shown = (*time).nanos() - standstill();
             *time = Timespec::of(LATEST.fetch_max(shown, Relaxed).max(shown));
         }
         result
+    }
+}
+
+/// ctest's deadlines are libuv's timers, which use the coarse clock if that is precise enough. So in ctest it is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clock_getres(clock: c_int, resolution: *mut Timespec) -> c_int {
+    unsafe {
+        if is_ctests_timer(clock) && !resolution.is_null() {
+            *resolution = Timespec::of(1);
+            return 0;
+        }
+        match system::CLOCK_GETRES.get::<ClockCall>() {
+            Some(next) => next(clock, resolution),
+            None => syscall(SYS_CLOCK_GETRES, clock, resolution) as c_int,
+        }
     }
 }
 
@@ -138,6 +162,7 @@ pub unsafe extern "C" fn sigsuspend(mask: *const SignalSet) -> c_int {
     }
 }
 
+/// Sets the alarm again for as long as the limit has stood still since it was set, or else lets `timeout` act.
 extern "C" fn at_alarm(signal: c_int, facts: usize, context: usize) {
     static COUNTED: AtomicI64 = AtomicI64::new(0);
     let total = standstill();

@@ -69,7 +69,8 @@ unsafe fn wait_to_open(path: *const c_char, caller: *const c_void) {
     errno().set(error);
 }
 
-// The buffers must not be on the stack of every call of `open`.
+/// Waits for the companion's permission to open the device. On any error, the process goes on without it.
+// If this were inlined, its buffers would be on the stack of every call of `open`.
 #[inline(never)]
 fn ask_companion(is_nvidia: bool) -> Option<()> {
     let start = ProgramStart::of_this_process();

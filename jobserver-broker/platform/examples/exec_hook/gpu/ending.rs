@@ -51,7 +51,7 @@ fn must_report() -> bool {
         && REPORTER.compare_exchange(getpid(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok()
 }
 
-/// Returns unless the process runs again.
+/// Tells the companion that the process is about to end. Does not return if the companion has the program run again.
 #[inline(never)]
 fn report(status: c_int) -> Option<()> {
     let start = ProgramStart::of_this_process().filter(|start| status != 0 && start.can_be_repeated());

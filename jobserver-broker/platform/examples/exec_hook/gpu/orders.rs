@@ -24,6 +24,7 @@ except Exception:
     pass
 """, {})"#;
 
+/// Starts the thread. `None` if the program cannot have threads.
 pub fn listen() -> Option<()> {
     type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
     let (mut thread, mut blocked) = (0, [0; 16]);

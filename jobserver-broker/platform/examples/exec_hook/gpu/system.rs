@@ -19,6 +19,7 @@ pub const SYS_OPENAT: c_long = if IS_ARM { 56 } else { 257 };
 pub const SYS_FSTAT: c_long = if IS_ARM { 80 } else { 5 };
 pub const SYS_EXIT_GROUP: c_long = if IS_ARM { 94 } else { 231 };
 pub const SYS_CLOCK_GETTIME: c_long = if IS_ARM { 113 } else { 228 };
+pub const SYS_CLOCK_GETRES: c_long = if IS_ARM { 114 } else { 229 };
 
 const RTLD_NEXT: *mut c_void = -1_isize as _;
 const RTLD_LAZY_AND_NOLOAD: c_int = 5;
@@ -98,13 +99,15 @@ next! {
     FOPEN64 = c"fopen64",
     EXIT = c"_exit",
     CLOCK_GETTIME = c"clock_gettime",
+    CLOCK_GETRES = c"clock_getres",
     SIGSUSPEND = c"sigsuspend",
     SEM_TIMEDWAIT = c"sem_timedwait",
     SEM_CLOCKWAIT = c"sem_clockwait",
 }
 
+/// Finds the functions that [`NextFunction::get`] returns.
 pub fn look_up() {
-    for function in [&OPEN, &OPEN64, &OPENAT, &OPENAT64, &EXIT, &CLOCK_GETTIME, &SIGSUSPEND] {
+    for function in [&OPEN, &OPEN64, &OPENAT, &OPENAT64, &EXIT, &CLOCK_GETTIME, &CLOCK_GETRES, &SIGSUSPEND] {
         // SAFETY: the name is a C string.
         function.1.store(unsafe { dlsym(RTLD_NEXT, function.0.as_ptr()) }, Ordering::Relaxed);
     }

@@ -25,8 +25,9 @@ use crate::unix::{exit, files};
 /// This much of the end of a file is searched for an error.
 const LAST_WORDS: u64 = 1 << 20;
 
-/// Makes the socket for `pid`, and starts this program again with `args` and one more `variable`, as a daemon that takes the socket over by
-/// [`HookLine::inherited`]. The daemon is in no process tree or group that a test runner would kill.
+/// Makes the socket for `pid`, and starts this program again as a daemon, with `args` and one more `variable`. The
+/// daemon takes the socket over by [`HookLine::inherited`], and is in no process tree or group that a test runner
+/// would kill.
 pub fn start(
     dir: &GpuDir,
     pid: ProcessId,
