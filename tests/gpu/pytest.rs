@@ -2,7 +2,7 @@
 
 use harness::{Outcome, Project, tools};
 
-use crate::{Journal, OTHER_GPU, gated, with_a_gpu, with_gpus};
+use crate::{Journal, OTHER_GPU, gated, with_a_c_job, with_a_gpu, with_gpus};
 
 const TESTS: &str = r#"
 import job, pytest
@@ -264,5 +264,23 @@ fn tests_cannot_see_the_plugin_under_a_new_pytest_or_an_old_one() {
         project.link("pytest", tools::installed(pytest)).write("test_a.py", WATCHFUL_TESTS);
         let run = project.sh("ramjob pytest-plugin > saved.py; ramjob run --gpu -- pytest -q");
         run.exits(1).says("1 failed, 5 passed").never_says("error").says("6 commands (1 failed)");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_test_whose_subprocess_runs_out_is_retried() {
+    for call in ["check_call(command)", "run(command, capture_output=True); assert not result.returncode"] {
+        let project = with_a_c_job(with_pytest(with_a_gpu()));
+        let test = format!(
+            "import job, subprocess
+def test_a():
+    command = ['./cjob', 'child', '6000', '1']
+    job.note('began'); job.hold('grep -q \"^took rival.*6000\" nvml/journal')
+    result = subprocess.{call}"
+        );
+        let script = "ramjob exec --gpu -- ./cjob rival 100 began 6000 short 2>/dev/null &
+            until grep -q '^took rival' nvml/journal; do sleep 0.02; done; ramjob run --gpu -- pytest";
+        gated(project.write("test_a.py", test), script).ok().says("1 passed in").says("1 ran out");
     }
 }

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from subprocess import CalledProcessError, CompletedProcess
 from types import FunctionType, ModuleType
 from typing import Any, Generator  # noqa: UP035
 
@@ -139,6 +140,20 @@ def _tear_down(item: Any, nextitem: Any) -> None:
         item.ihook.pytest_runtest_logreport(report=item.ihook.pytest_runtest_makereport(item=item, call=call))
 
 
+def _output_of_children(error: BaseException) -> list[str]:
+    """What the subprocesses wrote whose output a failed test has captured itself, as with `capture_output=True`."""
+    values: list[object] = [error]
+    traceback = error.__traceback__
+    while traceback:
+        values += traceback.tb_frame.f_locals.values()
+        traceback = traceback.tb_next
+    results = [vars(value) for value in values if type(value) in (CalledProcessError, CompletedProcess)]
+    failed = [result for result in results if result.get("returncode")]
+    streams = [result.get(name) for result in failed for name in ("output", "stdout", "stderr")]
+    texts = [stream.decode("utf-8", "replace") if type(stream) is bytes else stream for stream in streams]
+    return [text for text in texts if type(text) is str]
+
+
 class _Turn:
     """One test, from its request to its last attempt."""
 
@@ -150,6 +165,7 @@ class _Turn:
         self.is_reported = False
         self.has_failed = False
         self.fixtures: list[tuple[Any, Any]] = []
+        self.output_of_children: list[str] = []
         self._taken_before = 0
         self._has_logged_setup = False
 
@@ -212,7 +228,7 @@ class _Turn:
         """Runs the set-up and the test. Returns the report, not yet logged, of one that has run out of GPU memory."""
         for phase in ("setup", "call"):
             report = runner.call_and_report(self.item, phase, log=False)
-            if report.failed and _relay.ask("failure " + report.longreprtext[-LONGEST_TEXT:]) == "shortage":
+            if report.failed and self._tells_of_a_shortage(report):
                 return report
             if not (phase == "setup" and report.passed and self._has_logged_setup):
                 self.item.ihook.pytest_runtest_logreport(report=report)
@@ -220,6 +236,11 @@ class _Turn:
             if not report.passed:
                 break
         return None
+
+    def _tells_of_a_shortage(self, report: Any) -> bool:
+        """If a subprocess has run out, only its output says so."""
+        texts = [*self.output_of_children, report.capstdout, report.capstderr, report.longreprtext]
+        return _relay.ask("failure " + "\n".join(text[-LONGEST_TEXT:] for text in texts)) == "shortage"
 
     def _forget_failed_fixtures(self) -> None:
         """pytest would raise a fixture's exception again, without calling the fixture, until its scope ends."""
@@ -282,6 +303,11 @@ class _Session:
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> None:
         if self.turn:
             self.turn.fixtures.append((fixturedef, request))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> None:
+        if self.turn:
+            self.turn.output_of_children = _output_of_children(call.excinfo.value) if call.excinfo else []
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self.turn and report.failed:
