@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use jobserver_broker::brokering::{Activity, AttemptExit, ToBroker};
 use jobserver_broker::model::{Event, Millis};
-use jobserver_broker::tuning::gpu::RESTING;
+use jobserver_broker::tuning::gpu::{RESTING, TEARDOWN};
 use platform::companion::{DeviceOpening, GpuDir, HookLine, ProcessOrder, ProcessRequest};
 use platform::events::{self, uptime};
 use platform::process::{Control, ExitWatch, PausedProcesses, ProcessId, ProcessInfo};
@@ -39,8 +39,9 @@ enum ProcessStage {
     Restarted,
     /// The process has been allowed to exit with this status.
     Exiting(i32),
-    /// The process is past its time limit, and only waits for its runner to notice.
-    GivenUp,
+    /// The process is past its time limit, and was told at this moment to free its memory. It only waits for its
+    /// runner to notice.
+    GivenUp(Instant),
 }
 
 /// The files that stand for one process in the build's GPU directory. They are removed on drop.
@@ -179,8 +180,8 @@ impl Companion {
             if self.stage == ProcessStage::Running && !is_waiting {
                 self.empty_caches_if_idle();
                 self.give_up_if_overdue();
-            } else if self.stage == ProcessStage::GivenUp && self.clocks.have_lost_a_runner() {
-                self.info.process.control(Control::Kill);
+            } else if let ProcessStage::GivenUp(at) = self.stage {
+                self.finish_giving_up(at);
             }
             self.wait();
         }
@@ -338,7 +339,17 @@ impl Companion {
         if !self.line.order(ProcessOrder::GiveUp) {
             self.info.process.control(Control::Kill);
         }
-        self.client.release(&ToBroker::Exited(AttemptExit { is_seen: true, ..AttemptExit::default() }));
-        self.stage = ProcessStage::GivenUp;
+        self.stage = ProcessStage::GivenUp(Instant::now());
+    }
+
+    /// The broker is told only when the memory has had time to come free. Otherwise the next test would run out, and
+    /// seem to have been alone.
+    fn finish_giving_up(&mut self, ordered_at: Instant) {
+        if self.client.is_running() && ordered_at.elapsed() >= TEARDOWN {
+            self.client.release(&ToBroker::Exited(AttemptExit { is_seen: true, ..AttemptExit::default() }));
+        }
+        if self.clocks.have_lost_a_runner() {
+            self.info.process.control(Control::Kill);
+        }
     }
 }
