@@ -42,6 +42,9 @@ use macos as os;
 mod macos_figures;
 #[cfg(windows)]
 mod windows;
+#[cfg(all(target_os = "linux", test))]
+#[path = "windows/page_files.rs"]
+mod windows_page_files;
 #[cfg(windows)]
 use windows as os;
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]

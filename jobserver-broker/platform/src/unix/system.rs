@@ -16,6 +16,11 @@ pub fn user() -> String {
     geteuid().to_string()
 }
 
+/// The cores that this process's children can use.
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
 pub fn host_name() -> OsString {
     gethostname().unwrap_or_default()
 }

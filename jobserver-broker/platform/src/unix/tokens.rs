@@ -44,6 +44,11 @@ impl Jobserver {
         fs::remove_file(spare_path).map(|()| pool)
     }
 
+    /// Always `true`: any make can join a pool.
+    pub fn suits(_make: &Path) -> bool {
+        true
+    }
+
     /// The value for `--jobserver-auth`. It names descriptors, the only form that make knows before 4.4.
     pub fn auth(&self) -> String {
         format!("{},{}", self.inherited[0].as_raw_fd(), self.inherited[1].as_raw_fd())

@@ -11,7 +11,7 @@ use windows_sys::Win32::Foundation::ERROR_COMMITMENT_LIMIT;
 use windows_sys::Win32::System::Threading::CREATE_SUSPENDED;
 
 use super::sys::job::JobObject;
-use super::{events, exit, lifeline, process, sys};
+use super::{events, exit, fence, lifeline, process, sccache, sys};
 use crate::bytes::Bytes;
 use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, PausedSteps};
@@ -53,7 +53,7 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     events::announce_end_of(&child).inspect_err(|_| _ = child.kill()).map(|()| child)
 }
 
-/// A command and all that it starts, in a job of their own. If this process dies, they are killed.
+/// A command and all that it starts, in a [fence] of their own. If this process dies, they are killed.
 pub struct Container {
     job: JobObject,
     child: Child,
@@ -65,16 +65,19 @@ pub struct Container {
 
 impl Container {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let job = JobObject::new()?;
+        sccache::start_server_for(command.get_program());
+        let empty = JobObject::new()?;
         // The child is created stopped, so that it joins the job before it can start another process.
         let child = spawn(command.creation_flags(CREATE_SUSPENDED))?;
         // Some sandboxes allow no job inside their own. The child's descendants can then still be found by their
         // parents.
-        if let Err(error) = job.add(child.as_handle()) {
+        let top = ProcessId::from(child.id()).info().ok_or_else(|| io::ErrorKind::NotFound.into());
+        let job = top.and_then(|top| fence::around(child.as_handle(), top.process)).unwrap_or_else(|error| {
             log::debug!(
                 "the command's orphans will be lost from sight, since it cannot join a job object: {error}"
             );
-        }
+            empty
+        });
         sys::process::resume(child.as_handle());
         Ok(Self { job, child, paused_steps: PausedSteps::default(), has_paused: false, finished: None })
     }
@@ -172,7 +175,7 @@ impl Container {
     }
 
     /// The processes in the job, and any descendants that have left it, as the children of Python's launcher do.
-    /// Shared servers are left out.
+    /// Shared servers are left out, with what they have started.
     fn members(&self) -> Vec<Process> {
         let top = ProcessId(self.child.id() as i32).info();
         let mut members: Vec<_> = top.iter().flat_map(|top| top.process.with_descendants()).collect();
@@ -181,7 +184,7 @@ impl Container {
                 members.push(orphan.process);
             }
         }
-        members.retain(|member| !member.pid.is_shared_server());
+        members.retain(|member| !member.pid.serves_others());
         members
     }
 }
@@ -228,7 +231,7 @@ pub fn end_descendants(grace: Duration, mut must_end: impl FnMut(Process) -> boo
         let tied = lifeline::job().into_iter().flat_map(in_job).filter_map(ProcessId::info);
         let mut left: Vec<_> =
             tied.chain(Process::current().descendants()).map(|info| info.process).collect();
-        left.retain(|process| process.pid != ProcessId::current() && !process.pid.is_detached());
+        left.retain(|process| process.pid != ProcessId::current() && !process.pid.serves_others());
         left.retain(|&process| must_end(process));
         if left.is_empty() {
             return;

@@ -14,6 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, iter, process, thread};
 
 use super::events::{self, EventSource, Waker};
+use super::fence;
 use super::sys::daemon::Daemon;
 use super::sys::pipe::PipeEnd;
 use super::sys::{security, sync};
@@ -155,8 +156,9 @@ impl Listener {
         let root = env::var("SystemRoot").ok().map(|root| format!("SystemRoot={root}"));
         let prefix = if is_go_between { GO_BETWEEN_PREFIX } else { "" };
         let variables = Some(root.into_iter().chain([format!("{PIPE}={prefix}{}", self.name)]).collect());
-        Daemon { program, command_line: line.as_ref(), variables, input: Some(self.first.as_handle()) }
-            .start()
+        let daemon =
+            Daemon { program, command_line: line.as_ref(), variables, input: Some(self.first.as_handle()) };
+        fence::opened(|| daemon.start())
     }
 
     fn clients(&self) -> &Receiver<PipeEnd> {

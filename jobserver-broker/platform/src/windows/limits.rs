@@ -1,12 +1,15 @@
 //! The memory limits of Windows. A build must keep within both:
 //! - Past the RAM, Windows pages.
 //! - Past the commit limit, which is RAM and page files together, the next allocation fails in whichever process
-//!   makes it. Memory is charged when it is committed, touched or not, and a pause gives none back.
+//!   makes it. Memory is charged when it is committed, touched or not, and a pause gives none back. The limit
+//!   counts as what it will be once the page files have grown.
 //!
 //! The limit of a container or of an enclosing job object is not read. Nor are swap and memory pressure.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
+use super::page_files::{self, Volume};
 use super::sys::machine;
 use crate::bytes::Bytes;
 use crate::identity::ProcessId;
@@ -43,9 +46,15 @@ impl Limits {
                 swap: Bytes::ZERO,
             };
             let page_file = LimitOrigin::Setting("the commit limit: RAM and page files".into());
+            let growth = room_to_grow(Bytes(status.ullTotalPhys), Bytes(status.ullTotalPageFile)).0;
             [
                 reading(LimitId::Machine, LimitOrigin::Machine, status.ullTotalPhys, status.ullAvailPhys),
-                reading(LimitId::Commit, page_file, status.ullTotalPageFile, status.ullAvailPageFile),
+                reading(
+                    LimitId::Commit,
+                    page_file,
+                    status.ullTotalPageFile + growth,
+                    status.ullAvailPageFile + growth,
+                ),
             ]
         })
     }
@@ -64,6 +73,20 @@ impl Limits {
     pub fn oom_kills(&self) -> Option<u64> {
         None
     }
+}
+
+/// By how much the commit limit can still rise. The settings and the disks are read only once, since the thread that
+/// samples memory must not wait for a disk.
+fn room_to_grow(ram: Bytes, commit_limit: Bytes) -> Bytes {
+    static LARGEST: OnceLock<Bytes> = OnceLock::new();
+    let present = commit_limit - ram;
+    let volume = |drive| {
+        let (size, free) = machine::disk_space(if drive == '?' { machine::system_drive()? } else { drive })?;
+        Some(Volume { size: Bytes(size), free: Bytes(free) })
+    };
+    let read =
+        || page_files::largest_size(&machine::page_file_settings().unwrap_or_default(), ram, present, volume);
+    *LARGEST.get_or_init(read) - present
 }
 
 /// Always `None`: Windows stops no service for lack of memory.

@@ -6,12 +6,15 @@
 pub mod contain;
 pub mod events;
 pub mod exit;
+mod fence;
 pub mod files;
 pub mod ipc;
 mod lifeline;
 mod limits;
 pub mod msvc;
+mod page_files;
 pub mod process;
+mod sccache;
 mod sys;
 pub mod system;
 pub mod terminal;

@@ -3,6 +3,7 @@
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
+use super::fence;
 use super::files::FileId;
 use super::sys::daemon::Daemon;
 use crate::command_line::quote;
@@ -24,7 +25,7 @@ pub fn start_debug_server(compiler: &Path) {
     if !ProcessId::all().filter(|pid| pid.is_shared_server()).filter_map(ProcessId::program).any(is_match) {
         let line = format!("{} -start -spawn", quote(&server.to_string_lossy()));
         let daemon = Daemon { program: &server, command_line: line.as_ref(), variables: None, input: None };
-        if let Err(error) = daemon.start() {
+        if let Err(error) = fence::opened(|| daemon.start()) {
             log::debug!("the compiler is left to start mspdbsrv, since ramjob cannot: {error}");
         }
     }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::events::EventSource;
 use super::sys::process::{self as sys, ListedProcess, ProcessHandle, Purpose};
 use super::sys::sync::is_signalled;
-use super::{exit, files};
+use super::{exit, fence, files};
 use crate::bytes::Bytes;
 use crate::command_line;
 use crate::control::Control;
@@ -22,6 +22,8 @@ use crate::paths::name_of;
 /// MSVC's servers, and the console's host. Each is started by the first process that needs it, and then serves
 /// others too. So ramjob never pauses, kills or measures one.
 const SHARED_SERVERS: [&str; 3] = ["mspdbsrv", "vctip", "conhost"];
+/// sccache's server is shared too. It has the name of its clients, and only this variable tells it from them.
+const SCCACHE_SERVER_VARIABLE: &str = "SCCACHE_START_SERVER";
 /// A process's children can be found only in the list of all processes, which takes a millisecond or more to make.
 /// So a list is reused for this many times as long as it took, unless this process starts or controls another.
 const LIST_LIFE: u32 = 10;
@@ -65,7 +67,7 @@ impl ProcessId {
         sys::list().into_iter().map(|row| Self(row.pid as i32))
     }
 
-    /// `None` once the process has exited.
+    /// `None` once the process has exited. An orphan's parent is the keeper of its [fence], if it is in one.
     pub fn info(self) -> Option<ProcessInfo> {
         let handle = self.open(Purpose::Look)?;
         let (started, parent) = (handle.times()?.0, Self(handle.parent()? as i32));
@@ -74,10 +76,12 @@ impl ProcessId {
             .open(Purpose::Look)
             .and_then(|parent| parent.times())
             .is_some_and(|times| times.0 <= started);
+        let process = Process { pid: self, started };
+        let keeper = || fence::keeper_of(process, &handle).map_or(NOBODY, |keeper| keeper.pid);
         Some(ProcessInfo {
-            process: Process { pid: self, started },
+            process,
             name: name_of(&handle.program()?).to_owned(),
-            parent: if is_older { parent } else { NOBODY },
+            parent: if is_older { parent } else { keeper() },
         })
     }
 
@@ -86,10 +90,21 @@ impl ProcessId {
         self.open(Purpose::Look).is_some()
     }
 
+    /// The process's own children, and then the orphans in its fence.
     pub fn children(self) -> Vec<Self> {
         let list = recent_list();
+        let row_of = |pid: u32| list.iter().find(|row| row.pid == pid);
         let named = list.iter().filter(|row| row.parent == self.0 as u32).map(|row| Self(row.pid as i32));
-        named.filter(|child| child.info().is_some_and(|info| info.parent == self)).collect()
+        let is_an_orphan = |pid: &Self| {
+            row_of(pid.0 as u32).is_some_and(|row| {
+                row.parent != self.0 as u32
+                    && row_of(row.parent).is_none_or(|parent| !parent.may_have_started(row))
+            })
+        };
+        let fenced =
+            row_of(self.0 as u32).map(|row| fence::members(fence::process_of(row))).unwrap_or_default();
+        let all = named.chain(fenced.into_iter().filter(is_an_orphan));
+        all.filter(|child| child.info().is_some_and(|info| info.parent == self)).collect()
     }
 
     pub fn arguments(self) -> Vec<OsString> {
@@ -176,7 +191,23 @@ impl ProcessId {
     }
 
     pub(crate) fn is_shared_server(self) -> bool {
-        self.program().is_some_and(|program| SHARED_SERVERS.contains(&name_of(&program)))
+        self.program().is_some_and(|program| self.is_a_server_called(name_of(&program)))
+    }
+
+    pub(super) fn is_sccache_server(self) -> bool {
+        self.program()
+            .is_some_and(|program| name_of(&program) == "sccache" && self.is_a_server_called("sccache"))
+    }
+
+    /// Whether the process is a shared server, or works for one.
+    pub(super) fn serves_others(self) -> bool {
+        let mut ancestry = self.ancestry().take_while(|info| info.process.pid != Self::current());
+        ancestry.any(|info| info.process.pid.is_a_server_called(&info.name))
+    }
+
+    fn is_a_server_called(self, name: &str) -> bool {
+        SHARED_SERVERS.contains(&name)
+            || (name == "sccache" && self.initial_variable(SCCACHE_SERVER_VARIABLE).is_some())
     }
 
     /// Opens the process, unless it has exited. Windows itself lets an exited process be opened for as long as

@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString};
 use std::{env, io};
 
 pub use super::sys::machine::host_name;
-use super::sys::security;
+use super::sys::{machine, security};
 
 /// With this many processes or open files to spare, the exact number does not matter.
 const PLENTY: u64 = 50_000;
@@ -19,6 +19,12 @@ pub fn user() -> String {
 /// Always empty: on Windows, process ids are the same throughout a host, even in containers.
 pub fn process_namespace() -> OsString {
     OsString::new()
+}
+
+/// The cores that this process's children can use. They are spread over all processor groups, so all count, as
+/// they do for ninja. The standard library counts only one group.
+pub fn cores() -> u32 {
+    machine::processors().max(1)
 }
 
 /// The processor's family, model and stepping.

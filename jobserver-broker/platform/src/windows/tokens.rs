@@ -1,8 +1,8 @@
 //! The GNU make jobserver: a pool of tokens, one for each command that may run beyond a client's first.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use super::sys::sync::Semaphore;
 
@@ -23,6 +23,14 @@ impl Jobserver {
         let name = format!("ramjob_{:016x}", RandomState::new().hash_one(spare_path));
         let pool = Self { semaphore: Semaphore::create(&name)?, name };
         pool.add(jobs.clamp(1, MOST_JOBS) - 1).map(|()| pool)
+    }
+
+    /// Whether the program `make` can join a pool. The makes of MSYS2 and Cygwin cannot, since they expect POSIX
+    /// descriptors. They are known by the library that they load.
+    pub fn suits(make: &Path) -> bool {
+        let code = fs::read(make).unwrap_or_default();
+        let loads = |library: &str| code.windows(library.len()).any(|text| text == library.as_bytes());
+        !loads("msys-2.0.dll") && !loads("msys-1.0.dll") && !loads("cygwin1.dll")
     }
 
     /// The value for `--jobserver-auth`.

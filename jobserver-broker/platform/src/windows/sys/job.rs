@@ -5,27 +5,50 @@ use std::os::windows::io::{AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::ERROR_MORE_DATA;
+use windows_sys::Win32::Foundation::{ERROR_ALREADY_EXISTS, ERROR_MORE_DATA};
 use windows_sys::Win32::System::JobObjects::*;
+use windows_sys::Win32::System::SystemServices::{JOB_OBJECT_QUERY, JOB_OBJECT_SET_ATTRIBUTES};
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
-use super::{check, has_code, owned, size};
+use super::{check, has_code, owned, size, wide};
 
 pub struct JobObject(OwnedHandle);
 
+pub fn this_process() -> BorrowedHandle<'static> {
+    // SAFETY: this handle is a constant, which is never closed.
+    unsafe { BorrowedHandle::borrow_raw(GetCurrentProcess()) }
+}
+
 impl JobObject {
+    /// A job that its processes may leave.
     pub fn new() -> io::Result<Self> {
         // SAFETY: the attributes and the name may be null.
         let job = Self(owned(unsafe { CreateJobObjectW(null(), null()) })?);
-        job.kill_on_close(false).map(|()| job)
+        job.set_rules(true, false).map(|()| job)
     }
 
-    /// Sets whether the job's processes are killed when its handle is closed, as it is when this process dies.
-    pub fn kill_on_close(&self, kills: bool) -> io::Result<()> {
+    /// Fails if there is a job of that name already.
+    pub fn named(name: &str) -> io::Result<Self> {
+        let name = wide(name);
+        // SAFETY: the attributes may be null.
+        let job = Self(owned(unsafe { CreateJobObjectW(null(), name.as_ptr()) })?);
+        let outcome = io::Error::last_os_error();
+        if has_code(&outcome, ERROR_ALREADY_EXISTS) { Err(outcome) } else { Ok(job) }
+    }
+
+    /// Opens another process's job, to list it or to set its rules.
+    pub fn open(name: &str) -> io::Result<Self> {
+        let rights = JOB_OBJECT_QUERY | JOB_OBJECT_SET_ATTRIBUTES;
+        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
+        owned(unsafe { OpenJobObjectW(rights, 0, wide(name).as_ptr()) }).map(Self)
+    }
+
+    /// Sets whether a new process `may_leave` the job if its parent asks for that, and whether the job's processes
+    /// are killed when its last handle is closed, as it is when this process dies.
+    pub fn set_rules(&self, may_leave: bool, kills_on_close: bool) -> io::Result<()> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        // Leaving the job is allowed, since a daemon that asks to leave would otherwise fail to start.
-        limits.BasicLimitInformation.LimitFlags =
-            JOB_OBJECT_LIMIT_BREAKAWAY_OK | if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
+        limits.BasicLimitInformation.LimitFlags = if may_leave { JOB_OBJECT_LIMIT_BREAKAWAY_OK } else { 0 }
+            | if kills_on_close { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
         let (class, length) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
         // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe {
@@ -36,11 +59,6 @@ impl JobObject {
     pub fn add(&self, process: BorrowedHandle<'_>) -> io::Result<()> {
         // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process.as_raw_handle()) })
-    }
-
-    pub fn add_this_process(&self) -> io::Result<()> {
-        // SAFETY: only the usual conditions in `sys/mod.rs` apply.
-        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), GetCurrentProcess()) })
     }
 
     pub fn process_ids(&self) -> Vec<u32> {

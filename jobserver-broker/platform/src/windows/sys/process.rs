@@ -12,6 +12,7 @@ use windows_sys::Wdk::System::Threading::*;
 use windows_sys::Win32::Foundation::*;
 use windows_sys::Win32::Storage::FileSystem::SYNCHRONIZE;
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
+use windows_sys::Win32::System::JobObjects::IsProcessInJob;
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::*;
 use windows_sys::Win32::System::WindowsProgramming::{SYSTEM_PROCESS_INFORMATION, SYSTEM_THREAD_INFORMATION};
@@ -27,6 +28,8 @@ unsafe extern "system" {
 
 /// The values of `ThreadState` for a thread that is ready, running, or next to run.
 const BUSY_STATES: [u32; 3] = [1, 2, 3];
+/// Where the start time lies among the undocumented bytes of `SYSTEM_PROCESS_INFORMATION`.
+const CREATE_TIME_IN_RESERVED: usize = 24;
 const LONGEST_PATH: usize = 1 << 15;
 const LARGEST_ENVIRONMENT: usize = 16 << 20;
 
@@ -42,8 +45,18 @@ const _: () = assert!(usize::BITS == 64, "ramjob needs a 64-bit Windows");
 pub struct ListedProcess {
     pub pid: u32,
     pub parent: u32,
+    /// In the units of [`ProcessHandle::times`].
+    pub started: u64,
     pub threads: u32,
     pub busy_threads: u32,
+}
+
+impl ListedProcess {
+    /// Whether this process lives, and is old enough to be the parent of `other`. One that has exited may stay in
+    /// the list, with no threads.
+    pub fn may_have_started(&self, other: &Self) -> bool {
+        self.threads > 0 && self.started <= other.started
+    }
 }
 
 pub fn list() -> Vec<ListedProcess> {
@@ -68,6 +81,9 @@ pub fn list() -> Vec<ListedProcess> {
             rows.push(ListedProcess {
                 pid: entry.UniqueProcessId as u32,
                 parent: entry.Reserved2 as u32,
+                started: entry.Reserved1[CREATE_TIME_IN_RESERVED..]
+                    .first_chunk()
+                    .map_or(0, |&bytes| u64::from_le_bytes(bytes)),
                 threads: entry.NumberOfThreads,
                 busy_threads: (0..entry.NumberOfThreads as usize).filter(is_busy).count() as u32,
             });
@@ -121,6 +137,13 @@ impl ProcessHandle {
     /// The id of the process's parent. The parent may have exited, and another process may have the id now.
     pub fn parent(&self) -> Option<u32> {
         self.basics().map(|basics| basics.InheritedFromUniqueProcessId as u32)
+    }
+
+    /// `true` also if the system does not tell.
+    pub fn may_be_in_a_job(&self) -> bool {
+        let mut is_in = 0;
+        // SAFETY: a null job stands for any job.
+        unsafe { IsProcessInJob(self.raw(), null_mut(), &mut is_in) == 0 || is_in != 0 }
     }
 
     /// The process's priority class, on the scale of `nice`.
