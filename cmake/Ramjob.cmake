@@ -1,4 +1,4 @@
-# Sends every C, C++, CUDA, HIP and Fortran compile and link of a project through ramjob.
+# Sends every C, C++, Objective-C, CUDA, HIP and Fortran compile and link of a project through ramjob.
 #
 #   include(Ramjob.cmake)                           anywhere in the project, or
 #   cmake -DCMAKE_PROJECT_INCLUDE=/path/Ramjob.cmake     with no change to it
@@ -87,7 +87,7 @@ function(_ramjob_route directory launcher command)
     if(compile_rule)
       _ramjob_chain_rule("${target}" RULE_LAUNCH_COMPILE "${command}" "${compile_rule}")
     endif()
-    foreach(language C CXX CUDA HIP Fortran)
+    foreach(language C CXX OBJC OBJCXX CUDA HIP Fortran)
       if(NOT compile_rule)
         _ramjob_chain("${target}" "${language}_COMPILER_LAUNCHER" "${launcher}")
       endif()

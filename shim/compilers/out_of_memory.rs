@@ -20,7 +20,7 @@ pub fn looks_killed(status: ExitStatus, output: &str) -> bool {
 /// How strong the evidence is that an allocation has failed. It counts only if the command has failed too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OutOfMemory {
-    /// A process has crashed in a way that a failed allocation causes, but that a bug can cause too. The caller
+    /// A process has failed in a way that a failed allocation causes, but that has other causes too. The caller
     /// believes this only if memory was short at the time.
     Possible,
     Certain,
@@ -36,7 +36,18 @@ impl OutOfMemory {
 }
 
 /// The errors of cl and link for a failed allocation. Their text may be translated, but their numbers are not.
-const ERROR_NUMBERS: [&str; 5] = [" C1002", " C1060", " C1076", " C3859", " LNK1102"];
+const ERROR_NUMBERS: [(&str, OutOfMemory); 9] = [
+    (" C1002", OutOfMemory::Certain),
+    (" C1060", OutOfMemory::Certain),
+    (" C1076", OutOfMemory::Certain),
+    (" C3859", OutOfMemory::Certain),
+    (" LNK1102", OutOfMemory::Certain),
+    // A step cannot be started, or an object, a mapped file or a debug database cannot be opened or written.
+    (" D8027", OutOfMemory::Possible),
+    (" C1037", OutOfMemory::Possible),
+    (" LNK1106", OutOfMemory::Possible),
+    (" LNK1201", OutOfMemory::Possible),
+];
 const TEXTS: [(&str, OutOfMemory); 13] = [
     // cicc and cudafe++. The first letter is left off, since it may be a capital.
     ("atastrophic error: out of memory", OutOfMemory::Certain),
@@ -72,12 +83,12 @@ pub struct AllocationScan {
 impl AllocationScan {
     pub fn feed(&mut self, output: &[u8]) {
         self.window.extend_from_slice(output);
-        let has_number = |number: &&str| {
+        let has_number = |number: &str| {
             memmem::find_iter(&self.window, number).any(|at| ends_a_number(&self.window[at + number.len()..]))
         };
-        let by_number = ERROR_NUMBERS.iter().any(has_number).then_some(OutOfMemory::Certain);
+        let numbers = ERROR_NUMBERS.iter().filter(|(number, _)| has_number(number));
         let texts = TEXTS.iter().filter(|(text, _)| memmem::find(&self.window, text.as_bytes()).is_some());
-        self.found = self.found.max(by_number).max(texts.map(|&(_, evidence)| evidence).max());
+        self.found = self.found.max(numbers.chain(texts).map(|&(_, evidence)| evidence).max());
         self.window.drain(..self.window.len().saturating_sub(OVERLAP));
     }
 
@@ -133,8 +144,15 @@ mod tests {
 
     #[test]
     fn a_crash_is_weaker_evidence_and_an_error_is_none() {
-        let crash = b"nvcc error   : 'ptxas' died with status 0xC0000005 (ACCESS_VIOLATION)";
-        assert_eq!(scan(crash), Some(OutOfMemory::Possible));
+        for text in [
+            "nvcc error   : 'ptxas' died with status 0xC0000005 (ACCESS_VIOLATION)",
+            "cl : Command line error D8027 : cannot execute 'c2.dll'",
+            "a.cpp : fatal error C1037: cannot open object file 'a.obj'",
+            "a.lib : fatal error LNK1106: invalid file or disk full: cannot seek to 0x641F2AD6",
+            "LINK : fatal error LNK1201: error writing to program database 'a.pdb'",
+        ] {
+            assert_eq!(scan(text.as_bytes()), Some(OutOfMemory::Possible), "{text}");
+        }
         for text in [
             "a.cpp(1): error C2065: 'C1060': undeclared identifier",
             "a.cpp(1): fatal error C1083: Cannot open include file: 'Tesla C1060.h'",

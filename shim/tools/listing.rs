@@ -1,8 +1,9 @@
 //! Reading a build's list of commands, to count those that would wait for a grant and those that would not.
 //! The counts show whether the build tool can safely start more commands than there are cores.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use platform::files::name_of;
@@ -34,6 +35,18 @@ impl CommandCounts {
     /// Counts `commands`, which has one shell command on each line, to be run in `dir`. With the hook, every
     /// compiler gets a shim.
     pub fn of(commands: &str, dir: &Path, has_hook: bool) -> Self {
+        Self::behind(commands, dir, |program| leads_to_a_shim(program, dir, has_hook))
+    }
+
+    /// [`Self::of`] with no hook, where a bare name counts as a shim only if `is_proven` says so too. That is
+    /// asked once for each name, and only of compilers and launchers.
+    pub fn proven(commands: &str, dir: &Path, is_proven: impl Fn(&str) -> bool) -> Self {
+        Self::behind(commands, dir, |program| {
+            leads_to_a_shim(program, dir, false) && (platform::files::is_path(program) || is_proven(program))
+        })
+    }
+
+    fn behind(commands: &str, dir: &Path, is_shim: impl Fn(&str) -> bool) -> Self {
         let (mut listing, mut shims) = (Self::default(), HashMap::new());
         for line in commands.lines() {
             let Some(parts) = shell::plain_parts(line) else {
@@ -43,16 +56,15 @@ impl CommandCounts {
             let (mut scheduled, mut unscheduled) = (false, false);
             for part in &parts {
                 let assigned: Vec<_> = part.iter().map_while(|word| shell::assignment(word)).collect();
-                let part = without_link_wrapper(&part[assigned.len()..]);
+                let part = &*without_link_wrapper(&part[assigned.len()..]);
                 let Some(program) = part.first().filter(|_| !is_light(part)) else { continue };
                 listing.has_ccache |=
                     part.iter().take(4).any(|word| CompilerCache::of(word) == Some(CompilerCache::Ccache));
                 // An assignment to PATH or to a variable of ramjob's may lead past the shims.
                 let waits = assigned.iter().all(|(name, _)| *name != "PATH" && !name.contains("RAMJOB"))
-                    && *shims
-                        .entry(program.clone())
-                        .or_insert_with(|| leads_to_a_shim(program, dir, has_hook))
-                    && asks_for_a_grant(part, dir);
+                    && shims.get(program) != Some(&false)
+                    && asks_for_a_grant(part, dir)
+                    && *shims.entry(program.clone()).or_insert_with(|| is_shim(program));
                 scheduled |= waits;
                 unscheduled |= !waits;
             }
@@ -79,14 +91,23 @@ impl CommandCounts {
     }
 }
 
-/// `part` without the `cmake -E vs_link_exe … --` that CMake puts in front of Microsoft's linker.
-fn without_link_wrapper(part: &[String]) -> &[String] {
-    match part {
-        [_, flag, mode, rest @ ..] if flag == "-E" && mode.starts_with("vs_link") => {
-            rest.iter().position(|word| word == "--").map_or(part, |at| &rest[at + 1..])
-        }
-        _ => part,
-    }
+/// Where the linker is among `words`, if they begin with the `cmake -E vs_link_exe … --` that CMake puts in front of
+/// Microsoft's linker.
+pub fn wrapped_linker(words: &[impl AsRef<OsStr>]) -> Option<usize> {
+    let [cmake, flag, mode, ..] = words else { return None };
+    let is_wrapper = BuildTool::of(cmake) == Some(BuildTool::Cmake)
+        && flag.as_ref() == "-E"
+        && ["vs_link_exe", "vs_link_dll"].iter().any(|known| mode.as_ref() == *known);
+    let dashes = words.iter().position(|word| word.as_ref() == "--").filter(|_| is_wrapper)?;
+    (dashes + 1 < words.len()).then_some(dashes + 1)
+}
+
+/// `part` without CMake's wrapper for a link. A ramjob in front of the wrapper stays, since it puts itself in front
+/// of the linker.
+fn without_link_wrapper(part: &[String]) -> Cow<'_, [String]> {
+    let is_ramjobs = |word: &&String| name_of(word) == "ramjob" || word.ends_with("-compress");
+    let (launcher, command) = part.split_at(part.iter().take_while(is_ramjobs).count());
+    wrapped_linker(command).map_or(part.into(), |at| [launcher, &command[at..]].concat().into())
 }
 
 fn leads_to_a_shim(program: &str, dir: &Path, has_hook: bool) -> bool {
@@ -110,7 +131,7 @@ fn asks_for_a_grant(part: &[String], dir: &Path) -> bool {
 }
 
 /// Whether the words of a command, with or without ramjob in front, run a light program such as `rm` or `ar`.
-pub fn is_light(part: &[impl AsRef<std::ffi::OsStr>]) -> bool {
+pub fn is_light(part: &[impl AsRef<OsStr>]) -> bool {
     let names: Vec<_> = part.iter().map(name_of).skip_while(|name| *name == "ramjob").take(3).collect();
     // These modes of `cmake -E` run another program.
     let runs_others = |mode: &str| {
@@ -143,6 +164,9 @@ mod tests {
         for (line, counts) in [
             (": && LANG=C @ /usr/bin/g++ a.o -o a && :", (1, 0)),
             ("cmake -E rm -f a.a && @ /usr/bin/gcc-ar-12 qc a.a a.o", (0, 0)),
+            ("@ --compress cmake -E vs_link_dll --intdir=a -- lld-link a.obj /out:a.dll", (1, 0)),
+            ("cmake -E vs_link_exe -- @ lld-link a.obj /out:a.exe", (1, 0)),
+            ("cmake -E vs_link_exe -- /usr/bin/lld-link a.obj /out:a.exe", (0, 1)),
             ("@ clang++ -c a.pcm -o a.o", (1, 0)),
             ("/usr/bin/g++ -c a.cpp", (0, 1)),
             ("@ g++ -E a.cpp -o a.ddi", (0, 1)),

@@ -82,6 +82,8 @@ pub enum Declined {
     SubMakeWithoutLimit,
     #[error("its width is within the ceiling")]
     WithinTheCeiling,
+    #[error("nothing proves that its commands would wait for a grant")]
+    NotInControl,
     #[error("it only starts the real build tool, which gets a shim of its own")]
     StartsAnother,
     #[error("history does not show that its tests could time out for lack of memory")]

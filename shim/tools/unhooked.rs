@@ -36,17 +36,18 @@ pub fn path_if_it_has_no_shims(session: &Session) -> Result<Option<(&'static str
 /// On Windows, takes the shims of cl and link out of the PATH of `command`, a build tool, if that may run
 /// nvcc with no shim. nvcc finds Visual Studio from the place of the first cl in PATH.
 pub fn hide_cl_from_nvcc(command: &mut Command, session: &Session, may_run_nvcc: impl FnOnce() -> bool) {
-    let present = (!HAS_SYMLINKS).then(Shims::in_path).flatten();
-    if let Some(present) = present.filter(|shims| shims.has("cl") && may_run_nvcc()) {
-        let others =
-            Shims::make(&session.address, |name| present.has(name) && !["cl", "link"].contains(&name));
-        let path = others.and_then(|shims| shims.first_in_path());
-        let without_any = |error| {
-            log::debug!("all shims are taken out of PATH, since cl's alone cannot be: {error:#}");
-            search::path_without_shims()
-        };
-        command.env("PATH", path.unwrap_or_else(without_any));
-    }
+    command.envs(path_without_cl(session, may_run_nvcc).map(|path| ("PATH", path)));
+}
+
+/// The PATH that [`hide_cl_from_nvcc`] sets, or `None` if it changes nothing.
+pub fn path_without_cl(session: &Session, may_run_nvcc: impl FnOnce() -> bool) -> Option<OsString> {
+    let present = (!HAS_SYMLINKS).then(Shims::in_path)?.filter(|shims| shims.has("cl") && may_run_nvcc())?;
+    let others = Shims::make(&session.address, |name| present.has(name) && !["cl", "link"].contains(&name));
+    let without_any = |error| {
+        log::debug!("all shims are taken out of PATH, since cl's alone cannot be: {error:#}");
+        search::path_without_shims()
+    };
+    Some(others.and_then(|shims| shims.first_in_path()).unwrap_or_else(without_any))
 }
 
 /// The ramjob that runs this build, if this process is a different binary that a CMake tree has kept. On

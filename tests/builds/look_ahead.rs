@@ -97,3 +97,37 @@ fn a_small_rebuild_of_a_large_tree_lists_no_commands() {
     assert_eq!(calls(&take(60)), (2, false));
     assert!(calls(&format!("{}; rm f*.o", take(60))).1);
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn with_no_broker_ninja_runs_no_more_commands_than_its_own_j() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 3, "").write("step.in", "sleep 0.2");
+    let steps: String = (0..8).map(|n| format!("build g{n}.txt: generate\n")).collect();
+    let rule = "rule generate\n command = generate step.in -o $out\n";
+    project.write("build.ninja", format!("{}{rule}{steps}", project.read("build.ninja")));
+    project.sh("cp -P ../bin/g++ ../bin/generate").ok();
+    let socket = "/tmp/ramjob-$UID/$(ramjob run -- sh -c 'echo $_RAMJOB_SESSION' | grep -o '[^\"]*sock')";
+    let block = format!("socket={socket}; rm $socket; mkdir $socket; trap 'rmdir $socket' EXIT");
+    let run = project.sh(&format!("{block}; RAMJOB_LOG=debug ramjob run --jobs 2 -- ninja -j2"));
+
+    run.ok().says("beyond the 2 that can run").says("without a broker");
+    assert_eq!(project.starts("step.in"), 8);
+    // The turnstile lets one compile run beside them.
+    assert!(project.widest() <= 3, "{run}");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn without_the_hook_ninja_runs_ahead_only_if_it_really_reaches_the_shims() {
+    let mut project = project!();
+    project.with_standin().like_sources("g++", 6, "");
+    let build =
+        "rm -f *.o; PATH=$(ramjob shims):$PATH RAMJOB_HOOK=0 RAMJOB_LOG=debug ramjob run --jobs 2 -- ninja";
+    project.sh(build).ok().says("beyond the 2 that can run");
+
+    // This ninja puts the compiler's own directory first.
+    project.write("../bin/ninja", "#!/bin/sh\nPATH=$(dirname $0):$PATH exec /usr/bin/ninja \"$@\"\n");
+    let run = project.sh(&format!("chmod +x ../bin/ninja; {build}"));
+    assert_eq!(run.ok().says("runs a g++ that is no shim").count("beyond the"), 0, "{run}");
+}

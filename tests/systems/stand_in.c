@@ -1,4 +1,5 @@
-/* A stand-in for MSVC's cl, link, lib, rc and mspdbsrv. It is whichever of them its file is named after.
+/* A stand-in for MSVC's cl, link, lib, rc and mspdbsrv. It is whichever of them its file is named after. Under
+ * the name ninja, bash, sccache or make it imitates how that program treats processes: see "Other programs".
  *
  * It compiles nothing. It takes cl's arguments, prints what cl prints, writes a digest of its input as the
  * object, and obeys the lines of a source that begin with `//!`:
@@ -453,16 +454,77 @@ static int link_or_lib(void) {
 }
 
 /* One for each STAND_IN_DIR. It shows that it is not suspended by answering `test.ping`. */
-static int mspdbsrv(void) {
+static int serve(const wchar_t *name) {
     const wchar_t *dir = _wgetenv(L"STAND_IN_DIR");
     if (!dir) return 0;
     wchar_t *lock = join(dir, L"\\server-lock", L"");
     if (CreateFileW(lock, GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, 0, NULL) == INVALID_HANDLE_VALUE) return 0;
-    take(L"mspdbsrv", 100, 0);
-    record(L"mspdbsrv", L"start");
+    take(name, 100, 0);
+    record(name, L"start");
     await(L"test.ping");
-    record(L"mspdbsrv", L"answered");
+    record(name, L"answered");
     return 0;
+}
+
+/* Other programs */
+
+static DWORD status_of(HANDLE process) {
+    DWORD status = 0;
+    WaitForSingleObject(process, INFINITE);
+    GetExitCodeProcess(process, &status);
+    return status;
+}
+
+/* Chocolatey's starter: the program STAND_IN_TARGET is its child, has the same arguments, and outlives a kill. */
+static int starter(void) { return status_of(start(_wgetenv(L"STAND_IN_TARGET"), GetCommandLineW(), TRUE)); }
+
+/* As msys2-runtime's spawn.cc does, this takes the child out of every job that allows it. */
+static PROCESS_INFORMATION break_away(const wchar_t *program, const wchar_t *line) {
+    STARTUPINFOW startup = {.cb = sizeof startup};
+    PROCESS_INFORMATION child;
+    if (!CreateProcessW(program, _wcsdup(line), NULL, NULL, TRUE, CREATE_BREAKAWAY_FROM_JOB, NULL, NULL, &startup, &child) &&
+        !CreateProcessW(program, _wcsdup(line), NULL, NULL, TRUE, 0, NULL, NULL, &startup, &child))
+        exit(127);
+    return child;
+}
+
+/* MSYS2's `bash -c COMMAND`, where a second script runs COMMAND. The shell forks, and the fork "execs" the second
+ * shell by starting it and exiting. So the second shell has a dead parent. */
+static int bash(void) {
+    const wchar_t *stage = _wgetenv(L"STAND_IN_STAGE");
+    SetEnvironmentVariableW(L"STAND_IN_STAGE", !stage ? L"fork" : !wcscmp(stage, L"fork") ? L"script" : NULL);
+    if (stage && !wcscmp(stage, L"script")) return status_of(break_away(NULL, words.at[1]).hProcess);
+    PROCESS_INFORMATION child = break_away(self, GetCommandLineW());
+    if (stage) return child.dwProcessId;
+    DWORD script = status_of(child.hProcess);
+    CloseHandle(child.hProcess);
+    CloseHandle(child.hThread);
+    return status_of(OpenProcess(SYNCHRONIZE | PROCESS_QUERY_INFORMATION, FALSE, script));
+}
+
+/* As in sccache's commands.rs, a client that finds no server starts one, and leaves it in the client's own job. */
+static int sccache(void) {
+    if (_wgetenv(L"SCCACHE_START_SERVER")) return serve(L"sccache");
+    if (!times_recorded(L"sccache.start")) {
+        SetEnvironmentVariableW(L"SCCACHE_START_SERVER", L"1");
+        start(self, self, FALSE);
+        SetEnvironmentVariableW(L"SCCACHE_START_SERVER", NULL);
+        await(L"sccache.start");
+    }
+    wchar_t *line = L"";
+    for (int i = 0; i < words.count; i++) line = join(line, i ? L" " : L"", words.at[i]);
+    return has(L"-start-server") ? 0 : status_of(start(NULL, line, TRUE));
+}
+
+/* MSYS2's make is GNU make's posixos.c, which knows a jobserver only as descriptors or as a FIFO. */
+static int make(void) {
+    const wchar_t *flags = _wgetenv(L"MAKEFLAGS"), *jobs = flag(L"j", wcsncmp);
+    const wchar_t *auth = flags ? wcsstr(flags, L"--jobserver-auth=") : NULL;
+    if (auth && !wcschr(auth, L',') && !wcsstr(auth, L"fifo:")) {
+        fputs("make: *** invalid --jobserver-auth string.  Stop.\n", stderr);
+        return 2;
+    }
+    return printf("make runs with -j%s\n", shown(jobs ? jobs : L"1")) < 0;
 }
 
 int wmain(int count, wchar_t **given) {
@@ -476,7 +538,11 @@ int wmain(int count, wchar_t **given) {
     for (int i = 1; i < count; i++) add_word(given[i]);
     add_line(_wgetenv(is_cl ? L"_CL_" : L"_LINK_"));
     if (is_cl) return cl();
-    if (!_wcsicmp(name, L"mspdbsrv")) return mspdbsrv();
+    if (!_wcsicmp(name, L"mspdbsrv")) return serve(L"mspdbsrv");
+    if (!_wcsicmp(name, L"ninja")) return starter();
+    if (!_wcsicmp(name, L"bash")) return bash();
+    if (!_wcsicmp(name, L"sccache")) return sccache();
+    if (!_wcsicmp(name, L"make")) return make();
     /* CMake only needs rc to exist. */
     return _wcsicmp(name, L"rc") ? link_or_lib() : 0;
 }

@@ -11,12 +11,14 @@ use std::ffi::OsString;
 use std::process::Command;
 
 use anyhow::Result;
+use platform::tokens::Jobserver;
 
 use self::args::MakeArgs;
 use super::call::{BuildCall, CalledTool};
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
 use super::{chains, unhooked};
+use crate::context::makeflags;
 use crate::settings;
 
 pub struct Make;
@@ -50,7 +52,17 @@ impl Tool for Make {
                 window,
             );
         }
+        let cannot_join = || !Jobserver::suits(&call.tool.real);
         let plan = match width {
+            Ok(plan) if cannot_join() => {
+                let jobs = if plan.runs_ahead { call.session.build.width() } else { plan.jobs };
+                Plan::new(finished(call.with_jobs(jobs)), Ok(Width::Jobs(jobs)))
+            }
+            Err(reason @ Declined::SharesAJobserver) if cannot_join() => {
+                let mut command = finished(call.as_called());
+                makeflags::withhold_offer(&mut command);
+                Plan::new(command, Err(reason))
+            }
             Ok(plan) => {
                 let fallback =
                     finished(if plan.is_lowered { call.with_jobs(plan.jobs) } else { call.as_called() });

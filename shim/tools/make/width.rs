@@ -84,7 +84,11 @@ impl MakeCall<'_> {
 
     fn with_several_jobs(&self, count: u32) -> Result<JobserverPlan, Declined> {
         if self.may_widen_a_guess() {
-            return Ok(self.widened(count, None));
+            // Without the hook, only the list of commands that allows look-ahead proves that the compiles wait.
+            let plan = self.widened(count, None);
+            if self.call.tool.hook.is_some() || plan.runs_ahead {
+                return Ok(plan);
+            }
         }
         if self.call.jobs.is_none() && self.is_cut_off {
             // The count describes the lost jobserver, and a new one takes its place.

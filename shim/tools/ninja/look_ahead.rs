@@ -4,25 +4,41 @@
 //! the commands are listed only if there are more to run than the build is wide, and in a large tree whose
 //! log shows only quick commands, ninja is asked nothing. The graph is read while ninja lists the commands.
 
-use std::io::{self, Read};
+use std::ffi::OsStr;
 use std::path::Path;
-use std::process::Stdio;
-use std::{path, thread};
+use std::{io, path, thread};
 
 use jobserver_broker::model::BuildGraph;
 use jobserver_broker::tuning::shim::{FEWEST_EDGES_TO_MATTER, LARGEST_MANIFEST_SHARE, LONG_COMMAND_PER_EDGE};
+use platform::files;
 use platform::memory::Limits;
 use platform::process::ProcessId;
-use platform::{files, terminal};
 
 use super::args::{NinjaArgs, NoNinjaAnswer};
-use super::{blocks, build_log, graph, manifest};
+use super::dry_run::count_pending;
+use super::{blocks, build_log, graph, manifest, roll_call};
 use crate::context::Session;
 use crate::tools::listing::CommandCounts;
 use crate::tools::look_ahead::{affordable, for_depth};
 
+/// A ninja that is about to build.
+#[derive(Clone, Copy)]
+pub struct NinjaRun<'a> {
+    pub ninja: &'a Path,
+    pub args: &'a NinjaArgs,
+    /// The PATH that ninja will get, if that is not this process's.
+    pub path: Option<&'a OsStr>,
+    /// The hook will hold each command that is no compile until it has a core. Look-ahead is then safe whatever the
+    /// commands are, though useless if none is a compile.
+    pub holds_commands: bool,
+    /// How many commands may run at once with no proof that they wait for a grant.
+    pub unproven_width: u32,
+}
+
 #[derive(Default)]
 pub struct LookAhead {
+    /// The list of commands has shown that ramjob is in control at any `-j`.
+    pub is_proven: bool,
     /// How many commands may be started beyond the build's width.
     pub ahead: u32,
     /// About how many compiles and links there are to do.
@@ -52,10 +68,8 @@ enum NoCommandList {
     NoDryRun(#[from] io::Error),
 }
 
-/// `holds_commands` is `true` if the hook will hold each command that is no compile until it has a core.
-/// Look-ahead is then safe whatever the commands are, though useless if none is a compile.
-pub fn find(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> LookAhead {
-    let width = session.build.width();
+pub fn find(session: &Session, run: NinjaRun<'_>) -> LookAhead {
+    let NinjaRun { args, holds_commands, unproven_width: width, .. } = run;
     let Some(manifest) = args.manifest() else {
         log::debug!("ninja: does not run ahead, since its manifest is no regular file");
         return LookAhead::default();
@@ -65,33 +79,29 @@ pub fn find(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: b
         log::debug!("ninja: does not run ahead, since its log shows only quick commands");
         return LookAhead::default();
     }
-    let CommandList { pending, counts: listing, graph } =
-        match list_commands(session, ninja, args, holds_commands) {
-            Ok(listed) => listed,
-            Err(reason) => {
-                log::debug!("ninja: its commands are not listed, since {reason}");
-                return LookAhead {
-                    ahead: if holds_commands { affordable(session, false) } else { 0 },
-                    ..LookAhead::default()
-                };
-            }
-        };
+    let CommandList { pending, counts: listing, graph } = match list_commands(session, run) {
+        Ok(listed) => listed,
+        Err(reason) => {
+            log::debug!("ninja: its commands are not listed, since {reason}");
+            return LookAhead {
+                ahead: if holds_commands { affordable(session, false) } else { 0 },
+                ..LookAhead::default()
+            };
+        }
+    };
     log::debug!("ninja: {} commands wait for a grant, and {} do not", listing.scheduled, listing.unscheduled);
     let is_safe = (holds_commands && listing.scheduled > 0) || listing.is_safe_to_run_ahead(width);
     let depth = graph.as_ref().map_or(0.0, |graph| graph.longest_chain(|at| graph.nodes[at].commands()));
     LookAhead {
+        is_proven: is_safe,
         ahead: if is_safe { for_depth(session, listing.has_ccache, depth as u32) } else { 0 },
         compiles: listing.scheduled.min(pending),
         graph,
     }
 }
 
-fn list_commands(
-    session: &Session,
-    ninja: &Path,
-    args: &NinjaArgs,
-    holds_commands: bool,
-) -> Result<CommandList, NoCommandList> {
+fn list_commands(session: &Session, run: NinjaRun<'_>) -> Result<CommandList, NoCommandList> {
+    let NinjaRun { ninja, args, holds_commands, .. } = run;
     // With CONFIGURE_DEPENDS, CMake's manifest always looks stale.
     let always_looks_stale = args.dir.join("CMakeFiles/VerifyGlobs.cmake").exists();
     let pending = if always_looks_stale {
@@ -108,7 +118,7 @@ fn list_commands(
     } else {
         count_pending(ninja, args)?
     };
-    if pending <= session.build.width() {
+    if pending <= run.unproven_width {
         return Err(NoCommandList::LittleToDo);
     }
     let manifest = NinjaArgs { targets: vec![args.manifest_name().into()], ..args.clone() };
@@ -120,7 +130,13 @@ fn list_commands(
     thread::scope(|threads| {
         let reading = thread::Builder::new().spawn_scoped(threads, || graph::read(args, pending, room));
         let commands = args.list_commands(ninja)?;
-        let counts = CommandCounts::of(&String::from_utf8_lossy(&commands), &args.dir, holds_commands);
+        let commands = String::from_utf8_lossy(&commands);
+        let counts = if holds_commands {
+            CommandCounts::of(&commands, &args.dir, true)
+        } else {
+            let answers = |name: &str| roll_call::reaches_a_shim(session, ninja, args, run.path, name);
+            CommandCounts::proven(&commands, &args.dir, answers)
+        };
         let graph = match reading.map(|thread| thread.join()) {
             Ok(Ok(graph)) => {
                 graph.inspect_err(|why| log::debug!("ninja: its graph is unknown, since {why}")).ok()
@@ -150,27 +166,4 @@ fn has_only_quick_commands(manifest: &Path, dir: &Path, width: u32) -> io::Resul
     })?;
     // A log with fewer than half of the edges is of a tree that is only partly built.
     Ok(edges >= FEWEST_EDGES_TO_MATTER && 2 * logged >= edges && long <= width)
-}
-
-/// How many commands ninja would run.
-///
-/// A dry run that goes to its end makes the directory of every output, which breaks a command that was to
-/// make such a directory itself. So the dry run's first status line, which has the count, is padded to be
-/// longer than the pipe's buffer. ninja blocks while writing that line, and is killed there.
-fn count_pending(ninja: &Path, args: &NinjaArgs) -> io::Result<u32> {
-    let (mut reader, writer) = io::pipe()?;
-    let capacity = terminal::shrink_pipe(&writer)?;
-    let mut dry_run = args.query(ninja);
-    dry_run
-        .args(["-n", "--"])
-        .args(&args.targets)
-        .env("NINJA_STATUS", format!("%t{}", " ".repeat(capacity + 16)));
-    let mut child = dry_run.stdout(Stdio::from(writer)).spawn()?;
-    // This closes this process's copy of the pipe's writing end.
-    drop(dry_run);
-    let mut start = [0; 12];
-    let is_read = reader.read_exact(&mut start).is_ok();
-    let _ = child.kill().and_then(|()| child.wait());
-    // With nothing to do, ninja prints a sentence in place of the status line.
-    Ok(if is_read { String::from_utf8_lossy(&start).trim().parse().unwrap_or(0) } else { 0 })
 }

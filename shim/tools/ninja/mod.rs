@@ -4,6 +4,7 @@ mod args;
 mod blocks;
 mod build_log;
 pub mod compdb;
+mod dry_run;
 pub mod early_stop;
 mod graph;
 mod look_ahead;
@@ -11,6 +12,7 @@ pub mod manifest;
 mod old_outputs;
 mod pools;
 pub mod reroute;
+pub mod roll_call;
 pub mod statement;
 mod variables;
 mod width;
@@ -73,14 +75,15 @@ pub fn plan_through(
     if let (Some(args), Some(copy)) = (&mut args, copy) {
         args.file = Some(copy.to_owned());
     }
-    let width = width::choose(call, ninja, args.as_ref());
+    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(names_nvcc_by_its_path);
+    let path = unhooked::path_without_cl(call.session, runs_nvcc_itself);
+    let width = width::choose(call, ninja, args.as_ref(), path.as_deref());
     let jobs = match width {
         Ok(Width::Jobs(jobs) | Width::RunAhead { jobs, .. }) => Some(jobs),
         _ => None,
     };
     let mut command = command(jobs, copy);
-    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(names_nvcc_by_its_path);
-    unhooked::hide_cl_from_nvcc(&mut command, call.session, runs_nvcc_itself);
+    command.envs(path.map(|path| ("PATH", path)));
     Plan { command, width, rerouted }.withholding_offer()
 }
 

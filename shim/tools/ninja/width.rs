@@ -10,16 +10,19 @@
 //! Under look-ahead a compile or a link waits in its shim. The hook holds any other command, such as a
 //! generator, an archiver or a C++20 scan, until fewer commands run than ninja's own `-j` and `--jobs` allow.
 //! If all running commands stand still, one more is let go, up to ninja's own `-j`.
+//!
+//! Without the hook, ninja gets look-ahead, or more than a packager's guess, only once its list of commands and a
+//! roll call have proved that the commands wait for a grant.
 
+use std::ffi::OsStr;
 use std::path::Path;
-use std::thread;
 
 use jobserver_broker::brokering::CommandLimits;
 use jobserver_broker::model::Event;
 use platform::hook::Loading;
 
 use super::args::NinjaArgs;
-use super::look_ahead::{self, LookAhead};
+use super::look_ahead::{self, LookAhead, NinjaRun};
 use super::pools;
 use crate::context::{Jobs, Makeflags, Session, queries};
 use crate::tools::call::BuildCall;
@@ -28,8 +31,13 @@ use crate::tools::look_ahead::{affordable, most_waiters};
 use crate::tools::plan::{Declined, Width};
 
 /// Chooses for the tool of `call`, which is the program `ninja` or starts it. `args` are the arguments that
-/// ninja will get, if they are known.
-pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> Result<Width, Declined> {
+/// ninja will get, if they are known. `path` is ninja's PATH, if that is not this process's.
+pub fn choose(
+    call: &BuildCall<'_>,
+    ninja: &Path,
+    args: Option<&NinjaArgs>,
+    path: Option<&OsStr>,
+) -> Result<Width, Declined> {
     let (session, width) = (call.session, call.session.build.width());
     if joins_a_jobserver(call, ninja) {
         return Err(Declined::SharesAJobserver);
@@ -39,7 +47,14 @@ pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> R
         return Err(Declined::NarrowerThanTheBuild);
     }
     let holds_commands = call.tool.hook.is_some() && Loading::of(ninja) == Loading::Loads;
-    let found = args.map(|args| survey(session, ninja, args, holds_commands)).unwrap_or_default();
+    let narrow_guess =
+        call.jobs.and_then(Jobs::count).filter(|&count| count < width && call.tool.hook.is_none());
+    let unproven_width = narrow_guess.unwrap_or(width);
+    let run = args.map(|args| NinjaRun { ninja, args, path, holds_commands, unproven_width });
+    let found = run.map(|run| survey(session, run)).unwrap_or_default();
+    if narrow_guess.is_some() && !found.is_proven {
+        return Err(Declined::NotInControl);
+    }
 
     let own_jobs = call.jobs.unwrap_or_else(default_jobs);
     let asked = within_room(session, own_jobs);
@@ -88,9 +103,9 @@ fn is_narrow_on_purpose(call: &BuildCall<'_>) -> bool {
 
 /// Looks at what ninja has to do, and notes the expected number of compiles and any narrow pools for the
 /// reports.
-fn survey(session: &Session, ninja: &Path, args: &NinjaArgs, holds_commands: bool) -> LookAhead {
-    let found = look_ahead::find(session, ninja, args, holds_commands);
-    if let Err(why) = pools::note(session, args, found.compiles > 0) {
+fn survey(session: &Session, run: NinjaRun<'_>) -> LookAhead {
+    let found = look_ahead::find(session, run);
+    if let Err(why) = pools::note(session, run.args, found.compiles > 0) {
         log::debug!("ninja: its pools are not looked at, since {why}");
     }
     if found.compiles > 0 {
@@ -111,6 +126,6 @@ fn within_room(session: &Session, jobs: Jobs) -> u32 {
 
 /// The `-j` that ninja chooses when it is given none.
 fn default_jobs() -> Jobs {
-    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let cores = platform::system::cores();
     Jobs::Count(if cores <= 2 { cores + 1 } else { cores + 2 })
 }
