@@ -28,6 +28,9 @@ use platform::hook::{Redirection, SkippedShell};
 
 fn main() -> ExitCode {
     let (words, redirection, shell) = (exit::own_words(), Redirection::take(), SkippedShell::take());
+    if tools::ninja::roll_call::answer() {
+        return ExitCode::SUCCESS;
+    }
     // The broker serves every build, so it must not join the one that has started it.
     if words.get(1).is_none_or(|command| command != "broker") {
         context::lineage::rejoin();

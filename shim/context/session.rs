@@ -2,9 +2,9 @@
 //! shim has to read a settings file. A shim that inherits none works the session out for itself.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::OsStr;
 use std::path::Path;
-use std::{env, thread};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{Address, BuildSpec, Moment, RELEASE, ToBroker};
@@ -201,5 +201,5 @@ impl Session {
 fn available_cores() -> u32 {
     let allocated =
         env::var("SLURM_CPUS_ON_NODE").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);
-    thread::available_parallelism().map_or(1, |cores| cores.get() as u32).min(allocated.unwrap_or(u32::MAX))
+    system::cores().min(allocated.unwrap_or(u32::MAX))
 }

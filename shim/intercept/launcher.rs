@@ -52,6 +52,12 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
             Command::new(search::real(program)?.cache.map_or_else(real, |_| Ok(program.into()))?);
         return ending::replace_with(search::hide_shims(exit::pass_on(&mut command, args)));
     }
+    // CMake's wrapper needs no grant, and may run the linker twice. So ramjob moves in front of the linker.
+    if let Some(linker) = listing::wrapped_linker(words) {
+        let mut cmake = Command::new(real()?);
+        exit::pass_on(&mut cmake, &words[1..linker]).arg(platform::files::own_program()?).args(flag);
+        return ending::replace_with(exit::pass_on(&mut cmake, &words[linker..]));
+    }
     let starts_with_a_flag = args.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-"));
     match BuildTool::of(program) {
         // In `cmake -E env NAME=VALUE g++ ...`, CMake is only a wrapper in front of the compiler.

@@ -5,13 +5,13 @@ use std::process;
 
 use jobserver_broker::brokering::{CommandLimits, StoppingTool, ToBroker};
 use jobserver_broker::model::CommandKey;
-use platform::exit;
-use platform::process::{EndRequest, Process};
+use platform::process::{EndRequest, Process, ProcessId};
 use platform::terminal::Stream;
+use platform::{events, exit};
 
 use super::POLL_PERIOD;
 use super::client::{BrokerClient, ClientRole, ScheduledWork, TaskEnding};
-use super::connection::BrokerConnection;
+use super::connection::{BrokerConnection, BrokerLine};
 use crate::context::Session;
 use crate::tools::early_stop::{self, Withdrawal};
 
@@ -35,8 +35,8 @@ impl ScheduledWork for HeldCommand<'_> {
     }
 }
 
-/// Returns when this process may become the shell command `text`, which then counts as one core until it exits. With no
-/// broker, it returns at once. If the build fails or is aborted meanwhile, this process ends instead.
+/// Returns when this process may become the shell command `text`, which then counts as one core until it exits. If
+/// the build fails or is aborted meanwhile, this process ends instead.
 pub fn wait_for_a_core(session: &Session, limits: CommandLimits, text: &str) {
     let role = ClientRole::CoreWaiter { is_detached: super::is_detached(session) };
     let command = HeldCommand { session, limits, key: CommandKey::of_text(text) };
@@ -57,6 +57,23 @@ pub fn wait_for_a_core(session: &Session, limits: CommandLimits, text: &str) {
     }
     if client.ending() == Some(TaskEnding::Withdrawn) {
         end_unstarted();
+    } else if !client.broker.is_connected() {
+        wait_as_without_look_ahead(limits.siblings);
+    }
+}
+
+/// With no broker, returns when the build tool would have started this command at its own `-j` of `jobs`: once fewer
+/// than that many of its earlier commands are left.
+fn wait_as_without_look_ahead(jobs: u32) {
+    let (own, tool) = (Process::current(), ProcessId::of_parent());
+    let earlier = tool.children().into_iter().filter_map(ProcessId::info).map(|info| info.process);
+    let mut earlier: Vec<_> = earlier.filter(|command| command.number() < own.number()).collect();
+    while earlier.len() >= jobs.max(1) as usize {
+        events::wait([], Some(POLL_PERIOD));
+        if ProcessId::of_parent() != tool {
+            end_unstarted();
+        }
+        earlier.retain(|command| command.is_alive());
     }
 }
 

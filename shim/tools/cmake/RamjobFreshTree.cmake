@@ -66,7 +66,7 @@ exec \"$@\"
 endif()
 
 # These variables are the least used of CMake's ways to include a file. One that the project uses is left alone.
-foreach(_ramjob_language C CXX CUDA Fortran)
+foreach(_ramjob_language C CXX OBJC OBJCXX CUDA Fortran)
   set(_ramjob_hook "CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language}")
   set(_ramjob_uses "")
   if(EXISTS "${CMAKE_SOURCE_DIR}/CMakeLists.txt")

@@ -48,7 +48,7 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
             ninja::plan_through(call, program, args.ok(), command)
         }
         Some((BuildTool::Make, _)) => {
-            let jobs = width_for_make(call);
+            let jobs = width_for_make(call, tree);
             Plan::new(command(jobs, None), jobs.map(Width::Jobs).ok_or(Declined::WithinTheCeiling))
         }
         _ => Plan::new(call.as_called(), Err(Declined::StartsAnother)),
@@ -56,10 +56,12 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
 }
 
 /// The `-j` that replaces the one that CMake was given. `None` leaves the call as it is.
-fn width_for_make(call: &BuildCall<'_>) -> Option<u32> {
+fn width_for_make(call: &BuildCall<'_>, tree: &Path) -> Option<u32> {
     let (session, width) = (call.session, call.session.build.width());
+    // A guess is widened only where the compiles wait for a grant, in the tree's launcher.
+    let may_widen = |jobs| BuildCall::is_a_guess(jobs) && tree.join(".cmake/ramjob").exists();
     match call.jobs {
-        Some(jobs) if jobs.exceeds(1) && !jobs.exceeds(width) && BuildCall::is_a_guess(jobs) => Some(width),
+        Some(jobs) if jobs.exceeds(1) && !jobs.exceeds(width) && may_widen(jobs) => Some(width),
         Some(jobs) => session.cap.filter(|&cap| jobs.exceeds(cap)),
         None => session.settings.parallel_make.then_some(width),
     }
