@@ -16,8 +16,9 @@ use crate::files::{self, FileId};
 use crate::text::OsStrExt;
 
 /// Whether this system can preload a library into a build's programs. macOS removes `DYLD_INSERT_LIBRARIES` at
-/// /bin/sh and /usr/bin/make, and Windows has no such variable.
-pub const IS_POSSIBLE: bool = cfg!(target_os = "linux");
+/// /bin/sh and /usr/bin/make, and Windows has no such variable. The `no-hook` feature lets Linux test what those
+/// two do in its place.
+pub const IS_POSSIBLE: bool = cfg!(all(target_os = "linux", not(feature = "no-hook")));
 
 /// The hook's shared library. Empty if it could not be built for this target: it needs Linux, on x86-64 or 64-bit
 /// Arm.
