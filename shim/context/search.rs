@@ -94,13 +94,26 @@ pub fn command(words: &[OsString]) -> Command {
 /// needs the file's full name.
 pub fn runnable(program: &OsStr) -> OsString {
     let found = || files::program_at(program.into()).or_else(|| first(program.to_str()?));
-    let is_a_script =
-        |file: &PathBuf| file.extension().is_some_and(|suffix| !suffix.eq_ignore_ascii_case("exe"));
     HAS_COMMAND_STRINGS
         .then(found)
         .flatten()
-        .filter(is_a_script)
+        .filter(|file| is_a_batch_file(file))
         .map_or_else(|| program.to_owned(), Into::into)
+}
+
+/// Whether the program that `name` stands for depends on who starts it. cmd.exe takes a batch file that is first
+/// in PATH, but Windows itself goes on to the first .exe. A shim cannot tell which of them its caller meant.
+pub fn is_ambiguous(name: &str) -> bool {
+    HAS_COMMAND_STRINGS && {
+        let real = candidates(name).filter(|(_, target)| !is_ramjob(target));
+        let mut are_batch_files = real.map(|(path, _)| is_a_batch_file(&path));
+        are_batch_files.next() == Some(true) && are_batch_files.any(|is_batch_file| !is_batch_file)
+    }
+}
+
+/// Whether a program on Windows is anything but an .exe.
+fn is_a_batch_file(program: &Path) -> bool {
+    program.extension().is_some_and(|suffix| !suffix.eq_ignore_ascii_case("exe"))
 }
 
 /// The first `name` in the list `path` that is no shim.

@@ -15,10 +15,10 @@ use crate::context::{Anchor, DashJ, Hook, Session, nesting};
 use crate::project::probe_paths::is_probe_path;
 use crate::run::{self, Supervisor};
 use crate::settings::{self, Settings};
-use crate::tools::{self, BuildCall, CalledTool, unhooked};
+use crate::tools::{self, BuildCall, CalledTool, unhooked, visible_shims};
 
 pub fn run(mut called: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
-    if settings::is_disabled() {
+    if settings::is_disabled() || visible_shims::is_left_behind(&called) {
         return ending::replace_with(&mut called.without_shims(args));
     }
     if nesting::is_inside_a_compile() {
@@ -28,6 +28,7 @@ pub fn run(mut called: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     // The tiny build of a configure check needs no plan, and any message of ramjob's could make the check
     // fail.
     if !tool.builds(&called, args) || is_probe_path(&cwd) {
+        visible_shims::set_path_for_another_call(session.as_ref(), &called);
         called.hook = session.map_or_else(hook_without_a_supervisor, |session| session.hook.ok());
         return ending::replace_with(&mut tool.command_that_builds_nothing(&called, args));
     }
@@ -41,6 +42,7 @@ pub fn run(mut called: CalledTool, args: &[OsString]) -> Result<ExitStatus> {
     };
     let session = session.at(ProcessId::of_parent(), &cwd.join(tool.tree(&rest)), None);
     called.hook = session.hook.clone().ok();
+    visible_shims::set_path_for_a_build(&session, &called, &rest);
     run::execute(&session, tool.plan(&BuildCall { session: &session, tool: &called, args, jobs, rest })?)
 }
 

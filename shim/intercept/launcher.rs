@@ -17,7 +17,7 @@ use crate::compilers::{self, CompilerCache, CompilerCall, Toolchain, Work};
 use crate::console::{MissingProgram, ending};
 use crate::context::{BuildTool, Session, callers, nesting, search};
 use crate::settings::value::SettingValue;
-use crate::tools::{CalledTool, WayIn, listing, unhooked};
+use crate::tools::{CalledTool, WayIn, cmake, listing, unhooked};
 use crate::{run, settings, shell, task};
 
 /// Runs `ramjob WORDS...`. The words may begin with `--compress` or `--no-compress`.
@@ -47,7 +47,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
         return shim(program, args);
     }
     let real = || search::real(program).map(|found| found.path);
-    if settings::is_disabled() {
+    if settings::is_disabled() || cmake::launcher::is_an_idle_copy() {
         let mut command =
             Command::new(search::real(program)?.cache.map_or_else(real, |_| Ok(program.into()))?);
         return ending::replace_with(search::hide_shims(exit::pass_on(&mut command, args)));

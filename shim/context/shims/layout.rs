@@ -1,9 +1,12 @@
 //! Recognising a directory of shims, and finding the files in it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files::{self, name_of, program_file};
+
+use crate::compilers::Toolchain;
 
 pub const FOLDER: &str = "ramjob-shims";
 /// The length of the digest that names each directory in [`FOLDER`].
@@ -38,6 +41,14 @@ impl Shims {
 
     pub fn has(&self, name: &str) -> bool {
         self.bin().join(program_file(name)).exists()
+    }
+
+    pub fn has_compilers(&self) -> bool {
+        fs::read_dir(self.bin())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|shim| Toolchain::of(shim.path()).is_some())
     }
 
     /// The tool that the shim `name` hid when the directory was made, if that tool still exists.

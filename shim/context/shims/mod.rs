@@ -46,7 +46,7 @@ impl Shims {
     /// directory, or failing that into the runtime directory.
     pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
-        tools.retain(|name, _| wanted(name) && can_have_a_shim(name));
+        tools.retain(|name, _| wanted(name) && can_have_a_shim(name) && !search::is_ambiguous(name));
         // cargo remembers rustc's version while the file that it calls looks unchanged, so a new rustc needs
         // a new shim.
         let rustc =

@@ -1,6 +1,6 @@
 # On Windows and macOS, makes ramjob the launcher of a new build tree. Any other tree stays as it is, since a
-# new launcher would rebuild all of it. The cmake shim passes this file with -C, and scikit-build-core passes it
-# as CMAKE_PROJECT_INCLUDE_BEFORE. The file lives in the shim directory, beside Ramjob.cmake and the binary.
+# new launcher would rebuild all of it. CMake gets this file as CMAKE_PROJECT_INCLUDE_BEFORE, from
+# RamjobInitialCache.cmake or scikit-build-core. It lives in the shim directory, beside Ramjob.cmake and the binary.
 #
 # Everything that the tree needs is copied to .cmake/ramjob in it, so the tree still builds when ramjob is gone.
 
@@ -52,8 +52,9 @@ if(CMAKE_HOST_WIN32)
 else()
   file(REMOVE "${_ramjob_dir}/ramjob")
   file(WRITE "${_ramjob_dir}/ramjob" "#!/bin/sh
-# Runs a compiler through ramjob, or by itself if ramjob is gone.
-ramjob=\${_RAMJOB_LAUNCHER:-${CMAKE_CURRENT_LIST_DIR}/ramjob}
+# Runs a compiler through ramjob in a build that uses ramjob, and otherwise by itself.
+case $PATH in */ramjob-shims/*) ramjob=${CMAKE_CURRENT_LIST_DIR}/ramjob ;; *) ramjob= ;; esac
+ramjob=\${_RAMJOB_LAUNCHER:-$ramjob}
 [ -x \"$ramjob\" ] && exec \"$ramjob\" \"$@\"
 exec \"$@\"
 ")
@@ -65,17 +66,22 @@ exec \"$@\"
   endif()
 endif()
 
-# These variables are the least used of CMake's ways to include a file. One that the project uses is left alone.
-foreach(_ramjob_language C CXX CUDA Fortran)
-  set(_ramjob_hook "CMAKE_USER_MAKE_RULES_OVERRIDE_${_ramjob_language}")
-  set(_ramjob_uses "")
-  if(EXISTS "${CMAKE_SOURCE_DIR}/CMakeLists.txt")
-    file(STRINGS "${CMAKE_SOURCE_DIR}/CMakeLists.txt" _ramjob_uses REGEX "${_ramjob_hook}[^X]")
-  endif()
-  if(NOT DEFINED ${_ramjob_hook} AND NOT _ramjob_uses)
-    set(${_ramjob_hook} "${_ramjob_dir}/Ramjob.cmake" CACHE FILEPATH "Adds ramjob as a launcher")
-  endif()
-endforeach()
+# The module must be included each time that the tree is generated, and these variables are the least used of
+# CMake's ways to do that. They are set last, since a cache entry would hide one that the project or its toolchain
+# file sets.
+function(_ramjob_keep_in_tree module)
+  get_property(enabled GLOBAL PROPERTY ENABLED_LANGUAGES)
+  foreach(language C CXX CUDA Fortran)
+    set(variable "CMAKE_USER_MAKE_RULES_OVERRIDE_${language}")
+    list(FIND enabled "${language}" index)
+    if(index GREATER -1 AND NOT DEFINED "${variable}")
+      set("${variable}" "${module}" CACHE FILEPATH "Adds ramjob as a launcher")
+      include("${module}")
+    endif()
+  endforeach()
+endfunction()
+cmake_language(EVAL CODE
+  "cmake_language(DEFER DIRECTORY [==[${CMAKE_SOURCE_DIR}]==] CALL _ramjob_keep_in_tree [==[${_ramjob_dir}/Ramjob.cmake]==])")
 # HIP has no such variable.
 if(NOT DEFINED CMAKE_HIP_COMPILER_LAUNCHER AND NOT DEFINED ENV{CMAKE_HIP_COMPILER_LAUNCHER})
   set(CMAKE_HIP_COMPILER_LAUNCHER "${_ramjob_dir}/${_ramjob_name}" CACHE STRING "Compiler launcher for HIP")

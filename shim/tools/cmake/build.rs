@@ -51,6 +51,12 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
             let jobs = width_for_make(call);
             Plan::new(command(jobs, None), jobs.map(Width::Jobs).ok_or(Declined::WithinTheCeiling))
         }
+        // A preset's tree and `jobs` are unknown, so its width is set only where that cannot raise it.
+        None if own.iter().any(|arg| arg.as_encoded_bytes().starts_with(b"--preset")) => {
+            let is_lower = |&cap: &u32| cap == 1 || call.jobs.is_some_and(|jobs| jobs.exceeds(cap));
+            let jobs = call.session.cap.filter(is_lower);
+            Plan::new(command(jobs, None), jobs.map(Width::Jobs).ok_or(Declined::StartsAnother))
+        }
         _ => Plan::new(call.as_called(), Err(Declined::StartsAnother)),
     }
 }

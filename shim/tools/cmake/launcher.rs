@@ -1,8 +1,9 @@
-//! Configuring a tree without the hook. CMake calls its compilers by their paths, so a new tree gets ramjob
-//! as its compiler launcher. RamjobFreshTree.cmake does the work.
+//! Configuring a tree without the hook. CMake calls its compilers by their paths, so only a launcher can give them
+//! shims. RamjobFreshTree.cmake makes ramjob the launcher of a new tree.
 //!
-//! An existing tree is left alone, and its compiles are adopted. A CMake that the build calls by its path, as
-//! `ExternalProject` does, takes the shims for the compilers.
+//! That writes to the tree, so plain `ramjob run` does not do it, and the tree's compiles are adopted. It is done
+//! where the user has put the shims in PATH, under `--compress` and in a shard, and for a Python package, whose
+//! user does not write CMake's command line. The launcher does nothing in a later build without ramjob.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,12 +12,14 @@ use std::{env, io};
 
 use platform::files;
 use platform::hook::IS_POSSIBLE as HAS_HOOK;
+use platform::process::ProcessId;
 
-use crate::context::{Shims, shims};
+use crate::context::{Session, Shims, callers, shims};
 use crate::project::CmakeCache;
 use crate::tools::flags::has_any;
 
 const FRESH_TREE_FILE: &str = "RamjobFreshTree.cmake";
+const INITIAL_CACHE_FILE: &str = "RamjobInitialCache.cmake";
 
 /// scikit-build-core adds the definitions in this variable to the package's own. No other program reads it.
 const SKBUILD_DEFINE: &str = "SKBUILD_CMAKE_DEFINE";
@@ -24,8 +27,8 @@ const SKBUILD_DEFINE: &str = "SKBUILD_CMAKE_DEFINE";
 /// both definitions reach CMake, where ramjob's file includes the package's.
 const SKBUILD_INCLUDE: &str = "CMAKE_PROJECT_INCLUDE_BEFORE:FILEPATH=";
 
-/// `command` is a CMake that configures a tree with `args`. If the tree is new, the command also makes ramjob
-/// its launcher.
+/// `command` is a CMake that configures a tree with `args`. If the tree is new and may have a launcher, the
+/// command also makes ramjob that launcher.
 pub fn with_launcher_if_new(mut command: Command, args: &[OsString]) -> Command {
     let tree = args.iter().enumerate().find_map(|(index, word)| match word.to_str()?.strip_prefix("-B")? {
         "" => args.get(index + 1).map(PathBuf::from),
@@ -36,8 +39,8 @@ pub fn with_launcher_if_new(mut command: Command, args: &[OsString]) -> Command 
     let lists = |arg: &OsString| arg.as_encoded_bytes().starts_with(b"--list-presets");
     let writes_a_tree = !has_any(args, &["--find-package", "--open", "--system-information", "-N", "--"])
         && !args.iter().any(lists);
-    let shims = (!HAS_HOOK && is_new && writes_a_tree).then(Shims::in_path).flatten();
-    match shims.as_ref().map(write_fresh_tree_file) {
+    let shims = (!HAS_HOOK && is_new && writes_a_tree && may_add_a_launcher()).then(Shims::in_path).flatten();
+    match shims.as_ref().map(write_initial_cache_file) {
         Some(Ok(file)) => {
             log::debug!("cmake: the tree is new, so its compiles get ramjob as their launcher");
             command.arg("-C").arg(file);
@@ -50,6 +53,24 @@ pub fn with_launcher_if_new(mut command: Command, args: &[OsString]) -> Command 
     command
 }
 
+fn may_add_a_launcher() -> bool {
+    Session::supervised().is_none_or(|session| {
+        let top = session.supervisor.map(|supervisor| supervisor.pid);
+        session.settings.needs_every_shim()
+            || callers::nearest_packager(ProcessId::of_parent(), top).is_some()
+    })
+}
+
+/// Whether this process is the copy of ramjob that a tree keeps on Windows, in a build that does not use ramjob.
+/// On macOS the tree has a script, which decides that itself.
+pub fn is_an_idle_copy() -> bool {
+    let is_in_a_tree = |own: PathBuf| own.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));
+    !HAS_HOOK
+        && files::own_program().is_ok_and(is_in_a_tree)
+        && Session::inherited().is_none()
+        && Shims::in_path().is_none()
+}
+
 /// The variable that makes scikit-build-core pass ramjob's file to CMake. scikit-build-core calls CMake by
 /// its path, so the cmake shim never runs.
 pub fn variable_for_scikit_build(shims: &Shims) -> io::Result<(&'static str, OsString)> {
@@ -59,6 +80,11 @@ pub fn variable_for_scikit_build(shims: &Shims) -> io::Result<(&'static str, OsS
     let theirs =
         inherited.split(';').filter(|define| !define.is_empty() && !define.ends_with(FRESH_TREE_FILE));
     Ok((SKBUILD_DEFINE, [ours.as_str()].into_iter().chain(theirs).collect::<Vec<_>>().join(";").into()))
+}
+
+fn write_initial_cache_file(shims: &Shims) -> io::Result<PathBuf> {
+    let file = write_fresh_tree_file(shims)?.with_file_name(INITIAL_CACHE_FILE);
+    shims::write(&file, include_str!("RamjobInitialCache.cmake"), false).map(|()| file)
 }
 
 fn write_fresh_tree_file(shims: &Shims) -> io::Result<PathBuf> {

@@ -21,6 +21,11 @@ pub enum UnlistedRecipes {
     RunsAnotherMake,
 }
 
+/// Whether CMake has generated the makefile that has this text.
+pub fn is_generated(makefile: &[u8]) -> bool {
+    makefile.starts_with(b"# CMAKE generated file")
+}
+
 /// The top of the build tree that a generated makefile belongs to.
 pub fn tree_of(makefile: &str) -> Result<PathBuf, UnlistedRecipes> {
     let written = makefile.lines().find_map(|line| line.strip_prefix("CMAKE_BINARY_DIR = "));

@@ -25,7 +25,7 @@ impl Tool for Cmake {
     }
 
     fn tree(&self, args: &[OsString]) -> PathBuf {
-        args.get(1).map(PathBuf::from).unwrap_or_default()
+        tree_in(args)
     }
 
     fn command_that_builds_nothing(&self, tool: &CalledTool, args: &[OsString]) -> Command {
@@ -43,6 +43,11 @@ impl Tool for Cmake {
             Plan::new(call.tool.without_shims(call.args), Err(Declined::StartsAnother))
         })
     }
+}
+
+/// The tree that `cmake --build TREE` names.
+pub fn tree_in(args: &[OsString]) -> PathBuf {
+    args.get(1).map(PathBuf::from).unwrap_or_default()
 }
 
 /// Whether CMake is to configure a tree, and so will store the paths of the compilers that it finds.
