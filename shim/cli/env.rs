@@ -45,7 +45,7 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     let session = Session::new(settings, &Anchor::own(), None)?;
     let shims = Shims::make(&session.address, |_| true)?;
     let mut variables = vec![("PATH", shims.first_in_path()?)];
-    variables.extend(unhooked::variables(&session)?.into_iter().filter(|(name, _)| *name != "PATH"));
+    variables.extend(unhooked::variables(&session, true)?.into_iter().filter(|(name, _)| *name != "PATH"));
     variables.extend(python::job_counts(&session, true));
     if args.github {
         write_github_files(&shims, &variables)

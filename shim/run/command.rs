@@ -23,7 +23,7 @@ use crate::report::render::Progress;
 use crate::settings::{self, Layer, Settings};
 use crate::task::gpu;
 use crate::tools::python::{self, pytest};
-use crate::tools::unhooked;
+use crate::tools::visible_shims;
 use crate::{compress, report, shard};
 
 const ONLY_ADOPTED: &str = "its compiles can be paused, but not held or retried";
@@ -169,7 +169,7 @@ fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Co
     }
     let (mut command, has_hook) = hook::command(&words, session.hook.as_ref().ok())?;
     let counts = python::job_counts(session, callers::builds_a_package(&words));
-    command.envs(unhooked::variables(session)?).envs(counts).envs(more).envs(plugin);
+    command.envs(visible_shims::variables_for_a_run(session, &words)?).envs(counts).envs(more).envs(plugin);
     if session.settings.gpu_tasks {
         let switches = gpu::switches();
         switches.notice().into_iter().for_each(say);

@@ -70,6 +70,7 @@ impl AttemptTempDir {
     ///
     /// The directory is replaced by a link to the real TMPDIR if the old paths must go on working. That is so if the
     /// attempt's messages `may_name_files`, or if a process that has outlived the attempt still uses the directory.
+    /// Without symbolic links, the directory stays, with a hard link to each file.
     pub fn hand_back(mut self, may_name_files: bool, has_survivors: bool) {
         let is_in_use = has_survivors && runtime::is_a_tmpdir(&self.path);
         self.is_kept = is_in_use && !HAS_SYMLINKS;
@@ -88,7 +89,10 @@ impl AttemptTempDir {
             if fs::rename(&from, &to).is_err() {
                 // Another attempt has left a folder of that name.
                 to.as_mut_os_string().push(format!(".{}", ProcessId::current()));
-                let _ = fs::rename(from, to);
+                let _ = fs::rename(&from, &to);
+            }
+            if may_name_files && !HAS_SYMLINKS {
+                let _ = fs::hard_link(to, from);
             }
         }
         // The directory stays if a surviving process has just made another file in it.

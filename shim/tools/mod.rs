@@ -23,6 +23,7 @@ pub mod python;
 pub mod time_limit;
 mod tool;
 pub mod unhooked;
+pub mod visible_shims;
 
 pub use self::call::{BuildCall, CalledTool, WayIn};
 pub use self::plan::{JobserverPlan, Plan, Width};

@@ -1,5 +1,5 @@
 //! Reaching compilers on Windows and macOS, which have no exec hook. There `ramjob run` puts the shims first
-//! in PATH, and a new CMake tree gets ramjob as its launcher. On Linux the functions here change nothing.
+//! in PATH, as far as `visible_shims` allows. On Linux the functions here change nothing.
 
 use std::env;
 use std::ffi::OsString;
@@ -13,16 +13,19 @@ use platform::hook::IS_POSSIBLE as HAS_HOOK;
 
 use super::cmake::launcher;
 use crate::compilers::RUSTC_PROGRAM;
-use crate::context::{Session, Shims, Variables, search, variables};
+use crate::context::{BuildTool, Session, Shims, Variables, search, variables};
 
-/// The variables that lead a build to the shims. A nested `ramjob run` gets the same values.
-pub fn variables(session: &Session) -> Result<Variables> {
+/// The variables that lead a build to the shims. Without `has_compilers`, only build tools get shims.
+pub fn variables(session: &Session, has_compilers: bool) -> Result<Variables> {
     if HAS_HOOK {
         return Ok(Variables::new());
     }
     // Compression and sharding must see rustc's link, which would meet no shim below a shim for rustc.
-    let shims =
-        Shims::make(&session.address, |name| name != RUSTC_PROGRAM || !session.settings.needs_every_shim())?;
+    let is_wanted = |name: &str| {
+        (has_compilers || BuildTool::of(name).is_some())
+            && (name != RUSTC_PROGRAM || !session.settings.needs_every_shim())
+    };
+    let shims = Shims::make(&session.address, is_wanted)?;
     Ok(vec![("PATH", shims.first_in_path()?), launcher::variable_for_scikit_build(&shims)?])
 }
 

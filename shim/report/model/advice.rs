@@ -30,6 +30,10 @@ pub fn out_of_memory(task: &LoggedTask) -> String {
         let first =
             if task.ran_beside_others { "Run fewer such commands at once" } else { "Raise the limit" };
         format!("{first}, or give it fewer threads if it has a setting for that")
+    } else if task.ran_beside_others && task.route == Route::Adopted && !platform::hook::IS_POSSIBLE {
+        "Other tasks were running too, and ramjob cannot retry a compile that has no shim: build again, now that its \
+         size is known, or make ramjob the build's launcher, as with CMake's -DCMAKE_CXX_COMPILER_LAUNCHER=ramjob"
+            .to_owned()
     } else if task.ran_beside_others && matches!(task.route, Route::Once | Route::Adopted) {
         format!(
             "Other tasks were running too, and ramjob cannot retry this one: lower --jobs, and if that is too slow, \

@@ -12,7 +12,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use self::args::MakeArgs;
+pub use self::args::MakeArgs;
 use super::call::{BuildCall, CalledTool};
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;

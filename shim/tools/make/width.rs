@@ -24,10 +24,9 @@ use super::args::MakeArgs;
 use super::look_ahead;
 use crate::context::{Jobs, JobserverOffer, Makeflags, queries};
 use crate::tools::call::BuildCall;
+use crate::tools::cmake::makefiles;
 use crate::tools::look_ahead::affordable;
 use crate::tools::plan::{Declined, JobserverPlan};
-
-const CMAKES_FIRST_LINE: &[u8] = b"# CMAKE generated file";
 
 pub fn choose(call: &BuildCall<'_>) -> Result<JobserverPlan, Declined> {
     let inherited = Makeflags::inherited();
@@ -162,7 +161,7 @@ impl MakeCall<'_> {
     }
 
     fn is_generated(&self) -> bool {
-        *self.is_generated.get_or_init(|| self.args.makefile_text().starts_with(CMAKES_FIRST_LINE))
+        *self.is_generated.get_or_init(|| makefiles::is_generated(&self.args.makefile_text()))
     }
 }
 

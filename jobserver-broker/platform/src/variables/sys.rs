@@ -1,4 +1,4 @@
-//! Changing this process's own environment. That is sound only while it has one thread, so `main` does it first.
+//! Changing this process's own environment. That is sound only while it has one thread, so callers do it early.
 #![allow(unsafe_code)]
 
 use std::env;
@@ -11,6 +11,6 @@ pub fn take(name: &str) -> Option<OsString> {
 }
 
 pub fn set(name: &str, value: impl AsRef<OsStr>) {
-    // SAFETY: callers run at the start of `main`, while the process has one thread.
+    // SAFETY: callers run before the process has started a second thread.
     unsafe { env::set_var(name, value) };
 }

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use super::args::{NinjaArgs, NoNinjaAnswer};
 use super::build_log;
 use super::manifest::UnreadManifest;
-use crate::context::{Session, Shims, search};
+use crate::context::{Session, Shims, search, shims};
 use crate::shell;
 
 /// A copy of a manifest, with what is needed to correct ninja's log after the copy has run.
@@ -91,7 +91,7 @@ fn new_folder(session: &Session) -> io::Result<TempDir> {
 
 /// ramjob's path, quoted for the shell and escaped for a manifest.
 fn launcher() -> Result<String, NotRerouted> {
-    let path = Shims::in_path().map_or_else(files::own_program, |shims| Ok(shims.launcher()))?;
+    let path = Shims::in_path().map_or_else(shims::own_launcher, |shims| Ok(shims.launcher()))?;
     let quoted = path.to_str().and_then(shell::quote).ok_or(NotRerouted::UnwritableLauncher)?;
     Ok(quoted.replace('$', "$$"))
 }
