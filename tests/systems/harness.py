@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 import unittest
 from collections import namedtuple
@@ -25,6 +26,8 @@ MIB = 1 << 20
 PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 CC, OBJ = ("cl", ".obj") if WINDOWS else ("cc", ".o")
 INHERITED = ("RAMJOB_", "_RAMJOB_", "GITHUB_", "CMAKE_", "CCACHE_", "MAX_JOBS", "MAKEFLAGS", "VSLANG")
+# What stands in front of a command: nothing, which is the control, and then ramjob.
+PLAIN, RUN = (), ("ramjob", "run", "--")
 
 Event = namedtuple("Event", "time pid line")
 
@@ -138,6 +141,19 @@ class Project(unittest.TestCase):
     def read(self, name):
         return unlimited(self.root / name).read_bytes()
 
+    def script(self, name, text):
+        """Writes a Python script, and returns the command that runs it."""
+        self.write(name, textwrap.dedent(text))
+        return [sys.executable, "-S", name]
+
+    def program(self, path, text):
+        """Writes a batch file or a shell script, and returns its path."""
+        path = path.with_name(f"{path.name}.bat") if WINDOWS else path
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"@{text}\n" if WINDOWS else f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+        return path
+
     def source(self, name, *orders):
         self.write(name, "".join(f"//! {order}\n" for order in orders) + f"/* {name} */\n")
 
@@ -165,6 +181,17 @@ class Project(unittest.TestCase):
         shims = Path(self.call("ramjob", "shims").ok().text.strip())
         self.prepend(shims)
         return shims
+
+    @contextlib.contextmanager
+    def shims_in_path(self):
+        before = self.env["PATH"]
+        yield self.use_shims()
+        self.env["PATH"] = before
+
+    def remove_ramjob(self):
+        self.end_own_processes()
+        shutil.rmtree(unlimited(Path(self.env["RAMJOB_STATE_DIR"])))
+        self.ramjob.unlink()
 
     def tool(self, name):
         found = shutil.which(name, path=self.env["PATH"])

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -41,6 +42,9 @@ def compile_one(source, output):
                 record(source, event)
             case ["//!", "await", name]:
                 wait_for(name)
+            case ["//!", "run", *step]:
+                if status := subprocess.call(step):
+                    sys.exit(status)
             case ["//!", "fail"]:
                 print(f"{source}:1:2: error: as asked", file=sys.stderr)
                 sys.exit(2)

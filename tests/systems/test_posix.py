@@ -50,6 +50,7 @@ class SystemCompiler(test_projects.Hello):
         self.call(str(self.root / "hello")).ok()
 
     def test_cmakes_makefiles(self):
-        self.under_ramjob("cmake", "-B", "build", "-G", "Unix Makefiles").ok()
+        with self.shims_in_path():
+            self.call("cmake", "-B", "build", "-G", "Unix Makefiles").ok()
         self.under_ramjob("cmake", "--build", "build").ok()
         self.assert_scheduled(*test_projects.SOURCES)
