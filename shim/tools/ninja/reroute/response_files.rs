@@ -13,15 +13,38 @@ use crate::tools::ninja::manifest::NinjaManifest;
 /// This character stands on both sides of each text, since a text may have several lines.
 const FENCE: char = '\x1f';
 
-/// One text for each command that `ninja -t commands` lists. Copies are written in `folder`.
+/// One text for each line of `listing`, the output of `ninja -t commands`. The further lines of a command that has
+/// several get an empty text. Copies are written in `folder`.
 pub(super) fn texts(
     manifest: &NinjaManifest,
+    listing: &[u8],
     folder: &Path,
     ninja: &Path,
     args: &NinjaArgs,
 ) -> Result<Vec<Vec<u8>>, NotRerouted> {
-    let copy = manifest.copy_with_commands(folder, |_, _| format!("{FENCE}$rspfile_content{FENCE}"))?;
-    let listing = args.with_manifest(copy).list_commands(ninja)?;
+    let count_lines = |text: &[u8]| memchr::memchr_iter(b'\n', text).count();
+    let texts = evaluate(manifest, Some("$rspfile_content"), folder, ninja, args)?;
+    if texts.len() == count_lines(listing) {
+        return Ok(texts);
+    }
+    let commands = evaluate(manifest, None, folder, ninja, args)?;
+    let for_each_line = |(text, command): (_, Vec<u8>)| {
+        iter::once(text).chain(iter::repeat_n(Vec::new(), count_lines(&command)))
+    };
+    Ok(texts.into_iter().zip(commands).flat_map(for_each_line).collect())
+}
+
+/// The value of `expression` for each command, or with `None` the command itself.
+fn evaluate(
+    manifest: &NinjaManifest,
+    expression: Option<&str>,
+    folder: &Path,
+    ninja: &Path,
+    args: &NinjaArgs,
+) -> Result<Vec<Vec<u8>>, NotRerouted> {
+    let fenced =
+        |_: &NinjaManifest, command: &str| format!("{FENCE}{}{FENCE}", expression.unwrap_or(command));
+    let listing = args.with_manifest(manifest.copy_with_commands(folder, fenced)?).list_commands(ninja)?;
 
     let (mut texts, mut pieces) = (Vec::new(), listing.split(|&byte| byte == FENCE as u8));
     while let Some(between) = pieces.next() {

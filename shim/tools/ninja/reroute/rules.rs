@@ -37,9 +37,11 @@ pub(super) fn reroute(session: &Session, ninja: &Path, args: &NinjaArgs) -> Resu
     let rerouted = args.with_manifest(manifest.clone()).list_commands(ninja)?;
     let mut response_files = Vec::new();
     if original.has_response_files() {
-        match response_files::texts(&original, folder.path(), ninja, args) {
+        match response_files::texts(&original, &plain, folder.path(), ninja, args) {
             Ok(texts) if texts.len() == memchr::memchr_iter(b'\n', &plain).count() => response_files = texts,
-            Ok(_) => log::debug!("ninja: its response files are unknown, since a command has several lines"),
+            Ok(_) => log::debug!(
+                "ninja: its response files are unknown, since a build statement's own command has several lines"
+            ),
             Err(why) => log::debug!("ninja: its response files are unknown, since {why}"),
         }
     }
