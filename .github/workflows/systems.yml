@@ -38,7 +38,7 @@ jobs:
           cl /nologo /O1 tests/systems/stand_in.c "/Fo$dir/stand_in.obj" "/Fe$dir/cl.exe" shell32.lib
       - name: End-to-end tests
         working-directory: tests/systems
-        run: python -m unittest -v test_commands test_faults test_projects ${{ matrix.modules }}
+        run: python -m unittest -v test_commands test_faults test_projects test_unseen test_harmless ${{ matrix.modules }}
       - name: Unit tests
         if: ${{ !cancelled() }}
         run: cargo test --locked --lib --bins --no-fail-fast -- --include-ignored

@@ -39,7 +39,8 @@ class CMake(test_projects.CMake):
         self.env["CXXFLAGS"] = "/Brepro"
 
     def test_a_debug_build_with_one_database_for_all_compiles(self):
-        self.under_ramjob("cmake", "-B", "build", "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Debug").ok()
+        with self.shims_in_path():
+            self.call("cmake", "-B", "build", "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Debug").ok()
         self.under_ramjob("ninja", "-C", "build", "-v").ok().says("/FS")
         self.assert_scheduled(*test_projects.SOURCES)
         self.call(str(self.root / "build/hello.exe")).ok()

@@ -44,7 +44,8 @@ class CMake(Hello):
         self.call(*CONFIGURE).ok()
         self.call("ninja", "-C", "build").ok()
         plain = self.take_objects()
-        self.under_ramjob(*CONFIGURE).ok()
+        with self.shims_in_path():
+            self.call(*CONFIGURE).ok()
         self.under_ramjob("cmake", "--build", "build").ok()
         self.assert_scheduled(*SOURCES)
         self.call("ninja", "-C", "build").ok().says("no work to do")
@@ -52,13 +53,12 @@ class CMake(Hello):
         self.assertEqual(self.take_objects(), plain)
 
     def test_a_fresh_tree_follows_its_headers_and_builds_when_ramjob_is_gone(self):
-        self.under_ramjob(*CONFIGURE).ok()
+        with self.shims_in_path():
+            self.call(*CONFIGURE).ok()
         self.under_ramjob("ninja", "-C", "build").ok()
         self.call("ninja", "-C", "build", "-t", "deps").ok().says("hello.h", times=3)
         self.call("ninja", "-C", "build", "-t", "clean").ok()
-        self.end_own_processes()
-        shutil.rmtree(self.env["RAMJOB_STATE_DIR"])
-        self.ramjob.unlink()
+        self.remove_ramjob()
         self.call("ninja", "-C", "build").ok()
         self.assertEqual(len(self.take_objects()), 3)
 

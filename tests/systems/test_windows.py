@@ -82,6 +82,7 @@ class CommandLines(Project):
     def test_a_batch_file_can_be_the_command(self):
         self.source("a.c")
         self.write("make it.bat", "@cl /nologo /c %1\r\n@exit /b 5\r\n")
+        self.use_shims()
         self.under_ramjob(self.root / "make it.bat", "a.c").exits(5)
         self.assert_scheduled("a.c")
 
