@@ -150,7 +150,9 @@ impl Attempt {
             let has_printed = self.captures.last().is_none_or(|capture| !capture.tail().is_empty());
             temp_dir.hand_back(has_printed, self.container.has_survivors());
         }
-        self.captures.iter_mut().for_each(|capture| capture.release(output));
+        self.captures
+            .iter_mut()
+            .for_each(|capture| capture.release(output, || self.container.may_write_late()));
         let results_are_merged = self.captures.len() == 1 && Stream::are_merged() && call.output.is_none();
         let results =
             self.captures.iter_mut().find(|capture| capture.stream == Stream::Stdout || results_are_merged);

@@ -300,13 +300,15 @@ impl Capture {
 
     /// Forwards the rest of the output of an attempt that counts. That includes what a process that outlives the
     /// attempt, such as a filter or a logger, has yet to write.
-    pub fn release(&mut self, output: &mut TaskOutput) {
+    pub fn release(&mut self, output: &mut TaskOutput, may_write_late: impl Fn() -> bool) {
         self.drain(output);
         let rest = [std::mem::take(&mut self.kept_back), std::mem::take(&mut self.line)].concat();
         let shown = output.of(self.stream);
         let news = [shown.news_in(&rest), shown.rest()].concat();
         self.write(&news);
-        if let Some(Err(error)) = self.redirect.take().map(|redirect| redirect.hand_over(self.stream)) {
+        if let Some(Err(error)) =
+            self.redirect.take().map(|redirect| redirect.hand_over(self.stream, may_write_late))
+        {
             log::debug!("output that comes after its command has ended is lost: {error}");
         }
     }

@@ -155,7 +155,7 @@ impl StepShim {
             self.enter(StepState::Killed);
             return None;
         }
-        run.captures.iter_mut().for_each(|capture| capture.release(&mut self.output));
+        run.captures.iter_mut().for_each(|capture| capture.release(&mut self.output, || false));
         Some(status)
     }
 

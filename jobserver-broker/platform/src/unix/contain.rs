@@ -241,6 +241,11 @@ impl Container {
         self.finished
     }
 
+    /// Whether more output may come from a process that has outlived the finished command.
+    pub fn may_write_late(&self) -> bool {
+        self.has_survivors()
+    }
+
     /// Whether a process may have outlived the finished command.
     pub fn has_survivors(&self) -> bool {
         self.family.has_survivors(self.top)

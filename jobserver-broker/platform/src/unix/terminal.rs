@@ -192,7 +192,7 @@ impl Redirect {
     }
 
     /// Starts a `cat` as a daemon, which copies any further output to `stream` until the last writer has closed it.
-    pub fn hand_over(self, stream: Stream) -> io::Result<()> {
+    pub fn hand_over(self, stream: Stream, _may_write_late: impl Fn() -> bool) -> io::Result<()> {
         fcntl(&self.reader, FcntlArg::F_SETFL(OFlag::empty()))?;
         let path =
             [files::DEFAULT_PATH.into(), std::env::var_os("PATH").unwrap_or_default()].join(":".as_ref());

@@ -145,6 +145,11 @@ impl Container {
         in_job(&self.job).any(ProcessId::exists)
     }
 
+    /// [`Self::has_survivors`], apart from servers such as mspdbsrv, which write no output.
+    pub fn may_write_late(&self) -> bool {
+        in_job(&self.job).any(|pid| pid.exists() && !pid.is_shared_server())
+    }
+
     /// Pauses all of the command's processes, and returns them. A process may start a child just before it is
     /// paused, so the processes are listed again until none is new.
     fn pause(&mut self) -> Vec<Process> {

@@ -15,6 +15,8 @@ pub use crate::stream::{Stream, TerminalSize};
 
 /// After a command has exited, its output is taken to be over once none has come for this long.
 const QUIET_TIME: std::time::Duration = std::time::Duration::from_millis(200);
+/// The same, if a process of the command's still runs, such as a filter or a logger.
+const SURVIVORS_QUIET_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 
 impl Stream {
     /// Whether stdout and stderr are one file, as under ninja.
@@ -110,12 +112,16 @@ impl Redirect {
         EventSource::signalled(self.0.is_readable())
     }
 
-    /// Copies any further output to `stream`, until none has come for [`QUIET_TIME`]. Windows has no `cat` to leave
-    /// the copying to. Waiting for the pipe to close could take hours, since a server such as mspdbsrv may have
+    /// Copies any further output to `stream`, until the pipe closes or has been quiet. Windows has no `cat` to
+    /// leave the copying to. Waiting for the pipe to close could take hours, since a server such as mspdbsrv may have
     /// inherited it.
-    pub fn hand_over(mut self, mut stream: Stream) -> io::Result<()> {
+    pub fn hand_over(mut self, mut stream: Stream, may_write_late: impl Fn() -> bool) -> io::Result<()> {
+        let has_more = |pipe: &Self| {
+            let is_ready = |time| super::events::wait([Some(pipe.source())], Some(time)) == [true];
+            is_ready(QUIET_TIME) || (may_write_late() && is_ready(SURVIVORS_QUIET_TIME))
+        };
         let mut chunk = [0; 4096];
-        while super::events::wait([Some(self.source())], Some(QUIET_TIME)) == [true] {
+        while has_more(&self) {
             match self.read(&mut chunk) {
                 Ok(length @ 1..) => stream.write_all(&chunk[..length])?,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
