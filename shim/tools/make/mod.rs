@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::Result;
 use platform::tokens::Jobserver;
 
-use self::args::MakeArgs;
+pub use self::args::MakeArgs;
 use super::call::{BuildCall, CalledTool};
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
