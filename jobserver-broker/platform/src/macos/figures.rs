@@ -11,6 +11,11 @@ use crate::bytes::Bytes;
 /// The same window as Linux's `avg10` figure for memory pressure.
 const PRESSURE_WINDOW: Duration = Duration::from_secs(10);
 
+/// xnu keeps this share of the pageable, uncompressed memory as file cache, and compresses programs rather than go
+/// below it. See `vps_calculate_filecache_min` in its `vm_pageout.c`. The kernel's own figure is not read, since it is
+/// brought up to date only while memory is being reclaimed.
+const KEPT_AS_FILE_CACHE: f64 = 10.0 / 27.0;
+
 /// The pages that the kernel can hand out without compressing or swapping anything.
 ///
 /// Inactive pages are not counted as a class, since many of them are programs' own memory. The compressor's pages
@@ -22,6 +27,8 @@ pub struct SparePages {
     pub file_backed: u32,
     /// Pages that programs have marked as safe to discard.
     pub purgeable: u32,
+    /// Programs' own pages that are neither wired nor compressed. They decide how much file cache is kept.
+    pub anonymous: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,11 +50,14 @@ impl PressureLevel {
 }
 
 impl SparePages {
-    /// The memory that counts as available. Under pressure the kernel is already compressing, rather than giving up
-    /// the rest of its file cache. So half of the spare pages count at the warning level, and none at the critical
+    /// The memory that counts as available, which leaves out the file cache that the kernel keeps. Under pressure the
+    /// kernel is already compressing, so half of the spare pages count at the warning level, and none at the critical
     /// one.
     pub fn available(&self, page: Bytes, pressure: PressureLevel) -> Bytes {
-        let pages: u64 = [self.free, self.file_backed, self.purgeable].map(u64::from).iter().sum();
+        let [free, file_backed, purgeable, anonymous] =
+            [self.free, self.file_backed, self.purgeable, self.anonymous].map(u64::from);
+        let kept = ((free + file_backed + anonymous) as f64 * KEPT_AS_FILE_CACHE) as u64;
+        let pages = free + purgeable + file_backed.saturating_sub(kept);
         match pressure {
             PressureLevel::Normal => Bytes(pages * page.0),
             PressureLevel::Warning => Bytes(pages * page.0 / 2),
@@ -98,9 +108,25 @@ mod tests {
 
     #[test]
     fn pressure_tightens_what_is_available() {
-        let pages = SparePages { free: 1 << 16, file_backed: 2 << 16, purgeable: 1 << 16 };
+        let pages =
+            SparePages { free: 3 << 16, file_backed: 1 << 16, purgeable: 1 << 16, anonymous: 4 << 16 };
         let at_level = |level| pages.available(Bytes::kib(16), PressureLevel::numbered(level));
         assert_eq!([1, 2, 4].map(at_level), [4, 2, 0].map(Bytes::gib));
+    }
+
+    /// A model of xnu's reclaiming, in pages of 1 MiB: free pages go first, then the file cache down to its floor.
+    #[test]
+    fn what_is_available_runs_out_just_when_the_kernel_begins_to_compress() {
+        let mut pages = SparePages { free: 2000, file_backed: 8500, purgeable: 0, anonymous: 3000 };
+        let available = |pages: &SparePages| pages.available(Bytes::mib(1), PressureLevel::Normal);
+        let (promised, mut taken) = (available(&pages), 0);
+        while pages.free > 0
+            || pages.file_backed > (pages.free + pages.file_backed + pages.anonymous) * 10 / 27
+        {
+            *if pages.free > 0 { &mut pages.free } else { &mut pages.file_backed } -= 1;
+            (pages.anonymous, taken) = (pages.anonymous + 1, taken + 1);
+        }
+        assert_eq!((promised, available(&pages), pages.file_backed), (Bytes::mib(taken), Bytes::ZERO, 5000));
     }
 
     #[test]

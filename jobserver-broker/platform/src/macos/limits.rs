@@ -77,6 +77,7 @@ fn pages_from_sysctl() -> Option<SparePages> {
         free: sysctl(c"vm.page_free_count")?,
         file_backed: sysctl(c"vm.page_pageable_external_count")?,
         purgeable: sysctl(c"vm.page_purgeable_count")?,
+        anonymous: sysctl(c"vm.page_pageable_internal_count")?,
     })
 }
 
@@ -87,6 +88,7 @@ fn pages_from_host_statistics() -> Option<SparePages> {
         free: pages.free_count.saturating_sub(pages.speculative_count),
         file_backed: pages.external_page_count,
         purgeable: pages.purgeable_count,
+        anonymous: pages.internal_page_count,
     })
 }
 
