@@ -452,6 +452,22 @@ pub mod broker {
     pub(crate) const SPARE_FILES: u64 = 256;
 }
 
+/// Noticing that measuring, pausing or killing does not work.
+pub mod mechanisms {
+    use std::time::Duration;
+
+    /// How often a task whose samples are zero is searched for a process that they miss. Two searches take less than
+    /// `stall::SHORT_STALL`, after which such a task would lose its core.
+    pub(crate) const WITNESS_PERIOD: Duration = Duration::from_millis(300);
+    /// The time between two readings of a process that has been paused or killed.
+    pub const EFFECT_PERIOD: Duration = Duration::from_millis(100);
+    /// A pause has failed if the process has worked in `SIGNS_OF_NO_PAUSE` of this many readings.
+    pub const PAUSE_READINGS: u32 = 12;
+    pub const SIGNS_OF_NO_PAUSE: u32 = 3;
+    /// A kill has failed if the process has freed no memory in this many readings.
+    pub const SIGNS_OF_NO_KILL: u32 = 25;
+}
+
 /// The commands that wait outside the scheduler, when there are very many.
 pub(crate) mod backlog {
     use std::time::Duration;
@@ -535,6 +551,8 @@ pub mod shim {
     /// How long the supervisor waits for the broker's answer. The broker may be saving history to a slow
     /// disk.
     pub const BROKER_PATIENCE: Duration = Duration::from_secs(20);
+    /// The first wait before connecting again to a broker whose queue of connections is full.
+    pub const BUSY_BROKER_WAIT: Duration = Duration::from_millis(5);
     /// How long a report waits for the broker to save the latest events, before it shows the log as it is.
     pub const SAVING_PATIENCE: Duration = Duration::from_secs(2);
     /// How long a compiler may take to print its version. A wrapper script may wait for a lock that a paused

@@ -126,6 +126,11 @@ pub fn lock_file_of(dir: &Path) -> io::Result<File> {
     if cfg!(windows) { File::create(dir.join("lock")) } else { File::open(dir) }
 }
 
+/// The file beside a daemon's socket that the daemon keeps locked. Windows has no such file.
+pub fn sign_of_life(socket: &Path) -> PathBuf {
+    socket.with_extension("alive")
+}
+
 /// Replaces `path` atomically. `make` creates the new file or link at a temporary path, which is then renamed.
 pub fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     // The name is random. A process id is not unique among containers that share a directory.

@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use platform::events;
-use platform::files::FileId;
+use platform::files::{FileId, sign_of_life};
 use platform::ipc::{Connection, Listener};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ use super::protocol::{RELEASE, ToBroker, ToClient};
 use super::wire::Wire;
 use crate::model::digest;
 use crate::store::{RuntimeDir, StateDir, lock, runtime};
-use crate::tuning::shim::BROKER_PATIENCE;
+use crate::tuning::shim::{BROKER_PATIENCE, BUSY_BROKER_WAIT};
 
 /// Where a broker is found. There is one broker for each user, machine, release of ramjob and state directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,11 +45,17 @@ impl Address {
     /// Connects to the broker. If no broker is running, this program is started again as `PROGRAM broker ADDRESS`, and
     /// must then call [`super::serve`] on the listener that it inherits.
     pub fn connect(&self) -> io::Result<Wire> {
-        // A socket that belongs to another user is never replaced.
-        let start = |error: io::Error| {
-            if error.kind() == ErrorKind::PermissionDenied { Err(error) } else { self.start() }
+        let began = Instant::now();
+        let mut wire = loop {
+            match Connection::open(&self.socket()).or_else(|error| self.start_after(error)) {
+                Err(error)
+                    if error.kind() == ErrorKind::ResourceBusy && began.elapsed() < BROKER_PATIENCE =>
+                {
+                    thread::sleep(BUSY_BROKER_WAIT + began.elapsed() / 10)
+                }
+                connection => break Wire::new(connection?),
+            }
         };
-        let mut wire = Connection::open(&self.socket()).or_else(start).map(Wire::new)?;
         wire.socket = FileId::at(self.socket());
         Ok(wire)
     }
@@ -71,7 +78,7 @@ impl Address {
         let _lock = self.lock();
         // Another client may have started a new broker at this path already.
         if FileId::at(self.socket()) == wire.socket {
-            let _ = fs::remove_file(self.socket());
+            let _ = self.remove_socket();
         }
     }
 
@@ -84,18 +91,36 @@ impl Address {
         Ok(dir)
     }
 
-    fn start(&self) -> io::Result<Connection> {
+    /// Starts a broker, unless `error`, from connecting, shows that there is one.
+    fn start_after(&self, error: io::Error) -> io::Result<Connection> {
+        // A socket that belongs to another user or to a busy broker is never replaced.
+        let is_taken =
+            |error: &io::Error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ResourceBusy);
+        if is_taken(&error) {
+            return Err(error);
+        }
         let _lock = self.lock()?;
         // Another client may have started a broker while this one waited for the lock.
-        if let Ok(connection) = Connection::open(&self.socket()) {
-            return Ok(connection);
+        match Connection::open(&self.socket()) {
+            Err(error) if !is_taken(&error) => {}
+            connection => return connection,
         }
         self.remove_dead_sockets();
         let listener = Listener::bind(&self.socket())?;
         // The connection is queued until the broker accepts it, so no client has to wait for the broker to start.
-        let connection = Connection::open(&self.socket())?;
+        // Other clients may have filled that queue already.
+        let connection = match Connection::open(&self.socket()) {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
+            connection => Some(connection?),
+        };
         listener.hand_to_daemon(&["broker", &serde_json::to_string(self)?])?;
-        Ok(connection)
+        connection.map_or_else(|| Connection::open(&self.socket()), Ok)
+    }
+
+    /// Removes the socket, and the file that shows its broker to be alive. The caller must have [`Self::lock`].
+    pub(crate) fn remove_socket(&self) -> io::Result<()> {
+        let _ = fs::remove_file(sign_of_life(&self.socket()));
+        fs::remove_file(self.socket())
     }
 
     /// Removes the sockets that killed brokers have left behind. Other machines may share the directory, and their
@@ -103,15 +128,13 @@ impl Address {
     fn remove_dead_sockets(&self) {
         let machine = runtime::machine();
         for entry in fs::read_dir(self.runtime.path()).into_iter().flatten().flatten() {
-            let is_ours = entry
-                .file_name()
-                .to_str()
-                .is_some_and(|name| name.starts_with(&machine) && name.ends_with(".sock"));
-            if is_ours
-                && Connection::open(&entry.path())
-                    .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-            {
-                let _ = fs::remove_file(entry.path());
+            let (file, socket) = (entry.path(), entry.path().with_extension("sock"));
+            let is_ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(&machine))
+                && (file == socket || file == sign_of_life(&socket));
+            let is_dead =
+                |error: io::Error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound);
+            if is_ours && Connection::open(&socket).is_err_and(is_dead) {
+                let _ = fs::remove_file(file);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Connections between the processes of one user, and starting a server in the background.
 
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -12,6 +13,7 @@ use super::events::EventSource;
 use super::{exit, files, sys};
 use crate::identity::ProcessId;
 use crate::os::dialect::set_up_peer;
+use crate::paths::{replace, sign_of_life};
 
 /// A connection over a Unix socket. Both ends check that the other has the same user id.
 pub struct Connection {
@@ -21,9 +23,22 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user.
+    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user, and with
+    /// `ResourceBusy` if it is a living daemon that takes no connection just now.
+    ///
+    /// macOS refuses a connection when 128 are waiting to be accepted, with the same error as for a dead server. So
+    /// a daemon's lock tells the two apart.
     pub fn open(socket: &Path) -> io::Result<Self> {
-        Self::new(UnixStream::connect(socket)?)
+        let is_locked = |sign: File| matches!(sign.try_lock_shared(), Err(TryLockError::WouldBlock));
+        match UnixStream::connect(socket) {
+            Err(error)
+                if error.kind() == ErrorKind::ConnectionRefused
+                    && File::open(sign_of_life(socket)).is_ok_and(is_locked) =>
+            {
+                Err(io::Error::new(ErrorKind::ResourceBusy, "it accepts no more connections"))
+            }
+            stream => Self::new(stream?),
+        }
     }
 
     pub(crate) fn new(stream: UnixStream) -> io::Result<Self> {
@@ -59,12 +74,22 @@ impl Listener {
     /// Starts this program again as a daemon that takes over the listener, by calling [`Self::inherited`]. The
     /// daemon gets `args`, an empty environment, and none of the build's other open files.
     pub fn hand_to_daemon(self, args: &[&str]) -> io::Result<()> {
+        // The daemon has the lock through its standard output, from before it starts until it dies.
+        let sign = self.lock_sign_of_life().map_or_else(|_| Stdio::null(), Stdio::from);
         let mut daemon = exit::command_named(files::THIS_PROGRAM, "ramjob");
         daemon.args(args).env_clear().current_dir("/");
-        daemon.stdin(OwnedFd::from(self.0)).stdout(Stdio::null()).stderr(Stdio::null());
+        daemon.stdin(OwnedFd::from(self.0)).stdout(sign).stderr(Stdio::null());
         sys::as_daemon(&mut daemon);
         // The direct child exits at once. Waiting for it fails if SIGCHLD is ignored, but then it leaves no zombie.
         daemon.spawn().map(|mut launcher| _ = launcher.wait())
+    }
+
+    /// The file is a new one, since a daemon whose socket has been removed may still have the old one locked.
+    fn lock_sign_of_life(&self) -> io::Result<File> {
+        let sign = sign_of_life(self.0.local_addr()?.as_pathname().ok_or(ErrorKind::NotFound)?);
+        let mut locked = None;
+        replace(&sign, |draft| Ok(locked.insert(File::create_new(draft)?).try_lock()?))?;
+        locked.ok_or(ErrorKind::NotFound.into())
     }
 
     /// In a daemon that [`Self::hand_to_daemon`] has started, takes the listener from standard input.
