@@ -160,7 +160,7 @@ impl Anchor {
 }
 
 /// The packager that chose this process's arguments, if one did. Any other caller is taken to pass on what
-/// the user wrote.
+/// the user wrote. So is a packager where ramjob cannot measure memory, so that its guess is not widened.
 pub fn calling_packager() -> Option<ProcessId> {
     let is_a_run = |caller: &Caller| {
         caller.is_ramjob() && caller.process.pid.arguments().get(1).is_some_and(|word| word == "run")
@@ -175,7 +175,7 @@ pub fn calling_packager() -> Option<ProcessId> {
     };
     callers()
         .find(chooses)
-        .filter(|caller| caller.kind() == CallerKind::Packager)
+        .filter(|caller| caller.kind() == CallerKind::Packager && platform::memory::can_be_measured())
         .map(|caller| caller.process.pid)
 }
 

@@ -34,6 +34,10 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
         return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
+    if let Err(error) = platform::files::own_program() {
+        say(format_args!("ramjob cannot find its own program ({error}), so the command runs without it"));
+        return ending::replace_with(search::hide_shims(&mut search::command(command)));
+    }
     let settings = Settings::load(flags.clone(), command)?;
     check_early(&settings)?;
     // This is read first, so that a mistake shows at once, and so that the build cannot replace its own baseline.
@@ -168,7 +172,9 @@ fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Co
         search::real(&words[0])?;
     }
     let (mut command, has_hook) = hook::command(&words, session.hook.as_ref().ok())?;
-    let counts = python::job_counts(session, callers::builds_a_package(&words));
+    // A setup.py's own guess is the safer one where ramjob cannot watch the memory.
+    let counts =
+        python::job_counts(session, callers::builds_a_package(&words) && platform::memory::can_be_measured());
     command.envs(unhooked::variables(session)?).envs(counts).envs(more).envs(plugin);
     if session.settings.gpu_tasks {
         let switches = gpu::switches();

@@ -78,6 +78,12 @@ pub mod memory {
     pub use crate::identity::Leaf;
     pub use crate::limit::{Limit, LimitId, LimitOrigin, LimitReading, Vitals};
     pub use crate::os::{Limits, Monitor, Placement, TreeSampler, service_that_stops_on_oom};
+
+    /// Whether the system gives figures both for its memory and for this process's.
+    pub fn can_be_measured() -> bool {
+        crate::identity::ProcessId::current().memory() > Bytes::ZERO
+            && Limits::own().read().any(|reading| reading.limit.size > Bytes::ZERO)
+    }
 }
 
 /// GPUs, their memory, and the processes that use them.

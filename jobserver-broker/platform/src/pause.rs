@@ -77,7 +77,8 @@ impl PausedProcesses {
     /// Pauses `top` and its descendants. A process for which `admits` is false is skipped, with all below it. Each
     /// process is paused before its children are listed, so that it cannot start a child that the list misses.
     pub fn pause_tree(&mut self, top: &ProcessInfo, admits: &mut dyn FnMut(&ProcessInfo) -> bool) {
-        if admits(top) && self.pause(top.process) {
+        // A process that refuses the pause still has children to list, which a kill must reach.
+        if admits(top) && (self.pause(top.process) || top.process.is_alive()) {
             top.process.children().for_each(|child| self.pause_tree(&child, admits));
         }
     }
@@ -132,6 +133,18 @@ impl PausedProcesses {
 
     pub fn processes(&self) -> impl Iterator<Item = Process> {
         self.0.iter().map(|(process, _)| *process)
+    }
+}
+
+impl ProcessId {
+    /// Whether the kernel shows that a pause or a kill has reached the process, even if a long system call delays its
+    /// effect. `false` proves nothing, since only Linux shows all of that.
+    pub fn has_received(self, control: Control) -> bool {
+        #[cfg(target_os = "linux")]
+        if self.has_pending(crate::unix::events::signal_for(control)) {
+            return true;
+        }
+        control == Control::Pause && self.is_stopped()
     }
 }
 

@@ -29,12 +29,17 @@ impl Activity {
         if passed < (self.still_time() / 2).clamp(ACTIVITY_PERIOD, LONGEST_ACTIVITY_PERIOD) {
             return false;
         }
-        let work =
-            processes.filter_map(ProcessId::work_done).fold(WorkDone::default(), |sum, one| WorkDone {
-                cpu_time: sum.cpu_time + one.cpu_time,
-                bytes_read_or_written: sum.bytes_read_or_written + one.bytes_read_or_written,
-                is_runnable: sum.is_runnable || one.is_runnable,
-            });
+        let counters: Vec<_> = processes.map(ProcessId::work_done).collect();
+        // Processes whose counters cannot be read are taken to be working.
+        if !counters.is_empty() && counters.iter().all(Option::is_none) {
+            self.progress(now);
+            return true;
+        }
+        let work = counters.into_iter().flatten().fold(WorkDone::default(), |sum, one| WorkDone {
+            cpu_time: sum.cpu_time + one.cpu_time,
+            bytes_read_or_written: sum.bytes_read_or_written + one.bytes_read_or_written,
+            is_runnable: sum.is_runnable || one.is_runnable,
+        });
         let before = self.last.replace(work).unwrap_or(work);
         self.runnable_readings = if work.is_runnable { self.runnable_readings + 1 } else { 0 };
         let is_busy = work.cpu_time.saturating_sub(before.cpu_time) >= passed.mul_f32(BUSY_SHARE);

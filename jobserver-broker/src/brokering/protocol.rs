@@ -10,8 +10,8 @@ use platform::process::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BuildId, Bytes, Ceiling, CommandKey, Event, FrameworkSwitches, GpuLimits, Limit, Millis, RawPath, Route,
-    ShimmedStep, StepOrder, TaskTraits, Threads, Unit,
+    BuildId, Bytes, Ceiling, CommandKey, Event, FrameworkSwitches, GpuLimits, Limit, Mechanism, Millis,
+    RawPath, Route, ShimmedStep, StepOrder, TaskTraits, Threads, Unit,
 };
 use crate::store::output::OutputFile;
 
@@ -167,6 +167,8 @@ pub enum ToBroker {
     Exited(AttemptExit),
     /// This build tool has seen a command fail. Each client that waits is sent [`ToClient::Withdraw`].
     Stopping(BuildSpec, Process),
+    /// A pause or a kill of the client's task has had no effect.
+    Lost(Mechanism),
     /// The shim abandons its task, and has cleaned up after the task itself.
     Leave,
     /// Answered by [`ToClient::Pong`].

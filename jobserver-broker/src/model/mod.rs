@@ -9,6 +9,7 @@ mod gpu;
 pub mod gpu_compile;
 mod gpu_switches;
 mod graph;
+mod mechanism;
 mod membership;
 mod quantity;
 mod raw_path;
@@ -29,6 +30,7 @@ pub use self::event::{Bypass, Event, GpuSample, LOG_VERSION, LogEntry, LogHeader
 pub use self::gpu::{GpuLimits, GpuRequest, GpuScope, GpuUse};
 pub use self::gpu_switches::FrameworkSwitches;
 pub use self::graph::{BuildGraph, CommandKey, GraphNode};
+pub use self::mechanism::Mechanism;
 pub use self::membership::{Membership, Nice};
 pub use self::quantity::{BuildId, Millis};
 pub use self::raw_path::RawPath;

@@ -206,6 +206,10 @@ impl ScheduledWork for AdoptedProcess {
         if is_paused { self.pause() } else { self.paused.resume(self.paused_steps.processes()) }
     }
 
+    fn processes(&self) -> Vec<Process> {
+        self.paused.processes().chain(self.paused_steps.processes().iter().copied()).collect()
+    }
+
     fn pause_steps(&mut self, steps: &[u32]) {
         // Listing the descendants is costly, and is needless where no step is named.
         let members = (!steps.is_empty()).then(|| self.process.with_descendants());

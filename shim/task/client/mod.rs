@@ -14,6 +14,7 @@
 //!
 //! The broker may die in any state. The client then resumes its work, and sends its request to a new broker.
 
+mod effect;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -22,11 +23,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{AttemptExit, StoppingTool, ToBroker, ToClient};
-use jobserver_broker::model::ShimmedStep;
+use jobserver_broker::model::{Mechanism, ShimmedStep};
 use jobserver_broker::tuning::shim::{COMPILER_GRACE, MOST_BROKERS};
 use platform::events::Notice;
-use platform::process::{Control, EndRequest};
+use platform::process::{Control, EndRequest, ProcessId};
 
+use self::effect::{Effect, EffectCheck};
 pub use self::work::ScheduledWork;
 use super::connection::{BrokerConnection, BrokerLine, NoBroker};
 use super::stopwatch::Stopwatch;
@@ -117,6 +119,8 @@ pub struct BrokerClient<W, L = BrokerConnection> {
     /// How many connections in a row, up to and including the present one, have brought no message.
     unanswered_connections: u32,
     has_parked: bool,
+    /// `None` unless a pause or a kill has just been applied.
+    effect: Option<EffectCheck>,
 }
 
 impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
@@ -134,6 +138,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
             reported_steps: Vec::new(),
             unanswered_connections: 0,
             has_parked: false,
+            effect: None,
         };
         client.connect();
         client
@@ -159,7 +164,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
 
     /// Whether the client waits for a change that sends no event, so that its user must poll.
     pub fn must_be_polled(&self) -> bool {
-        self.interruption.is_some() || matches!(self.state, ClientState::Parked(_))
+        self.interruption.is_some() || self.effect.is_some() || matches!(self.state, ClientState::Parked(_))
     }
 
     pub fn interruption(&self) -> Option<Interruption> {
@@ -191,6 +196,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
                 break;
             }
         }
+        self.check_effect();
         Ok(())
     }
 
@@ -221,6 +227,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
                 self.paused_steps = steps;
                 if self.is_running() && self.interruption.is_none() {
                     self.work.pause_steps(&self.paused_steps);
+                    self.expect_pauses();
                 }
             }
             (ToClient::OrderStep { step, order }, Parent) => self.work.order_step(step, order),
@@ -324,6 +331,24 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
             *kill = KillOrder::ByPresentBroker;
         }
         self.work.kill();
+        self.effect = Some(EffectCheck::of(Mechanism::Killing));
+    }
+
+    /// Tells the broker if the last pause or kill has had no effect.
+    fn check_effect(&mut self) {
+        let is_watched = self.is_running() && self.interruption.is_none();
+        let Some(mut check) = self.effect.take().filter(|_| is_watched) else { return };
+        let is_whole =
+            self.pause.is_running() || matches!(self.state, ClientState::Running(KillOrder::ByPresentBroker));
+        let is_target =
+            |pid: &ProcessId| is_whole || self.paused_steps.iter().any(|&step| *pid == step.into());
+        match check
+            .read(|| self.work.processes().iter().map(|process| process.pid).filter(is_target).collect())
+        {
+            Effect::NotYetKnown => self.effect = Some(check),
+            Effect::AsOrdered => {}
+            Effect::Failed(mechanism) => self.broker.send(&ToBroker::Lost(mechanism)),
+        }
     }
 
     // Pauses.
@@ -335,6 +360,15 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
             let obeys = self.interruption.is_none();
             self.work.pause_steps(if obeys { &self.paused_steps } else { &[] });
             self.work.set_paused(obeys && self.pause.is_running());
+            self.expect_pauses();
+        }
+    }
+
+    /// Begins to check the pauses that are in force. The check of a kill goes on until another broker takes over.
+    fn expect_pauses(&mut self) {
+        if !matches!(self.state, ClientState::Running(KillOrder::ByPresentBroker)) {
+            let has_any = self.pause.is_running() || !self.paused_steps.is_empty();
+            self.effect = has_any.then(|| EffectCheck::of(Mechanism::Pausing));
         }
     }
 
@@ -351,6 +385,7 @@ impl<W: ScheduledWork, L: BrokerLine> BrokerClient<W, L> {
         // The next broker does not know what the last one has paused or killed.
         self.end_pauses();
         self.reported_steps.clear();
+        self.effect = None;
         if let ClientState::Running(kill @ KillOrder::ByPresentBroker) = &mut self.state {
             *kill = KillOrder::ByEarlierBroker;
         }

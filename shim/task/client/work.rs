@@ -4,6 +4,7 @@ use anyhow::Result;
 use jobserver_broker::brokering::{StoppingTool, ToBroker, ToClient};
 use jobserver_broker::model::{ShimmedStep, StepOrder};
 use platform::events::Notice;
+use platform::process::Process;
 
 use crate::task::connection::NoBroker;
 use crate::tools::early_stop::Withdrawal;
@@ -26,6 +27,11 @@ pub trait ScheduledWork {
 
     /// Pauses these steps of the running attempt, and resumes the steps that an earlier call has paused.
     fn pause_steps(&mut self, _steps: &[u32]) {}
+
+    /// The processes that a pause or a kill of the running attempt is meant to reach.
+    fn processes(&self) -> Vec<Process> {
+        Vec::new()
+    }
 
     /// The steps of the running attempt that have shims of their own.
     fn shimmed_steps(&mut self) -> Vec<ShimmedStep> {

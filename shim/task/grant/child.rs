@@ -12,10 +12,11 @@ use platform::contain::Finished;
 use platform::events::Notice;
 use platform::exit;
 use platform::input::ReplayedInput;
-use platform::process::{Control, ProcessId};
+use platform::process::{Control, Process, ProcessId};
 use platform::terminal::Stream;
 use platform::tokens::Jobserver;
 
+use super::fallback;
 use super::turnstile::Turnstile;
 use crate::compilers::{CompilerCall, Lean, Work};
 use crate::console::{count, say};
@@ -356,6 +357,10 @@ impl ScheduledWork for ChildTask<'_> {
         }
     }
 
+    fn processes(&self) -> Vec<Process> {
+        self.attempt.iter().flat_map(|attempt| attempt.container.members()).collect()
+    }
+
     fn shimmed_steps(&mut self) -> Vec<ShimmedStep> {
         self.relay().map(StepRelay::steps).unwrap_or_default()
     }
@@ -435,7 +440,10 @@ impl ScheduledWork for ChildTask<'_> {
     }
 
     fn go_without_broker(&mut self, reason: NoBroker) {
-        self.warnings.push(format!("the broker cannot be reached ({reason}), so compiles run one at a time"));
+        if fallback::is_first_to_warn(self.session, "no-broker") {
+            self.warnings
+                .push(format!("the broker cannot be reached ({reason}), so compiles run one at a time"));
+        }
         self.turnstile = Turnstile::open(&self.session.address.runtime, self.task.traits.is_timed)
             .inspect_err(|error| {
                 log::debug!("{}: waits for no other task, with no file to lock: {error}", self.name())

@@ -3,6 +3,7 @@
 //! The loop passes signals, the child's exit and the broker's messages to the client, which decides what happens next.
 
 mod child;
+mod fallback;
 mod turnstile;
 
 use std::env;
@@ -40,7 +41,7 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
     log::debug!("{}: asks for a grant, as {:?} by route {:?}", task.unit.source, task.unit.kind, task.route);
     let notices = match Notices::catch(true) {
         Ok(notices) => notices,
-        Err(error) => return fail_open(call, &error.into()),
+        Err(error) => return fallback::run_uncontained(session, call, &error.into()),
     };
     let tool = if call.work == Work::Command { None } else { ToolAbove::find() };
     let child = ChildTask::new(session, call, request);
@@ -52,17 +53,10 @@ pub fn obey(session: &Session, call: &CompilerCall, request: Request) -> Result<
     {
         runner.client.release(&ToBroker::Leave);
         drop(runner);
-        return fail_open(call, error);
+        return fallback::run_uncontained(session, call, error);
     }
     runner.client.work.warnings.iter().for_each(say);
     status
-}
-
-/// A task needs one process and some open files more than the bare command does. So where a task cannot be started,
-/// the bare command may still work.
-fn fail_open(call: &CompilerCall, error: &anyhow::Error) -> Result<ExitStatus> {
-    log::debug!("a command runs as no task, since it cannot be started as one: {error:#}");
-    super::run_untouched(call)
 }
 
 struct Runner<'a> {

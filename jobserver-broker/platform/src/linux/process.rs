@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::files;
@@ -97,6 +98,15 @@ impl ProcessId {
     /// Whether a signal has stopped the process.
     pub(crate) fn is_stopped(self) -> bool {
         self.stat().is_some_and(|stat| stat.has_state(&["T"]))
+    }
+
+    /// Whether `signal` has been sent to the process, which has yet to act on it.
+    pub(crate) fn has_pending(self, signal: Signal) -> bool {
+        let status = self.read("status").unwrap_or_default();
+        let mask = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
     }
 
     pub(crate) fn threads(self) -> Vec<Self> {

@@ -277,7 +277,8 @@ impl Container {
         self.family.tops(self.top, &self.strays)
     }
 
-    fn members(&self) -> Vec<Process> {
+    /// The command's processes, without daemons.
+    pub fn members(&self) -> Vec<Process> {
         let tops = self.tops().into_iter().filter_map(ProcessId::info);
         tops.flat_map(|top| top.process.with_descendants()).collect()
     }

@@ -173,7 +173,7 @@ impl Container {
 
     /// The processes in the job, and any descendants that have left it, as the children of Python's launcher do.
     /// Shared servers are left out.
-    fn members(&self) -> Vec<Process> {
+    pub fn members(&self) -> Vec<Process> {
         let top = ProcessId(self.child.id() as i32).info();
         let mut members: Vec<_> = top.iter().flat_map(|top| top.process.with_descendants()).collect();
         for orphan in in_job(&self.job).filter_map(ProcessId::info) {

@@ -13,7 +13,7 @@ use super::storage::Storage;
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, StoppingTool};
-use crate::model::{Binding, BuildId, Event, TaskId};
+use crate::model::{Binding, BuildId, Event, Mechanism, TaskId};
 use crate::store::runtime;
 use crate::tuning::broker::ABORT_LINGER;
 
@@ -30,6 +30,8 @@ pub struct OpenBuild {
     pub active_at: Duration,
     /// systemd stops the whole build after an OOM kill of any of its processes.
     pub stops_on_oom: bool,
+    /// The mechanisms that have failed in this build.
+    pub lost: BTreeSet<Mechanism>,
     /// The anchor was already dead at the first request, so the shims have inherited the environment of a
     /// build that is over.
     is_orphan: bool,
@@ -109,6 +111,7 @@ impl Builds {
                 stopping,
                 active_at,
                 stops_on_oom: false,
+                lost: BTreeSet::new(),
                 is_orphan,
             }
         });

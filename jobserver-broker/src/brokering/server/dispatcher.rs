@@ -116,6 +116,7 @@ impl Dispatcher {
                     self.end(client, outcome, exit.largest);
                 }
             }
+            ToBroker::Lost(mechanism) => self.coordinator.lose(client, mechanism, &mut self.builds),
             ToBroker::Leave => self.end(client, Outcome::Abandoned, Bytes::ZERO),
             ToBroker::Stopping(build, tool) => {
                 self.coordinator.withdraw_from(tool.into(), self.builds.enter(build, pid))

@@ -12,6 +12,7 @@
 //! log as a `Reason`.
 
 mod attention;
+mod blindness;
 mod build_log;
 mod builds;
 mod cache_servers;
@@ -81,7 +82,7 @@ pub fn serve(listener: Listener, address: &Address) -> io::Result<()> {
     dispatcher.finish();
     // A client that connects just now finds the connection closed, and starts a new broker.
     let _lock = address.lock()?;
-    if FileId::at(address.socket()) == own_socket { fs::remove_file(address.socket()) } else { Ok(()) }
+    if FileId::at(address.socket()) == own_socket { address.remove_socket() } else { Ok(()) }
 }
 
 /// Installs a panic hook that writes the message of any thread's panic to the address's crash report.

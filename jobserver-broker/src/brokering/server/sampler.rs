@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use platform::memory::TreeSampler;
 
-use super::attention;
 use super::builds::Builds;
 use super::cache_servers::CacheServers;
 use super::task::BrokerTask;
-use crate::model::{BuildId, Bytes, Event, Route, TaskId};
+use super::{attention, blindness};
+use crate::model::{BuildId, Bytes, Event, Mechanism, Route, TaskId};
 use crate::scheduling::{Observation, Scheduler};
 use crate::tuning::broker::{FIRST_SAMPLE_DELAY, SPARE_FILES};
 
@@ -32,13 +32,14 @@ impl Sampler {
         self.due_at = if now >= self.due_at { now + interval } else { self.due_at.min(now + interval) };
     }
 
+    /// Returns the tasks whose memory has turned out not to be measurable.
     pub fn sample(
         &mut self,
         now: Duration,
         tasks: &mut BTreeMap<TaskId, BrokerTask>,
         scheduler: &mut Scheduler,
         builds: &mut Builds,
-    ) {
+    ) -> Vec<TaskId> {
         // Open files go to the connections first. With those that are left, some tasks' samplers keep their
         // files open between samples.
         let kept_open =
@@ -56,6 +57,7 @@ impl Sampler {
         let compiling = tasks.values().filter(|task| task.spec.route != Route::Adopted);
         let callers: Vec<_> = compiling.filter_map(|task| task.caller).collect();
         let mut totals: BTreeMap<BuildId, Bytes> = BTreeMap::new();
+        let mut unmeasurable = Vec::new();
         for (count, (&id, task)) in tasks.iter_mut().filter(|(_, task)| is_due(task)).enumerate() {
             if let Some(compilers) = served.as_mut().filter(|_| is_served(task)) {
                 task.tree.follow(compilers.remove(&task.tree.root()).unwrap_or_default());
@@ -74,7 +76,14 @@ impl Sampler {
             }
             // A server may be working for a task out of sight, so such a task never counts as idle.
             if !is_served(task) {
-                scheduler.observe(now, Observation::Idleness(id, task.idleness(now)));
+                let is_lost = builds.of(task).lost.contains(&Mechanism::Measuring);
+                let idleness = if is_lost && sample.total == Bytes::ZERO {
+                    blindness::idleness(task, now)
+                } else {
+                    task.idleness(now)
+                };
+                scheduler.observe(now, Observation::Idleness(id, idleness));
+                unmeasurable.extend((!is_lost && blindness::is_evident(task, now)).then_some(id));
             }
             let extra_threads = task.extra_threads(&sample, scheduler.cores_of(id));
             scheduler.observe(now, Observation::ExtraThreads(id, extra_threads));
@@ -91,5 +100,6 @@ impl Sampler {
                 build.log.set_used(total);
             }
         }
+        unmeasurable
     }
 }

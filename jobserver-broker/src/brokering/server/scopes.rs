@@ -12,6 +12,9 @@ use crate::model::{BuildId, Bytes, Capacity, GroupId, Limit, Membership, Nice, S
 use crate::scheduling::Decision;
 use crate::tuning::broker::FRAGILE_SHARE;
 
+/// Stands for the memory of a build that has neither a budget nor a limit that can be read.
+const UNLIMITED: Bytes = Bytes::gib(1 << 20);
+
 /// Sorts tasks into groups, so that a compile obeys its own limits even where the build's other commands
 /// are under others.
 #[derive(Default)]
@@ -45,6 +48,8 @@ pub struct Layout {
     /// The limit with the least memory free. `None` if a build has a budget, since a budget overrides the
     /// limits.
     pub least_free: Option<(LimitId, Bytes)>,
+    /// The groups that have no budget, and for which no limit can be read.
+    pub unlimited: Vec<GroupId>,
     /// Whether any build wants to hear the reasons for decisions.
     pub wants_reasons: bool,
 }
@@ -120,7 +125,7 @@ impl Groups {
         let spec = |group: &GroupId| &self.groups[group].spec;
         let mut readings: BTreeMap<LimitId, (LimitReading, Vec<GroupId>)> = BTreeMap::new();
         for &group in active.keys() {
-            for reading in self.limits(group).read() {
+            for reading in self.limits(group).read().filter(|reading| reading.limit.size > Bytes::ZERO) {
                 readings.entry(reading.id.clone()).or_insert((reading, Vec::new())).1.push(group);
             }
         }
@@ -156,7 +161,12 @@ impl Groups {
         // up.
         let all: Vec<_> = active.keys().copied().collect();
         let budgets = all.iter().filter_map(|group| Some(spec(group).budget.as_ref()?.size));
-        let memory = budgets.chain(measured.iter().map(|(size, ..)| *size)).max().unwrap_or_default();
+        let mut unlimited = all.clone();
+        unlimited.retain(|group| {
+            spec(group).budget.is_none() && !measured.iter().any(|(.., groups)| groups.contains(group))
+        });
+        let sizes = measured.iter().map(|(size, ..)| *size).chain(unlimited.first().map(|_| UNLIMITED));
+        let memory = budgets.chain(sizes).max().unwrap_or_default();
         let cores = all.iter().map(|group| spec(group).cores).max().unwrap_or(1).max(1);
         let scope = |groups: &[GroupId], capacity| Scope { groups: groups.to_vec(), capacity };
         let mut scopes = vec![scope(&all, Capacity::Memory(memory)), scope(&all, Capacity::Cores(cores))];
@@ -184,6 +194,7 @@ impl Groups {
             scopes,
             builds,
             least_free,
+            unlimited,
             wants_reasons: all.iter().any(|group| spec(group).wants_reasons),
         }
     }

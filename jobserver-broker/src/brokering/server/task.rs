@@ -68,12 +68,21 @@ pub struct WatchedAttempt {
     pub is_end_unseen: bool,
     /// What the attempt has cost, once it has ended.
     pub cost: Option<Cost>,
-    activity: Activity,
+    /// `None` unless the last sample was zero.
+    pub empty_samples: Option<EmptySamples>,
+    pub activity: Activity,
     /// When the attempt's memory last changed, and its size then.
     moved: (Duration, Bytes),
     /// When the attempt last reached a new peak, and that peak.
     peaked: (Duration, Bytes),
     has_connection: Option<bool>,
+}
+
+/// An unbroken run of samples of zero. See `blindness`.
+pub struct EmptySamples {
+    pub since: Duration,
+    pub search_at: Duration,
+    pub witness: Option<ProcessId>,
 }
 
 impl BrokerTask {

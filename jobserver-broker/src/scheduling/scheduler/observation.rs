@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{Scheduler, lanes};
-use crate::model::{Bytes, GpuScope, Idleness, Outcome, Route, Sample, TaskId, TaskState, TaskTraits};
+use crate::model::{
+    Bytes, GpuScope, Idleness, Mechanism, Outcome, Route, Sample, TaskId, TaskState, TaskTraits, Threads,
+};
 use crate::scheduling::gpu::{GpuStanding, HostState};
 use crate::scheduling::task::Task;
 use crate::tuning::forecast::REFUTED;
@@ -19,6 +21,8 @@ pub enum Observation<'a> {
     ExtraThreads(TaskId, u32),
     /// The traits that came with the task's request have changed.
     Traits(TaskId, TaskTraits),
+    /// The task must do without this mechanism. A task that has lanes takes no notice until its next attempt.
+    Lost(TaskId, Mechanism),
     /// A reading of every GPU. A task that asks for a GPU does not start until a scope lists the task.
     Gpus(Vec<GpuScope>),
     /// No GPU can be read for this task, so it is scheduled as if it had asked for none.
@@ -39,6 +43,7 @@ impl Scheduler {
             Observation::Idleness(task, idleness) => self.observe_idleness(task, idleness),
             Observation::ExtraThreads(task, count) => self.observe_extra_threads(task, count),
             Observation::Traits(task, traits) => self.observe_traits(task, traits),
+            Observation::Lost(task, mechanism) => self.observe_loss(task, mechanism),
             Observation::Gpus(scopes) => self.observe_gpus(now, scopes),
             Observation::NoGpu(task) => {
                 self.set_standing(now, task, GpuStanding::default());
@@ -107,6 +112,27 @@ impl Scheduler {
             if let Some(lane) = self.lane_mut(lane) {
                 lane.traits = traits;
                 lane.attempt.stall.gave_up_cores |= !lane.counts_cores();
+            }
+        }
+    }
+
+    fn observe_loss(&mut self, id: TaskId, mechanism: Mechanism) {
+        let has_lanes = self.splits.contains_key(&id);
+        let Some(task) = self.lane_mut(id).filter(|_| !has_lanes) else { return };
+        // A task that must never wait for a core runs as it would without ramjob, whether a pause works or not.
+        let may_be_held =
+            task.counts_cores() && (task.route == Route::Adopted || !task.takes_cores_unasked());
+        match mechanism {
+            Mechanism::Killing if task.route == Route::Shim => task.route = Route::Once,
+            Mechanism::Killing => {}
+            Mechanism::Pausing if may_be_held => {
+                (task.route, task.can_pause_steps) = (Route::Unwatched, false)
+            }
+            Mechanism::Pausing | Mechanism::Measuring | Mechanism::ReadingLimits => {
+                task.can_pause_steps = false;
+                if matches!(task.threads, Threads::UpTo(_)) {
+                    task.threads = Threads::Exactly(1);
+                }
             }
         }
     }

@@ -32,12 +32,13 @@ impl Tether {
 }
 
 /// Signals `process`, and returns `false` if it has gone. The pidfd is opened before the start time is checked, so
-/// the signal cannot reach a later process with the same id. Kernels with no pidfd get a plain `kill`.
+/// the signal cannot reach a later process with the same id. Where the kernel or a seccomp filter refuses either
+/// call for pidfds, a plain `kill` is used.
 pub fn signal(process: Process, signal: Signal) -> bool {
     let pid = process.pid.raw();
     let handle = pidfd_open(pid);
-    process.is_alive()
-        && handle.map_or_else(|_| kill(pid, signal).is_ok(), |fd| sys::pidfd_signal(&fd, signal))
+    let by_pidfd = || handle.is_ok_and(|fd| sys::pidfd_signal(&fd, signal));
+    process.is_alive() && (by_pidfd() || (process.is_alive() && kill(pid, signal).is_ok()))
 }
 
 /// Returns `info` as it is, since Linux already names a process after the link or the script that was run.

@@ -22,8 +22,11 @@ impl Lifeline {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let line = Self([reader.into(), writer.into()]);
-        set_on_both(line.ends(), F_SETSIG, libc::SIGKILL);
-        set_on_both(line.ends(), libc::F_SETFL, libc::O_ASYNC);
+        if !(set_on_both(line.ends(), F_SETSIG, libc::SIGKILL)
+            && set_on_both(line.ends(), libc::F_SETFL, libc::O_ASYNC))
+        {
+            log::debug!("a command would outlive a killed ramjob: {}", io::Error::last_os_error());
+        }
         Ok(line)
     }
 
@@ -61,11 +64,10 @@ impl Lifeline {
     }
 }
 
-fn set_on_both(ends: [RawFd; 2], command: libc::c_int, value: libc::c_int) {
-    for end in ends {
-        // SAFETY: a lifeline's commands take an integer, and its descriptors are open.
-        unsafe { libc::fcntl(end, command, value) };
-    }
+/// Returns `false` if the kernel has refused.
+fn set_on_both(ends: [RawFd; 2], command: libc::c_int, value: libc::c_int) -> bool {
+    // SAFETY: a lifeline's commands take an integer, and its descriptors are open.
+    ends.map(|end| unsafe { libc::fcntl(end, command, value) }) == [0, 0]
 }
 
 pub fn pidfd_signal(pidfd: &OwnedFd, signal: Signal) -> bool {

@@ -6,6 +6,7 @@ mod callers;
 mod checkpoints;
 mod cores;
 mod gpus;
+mod losses;
 mod order;
 mod retries;
 mod steps;
@@ -18,6 +19,7 @@ use std::{io, mem};
 use platform::events::uptime;
 use platform::gpus::Gpu;
 use platform::memory::LimitId;
+use platform::process::ProcessId;
 
 use self::backlog::Backlog;
 use self::checkpoints::FailedMove;
@@ -34,8 +36,8 @@ use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
 use crate::model::{
-    Binding, BuildId, Bytes, Event, GroupId, Millis, Outcome, Record, Recording, Route, TaskId, TaskRequest,
-    TaskState,
+    Binding, BuildId, Bytes, Event, GroupId, Mechanism, Millis, Outcome, Record, Recording, Route, TaskId,
+    TaskRequest, TaskState,
 };
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
@@ -57,6 +59,10 @@ pub struct Coordinator {
     outbox: Outbox,
     /// Something has happened that the scheduler has not yet decided on.
     has_news: bool,
+    /// Some build has lost a mechanism.
+    has_losses: bool,
+    /// The broker cannot even measure its own memory.
+    is_blind: bool,
     /// The groups that had no idle core after the last decision.
     full_groups: Vec<GroupId>,
 }
@@ -78,6 +84,8 @@ impl Coordinator {
             priority,
             outbox,
             has_news: false,
+            has_losses: false,
+            is_blind: ProcessId::current().memory() == Bytes::ZERO,
             full_groups: Vec::new(),
         })
     }
@@ -122,6 +130,9 @@ impl Coordinator {
         }
         self.has_news |= self.might_start_at_once(&task);
         self.tasks.insert(id, task);
+        if self.is_blind {
+            self.lose(id, Mechanism::Measuring, builds);
+        }
         if let Some(archs) = dropped {
             let text = |task: &str| {
                 format!("{task} is no longer built for {archs}: the architecture list has shrunk")
@@ -178,9 +189,17 @@ impl Coordinator {
         }
         self.take_step_reports(builds);
         if is_due {
-            self.sampler.sample(now, &mut self.tasks, &mut self.scheduler, builds);
+            for id in self.sampler.sample(now, &mut self.tasks, &mut self.scheduler, builds) {
+                self.lose(id, Mechanism::Measuring, builds);
+            }
         }
         let layout = self.groups.lay_out(self.tasks.values(), builds, is_due);
+        for &group in &layout.unlimited {
+            if let Some((&id, _)) = self.tasks.iter().find(|(_, task)| task.group == group) {
+                self.lose(id, Mechanism::ReadingLimits, builds);
+            }
+        }
+        self.report_losses(builds);
         let awaits_memory =
             self.tasks.values().any(|task| task.state == TaskState::Waiting && task.displacements > 0);
         let must_yield =
@@ -292,7 +311,10 @@ impl Coordinator {
             Action::Resume(job) => (job, TaskState::Running, ToClient::Resume, Some(Event::Resumed { job })),
             Action::Kill(job) => (job, TaskState::Dying, ToClient::Kill, None),
         };
-        let Some(task) = self.tasks.get_mut(&id) else { return };
+        // The scheduler does not know of the kills that follow the loss of a mechanism.
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.state != TaskState::Dying) else {
+            return;
+        };
         task.state = state;
         task.attempt.killed_at = (state == TaskState::Dying).then(uptime).or(task.attempt.killed_at);
         if task.attempt.waits_for_gpu && state != TaskState::Dying {
