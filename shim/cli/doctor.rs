@@ -1,51 +1,125 @@
 //! `ramjob doctor`, which shows the limits, GPUs, settings and tools that a build would meet, and what to change.
+//! With `--self-test` it tries ramjob's mechanisms instead, and prints a report that is safe to publish.
 
 use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jobserver_broker::brokering::RELEASE;
 use jobserver_broker::tuning::broker::FRAGILE_SHARE;
 use platform::files::name_of;
 use platform::gpus::{Gpu, GpuFilter, GpuReader, LIBRARY_PATH};
 use platform::memory::Limits;
 use platform::process::ProcessId;
-use platform::{files, memory};
+use platform::{exit, files, memory, system};
 
 use super::flags::Flags;
 use super::shells::ShellKind;
 use crate::compilers::CompilerCache;
 use crate::console::{print, table};
 use crate::context::{Anchor, Hook, NoHook, Session, search, shims};
+use crate::self_test::{Check, CheckResult, Redaction, SelfTest};
+use crate::settings::value::SettingValue;
 use crate::settings::{self, Definition, Settings};
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
+    /// Try holding, measuring, pausing, killing and retrying on this machine, and print a report for a bug report
+    #[arg(long)]
+    self_test: bool,
     #[command(flatten)]
     flags: Flags,
 }
 
 pub fn run(args: DoctorArgs) -> Result<ExitCode> {
-    let session = Session::new(Settings::load(args.flags.0, &[])?, &Anchor::own(), None)?;
+    let settings = Settings::load(args.flags.0, &[])?;
+    if args.self_test {
+        return self_test(settings);
+    }
+    let session = Session::new(settings, &Anchor::own(), None)?;
     let hook = Hook::install(&session.address, &session.settings);
     let sections = [
         ("Limits", limits(&session)),
-        ("GPUs", gpus(&session.settings)),
-        ("Settings", settings(&session)),
+        ("GPUs", gpus(&session.settings, true)),
+        ("Settings", all_settings(&session)),
         ("Tools", tools(&hook)),
         ("Not on this system", platform::LIMITATIONS.iter().map(|row| row.map(String::from)).collect()),
         ("To change", advice(&session, &hook)),
     ];
-    let shown = sections.iter().filter(|(_, rows)| !rows.is_empty());
-    print(
-        &shown.map(|(title, rows)| format!("{title}\n{}", table(rows, &[]))).collect::<Vec<_>>().join("\n"),
-    )?;
+    print(&titled(&sections))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// The lines of one section: a subject, and what is said about it.
 type Rows = Vec<[String; 2]>;
+
+fn titled(sections: &[(&str, Rows)]) -> String {
+    let shown = sections.iter().filter(|(_, rows)| !rows.is_empty());
+    shown.map(|(title, rows)| format!("{title}\n{}", table(rows, &[]))).collect::<Vec<_>>().join("\n")
+}
+
+fn self_test(settings: Settings) -> Result<ExitCode> {
+    let (began, given) = (Instant::now(), given_settings(&settings));
+    let for_gpus = settings.clone();
+    let gpus = in_background(move || gpus(&for_gpus, false));
+    let limits = in_background(move || match Session::new(settings, &Anchor::own(), None) {
+        Ok(session) => limits(&session),
+        Err(error) => vec![["unknown".into(), format!("{error:#}")]],
+    });
+    let test = SelfTest::run(began);
+    if let Some(request) = test.interruption {
+        return Ok(exit::like(exit::on_request(request)));
+    }
+    let result_row = |(check, result): (Check, _)| {
+        let text = match result {
+            CheckResult::Passed(seen) => format!("ok: {seen}"),
+            CheckResult::Failed(cause) => format!("FAILED: {cause}"),
+            CheckResult::NotTried => "not tried, since another check has failed".into(),
+        };
+        [check.name().into(), text]
+    };
+    let system = format!("{}, {}", system::description(), env::consts::ARCH);
+    let mut sections = [
+        ("System", vec![["ramjob".into(), RELEASE.into()], ["system".into(), system]]),
+        ("Limits", limits()),
+        ("GPUs", gpus()),
+        ("Settings", given),
+        ("Tools", test.tools.clone()),
+        ("Self-test", test.results().map(result_row).collect()),
+    ];
+    let redaction = Redaction::for_this_user();
+    sections.iter_mut().flat_map(|(_, rows)| rows).for_each(|[_, text]| *text = redaction.apply(text));
+    let verdict = if test.has_passed() { "Every check passed" } else { "Not every check passed" };
+    print(&format!("{}\n{verdict}, in {:.1}s.\n", titled(&sections), began.elapsed().as_secs_f32()))?;
+    Ok(ExitCode::from(u8::from(!test.has_passed())))
+}
+
+/// Begins to make a section on another thread, since a driver or a file system may hang. The result hardly waits.
+fn in_background(section: impl FnOnce() -> Rows + Send + 'static) -> impl FnOnce() -> Rows {
+    let (sender, rows) = mpsc::channel();
+    // With no thread, the section is unknown too.
+    let _ = thread::Builder::new().spawn(move || sender.send(section()));
+    let unknown = |_| vec![["unknown".into(), "the system has not answered in time".into()]];
+    move || rows.recv_timeout(Duration::from_millis(100)).unwrap_or_else(unknown)
+}
+
+/// The settings that are set. Only numbers and switches are shown, since a text or a path may be a secret.
+fn given_settings(settings: &Settings) -> Rows {
+    let shown = serde_json::to_value(settings).unwrap_or_default();
+    let row = |(&name, value): (&&str, &SettingValue)| {
+        let is_harmless = shown[name].is_number() || shown[name].is_boolean();
+        [
+            name.into(),
+            if is_harmless { value.words.join(", ".as_ref()).to_string_lossy().into() } else { "set".into() },
+        ]
+    };
+    settings.sources.iter().filter(|(name, _)| !shown[**name].is_null()).map(row).collect()
+}
 
 fn limits(session: &Session) -> Rows {
     let (limits, build, mut rows) = (Limits::own(), &session.build, Rows::new());
@@ -81,7 +155,7 @@ fn limits(session: &Session) -> Rows {
     rows
 }
 
-fn gpus(settings: &Settings) -> Rows {
+fn gpus(settings: &Settings, shows_ids: bool) -> Rows {
     let gpus = match GpuReader::default().read(&env::var_os(LIBRARY_PATH).unwrap_or_default()) {
         Ok(gpus) => gpus,
         Err(reason) => return vec![["none".into(), reason]],
@@ -98,12 +172,13 @@ fn gpus(settings: &Settings) -> Rows {
             Some(available) => format!("tasks may fill {}", limits.planned(available)),
             None => "set RAMJOB_GPU_BUDGET to its size".into(),
         };
-        [gpu.name(), format!("{size}; {plan}; {}", gpu.id)]
+        let id = if shows_ids { format!("; {}", gpu.id) } else { String::new() };
+        [gpu.name(), format!("{size}; {plan}{id}")]
     };
     gpus.iter().map(row).collect()
 }
 
-fn settings(session: &Session) -> Rows {
+fn all_settings(session: &Session) -> Rows {
     let row = |setting: &Definition| {
         let fact = match session.settings.sources.get(setting.name) {
             Some(value) => {

@@ -17,6 +17,17 @@ pub fn process_namespace() -> OsString {
     fs::read_link("/proc/self/ns/pid").unwrap_or_default().into()
 }
 
+/// The system's name and version, for a bug report.
+pub fn description() -> String {
+    let [kernel, release] = ["/proc/sys/kernel/osrelease", "/etc/os-release"]
+        .map(|file| fs::read_to_string(file).unwrap_or_default());
+    let name = release
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="))
+        .unwrap_or("an unknown distribution");
+    format!("Linux {}, {}", kernel.trim(), name.trim_matches('"'))
+}
+
 /// The processor's model and features, which is what `-march=native` depends on.
 pub fn processor() -> String {
     let facts = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

@@ -12,6 +12,14 @@ pub fn process_namespace() -> OsString {
     OsString::new()
 }
 
+/// The system's name and version, for a bug report.
+pub fn description() -> String {
+    let [version, kernel] =
+        [c"kern.osproductversion", c"kern.osrelease"].map(|name| sys::sysctl_text(name).unwrap_or_default());
+    let is_translated = sys::sysctl::<u32>(c"sysctl.proc_translated") == Some(1);
+    format!("macOS {version}, Darwin {kernel}{}", if is_translated { ", under Rosetta" } else { "" })
+}
+
 /// The processor's model and features, on which `-march=native` depends. Only Intel's processors list their
 /// features.
 pub fn processor() -> String {
