@@ -14,6 +14,7 @@ mod plan;
 mod project;
 mod report;
 mod run;
+mod self_test;
 mod settings;
 mod shard;
 mod shell;
@@ -28,6 +29,9 @@ use platform::hook::{Redirection, SkippedShell};
 
 fn main() -> ExitCode {
     let (words, redirection, shell) = (exit::own_words(), Redirection::take(), SkippedShell::take());
+    if let Some(outcome) = self_test::play_role(&words) {
+        return outcome.unwrap_or_else(console::ending::with_error);
+    }
     // The broker serves every build, so it must not join the one that has started it.
     if words.get(1).is_none_or(|command| command != "broker") {
         context::lineage::rejoin();

@@ -26,6 +26,7 @@ pub use self::dash_j::{DashJ, Jobs};
 pub use self::hook::{Hook, NoHook};
 pub use self::makeflags::{JobserverOffer, Makeflags};
 pub use self::place::Place;
+pub use self::scratch::Scratch;
 pub use self::session::Session;
 pub use self::shared_files::{SharedList, SharedMap};
 pub use self::shims::layout::Shims;

@@ -198,6 +198,9 @@ class Measurements(Project):
         self.announce("go")
         self.finish(build).ok()
 
+    def test_the_self_test_passes(self):
+        self.call("ramjob", "doctor", "--self-test").ok().says("Every check passed")
+
     def test_without_a_budget_it_finds_the_machines_memory(self):
         del self.env["RAMJOB_BUDGET"]
         self.call("ramjob", "doctor").ok().says("GiB").says(CC).says("ninja")

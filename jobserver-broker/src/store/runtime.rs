@@ -20,6 +20,11 @@ impl RuntimeDir {
         Self::first_of(files::socket_dirs())
     }
 
+    /// A directory of the caller's own making, in place of the user's.
+    pub fn at(dir: &Path) -> Self {
+        Self(RawPath(dir.into()))
+    }
+
     fn first_of(parents: impl Iterator<Item = PathBuf>) -> io::Result<Self> {
         let mut dirs = parents.map(|parent| Self(RawPath(parent.join(format!("ramjob-{}", system::user())))));
         let problem = format!("no private directory can be made {}", platform::conventions::NO_SOCKET_DIR);

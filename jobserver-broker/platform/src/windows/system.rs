@@ -21,6 +21,13 @@ pub fn process_namespace() -> OsString {
     OsString::new()
 }
 
+/// The system's name and version, for a bug report.
+pub fn description() -> String {
+    let [major, minor, build] = super::sys::machine::version();
+    let is_wine = env::var_os("WINECONFIGDIR").is_some();
+    format!("Windows {major}.{minor}.{build}{}", if is_wine { ", under Wine" } else { "" })
+}
+
 /// The processor's family, model and stepping.
 pub fn processor() -> String {
     env::var("PROCESSOR_IDENTIFIER").unwrap_or_default()

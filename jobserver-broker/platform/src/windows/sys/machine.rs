@@ -32,6 +32,18 @@ pub fn host_name() -> OsString {
     outcome.map(|()| OsString::from_wide(&name[..length as usize])).unwrap_or_default()
 }
 
+/// The major version, the minor version and the build. `GetVersionEx` would give those of Windows 8.
+pub fn version() -> [u32; 3] {
+    #[link(name = "ntdll", kind = "raw-dylib")]
+    unsafe extern "system" {
+        fn RtlGetVersion(version: *mut OSVERSIONINFOW) -> i32;
+    }
+    let mut version = OSVERSIONINFOW { dwOSVersionInfoSize: size::<OSVERSIONINFOW>(), ..Default::default() };
+    // SAFETY: only the usual conditions in `sys/mod.rs` apply.
+    unsafe { RtlGetVersion(&mut version) };
+    [version.dwMajorVersion, version.dwMinorVersion, version.dwBuildNumber]
+}
+
 /// Decodes text in the system's ANSI code page, which programs use that do not support Unicode.
 pub fn decode_ansi(bytes: &[u8]) -> OsString {
     let (mut units, length) = (vec![0; bytes.len()], bytes.len() as i32);
