@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Ceiling, Event, Threads};
 use jobserver_broker::store::Profile;
 use platform::exit;
+use platform::process::ProcessId;
 
 use super::supervisor::Supervisor;
 use crate::console::{ending, say};
@@ -34,8 +35,10 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
         return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
-    if let Err(error) = platform::files::own_program() {
-        say(format_args!("ramjob cannot find its own program ({error}), so the command runs without it"));
+    if platform::files::own_program().is_err() || ProcessId::current().info().is_none() {
+        say(
+            "ramjob cannot see its own process, so the command runs without it; `ramjob doctor --self-test` shows more",
+        );
         return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
     let settings = Settings::load(flags.clone(), command)?;

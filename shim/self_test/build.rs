@@ -114,6 +114,15 @@ impl TrialBuild {
         self.until(failure, |build| compiles.iter().all(|&compile| has_succeeded(build.files(compile))))
     }
 
+    /// Whether the broker has said that a part of ramjob does not work.
+    pub fn has_warned(&self) -> bool {
+        !self.warnings.is_empty()
+    }
+
+    pub fn forget_warnings(&mut self) {
+        self.warnings.clear();
+    }
+
     /// `failure`, with the first warning that a real build would have shown.
     pub fn explained(&self, failure: &str) -> String {
         match self.warnings.first().and_then(|warning| warning.split([',', ';']).next()) {

@@ -127,13 +127,14 @@ fn examine(began: Instant, news: &Sender<SelfTestNews>) {
     };
     thread::scope(|scope| {
         let (sandbox, report) = (&sandbox, &report);
+        // With no thread, the report lists no tools.
+        let _ = thread::Builder::new().spawn_scoped(scope, list_tools);
         for trial in TRIALS {
             let run = move || trial(sandbox, deadline, report);
             if !is_roomy || thread::Builder::new().spawn_scoped(scope, run).is_err() {
                 run();
             }
         }
-        list_tools();
     });
     sandbox.remove(began + TIME_IN_ALL);
 }

@@ -93,7 +93,8 @@ fn start(build: &mut TrialBuild, pair: [ScriptedCompile; 2]) -> Result<(), Strin
     build.until("the compiles have not started", |build| pair.iter().all(|&one| build.files(one).beats() > 0))
 }
 
-/// [`TrialBuild::until`], which also fails once one of the `clocks` has beaten [`PATIENT_BEATS`] times.
+/// [`TrialBuild::until`], which also fails after a warning, or once one of the `clocks` has beaten
+/// [`PATIENT_BEATS`] times.
 fn within_patience(
     build: &mut TrialBuild,
     clocks: &[ScriptedCompile],
@@ -105,7 +106,9 @@ fn within_patience(
     let mut has_happened = false;
     build.until(failure, |build| {
         has_happened = is_done(build);
-        has_happened || ends.iter().any(|&(clock, end)| build.files(clock).beats() > end)
+        has_happened
+            || build.has_warned()
+            || ends.iter().any(|&(clock, end)| build.files(clock).beats() > end)
     })?;
     if has_happened { Ok(()) } else { Err(build.explained(failure)) }
 }
@@ -171,6 +174,8 @@ fn retrying(build: &mut TrialBuild, victim: ScriptedCompile) -> Observed {
 }
 
 fn containing(build: &mut TrialBuild) -> Observed {
+    // No part that the broker may have given up is needed here.
+    build.forget_warnings();
     build.cue(Cue::KillShim, &[HELD])?;
     let files = build.files(HELD);
     let is_over = |_: &TrialBuild| files.has_lost_first_attempt() || files.problem().exists();

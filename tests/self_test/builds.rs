@@ -36,10 +36,25 @@ fn a_compile_that_cannot_be_killed_goes_on() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn compiles_that_cannot_be_measured_keep_their_cores() {
+    let mut project = project!();
     // A compile that seems to do nothing for 2 s would otherwise lose its core to the third.
-    let source = "[ $(grep -c + $TRACE) = 3 ] || sleep 3";
-    assert_eq!(build("figures 1", "", 3, source, "cannot be measured").widest(), 2);
+    let source = "[ $(grep -c + $TRACE) = 3 ] || timeout 3 sh -c 'while :; do :; done' || true";
+    project.with_standin().like_sources("g++", 3, source);
+    // The shim's list of children is empty, so each sample is zero.
+    project.script(
+        "hidden",
+        "mount -n --bind /dev/null /proc/$$/task/$$/children; exec ramjob g++ -c $1 -o $1.o",
+    );
+    project.script("build", "for source in *.cpp; do ./hidden $source & done; wait");
+    let outcome = project.sh("unshare -m ramjob run --jobs 2 -- ./build");
+    assert_eq!((outcome.ok().count("cannot be measured"), project.widest()), (1, 2), "{outcome}");
+}
+
+#[test]
+fn where_no_process_can_be_seen_the_build_runs_plainly() {
+    build("figures 1", "", 2, "true", "runs without it");
 }
 
 #[test]
