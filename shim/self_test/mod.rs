@@ -42,7 +42,7 @@ use crate::context::shims;
 const TIME_FOR_TRIALS: Duration = Duration::from_millis(7500);
 const TIME_IN_ALL: Duration = Duration::from_millis(9500);
 /// The trials run one after another unless the available memory is this many times the budget of one.
-const BUDGETS_FOR_ALL_AT_ONCE: f64 = 8.0;
+const BUDGETS_FOR_ALL_AT_ONCE: f64 = 6.0;
 
 #[derive(Default)]
 pub struct SelfTest {

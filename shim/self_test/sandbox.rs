@@ -28,10 +28,10 @@ pub const STAND_IN: &str = "stand-in";
 /// Once the sandbox has a file of this name, every stand-in exits.
 pub const OVER: &str = "over";
 
-const LEAST_BUDGET: Bytes = Bytes::mib(24);
+const LEAST_BUDGET: Bytes = Bytes::mib(16);
 const MOST_BUDGET: Bytes = Bytes::mib(128);
 /// A budget is this many times what an idle ramjob uses, so that the stand-ins' own size hardly counts.
-const PROCESSES_IN_A_BUDGET: f64 = 16.0;
+const PROCESSES_IN_A_BUDGET: f64 = 12.0;
 
 pub struct Sandbox {
     /// The budget of each trial. A build that has a budget never makes another broker yield.

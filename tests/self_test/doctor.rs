@@ -79,7 +79,8 @@ fn a_pause_that_does_nothing_fails_pausing_and_adopting() {
 
 #[test]
 fn a_refused_kill_fails_killing() {
-    let outcome = self_test(&sandboxed(), "refuse kill 1");
+    // The self-test cannot end its brokers either, which exit by themselves a little later.
+    let outcome = sandboxed().sh("refuse kill 1 ramjob doctor --self-test");
     assert_result(outcome.exits(1), "killing", "FAILED");
     assert_result(&outcome, "retrying", "not tried");
     assert_result(&outcome, "pausing", "ok");
@@ -92,7 +93,7 @@ fn refused_pidfds_fail_nothing() {
 
 #[test]
 fn unreadable_figures_fail_limits_and_measuring() {
-    let outcome = self_test(&sandboxed(), "refuse figures 1");
+    let outcome = sandboxed().sh("refuse figures 1 ramjob doctor --self-test");
     assert_result(outcome.exits(1), "limits", "FAILED");
     assert_result(&outcome, "measuring", "FAILED: a compile took");
 }

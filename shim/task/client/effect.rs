@@ -12,10 +12,10 @@ pub struct EffectCheck {
     due_at: Instant,
     readings_left: u32,
     /// `None` until the first reading. Most kills and many pauses are over by then.
-    watched: Option<Vec<WatchedProcess>>,
+    watched: Option<Vec<OrderedProcess>>,
 }
 
-struct WatchedProcess {
+struct OrderedProcess {
     pid: ProcessId,
     last: Footprint,
     /// How many readings have shown that the process has not obeyed.
@@ -52,7 +52,7 @@ impl EffectCheck {
             // Another user's process, as below sudo, never obeys, and hides its program.
             let own = targets().into_iter().filter(|pid| pid.program().is_some());
             self.watched =
-                Some(own.map(|pid| WatchedProcess { pid, last: Footprint::of(pid), signs: 0 }).collect());
+                Some(own.map(|pid| OrderedProcess { pid, last: Footprint::of(pid), signs: 0 }).collect());
             return Effect::NotYetKnown;
         };
         let (control, enough) = match self.mechanism {
