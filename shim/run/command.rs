@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Ceiling, Event, Threads};
 use jobserver_broker::store::Profile;
 use platform::exit;
+use platform::process::ProcessId;
 
 use super::supervisor::Supervisor;
 use crate::console::{ending, say};
@@ -32,6 +33,12 @@ const ONLY_ADOPTED: &str = "its compiles can be paused, but not held or retried"
 pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
     if settings::is_disabled() {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
+        return ending::replace_with(search::hide_shims(&mut search::command(command)));
+    }
+    if platform::files::own_program().is_err() || ProcessId::current().info().is_none() {
+        say(
+            "ramjob cannot see its own process, so the command runs without it; `ramjob doctor --self-test` shows more",
+        );
         return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
     let settings = Settings::load(flags.clone(), command)?;
@@ -168,7 +175,9 @@ fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Co
         search::real(&words[0])?;
     }
     let (mut command, has_hook) = hook::command(&words, session.hook.as_ref().ok())?;
-    let counts = python::job_counts(session, callers::builds_a_package(&words));
+    // A setup.py's own guess is the safer one where ramjob cannot watch the memory.
+    let counts =
+        python::job_counts(session, callers::builds_a_package(&words) && platform::memory::can_be_measured());
     command.envs(visible_shims::variables_for_a_run(session, &words)?).envs(counts).envs(more).envs(plugin);
     if session.settings.gpu_tasks {
         let switches = gpu::switches();
