@@ -1,4 +1,5 @@
-# Builds what a release consists of, and leaves it as artifacts. It publishes nothing.
+# Builds a release's files and tries them on each system. For a tag it attaches them to a GitHub release, and otherwise
+# leaves them as the artifact `release`. It publishes to no registry.
 name: release
 on:
   push:
@@ -6,17 +7,20 @@ on:
   workflow_dispatch:
 permissions:
   contents: read
+env:
+  REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }}
 
 jobs:
   crates:
     runs-on: ubuntu-24.04
+    timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - run: cargo package --locked -p ramjob-platform -p jobserver-broker -p ramjob
-      - uses: actions/upload-artifact@v4
+      - uses: actions/checkout@v7
+      - run: .github/release/crates dist "$REPOSITORY_URL"
+      - uses: actions/upload-artifact@v7
         with:
-          name: crates
-          path: target/package/*.crate
+          name: part-crates
+          path: dist
 
   wheels:
     strategy:
@@ -26,42 +30,109 @@ jobs:
           - { target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04 }
           - { target: aarch64-unknown-linux-gnu, runner: ubuntu-24.04-arm }
           - { target: x86_64-pc-windows-msvc, runner: windows-2025 }
-          - { target: aarch64-apple-darwin, runner: macos-15 }
-          - { target: x86_64-apple-darwin, runner: macos-15-intel }
+          - { target: aarch64-apple-darwin, runner: macos-26 }
+          - { target: x86_64-apple-darwin, runner: macos-26-intel }
     runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - name: Build the wheel
-        id: build
+      - run: python -m pip install -r .github/release/requirements.txt
+      - run: .github/release/build "$TARGET"
         shell: bash
         env:
           TARGET: ${{ matrix.target }}
-          # The binary then needs no Visual C++ runtime beside it.
-          CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -Ctarget-feature=+crt-static
+      - uses: actions/upload-artifact@v7
+        with:
+          name: part-${{ matrix.target }}
+          path: dist
+
+  collect:
+    needs: [crates, wheels]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: part-*
+          merge-multiple: true
+          path: dist
+      - run: .github/release/collect dist "$REPOSITORY_URL"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: release
+          path: dist
+
+  smoke-test:
+    needs: collect
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, windows-2025, macos-26, macos-26-intel]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v8
+        with:
+          name: release
+          path: dist
+      - name: Lay the files out as GitHub will
+        id: mirror
+        shell: bash
         run: |
-          pip install maturin ninja
-          if [ "$RUNNER_OS" = Linux ]; then
-            pip install ziglang==0.14.1
-            set -- --zig --compatibility manylinux2014
-          fi
-          maturin build --release "$@" --target "$TARGET" --out dist
-          echo "wheel=$(echo dist/*.whl)" >>"$GITHUB_OUTPUT"
+          . .github/action/common.sh
+          mkdir -p mirror/releases/download
+          cp -R dist "mirror/releases/download/v$(manifest_value version)"
+          python -c 'import pathlib; print("url=" + pathlib.Path("mirror").resolve().as_uri())' >>"$GITHUB_OUTPUT"
       - if: runner.os == 'Windows'
-        uses: ilammy/msvc-dev-cmd@v1
+        uses: TheMrMilchmann/setup-msvc-dev@v4
+        with:
+          arch: x64
       - uses: ./
+        id: ramjob
         with:
-          wheel: ${{ steps.build.outputs.wheel }}
-          cache-key: release-${{ matrix.target }}
-      - name: Build the example with it
-        run: cmake -S examples/hello -B build -G Ninja && cmake --build build && ramjob report
-      - uses: ./
+          repository: ${{ steps.mirror.outputs.url }}
+          shims: false
+          cache: false
+      - name: The action took the released binary
+        shell: bash
+        env:
+          ORIGIN: ${{ steps.ramjob.outputs.origin }}
+        run: test "$ORIGIN" = release
+      - run: ramjob doctor --self-test
+      # On Windows these steps run in PowerShell, since Git Bash has a `link` that hides MSVC's.
+      - run: ramjob run -- cmake -S examples/hello -B build -G Ninja
+      - run: ramjob run --gate -- cmake --build build
+      - name: pip accepts the wheel
+        run: python -m pip install --no-index --find-links dist --only-binary ramjob --pre ramjob
+      - name: The exec hook works on glibc 2.17
+        if: runner.os == 'Linux'
+        run: |
+          docker run --rm -v "$(command -v ramjob):/usr/bin/ramjob:ro" -v "$PWD/examples/hello:/hello" -w /hello \
+            "quay.io/pypa/manylinux2014_$(uname -m)" ramjob run --report-json report.json -- make
+          jq -e '[.jobs[].route] | unique == ["shim"]' examples/hello/report.json
+
+  attach:
+    needs: smoke-test
+    if: github.ref_type == 'tag'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    # Only this job may write to the repository, and it builds nothing.
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
-          phase: save
-          cache-key: release-${{ matrix.target }}
-      - uses: actions/upload-artifact@v4
-        with:
-          name: wheel-${{ matrix.target }}
-          path: dist/*.whl
+          name: release
+          path: dist
+      - run: .github/release/attach dist
+        env:
+          GH_TOKEN: ${{ github.token }}

@@ -1,5 +1,6 @@
 # A wheel farm: each line of wheels.txt is sharded, assembled, checked and reported. Copy this file to
-# .github/workflows/, and the others to the top of the repository. ramjob's source is the submodule `ramjob`.
+# .github/workflows/, and the others to the top of the repository.
+# Replace OWNER with the account that has ramjob's repository.
 # The profile is kept on the branch `ramjob-profile`, since GitHub empties a cache that goes unused for seven days.
 name: farm
 on: workflow_dispatch
@@ -21,15 +22,14 @@ jobs:
       wheels: ${{ steps.matrix.outputs.wheels }}
       shards: ${{ steps.matrix.outputs.shards }}
     steps:
-      - uses: actions/checkout@v4
-        with: { submodules: true }
-      - uses: ./ramjob
-        with: { shims: false }
+      - uses: actions/checkout@v7
+      - uses: OWNER/ramjob@v0.2.0
+        with: { shims: false, cache: false }
       - id: matrix
         run: python3 matrix.py >>"$GITHUB_OUTPUT"
       # Every shard must plan from the same profile, so it is fetched once, here.
       - run: ./profile fetch
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with: { name: profile, path: profile.jsonl }
 
   shard:
@@ -44,25 +44,24 @@ jobs:
       TORCH: ${{ matrix.torch }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
-        with: { submodules: true }
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
         with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
-      - uses: ./ramjob
-        with: { shims: false }
-      - uses: actions/download-artifact@v4
+      - uses: OWNER/ramjob@v0.2.0
+        with: { shims: false, cache: false }
+      - uses: actions/download-artifact@v8
         with: { name: profile }
       # The compiles are here, and so this is where memory runs short.
       - run: ./build --shard "$SHARD" --gate --label "$PACKAGE $SHARD"
       # A shard that fails hands in no objects, so its wheel is not built.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.name }}-${{ matrix.index }}
           path: out
       - if: always()
         run: ramjob report --html report.html
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: report-${{ matrix.name }}-${{ matrix.index }}
           path: report.html
@@ -70,7 +69,7 @@ jobs:
       - if: always()
         run: ramjob profile export -o measured.jsonl
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: measured-${{ matrix.name }}-${{ matrix.index }}
           path: measured.jsonl
@@ -89,15 +88,14 @@ jobs:
       VERSION: ${{ matrix.version }}
       TORCH: ${{ matrix.torch }}
     steps:
-      - uses: actions/checkout@v4
-        with: { submodules: true }
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
         with: { environment-name: farm, create-args: "${{ env.TOOLS }}" }
-      - uses: ./ramjob
-        with: { shims: false }
-      - uses: actions/download-artifact@v4
+      - uses: OWNER/ramjob@v0.2.0
+        with: { shims: false, cache: false }
+      - uses: actions/download-artifact@v8
         with: { name: profile }
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-${{ matrix.name }}-*
           path: out
@@ -108,7 +106,7 @@ jobs:
           baseline=()
           if [ -e "released/$NAME.json" ]; then baseline=(--baseline "released/$NAME.json"); fi
           ramjob check --compressed --runs-on "8.0 8.6 8.9 9.0" "${baseline[@]}" --json dist >"$NAME.json"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.name }}
           path: |
@@ -117,7 +115,7 @@ jobs:
       - if: always()
         run: ramjob report --html report.html
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: report-${{ matrix.name }}
           path: report.html
@@ -129,11 +127,10 @@ jobs:
     # Only this job may write to the repository, and it runs no package's code.
     permissions: { contents: write }
     steps:
-      - uses: actions/checkout@v4
-        with: { submodules: true }
-      - uses: ./ramjob
-        with: { shims: false }
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: OWNER/ramjob@v0.2.0
+        with: { shims: false, cache: false }
+      - uses: actions/download-artifact@v8
         with: { pattern: measured-*, path: measured }
       - name: Add this run's measurements to the profile
         run: |

@@ -18,6 +18,8 @@ build a.o: c a.cu
 build b.o: c b.cpp
 build @/_C.so: link a.o b.o
 ";
+const WITH_ORIGIN: &str =
+    "git init -q --bare origin.git; git init -q repo; git -C repo remote add origin $PWD/origin.git";
 
 /// A runner without ramjob, whose `play` runs a workflow on the repository `repo`.
 fn runner() -> Project {
@@ -31,11 +33,11 @@ fn runner() -> Project {
     );
     // The action's own test builds it; here the binary under test saves a release build.
     let install = format!(
-        "for root; do :; done; mkdir -p $root/bin; ln {0} $root/bin || cp {0} $root/bin",
+        "[ $1 = install ] || exec echo cargo 1.99.0; for root; do :; done; mkdir -p $root/bin; ln {0} $root/bin || cp {0} $root/bin",
         env!("CARGO_BIN_EXE_ramjob")
     );
     project.script("../bin/cargo", &install);
-    project.newer("shellcheck").link("pip", tools::installed("python/bin/pip"));
+    project.link("pip", tools::installed("python/bin/pip"));
     project.with_cuda().env("CONDA_PREFIX", tools::installed("cuda")).env("PIP_NO_INDEX", "1");
     project.env("ARCHS", "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90");
     project
@@ -68,9 +70,7 @@ fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_mea
     let released = r#"{"version": 1, "files": [{"path": "dist/good-0.9-py3-none-any.whl!good/_C.so", "archs": ["sm_80", "sm_90"]}]}"#;
     project.write("repo/released/good-torch2.11.json", released);
 
-    project
-        .sh("git init -q --bare origin.git; git init -q repo; git -C repo remote add origin $PWD/origin.git")
-        .ok();
+    project.sh(WITH_ORIGIN).ok();
 
     let run = project.sh("BREAK=broken play repo/farm.yml run");
     run.exits(1).says("reused 2 of 2 sharded files (100%) from 2 shards").says("gate passed");
@@ -93,17 +93,20 @@ fn the_farm_builds_checks_and_reports_each_wheel_and_keeps_what_a_failed_one_mea
 
 #[test]
 #[ignore = "needs tests/run"]
-fn the_single_wheels_workflow_keeps_its_profile_through_a_failed_run() {
+fn the_single_wheels_workflow_keeps_its_profile_through_a_failed_run_and_an_emptied_cache() {
     let project = runner();
     write_package(&project, "repo", "one");
+    project
+        .sh(&format!("{WITH_ORIGIN}; install -D $CHECKOUT/examples/farm/profile repo/.github/profile"))
+        .ok();
     let workflow = "$CHECKOUT/examples/github/wheel.yml";
     project.sh(&format!("BREAK=one play {workflow} first")).exits(1);
     project
         .sh(&format!(
-            "cd repo; mv b.cpp c.cpp; sed -i s/b.cpp/c.cpp/ build.ninja; cd ..; play {workflow} second"
+            "rm -r cache; cd repo; mv b.cpp c.cpp; sed -i s/b.cpp/c.cpp/ build.ninja; cd ..; play {workflow} second"
         ))
         .ok();
-    project.sh("cat $(ls -t cache/ramjob-profile-* | head -1)").says("b.cpp").says("c.cpp");
+    project.sh("git -C origin.git show ramjob-profile:profile.jsonl").says("b.cpp").says("c.cpp");
     project.sh("ls second/artifacts/wheel/{ramjob.html,dist/one-1-*.whl}").ok();
 }
 
@@ -113,7 +116,9 @@ fn actionlint_accepts_every_workflow() {
     let mut project = project!();
     project.newer("actionlint").newer("shellcheck");
     let copy = "mkdir -p .git .github/workflows ramjob; cp $CHECKOUT/action.yml ramjob; cp $CHECKOUT/examples/*/*.yml .github/workflows";
-    project.sh(&format!("{copy}; actionlint -verbose")).ok().says("0 errors in 3 files");
+    // actionlint checks the inputs of an action only if it is a local one.
+    let local = "sed -i 's|OWNER/ramjob@.*|./ramjob|' .github/workflows/*";
+    project.sh(&format!("{copy}; {local}; actionlint -verbose")).ok().says("0 errors in 3 files");
 }
 
 #[test]

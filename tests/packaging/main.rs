@@ -1,169 +1,89 @@
-//! The GitHub Action and the crates' contents. The script `release` builds and installs every package.
+//! The GitHub Action, a release's files and the workflows. The script `release` does the same with release builds.
+
+mod action;
+mod installers;
+mod installing;
+mod workflows;
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::Path;
 
 use harness::{Project, project, tools};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-/// A copy of examples/hello on a machine without ramjob. `job` runs runner.py.
+const BINARY: &str = env!("CARGO_BIN_EXE_ramjob");
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Where serve.py has the repository.
+const REPOSITORY: &str = "http://127.0.0.1:8000/acme/ramjob";
+
+/// A copy of examples/hello on a machine without ramjob. `job` runs runner.py, `collect` makes a release of the
+/// wheels in `dist`, and `online COMMAND` serves that release to a command that can reach nothing else.
 fn runner() -> Project {
     let mut project = project!();
     fs::remove_file(project.outside("bin/ramjob")).unwrap();
-    project.newer("shellcheck").sh("cp \"$CHECKOUT\"/examples/hello/{*.[ch]*,Makefile,build.ninja} .").ok();
+    project
+        .env("REPO", REPOSITORY)
+        .sh("cp \"$CHECKOUT\"/examples/hello/{*.[ch]*,Makefile,build.ninja} .")
+        .ok();
     let python = tools::installed("python/bin/python").display().to_string();
     project.script("../bin/python3", &format!("exec '{python}' \"$@\""));
     project.script("../bin/job", "exec python3 \"$CHECKOUT/tests/packaging/runner.py\" \"$@\"");
+    project.script("../bin/collect", "exec \"$CHECKOUT/.github/release/collect\" dist \"$REPO\"");
+    project.script(
+        "../bin/online",
+        "exec unshare --net python3 \"$CHECKOUT/tests/packaging/serve.py\" dist \"$@\"",
+    );
     project
 }
 
-/// Packs the binary under test as maturin does, which saves a release build.
-fn write_wheel(project: &Project, folder: &str) {
+/// Packs `program` as maturin does, which saves a release build. `platform` is the wheel's tag.
+fn write_wheel(project: &Project, folder: &str, platform: &str, program: impl AsRef<Path>) {
     fs::create_dir_all(project.path(folder)).unwrap();
-    let mut zip =
-        ZipWriter::new(File::create(project.path(folder).join("ramjob-0-py3-none-any.whl")).unwrap());
-    let members: [(&str, &[u8]); 4] = [
-        ("data/scripts/ramjob", &fs::read(env!("CARGO_BIN_EXE_ramjob")).unwrap()),
-        ("dist-info/METADATA", b"Metadata-Version: 2.1\nName: ramjob\nVersion: 0\n"),
-        ("dist-info/WHEEL", b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n"),
-        ("dist-info/RECORD", b""),
+    let wheel = project.path(folder).join(format!("ramjob-{VERSION}-py3-none-{platform}.whl"));
+    let mut zip = ZipWriter::new(File::create(wheel).unwrap());
+    let script = if platform.starts_with("win") { "data/scripts/ramjob.exe" } else { "data/scripts/ramjob" };
+    let record = format!("ramjob-{VERSION}.{script},,\n");
+    let members = [
+        (script, fs::read(program).unwrap()),
+        ("dist-info/METADATA", format!("Metadata-Version: 2.1\nName: ramjob\nVersion: {VERSION}\n").into()),
+        (
+            "dist-info/WHEEL",
+            format!("Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-{platform}\n").into(),
+        ),
+        ("dist-info/RECORD", record.into()),
     ];
     let options =
         SimpleFileOptions::default().compression_method(CompressionMethod::Stored).unix_permissions(0o755);
     for (name, content) in members {
-        zip.start_file(format!("ramjob-0.{name}"), options).unwrap();
-        zip.write_all(content).unwrap();
+        zip.start_file(format!("ramjob-{VERSION}.{name}"), options).unwrap();
+        zip.write_all(&content).unwrap();
     }
     zip.finish().unwrap();
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn the_action_installs_ramjob_and_carries_the_profile_to_the_next_job() {
-    let mut project = runner();
-    let awkward = "$(touch ran) `touch ran`, \"x\"";
-    write_wheel(&project, awkward);
-    project
-        .env("WHEEL", format!("{awkward}/ramjob-0-py3-none-any.whl"))
-        .env("KEY", format!("{awkward}\nroot=/"));
-    let job = |name: &str, build: &str, key: &str| {
-        project.sh(&format!("job {name} cache '{build}' \"wheel=$WHEEL\" \"cache-key=$KEY{key}\""))
-    };
-    // Only the environment that the action sets puts this make under ramjob.
-    job("first", "make -s", "").ok();
-    job("second", "ramjob profile show", "").ok().says("main.cpp");
-    job("other", "ramjob profile show", "-other").ok().never_says("main.cpp");
-    project.sh("for profile in cache/ramjob-profile-*; do echo damaged > $profile; done").ok();
-    job("third", "true", "").ok().says("::warning::ramjob: the cached profile cannot be read");
-    assert!(!project.path("ran").exists());
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn the_action_compares_a_pull_request_with_its_base_branch() {
-    let mut project = runner();
-    write_wheel(&project, "dist");
-    project.with_standin();
-    let job = |name: &str, event: &str, mib: u32, build: &str| {
-        project.sources("g++", [("a.cpp", format!("hog {mib} 0 0"))]);
-        let event = format!("GITHUB_REF_TYPE=branch GITHUB_REF_NAME=7/merge {event}");
-        let inputs = format!("wheel=dist/ramjob-0-py3-none-any.whl shims={}", !build.starts_with("ramjob"));
-        project.sh(&format!("{event} job {name} cache '{build}' {inputs}"))
-    };
-    let (make, gated) = ("make -sB", "ramjob run --gate-growth 25% -- make -sB");
-    job("main", "GITHUB_REF_NAME=main", 20, make).ok().never_says("ompared");
-    // Another branch's later build must not become the baseline, nor must the pull request's own.
-    job("side", "GITHUB_REF_NAME=side", 100, make).ok();
-    job("shims", "GITHUB_BASE_REF=main", 100, make).ok();
-    job("run", "GITHUB_BASE_REF=main", 100, "ramjob run -- make -sB").ok();
-    for name in ["shims", "run"] {
-        let summary = project.read(&format!("{name}/summary.md"));
-        assert_eq!(summary.matches("<code>a.cpp</code></td><td>grew").count(), 1, "{summary}");
-    }
-    job("gated", "GITHUB_BASE_REF=main", 100, gated).exits(3).says("since base-branch.jsonl");
-    job("unknown", "GITHUB_BASE_REF=other", 100, make).ok().says("the base branch has no cached profile");
-    project.sh("for profile in cache/ramjob-baseline-*; do echo damaged > $profile; done").ok();
-    job("damaged", "GITHUB_BASE_REF=main", 100, make)
-        .ok()
-        .says("base branch's cached profile cannot be read");
-}
-
-/// The binary is still Linux's. What differs is the tools that the action's scripts can call.
-#[test]
-#[ignore = "needs tests/run"]
-fn the_action_needs_no_tool_that_macos_or_windows_lacks() {
-    let project = runner();
-    write_wheel(&project, "dist");
-    project.sh("mkdir usr; ln -s /usr/bin/* usr; rm usr/{ldd,python3*}").ok();
-    let python = tools::installed("python/bin/python").display().to_string();
-    for (system, lacks, python_name) in [("macOS", "sha256sum", "python3"), ("Windows", "shasum", "python")] {
-        project.script(&format!("{system}/{python_name}"), &format!("exec '{python}' \"$@\""));
-        let tools = format!("cp -P usr/* ../bin/shellcheck -n {system}; rm {system}/{lacks}");
-        project.sh(&format!("{tools}; make -s clean")).ok();
-        let job = |name: &str, build: &str| {
-            let runner = format!("{python_name} \"$CHECKOUT/tests/packaging/runner.py\" {system}-{name}");
-            let inputs = format!("wheel=dist/ramjob-0-py3-none-any.whl cache-key={system}");
-            project.sh(&format!("RUNNER_OS={system} PATH=$PWD/{system} {runner} cache '{build}' {inputs}"))
-        };
-        job("first", "make -s").ok().never_says("not found");
-        job("second", "ramjob profile show").ok().says("main.cpp");
+/// The five wheels of a release, in `dist`. Each has a script that prints its platform, which is quick to pack.
+fn write_stand_in_wheels(project: &Project) {
+    for (_, _, platform) in SYSTEMS {
+        project.write("stand-in", format!("#!/bin/sh\necho released for {platform}\n"));
+        write_wheel(project, "dist", platform, project.path("stand-in"));
     }
 }
 
-#[test]
-#[ignore = "needs tests/run"]
-fn the_action_can_leave_the_shims_out_of_path() {
-    let project = runner();
-    write_wheel(&project, "dist");
-    let job = |name: &str, build: &str, shims: &str| {
-        project.sh(&format!("job {name} cache '{build}' wheel=dist/ramjob-0-py3-none-any.whl shims={shims}"))
-    };
-    job("first", "command -v make; ramjob run -- make -s", "false").ok().says("/usr/bin/make");
-    job("second", "ramjob profile show", "false").ok().says("main.cpp");
-    job("third", "true", "no").fails().says("'shims' must be 'true' or 'false'");
-}
+/// GitHub's names of each system and processor, with the platform of its wheel.
+const SYSTEMS: [(&str, &str, &str); 5] = [
+    ("Linux", "X64", "manylinux_2_17_x86_64.manylinux2014_x86_64"),
+    ("Linux", "ARM64", "manylinux_2_17_aarch64.manylinux2014_aarch64"),
+    ("macOS", "X64", "macosx_10_12_x86_64"),
+    ("macOS", "ARM64", "macosx_11_0_arm64"),
+    ("Windows", "X64", "win_amd64"),
+];
 
-#[test]
-#[ignore = "needs tests/run"]
-fn the_action_says_what_is_wrong() {
-    let project = runner();
-    project.sh("job b cache true phase=Save").fails().says("must be 'setup' or 'save'");
-    project.sh("job c cache true phase=save").fails().says("needs an earlier step");
-    project.sh("job e cache true compare=no").fails().says("'compare' must be 'true' or 'false'");
-    project.sh("job d cache true").fails().says("install Rust first, or set the input 'wheel'");
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn actionlint_accepts_the_workflows_and_the_one_in_the_manual() {
-    let page = fs::read_to_string(tools::checkout().join("docs/ci.md")).unwrap();
-    let workflow = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let mut project = project!();
-    project.newer("actionlint").newer("shellcheck").write(".github/workflows/manual.yml", workflow);
-    let copy = "mkdir -p .git ramjob; cp -r \"$CHECKOUT\"/{action.yml,.github} .; cp action.yml ramjob";
-    project.sh(&format!("{copy}; actionlint")).ok();
-    // This shows that actionlint has read action.yml.
-    project
-        .sh("sed -i s/phase:/fase:/ .github/workflows/*; actionlint")
-        .fails()
-        .says("\"fase\" is not defined");
-}
-
-#[test]
-#[ignore = "needs tests/run"]
-fn each_crate_carries_its_licence_and_readme_and_no_test_data() {
-    for name in ["ramjob", "jobserver-broker", "ramjob-platform"] {
-        let mut cargo = std::process::Command::new(env!("CARGO"));
-        cargo
-            .args(["package", "--list", "--allow-dirty", "--offline", "-p", name])
-            .current_dir(tools::checkout());
-        let listed = cargo.output().unwrap();
-        let files: Vec<_> = str::from_utf8(&listed.stdout).unwrap().lines().collect();
-        assert!(files.contains(&"LICENSE") && files.contains(&"README.md"), "{listed:?}");
-        assert!(!files.iter().any(|file| file.starts_with("tests/device")), "{files:?}");
-    }
-    let licence = |path: &str| fs::read(tools::checkout().join(path)).unwrap();
-    assert_eq!(licence("LICENSE"), licence("jobserver-broker/LICENSE"));
-    assert_eq!(licence("LICENSE"), licence("jobserver-broker/platform/LICENSE"));
+/// The first block in `language` on a page of the manual that contains `text`.
+fn manual_block(page: &str, language: &str, text: &str) -> String {
+    let page = fs::read_to_string(tools::checkout().join("docs").join(page)).unwrap();
+    let fence = format!("```{language}\n");
+    let mut blocks = page.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.find(|block| block.contains(text)).unwrap().to_owned()
 }

@@ -3,7 +3,12 @@
 Usage: runner.py JOB_DIR CACHE_DIR BUILD_SCRIPT [INPUT=VALUE]...
 
 The action's shell steps run as they are written. A directory stands in for GitHub's cache. The job's summary is
-JOB_DIR/summary.md. Set GITHUB_BASE_REF to play a pull request, or GITHUB_REF_TYPE and GITHUB_REF_NAME for a push.
+JOB_DIR/summary.md. These variables change what is played:
+
+    GITHUB_BASE_REF                    a pull request
+    GITHUB_REF_TYPE, GITHUB_REF_NAME   a push
+    GITHUB_ACTION_PATH                 an action that lies elsewhere than the checkout
+    ONE_USE                            a job that leaves out the action's save
 """
 
 import os
@@ -27,20 +32,36 @@ class Cache:
         folder.mkdir(exist_ok=True)
         self.folder = folder
 
-    def restore(self, given: dict[str, str]) -> None:
+    def restore(self, given: dict[str, str]) -> dict[str, str]:
         for prefix in filter(None, [given["key"], given.get("restore-keys")]):
             if found := list(self.folder.glob(prefix + "*")):
-                copy(max(found, key=lambda entry: entry.stat().st_ctime_ns), Path(given["path"]))
-                return
+                newest = max(found, key=lambda entry: entry.stat().st_ctime_ns)
+                copy(newest, Path(given["path"]))
+                return {"cache-hit": str(newest.name == given["key"]).lower()}
+        return {}
 
     def save(self, given: dict[str, str]) -> None:
-        assert re.fullmatch(r"[\w-]{1,512}", given["key"]), given["key"]
+        assert re.fullmatch(r"[\w-]{1,512}", given["key"]) and given["path"], given
         if not (self.folder / given["key"]).exists():
             copy(Path(given["path"]), self.folder / given["key"])
 
 
 def copy(source: Path, target: Path) -> None:
-    (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+    """Keeps the files' times, as the cache's tar does."""
+    if source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    else:
+        shutil.copy2(source, target)
+
+
+def expand(text: str, context: dict[str, str]) -> str:
+    """As on GitHub, what is not defined is empty."""
+    return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: context.get(found[1], ""), text)
+
+
+def holds(comparison: str, context: dict[str, str]) -> bool:
+    name, operator, value = comparison.split(" ")
+    return (context.get(name, "") == value.strip("'")) == {"==": True, "!=": False}[operator]
 
 
 def assignments(file: Path) -> dict[str, str]:
@@ -58,15 +79,15 @@ def assignments(file: Path) -> dict[str, str]:
 
 class Job:
     def __init__(self, folder: Path, cache: Cache) -> None:
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         self.folder = folder
         self.cache = cache
         self.saved_at_end: list[dict[str, str]] = []
         self.added_paths: list[str] = []
-        self.env = {"RUNNER_OS": "Linux", "RUNNER_ARCH": "X64", "GITHUB_RUN_ID": "1", **os.environ}
+        self.env = {"RUNNER_OS": "Linux", "RUNNER_ARCH": "X64", "GITHUB_RUN_ID": "1"}
+        self.env |= {"GITHUB_ACTION_PATH": str(CHECKOUT), **os.environ}
         self.env |= {"RUNNER_TEMP": str(folder), "RAMJOB_STATE_DIR": str(folder / "state")}
-        self.env |= {"GITHUB_ACTIONS": "true", "GITHUB_ACTION_PATH": str(CHECKOUT)}
-        self.env |= {"GITHUB_STEP_SUMMARY": str(folder / "summary.md")}
+        self.env |= {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(folder / "summary.md")}
 
     def shell(self, script: str, env: dict[str, str]) -> dict[str, str]:
         files = {name: self.folder / name for name in ["GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT"]}
@@ -81,35 +102,41 @@ class Job:
         self.added_paths += files["GITHUB_PATH"].read_text().splitlines()
         return assignments(files["GITHUB_OUTPUT"])
 
-    def use_action(self, inputs: dict[str, str]) -> None:
+    def variables(self) -> dict[str, str]:
+        return {f"env.{name}": value for name, value in self.env.items()}
+
+    def use_action(self, inputs: dict[str, str]) -> dict[str, str]:
+        assert inputs.keys() <= ACTION["inputs"].keys(), inputs
         context = {"github.job": "build"}
-
-        def expand(text: str) -> str:
-            return re.sub(r"\$\{\{ (\S+) \}\}", lambda found: context[found[1]], text)
-
-        def holds(comparison: str) -> bool:
-            name, value = comparison.split(" == ")
-            return context[name] == value.strip("'")
-
         for name, declared in ACTION["inputs"].items():
-            context[f"inputs.{name}"] = inputs.get(name, expand(declared["default"]))
+            context[f"inputs.{name}"] = inputs.get(name, expand(declared["default"], context))
         for step in ACTION["runs"]["steps"]:
-            if "if" not in step or all(map(holds, step["if"].split(" && "))):
-                given = {name: expand(text) for name, text in step.get("with", step.get("env", {})).items()}
-                outputs = self.step(step, given)
-                context |= {f"steps.{step['id']}.outputs.{name}": text for name, text in outputs.items()}
+            context |= self.variables()
+            if "if" not in step or all(holds(part, context) for part in step["if"].split(" && ")):
+                written = step.get("with", step.get("env", {}))
+                outputs = self.step(step, {name: expand(text, context) for name, text in written.items()})
+                context |= {f"steps.{step.get('id')}.outputs.{name}": text for name, text in outputs.items()}
+        return {name: expand(output["value"], context) for name, output in ACTION["outputs"].items()}
+
+    def end(self) -> None:
+        """Runs the post steps of a job that has passed.
+
+        They read their inputs again. Inside a user's composite action they then see no step's outputs and none of the
+        action's inputs, so that is how they are always played.
+        """
+        for written in self.saved_at_end:
+            self.cache.save({name: expand(text, self.variables()) for name, text in written.items()})
 
     def step(self, step: dict[str, Any], given: dict[str, str]) -> dict[str, str]:
         if "run" in step:
             assert "${{" not in step["run"], f"{step['name']}: an expression would be read as shell code"
-            subprocess.run(["shellcheck", "--shell=bash", "-"], input=step["run"], text=True, check=True)
             return self.shell(step["run"], given)
         match step["uses"].split("@")[0]:
             case "actions/cache":
-                self.cache.restore(given)
-                self.saved_at_end.append(given)
+                self.saved_at_end.append(step["with"])
+                return self.cache.restore(given)
             case "actions/cache/restore":
-                self.cache.restore(given)
+                return self.cache.restore(given)
             case "actions/cache/save":
                 self.cache.save(given)
             case other:
@@ -121,11 +148,11 @@ def main() -> None:
     folder, cache, build, *pairs = sys.argv[1:]
     inputs = dict(pair.split("=", 1) for pair in pairs)
     job = Job(Path(folder).resolve(), Cache(Path(cache).resolve()))
-    job.use_action(inputs)
+    print("origin:", job.use_action(inputs)["origin"], flush=True)
     job.shell(build, {})
-    job.use_action(inputs | {"phase": "save"})
-    for given in job.saved_at_end:
-        job.cache.save(given)
+    if "ONE_USE" not in os.environ:
+        job.use_action(inputs | {"phase": "save"})
+    job.end()
 
 
 if __name__ == "__main__":

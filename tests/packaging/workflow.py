@@ -84,15 +84,15 @@ class Run:
                     context |= {f"steps.{step['id']}.outputs.{key}": text for key, text in outputs.items()}
                 except SystemExit:
                     has_failed = True
-        for given in [] if has_failed else job.saved_at_end:
-            self.cache.save(given)
+        if not has_failed:
+            job.end()
         return not has_failed
 
     def step(self, job: Job, step: dict[str, Any], given: Context) -> Context:
         match step.get("uses", "").split("@")[0]:
             case "actions/checkout":
                 shutil.copytree(self.repository, ".", dirs_exist_ok=True)
-            case "./ramjob":
+            case "OWNER/ramjob":
                 job.use_action(given)
             case "mamba-org/setup-micromamba":
                 assert "CONDA_PREFIX" in job.env
@@ -120,8 +120,10 @@ class Run:
         target = Path(given.get("path", "."))
         if "name" in given:
             shutil.copytree(self.artifacts / given["name"], target, dirs_exist_ok=True)
-        for artifact in self.artifacts.glob(given["pattern"]) if "pattern" in given else []:
-            shutil.copytree(artifact, target / artifact.name)
+        matches = list(self.artifacts.glob(given["pattern"])) if "pattern" in given else []
+        for artifact in matches:
+            # As on GitHub, a single match gets no folder of its own.
+            shutil.copytree(artifact, target / artifact.name if matches[1:] else target, dirs_exist_ok=True)
 
 
 def main() -> None:

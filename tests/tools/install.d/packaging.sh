@@ -1,6 +1,16 @@
-# shellcheck shell=bash
-# PyYAML reads action.yml. The rest is for tests/packaging/release, which sets TEST_TOOLS_RELEASE.
+# shellcheck shell=bash disable=SC2154 # tests/tools/install sets $tools, and sources this.
+# PyYAML reads action.yml.
+debian curl
 once packaging pypi python pyyaml types-pyyaml
+
+# For one slow test. Leaving out optimisation and the features that it does not use saves most of the wait.
+if [ -n "${TEST_TOOLS_BINSTALL:-}" ]; then
+  debian libssl-dev pkg-config
+  once binstall cargo install --locked --debug --ignore-rust-version --root "$tools/binstall" \
+    --no-default-features --features native-tls,fancy-no-backtrace,zstd-thin cargo-binstall@1.24.0
+fi
+
+# For tests/packaging/release.
 if [ -n "${TEST_TOOLS_RELEASE:-}" ]; then
   debian qemu-user-static libc6-arm64-cross libgcc-s1-arm64-cross
   once wheels pypi wheels auditwheel twine
