@@ -2,7 +2,7 @@
 
 use harness::project;
 
-use crate::{manual_block, runner};
+use crate::{VERSION, manual_block, runner};
 
 #[test]
 #[ignore = "needs tests/run"]
@@ -46,4 +46,11 @@ fn a_tag_gets_a_release_or_adds_to_the_one_that_it_has() {
     made.ok().says("acme/ramjob: release create v1.0.0 --verify-tag --prerelease=false").says("dist/a.whl");
     attach("MISSING=1 GITHUB_REF_NAME=v1.0.0-rc.1").ok().says("--prerelease=true");
     attach("MISSING=0 GITHUB_REF_NAME=v1.0.0").ok().says("release upload v1.0.0 dist/SHA256SUMS dist/a.whl");
+}
+
+#[test]
+fn the_manual_and_the_examples_name_this_version() {
+    let named =
+        project!().sh("cd \"$CHECKOUT\"; grep -rIohE '(ramjob@|download/)v[0-9.]*[0-9]' docs examples");
+    assert!(named.ok().stdout.lines().all(|line| line.ends_with(&format!("v{VERSION}"))), "{named}");
 }
