@@ -18,9 +18,11 @@ use super::{DEFAULTS, DryRun, IS_WINDOWS, ThreadsFlag, Toolchain, Words};
 
 pub static NVCC: Toolchain = if IS_WINDOWS { ON_WINDOWS } else { ON_UNIX };
 
-/// On Windows, the commands that `--dryrun` lists are not for a POSIX shell. So shards compare the one pass that `-E`
-/// shows, and not each architecture's.
-pub const ON_WINDOWS: Toolchain = Toolchain { is_for_windows: true, preprocess: |_, _, _| None, ..ON_UNIX };
+pub const ON_WINDOWS: Toolchain = Toolchain {
+    is_for_windows: true,
+    preprocess: |compile, dir, _| keeping_all_passes(compile, dir),
+    ..ON_UNIX
+};
 
 const ON_UNIX: Toolchain = Toolchain {
     name: "nvcc",
@@ -151,6 +153,25 @@ fn host_compiler(call: &CompilerCall) -> PathBuf {
         Some(path) if path.components().count() > 1 => call.absolute(path),
         named => named.unwrap_or_else(|| default.into()),
     }
+}
+
+/// [`all_preprocessing_passes`] for Windows, where the commands that `--dryrun` lists cannot be run by themselves.
+/// nvcc's `-M` runs every pass too, and `--keep` leaves their results in `dir`. `None` if the source is not CUDA.
+fn keeping_all_passes(compile: &CompilerCall, dir: &Path) -> Option<CompilerCall> {
+    let is_cuda = match compile.values(Role::Language).pop() {
+        Some(language) => language == "cu",
+        None => compile.sources.first()?.extension()?.eq_ignore_ascii_case("cu"),
+    };
+    // `-dc` is short for `-c -rdc=true`, and the second part defines a macro.
+    let is_relocatable = compile.options().any(|option| ["-dc", "--device-c"].contains(&option.flag));
+    is_cuda.then(|| {
+        compile
+            .without(dir, |option| option.is(Role::Output) || option.is(Role::Object))
+            .with_more(is_relocatable.then_some("-rdc=true"))
+            .with_more(["-M", "-w", "--keep", "--keep-dir"])
+            .with_more([dir])
+            .with_more(compile.naming_output(&dir.join("headers.d")))
+    })
 }
 
 #[derive(Debug, thiserror::Error)]
