@@ -4,6 +4,7 @@
 //! The launcher treats COMMAND as a compiler if it is called with gcc's flags. For any other program,
 //! `ramjob COMMAND` is short for `ramjob run -- COMMAND`.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
@@ -17,6 +18,7 @@ use crate::compilers::{self, CompilerCache, CompilerCall, Toolchain, Work};
 use crate::console::{MissingProgram, ending};
 use crate::context::{BuildTool, Session, callers, nesting, search};
 use crate::settings::value::SettingValue;
+use crate::tools::python::torch;
 use crate::tools::{CalledTool, WayIn, listing, unhooked};
 use crate::{run, settings, shell, task};
 
@@ -76,7 +78,8 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
 
 /// Runs as the shim in PATH that was called as `name`.
 pub fn shim(name: &OsStr, args: &[OsString]) -> Result<ExitStatus> {
-    let real = search::behind_shim(name)?;
+    let linker = env::args_os().next().and_then(|typed| torch::real_linker(typed.to_str()?));
+    let real = linker.map_or_else(|| search::behind_shim(name), |linker| search::real(linker.as_ref()))?;
     if let Some(tool) = BuildTool::of(&real.path) {
         return build_tool::run(CalledTool::new(tool, name, real.path, WayIn::Link), args);
     }

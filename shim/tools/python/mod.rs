@@ -4,5 +4,6 @@
 mod job_counts;
 pub mod pytest;
 pub mod setuptools;
+pub mod torch;
 
 pub use self::job_counts::job_counts;

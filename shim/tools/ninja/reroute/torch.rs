@@ -2,6 +2,8 @@
 //!
 //! ramjob is put in front of torch's compiler only for the outputs that are out of date anyway. So nothing is
 //! rebuilt because of ramjob, even after a build that was killed before its log was corrected.
+//!
+//! On Windows the rule for C++ says plain `cl`. That is no shim either, once torch has run vcvars.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -11,9 +13,10 @@ use platform::files;
 
 use super::{NotRerouted, Rerouted, bypasses, launcher, new_folder};
 use crate::context::Session;
-use crate::project;
 use crate::tools::ninja::args::NinjaArgs;
 use crate::tools::ninja::manifest::NinjaManifest;
+use crate::tools::python::torch;
+use crate::{project, shell};
 
 /// torch's manifests begin with exactly these bytes, with a line end between them.
 const FIRST_LINE: &[u8] = b"ninja_required_version = 1.3";
@@ -30,34 +33,56 @@ pub fn is_torchs(args: &NinjaArgs) -> bool {
 
 pub(super) fn reroute(session: &Session, ninja: &Path, args: &NinjaArgs) -> Result<Rerouted, NotRerouted> {
     let (original, launcher) = (NinjaManifest::read(&args.dir, args.manifest_name(), u64::MAX)?, launcher()?);
-    let binding = |name: &str| {
-        let command = original.variable(name)?;
-        // torch does not quote `C:\Program Files\…`, which Windows forgives only at the start of a command.
-        let is_one_path = HAS_COMMAND_STRINGS && files::program_at(command.into()).is_some();
-        let (program, quote) =
-            if is_one_path { (command, "\"") } else { (command.split_whitespace().next()?, "") };
-        bypasses(program, &args.dir).then(|| format!("  {name} = {launcher} {quote}${name}{quote}\n"))
-    };
-    let bindings: String = COMPILER_VARIABLES.into_iter().filter_map(binding).collect();
-    if bindings.is_empty() {
+    // The variable `ramjob` is empty but for the build statements that set it.
+    let (folder, mut has_changed) = (new_folder(session)?, false);
+    let prepared = original.copy_with_commands(folder.path(), |scope, command| {
+        let real = with_real_linker(scope, command).unwrap_or_else(|| command.to_owned());
+        let expanded = scope.expand(&real);
+        let program = unquoted_path(&expanded).map_or_else(|| shell::first_word(&expanded), String::from);
+        let edited = if bypasses(&program, &args.dir) { format!("${{ramjob}}{real}") } else { real };
+        has_changed |= edited != command;
+        edited
+    })?;
+    if !has_changed {
         return Err(NotRerouted::NothingToChange);
     }
+    let prepared = NinjaManifest::read(&args.dir, &prepared, u64::MAX)?;
+    let with_quotes = |name: &str| {
+        let command = original.variable(name)?;
+        let (program, flags) = command.split_at(unquoted_path(command)?.len());
+        Some(format!("  {name} = \"{}\"{}\n", program.replace('$', "$$"), flags.replace('$', "$$")))
+    };
+    let quoted: String = COMPILER_VARIABLES.into_iter().filter_map(with_quotes).collect();
+    let bindings = format!("  ramjob = {launcher}$ \n{quoted}");
 
     // With each build statement's number as its description, a dry run prints the numbers of those that are
     // out of date.
-    let folder = new_folder(session)?;
-    let numbered = original.copy_with_bindings(folder.path(), |edge| format!("  description = {edge}\n"))?;
+    let numbered = prepared.copy_with_bindings(folder.path(), |edge| format!("  description = {edge}\n"))?;
     let numbered = args.with_manifest(numbered);
     let dry_run = numbered.ask(ninja, &["-n"])?;
     let pending: HashSet<usize> = String::from_utf8_lossy(&dry_run).lines().flat_map(str::parse).collect();
     let plain = numbered.list_commands(ninja)?;
 
     let if_pending = |edge| if pending.contains(&edge) { bindings.clone() } else { String::new() };
-    let manifest = original.copy_with_bindings(folder.path(), if_pending)?;
+    let manifest = prepared.copy_with_bindings(folder.path(), if_pending)?;
     let rerouted = args.with_manifest(manifest.clone()).list_commands(ninja)?;
     log::debug!(
         "ninja: the manifest is torch's, so a copy runs with ramjob in front of {} commands",
         pending.len()
     );
     Ok(Rerouted { manifest, folder, log_dir: args.dir.clone(), rerouted, plain, response_files: Vec::new() })
+}
+
+/// The path with a space at the start of `command`, if there is one. torch does not quote `C:\Program Files\…`,
+/// which Windows forgives only at the start of a command: it tries each space as the path's end.
+fn unquoted_path(command: &str) -> Option<&str> {
+    let ends = command.match_indices(' ').map(|(at, _)| at).chain([command.len()]);
+    let mut starts = ends.map(|end| &command[..end]).filter(|_| HAS_COMMAND_STRINGS);
+    starts.find(|start| files::program_at(start.into()).is_some()).filter(|program| program.contains(' '))
+}
+
+/// A rule's `command` as torch would have written it without ramjob. `None` unless it names link's shim.
+fn with_real_linker(scope: &NinjaManifest, command: &str) -> Option<String> {
+    let (program, rest) = command.strip_prefix('"')?.split_once('"')?;
+    Some(format!("\"{}\"{rest}", torch::real_linker(&scope.expand(program))?.replace('$', "$$")))
 }
