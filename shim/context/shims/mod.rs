@@ -7,6 +7,7 @@
 //!                  scripts/ccache-skips.g++   one line, which names ../ramjob as its interpreter
 //!                  real/g++                   a link to the tool that the shim hides
 //!                  include, …                 links into the CUDA toolkit
+//!                  VC/…/vcvars64.bat          on Windows, scripts that call Visual Studio's
 //! ```
 //!
 //! KEY is a digest of the hidden tools' paths, so a shim whose path a build has stored always stands for the
@@ -19,6 +20,7 @@
 
 pub mod layout;
 pub mod real_paths;
+mod visual_studio;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -91,6 +93,12 @@ impl Shims {
             let target = Path::new("..").join(script.transpose()?.unwrap_or(program_file("ramjob").into()));
             link_ramjob(&target, &self.bin().join(program_file(name)))?;
             link(real, &self.0.join("real").join(name))?;
+        }
+        for (script, text) in tools.get("cl").into_iter().flat_map(|cl| visual_studio::forwarding_scripts(cl))
+        {
+            let script = self.0.join(script);
+            script.parent().map(fs::create_dir_all).transpose()?;
+            write(&script, &text, true)?;
         }
         let toolkit = tools.get(CUDA_TOOLKIT.program).and_then(|nvcc| nvcc.ancestors().nth(2));
         if HAS_SYMLINKS && let Some(toolkit) = toolkit {
