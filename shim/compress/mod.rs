@@ -44,7 +44,9 @@ enum CompressionNote {
     /// A shim has failed a compile or link, with this message.
     Failed(String),
     /// A compile of device code that no shim has seen.
-    Unreached { source: String, compiler: RawPath, output: Option<RawPath> },
+    Unreached { source: String, compiler: RawPath, output: Option<RawPath>, remedy: String },
+    /// The name of a package that the build has compiled or linked for.
+    Package(String),
     /// A directory or file in which the build may leave what it makes, and when the build was first seen to use it.
     Place(RawPath, SystemTime),
 }
@@ -124,15 +126,17 @@ pub fn after(session: &Session, call: &CompilerCall, earlier: &EarlierOutput) ->
     Err(refusal(session, fault))
 }
 
-/// Notes a compiler that the supervisor has found running without a shim.
-pub fn bypassed(session: &Session, call: &CompilerCall) {
+/// Notes a compiler that the supervisor has found running without a shim. `remedy` is the change that would give
+/// it one, where that is known.
+pub fn bypassed(session: &Session, call: &CompilerCall, remedy: Option<&str>) {
     if session.settings.compress_device_code != Some(true) {
         return;
     }
     note_places(session, call);
     if call.work == Work::Compile && (call.toolchain.compression)(call).is_some() {
         let (compiler, output) = (RawPath(call.compiler.clone()), output(call).map(RawPath));
-        session.tell_supervisor(NOTES, &CompressionNote::Unreached { source: name(call), compiler, output });
+        let (source, remedy) = (name(call), remedy.unwrap_or("put `ramjob` in front of it").to_owned());
+        session.tell_supervisor(NOTES, &CompressionNote::Unreached { source, compiler, output, remedy });
     }
 }
 
@@ -145,9 +149,12 @@ pub fn before_packing(session: &Session, cwd: &Path, args: &[OsString]) {
     }
 }
 
-/// Notes the directories in which `call` works and writes. Other programs use the temporary directory too, so for
-/// an output there only the file itself is noted.
+/// Notes the package of `call`, and the directories in which it works and writes. Other programs use the temporary
+/// directory too, so for an output there only the file itself is noted.
 fn note_places(session: &Session, call: &CompilerCall) {
+    if let Some(package) = &session.package {
+        session.tell_supervisor(NOTES, &CompressionNote::Package(package.clone()));
+    }
     let output = call.product();
     let folder = output.parent().filter(|&folder| folder != env::temp_dir()).unwrap_or(&output);
     for place in [&call.cwd, folder] {
@@ -163,19 +170,21 @@ pub fn after_run(session: &Session) -> Result<()> {
     let notes = session.take_notes(NOTES);
     let is_on = session.settings.compress_device_code == Some(true);
     let (mut faults, mut unreached) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    let mut packages = BTreeSet::new();
     let mut places = if is_on { named_places() } else { BTreeSet::new() };
     let run_began = session.build.owned_since.map(|since| UNIX_EPOCH + Duration::from_millis(since.unix.0));
     let mut began = run_began.unwrap_or_else(SystemTime::now);
     for note in &notes {
         match note {
             CompressionNote::Compressed => {}
+            CompressionNote::Package(name) => _ = packages.insert(name.clone()),
             CompressionNote::Failed(fault) => faults.push(fault.clone()),
             // The build's own flags may have compressed the output. If the output is gone, its code may be in any
             // library.
             CompressionNote::Unreached { output: Some(output), .. }
                 if output.is_file() && fault(output).is_none() => {}
-            CompressionNote::Unreached { source, compiler, .. } => {
-                _ = unreached.entry(&compiler.0).or_default().insert(plain(source))
+            CompressionNote::Unreached { source, compiler, remedy, .. } => {
+                _ = unreached.entry((&compiler.0, remedy)).or_default().insert(plain(source))
             }
             CompressionNote::Place(place, since) => {
                 places.insert(place.0.clone());
@@ -183,17 +192,17 @@ pub fn after_run(session: &Session) -> Result<()> {
             }
         }
     }
-    let of_compilers = unreached.into_iter().map(|(compiler, sources)| {
+    let of_compilers = unreached.into_iter().map(|((compiler, remedy), sources)| {
         let verb = if sources.len() == 1 { "was" } else { "were" };
         format!(
-            "{} {verb} built by {}, which bypasses the shims and so is not told to compress; put `ramjob` in front \
-            of it",
+            "{} {verb} built by {}, which bypasses the shims and so is not told to compress; {remedy}",
             Vec::from_iter(sources).join(", "),
             compiler.display()
         )
     });
     faults.splice(..0, of_compilers);
-    for product in products::find(&places, began, EARLIER_FILES.get_or_init(EarlierFiles::default)) {
+    let earlier = EARLIER_FILES.get_or_init(EarlierFiles::default);
+    for product in products::find(&places, &packages, began, earlier) {
         if let Some(fault) = fault(&product) {
             products::reject(&product);
             faults.push(fault);

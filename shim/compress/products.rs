@@ -12,6 +12,7 @@ use jobserver_broker::store::StateDir;
 use platform::files::{self, FileId, name_of};
 
 use crate::check::is_vendors_library;
+use crate::project::package;
 use crate::project::probe_paths::is_probe_path;
 
 /// A folder in the state directory. It has an empty file for each product that has failed a build, named by the
@@ -33,7 +34,14 @@ impl EarlierFiles {
 /// The files under `places`, and those that CMake has installed from there, that have been written since `began`.
 /// The result also has the files that [`reject`] was called on in an earlier build. A build tool takes those to be
 /// up to date, so running the build again would otherwise succeed.
-pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFiles) -> BTreeSet<PathBuf> {
+///
+/// `packages` are the names of those that the build has compiled.
+pub fn find(
+    places: &BTreeSet<PathBuf>,
+    packages: &BTreeSet<String>,
+    began: SystemTime,
+    earlier: &EarlierFiles,
+) -> BTreeSet<PathBuf> {
     // The directory exists only once a product has been rejected.
     let rejected: HashSet<_> = rejected_dir()
         .into_iter()
@@ -48,7 +56,8 @@ pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFile
         files::changed_at(metadata) >= began && !earlier.0.contains(&fingerprint(path, metadata))
             || !rejected.is_empty() && rejected.contains(fingerprint(path, metadata).as_os_str())
     };
-    let wanted = |places: Vec<PathBuf>| under(places).filter(is_wanted).map(|(path, _)| path);
+    let wanted =
+        |places: Vec<PathBuf>| walk(places, packages.clone()).filter(is_wanted).map(|(path, _)| path);
     let mut found: BTreeSet<_> = wanted(places.iter().cloned().collect()).collect();
     let manifests =
         found.iter().filter(|path| path.ends_with("install_manifest.txt")).flat_map(fs::read_to_string);
@@ -59,13 +68,21 @@ pub fn find(places: &BTreeSet<PathBuf>, began: SystemTime, earlier: &EarlierFile
 
 /// The regular files at and under `places` that may be a build's own.
 pub fn under(places: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Metadata)> {
+    walk(places, BTreeSet::new())
+}
+
+/// [`under`], for a build that is known to have compiled `packages`.
+fn walk(
+    places: impl IntoIterator<Item = PathBuf>,
+    packages: BTreeSet<String>,
+) -> impl Iterator<Item = (PathBuf, Metadata)> {
     let mut pending: Vec<_> = places.into_iter().flat_map(files::resolve).collect();
     let mut seen = HashSet::new();
     std::iter::from_fn(move || {
         loop {
             let path = pending.pop()?;
             let Ok(metadata) = path.symlink_metadata() else { continue };
-            if is_not_the_builds(&path) {
+            if is_not_the_builds(&path, &packages) {
                 continue;
             } else if metadata.is_file() {
                 return Some((path, metadata));
@@ -107,15 +124,40 @@ fn is_passed_over(dir: &Path) -> bool {
 }
 
 /// Whether `path` is a build system's probe of the compiler, a copy of a vendor's library, or a downloaded package.
-fn is_not_the_builds(path: &Path) -> bool {
+fn is_not_the_builds(path: &Path, packages: &BTreeSet<String>) -> bool {
     let name = name_of(&path);
     // pip saves the requirements' wheels beside the wheel that it builds. No index serves a wheel with the plain
-    // tag `linux`, so such a wheel was built here.
-    let is_built_here = name.contains("-linux_") || name.ends_with("-any.whl");
+    // tag `linux`, so such a wheel was built here. On Windows and macOS the tags are the same either way.
+    let is_of_a_compiled_package = || {
+        let (package, tags) = name.split_once('-').unwrap_or_default();
+        (tags.contains("-win") || tags.contains("-macosx_"))
+            && packages.contains(&package::normalise(package))
+    };
+    let is_built_here = name.contains("-linux_")
+        || name.ends_with("-any.whl")
+        || (name.ends_with(".whl") && is_of_a_compiled_package());
     let is_downloaded =
         [".whl", ".conda", ".zip"].iter().any(|suffix| name.ends_with(suffix)) && !is_built_here;
     is_downloaded
         || is_vendors_library(name)
         || is_probe_path(name.as_ref())
         || name.starts_with("CMakeDetermineCompiler")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wheel_for_windows_or_macos_is_the_builds_if_its_package_was_compiled() {
+        let packages = BTreeSet::from(["flash-attn".to_owned()]);
+        for (name, is_the_builds) in [
+            ("flash_attn-2.8-cp312-cp312-win_amd64.whl", true),
+            ("Flash_Attn-2.8-cp312-cp312-macosx_11_0_arm64.whl", true),
+            ("flash_attn-2.8-cp312-cp312-manylinux_2_28_x86_64.whl", false),
+            ("torch-2.11-cp312-cp312-win_amd64.whl", false),
+        ] {
+            assert_eq!(!is_not_the_builds(name.as_ref(), &packages), is_the_builds, "{name}");
+        }
+    }
 }

@@ -17,7 +17,18 @@ struct ServerKind {
     warning: &'static str,
 }
 
-const KINDS: [ServerKind; 4] = [
+const KINDS: [ServerKind; 5] = [
+    ServerKind {
+        // Only an explicit switch overrides `platform::msvc::disable_node_reuse`, and only `/m` uses nodes.
+        is_client: |words| {
+            words[0].eq_ignore_ascii_case("msbuild")
+                && has_switch(words, &["nr:true", "nodereuse:true"])
+                && has_switch(words, &["m", "maxcpucount"])
+        },
+        is_server: |words| words[0].eq_ignore_ascii_case("msbuild") && has_switch(words, &["nodemode"]),
+        warning: "MSBuild was told to reuse the nodes of an earlier build, whose compiles are not scheduled; \
+            remove /nodeReuse:true",
+    },
     ServerKind {
         is_client: |words| {
             words[0].starts_with("bazel")
@@ -59,10 +70,17 @@ const KINDS: [ServerKind; 4] = [
 
 /// The beginnings of the names of those clients and servers. The arguments of other processes need not be
 /// read.
-const NAMES: [&str; 6] = ["sccache", "bazel", "gradle", "java", "docker", "buildctl"];
+const NAMES: [&str; 7] = ["msbuild", "sccache", "bazel", "gradle", "java", "docker", "buildctl"];
 
 fn has(words: &[&str], wanted: &[&str]) -> bool {
     words.iter().any(|word| wanted.contains(word))
+}
+
+/// Whether `words` have one of MSBuild's switches, in any letter case, and perhaps with a further `:VALUE`.
+fn has_switch(words: &[&str], wanted: &[&str]) -> bool {
+    words.iter().map(|word| word.trim_start_matches('-').to_lowercase()).any(|word| {
+        wanted.contains(&&*word) || word.split_once(':').is_some_and(|(name, _)| wanted.contains(&name))
+    })
 }
 
 /// The kinds of clients and of servers that have been seen among the build's processes, as indexes into

@@ -79,6 +79,7 @@ impl Supervisor {
         command
             .env(variables::SESSION, self.session.encoded()?)
             .env(variables::LAUNCHER, shims::own_launcher()?);
+        platform::msvc::disable_node_reuse(command);
         let _record = lineage::SessionRecord::leave(&self.session, command);
         if self.session.settings.gpu_tasks {
             make::gpu::wrap_recipes(command, &self.session)?;
@@ -130,8 +131,8 @@ impl Supervisor {
             }
         };
         adoption.finish();
-        for text in adoption.outside.warnings() {
-            self.link.log(Event::Warning { text: text.into() });
+        for text in adoption.warnings() {
+            self.link.log(Event::Warning { text });
         }
         if was_cancelled(status, interrupted_at) {
             self.link.abort();

@@ -91,7 +91,10 @@ pub mod gpus {
 /// Microsoft's compiler. Only Windows has it, so elsewhere these functions do nothing.
 pub mod msvc {
     #[cfg(windows)]
-    pub use crate::os::msvc::{installed, start_debug_server};
+    pub use crate::os::msvc::{disable_node_reuse, installed, start_debug_server};
+
+    #[cfg(unix)]
+    pub fn disable_node_reuse(_command: &mut std::process::Command) {}
 
     #[cfg(unix)]
     pub fn installed() -> Option<std::path::PathBuf> {

@@ -7,9 +7,10 @@
 
 mod commands;
 mod compilers;
+mod detour;
 mod task;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
 use std::time::Instant;
 
@@ -21,6 +22,7 @@ use platform::process::{PausedProcesses, Process, ProcessId, ProcessInfo};
 
 use self::commands::{HeavyCommands, Offspring};
 use self::compilers::{call_of, is_a_driver, is_inside_a_compile};
+use self::detour::Detour;
 use self::task::AdoptedTask;
 use super::out_of_reach::OutsideServers;
 use crate::compilers::Work;
@@ -33,6 +35,8 @@ pub struct Adoption {
     /// When the next scan is due.
     pub scan_at: Instant,
     pub outside: OutsideServers,
+    /// The known ways by which the adopted compiles have got past the shims.
+    detours: BTreeSet<Detour>,
     session: Session,
     tasks: Vec<AdoptedTask>,
     commands: HeavyCommands,
@@ -78,6 +82,7 @@ impl Adoption {
         Self {
             scan_at: Instant::now() + HURRIED_SCAN,
             outside: OutsideServers::default(),
+            detours: BTreeSet::new(),
             commands: HeavyCommands::new(&session),
             session,
             tasks: Vec::new(),
@@ -212,7 +217,9 @@ impl Adoption {
             return true;
         }
         log::debug!("{}: is adopted, since {} bypassed the shims", adopted.name(), call.compiler.display());
-        compress::bypassed(&session, &call);
+        let detour = Detour::of(info, &call);
+        self.detours.extend(detour);
+        compress::bypassed(&session, &call, detour.map(Detour::remedy));
         setuptools::note_if_serial(&session, info.parent, &call);
         self.keep(adopted);
         true
@@ -246,6 +253,11 @@ impl Adoption {
         task.found_at = Instant::now();
         self.tasks.push(task);
         self.found_any = true;
+    }
+
+    /// What the summary says about the work that no shim has reached.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.outside.warnings().map(String::from).chain(self.detours.iter().map(|detour| detour.warning()))
     }
 
     /// Stops every adopted task for Ctrl-Z.

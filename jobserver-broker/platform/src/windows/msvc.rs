@@ -1,7 +1,8 @@
-//! Microsoft's compiler, and the server through which its processes write debug databases.
+//! Microsoft's compiler, the server through which its processes write debug databases, and MSBuild's nodes.
 
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::files::FileId;
 use super::sys::daemon::Daemon;
@@ -12,6 +13,12 @@ use crate::paths::program_at;
 /// The path of the cl that Visual Studio has installed, whether PATH has it or not.
 pub fn installed() -> Option<PathBuf> {
     Some(find_msvc_tools::find_tool(ARCH, "cl.exe")?.path().to_owned())
+}
+
+/// Makes each MSBuild below `command` start worker processes of its own, and end them with the build. Otherwise
+/// these *nodes* stay for 15 minutes, and run the next build's compilers outside that build's tree of processes.
+pub fn disable_node_reuse(command: &mut Command) {
+    command.env("MSBUILDDISABLENODEREUSE", "1");
 }
 
 /// Starts the mspdbsrv that belongs to `compiler`, unless it runs already. If a compile started the server itself,
