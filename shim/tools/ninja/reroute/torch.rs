@@ -12,6 +12,7 @@ use platform::conventions::HAS_COMMAND_STRINGS;
 use platform::files;
 
 use super::{NotRerouted, Rerouted, bypasses, launcher, new_folder};
+use crate::compilers::Toolchain;
 use crate::context::Session;
 use crate::tools::ninja::args::NinjaArgs;
 use crate::tools::ninja::manifest::NinjaManifest;
@@ -39,7 +40,10 @@ pub(super) fn reroute(session: &Session, ninja: &Path, args: &NinjaArgs) -> Resu
         let real = with_real_linker(scope, command).unwrap_or_else(|| command.to_owned());
         let expanded = scope.expand(&real);
         let program = unquoted_path(&expanded).map_or_else(|| shell::first_word(&expanded), String::from);
-        let edited = if bypasses(&program, &args.dir) { format!("${{ramjob}}{real}") } else { real };
+        let names_a_compiler = Toolchain::of(&program).is_some()
+            || COMPILER_VARIABLES.iter().any(|name| command.starts_with(&format!("${name} ")));
+        let needs_ramjob = names_a_compiler && bypasses(&program, &args.dir);
+        let edited = if needs_ramjob { format!("${{ramjob}}{real}") } else { real };
         has_changed |= edited != command;
         edited
     })?;
