@@ -1,4 +1,4 @@
-/* A stand-in for MSVC's cl, link, lib, rc and mspdbsrv. It is whichever of them its file is named after.
+/* A stand-in for MSVC's cl, link, lib, rc, mspdbsrv and vswhere. It is whichever of them its file is named after.
  *
  * It compiles nothing. It takes cl's arguments, prints what cl prints, writes a digest of its input as the
  * object, and obeys the lines of a source that begin with `//!`:
@@ -8,9 +8,13 @@
  *   mark EVENT      records an event
  *   await NAME      waits until NAME, which is SOURCE.EVENT, has been recorded
  *   exhaust N       in the first N attempts at this source, asks for more memory than any machine has
+ *   starve          the same, unless that has happened to this source before
  *   run COMMAND     runs a step, and ends with its status if it fails
  *   serve           starts mspdbsrv, unless it is running
  *   fail            ends with an ordinary error
+ *
+ * It can be the host compiler of the real nvcc, for a source that needs no header. It obeys such a source each time
+ * that nvcc has it preprocessed, and the object is a COFF file that holds nothing but the real GPU code.
  *
  * An event is a file SOURCE.EVENT.TIME.PID in STAND_IN_DIR that holds the command line. `start`, `done` and
  * `starved` are recorded unasked. VSLANG=1036 makes the messages French, as it does for cl.
@@ -36,7 +40,9 @@ typedef struct {
 static Words words, sources, include_dirs, headers;
 static wchar_t self[LONGEST];
 static unsigned long long digest = 14695981039346656037ULL;
-static int is_french;
+static int is_french, preprocesses_for_nvcc;
+static unsigned long long gpu_code[MOST_WORDS];
+static int gpu_words;
 
 static void push(Words *list, wchar_t *word) {
     if (list->count == MOST_WORDS) abort();
@@ -228,10 +234,11 @@ static HANDLE start(const wchar_t *program, const wchar_t *line, BOOL shares_str
 static char *commit(const wchar_t *source, size_t size) {
     char *memory = VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
     if (memory) return memory;
-    printf(is_french ? "%s(1)\xff: erreur irr\x82"
-                       "cup\x82rable C1060: espace du tas insuffisant pour le compilateur\r\n"
-                     : "%s(1): fatal error C1060: compiler is out of heap space\r\n",
-           shown(source));
+    fprintf(preprocesses_for_nvcc ? stderr : stdout,
+            is_french ? "%s(1)\xff: erreur irr\x82"
+                        "cup\x82rable C1060: espace du tas insuffisant pour le compilateur\r\n"
+                      : "%s(1): fatal error C1060: compiler is out of heap space\r\n",
+            shown(source));
     record(source, L"starved");
     exit(2);
 }
@@ -256,6 +263,8 @@ static void obey(const wchar_t *source, const char *order) {
         await(decode(word, CP_UTF8));
     } else if (sscanf(order, "exhaust %d", &first) == 1) {
         if (times_recorded(join(file_name(source), L".start", L"")) <= first) commit(source, (size_t)1 << 60);
+    } else if (!strcmp(order, "starve")) {
+        if (!times_recorded(join(file_name(source), L".starved", L""))) commit(source, (size_t)1 << 60);
     } else if (!strncmp(order, "run ", 4)) {
         DWORD status;
         HANDLE step = start(NULL, decode(order + 4, CP_UTF8), TRUE);
@@ -289,6 +298,13 @@ static void print_quoted(FILE *file, const wchar_t *path) {
     fputc('"', file);
 }
 
+/* fatbinary writes the GPU code as an array in C, whose lines are lists of 64-bit numbers. */
+static void read_gpu_code(char *line) {
+    if (strstr(line, "fatbinData[]= {")) line = strchr(line, '{') + 1;
+    for (; !strncmp(line, "0x", 2) && gpu_words < MOST_WORDS; line += strspn(line, "ul, "))
+        gpu_code[gpu_words++] = _strtoui64(line, &line, 16);
+}
+
 /* Reads a source and its headers. It prints them to `expanded` if there is one, and otherwise obeys them. */
 static void scan(const wchar_t *path, int depth, FILE *expanded) {
     size_t size;
@@ -298,6 +314,13 @@ static void scan(const wchar_t *path, int depth, FILE *expanded) {
         exit(2);
     }
     absorb(content, size);
+    /* nvcc learns about its host compiler from a file of conditions. These are the lines that cl would keep. */
+    if (expanded && strstr(content, "__NV_MSC_VER _MSC_VER")) {
+        fputs("__NV_CPLUSPLUS 199711L\r\n__NV_X86_64__\r\n__NV_MSC_VER 1944\r\n__NV_MSVC_LANG 201703L\r\n"
+              "__NV_MSC_FULL_VER 194435207\r\n",
+              expanded);
+        return;
+    }
     if (expanded && !has(L"EP")) {
         fputs("#line 1 ", expanded);
         print_quoted(expanded, path);
@@ -315,10 +338,12 @@ static void scan(const wchar_t *path, int depth, FILE *expanded) {
                 fprintf(expanded ? stderr : stdout, "%s %*s%s\r\n", note, depth, "", shown(header));
             push(&headers, header);
             scan(header, depth + 1, expanded);
+        } else if (!strncmp(line, "//! ", 4) && (!expanded || preprocesses_for_nvcc)) {
+            obey(path, line + 4);
         } else if (expanded) {
             fprintf(expanded, "%s\r\n", line);
-        } else if (!strncmp(line, "//! ", 4)) {
-            obey(path, line + 4);
+        } else {
+            read_gpu_code(line);
         }
     }
 }
@@ -333,6 +358,19 @@ static void list_dependencies(const wchar_t *source, const wchar_t *list) {
         print_quoted(file, _wcslwr(headers.at[i]));
     }
     fputs("], \"ImportedModules\": [], \"ImportedHeaderUnits\": []}}\r\n", file);
+    fclose(file);
+}
+
+static void write_gpu_object(const wchar_t *path) {
+    IMAGE_FILE_HEADER header = {.Machine = IMAGE_FILE_MACHINE_AMD64, .NumberOfSections = 1};
+    IMAGE_SECTION_HEADER section = {.Name = ".nv_fatb",
+                                    .SizeOfRawData = gpu_words * sizeof *gpu_code,
+                                    .PointerToRawData = sizeof header + sizeof section,
+                                    .Characteristics = IMAGE_SCN_CNT_INITIALIZED_DATA | IMAGE_SCN_MEM_READ};
+    FILE *file = create(path);
+    fwrite(&header, sizeof header, 1, file);
+    fwrite(&section, sizeof section, 1, file);
+    fwrite(gpu_code, sizeof *gpu_code, gpu_words, file);
     fclose(file);
 }
 
@@ -356,11 +394,13 @@ static void compile(const wchar_t *source, const wchar_t *dependencies) {
     headers.count = 0;
     if (only_expands) {
         const wchar_t *named = flag(L"Fi", wcsncmp);
+        preprocesses_for_nvcc = has(L"D__CUDACC__");
+        if (preprocesses_for_nvcc) record(source, L"start");
         scan(source, 0, has(L"P") ? create(named ? named : with_suffix(file_name(source), L".i")) : stdout);
     } else {
         record(source, L"start");
         scan(source, 0, NULL);
-        write_object(output);
+        (gpu_words ? write_gpu_object : write_object)(output);
         record(source, L"done");
     }
     if (dependencies) list_dependencies(source, dependencies);
@@ -402,6 +442,8 @@ static int cl(void) {
         } else if (name[0] == L'D') {
             const wchar_t *definition = name[1] ? name + 1 : (i++, following);
             absorb(definition, wcslen(definition) * sizeof *definition);
+        } else if (!wcscmp(name, L"FI")) {
+            i++;
         } else if (!wcscmp(name, L"sourceDependencies")) {
             dependencies = (i++, following);
         }
@@ -477,6 +519,7 @@ int wmain(int count, wchar_t **given) {
     add_line(_wgetenv(is_cl ? L"_CL_" : L"_LINK_"));
     if (is_cl) return cl();
     if (!_wcsicmp(name, L"mspdbsrv")) return mspdbsrv();
+    if (!_wcsicmp(name, L"vswhere")) return printf("%s..\\2022\r\n", shown(folder_of(self))) < 0;
     /* CMake only needs rc to exist. */
     return _wcsicmp(name, L"rc") ? link_or_lib() : 0;
 }

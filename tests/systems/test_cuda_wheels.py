@@ -1,0 +1,211 @@
+"""CUDA packages under Wine.
+
+These are real: Python, setuptools, scikit-build-core, torch's cpp_extension.py, CMake, ninja, ccache, and nvcc with
+all of its steps. Visual Studio is made of stand-ins, laid out where setuptools and nvcc look for it.
+"""
+
+import ctypes
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from harness import HERE, Project
+
+VCVARS = """@echo off
+set "PATH={msvc};%PATH%"
+set VSCMD_ARG_TGT_ARCH=x64
+set VSCMD_VER=17.14.0
+"""
+SETUP_PY = """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+extension = CUDAExtension("demo", ["k.cu", "m.cpp"])
+setup(name="demo", version="1", ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
+"""
+# The stand-in cl cannot build CMake's test programs, so the project says what CMake would learn from them.
+CMAKE_LISTS = r"""
+cmake_minimum_required(VERSION 3.26)
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_COMPILER_ID_RUN ON)
+  set(CMAKE_${language}_COMPILER_FORCED ON)
+  set(MSVC_${language}_ARCHITECTURE_ID x64)
+  set(CMAKE_${language}_STANDARD_COMPUTED_DEFAULT 17)
+  set(CMAKE_${language}_EXTENSIONS_COMPUTED_DEFAULT OFF)
+endforeach()
+set(CMAKE_CXX_COMPILER_ID MSVC)
+set(CMAKE_CXX_COMPILER_VERSION 19.44)
+set(CMAKE_CUDA_COMPILER_ID NVIDIA)
+set(CMAKE_CUDA_COMPILER_VERSION 13.5)
+set(CMAKE_CUDA_SIMULATE_ID MSVC)
+set(CMAKE_CUDA_SIMULATE_VERSION 19.44)
+set(CMAKE_CUDA_COMPILER_PRODUCED_OUTPUT "#$ LIBRARIES= none\n#$ link.exe /OUT:CompilerIdCUDA.exe\n")
+set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real)
+project(demo CXX CUDA)
+add_library(demo MODULE k.cu m.cpp)
+install(TARGETS demo DESTINATION .)
+"""
+
+
+class Cuda(Project):
+    """A machine with Visual Studio and CUDA, in a prompt that has no cl."""
+
+    has_stand_ins = False
+
+    def setUp(self):
+        super().setUp()
+        # Under Wine, setuptools would start the desktop's process, which would keep the build's output open.
+        ctypes.windll.user32.GetDesktopWindow()
+        # With the parentheses of `(x86)`, Wine's cmd would misread nvcc's commands.
+        studio = self.top / "Program Files/Microsoft Visual Studio"
+        self.msvc = studio / "2022/VC/Tools/MSVC/14.44.35207/bin/Hostx64/x64"
+        scripts, installer = studio / "2022/VC/Auxiliary/Build", studio / "Installer"
+        for folder in self.msvc, scripts, installer:
+            folder.mkdir(parents=True)
+        self.install_stand_ins(self.msvc)
+        shutil.copy(self.msvc / "cl.exe", installer / "vswhere.exe")
+        for name in "vcvarsall.bat", "vcvars64.bat":
+            (scripts / name).write_text(VCVARS.format(msvc=self.msvc))
+
+        # The packages that are plain Python come from Linux's environment.
+        found = list(Path(os.environ["TEST_TOOLS"]).glob("python/lib/*/site-packages"))
+        self.assertTrue(found, "torch and scikit-build-core are missing; run tests/tools/install")
+        self.nvcc = Path(os.environ["TEST_CUDA"], "bin", "nvcc")
+        self.env |= {
+            "PATH": self.env["PATH"].replace(os.environ["STAND_INS"] + ";", ""),
+            "PROGRAMFILES(X86)": str(studio.parent),
+            "CUDA_PATH": str(self.nvcc.parents[1]),
+            "PYTHONPATH": f"{HERE / 'light_torch'};{self.env['PYTHONPATH']};{found[0]}",
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(self.top.with_name("pycache")),
+            "TORCH_CUDA_ARCH_LIST": "8.0;9.0",
+            # With less, ramjob gives a file that it has never seen one thread.
+            "RAMJOB_BUDGET": "64G",
+        }
+
+    def enter_developer_prompt(self):
+        self.prepend(self.msvc)
+        self.env |= {"VSCMD_ARG_TGT_ARCH": "x64", "VSCMD_VER": "17.14.0", "DISTUTILS_USE_SDK": "1"}
+
+    def build_once_adopted(self, *command):
+        build = self.start("ramjob", "run", "--", *command)
+        self.until("a compile is adopted", lambda: self.logged("queued") or build.poll() is not None)
+        self.announce("go")
+        return self.finish(build).ok()
+
+    def kernel(self, *orders):
+        self.source("k.cu", *orders)
+        self.write("k.cu", self.read("k.cu") + b"__declspec(__global__) void k(float *x) { *x = 1; }\n")
+
+
+class Package:
+    """The tests for each way to make a wheel. A subclass has `describe_package` and `COMMAND`."""
+
+    def checkout(self, name):
+        """The stand-in's library is its objects in a row, and `ramjob check` reads the first. So k.cu sorts first."""
+        self.root = self.top / name
+        self.source("m.cpp")
+        self.kernel()
+        self.describe_package()
+
+    def test_a_wheel_gets_retries_threads_and_compression(self):
+        self.checkout("demo")
+        self.source("m.cpp", "await k.cu.starved", "starve")
+        self.kernel("await m.cpp.start", "await test.go", "starve")
+        build = self.start("ramjob", "run", "--compress", "--", *self.COMMAND)
+        self.until("nvcc runs", lambda: self.events("k.cu.start") or build.poll() is not None)
+        lines = [process.line for process in self.own_processes()]
+        self.announce("go")
+        self.finish(build).ok().says("C1060", times=0)
+        self.assertTrue(any("--threads=2" in line and "--compress-mode" in line for line in lines), lines)
+        self.assert_scheduled("k.cu", "m.cpp")
+        self.assertEqual([task["retries"] for task in self.compiles().values()], [1, 1])
+        [wheel] = self.root.glob("dist/*.whl")
+        self.call("ramjob", "check", "--arch", "8.0;9.0", "--compressed", wheel).ok()
+
+    def test_two_shards_are_assembled_with_no_compile(self):
+        def build(*flags):
+            return self.under_ramjob(*self.COMMAND, flags=[*flags, "--shard-dir", self.top / "the shards"])
+
+        for index in 1, 2:
+            self.checkout(f"machine {index}")
+            build("--shard", f"{index}/2").ok().says("compiled 1 of 2")
+            self.assertEqual(list(self.root.rglob("*.whl")), [])
+        self.checkout("assembler")
+        build("--assemble").ok()
+        self.assertEqual(self.compiles(), {})
+        [wheel] = self.root.glob("dist/*.whl")
+        self.call("ramjob", "check", "--arch", "8.0;9.0", wheel).ok()
+
+
+class TorchSetup(Package, Cuda):
+    """Here setuptools and torch run vcvars, which puts cl ahead of the shims."""
+
+    COMMAND = (sys.executable, "setup.py", "bdist_wheel")
+
+    def describe_package(self):
+        self.write("setup.py", SETUP_PY)
+
+
+class ScikitBuild(Package, Cuda):
+    COMMAND = (sys.executable, "-c", "import scikit_build_core.build as backend; backend.build_wheel('dist')")
+
+    def describe_package(self):
+        self.env["CMAKE_GENERATOR"] = "Ninja"
+        self.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1"\n')
+        self.write("CMakeLists.txt", CMAKE_LISTS)
+
+    def setUp(self):
+        super().setUp()
+        self.enter_developer_prompt()
+
+
+class TorchLoad(Cuda):
+    def test_it_links_with_the_link_beside_cl_and_stays_up_to_date_without_ramjob(self):
+        self.enter_developer_prompt()
+        # Git Bash puts coreutils' link first. This program makes no library either.
+        shutil.copy(self.tool("hostname"), self.bin / "link.exe")
+        self.prepend(self.bin)
+        self.env["PYTORCH_NVCC"] = f"{self.nvcc} -lineinfo"
+        self.source("m.cpp")
+        self.kernel()
+        (self.root / "out").mkdir()
+        self.write(
+            "app.py",
+            "from torch.utils.cpp_extension import load\n"
+            "load('demo', ['m.cpp', 'k.cu'], build_directory='out', verbose=True, is_python_module=False)\n",
+        )
+        self.under_ramjob(sys.executable, "app.py").ok().says("2 compiles and 1 link")
+        self.assert_scheduled("k.cu", "m.cpp")
+        manifest = self.read("out/build.ninja")
+        self.call(sys.executable, "app.py").ok().says("no work to do")
+
+        # A ninja that has no shim runs the link that torch has found beside cl's shim.
+        self.write("out/build.ninja", manifest)
+        linked = self.take_files("demo.pyd")
+        self.call("ninja", "-C", "out").ok()
+        self.assertEqual(self.take_files("demo.pyd"), linked)
+
+
+class NvccByItsPath(Cuda):
+    def test_it_accepts_the_shim_of_cl(self):
+        self.enter_developer_prompt()
+        self.kernel("await test.go")
+        self.build_once_adopted("cmd", "/c", "call", f"{self.nvcc}.exe", "-c", "k.cu", "-o", "k.obj")
+        self.assert_scheduled("k.cu", route="adopted")
+        self.call("ramjob", "check", "k.obj").ok().says("sm_75")
+
+
+class Advice(Cuda):
+    def test_setuptools_outside_a_developer_prompt(self):
+        self.source("a.c", "await test.go")
+        self.write("setup.py", "from setuptools import *\nsetup(ext_modules=[Extension('demo', ['a.c'])])\n")
+        self.build_once_adopted(sys.executable, "setup.py", "build_ext").says("DISTUTILS_USE_SDK=1", times=1)
+        self.assert_scheduled("a.c", route="adopted")
+
+    def test_the_ninja_of_an_isolated_environment(self):
+        scripts = self.top / "pip-build-env-1/overlay/Scripts"
+        scripts.mkdir(parents=True)
+        ninja = shutil.copy(self.tool("ninja"), scripts)
+        self.ninja_project({"a.c": ["await test.go"]}, compiler=f'"{self.msvc / "cl.exe"}"')
+        self.build_once_adopted("cmd", "/c", ninja).says("--no-build-isolation", times=1)
