@@ -151,7 +151,8 @@ class ScikitBuild(Package, Cuda):
     COMMAND = (sys.executable, "-c", "import scikit_build_core.build as backend; backend.build_wheel('dist')")
 
     def describe_package(self):
-        self.env["CMAKE_GENERATOR"] = "Ninja"
+        # With CI set, scikit-build-core waits longer for a tool's version.
+        self.env |= {"CMAKE_GENERATOR": "Ninja", "CI": "1"}
         self.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1"\n')
         self.write("CMakeLists.txt", CMAKE_LISTS)
 
