@@ -86,7 +86,7 @@ impl Actor {
         let mut supervisor = Supervisor::new(session);
         let mut tool = Command::new(self.program(STAND_IN));
         if Path::new(&FIRST.source()).exists() {
-            match unhooked::variables(&supervisor.session) {
+            match unhooked::variables(&supervisor.session, true) {
                 Ok(variables) => _ = tool.envs(variables),
                 Err(error) => fs::write(files_of(FIRST).problem(), format!("{error:#}"))?,
             }

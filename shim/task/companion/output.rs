@@ -86,6 +86,6 @@ impl RelayedOutput {
 
     /// Makes the attempt count, and forwards the rest of its output.
     pub fn release(mut self) {
-        self.captures.iter_mut().for_each(|capture| capture.release(&mut self.shown));
+        self.captures.iter_mut().for_each(|capture| capture.release(&mut self.shown, || false));
     }
 }
