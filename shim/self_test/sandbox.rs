@@ -68,7 +68,7 @@ impl Sandbox {
                 fs::remove_dir_all(if sandbox.root == runtime { sandbox.programs() } else { sandbox.root });
         }
         let _ = fs::remove_dir_all(&runtime);
-        Err(problem)
+        Err(problem.context("set TMPDIR to a directory from which programs may be run"))
     }
 
     fn programs(&self) -> PathBuf {

@@ -138,6 +138,6 @@ fn the_cmake_and_nvcc_of_a_build_script_are_scheduled_on_cargos_pool() {
     assert_eq!(project.read("jobs"), "1\n");
     assert_eq!(
         crate::compiled(&last_report(&project)),
-        ["build_script_build/build.rs", "main.cpp", "p/lib.rs", "saxpy.cu"]
+        ["build_script_build/build.rs [p]", "main.cpp", "p/lib.rs", "saxpy.cu"]
     );
 }
