@@ -51,12 +51,15 @@ pub fn traits_below(parent: ProcessId, session: &Session) -> TaskTraits {
 /// A time limit that the hook can stop, under `--gpu`.
 pub struct StoppableLimit {
     pub keeper: Process,
+    /// If the keeper is a Python, which may have a limit in `subprocess` or none at all, the child that leads to the
+    /// task. Each child has a clock of its own.
+    pub child_of_python: Option<ProcessId>,
     /// The most that the limit can be. `None` if that is unknown.
     pub length: Option<Duration>,
 }
 
-/// The limits of each `timeout` above a process, and of its test runner. A limit further up covers a whole build or
-/// suite, and is left to run.
+/// The limits of each `timeout` and Python above a process, and of its test runner. A limit further up covers a whole
+/// build or suite, and is left to run.
 pub fn stoppable_above(info: &ProcessInfo, session: &Session) -> Vec<StoppableLimit> {
     let (mut limits, mut child) = (Vec::new(), info.process.pid);
     for above in info.parent.ancestry().take_while(|above| Some(above.process) != session.supervisor) {
@@ -69,14 +72,18 @@ pub fn stoppable_above(info: &ProcessInfo, session: &Session) -> Vec<StoppableLi
             Some(LimitKeeper::Meson) => Some(of_test(meson::test_limits(pid, &words))),
             // Each of lit's workers has its own clock, and runs one test at a time.
             Some(LimitKeeper::Lit) => Some(None),
+            Some(LimitKeeper::Python) => Some(None),
             None => None,
         };
+        let child_of_python = (keeper == Some(LimitKeeper::Python)).then_some(child);
         let length =
             |seconds: f64| Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
-        limits.extend(
-            seconds.map(|seconds| StoppableLimit { keeper: above.process, length: seconds.and_then(length) }),
-        );
-        if keeper.is_some_and(|keeper| keeper != LimitKeeper::Timeout) {
+        limits.extend(seconds.map(|seconds| StoppableLimit {
+            keeper: above.process,
+            child_of_python,
+            length: seconds.and_then(length),
+        }));
+        if keeper.is_some_and(|keeper| !matches!(keeper, LimitKeeper::Timeout | LimitKeeper::Python)) {
             break;
         }
         child = pid;

@@ -221,3 +221,30 @@ fn the_frameworks_switches_are_set_where_the_user_has_set_none_and_that_is_said_
         assert_eq!(own.ok().never_says("--gpu sets").stdout, ",false\n,false\n");
     }
 }
+
+/// Shows TensorFlow's switch as its library would read it.
+const OPENS_AND_SHOWS: &str = r#"#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) { open("/dev/nvidiactl", O_RDONLY); puts(getenv("TF_FORCE_GPU_ALLOW_GROWTH") ?: "unset"); }"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn the_frameworks_switches_outlast_a_cleared_environment_where_they_can_matter() {
+    let project = with_a_gpu();
+    let show = "#!/usr/bin/python3\nimport os\nprint(*(f'{name[:6]}={value}' for name, value in os.environ.items() if name[:2] in 'XL TF'))";
+    project
+        .write("show", show)
+        .write("opens.c", OPENS_AND_SHOWS)
+        .sh("chmod +x show; gcc opens.c -o opens")
+        .ok();
+    let clears = "env -i env; env -i ./show; env -i XLA_CLIENT_MEM_FRACTION=.5 /usr/bin/python3 show
+        env -i LD_LIBRARY_PATH=$LD_LIBRARY_PATH ./opens";
+    let run =
+        |unset| gated(project.write("clears", clears), &format!("{unset} ramjob run --gpu -- sh clears"));
+    let all = run("unset XLA_PYTHON_CLIENT_PREALLOCATE TF_FORCE_GPU_ALLOW_GROWTH;");
+    assert_eq!(all.ok().stdout, "XLA_PY=false TF_FOR=true\nXLA_CL=.5 TF_FOR=true\ntrue\n");
+    assert_eq!(all.count("--gpu sets"), 1);
+    // What the user has set is the runner's to clear.
+    assert_eq!(run("").ok().never_says("--gpu sets").stdout, "\nXLA_CL=.5\nunset\n");
+}

@@ -72,3 +72,40 @@ fn a_worker_that_keeps_its_memory_is_moved_to_the_host_with_consent() {
     let journal = Journal::take(&project);
     assert_eq!((journal.count("took job"), journal.count("moved"), journal.fullest()), (2, 1, 6000));
 }
+
+/// Each worker looks settled at a small size, and grows once the other has joined it, or has not for a while. The
+/// larger job grows last, so a run in which it fails never shows its size.
+const LATE: &str = r#"
+import job, multiprocessing, os, time
+os.environ["CUDA_VISIBLE_DEVICES"] = (job.ROOT / "gpus").read_text().split()[0]
+def await_notes(text, count, seconds):
+    end = time.monotonic() + seconds
+    while (job.ROOT / "journal").read_text().count(text) < count and time.monotonic() < end: time.sleep(0.2)
+def work(mib):
+    job.note("start")
+    await_notes("start", 2, 60)
+    os.open("/dev/nvidiactl", os.O_RDONLY)
+    job.allocate(800, "model")
+    await_notes("took model", 2, float(os.environ["PATIENCE"]))
+    if mib == 8000: await_notes("took job", 1, 2)
+    try: job.allocate(mib, "job", 800)
+    finally: job.note("tried")
+    await_notes("tried", 2, 1)
+    job.allocate(100, "rest", mib)
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(2) as pool: pool.map(work, [3000, 8000], 1)
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_pool_whose_workers_grow_late_works_on_its_second_run() {
+    let project = with_a_gpu();
+    let run = |patience| {
+        let script = format!("mkdir /dev/shm; PATIENCE={patience} ramjob run --gpu -- python3 pool.py");
+        gated(project.write("pool.py", LATE), &script)
+    };
+    run(60).exits(1).says("CUDA out of memory");
+    assert_eq!(Journal::take(&project).count("short"), 1);
+    run(4).ok();
+    assert!(Journal::take(&project).fullest() <= 8100);
+}

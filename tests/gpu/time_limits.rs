@@ -95,3 +95,51 @@ fn a_limit_that_cannot_be_stopped_is_named_as_the_likely_cause() {
         until grep -q '^took hog' nvml/journal; do sleep 0.02; done; ramjob run --gpu -- sh runner";
     gated(project.write("runner", runner), script).ok().says("cjob was killed after it had waited");
 }
+
+/// Four children wait at once, each under another kind of limit. The script's own clock runs on.
+const RUNNER: &str = r#"
+import multiprocessing, subprocess, threading, time
+TEST, began, passed = ["./cjob", "test", "2000", "1"], time.monotonic(), []
+def run(): return subprocess.run(TEST, timeout=3, capture_output=True).returncode
+def wait(): passed.append(subprocess.Popen(TEST).wait(3))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    in_a_worker, thread = pool.apply_async(run), threading.Thread(target=wait)
+    thread.start()
+    polled = subprocess.Popen(TEST)
+    try: polled.wait(0.5)
+    except subprocess.TimeoutExpired: print("a poll returns")
+    passed.append(run())
+    thread.join()
+    print(passed + [in_a_worker.get(), polled.wait()], time.monotonic() - began > 4)
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn subprocess_does_not_count_a_wait_in_any_thread_or_worker() {
+    let project = with_a_c_job(with_a_gpu());
+    behind_a_hog(project.write("runner.py", RUNNER), 5, "sh -c 'mkdir /dev/shm; python3 runner.py'")
+        .ok()
+        .says("a poll returns")
+        .says("[0, 0, 0, 0] True");
+}
+
+/// One child hangs on the GPU, while another waits for its memory.
+const HANG: &str = r#"
+import subprocess, time
+subprocess.run(["sleep", "0.1"], timeout=60)
+print("untouched", subprocess._time is time.monotonic)
+hangs = subprocess.Popen(["./cjob", "hangs", "9000", "never"], stdout=subprocess.PIPE)
+hangs.stdout.readline()
+time.sleep(0.3)
+waits = subprocess.Popen(["./cjob", "waits", "2000", "1"])
+try: hangs.communicate(timeout=2)
+except subprocess.TimeoutExpired: hangs.kill(); print("timed out, and then", waits.wait(30))
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn subprocess_still_ends_a_hang_and_is_untouched_until_a_gpu_task_starts() {
+    let project = with_a_c_job(with_a_gpu());
+    let run = gated(project.write("runner.py", HANG), "ramjob run --gpu -- python3 runner.py");
+    run.ok().says("untouched True").says("timed out, and then 0");
+}

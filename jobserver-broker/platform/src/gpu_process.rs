@@ -63,6 +63,11 @@ impl GpuDir {
         self.0.join(format!("{}{keeper}", protocol::CLOCK_PREFIX))
     }
 
+    /// The file that has the hook in a Python stop the time limits of `subprocess`.
+    pub fn runner_mark(&self, python: ProcessId) -> PathBuf {
+        self.0.join(format!("{}{python}", protocol::RUNNER_PREFIX))
+    }
+
     /// A file that exists while nothing has been read from a pipe that the whole build has inherited.
     pub fn unread_mark(&self, pipe: u64) -> PathBuf {
         self.0.join(format!("unread-{pipe}"))

@@ -65,6 +65,8 @@ pub struct GpuRequest {
     pub may_keep_memory: bool,
     /// The task is a process that is about to open the device, and does so as soon as it is started.
     pub is_held_at_device: bool,
+    /// That process may well be a pool's worker, whose exit status says nothing of its jobs.
+    pub is_in_a_pool: bool,
     /// The task whose process has started this one.
     pub caller: Option<TaskId>,
     /// The id of the GPU that the task is running on already, if an earlier broker started it.
@@ -83,6 +85,8 @@ pub struct GpuUse {
     pub is_measured: bool,
     /// Another task or worker has used or claimed memory on this GPU during the attempt.
     pub had_company: bool,
+    /// Other tasks have used enough of this GPU to be a likely cause, if the attempt has run out.
+    pub was_crowded: bool,
     /// The free memory plus the attempt's own and its worker's, at the lower of the last two readings.
     pub room: Bytes,
 }

@@ -48,6 +48,13 @@ impl FrameworkSwitches {
         self.chosen().map(|switch| (switch.variable, switch.value))
     }
 
+    /// The switches as the exec hook takes them: `NAME=VALUE,RELATED,RELATED NAME=VALUE,RELATED`.
+    pub fn for_hook(&self) -> String {
+        let spell =
+            |switch: &Switch| format!("{}={},{}", switch.variable, switch.value, switch.related.join(","));
+        self.chosen().map(spell).collect::<Vec<_>>().join(" ")
+    }
+
     /// What to tell the user. `None` if no switch is set.
     pub fn notice(&self) -> Option<String> {
         let describe =

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jobserver_broker::model::{
-    Bytes, GpuLimits, GpuRequest, GpuScope, GroupId, Idleness, Killer, Outcome, Record, Route, TaskId,
-    TaskRequest, Unit,
+    Bytes, GpuLimits, GpuRequest, GpuScope, GroupId, Idleness, Killer, Millis, Outcome, Phase, Record,
+    Recording, Route, TaskId, TaskRequest, Unit,
 };
 use jobserver_broker::scheduling::{Action, Decision, GpuOrder, Observation, Scheduler};
 use jobserver_broker::simulation::Random;
@@ -291,10 +291,15 @@ proptest! {
 /// Two workers of a pool each want `percent` of the GPU, and keep that while idle. Returns in which second the second
 /// worker starts, and whether the user has been told of the first.
 fn play_keeping_workers(percent: u64) -> (u64, bool) {
-    let (mut scheduler, size) = (Scheduler::default(), Bytes::mib(GPU_MIB * percent / 100));
+    play_idle_workers(Bytes::mib(GPU_MIB * percent / 100), &[])
+}
+
+/// [`play_keeping_workers`] for workers of any `size`, of which these records are `known`.
+fn play_idle_workers(size: Bytes, known: &[Record]) -> (u64, bool) {
+    let mut scheduler = Scheduler::default();
     for at in 0..2 {
-        let gpu = GpuRequest { is_held_at_device: true, ..GpuRequest::default() };
-        scheduler.submit(ms(0), TaskId(at as u64), request(at, Route::Once, gpu));
+        let gpu = GpuRequest { is_held_at_device: true, known: known.to_vec(), ..GpuRequest::default() };
+        scheduler.submit(ms(0), TaskId(at), request(0, Route::Once, gpu));
     }
     let (mut shares, mut is_told) = (Vec::new(), false);
     for now in (0..100).map(|second| ms(1000 * second)) {
@@ -325,6 +330,16 @@ fn play_keeping_workers(percent: u64) -> (u64, bool) {
 fn a_pools_worker_soon_starts_beside_an_idle_one_if_both_fit_and_otherwise_the_user_is_told() {
     let (fitting, too_large) = (play_keeping_workers(45), play_keeping_workers(60));
     assert!(matches!((fitting, too_large), ((8..15, false), (60.., true))), "{fitting:?} {too_large:?}");
+}
+
+#[test]
+fn after_a_pool_has_run_out_a_worker_has_a_minute_alone_to_grow_and_is_soon_joined_once_it_has() {
+    let phase = Phase { tool: "gpu".into(), arch: None, length: Millis(0), kib: vec![20_000 << 10] };
+    let recording = Recording { phases: vec![phase], cut_short: true };
+    let known = [Record { unit: unit(0).on_gpu(), source_size: 0, recording, cost: None, output: None }];
+    let joined_after = |mib| play_idle_workers(Bytes::mib(mib), &known).0;
+    let (bare, grown) = (joined_after(600), joined_after(20_000));
+    assert!(matches!((bare, grown), (60..70, 8..15)), "{bare} {grown}");
 }
 
 /// A test's worker keeps 60% of the GPU after the test, and another test then runs out.

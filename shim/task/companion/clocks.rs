@@ -2,6 +2,7 @@
 //!
 //! A test runner has one clock for all of its tests, which stands still while any of them waits. The hook in the
 //! runner reads from a file for how long the clock has stood still, and each waiting companion raises that figure.
+//! Python's `subprocess` has such a clock for each child.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -53,8 +54,13 @@ pub struct RunnerClocks {
 
 impl RunnerClocks {
     pub fn new(dir: &GpuDir, limits: Vec<StoppableLimit>) -> Self {
+        for python in limits.iter().filter(|limit| limit.child_of_python.is_some()) {
+            if let Err(error) = File::create(dir.runner_mark(python.keeper.pid)) {
+                log::debug!("the time limits of a Python run on: {error}");
+            }
+        }
         let clock = |limit: StoppableLimit| RunnerClock {
-            file: dir.clock(limit.keeper.pid),
+            file: dir.clock(limit.child_of_python.unwrap_or(limit.keeper.pid)),
             limit,
             at_attempt: Duration::ZERO,
             at_wait: Duration::ZERO,
@@ -67,8 +73,9 @@ impl RunnerClocks {
         all
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.clocks.is_empty()
+    /// Whether the process's time limit is known to be one that stands still. A Python may keep time in other ways.
+    pub fn stop_its_limit(&self) -> bool {
+        self.clocks.iter().any(|clock| clock.limit.child_of_python.is_none())
     }
 
     pub fn have_a_known_limit(&self) -> bool {

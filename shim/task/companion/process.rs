@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jobserver_broker::brokering::{BuildSpec, GpuSpec, TaskSpec, ToBroker, ToClient};
-use jobserver_broker::model::{Route, TaskTraits, Unit};
+use jobserver_broker::model::{FrameworkSwitches, Route, TaskTraits, Unit};
 use jobserver_broker::tuning::gpu::TEARDOWN;
 use platform::companion::GpuDir;
 use platform::process::{Control, PausedProcesses, Process, ProcessInfo};
@@ -15,6 +15,9 @@ use crate::task::client::ScheduledWork;
 use crate::task::gpu;
 use crate::task::request::Request;
 use crate::tools::time_limit;
+
+/// How an argument of a worker of `multiprocessing`, joblib or loky begins.
+const PYTHONS_WORKERS: [&str; 3] = ["from multiprocessing.", "joblib.externals.loky.", "loky.backend."];
 
 pub struct GpuProcess {
     process: Process,
@@ -34,12 +37,13 @@ pub struct ProcessAbilities {
     pub can_choose_gpu: bool,
     /// No time limit runs while the process waits.
     pub stops_clocks: bool,
+    /// The process may well get its jobs from another, and report their errors to that.
+    pub is_in_a_pool: bool,
 }
 
 impl GpuProcess {
     pub fn new(session: &Session, info: &ProcessInfo, abilities: ProcessAbilities) -> Self {
-        let unit =
-            naming::unit_of_process(info).unwrap_or_else(|| Unit::command(info.name.clone(), String::new()));
+        let unit = unit_of(info).unwrap_or_else(|| Unit::command(info.name.clone(), String::new()));
         let timed = match abilities.stops_clocks {
             true => TaskTraits::default(),
             false => time_limit::traits_below(info.parent, session),
@@ -50,6 +54,9 @@ impl GpuProcess {
             traits: TaskTraits { is_later_stage: true, ..timed },
             gpu: Some(GpuSpec {
                 is_held_at_device: true,
+                is_in_a_pool: abilities.is_in_a_pool,
+                // The hook has set them.
+                switches: FrameworkSwitches::default(),
                 // A worker may have been told which GPU to use, and could not be retried after a wrong choice.
                 keeps_first_gpu: !(abilities.can_choose_gpu && abilities.may_retry),
                 ..gpu::spec(&session.settings, abilities.may_retry)
@@ -76,6 +83,21 @@ impl GpuProcess {
             thread::sleep(Duration::from_millis(1));
         }
     }
+}
+
+/// The arguments of a worker that Python has spawned differ from its siblings', and are the same in every pool. So
+/// such a worker is named for the program that has the pool.
+fn unit_of(info: &ProcessInfo) -> Option<Unit> {
+    let is_a_worker = |info: &ProcessInfo| {
+        let words = info.process.pid.arguments();
+        words.iter().any(|word| PYTHONS_WORKERS.iter().any(|start| word.to_string_lossy().starts_with(start)))
+    };
+    if !is_a_worker(info) {
+        return naming::unit_of_process(info);
+    }
+    let mut unit = naming::unit_of_process(&info.parent.ancestry().find(|above| !is_a_worker(above))?)?;
+    unit.source += " (worker)";
+    Some(unit)
 }
 
 impl ScheduledWork for GpuProcess {

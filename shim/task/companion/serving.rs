@@ -113,7 +113,8 @@ pub fn serve(pid: ProcessId, is_hooked: bool) -> Result<()> {
     let abilities = ProcessAbilities {
         may_retry: output.is_some(),
         can_choose_gpu: opening.as_ref().is_some_and(|opening| opening.can_choose_gpu),
-        stops_clocks: !clocks.is_empty(),
+        stops_clocks: clocks.stop_its_limit(),
+        is_in_a_pool: is_hooked && output.is_none(),
     };
     let session = session.at(info.parent, &pid.working_dir().unwrap_or_default(), None);
     let work = GpuProcess::new(&session, &info, abilities);
@@ -286,14 +287,14 @@ impl Companion {
         let waited = self.clocks.time_waited();
         if was_killed
             && is_a_command
-            && self.clocks.is_empty()
+            && !self.clocks.stop_its_limit()
             && waited >= RESTING
             && fs::File::create_new(self.marks.dir.path().join(TOLD_OF_LIMITS)).is_ok()
         {
             let (name, waited) = (self.client.work.name(), Millis::from(waited));
             let text = format!(
-                "{name} was killed after it had waited {waited} for GPU memory; if that was for a time limit, put \
-                `timeout` in front of the command instead, whose limit ramjob stops"
+                "{name} was killed after it had waited {waited} for GPU memory; if that was for a time limit that \
+                counted the wait, put `timeout` in front of the command instead, whose limit ramjob stops"
             );
             self.session.log(Event::Warning { text });
         }

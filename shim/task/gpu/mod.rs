@@ -22,6 +22,7 @@ pub fn spec(settings: &Settings, may_retry: bool) -> GpuSpec {
         may_move: settings.gpu_pause,
         switches: switches(),
         is_held_at_device: false,
+        is_in_a_pool: false,
         keeps_first_gpu: false,
         may_retry,
         is_in_a_worker: false,

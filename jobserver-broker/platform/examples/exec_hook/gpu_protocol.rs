@@ -34,6 +34,8 @@ pub const GIVE_UP: u8 = b'u';
 /// The file with this prefix and a process's id says for how long that process's time limits have stood still: eight
 /// bytes, little-endian, in nanoseconds.
 pub const CLOCK_PREFIX: &str = "clock-";
+/// A file with this prefix and a Python's id exists once a process below that Python has opened a GPU.
+pub const RUNNER_PREFIX: &str = "runner-";
 
 /// The programs whose time limits the hook can stop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub enum LimitKeeper {
     Meson,
     Lit,
     Timeout,
+    /// Any other Python. Its `subprocess` has a clock for each child, under that child's id.
+    Python,
 }
 
 impl LimitKeeper {
@@ -52,10 +56,10 @@ impl LimitKeeper {
         match names.next()? {
             b"ctest" | b"ctest3" => Some(Self::Ctest),
             b"timeout" => Some(Self::Timeout),
-            first if first.starts_with(b"python") => match names.find(|name| !name.starts_with(b"-"))? {
-                b"meson" | b"meson.py" => Some(Self::Meson),
-                b"lit" | b"lit.py" | b"llvm-lit" => Some(Self::Lit),
-                _ => None,
+            first if first.starts_with(b"python") => match names.find(|name| !name.starts_with(b"-")) {
+                Some(b"meson" | b"meson.py") => Some(Self::Meson),
+                Some(b"lit" | b"lit.py" | b"llvm-lit") => Some(Self::Lit),
+                _ => Some(Self::Python),
             },
             _ => None,
         }

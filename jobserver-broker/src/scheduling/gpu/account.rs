@@ -33,6 +33,8 @@ pub struct GpuAccount<'a> {
     /// A task that cannot be retried has yet to take the memory that it has claimed, so other tasks' guesses
     /// must be careful.
     pub is_delicate: bool,
+    /// A pool's worker with a load has yet to take its first job's memory, however idle it seems.
+    pub awaits_growth: bool,
     /// Some task has found no room beside the others in this plan.
     pub is_wanted: bool,
     /// An idle worker's memory is on its way to the host.
@@ -58,6 +60,7 @@ impl<'a> GpuAccount<'a> {
             asking: 0,
             learning: 0,
             is_delicate: false,
+            awaits_growth: false,
             is_wanted: false,
             is_being_cleared: false,
             reservation: None,
@@ -100,6 +103,7 @@ impl<'a> GpuAccount<'a> {
         self.ends.push((time_left, load));
         self.users_idle = Some(self.users_idle.map_or(idle, |least| least.min(idle)));
         self.is_in_use |= task.used() >= task.peak().scaled(0.5);
+        self.awaits_growth |= task.has_yet_to_grow();
         self.is_delicate |= !task.may_retry && task.used() < load.scaled(0.5);
     }
 

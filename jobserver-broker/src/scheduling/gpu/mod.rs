@@ -17,7 +17,8 @@
 //! - A task that runs out of memory is retried up to three times, if it had company or would fit another GPU.
 //!   It claims more each time, and in the end the whole GPU.
 //! - Memory that ramjob's own workers keep between tasks is waited for, and counts as company.
-//! - A pool's idle worker lends its claim to the others.
+//! - A pool's idle worker lends its claim to the others. Workers that may have run out in the last build each claim
+//!   the whole GPU.
 //! - A GPU in exclusive-process mode has one task or keeper at a time.
 //! - Where a container hides each process's memory, the plan goes by the device's total. One task at a time
 //!   has a guessed claim, and only a task that ran alone leaves history.
@@ -41,7 +42,7 @@ use self::plan::Planning;
 use self::task::GpuTask;
 use super::decision::GpuOrder;
 use crate::model::{Bytes, GpuRequest, GpuScope, GpuUse, Outcome, Recording, TaskId, Unit};
-use crate::tuning::gpu::{MOST_REMEMBERED, MOST_SHORTAGES, TEARDOWN};
+use crate::tuning::gpu::{CROWDING, MOST_REMEMBERED, MOST_SHORTAGES, TEARDOWN};
 
 /// What the rest of the scheduler knows of a started task.
 #[derive(Clone, Copy, Default)]
@@ -166,7 +167,11 @@ impl GpuPlanner {
             let placed: Vec<_> = self.tasks.iter_mut().filter(|(_, task)| task.is_on(&scope.id)).collect();
             let is_a_user = |task: &GpuTask| usize::from(task.load() > Bytes::ZERO);
             let users: usize = placed.iter().map(|(_, task)| is_a_user(task)).sum();
+            let used: Bytes = placed.iter().map(|(_, task)| task.used()).sum();
             for (&id, task) in placed {
+                if let Some(attempt) = &mut task.attempt {
+                    attempt.was_crowded |= used - attempt.used >= scope.total.scaled(CROWDING);
+                }
                 task.note_surroundings(
                     scope,
                     users > is_a_user(task),

@@ -174,9 +174,11 @@ impl Planning<'_> {
         let likely_size = task.need.unwrap_or(claim.scaled(1.0 / RETRY_MARGIN));
         let fits_headroom =
             account.learning == 0 && account.load + likely_size <= account.available() + task.load();
+        let is_paused_lender = task.lent_at().is_some() && !task.is_moved();
         let patience = match () {
-            // A paused worker may have the lock of its pool's queue.
-            () if task.lent_at().is_some() && !task.is_moved() => EMPTY_STALL,
+            // A paused worker may have the lock of its pool's queue. A worker that has yet to grow has a job already.
+            () if is_paused_lender && account.awaits_growth => STALL,
+            () if is_paused_lender => EMPTY_STALL,
             () if is_exclusive || !is_free => LONGEST_STALL,
             () if task.is_a_pool_worker() && fits_headroom => EMPTY_STALL,
             () if account.is_in_use => STALL,

@@ -13,6 +13,8 @@ const BEFORE_OPENING: &str = "host";
 const ON_THE_DEVICE: &str = "gpu";
 /// A moved task is back on its GPU when it uses this share of what it had. The driver's own part may differ.
 const NEARLY_ALL: f64 = 0.9;
+/// A claim that is cut down to the size of the device.
+const WHOLE_GPU: Bytes = Bytes(u64::MAX);
 
 pub struct GpuTask {
     pub name: String,
@@ -20,6 +22,7 @@ pub struct GpuTask {
     pub may_retry: bool,
     pub is_in_a_worker: bool,
     is_held_at_device: bool,
+    is_in_a_pool: bool,
     /// The task whose process has started this one.
     pub caller: Option<TaskId>,
     /// The task's GPU memory may be moved to the host.
@@ -98,6 +101,7 @@ pub struct GpuAttempt {
     open_files: u32,
     pub idle: Duration,
     had_company: bool,
+    pub was_crowded: bool,
     /// The free memory plus the attempt's own and its worker's, at the last reading and at the one before.
     room: Bytes,
     earlier_room: Option<Bytes>,
@@ -132,6 +136,11 @@ impl GpuTask {
             had_company: true,
             ..GpuAttempt::default()
         };
+        let raised_claim = match newest(true) {
+            // How much the task wanted when it ran out is unknown, and it has no retry to find that out.
+            Some(_) if request.is_held_at_device && !request.may_retry => WHOLE_GPU,
+            bound => bound.unwrap_or_default().scaled(RETRY_MARGIN),
+        };
         Self {
             name: unit.source.clone(),
             limits: request.limits,
@@ -140,13 +149,14 @@ impl GpuTask {
             may_move: request.may_move,
             is_known_to_keep: false,
             is_held_at_device: request.is_held_at_device,
+            is_in_a_pool: request.is_in_a_pool,
             caller: request.caller,
             inherited: Bytes::ZERO,
             may_keep_memory: request.may_keep_memory,
             whole_need: need,
             awaited_keepers: None,
             need,
-            raised_claim: newest(true).unwrap_or_default().scaled(RETRY_MARGIN),
+            raised_claim,
             length: phase(ON_THE_DEVICE),
             lead: phase(BEFORE_OPENING),
             relatives: relatives
@@ -207,6 +217,8 @@ impl GpuTask {
     pub fn load(&self) -> Bytes {
         if self.is_moved() || self.lent_at().is_some() || self.is_between_jobs() {
             self.used()
+        } else if self.raised_claim == WHOLE_GPU && self.has_grown_and_rests() {
+            self.peak().max(self.need.unwrap_or_default()).scaled(MARGIN)
         } else {
             self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
         }
@@ -215,6 +227,17 @@ impl GpuTask {
     /// Whether the task may well be a pool's worker: a process that has opened the device, and cannot be retried.
     pub fn is_a_pool_worker(&self) -> bool {
         self.is_held_at_device && !self.may_retry
+    }
+
+    /// Whether the task is a pool's worker whose first job has most likely yet to take its memory.
+    pub fn has_yet_to_grow(&self) -> bool {
+        self.is_a_pool_worker() && self.peak() < BARE_CONTEXT.max(self.need.unwrap_or_default().scaled(0.5))
+    }
+
+    /// Whether the task is a pool's worker that has shown its size, and has most likely no job left.
+    fn has_grown_and_rests(&self) -> bool {
+        let rests = self.attempt.as_ref().is_some_and(|attempt| attempt.idle >= EMPTY_STALL);
+        self.is_a_pool_worker() && !self.has_yet_to_grow() && rests
     }
 
     /// Whether the task is a pool's worker that is idle, and has given most of its memory back.
@@ -419,10 +442,27 @@ impl GpuTask {
     }
 
     pub fn usage(&self) -> Option<GpuUse> {
-        let GpuAttempt { ref gpu, used, peak, had_company, room, earlier_room, is_estimated, .. } =
-            *self.attempt.as_ref()?;
+        let GpuAttempt {
+            ref gpu,
+            used,
+            peak,
+            had_company,
+            was_crowded,
+            room,
+            earlier_room,
+            is_estimated,
+            ..
+        } = *self.attempt.as_ref()?;
         let room = room.min(earlier_room.unwrap_or(room));
-        Some(GpuUse { gpu: gpu.clone(), used, peak, is_measured: !is_estimated, had_company, room })
+        Some(GpuUse {
+            gpu: gpu.clone(),
+            used,
+            peak,
+            is_measured: !is_estimated,
+            had_company,
+            was_crowded,
+            room,
+        })
     }
 
     pub fn reach(&mut self, peak: Bytes) {
@@ -444,7 +484,7 @@ impl GpuTask {
         self.shortages += 1;
         self.raised_claim = match (self.shortages, asked) {
             (1, Some(_)) => need.max(self.claim().unwrap_or_default()).scaled(RETRY_MARGIN),
-            _ => Bytes(u64::MAX),
+            _ => WHOLE_GPU,
         };
         self.need = self.need.max(Some(need));
         self.whole_need = self.whole_need.max(Some(need + self.inherited));
@@ -463,15 +503,16 @@ impl GpuTask {
     }
 
     /// The recording to keep in history. An attempt that ran out of memory gives a lower bound. Any other
-    /// gives `None`, unless it succeeded and was measured from its start.
+    /// gives `None`, unless it was measured from its start, and succeeded or was in a pool.
     pub fn recording(&self, now: Duration, outcome: Outcome) -> Option<Recording> {
         let attempt = self.attempt.as_ref()?;
-        let peak = match outcome {
-            _ if attempt.ran_short => self.need? + self.inherited,
-            Outcome::Succeeded if !attempt.is_partial && !attempt.is_estimated => {
-                attempt.peak + self.inherited
-            }
-            _ => return None,
+        let is_measured = !attempt.is_partial && !attempt.is_estimated;
+        let peak = if attempt.ran_short {
+            self.need? + self.inherited
+        } else if is_measured && (outcome == Outcome::Succeeded || self.is_in_a_pool) {
+            attempt.peak + self.inherited
+        } else {
+            return None;
         };
         let phase = |tool: &str, length: Duration, peak: Bytes| Phase {
             tool: tool.into(),

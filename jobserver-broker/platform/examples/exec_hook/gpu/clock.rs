@@ -8,17 +8,17 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI64, AtomicU8, AtomicUsize};
 
+use super::subprocess;
 use super::system::{
     self, CLOCK_MONOTONIC, SYS_CLOCK_GETRES, SYS_CLOCK_GETTIME, SignalAction, SignalSet, Timespec,
 };
-use super::system::{close, open_to_read, own_file, read, set_alarm, sigaction, syscall};
+use super::system::{close, missing, open_to_read, own_file, read, set_alarm, sigaction, syscall};
 use crate::c_library::{List, Words, errno};
 use crate::gpu_protocol::{CLOCK_PREFIX, LimitKeeper};
 use crate::text::PathText;
 
 const CLOCK_MONOTONIC_COARSE: c_int = 6;
 const SIGALRM: c_int = 14;
-const ENOSYS: c_int = 38;
 const ETIMEDOUT: c_int = 110;
 /// A smaller extension, in nanoseconds, is not worth another wait.
 const LEAST_EXTENSION: i64 = 1_000_000;
@@ -32,6 +32,9 @@ static KEEPER: AtomicU8 = AtomicU8::new(0);
 pub unsafe fn recognise(args: List) {
     let keeper = LimitKeeper::of(unsafe { Words::new(args) }.map(|word| word.to_bytes()));
     KEEPER.store(keeper.map_or(0, |keeper| keeper as u8), Relaxed);
+    if is(LimitKeeper::Python) {
+        subprocess::watch();
+    }
 }
 
 fn is(keeper: LimitKeeper) -> bool {
@@ -110,11 +113,6 @@ unsafe fn wait_extended(deadline: *const Timespec, wait: impl Fn(*const Timespec
         }
         (deadline, counted) = (Timespec::of(deadline.nanos().saturating_add(more)), counted + more);
     }
-}
-
-fn missing() -> c_int {
-    errno().set(ENOSYS);
-    -1
 }
 
 #[unsafe(no_mangle)]

@@ -10,7 +10,8 @@ use core::{iter, ptr};
 
 use super::companion::{self, CompanionLine};
 use super::start::{self, ProgramStart};
-use super::system::{self, AT_FDCWD, NextFunction, SYS_OPENAT, getpid, now, syscall};
+use super::switches::MissingSwitches;
+use super::system::{self, AT_FDCWD, NextFunction, SYS_OPENAT, exists, getpid, now, syscall};
 use super::{ending, orders};
 use crate::c_library::{Words, errno, own_variables, set_own_variables};
 use crate::gpu_protocol::{MUST_LISTEN, OPEN};
@@ -18,7 +19,6 @@ use crate::gpu_protocol::{MUST_LISTEN, OPEN};
 const NVIDIA: &CStr = c"/dev/nvidiactl";
 
 unsafe extern "C" {
-    fn access(path: *const c_char, mode: c_int) -> c_int;
     /// A `Dl_info` begins with the library's path.
     fn dladdr(address: *const c_void, facts: *mut [*const c_char; 4]) -> c_int;
     safe fn usleep(microseconds: u32) -> c_int;
@@ -27,11 +27,6 @@ unsafe extern "C" {
 /// The ids of the last processes that have begun to wait and have finished waiting. A fork finds its parent's here.
 static WAITING: AtomicI32 = AtomicI32::new(0);
 static ADMITTED: AtomicI32 = AtomicI32::new(0);
-
-fn exists(path: &CStr) -> bool {
-    // SAFETY: the path is a C string.
-    unsafe { access(path.as_ptr(), 0) == 0 }
-}
 
 /// `/dev/kfd` is AMD's, and `/dev/dxg` is WSL's. Beside an NVIDIA GPU, a render node is only the desktop's.
 fn is_a_gpu(path: &CStr) -> bool {
@@ -73,6 +68,9 @@ unsafe fn wait_to_open(path: *const c_char, caller: *const c_void) {
 // If this were inlined, its buffers would be on the stack of every call of `open`.
 #[inline(never)]
 fn ask_companion(is_nvidia: bool) -> Option<()> {
+    // SAFETY: the environment is a list of C strings.
+    let switches = MissingSwitches::of(unsafe { Words::new(own_variables()) });
+    switches.entries().for_each(|entry| _ = set_variable(entry));
     let start = ProgramStart::of_this_process();
     let output = start.filter(|start| start.can_be_repeated()).and_then(|start| start.files.find_output());
     // A process that is being retried has its companion already.

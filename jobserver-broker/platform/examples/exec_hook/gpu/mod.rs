@@ -8,7 +8,8 @@
 //! is retried under the same process id, unknown to its parent.
 //!
 //! [`device`] and [`ending`] are those two moments. [`start`] keeps what a retry needs, [`orders`] obeys the
-//! companion in between, and [`clock`] stops the time limits of the test runner above a process that waits.
+//! companion in between, and [`clock`] and [`subprocess`] stop the time limits of the test runner above a process that
+//! waits. [`switches`] keeps frameworks from taking most of the GPU.
 
 mod clock;
 mod companion;
@@ -16,9 +17,13 @@ mod descriptors;
 mod device;
 mod ending;
 mod orders;
+mod python;
 mod start;
+mod subprocess;
+mod switches;
 mod system;
 
+pub use self::switches::MissingSwitches;
 use crate::c_library::List;
 
 /// # Safety

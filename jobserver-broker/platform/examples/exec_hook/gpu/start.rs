@@ -5,13 +5,12 @@ use core::ffi::{CStr, c_char, c_int, c_ulong};
 use core::{mem, ptr};
 
 use super::descriptors::{InheritedFiles, NewOutput};
-use super::system::{SIG_SETMASK, SignalSet, getpid, now, set_alarm, sigprocmask, waitpid};
+use super::system::{SIG_SETMASK, SignalSet, WNOHANG, getpid, now, set_alarm, sigprocmask, waitpid};
 use crate::c_library::{List, NEXT, Pages, Words, own_variables};
 
 const LONGEST_PATH: usize = 4096;
 /// The key of the loader's address, which is zero if the loader was run as a program.
 const AT_BASE: c_ulong = 7;
-const WNOHANG: c_int = 1;
 const WEXITED: c_int = 4;
 const WNOWAIT: c_int = 0x100_0000;
 

@@ -4,10 +4,14 @@ use core::ffi::{CStr, c_char, c_int, c_long, c_void};
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::c_library::errno;
 use crate::settings;
 use crate::text::PathText;
 
 pub const EINTR: c_int = 4;
+const ENOSYS: c_int = 38;
+pub const WNOHANG: c_int = 1;
+const CLOCK_REALTIME: c_int = 0;
 pub const AT_FDCWD: c_int = -100;
 pub const CLOCK_MONOTONIC: c_int = 1;
 pub const O_CLOEXEC: c_int = 0o2_000_000;
@@ -57,6 +61,7 @@ unsafe extern "C" {
     pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     pub fn sigaction(signal: c_int, new: *const SignalAction, old: *mut SignalAction) -> c_int;
     pub fn sigprocmask(how: c_int, new: *const SignalSet, old: *mut SignalSet) -> c_int;
+    fn access(path: *const c_char, mode: c_int) -> c_int;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
 }
@@ -101,13 +106,18 @@ next! {
     CLOCK_GETTIME = c"clock_gettime",
     CLOCK_GETRES = c"clock_getres",
     SIGSUSPEND = c"sigsuspend",
+    POLL = c"poll",
+    WAITPID = c"waitpid",
     SEM_TIMEDWAIT = c"sem_timedwait",
     SEM_CLOCKWAIT = c"sem_clockwait",
 }
 
-/// Finds the functions that [`NextFunction::get`] returns.
+/// Finds the functions that an allocator or a signal handler may call.
 pub fn look_up() {
-    for function in [&OPEN, &OPEN64, &OPENAT, &OPENAT64, &EXIT, &CLOCK_GETTIME, &CLOCK_GETRES, &SIGSUSPEND] {
+    let openers = [&OPEN, &OPEN64, &OPENAT, &OPENAT64];
+    for function in
+        openers.into_iter().chain([&EXIT, &CLOCK_GETTIME, &CLOCK_GETRES, &SIGSUSPEND, &POLL, &WAITPID])
+    {
         // SAFETY: the name is a C string.
         function.1.store(unsafe { dlsym(RTLD_NEXT, function.0.as_ptr()) }, Ordering::Relaxed);
     }
@@ -139,12 +149,50 @@ unsafe fn function_at<F>(address: *mut c_void) -> Option<F> {
     (!address.is_null()).then(|| unsafe { core::mem::transmute_copy(&address) })
 }
 
+/// The result of a function that has no next definition.
+pub fn missing() -> c_int {
+    errno().set(ENOSYS);
+    -1
+}
+
 /// The monotonic clock in nanoseconds, as the kernel has it.
 pub fn now() -> i64 {
+    time_of(CLOCK_MONOTONIC)
+}
+
+fn time_of(clock: c_int) -> i64 {
     let mut time = Timespec::default();
     // SAFETY: the kernel writes one `Timespec`.
-    unsafe { syscall(SYS_CLOCK_GETTIME, CLOCK_MONOTONIC, &raw mut time) };
+    unsafe { syscall(SYS_CLOCK_GETTIME, clock, &raw mut time) };
     time.nanos()
+}
+
+/// Starts a thread with all signals blocked, so that it takes none of the program's. `None` if the program cannot
+/// have one.
+pub fn start_thread(work: extern "C" fn(usize) -> usize) -> Option<usize> {
+    type Create = unsafe extern "C" fn(*mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
+    let (mut thread, mut blocked) = (0, [0; 16]);
+    // SAFETY: that is the function's type.
+    unsafe {
+        let create = function::<Create>(c"pthread_create")?;
+        sigprocmask(SIG_SETMASK, &[u64::MAX; 16], &mut blocked);
+        let error = create(&mut thread, 0, work, 0);
+        sigprocmask(SIG_SETMASK, &blocked, ptr::null_mut());
+        (error == 0).then_some(thread)
+    }
+}
+
+/// Waits for the end of a thread of [`start_thread`]. `None` if it runs on after this many nanoseconds.
+pub fn join_within(thread: usize, nanos: i64) -> Option<()> {
+    type Join = unsafe extern "C" fn(usize, usize, *const Timespec) -> c_int;
+    let deadline = Timespec::of(time_of(CLOCK_REALTIME) + nanos);
+    // SAFETY: that is the function's type, and nobody else joins the thread.
+    unsafe { (function::<Join>(c"pthread_timedjoin_np")?(thread, 0, &deadline) == 0).then_some(()) }
+}
+
+pub fn exists(path: &CStr) -> bool {
+    // SAFETY: the path is a C string.
+    unsafe { access(path.as_ptr(), 0) == 0 }
 }
 
 /// Opens a file for reading, past every override of `open`. Negative on an error.
