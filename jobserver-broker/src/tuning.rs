@@ -593,6 +593,8 @@ pub mod gpu {
     pub const MOST_AHEAD_WITH_A_CHOICE: u32 = 2;
     /// After this many other tasks have been given a claim, a waiting task goes first whatever its size.
     pub const MOST_OVERTAKEN: u32 = 128;
+    /// A task that cannot be retried may have run out because of others, if those have used this share of the device.
+    pub const CROWDING: f64 = 0.1;
     /// A task is retried this often: with more room, alone, and once more if a stall gave it company even then.
     pub const MOST_SHORTAGES: u32 = 3;
 

@@ -8,12 +8,12 @@
 //! carry the hook. The compilers that those start are adopted: see `run::adoption`.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 use std::process::Command;
+use std::{env, io};
 
 use jobserver_broker::brokering::Address;
-use jobserver_broker::model::{RawPath, digest};
+use jobserver_broker::model::{FrameworkSwitches, RawPath, digest};
 use platform::companion::GpuDir;
 use platform::files::{self, name_of};
 use platform::hook::{self, HookedNames, Loading};
@@ -64,6 +64,9 @@ pub struct Hook {
     /// Under `--gpu`, the larger library that holds a process that opens a GPU, and the build's GPU directory.
     gpu_library: Option<RawPath>,
     gpu_dir: Option<RawPath>,
+    /// The switches that `--gpu` has set, which the hook sets again where a runner has cleared them.
+    #[serde(default)]
+    gpu_switches: FrameworkSwitches,
 }
 
 /// Why a build has no hook.
@@ -125,6 +128,7 @@ impl Hook {
             sees_packers,
             gpu_library,
             gpu_dir: None,
+            gpu_switches: FrameworkSwitches::default(),
         };
         hook::try_in_the_shell(|shell| installed.preload(shell)).map_err(io::Error::other)?;
         Ok(installed)
@@ -132,7 +136,8 @@ impl Hook {
 
     /// With a directory, every program loads the hook, and any process that opens a GPU becomes a task.
     pub fn with_gpu_dir(self, dir: Option<GpuDir>) -> Self {
-        Self { gpu_dir: dir.map(|dir| RawPath(dir.0)), ..self }
+        let gpu_switches = FrameworkSwitches::left_open(|name| dir.is_none() || env::var_os(name).is_some());
+        Self { gpu_dir: dir.map(|dir| RawPath(dir.0)), gpu_switches, ..self }
     }
 
     pub fn library(&self) -> &Path {
@@ -164,6 +169,7 @@ impl Hook {
                 carriers: [&CARRIERS, toolchain.programs].concat().join(" "),
                 static_carriers: String::new(),
                 gpu_dir: None,
+                gpu_switches: String::new(),
             };
             hook::preload(command, &self.library, &names, &self.ramjob);
         }
@@ -207,6 +213,7 @@ impl Hook {
             carriers: CARRIERS.into_iter().chain(carrying_tools).collect::<Vec<_>>().join(" "),
             static_carriers: static_carriers().collect::<Vec<_>>().join(" "),
             gpu_dir: self.gpu_dir.as_ref().map(|dir| dir.0.clone()),
+            gpu_switches: self.gpu_switches.for_hook(),
         };
         hook::preload(command, self.gpu_library.as_ref().unwrap_or(&self.library), &names, &self.ramjob);
     }

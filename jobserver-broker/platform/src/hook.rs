@@ -100,6 +100,9 @@ pub struct HookedNames {
     pub static_carriers: String,
     /// For [`GPU_LIBRARY`], the directory in which processes find their companions. Every program is then a carrier.
     pub gpu_dir: Option<PathBuf>,
+    /// For [`GPU_LIBRARY`], the variables to set again where the environment has been cleared, separated by spaces.
+    /// Each is `NAME=VALUE`, followed after commas by the names of the variables beside which it is left out.
+    pub gpu_switches: String,
 }
 
 /// Writes the `library` to `path`, unless it is there already. Fails if the loader could not load it from there.
@@ -135,7 +138,7 @@ pub fn preload(command: &mut Command, library: &Path, names: &HookedNames, ramjo
     let fields: Vec<_> = [library.as_os_str()]
         .into_iter()
         .chain(lists.iter().map(OsStr::new))
-        .chain([gpu_dir.unwrap_or_default(), ramjob.as_os_str()])
+        .chain([gpu_dir.unwrap_or_default(), names.gpu_switches.as_ref(), ramjob.as_os_str()])
         .collect();
     command
         .env(variables::PRELOAD, libraries.join(OsStr::new(":")))

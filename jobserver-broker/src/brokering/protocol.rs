@@ -241,8 +241,10 @@ pub struct GpuSpec {
     pub switches: FrameworkSwitches,
     /// No GPU can be chosen for the task, which uses the first that `filter` leaves.
     pub keeps_first_gpu: bool,
-    /// This field and the next four are as in [`crate::model::GpuRequest`].
+    /// This field and the next five are as in [`crate::model::GpuRequest`].
     pub is_held_at_device: bool,
+    #[serde(default)]
+    pub is_in_a_pool: bool,
     pub may_retry: bool,
     pub is_in_a_worker: bool,
     pub may_keep_memory: bool,

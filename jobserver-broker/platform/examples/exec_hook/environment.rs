@@ -30,9 +30,10 @@ impl Environment {
         with_list(given.chain([program]).chain(note), start)
     }
 
-    /// The environment for a carrier. The hook is added after any libraries that the caller preloads.
+    /// The environment for the carrier at `_path`. The hook is added after any libraries that the caller preloads.
     pub fn for_carrier(
         given: Words<'_>,
+        _path: &CStr,
         settings: &HookSettings,
         start: impl FnOnce(List) -> c_int,
     ) -> Option<c_int> {
@@ -41,6 +42,10 @@ impl Environment {
         let library = settings.library.to_bytes();
         let preload = text.join(&[PRELOAD.as_bytes(), b"=", others.unwrap_or_default(), colon, library])?;
         let replaced = given.map(|entry| if value_of(entry, PRELOAD).is_some() { preload } else { entry });
+        #[cfg(any(gpu_hook, clippy))]
+        let switches = crate::gpu::MissingSwitches::for_program(_path, given);
+        #[cfg(any(gpu_hook, clippy))]
+        let replaced = replaced.chain(switches.entries());
         with_list(replaced.chain(others.is_none().then_some(preload)).chain([settings.variable]), start)
     }
 }

@@ -103,7 +103,7 @@ unsafe fn start_program(
                 return 0;
             }
         }
-        Route::Carrier => match Environment::for_carrier(given, &settings, &start) {
+        Route::Carrier => match Environment::for_carrier(given, path, &settings, &start) {
             // The hook's variables may be what made the command too long.
             Some(E2BIG) | None => {}
             Some(outcome) => return outcome,

@@ -51,6 +51,9 @@ pub struct Executable {
     /// For a script, this is the linkage of its interpreter.
     pub linkage: Linkage,
     pub is_script: bool,
+    /// The program or its interpreter is a Python.
+    #[allow(dead_code, reason = "only the hook for `--gpu` needs it")]
+    pub is_python: bool,
 }
 
 impl Executable {
@@ -79,7 +82,8 @@ impl Executable {
         } else {
             Linkage::Unknown
         };
-        Some(Self { linkage, is_script: scripts > 0 })
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next()?;
+        Some(Self { linkage, is_script: scripts > 0, is_python: name.starts_with(b"python") })
     }
 }
 

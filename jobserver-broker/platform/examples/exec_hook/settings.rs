@@ -16,6 +16,8 @@ pub struct HookSettings {
     pub static_carriers: &'static [u8],
     /// Empty without `--gpu`.
     pub gpu_dir: &'static [u8],
+    #[cfg_attr(not(gpu_hook), allow(dead_code, reason = "only the hook for `--gpu` needs it"))]
+    pub gpu_switches: &'static [u8],
     pub ramjob: &'static CStr,
     /// The whole `NAME=VALUE` of [`COMMANDS`], if this process is a ninja that runs ahead.
     pub commands: Option<&'static CStr>,
@@ -44,7 +46,7 @@ pub fn current() -> Option<HookSettings> {
     // SAFETY: see `WrittenOnce`.
     let copies = unsafe { &*COPIES.0.get() };
     let variable = copies.hook.get()?;
-    let mut fields = variable.to_bytes_with_nul().splitn(6, |&byte| byte == SEPARATOR).skip(1);
+    let mut fields = variable.to_bytes_with_nul().splitn(7, |&byte| byte == SEPARATOR).skip(1);
     Some(HookSettings {
         variable,
         library: copies.library.get()?,
@@ -52,6 +54,7 @@ pub fn current() -> Option<HookSettings> {
         carriers: fields.next()?,
         static_carriers: fields.next()?,
         gpu_dir: fields.next()?,
+        gpu_switches: fields.next()?,
         ramjob: CStr::from_bytes_until_nul(fields.next()?).ok()?,
         commands: copies.commands.get().filter(|commands| !commands.is_empty()),
     })

@@ -2,9 +2,10 @@
 
 /// The hook's settings. The hook removes this variable as it loads, and sets it again for each carrier.
 ///
-/// There are six fields, separated by [`SEPARATOR`]: the library's path, the patterns for tools, for carriers and
-/// for static carriers, the build's GPU directory, and ramjob's path.
-/// Patterns are separated by spaces, and may begin or end in `*`.
+/// There are seven fields, separated by [`SEPARATOR`]: the library's path, the patterns for tools, for carriers and
+/// for static carriers, the build's GPU directory, the switches that `--gpu` has set, and ramjob's path.
+/// Patterns are separated by spaces, and may begin or end in `*`. Switches are separated by spaces too. Each is
+/// `NAME=VALUE`, followed after commas by the names of its framework's other variables.
 pub const HOOK: &str = "_RAMJOB_EXEC_HOOK";
 pub const SEPARATOR: u8 = b'|';
 

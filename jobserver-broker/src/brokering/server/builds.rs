@@ -9,6 +9,7 @@ use platform::events::uptime;
 use platform::process::ProcessId;
 
 use super::build_log::BuildLog;
+use super::pools::{BuildEnd, PoolRecords};
 use super::storage::Storage;
 use super::task::BrokerTask;
 use crate::brokering::client::Address;
@@ -27,6 +28,7 @@ pub struct OpenBuild {
     /// killed.
     pub temp_dirs: BTreeSet<PathBuf>,
     pub stopping: Option<StoppingTool>,
+    pub pools: PoolRecords,
     pub active_at: Duration,
     /// systemd stops the whole build after an OOM kill of any of its processes.
     pub stops_on_oom: bool,
@@ -36,6 +38,10 @@ pub struct OpenBuild {
 }
 
 impl OpenBuild {
+    fn save_pools(&mut self, end: BuildEnd, storage: &mut Storage) {
+        mem::take(&mut self.pools).into_records(end).for_each(|record| storage.save(self.spec.id, record));
+    }
+
     /// Whether a build that has no tasks will get no more.
     fn is_over(&self, now: Duration, longest_gap: Duration) -> bool {
         let idle = now.saturating_sub(self.active_at);
@@ -107,6 +113,7 @@ impl Builds {
                 is_aborted: false,
                 temp_dirs,
                 stopping,
+                pools: PoolRecords::default(),
                 active_at,
                 stops_on_oom: false,
                 is_orphan,
@@ -146,6 +153,18 @@ impl Builds {
         }
     }
 
+    /// Saves the history that depends on the `status` with which `client` is closing its build.
+    pub fn note_status(&mut self, client: TaskId, status: i32) {
+        if let Some(build) = self.open.values_mut().find(|build| build.keepers.contains(&client)) {
+            let end = match status {
+                _ if build.is_aborted => BuildEnd::Interrupted,
+                0 => BuildEnd::Passed,
+                _ => BuildEnd::Failed,
+            };
+            build.save_pools(end, &mut self.storage);
+        }
+    }
+
     /// `client` ceases to keep its build open. If the client is the build's supervisor, the log ends with
     /// `status`.
     pub fn close(&mut self, client: TaskId, status: i32) {
@@ -173,6 +192,7 @@ impl Builds {
                 build.log.flush(&mut self.storage);
                 continue;
             }
+            build.save_pools(BuildEnd::Interrupted, &mut self.storage);
             build.log.end(None, &mut self.storage);
             self.storage.drop_profiles(id);
             self.to_sweep.append(&mut build.temp_dirs);

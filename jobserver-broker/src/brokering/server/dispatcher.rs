@@ -153,6 +153,7 @@ impl Dispatcher {
             if let Some(build) = self.builds.kept_open_by(client).map(|build| build.spec.id) {
                 self.coordinator.save_timings(build, &mut self.builds);
             }
+            self.builds.note_status(client, status);
             self.builds.storage.confirm_history(client);
         }
     }

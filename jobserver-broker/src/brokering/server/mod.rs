@@ -26,6 +26,7 @@ mod gpus;
 mod history_waits;
 mod longest_paths;
 mod outbox;
+mod pools;
 mod priority;
 mod sampler;
 mod scopes;

@@ -10,7 +10,7 @@ use super::costs::TaskCosts;
 use crate::brokering::activity::Activity;
 use crate::brokering::protocol::TaskSpec;
 use crate::model::{
-    BuildId, Bytes, Cost, GpuRequest, GroupId, Idleness, Millis, Record, Route, Sample, ShimmedStep,
+    BuildId, Bytes, Cost, GpuRequest, GroupId, Idleness, Millis, Outcome, Record, Route, Sample, ShimmedStep,
     StepSample, StepState, TaskId, TaskRequest, TaskState, Unit, gpu_compile,
 };
 use crate::tuning::broker::{DRIVER_SHARE, FIRST_SAMPLE_DELAY};
@@ -114,6 +114,7 @@ impl BrokerTask {
             is_in_a_worker: gpu.is_in_a_worker,
             may_keep_memory: gpu.may_keep_memory,
             is_held_at_device: gpu.is_held_at_device,
+            is_in_a_pool: gpu.is_in_a_pool,
             caller: self.caller,
             placed: gpu.placed.clone(),
             known: known_on_gpu,
@@ -139,6 +140,13 @@ impl BrokerTask {
 
     pub fn is_held_at_device(&self) -> bool {
         self.spec.gpu.as_ref().is_some_and(|gpu| gpu.is_held_at_device)
+    }
+
+    /// Whether a task that has ended so may have run out of GPU memory, with nobody reading its output.
+    pub fn may_have_run_out_unseen(&self, outcome: Outcome) -> bool {
+        let has_failed = outcome == Outcome::Failed && !self.attempt.is_end_unseen;
+        let unretried = self.spec.gpu.as_ref().filter(|gpu| gpu.is_held_at_device && !gpu.may_retry);
+        unretried.is_some_and(|gpu| gpu.is_in_a_pool || has_failed)
     }
 
     /// Whether the task is yet to start, and starts only when a core is idle.

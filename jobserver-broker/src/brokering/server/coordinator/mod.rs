@@ -252,13 +252,16 @@ impl Coordinator {
         let task = self.tasks.get(&id)?;
         // The kernel's figure for a server's client says nothing about the compile in the server.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
+        let usage = self.scheduler.gpu_use(id).filter(|_| task.may_have_run_out_unseen(outcome));
         let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
         let length = host.as_ref().map(Recording::length);
         let (cost, output) = (task.attempt.cost, task.costs.output);
         if let Some(event) = task.costs.event(id, cost, outcome, task.is_lean) {
             builds.log(task.build, event);
         }
-        if let Some(recording) = gpu {
+        if let Some((usage, build)) = usage.zip(builds.get_mut(task.build)) {
+            build.pools.add(task.spec.unit.on_gpu(), &usage, gpu, outcome);
+        } else if let Some(recording) = gpu {
             let record =
                 Record { unit: task.spec.unit.on_gpu(), source_size: 0, recording, cost: None, output: None };
             builds.storage.save(task.build, record);
