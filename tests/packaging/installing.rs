@@ -2,7 +2,7 @@
 
 use harness::{Outcome, Project};
 
-use crate::{SYSTEMS, runner, write_stand_in_wheels};
+use crate::{SYSTEMS, VERSION, runner, write_stand_in_wheels};
 
 /// A cargo that makes a stand-in, and fails if anything of the job's own Rust setup would reach the real one.
 const CARGO: &str = r#"
@@ -58,6 +58,20 @@ fn each_system_gets_its_own_binary_from_the_actions_repository() {
         installed.ok().says(&format!("released for {platform}")).says("origin: release").never_says("cargo");
     }
     project.sh("ls cache").never_says("ramjob-binary");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_container_without_curl_gets_the_released_binary() {
+    let project = released();
+    project.sh("mkdir usr; ln -s /usr/bin/* usr; rm usr/curl").ok();
+    let no_curl = "PATH=$PWD/../bin:$PWD/usr";
+    job(&project, no_curl, "").ok().says("origin: release").says("released for manylinux");
+    job(&project, no_curl, "repository=$REPO-fork").ok().says("answered 404").says("origin: source");
+
+    let mirror = format!("'a mirror/releases/download/v{VERSION}'");
+    project.sh(&format!("mkdir -p {mirror}; cp dist/* {mirror}")).ok();
+    job(&project, no_curl, "repository=file://$PWD/a%20mirror").ok().says("origin: release");
 }
 
 #[test]
