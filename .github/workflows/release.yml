@@ -108,7 +108,8 @@ jobs:
         run: test "$ORIGIN" = release
       - run: ramjob doctor --self-test
       # On Windows these steps run in PowerShell, since Git Bash has a `link` that hides MSVC's.
-      - run: ramjob run -- cmake -S examples/hello -B build -G Ninja
+      # Windows and macOS need the launcher. Without it a compile is only adopted, and one this short may go unseen.
+      - run: cmake -S examples/hello -B build -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ramjob
       - run: ramjob run --gate -- cmake --build build
       - name: pip accepts the wheel
         run: python -m pip install --no-index --find-links dist --only-binary ramjob --pre ramjob
@@ -119,8 +120,32 @@ jobs:
             "quay.io/pypa/manylinux2014_$(uname -m)" ramjob run --report-json report.json -- make
           jq -e '[.jobs[].route] | unique == ["shim"]' examples/hello/report.json
 
+  # Like NVIDIA's images, this one has no curl and no Rust.
+  container-test:
+    needs: collect
+    runs-on: ubuntu-24.04
+    container: ubuntu:24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
+        with:
+          name: release
+          path: dist
+      - name: Lay the files out as GitHub will
+        shell: bash
+        run: |
+          . .github/action/common.sh
+          mkdir -p /mirror/releases/download
+          cp -R dist "/mirror/releases/download/v$(manifest_value version)"
+      - uses: ./
+        with:
+          repository: file:///mirror
+          cache: false
+      - run: ramjob doctor --self-test
+
   attach:
-    needs: smoke-test
+    needs: [smoke-test, container-test]
     if: github.ref_type == 'tag'
     runs-on: ubuntu-24.04
     timeout-minutes: 10
