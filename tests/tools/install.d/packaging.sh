@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # tests/tools/install sets $tools, and sources this.
 # PyYAML reads action.yml.
-debian curl
+debian curl nodejs
 once packaging pypi python pyyaml types-pyyaml
 
 # For one slow test. Leaving out optimisation and the features that it does not use saves most of the wait.
