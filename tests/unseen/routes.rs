@@ -60,7 +60,7 @@ fn clippy() {
         .iter()
         .for_each(|name| _ = project.link(name, cargo.with_file_name(name)));
     project.write("Cargo.toml", "[package]\nname = 'p'\nversion = '0.1.0'\nedition = '2021'");
-    assert_reached(&project, "cargo clippy --offline", "p/lib.rs");
+    assert_reached(&project, "cargo clippy --offline", "p/lib.rs [clippy]");
     project.sh("cargo clippy --offline").ok().says("needless_return").never_says("Checking");
 }
 
