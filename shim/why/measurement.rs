@@ -98,7 +98,7 @@ impl Trial {
     pub fn raise_to(&mut self, largest: Bytes) {
         if let Some(step) = self.steps.iter_mut().max_by_key(|step| step.peak()) {
             let missed = largest - step.peak();
-            step.samples.iter_mut().for_each(|(_, memory)| *memory = *memory + missed);
+            step.samples.iter_mut().for_each(|(_, memory)| *memory += missed);
         }
     }
 

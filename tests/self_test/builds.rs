@@ -23,9 +23,13 @@ fn build(refusal: &str, flags: &str, count: usize, source: &str, warning: &str) 
     project
 }
 
+/// The tasks are adopted, since a kill could end a compile's pause before that has been checked.
 #[test]
 fn pauses_that_do_nothing_are_given_up() {
-    let project = build("pause 0", "--budget 100M", 2, "hog 70 3000 0", "pausing a task has had no effect");
+    let mut project = sandboxed();
+    project.with_standin().script("build", "hog 120 4000 0 & hog 120 4000 0; wait $!");
+    let outcome = project.sh("setsid -w refuse pause 0 ramjob run --jobs 2 --budget 100M -- ./build");
+    assert_eq!(outcome.ok().count("pausing a task has had no effect"), 1, "{outcome}");
     assert!(project.processes().is_empty());
 }
 
