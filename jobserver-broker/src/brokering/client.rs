@@ -110,7 +110,9 @@ impl Address {
         // The connection is queued until the broker accepts it, so no client has to wait for the broker to start.
         // Other clients may have filled that queue already.
         let connection = match Connection::open(&self.socket()) {
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => None,
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::ResourceBusy) => {
+                None
+            }
             connection => Some(connection?),
         };
         listener.hand_to_daemon(&["broker", &serde_json::to_string(self)?])?;

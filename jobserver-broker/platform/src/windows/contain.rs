@@ -68,7 +68,7 @@ impl Container {
         sccache::start_server_for(command.get_program());
         let empty = JobObject::new()?;
         // The child is created stopped, so that it joins the job before it can start another process.
-        let child = spawn(command.creation_flags(CREATE_SUSPENDED))?;
+        let mut child = spawn(command.creation_flags(CREATE_SUSPENDED))?;
         // Some sandboxes allow no job inside their own. The child's descendants can then still be found by their
         // parents.
         let top = ProcessId::from(child.id()).info().ok_or_else(|| io::ErrorKind::NotFound.into());
@@ -78,7 +78,8 @@ impl Container {
             );
             empty
         });
-        sys::process::resume(child.as_handle());
+        // A child that cannot be resumed has run no code yet, so the caller may start the command in another way.
+        sys::process::resume(child.as_handle()).inspect_err(|_| _ = child.kill())?;
         Ok(Self { job, child, paused_steps: PausedSteps::default(), has_paused: false, finished: None })
     }
 

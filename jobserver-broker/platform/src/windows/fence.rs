@@ -85,8 +85,7 @@ impl Process {
     fn runs(self) -> bool {
         let handle = ProcessHandle::open(self.pid.0 as u32, sys::Purpose::Look);
         handle.is_some_and(|handle| {
-            !super::sys::sync::is_signalled(handle.handle())
-                && handle.times().is_some_and(|times| times.0 == self.started)
+            !super::sys::sync::is_signalled(handle.handle()) && handle.started() == Some(self.started)
         })
     }
 }

@@ -42,9 +42,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user.
+    /// Connects to a server. Fails with `PermissionDenied` if the server belongs to another user, and with
+    /// `ResourceBusy` if it takes no connection just now.
     pub fn open(socket: &Path) -> io::Result<Self> {
-        let refused = |error| io::Error::new(ErrorKind::ConnectionRefused, error);
+        let refused = |error: io::Error| match error.kind() {
+            ErrorKind::ResourceBusy => error,
+            _ => io::Error::new(ErrorKind::ConnectionRefused, error),
+        };
         let end = PipeEnd::new(PipeEnd::connect(&fs::read_to_string(socket)?).map_err(refused)?)?;
         if !security::is_own(end.handle()) {
             return Err(io::Error::new(ErrorKind::PermissionDenied, "the pipe is another user's"));
@@ -206,4 +210,18 @@ fn copy_in(dir: &Path, program: &Path) -> io::Result<PathBuf> {
         paths::replace(&copy, |draft| fs::copy(program, draft).map(drop))?;
     }
     Ok(copy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_accepts_nobody_is_busy_and_not_dead() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("socket");
+        let _listener = Listener::bind(&socket).unwrap();
+        let _first = Connection::open(&socket).unwrap();
+        assert_eq!(Connection::open(&socket).err().unwrap().kind(), ErrorKind::ResourceBusy);
+    }
 }

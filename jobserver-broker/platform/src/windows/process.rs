@@ -1,6 +1,6 @@
 //! One process, as its handle and the system's list show it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::process::ExitStatusExt;
@@ -30,6 +30,7 @@ const LIST_LIFE: u32 = 10;
 const LONGEST_LIST_LIFE: Duration = Duration::from_millis(40);
 /// Stands for a parent that has gone. It is the id of the idle process, which cannot be opened.
 const NOBODY: ProcessId = ProcessId(0);
+const MOST_REMEMBERED: usize = 256;
 
 /// The last list of all processes, with the time at which it becomes stale.
 static LIST: Mutex<Option<(Instant, Arc<[ListedProcess]>)>> = Mutex::new(None);
@@ -70,12 +71,12 @@ impl ProcessId {
     /// `None` once the process has exited. An orphan's parent is the keeper of its [fence], if it is in one.
     pub fn info(self) -> Option<ProcessInfo> {
         let handle = self.open(Purpose::Look)?;
-        let (started, parent) = (handle.times()?.0, Self(handle.parent()? as i32));
+        let (started, parent) = (handle.started()?, Self(handle.parent()? as i32));
         // An orphan keeps its dead parent's id, which a younger process may have taken since.
         let is_older = parent
             .open(Purpose::Look)
-            .and_then(|parent| parent.times())
-            .is_some_and(|times| times.0 <= started);
+            .and_then(|parent| parent.started())
+            .is_some_and(|parent_started| parent_started <= started);
         let process = Process { pid: self, started };
         let keeper = || fence::keeper_of(process, &handle).map_or(NOBODY, |keeper| keeper.pid);
         Some(ProcessInfo {
@@ -107,13 +108,22 @@ impl ProcessId {
         all.filter(|child| child.info().is_some_and(|info| info.parent == self)).collect()
     }
 
+    /// A process's arguments never change, and every scan asks for them, so they are read from its memory only once.
     pub fn arguments(self) -> Vec<OsString> {
-        let line =
-            self.open(Purpose::ReadMemory).and_then(|handle| handle.command_line()).unwrap_or_default();
-        command_line::words(&String::from_utf16_lossy(&line))
-            .into_iter()
-            .map(|word| word.value.into())
-            .collect()
+        static KNOWN: LazyLock<Mutex<HashMap<Process, Vec<OsString>>>> = LazyLock::new(Mutex::default);
+        let Some(handle) = self.open(Purpose::ReadMemory) else { return Vec::new() };
+        let Some(started) = handle.started() else { return Vec::new() };
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() >= MOST_REMEMBERED {
+            known.clear();
+        }
+        // The list stays empty until the new process has its command line.
+        let words = known.entry(Process { pid: self, started }).or_default();
+        if words.is_empty() {
+            let line = String::from_utf16_lossy(&handle.command_line().unwrap_or_default());
+            words.extend(command_line::words(&line).into_iter().map(|word| word.value.into()));
+        }
+        words.clone()
     }
 
     /// The current value of one of the process's variables. Windows does not keep the initial environment.
@@ -176,11 +186,13 @@ impl ProcessId {
     }
 
     pub fn work_done(self) -> Option<WorkDone> {
-        let handle = self.open(Purpose::Look)?;
+        let (handle, list) = (self.open(Purpose::Look)?, recent_list());
+        let row = list.iter().find(|row| row.pid == self.0 as u32);
+        // A process that is newer than the list has only just begun to run.
         Some(WorkDone {
-            cpu_time: handle.times()?.1,
+            cpu_time: row.map_or(Duration::ZERO, |row| row.cpu_time),
             bytes_read_or_written: handle.bytes_read_or_written(),
-            is_runnable: self.thread_counts().1 > 0,
+            is_runnable: row.is_none_or(|row| row.busy_threads > 0),
         })
     }
 
@@ -227,7 +239,11 @@ impl Process {
         let mut paused = PAUSED.lock().unwrap_or_else(PoisonError::into_inner);
         match control {
             Control::Pause | Control::Suspend if paused.insert(self) => handle.pause(),
-            Control::Resume if paused.remove(&self) => sys::resume(handle.handle()),
+            // After a failure the process still counts as paused, so that the next resume tries again.
+            Control::Resume if paused.contains(&self) => match sys::resume(handle.handle()) {
+                Ok(()) => _ = paused.remove(&self),
+                Err(error) => log::debug!("process {} stays paused: {error}", self.pid),
+            },
             Control::Pause | Control::Suspend | Control::Resume => {}
             Control::Kill => handle.terminate(exit::KILLED),
             Control::End(request) => handle.terminate(exit::code_on(request)),
@@ -244,7 +260,7 @@ impl Process {
     pub(crate) fn await_stop(self) {}
 
     fn open(self, purpose: Purpose) -> Option<ProcessHandle> {
-        self.pid.open(purpose).filter(|handle| handle.times().is_some_and(|times| times.0 == self.started))
+        self.pid.open(purpose).filter(|handle| handle.started() == Some(self.started))
     }
 }
 

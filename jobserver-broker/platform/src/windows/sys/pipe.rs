@@ -7,6 +7,7 @@ use std::mem;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::ptr::{self, null_mut};
+use std::time::{Duration, Instant};
 
 use windows_sys::Wdk::Storage::FileSystem::{
     FILE_PIPE_LOCAL_INFORMATION, FilePipeLocalInformation, NtQueryInformationFile,
@@ -23,7 +24,9 @@ use super::{check, has_code, owned, size, wide};
 
 /// A pipe's buffer size in each direction.
 const CAPACITY: u32 = 128 << 10;
-const BUSY_TIMEOUT_MS: u32 = 10_000;
+/// How long a client waits for a free end of the server's, in all and at a time.
+const BUSY_PATIENCE: Duration = Duration::from_secs(1);
+const BUSY_WAIT_MS: u32 = 100;
 /// The state of a pipe whose other end has been closed.
 const FILE_PIPE_CLOSING_STATE: u32 = 4;
 
@@ -98,20 +101,22 @@ impl PipeEnd {
         })
     }
 
-    /// Opens a client's end. Blocks while all of the server's ends are busy.
+    /// Opens a client's end. Fails with `ResourceBusy` if all of the server's ends stay busy.
     pub fn connect(name: &str) -> io::Result<OwnedHandle> {
         let mut options = File::options();
         // The server may identify the client, but not impersonate it.
         options.read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION);
-        loop {
+        let began = Instant::now();
+        while began.elapsed() < BUSY_PATIENCE {
             match options.custom_flags(FILE_FLAG_OVERLAPPED).open(name) {
                 // SAFETY: only the usual conditions in `sys/mod.rs` apply.
                 Err(error) if has_code(&error, ERROR_PIPE_BUSY) => unsafe {
-                    WaitNamedPipeW(wide(name).as_ptr(), BUSY_TIMEOUT_MS);
+                    WaitNamedPipeW(wide(name).as_ptr(), BUSY_WAIT_MS);
                 },
                 opened => return opened.map(Into::into),
             }
         }
+        Err(io::Error::new(ErrorKind::ResourceBusy, "it accepts no more connections"))
     }
 
     /// `handle` is from [`Self::create`] or [`Self::connect`].

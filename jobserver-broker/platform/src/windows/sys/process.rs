@@ -1,6 +1,7 @@
 //! Inspecting other processes, and pausing or terminating them.
 
 use std::ffi::{OsString, c_void};
+use std::io;
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::path::PathBuf;
@@ -28,8 +29,10 @@ unsafe extern "system" {
 
 /// The values of `ThreadState` for a thread that is ready, running, or next to run.
 const BUSY_STATES: [u32; 3] = [1, 2, 3];
-/// Where the start time lies among the undocumented bytes of `SYSTEM_PROCESS_INFORMATION`.
+// Where the times lie among the undocumented bytes of `SYSTEM_PROCESS_INFORMATION`.
 const CREATE_TIME_IN_RESERVED: usize = 24;
+const USER_TIME_IN_RESERVED: usize = 32;
+const KERNEL_TIME_IN_RESERVED: usize = 40;
 const LONGEST_PATH: usize = 1 << 15;
 const LARGEST_ENVIRONMENT: usize = 16 << 20;
 
@@ -45,8 +48,10 @@ const _: () = assert!(usize::BITS == 64, "ramjob needs a 64-bit Windows");
 pub struct ListedProcess {
     pub pid: u32,
     pub parent: u32,
-    /// In the units of [`ProcessHandle::times`].
+    /// In the units of [`ProcessHandle::started`].
     pub started: u64,
+    /// Wine has this right only here. Its `GetProcessTimes` gives the caller's own time for any process.
+    pub cpu_time: Duration,
     pub threads: u32,
     pub busy_threads: u32,
 }
@@ -78,12 +83,15 @@ pub fn list() -> Vec<ListedProcess> {
         loop {
             let (entry, threads) = (next.read_unaligned(), next.add(1).cast::<SYSTEM_THREAD_INFORMATION>());
             let is_busy = |&at: &usize| BUSY_STATES.contains(&threads.add(at).read_unaligned().ThreadState);
+            let time =
+                |at: usize| entry.Reserved1[at..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
             rows.push(ListedProcess {
                 pid: entry.UniqueProcessId as u32,
                 parent: entry.Reserved2 as u32,
-                started: entry.Reserved1[CREATE_TIME_IN_RESERVED..]
-                    .first_chunk()
-                    .map_or(0, |&bytes| u64::from_le_bytes(bytes)),
+                started: time(CREATE_TIME_IN_RESERVED),
+                cpu_time: Duration::from_nanos(
+                    (time(USER_TIME_IN_RESERVED) + time(KERNEL_TIME_IN_RESERVED)) * 100,
+                ),
                 threads: entry.NumberOfThreads,
                 busy_threads: (0..entry.NumberOfThreads as usize).filter(is_busy).count() as u32,
             });
@@ -124,14 +132,13 @@ impl ProcessHandle {
         self.0.as_handle()
     }
 
-    /// The process's start time in units of 100 ns, and the CPU time that it has used.
-    pub fn times(&self) -> Option<(u64, Duration)> {
+    /// The process's start time in units of 100 ns.
+    pub fn started(&self) -> Option<u64> {
         let [mut started, mut ended, mut kernel, mut user] = [FILETIME::default(); 4];
         // SAFETY: only the usual conditions in `sys/mod.rs` apply.
         check(unsafe { GetProcessTimes(self.raw(), &mut started, &mut ended, &mut kernel, &mut user) })
             .ok()?;
-        let ticks = |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-        Some((ticks(started), Duration::from_nanos((ticks(kernel) + ticks(user)) * 100)))
+        Some(u64::from(started.dwHighDateTime) << 32 | u64::from(started.dwLowDateTime))
     }
 
     /// The id of the process's parent. The parent may have exited, and another process may have the id now.
@@ -255,7 +262,10 @@ impl ProcessHandle {
 }
 
 /// Undoes one [`ProcessHandle::pause`], or starts a process that was created with `CREATE_SUSPENDED`.
-pub fn resume(process: BorrowedHandle<'_>) {
+pub fn resume(process: BorrowedHandle<'_>) -> io::Result<()> {
     // SAFETY: only the usual conditions in `sys/mod.rs` apply.
-    unsafe { NtResumeProcess(process.as_raw_handle()) };
+    match unsafe { NtResumeProcess(process.as_raw_handle()) } {
+        0.. => Ok(()),
+        status => Err(io::Error::other(format!("NtResumeProcess has failed with status {status:#x}"))),
+    }
 }
