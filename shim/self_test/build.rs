@@ -178,9 +178,10 @@ impl TrialBuild {
     }
 }
 
-/// The next trial may need the memory.
+/// The other trials need the memory and the cores. On Windows the whole build ends with its supervisor.
 impl Drop for TrialBuild {
     fn drop(&mut self) {
         let _ = self.cue(Cue::Finish, &self.compiles);
+        let _ = self.supervisor.kill();
     }
 }

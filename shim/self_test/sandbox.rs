@@ -13,7 +13,7 @@ use jobserver_broker::model::Bytes;
 use jobserver_broker::store::{RuntimeDir, runtime};
 use platform::conventions::TEMP_VARIABLES;
 use platform::files::{self, program_file};
-use platform::process::{Control, ProcessId};
+use platform::process::{Control, Process, ProcessId};
 
 use super::script::BEAT;
 use crate::compilers::TOOLCHAINS;
@@ -40,6 +40,7 @@ pub struct Sandbox {
     pub runtime: PathBuf,
     /// Has the programs and the trials. It is the same as `runtime`, unless no program may run there.
     pub root: PathBuf,
+    owner: Process,
 }
 
 impl Sandbox {
@@ -57,7 +58,7 @@ impl Sandbox {
             if root != runtime && files::make_new_private(&root).is_err() {
                 continue;
             }
-            let sandbox = Self { budget, runtime: runtime.clone(), root };
+            let sandbox = Self { budget, runtime: runtime.clone(), root, owner: Process::current() };
             match sandbox.install_programs(&ramjob) {
                 Ok(()) => return Ok(sandbox),
                 Err(error) => {
@@ -136,6 +137,12 @@ impl Sandbox {
 
     /// A broker has no environment, but its address is among its arguments.
     fn owns(&self, pid: ProcessId) -> bool {
+        // These two tests are much quicker than reading the process's memory.
+        if pid.program().is_some_and(|program| program.starts_with(&self.root)) {
+            return true;
+        } else if pid.info().is_some_and(|info| info.process.is_older_than(self.owner)) {
+            return false;
+        }
         let is_own_broker = || match &pid.arguments()[..] {
             [_, command, address] if command == "broker" && search::runs_ramjob(pid) => {
                 address.to_string_lossy().contains(files::name_of(&self.runtime))

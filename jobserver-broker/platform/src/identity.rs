@@ -97,6 +97,10 @@ impl Process {
         self.pid.info().is_some_and(|info| info.process == self)
     }
 
+    pub fn is_older_than(self, other: Self) -> bool {
+        self.started < other.started
+    }
+
     /// A number that identifies the process until the machine restarts. Linux's process ids fit in 22 bits.
     pub fn number(self) -> u64 {
         (self.started << 22) ^ self.pid.0 as u64
