@@ -22,7 +22,7 @@ use super::flags::Flags;
 use super::shells::ShellKind;
 use crate::compilers::CompilerCache;
 use crate::console::{print, table};
-use crate::context::{Anchor, Hook, NoHook, Session, search, shims};
+use crate::context::{Anchor, BuildTool, Hook, NoHook, Session, search, shims};
 use crate::self_test::{Check, CheckResult, Redaction, SelfTest};
 use crate::settings::value::SettingValue;
 use crate::settings::{self, Definition, Settings};
@@ -220,8 +220,10 @@ fn tools(hook: &Result<Hook, NoHook>) -> Rows {
             _ if platform::hook::IS_POSSIBLE || !shims::can_have_a_shim(name) => {
                 "only adopted under `ramjob run`"
             }
+            _ if shims::could_break_nvcc(name) => "intercepted where ninja or make calls it by name",
             _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
-            _ => "intercepted under `ramjob run`",
+            _ if BuildTool::of(name).is_some() => "intercepted under `ramjob run`",
+            _ => "intercepted under `ramjob run`, where ninja, make or a Python package calls it by name",
         };
         rows.push([name.clone(), format!("{}: {verdict}", real.display())]);
     }
@@ -241,7 +243,9 @@ fn advice(session: &Session, hook: &Result<Hook, NoHook>) -> Rows {
     let ahead_of_shims: Vec<_> = shims::installed_tools()
         .into_keys()
         .filter(|name| {
-            shims::can_have_a_shim(name) && search::first(name).is_some_and(|first| !search::is_shim(&first))
+            shims::can_have_a_shim(name)
+                && !shims::could_break_nvcc(name)
+                && search::first(name).is_some_and(|first| !search::is_shim(&first))
         })
         .collect();
     if !search::dirs().iter().any(|dir| shims::layout::is_bin(dir)) {

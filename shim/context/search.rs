@@ -90,15 +90,25 @@ pub fn command(words: &[OsString]) -> Command {
     command
 }
 
-/// `program`, in a form that can be started. cmd.exe finds a batch file by its bare name, but Windows itself
-/// needs the file's full name.
+/// `program`, in a form that can be started. cmd.exe finds a batch file by its bare name, and looks in the working
+/// directory before PATH. [`Command`] needs the path of any such program.
 pub fn runnable(program: &OsStr) -> OsString {
-    let found = || files::program_at(program.into()).or_else(|| first(program.to_str()?));
-    HAS_COMMAND_STRINGS
-        .then(found)
-        .flatten()
-        .filter(|file| is_a_batch_file(file))
-        .map_or_else(|| program.to_owned(), Into::into)
+    if !HAS_COMMAND_STRINGS {
+        return program.to_owned();
+    }
+    let here = files::program_at(program.into()).and_then(|file| path::absolute(file).ok());
+    let found = if files::is_path(program) {
+        here.filter(|file| is_a_batch_file(file))
+    } else {
+        let is_from_cmd = || ProcessId::of_parent().info().is_some_and(|parent| parent.name == "cmd");
+        let is_first_here =
+            || here.is_some() && is_from_cmd() && env::var_os("NoDefaultCurrentDirectoryInExePath").is_none();
+        match program.to_str().and_then(first) {
+            Some(in_path) if !is_first_here() => Some(in_path).filter(|file| is_a_batch_file(file)),
+            _ => here,
+        }
+    };
+    found.map_or_else(|| program.to_owned(), Into::into)
 }
 
 /// Whether the program that `name` stands for depends on who starts it. cmd.exe takes a batch file that is first

@@ -10,8 +10,8 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result, ensure};
 use jobserver_broker::model::{Ceiling, Event, Threads};
 use jobserver_broker::store::Profile;
-use platform::exit;
 use platform::process::ProcessId;
+use platform::{exit, files};
 
 use super::supervisor::Supervisor;
 use crate::console::{ending, say};
@@ -35,7 +35,7 @@ pub fn run(flags: Layer, command: &[OsString]) -> Result<ExitStatus> {
         say(format_args!("{} is set, so the command runs without ramjob", settings::DISABLE));
         return ending::replace_with(search::hide_shims(&mut search::command(command)));
     }
-    if platform::files::own_program().is_err() || ProcessId::current().info().is_none() {
+    if files::own_program().is_err() || ProcessId::current().info().is_none() {
         say(
             "ramjob cannot see its own process, so the command runs without it; `ramjob doctor --self-test` shows more",
         );
@@ -169,6 +169,10 @@ fn announce_ceilings(session: &Session) {
 fn prepare(session: &Session, words: &[OsString], more: Variables) -> Result<(Command, bool)> {
     shims::mend_moved(&session.address);
     let mut words = words.to_vec();
+    // A make.bat in the working directory is what cmd means by `make`.
+    if search::is_tool(&words[0]) && files::program_at((&words[0]).into()).is_some() {
+        words[0] = search::runnable(&words[0]);
+    }
     let plugin = if session.settings.gpu_tasks { pytest::load_plugin(&mut words, session)? } else { None };
     // A missing tool is reported here, before the build begins.
     if search::is_tool(&words[0]) {

@@ -13,17 +13,17 @@ use platform::hook::IS_POSSIBLE as HAS_HOOK;
 
 use super::cmake::launcher;
 use crate::compilers::RUSTC_PROGRAM;
-use crate::context::{BuildTool, Session, Shims, Variables, search, variables};
+use crate::context::{BuildTool, Session, Shims, Variables, search, shims, variables};
 
 /// The variables that lead a build to the shims. Without `has_compilers`, only build tools get shims.
 pub fn variables(session: &Session, has_compilers: bool) -> Result<Variables> {
     if HAS_HOOK {
         return Ok(Variables::new());
     }
-    // Compression and sharding must see rustc's link, which would meet no shim below a shim for rustc.
-    let is_wanted = |name: &str| {
-        (has_compilers || BuildTool::of(name).is_some())
-            && (name != RUSTC_PROGRAM || !session.settings.needs_every_shim())
+    let is_wanted = |name: &str| match session.settings.needs_every_shim() {
+        // Compression and sharding must see rustc's link, which would meet no shim below a shim for rustc.
+        true => name != RUSTC_PROGRAM,
+        false => (has_compilers || BuildTool::of(name).is_some()) && !shims::could_break_nvcc(name),
     };
     let shims = Shims::make(&session.address, is_wanted)?;
     Ok(vec![("PATH", shims.first_in_path()?), launcher::variable_for_scikit_build(&shims)?])
@@ -33,11 +33,18 @@ pub fn variables(session: &Session, has_compilers: bool) -> Result<Variables> {
 /// already.
 pub fn path_if_it_has_no_shims(session: &Session) -> Result<Option<(&'static str, OsString)>> {
     let is_needed = !HAS_HOOK && Shims::in_path().is_none();
-    is_needed.then(|| Ok(("PATH", Shims::make(&session.address, |_| true)?.first_in_path()?))).transpose()
+    is_needed
+        .then(|| {
+            Ok((
+                "PATH",
+                Shims::make(&session.address, |name| !shims::could_break_nvcc(name))?.first_in_path()?,
+            ))
+        })
+        .transpose()
 }
 
 /// On Windows, takes the shims of cl and link out of the PATH of `command`, a build tool, if that may run
-/// nvcc with no shim. nvcc finds Visual Studio from the place of the first cl in PATH.
+/// nvcc with no shim. [`shims::could_break_nvcc`] says why.
 pub fn hide_cl_from_nvcc(command: &mut Command, session: &Session, may_run_nvcc: impl FnOnce() -> bool) {
     command.envs(path_without_cl(session, may_run_nvcc).map(|path| ("PATH", path)));
 }

@@ -7,7 +7,8 @@
 //! | below | PATH has the shims of |
 //! |---|---|
 //! | a script, or any other command of `ramjob run` | the build tools |
-//! | a Python package's build, `--compress` or a shard | all tools |
+//! | `--compress` or a shard | all tools |
+//! | a Python package's build | all tools, but not cl where CUDA is installed |
 //! | make or ninja | all tools |
 //! | a makefile that looks programs up | none |
 //! | CMake's trees, which name their compilers by path | none, or the caches if a launcher names one |
@@ -28,7 +29,7 @@ use super::ninja::NinjaArgs;
 use super::unhooked;
 use crate::compilers::CompilerCache;
 use crate::console::say;
-use crate::context::{BuildTool, Session, Shims, Variables, callers, search};
+use crate::context::{BuildTool, Session, Shims, Variables, callers, search, shims};
 use crate::project::CmakeCache;
 
 /// How makefiles ask where a program is.
@@ -67,7 +68,7 @@ pub fn set_path_for_a_build(session: &Session, tool: &CalledTool, args: &[OsStri
     log::debug!("{}: of the shims, PATH has {visible:?}", name_of(&tool.real));
     let shims = match visible {
         Visible::Nothing => return hide_all(),
-        Visible::Everything if has_compilers_in_path() => return,
+        Visible::Everything if has_compilers_in_path() && !shims::could_break_nvcc("cl") => return,
         Visible::Everything => Shims::make(&session.address, |_| true),
         Visible::Caches => Shims::make(&session.address, |name| CompilerCache::of(name).is_some()),
     };

@@ -142,11 +142,21 @@ pub fn mend_moved(address: &Address) {
 /// find CUDA from nvcc's own path. So without symbolic links into the toolkit, nvcc gets a shim only if a
 /// variable such as `CUDA_HOME` names the toolkit.
 pub fn can_have_a_shim(name: &str) -> bool {
-    let is_set = |name: &&str| env::var_os(name).is_some_and(|home| !home.is_empty());
     match name == CUDA_TOOLKIT.program {
-        true => HAS_SYMLINKS || CUDA_TOOLKIT.home_variables.iter().any(is_set),
+        true => HAS_SYMLINKS || is_cuda_home_set(),
         false => TOOLCHAINS.iter().all(|toolchain| toolchain.toolkit_program != Some(name)),
     }
+}
+
+/// Whether the shim of `name` could break an nvcc that is called by its path. nvcc refuses a `-ccbin` that differs
+/// from the first cl in PATH. So where CUDA is installed, cl gets a shim only below ninja and make, whose files show
+/// whether they run nvcc.
+pub fn could_break_nvcc(name: &str) -> bool {
+    !HAS_SYMLINKS && name == "cl" && (is_cuda_home_set() || search::first(CUDA_TOOLKIT.program).is_some())
+}
+
+fn is_cuda_home_set() -> bool {
+    CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
 }
 
 /// A path of this binary that has the name `ramjob`. Where shims are copies or hard links, this process's own
@@ -182,11 +192,16 @@ fn link(target: &Path, path: &Path) -> io::Result<()> {
 }
 
 /// Makes `path` run `target`, which is ramjob or leads to it.
+///
+/// On Windows no hard link to a running program can be removed. So the user's own ramjob is copied: with a link, that
+/// ramjob could never remove the shims, and a running shim would keep the user from upgrading it.
 fn link_ramjob(target: &Path, path: &Path) -> io::Result<()> {
     if HAS_SYMLINKS {
         link(target, path)
     } else if files::is_this_program(path) {
         Ok(())
+    } else if target.is_absolute() && target.iter().all(|part| part != FOLDER) {
+        files::replace(path, |draft| fs::copy(target, draft).map(drop))
     } else {
         files::replace(path, |draft| files::alias(target, draft))
     }

@@ -1,6 +1,7 @@
 //! Telling compilers from a build's other processes.
 
-use platform::files::name_of;
+use platform::conventions::HAS_SYMLINKS;
+use platform::files::{FileId, name_of};
 use platform::process::{Process, ProcessId, ProcessInfo};
 
 use crate::compilers::{CompilerCache, CompilerCall, Toolchain};
@@ -27,7 +28,16 @@ pub fn call_of(info: &ProcessInfo) -> Option<CompilerCall> {
     // A process's name is the first fifteen bytes of its file's name. For a script, that file is the second
     // word.
     let is_its_name = |word| name_of(word).starts_with(&info.name);
-    let start = words.iter().take(3).position(|word| Toolchain::of(word).is_some() && is_its_name(word))?;
+    // On Windows a program with several hard links, such as gcc and g++, may be listed under any of their names.
+    let is_its_link = |word| {
+        !HAS_SYMLINKS
+            && search::real(word)
+                .is_ok_and(|found| FileId::at(found.path) == pid.program().and_then(FileId::at))
+    };
+    let start = words
+        .iter()
+        .take(3)
+        .position(|word| Toolchain::of(word).is_some() && (is_its_name(word) || is_its_link(word)))?;
     // If the process has called `exec` since `info` was read, the words belong to another program.
     pid.info().filter(|now| now.name == info.name)?;
     let cwd = pid.working_dir()?;

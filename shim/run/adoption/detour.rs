@@ -1,9 +1,10 @@
-//! The usual reasons why a compile on Windows meets no shim, each with the change that lets ramjob reach it.
+//! The usual reasons why a compile on Windows or macOS meets no shim, each with the change that lets ramjob reach it.
 //! ramjob cannot make those changes itself, since they may lead the build to another compiler.
 
 use std::env;
 
 use platform::files::name_of;
+use platform::hook::IS_POSSIBLE as HAS_HOOK;
 use platform::process::{ProcessId, ProcessInfo};
 
 use crate::compilers::{CompilerCall, Work};
@@ -19,14 +20,17 @@ pub enum Detour {
     Vcvars,
     /// A ninja in an isolated environment is ahead of ninja's shim.
     IsolatedNinja,
+    /// CMake calls its compilers by their paths, and the tree does not have ramjob as its launcher.
+    CmakeTree,
 }
 
 impl Detour {
     /// How the process `info`, which is running `call`, has got past the shims. `None` if that is not known.
     pub fn of(info: &ProcessInfo, call: &CompilerCall) -> Option<Self> {
-        if !call.toolchain.is_for_windows || call.work != Work::Compile {
+        if HAS_HOOK || call.work != Work::Compile {
             return None;
         }
+        let is_cmakes = call.output.iter().flatten().any(|part| part == "CMakeFiles");
         let is_a_builder = |caller: &callers::Caller| {
             name_of(&caller.program) == "msbuild"
                 || BuildTool::of(&caller.program).is_some()
@@ -34,13 +38,18 @@ impl Detour {
         };
         let mut inside =
             callers::from(info.parent).take_while(|caller| caller.process.pid != ProcessId::current());
-        let builder = inside.find(is_a_builder)?.program;
+        let builder = inside.find(is_a_builder).map(|caller| caller.program);
+        if builder.as_ref().is_some_and(|builder| name_of(builder) == "msbuild") {
+            return Some(Self::Msbuild);
+        } else if is_cmakes {
+            return Some(Self::CmakeTree);
+        }
+        let builder = builder.filter(|_| call.toolchain.is_for_windows)?;
         let is_isolated = builder
             .iter()
             .any(|part| ISOLATED_DIRS.iter().any(|start| part.to_string_lossy().starts_with(start)));
         match BuildTool::of(&builder) {
             Some(tool) => (tool == BuildTool::Ninja && is_isolated).then_some(Self::IsolatedNinja),
-            None if name_of(&builder) == "msbuild" => Some(Self::Msbuild),
             // setuptools looks only for cl in PATH.
             None => (call.toolchain.name == "cl" && env::var_os("DISTUTILS_USE_SDK").is_none())
                 .then_some(Self::Vcvars),
@@ -54,6 +63,9 @@ impl Detour {
             }
             Self::Vcvars => "start from a developer prompt, and set DISTUTILS_USE_SDK=1",
             Self::IsolatedNinja => "pass --no-build-isolation, or --no-isolation to `python -m build`",
+            Self::CmakeTree => {
+                "configure the tree with -DCMAKE_CXX_COMPILER_LAUNCHER=ramjob, and likewise for C and CUDA"
+            }
         }
     }
 
@@ -63,11 +75,13 @@ impl Detour {
             Self::Msbuild => "MSBuild calls its compilers by their paths",
             Self::Vcvars => "setuptools has put MSVC ahead of the shims",
             Self::IsolatedNinja => "the package's isolated environment has a ninja of its own",
+            Self::CmakeTree => "CMake calls its compilers by their paths",
         };
-        format!(
-            "{cause}, so compiles were only measured and paused. For retries, nvcc's threads, --compress and \
-             shards, {}",
-            self.remedy()
-        )
+        // `--compress` and shards reach a CMake tree by themselves.
+        let gain = match self {
+            Self::CmakeTree => "retries and nvcc's threads",
+            _ => "retries, nvcc's threads, --compress and shards",
+        };
+        format!("{cause}, so compiles were only measured and paused. For {gain}, {}", self.remedy())
     }
 }

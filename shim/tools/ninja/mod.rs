@@ -30,6 +30,8 @@ use super::call::{BuildCall, CalledTool};
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
 use super::unhooked;
+use crate::compilers::CUDA_TOOLKIT;
+use crate::context::shims;
 use crate::project::CmakeCache;
 
 pub struct Ninja;
@@ -75,7 +77,7 @@ pub fn plan_through(
     if let (Some(args), Some(copy)) = (&mut args, copy) {
         args.file = Some(copy.to_owned());
     }
-    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(names_nvcc_by_its_path);
+    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(runs_nvcc_with_no_shim);
     let path = unhooked::path_without_cl(call.session, runs_nvcc_itself);
     let width = width::choose(call, ninja, args.as_ref(), path.as_deref());
     let jobs = match width {
@@ -95,10 +97,12 @@ fn reads_manifests(program: &Path) -> bool {
 }
 
 /// Whether ninja will run nvcc with no shim in front.
-fn names_nvcc_by_its_path(args: &NinjaArgs) -> bool {
+fn runs_nvcc_with_no_shim(args: &NinjaArgs) -> bool {
     const PATH_ENDS: [&str; 2] = ["/nvcc", "\\nvcc"];
     let has_launcher = args.dir.join(".cmake/ramjob").exists();
-    let in_manifest = || args.manifest().is_some_and(|file| manifest::mentions(&file, &PATH_ENDS));
+    let spellings =
+        if shims::can_have_a_shim(CUDA_TOOLKIT.program) { &PATH_ENDS[..] } else { &[CUDA_TOOLKIT.program] };
+    let in_manifest = || args.manifest().is_some_and(|file| manifest::mentions(&file, spellings));
     let in_cache = || {
         CmakeCache::of_tree(&args.dir).is_some_and(|cache| PATH_ENDS.iter().any(|end| cache.mentions(end)))
     };
