@@ -14,6 +14,7 @@ import textwrap
 import time
 import unittest
 from collections import namedtuple
+from functools import partial
 from pathlib import Path
 
 import processes
@@ -82,6 +83,8 @@ class Outcome:
 
 class Project(unittest.TestCase):
     has_stand_ins = True
+    # On Windows, cl has a shim in fewer places where CUDA is installed.
+    has_cuda = False
 
     def setUp(self):
         self.top = Path(tempfile.mkdtemp(prefix="ramjob-test-")).resolve()
@@ -93,6 +96,10 @@ class Project(unittest.TestCase):
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(INHERITED)}
         self.env |= {"RAMJOB_STATE_DIR": str(self.top / "state"), "STAND_IN_DIR": str(self.events_dir)}
         self.env |= {"RAMJOB_BUDGET": "2G", "RAMJOB_JOBS": "4"}
+        if WINDOWS and not self.has_cuda:
+            self.env = {name: value for name, value in self.env.items() if not name.startswith("CUDA_")}
+            folders = self.env["PATH"].split(";")
+            self.env["PATH"] = ";".join(each for each in folders if not Path(each, "nvcc.exe").exists())
         ramjob = Path(self.tool("ramjob"))
         self.ramjob = self.bin / ramjob.name.lower()
         # A link would be one file with other tests' copies, which Windows locks while they run.
@@ -231,12 +238,15 @@ class Project(unittest.TestCase):
 
     def events(self, name):
         """Each time that a stand-in has recorded SOURCE.EVENT, in order."""
-        found = [(path.name.rsplit(".", 2), path) for path in self.events_dir.iterdir()]
-        return sorted(
-            Event(int(parts[1]), int(parts[2]), path.read_text(encoding="utf-8"))
-            for parts, path in found
-            if parts[0] == name
-        )
+
+        def read(path):
+            # On Windows a file has its new name a moment before the process that renames it lets it go.
+            with contextlib.suppress(PermissionError):
+                _, moment, pid = path.name.rsplit(".", 2)
+                return Event(int(moment), int(pid), path.read_text(encoding="utf-8"))
+
+        paths = [path for path in self.events_dir.iterdir() if path.name.rsplit(".", 2)[0] == name]
+        return sorted(self.until(f"{path.name} can be read", partial(read, path)) for path in paths)
 
     def wait_for(self, name):
         return self.until(name, lambda: self.events(name))[-1]

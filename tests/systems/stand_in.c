@@ -443,7 +443,7 @@ static int cl(void) {
         } else if (name[0] == L'D') {
             const wchar_t *definition = name[1] ? name + 1 : (i++, following);
             absorb(definition, wcslen(definition) * sizeof *definition);
-        } else if (!wcscmp(name, L"FI")) {
+        } else if (!wcscmp(name, L"FI") || !wcscmp(name, L"ifcOutput")) {
             i++;
         } else if (!wcscmp(name, L"sourceDependencies")) {
             dependencies = (i++, following);

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
-from harness import CC, HERE, MIB, OBJ, Project, compile_command
+import processes
+from harness import CC, HERE, MIB, OBJ, WINDOWS, Project, compile_command
 
 AWKWARD = [
     "two words",
@@ -199,7 +201,14 @@ class Measurements(Project):
         self.finish(build).ok()
 
     def test_the_self_test_passes(self):
-        self.call("ramjob", "doctor", "--self-test").ok().says("Every check passed")
+        test = self.start("ramjob", "doctor", "--self-test")
+        outcome = self.finish(test)
+        # Its directory has its process id, and its processes name that directory. They go even after a failure.
+        is_its = re.compile(rf"ramjob-[0-9a-f]+-{test.pid}-").search
+        runtime = Path.home() / "AppData/Local" if WINDOWS else Path("/tmp")
+        traces = [*runtime.glob("ramjob-*/*"), *(process.line for process in processes.alive().values())]
+        self.assertEqual([trace for trace in traces if is_its(str(trace))], [], str(outcome))
+        outcome.ok().says("Every check passed")
 
     def test_without_a_budget_it_finds_the_machines_memory(self):
         del self.env["RAMJOB_BUDGET"]

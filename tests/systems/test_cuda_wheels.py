@@ -7,10 +7,11 @@ all of its steps. Visual Studio is made of stand-ins, laid out where setuptools 
 import ctypes
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-from harness import HERE, Project
+from harness import HERE, PLAIN, RUN, Project
 
 VCVARS = """@echo off
 set "PATH={msvc};%PATH%"
@@ -51,6 +52,7 @@ class Cuda(Project):
     """A machine with Visual Studio and CUDA, in a prompt that has no cl."""
 
     has_stand_ins = False
+    has_cuda = True
 
     def setUp(self):
         super().setUp()
@@ -189,12 +191,38 @@ class TorchLoad(Cuda):
 
 
 class NvccByItsPath(Cuda):
-    def test_it_accepts_the_shim_of_cl(self):
+    def setUp(self):
+        super().setUp()
         self.enter_developer_prompt()
+
+    def test_below_a_script_of_ninjas_it_accepts_the_shim_of_cl(self):
         self.kernel("await test.go")
-        self.build_once_adopted("cmd", "/c", "call", f"{self.nvcc}.exe", "-c", "k.cu", "-o", "k.obj")
+        self.write("kernel.bat", f'@"{self.nvcc}.exe" -c k.cu -o k.obj\n')
+        self.write("build.ninja", "rule script\n  command = cmd /c kernel.bat\nbuild k.obj: script\n")
+        self.build_once_adopted("ninja")
         self.assert_scheduled("k.cu", route="adopted")
         self.call("ramjob", "check", "k.obj").ok().says("sm_75")
+
+    def test_it_accepts_a_ccbin_as_it_does_without_ramjob(self):
+        self.kernel()
+        command = [f"{self.nvcc}.exe", "-ccbin", str(self.msvc / "cl.exe"), "--dryrun", "-c", "k.cu"]
+        setup = self.script("setup.py", f"import subprocess; subprocess.check_call({command})")
+        self.write("build.ninja", f"rule r\n  command = {subprocess.list2cmdline(command)}\nbuild out: r\n")
+        for way in PLAIN, RUN:
+            self.call(*way, *setup).ok()
+            self.call(*way, "ninja").ok()
+        self.use_shims()
+        self.call(*command).ok()
+
+    def test_a_ninja_that_has_no_nvcc_keeps_the_shim_of_cl(self):
+        self.ninja_project({"a.c": []})
+        self.use_shims()
+        self.call("ninja").ok()
+        self.assert_scheduled("a.c")
+
+    def test_doctor_finds_a_cl_that_is_not_in_path(self):
+        self.env["PATH"] = self.env["PATH"].replace(f"{self.msvc};", "")
+        self.call("ramjob", "doctor").ok().says(r"Hostx64\x64\cl.exe: not in PATH")
 
 
 class Advice(Cuda):

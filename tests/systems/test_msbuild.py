@@ -21,15 +21,18 @@ class Msbuild(Project):
     def nodes(self):
         return [process.pid for process in self.own_processes() if "/nodemode:1" in process.line]
 
+    def adopted_compiles(self):
+        return [event for event in self.logged("queued") if event["unit"]["source"].endswith(".c")]
+
     def test_each_build_is_measured_and_kept_within_its_memory(self):
         self.env["RAMJOB_BUDGET"] = "170M"
         for number in 1, 2:
             for name in "a.c", "b.c":
                 self.source(name, f"await test.go{number}", "take 100 2000", "mark full", "hold 400")
             build = self.start("ramjob", "run", "--", *self.msbuild, "a.c", "b.c")
-            self.until("both are adopted", lambda wanted=2 * number: len(self.logged("queued")) == wanted)
+            self.until("both are adopted", lambda wanted=2 * number: len(self.adopted_compiles()) == wanted)
             self.announce(f"go{number}")
-            self.finish(build).ok().says("CMAKE_GENERATOR=Ninja", times=1)
+            self.finish(build).ok().says("CMAKE_GENERATOR=Ninja", times=1).says("warning", times=1)
             self.assert_scheduled("a.c", "b.c", route="adopted")
             self.assertGreater(min(task["peak_bytes"] for task in self.compiles().values()), 90 * MIB)
             full, done = (

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import sys
+import unittest
 
 from harness import CHECKOUT, OBJ, WINDOWS, Project
 
@@ -32,6 +33,15 @@ class CMake(Hello):
         self.call(*CONFIGURE, "-DCMAKE_CXX_COMPILER_LAUNCHER=ramjob").ok()
         self.call("ninja", "-C", "build").ok()
         self.assert_scheduled(*SOURCES)
+
+    @unittest.skipUnless(WINDOWS, "the system's compiler cannot be made to wait until it is adopted")
+    def test_a_tree_with_no_launcher_is_told_how_to_get_retries(self):
+        self.call(*CONFIGURE).ok()
+        self.source(next(self.root.rglob("main.cpp")), "await test.go")
+        build = self.start("ramjob", "run", "--", "cmake", "--build", "build")
+        self.until("it is adopted", lambda: self.logged("started"))
+        self.announce("go")
+        self.finish(build).ok().says("-DCMAKE_CXX_COMPILER_LAUNCHER=ramjob", times=1)
 
     def test_the_module(self):
         self.write("Ramjob.cmake", self.call("ramjob", "cmake-module").ok().stdout)

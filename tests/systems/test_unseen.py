@@ -69,7 +69,7 @@ class Scripts(Project):
         plain, ours = (self.call(*way, *show).ok().json() for way in (PLAIN, RUN))
         changed = {name for name in plain | ours if plain.get(name) != ours.get(name)}
         public = {name for name in changed if not name.startswith("_RAMJOB_")}
-        self.assertLessEqual(public, {"PATH", "SKBUILD_CMAKE_DEFINE"})
+        self.assertLessEqual(public, {"PATH", "SKBUILD_CMAKE_DEFINE", "MSBUILDDISABLENODEREUSE"})
         self.assertTrue(ours["PATH"].endswith(plain["PATH"]))
 
     def test_tools_that_build_again_when_path_changes_see_no_change(self):

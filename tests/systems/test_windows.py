@@ -88,6 +88,14 @@ class CommandLines(Project):
 
 
 class Shells(Project):
+    def test_a_batch_file_in_the_working_directory_is_found_as_cmd_finds_it(self):
+        self.program(self.bin / "make", "echo the one in PATH")
+        for name in "build", "make":
+            self.program(self.root / name, "echo here with %1")
+            for way in "", "ramjob run -- ":
+                self.call("cmd", "/c", f"{way}{name} html").ok().says("here with html")
+        self.under_ramjob("make").ok().says("the one in PATH")
+
     def test_cmd_runs_what_env_prints_for_it(self):
         self.source("a.c")
         self.env["RAMJOB_STATE_DIR"] = str(self.top / "state & (more)")
@@ -132,6 +140,16 @@ class Paths(Project):
         self.ninja_project({"quelle/größe 漢.c": []})
         self.under_ramjob("ninja").ok()
         self.assert_scheduled("quelle/größe 漢.c")
+
+    def test_why_finds_a_source_that_ninja_quotes(self):
+        self.ninja_project({"src/größe a.c": []})
+        self.call("ramjob", "why", r"src\größe a.c").ok().says("größe a.c")
+
+    def test_clean_removes_the_shims_of_the_ramjob_that_runs_it(self):
+        self.ninja_project({"a.c": []})
+        self.under_ramjob("ninja").ok()
+        self.call("ramjob", "clean", "--shims").ok()
+        self.assertEqual(list(Path(self.env["RAMJOB_STATE_DIR"]).rglob("*.exe")), [])
 
     def test_paths_of_over_260_characters(self):
         deep = "/".join(["a folder with a long name"] * 11)
@@ -187,7 +205,7 @@ class FailedAllocations(Project):
         self.ninja_project(
             {"a.c": ["await b.c.start", "exhaust 99"], "b.c": ["await a.c.starved", "hold 500"]}
         )
-        self.under_ramjob("ninja").fails().says(C1060, times=1).says("ran out of memory")
+        self.under_ramjob("ninja").fails().says(C1060, times=1).says("Out of memory: a.c")
         self.assertGreater(self.events("a.c.starved")[-1].time, self.wait_for("b.c.done").time)
 
 
@@ -202,7 +220,7 @@ class Helpers(Project):
             self.source(name, "take 50 200", "mark full", f"await {other}.full", "hold 700")
         self.call("ramjob", "cl", "/MP2", "/c", "a.c", "b.c").ok()
         [task] = self.compiles().values()
-        self.assertGreater(task["peak_bytes"], 95 * MIB)
+        self.assertGreater(task["most_used_bytes"], 95 * MIB)
 
     def test_killing_a_shim_ends_the_processes_of_mp(self):
         for name in "a.c", "b.c":

@@ -1,4 +1,4 @@
-"""What the ninja shim does on Windows: resuming, stopping early, and reaching compilers that pass the shims."""
+"""What the ninja shim does on Windows: stopping early, and reaching compilers that pass the shims."""
 
 import shutil
 import sys
@@ -8,7 +8,7 @@ from harness import Project, manifest
 C1060 = "fatal error C1060"
 
 
-class Resuming(Project):
+class Adopted(Project):
     def build_once_adopted(self, sources):
         self.ninja_project(sources, compiler=self.bin / "cl.exe")
         build = self.start("ramjob", "run", "--", "ninja")
@@ -16,17 +16,16 @@ class Resuming(Project):
         self.announce("go")
         return self.finish(build)
 
-    def test_a_compiler_that_is_called_by_its_path_runs_again_after_a_failed_allocation(self):
+    def test_a_compiler_that_is_called_by_its_path_does_not_run_again_after_a_failed_allocation(self):
         sources = {
             "a.c": ["await test.go", "take 30 100", "exhaust 1"],
             "b.c": ["await a.c.starved", "hold 500"],
         }
-        self.build_once_adopted(sources).ok().says(C1060, times=1).says("ninja is resumed")
-        self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [2, 1])
-        self.call("ninja").ok().says("no work to do")
+        self.build_once_adopted(sources).exits(2).says(C1060, times=1)
+        self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [1, 1])
 
     def test_its_error_is_final(self):
-        self.build_once_adopted({"a.c": ["await test.go", "fail"]}).exits(2).says("resumed", times=0)
+        self.build_once_adopted({"a.c": ["await test.go", "fail"]}).exits(2)
         self.assertEqual((len(self.events("a.c.start")), self.compiles()["a.c"]["state"]), (1, "failed"))
 
 
@@ -38,7 +37,7 @@ class LookAhead(Project):
         build = self.start("ramjob", "run", "--", "ninja")
         self.until("all wait or run", lambda: len(self.logged("queued")) == len(sources))
         self.announce("go")
-        self.finish(build).exits(1024).says("ninja is interrupted")
+        self.finish(build).exits(1024).says("build stopped", times=1)
         self.assertLess(sum(len(self.events(f"{name}.start")) for name in sources), len(sources) / 2)
         self.assert_all_end(self.own_processes())
 
@@ -76,7 +75,7 @@ class PastTheShims(Project):
         self.write("build.ninja", f"nvcc = C:\\CUDA\\bin\\nvcc.exe\n{rule}")
         self.under_ramjob("ninja").ok().says(real)
 
-    def test_the_ninja_of_an_isolated_python_build_becomes_a_shim(self):
+    def test_the_ninja_of_an_isolated_python_build_meets_the_compilers_shim(self):
         scripts = self.top / "pip-build-env-1" / "overlay" / "Scripts"
         scripts.mkdir(parents=True)
         shutil.copy(self.tool("ninja"), scripts / "ninja.exe")
@@ -85,11 +84,9 @@ class PastTheShims(Project):
             "setup.py",
             "import os, subprocess\n"
             f"os.environ['PATH'] = {str(scripts)!r} + ';' + os.environ['PATH']\n"
-            "subprocess.run('cl')\n"
             "subprocess.run('ninja', check=True)\n",
         )
-        self.env["RAMJOB_LOG"] = "debug"
-        self.under_ramjob(sys.executable, "setup.py").ok().says("ninja: does not run ahead")
+        self.under_ramjob(sys.executable, "setup.py").ok()
         self.assert_scheduled("a.c")
 
 
