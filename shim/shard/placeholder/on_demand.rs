@@ -49,7 +49,9 @@ impl OnDemand<'_> {
             }
             // On Windows a binary contains its own file name, and a running program can be moved but not replaced.
             _ if windows::suits(&call) => {
-                fs::rename(&output, output.with_file_name(format!(".ramjob-{id}")))?;
+                let aside = output.with_file_name(format!(".ramjob-{id}"));
+                self.placeholders.note_output(&aside)?;
+                fs::rename(&output, aside)?;
                 output.clone()
             }
             _ => output.with_file_name(format!(".ramjob-{id}")),

@@ -55,7 +55,14 @@ pub fn of(
     }
     match shared.get(ShardFact::Owner(&compile.call.product())) {
         Some(owner) => Ok(owner),
-        None => Ok(plan_of(compile)?.owner(compile.unit)),
+        None => {
+            log::debug!(
+                "{}: is placed by itself, since no list has {}",
+                compile.unit.source,
+                compile.call.product().display()
+            );
+            Ok(plan_of(compile)?.owner(compile.unit))
+        }
     }
 }
 
@@ -65,7 +72,9 @@ fn divide_ninja(
     ninja: &Caller,
     selection: &Selection,
 ) -> Result<()> {
-    let (dir, words) = (ninja.process.pid.working_dir().unwrap_or_default(), ninja.process.pid.arguments());
+    // ninja starts its commands in its own directory.
+    let dir = ninja.process.pid.working_dir().unwrap_or_else(|| compile.call.cwd.clone());
+    let words = ninja.process.pid.arguments();
     let args = words.get(1..).unwrap_or_default();
     let listed = or_empty(listing::of_ninja(&ninja.program, &dir, args));
     let start = run.supervisor.pid.working_dir().filter(|_| listing::may_be_a_part(&dir, args));

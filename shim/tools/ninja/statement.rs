@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use platform::files;
+use platform::conventions::HAS_COMMAND_STRINGS;
+use platform::{command_line, files};
 
 use super::manifest::{Bindings, NinjaManifest, Statement, expand_with, words};
 
@@ -134,8 +135,11 @@ pub fn canonical(path: String) -> String {
     format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
 }
 
-/// A path as ninja puts it into a command for a POSIX shell.
+/// A path as ninja puts it into a command for this system.
 fn for_shell(path: &str) -> String {
+    if HAS_COMMAND_STRINGS {
+        return command_line::quote(path);
+    }
     let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_+-./".contains(&byte));
     if is_plain { path.to_owned() } else { format!("'{}'", path.replace('\'', r"'\''")) }
 }
