@@ -76,7 +76,9 @@ fn divide_ninja(
     let dir = ninja.process.pid.working_dir().unwrap_or_else(|| compile.call.cwd.clone());
     let words = ninja.process.pid.arguments();
     let args = words.get(1..).unwrap_or_default();
-    let listed = or_empty(listing::of_ninja(&ninja.program, &dir, args));
+    // A start of ninja may fail by chance, and this shard would then divide the build unlike the others.
+    let list = || listing::of_ninja(&ninja.program, &dir, args);
+    let listed = or_empty(list().or_else(|_| list()));
     let start = run.supervisor.pid.working_dir().filter(|_| listing::may_be_a_part(&dir, args));
     let tree = start.and_then(|start| SourceTree::around(&listed, &start, run.began, selection));
     for (ListedCompile { source, output, .. }, owner) in divide(compile, &listed, tree.as_ref(), selection)? {
