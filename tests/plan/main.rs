@@ -97,6 +97,7 @@ fn a_file_that_was_also_measured_lean_counts_once() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn with_no_flags_the_last_build_is_planned_on_this_machine() {
     let mut project = project!();
     project.sh("ramjob plan").exits(2).refuses("no build has been measured");

@@ -125,6 +125,7 @@ fn under_ninja_the_path_has_the_generator_and_none_of_the_files_that_only_took_a
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn under_make_the_path_is_inferred() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 3, "sleep 0.4").write("f3.cpp", "");

@@ -91,6 +91,7 @@ fn a_compile_behind_the_launcher_has_ended_when_the_launcher_has() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_make_with_the_launcher_still_runs_between_its_compiles() {
     let project = project!();
     project.write("a.c", "int a;\n").write("Makefile", "all:\n\tramjob cc -c a.c\n\tramjob report\n");

@@ -18,6 +18,7 @@ fn listing(project: &Project) -> String {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn everything_of_ramjobs_goes_and_nothing_of_the_users() {
     let project = project!();
     for file in
@@ -42,6 +43,7 @@ fn everything_of_ramjobs_goes_and_nothing_of_the_users() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_dry_run_lists_the_same_and_removes_nothing() {
     let project = built();
     wait_until("the broker has exited", || project.brokers().is_empty());
@@ -56,6 +58,7 @@ fn a_dry_run_lists_the_same_and_removes_nothing() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn the_shims_go_on_working_and_a_lingering_build_is_not_written_back() {
     let project = built();
     let script = "shims=$(ramjob shims); $shims/g++ -c f0.cpp -o f0.o; ramjob clean; echo $shims >shims";
@@ -67,6 +70,7 @@ fn the_shims_go_on_working_and_a_lingering_build_is_not_written_back() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_running_build_keeps_its_log_and_its_shims() {
     let project = built();
     project.write("f0.cpp", "touch started; until [ -e go ]; do sleep 0.02; done").sh("ramjob shims").ok();

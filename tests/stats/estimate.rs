@@ -5,6 +5,7 @@ use harness::project;
 use crate::stats;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn only_tasks_that_could_have_run_together_pass_the_budget() {
     for (make, over_limit) in [("make", 0), ("make -j2", 0), ("make -j3", 1)] {
         let mut project = project!();

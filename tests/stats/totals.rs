@@ -75,6 +75,7 @@ fn damaged_totals_are_counted_afresh_and_newer_ones_are_left_intact() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_call_that_compiles_nothing_is_not_the_last_build_except_for_the_gate() {
     let mut project = project!();
     project.with_standin().like_sources("g++", 1, "hog 20 0 50");
