@@ -107,3 +107,16 @@ fn a_living_broker_that_refuses_connections_is_not_replaced() {
     File::create(project.path("end")).unwrap();
     first.finish().ok();
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_lingering_broker_lets_its_file_system_be_made_read_only() {
+    let project = project!();
+    project.script(
+        "remount",
+        "mount --bind .. /mnt; cd /mnt/work; cp \"$1\" ramjob; mount -t tmpfs none /tmp\n\
+         TMPDIR=/mnt/tmp RAMJOB_STATE_DIR=/mnt/state ./ramjob run -- /bin/true\n\
+         mount -o remount,bind,ro /tmp",
+    );
+    project.sh("unshare -m sh -e ./remount \"$(command -v ramjob)\"").ok();
+}

@@ -84,11 +84,15 @@ impl Listener {
         daemon.spawn().map(|mut launcher| _ = launcher.wait())
     }
 
-    /// The file is a new one, since a daemon whose socket has been removed may still have the old one locked.
+    /// The file is a new one, since a daemon whose socket has been removed may still have the old one locked. It
+    /// stays open only for reading, so that the daemon does not keep its file system from being made read-only.
     fn lock_sign_of_life(&self) -> io::Result<File> {
         let sign = sign_of_life(self.0.local_addr()?.as_pathname().ok_or(ErrorKind::NotFound)?);
         let mut locked = None;
-        replace(&sign, |draft| Ok(locked.insert(File::create_new(draft)?).try_lock()?))?;
+        replace(&sign, |draft| {
+            File::create_new(draft)?;
+            Ok(locked.insert(File::open(draft)?).try_lock()?)
+        })?;
         locked.ok_or(ErrorKind::NotFound.into())
     }
 
