@@ -132,11 +132,13 @@ def main() -> int:
     parser.add_argument("project", choices=PROJECTS)
     parser.add_argument("--limit-mib", type=int, help="in place of the project's own, which suits two cores")
     parser.add_argument("--only", choices=["default", "serial", "cold", "warm", "mbx-cold", "mbx-warm"], action="append")
+    parser.add_argument("--jobs", type=int, help="a -j for the row `default`, to find the widest that survives")
     parser.add_argument("--pairs", type=int, help="how many pairs of builds to run with memory to spare")
     args = parser.parse_args()
     project = PROJECTS[args.project]
     scheduled = f"ramjob run -- {project.build}"
-    commands = {"default": project.build, "serial": project.serial, "cold": scheduled, "warm": scheduled}
+    default = f"{project.build} -j{args.jobs}" if args.jobs else project.build
+    commands = {"default": default, "serial": project.serial, "cold": scheduled, "warm": scheduled}
     labels = args.only or list(commands)
     commands.update({label: with_mbx(project.build) for label in ["mbx-cold", "mbx-warm"]})
     times: dict[str, float | None] = {}
