@@ -54,11 +54,9 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     for number in range(1, rounds + 1): pool.map(work, [number] * 2, 1)
 "#;
 
-/// Only tests/long runs this, since it shows a known fault: on a busy machine both workers sometimes start their next
-/// jobs together, and one runs out.
 #[test]
 #[ignore = "needs tests/run"]
-fn slow_workers_that_have_both_been_on_the_gpu_still_take_turns() {
+fn workers_that_have_both_been_on_the_gpu_still_take_turns() {
     let project = with_a_gpu();
     gated(project.write("pool.py", ROUNDS), "mkdir /dev/shm; ramjob run --gpu -- python3 pool.py 2 100").ok();
     let journal = Journal::take(&project);

@@ -22,7 +22,7 @@ fn a_command_is_retried_unknown_to_its_parent_and_shows_one_output() {
     let once = "late says hello\nlate has 100\nlate has 6000\n";
     for script in ["late 2>&1 | cat", "JOB_ABORTS=1 late 2>&1", "late >log 2>&1; cat log"] {
         let (run, starts) = run_pair(with_a_gpu(), script, "");
-        assert_eq!((run.ok().says("1 retry").stdout.as_str(), starts), (once, 2), "{script}\n{run}");
+        assert_eq!((run.ok().says("1 ran out").stdout.as_str(), starts), (once, 2), "{script}\n{run}");
     }
 }
 

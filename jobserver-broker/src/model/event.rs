@@ -189,6 +189,9 @@ pub enum Event {
         gpu: String,
         peak: Option<Bytes>,
         ran_out: bool,
+        /// The attempt has opened the device, even if no reading has shown its memory.
+        #[serde(default)]
+        opened: bool,
     },
     /// Something to tell the user.
     Warning {

@@ -24,6 +24,8 @@ pub struct GpuScope {
     pub open_files: Option<Vec<(TaskId, u32)>>,
     /// The finished tasks whose processes live on, as a worker does between tests. `shares` has their memory too.
     pub idle: BTreeSet<TaskId>,
+    /// The tasks whose processes had been stopped by a signal before the memory was read.
+    pub stopped: BTreeSet<TaskId>,
     /// How many processes have a context, if the GPU allows only one. `None` for a GPU that can be shared.
     pub contexts: Option<u32>,
 }
@@ -83,6 +85,8 @@ pub struct GpuUse {
     pub peak: Bytes,
     /// `false` if `used` and `peak` are estimates, because a container hides each process's share.
     pub is_measured: bool,
+    /// The attempt has opened the device. It may have come and gone between two readings, with `peak` at zero.
+    pub has_opened: bool,
     /// Another task or worker has used or claimed memory on this GPU during the attempt.
     pub had_company: bool,
     /// Other tasks have used enough of this GPU to be a likely cause, if the attempt has run out.

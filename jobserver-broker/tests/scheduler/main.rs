@@ -4,6 +4,7 @@ mod attention;
 mod bound;
 mod chains;
 mod compiles;
+mod gpu_pools;
 mod gpus;
 mod history;
 mod properties;

@@ -332,8 +332,9 @@ impl LoggedBuild {
             Event::GpuWait { job: task, waits } => self.change(task, |task| {
                 (task.gpu.waits, task.gpu.has_waited) = (waits, task.gpu.has_waited || waits);
             }),
-            Event::GpuUsed { job: task, ref gpu, peak, ran_out } => self.change(task, |task| {
+            Event::GpuUsed { job: task, ref gpu, peak, ran_out, opened } => self.change(task, |task| {
                 (task.gpu.gpu, task.gpu.peak) = (Some(gpu.clone()), peak);
+                task.gpu.has_opened |= opened;
                 task.gpu.shortages += usize::from(ran_out);
             }),
             Event::Warning { ref text } if self.warned.insert(text.clone()) => {

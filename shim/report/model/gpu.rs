@@ -26,6 +26,7 @@ pub struct LoggedGpuUse {
     /// `true` while the task waits for GPU memory.
     pub waits: bool,
     pub has_waited: bool,
+    pub has_opened: bool,
     /// How many of the task's attempts ran out of GPU memory.
     pub shortages: usize,
 }
@@ -54,8 +55,8 @@ impl LoggedGpuUse {
         self.gpu.as_ref() == Some(&gpu.latest.gpu)
     }
 
-    /// Whether the task has used GPU memory, has failed to get some, or could not be measured.
+    /// Whether the task has opened a GPU, has used its memory, has failed to get some, or could not be measured.
     pub fn is_used(&self) -> bool {
-        self.gpu.is_some() && (self.peak != Some(Bytes::ZERO) || self.shortages > 0)
+        self.gpu.is_some() && (self.has_opened || self.peak != Some(Bytes::ZERO) || self.shortages > 0)
     }
 }

@@ -96,7 +96,7 @@ impl ProcessId {
     }
 
     /// Whether a signal has stopped the process.
-    pub(crate) fn is_stopped(self) -> bool {
+    pub fn is_stopped(self) -> bool {
         self.stat().is_some_and(|stat| stat.has_state(&["T"]))
     }
 

@@ -60,7 +60,7 @@ impl ProcessId {
     }
 
     /// Whether a signal has stopped the process.
-    pub(crate) fn is_stopped(self) -> bool {
+    pub fn is_stopped(self) -> bool {
         sys::facts::<proc_bsdinfo>(self.0).is_some_and(|facts| facts.pbi_status == libc::SSTOP)
     }
 

@@ -155,7 +155,7 @@ impl ProcessId {
     }
 
     /// Always `false`: on Windows no parent stops itself when its child is paused.
-    pub(crate) fn is_stopped(self) -> bool {
+    pub fn is_stopped(self) -> bool {
         false
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::task::GpuTask;
 use crate::model::{Bytes, GpuLimits, GpuScope, TaskId};
-use crate::tuning::gpu::{BARE_CONTEXT, LONGEST_STALL, RESTING};
+use crate::tuning::gpu::RESTING;
 
 pub struct GpuAccount<'a> {
     pub scope: &'a GpuScope,
@@ -37,7 +37,9 @@ pub struct GpuAccount<'a> {
     pub awaits_growth: bool,
     /// Some task has found no room beside the others in this plan.
     pub is_wanted: bool,
-    /// An idle worker's memory is on its way to the host.
+    /// What the workers that are between jobs would add to the load, if each began a job now.
+    next_jobs: Bytes,
+    /// An idle worker is being paused or moved to the host, and no claim is granted until that is done.
     pub is_being_cleared: bool,
     /// For the first task that does not fit: the time until it is expected to, and the memory that will be
     /// spare beside it.
@@ -62,6 +64,7 @@ impl<'a> GpuAccount<'a> {
             is_delicate: false,
             awaits_growth: false,
             is_wanted: false,
+            next_jobs: Bytes::ZERO,
             is_being_cleared: false,
             reservation: None,
         };
@@ -70,12 +73,13 @@ impl<'a> GpuAccount<'a> {
                 continue;
             };
             account.used += attempt.used;
-            account.is_being_cleared |= task.is_moved()
-                && attempt.used > BARE_CONTEXT
-                && attempt.lent_at.is_some_and(|at| now < at + LONGEST_STALL);
+            account.is_being_cleared |= task.is_making_way(now);
+            let has_children = || tasks.values().any(|other| other.caller == Some(id));
+            if task.is_between_jobs() && !has_children() {
+                account.next_jobs += task.largest_job() - attempt.used;
+            }
             // Waiting for a task that itself only waits, as a parent does for its children, frees nothing.
-            let awaits_children =
-                attempt.idle >= RESTING && tasks.values().any(|other| other.caller == Some(id));
+            let awaits_children = attempt.idle >= RESTING && has_children();
             let is_waiting = task.waits_for_gpu() || task.is_between_jobs() || awaits_children;
             if task.need != Some(Bytes::ZERO) {
                 account.start(if is_waiting { Duration::MAX } else { attempt.idle });
@@ -120,6 +124,11 @@ impl<'a> GpuAccount<'a> {
     /// memory.
     pub fn fits(&self, more: Bytes, limits: GpuLimits) -> bool {
         more == Bytes::ZERO || self.load + more <= self.planned(limits).min(self.available())
+    }
+
+    /// Whether the load leaves too little for the workers that may begin a job at any moment.
+    pub fn crowds_idle_workers(&self) -> bool {
+        self.next_jobs > Bytes::ZERO && self.load + self.next_jobs > self.available()
     }
 
     /// Whether a task can have `more` without delaying the task that has the reservation. It must fit in the

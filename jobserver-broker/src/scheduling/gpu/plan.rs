@@ -111,6 +111,11 @@ impl Planning<'_> {
                 account.overtake(more, task.has_known_length().then_some(time_left));
                 account.count(task, more, time_left, Duration::ZERO);
                 account.learning += u32::from(task.known_claim().is_none());
+                // The task is counted all the same, so that the workers in its way are paused after this plan.
+                if more > Bytes::ZERO && account.crowds_idle_workers() {
+                    account.is_being_cleared = true;
+                    return Some(GpuVerdict::Crowded);
+                }
                 if task.attempt.is_some() {
                     task.grant(self.now, claim);
                 } else {
@@ -176,8 +181,9 @@ impl Planning<'_> {
             account.learning == 0 && account.load + likely_size <= account.available() + task.load();
         let is_paused_lender = task.lent_at().is_some() && !task.is_moved();
         let patience = match () {
-            // A paused worker may have the lock of its pool's queue. A worker that has yet to grow has a job already.
-            () if is_paused_lender && account.awaits_growth => STALL,
+            // A paused worker may have the lock of its pool's queue, and so cannot wait as long as other tasks. But
+            // an idle worker that has yet to grow, or still has its memory, may well be in the middle of a job.
+            () if is_paused_lender && (account.awaits_growth || !is_free) => STALL,
             () if is_paused_lender => EMPTY_STALL,
             () if is_exclusive || !is_free => LONGEST_STALL,
             () if task.is_a_pool_worker() && fits_headroom => EMPTY_STALL,

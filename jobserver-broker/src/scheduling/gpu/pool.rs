@@ -3,7 +3,8 @@
 //! worker exits, and that worker *lends* its claim.
 //!
 //! - A worker that has given its memory back may begin another job at any moment. If that job would not fit beside the
-//!   other tasks, the worker is paused until it has its claim again.
+//!   other tasks, the worker is paused until it has its claim again. A pause takes a moment to arrive, so no task gets
+//!   the memory until a reading shows that the worker has stopped, and has not begun a job first.
 //! - A worker that keeps its memory can only be moved to the host, which needs `--gpu-pause`.
 //!
 //! Lenders stand at the end of the queue, in the order in which they have lent. So all workers take turns, and it does
@@ -16,13 +17,13 @@ use super::account::GpuAccount;
 use super::task::GpuTask;
 use crate::model::{Bytes, TaskId};
 use crate::scheduling::decision::GpuOrder;
-use crate::tuning::gpu::{BARE_CONTEXT, EMPTY_STALL, MARGIN, STALL};
+use crate::tuning::gpu::{BARE_CONTEXT, EMPTY_STALL, STALL};
 
 /// After a plan, pauses each worker between jobs whose next job would find no room.
 pub fn pause_lenders(now: Duration, account: &GpuAccount, tasks: &mut BTreeMap<TaskId, GpuTask>) {
     let (mut load, mut has_users) = (account.load, account.users_idle.is_some());
     for (_, task) in candidates(account, tasks).filter(|(_, task)| task.is_between_jobs()) {
-        let next_job = task.peak().max(task.need.unwrap_or_default()).scaled(MARGIN) - task.used();
+        let next_job = task.largest_job() - task.used();
         if has_users && load + next_job > account.available() {
             task.lend(now);
         } else {

@@ -13,7 +13,7 @@ use crate::brokering::server::gpus::messages::{self, NoGpuScope};
 use crate::brokering::server::gpus::{GpuQuestion, GpuReading, WatchedTask};
 use crate::brokering::server::scopes::Layout;
 use crate::brokering::server::task::BrokerTask;
-use crate::model::{BuildId, Bytes, Event, GpuSample, GpuScope, Killer, TaskId, TaskState};
+use crate::model::{BuildId, Bytes, Event, GpuSample, GpuScope, GpuUse, Killer, TaskId, TaskState};
 use crate::scheduling::{Decision, GpuOrder, Observation};
 
 impl Coordinator {
@@ -86,7 +86,8 @@ impl Coordinator {
     pub fn collect_gpu_reading(&mut self, builds: &mut Builds) {
         self.collect_failed_moves(builds);
         let now = uptime();
-        let Some(GpuReading { tasks, gpus, failure, open_files, preallocators }) = self.gpu_watch.answer(now)
+        let Some(GpuReading { tasks, gpus, failure, open_files, stopped, preallocators }) =
+            self.gpu_watch.answer(now)
         else {
             return;
         };
@@ -97,7 +98,8 @@ impl Coordinator {
         let scope = |(gpu, shares): (&Gpu, _)| {
             let (id, total, open_files) = (gpu.id.clone(), gpu.total.or(stated)?, open_files.clone());
             let (free, idle, contexts) = (total - gpu.used, idle.clone(), gpu.contexts);
-            Some(GpuScope { id, total, free, tasks: BTreeSet::new(), shares, open_files, idle, contexts })
+            let (tasks, stopped) = (BTreeSet::new(), stopped.clone());
+            Some(GpuScope { id, total, free, tasks, shares, open_files, idle, stopped, contexts })
         };
         let mut scopes: Vec<_> = self.gpus.iter().zip(shares).filter_map(scope).collect();
         for id in tasks {
@@ -119,7 +121,7 @@ impl Coordinator {
         }
         self.scheduler.observe(now, Observation::Gpus(scopes.clone()));
         scopes.iter().for_each(|scope| self.log_gpu(now, scope, builds));
-        self.has_news = true;
+        (self.gpu_scopes, self.has_news) = (scopes, true);
     }
 
     fn log_gpu(&self, now: Duration, scope: &GpuScope, builds: &mut Builds) {
@@ -174,6 +176,10 @@ impl Coordinator {
                             spec.switches.variables().map(|(name, value)| (name.into(), Some(value.into()))),
                         );
                         self.warn(task, "switches", |_| notice, builds);
+                    }
+                    // The task may be over before the next reading.
+                    if let Some(scope) = self.gpu_scopes.iter().find(|scope| scope.id == gpu) {
+                        self.log_gpu(uptime(), scope, builds);
                     }
                     self.outbox.send(task, ToClient::UseGpu { gpu, variables });
                 }
@@ -234,8 +240,8 @@ impl Coordinator {
         }
         task.attempt.ran_out_on_gpu = true;
         let task = &self.tasks[&id];
-        let (build, peak) = (task.build, usage.is_measured.then_some(usage.peak));
-        builds.log(build, Event::GpuUsed { job: id, gpu: usage.gpu.clone(), peak, ran_out: true });
+        let build = task.build;
+        builds.log(build, end_of_attempt(id, &usage, true));
         self.scheduler.observe(uptime(), Observation::OutOfGpuMemory { task: id, asked: shortage.asked });
         if !builds.of(task).is_aborted && self.scheduler.requeue(uptime(), id, Killer::Ramjob) {
             return true;
@@ -252,8 +258,12 @@ impl Coordinator {
     pub(super) fn log_gpu_use(&self, id: TaskId, builds: &mut Builds) {
         let unlogged = self.tasks.get(&id).filter(|task| !task.attempt.ran_out_on_gpu);
         if let Some((task, usage)) = unlogged.zip(self.scheduler.gpu_use(id)) {
-            let peak = usage.is_measured.then_some(usage.peak);
-            builds.log(task.build, Event::GpuUsed { job: id, gpu: usage.gpu, peak, ran_out: false });
+            builds.log(task.build, end_of_attempt(id, &usage, false));
         }
     }
+}
+
+fn end_of_attempt(job: TaskId, usage: &GpuUse, ran_out: bool) -> Event {
+    let peak = usage.is_measured.then_some(usage.peak);
+    Event::GpuUsed { job, gpu: usage.gpu.clone(), peak, ran_out, opened: usage.has_opened }
 }

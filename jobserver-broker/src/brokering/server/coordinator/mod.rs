@@ -36,8 +36,8 @@ use super::storage::Known;
 use super::task::BrokerTask;
 use crate::brokering::protocol::{TaskSpec, ToClient};
 use crate::model::{
-    Binding, BuildId, Bytes, Event, GroupId, Mechanism, Millis, Outcome, Record, Recording, Route, TaskId,
-    TaskRequest, TaskState,
+    Binding, BuildId, Bytes, Event, GpuScope, GroupId, Mechanism, Millis, Outcome, Record, Recording, Route,
+    TaskId, TaskRequest, TaskState,
 };
 use crate::scheduling::{Action, Decision, Recordings, Scheduler, StepPause};
 
@@ -49,6 +49,8 @@ pub struct Coordinator {
     chains: Chains,
     /// The GPUs as they were last read.
     gpus: Vec<Gpu>,
+    /// The last reading of each GPU whose size is known.
+    gpu_scopes: Vec<GpuScope>,
     pub gpu_watch: GpuWatch,
     /// Moves to the host fail on another thread, which reports here. The channel is emptied at every reading
     /// of the GPUs.
@@ -77,6 +79,7 @@ impl Coordinator {
             core_queue: CoreQueue::default(),
             chains: Chains::default(),
             gpus: Vec::new(),
+            gpu_scopes: Vec::new(),
             gpu_watch: GpuWatch::new()?,
             failed_moves: mpsc::channel(),
             scheduler,

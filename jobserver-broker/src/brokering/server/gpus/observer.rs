@@ -1,6 +1,6 @@
 //! Takes one reading of the GPUs, and attributes each process's memory to its task.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 
 use platform::gpus::{self, Gpu, GpuReader};
@@ -32,6 +32,7 @@ pub struct GpuReading {
     /// Why no GPU could be read.
     pub failure: Option<String>,
     pub open_files: Option<Vec<(TaskId, u32)>>,
+    pub stopped: BTreeSet<TaskId>,
     /// The tasks that have just been found to take memory in advance, each with its framework and its memory.
     pub preallocators: Vec<(TaskId, &'static Framework, Bytes)>,
 }
@@ -52,6 +53,9 @@ impl GpuObserver {
     pub fn read(&mut self, GpuQuestion { library_path, tasks }: GpuQuestion) -> GpuReading {
         let mut reading =
             GpuReading { tasks: tasks.iter().map(|task| task.id).collect(), ..GpuReading::default() };
+        // This comes first, so that the memory which is read is all that a stopped task has.
+        let stopped = tasks.iter().filter(|task| task.root.is_some_and(ProcessId::is_stopped));
+        reading.stopped = stopped.map(|task| task.id).collect();
         let gpus = match self.reader.read(&library_path) {
             Ok(gpus) => gpus,
             Err(why) => return GpuReading { failure: Some(why), ..reading },

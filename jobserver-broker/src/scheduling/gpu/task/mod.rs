@@ -1,5 +1,7 @@
 //! What is known of one task's GPU memory, from its history and from watching it.
 
+mod pool_worker;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -91,7 +93,9 @@ pub struct GpuAttempt {
     /// What the attempt had on the GPU before a move, until that is back there.
     moved: Bytes,
     /// Since when a pool's worker has lent its claim to others. `None` once it has the claim again.
-    pub lent_at: Option<Duration>,
+    lent_at: Option<Duration>,
+    /// The last reading found the process stopped by a signal.
+    is_stopped: bool,
     /// When the attempt was first seen to use the device.
     reached_at: Option<Duration>,
     /// At `reached_at` the attempt had opened the device, but had taken no memory yet.
@@ -218,49 +222,15 @@ impl GpuTask {
         if self.is_moved() || self.lent_at().is_some() || self.is_between_jobs() {
             self.used()
         } else if self.raised_claim == WHOLE_GPU && self.has_grown_and_rests() {
-            self.peak().max(self.need.unwrap_or_default()).scaled(MARGIN)
+            self.largest_job()
         } else {
             self.claim().unwrap_or_default().max(self.peak().scaled(MARGIN))
         }
     }
 
-    /// Whether the task may well be a pool's worker: a process that has opened the device, and cannot be retried.
-    pub fn is_a_pool_worker(&self) -> bool {
-        self.is_held_at_device && !self.may_retry
-    }
-
-    /// Whether the task is a pool's worker whose first job has most likely yet to take its memory.
-    pub fn has_yet_to_grow(&self) -> bool {
-        self.is_a_pool_worker() && self.peak() < BARE_CONTEXT.max(self.need.unwrap_or_default().scaled(0.5))
-    }
-
-    /// Whether the task is a pool's worker that has shown its size, and has most likely no job left.
-    fn has_grown_and_rests(&self) -> bool {
-        let rests = self.attempt.as_ref().is_some_and(|attempt| attempt.idle >= EMPTY_STALL);
-        self.is_a_pool_worker() && !self.has_yet_to_grow() && rests
-    }
-
-    /// Whether the task is a pool's worker that is idle, and has given most of its memory back.
-    pub fn is_between_jobs(&self) -> bool {
-        let has_freed =
-            |attempt: &GpuAttempt| attempt.idle >= RESTING && attempt.used < attempt.peak.scaled(0.5);
-        self.is_a_pool_worker() && !self.is_returning() && self.attempt.as_ref().is_some_and(has_freed)
-    }
-
     /// Whether some of the task's memory has yet to come back from the host.
     pub fn is_returning(&self) -> bool {
         self.attempt.as_ref().is_some_and(|attempt| attempt.moved > Bytes::ZERO)
-    }
-
-    pub fn lent_at(&self) -> Option<Duration> {
-        self.attempt.as_ref()?.lent_at
-    }
-
-    /// Takes an idle worker's claim away. The worker then waits for room for its largest job so far.
-    pub fn lend(&mut self, now: Duration) {
-        let Some(attempt) = &mut self.attempt else { return };
-        (attempt.claim, attempt.asks, attempt.lent_at) = (None, true, Some(now));
-        (self.need, self.overtaken) = (self.need.max(Some(attempt.peak)), 0);
     }
 
     pub fn unclaimed_growth(&self) -> Bytes {
@@ -359,6 +329,9 @@ impl GpuTask {
             attempt.reached_at.get_or_insert(now);
             attempt.asks |= attempt.claim.is_none() && attempt.used == Bytes::ZERO;
         }
+        // A lender may have begun a job before its pause arrived. It then needs its claim back before all others.
+        attempt.lent_at.take_if(|_| is_active && !attempt.is_moved);
+        attempt.is_stopped = scope.stopped.contains(&id);
         if is_active || host.is_paused {
             attempt.active_at = now;
         }
@@ -451,6 +424,7 @@ impl GpuTask {
             room,
             earlier_room,
             is_estimated,
+            reached_at,
             ..
         } = *self.attempt.as_ref()?;
         let room = room.min(earlier_room.unwrap_or(room));
@@ -459,6 +433,7 @@ impl GpuTask {
             used,
             peak,
             is_measured: !is_estimated,
+            has_opened: self.is_held_at_device || reached_at.is_some(),
             had_company,
             was_crowded,
             room,
