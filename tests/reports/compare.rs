@@ -2,7 +2,7 @@
 
 use harness::{Project, project};
 use jobserver_broker::model::{
-    BuildId, Bypass, Bytes, Cost, Event, Millis, Outcome, Route, TaskId, Unit, UnitKind,
+    BuildId, Bypass, Bytes, Cost, Event, Killer, Millis, Outcome, Route, TaskId, Unit, UnitKind,
 };
 use serde_json::{Value, json};
 
@@ -126,7 +126,10 @@ fn samples_do_not_decide_where_the_kernel_has_counted() {
 #[test]
 fn sampled_peaks_are_compared_with_a_wider_margin_and_not_across_thread_counts() {
     let sampled = |mib| file("a.cu", mib).with(|file| file.counted_mib = None);
-    gate(&[sampled(40)], &[file("a.cu", 90).with(|file| file.sampled_mib = 65)]).ok().says("sampled peaks");
+    // Only the kernel's figure includes the compiler's program, which for clang is about this large.
+    gate(&[sampled(40)], &[file("a.cu", 140)]).ok().says("sampled peaks").says("no change");
+    gate(&[file("a.cu", 140)], &[sampled(40)]).ok().says("no change");
+    gate(&[sampled(40)], &[sampled(140)]).exits(3);
     gate(&[sampled(400)], &[file("a.cu", 600)]).exits(3);
     gate(&[sampled(400)], &[sampled(1500).with(|file| file.threads = 4)]).ok().says("number of threads");
 }
@@ -157,6 +160,22 @@ fn a_killed_or_lean_run_is_only_a_lower_bound() {
     }
     gate(&[file("a.cu", 100)], &[killed(300)]).says("100 MiB to over 300 MiB");
     gate(&[lean(100)], &[lean(300)]).exits(3);
+}
+
+#[test]
+fn a_file_that_has_outgrown_the_machine_fails_the_gates_although_it_fits_lean() {
+    let counted = |mib, is_lean| {
+        let cost = Cost { largest: Bytes::mib(mib), cpu: Millis(1000) };
+        Event::Counted { job: TaskId(1), cost, is_lean, earlier: None }
+    };
+    let mut now = story(&[]);
+    now.start(1, "a.cu").then(counted(900, false));
+    now.then(Event::Retried { job: TaskId(1), killer: Killer::Kernel, reached: Bytes::mib(900) });
+    now.grant(1, 1).then(counted(390, true)).finish(1, 390).end();
+    let project = two_builds(&[file("a.cu", 400)], &[]);
+    project.write("now.jsonl", now.log());
+    project.sh(&format!("{AGAINST} --gate-growth 25%")).exits(3).says("from 400 MiB to over 900 MiB");
+    project.sh("ramjob report now.jsonl --gate-peak 800M").exits(3).says("a.cu over 900 MiB");
 }
 
 #[test]
@@ -224,19 +243,40 @@ fn the_gates_do_not_vouch_for_cache_hits() {
     for gate in ["--gate-growth 25%", "--gate-peak 1G"].map(|flag| format!("{AGAINST} {flag}")) {
         project.write("now.jsonl", story(&[]).then(hit()).end().log());
         let output = project.sh(&gate);
-        output.ok().says("gate warning: demo has 1 cache hit, whose memory could not be checked");
+        output.ok().says("gate warning: demo has 1 file that could not be judged: 1 served by ccache");
         output.never_says("has no file");
         project.write("now.jsonl", story(&[file("b.cu", 100)]).then(hit()).end().log());
-        project.sh(&gate).ok().says("gate passed").says("1 cache hit, whose memory");
+        project.sh(&gate).ok().says("gate passed").says("1 served by ccache");
+        let mut served = story(&[link()]);
+        served.queue_as(2, unit("a.cu"), Route::Unwatched).grant(2, 1).finish(2, 3);
+        project.write("now.jsonl", served.end().log());
+        project.sh(&gate).ok().says("gate warning").says("1 with no memory seen, as when served by sccache");
     }
+}
+
+#[test]
+fn a_gate_counts_every_file_that_it_could_not_judge() {
+    let project = two_builds(&[file("a.cu", 100), file("hit.cu", 100)], &[]);
+    let failed = file("bad.cu", 100).with(|file| file.outcome = Outcome::Failed);
+    let mut now = story(&[file("a.cu", 100), file("new.cu", 900), failed]);
+    now.header.build = BuildId(2);
+    project.write("now.jsonl", now.then(bypassed("hit.cu", Bypass::CacheHit)).end().log());
+    for (flags, unjudged) in [("--gate", 0), ("--gate-peak 1G", 2), ("--gate-growth 25%", 3)] {
+        project.sh(&format!("{AGAINST} {flags} --json >r.json")).ok();
+        assert_eq!(project.json("r.json")["gate"]["unjudged"], unjudged, "{flags}");
+    }
+    let several = project.sh(&format!("{AGAINST} before.jsonl --label all --gate-growth 25%"));
+    several.ok().says("1 failed or unfinished; 1 with no earlier figure for gate_growth");
+    several.says("gate passed: all: 2 builds passed; 3 files could not be judged");
 }
 
 #[test]
 fn a_new_configuration_is_not_taken_for_the_one_that_was_not_compiled() {
     let project = two_builds(&[file("a.cu", 100)], &[]);
-    let variant = [file("a.cu", 900).with(|file| file.unit.flags = "2".into())];
-    for why in [Bypass::CacheHit, Bypass::OtherShard] {
-        project.write("now.jsonl", story(&variant).then(bypassed("a.cu", why)).end().log());
+    let flags = file("a.cu", 900).with(|file| file.unit.flags = "2".into());
+    let archs = file("a.cu", 900).with(|file| file.unit.archs = vec!["sm_90".into()]);
+    for (variant, why) in [(flags, Bypass::CacheHit), (archs, Bypass::OtherShard)] {
+        project.write("now.jsonl", story(&[variant]).then(bypassed("a.cu", why)).end().log());
         project.sh(&format!("{AGAINST} --gate-growth 25%")).ok();
         assert_eq!(changes(&project), ["a.cu uncompared"]);
     }
@@ -295,7 +335,7 @@ fn all_shards_are_compared_as_one_build_in_every_format() {
     gated
         .exits(3)
         .says("3 files in both builds")
-        .says("it failed for shard 1/2\n")
+        .says("it failed for shard 1/2; 1 file could not be judged\n")
         .never_says("gate warning");
     let summary = project.read("summary.md");
     assert!(summary.contains("<td>shard 2/2</td>") && !summary.contains("gate passed"), "{summary}");

@@ -11,7 +11,7 @@ use super::pair::{FilePair, SHORTEST_TELLING_TIME, Shift};
 use super::pairing::Pairing;
 use crate::report::model::LoggedBuild;
 
-/// The machine's speed is judged only by this many files or more.
+/// It takes this many unchanged files to tell how much faster or slower the machine is.
 const FEWEST_TELLING_FILES: usize = 3;
 
 pub struct Comparison {
@@ -27,7 +27,10 @@ pub struct Comparison {
     pub absent: Vec<MeasuredFile>,
     /// The files that both builds have and only one has measured, as when the other had a cache hit.
     pub uncompared: Vec<MeasuredFile>,
-    /// The median factor by which the processor time of files with a steady peak has changed. `None` if too few tell.
+    /// How many of the build's measured files are in no pair: the new ones, and some of the uncompared.
+    pub unpaired: usize,
+    /// The median factor by which the processor time of files with a steady peak has changed. `None` if there are too
+    /// few such files.
     pub drift: Option<f64>,
     /// `None` if either side has no measurement.
     pub smallest_machine: Option<SmallestMachine>,
@@ -42,6 +45,24 @@ pub struct SmallestMachine {
     pub without_absent: Option<MeasuredFile>,
     /// The build's heaviest other command, if that needs more than `now`. It is not compared, but must fit too.
     pub heavier_command: Option<MeasuredFile>,
+}
+
+impl SmallestMachine {
+    /// `present` is the heaviest of the files that `builds` have met.
+    fn new(
+        before: MeasuredFile,
+        present: MeasuredFile,
+        absent: &[MeasuredFile],
+        builds: &[&LoggedBuild],
+    ) -> Self {
+        let (now, without_absent) = match heaviest(absent).filter(|file| file.peak() > present.peak()) {
+            Some(now) => (now, Some(present)),
+            None => (present, None),
+        };
+        let tasks = builds.iter().flat_map(|build| measured::tasks(build));
+        let heavier = tasks.filter(|task| task.unit.is_command() && task.peak() > now.peak());
+        Self { before, without_absent, heavier_command: heavier.max_by_key(MeasuredFile::peak), now }
+    }
 }
 
 impl Comparison {
@@ -69,28 +90,18 @@ impl Comparison {
 
         let before = heaviest(pairs.iter().map(|pair| &pair.before).chain(&skipped).chain(&absent));
         let present = heaviest(&current.files).and_then(|file| heaviest(skipped.iter().chain([&file])));
-        let smallest_machine = before.zip(present).map(|(before, present)| {
-            let (now, without_absent) = match heaviest(&absent).filter(|file| file.peak() > present.peak()) {
-                Some(now) => (now, Some(present)),
-                None => (present, None),
-            };
-            let tasks = builds.iter().flat_map(|build| measured::tasks(build));
-            let heavier = tasks.filter(|task| task.unit.is_command() && task.peak() > now.peak());
-            SmallestMachine {
-                before,
-                without_absent,
-                heavier_command: heavier.max_by_key(MeasuredFile::peak),
-                now,
-            }
-        });
+        let smallest_machine = before
+            .zip(present)
+            .map(|(before, present)| SmallestMachine::new(before, present, &absent, builds));
 
         // A source may be built in several configurations. If one of them has no measurement, then two runs with
-        // different flags may be two configurations, rather than one that has changed.
+        // different flags or architectures may be two configurations, rather than one that has changed.
         let (doubtful, mut pairs): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|FilePair { before, now }| {
-                before.unit.flags != now.unit.flags
+                (&before.unit.flags, &before.unit.archs) != (&now.unit.flags, &now.unit.archs)
                     && [&current, earlier].iter().any(|side| side.unmeasured.contains(&now.unit.source))
             });
+        let unpaired = new.len() + uncompared.len() + doubtful.len();
         uncompared.extend(skipped.into_iter().chain(doubtful.into_iter().map(|pair| pair.now)));
         for files in [&mut new, &mut absent, &mut uncompared] {
             files.sort_by_key(|file| Reverse(file.peak()));
@@ -108,6 +119,7 @@ impl Comparison {
             new,
             absent,
             uncompared,
+            unpaired,
             smallest_machine,
         }
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use jobserver_broker::model::{Bytes, Millis, Record, Unit, UnitKind};
 
-use crate::console::plain;
+use crate::console::{plain, shortened};
+
+const LONGEST_NAME: usize = 100;
 
 /// The earlier side of a comparison.
 #[derive(Debug)]
@@ -41,7 +43,7 @@ pub struct MeasuredFile {
     pub unit: Unit,
     /// The kernel's figure for the peak of the largest process.
     pub counted: Option<Bytes>,
-    /// The highest sample. It is zero if only `counted` is known.
+    /// The peak to go by if there is no `counted`, which then comes from samples.
     pub sampled: Bytes,
     /// How many threads' steps are added up in `sampled`.
     pub threads: u32,
@@ -61,14 +63,19 @@ impl MeasuredFile {
         plain(&self.unit.source)
     }
 
-    /// `a.cu 2.0 GiB`, or `a.cu over 2.0 GiB` if it was killed.
-    pub fn with_peak(&self) -> String {
-        format!("{} {}", self.name(), self.shown(self.peak()))
+    /// [`Self::name`], shortened for use in a sentence.
+    pub fn short_name(&self) -> String {
+        shortened(&self.name(), LONGEST_NAME)
     }
 
-    /// One of the file's peaks as text. It is rounded up to whole MiB, as in a profile.
-    pub fn shown(&self, peak: Bytes) -> String {
-        let peak = Bytes::mib(peak.as_mib().ceil() as u64);
+    /// `a.cu 2.0 GiB`, or `a.cu over 2.0 GiB` if it was killed.
+    pub fn with_peak(&self) -> String {
+        format!("{} {}", self.short_name(), self.shown_peak())
+    }
+
+    /// The peak as text. It is rounded up to whole MiB, as in a profile.
+    pub fn shown_peak(&self) -> String {
+        let peak = Bytes::mib(self.peak().as_mib().ceil() as u64);
         format!("{}{peak}", if self.was_killed { "over " } else { "" })
     }
 }

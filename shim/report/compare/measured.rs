@@ -17,6 +17,11 @@ pub fn tasks(build: &LoggedBuild) -> Vec<MeasuredFile> {
     build.tasks.iter().filter_map(of_task).collect()
 }
 
+/// The compiles and links that have no measurement: those that failed, did not end, or ran out of ramjob's sight.
+pub fn unmeasured_tasks(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
+    build.tasks.iter().filter(|task| is_compared(&task.unit) && of_task(task).is_none())
+}
+
 /// What `builds` have measured between them, as all shards of a wheel have.
 pub fn side(builds: &[&LoggedBuild]) -> ComparedSide {
     let (mut skipped, mut wholly_measured) = (BTreeSet::new(), BTreeSet::new());
@@ -59,9 +64,8 @@ fn files(build: &LoggedBuild) -> Vec<MeasuredFile> {
 /// The sources that are part of the build and have no measurement: cache hits, other shards' files, and compiles that
 /// failed or did not end.
 fn unmeasured(build: &LoggedBuild) -> BTreeSet<String> {
-    let tasks = build.tasks.iter().filter(|task| is_compared(&task.unit) && of_task(task).is_none());
     let bypassed = build.bypassed.iter().map(|(source, _)| source);
-    tasks.map(|task| &task.unit.source).chain(bypassed).cloned().collect()
+    unmeasured_tasks(build).map(|task| &task.unit.source).chain(bypassed).cloned().collect()
 }
 
 fn last_builds(build: &LoggedBuild) -> Vec<MeasuredFile> {
@@ -88,13 +92,18 @@ fn of_task(task: &LoggedTask) -> Option<MeasuredFile> {
         Outcome::OutOfMemory => true,
         Outcome::Failed | Outcome::Abandoned => return None,
     };
+    // A file that has outgrown the machine may fit with lean settings. Its killed attempt then shows how far it has grown.
+    let (cost, is_lean, was_killed) = match (task.cost_before_lean, task.cost) {
+        (Some(killed), Some(lean)) if killed.largest > lean.largest => (Some(killed), false, true),
+        _ => (task.cost, task.is_lean, was_killed),
+    };
     let file = MeasuredFile {
-        unit: Unit { is_lean: task.is_lean, ..task.unit.clone() },
-        counted: task.cost.map(|cost| cost.largest),
+        unit: Unit { is_lean, ..task.unit.clone() },
+        counted: cost.map(|cost| cost.largest),
         sampled: task.peak,
         threads: task.threads.max(1),
         // The time of a step that was killed and retried is in the kernel's figure too.
-        cpu: task.cost.map(|cost| cost.cpu).filter(|_| !was_killed && task.retries == 0),
+        cpu: cost.map(|cost| cost.cpu).filter(|_| !was_killed && task.retries == 0),
         was_killed,
     };
     (task.is_work() && task.is_measured() && file.peak() > Bytes::ZERO).then_some(file)

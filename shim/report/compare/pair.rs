@@ -6,24 +6,30 @@ use jobserver_broker::model::{Bytes, Millis, UnitKind};
 
 use super::file::MeasuredFile;
 use crate::compilers::RUSTC_PROGRAM;
-use crate::console::{plain, shortened};
+use crate::console::plain;
 
-/// Two peaks of an unchanged file differ by no more than `floor`, or by `share` of the lower.
-struct Noise {
+/// A difference between two peaks is within the margin if it is at most `floor`, or `share` of the lower peak.
+struct PeakMargin {
     floor: Bytes,
     share: f64,
 }
 
+/// This margin and the next two cover the noise in an unchanged file's peak.
+///
 /// The kernel's figure moves only with the layout of the address space, and with how much of the compiler's own program
 /// is resident. `tests/bench/drift.py` measures that.
-const COUNTED: Noise = Noise { floor: Bytes::mib(16), share: 0.02 };
+const COUNTED: PeakMargin = PeakMargin { floor: Bytes::mib(16), share: 0.02 };
 /// Samples miss brief peaks, and a linker's figure includes whichever of its inputs are resident.
-const SAMPLED_OR_LINKED: Noise = Noise { floor: Bytes::mib(32), share: 0.2 };
+const SAMPLED_OR_LINKED: PeakMargin = PeakMargin { floor: Bytes::mib(32), share: 0.2 };
 /// rustc generates code on as many threads as cargo has jobs to spare, all in one process.
-const RUSTC: Noise = Noise { floor: Bytes::mib(64), share: 0.5 };
+const RUSTC: PeakMargin = PeakMargin { floor: Bytes::mib(64), share: 0.5 };
+
+/// The kernel's figure includes the pages of the compiler's program and libraries, and samples do not. So it may be this
+/// much above a sampled peak, beyond the noise. clang has the most such pages.
+const PROGRAM_PAGES: Bytes = Bytes::mib(96);
 
 /// Growth that is pointed out although nobody has asked for a comparison.
-const MARKED: Noise = Noise { floor: Bytes::mib(32), share: 0.25 };
+const MARKED: PeakMargin = PeakMargin { floor: Bytes::mib(32), share: 0.25 };
 
 /// Processor time depends on what shares the cores and their caches, so it counts as changed only by this factor and
 /// this much.
@@ -31,11 +37,12 @@ const TIME_FACTOR: f64 = 1.5;
 const TIME_FLOOR_SECONDS: f64 = 1.0;
 /// A shorter time is mostly that of starting the compiler, and a ratio to it means nothing.
 pub const SHORTEST_TELLING_TIME: Millis = Millis(200);
-const LONGEST_NAME: usize = 100;
 
-impl Noise {
-    fn is_exceeded(&self, lower: Bytes, higher: Bytes) -> bool {
-        higher - lower > self.floor.max(lower.scaled(self.share))
+impl PeakMargin {
+    fn is_exceeded(&self, lower: &MeasuredFile, higher: &MeasuredFile) -> bool {
+        let is_mixed = higher.counted.is_some() && lower.counted.is_none();
+        let rise = higher.peak() - lower.peak() - if is_mixed { PROGRAM_PAGES } else { Bytes::ZERO };
+        rise > self.floor.max(lower.peak().scaled(self.share))
     }
 }
 
@@ -72,16 +79,9 @@ pub enum OtherCause {
 }
 
 impl FilePair {
-    /// The peaks before and now, measured in the same way.
+    /// The peaks before and now.
     pub fn peaks(&self) -> (Bytes, Bytes) {
-        // The kernel's figure has the compiler's libraries, and a sample may have several threads. So the lower of the
-        // two is the nearer to what samples show on one thread.
-        let as_sampled = |file: &MeasuredFile| match file.sampled {
-            Bytes::ZERO => file.peak(),
-            sampled => sampled.min(file.peak()),
-        };
-        let counted = self.before.counted.zip(self.now.counted);
-        counted.unwrap_or_else(|| (as_sampled(&self.before), as_sampled(&self.now)))
+        (self.before.peak(), self.now.peak())
     }
 
     pub fn is_counted(&self) -> bool {
@@ -98,10 +98,10 @@ impl FilePair {
         let is_lower_bound = |file: &MeasuredFile, other: &MeasuredFile| {
             file.was_killed || (file.unit.is_lean && !other.unit.is_lean)
         };
-        let (before, now) = self.peaks();
-        if noise.is_exceeded(before, now) && !is_lower_bound(&self.before, &self.now) {
+        let Self { before, now } = self;
+        if noise.is_exceeded(before, now) && !is_lower_bound(before, now) {
             Shift::Up
-        } else if noise.is_exceeded(now, before) && !is_lower_bound(&self.now, &self.before) {
+        } else if noise.is_exceeded(now, before) && !is_lower_bound(now, before) {
             Shift::Down
         } else {
             Shift::Steady
@@ -110,13 +110,15 @@ impl FilePair {
 
     /// Whether the peak has grown by more than noise, and by more than the fraction `share`.
     pub fn has_grown_by(&self, share: f64) -> bool {
-        let (before, now) = self.peaks();
-        self.peak_shift() == Shift::Up && now - before > before.scaled(share)
+        self.has_grown_beyond(&PeakMargin { floor: Bytes::ZERO, share })
     }
 
     pub fn has_grown_markedly(&self) -> bool {
-        let (before, now) = self.peaks();
-        self.peak_shift() == Shift::Up && MARKED.is_exceeded(before, now)
+        self.has_grown_beyond(&MARKED)
+    }
+
+    fn has_grown_beyond(&self, margin: &PeakMargin) -> bool {
+        self.peak_shift() == Shift::Up && margin.is_exceeded(&self.before, &self.now)
     }
 
     /// The processor times before and now. `None` if either is unknown, or only one run was lean.
@@ -166,7 +168,7 @@ impl FilePair {
     pub fn peak_change(&self) -> String {
         let (before, now) = self.peaks();
         let percent = percent_change(before.as_mib(), now.as_mib());
-        format!("{} to {}{percent}", self.before.shown(before), self.now.shown(now))
+        format!("{} to {}{percent}", self.before.shown_peak(), self.now.shown_peak())
     }
 
     /// `1.2s to 3.4s (+183%)`. `None` if the times cannot be compared.
@@ -177,7 +179,7 @@ impl FilePair {
     /// `os.cc from 95 MiB to 212 MiB (+123%), with other flags`.
     pub fn description(&self) -> String {
         let causes: String = self.causes().iter().map(|cause| format!(", with {cause}")).collect();
-        format!("{} from {}{causes}", shortened(&self.now.name(), LONGEST_NAME), self.peak_change())
+        format!("{} from {}{causes}", self.now.short_name(), self.peak_change())
     }
 }
 

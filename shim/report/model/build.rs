@@ -315,9 +315,9 @@ impl LoggedBuild {
                 self.graph.places.extend(own.map(|own| (own, place)));
             }
             Event::Finished { job: task, outcome, peak } => self.finish(task, outcome, peak),
-            Event::Counted { job: task, cost, is_lean, ref earlier } => self.change(task, |task| {
-                (task.cost, task.is_lean, task.earlier) = (Some(cost), is_lean, earlier.clone());
-            }),
+            Event::Counted { job: task, cost, is_lean, ref earlier } => {
+                self.change(task, |task| task.count(cost, is_lean, earlier.clone()))
+            }
             Event::KernelKills { count } => {
                 self.kernel_kills = self.kernel_kills.saturating_add(count.try_into().unwrap_or(usize::MAX))
             }

@@ -95,20 +95,20 @@ impl BuildSet {
         self.members.iter().fold(0, |sum, member| sum.saturating_add(figure(&member.totals)))
     }
 
-    /// The status of the first build that has not succeeded, if there is one.
+    /// The status of the build that did worst.
     pub fn status(&self) -> BuildStatus {
         let statuses = self.members.iter().map(|member| member.build.status);
-        let gravity = |status: &BuildStatus| match status {
+        let success = |status: &BuildStatus| match status {
             BuildStatus::Ended(Some(0)) => 3,
             BuildStatus::Ended(None) => 2,
             BuildStatus::Running => 1,
             BuildStatus::CutShort | BuildStatus::Ended(Some(_)) => 0,
         };
-        statuses.min_by_key(gravity).unwrap_or(BuildStatus::CutShort)
+        statuses.min_by_key(success).unwrap_or(BuildStatus::CutShort)
     }
 
     /// The `most` tasks of all builds that rank highest. `top` gives those of one build. Every shard runs the same
-    /// other commands, such as a `setup.py`, so each of those is listed once, lest they crowd out the files.
+    /// other commands, such as a `setup.py`, so each of those is listed only once.
     pub fn top_tasks<Rank: Ord>(
         &self,
         most: usize,
@@ -186,7 +186,16 @@ impl BuildSet {
 
     /// The gate for all builds together, which has the worst verdict of theirs and of [`Self::faults`].
     pub fn gate(&self) -> GateResult {
+        let (verdict, mut reason) = self.worst_verdict();
+        let unjudged = self.members.iter().map(|member| member.gate.unjudged).sum();
+        if unjudged > 0 {
+            reason += &format!("; {} could not be judged", count(unjudged, "file"));
+        }
         let files = self.members.iter().flat_map(|member| member.gate.files.clone()).collect();
+        GateResult { verdict, reason: format!("{}: {reason}", plain(&self.label)), files, unjudged }
+    }
+
+    fn worst_verdict(&self) -> (Verdict, String) {
         for (verdict, words) in [(Verdict::Fail, "it failed for"), (Verdict::Warn, "there is a warning for")]
         {
             let faults = self.faults().into_iter().filter(|fault| fault.0 == verdict);
@@ -195,15 +204,10 @@ impl BuildSet {
             let names = some(members.map(|member| &member.name));
             reasons.extend((!names.is_empty()).then(|| format!("{words} {names}")));
             if !reasons.is_empty() {
-                return GateResult {
-                    verdict,
-                    reason: format!("{}: {}", plain(&self.label), reasons.join("; ")),
-                    files,
-                };
+                return (verdict, reasons.join("; "));
             }
         }
-        let reason = format!("{}: {} passed", plain(&self.label), count(self.members.len(), "build"));
-        GateResult { verdict: Verdict::Pass, reason, files }
+        (Verdict::Pass, format!("{} passed", count(self.members.len(), "build")))
     }
 }
 

@@ -32,9 +32,13 @@ pub struct LoggedTask {
     /// The step that was running at the latest sample.
     pub(super) sampled_step: Option<StepName>,
     pub pauses: usize,
-    /// The kernel's figures for the last attempt, whether that was lean, and the figures of the file's last build.
+    /// The kernel's figures for the last attempt.
     pub cost: Option<Cost>,
+    /// The last attempt ran with settings that trade time for memory.
     pub is_lean: bool,
+    /// The kernel's figures for an attempt that ran out of memory, and was followed by a lean one.
+    pub cost_before_lean: Option<Cost>,
+    /// The figures of the file's last build.
     pub earlier: Option<EarlierCost>,
     pub retries: usize,
     pub gpu: LoggedGpuUse,
@@ -241,6 +245,14 @@ impl LoggedTask {
         if !std::mem::replace(&mut self.is_recorded, true) || peak > self.peak {
             (self.peak, self.peak_step) = (peak, self.step.is_some().then_some(step));
         }
+    }
+
+    /// Takes the kernel's figures for an attempt that has ended.
+    pub(super) fn count(&mut self, cost: Cost, is_lean: bool, earlier: Option<EarlierCost>) {
+        if is_lean && !self.is_lean {
+            self.cost_before_lean = self.cost;
+        }
+        (self.cost, self.is_lean, self.earlier) = (Some(cost), is_lean, earlier);
     }
 
     /// Records the exact peak of an attempt that has ended, which the samples may have missed. A killed attempt peaked

@@ -57,8 +57,8 @@ pub fn footnotes(path: &CriticalPath, shown: &[&PathEntry]) -> Vec<String> {
     shorter.into_iter().chain(rest.map(|rest| format!("the rest of the build's time: {rest}"))).collect()
 }
 
-/// The section of the text report, as its title and its body.
-pub fn section(build: &LoggedBuild) -> (String, String) {
+/// The section of the text report, as its first line and its body.
+pub fn section(build: &LoggedBuild, title: &str) -> (String, String) {
     let Some(path) = CriticalPath::of(build) else { return Default::default() };
     let (shown, basis) = (longest(&path, MOST_ROWS), path.basis());
     let rows = shown.iter().map(|entry| {
@@ -74,5 +74,5 @@ pub fn section(build: &LoggedBuild) -> (String, String) {
     let heading = ["start", "ran", "waited for", "file"].map(str::to_owned);
     let mut body = table(&once(heading).chain(rows).collect::<Vec<_>>(), &[0, 1]);
     body.extend(footnotes(&path, &shown).into_iter().map(|line| format!("  {line}\n")));
-    (format!("Critical path: {}", headline(build, &path)), body)
+    (format!("{title}: {}", headline(build, &path)), body)
 }

@@ -31,14 +31,8 @@ pub(super) struct JsonReport<'a> {
     seconds: f64,
     cores: u32,
     ceiling: &'a Option<Ceiling>,
-    compiles: usize,
-    links: usize,
-    commands: usize,
-    failed: usize,
-    unfinished: usize,
-    adopted: usize,
-    unwatched: usize,
-    cache_hits: usize,
+    #[serde(flatten)]
+    counts: TaskCounts,
     other_shards: usize,
     widest: usize,
     mean_width: f64,
@@ -69,6 +63,35 @@ pub(super) struct JsonReport<'a> {
     /// Every task, in the order queued.
     jobs: Vec<TaskReport<'a>>,
     bypassed: Vec<Bypassed<'a>>,
+}
+
+/// The counts that the report of one build and the report of several have in common.
+#[derive(Serialize)]
+pub(super) struct TaskCounts {
+    compiles: usize,
+    links: usize,
+    commands: usize,
+    failed: usize,
+    unfinished: usize,
+    adopted: usize,
+    unwatched: usize,
+    cache_hits: usize,
+}
+
+impl TaskCounts {
+    /// `sum` adds up one of the counts over the builds of the report.
+    pub(super) fn new(sum: impl Fn(fn(&Totals) -> usize) -> usize) -> Self {
+        Self {
+            compiles: sum(|totals| totals.compiles),
+            links: sum(|totals| totals.links),
+            commands: sum(|totals| totals.commands),
+            failed: sum(|totals| totals.failed),
+            unfinished: sum(|totals| totals.unfinished),
+            adopted: sum(|totals| totals.adopted),
+            unwatched: sum(|totals| totals.unwatched),
+            cache_hits: sum(|totals| totals.cache_hits),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -122,14 +145,7 @@ pub(super) fn report<'a>(build: &'a LoggedBuild, gate: Option<&'a GateResult>) -
         seconds: build.now.as_secs(),
         cores: build.header.cores,
         ceiling: &build.header.ceiling,
-        compiles: totals.compiles,
-        links: totals.links,
-        commands: totals.commands,
-        failed: totals.failed,
-        unfinished: totals.unfinished,
-        adopted: totals.adopted,
-        unwatched: totals.unwatched,
-        cache_hits: totals.cache_hits,
+        counts: TaskCounts::new(|count| count(&totals)),
         other_shards: totals.other_shards,
         widest: build.widest,
         mean_width: hundredths(build.mean_width()),

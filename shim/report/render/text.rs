@@ -24,7 +24,7 @@ pub fn render(build: &LoggedBuild) -> String {
         (title, bullets(summary::figures(build, &totals).into_iter().chain(machine(build)), "")),
         ("Packages".to_owned(), bullets(summary::by_package(build), "")),
         ("What limited it".to_owned(), limits(build)),
-        critical_path::section(build),
+        critical_path::section(build, "Critical path"),
         ("Slowest files".to_owned(), slowest(build)),
         ("Heaviest files".to_owned(), heaviest(build)),
         comparison::text(&Comparison::of(build)),

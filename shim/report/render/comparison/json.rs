@@ -44,9 +44,7 @@ pub fn json_of_grown(builds: &[&LoggedBuild]) -> Vec<Value> {
 
 fn of_pair(comparison: &Comparison, pair: &FilePair) -> Value {
     let change = ChangeKind::of(comparison, pair).map_or("unchanged", ChangeKind::name);
-    let (mut before, mut now, peaks) = (of_run(&pair.before), of_run(&pair.now), pair.peaks());
-    (before["peak_bytes"], now["peak_bytes"]) = (json!(peaks.0), json!(peaks.1));
-    let mut entry = entry(&pair.now, change, Some(before), Some(now));
+    let mut entry = entry(&pair.now, change, Some(of_run(&pair.before)), Some(of_run(&pair.now)));
     entry["causes"] = pair.causes().iter().map(OtherCause::name).collect();
     entry
 }

@@ -2,8 +2,6 @@
 
 use std::iter::once;
 
-use jobserver_broker::model::UnitKind;
-
 use super::wording::{ChangeKind, ChangeRow, WordedComparison};
 use crate::console::table;
 use crate::report::compare::{Comparison, FilePair};
@@ -35,9 +33,9 @@ fn grown(comparison: &Comparison) -> Option<String> {
     if grown.len() > MOST_IN_SUMMARY {
         parts.push(format!("and {} more", grown.len() - MOST_IN_SUMMARY));
     }
-    let is_in_the_source =
-        |pair: &&FilePair| pair.now.unit.kind == UnitKind::Compile && pair.causes().is_empty();
-    parts.extend(grown.iter().any(is_in_the_source).then(|| "`ramjob why FILE` shows the cause".to_owned()));
+    let can_be_explained =
+        |pair: &&FilePair| pair.now.unit.why_command().is_some() && pair.causes().is_empty();
+    parts.extend(grown.iter().any(can_be_explained).then(|| "`ramjob why FILE` shows the cause".to_owned()));
     (!grown.is_empty()).then(|| format!("grown since the last build: {}", parts.join("; ")))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::console::{count, shortened};
+use crate::console::count;
 use crate::report::compare::{
     ComparedBaseline, Comparison, FilePair, MeasuredFile, OtherCause, Shift, SmallestMachine, time_change,
 };
@@ -10,7 +10,6 @@ use crate::report::compare::{
 /// A drift in processor time is mentioned from this factor on.
 const NOTABLE_DRIFT: f64 = 1.1;
 const MOST_CAUSES: usize = 4;
-const LONGEST_NAME: usize = 100;
 
 /// What has happened to a file. A change of its peak goes before a change of its time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,7 +119,7 @@ fn row(pair: &FilePair) -> ChangeRow {
 
 fn lone_row(file: &MeasuredFile) -> ChangeRow {
     let time = file.cpu.map(|time| time.to_string()).unwrap_or_default();
-    ChangeRow { name: file.name(), causes: Vec::new(), peak: file.shown(file.peak()), time }
+    ChangeRow { name: file.name(), causes: Vec::new(), peak: file.shown_peak(), time }
 }
 
 fn sentences(
@@ -166,14 +165,12 @@ fn sentences(
 
 fn smallest_machine(machine: &SmallestMachine) -> String {
     let SmallestMachine { before, now, without_absent, heavier_command } = machine;
-    let size = |file: &MeasuredFile| {
-        format!("{}, for {}", file.shown(file.peak()), shortened(&file.name(), LONGEST_NAME))
-    };
+    let size = |file: &MeasuredFile| format!("{}, for {}", file.shown_peak(), file.short_name());
     let pair = FilePair { before: before.clone(), now: now.clone() };
     let is_exact = !before.was_killed && !now.was_killed && before.unit.is_lean == now.unit.is_lean;
     let change = match pair.peak_shift() {
         Shift::Steady if is_exact => "stays at".to_owned(),
-        _ => format!("goes from {} to", before.shown(before.peak())),
+        _ => format!("goes from {} to", before.shown_peak()),
     };
     let otherwise =
         without_absent.as_ref().map(|file| format!("; without the absent files it is {}", size(file)));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::wording;
 use crate::report::model::{BuildSet, GateResult, LoggedTask, SetMember};
 use crate::report::render::comparison;
-use crate::report::render::json::{self as single, JsonReport};
+use crate::report::render::json::{self as single, JsonReport, TaskCounts};
 
 #[derive(Serialize)]
 struct SetReport<'a> {
@@ -20,14 +20,8 @@ struct SetReport<'a> {
     slowest_build: &'a str,
     missing_shards: Vec<String>,
     repeated_shards: Vec<String>,
-    compiles: usize,
-    links: usize,
-    commands: usize,
-    failed: usize,
-    unfinished: usize,
-    adopted: usize,
-    unwatched: usize,
-    cache_hits: usize,
+    #[serde(flatten)]
+    counts: TaskCounts,
     peak_bytes: u64,
     pauses: usize,
     retries: usize,
@@ -70,14 +64,7 @@ pub fn render(set: &BuildSet, gate: &GateResult) -> anyhow::Result<String> {
         slowest_build: &slowest.name,
         missing_shards: set.missing_shards(),
         repeated_shards: set.repeated_shards(),
-        compiles: set.sum(|totals| totals.compiles),
-        links: set.sum(|totals| totals.links),
-        commands: set.sum(|totals| totals.commands),
-        failed: set.sum(|totals| totals.failed),
-        unfinished: set.sum(|totals| totals.unfinished),
-        adopted: set.sum(|totals| totals.adopted),
-        unwatched: set.sum(|totals| totals.unwatched),
-        cache_hits: set.sum(|totals| totals.cache_hits),
+        counts: TaskCounts::new(|count| set.sum(count)),
         peak_bytes: set.members[set.fullest()].totals.peak.0,
         pauses: set.sum(|totals| totals.pauses),
         retries: set.sum(|totals| totals.retries),

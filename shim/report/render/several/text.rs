@@ -15,13 +15,12 @@ pub fn render(set: &BuildSet) -> String {
         title += &format!(", with {} missing", count(missing, "shard"));
     }
     let slowest = &set.members[set.slowest()];
-    let (path_title, path) = critical_path::section(&slowest.build);
     let doubts = set.members.iter().filter(|member| member.gate.verdict != Verdict::Pass);
     join_sections(&[
         (title, bullets(wording::figures(set), "")),
         ("Builds".to_owned(), table(&wording::build_rows(set), &[1, 2, 3, 4])),
         ("Gates".to_owned(), bullets(doubts.map(|member| member.gate.line()), "- ")),
-        (path_title.replacen(':', &format!(" of {}:", slowest.name), 1), path),
+        critical_path::section(&slowest.build, &format!("Critical path of {}", slowest.name)),
         ("Slowest files".to_owned(), files(wording::slowest(set))),
         ("Heaviest files".to_owned(), files(wording::heaviest(set))),
         comparison::text(&set.comparison()),
