@@ -15,7 +15,7 @@ mod workload;
 
 use std::time::Duration;
 
-use jobserver_broker::model::{LogHeader, Millis, Record, UnitKind};
+use jobserver_broker::model::{LogHeader, Millis, Record};
 use serde_json::json;
 
 pub use self::last_build::last_build;
@@ -103,7 +103,7 @@ impl<'a> BuildPlan<'a> {
     pub fn text(&self) -> String {
         let Workload { memory, cores, .. } = &self.build;
         let heaviest = self.heaviest();
-        let (name, peak) = (plain(&heaviest.unit.source), heaviest.recording.peak());
+        let (name, peak) = (plain(&heaviest.unit.source), heaviest.recording.stated_peak());
         let more = if heaviest.recording.cut_short { "more than " } else { "" };
         let mut rows = vec![
             ("Build", self.build_row()),
@@ -124,9 +124,9 @@ impl<'a> BuildPlan<'a> {
         if self.times.is_none() {
             let others =
                 if too_big > 1 { format!(", and {} more do not fit", too_big - 1) } else { String::new() };
-            let why = match heaviest.unit.kind {
-                UnitKind::Compile => ", or see with `ramjob why FILE` what would make it lighter",
-                _ => "",
+            let why = match heaviest.unit.why_command() {
+                Some(_) => ", or see with `ramjob why FILE` what would make it lighter",
+                None => "",
             };
             text += &format!(
                 "\n{name} alone takes {more}{peak}{others}. Fewer jobs or more shards cannot help a single file: \

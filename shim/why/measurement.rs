@@ -94,8 +94,13 @@ impl Trial {
     }
 
     /// Raises the heaviest step's samples so that they peak at `largest`, the kernel's figure for it, which is the one
-    /// that reports give. The samples lack the pages of the compiler's program and libraries.
+    /// that reports give. The samples lack the pages of the compiler's program and libraries. A compile that
+    /// has ended before any sample gets one step.
     pub fn raise_to(&mut self, largest: Bytes) {
+        if self.steps.is_empty() {
+            let samples = vec![(0.0, largest)];
+            self.steps.push(StepTrack { tool: "compiler".into(), samples, ..StepTrack::default() });
+        }
         if let Some(step) = self.steps.iter_mut().max_by_key(|step| step.peak()) {
             let missed = largest - step.peak();
             step.samples.iter_mut().for_each(|(_, memory)| *memory += missed);
@@ -128,6 +133,13 @@ impl Trial {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_compile_that_no_sample_has_seen_still_has_its_peak() {
+        let mut trial = Trial { end: TrialEnd::Compiled, steps: Vec::new(), messages: String::new() };
+        trial.raise_to(Bytes::mib(20));
+        assert_eq!(trial.peak(), Some(CompilePeak { is_cut_short: false, size: Bytes::mib(20) }));
+    }
 
     #[test]
     fn a_driver_is_no_step_and_its_time_is_not_counted_again() {

@@ -154,6 +154,14 @@ fn only_a_file_that_cannot_fit_calls_for_a_bigger_machine() {
 }
 
 #[test]
+fn a_crate_that_cannot_fit_is_not_sent_to_why() {
+    let mut record = file("parser/lib.rs", 1, &[1]);
+    record.unit.compiler = "rustc 1.95.0".into();
+    let refused = with_profile([record]).sh("ramjob plan --profile profile --memory 100M");
+    refused.exits(1).says("alone takes 1.0 GiB").never_says("ramjob why");
+}
+
+#[test]
 fn a_file_that_was_killed_needs_more_than_it_reached() {
     let mut killed = file("killed.cu", 10, &[1, 8]);
     killed.recording.cut_short = true;

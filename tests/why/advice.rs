@@ -49,6 +49,14 @@ fn a_cost_that_a_later_function_would_take_over_is_not_promised_as_a_saving() {
 }
 
 #[test]
+fn a_file_is_divided_whatever_its_directory_is_called() {
+    let project = project!();
+    project.write("a \"b/a.h", "#include <map>\n").write("a \"b/a.cpp", "#include \"a.h\"\nint a;\n");
+    let run = project.sh(&format!("{WHY} -- g++ -c a*/a.cpp"));
+    assert_first(run.ok(), "What each part", "line 1  #include \"a.h\"");
+}
+
+#[test]
 fn without_experiments_nothing_is_blamed_or_cleared() {
     let project = project!();
     project.write("a.cpp", "#include <map>\n");

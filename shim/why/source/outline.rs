@@ -92,7 +92,10 @@ impl Outline {
             let own = &self.text[part.bytes.clone()];
             text.extend(&self.text[std::mem::replace(&mut copied, part.bytes.end)..part.bytes.start]);
             let is_quoted = matches!(&part.kind, PartKind::Include(spelling) if spelling.starts_with('"'));
-            match part.included().filter(|_| is_quoted).and_then(|name| self.beside(name)) {
+            // An `#include` cannot spell a path that has a quote or a newline, so that include stays relative.
+            let can_be_spelt = |path: &PathBuf| !path.to_string_lossy().contains(['"', '\n']);
+            let absolute = part.included().filter(|_| is_quoted).and_then(|name| self.beside(name));
+            match absolute.filter(can_be_spelt) {
                 None if keeps(at) => text.extend(own),
                 found => {
                     if let Some(path) = found.filter(|_| keeps(at)) {
