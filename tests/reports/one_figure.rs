@@ -32,7 +32,12 @@ fn a_compile_has_one_peak() {
 #[test]
 fn a_commands_peak_has_all_of_its_workers() {
     let mut project = project!();
-    project.with_standin().script("pool", "hog 60 10 900 & hog 60 10 900 & hog 60 10 900; wait");
+    project.with_standin().script(
+        "pool",
+        "for worker in 1 2 3; do hog 60 10 600000 & workers=\"$workers $!\"; done
+         until ramjob status | grep -Eq 'running +(1[6-9]|2[0-9])[0-9] MiB'; do sleep 0.1; done
+         kill $workers",
+    );
     let task = task_with_one_peak(&project, "-- ramjob exec -- ./pool", "pool");
     assert!(task["peak_bytes"].as_u64().unwrap() > 150 << 20, "{task}");
 }

@@ -60,7 +60,8 @@ fn the_summary_says_when_a_ceiling_held_the_build_back() {
     let project = project!();
     project.write("a.c", "#include \"hold\"\n").write("b.c", "int b;\n").sh("mkfifo hold").ok();
     project.script("build", "cc -c a.c & until [ -e go ]; do sleep 0.1; done; cc -c b.c; wait");
-    let build = project.start("MAX_JOBS=1 ramjob run -- ./build");
+    // A ceiling counts only below the cores, and `jobs` in a file sets those without overriding it.
+    let build = project.write("ramjob.toml", "jobs = 2\n").start("MAX_JOBS=1 ramjob run -- ./build");
     let shows = |text| wait_until(text, || project.sh("ramjob status").count(text) > 0);
     shows("1 running");
     project.write("go", "");

@@ -7,9 +7,10 @@ use crate::stats;
 #[test]
 #[ignore = "needs tests/run"]
 fn only_tasks_that_could_have_run_together_pass_the_budget() {
-    for (make, over_limit) in [("make", 0), ("make -j2", 0), ("make -j3", 1)] {
+    // In the last build, no compile may end before make has begun all three.
+    for (make, millis, over_limit) in [("make", 200, 0), ("make -j2", 200, 0), ("make -j3", 2000, 1)] {
         let mut project = project!();
-        project.with_standin().like_sources("g++", 3, "hog 40 0 500");
+        project.with_standin().like_sources("g++", 3, &format!("hog 40 0 {millis}"));
         project.sh(&format!("ramjob run --budget 110M -- {make}")).ok();
         let stats = stats(&project);
         let figures = ["compiles", "over_limit_builds", "saved_builds"].map(|field| &stats[field]);

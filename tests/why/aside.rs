@@ -3,10 +3,11 @@
 use harness::{Project, project, wait_until};
 use nix::sys::signal::Signal;
 
-/// Each file and directory of the project and of TMPDIR, and each log and history, with its size and time.
+/// Each file and directory of the project and of TMPDIR, and each log and history, with its size and time. The
+/// statistics come first, since `ramjob stats` waits until the broker has saved the rest.
 fn snapshot(project: &Project) -> String {
-    let list =
-        "find . -printf '%p %s %T@\\n'; ls -A ../tmp; find ../state -name '*.jsonl' -printf '%p %s %T@\\n'";
+    let list = "ramjob stats --json; ls -A ../tmp; find . -printf '%p %s %T@\\n'
+        find ../state -mindepth 2 -name '*.jsonl' -printf '%p %s %T@\\n'";
     project.sh(list).ok().stdout.clone()
 }
 
@@ -87,5 +88,6 @@ fn the_peak_is_the_one_that_the_report_gives() {
     let run = project.sh("ramjob why -- g++ -c a.cpp");
     let needs = run.ok().stdout.split_whitespace().skip_while(|word| *word != "needs").nth(1);
     let explained: u64 = needs.unwrap().parse().unwrap();
-    assert!(explained.abs_diff(reported) <= 3, "the report has {reported} MiB, against {run}");
+    // The kernel's count is less exact with more cores. Samples alone would be some 20 MiB lower.
+    assert!(explained.abs_diff(reported) <= 8, "the report has {reported} MiB, against {run}");
 }

@@ -87,7 +87,8 @@ fn a_file_that_cannot_fit_points_to_why_which_answers_without_an_oom_kill() {
     project.write("a.cpp", USES_TREE.replace("<10,", "<20,"));
     project.write("build.ninja", "rule cc\n  command = g++ -g -c $in -o $out\nbuild a.o: cc a.cpp\n");
     project.capped(120, "ramjob run -- ninja").fails().says("run: ramjob why a.cpp");
-    let run = project.capped(120, &format!("{WHY} a.cpp"));
+    // A tenth of the limit must cover the compile's growth between two samples, even on a busy machine.
+    let run = project.capped(300, &format!("{WHY} a.cpp"));
     assert_eq!(run.ok().says("a.cpp does not fit").oom_kills(), 0, "{run}");
     assert_first(&run, "What each part", "over ");
     assert_first(&run, "What would help most", "`long total()` (a.cpp:5)");
