@@ -20,7 +20,14 @@ pub fn say(text: impl fmt::Display) {
 }
 
 /// Writes to stdout. Returns `false` if the reader has closed the pipe, as `head` does.
+///
+/// A line may begin with a user's name for something. GitHub's runner would take a leading `::` there for a command,
+/// even after spaces, so that is escaped.
 pub fn print(text: &str) -> anyhow::Result<bool> {
+    let escape = |line: &str| {
+        if line.trim_start().starts_with("::") { line.replacen("::", r"\::", 1) } else { line.to_owned() }
+    };
+    let text: String = text.split_inclusive('\n').map(escape).collect();
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write to stdout"),

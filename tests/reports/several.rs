@@ -125,6 +125,16 @@ fn builds_that_are_no_shards_go_by_their_labels_which_stay_text() {
 }
 
 #[test]
+fn a_label_at_the_start_of_a_line_is_no_command_for_the_runner() {
+    let project = three_shards();
+    let mut story = Story::new();
+    story.header.label = "::error::a".to_owned();
+    let report = project.write("a.jsonl", story.end().log()).sh("ramjob report out a.jsonl");
+    assert!(report.ok().stdout.contains(r"  \::error::a "), "{report}");
+    assert!(!report.stdout.lines().any(|line| line.trim_start().starts_with("::")), "{report}");
+}
+
+#[test]
 fn a_command_that_every_shard_runs_is_listed_once() {
     let project = project!();
     for index in 1..=3 {
