@@ -5,8 +5,9 @@ import os
 import subprocess
 from collections import namedtuple
 
-# On Windows `line` has the program's path after the command line.
-Process = namedtuple("Process", "pid parent line")
+# On Windows `line` has the program's path after the command line, and `started` tells a process from a later one
+# with the same id.
+Process = namedtuple("Process", "pid parent line started", defaults=[0])
 
 
 def posix_processes():
@@ -27,8 +28,14 @@ def windows_processes():
     for pid in pids[: size.value // 4]:
         if process := handle(kernel32.OpenProcess(synchronize | query | read_memory, False, pid)):
             if kernel32.WaitForSingleObject(process, 0) == timed_out:
-                yield Process(pid, *parent_and_line(kernel32, process))
+                yield Process(pid, *parent_and_line(kernel32, process), start_time(kernel32, process))
             kernel32.CloseHandle(process)
+
+
+def start_time(kernel32, process):
+    times = [ctypes.c_uint64() for _ in range(4)]
+    kernel32.GetProcessTimes(process, *map(ctypes.byref, times))
+    return times[0].value
 
 
 def parent_and_line(kernel32, process):
@@ -60,7 +67,9 @@ def family(pid):
     everyone = alive()
     found = [everyone.pop(pid)]
     for member in found:
-        found += [everyone.pop(other.pid) for other in list(everyone.values()) if other.parent == member.pid]
+        # On Windows an orphan keeps its dead parent's id, which a younger process may have now.
+        named = [other for other in everyone.values() if other.parent == member.pid]
+        found += [everyone.pop(child.pid) for child in named if child.started >= member.started]
     return found
 
 

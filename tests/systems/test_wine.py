@@ -57,8 +57,11 @@ class KernelLimit(UnderWine):
         def objects():
             return list(self.root.glob("*.obj"))
 
+        # However slowly they start, all grow together. The second build finds the marks of the first.
+        together = ["take 80 500", "mark begun", *(f"await {source}.begun" for source in sources)]
+        orders = "".join(f"//! {order}\n" for order in [*together, "take 120 700", "hold 500"])
         for source in sources:
-            (self.root / source).write_text("//! take 200 1200\n//! hold 500\n")
+            (self.root / source).write_text(orders)
         # Under Wine a process that Linux kills exits 0, so ninja's status says nothing.
         self.assertGreater(self.kills("ninja", "-j6")[1], 0)
         self.assertLess(len(objects()), 6)
