@@ -2,13 +2,14 @@
 //! tool takes longer than everything else that a shim does.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use jobserver_broker::model::{Unit, digest};
 use jobserver_broker::tuning::shim::VERSION_PATIENCE;
 use platform::files::{self, FileId};
+use platform::process::{Control, ProcessId};
 
 use super::nesting;
 use super::session::Session;
@@ -74,12 +75,28 @@ fn answer_into(file: &Path, program: &Path, arguments: &[&str]) -> io::Result<()
             command.env_remove(name);
         }
     }
-    let (mut child, began) = (nesting::mark_inside(command.stdout(answer)).spawn()?, Instant::now());
+    run_briefly(nesting::mark_inside(command.stdout(answer)))
+}
+
+/// Runs a command that should answer at once, and kills it if it hangs.
+pub fn run_briefly(command: &mut Command) -> io::Result<()> {
+    let (mut child, began) = (command.spawn()?, Instant::now());
     while child.try_wait()?.is_none() {
         if began.elapsed() > VERSION_PATIENCE {
-            child.kill()?;
+            kill_with_descendants(&mut child);
         }
         thread::sleep(Duration::from_micros(300) + began.elapsed() / 20);
     }
     Ok(())
+}
+
+/// Kills a tool that was asked a question. `child` may be only a starter, as Chocolatey's and Scoop's ninja is, and the
+/// real tool below it would go on.
+pub fn kill_with_descendants(child: &mut Child) {
+    // Pausing the top first keeps it from starting a process that the list would miss.
+    if let Some(top) = ProcessId::from(child.id()).info().filter(|top| top.process.control(Control::Pause)) {
+        top.process.descendants().iter().for_each(|below| _ = below.process.control(Control::Kill));
+    }
+    // It may have exited already.
+    let _ = child.kill().and_then(|()| child.wait());
 }

@@ -2,12 +2,12 @@
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
-use platform::process::{Control, ProcessId};
 use platform::terminal;
 
 use super::args::NinjaArgs;
+use crate::context::queries;
 
 /// How many commands ninja would run.
 ///
@@ -27,18 +27,8 @@ pub fn count_pending(ninja: &Path, args: &NinjaArgs) -> io::Result<u32> {
     drop(dry_run);
     let mut start = [0; 12];
     let is_read = reader.read_exact(&mut start).is_ok();
-    kill_with_descendants(&mut child);
+    // A ninja that went on would also delete the response files of the build.
+    queries::kill_with_descendants(&mut child);
     // With nothing to do, ninja prints a sentence in place of the status line.
     Ok(if is_read { String::from_utf8_lossy(&start).trim().parse().unwrap_or(0) } else { 0 })
-}
-
-/// Kills a ninja that was asked a question. `child` may be only a starter, as Chocolatey's and Scoop's ninja is. The
-/// real ninja below it would go on with its dry run, and delete the response files of the build.
-pub fn kill_with_descendants(child: &mut Child) {
-    // Pausing the top first keeps it from starting a process that the list would miss.
-    if let Some(top) = ProcessId::from(child.id()).info().filter(|top| top.process.control(Control::Pause)) {
-        top.process.descendants().iter().for_each(|below| _ = below.process.control(Control::Kill));
-    }
-    // It may have exited already.
-    let _ = child.kill().and_then(|()| child.wait());
 }

@@ -7,15 +7,11 @@
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
-
-use jobserver_broker::tuning::shim::VERSION_PATIENCE;
+use std::{env, fs, io};
 
 use super::args::NinjaArgs;
-use super::dry_run;
 use crate::compilers::TOOLCHAINS;
-use crate::context::Session;
+use crate::context::{Session, queries};
 
 /// The file that a shim is to make.
 const VARIABLE: &str = "_RAMJOB_ROLL_CALL";
@@ -65,12 +61,6 @@ fn call(
     for variable in TOOLCHAINS.iter().filter_map(|toolchain| toolchain.flag_variables).flatten() {
         command.env_remove(variable);
     }
-    let (mut child, began) = (command.spawn()?, Instant::now());
-    while child.try_wait()?.is_none() {
-        if began.elapsed() > VERSION_PATIENCE {
-            dry_run::kill_with_descendants(&mut child);
-        }
-        thread::sleep(Duration::from_millis(1) + began.elapsed() / 20);
-    }
+    queries::run_briefly(&mut command)?;
     Ok(answer.exists())
 }
