@@ -220,7 +220,9 @@ fn tools(hook: &Result<Hook, NoHook>) -> Rows {
             _ if platform::hook::IS_POSSIBLE || !shims::can_have_a_shim(name) => {
                 "only adopted under `ramjob run`"
             }
-            _ if shims::could_break_nvcc(name) => "intercepted where ninja or make calls it by name",
+            _ if shims::could_break_nvcc(name) => {
+                "beside CUDA, intercepted only by a launcher, or in a ninja build that only compiles and links"
+            }
             _ if shims_in_path => "NOT intercepted by this PATH; it is under `ramjob run`",
             _ if BuildTool::of(name).is_some() => "intercepted under `ramjob run`",
             _ => "intercepted under `ramjob run`, where ninja, make or a Python package calls it by name",

@@ -12,7 +12,7 @@ use jobserver_broker::store::StateDir;
 use platform::text::OsStrExt;
 
 use super::shells::ShellKind;
-use crate::context::{Anchor, Session, Shims, Variables, shims};
+use crate::context::{Anchor, Session, Shims, Variables};
 use crate::settings::Settings;
 use crate::tools::{python, unhooked};
 
@@ -27,7 +27,7 @@ pub struct EnvArgs {
 }
 
 pub fn print_shims() -> Result<ExitCode> {
-    let shims = Shims::make(&Address::new(StateDir::locate()?)?, |name| !shims::could_break_nvcc(name))?;
+    let shims = Shims::make(&Address::new(StateDir::locate()?)?, |_| true)?;
     writeln!(io::stdout(), "{}", shims.bin().display())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -43,7 +43,7 @@ pub fn run(args: EnvArgs) -> Result<ExitCode> {
     // MAX_JOBS. Its own build reads the setting again.
     let settings = Settings { max_jobs: None, ..Settings::load(Vec::new(), &[])? };
     let session = Session::new(settings, &Anchor::own(), None)?;
-    let shims = Shims::make(&session.address, |name| !shims::could_break_nvcc(name))?;
+    let shims = Shims::make(&session.address, |_| true)?;
     let mut variables = vec![("PATH", shims.first_in_path()?)];
     variables.extend(unhooked::variables(&session, true)?.into_iter().filter(|(name, _)| *name != "PATH"));
     variables.extend(python::job_counts(&session, true));

@@ -19,7 +19,7 @@ use crate::console::{MissingProgram, ending};
 use crate::context::{BuildTool, Session, callers, nesting, search};
 use crate::settings::value::SettingValue;
 use crate::tools::python::torch;
-use crate::tools::{CalledTool, WayIn, cmake, listing, unhooked};
+use crate::tools::{CalledTool, WayIn, cmake, listing};
 use crate::{run, settings, shell, task};
 
 /// Runs `ramjob WORDS...`. The words may begin with `--compress` or `--no-compress`.
@@ -40,7 +40,7 @@ pub fn launch(words: &[OsString]) -> Result<ExitStatus> {
                 .env(name, value),
         );
     }
-    if let Some(newer) = unhooked::replacement_for_tree_copy() {
+    if let Some(newer) = cmake::launcher::replacement_for_this_copy() {
         return ending::replace_with(exit::pass_on(Command::new(newer).args(flag), words));
     }
     // A compiler's shim is a script whose interpreter is ramjob, so the kernel runs it as

@@ -8,27 +8,32 @@
 //! |---|---|
 //! | a script, or any other command of `ramjob run` | the build tools |
 //! | `--compress` or a shard | all tools |
-//! | a Python package's build | all tools, but not cl where CUDA is installed |
-//! | make or ninja | all tools |
+//! | a Python package's build, make or ninja | all tools |
 //! | a makefile that looks programs up | none |
 //! | CMake's trees, which name their compilers by path | none, or the caches if a launcher names one |
 //! | ctest, and cargo and Bazel, which build again when PATH changes | none |
+//!
+//! Wherever there is a sign of CUDA, "all tools" leaves out cl, whose shim could break an nvcc that has no shim. The
+//! one exception is a ninja that is proved to run nothing but shims.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
 use memchr::memmem;
+use platform::conventions::HAS_SYMLINKS;
 use platform::files::name_of;
 use platform::hook::IS_POSSIBLE as HAS_HOOK;
 
 use super::call::{CalledTool, WayIn};
 use super::cmake::makefiles;
 use super::make::MakeArgs;
-use super::ninja::NinjaArgs;
+use super::ninja::{self, NinjaArgs};
 use super::unhooked;
-use crate::compilers::CompilerCache;
+use crate::compilers::{CUDA_TOOLKIT, CompilerCache};
 use crate::console::say;
+use crate::context::shims::CL;
 use crate::context::{BuildTool, Session, Shims, Variables, callers, search, shims};
 use crate::project::CmakeCache;
 
@@ -61,20 +66,64 @@ pub fn variables_for_a_run(session: &Session, words: &[OsString]) -> Result<Vari
 /// Gives this process the PATH that `tool` is to build with, so that planning sees what the tool will see. Call
 /// this before any thread starts.
 pub fn set_path_for_a_build(session: &Session, tool: &CalledTool, args: &[OsString]) {
-    if HAS_HOOK || session.settings.needs_every_shim() {
+    if HAS_HOOK {
         return;
     }
-    let Some(visible) = below(tool.kind, args) else { return };
-    log::debug!("{}: of the shims, PATH has {visible:?}", name_of(&tool.real));
-    let shims = match visible {
-        Visible::Nothing => return hide_all(),
-        Visible::Everything if has_compilers_in_path() && !shims::could_break_nvcc("cl") => return,
-        Visible::Everything => Shims::make(&session.address, |_| true),
-        Visible::Caches => Shims::make(&session.address, |name| CompilerCache::of(name).is_some()),
-    };
-    match shims.and_then(|shims| shims.first_in_path()) {
-        Ok(path) => platform::variables::set("PATH", path),
-        Err(error) => log::debug!("PATH stays as it is, since {error:#}"),
+    if !session.settings.needs_every_shim()
+        && let Some(visible) = below(tool.kind, args)
+    {
+        log::debug!("{}: of the shims, PATH has {visible:?}", name_of(&tool.real));
+        match visible {
+            Visible::Nothing => hide_all(),
+            Visible::Caches => show(Shims::make(&session.address, |name| CompilerCache::of(name).is_some())),
+            Visible::Everything if has_compilers_in_path() => {}
+            Visible::Everything => show(Shims::make(&session.address, |_| true)),
+        }
+    }
+    if !HAS_SYMLINKS {
+        keep_cl_from_nvcc(session, tool, args);
+    }
+}
+
+/// Where `tool` may run nvcc, leaves cl a shim only if every command of the build is a shim. Those give their
+/// compilers a PATH with no shims.
+fn keep_cl_from_nvcc(session: &Session, tool: &CalledTool, args: &[OsString]) {
+    let Some(present) = Shims::in_path().filter(Shims::has_compilers) else { return };
+    let may_run_nvcc = || shims::could_break_nvcc(CL) || names_nvcc(tool.kind, args);
+    if search::first(CL).is_none() || !may_run_nvcc() {
+        return;
+    }
+    // Under `--compress` or in a shard, ninja runs a copy of its manifest, which reaches cl without PATH.
+    let is_tried = tool.kind == BuildTool::Ninja && !session.settings.needs_every_shim();
+    if is_tried {
+        show(present.with_cl(&session.address, true));
+        if ninja::runs_only_shims(session, &tool.real, &NinjaArgs::read(args)) {
+            return;
+        }
+    }
+    log::debug!("{}: may run an nvcc that has no shim, so cl has none", name_of(&tool.real));
+    if is_tried || present.has(CL) {
+        hide_all();
+        show(present.with_cl(&session.address, false));
+    }
+}
+
+/// Whether the file that `tool` builds from mentions nvcc.
+fn names_nvcc(tool: BuildTool, args: &[OsString]) -> bool {
+    let nvcc = CUDA_TOOLKIT.program;
+    let is_in = |text: &[u8]| memmem::find(text, nvcc.as_bytes()).is_some();
+    let is_in_cache = |tree: &Path| CmakeCache::of_tree(tree).is_some_and(|cache| cache.mentions(nvcc));
+    match tool {
+        BuildTool::Ninja => {
+            let args = NinjaArgs::read(args);
+            is_in_cache(&args.dir) || args.manifest().into_iter().flat_map(fs::read).any(|text| is_in(&text))
+        }
+        BuildTool::Make => {
+            let args = MakeArgs::read(args);
+            is_in_cache(&args.dir) || is_in(&args.makefile_text())
+        }
+        BuildTool::Cmake => is_in_cache(&super::cmake::tree_in(args)),
+        BuildTool::Cargo | BuildTool::Ctest | BuildTool::Meson | BuildTool::RattlerBuild => false,
     }
 }
 
@@ -130,6 +179,13 @@ fn has_compilers_in_path() -> bool {
     Shims::in_path().is_some_and(|shims| shims.has_compilers())
 }
 
+fn show(shims: Result<Shims>) {
+    match shims.and_then(|shims| shims.first_in_path()) {
+        Ok(path) => platform::variables::set("PATH", path),
+        Err(error) => log::debug!("PATH stays as it is, since {error:#}"),
+    }
+}
+
 fn hide_all() {
     if Shims::in_path().is_some() {
         platform::variables::set("PATH", search::path_without_shims());
@@ -159,7 +215,7 @@ mod tests {
         let tree = tempfile::tempdir().unwrap();
         for (launcher, expected) in [("sccache", Visible::Caches), ("/bin/sccache", Visible::Nothing)] {
             let cache = format!("CMAKE_C_COMPILER_LAUNCHER:STRING={launcher}\n");
-            std::fs::write(tree.path().join("CMakeCache.txt"), cache).unwrap();
+            fs::write(tree.path().join("CMakeCache.txt"), cache).unwrap();
             assert_eq!(in_a_cmake_tree(tree.path()), expected);
         }
     }

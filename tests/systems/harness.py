@@ -6,6 +6,7 @@ ramjob, ninja and CMake are taken from PATH. On Windows, STAND_INS names the fol
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -97,9 +98,7 @@ class Project(unittest.TestCase):
         self.env |= {"RAMJOB_STATE_DIR": str(self.top / "state"), "STAND_IN_DIR": str(self.events_dir)}
         self.env |= {"RAMJOB_BUDGET": "2G", "RAMJOB_JOBS": "4"}
         if WINDOWS and not self.has_cuda:
-            self.env = {name: value for name, value in self.env.items() if not name.startswith("CUDA_")}
-            folders = self.env["PATH"].split(";")
-            self.env["PATH"] = ";".join(each for each in folders if not Path(each, "nvcc.exe").exists())
+            self.hide_cuda()
         ramjob = Path(self.tool("ramjob"))
         self.ramjob = self.bin / ramjob.name.lower()
         # A link would be one file with other tests' copies, which Windows locks while they run.
@@ -107,6 +106,11 @@ class Project(unittest.TestCase):
         self.prepend(self.bin)
         if self.has_stand_ins:
             self.install_stand_ins(self.bin)
+
+    def hide_cuda(self):
+        self.env = {name: value for name, value in self.env.items() if not re.search("^CUDA|NVCC", name)}
+        folders = self.env["PATH"].split(";")
+        self.env["PATH"] = ";".join(each for each in folders if not Path(each, "nvcc.exe").exists())
 
     def install_stand_ins(self, folder):
         if WINDOWS:

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import HERE, PLAIN, RUN, Project
+from harness import HERE, PLAIN, RUN, Project, manifest
 
 VCVARS = """@echo off
 set "PATH={msvc};%PATH%"
@@ -195,7 +195,13 @@ class NvccByItsPath(Cuda):
         super().setUp()
         self.enter_developer_prompt()
 
-    def test_below_a_script_of_ninjas_it_accepts_the_shim_of_cl(self):
+    def refusing_command(self):
+        """With these two flags, nvcc fails unless the first cl in PATH is the real one."""
+        self.kernel()
+        return [f"{self.nvcc}.exe", "--use-local-env", "-ccbin", str(self.msvc / "cl.exe"), "-E", "k.cu"]
+
+    def test_where_nothing_shows_cuda_it_accepts_the_shim_of_cl(self):
+        self.hide_cuda()
         self.kernel("await test.go")
         self.write("kernel.bat", f'@"{self.nvcc}.exe" -c k.cu -o k.obj\n')
         self.write("build.ninja", "rule script\n  command = cmd /c kernel.bat\nbuild k.obj: script\n")
@@ -203,22 +209,52 @@ class NvccByItsPath(Cuda):
         self.assert_scheduled("k.cu", route="adopted")
         self.call("ramjob", "check", "k.obj").ok().says("sm_75")
 
-    def test_it_accepts_a_ccbin_as_it_does_without_ramjob(self):
-        self.kernel()
-        command = [f"{self.nvcc}.exe", "-ccbin", str(self.msvc / "cl.exe"), "--dryrun", "-c", "k.cu"]
+    def test_a_ccbin_works_below_the_scripts_of_any_build(self):
+        command = self.refusing_command()
         setup = self.script("setup.py", f"import subprocess; subprocess.check_call({command})")
-        self.write("build.ninja", f"rule r\n  command = {subprocess.list2cmdline(command)}\nbuild out: r\n")
-        for way in PLAIN, RUN:
-            self.call(*way, *setup).ok()
-            self.call(*way, "ninja").ok()
+        self.write("kernel.bat", f"@{subprocess.list2cmdline(command)}\n")
+        self.source("a.c")
+        self.write("build.ninja", manifest(["a.c"]) + "rule r\n  command = cmd /c kernel.bat\nbuild out: r\n")
+        # This stands for a make whose recipe runs the script.
+        self.program(self.bin / "make", "kernel.bat")
+        for way in PLAIN, RUN, ("ramjob", "run", "--compress", "--"):
+            for build in setup, ["ninja"], ["make"]:
+                with self.subTest(way=way, build=build):
+                    self.call(*way, *build).ok()
         self.use_shims()
         self.call(*command).ok()
-
-    def test_a_ninja_that_has_no_nvcc_keeps_the_shim_of_cl(self):
-        self.ninja_project({"a.c": []})
-        self.use_shims()
         self.call("ninja").ok()
-        self.assert_scheduled("a.c")
+
+    def test_a_shard_reaches_cl_beside_a_ccbin(self):
+        self.write("kernel.bat", f"@{subprocess.list2cmdline(self.refusing_command())}\n")
+        for name in "a.c", "b.c":
+            self.source(name)
+        rule = "rule r\n  command = cmd /c kernel.bat\nbuild out: r\n"
+        self.write("build.ninja", manifest(["a.c", "b.c"]) + rule)
+        self.under_ramjob("ninja", flags=["--shard", "1/2"]).ok().says("compiled 1 of 2")
+
+    def test_a_ccbin_works_where_only_the_manifest_shows_cuda(self):
+        self.hide_cuda()
+        line = subprocess.list2cmdline(self.refusing_command())
+        self.write("build.ninja", f"rule r\n  command = {line}\nbuild out: r\n")
+        for flags in [], ["--compress"]:
+            self.under_ramjob("ninja", flags=flags).ok()
+
+    def test_a_ccbin_works_in_a_manifest_that_is_yet_to_be_generated(self):
+        line = subprocess.list2cmdline(self.refusing_command())
+        generate = "rule g\n  command = cmd /c type next > build.ninja\n  generator = 1\nbuild build.ninja: g next\n"
+        self.source("a.c")
+        self.write("build.ninja", f"{generate}{manifest(['a.c'])}default a.c.obj\n")
+        self.write("next", f"{generate}rule r\n  command = {line}\nbuild out: r\n")
+        os.utime(self.root / "build.ninja", (1, 1))
+        self.under_ramjob("ninja").ok().says("k.cu")
+
+    def test_a_ninja_that_runs_only_shims_keeps_that_of_cl(self):
+        nvcc = subprocess.list2cmdline(["nvcc", *self.refusing_command()[1:-2], "-c", "k.cu", "-o", "k.obj"])
+        self.source("a.c")
+        self.write("build.ninja", f"{manifest(['a.c'])}rule r\n  command = {nvcc}\nbuild k.obj: r\n")
+        self.under_ramjob("ninja").ok()
+        self.assert_scheduled("a.c", "k.cu")
 
     def test_doctor_finds_a_cl_that_is_not_in_path(self):
         self.env["PATH"] = self.env["PATH"].replace(f"{self.msvc};", "")

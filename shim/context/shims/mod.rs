@@ -41,12 +41,24 @@ use crate::compilers::{CUDA_TOOLKIT, RUSTC_PROGRAM, TOOLCHAINS, Toolchain};
 /// Linux before 5.1 reads only this many bytes of a `#!` line.
 const LONGEST_FIRST_LINE: usize = 127;
 
+/// Microsoft's compiler.
+pub const CL: &str = "cl";
+
 pub const CMAKE_MODULE: &str = include_str!("../../../cmake/Ramjob.cmake");
 
 impl Shims {
     /// Makes or updates the directory for those tools now in PATH that are `wanted`. It goes into the state
-    /// directory, or failing that into the runtime directory.
+    /// directory, or failing that into the runtime directory. No shim is made that [`could_break_nvcc`].
     pub fn make(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        Self::make_exactly(address, |name| wanted(name) && !could_break_nvcc(name))
+    }
+
+    /// A directory like this one, but with or without the shim of cl, even if that [`could_break_nvcc`].
+    pub fn with_cl(&self, address: &Address, has_cl: bool) -> Result<Self> {
+        Self::make_exactly(address, |name| if name == CL { has_cl } else { self.has(name) })
+    }
+
+    fn make_exactly(address: &Address, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut tools = installed_tools();
         tools.retain(|name, _| wanted(name) && can_have_a_shim(name) && !search::is_ambiguous(name));
         // cargo remembers rustc's version while the file that it calls looks unchanged, so a new rustc needs
@@ -94,8 +106,7 @@ impl Shims {
             link_ramjob(&target, &self.bin().join(program_file(name)))?;
             link(real, &self.0.join("real").join(name))?;
         }
-        for (script, text) in tools.get("cl").into_iter().flat_map(|cl| visual_studio::forwarding_scripts(cl))
-        {
+        for (script, text) in tools.get(CL).into_iter().flat_map(|cl| visual_studio::forwarding_scripts(cl)) {
             let script = self.0.join(script);
             script.parent().map(fs::create_dir_all).transpose()?;
             write(&script, &text, true)?;
@@ -142,21 +153,24 @@ pub fn mend_moved(address: &Address) {
 /// find CUDA from nvcc's own path. So without symbolic links into the toolkit, nvcc gets a shim only if a
 /// variable such as `CUDA_HOME` names the toolkit.
 pub fn can_have_a_shim(name: &str) -> bool {
+    let is_set = |variable| env::var_os(variable).is_some_and(|home| !home.is_empty());
     match name == CUDA_TOOLKIT.program {
-        true => HAS_SYMLINKS || is_cuda_home_set(),
+        true => HAS_SYMLINKS || CUDA_TOOLKIT.home_variables.iter().any(is_set),
         false => TOOLCHAINS.iter().all(|toolchain| toolchain.toolkit_program != Some(name)),
     }
 }
 
-/// Whether the shim of `name` could break an nvcc that is called by its path. nvcc refuses a `-ccbin` that differs
-/// from the first cl in PATH. So where CUDA is installed, cl gets a shim only below ninja and make, whose files show
-/// whether they run nvcc.
+/// Whether the shim of `name` could break an nvcc that is called by its path. Under `--use-local-env`, nvcc refuses a
+/// `-ccbin` that differs from the first cl in PATH. Any program may run nvcc, so this holds wherever there is a sign
+/// of CUDA: an nvcc in PATH, or a variable such as `CUDA_PATH`, `CUDACXX` or `PYTORCH_NVCC`.
 pub fn could_break_nvcc(name: &str) -> bool {
-    !HAS_SYMLINKS && name == "cl" && (is_cuda_home_set() || search::first(CUDA_TOOLKIT.program).is_some())
-}
-
-fn is_cuda_home_set() -> bool {
-    CUDA_TOOLKIT.home_variables.iter().any(|name| env::var_os(name).is_some_and(|home| !home.is_empty()))
+    let is_about_cuda = |(variable, _): (OsString, _)| {
+        let variable = variable.to_string_lossy().to_ascii_uppercase();
+        variable.starts_with("CUDA") || variable.contains("NVCC")
+    };
+    !HAS_SYMLINKS
+        && name == CL
+        && (env::vars_os().any(is_about_cuda) || search::first(CUDA_TOOLKIT.program).is_some())
 }
 
 /// A path of this binary that has the name `ramjob`. Where shims are copies or hard links, this process's own

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use platform::files;
 
+use super::launcher;
 use crate::context::ceiling::{self, CMAKE_LEVEL};
 use crate::context::{BuildTool, Jobs, search};
 use crate::project::CmakeCache;
@@ -65,7 +66,7 @@ pub fn plan(call: &BuildCall<'_>, tree: &Path) -> Plan {
 fn width_for_make(call: &BuildCall<'_>, tree: &Path) -> Option<u32> {
     let (session, width) = (call.session, call.session.build.width());
     // A guess is widened only where the compiles wait for a grant, in the tree's launcher.
-    let may_widen = |jobs| BuildCall::is_a_guess(jobs) && tree.join(".cmake/ramjob").exists();
+    let may_widen = |jobs| BuildCall::is_a_guess(jobs) && launcher::is_in(tree);
     match call.jobs {
         Some(jobs) if jobs.exceeds(1) && !jobs.exceeds(width) && may_widen(jobs) => Some(width),
         Some(jobs) => session.cap.filter(|&cap| jobs.exceeds(cap)),

@@ -6,18 +6,21 @@
 //! user does not write CMake's command line. The launcher does nothing in a later build without ramjob.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use platform::files;
+use platform::conventions::HAS_SYMLINKS;
+use platform::files::{self, name_of};
 use platform::hook::IS_POSSIBLE as HAS_HOOK;
 use platform::process::ProcessId;
 
-use crate::context::{Session, Shims, callers, shims};
+use crate::context::{Session, Shims, callers, shims, variables};
 use crate::project::CmakeCache;
 use crate::tools::flags::has_any;
 
+/// Where in a tree its launcher is.
+const LAUNCHER_DIR: &str = ".cmake/ramjob";
 const FRESH_TREE_FILE: &str = "RamjobFreshTree.cmake";
 const INITIAL_CACHE_FILE: &str = "RamjobInitialCache.cmake";
 
@@ -61,14 +64,26 @@ fn may_add_a_launcher() -> bool {
     })
 }
 
-/// Whether this process is the copy of ramjob that a tree keeps on Windows, in a build that does not use ramjob.
-/// On macOS the tree has a script, which decides that itself.
+/// Whether ramjob has given `tree` a launcher.
+pub fn is_in(tree: &Path) -> bool {
+    tree.join(LAUNCHER_DIR).exists()
+}
+
+/// Whether this process is the copy of ramjob that a tree keeps on Windows. On macOS the tree has a script, which
+/// makes the next two choices itself.
+fn is_a_trees_copy() -> bool {
+    !HAS_SYMLINKS && files::own_program().is_ok_and(|own| own.with_file_name("").ends_with(LAUNCHER_DIR))
+}
+
+/// Whether this process is a tree's copy of ramjob, in a build that does not use ramjob.
 pub fn is_an_idle_copy() -> bool {
-    let is_in_a_tree = |own: PathBuf| own.parent().is_some_and(|dir| dir.ends_with(".cmake/ramjob"));
-    !HAS_HOOK
-        && files::own_program().is_ok_and(is_in_a_tree)
-        && Session::inherited().is_none()
-        && Shims::in_path().is_none()
+    is_a_trees_copy() && Session::inherited().is_none() && Shims::in_path().is_none()
+}
+
+/// The ramjob that runs this build, if this process is a tree's copy of a different one.
+pub fn replacement_for_this_copy() -> Option<PathBuf> {
+    let wanted = PathBuf::from(env::var_os(variables::LAUNCHER).filter(|_| is_a_trees_copy())?);
+    (name_of(&wanted) == "ramjob" && wanted.exists() && !files::is_this_program(&wanted)).then_some(wanted)
 }
 
 /// The variable that makes scikit-build-core pass ramjob's file to CMake. scikit-build-core calls CMake by

@@ -6,16 +6,15 @@ mod look_ahead;
 mod width;
 
 use std::ffi::OsString;
-use std::process::Command;
 
 use anyhow::Result;
 use platform::tokens::Jobserver;
 
 pub use self::args::MakeArgs;
 use super::call::{BuildCall, CalledTool};
+use super::chains;
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
-use super::{chains, unhooked};
 use crate::context::makeflags;
 use crate::settings;
 
@@ -27,12 +26,6 @@ impl Tool for Make {
     }
 
     fn plan(&self, call: &BuildCall<'_>) -> Result<Plan> {
-        let finished = |mut command: Command| {
-            let names_nvcc =
-                || memchr::memmem::find(&MakeArgs::read(&call.rest).makefile_text(), b"nvcc").is_some();
-            unhooked::hide_cl_from_nvcc(&mut command, call.session, names_nvcc);
-            command
-        };
         let width = width::choose(call);
         let window = match width {
             Ok(plan) => Some(plan.jobs),
@@ -54,20 +47,19 @@ impl Tool for Make {
         let plan = match width {
             Ok(plan) if cannot_join() => {
                 let jobs = if plan.runs_ahead { call.session.build.width() } else { plan.jobs };
-                Plan::new(finished(call.with_jobs(jobs)), Ok(Width::Jobs(jobs)))
+                Plan::new(call.with_jobs(jobs), Ok(Width::Jobs(jobs)))
             }
             Err(reason @ Declined::SharesAJobserver) if cannot_join() => {
-                let mut command = finished(call.as_called());
+                let mut command = call.as_called();
                 makeflags::withhold_offer(&mut command);
                 Plan::new(command, Err(reason))
             }
             Ok(plan) => {
-                let fallback =
-                    finished(if plan.is_lowered { call.with_jobs(plan.jobs) } else { call.as_called() });
+                let fallback = if plan.is_lowered { call.with_jobs(plan.jobs) } else { call.as_called() };
                 let width = Width::Jobserver { plan, fallback: Box::new(fallback) };
-                Plan::new(finished(call.tool.with_args(&call.rest)), Ok(width))
+                Plan::new(call.tool.with_args(&call.rest), Ok(width))
             }
-            Err(reason) => Plan::new(finished(call.as_called()), Err(reason)),
+            Err(reason) => Plan::new(call.as_called(), Err(reason)),
         };
         Ok(plan.withholding_offer())
     }

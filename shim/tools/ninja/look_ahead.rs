@@ -4,7 +4,6 @@
 //! the commands are listed only if there are more to run than the build is wide, and in a large tree whose
 //! log shows only quick commands, ninja is asked nothing. The graph is read while ninja lists the commands.
 
-use std::ffi::OsStr;
 use std::path::Path;
 use std::{io, path, thread};
 
@@ -26,8 +25,6 @@ use crate::tools::look_ahead::{affordable, for_depth};
 pub struct NinjaRun<'a> {
     pub ninja: &'a Path,
     pub args: &'a NinjaArgs,
-    /// The PATH that ninja will get, if that is not this process's.
-    pub path: Option<&'a OsStr>,
     /// The hook will hold each command that is no compile until it has a core. Look-ahead is then safe whatever the
     /// commands are, though useless if none is a compile.
     pub holds_commands: bool,
@@ -134,7 +131,7 @@ fn list_commands(session: &Session, run: NinjaRun<'_>) -> Result<CommandList, No
         let counts = if holds_commands {
             CommandCounts::of(&commands, &args.dir, true)
         } else {
-            let answers = |name: &str| roll_call::reaches_a_shim(session, ninja, args, run.path, name);
+            let answers = |name: &str| roll_call::reaches_a_shim(session, ninja, args, name);
             CommandCounts::proven(&commands, &args.dir, answers)
         };
         let graph = match reading.map(|thread| thread.join()) {

@@ -3,12 +3,11 @@
 //! ramjob asks ninja itself wherever it can. [`NinjaManifest`] parses a manifest for the things that
 //! ninja cannot give: the pools, the graph, and a copy with other commands.
 //! Parsing a large manifest takes longer than a
-//! build that has nothing to do, so the questions that every build asks only search the bytes:
-//! [`count_edges`] and [`mentions`].
+//! build that has nothing to do, so [`count_edges`], which every build calls, only searches the bytes.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -23,11 +22,6 @@ const DEEPEST: usize = 16;
 /// About how many build statements `file` has. The files that it includes are not read.
 pub fn count_edges(file: &Path) -> io::Result<usize> {
     blocks::sum(file, |block| memmem::find_iter(block, b"\nbuild ").count())
-}
-
-/// Whether `file` has any of the `texts`. The files that it includes are not read.
-pub fn mentions(file: &Path, texts: &[&str]) -> bool {
-    fs::read(file).is_ok_and(|bytes| texts.iter().any(|text| memmem::find(&bytes, text.as_bytes()).is_some()))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -338,6 +332,8 @@ fn binding(line: &str) -> Option<(&str, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

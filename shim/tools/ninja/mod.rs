@@ -27,12 +27,10 @@ use anyhow::Result;
 pub use self::args::NinjaArgs;
 use self::reroute::Rerouted;
 use super::call::{BuildCall, CalledTool};
+use super::listing::CommandCounts;
 use super::plan::{Declined, Plan, Width};
 use super::tool::Tool;
-use super::unhooked;
-use crate::compilers::CUDA_TOOLKIT;
-use crate::context::shims;
-use crate::project::CmakeCache;
+use crate::context::Session;
 
 pub struct Ninja;
 
@@ -77,15 +75,12 @@ pub fn plan_through(
     if let (Some(args), Some(copy)) = (&mut args, copy) {
         args.file = Some(copy.to_owned());
     }
-    let runs_nvcc_itself = || copy.is_none() && args.as_ref().is_some_and(runs_nvcc_with_no_shim);
-    let path = unhooked::path_without_cl(call.session, runs_nvcc_itself);
-    let width = width::choose(call, ninja, args.as_ref(), path.as_deref());
+    let width = width::choose(call, ninja, args.as_ref());
     let jobs = match width {
         Ok(Width::Jobs(jobs) | Width::RunAhead { jobs, .. }) => Some(jobs),
         _ => None,
     };
-    let mut command = command(jobs, copy);
-    command.envs(path.map(|path| ("PATH", path)));
+    let command = command(jobs, copy);
     Plan { command, width, rerouted }.withholding_offer()
 }
 
@@ -96,15 +91,18 @@ fn reads_manifests(program: &Path) -> bool {
     fs::read(program).is_ok_and(names_one)
 }
 
-/// Whether ninja will run nvcc with no shim in front.
-fn runs_nvcc_with_no_shim(args: &NinjaArgs) -> bool {
-    const PATH_ENDS: [&str; 2] = ["/nvcc", "\\nvcc"];
-    let has_launcher = args.dir.join(".cmake/ramjob").exists();
-    let spellings =
-        if shims::can_have_a_shim(CUDA_TOOLKIT.program) { &PATH_ENDS[..] } else { &[CUDA_TOOLKIT.program] };
-    let in_manifest = || args.manifest().is_some_and(|file| manifest::mentions(&file, spellings));
-    let in_cache = || {
-        CmakeCache::of_tree(&args.dir).is_some_and(|cache| PATH_ENDS.iter().any(|end| cache.mentions(end)))
+/// Whether ninja's list of commands, and a roll call, prove that it will start nothing but shims and light programs.
+pub fn runs_only_shims(session: &Session, ninja: &Path, args: &NinjaArgs) -> bool {
+    let has_only_shims = |listing: Vec<u8>| {
+        let commands = String::from_utf8_lossy(&listing);
+        let answers = |name: &str| roll_call::reaches_a_shim(session, ninja, args, name);
+        // The first count starts no process.
+        CommandCounts::of(&commands, &args.dir, false).unscheduled == 0
+            && CommandCounts::proven(&commands, &args.dir, answers).unscheduled == 0
     };
-    !has_launcher && (in_manifest() || in_cache())
+    // A manifest that is about to be generated again may get other commands.
+    let manifest = NinjaArgs { targets: vec![args.manifest_name().into()], ..args.clone() };
+    args.manifest().is_some()
+        && args.list_commands(ninja).is_ok_and(has_only_shims)
+        && dry_run::count_pending(ninja, &manifest).is_ok_and(|pending| pending == 0)
 }

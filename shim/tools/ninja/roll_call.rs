@@ -4,7 +4,6 @@
 //! working directory, and a script in front of ninja may change PATH. So the same ninja, in the same directory, is
 //! made to run `NAME --version`. A shim answers by leaving a file, and a real compiler only prints its version.
 
-use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
 use std::{env, fs, io};
@@ -22,15 +21,9 @@ pub fn answer() -> bool {
     env::var_os(VARIABLE).inspect(|file| _ = fs::write(file, "")).is_some()
 }
 
-/// Whether `ninja` starts a shim for a command that begins with `name`. `path` replaces ninja's PATH.
-pub fn reaches_a_shim(
-    session: &Session,
-    ninja: &Path,
-    args: &NinjaArgs,
-    path: Option<&OsStr>,
-    name: &str,
-) -> bool {
-    match call(session, ninja, args, path, name) {
+/// Whether `ninja` starts a shim for a command that begins with `name`.
+pub fn reaches_a_shim(session: &Session, ninja: &Path, args: &NinjaArgs, name: &str) -> bool {
+    match call(session, ninja, args, name) {
         Ok(true) => return true,
         Ok(false) => log::debug!("ninja: runs a {name} that is no shim, although PATH has a shim first"),
         Err(error) => {
@@ -40,13 +33,7 @@ pub fn reaches_a_shim(
     false
 }
 
-fn call(
-    session: &Session,
-    ninja: &Path,
-    args: &NinjaArgs,
-    path: Option<&OsStr>,
-    name: &str,
-) -> io::Result<bool> {
+fn call(session: &Session, ninja: &Path, args: &NinjaArgs, name: &str) -> io::Result<bool> {
     let dir = tempfile::Builder::new().prefix("roll-call-").tempdir_in(session.scratch.make()?)?;
     let (manifest, answer) = (dir.path().join("build.ninja"), dir.path().join("answer"));
     let program = crate::shell::quote(name).ok_or(io::ErrorKind::InvalidInput)?.replace('$', "$$");
@@ -56,7 +43,7 @@ fn call(
     fs::write(&manifest, format!("builddir = {logs}\n{rule}build $builddir/answer: call\n"))?;
 
     let mut command = args.with_manifest(manifest).query(ninja);
-    command.env(VARIABLE, &answer).envs(path.map(|path| ("PATH", path))).stdout(Stdio::null());
+    command.env(VARIABLE, &answer).stdout(Stdio::null());
     // The flags in these variables may include sources.
     for variable in TOOLCHAINS.iter().filter_map(|toolchain| toolchain.flag_variables).flatten() {
         command.env_remove(variable);

@@ -14,7 +14,6 @@
 //! Without the hook, ninja gets look-ahead, or more than a packager's guess, only once its list of commands and a
 //! roll call have proved that the commands wait for a grant.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
 use jobserver_broker::brokering::CommandLimits;
@@ -31,13 +30,8 @@ use crate::tools::look_ahead::{affordable, most_waiters};
 use crate::tools::plan::{Declined, Width};
 
 /// Chooses for the tool of `call`, which is the program `ninja` or starts it. `args` are the arguments that
-/// ninja will get, if they are known. `path` is ninja's PATH, if that is not this process's.
-pub fn choose(
-    call: &BuildCall<'_>,
-    ninja: &Path,
-    args: Option<&NinjaArgs>,
-    path: Option<&OsStr>,
-) -> Result<Width, Declined> {
+/// ninja will get, if they are known.
+pub fn choose(call: &BuildCall<'_>, ninja: &Path, args: Option<&NinjaArgs>) -> Result<Width, Declined> {
     let (session, width) = (call.session, call.session.build.width());
     if joins_a_jobserver(call, ninja) {
         return Err(Declined::SharesAJobserver);
@@ -50,7 +44,7 @@ pub fn choose(
     let narrow_guess =
         call.jobs.and_then(Jobs::count).filter(|&count| count < width && call.tool.hook.is_none());
     let unproven_width = narrow_guess.unwrap_or(width);
-    let run = args.map(|args| NinjaRun { ninja, args, path, holds_commands, unproven_width });
+    let run = args.map(|args| NinjaRun { ninja, args, holds_commands, unproven_width });
     let found = run.map(|run| survey(session, run)).unwrap_or_default();
     if narrow_guess.is_some() && !found.is_proven {
         return Err(Declined::NotInControl);
