@@ -91,6 +91,8 @@ pub enum ShardNote {
     Listed,
     /// ninja has listed this compile, and this shard owns it. So the shard is incomplete without it.
     Due { source: String, output: RawPath },
+    /// A shim has met the compile that [`Self::Due`] lists with this output.
+    Met(RawPath),
     /// Real work has begun: the compile of this object, or the on-demand build of the program with this id.
     Started(RawPath),
     /// The work that [`Self::Started`] has announced under the same name has succeeded.
@@ -140,6 +142,7 @@ pub struct ShardNotes {
     pub unshardable: BTreeSet<String>,
     pub is_listed: bool,
     due: Vec<(String, PathBuf)>,
+    met: BTreeSet<PathBuf>,
     started: BTreeSet<PathBuf>,
     done: BTreeSet<PathBuf>,
     pub outputs: BTreeSet<PathBuf>,
@@ -169,6 +172,7 @@ impl ShardNotes {
             ShardNote::Unshardable(compile) => _ = self.unshardable.insert(compile),
             ShardNote::Listed => self.is_listed = true,
             ShardNote::Due { source, output } => self.due.push((source, output.0)),
+            ShardNote::Met(output) => _ = self.met.insert(output.0),
             ShardNote::Started(work) => _ = self.started.insert(work.0),
             ShardNote::Done(work) => _ = self.done.insert(work.0),
             ShardNote::Output(file) => _ = self.outputs.insert(file.0),
@@ -190,7 +194,7 @@ impl ShardNotes {
 
     /// The sources that ninja has listed for this shard, and whose compiles no shim has seen.
     pub fn unmet_sources(&self) -> impl Iterator<Item = &String> {
-        self.due.iter().filter(|(_, output)| !self.outputs.contains(output)).map(|(source, _)| source)
+        self.due.iter().filter(|(_, output)| !self.met.contains(output)).map(|(source, _)| source)
     }
 
     /// Whether the shard is known to have work left: a compile that has not succeeded, or one that never began.

@@ -91,6 +91,14 @@ class PastTheShims(Project):
 
 
 class Shards(Project):
+    def test_the_division_does_not_depend_on_how_the_directory_is_spelt(self):
+        sources = [f"{number}.c" for number in range(8)]
+        self.ninja_project({name: [] for name in sources})
+        for index, spelling in (1, self.root), (2, str(self.root).upper()):
+            shard = self.call("ramjob", "run", "--shard", f"{index}/2", "--", "ninja", cwd=spelling)
+            shard.ok().says("cannot be sharded", times=0)
+        self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [1] * 8)
+
     def test_a_program_that_the_build_runs_is_really_built_in_each_shard(self):
         # The stand-in's programs cannot run, so this linker gives a copy of one that can.
         (self.bin / "link.exe").unlink()

@@ -24,10 +24,22 @@ const EXTENSIONS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"]
 pub struct ListedCompile {
     /// The source's path within `project`.
     pub source: String,
-    /// The top directory of the source's project.
+    /// The top directory of the source's project, with its links resolved.
     pub project: PathBuf,
-    /// The object's absolute path.
+    /// The object, as [`output_of`] names it.
     pub output: PathBuf,
+}
+
+/// The name by which a list knows the object of `call`.
+pub fn output_of(call: &CompilerCall) -> PathBuf {
+    let output = call.output.clone().unwrap_or_else(|| call.product());
+    true_name(&call.cwd).join(output).components().collect()
+}
+
+/// One spelling for a directory. Windows leaves a working directory as it was typed: in any letter case, with short
+/// names such as `RUNNER~1`, or through a junction. That differs between machines, and a division must not.
+pub fn true_name(dir: &Path) -> PathBuf {
+    files::resolve(dir).unwrap_or_else(|_| dir.to_owned())
 }
 
 pub fn is_shardable(source: &Path) -> bool {
@@ -64,7 +76,7 @@ fn compiles(entries: Vec<CompdbEntry>) -> Vec<ListedCompile> {
 /// `None` if the entry's command makes no object.
 fn as_compile(entry: CompdbEntry) -> Option<ListedCompile> {
     let words = entry.arguments.or_else(|| shell::split(entry.command.as_deref()?))?;
-    let dir = files::resolve(&entry.directory).unwrap_or(entry.directory);
+    let dir = true_name(&entry.directory);
     let is_for_windows =
         |word: &String| Toolchain::of(word).is_some_and(|toolchain| toolchain.is_for_windows);
     let named_output = match words.iter().position(is_for_windows) {
@@ -84,5 +96,5 @@ fn as_compile(entry: CompdbEntry) -> Option<ListedCompile> {
     let output = dir.join(named_output.or(entry.output)?).components().collect();
     // A call with only the source gives the source the same name as the shim will.
     let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &dir);
-    Some(ListedCompile { source: call.source_name(), project: call.project_root()?, output })
+    Some(ListedCompile { source: call.source_name(), project: true_name(&call.project_root()?), output })
 }

@@ -3,6 +3,9 @@
 //! ninja and CMake can list their compiles. The first shim to meet such a build divides the whole list, and leaves
 //! each object's owner for the later shims to look up. Any other compile is placed by the profile or by a hash.
 
+use std::ffi::OsString;
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use jobserver_broker::model::RawPath;
 use jobserver_broker::store::Profile;
@@ -12,6 +15,7 @@ use crate::context::{BuildCallers, Caller};
 use crate::shard::plan::{Filter, ListedCompile, Selection, SourceTree, Split, listing};
 use crate::shard::shared::{ShardFact, ShardNote, SharedDir};
 use crate::shard::store::ShardCompile;
+use crate::tools::ninja::compdb::NoCompdb;
 
 /// Divides each package of `profile` among `count` shards, and leaves the plans for the shims. Returns the plan for
 /// the whole profile.
@@ -53,13 +57,17 @@ pub fn of(
             divide(compile, &listed, None, selection).map(drop)
         })?;
     }
-    match shared.get(ShardFact::Owner(&compile.call.product())) {
+    let output = listing::output_of(compile.call);
+    match shared.get(ShardFact::Owner(&output)) {
+        Some(owner) if owner == run.header.shard.index => {
+            shared.note(ShardNote::Met(RawPath(output))).map(|()| owner)
+        }
         Some(owner) => Ok(owner),
         None => {
             log::debug!(
                 "{}: is placed by itself, since no list has {}",
                 compile.unit.source,
-                compile.call.product().display()
+                output.display()
             );
             Ok(plan_of(compile)?.owner(compile.unit))
         }
@@ -76,11 +84,10 @@ fn divide_ninja(
     let dir = ninja.process.pid.working_dir().unwrap_or_else(|| compile.call.cwd.clone());
     let words = ninja.process.pid.arguments();
     let args = words.get(1..).unwrap_or_default();
-    // A start of ninja may fail by chance, and this shard would then divide the build unlike the others.
-    let list = || listing::of_ninja(&ninja.program, &dir, args);
-    let listed = or_empty(list().or_else(|_| list()));
+    let listed = list_ninja(&ninja.program, &dir, args)?;
     let start = run.supervisor.pid.working_dir().filter(|_| listing::may_be_a_part(&dir, args));
-    let tree = start.and_then(|start| SourceTree::around(&listed, &start, run.began, selection));
+    let tree = start
+        .and_then(|start| SourceTree::around(&listed, &listing::true_name(&start), run.began, selection));
     for (ListedCompile { source, output, .. }, owner) in divide(compile, &listed, tree.as_ref(), selection)? {
         if owner == run.header.shard.index {
             compile
@@ -89,6 +96,19 @@ fn divide_ninja(
         }
     }
     Ok(())
+}
+
+/// Fails if ninja cannot be started or is killed, even at a second try. That is this machine's bad luck, and the other
+/// shards have the list. Without it, this one would repeat some of their files and leave out some of its own.
+fn list_ninja(ninja: &Path, dir: &Path, args: &[OsString]) -> Result<Vec<ListedCompile>> {
+    let list = || listing::of_ninja(ninja, dir, args);
+    match list().or_else(|_| list()) {
+        Err(error) if matches!(error.downcast_ref(), Some(NoCompdb::CannotRun(_))) => {
+            Err(error
+                .context("the build's compiles cannot be divided among the shards; run this shard again"))
+        }
+        listed => Ok(or_empty(listed)),
+    }
 }
 
 /// Gives an owner to each selected compile in `listed` that has none from an earlier list. Returns those compiles,
@@ -113,7 +133,7 @@ fn divide<'a>(
     Ok(new.into_iter().zip(owners).collect())
 }
 
-/// A build that cannot be listed on one machine cannot be listed on any, so all shards fall back to hashing alike.
+/// A tool that refuses to list a build does so on every machine, so all shards fall back to hashing alike.
 fn or_empty(listed: Result<Vec<ListedCompile>>) -> Vec<ListedCompile> {
     listed.unwrap_or_else(|error| {
         log::debug!("the build's compiles cannot be listed, so each is placed by itself: {error:#}");
@@ -126,4 +146,22 @@ fn plan_of(compile: &ShardCompile<'_>) -> Result<Split> {
     let (shared, package) = (compile.shared, compile.unit.package().unwrap_or_default());
     let plan = shared.get(ShardFact::Plan(package)).or_else(|| shared.get(ShardFact::PlanOfOtherPackages));
     plan.with_context(|| format!("the plan in {} is gone", shared.display()))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_ninja_that_refuses_to_list_leads_to_hashing() {
+        let dir = tempfile::tempdir().unwrap();
+        let list = |ninja: &str, manifest: &str| {
+            std::fs::write(dir.path().join("build.ninja"), manifest).unwrap();
+            list_ninja(ninja.as_ref(), dir.path(), &[]).map(|listed| listed.len()).ok()
+        };
+        // sh takes `-f build.ninja` for a flag and a script.
+        assert_eq!(list("sh", "exit 1"), Some(0));
+        assert_eq!(list("sh", "kill -9 $$"), None);
+        assert_eq!(list("/no/such/ninja", ""), None);
+    }
 }

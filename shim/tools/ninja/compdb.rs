@@ -46,7 +46,9 @@ pub fn needed_entries(ninja: &Path, dir: &Path, args: &[OsString]) -> Result<Vec
     let run_tool = |tool: &str, targets: &[OsString]| {
         let output = line.query(ninja).args(["-t", tool]).args(targets).stderr(Stdio::piped()).output();
         let output = output.map_err(NoCompdb::CannotRun)?;
-        if !output.status.success() {
+        if platform::exit::is_abnormal(output.status) {
+            return Err(NoCompdb::CannotRun(io::Error::other(format!("it ended with {}", output.status))));
+        } else if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr);
             return Err(NoCompdb::NinjaFailed(message.lines().next().unwrap_or("ninja failed").to_owned()));
         }
