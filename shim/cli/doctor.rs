@@ -71,7 +71,7 @@ fn self_test(settings: Settings) -> Result<ExitCode> {
         Ok(session) => limits(&session),
         Err(error) => vec![["unknown".into(), format!("{error:#}")]],
     });
-    let test = SelfTest::run(began);
+    let test = SelfTest::run();
     if let Some(request) = test.interruption {
         return Ok(exit::like(exit::on_request(request)));
     }

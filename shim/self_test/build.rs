@@ -4,30 +4,18 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Child;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Instant;
 
 use anyhow::Result;
 use jobserver_broker::model::{Bytes, Event, Route, TaskId};
 use jobserver_broker::store::{StateDir, event_log};
 use platform::files;
 
+use super::patience;
 use super::roles::SUPERVISE;
 use super::sandbox::Sandbox;
 use super::script::{BEAT, CompileFiles, Cue, ScriptedCompile};
 use crate::report::model::LogReader;
-
-static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
-
-/// Ends every wait, now and from now on.
-pub fn give_up() {
-    HAS_GIVEN_UP.store(true, Ordering::Relaxed);
-}
-
-pub fn has_time(deadline: Instant) -> bool {
-    Instant::now() < deadline && !HAS_GIVEN_UP.load(Ordering::Relaxed)
-}
 
 /// What the log says of one compile.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +29,6 @@ pub struct LoggedCompile {
 
 pub struct TrialBuild {
     dir: PathBuf,
-    deadline: Instant,
     supervisor: Child,
     compiles: Vec<ScriptedCompile>,
     log: Option<LogReader>,
@@ -52,7 +39,7 @@ pub struct TrialBuild {
 
 impl TrialBuild {
     /// Starts a supervisor, and waits until its broker has begun the log. No compile starts before its cue.
-    pub fn start(sandbox: &Sandbox, compiles: &[ScriptedCompile], deadline: Instant) -> Result<Self, String> {
+    pub fn start(sandbox: &Sandbox, compiles: &[ScriptedCompile]) -> Result<Self, String> {
         let dir = sandbox.root.join(compiles[0].name);
         let spawn = || -> Result<Child> {
             files::make_private(&dir)?;
@@ -69,8 +56,7 @@ impl TrialBuild {
         };
         let supervisor = spawn().map_err(|error| format!("ramjob cannot start itself: {error:#}"))?;
         let (log, sources, logged, warnings) = Default::default();
-        let mut build =
-            Self { dir, deadline, supervisor, compiles: compiles.into(), log, sources, logged, warnings };
+        let mut build = Self { dir, supervisor, compiles: compiles.into(), log, sources, logged, warnings };
         build.until("the broker has not answered", |build| build.log.is_some())?;
         Ok(build)
     }
@@ -96,10 +82,11 @@ impl TrialBuild {
         loop {
             self.read_log();
             if is_done(self) {
+                patience::note_progress();
                 return Ok(());
             } else if let Some(cause) = self.breakdown() {
                 return Err(format!("{failure}: {cause}"));
-            } else if !has_time(self.deadline) {
+            } else if !patience::lasts() {
                 return Err(self.explained(&format!("{failure} in time")));
             }
             thread::sleep(2 * BEAT);

@@ -14,6 +14,7 @@
 
 mod build;
 mod check;
+mod patience;
 mod redaction;
 mod roles;
 mod sandbox;
@@ -24,7 +25,7 @@ mod versions;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Sender, TryRecvError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jobserver_broker::model::Bytes;
 use platform::events::{self, Notices};
@@ -32,15 +33,15 @@ use platform::memory::Limits;
 use platform::process::{Control, EndRequest};
 
 pub use self::check::{Check, CheckResult};
+use self::patience::PATIENCE;
 pub use self::redaction::Redaction;
 pub use self::roles::play_role;
-use self::sandbox::Sandbox;
+use self::sandbox::{Sandbox, TIME_TO_CLEAR};
 use self::trials::TRIALS;
 use crate::context::shims;
 
-/// The trials end by this time, and the whole self-test by `TIME_IN_ALL`, whatever hangs.
-const TIME_FOR_TRIALS: Duration = Duration::from_millis(7500);
-const TIME_IN_ALL: Duration = Duration::from_millis(9500);
+/// If even the thread that runs the trials hangs, the self-test ends this long after it should have cleared up.
+const GRACE: Duration = Duration::from_millis(500);
 /// The trials run one after another unless the available memory is this many times the budget of one.
 const BUDGETS_FOR_ALL_AT_ONCE: f64 = 6.0;
 
@@ -60,13 +61,13 @@ enum SelfTestNews {
 
 impl SelfTest {
     /// Runs every trial. The work is done on other threads, so that even a call that never returns cannot hang this.
-    pub fn run(began: Instant) -> Self {
+    pub fn run() -> Self {
         let (mut test, (sender, news)) = (Self::default(), mpsc::channel());
         let notices = Notices::catch(false).ok();
-        if let Err(error) = thread::Builder::new().spawn(move || examine(began, &sender)) {
+        if let Err(error) = thread::Builder::new().spawn(move || examine(&sender)) {
             test.results.insert(Check::Starting, CheckResult::Failed(format!("no thread starts: {error}")));
         }
-        while began.elapsed() < TIME_IN_ALL {
+        while patience::since_progress() < PATIENCE + TIME_TO_CLEAR + GRACE {
             match news.try_recv() {
                 Ok(SelfTestNews::Result(check, result)) => _ = test.results.insert(check, result),
                 Ok(SelfTestNews::Tool(row)) => test.tools.push(row),
@@ -78,7 +79,7 @@ impl SelfTest {
             for notice in notices.iter().flat_map(Notices::take) {
                 if let Control::End(request) = notice.request {
                     test.interruption = Some(request);
-                    build::give_up();
+                    patience::give_up();
                 }
             }
         }
@@ -100,7 +101,7 @@ impl SelfTest {
     }
 }
 
-fn examine(began: Instant, news: &Sender<SelfTestNews>) {
+fn examine(news: &Sender<SelfTestNews>) {
     // A send fails only once the time is up, and nobody listens.
     let report = |check, outcome: Result<String, String>| {
         let _ = news
@@ -118,11 +119,11 @@ fn examine(began: Instant, news: &Sender<SelfTestNews>) {
         Ok(sandbox) => sandbox,
         Err(error) => return report(Check::Starting, Err(format!("{error:#}"))),
     };
-    let deadline = began + TIME_FOR_TRIALS;
+    patience::note_progress();
     let is_roomy =
         tightest.is_none_or(|reading| reading.available() > sandbox.budget.scaled(BUDGETS_FOR_ALL_AT_ONCE));
     let list_tools = || {
-        let rows = versions::of(shims::installed_tools(), &sandbox, deadline);
+        let rows = versions::of(shims::installed_tools(), &sandbox);
         rows.for_each(|row| _ = news.send(SelfTestNews::Tool(row)));
     };
     thread::scope(|scope| {
@@ -130,11 +131,11 @@ fn examine(began: Instant, news: &Sender<SelfTestNews>) {
         // With no thread, the report lists no tools.
         let _ = thread::Builder::new().spawn_scoped(scope, list_tools);
         for trial in TRIALS {
-            let run = move || trial(sandbox, deadline, report);
+            let run = move || trial(sandbox, report);
             if !is_roomy || thread::Builder::new().spawn_scoped(scope, run).is_err() {
                 run();
             }
         }
     });
-    sandbox.remove(began + TIME_IN_ALL);
+    sandbox.remove();
 }

@@ -2,11 +2,10 @@
 //! the sandbox's copy of ramjob. Each works in the trial's directory.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
-use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
@@ -17,7 +16,7 @@ use platform::files::{self, program_file};
 use platform::process::ProcessId;
 use platform::{exit, hook};
 
-use super::sandbox::{COMPILER, OVER, STAND_IN, VARIABLE};
+use super::sandbox::{COMPILER, RUNNING, STAND_IN, VARIABLE};
 use super::script::{BEAT, COMPILES, CompileFiles, Cue, FIRST, Launch, MEASURED_SHARE, ScriptedCompile};
 use crate::console::print;
 use crate::context::{Anchor, Scratch, Session, search, variables};
@@ -32,15 +31,13 @@ const BUILD: &str = "build";
 const STEP: &str = "step";
 
 const CORES: u32 = 2;
-/// A stand-in exits after this long, in case the self-test has been killed.
-const LIFETIME: Duration = Duration::from_secs(12);
 /// A growing compile takes this share of the budget at each beat, which is slow enough for the broker to follow.
 const GROWTH: f64 = 0.01;
 const FLOODED_SHARE: f64 = 1.1;
 
 /// Plays this process's part in a self-test. `None` if it has none, which is also so for the trials' shims.
 pub fn play_role(words: &[OsString]) -> Option<Result<ExitCode>> {
-    let actor = Actor { programs: env::var_os(VARIABLE)?.into(), began: Instant::now() };
+    let actor = Actor { programs: env::var_os(VARIABLE)?.into() };
     let is_the_copy = files::is_this_program(&actor.program(COMPILER));
     Some(match words.get(1..)? {
         [role, budget, runtime] if role == SUPERVISE => actor.supervise(budget, runtime.as_ref()),
@@ -56,7 +53,6 @@ pub fn play_role(words: &[OsString]) -> Option<Result<ExitCode>> {
 
 struct Actor {
     programs: PathBuf,
-    began: Instant,
 }
 
 fn files_of(compile: ScriptedCompile) -> CompileFiles {
@@ -68,10 +64,10 @@ impl Actor {
         self.programs.join(program_file(name))
     }
 
+    /// `false` once the self-test has ended, or has been killed.
     fn goes_on(&self) -> bool {
-        self.began.elapsed() < LIFETIME
-            && self.programs.exists()
-            && !self.programs.with_file_name(OVER).exists()
+        let is_locked = |file: File| matches!(files::try_lock_shared(&file), Err(TryLockError::WouldBlock));
+        File::open(self.programs.join(RUNNING)).is_ok_and(is_locked)
     }
 
     /// Does what `ramjob run` does, but reads none of the user's settings.

@@ -1,11 +1,12 @@
 //! The self-test's own directories, stand-in programs and environment, which keep it apart from the user's builds.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -25,8 +26,10 @@ pub const VARIABLE: &str = "_RAMJOB_SELF_TEST";
 pub const COMPILER: &str = "gcc";
 pub const STAND_IN: &str = "stand-in";
 
-/// Once the sandbox has a file of this name, every stand-in exits.
-pub const OVER: &str = "over";
+/// The self-test keeps this file locked, and every stand-in exits once it is not.
+pub const RUNNING: &str = "running";
+/// The longest that [`Sandbox::remove`] takes.
+pub const TIME_TO_CLEAR: Duration = Duration::from_secs(3);
 
 const LEAST_BUDGET: Bytes = Bytes::mib(16);
 const MOST_BUDGET: Bytes = Bytes::mib(128);
@@ -41,6 +44,8 @@ pub struct Sandbox {
     /// Has the programs and the trials. It is the same as `runtime`, unless no program may run there.
     pub root: PathBuf,
     owner: Process,
+    /// [`RUNNING`], once the programs are installed.
+    lock: Option<File>,
 }
 
 impl Sandbox {
@@ -58,9 +63,10 @@ impl Sandbox {
             if root != runtime && files::make_new_private(&root).is_err() {
                 continue;
             }
-            let sandbox = Self { budget, runtime: runtime.clone(), root, owner: Process::current() };
+            let sandbox =
+                Self { budget, runtime: runtime.clone(), root, owner: Process::current(), lock: None };
             match sandbox.install_programs(&ramjob) {
-                Ok(()) => return Ok(sandbox),
+                Ok(lock) => return Ok(Self { lock: Some(lock), ..sandbox }),
                 Err(error) => {
                     problem = error.context(format!("cannot put a program in {}", sandbox.root.display()))
                 }
@@ -76,8 +82,8 @@ impl Sandbox {
         self.root.join("bin")
     }
 
-    /// A link to ramjob would be taken for a shim, so the compiler is a copy.
-    fn install_programs(&self, ramjob: &Path) -> Result<()> {
+    /// A link to ramjob would be taken for a shim, so the compiler is a copy. Returns the locked [`RUNNING`].
+    fn install_programs(&self, ramjob: &Path) -> Result<File> {
         let compiler = self.programs().join(program_file(COMPILER));
         files::make_private(&self.programs())?;
         files::write_private(&compiler, "", true)?;
@@ -85,9 +91,12 @@ impl Sandbox {
         fs::copy(ramjob, &compiler)?;
         // On Windows an exact copy is a shim too.
         if files::is_this_program(&compiler) {
-            fs::File::options().append(true).open(&compiler)?.write_all(&[0])?;
+            File::options().append(true).open(&compiler)?.write_all(&[0])?;
         }
-        Ok(files::alias(&compiler, &self.programs().join(program_file(STAND_IN)))?)
+        files::alias(&compiler, &self.programs().join(program_file(STAND_IN)))?;
+        let lock = File::create(self.programs().join(RUNNING))?;
+        files::try_lock(&lock).context("its file system has no locks")?;
+        Ok(lock)
     }
 
     /// A command that [`Self::remove`] will end, and that has no part in any build around the self-test.
@@ -114,9 +123,10 @@ impl Sandbox {
     }
 
     /// Ends the self-test's processes, and removes its files. If killing does not work, they end by themselves.
-    pub fn remove(self, deadline: Instant) {
-        let _ = fs::write(self.root.join(OVER), "");
-        while Instant::now() < deadline {
+    pub fn remove(mut self) {
+        self.lock = None;
+        let began = Instant::now();
+        loop {
             let left: Vec<_> = ProcessId::all().filter(|&pid| self.owns(pid)).collect();
             for info in left.iter().filter_map(|pid| pid.info()) {
                 if !info.process.control(Control::Kill) {
@@ -127,8 +137,7 @@ impl Sandbox {
             if left.is_empty() && is_removed(&self.root) && is_removed(&self.runtime) {
                 return;
             }
-            // The last try comes before the deadline, at which the process exits.
-            if Instant::now() + 10 * BEAT > deadline {
+            if began.elapsed() > TIME_TO_CLEAR {
                 return [&self.root, &self.runtime].into_iter().for_each(|dir| _ = is_removed(dir));
             }
             thread::sleep(BEAT);

@@ -3,14 +3,14 @@
 //!
 //! Waits are counted in the beats of a running compile, and not in seconds, so that a busy machine fails no check.
 
-use std::fs;
-use std::time::Instant;
+use std::{fs, mem};
 
 use jobserver_broker::model::{Bytes, Route};
 use platform::hook;
 
 use super::build::TrialBuild;
 use super::check::Check;
+use super::patience;
 use super::sandbox::Sandbox;
 use super::script::{BYPASSING, Cue, FIRST, HELD, MEASURED_SHARE, SECOND, ScriptedCompile, UNKILLABLE};
 
@@ -18,7 +18,7 @@ use super::script::{BYPASSING, Cue, FIRST, HELD, MEASURED_SHARE, SECOND, Scripte
 type Observed = Result<String, String>;
 type Reporter<'a> = &'a (dyn Fn(Check, Observed) + Sync);
 
-pub const TRIALS: [fn(&Sandbox, Instant, Reporter); 3] = [shims_trial, pausing_trial, adoption_trial];
+pub const TRIALS: [fn(&Sandbox, Reporter); 3] = [shims_trial, pausing_trial, adoption_trial];
 
 /// A compile that does not beat while another beats this often is not running.
 const STILL_BEATS: u64 = 25;
@@ -29,8 +29,8 @@ const MOST_OVERCOUNT: f64 = 3.0;
 
 const PAIR: [ScriptedCompile; 2] = [FIRST, SECOND];
 
-fn shims_trial(sandbox: &Sandbox, deadline: Instant, report: Reporter) {
-    let started = TrialBuild::start(sandbox, &[FIRST, SECOND, HELD], deadline).and_then(|mut build| {
+fn shims_trial(sandbox: &Sandbox, report: Reporter) {
+    let started = TrialBuild::start(sandbox, &[FIRST, SECOND, HELD]).and_then(|mut build| {
         start(&mut build, PAIR)?;
         Ok(build)
     });
@@ -65,8 +65,8 @@ fn shims_trial(sandbox: &Sandbox, deadline: Instant, report: Reporter) {
     }
 }
 
-fn pausing_trial(sandbox: &Sandbox, deadline: Instant, report: Reporter) {
-    let paused = TrialBuild::start(sandbox, &UNKILLABLE, deadline).and_then(|mut build| {
+fn pausing_trial(sandbox: &Sandbox, report: Reporter) {
+    let paused = TrialBuild::start(sandbox, &UNKILLABLE).and_then(|mut build| {
         start(&mut build, UNKILLABLE)?;
         pause_one(&mut build, UNKILLABLE)
     });
@@ -76,11 +76,11 @@ fn pausing_trial(sandbox: &Sandbox, deadline: Instant, report: Reporter) {
     );
 }
 
-fn adoption_trial(sandbox: &Sandbox, deadline: Instant, report: Reporter) {
+fn adoption_trial(sandbox: &Sandbox, report: Reporter) {
     let is_adopted = |build: &TrialBuild| {
         BYPASSING.iter().all(|&compile| build.logged(compile).route == Some(Route::Adopted))
     };
-    let paused = TrialBuild::start(sandbox, &BYPASSING, deadline).and_then(|mut build| {
+    let paused = TrialBuild::start(sandbox, &BYPASSING).and_then(|mut build| {
         start(&mut build, BYPASSING)?;
         within_patience(&mut build, &BYPASSING, "a compile with no shim has not been found", is_adopted)?;
         pause_one(&mut build, BYPASSING)
@@ -103,8 +103,12 @@ fn within_patience(
 ) -> Result<(), String> {
     let ends: Vec<_> =
         clocks.iter().map(|&clock| (clock, build.files(clock).beats() + PATIENT_BEATS)).collect();
-    let mut has_happened = false;
+    let (mut has_happened, mut beats) = (false, 0);
     build.until(failure, |build| {
+        let before = mem::replace(&mut beats, clocks.iter().map(|&clock| build.files(clock).beats()).sum());
+        if beats > before {
+            patience::note_progress();
+        }
         has_happened = is_done(build);
         has_happened
             || build.has_warned()

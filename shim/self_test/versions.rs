@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::build::has_time;
+use super::patience;
 use super::sandbox::Sandbox;
 use super::script::BEAT;
 use crate::compilers::version_in;
@@ -16,33 +16,30 @@ const TOOLS: [&str; 13] = [
     "cc", "gcc", "clang", "cl", "clang-cl", "nvcc", "hipcc", "icpx", "ninja", "make", "cmake", "ccache",
     "sccache",
 ];
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// A tool that hangs leaves the others some of the self-test's patience.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 /// A row for each of the `installed` tools that the report lists. Only the number is taken from a tool's answer.
-pub fn of(
-    installed: BTreeMap<String, PathBuf>,
-    sandbox: &Sandbox,
-    deadline: Instant,
-) -> impl Iterator<Item = [String; 2]> {
+pub fn of(installed: BTreeMap<String, PathBuf>, sandbox: &Sandbox) -> impl Iterator<Item = [String; 2]> {
     TOOLS.into_iter().filter_map(move |name| {
         let program = installed.get(name)?;
-        let answer = ask(program, &sandbox.root.join(format!("{name}.version")), sandbox, deadline);
+        let answer = ask(program, &sandbox.root.join(format!("{name}.version")), sandbox);
         let version = answer.as_deref().map(version_in).ok().filter(|version| !version.is_empty());
         Some([name.into(), format!("{} ({})", version.unwrap_or("unknown version"), program.display())])
     })
 }
 
 /// A tool that hangs is ended with the sandbox.
-fn ask(program: &Path, file: &Path, sandbox: &Sandbox, deadline: Instant) -> io::Result<String> {
-    if !has_time(deadline) {
+fn ask(program: &Path, file: &Path, sandbox: &Sandbox) -> io::Result<String> {
+    if !patience::lasts() {
         return Err(io::ErrorKind::TimedOut.into());
     }
-    let (answer, deadline) = (File::create(file)?, deadline.min(Instant::now() + PATIENCE));
+    let (answer, began) = (File::create(file)?, Instant::now());
     let mut tool = sandbox.command(program);
     // The tool may be a script that calls a shim. cl does not know the flag, but prints its version all the same.
     tool.arg("--version").env(crate::settings::DISABLE, "1").stdout(answer.try_clone()?).stderr(answer);
     let mut child = tool.spawn()?;
-    while child.try_wait()?.is_none() && has_time(deadline) {
+    while child.try_wait()?.is_none() && patience::lasts() && began.elapsed() < LONGEST_WAIT {
         thread::sleep(BEAT);
     }
     Ok(String::from_utf8_lossy(&fs::read(file)?).into_owned())

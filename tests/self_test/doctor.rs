@@ -119,6 +119,22 @@ fn each_other_check_fails_when_its_part_is_broken() {
 }
 
 #[test]
+fn a_slow_machine_fails_nothing() {
+    sabotaged("speed").ok();
+}
+
+#[test]
+fn the_stand_ins_exit_when_the_self_test_is_killed() {
+    let project = project!();
+    let running = project.start("exec ramjob doctor --self-test");
+    let pid = running.pid().to_string();
+    let has_stand_ins = || traces_of(&pid).iter().any(|trace| trace.contains("/bin/stand-in"));
+    wait_until("the self-test has stand-ins", has_stand_ins);
+    running.signal(Signal::SIGKILL);
+    wait_until("they have exited", || !has_stand_ins());
+}
+
+#[test]
 fn a_hang_is_a_failure_and_is_cleared_away() {
     assert_result(sabotaged("hanging").exits(1), "starting", "FAILED: the broker has not answered in time");
 }
