@@ -19,6 +19,6 @@ __attribute__((constructor)) static void sabotage(int argc, char **argv) {
     if (!access(pulse, F_OK)) _exit(7);
   }
   /* As on an overloaded machine, each supervisor and each compiler is slow to start. */
-  if (is("speed") && (!strcmp(argv[1], "self-test-build") || !strcmp(argv[1], "-c") && strstr(argv[0], "gcc"))) sleep(2);
+  if (is("speed") && (!strcmp(argv[1], "self-test-build") || (!strcmp(argv[1], "-c") && strstr(argv[0], "gcc")))) sleep(2);
   while (is("hanging") && !strcmp(argv[1], "self-test-build")) pause();
 }
