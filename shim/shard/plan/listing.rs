@@ -26,14 +26,14 @@ pub struct ListedCompile {
     pub source: String,
     /// The top directory of the source's project, with its links resolved.
     pub project: PathBuf,
-    /// The object, as [`output_of`] names it.
+    /// The object, as [`object_name`] spells it.
     pub output: PathBuf,
 }
 
-/// The name by which a list knows the object of `call`.
-pub fn output_of(call: &CompilerCall) -> PathBuf {
-    let output = call.output.clone().unwrap_or_else(|| call.product());
-    true_name(&call.cwd).join(output).components().collect()
+/// The one spelling by which a list knows an object, whose folders need not exist yet.
+pub fn object_name(object: &Path) -> PathBuf {
+    let below = |folder: &Path| Some(files::resolve(folder).ok()?.join(object.strip_prefix(folder).ok()?));
+    object.ancestors().skip(1).find_map(below).as_deref().unwrap_or(object).components().collect()
 }
 
 /// One spelling for a directory. Windows leaves a working directory as it was typed: in any letter case, with short
@@ -93,7 +93,7 @@ fn as_compile(entry: CompdbEntry) -> Option<ListedCompile> {
         }
         None => return None,
     };
-    let output = dir.join(named_output.or(entry.output)?).components().collect();
+    let output = object_name(&dir.join(named_output.or(entry.output)?));
     // A call with only the source gives the source the same name as the shim will.
     let call = CompilerCall::new("cc".into(), vec![entry.file.into()], &dir);
     Some(ListedCompile { source: call.source_name(), project: true_name(&call.project_root()?), output })

@@ -57,7 +57,7 @@ pub fn of(
             divide(compile, &listed, None, selection).map(drop)
         })?;
     }
-    let output = listing::output_of(compile.call);
+    let output = listing::object_name(&compile.call.product());
     match shared.get(ShardFact::Owner(&output)) {
         Some(owner) if owner == run.header.shard.index => {
             shared.note(ShardNote::Met(RawPath(output))).map(|()| owner)
