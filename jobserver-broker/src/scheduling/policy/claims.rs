@@ -97,6 +97,10 @@ fn guessed_claim(task: &Task, budget: f32) -> f32 {
         || (task.traits.is_timed && task.is_flat());
     recorded_claim(task).unwrap_or_else(|| match task.guide().filter(|_| task.guided) {
         _ if is_at_rest => RESTING_MARGIN * used,
+        // A lower bound does not say how much more the task needs, so it claims no less than an unknown one.
+        Some(guide) if guide.shape.recording.cut_short && task.has_lower_bound() => {
+            (OUTGROWN * guide.shape.peak.max(used)).max(UNKNOWN_CLAIM * budget)
+        }
         Some(guide) => (OUTGROWN * guide.shape.peak.max(used)).max(SIMILAR_CLAIM * budget),
         None => (OUTGROWN * used).max(UNKNOWN_CLAIM * budget),
     })

@@ -272,7 +272,13 @@ impl Coordinator {
         // The kernel's figure for a server's client says nothing about the compile in the server.
         let largest = if task.spec.route == Route::Unwatched { Bytes::ZERO } else { largest };
         let usage = self.scheduler.gpu_use(id).filter(|_| task.may_have_run_out_unseen(outcome));
-        let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, outcome, largest);
+        // Windows and macOS count no OOM kills, and nobody reads an adopted task's output. So any failure of such a task
+        // may have been for memory, and what it had reached is a true lower bound either way.
+        let may_have_run_out = outcome == Outcome::Failed
+            && task.spec.route == Route::Adopted
+            && self.groups.limits(task.group).oom_kills().is_none();
+        let learnt = if may_have_run_out { Outcome::OutOfMemory } else { outcome };
+        let Recordings { host, gpu } = self.scheduler.finish(uptime(), id, learnt, largest);
         let length = host.as_ref().map(Recording::length);
         let (cost, output) = (task.attempt.cost, task.costs.output);
         if let Some(event) = task.costs.event(id, cost, outcome, task.is_lean) {
