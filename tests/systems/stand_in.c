@@ -19,6 +19,7 @@
  *
  * An event is a file SOURCE.EVENT.TIME.PID in STAND_IN_DIR that holds the command line. `start`, `done` and
  * `starved` are recorded unasked. VSLANG=1036 makes the messages French, as it does for cl.
+ * STAND_IN_COMMIT_LIMIT is how many MiB all stand-ins together can take, since Wine has no commit limit.
  */
 #define _CRT_SECURE_NO_WARNINGS
 #include <windows.h>
@@ -244,9 +245,28 @@ static char *commit(const wchar_t *source, size_t size) {
     exit(2);
 }
 
+/* What all stand-ins have taken, and this one's part, in MiB. */
+static volatile LONG *all_charged;
+static LONG own_charge;
+
+static void release_charge(void) { InterlockedExchangeAdd(all_charged, -own_charge); }
+
+/* Counts one more MiB, and returns whether it is within the limit. */
+static int charge(void) {
+    const char *limit = getenv("STAND_IN_COMMIT_LIMIT");
+    if (!limit) return 1;
+    if (!all_charged) {
+        HANDLE shared = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, sizeof(LONG), L"stand-in-charge");
+        all_charged = MapViewOfFile(shared, FILE_MAP_WRITE, 0, 0, 0);
+        atexit(release_charge);
+    }
+    own_charge++;
+    return InterlockedIncrement(all_charged) <= atoi(limit);
+}
+
 static void take(const wchar_t *source, int mib, int ms) {
     for (int taken = 0; taken < mib; taken++) {
-        memset(commit(source, 1 << 20), 1, 1 << 20);
+        memset(commit(source, charge() ? 1 << 20 : (size_t)1 << 60), 1, 1 << 20);
         Sleep(ms * (taken + 1) / mib - ms * taken / mib);
     }
 }

@@ -24,6 +24,19 @@ class Adopted(Project):
         self.build_once_adopted(sources).exits(2).says(C1060, times=1)
         self.assertEqual([len(self.events(f"{name}.start")) for name in sources], [1, 1])
 
+    def test_what_fits_one_at_a_time_builds_by_the_second_run(self):
+        self.env |= {"RAMJOB_BUDGET": "260M", "STAND_IN_COMMIT_LIMIT": "300"}
+        sources = ["a.c", "b.c", "c.c"]
+        # In the first run all get halfway, and then none can finish. The second run finds these marks.
+        halfway = ["take 70 1000", "mark half", *(f"await {name}.half" for name in sources)]
+        orders = [*halfway, "take 170 1500", "hold 200"]
+        self.ninja_project(dict.fromkeys(sources, orders), compiler=self.bin / "cl.exe")
+        self.under_ramjob("ninja").fails().says(C1060)
+        for path in self.root.glob("*.obj"):
+            path.unlink()
+        self.under_ramjob("ninja").ok()
+        self.assert_scheduled(*sources, route="adopted")
+
     def test_its_error_is_final(self):
         self.build_once_adopted({"a.c": ["await test.go", "fail"]}).exits(2)
         self.assertEqual((len(self.events("a.c.start")), self.compiles()["a.c"]["state"]), (1, "failed"))
