@@ -242,7 +242,9 @@ class NvccByItsPath(Cuda):
 
     def test_a_ccbin_works_in_a_manifest_that_is_yet_to_be_generated(self):
         line = subprocess.list2cmdline(self.refusing_command())
-        generate = "rule g\n  command = cmd /c type next > build.ninja\n  generator = 1\nbuild build.ninja: g next\n"
+        generate = (
+            "rule g\n  command = cmd /c type next > build.ninja\n  generator = 1\nbuild build.ninja: g next\n"
+        )
         self.source("a.c")
         self.write("build.ninja", f"{generate}{manifest(['a.c'])}default a.c.obj\n")
         self.write("next", f"{generate}rule r\n  command = {line}\nbuild out: r\n")
