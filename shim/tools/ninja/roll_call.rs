@@ -4,18 +4,13 @@
 //! working directory, and a script in front of ninja may change PATH. So the same ninja, in the same directory, is
 //! made to run `NAME --version`. A shim answers by leaving a file, and a real compiler only prints its version.
 
-use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
-
-use jobserver_broker::tuning::shim::VERSION_PATIENCE;
+use std::{env, fs, io};
 
 use super::args::NinjaArgs;
-use super::dry_run;
 use crate::compilers::TOOLCHAINS;
-use crate::context::Session;
+use crate::context::{Session, queries};
 
 /// The file that a shim is to make.
 const VARIABLE: &str = "_RAMJOB_ROLL_CALL";
@@ -26,15 +21,9 @@ pub fn answer() -> bool {
     env::var_os(VARIABLE).inspect(|file| _ = fs::write(file, "")).is_some()
 }
 
-/// Whether `ninja` starts a shim for a command that begins with `name`. `path` replaces ninja's PATH.
-pub fn reaches_a_shim(
-    session: &Session,
-    ninja: &Path,
-    args: &NinjaArgs,
-    path: Option<&OsStr>,
-    name: &str,
-) -> bool {
-    match call(session, ninja, args, path, name) {
+/// Whether `ninja` starts a shim for a command that begins with `name`.
+pub fn reaches_a_shim(session: &Session, ninja: &Path, args: &NinjaArgs, name: &str) -> bool {
+    match call(session, ninja, args, name) {
         Ok(true) => return true,
         Ok(false) => log::debug!("ninja: runs a {name} that is no shim, although PATH has a shim first"),
         Err(error) => {
@@ -44,13 +33,7 @@ pub fn reaches_a_shim(
     false
 }
 
-fn call(
-    session: &Session,
-    ninja: &Path,
-    args: &NinjaArgs,
-    path: Option<&OsStr>,
-    name: &str,
-) -> io::Result<bool> {
+fn call(session: &Session, ninja: &Path, args: &NinjaArgs, name: &str) -> io::Result<bool> {
     let dir = tempfile::Builder::new().prefix("roll-call-").tempdir_in(session.scratch.make()?)?;
     let (manifest, answer) = (dir.path().join("build.ninja"), dir.path().join("answer"));
     let program = crate::shell::quote(name).ok_or(io::ErrorKind::InvalidInput)?.replace('$', "$$");
@@ -60,17 +43,11 @@ fn call(
     fs::write(&manifest, format!("builddir = {logs}\n{rule}build $builddir/answer: call\n"))?;
 
     let mut command = args.with_manifest(manifest).query(ninja);
-    command.env(VARIABLE, &answer).envs(path.map(|path| ("PATH", path))).stdout(Stdio::null());
+    command.env(VARIABLE, &answer).stdout(Stdio::null());
     // The flags in these variables may include sources.
     for variable in TOOLCHAINS.iter().filter_map(|toolchain| toolchain.flag_variables).flatten() {
         command.env_remove(variable);
     }
-    let (mut child, began) = (command.spawn()?, Instant::now());
-    while child.try_wait()?.is_none() {
-        if began.elapsed() > VERSION_PATIENCE {
-            dry_run::kill_with_descendants(&mut child);
-        }
-        thread::sleep(Duration::from_millis(1) + began.elapsed() / 20);
-    }
+    queries::run_briefly(&mut command)?;
     Ok(answer.exists())
 }
