@@ -1,6 +1,22 @@
 //! The one table of build tools: their programs' names, and what the exec hook does with each.
 //!
-//! To add a build tool, give it a variant and a row here, a folder in `tools`, and a line in `tools::of`.
+//! # Adding a build tool
+//!
+//! 1. Give it a variant and a row here, with its name under `shimmed`. Remove the name from `CARRIERS` in
+//!    `context/hook.rs` if it is there.
+//! 2. Write a folder in `tools` that implements `Tool`, and add a line to `tools::of`.
+//! 3. Add a command to `tests/unseen/routes.rs`.
+//!
+//! If ramjob is to choose the tool's `-j`:
+//!
+//! 1. In `Tool::plan`, put the `-j` into the command, and return `Width::Jobs`. `Width::RunAhead` is written for ninja
+//!    alone.
+//! 2. Teach `context/dash_j.rs` the tool's spellings. By default it assumes ninja's.
+//! 3. Add the tool beside ninja and make in `context/callers.rs` and `shard/run/remainder.rs`, which name the tools that
+//!    run compiles.
+//!
+//! Another name for ninja or make only needs adding to that tool's row, as for `samu`. The program must accept all that
+//! ramjob passes, including ninja's `-t` tools.
 
 use std::ffi::OsStr;
 
