@@ -13,7 +13,7 @@ use jobserver_broker::model::Event;
 use jobserver_broker::store::runtime;
 use jobserver_broker::tuning::shim::BUILD_GRACE;
 use platform::contain::ForegroundChild;
-use platform::events::{Notice, Notices};
+use platform::events::Notices;
 use platform::process::{Control, Process, ProcessId, ProcessInfo};
 use platform::{contain, events, exit, terminal};
 
@@ -82,7 +82,7 @@ impl Supervisor {
         let _record = lineage::SessionRecord::leave(&self.session, command);
         let notices = Notices::catch(true)?;
         let (mut adoption, mut interrupted_at) = (Adoption::new(self.session.clone()), None);
-        let child = self.spawn(command)?;
+        let mut child = self.spawn(command)?;
         let words = [command.get_program()].into_iter().chain(command.get_args());
         adoption.outside.look_at_command(&words.map(Into::into).collect::<Vec<_>>());
         let mut tick_at = Instant::now() + TICK;
@@ -93,12 +93,9 @@ impl Supervisor {
             if is_link_ready {
                 self.link.check();
             }
-            for Notice { request, from_terminal } in notices.take() {
-                // The terminal sends its signals to the command too.
-                if !from_terminal {
-                    child.control(request);
-                }
-                if request == Control::Suspend {
+            for notice in notices.take() {
+                child.pass_on(&notice);
+                if notice.request == Control::Suspend {
                     if let Some(progress) = &mut progress {
                         progress.clear();
                     }

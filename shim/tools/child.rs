@@ -30,7 +30,7 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         Some(notices) => notices,
         None => Notices::catch(false).map(|caught| NOTICES.get_or_init(|| caught))?,
     };
-    let child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
+    let mut child = ForegroundChild::spawn(command).map_err(|error| ending::cannot_run(command, error))?;
     // Planning may have read a large manifest, and the build needs that memory.
     platform::system::release_freed_memory();
     loop {
@@ -40,10 +40,7 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
         let is_due = events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false];
         for notice in notices.take() {
             WAS_INTERRUPTED.store(true, Ordering::Relaxed);
-            // The terminal sends its own signals to the child too.
-            if !notice.from_terminal {
-                child.control(notice.request);
-            }
+            child.pass_on(&notice);
         }
         if is_due {
             tick();

@@ -1,6 +1,7 @@
 //! Ctrl-C, Ctrl-Z, and processes that are killed.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use harness::{Project, Running, project, wait_until};
 use nix::sys::signal::Signal;
@@ -60,6 +61,46 @@ fn a_compile_that_ends_before_its_shim_has_passed_ctrl_c_on_is_interrupted() {
 
     run.finish().exits(130);
     assert!(!project.path("f0.cpp.o").exists());
+}
+
+/// Logs each SIGTERM, and exits at SIGINT.
+const COUNTER: &str = r#"#include <csignal>
+#include <cstdio>
+int main() {
+  sigset_t set; int number;
+  sigemptyset(&set), sigaddset(&set, SIGINT), sigaddset(&set, SIGTERM), sigprocmask(SIG_BLOCK, &set, nullptr);
+  fclose(fopen("ready", "w"));
+  while (!sigwait(&set, &number) && number == SIGTERM) puts("asked"), fclose(fopen("asked", "w"));
+}"#;
+
+#[test]
+fn a_signal_reaches_the_command_once_whether_it_is_sent_to_ramjob_or_to_the_group() {
+    let project = project!();
+    project.write("counter.cpp", COUNTER).sh("g++ counter.cpp -o counter").ok();
+    for front in ["ramjob run --", "ramjob exec --", "ramjob run -- setsid"] {
+        for to_group in [true, false] {
+            project.sh("rm -f ready asked").ok();
+            let run = project.start(&format!("exec {front} ./counter"));
+            wait_until("the command runs", || project.path("ready").exists());
+            // With ramjob stopped, the group's signal is taken before a repeat could merge with it.
+            let is_direct = to_group && !front.ends_with("setsid");
+            run.signal(Signal::SIGSTOP);
+            if to_group {
+                run.signal_group(Signal::SIGTERM)
+            } else {
+                run.signal(Signal::SIGTERM)
+            }
+            wait_until("the group's signal has come", || !is_direct || project.path("asked").exists());
+            project.sh("rm -f asked").ok();
+            run.signal(Signal::SIGCONT);
+            if is_direct {
+                thread::sleep(Duration::from_millis(300));
+            }
+            wait_until("ramjob has passed it on", || is_direct || project.path("asked").exists());
+            run.signal(Signal::SIGINT);
+            assert_eq!(run.finish().stdout, "asked\n", "{front}, to the group: {to_group}");
+        }
+    }
 }
 
 #[test]

@@ -137,8 +137,8 @@ impl PausedProcesses {
 }
 
 impl ProcessId {
-    /// Whether the kernel shows that a pause or a kill has reached the process, even if a long system call delays its
-    /// effect. `false` proves nothing, since only Linux shows all of that.
+    /// Whether the kernel shows that a signal has reached the process, even if a long system call or a mask delays
+    /// its effect. `false` proves nothing, since only Linux shows all of that.
     pub fn has_received(self, control: Control) -> bool {
         #[cfg(target_os = "linux")]
         if self.has_pending(crate::unix::events::signal_for(control)) {

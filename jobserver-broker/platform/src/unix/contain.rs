@@ -13,6 +13,7 @@ use super::events::{END_REQUESTS, signal_for};
 use super::means::{Family, Lifeline, Tether, orphans};
 pub use super::means::{orphans::inherit_orphans, terminate_on_our_death};
 use super::sys;
+use super::witness::Witness;
 use crate::control::{Control, EndRequest, Notice};
 pub use crate::control::{Finished, PausedSteps};
 use crate::identity::{Process, ProcessId, ProcessInfo};
@@ -49,6 +50,8 @@ pub struct Container {
     top: Pid,
     grouping: Grouping,
     family: Family,
+    /// Only a command that runs in place has a real witness.
+    witness: Witness,
     /// The processes that have been signalled one by one, because they are not in a group that the command leads.
     strays: Vec<Process>,
     /// The paused processes, if the command has no group of its own.
@@ -79,6 +82,7 @@ impl Container {
     }
 
     fn spawn_as(command: &mut Command, grouping: Grouping) -> io::Result<Self> {
+        let mut witness = if grouping == Grouping::InPlace { Witness::start() } else { Witness::default() };
         let (family, lifeline, leads_a_group) =
             (Family::expect(), Lifeline::new()?, grouping == Grouping::OwnGroup);
         if leads_a_group {
@@ -86,10 +90,12 @@ impl Container {
         }
         let spawn = || Ok((lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?, ()));
         let (top, ()) = sys::passing_signals_on(&FORWARDED_SIGNALS, spawn)?;
+        witness.begin();
         Ok(Self {
             top,
             grouping,
             family,
+            witness,
             strays: Vec::new(),
             paused: PausedProcesses::default(),
             lifelines: vec![(top, lifeline)],
@@ -99,11 +105,12 @@ impl Container {
         })
     }
 
-    /// Passes on a request that this process has received, unless the terminal has sent it to the command too.
+    /// Passes on a request that this process has received, unless it has reached the command too.
     pub fn pass_on(&mut self, notice: &Notice) {
+        let has_reached = self.witness.has_reached(self.top, notice);
         match (self.grouping, notice.request) {
             _ if self.finished.is_some() => {}
-            (Grouping::AtTheTerminal | Grouping::InPlace, _) if notice.from_terminal => {}
+            (Grouping::AtTheTerminal | Grouping::InPlace, _) if has_reached => {}
             (_, Control::Suspend) => self.control(Control::Pause),
             (Grouping::InPlace, request) => _ = kill(self.top, signal_for(request)),
             (_, request) => self.control(request),
@@ -294,14 +301,24 @@ impl Container {
 pub struct ForegroundChild {
     pid: Pid,
     tether: Tether,
+    witness: Witness,
 }
 
 impl ForegroundChild {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut witness = Witness::start();
         let spawn = || Tether::spawn(sys::with_inherited_signals(command));
         let (pid, tether) = sys::passing_signals_on(&FORWARDED_SIGNALS, spawn)?;
         sys::pass_ignored_signals_on(&END_REQUESTS.map(Control::End).map(signal_for));
-        Ok(Self { pid, tether })
+        witness.begin();
+        Ok(Self { pid, tether, witness })
+    }
+
+    /// Passes on a request that this process has received, unless it has reached the command too.
+    pub fn pass_on(&mut self, notice: &Notice) {
+        if !self.witness.has_reached(self.pid, notice) {
+            self.control(notice.request);
+        }
     }
 
     pub fn id(&self) -> ProcessId {

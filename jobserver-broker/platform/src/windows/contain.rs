@@ -211,6 +211,13 @@ impl ForegroundChild {
         ProcessId(self.0.borrow().id() as i32)
     }
 
+    /// Passes on a request that this process has received, unless the console has sent it to the command too.
+    pub fn pass_on(&mut self, notice: &Notice) {
+        if !notice.from_terminal {
+            self.control(notice.request);
+        }
+    }
+
     /// Applies `control` to the command's first process only.
     pub fn control(&self, control: Control) {
         if let Some(info) = self.id().info() {
