@@ -15,7 +15,7 @@ use platform::events::EventSource;
 use platform::exit;
 use platform::terminal::{self, Redirect, Stream};
 
-use super::gpu::ShortageScan;
+use super::gpu::{ShortageScan, may_open_a_report};
 use super::shown::ShownOutput;
 use crate::compilers;
 use crate::compilers::{AllocationScan, Announcement};
@@ -67,7 +67,7 @@ pub enum KeptBack {
 pub enum GpuScanning {
     Off,
     FindShortages,
-    /// The task may be retried for GPU memory, so such a message may be last words.
+    /// The task may be retried for GPU memory, so such a message, and the report around it, may be last words.
     KeepBackShortages,
 }
 
@@ -293,7 +293,7 @@ impl Capture {
                 || compilers::looks_killed(exit::with_code(1), &text)
         };
         kept_back == KeptBack::Everything
-            || (gpu == GpuScanning::KeepBackShortages && reports_gpu_shortage)
+            || (gpu == GpuScanning::KeepBackShortages && (reports_gpu_shortage || may_open_a_report(line)))
             || (kept_back != KeptBack::Nothing
                 && (reports_refusal || (self.stream == Stream::Stderr && reports_failure())))
     }

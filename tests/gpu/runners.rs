@@ -28,6 +28,23 @@ fn a_command_is_retried_unknown_to_its_parent_and_shows_one_output() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn no_line_of_a_discarded_attempts_report_is_shown() {
+    let start = "import os, job, unittest; os.open('/dev/nvidiactl', 0); job.note('start late'); job.note('took late')
+job.hold('grep -q \"^took early.*6000\" nvml/journal')\n";
+    let plain = "job.allocate(6000, 'late'); print('OK')";
+    let in_a_test =
+        "class Case(unittest.TestCase):\n def test(self): job.allocate(6000, 'late')\nunittest.main()";
+    for rest in [plain, in_a_test] {
+        let project = with_a_gpu();
+        project.write("late.py", format!("{start}{rest}"));
+        let (run, starts) = run_pair(project, "python3 late.py 2>&1 | cat", "");
+        assert_eq!(starts, 2, "{run}");
+        run.says("OK").never_says("Traceback").never_says("late.py\", line").never_says("ERROR");
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn a_file_that_a_job_alone_writes_stays_a_file_and_is_emptied_for_the_retry() {
     let project = with_a_gpu();
     let job = "import os, job; os.open('/dev/nvidiactl', 0); os.write(1, b'?%d' % len(os.read(0, 99)))

@@ -10,7 +10,7 @@ use jobserver_broker::brokering::GpuSpec;
 use jobserver_broker::model::{FrameworkSwitches, RawPath};
 use platform::gpus::{GpuFilter, LIBRARY_PATH};
 
-pub use self::shortage::ShortageScan;
+pub use self::shortage::{ShortageScan, may_open_a_report};
 use crate::settings::Settings;
 
 /// The GPU part of a request from this process. With `may_retry`, the task is run again if it runs out of GPU memory.

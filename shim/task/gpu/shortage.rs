@@ -35,6 +35,10 @@ const VAGUE_SIGNS: [&str; 2] = ["out of memory", "cublas_status_not_initialized"
 const WARNING: &str = "ran out of memory";
 /// The size of the failed allocation follows one of these.
 const BEFORE_THE_SIZE: [&str; 3] = ["tried to allocate ", "trying to allocate ", "out of memory allocating "];
+/// A report of a failure may begin some lines before it names the shortage, as those of Python, unittest, GoogleTest, C++
+/// and Rust do. Its first line has one of these. A line that has one by chance is only shown later.
+const REPORT_OPENINGS: [&str; 6] =
+    ["traceback", "error", "fail", "exception", "terminate called", "panicked"];
 /// This many bytes of the output are scanned again with the next piece, in case a sign lies across the two.
 const OVERLAP: usize = 160;
 
@@ -74,6 +78,12 @@ impl ShortageScan {
         }
         self.last.drain(..self.last.len().saturating_sub(OVERLAP));
     }
+}
+
+/// Whether `line` may be the start of a report whose later lines name a shortage.
+pub fn may_open_a_report(line: &[u8]) -> bool {
+    let line = String::from_utf8_lossy(line).to_ascii_lowercase();
+    REPORT_OPENINGS.iter().any(|opening| line.contains(opening))
 }
 
 /// The size with which `text` begins: `1,024 bytes`, `31.67 gib` or `2.5gib`.
