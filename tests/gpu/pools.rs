@@ -109,3 +109,17 @@ fn a_pool_whose_workers_grow_late_works_on_its_second_run() {
     run(4).ok();
     assert!(Journal::take(&project).fullest() <= 8100);
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn what_workers_keep_between_jobs_is_moved_to_the_host_when_it_leaves_too_little() {
+    let project = with_a_gpu();
+    let three = ROUNDS
+        .replace("< 2 * number", "< 3 * number")
+        .replace("Pool(2)", "Pool(3)")
+        .replace("] * 2", "] * 3");
+    let script = "mkdir /dev/shm; RAMJOB_BUDGET=8G ramjob run --gpu --gpu-pause -- python3 pool.py 1 2300";
+    gated(project.write("pool.py", three), script).ok().never_says("other programs").never_says("failed");
+    let journal = Journal::take(&project);
+    assert_eq!((journal.count("took job"), journal.count("moved"), journal.fullest()), (3, 1, 8300));
+}

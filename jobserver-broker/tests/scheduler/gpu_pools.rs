@@ -52,6 +52,10 @@ impl Pool {
                     self.line.push_back(at);
                 }
                 Some(left) => (worker.job, worker.used) = (Some(left.saturating_sub(TICK)), self.job_size),
+                None if worker.used == Bytes::ZERO => {
+                    worker.used = KEPT;
+                    self.line.push_back(at);
+                }
                 None if self.line[0] == at && self.jobs.front().is_some_and(|&(due, _)| due <= now) => {
                     worker.job = self.jobs.pop_front().map(|(_, length)| length);
                     self.line.pop_front();
@@ -78,8 +82,9 @@ impl Pool {
     }
 }
 
-/// Runs twelve jobs that come at odd moments. Returns the most memory that they have wanted together.
-fn play(seed: u64, width: usize, job_size: Bytes) -> Bytes {
+/// Runs twelve jobs that come at odd moments. Returns the most memory that they have wanted together, and the longest
+/// time for which a job was due and none ran. With `has_initializer`, the workers open the GPU before they take a job.
+fn play(seed: u64, width: usize, job_size: Bytes, has_initializer: bool) -> (Bytes, Duration) {
     let mut dice = Random::new(seed);
     let mut draw = |most: f64| ms(dice.between(100.0, most) as u64);
     let (mut jobs, mut due) = (VecDeque::new(), Duration::ZERO);
@@ -87,8 +92,10 @@ fn play(seed: u64, width: usize, job_size: Bytes) -> Bytes {
         due += draw(5000.0);
         jobs.push_back((due, if number % 5 == 4 { ms(12_000) } else { draw(1500.0) }));
     }
-    let workers = (0..width).map(|_| Worker { job: Some(ms(500)), ..Worker::default() }).collect();
+    let first_job = (!has_initializer).then_some(ms(500));
+    let workers = (0..width).map(|_| Worker { job: first_job, ..Worker::default() }).collect();
     let mut pool = Pool { workers, line: VecDeque::new(), jobs, job_size };
+    let (mut busy_at, mut longest_gap) = (Duration::ZERO, Duration::ZERO);
 
     let (mut scheduler, mut now, mut fullest) = (Scheduler::default(), Duration::ZERO, Bytes::ZERO);
     let ids = || (0..width as u64).map(TaskId);
@@ -102,6 +109,10 @@ fn play(seed: u64, width: usize, job_size: Bytes) -> Bytes {
         assert!(now < ms(200_000), "seed {seed}: the pool stalls");
         pool.advance(now);
         fullest = fullest.max(pool.used());
+        if pool.used() >= job_size || pool.jobs.front().is_none_or(|&(due, _)| due > now) {
+            busy_at = now;
+        }
+        longest_gap = longest_gap.max(now - busy_at);
         let idleness = Idleness { time: now, ..Idleness::default() };
         ids().for_each(|id| scheduler.observe(now, Observation::Idleness(id, idleness)));
         scheduler.observe(now, Observation::Gpus(vec![pool.reading()]));
@@ -115,15 +126,26 @@ fn play(seed: u64, width: usize, job_size: Bytes) -> Bytes {
             }
         }
     }
-    fullest
+    (fullest, longest_gap)
 }
 
 #[test]
 fn no_job_of_a_pool_runs_out_however_late_a_pause_arrives() {
     for seed in 1..=20 {
         for (width, mib) in [(2, 6000), (3, 6000), (4, 4000)] {
-            let fullest = play(seed, width, Bytes::mib(mib));
+            let (fullest, _) = play(seed, width, Bytes::mib(mib), false);
             assert!(fullest <= GPU, "seed {seed}: {width} workers with jobs of {mib} MiB want {fullest}");
+        }
+    }
+}
+
+#[test]
+fn a_worker_that_has_had_no_job_does_not_stall_its_pool() {
+    for seed in 1..=20 {
+        for width in [2, 3, 4] {
+            let (fullest, gap) = play(seed, width, Bytes::mib(6000), true);
+            assert!(fullest <= GPU, "seed {seed}: {width} workers want {fullest}");
+            assert!(gap < ms(20_000), "seed {seed}: {width} workers do nothing for {gap:?}");
         }
     }
 }

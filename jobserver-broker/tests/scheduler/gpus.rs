@@ -338,8 +338,8 @@ fn after_a_pool_has_run_out_a_worker_has_a_minute_alone_to_grow_and_is_soon_join
     let recording = Recording { phases: vec![phase], cut_short: true };
     let known = [Record { unit: unit(0).on_gpu(), source_size: 0, recording, cost: None, output: None }];
     let joined_after = |mib| play_idle_workers(Bytes::mib(mib), &known).0;
-    let (bare, grown) = (joined_after(600), joined_after(20_000));
-    assert!(matches!((bare, grown), (60..70, 8..15)), "{bare} {grown}");
+    let (small, grown) = (joined_after(900), joined_after(20_000));
+    assert!(matches!((small, grown), (60..70, 8..15)), "{small} {grown}");
 }
 
 /// A test's worker keeps 60% of the GPU after the test, and another test then runs out.

@@ -74,6 +74,10 @@ impl GpuProcess {
         }
     }
 
+    pub fn is_in_a_pool(&self) -> bool {
+        self.task.gpu.as_ref().is_some_and(|gpu| gpu.is_in_a_pool)
+    }
+
     /// Kills the processes that the attempt has started, and waits until they have gone.
     pub fn kill_descendants(&self) {
         let below = self.process.descendants();

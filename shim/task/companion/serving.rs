@@ -10,7 +10,8 @@ use jobserver_broker::model::{Event, Millis};
 use jobserver_broker::tuning::gpu::{RESTING, TEARDOWN};
 use platform::companion::{DeviceOpening, GpuDir, HookLine, ProcessOrder, ProcessRequest};
 use platform::events::{self, uptime};
-use platform::process::{Control, ExitWatch, PausedProcesses, ProcessId, ProcessInfo};
+use platform::exit;
+use platform::process::{Control, EndRequest, ExitWatch, PausedProcesses, ProcessId, ProcessInfo};
 
 use super::clocks::RunnerClocks;
 use super::output::RelayedOutput;
@@ -301,9 +302,16 @@ impl Companion {
     }
 
     fn report_exit(&mut self) {
+        let is_ended_by_its_pool =
+            |status| self.client.work.is_in_a_pool() && status == exit::on_request(EndRequest::Terminate);
         let success = match self.stage {
             ProcessStage::Exiting(status) => Some(status == 0),
-            _ => self.exit.status().map(|status| status.success()),
+            // A pool ends its workers by SIGTERM, whether or not their jobs have passed.
+            _ => self
+                .exit
+                .status()
+                .filter(|&status| !is_ended_by_its_pool(status))
+                .map(|status| status.success()),
         };
         let exit = AttemptExit {
             success: success == Some(true),

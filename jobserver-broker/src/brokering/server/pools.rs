@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{Bytes, GpuUse, Millis, Outcome, Phase, Record, Recording, Unit};
+use crate::tuning::gpu::BARE_CONTEXT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BuildEnd {
@@ -18,8 +19,8 @@ pub enum BuildEnd {
 #[derive(Default)]
 struct EndedWorkers {
     largest: Option<Recording>,
-    /// Some worker has exited by itself, with status 0.
-    has_finished: bool,
+    /// Some worker has not exited by itself with status 0, so its largest job may have been still to come.
+    was_cut_short: bool,
     was_crowded: bool,
     peak: Bytes,
 }
@@ -32,7 +33,7 @@ impl PoolRecords {
     pub fn add(&mut self, unit: Unit, usage: &GpuUse, recording: Option<Recording>, outcome: Outcome) {
         let pool = self.0.entry(unit).or_default();
         pool.largest = pool.largest.take().into_iter().chain(recording).max_by_key(Recording::peak);
-        pool.has_finished |= outcome == Outcome::Succeeded;
+        pool.was_cut_short |= outcome != Outcome::Succeeded;
         pool.was_crowded |= usage.was_crowded;
         pool.peak = pool.peak.max(if usage.is_measured { usage.peak } else { Bytes::ZERO });
     }
@@ -40,7 +41,9 @@ impl PoolRecords {
     /// The records to save, in this order.
     pub fn into_records(self, end: BuildEnd) -> impl Iterator<Item = Record> {
         self.0.into_iter().flat_map(move |(unit, pool)| {
-            let whole = pool.largest.filter(|_| end == BuildEnd::Passed || pool.has_finished);
+            // A worker that has got no job, or only small ones, says nothing of the pool's size.
+            let is_a_real_size = pool.peak > BARE_CONTEXT && !pool.was_cut_short;
+            let whole = pool.largest.filter(|_| end == BuildEnd::Passed || is_a_real_size);
             let bound = (end == BuildEnd::Failed && pool.was_crowded).then(|| lower_bound(pool.peak));
             let record = move |recording| Record {
                 unit: unit.clone(),

@@ -37,6 +37,8 @@ pub struct GpuAccount<'a> {
     pub awaits_growth: bool,
     /// Some task has found no room beside the others in this plan.
     pub is_wanted: bool,
+    /// No task runs, and yet one does not fit, for what workers keep between their jobs.
+    pub is_kept_by_workers: bool,
     /// What the workers that are between jobs would add to the load, if each began a job now.
     next_jobs: Bytes,
     /// An idle worker is being paused or moved to the host, and no claim is granted until that is done.
@@ -64,6 +66,7 @@ impl<'a> GpuAccount<'a> {
             is_delicate: false,
             awaits_growth: false,
             is_wanted: false,
+            is_kept_by_workers: false,
             next_jobs: Bytes::ZERO,
             is_being_cleared: false,
             reservation: None,

@@ -121,6 +121,7 @@ impl GpuPlanner {
                 self.orders.push(GpuOrder::MoveToHost { task });
             }
         }
+        pool::compare_siblings(&mut self.tasks);
         self.learnt.truncate(MOST_REMEMBERED);
         (self.scopes, self.is_fresh) = (scopes, true);
     }

@@ -30,7 +30,7 @@ enum GpuVerdict {
     Crowded,
     /// ramjob's own workers keep the memory.
     Kept,
-    /// Other programs have the memory.
+    /// Other programs have the memory, or else a pool's workers keep it between their jobs.
     CrowdedOut,
     /// The GPU has as many started tasks, or as many guessed claims, as are allowed.
     Full,
@@ -82,8 +82,9 @@ impl Planning<'_> {
         }
         queue.into_iter().filter(|(_, task)| task.is_refused).for_each(|(_, task)| task.overtaken += grants);
         for account in &self.accounts {
-            pool::pause_lenders(self.now, account, tasks);
+            // A paused worker cannot be moved, so the move is chosen first.
             orders.extend(pool::move_keeper(self.now, account, tasks));
+            pool::pause_lenders(self.now, account, tasks);
         }
     }
 
@@ -106,6 +107,8 @@ impl Planning<'_> {
         let (account, more) = (&mut self.accounts[at], claim - task.load());
         let (gpu, time_left) = (account.scope.id.clone(), task.time_left(self.now));
         let was_chosen = task.chosen.take().is_some_and(|chosen| chosen == gpu);
+        let need = task.likely_need();
+        let is_kept_by_workers = account.scope.free + task.used() < need && need <= account.available();
         match verdict {
             GpuVerdict::Fits => {
                 account.overtake(more, task.has_known_length().then_some(time_left));
@@ -126,13 +129,16 @@ impl Planning<'_> {
             }
             GpuVerdict::Crowded => account.reserve(more, task.limits),
             GpuVerdict::Kept => task.awaited_keepers = Some(gpu),
+            GpuVerdict::CrowdedOut if is_kept_by_workers => {
+                task.crowded_out_at.get_or_insert(self.now);
+                account.is_kept_by_workers = true;
+            }
             // Just after a drop in available memory, the other program may be a task of ours that is exiting.
             GpuVerdict::CrowdedOut
                 if task.crowded_out_at.is_none() && account.steady <= account.available() =>
             {
                 task.crowded_out_at = Some(self.now);
-                let (need, free) = (task.need.unwrap_or_default(), account.scope.free);
-                orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free });
+                orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free: account.scope.free });
             }
             GpuVerdict::CrowdedOut | GpuVerdict::Full => {}
         }
@@ -154,9 +160,9 @@ impl Planning<'_> {
     }
 
     fn verdict(&self, account: &GpuAccount, id: TaskId, task: &GpuTask, claim: Bytes) -> GpuVerdict {
-        let (more, need) = (claim - task.load(), task.need.unwrap_or_default());
+        let (more, need) = (claim - task.load(), task.likely_need());
         let (scope, is_exclusive) = (account.scope, account.scope.contexts.is_some());
-        let is_free = need <= scope.free + task.used();
+        let is_free = task.need.unwrap_or_default() <= scope.free + task.used();
         if task.attempt.is_none() && is_capped(account, task) {
             return GpuVerdict::Full;
         }
@@ -168,7 +174,8 @@ impl Planning<'_> {
         }
         let Some(idle) = account.users_idle else {
             let has_waited = task.crowded_out_at.is_some_and(|at| self.now - at >= TENANT_PATIENCE);
-            let lacks_memory = !is_free && need <= scope.total && !task.may_have_its_memory(scope);
+            let is_short = scope.free + task.used() < need && need <= scope.total;
+            let lacks_memory = is_short && !task.may_have_its_memory(scope);
             // The one context may be that of an MPS server, which lets tasks in. Only a failure tells.
             let is_locked_out = task.shortages > 0 && task.finds_taken(scope);
             let may_help = (lacks_memory || is_locked_out) && !has_waited;

@@ -51,6 +51,8 @@ pub struct GpuTask {
     /// How long an earlier run took to open the device. `None` unless the opening was seen before any memory
     /// was taken.
     lead: Option<Duration>,
+    /// The largest peak among the running tasks with the same name, which are the other workers of a pool.
+    pub siblings_peak: Bytes,
     /// The recorded peaks of the same command with other arguments.
     relatives: Vec<Bytes>,
     /// How often the task has run out of GPU memory.
@@ -163,6 +165,7 @@ impl GpuTask {
             raised_claim,
             length: phase(ON_THE_DEVICE),
             lead: phase(BEFORE_OPENING),
+            siblings_peak: Bytes::ZERO,
             relatives: relatives
                 .iter()
                 .map(|record| record.recording.peak())
@@ -375,6 +378,8 @@ impl GpuTask {
     }
 
     pub fn grant(&mut self, now: Duration, claim: Bytes) {
+        self.crowded_out_at
+            .take_if(|_| self.attempt.as_ref().is_some_and(|attempt| attempt.lent_at.is_some()));
         if let Some(attempt) = &mut self.attempt {
             (attempt.claim, attempt.asks, attempt.idle) = (Some(claim), false, Duration::ZERO);
             (attempt.granted_at, attempt.active_at, attempt.is_moved) = (now, now, false);

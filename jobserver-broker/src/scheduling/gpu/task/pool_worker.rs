@@ -23,18 +23,33 @@ impl GpuTask {
         self.is_a_pool_worker() && !self.has_yet_to_grow() && rests
     }
 
-    /// Whether the task is a pool's worker that runs, is idle, and has given most of its memory back.
+    /// Whether the task is a pool's worker that runs, is idle, and has either given most of its memory back, or
+    /// has had no job yet. The latter is so if an initializer has opened the GPU, or if the worker waits for a lock.
     pub fn is_between_jobs(&self) -> bool {
-        let has_freed = |attempt: &GpuAttempt| {
+        let has_no_job = |attempt: &GpuAttempt| {
             let runs = !attempt.asks && !attempt.is_stopped;
-            runs && attempt.idle >= RESTING && attempt.used < attempt.peak.scaled(0.5)
+            runs && attempt.idle >= RESTING && attempt.used < self.job_size().scaled(0.5)
         };
-        self.is_a_pool_worker() && !self.is_returning() && self.attempt.as_ref().is_some_and(has_freed)
+        self.is_a_pool_worker() && !self.is_returning() && self.attempt.as_ref().is_some_and(has_no_job)
+    }
+
+    /// The worker's peak. A worker that has only a CUDA context goes by history and by its siblings.
+    fn job_size(&self) -> Bytes {
+        match self.peak() {
+            Bytes::ZERO => Bytes::ZERO,
+            peak if peak < BARE_CONTEXT => peak.max(self.need.unwrap_or_default()).max(self.siblings_peak),
+            peak => peak,
+        }
+    }
+
+    /// The task's known need. A pool's worker with none is expected to get a job like its siblings' largest.
+    pub fn likely_need(&self) -> Bytes {
+        self.need.or(self.is_a_pool_worker().then_some(self.siblings_peak)).unwrap_or_default()
     }
 
     /// The claim for the largest job that the worker is known to get.
     pub fn largest_job(&self) -> Bytes {
-        self.peak().max(self.need.unwrap_or_default()).scaled(MARGIN)
+        self.job_size().max(self.need.unwrap_or_default()).scaled(MARGIN)
     }
 
     pub fn lent_at(&self) -> Option<Duration> {
@@ -43,9 +58,10 @@ impl GpuTask {
 
     /// Takes an idle worker's claim away. The worker then waits for room for its largest job so far.
     pub fn lend(&mut self, now: Duration) {
+        let job_size = self.job_size();
         let Some(attempt) = &mut self.attempt else { return };
         (attempt.claim, attempt.asks, attempt.lent_at) = (None, true, Some(now));
-        (self.need, self.overtaken) = (self.need.max(Some(attempt.peak)), 0);
+        (self.need, self.overtaken) = (self.need.max(Some(job_size)), 0);
     }
 
     /// Whether the worker has lent its claim, but no reading has shown yet that it has stopped or moved to the host.
