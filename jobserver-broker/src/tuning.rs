@@ -99,6 +99,9 @@ pub(crate) mod pacing {
     pub const ADVANCE_AGAIN: f32 = 0.92;
     /// A task that cannot be killed has this much less leeway, since a mistake cannot be undone.
     pub const UNKILLABLE_CAUTION: f32 = 0.08;
+    /// Paused tasks *jam* a scope when they use over this share of its budget. A lower value gains no time, and
+    /// triples the retries.
+    pub const JAMMED: f32 = 0.5;
     /// A task that is run to break a deadlock gets this share of the scope for growth that nothing foretells.
     pub const DEADLOCK_MARGIN: f32 = 0.01;
     /// A task with guessed threads is killed this share of the scope before the limit, since its threads all
@@ -171,8 +174,9 @@ pub(crate) mod steps {
     /// Such a step has this much more leeway before it is paused, since a mistake costs only that step.
     pub const BOLDNESS: f32 = 0.04;
     /// A step with no history may grow by this fraction with no warning. While less than that is free, the paused
-    /// steps that use less than that are killed.
+    /// steps that use less than `SMALL_STEP` times that are killed.
     pub const SUDDEN_RISE: f32 = 0.16;
+    pub const SMALL_STEP: f32 = 2.0;
 }
 
 /// How fast ramjob can react, and so how often it samples. Times are in seconds.
@@ -313,6 +317,9 @@ pub(crate) mod alignment {
 pub(crate) mod similarity {
     /// Two tasks with at least this similarity are of one kind. The first task of each kind starts early.
     pub const ALIKE: f32 = 0.5;
+    /// A task also starts early while every started task is this many times as unlike it as its neighbour in the
+    /// build is. Two words of difference in a path are about 1.8 times as unlike as one.
+    pub const CLEARLY_FURTHER: f32 = 1.4;
     /// Only this many words from the end of a path are compared, since the last words say the most.
     pub const MOST_WORDS: usize = 24;
     /// The share of similarity that is lost for a source of quite another size, and for one with other flags.

@@ -12,6 +12,7 @@ pub enum Reason {
     Stalled,
     MayAdvance,
     NothingElseRuns,
+    EndsAJam,
 
     NoCore,
     NoMemory,
@@ -31,13 +32,19 @@ pub enum Reason {
     Yielding,
     TooManyThreads,
     Deadlock,
+    Jam,
 }
 
 impl Reason {
     pub fn lets_run(self) -> bool {
         matches!(
             self,
-            Self::Fits | Self::OthersAreStalled | Self::Stalled | Self::MayAdvance | Self::NothingElseRuns
+            Self::Fits
+                | Self::OthersAreStalled
+                | Self::Stalled
+                | Self::MayAdvance
+                | Self::NothingElseRuns
+                | Self::EndsAJam
         )
     }
 
@@ -50,6 +57,7 @@ impl Reason {
                 "its peak does not fit yet, but the others do not need the memory on the way there"
             }
             Self::NothingElseRuns => "nothing else can run, so it gets the headroom",
+            Self::EndsAJam => "paused tasks use most of the memory, so the largest gets the headroom",
             Self::NoCore => "no core is free for it",
             Self::NoMemory => "its forecast does not fit beside the other tasks",
             Self::NoGpuMemory => "no GPU has been found to have room for it",
@@ -68,6 +76,7 @@ impl Reason {
             Self::Overflow => "memory is about to run out, and it has the least work to lose",
             Self::Yielding => "another program goes first, and needs the memory",
             Self::TooManyThreads => "the threads that it was given do not fit",
+            Self::Jam => "paused tasks use most of the memory, and it has the least work to lose",
             Self::Deadlock => "no task can go on, and it has the least work to lose",
         }
     }

@@ -8,7 +8,7 @@
 //! |---|---|---|---|
 //! | admit | A task starts when its forecast fits beside the others'. | none | `policy/admission.rs` |
 //! | pause | A task gets SIGSTOP when the rest of its step no longer fits. | idle memory | `policy/pacing.rs` |
-//! | kill | No task can go on, or another program has taken the memory. | lost work | `policy/pacing.rs` |
+//! | kill | Paused tasks fill the memory, or another program has taken it. | lost work | `policy/pacing.rs` |
 //!
 //! - **Headroom.** Tasks can have the limit, less what other programs use. Forecasts may fill 95% of that,
 //!   which is the *budget*. Tasks are paused before they could pass 97.5%, and are killed at 99%.

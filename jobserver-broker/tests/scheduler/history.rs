@@ -174,3 +174,19 @@ fn a_front_end_that_has_grown_does_not_claim_more_than_all_of_the_memory() {
     let time = build(&tasks, &machine(1000, 2)).time;
     assert!(time < ms(7500), "{time:?}");
 }
+
+#[test]
+fn a_first_build_tries_one_of_each_run_of_near_copies_early() {
+    // The longest files have names much like those of the shortest.
+    let kinds = [("bwd_query", 4000), ("fwd_plain", 1000), ("fwd_split", 9000)];
+    let file = |n: usize| {
+        let (kind, length) = kinds[n / 4];
+        cpp(&format!("src/kernels/attention/{kind}_{n}.cpp"), length, 100)
+    };
+    let run = build(&(0..12).map(file).collect::<Vec<_>>(), &machine(4096, 1));
+    let mut order: Vec<_> = (0..12).collect();
+    order.sort_by_key(|&n| run.tasks[n].started);
+    let mut first_kinds: Vec<_> = order[..3].iter().map(|n| n / 4).collect();
+    first_kinds.sort_unstable();
+    assert_eq!(first_kinds, [0, 1, 2]);
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jobserver_broker::model::Bytes;
-use jobserver_broker::simulation::{SimulatedTask, fixed, floor, simulate};
+use jobserver_broker::simulation::{SimulatedBuild, SimulatedTask, fixed, floor, simulate};
 
 use crate::compiles::{build, cpp, known, machine, ms, phase, record};
 
@@ -28,6 +28,29 @@ fn a_file_that_ranks_last_is_not_passed_for_ever() {
     tasks[20] = known(brief);
     let run = build(&tasks, &machine(1024, 4));
     assert!(run.tasks[20].finished < run.tasks[600].finished);
+}
+
+/// A file that stays at a quarter of the memory for `seconds`, and one with no history that rises to `peak_mib`.
+fn beside_a_level_file(seconds: u64, peak_mib: u64) -> SimulatedBuild {
+    let level = vec![phase("cc1plus", 1000 * seconds, &[1000])];
+    let level = known(SimulatedTask::new(record("level.cpp", "gcc 12.2.0", level)));
+    build(&[level, cpp("rising.cpp", 3000, peak_mib)], &machine(4096, 4))
+}
+
+#[test]
+fn a_paused_file_does_not_keep_most_of_the_memory_idle_for_long() {
+    for (peak_mib, retries) in [(2880, 0), (3600, 1)] {
+        let run = beside_a_level_file(60, peak_mib);
+        assert!(run.tasks[1].finished.unwrap() < ms(4000), "{:?}", run.tasks[1].finished);
+        assert_eq!(run.retries, retries);
+    }
+}
+
+#[test]
+fn a_file_that_is_about_to_end_is_not_killed_for_a_paused_one() {
+    let run = beside_a_level_file(4, 3600);
+    assert!(run.pauses > 0);
+    assert_eq!(run.retries, 0);
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub struct Features {
     /// The words of the source's path, hashed into a set of 256 bits.
     words: [u64; 4],
     size: f32,
+    /// The task is *familiar* once a task with at least this similarity has started.
+    familiar_from: f32,
 }
 
 impl Features {
@@ -46,7 +48,14 @@ impl Features {
             options,
             words,
             size: source_size.max(1) as f32,
+            familiar_from: ALIKE,
         }
+    }
+
+    /// Takes note of the task that arrived just before this one. Like files sit together, so that task shows how
+    /// close an example the build has to offer, whatever the project's habits of naming.
+    pub fn note_neighbour(&mut self, neighbour: &Self) {
+        self.familiar_from = ALIKE.max(1.0 - CLEARLY_FURTHER * (1.0 - self.similarity(neighbour)));
     }
 
     fn identity(&self) -> (u64, u32) {
@@ -94,6 +103,11 @@ pub struct BestMatch {
 impl BestMatch {
     pub fn is_close(&self) -> bool {
         self.merit >= ALIKE
+    }
+
+    /// Whether a task has started that will make a good example for the task with the features `own`.
+    pub fn is_familiar(&self, own: &Features) -> bool {
+        self.nearest_started >= own.familiar_from
     }
 
     pub fn notice(&mut self, own: &Features, started: &Features) {

@@ -1,8 +1,9 @@
 //! Chooses which started tasks run, pause or are killed.
 //!
 //! A task is paused when the rest of its step does not fit, or when it could use up the headroom before a
-//! later pause took effect. A task is killed only when the memory is about to overflow anyway, or when no
-//! task can go on. The victim is the task that loses the least work for the memory that it frees.
+//! later pause took effect. A task is killed only when the memory is about to overflow anyway, when no
+//! task can go on, or when paused tasks would keep most of the memory idle for long. The victim is the task that
+//! loses the least work for the memory that it frees.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -76,7 +77,10 @@ impl Pacing<'_, '_> {
         }
         self.give_a_turn(tasks, &mut reasons);
         if !self.accounts.yields {
-            indexes.rev().for_each(|index| self.break_deadlock(index, tasks, &mut reasons));
+            for index in indexes.rev() {
+                self.break_jam(index, tasks, &mut reasons);
+                self.break_deadlock(index, tasks, &mut reasons);
+            }
         }
 
         for task in tasks.iter().zip(&reasons).filter(|(_, reason)| reason.lets_run()).map(|(task, _)| task) {
@@ -234,6 +238,44 @@ impl Pacing<'_, '_> {
             }
             _ => {}
         }
+    }
+
+    /// In a *jam*, paused tasks keep most of a scope's memory idle, while a few others run on at their present
+    /// levels. The largest paused task then gets the headroom, as in a deadlock, and other tasks are killed if even
+    /// that is gone.
+    fn break_jam(&mut self, index: usize, tasks: &mut [&mut Task], reasons: &mut [Reason]) {
+        let Some(at) = self.jammed(index, tasks, reasons) else { return };
+        let overrun = tasks[at].overrun(self.reaction);
+        let growth = |account: &Account| overrun + account.overrun + DEADLOCK_MARGIN * account.memory;
+        self.kill_until_fits(index, growth(&self.accounts.list[index]), Some(at), Reason::Jam, tasks);
+        let has_room = |account: &Account| account.excess(growth(account) + account.dying) <= 0.0;
+        if tasks[at].state != TaskState::Dying && self.accounts.of(tasks[at].group).all(has_room) {
+            self.accounts.run(tasks[at], overrun);
+            reasons[at] = Reason::EndsAJam;
+        }
+    }
+
+    /// The task that is to end a scope's jam. `None` if there is no jam, or if waiting is the better way out. That is
+    /// so if the wait is shorter than the task's work so far, or if history has foreseen the task's rise.
+    fn jammed(&self, index: usize, tasks: &[&mut Task], reasons: &[Reason]) -> Option<usize> {
+        let inside = self.not_dying(index, tasks);
+        let size = |&at: &usize| tasks[at].used().to_bits();
+        let stuck =
+            inside.clone().filter(|&at| matches!(reasons[at], Reason::NoMemory | Reason::GrowsTooFast));
+        if stuck.clone().map(|at| tasks[at].used()).sum::<f32>() <= JAMMED * self.accounts.list[index].budget
+        {
+            return None;
+        }
+        let at = stuck.max_by_key(size)?;
+        let awaited = inside.clone().filter(|&at| reasons[at].lets_run()).max_by_key(size)?;
+        let (_, worked) = tasks[at].as_victim();
+        let may_be_killed =
+            |task: &Task| task.is_killable() && task.traits.attention == Attention::Unattended;
+        let is_worth_ending = tasks[at].history.is_none()
+            && tasks[awaited].step_time_left() > worked
+            && inside.clone().all(|at| may_be_killed(tasks[at]))
+            && self.accounts.has_cores(tasks[at]);
+        is_worth_ending.then_some(at)
     }
 
     /// If no task runs in a scope, lets one task use the headroom. Kills other tasks if even the headroom is

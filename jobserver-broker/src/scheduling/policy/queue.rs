@@ -12,7 +12,6 @@ use crate::scheduling::forecast::Guide;
 use crate::scheduling::task::Task;
 use crate::tuning::admission::*;
 use crate::tuning::chains::*;
-use crate::tuning::similarity::ALIKE;
 
 /// The classes of the queue, from first to last. A longer chain moves a task ahead among the last three.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,8 +24,8 @@ pub enum Tier {
     NeedsGpu,
     /// A compiler cache's look-up, which is quick, and may find that there is nothing to compile.
     Preprocess,
-    /// No similar task has started yet, and files of this kind may be the longest. The least familiar comes
-    /// first.
+    /// None of the task's closest kin has started yet, and files of this kind may be the longest. The least
+    /// familiar comes first.
     UnlikeAnyStarted,
     /// The task has a guide. The longest and heaviest comes first, so that the build does not end on it.
     Known,
@@ -55,7 +54,7 @@ impl Rank {
             _ if overdue || task.runs_alone => (Tier::Overdue, 0, f32::INFINITY),
             _ if task.gpu.need.0 > 0 => (Tier::NeedsGpu, !(task.gpu.need.0 as f32).to_bits(), f32::INFINITY),
             _ if task.unit.kind == UnitKind::Preprocess => (Tier::Preprocess, 0, f32::INFINITY),
-            _ if first_time && task.best_match.nearest_started < ALIKE => {
+            _ if first_time && !task.best_match.is_familiar(&task.features) => {
                 (Tier::UnlikeAnyStarted, task.best_match.nearest_started.to_bits(), standing.heaviest)
             }
             Some(weight) => (Tier::Known, !weight.to_bits(), weight),

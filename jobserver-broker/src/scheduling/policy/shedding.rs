@@ -9,7 +9,7 @@ use super::accounts::Accounts;
 use crate::model::TaskState;
 use crate::scheduling::explanation::Reason;
 use crate::scheduling::task::{Shimmed, Task};
-use crate::tuning::steps::SUDDEN_RISE;
+use crate::tuning::steps::{SMALL_STEP, SUDDEN_RISE};
 
 /// Marks such steps as dying, the youngest first, until every scope has that room or no such step.
 pub fn kill_small_steps(now: Duration, accounts: &mut Accounts, tasks: &mut [&mut Task]) {
@@ -34,7 +34,8 @@ fn next_victim(accounts: &Accounts, index: usize, tasks: &[&mut Task]) -> Option
     if account.excess(rise) <= 0.0 {
         return None;
     }
-    let is_small = |task: &Task| task.attempt.shimmed == Shimmed::Retriable && task.used() <= rise;
+    let is_small =
+        |task: &Task| task.attempt.shimmed == Shimmed::Retriable && task.used() <= SMALL_STEP * rise;
     let small = inside(TaskState::Paused).filter(|(_, task)| is_small(task));
     small.min_by_key(|(_, task)| task.as_victim().1.to_bits()).map(|(at, _)| at)
 }

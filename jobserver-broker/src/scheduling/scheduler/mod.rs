@@ -12,7 +12,7 @@ use self::lanes::SplitTask;
 pub use self::observation::Observation;
 use super::decision::{Decision, Recordings};
 use super::explanation::{Explanation, Reason};
-use super::forecast::{BestMatch, Drifts, Example, Examples, Shape};
+use super::forecast::{BestMatch, Drifts, Example, Examples, Features, Shape};
 use super::gpu::{GpuPlanner, GpuStanding};
 use super::policy::{
     Accounts, Admission, Pacing, ServedTasks, TrendTracker, Turns, line_up, sampling, stall,
@@ -25,7 +25,7 @@ use crate::model::{
 };
 use crate::tuning::admission::ARRIVAL_GAP;
 use crate::tuning::reaction::LONGEST_INTERVAL;
-use crate::tuning::similarity::{ALIKE, BRIEF, BRIEF_STRIDE};
+use crate::tuning::similarity::{BRIEF, BRIEF_STRIDE};
 
 /// Every `now` that the methods take is the time since one fixed moment, and never goes back.
 #[derive(Default)]
@@ -43,6 +43,8 @@ pub struct Scheduler {
     reaction: Reaction,
     arrivals: u64,
     last_arrival: Duration,
+    /// The features of the task that arrived last.
+    last_features: Option<Features>,
     /// True from the first arrival at an empty scheduler until a task finishes.
     opening: bool,
     starts: u64,
@@ -109,6 +111,9 @@ impl Scheduler {
             self.gpus.add(now, id, &request.unit, gpu);
         }
         let mut task = Box::new(Task::new(now, id, request, self.arrivals));
+        if let Some(neighbour) = self.last_features.replace(task.features.clone()) {
+            task.features.note_neighbour(&neighbour);
+        }
         task.deferred_at = self.starts;
         task.attempt.stall.gave_up_cores = !task.counts_cores();
         task.set_best_match(self.best_match_for(&task));
@@ -391,7 +396,7 @@ impl Scheduler {
             for other in self
                 .waiting
                 .values_mut()
-                .filter(|other| other.history.is_none() && other.best_match.nearest_started < ALIKE)
+                .filter(|other| other.history.is_none() && !other.best_match.is_familiar(&other.features))
             {
                 other.best_match.notice(&other.features, &task.features);
             }

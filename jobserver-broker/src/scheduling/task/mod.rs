@@ -220,6 +220,13 @@ impl Task {
         (self.step_peak - self.used()).max(0.0)
     }
 
+    /// The seconds that are left of the task's present step. If its end is unknown, the task is expected to go on
+    /// for as long as it has worked.
+    pub fn step_time_left(&self) -> f32 {
+        let end = self.curve.firm().last().map_or(0.0, |segment| segment.until);
+        if end.is_finite() { end } else { self.attempt.worked }
+    }
+
     /// Whether the scheduler may kill the task. A task that has lanes although it was given one thread is
     /// spared, since a retry would have the same lanes.
     pub fn is_killable(&self) -> bool {
