@@ -41,15 +41,18 @@ def allocate(mib: int, name: str, kept: int = 0) -> None:
     getenv.restype = ctypes.c_char_p
     gpu = (getenv(b"CUDA_VISIBLE_DEVICES") or b"").decode().split(",")[0] or next(iter(sizes))
     with open(ROOT / "gpus") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        # A worker may be paused as soon as it has given memory back, and must not block the others then.
+        if mib >= kept:
+            fcntl.flock(lock, fcntl.LOCK_EX)
         others = [it for it in (ROOT / "held").iterdir() if it.name != str(os.getpid())]
         held = [it.read_text().split() for it in others if Path("/proc", it.name).exists()]
         total = mib + sum(int(words[1]) for words in held if words[:1] == [gpu])
         if total > sizes[gpu]:
             note(f"short {name}")
             raise MemoryError(f"CUDA out of memory. Tried to allocate {mib - kept}.00 MiB.")
-        (ROOT / "draft").write_text(f"{gpu} {mib}" if mib else "")
-        (ROOT / "draft").replace(ROOT / "held" / str(os.getpid()))
+        draft = ROOT / f"draft-{os.getpid()}"
+        draft.write_text(f"{gpu} {mib}" if mib else "")
+        draft.replace(ROOT / "held" / str(os.getpid()))
         note(f"took {name} {gpu} {total}")
     # Memory may be given back between two tasks, when nothing is read.
     if mib >= kept:
