@@ -29,6 +29,9 @@ const LINE_PATIENCE: Duration = Duration::from_millis(50);
 /// Output is kept back no longer than this. An attempt that still runs by then was not ended by the kill that it has
 /// reported, and another program may be waiting for the output.
 const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(5);
+/// Replaces [`LAST_WORDS_PATIENCE`] for a line that only may open a report. The rest of a report follows at once, and
+/// what is kept back is lost if the runner kills the command for a time limit.
+const REPORT_PATIENCE: Duration = Duration::from_millis(500);
 /// A command that still runs this long after its stdout has closed has closed the stream on purpose, and is not
 /// exiting.
 const CLOSING_PATIENCE: Duration = Duration::from_millis(100);
@@ -69,6 +72,8 @@ pub enum GpuScanning {
     FindShortages,
     /// The task may be retried for GPU memory, so such a message, and the report around it, may be last words.
     KeepBackShortages,
+    /// The same, with no time limit on a shortage, since the runner may judge the task by the text of its output.
+    KeepBackShortagesToTheEnd,
 }
 
 /// What all of a task's attempts have shown.
@@ -124,9 +129,11 @@ pub struct Capture {
     /// An incomplete line, and when its first bytes came.
     line: Vec<u8>,
     line_began: Instant,
-    /// The lines that may be the attempt's last words, and when the first of them came.
+    /// The lines that may be the attempt's last words, when the first of them came, and for how long from then they are
+    /// kept.
     kept_back: Vec<u8>,
     kept_since: Instant,
+    kept_for: Duration,
     tail: Vec<u8>,
 }
 
@@ -161,6 +168,7 @@ impl Capture {
                 line_began: Instant::now(),
                 kept_back: Vec::new(),
                 kept_since: Instant::now(),
+                kept_for: Duration::ZERO,
                 tail: Vec::new(),
             })
         };
@@ -206,11 +214,9 @@ impl Capture {
         (!self.line.is_empty()).then(|| LINE_PATIENCE.saturating_sub(self.line_began.elapsed()))
     }
 
-    /// Errors are kept back with no time limit. Under nvcc's threads an error always ends the attempt, but only once
-    /// the other architectures have been compiled.
     fn last_words_patience(&self) -> Option<Duration> {
-        (!self.kept_back.is_empty() && matches!(self.handling.kept_back, KeptBack::Nothing | KeptBack::Kills))
-            .then(|| LAST_WORDS_PATIENCE.saturating_sub(self.kept_since.elapsed()))
+        (!self.kept_back.is_empty() && self.kept_for < Duration::MAX)
+            .then(|| self.kept_for.saturating_sub(self.kept_since.elapsed()))
     }
 
     /// Forwards what the child has written so far.
@@ -258,13 +264,14 @@ impl Capture {
     fn show_or_keep_back(&mut self, lines: &[u8], output: &mut TaskOutput) {
         let mut news = Vec::new();
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
-            let may_be_last_words = self.may_be_last_words(line);
+            let patience = self.patience_for(line);
             if let Some(file) = self.announcement.and_then(|announcement| announcement(line)) {
                 news.extend(if is_first_announcement(file, output) { line } else { &[] });
-            } else if may_be_last_words || !self.kept_back.is_empty() {
+            } else if patience.is_some() || !self.kept_back.is_empty() {
                 if self.kept_back.is_empty() {
-                    self.kept_since = Instant::now();
+                    (self.kept_since, self.kept_for) = (Instant::now(), Duration::ZERO);
                 }
+                self.kept_for = self.kept_for.max(patience.unwrap_or_default());
                 self.kept_back.extend(line);
             } else {
                 news.extend(output.of(self.stream).news_in(line));
@@ -273,8 +280,8 @@ impl Capture {
         self.write(&news);
     }
 
-    /// Feeds `line` to the scans, and returns whether keeping back must begin with it.
-    fn may_be_last_words(&mut self, line: &[u8]) -> bool {
+    /// Feeds `line` to the scans, and returns for how long it is to be kept back. `None` if it is no last words.
+    fn patience_for(&mut self, line: &[u8]) -> Option<Duration> {
         let OutputHandling { kept_back, gpu, .. } = self.handling;
         let reports_gpu_shortage = self.scan.as_mut().is_some_and(|scan| {
             let before = scan.found;
@@ -292,10 +299,19 @@ impl Capture {
             (kept_back == KeptBack::KillsAndErrors && words.any(|word| FAILURE_WORDS.contains(&word)))
                 || compilers::looks_killed(exit::with_code(1), &text)
         };
-        kept_back == KeptBack::Everything
-            || (gpu == GpuScanning::KeepBackShortages && (reports_gpu_shortage || may_open_a_report(line)))
-            || (kept_back != KeptBack::Nothing
-                && (reports_refusal || (self.stream == Stream::Stderr && reports_failure())))
+        let reports_its_end = kept_back != KeptBack::Nothing
+            && (reports_refusal || (self.stream == Stream::Stderr && reports_failure()));
+        match (kept_back, gpu) {
+            (KeptBack::Everything, _) => Some(Duration::MAX),
+            // Under nvcc's threads an error always ends the attempt, but only once the other architectures have been
+            // compiled.
+            (KeptBack::KillsAndErrors, _) if reports_its_end => Some(Duration::MAX),
+            (_, GpuScanning::KeepBackShortagesToTheEnd) if reports_gpu_shortage => Some(Duration::MAX),
+            (_, GpuScanning::KeepBackShortages) if reports_gpu_shortage => Some(LAST_WORDS_PATIENCE),
+            _ if reports_its_end => Some(LAST_WORDS_PATIENCE),
+            (_, GpuScanning::Off | GpuScanning::FindShortages) => None,
+            _ => may_open_a_report(line).then_some(REPORT_PATIENCE),
+        }
     }
 
     fn write(&mut self, bytes: &[u8]) {

@@ -119,3 +119,17 @@ fn ctests_tests_are_gpu_tasks_with_their_own_arguments_properties_and_results() 
 fn a_run_in_which_nothing_opens_a_gpu_says_so() {
     with_a_gpu().sh("ramjob run --gpu -- true").ok().says("found no command that opened a GPU");
 }
+
+#[test]
+#[ignore = "needs tests/run"]
+fn ctest_sees_no_shortage_of_an_attempt_that_goes_on_for_long_after_it() {
+    let suite = "import job, os, time; os.open('/dev/nvidiactl', 0); job.note('start'); job.meet_rivals()
+try: job.allocate(6000, 'case')
+except MemoryError as error: print('FAILED', error, flush=True); time.sleep(6); exit(1)
+job.hold('grep -q ^short nvml/journal')";
+    let tests = "add_test(a python3 suite.py)\nadd_test(b python3 suite.py)
+        set_tests_properties(a b PROPERTIES FAIL_REGULAR_EXPRESSION FAILED)";
+    let project = with_a_gpu();
+    project.write("suite.py", suite).write("CTestTestfile.cmake", tests);
+    retries_one_of_two(&project, "ramjob run --gpu -- ctest -j2");
+}

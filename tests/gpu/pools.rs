@@ -104,7 +104,7 @@ fn a_pool_whose_workers_grow_late_works_on_its_second_run() {
         let script = format!("mkdir /dev/shm; PATIENCE={patience} ramjob run --gpu -- python3 pool.py");
         gated(project.write("pool.py", LATE), &script)
     };
-    run(60).exits(1).says("CUDA out of memory");
+    run(60).exits(1).says("CUDA out of memory").says("run the command again");
     assert_eq!(Journal::take(&project).count("short"), 1);
     run(4).ok();
     assert!(Journal::take(&project).fullest() <= 8100);
@@ -122,4 +122,35 @@ fn what_workers_keep_between_jobs_is_moved_to_the_host_when_it_leaves_too_little
     gated(project.write("pool.py", three), script).ok().never_says("other programs").never_says("failed");
     let journal = Journal::take(&project);
     assert_eq!((journal.count("took job"), journal.count("moved"), journal.fullest()), (3, 1, 8300));
+}
+
+/// Once a worker is paused, the parent continues it as `fg` does, just as two more jobs come.
+const CONTINUED: &str = r#"
+import job, multiprocessing, os, signal, time
+os.environ["CUDA_VISIBLE_DEVICES"] = (job.ROOT / "gpus").read_text().split()[0]
+def start():
+    os.open("/dev/nvidiactl", os.O_RDONLY)
+    job.allocate(300, "context")
+def work(_):
+    job.allocate(6000, "job", 300)
+    time.sleep(0.5)
+    job.allocate(300, "rest", 6000)
+with multiprocessing.get_context("fork").Pool(2, start) as pool:
+    pool.apply(work, [0])
+    workers = [child.pid for child in multiprocessing.active_children()]
+    job.hold(f"[ $(grep -c '^took context' nvml/journal) = 2 ] && ps -o stat= {workers[0]} {workers[1]} | grep -q T")
+    results = pool.map_async(work, range(2), 1)
+    while not results.ready():
+        for worker in workers: os.kill(worker, signal.SIGCONT)
+        time.sleep(0.02)
+    results.get()
+"#;
+
+#[test]
+#[ignore = "needs tests/run"]
+fn a_paused_worker_takes_no_job_when_another_program_continues_it() {
+    let project = with_a_gpu();
+    gated(project.write("pool.py", CONTINUED), "mkdir /dev/shm; ramjob run --gpu -- python3 pool.py").ok();
+    let journal = Journal::take(&project);
+    assert_eq!((journal.count("took job"), journal.fullest()), (3, 6300));
 }

@@ -33,6 +33,9 @@ pub struct DeviceOpening {
 pub enum ProcessOrder {
     /// Give back the GPU memory that torch or CuPy has only cached.
     EmptyCaches,
+    /// Run no Python code until [`Self::UnlockPython`], which must be the next order.
+    LockPython,
+    UnlockPython,
     /// Free everything, and sleep until killed.
     GiveUp,
 }

@@ -10,12 +10,14 @@ use platform::events::EventSource;
 use platform::process::Process;
 use platform::terminal::Stream;
 
+use crate::context::BuildTool;
 use crate::task::capture::{Capture, GpuScanning, KeptBack, OutputHandling, TaskOutput};
 use crate::task::gpu::ShortageScan;
 
 pub struct RelayedOutput {
     process: Process,
     build: Process,
+    scanning: GpuScanning,
     captures: Vec<Capture>,
     shown: TaskOutput,
 }
@@ -26,13 +28,20 @@ impl RelayedOutput {
     pub fn begin(line: &mut HookLine, process: Process, build: Process) -> io::Result<Self> {
         let has_own_file =
             companion::is_stdout_an_empty_file() && companion::is_stdout_only_of(process, build);
-        let mut output = Self { process, build, captures: Vec::new(), shown: TaskOutput::new(has_own_file) };
+        let mut callers = process.pid.ancestry().take_while(|above| above.process != build);
+        // ctest has properties such as FAIL_REGULAR_EXPRESSION.
+        let scanning = match callers.any(|above| BuildTool::of(&above.name) == Some(BuildTool::Ctest)) {
+            true => GpuScanning::KeepBackShortagesToTheEnd,
+            false => GpuScanning::KeepBackShortages,
+        };
+        let mut output =
+            Self { process, build, scanning, captures: Vec::new(), shown: TaskOutput::new(has_own_file) };
         output.capture(line, KeptBack::Nothing).map(|()| output)
     }
 
     fn capture(&mut self, line: &mut HookLine, kept_back: KeptBack) -> io::Result<()> {
         let has_own_stdout = self.shown.has_own_stdout;
-        let handling = OutputHandling { kept_back, gpu: GpuScanning::KeepBackShortages, has_own_stdout };
+        let handling = OutputHandling { kept_back, gpu: self.scanning, has_own_stdout };
         self.shown.begin_attempt();
         if !(has_own_stdout && Stream::are_merged()) {
             self.captures = Capture::of_streams(|streams| line.redirect(streams), None, handling)?;

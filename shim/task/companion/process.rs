@@ -7,7 +7,7 @@ use anyhow::Result;
 use jobserver_broker::brokering::{BuildSpec, GpuSpec, TaskSpec, ToBroker, ToClient};
 use jobserver_broker::model::{FrameworkSwitches, Route, TaskTraits, Unit};
 use jobserver_broker::tuning::gpu::TEARDOWN;
-use platform::companion::GpuDir;
+use platform::companion::{GpuDir, HookLine, ProcessOrder};
 use platform::process::{Control, PausedProcesses, Process, ProcessInfo};
 
 use crate::context::{Session, naming, search};
@@ -19,7 +19,11 @@ use crate::tools::time_limit;
 /// How an argument of a worker of `multiprocessing`, joblib or loky begins.
 const PYTHONS_WORKERS: [&str; 3] = ["from multiprocessing.", "joblib.externals.loky.", "loky.backend."];
 
+/// The time that the hook is given to take Python's lock, before its process is stopped. An idle Python needs far less.
+const LOCKING_TIME: Duration = Duration::from_millis(20);
+
 pub struct GpuProcess {
+    pub line: HookLine,
     process: Process,
     dir: GpuDir,
     build: BuildSpec,
@@ -42,7 +46,7 @@ pub struct ProcessAbilities {
 }
 
 impl GpuProcess {
-    pub fn new(session: &Session, info: &ProcessInfo, abilities: ProcessAbilities) -> Self {
+    pub fn new(session: &Session, info: &ProcessInfo, line: HookLine, abilities: ProcessAbilities) -> Self {
         let unit = unit_of(info).unwrap_or_else(|| Unit::command(info.name.clone(), String::new()));
         let timed = match abilities.stops_clocks {
             true => TaskTraits::default(),
@@ -64,6 +68,7 @@ impl GpuProcess {
             ..Request::of_command(unit.in_package(session.package.as_deref()), Route::Once, None).task
         };
         Self {
+            line,
             process: info.process,
             dir: session.scratch.gpu_dir(),
             build: session.build.clone(),
@@ -76,6 +81,22 @@ impl GpuProcess {
 
     pub fn is_in_a_pool(&self) -> bool {
         self.task.gpu.as_ref().is_some_and(|gpu| gpu.is_in_a_pool)
+    }
+
+    /// Stops a paused process again if another program has continued it, as a shell's `fg` does.
+    pub fn renew_pause(&mut self) {
+        if self.is_paused && !self.process.pid.has_received(Control::Pause) {
+            self.stop();
+        }
+    }
+
+    /// A shim or another GPU task below the process is scheduled by itself, and so is left running.
+    fn stop(&mut self) {
+        let Some(top) = self.process.pid.info().filter(|top| top.process == self.process) else { return };
+        self.paused.pause_tree(&top, &mut |ProcessInfo { process, .. }| {
+            *process == top.process
+                || !(self.dir.has_companion(process.pid) || search::runs_ramjob(process.pid))
+        });
     }
 
     /// Kills the processes that the attempt has started, and waits until they have gone.
@@ -122,16 +143,14 @@ impl ScheduledWork for GpuProcess {
         Ok(())
     }
 
-    /// A shim or another GPU task below the process is scheduled by itself, and so is left running.
     fn set_paused(&mut self, is_paused: bool) {
-        self.is_paused = is_paused;
-        match self.process.pid.info().filter(|top| is_paused && top.process == self.process) {
-            Some(top) => self.paused.pause_tree(&top, &mut |ProcessInfo { process, .. }| {
-                *process == top.process
-                    || !(self.dir.has_companion(process.pid) || search::runs_ramjob(process.pid))
-            }),
-            None => self.paused.resume(&[]),
+        let has_changed = std::mem::replace(&mut self.is_paused, is_paused) != is_paused;
+        let order = if is_paused { ProcessOrder::LockPython } else { ProcessOrder::UnlockPython };
+        let is_ordered = has_changed && self.is_in_a_pool() && self.line.order(order);
+        if is_ordered && is_paused {
+            thread::sleep(LOCKING_TIME);
         }
+        if is_paused { self.stop() } else { self.paused.resume(&[]) }
     }
 
     fn note(&mut self, message: ToClient) {

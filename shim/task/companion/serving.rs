@@ -77,7 +77,6 @@ impl Drop for ProcessMarks {
 struct Companion {
     session: Session,
     info: ProcessInfo,
-    line: HookLine,
     exit: ExitWatch,
     client: BrokerClient<GpuProcess>,
     stage: ProcessStage,
@@ -118,7 +117,7 @@ pub fn serve(pid: ProcessId, is_hooked: bool) -> Result<()> {
         is_in_a_pool: is_hooked && output.is_none(),
     };
     let session = session.at(info.parent, &pid.working_dir().unwrap_or_default(), None);
-    let work = GpuProcess::new(&session, &info, abilities);
+    let work = GpuProcess::new(&session, &info, line, abilities);
     log::debug!(
         "{}: opens a GPU, and {} be retried",
         work.name(),
@@ -130,7 +129,6 @@ pub fn serve(pid: ProcessId, is_hooked: bool) -> Result<()> {
     let mut companion = Companion {
         session,
         info,
-        line,
         exit,
         client,
         stage: ProcessStage::AtTheDevice,
@@ -164,7 +162,7 @@ fn are_unread(dir: &GpuDir, pipes: &[u64]) -> bool {
 impl Companion {
     fn run(&mut self) -> Result<()> {
         while !self.exit.has_exited() {
-            while let Some(request) = self.line.next_request() {
+            while let Some(request) = self.client.work.line.next_request() {
                 self.take(request);
             }
             self.client.hear()?;
@@ -176,6 +174,7 @@ impl Companion {
                 self.client.release(&ToBroker::Leave);
             }
             self.answer()?;
+            self.client.work.renew_pause();
             let is_waiting = self.stage == ProcessStage::AtTheDevice || self.client.work.is_paused;
             self.clocks.tick(is_waiting);
             self.marks.set_waiting(is_waiting);
@@ -197,7 +196,7 @@ impl Companion {
     fn wait(&mut self) {
         PausedProcesses::resume_late_followers();
         let timeout = self.output.as_ref().and_then(RelayedOutput::timeout).unwrap_or(POLL_PERIOD);
-        let sources = self.line.sources().into_iter().chain([self.exit.source()]);
+        let sources = self.client.work.line.sources().into_iter().chain([self.exit.source()]);
         let sources = sources.chain(self.output.iter().flat_map(RelayedOutput::sources));
         self.client.broker.wait(sources, Some(timeout.min(POLL_PERIOD)));
         self.output.iter_mut().for_each(RelayedOutput::drain);
@@ -246,7 +245,7 @@ impl Companion {
                     self.client.work.set_paused(false);
                 }
                 let must_listen = self.output.is_none() || self.clocks.have_a_known_limit();
-                self.line.let_go_on(self.client.work.variable.as_deref(), must_listen);
+                self.client.work.line.let_go_on(self.client.work.variable.as_deref(), must_listen);
                 self.activity.progress(uptime());
                 self.stage = ProcessStage::Running;
             }
@@ -254,9 +253,9 @@ impl Companion {
             ProcessStage::Failed if !self.client.awaits_verdict() => {
                 log::debug!("{}: has run out of GPU memory, and runs again", self.client.work.name());
                 self.client.work.kill_descendants();
-                self.output.as_mut().map(|output| output.restart(&mut self.line)).transpose()?;
+                self.output.as_mut().map(|output| output.restart(&mut self.client.work.line)).transpose()?;
                 self.clocks.restart();
-                self.line.restart();
+                self.client.work.line.restart();
                 self.stage = ProcessStage::Restarted;
             }
             _ => {}
@@ -268,7 +267,7 @@ impl Companion {
     /// broker is told last, when the GPU memory is free.
     fn let_exit(&mut self, status: i32) {
         self.release_output();
-        self.line.let_go_on(None, false);
+        self.client.work.line.let_go_on(None, false);
         self.stage = ProcessStage::Exiting(status);
     }
 
@@ -333,7 +332,7 @@ impl Companion {
             && self.marks.dir.listed(WAITS).next().is_some()
         {
             self.caches_emptied_at = Some(Instant::now());
-            self.line.order(ProcessOrder::EmptyCaches);
+            self.client.work.line.order(ProcessOrder::EmptyCaches);
         }
     }
 
@@ -345,7 +344,7 @@ impl Companion {
             "{name} ran past its time limit of {limit}, and gave its GPU memory to tests that waited"
         );
         self.session.log(Event::Warning { text });
-        if !self.line.order(ProcessOrder::GiveUp) {
+        if !self.client.work.line.order(ProcessOrder::GiveUp) {
             self.info.process.control(Control::Kill);
         }
         self.stage = ProcessStage::GivenUp(Instant::now());

@@ -28,6 +28,10 @@ pub const MUST_LISTEN: u8 = 4;
 
 /// The order to give back the GPU memory that a framework has only cached.
 pub const EMPTY_CACHES: u8 = b'c';
+/// The order to take Python's global lock, and keep it until [`UNLOCK_PYTHON`]. That keeps a paused worker from its next
+/// job even if another program continues it, as a shell's `fg` does.
+pub const LOCK_PYTHON: u8 = b'l';
+pub const UNLOCK_PYTHON: u8 = b'n';
 /// The order to give up all work and memory, and to sleep until killed.
 pub const GIVE_UP: u8 = b'u';
 

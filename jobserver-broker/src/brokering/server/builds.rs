@@ -9,6 +9,7 @@ use platform::events::uptime;
 use platform::process::ProcessId;
 
 use super::build_log::BuildLog;
+use super::gpus;
 use super::pools::{BuildEnd, PoolRecords};
 use super::storage::Storage;
 use super::task::BrokerTask;
@@ -41,6 +42,9 @@ pub struct OpenBuild {
 
 impl OpenBuild {
     fn save_pools(&mut self, end: BuildEnd, storage: &mut Storage) {
+        if let Some(name) = self.pools.crowded().filter(|_| end == BuildEnd::Failed) {
+            self.log.warn("crowded pool", &gpus::messages::may_have_run_out(name));
+        }
         mem::take(&mut self.pools).into_records(end).for_each(|record| storage.save(self.spec.id, record));
     }
 

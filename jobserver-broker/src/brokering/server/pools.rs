@@ -38,6 +38,11 @@ impl PoolRecords {
         pool.peak = pool.peak.max(if usage.is_measured { usage.peak } else { Bytes::ZERO });
     }
 
+    /// The name of a pool whose workers have been crowded.
+    pub fn crowded(&self) -> Option<&str> {
+        self.0.iter().find(|(_, pool)| pool.was_crowded).map(|(unit, _)| unit.source.as_str())
+    }
+
     /// The records to save, in this order.
     pub fn into_records(self, end: BuildEnd) -> impl Iterator<Item = Record> {
         self.0.into_iter().flat_map(move |(unit, pool)| {

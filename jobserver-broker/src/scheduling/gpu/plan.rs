@@ -107,8 +107,6 @@ impl Planning<'_> {
         let (account, more) = (&mut self.accounts[at], claim - task.load());
         let (gpu, time_left) = (account.scope.id.clone(), task.time_left(self.now));
         let was_chosen = task.chosen.take().is_some_and(|chosen| chosen == gpu);
-        let need = task.likely_need();
-        let is_kept_by_workers = account.scope.free + task.used() < need && need <= account.available();
         match verdict {
             GpuVerdict::Fits => {
                 account.overtake(more, task.has_known_length().then_some(time_left));
@@ -129,7 +127,7 @@ impl Planning<'_> {
             }
             GpuVerdict::Crowded => account.reserve(more, task.limits),
             GpuVerdict::Kept => task.awaited_keepers = Some(gpu),
-            GpuVerdict::CrowdedOut if is_kept_by_workers => {
+            GpuVerdict::CrowdedOut if is_kept_by_workers(account, task) => {
                 task.crowded_out_at.get_or_insert(self.now);
                 account.is_kept_by_workers = true;
             }
@@ -138,7 +136,8 @@ impl Planning<'_> {
                 if task.crowded_out_at.is_none() && account.steady <= account.available() =>
             {
                 task.crowded_out_at = Some(self.now);
-                orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free: account.scope.free });
+                let (need, free) = (task.likely_need(), account.scope.free);
+                orders.push(GpuOrder::AwaitTenant { task: id, gpu, need, free });
             }
             GpuVerdict::CrowdedOut | GpuVerdict::Full => {}
         }
@@ -173,7 +172,11 @@ impl Planning<'_> {
             return GpuVerdict::Kept;
         }
         let Some(idle) = account.users_idle else {
-            let has_waited = task.crowded_out_at.is_some_and(|at| self.now - at >= TENANT_PATIENCE);
+            // A worker that seems to be between jobs may only be asleep in one, and free more later.
+            let awaits_workers =
+                task.need.is_some() && task.lent_at().is_none() && is_kept_by_workers(account, task);
+            let patience = if awaits_workers { LONGEST_STALL } else { TENANT_PATIENCE };
+            let has_waited = task.crowded_out_at.is_some_and(|at| self.now - at >= patience);
             let is_short = scope.free + task.used() < need && need <= scope.total;
             let lacks_memory = is_short && !task.may_have_its_memory(scope);
             // The one context may be that of an MPS server, which lets tasks in. Only a failure tells.
@@ -236,6 +239,11 @@ impl Planning<'_> {
             account.asking += u32::from(task.known_claim().is_some());
         }
     }
+}
+
+/// Whether the task's memory is not free, but would be without ramjob's other tasks.
+fn is_kept_by_workers(account: &GpuAccount, task: &GpuTask) -> bool {
+    account.scope.free + task.used() < task.likely_need() && task.likely_need() <= account.available()
 }
 
 /// Whether `RAMJOB_GPU_JOBS` keeps the task from starting on this GPU. Like any limit, it is waived after a

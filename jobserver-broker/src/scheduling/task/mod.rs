@@ -159,10 +159,12 @@ impl Task {
         self.route == Route::Adopted || self.attempt.is_lane
     }
 
-    /// Whether the task has several steps at once because the scheduler chose so, and might fit with fewer.
+    /// Whether the task has several steps at once because the scheduler chose so, and might fit with fewer. A step
+    /// that is retried by itself would come back just as it was, so it does not count.
     pub fn has_chosen_threads(&self) -> bool {
-        let AttemptState { threads, granted_lanes, steps, .. } = self.attempt;
-        (threads > 1 || (granted_lanes > 1 && steps > 1)) && matches!(self.threads, Threads::UpTo(_))
+        let AttemptState { threads, granted_lanes, steps, shimmed, .. } = self.attempt;
+        let has_several = threads > 1 || (granted_lanes > 1 && steps > 1);
+        has_several && shimmed != Shimmed::Retriable && matches!(self.threads, Threads::UpTo(_))
     }
 
     pub fn used(&self) -> f32 {

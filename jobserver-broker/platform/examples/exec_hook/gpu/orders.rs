@@ -9,7 +9,7 @@ use super::ending::_exit;
 use super::python;
 use super::system::{SIG_SETMASK, sigprocmask, start_thread};
 use crate::c_library::NEXT;
-use crate::gpu_protocol::{EMPTY_CACHES, GIVE_UP, LISTEN};
+use crate::gpu_protocol::{EMPTY_CACHES, GIVE_UP, LISTEN, LOCK_PYTHON, UNLOCK_PYTHON};
 
 /// The exit status of `timeout` for a command that has timed out.
 const TIMED_OUT: c_int = 124;
@@ -34,6 +34,9 @@ extern "C" fn obey(_: usize) -> usize {
     while let Some(order) = line.next_order() {
         match order {
             EMPTY_CACHES => _ = python::run(EMPTY_PYTHONS_CACHES, &[]),
+            LOCK_PYTHON => _ = python::with_lock(|| line.next_order()),
+            // The process has no Python.
+            UNLOCK_PYTHON => {}
             GIVE_UP => give_up(),
             _ => break,
         }

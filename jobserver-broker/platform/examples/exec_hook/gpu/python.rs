@@ -18,9 +18,6 @@ pub fn run(code: &CStr, argument: &[u8]) -> Option<()> {
     type Run = extern "C" fn(*const c_char, c_int, Object, Object, usize) -> Object;
     // SAFETY: these are the types of CPython's functions, which any thread may call in this order.
     unsafe {
-        let is_running = function::<extern "C" fn() -> c_int>(c"Py_IsInitialized")?;
-        let lock = function::<extern "C" fn() -> c_int>(c"PyGILState_Ensure")?;
-        let unlock = function::<extern "C" fn(c_int)>(c"PyGILState_Release")?;
         let new_dict = function::<extern "C" fn() -> Object>(c"PyDict_New")?;
         let new_bytes = function::<extern "C" fn(*const u8, usize) -> Object>(c"PyBytes_FromStringAndSize")?;
         let builtins = function::<extern "C" fn() -> Object>(c"PyEval_GetBuiltins")?;
@@ -28,19 +25,33 @@ pub fn run(code: &CStr, argument: &[u8]) -> Option<()> {
         let run = function::<Run>(c"PyRun_StringFlags")?;
         let clear_error = function::<extern "C" fn()>(c"PyErr_Clear")?;
         let release = function::<extern "C" fn(Object)>(c"Py_DecRef")?;
-        if is_running() == 0 {
-            return None;
-        }
-        let state = lock();
-        let (names, bytes) = (new_dict(), new_bytes(argument.as_ptr(), argument.len()));
-        let is_ready = names != 0
-            && bytes != 0
-            && set_item(names, c"__builtins__".as_ptr(), builtins()) == 0
-            && set_item(names, c"argument".as_ptr(), bytes) == 0;
-        let result = if is_ready { run(code.as_ptr(), PY_FILE_INPUT, names, names, 0) } else { 0 };
-        clear_error();
-        [result, bytes, names].into_iter().for_each(|object| release(object));
-        unlock(state);
+        let result = with_lock(|| {
+            let (names, bytes) = (new_dict(), new_bytes(argument.as_ptr(), argument.len()));
+            let is_ready = names != 0
+                && bytes != 0
+                && set_item(names, c"__builtins__".as_ptr(), builtins()) == 0
+                && set_item(names, c"argument".as_ptr(), bytes) == 0;
+            let result = if is_ready { run(code.as_ptr(), PY_FILE_INPUT, names, names, 0) } else { 0 };
+            clear_error();
+            [result, bytes, names].into_iter().for_each(|object| release(object));
+            result
+        })?;
         (result != 0).then_some(())
+    }
+}
+
+/// Calls `work` while no other thread can run Python code. `None`, with no call, if there is no Python.
+pub fn with_lock<T>(work: impl FnOnce() -> T) -> Option<T> {
+    // SAFETY: these are the types of CPython's functions, which any thread may call in this order.
+    unsafe {
+        let is_running = function::<extern "C" fn() -> c_int>(c"Py_IsInitialized")?;
+        let lock = function::<extern "C" fn() -> c_int>(c"PyGILState_Ensure")?;
+        let unlock = function::<extern "C" fn(c_int)>(c"PyGILState_Release")?;
+        (is_running() != 0).then(|| {
+            let state = lock();
+            let result = work();
+            unlock(state);
+            result
+        })
     }
 }

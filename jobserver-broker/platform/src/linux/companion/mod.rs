@@ -143,6 +143,8 @@ impl HookLine {
     pub fn order(&self, order: ProcessOrder) -> bool {
         let byte = match order {
             ProcessOrder::EmptyCaches => protocol::EMPTY_CACHES,
+            ProcessOrder::LockPython => protocol::LOCK_PYTHON,
+            ProcessOrder::UnlockPython => protocol::UNLOCK_PYTHON,
             ProcessOrder::GiveUp => protocol::GIVE_UP,
         };
         self.listening.as_ref().is_some_and(|line| sys::send(line.stream.as_fd(), &[byte], &[]).is_ok())

@@ -45,6 +45,13 @@ pub fn keeps_memory(task: &str, kept: Bytes) -> String {
     )
 }
 
+pub fn may_have_run_out(task: &str) -> String {
+    format!(
+        "{task} shared its GPU, and ramjob can neither read its errors nor retry it; if it ran out of GPU memory, run \
+        the command again, which gives it the whole GPU"
+    )
+}
+
 pub fn not_moved(task: &str, why: &str) -> String {
     format!("{task} could not be paused by moving its GPU memory to the host: {why}")
 }

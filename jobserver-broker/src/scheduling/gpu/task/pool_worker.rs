@@ -25,10 +25,13 @@ impl GpuTask {
 
     /// Whether the task is a pool's worker that runs, is idle, and has either given most of its memory back, or
     /// has had no job yet. The latter is so if an initializer has opened the GPU, or if the worker waits for a lock.
+    /// After a long rest, it is enough that the worker has given any memory back.
     pub fn is_between_jobs(&self) -> bool {
         let has_no_job = |attempt: &GpuAttempt| {
             let runs = !attempt.asks && !attempt.is_stopped;
-            runs && attempt.idle >= RESTING && attempt.used < self.job_size().scaled(0.5)
+            let most_kept =
+                self.job_size().scaled(if attempt.idle >= EMPTY_STALL { 1.0 / MARGIN } else { 0.5 });
+            runs && attempt.idle >= RESTING && attempt.used < most_kept
         };
         self.is_a_pool_worker() && !self.is_returning() && self.attempt.as_ref().is_some_and(has_no_job)
     }
