@@ -160,3 +160,46 @@ fn two_workers_that_keep_over_half_of_their_peak_take_turns() {
         }
     }
 }
+
+/// The first worker is moved to the host in a job of 6000 MiB, and frees some of that as soon as it is back. The second
+/// has had no job.
+#[test]
+fn a_worker_whose_return_from_the_host_was_never_seen_whole_still_takes_turns() {
+    let mut scheduler = Scheduler::default();
+    for id in [0, 1].map(TaskId) {
+        let gpu = Some(GpuRequest { is_held_at_device: true, may_move: true, ..GpuRequest::default() });
+        let plain = TaskRequest::new(GroupId(0), Unit::command("worker".into(), String::new()));
+        scheduler.submit(ms(0), id, TaskRequest { route: Route::Once, gpu, ..plain });
+    }
+    let workers = vec![Worker::default(), Worker::default()];
+    let mut pool = Pool { workers, line: VecDeque::new(), jobs: VecDeque::new(), job_size: GPU, kept: GPU };
+    let mut turns = 0;
+    for now in (1..1200).map(|tick| TICK * tick) {
+        let idleness = Idleness { time: now, ..Idleness::default() };
+        [0, 1].into_iter().for_each(|id| scheduler.observe(now, Observation::Idleness(TaskId(id), idleness)));
+        scheduler.observe(now, Observation::Gpus(vec![pool.reading()]));
+        for order in scheduler.decide(now, &scopes(&[0], 1 << 20, 16)).gpu_orders {
+            match order {
+                GpuOrder::Place { task, .. } => {
+                    let worker = &mut pool.workers[task.0 as usize];
+                    (worker.is_admitted, worker.used) = (true, [Bytes::mib(6000), CONTEXT][task.0 as usize]);
+                }
+                GpuOrder::MoveToHost { task } => pool.workers[task.0 as usize].used = Bytes::ZERO,
+                GpuOrder::Wait { task, waits } if pool.workers[task.0 as usize].is_admitted => {
+                    let worker = &mut pool.workers[task.0 as usize];
+                    if !waits && worker.used == Bytes::ZERO {
+                        worker.used = Bytes::mib(3300);
+                    }
+                    turns += u32::from(worker.is_stopped && !waits);
+                    worker.is_stopped = waits;
+                }
+                _ => {}
+            }
+        }
+        assert!(
+            pool.workers.iter().any(|worker| worker.is_stopped || !worker.is_admitted),
+            "both run at {now:?}"
+        );
+    }
+    assert!(turns > 2, "{turns}");
+}

@@ -338,8 +338,11 @@ impl GpuTask {
         if is_active || host.is_paused {
             attempt.active_at = now;
         }
-        // A task can run only when its memory is back, so its idleness counts from then.
-        if attempt.moved > Bytes::ZERO && !attempt.is_moved && used >= attempt.moved.scaled(NEARLY_ALL) {
+        // A task can run only when its memory is back, so its idleness counts from then. The task may free some of that
+        // memory before a reading has seen it all.
+        let has_levelled_off = used > Bytes::ZERO && now - attempt.active_at >= SETTLING_WITH_CARE;
+        let is_back = used >= attempt.moved.scaled(NEARLY_ALL) || has_levelled_off;
+        if attempt.moved > Bytes::ZERO && !attempt.is_moved && is_back {
             (attempt.moved, attempt.granted_at) = (Bytes::ZERO, now);
         }
         attempt.unclaimed_growth = used - attempt.used.max(attempt.claim.unwrap_or_default());
