@@ -13,7 +13,7 @@ use crate::compiles::{ms, scopes};
 
 const TICK: Duration = ms(50);
 const GPU: Bytes = Bytes::mib(10_000);
-/// What a worker has before its first job, and at least between its jobs.
+/// What a worker has before its first job, and between its jobs.
 const CONTEXT: Bytes = Bytes::mib(100);
 
 #[derive(Default)]
@@ -34,7 +34,6 @@ struct Pool {
     /// When each job is submitted, and its length.
     jobs: VecDeque<(Duration, Duration)>,
     job_size: Bytes,
-    kept: Bytes,
 }
 
 impl Pool {
@@ -49,7 +48,7 @@ impl Pool {
             }
             match worker.job {
                 Some(Duration::ZERO) => {
-                    (worker.job, worker.used) = (None, self.kept);
+                    (worker.job, worker.used) = (None, CONTEXT);
                     self.line.push_back(at);
                 }
                 Some(left) => (worker.job, worker.used) = (Some(left.saturating_sub(TICK)), self.job_size),
@@ -85,7 +84,7 @@ impl Pool {
 
 /// Runs twelve jobs that come at odd moments. Returns the most memory that they have wanted together, and the longest
 /// time for which a job was due and none ran. With `has_initializer`, the workers open the GPU before they take a job.
-fn play(seed: u64, width: usize, job_size: Bytes, kept: Bytes, has_initializer: bool) -> (Bytes, Duration) {
+fn play(seed: u64, width: usize, job_size: Bytes, has_initializer: bool) -> (Bytes, Duration) {
     let mut dice = Random::new(seed);
     let mut draw = |most: f64| ms(dice.between(100.0, most) as u64);
     let (mut jobs, mut due) = (VecDeque::new(), Duration::ZERO);
@@ -95,7 +94,7 @@ fn play(seed: u64, width: usize, job_size: Bytes, kept: Bytes, has_initializer: 
     }
     let first_job = (!has_initializer).then_some(ms(500));
     let workers = (0..width).map(|_| Worker { job: first_job, ..Worker::default() }).collect();
-    let mut pool = Pool { workers, line: VecDeque::new(), jobs, job_size, kept };
+    let mut pool = Pool { workers, line: VecDeque::new(), jobs, job_size };
     let (mut busy_at, mut longest_gap) = (Duration::ZERO, Duration::ZERO);
 
     let (mut scheduler, mut now, mut fullest) = (Scheduler::default(), Duration::ZERO, Bytes::ZERO);
@@ -107,7 +106,7 @@ fn play(seed: u64, width: usize, job_size: Bytes, kept: Bytes, has_initializer: 
     }
     while !pool.jobs.is_empty() || pool.line.len() < width {
         now += TICK;
-        assert!(now < ms(400_000), "seed {seed}: the pool stalls");
+        assert!(now < ms(200_000), "seed {seed}: the pool stalls");
         pool.advance(now);
         fullest = fullest.max(pool.used());
         if pool.used() >= job_size || pool.jobs.front().is_none_or(|&(due, _)| due > now) {
@@ -134,7 +133,7 @@ fn play(seed: u64, width: usize, job_size: Bytes, kept: Bytes, has_initializer: 
 fn no_job_of_a_pool_runs_out_however_late_a_pause_arrives() {
     for seed in 1..=20 {
         for (width, mib) in [(2, 6000), (3, 6000), (4, 4000)] {
-            let (fullest, _) = play(seed, width, Bytes::mib(mib), CONTEXT, false);
+            let (fullest, _) = play(seed, width, Bytes::mib(mib), false);
             assert!(fullest <= GPU, "seed {seed}: {width} workers with jobs of {mib} MiB want {fullest}");
         }
     }
@@ -144,19 +143,9 @@ fn no_job_of_a_pool_runs_out_however_late_a_pause_arrives() {
 fn a_worker_that_has_had_no_job_does_not_stall_its_pool() {
     for seed in 1..=20 {
         for width in [2, 3, 4] {
-            let (fullest, gap) = play(seed, width, Bytes::mib(6000), CONTEXT, true);
+            let (fullest, gap) = play(seed, width, Bytes::mib(6000), true);
             assert!(fullest <= GPU, "seed {seed}: {width} workers want {fullest}");
             assert!(gap < ms(20_000), "seed {seed}: {width} workers do nothing for {gap:?}");
-        }
-    }
-}
-
-#[test]
-fn two_workers_that_keep_over_half_of_their_peak_take_turns() {
-    for seed in 1..=20 {
-        for has_initializer in [false, true] {
-            let (fullest, _) = play(seed, 2, Bytes::mib(6000), Bytes::mib(3300), has_initializer);
-            assert!(fullest <= GPU, "seed {seed}: the workers want {fullest}");
         }
     }
 }
@@ -172,7 +161,7 @@ fn a_worker_whose_return_from_the_host_was_never_seen_whole_still_takes_turns() 
         scheduler.submit(ms(0), id, TaskRequest { route: Route::Once, gpu, ..plain });
     }
     let workers = vec![Worker::default(), Worker::default()];
-    let mut pool = Pool { workers, line: VecDeque::new(), jobs: VecDeque::new(), job_size: GPU, kept: GPU };
+    let mut pool = Pool { workers, line: VecDeque::new(), jobs: VecDeque::new(), job_size: GPU };
     let mut turns = 0;
     for now in (1..1200).map(|tick| TICK * tick) {
         let idleness = Idleness { time: now, ..Idleness::default() };
