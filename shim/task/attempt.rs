@@ -60,7 +60,7 @@ impl Attempt {
             None => Vec::new(),
         };
         let output_file = call.output.as_deref().map(OutputFile::as_it_is);
-        let spawn = if call.work == Work::Command { Container::spawn_in_place } else { Container::spawn };
+        let spawn = if call.work == Work::Command { Container::spawn_with_witness } else { Container::spawn };
         let container = spawn(&mut command).map_err(|error| ending::cannot_run(&command, error))?;
         // The other ends of the command's pipes must see them close when the command closes them.
         if is_in_place {

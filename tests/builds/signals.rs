@@ -104,6 +104,16 @@ fn a_signal_reaches_the_command_once_whether_it_is_sent_to_ramjob_or_to_the_grou
 }
 
 #[test]
+fn the_witness_of_signals_is_no_step_of_a_command() {
+    let project = project!();
+    // A shell that has had a child is no step, so the witness would be the only one.
+    project
+        .sh("mkfifo idle; ramjob run -- ramjob exec -- bash -c 'sleep 0.1; read -t 0.5 <>idle; true'")
+        .ok();
+    project.sh("ramjob profile export").says("bash").never_says("\"cat\"");
+}
+
+#[test]
 fn a_compiler_that_ignores_ctrl_c_ends_as_it_likes() {
     let mut project = project!();
     let work = "trap '' INT; touch deaf; until [ -e sent ]; do sleep 0.02; done; hog 5 0 2000";

@@ -136,6 +136,12 @@ fn a_step_that_waits_for_a_held_one_gives_up_its_core_after_a_short_stall() {
 }
 
 #[test]
+fn a_step_is_the_only_child_of_its_shim() {
+    let project = with_ptxas("set -- $(cat /proc/$PPID/task/$PPID/children); echo $# child");
+    project.sh("ramjob nvcc -c k.cu -o k.o").ok().says("1 child");
+}
+
+#[test]
 fn without_the_hook_a_step_runs_as_part_of_its_compile() {
     let project = with_ptxas("readlink /proc/$PPID/exe");
     let run = project.sh("RAMJOB_HOOK=0 RAMJOB_LOG=debug ramjob nvcc -c k.cu -o k.o");

@@ -50,7 +50,7 @@ pub struct Container {
     top: Pid,
     grouping: Grouping,
     family: Family,
-    /// Only a command that runs in place has a real witness.
+    /// Empty, except after [`Self::spawn_with_witness`].
     witness: Witness,
     /// The processes that have been signalled one by one, because they are not in a group that the command leads.
     strays: Vec<Process>,
@@ -76,13 +76,20 @@ impl Container {
         Self::spawn_as(command, Grouping::InPlace)
     }
 
+    /// [`Self::spawn_in_place`] for a user's command, which must not get a signal twice. That costs one more process.
+    pub fn spawn_with_witness(command: &mut Command) -> io::Result<Self> {
+        let mut witness = Witness::start();
+        let container = Self::spawn_in_place(command)?;
+        witness.begin();
+        Ok(Self { witness, ..container })
+    }
+
     #[cfg(test)]
     pub(super) fn spawn_in_own_group(command: &mut Command) -> io::Result<Self> {
         Self::spawn_as(command, Grouping::OwnGroup)
     }
 
     fn spawn_as(command: &mut Command, grouping: Grouping) -> io::Result<Self> {
-        let mut witness = if grouping == Grouping::InPlace { Witness::start() } else { Witness::default() };
         let (family, lifeline, leads_a_group) =
             (Family::expect(), Lifeline::new()?, grouping == Grouping::OwnGroup);
         if leads_a_group {
@@ -90,12 +97,11 @@ impl Container {
         }
         let spawn = || Ok((lifeline.spawn_tied(sys::with_inherited_signals(command), leads_a_group)?, ()));
         let (top, ()) = sys::passing_signals_on(&FORWARDED_SIGNALS, spawn)?;
-        witness.begin();
         Ok(Self {
             top,
             grouping,
             family,
-            witness,
+            witness: Witness::default(),
             strays: Vec::new(),
             paused: PausedProcesses::default(),
             lifelines: vec![(top, lifeline)],

@@ -16,6 +16,8 @@ use super::events::{END_REQUESTS, signal_for};
 use crate::control::{Control, Notice};
 use crate::identity::{Process, ProcessId};
 
+/// A variable that only a witness has. The sampler leaves a witness out of its task.
+pub const MARK: &str = "_RAMJOB_WITNESS";
 /// systemd and Slurm signal a job's processes one by one, so the witness's signal may come this much later.
 const DELIVERY_TIME: Duration = Duration::from_millis(20);
 /// `timeout` signals its child, and then the group. Two like signals within this time are one request.
@@ -86,8 +88,8 @@ fn spawn_cat() -> Option<(Child, Process)> {
     let requests: SigSet = END_REQUESTS.map(Control::End).map(signal_for).into_iter().collect();
     let mask = requests.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok()?;
     let mut command = Command::new("/bin/cat");
-    let spawned =
-        command.env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    command.env_clear().env(MARK, "1");
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     let _ = mask.thread_set_mask();
     let child =
         spawned.inspect_err(|error| log::debug!("a signal to the group may come twice: {error}")).ok()?;

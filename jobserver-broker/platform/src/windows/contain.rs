@@ -88,6 +88,11 @@ impl Container {
         Self::spawn(command)
     }
 
+    /// The same as [`Self::spawn`], since only a console sends a request to several processes.
+    pub fn spawn_with_witness(command: &mut Command) -> io::Result<Self> {
+        Self::spawn(command)
+    }
+
     /// Passes on a request that this process has received.
     pub fn pass_on(&mut self, notice: &Notice) {
         self.control(notice.request);
