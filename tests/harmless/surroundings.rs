@@ -164,7 +164,9 @@ fn a_signal_that_the_build_handles_ends_nothing() {
     for signal in [Signal::SIGHUP, Signal::SIGTERM, Signal::SIGINT, Signal::SIGUSR1] {
         let mut project = project!();
         project.with_standin().write("a.cpp", until_exists("sent")).write("b.cpp", "");
-        project.script("build", "trap 'echo heard' HUP TERM INT USR1; g++ -c a.cpp && g++ -c b.cpp");
+        let work = "trap 'echo heard; touch trapped' HUP TERM INT USR1; g++ -c a.cpp && g++ -c b.cpp";
+        // The signal takes a moment to be passed on, and the script must not end before that.
+        project.script("build", &format!("{work} || exit; {}", until_exists("trapped")));
         let run = project.start("exec ramjob run -- ./build");
         wait_until("it compiles", || project.starts("") == 1);
         run.signal(signal);

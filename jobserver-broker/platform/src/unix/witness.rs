@@ -1,4 +1,4 @@
-//! Telling a signal that was sent to this process alone from one that was sent to its whole process group or cgroup.
+//! Telling a signal that was sent to this process alone from one that was sent to its whole process group.
 //!
 //! The first must be passed on to the command. The second has reached the command already, and a repeat would
 //! interrupt its clean-up: Python leaves a `finally` block, and make dies before it has deleted a half-written target.
@@ -6,7 +6,6 @@
 //! command, and the kernel lists what is pending for it. Only Linux shows that list.
 
 use std::process::{Child, Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -18,8 +17,6 @@ use crate::identity::{Process, ProcessId};
 
 /// A variable that only a witness has. The sampler leaves a witness out of its task.
 pub const MARK: &str = "_RAMJOB_WITNESS";
-/// systemd and Slurm signal a job's processes one by one, so the witness's signal may come this much later.
-const DELIVERY_TIME: Duration = Duration::from_millis(20);
 /// `timeout` signals its child, and then the group. Two like signals within this time are one request.
 const REPEAT_TIME: Duration = Duration::from_millis(100);
 
@@ -54,15 +51,10 @@ impl Witness {
         if let Some((_, at)) = self.shown.iter().find(|(earlier, _)| *earlier == request) {
             return at.elapsed() < REPEAT_TIME;
         }
-        let began = Instant::now();
-        while !self.has_received(request) {
-            if self.cat.is_none() || began.elapsed() >= DELIVERY_TIME {
-                return false;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        self.shown.push((request, Instant::now()));
-        true
+        // Linux signals a group's youngest process first, so the witness has had its signal by now.
+        let is_pending = self.has_received(request);
+        self.shown.extend(is_pending.then(|| (request, Instant::now())));
+        is_pending
     }
 
     fn has_received(&self, request: Control) -> bool {
