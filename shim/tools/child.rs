@@ -35,6 +35,8 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
     platform::system::release_freed_memory();
     loop {
         if let Some(status) = child.try_wait() {
+            // A request that has come during the last tick may be what has ended the command.
+            WAS_INTERRUPTED.fetch_or(notices.take().count() > 0, Ordering::Relaxed);
             return Ok(status);
         }
         let is_due = events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false];
