@@ -1,5 +1,6 @@
 //! Companions, on a system that has no exec hook and no GPU that ramjob can read. None ever starts.
 
+use std::convert::Infallible;
 use std::io;
 
 use crate::gpu_process::{GpuDir, ProcessOrder, ProcessRequest};
@@ -17,7 +18,8 @@ pub fn start(
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub enum HookLine {}
+/// No value of this type exists. The field is private, so that code which has one does not count as unreachable.
+pub struct HookLine(Infallible);
 
 impl HookLine {
     pub fn inherited(_: ProcessId) -> io::Result<Self> {
@@ -25,15 +27,15 @@ impl HookLine {
     }
 
     pub fn sources(&self) -> Vec<Option<EventSource<'_>>> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn next_request(&mut self) -> Option<ProcessRequest> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn redirect(&mut self, _: &[Stream]) -> io::Result<Redirect> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn let_go_on(&mut self, _variable: Option<&str>, _must_listen: bool) {}
@@ -41,7 +43,7 @@ impl HookLine {
     pub fn restart(&mut self) {}
 
     pub fn order(&self, _: ProcessOrder) -> bool {
-        match *self {}
+        match self.0 {}
     }
 }
 
