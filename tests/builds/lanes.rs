@@ -110,10 +110,12 @@ fn paused_steps_are_not_left_behind_by_a_dead_broker_or_by_ctrl_c() {
 fn no_compile_starts_on_a_core_that_anothers_extra_process_is_using() {
     let mut project = project!();
     let spin = "sh -c 'until [ -e stop ]; do :; done'";
+    // If the spinning began before first.cpp had its core, first.cpp would be the one to wait.
     let wide = format!(
-        "{spin} & {spin} & touch spinning; until [ -e first.cpp.o ] && grep -q whole first.cpp.o; do sleep 0.1; done; hog 1 0 400; touch stop; wait"
+        "until [ -e begun ]; do sleep 0.02; done; {spin} & {spin} & touch spinning; \
+         until [ -e first.cpp.o ] && grep -q whole first.cpp.o; do sleep 0.1; done; hog 1 0 400; touch stop; wait"
     );
-    let first = "until [ -e spinning ]; do sleep 0.02; done; hog 1 0 600";
+    let first = "touch begun; until [ -e spinning ]; do sleep 0.02; done; hog 1 0 600";
     project
         .with_standin()
         .sources("g++", [("wide.cpp", &*wide), ("first.cpp", first), ("next.cpp", "[ -e stop ]")]);
