@@ -38,8 +38,16 @@ impl ProcessId {
         Some(ProcessInfo { process: Process { pid: self, started }, name: stat.name, parent })
     }
 
-    /// The children of all of the process's threads.
+    /// The children of all of the process's threads, other than ramjob's witness of signals.
     pub fn children(self) -> Vec<Self> {
+        let mut children = self.listed_children();
+        if !children.is_empty() && self.runs_this_program() {
+            children.retain(|child| !child.is_witness());
+        }
+        children
+    }
+
+    fn listed_children(self) -> Vec<Self> {
         let Ok(threads) = fs::read_dir(self.file("task")) else { return Vec::new() };
         let lists: Vec<_> = threads
             .flatten()

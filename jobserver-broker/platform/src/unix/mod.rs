@@ -20,7 +20,7 @@ pub mod sys;
 pub mod system;
 pub mod terminal;
 pub mod tokens;
-pub(crate) mod witness;
+mod witness;
 
 #[cfg(any(target_os = "macos", feature = "posix", test))]
 pub use posix as means;

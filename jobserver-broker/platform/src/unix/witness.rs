@@ -15,8 +15,8 @@ use super::events::{END_REQUESTS, signal_for};
 use crate::control::{Control, Notice};
 use crate::identity::{Process, ProcessId};
 
-/// A variable that only a witness has. The sampler leaves a witness out of its task.
-pub const MARK: &str = "_RAMJOB_WITNESS";
+/// A variable that only a witness has.
+const MARK: &str = "_RAMJOB_WITNESS";
 /// `timeout` signals its child, and then the group. Two like signals within this time are one request.
 const REPEAT_TIME: Duration = Duration::from_millis(100);
 
@@ -72,6 +72,14 @@ impl Witness {
 impl Drop for Witness {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl ProcessId {
+    /// A witness is no part of any command, so lists of children and samples of memory leave it out.
+    pub(crate) fn is_witness(self) -> bool {
+        self.initial_variable(MARK).is_some()
     }
 }
 

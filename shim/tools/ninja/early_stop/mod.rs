@@ -186,9 +186,9 @@ impl NinjaWatch<'_> {
 /// The ninja below this process, once it runs several commands. Starters and `cmake --build` may stand between this
 /// process and the ninja.
 fn watched_ninja() -> Option<Process> {
-    let mut parent = children_of(Process::current()).first()?.info()?;
+    let mut parent = ProcessId::current().children().first()?.info()?;
     loop {
-        let children = children_of(parent.process);
+        let children = parent.process.pid.children();
         let only = children.first().filter(|_| children.len() == 1).and_then(|pid| pid.info());
         match only.filter(|child| only_starts(&parent.name, parent.process.pid, child.process.pid)) {
             Some(child) => parent = child,
@@ -196,13 +196,6 @@ fn watched_ninja() -> Option<Process> {
             None => return (children.len() > 1 && is_ninja(&parent.name)).then_some(parent.process),
         }
     }
-}
-
-/// Leaves out the witness of signals, which ramjob starts beside a build tool.
-fn children_of(process: Process) -> Vec<ProcessId> {
-    let mut children = process.pid.children();
-    children.retain(|child| child.initial_variable("_RAMJOB_WITNESS").is_none());
-    children
 }
 
 fn is_ninja(name: &str) -> bool {

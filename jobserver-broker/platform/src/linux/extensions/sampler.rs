@@ -9,7 +9,6 @@ use crate::identity::{Leaf, ProcessId};
 use crate::linux::kernel_file::KernelFile;
 use crate::linux::meter::MemoryMeter;
 use crate::paths::name_of;
-use crate::unix::witness;
 
 /// A process changes its name at exec, most often just after it is forked. So the name is read at the first two
 /// samples, and then once in this many.
@@ -127,7 +126,7 @@ impl TreeSampler {
                 member.rename(pid, || (self.label_of)(&pid.arguments()));
             }
             member.samples += 1;
-            if member.title == "cat" && pid.initial_variable(witness::MARK).is_some() {
+            if member.title == "cat" && pid.is_witness() {
                 self.members.insert(pid, member);
                 continue;
             }
