@@ -34,17 +34,18 @@ pub fn run(command: &mut Command, mut tick: impl FnMut()) -> Result<ExitStatus> 
     // Planning may have read a large manifest, and the build needs that memory.
     platform::system::release_freed_memory();
     loop {
-        if let Some(status) = child.try_wait() {
-            // A request that has come during the last tick may be what has ended the command.
-            WAS_INTERRUPTED.fetch_or(notices.take().count() > 0, Ordering::Relaxed);
-            return Ok(status);
-        }
-        let is_due = events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false];
+        let ended = child.try_wait();
+        // Requests are taken after the exit too, since one that came during a tick may be what ended the command.
         for notice in notices.take() {
             WAS_INTERRUPTED.store(true, Ordering::Relaxed);
-            child.pass_on(&notice);
+            if ended.is_none() {
+                child.pass_on(&notice);
+            }
         }
-        if is_due {
+        if let Some(status) = ended {
+            return Ok(status);
+        }
+        if events::wait([Some(notices.source())], Some(Duration::from_millis(100))) == [false] {
             tick();
         }
     }

@@ -56,8 +56,12 @@ pub fn move_keeper(
     if idle.is_none() && !account.is_kept_by_workers {
         return None;
     }
-    // Workers that are between jobs are moved only if no other is in the way.
-    let is_in_the_way = |task: &GpuTask| task.is_between_jobs() == idle.is_none() && !task.is_returning();
+    // If the GPU's users are all idle, they are in the way. Otherwise it is the workers between jobs, with the little
+    // that each of them keeps.
+    let is_in_the_way = |task: &GpuTask| match idle {
+        Some(_) => !task.is_between_jobs() && !task.is_returning(),
+        None => task.is_between_jobs() && !task.is_returning(),
+    };
     let keepers =
         candidates(account, tasks).filter(|(_, task)| task.used() > BARE_CONTEXT && is_in_the_way(task));
     let (id, task) = keepers.max_by_key(|(_, task)| task.used())?;
