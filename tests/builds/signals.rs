@@ -104,6 +104,19 @@ fn a_signal_reaches_the_command_once_whether_it_is_sent_to_ramjob_or_to_the_grou
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn ctrl_c_on_a_terminal_reaches_a_command_that_has_left_the_foreground_group() {
+    let project = project!();
+    project.write("counter.cpp", COUNTER).sh("g++ counter.cpp -o counter").ok();
+    // `timeout` makes a process group of its own, and exits with 124 if Ctrl-C does not come in time.
+    for front in ["ramjob run --", "ramjob exec --"] {
+        let typing = "until [ -e ready ]; do sleep 0.02; done; printf '\\003'";
+        let on_a_terminal = format!("script -qec 'exec {front} timeout 30 ./counter' /dev/null");
+        project.sh(&format!("rm -f ready; ({typing}) | {on_a_terminal}")).ok();
+    }
+}
+
+#[test]
 fn the_witness_of_signals_is_no_step_of_a_command() {
     let project = project!();
     // A shell that has had a child is no step, so the witness would be the only one.
