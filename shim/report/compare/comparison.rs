@@ -97,7 +97,7 @@ impl Comparison {
         // A source may be built in several configurations. If one of them has no measurement, then two runs with
         // different flags or architectures may be two configurations, rather than one that has changed.
         let (doubtful, mut pairs): (Vec<_>, Vec<_>) =
-            pairs.into_iter().partition(|FilePair { before, now }| {
+            pairs.into_iter().partition(|FilePair { before, now, .. }| {
                 (&before.unit.flags, &before.unit.archs) != (&now.unit.flags, &now.unit.archs)
                     && [&current, earlier].iter().any(|side| side.unmeasured.contains(&now.unit.source))
             });

@@ -50,6 +50,8 @@ impl PeakMargin {
 pub struct FilePair {
     pub before: MeasuredFile,
     pub now: MeasuredFile,
+    /// This is a unity file that may have taken over another's members.
+    pub is_regrouped: bool,
 }
 
 /// Which way a figure has moved by more than noise.
@@ -58,6 +60,27 @@ pub enum Shift {
     Up,
     Down,
     Steady,
+}
+
+impl Shift {
+    pub fn of_peaks(before: &MeasuredFile, now: &MeasuredFile) -> Self {
+        let noise = match (now.unit.kind, before.counted.and(now.counted)) {
+            _ if now.unit.compiler.starts_with(RUSTC_PROGRAM) => RUSTC,
+            (UnitKind::Compile, Some(_)) => COUNTED,
+            _ => SAMPLED_OR_LINKED,
+        };
+        // A killed run, or a lean one beside a usual one, shows only the least that the file needs.
+        let is_lower_bound = |file: &MeasuredFile, other: &MeasuredFile| {
+            file.was_killed || (file.unit.is_lean && !other.unit.is_lean)
+        };
+        if noise.is_exceeded(before, now) && !is_lower_bound(before, now) {
+            Self::Up
+        } else if noise.is_exceeded(now, before) && !is_lower_bound(now, before) {
+            Self::Down
+        } else {
+            Self::Steady
+        }
+    }
 }
 
 /// A difference between the two runs, other than the source, that may explain a change.
@@ -76,9 +99,14 @@ pub enum OtherCause {
     Threads,
     /// Only one of the runs was lean.
     Lean,
+    Regrouped,
 }
 
 impl FilePair {
+    pub fn new(before: MeasuredFile, now: MeasuredFile) -> Self {
+        Self { before, now, is_regrouped: false }
+    }
+
     /// The peaks before and now.
     pub fn peaks(&self) -> (Bytes, Bytes) {
         (self.before.peak(), self.now.peak())
@@ -89,23 +117,7 @@ impl FilePair {
     }
 
     pub fn peak_shift(&self) -> Shift {
-        let noise = match (self.now.unit.kind, self.is_counted()) {
-            _ if self.now.unit.compiler.starts_with(RUSTC_PROGRAM) => RUSTC,
-            (UnitKind::Compile, true) => COUNTED,
-            _ => SAMPLED_OR_LINKED,
-        };
-        // A killed run, or a lean one beside a usual one, shows only the least that the file needs.
-        let is_lower_bound = |file: &MeasuredFile, other: &MeasuredFile| {
-            file.was_killed || (file.unit.is_lean && !other.unit.is_lean)
-        };
-        let Self { before, now } = self;
-        if noise.is_exceeded(before, now) && !is_lower_bound(before, now) {
-            Shift::Up
-        } else if noise.is_exceeded(now, before) && !is_lower_bound(now, before) {
-            Shift::Down
-        } else {
-            Shift::Steady
-        }
+        Shift::of_peaks(&self.before, &self.now)
     }
 
     /// Whether the peak has grown by more than noise, and by more than the fraction `share`.
@@ -155,13 +167,15 @@ impl FilePair {
             (before.flags != now.flags).then_some(OtherCause::Flags),
             (threads(&self.before) != threads(&self.now)).then_some(OtherCause::Threads),
             (before.is_lean != now.is_lean).then_some(OtherCause::Lean),
+            self.is_regrouped.then_some(OtherCause::Regrouped),
         ];
         causes.into_iter().flatten().collect()
     }
 
-    /// Whether a change may be the machine's doing, and not the project's. Flags and architectures are the project's.
+    /// Whether a change may be the machine's or the build tool's doing, and not the project's. Flags and architectures are the project's.
     pub fn is_excused(&self) -> bool {
-        self.causes().iter().any(|cause| matches!(cause, OtherCause::Compiler { .. } | OtherCause::Threads))
+        use OtherCause::{Compiler, Regrouped, Threads};
+        self.causes().iter().any(|cause| matches!(cause, Compiler { .. } | Threads | Regrouped))
     }
 
     /// `95 MiB to 212 MiB (+123%)`.
@@ -204,6 +218,7 @@ impl OtherCause {
             Self::Flags => "flags",
             Self::Threads => "threads",
             Self::Lean => "lean",
+            Self::Regrouped => "regrouped",
         }
     }
 }
@@ -217,6 +232,7 @@ impl fmt::Display for OtherCause {
             Self::Flags => "other flags".to_owned(),
             Self::Threads => "another number of threads".to_owned(),
             Self::Lean => "memory-saving settings in only one of the builds".to_owned(),
+            Self::Regrouped => "members that another unity file seems to have lost".to_owned(),
         }))
     }
 }

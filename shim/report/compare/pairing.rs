@@ -3,13 +3,13 @@
 //! A source may be compiled several times in one build, and a profile may have it from several builds. Runs that are
 //! alike in everything are paired first, and then those that differ in more and more.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use jobserver_broker::model::{Unit, UnitKind};
+use jobserver_broker::model::{Bytes, Unit, UnitKind};
 use unicode_normalization::UnicodeNormalization;
 
 use super::file::MeasuredFile;
-use super::pair::FilePair;
+use super::pair::{FilePair, Shift};
 
 /// What two runs of a source must have in common, in each round of pairing.
 const ROUNDS: [fn(&Unit) -> String; 5] = [
@@ -19,6 +19,9 @@ const ROUNDS: [fn(&Unit) -> String; 5] = [
     |unit| unit.compiler.clone(),
     |_| String::new(),
 ];
+
+/// A unity file's growth is put down to regrouping if its target's other unity files have lost this share of it.
+const LEAST_MOVED: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Pairing {
@@ -33,6 +36,8 @@ pub struct Pairing {
 struct SourceRuns {
     before: Vec<MeasuredFile>,
     now: Vec<MeasuredFile>,
+    /// Further runs of a unit that has been paired, which need more than the paired run.
+    heavier_twins: Vec<MeasuredFile>,
 }
 
 impl Pairing {
@@ -59,17 +64,16 @@ impl Pairing {
                 pairing.only_before.extend(runs.before.into_iter().max_by_key(MeasuredFile::peak));
             } else {
                 ROUNDS.iter().for_each(|&likeness| pairing.pairs.extend(runs.take_pairs(likeness)));
-                pairing.only_now.extend(runs.now);
+                pairing.only_now.extend(runs.now.into_iter().chain(runs.heavier_twins));
             }
         }
+        mark_regrouped(&mut pairing.pairs);
         pairing
     }
 }
 
 impl SourceRuns {
-    /// Removes and pairs the runs that have the same `likeness`, in the order of their peaks. Where one side has more
-    /// such runs, it is unknown which belong together. Then the lightest of now are paired with the heaviest of before,
-    /// so that the choice cannot raise a false alarm.
+    /// Removes and pairs the runs that have the same `likeness`.
     fn take_pairs(&mut self, likeness: fn(&Unit) -> String) -> Vec<FilePair> {
         if self.before.is_empty() || self.now.is_empty() {
             return Vec::new();
@@ -81,18 +85,60 @@ impl SourceRuns {
         self.now.drain(..).for_each(|file| alike.entry(likeness(&file.unit)).or_default().now.push(file));
 
         let mut pairs = Vec::new();
-        for Self { mut before, mut now } in alike.into_values() {
-            before.sort_by_key(MeasuredFile::peak);
-            now.sort_by_key(MeasuredFile::peak);
-            let count = before.len().min(now.len());
-            let matched = before.drain(before.len() - count..).zip(now.drain(..count));
-            pairs.extend(matched.map(|(before, now)| FilePair { before, now }));
-            self.before.extend(before);
-            self.now.extend(now);
+        for mut runs in alike.into_values() {
+            pairs.extend(runs.pair_by_peak());
+            self.before.extend(runs.before);
+            self.now.extend(runs.now);
         }
-        // A profile has each unit once, so a further run of a paired unit is no new file.
-        let paired: HashSet<_> = pairs.iter().map(|pair| &pair.now.unit).collect();
-        self.now.retain(|file| !paired.contains(&file.unit));
+        // A profile has each unit once, with its heaviest run. So a further run of a paired unit is no new file, unless
+        // it is heavier still.
+        let paired: HashMap<_, _> = pairs.iter().map(|pair| (&pair.now.unit, &pair.now)).collect();
+        let twins = self.now.extract_if(.., |file| paired.contains_key(&file.unit));
+        self.heavier_twins
+            .extend(twins.filter(|twin| Shift::of_peaks(paired[&twin.unit], twin) == Shift::Up));
         pairs
     }
+
+    /// Removes and pairs the runs in the order of their peaks, from the heaviest down. Where one side has more runs, it
+    /// is unknown which belong together. Those that have not changed are then paired first, to raise no false alarm.
+    fn pair_by_peak(&mut self) -> Vec<FilePair> {
+        self.before.sort_by_key(MeasuredFile::peak);
+        self.now.sort_by_key(MeasuredFile::peak);
+        let mut pairs = Vec::new();
+        if self.before.len() != self.now.len() {
+            for at in (0..self.now.len()).rev() {
+                let is_unchanged =
+                    |before: &MeasuredFile| Shift::of_peaks(before, &self.now[at]) == Shift::Steady;
+                if let Some(before) = self.before.iter().rposition(is_unchanged) {
+                    pairs.push(FilePair::new(self.before.remove(before), self.now.remove(at)));
+                }
+            }
+        }
+        let count = self.before.len().min(self.now.len());
+        let [before, now] = [&mut self.before, &mut self.now].map(|runs| runs.split_off(runs.len() - count));
+        pairs.extend(before.into_iter().zip(now).map(|(before, now)| FilePair::new(before, now)));
+        pairs.sort_by_key(|pair| pair.now.peak());
+        pairs
+    }
+}
+
+/// CMake and Meson fill a target's unity files in order. So one added source moves others on to the next unity file,
+/// which then grows while the one before it shrinks. This marks those that have grown so.
+fn mark_regrouped(pairs: &mut [FilePair]) {
+    let shrunk = pairs.iter().filter(|pair| pair.peak_shift() == Shift::Down);
+    let shrunk: Vec<_> = shrunk
+        .filter_map(|pair| Some((unity_target(&pair.now.unit)?, pair.before.peak() - pair.now.peak())))
+        .collect();
+    for pair in pairs.iter_mut().filter(|pair| pair.peak_shift() == Shift::Up) {
+        let Some(own) = unity_target(&pair.now.unit) else { continue };
+        let lost: Bytes = shrunk.iter().filter(|(target, _)| *target == own).map(|&(_, lost)| lost).sum();
+        pair.is_regrouped = lost >= (pair.now.peak() - pair.before.peak()).scaled(LEAST_MOVED);
+    }
+}
+
+/// The name of a unity file up to its number, as in `unity_0_cxx.cxx` or `app-unity0.cpp`. `None` for any other file.
+fn unity_target(unit: &Unit) -> Option<String> {
+    let (target, rest) = unit.source.rsplit_once("unity")?;
+    let is_numbered = rest.trim_start_matches('_').starts_with(|letter: char| letter.is_ascii_digit());
+    (is_numbered && !rest.contains('/')).then(|| target.to_owned())
 }

@@ -13,6 +13,7 @@ use super::gpus;
 use super::pools::{BuildEnd, PoolRecords};
 use super::storage::Storage;
 use super::task::BrokerTask;
+use super::twins::HeaviestTwins;
 use crate::brokering::client::Address;
 use crate::brokering::protocol::{BuildSpec, StoppingTool};
 use crate::model::{Binding, BuildId, Event, Mechanism, TaskId};
@@ -30,6 +31,7 @@ pub struct OpenBuild {
     pub temp_dirs: BTreeSet<PathBuf>,
     pub stopping: Option<StoppingTool>,
     pub pools: PoolRecords,
+    pub twins: HeaviestTwins,
     pub active_at: Duration,
     /// systemd stops the whole build after an OOM kill of any of its processes.
     pub stops_on_oom: bool,
@@ -120,6 +122,7 @@ impl Builds {
                 temp_dirs,
                 stopping,
                 pools: PoolRecords::default(),
+                twins: HeaviestTwins::default(),
                 active_at,
                 stops_on_oom: false,
                 lost: BTreeSet::new(),

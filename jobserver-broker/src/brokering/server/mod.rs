@@ -33,6 +33,7 @@ mod sampler;
 mod scopes;
 mod storage;
 mod task;
+mod twins;
 mod watchdog;
 mod worker;
 

@@ -166,7 +166,7 @@ fn sentences(
 fn smallest_machine(machine: &SmallestMachine) -> String {
     let SmallestMachine { before, now, without_absent, heavier_command } = machine;
     let size = |file: &MeasuredFile| format!("{}, for {}", file.shown_peak(), file.short_name());
-    let pair = FilePair { before: before.clone(), now: now.clone() };
+    let pair = FilePair::new(before.clone(), now.clone());
     let is_exact = !before.was_killed && !now.was_killed && before.unit.is_lean == now.unit.is_lean;
     let change = match pair.peak_shift() {
         Shift::Steady if is_exact => "stays at".to_owned(),

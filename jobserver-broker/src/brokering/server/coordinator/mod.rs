@@ -301,7 +301,9 @@ impl Coordinator {
             }
             let (unit, source_size) = (task.measured_unit(), task.spec.source_size);
             let record = Record { unit, source_size, recording, cost, output };
-            builds.storage.save(task.build, record);
+            if builds.get_mut(task.build).is_none_or(|build| build.twins.admit(&record)) {
+                builds.storage.save(task.build, record);
+            }
         }
         self.has_news = true;
         length
