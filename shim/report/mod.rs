@@ -13,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use jobserver_broker::store::Profile;
 
 use self::compare::{ComparedBaseline, Comparison};
 use self::model::{BuildSet, GateResult, LogReader, LoggedBuild, Thresholds, Verdict};
@@ -56,11 +57,14 @@ pub fn announce_several(set: &BuildSet, gate_result: &GateResult) -> bool {
     gate_result.verdict != Verdict::Fail
 }
 
-/// Writes a report to `path`, which the user gave with `flag`. An event log is never overwritten, since the user may
-/// have meant it as the input.
+/// Writes a report to `path`, which the user gave with `flag`. An event log or a profile is never overwritten, since
+/// the user may have meant it as the input.
 pub fn save(path: &Path, content: &str, flag: &str) -> anyhow::Result<()> {
     if path.is_file() && LogReader::open(path).is_ok() {
         bail!("{path:?} is an event log, which {flag} would overwrite; give {flag} another file");
+    }
+    if path.is_file() && Profile::read(path).is_ok() {
+        bail!("{path:?} is a profile, which {flag} would overwrite; give {flag} another file");
     }
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
     folder.and_then(|()| fs::write(path, content)).with_context(|| format!("cannot write {path:?} ({flag})"))

@@ -207,10 +207,39 @@ fn each_run_of_a_source_is_paired_with_its_like() {
     gate(&before, &[variant("2", 900), variant("1", 100), variant("3", 2000)]).ok().says("1 new");
     gate(&before, &[variant("2", 900), variant("1", 800)]).exits(3).says("from 100 MiB to 800 MiB");
     gate(&before, &[variant("4", 900), variant("3", 100)]).ok().says("no change");
-    gate(&[variant("1", 100)], &[variant("1", 900), variant("1", 100)]).ok().says("no change");
+    let twins = |one, other| [variant("1", one), variant("1", other)];
+    gate(&[variant("1", 900)], &twins(900, 100)).ok().says("no change").never_says("not be judged");
+    gate(&[variant("1", 400)], &twins(100, 900)).exits(3).says("from 400 MiB to 900 MiB");
+    gate(&[variant("1", 100)], &twins(900, 100)).ok().says("1 new").says("1 file that could not be judged");
+    gate(&twins(900, 100), &[variant("1", 100)]).ok().says("no change");
 
     let packaged = |name, mib| file("a.cu", mib).with(|file| file.unit = unit("a.cu").in_package(Some(name)));
     gate(&[packaged("p", 100), packaged("q", 900)], &[packaged("p", 800)]).exits(3).never_says("absent");
+}
+
+#[test]
+fn members_that_move_between_unity_files_only_warn() {
+    for name in ["lib.dir/Unity/unity_N_cxx.cxx", "lib.p/lib-unityN.cpp"] {
+        let build = |peaks: [u64; 2]| [0, 1].map(|at| file(&name.replace('N', &at.to_string()), peaks[at]));
+        gate(&build([900, 100]), &build([100, 950])).ok().says("gate warning").says("another unity file");
+        gate(&build([900, 100]), &build([900, 950])).exits(3);
+        gate(&build([900, 100]), &build([800, 950])).exits(3);
+    }
+    let targets = |one, other| [file("a/unity_0_c.c", one), file("b/unity_0_c.c", other)];
+    gate(&targets(900, 100), &targets(100, 900)).exits(3);
+}
+
+#[test]
+fn the_gates_do_not_vouch_for_a_failed_build_or_a_killed_file() {
+    let project = project!();
+    let killed = file("a.cu", 100).with(|file| file.outcome = Outcome::OutOfMemory);
+    project.write("now.jsonl", story(&[killed]).then(Event::Ended { status: Some(2) }).log());
+    project.sh("ramjob report now.jsonl --gate").ok().says("gate warning: demo failed with status 2");
+    project
+        .sh("ramjob report now.jsonl --gate-peak 1G")
+        .ok()
+        .says("not be judged: 1 killed for lack of memory");
+    project.sh("ramjob report now.jsonl --gate-peak 50M").exits(3).never_says("not be judged");
 }
 
 #[test]
@@ -455,6 +484,31 @@ fn the_summary_names_a_file_that_has_grown_once() {
         .sh("mkdir ../other; cd ../other; echo hog 140 0 0 > a.cpp; ramjob run -- g++ -c a.cpp")
         .ok()
         .never_says("grown");
+}
+
+#[test]
+fn of_two_compiles_with_one_name_the_heavier_is_kept_whichever_is_last() {
+    for order in ["x y", "y x"] {
+        let mut project = project!();
+        project.with_standin().write("x/a.cpp", "hog 60 0 100").write("y/a.cpp", "hog 5 0 100");
+        project.script("both", &format!("for dir in {order}; do (cd $dir && g++ -c a.cpp); done"));
+        project.sh("ramjob run -- ./both && ramjob profile export --last -o main.jsonl").ok();
+        project.sh("ramjob plan --memory 40M").exits(1);
+        let gated = "ramjob run --against main.jsonl --gate-growth 25% -- ./both";
+        project.sh(gated).ok().says("no change");
+        project.write("x/a.cpp", "hog 140 0 100").sh(gated).exits(3);
+    }
+}
+
+#[test]
+fn a_report_overwrites_no_profile() {
+    let mut project = project!();
+    project.with_standin();
+    build(&project, 20, "", "").ok();
+    let profile = project.sh("ramjob profile export | tee main.jsonl").stdout;
+    project.sh("ramjob report --against main.jsonl --html main.jsonl").exits(2).refuses("is a profile");
+    assert_eq!(project.read("main.jsonl"), profile);
+    project.sh(": >empty.html; for again in 1 2; do ramjob report --html empty.html || exit; done").ok();
 }
 
 #[test]

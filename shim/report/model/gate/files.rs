@@ -1,6 +1,7 @@
 //! The gate's rules for single files: `gate_peak` and `gate_growth`.
 //!
-//! Growth is only a warning if a file's compiler has changed, or if the build has no file in common with its baseline.
+//! Growth is only a warning if a file's compiler has changed, if unity files have been regrouped, or if the build has no
+//! file in common with its baseline.
 //!
 //! A file with no figure passes both rules, so the gate says how many there are, and warns if no compile has a figure.
 //! History cannot stand in for a cache hit: it has the version of the file that was compiled last, while the cache may
@@ -31,7 +32,7 @@ pub fn judge(build: &LoggedBuild, totals: &Totals, thresholds: Thresholds) -> Ve
         without_earlier_figure = comparison.unpaired;
     }
     if thresholds.peak.is_some() || thresholds.growth.is_some() {
-        findings.extend(count_unjudged(build, totals, without_earlier_figure));
+        findings.extend(count_unjudged(build, totals, without_earlier_figure, &findings));
     }
     findings
 }
@@ -69,7 +70,7 @@ fn judge_growth(comparison: &Comparison, totals: &Totals, most: f64) -> Vec<Gate
         findings.push(of_files(Verdict::Fail, &rule, blamed));
     }
     if !excused.is_empty() {
-        findings.push(of_files(Verdict::Warn, &format!("{rule}, for a cause outside the project"), excused));
+        findings.push(of_files(Verdict::Warn, &format!("{rule}, for a cause other than its code"), excused));
     }
     findings
 }
@@ -93,12 +94,20 @@ fn count_unjudged(
     build: &LoggedBuild,
     totals: &Totals,
     without_earlier_figure: usize,
+    findings: &[GateFinding],
 ) -> Option<GateFinding> {
     // An assembly's objects count as cache hits, but the shards have measured those.
     let hits = if build.part == BuildPart::Assembly { 0 } else { totals.cache_hits };
     let (unseen, unfinished): (Vec<_>, Vec<_>) = measured::unmeasured_tasks(build)
         .partition(|task| matches!(task.outcome(), Some(Outcome::Succeeded | Outcome::Unknown)));
+    // A file that ran out of memory needs more than it reached, so it can fail a rule but cannot pass one.
+    let has_failed = |source: &String| findings.iter().any(|finding| finding.files.contains(source));
+    let killed = build.tasks.iter().filter(|task| task.outcome() == Some(Outcome::OutOfMemory));
+    let killed = killed.filter(|task| {
+        !has_failed(&task.unit.source) && unfinished.iter().all(|other| other.unit != task.unit)
+    });
     let reasons = [
+        (killed.count(), "killed for lack of memory"),
         (hits, "served by ccache (CCACHE_RECACHE=1 prevents that)"),
         (unseen.len(), "with no memory seen, as when served by sccache (SCCACHE_RECACHE=1 prevents that)"),
         (unfinished.len(), "failed or unfinished"),

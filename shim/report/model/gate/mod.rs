@@ -37,6 +37,7 @@ impl GateResult {
         let totals = Totals::of(build);
         let (verdict, text) = survival::judge(build, &totals, thresholds);
         let mut findings = vec![GateFinding::new(verdict, text)];
+        findings.extend(survival::judge_status(build));
         findings.extend(files::judge(build, &totals, thresholds));
         findings.sort_by_key(|finding| Reverse(finding.verdict));
         let texts: Vec<_> = findings.iter().map(|finding| &*finding.text).collect();

@@ -17,11 +17,20 @@
 
 use jobserver_broker::model::Bytes;
 
-use super::finding::Verdict;
+use super::finding::{GateFinding, Verdict};
 use super::thresholds::Thresholds;
 use crate::report::model::advice;
 use crate::report::model::build::LoggedBuild;
 use crate::report::model::totals::Totals;
+
+/// A warning for a build that has failed. Its own status fails the job, but the gate must not seem to vouch for it.
+pub fn judge_status(build: &LoggedBuild) -> Option<GateFinding> {
+    let status = build.status.exit_status().filter(|&status| status != 0)?;
+    Some(GateFinding::new(
+        Verdict::Warn,
+        format!("failed with status {status}, so only a part of it is judged"),
+    ))
+}
 
 /// The verdict of the rules in the table, and its reason as the rest of a sentence that begins with the build's label.
 pub fn judge(build: &LoggedBuild, totals: &Totals, thresholds: Thresholds) -> (Verdict, String) {
