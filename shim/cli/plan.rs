@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use jobserver_broker::model::{Bytes, LogHeader};
+use jobserver_broker::model::Bytes;
 use jobserver_broker::store::Profile;
 
 use crate::console::print;
 use crate::context::Session;
 use crate::plan::{self, BuildPlan, PackageSample, Workload};
 use crate::report::log_files;
+use crate::report::model::LoggedBuild;
 use crate::run;
 
 const MOST_CORES: u32 = 1024;
@@ -67,15 +68,15 @@ pub fn run(args: PlanArgs) -> anyhow::Result<ExitCode> {
     Ok(if plan.fits() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The profile in `file`. Without a file, the header of the last build's log and what that build has measured.
-fn measurements(file: Option<&Path>) -> anyhow::Result<(Option<LogHeader>, Profile)> {
+/// The profile in `file`. Without a file, the last build and what it has measured.
+fn measurements(file: Option<&Path>) -> anyhow::Result<(Option<LoggedBuild>, Profile)> {
     if let Some(file) = file {
         return Ok((None, Profile::read(file)?));
     }
     run::await_saved_logs();
-    let (header, profile) = plan::last_build(&log_files::state_dir()?)
+    let (build, profile) = plan::last_build(&log_files::state_dir()?)
         .context("no build has been measured yet; start one with `ramjob run`, or give --profile")?;
-    Ok((Some(header), profile))
+    Ok((Some(build), profile))
 }
 
 fn parse_cores(text: &str) -> anyhow::Result<u32> {

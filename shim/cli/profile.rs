@@ -13,7 +13,7 @@ use crate::console::{count, plain, print, say, some};
 use crate::plan::PackageSample;
 use crate::project::package;
 use crate::report::log_files::readable_builds;
-use crate::report::model::LoggedBuild;
+use crate::report::model::{BuildPart, LoggedBuild, Totals};
 use crate::run;
 use crate::shard::build_size;
 
@@ -104,8 +104,16 @@ fn export(last: bool) -> Result<Profile> {
         let build = LoggedBuild::read(&log)?;
         let logs = event_log::logs(&state).into_iter().skip_while(|newer| *newer != log).skip(1);
         let mut profile = build_size::profile_of(&state, &build);
-        for earlier in readable_builds(logs) {
-            build_size::note_earlier(&mut profile, &build, &earlier);
+        if build_size::proven_sources(&build).is_none() {
+            readable_builds(logs)
+                .for_each(|earlier| build_size::note_earlier(&mut profile, &build, &earlier));
+        }
+        let hits = Totals::of(&build).cache_hits;
+        if hits > 0 && build.part != BuildPart::Assembly {
+            say(format_args!(
+                "the profile leaves out {}; for a baseline, build with CCACHE_RECACHE=1, or export without --last",
+                count(hits, "cache hit")
+            ));
         }
         return Ok(profile);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jobserver_broker::model::{LogHeader, Unit, UnitKind};
+use jobserver_broker::model::{Record, Unit, UnitKind};
 use jobserver_broker::store::{Profile, StateDir, event_log};
 
 use super::sample::PackageSample;
@@ -13,28 +13,56 @@ use crate::shard::build_size;
 /// The last build that has measured a compile, or failing that any task. It is completed from the other builds of its
 /// tree: the later ones that only linked, such as an assembly, and the earlier ones if it was incremental. `None` if no
 /// logged build has measurements.
-pub fn last_build(state: &StateDir) -> Option<(LogHeader, Profile)> {
+pub fn last_build(state: &StateDir) -> Option<(LoggedBuild, Profile)> {
     let mut builds = log_files::readable_builds(event_log::logs(state));
-    let mut without_compiles = Vec::new();
+    let mut without_compiles = Vec::<(LoggedBuild, Profile)>::new();
     while let Some(build) = builds.next() {
         let mut profile = build_size::profile_of(state, &build);
         if profile.records().any(|record| record.unit.kind == UnitKind::Compile) {
             for (_, linked) in without_compiles.iter().filter(|(later, _)| is_of_the_same_tree(&build, later))
             {
-                add_missing(&mut profile, linked);
+                add_missing(&mut profile, linked.records());
             }
-            for earlier in builds.filter(|earlier| is_of_the_same_tree(&build, earlier)) {
-                build_size::note_earlier(&mut profile, &build, &earlier);
-                if PackageSample::of_each_package(&profile).iter().any(PackageSample::is_partial) {
-                    add_missing(&mut profile, &measurements::of_build(state, &earlier));
-                }
-            }
-            return Some((build.header, profile));
+            complete(
+                &mut profile,
+                state,
+                &build,
+                builds.filter(|earlier| is_of_the_same_tree(&build, earlier)),
+            );
+            return Some((build, profile));
         } else if profile.records().next().is_some() {
             without_compiles.push((build, profile));
         }
     }
-    without_compiles.into_iter().next().map(|(build, profile)| (build.header, profile))
+    without_compiles.into_iter().next()
+}
+
+/// Adds to the `profile` of `build` the files that were up to date, as the `earlier` builds have measured them.
+fn complete(
+    profile: &mut Profile,
+    state: &StateDir,
+    build: &LoggedBuild,
+    earlier: impl Iterator<Item = LoggedBuild>,
+) {
+    let sources = build_size::proven_sources(build);
+    let is_gone = |unit: &Unit| {
+        unit.kind == UnitKind::Compile && sources.as_ref().is_some_and(|all| !all.contains(&unit.source))
+    };
+    for earlier in earlier {
+        if sources.is_none() {
+            build_size::note_earlier(profile, build, &earlier);
+        }
+        let samples = PackageSample::of_each_package(profile).into_iter().filter(PackageSample::is_partial);
+        let partial: Vec<_> = samples.map(|sample| sample.package.map(String::from)).collect();
+        if !partial.is_empty() {
+            // A link may be of no known package although its compiles are.
+            let is_wanted = |unit: &Unit| {
+                (unit.kind == UnitKind::Link || partial.contains(&unit.package)) && !is_gone(unit)
+            };
+            let measured = measurements::of_build(state, &earlier);
+            add_missing(profile, measured.records().filter(|record| is_wanted(&record.unit)));
+        }
+    }
 }
 
 fn is_of_the_same_tree(build: &LoggedBuild, other: &LoggedBuild) -> bool {
@@ -43,11 +71,11 @@ fn is_of_the_same_tree(build: &LoggedBuild, other: &LoggedBuild) -> bool {
         && trees.is_none_or(|((dir, _), (other_dir, _))| dir == other_dir)
 }
 
-/// Adds the compiles and links of `other` that `profile` does not have with any compiler or flags.
-fn add_missing(profile: &mut Profile, other: &Profile) {
+/// Adds the compiles and links among `others` that `profile` does not have with any compiler or flags.
+fn add_missing<'a>(profile: &mut Profile, others: impl Iterator<Item = &'a Record>) {
     let name = |unit: &Unit| (unit.package.clone(), unit.source.clone(), unit.kind);
     let known: BTreeSet<_> = profile.records().map(|record| name(&record.unit)).collect();
-    let missing = other.records().filter(|record| {
+    let missing = others.filter(|record| {
         matches!(record.unit.kind, UnitKind::Compile | UnitKind::Link) && !known.contains(&name(&record.unit))
     });
     profile.extend(missing.cloned());

@@ -15,7 +15,7 @@ mod workload;
 
 use std::time::Duration;
 
-use jobserver_broker::model::{LogHeader, Millis, Record};
+use jobserver_broker::model::{Millis, Record};
 use serde_json::json;
 
 pub use self::last_build::last_build;
@@ -23,6 +23,7 @@ pub use self::sample::PackageSample;
 use self::workload::{TIGHT, least_memory};
 pub use self::workload::{Workload, one_for_each_task};
 use crate::console::{count, date, plain};
+use crate::report::model::LoggedBuild;
 
 /// The answers for a build that fits.
 struct Times {
@@ -67,7 +68,7 @@ pub struct BuildPlan<'a> {
     samples: &'a [PackageSample<'a>],
     deadline: Option<Duration>,
     /// The logged build that is planned. `None` for a profile that the user has given.
-    logged: Option<LogHeader>,
+    logged: Option<LoggedBuild>,
     /// `None` if the build does not fit.
     times: Option<Times>,
 }
@@ -77,7 +78,7 @@ impl<'a> BuildPlan<'a> {
         build: Workload<'a>,
         samples: &'a [PackageSample<'a>],
         deadline: Option<Duration>,
-        logged: Option<LogHeader>,
+        logged: Option<LoggedBuild>,
     ) -> Self {
         Self { times: Times::of(&build, deadline), build, samples, deadline, logged }
     }
@@ -149,6 +150,10 @@ impl<'a> BuildPlan<'a> {
                 count(cut_short, "file")
             );
         }
+        if self.logged.as_ref().and_then(|build| build.status.exit_status()).is_some_and(|status| status != 0)
+        {
+            text += "\nThe build failed, so a file that it did not finish may need more memory.\n";
+        }
         text.extend(
             self.samples.iter().filter_map(PackageSample::remark).map(|remark| format!("\n{remark}\n")),
         );
@@ -163,7 +168,9 @@ impl<'a> BuildPlan<'a> {
             commands => format!("{compiles}, {links} and {}", count(commands, "command")),
         };
         match &self.logged {
-            Some(header) => format!("{tasks}, from {} at {}", plain(&header.label), date(header.unix_time)),
+            Some(LoggedBuild { header, .. }) => {
+                format!("{tasks}, from {} at {}", plain(&header.label), date(header.unix_time))
+            }
             None => tasks,
         }
     }
@@ -190,7 +197,7 @@ impl<'a> BuildPlan<'a> {
         let (times, heaviest, shards) = (self.times.as_ref(), self.heaviest(), self.meeting_deadline());
         let plan = json!({
             "version": 1,
-            "build": self.logged.as_ref().map(|header| header.build.to_string()),
+            "build": self.logged.as_ref().map(|build| build.header.build.to_string()),
             "compiles": self.build.compiles.len(),
             "links": self.build.links.len(),
             "commands": self.build.commands.len(),

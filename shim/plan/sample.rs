@@ -25,7 +25,7 @@ const ALWAYS_ENOUGH: usize = 30;
 /// The compiles of one package that a profile has measured.
 pub struct PackageSample<'a> {
     /// `None` for the compiles that belong to no known package.
-    package: Option<&'a str>,
+    pub package: Option<&'a str>,
     compiles: Vec<&'a Record>,
     /// How many different sources `compiles` has.
     pub measured: usize,

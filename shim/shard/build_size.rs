@@ -19,7 +19,9 @@ use crate::tools::ninja::compdb;
 
 /// How the compiles in a build's log relate to all the compiles that the build has.
 enum Extent {
-    /// No file was up to date when the build began.
+    /// The tree has the build's own objects, and no others.
+    Clean,
+    /// No file seems to have been up to date when the build began, but the objects may be outside the tree.
     Whole,
     /// Some files were up to date, and ninja lists these as all of the build's sources.
     PartOf(BTreeSet<String>),
@@ -41,6 +43,17 @@ pub fn profile_of(state: &StateDir, build: &LoggedBuild) -> Profile {
     let mut profile = measurements::of_build(state, build);
     note(&mut profile, build);
     profile
+}
+
+/// All sources of `build`, compiled or not, if its tree shows which they are. Otherwise only an earlier build can tell
+/// that `build` was incremental, and that one may have had files that are gone now.
+pub fn proven_sources(build: &LoggedBuild) -> Option<BTreeSet<String>> {
+    let met: BTreeSet<_> = sources_of(build, []).into_values().flatten().collect();
+    match extent_of(build, &met) {
+        Extent::Clean if !has_stopped(build) => Some(met.into_iter().map(String::from).collect()),
+        Extent::PartOf(listed) => Some(listed),
+        _ => None,
+    }
 }
 
 /// Raises the counts in the `profile` of an incremental `build` to those of an `earlier` build of the same project.
@@ -72,7 +85,7 @@ pub fn note(profile: &mut Profile, build: &LoggedBuild) {
         return;
     }
     match extent_of(build, &sources.values().flatten().copied().collect()) {
-        Extent::Whole => {
+        Extent::Clean | Extent::Whole => {
             // A build that stops early never meets some of its compiles, so only the build tool's own count covers
             // them.
             let announced = if has_stopped(build) && sources.len() == 1 { build.expected } else { 0 };
@@ -98,21 +111,28 @@ fn has_stopped(build: &LoggedBuild) -> bool {
 /// incremental. `met` has the sources that the build has compiled or skipped.
 fn extent_of(build: &LoggedBuild, met: &BTreeSet<&str>) -> Extent {
     let Some((tree, since)) = &build.tree else { return Extent::Whole };
-    let (mut extent, mut asked) = (Extent::Whole, BTreeSet::new());
+    let (mut new_objects, mut has_old_objects, mut asked) = (0, false, BTreeSet::new());
     for (file, metadata) in products::under([tree.clone()]) {
-        if file.extension().is_none_or(|suffix| suffix != "o" && suffix != "obj")
-            || files::changed_at(&metadata) > *since
-        {
+        if file.extension().is_none_or(|suffix| suffix != "o" && suffix != "obj") {
+            continue;
+        } else if files::changed_at(&metadata) > *since {
+            new_objects += 1;
             continue;
         }
-        extent = Extent::Unknown;
+        has_old_objects = true;
         let unasked = file.ancestors().skip(1).take_while(|dir| asked.insert(dir.to_path_buf()));
         let mut lists = unasked.filter_map(listed_in);
         if let Some(listed) = lists.find(|listed| met.iter().all(|&source| listed.contains(source))) {
             return Extent::PartOf(listed);
         }
     }
-    extent
+    let compiles =
+        build.tasks.iter().filter(|task| task.unit.kind == UnitKind::Compile).count() + build.bypassed.len();
+    match has_old_objects {
+        true => Extent::Unknown,
+        false if (met.len()..=compiles).contains(&new_objects) => Extent::Clean,
+        false => Extent::Whole,
+    }
 }
 
 /// The sources of the ninja build in `dir`. `None` if there is no such build, or if ninja cannot list it.

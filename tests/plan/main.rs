@@ -112,6 +112,27 @@ fn with_no_flags_the_last_build_is_planned_on_this_machine() {
 }
 
 #[test]
+#[ignore = "needs tests/run"]
+fn a_file_that_is_gone_is_no_part_of_the_plan() {
+    for (tool, stale) in [("make", "*.o"), ("ninja", "*.o"), ("ninja", "f0.cpp.o")] {
+        let mut project = project!();
+        project.with_standin().like_sources("g++", 3, "hog 5 0 50").sh(&format!("ramjob run -- {tool}")).ok();
+        project.like_sources("g++", 2, "hog 5 0 50");
+        project.sh(&format!("{tool}; rm f2.cpp {stale}; ramjob run -- {tool}")).ok();
+        project.sh("ramjob plan").ok().says("2 compiles and 0 links").never_says("partial");
+        project.sh("ramjob profile export --last").ok().says(r#""files":2"#);
+    }
+}
+
+#[test]
+fn the_plan_of_a_failed_build_says_so() {
+    let project = project!();
+    project.write("a.c", "#include <stdlib.h>\n").write("b.c", "oops\n");
+    project.sh("ramjob run -- sh -c 'gcc -c a.c && gcc -c b.c'").fails();
+    project.sh("ramjob plan").ok().says("The build failed");
+}
+
+#[test]
 fn a_later_build_that_only_links_is_part_of_the_plan() {
     let project = project!();
     project.write("a.c", "int main(void) { return 0; }\n");
