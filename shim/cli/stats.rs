@@ -79,5 +79,7 @@ fn text(total: &BuildTally) -> String {
 fn tightest_row(
     PlainEstimate { label, unix_time, width, peak_bytes, limit_bytes }: &PlainEstimate,
 ) -> String {
-    format!("{}, {}: -j{width} needs about {peak_bytes} of {limit_bytes}", plain(label), date(*unix_time))
+    let need =
+        if peak_bytes == limit_bytes { "more than its limit".into() } else { format!("about {peak_bytes}") };
+    format!("{}, {}: -j{width} needs {need} of {limit_bytes}", plain(label), date(*unix_time))
 }

@@ -51,4 +51,5 @@ fn a_build_that_ran_out_of_memory_was_not_saved() {
     let stats = stats(&project);
     let figures = ["failed_builds", "out_of_memory_builds", "over_limit_builds", "saved_builds"];
     assert_eq!(figures.map(|field| &stats[field]), [1, 1, 1, 0]);
+    assert!(stats["tightest"]["peak_bytes"].as_u64() >= stats["tightest"]["limit_bytes"].as_u64());
 }

@@ -163,15 +163,15 @@ impl LogCounter {
             return BuildTally { since_unix_time, idle_calls: 1, ..BuildTally::default() };
         }
         let width = plain_width(&header);
-        let estimate = self.largest_limit.map(|limit| PlainEstimate {
-            label: header.label,
-            unix_time: header.unix_time,
-            width,
-            peak_bytes: plain_peak(&self.ended, width),
-            limit_bytes: self.most_available.map_or(limit, |available| available.min(limit)),
+        let has_reached_the_limit = self.has_run_out || self.has_had_oom_kill;
+        let estimate = self.largest_limit.map(|limit| {
+            let limit_bytes = self.most_available.map_or(limit, |available| available.min(limit));
+            // A task's curve is that of its last attempt, which may have been lean.
+            let least = if has_reached_the_limit { limit_bytes } else { Bytes::ZERO };
+            let peak_bytes = plain_peak(&self.ended, width).max(least);
+            PlainEstimate { label: header.label, unix_time: header.unix_time, width, peak_bytes, limit_bytes }
         });
-        let is_over = self.has_run_out
-            || self.has_had_oom_kill
+        let is_over = has_reached_the_limit
             || estimate.as_ref().is_some_and(|estimate| estimate.peak_bytes > estimate.limit_bytes);
         let has_failed = self.status.map_or(self.has_failed_task, |status| status != 0);
         BuildTally {
