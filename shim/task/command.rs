@@ -8,7 +8,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::iter;
 use std::process::ExitStatus;
 
 use anyhow::Result;
@@ -16,7 +15,7 @@ use jobserver_broker::model::{Route, Unit};
 use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
-use super::request::Request;
+use super::request::{Request, is_a_later_stage};
 use super::{gpu, grant};
 use crate::compilers::CompilerCall;
 use crate::console::{ending, say};
@@ -24,9 +23,6 @@ use crate::context::naming;
 use crate::context::{Session, nesting, search};
 use crate::settings;
 use crate::tools::time_limit;
-
-/// At most this many earlier stages of a pipeline are looked at, since stages may be connected in a ring.
-const LONGEST_PIPELINE: usize = 32;
 
 pub struct CommandOptions {
     /// The command may run again after it has run out of memory, on the host or on a GPU. The scheduler itself may
@@ -38,14 +34,6 @@ pub struct CommandOptions {
 /// Whether commands run unscheduled here, because ramjob is switched off or this process is already part of a task.
 pub fn is_left_alone() -> bool {
     settings::is_disabled() || nesting::is_inside_a_compile()
-}
-
-/// Whether this process reads what another task writes, in a shell's pipeline. All stages of a pipeline share one
-/// core, so that no stage waits for the core of another.
-fn is_a_later_stage() -> bool {
-    let earlier = iter::successors(ProcessId::current().earlier_stage(), |stage| stage.pid.earlier_stage());
-    let mut processes = earlier.take(LONGEST_PIPELINE).flat_map(|stage| stage.with_descendants());
-    processes.any(|process| search::runs_ramjob(process.pid))
 }
 
 /// Runs `words` as one task.

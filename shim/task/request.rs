@@ -1,8 +1,8 @@
 //! What a shim asks the broker for, and how its attempts are to be run.
 
-use std::env;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
+use std::{env, iter};
 
 use jobserver_broker::brokering::TaskSpec;
 use jobserver_broker::model::{RawPath, Route, TaskTraits, Threads, Unit};
@@ -12,8 +12,11 @@ use platform::input::ReplayedInput;
 use platform::process::ProcessId;
 
 use crate::compilers::{CompilerCache, CompilerCall, Lean};
-use crate::context::{Session, queries};
+use crate::context::{Session, queries, search};
 use crate::tools::time_limit;
+
+/// At most this many earlier stages of a pipeline are looked at, since stages may be connected in a ring.
+const LONGEST_PIPELINE: usize = 32;
 
 pub struct Request {
     pub task: TaskSpec,
@@ -66,7 +69,11 @@ impl Request {
                 1 => session.threads,
                 processes => Threads::UpTo(processes),
             },
-            traits: TaskTraits { can_be_lean, ..time_limit::traits_below(ProcessId::of_parent(), session) },
+            traits: TaskTraits {
+                can_be_lean,
+                is_later_stage: reads_stdin && is_a_later_stage(),
+                ..time_limit::traits_below(ProcessId::of_parent(), session)
+            },
             running: false,
             adopted: None,
             // Two kinds of compile keep the real TMPDIR. sccache may start its server, which needs the directory for
@@ -95,6 +102,16 @@ impl Request {
         };
         Self { task, input, lean: None }
     }
+}
+
+/// Whether this process reads what another task writes, in a shell's pipeline. All stages of a pipeline share one
+/// core, so that no stage waits for the core of another.
+pub fn is_a_later_stage() -> bool {
+    let earlier = iter::successors(ProcessId::current().earlier_stage(), |stage| stage.pid.earlier_stage());
+    let mut processes = earlier.take(LONGEST_PIPELINE).flat_map(|stage| stage.with_descendants());
+    // A shim that only preprocesses is about to replace itself with its compiler, and takes no core.
+    let only_preprocesses = |pid: ProcessId| pid.arguments().iter().any(|word| word == "-E");
+    processes.any(|process| search::runs_ramjob(process.pid) && !only_preprocesses(process.pid))
 }
 
 /// Keeps a command's arguments out of logs and history. A unit is named for its source, but a supposed source that is

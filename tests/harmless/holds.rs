@@ -40,7 +40,7 @@ fn a_failure_after_a_pause_mentions_it_by_every_way_in() {
     for build in ["ramjob run -- make", "PATH=$(ramjob shims):$PATH make"] {
         let mut project = project!();
         project.with_standin().write("Makefile", "all:\n\t./build").script("build", workers);
-        project.sh(&format!("export RAMJOB_BUDGET=150M; {build}")).exits(2).says("had to pause for memory");
+        project.sh(&format!("export RAMJOB_BUDGET=150M; {build}")).exits(2).says("had to pause (the longest");
     }
     let mut project = project!();
     project.with_standin().env("RAMJOB_BUDGET", "150M").env("RAMJOB_JOBS", "2");

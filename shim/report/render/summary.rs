@@ -181,7 +181,7 @@ fn pauses_before_failure(build: &LoggedBuild, totals: &Totals) -> Option<String>
     let paused = || build.tasks.iter().filter(|task| task.pauses > 0 && has_failed);
     let longest = paused().max_by_key(|task| task.paused_time(build.now))?;
     Some(format!(
-        "{} had to pause for memory (the longest: {}, for {}). A pause counts against any time limit, and may \
+        "{} had to pause (the longest: {}, for {}). A pause counts against any time limit, and may \
          interrupt a system call (EINTR). If that caused the failure, run fewer jobs at once, add memory or raise the \
          time limit",
         count(paused().count(), "task"),
