@@ -95,6 +95,15 @@ fn with_no_broker_to_be_had_compiles_run_one_at_a_time() {
 
 #[test]
 #[ignore = "needs tests/run"]
+fn a_build_may_start_in_a_deleted_directory() {
+    let project = project!();
+    project.write("a.c", "int a;\n");
+    let run = project.sh("top=$PWD; mkdir gone; cd gone; rmdir ../gone; ramjob run -- make -C $top a.o");
+    run.ok().says("1 compile ").never_says("hook");
+}
+
+#[test]
+#[ignore = "needs tests/run"]
 fn ramjob_runs_inside_ramjob() {
     let project = project!();
     project

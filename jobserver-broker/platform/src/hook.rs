@@ -152,7 +152,8 @@ pub fn try_in_the_shell(give: impl FnOnce(&mut Command)) -> Result<(), String> {
     let mut shell = Command::new(files::SHELL);
     // The hook removes its variable as it loads, so the script succeeds only if the hook has loaded.
     shell.env_clear().env(variables::PRELOAD, "").args(["-c", &format!("test -z \"${}\"", variables::HOOK)]);
-    give(&mut shell);
+    // A shell complains if its working directory has been deleted.
+    give(shell.current_dir("/"));
     let output = shell.stdin(Stdio::null()).output().map_err(|error| error.to_string())?;
     match String::from_utf8_lossy(&output.stderr).lines().next() {
         Some(complaint) => Err(complaint.to_owned()),
