@@ -189,6 +189,14 @@ fn for_command_line(findings: &CompileFindings, ranking: &PartRanking) -> Option
 
 fn for_members(findings: &CompileFindings) -> Option<Remedy> {
     let [(name, peak), _, ..] = &findings.members[..] else { return None };
+    // If the user has asked about a light member, the parts that were ranked are not where the memory goes.
+    if let Some(asked) =
+        findings.parts.as_ref().filter(|ranking| ranking.file != *name && ranking.file != findings.file)
+        && peak.size >= findings.whole.size.scaled(1.0 - WORTHWHILE)
+    {
+        let text = format!("Make {name} lighter: that member needs {peak} alone. Ask `ramjob why` about it.");
+        return Some(Remedy { saves: peak.size - asked.whole.size, text });
+    }
     let text = format!(
         "Put fewer members in the unity file, as with CMake's UNITY_BUILD_BATCH_SIZE. The heaviest, \
          {name}, needs {peak} alone."

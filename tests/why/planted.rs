@@ -78,6 +78,7 @@ fn a_member_of_a_unity_file_is_found_and_the_members_are_ranked() {
     assert_first(&run, "Members", "b.cpp");
     assert_eq!(section(&run, "Members").len(), 3, "{run}");
     assert_first(&run, "What each part of b.cpp", "long total()");
+    project.sh(&format!("{WHY} c.cpp")).ok().says("Make b.cpp lighter");
 }
 
 #[test]
