@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn a_command_is_spelled_as_ninja_gives_it_to_the_shell() {
         let text = graph_for(&[]).0("t.h").unwrap().1.text;
-        assert_eq!(text, Some(CommandKey::of_text("./tool -x outer 'my table.in' > t.h")));
+        let input = if cfg!(windows) { "\"my table.in\"" } else { "'my table.in'" };
+        assert_eq!(text, Some(CommandKey::of_text(&format!("./tool -x outer {input} > t.h"))));
     }
 
     #[test]
