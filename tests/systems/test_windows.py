@@ -88,6 +88,12 @@ class CommandLines(Project):
 
 
 class Shells(Project):
+    def test_a_batch_file_gets_a_quoted_folder_that_ends_in_a_backslash(self):
+        self.program(self.root / "show", "echo [%1] [%2]")
+        for way in "call", "ramjob run --", "ramjob exec --", "ramjob run -- cmd /c":
+            self.write("top.bat", f'@{way} show.bat "C:\\a b\\" Release\r\n')
+            self.call("cmd", "/c", "top.bat").ok().says('["C:\\a b\\"] [Release]')
+
     def test_a_batch_file_in_the_working_directory_is_found_as_cmd_finds_it(self):
         self.program(self.bin / "make", "echo the one in PATH")
         for name in "build", "make":

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::windows::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{self, Command, ExitCode, ExitStatus};
 use std::sync::LazyLock;
 use std::{env, io};
@@ -112,8 +113,13 @@ pub fn pass_on(command: &mut Command, args: impl IntoIterator<Item = impl AsRef<
     static OWN: LazyLock<Vec<Word<'_>>> = LazyLock::new(|| command_line::words(&LINE));
     // One value may have come in several spellings, so each search starts after the previous match.
     let mut next = 0;
-    for arg in args {
-        let is_match = |&at: &usize| arg.as_ref() == &*OWN[at].value && !OWN[at].is_unclosed;
+    let (mut args, is_for_cmd) = (args.into_iter().peekable(), is_read_by_cmd(command.get_program()));
+    while let Some(arg) = args.next() {
+        // To cmd a backslash escapes nothing, so `"C:\a\" b` is two arguments. By the C library's rules it is one that
+        // is never closed, and would swallow any that followed it.
+        let may_be_unclosed = is_for_cmd && args.peek().is_none();
+        let is_match =
+            |&at: &usize| arg.as_ref() == &*OWN[at].value && (may_be_unclosed || !OWN[at].is_unclosed);
         match (next..OWN.len()).chain(0..next).find(is_match) {
             Some(at) => {
                 command.raw_arg(OWN[at].spelling);
@@ -123,4 +129,11 @@ pub fn pass_on(command: &mut Command, args: impl IntoIterator<Item = impl AsRef<
         }
     }
     command
+}
+
+/// Whether `program` is cmd or a batch file.
+fn is_read_by_cmd(program: &OsStr) -> bool {
+    let suffix = Path::new(program).extension().unwrap_or_default();
+    ["bat", "cmd"].iter().any(|batch| suffix.eq_ignore_ascii_case(batch))
+        || name_of(&program).eq_ignore_ascii_case("cmd")
 }
