@@ -565,6 +565,8 @@ pub mod shim {
     /// How long a compiler may take to print its version. A wrapper script may wait for a lock that a paused
     /// compile has.
     pub const VERSION_PATIENCE: Duration = Duration::from_secs(15);
+    /// How long a shim waits for the answer to a question that another shim is putting to the same tool.
+    pub const SHARED_ANSWER_PATIENCE: Duration = Duration::from_secs(5);
     /// How long a compiler has to clean up when its build is gone. The supervisor waits a little longer.
     pub const COMPILER_GRACE: Duration = Duration::from_secs(2);
     pub const BUILD_GRACE: Duration = Duration::from_secs(3);

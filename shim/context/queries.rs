@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use jobserver_broker::model::{Unit, digest};
-use jobserver_broker::tuning::shim::VERSION_PATIENCE;
+use jobserver_broker::store::lock;
+use jobserver_broker::tuning::shim::{SHARED_ANSWER_PATIENCE, VERSION_PATIENCE};
 use platform::files::{self, FileId};
 use platform::process::{Control, ProcessId};
 
@@ -22,7 +23,15 @@ pub fn ask(session: &Session, program: &Path, arguments: &[&str]) -> String {
         fs::metadata(program).map(|file| (FileId::at(program), file.modified().ok(), file.len())).ok();
     let saved = session.scratch.path().join(digest::hex([format!("{program:?} {edition:?} {arguments:?}")]));
     let ask_now = |_| {
-        files::replace(&saved, |draft| answer_into(draft, program, arguments)).and_then(|()| fs::read(&saved))
+        // A build starts many shims at once. One of them asks, and the others wait for its answer.
+        let turn = fs::File::create(saved.with_extension("lock"))?;
+        if let Err(error) = lock::within(&turn, SHARED_ANSWER_PATIENCE) {
+            log::debug!("{} is asked {arguments:?} once more: {error}", program.display());
+        }
+        if !saved.exists() {
+            files::replace(&saved, |draft| answer_into(draft, program, arguments))?;
+        }
+        fs::read(&saved)
     };
     match fs::read(&saved).or_else(ask_now) {
         Ok(answer) => String::from_utf8_lossy(&answer).into_owned(),

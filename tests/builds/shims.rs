@@ -6,6 +6,22 @@ use crate::{compiled, last_report, meeting_of};
 
 const IN_PATH: &str = r#"export PATH="$(ramjob shims):$PATH""#;
 
+/// Logs each `--version`, and takes long enough over it for other shims to come.
+const SLOW_TO_ANSWER: &str = r#"#include <cstdio>
+#include <cstring>
+#include <unistd.h>
+int main(int, char** words) {
+  if (!strcmp(words[1], "--version")) fputs("asked\n", fopen("questions", "a")), usleep(300000), puts("gcc 9.1.0");
+}"#;
+
+#[test]
+fn a_compiler_is_asked_for_its_version_once_however_many_compiles_start_together() {
+    let project = project!();
+    project.write("slow.cpp", SLOW_TO_ANSWER).sh("g++ slow.cpp -o ../bin/gcc-9").ok();
+    project.like_sources("gcc-9", 6, "").sh("ramjob run -- make -j6").ok().says("6 compiles");
+    assert_eq!(project.read("questions"), "asked\n");
+}
+
 #[test]
 fn arguments_streams_and_status_pass_through() {
     let mut project = project!();

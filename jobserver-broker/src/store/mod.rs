@@ -8,7 +8,7 @@ pub mod contents;
 mod document;
 pub mod event_log;
 mod history;
-pub(crate) mod lock;
+pub mod lock;
 pub mod output;
 mod profile;
 pub mod runtime;
