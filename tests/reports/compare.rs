@@ -207,6 +207,7 @@ fn each_run_of_a_source_is_paired_with_its_like() {
     gate(&before, &[variant("2", 900), variant("1", 100), variant("3", 2000)]).ok().says("1 new");
     gate(&before, &[variant("2", 900), variant("1", 800)]).exits(3).says("from 100 MiB to 800 MiB");
     gate(&before, &[variant("4", 900), variant("3", 100)]).ok().says("no change");
+    gate(&[variant("1", 400)], &[variant("2", 450), variant("3", 900)]).ok().says("1 new");
     let twins = |one, other| [variant("1", one), variant("1", other)];
     gate(&[variant("1", 900)], &twins(900, 100)).ok().says("no change").never_says("not be judged");
     gate(&[variant("1", 400)], &twins(100, 900)).exits(3).says("from 400 MiB to 900 MiB");

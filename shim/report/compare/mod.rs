@@ -11,6 +11,7 @@ mod file;
 pub mod measured;
 mod pair;
 mod pairing;
+mod unity;
 
 pub use self::comparison::{Comparison, SmallestMachine};
 pub use self::file::{ComparedBaseline, MeasuredFile};

@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use jobserver_broker::model::{Bytes, Unit, UnitKind};
+use jobserver_broker::model::{Unit, UnitKind};
 use unicode_normalization::UnicodeNormalization;
 
 use super::file::MeasuredFile;
 use super::pair::{FilePair, Shift};
+use super::unity;
 
 /// What two runs of a source must have in common, in each round of pairing.
 const ROUNDS: [fn(&Unit) -> String; 5] = [
@@ -19,9 +20,6 @@ const ROUNDS: [fn(&Unit) -> String; 5] = [
     |unit| unit.compiler.clone(),
     |_| String::new(),
 ];
-
-/// A unity file's growth is put down to regrouping if its target's other unity files have lost this share of it.
-const LEAST_MOVED: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Pairing {
@@ -67,7 +65,7 @@ impl Pairing {
                 pairing.only_now.extend(runs.now.into_iter().chain(runs.heavier_twins));
             }
         }
-        mark_regrouped(&mut pairing.pairs);
+        unity::mark_regrouped(&mut pairing.pairs);
         pairing
     }
 }
@@ -99,8 +97,11 @@ impl SourceRuns {
         pairs
     }
 
-    /// Removes and pairs the runs in the order of their peaks, from the heaviest down. Where one side has more runs, it
-    /// is unknown which belong together. Those that have not changed are then paired first, to raise no false alarm.
+    /// Removes and pairs the runs in the order of their peaks, and returns the pairs in that order.
+    ///
+    /// Where one side has more runs, it is unknown which belong together. To raise no false alarm, those that have not
+    /// changed are paired first, and then the lightest of now with the heaviest of before. But if all runs of now are
+    /// of one unit, their heaviest is taken, since that is the one that a profile has.
     fn pair_by_peak(&mut self) -> Vec<FilePair> {
         self.before.sort_by_key(MeasuredFile::peak);
         self.now.sort_by_key(MeasuredFile::peak);
@@ -115,30 +116,12 @@ impl SourceRuns {
             }
         }
         let count = self.before.len().min(self.now.len());
-        let [before, now] = [&mut self.before, &mut self.now].map(|runs| runs.split_off(runs.len() - count));
-        pairs.extend(before.into_iter().zip(now).map(|(before, now)| FilePair::new(before, now)));
+        let is_one_unit = self.now.windows(2).all(|runs| runs[0].unit == runs[1].unit);
+        let first = if is_one_unit { self.now.len() - count } else { 0 };
+        let matched =
+            self.before.drain(self.before.len() - count..).zip(self.now.drain(first..first + count));
+        pairs.extend(matched.map(|(before, now)| FilePair::new(before, now)));
         pairs.sort_by_key(|pair| pair.now.peak());
         pairs
     }
-}
-
-/// CMake and Meson fill a target's unity files in order. So one added source moves others on to the next unity file,
-/// which then grows while the one before it shrinks. This marks those that have grown so.
-fn mark_regrouped(pairs: &mut [FilePair]) {
-    let shrunk = pairs.iter().filter(|pair| pair.peak_shift() == Shift::Down);
-    let shrunk: Vec<_> = shrunk
-        .filter_map(|pair| Some((unity_target(&pair.now.unit)?, pair.before.peak() - pair.now.peak())))
-        .collect();
-    for pair in pairs.iter_mut().filter(|pair| pair.peak_shift() == Shift::Up) {
-        let Some(own) = unity_target(&pair.now.unit) else { continue };
-        let lost: Bytes = shrunk.iter().filter(|(target, _)| *target == own).map(|&(_, lost)| lost).sum();
-        pair.is_regrouped = lost >= (pair.now.peak() - pair.before.peak()).scaled(LEAST_MOVED);
-    }
-}
-
-/// The name of a unity file up to its number, as in `unity_0_cxx.cxx` or `app-unity0.cpp`. `None` for any other file.
-fn unity_target(unit: &Unit) -> Option<String> {
-    let (target, rest) = unit.source.rsplit_once("unity")?;
-    let is_numbered = rest.trim_start_matches('_').starts_with(|letter: char| letter.is_ascii_digit());
-    (is_numbered && !rest.contains('/')).then(|| target.to_owned())
 }
