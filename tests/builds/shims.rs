@@ -15,6 +15,7 @@ int main(int, char** words) {
 }"#;
 
 #[test]
+#[ignore = "needs tests/run"]
 fn a_compiler_is_asked_for_its_version_once_however_many_compiles_start_together() {
     let project = project!();
     project.write("slow.cpp", SLOW_TO_ANSWER).sh("g++ slow.cpp -o ../bin/gcc-9").ok();
