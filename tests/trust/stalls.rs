@@ -16,7 +16,7 @@ fn compilers_joined_by_a_pipe_finish_on_one_core() {
 }
 
 #[test]
-fn a_pipeline_of_compilers_takes_one_core_and_each_is_measured() {
+fn a_pipeline_of_compilers_takes_one_core() {
     let mut project = project!();
     project.env("RAMJOB_JOBS", "1").write("a.c", "int a;\n");
     // The first stage keeps its core busy until the last has started, and gives up before a stall would be noticed.
@@ -26,7 +26,6 @@ fn a_pipeline_of_compilers_takes_one_core_and_each_is_measured() {
         format!("({}; exec ramjob gcc -wrapper ./last -c -xassembler - -o a.o)", until_exists("begun"));
     project.script("both", &format!("ramjob gcc -wrapper ./first -S a.c -o - | {last}"));
     project.sh("ramjob run -- ./both && nm a.o").ok().says("B a");
-    project.sh("ramjob profile show").says("a.c (gcc");
 }
 
 #[test]

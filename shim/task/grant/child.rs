@@ -125,8 +125,6 @@ impl<'a> ChildTask<'a> {
         let kept_back = match self.task.route {
             Route::Once if self.task.gpu.is_none() => return None,
             Route::Once => KeptBack::Nothing,
-            // The compile can be retried for as long as none of its result has been passed on.
-            _ if self.writes_result_to_stdout() => KeptBack::Everything,
             _ if self.would_repeat_an_error() => KeptBack::KillsAndErrors,
             _ => KeptBack::Kills,
         };
