@@ -12,8 +12,9 @@ use jobserver_broker::store::{History, Profile, StateDir, event_log};
 use crate::console::{count, plain, print, say, some};
 use crate::plan::PackageSample;
 use crate::project::package;
+use crate::report::compare::measured;
 use crate::report::log_files::readable_builds;
-use crate::report::model::{BuildPart, LoggedBuild, Totals};
+use crate::report::model::{LoggedBuild, Totals};
 use crate::run;
 use crate::shard::build_size;
 
@@ -103,13 +104,13 @@ fn export(last: bool) -> Result<Profile> {
         let log = event_log::last_build(&state).context("no build has run yet")?;
         let build = LoggedBuild::read(&log)?;
         let logs = event_log::logs(&state).into_iter().skip_while(|newer| *newer != log).skip(1);
-        let mut profile = build_size::profile_of(&state, &build);
-        if build_size::proven_sources(&build).is_none() {
+        let (mut profile, sources) = build_size::profile_of(&state, &build);
+        if sources.is_none() {
             readable_builds(logs)
                 .for_each(|earlier| build_size::note_earlier(&mut profile, &build, &earlier));
         }
-        let hits = Totals::of(&build).cache_hits;
-        if hits > 0 && build.part != BuildPart::Assembly {
+        let hits = measured::unmeasured_hits(&build, &Totals::of(&build));
+        if hits > 0 {
             say(format_args!(
                 "the profile leaves out {}; for a baseline, build with CCACHE_RECACHE=1, or export without --last",
                 count(hits, "cache hit")

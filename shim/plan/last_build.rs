@@ -8,7 +8,7 @@ use jobserver_broker::store::{Profile, StateDir, event_log};
 use super::sample::PackageSample;
 use crate::report::log_files;
 use crate::report::model::{LoggedBuild, measurements};
-use crate::shard::build_size;
+use crate::shard::build_size::{self, ProvenSources};
 
 /// The last build that has measured a compile, or failing that any task. It is completed from the other builds of its
 /// tree: the later ones that only linked, such as an assembly, and the earlier ones if it was incremental. `None` if no
@@ -17,7 +17,7 @@ pub fn last_build(state: &StateDir) -> Option<(LoggedBuild, Profile)> {
     let mut builds = log_files::readable_builds(event_log::logs(state));
     let mut without_compiles = Vec::<(LoggedBuild, Profile)>::new();
     while let Some(build) = builds.next() {
-        let mut profile = build_size::profile_of(state, &build);
+        let (mut profile, sources) = build_size::profile_of(state, &build);
         if profile.records().any(|record| record.unit.kind == UnitKind::Compile) {
             for (_, linked) in without_compiles.iter().filter(|(later, _)| is_of_the_same_tree(&build, later))
             {
@@ -27,6 +27,7 @@ pub fn last_build(state: &StateDir) -> Option<(LoggedBuild, Profile)> {
                 &mut profile,
                 state,
                 &build,
+                sources,
                 builds.filter(|earlier| is_of_the_same_tree(&build, earlier)),
             );
             return Some((build, profile));
@@ -42,9 +43,9 @@ fn complete(
     profile: &mut Profile,
     state: &StateDir,
     build: &LoggedBuild,
+    sources: ProvenSources,
     earlier: impl Iterator<Item = LoggedBuild>,
 ) {
-    let sources = build_size::proven_sources(build);
     let is_gone = |unit: &Unit| {
         unit.kind == UnitKind::Compile && sources.as_ref().is_some_and(|all| !all.contains(&unit.source))
     };

@@ -150,8 +150,7 @@ impl<'a> BuildPlan<'a> {
                 count(cut_short, "file")
             );
         }
-        if self.logged.as_ref().and_then(|build| build.status.exit_status()).is_some_and(|status| status != 0)
-        {
+        if self.logged.as_ref().and_then(|build| build.status.failure()).is_some() {
             text += "\nThe build failed, so a file that it did not finish may need more memory.\n";
         }
         text.extend(

@@ -38,22 +38,15 @@ pub fn log_start(session: &Session) {
     }
 }
 
-/// What a build has measured, and how many files each of its packages had.
-pub fn profile_of(state: &StateDir, build: &LoggedBuild) -> Profile {
-    let mut profile = measurements::of_build(state, build);
-    note(&mut profile, build);
-    profile
-}
+/// All sources of a build, compiled or not, if its tree shows which they are. Otherwise only an earlier build can tell
+/// that the build was incremental, and that one may have had files that are gone now.
+pub type ProvenSources = Option<BTreeSet<String>>;
 
-/// All sources of `build`, compiled or not, if its tree shows which they are. Otherwise only an earlier build can tell
-/// that `build` was incremental, and that one may have had files that are gone now.
-pub fn proven_sources(build: &LoggedBuild) -> Option<BTreeSet<String>> {
-    let met: BTreeSet<_> = sources_of(build, []).into_values().flatten().collect();
-    match extent_of(build, &met) {
-        Extent::Clean if !has_stopped(build) => Some(met.into_iter().map(String::from).collect()),
-        Extent::PartOf(listed) => Some(listed),
-        _ => None,
-    }
+/// What a build has measured, and how many files each of its packages had.
+pub fn profile_of(state: &StateDir, build: &LoggedBuild) -> (Profile, ProvenSources) {
+    let mut profile = measurements::of_build(state, build);
+    let sources = note(&mut profile, build);
+    (profile, sources)
 }
 
 /// Raises the counts in the `profile` of an incremental `build` to those of an `earlier` build of the same project.
@@ -79,26 +72,30 @@ pub fn note_earlier(profile: &mut Profile, build: &LoggedBuild, earlier: &Logged
 }
 
 /// Notes in `profile` how many files each package of `build` had, as far as the build's log and tree show that.
-pub fn note(profile: &mut Profile, build: &LoggedBuild) {
+pub fn note(profile: &mut Profile, build: &LoggedBuild) -> ProvenSources {
     let sources = sources_of(build, []);
     if sources.is_empty() {
-        return;
+        return None;
     }
-    match extent_of(build, &sources.values().flatten().copied().collect()) {
-        Extent::Clean | Extent::Whole => {
+    let met = sources.values().flatten().copied().collect();
+    match extent_of(build, &met) {
+        extent @ (Extent::Clean | Extent::Whole) => {
             // A build that stops early never meets some of its compiles, so only the build tool's own count covers
             // them.
             let announced = if has_stopped(build) && sources.len() == 1 { build.expected } else { 0 };
             for (package, sources) in sources.into_iter().filter(|_| !has_stopped(build) || announced > 0) {
                 profile.note_files(package, sources.len().max(announced));
             }
+            let is_proven = matches!(extent, Extent::Clean) && !has_stopped(build);
+            is_proven.then(|| met.into_iter().map(String::from).collect())
         }
         Extent::PartOf(listed) => {
             for (package, sources) in sources_of(build, &listed) {
                 profile.note_files(package, sources.len());
             }
+            Some(listed)
         }
-        Extent::Unknown => {}
+        Extent::Unknown => None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use jobserver_broker::model::{Bytes, EarlierCost, Outcome, Unit, UnitKind};
 
 use super::file::{ComparedSide, MeasuredFile};
-use crate::report::model::{LoggedBuild, LoggedTask};
+use crate::report::model::{BuildPart, LoggedBuild, LoggedTask, Totals};
 
 /// Whether builds are compared by units of this kind. A test's or a generator's memory differs from run to run.
 pub fn is_compared(unit: &Unit) -> bool {
@@ -20,6 +20,11 @@ pub fn tasks(build: &LoggedBuild) -> Vec<MeasuredFile> {
 /// The compiles and links that have no measurement: those that failed, did not end, or ran out of ramjob's sight.
 pub fn unmeasured_tasks(build: &LoggedBuild) -> impl Iterator<Item = &LoggedTask> {
     build.tasks.iter().filter(|task| is_compared(&task.unit) && of_task(task).is_none())
+}
+
+/// How many cache hits have no measurement. An assembly's objects count as hits, but the shards have measured those.
+pub fn unmeasured_hits(build: &LoggedBuild, totals: &Totals) -> usize {
+    if build.part == BuildPart::Assembly { 0 } else { totals.cache_hits }
 }
 
 /// What `builds` have measured between them, as all shards of a wheel have.

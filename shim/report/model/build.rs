@@ -100,6 +100,11 @@ impl BuildStatus {
     pub fn exit_status(self) -> Option<i32> {
         if let Self::Ended(status) = self { status } else { None }
     }
+
+    /// The exit status, if the build's command has failed.
+    pub fn failure(self) -> Option<i32> {
+        self.exit_status().filter(|&status| status != 0)
+    }
 }
 
 impl fmt::Display for BuildStatus {

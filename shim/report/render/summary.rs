@@ -176,8 +176,7 @@ fn kernel_kills(build: &LoggedBuild, totals: &Totals) -> Option<String> {
 /// A pause can make a task fail, and the task's own error will not mention the pause. `None` unless the build has both
 /// a failure and a pause.
 fn pauses_before_failure(build: &LoggedBuild, totals: &Totals) -> Option<String> {
-    let has_failed =
-        totals.failed > 0 || matches!(build.status, BuildStatus::Ended(Some(status)) if status != 0);
+    let has_failed = totals.failed > 0 || build.status.failure().is_some();
     let paused = || build.tasks.iter().filter(|task| task.pauses > 0 && has_failed);
     let longest = paused().max_by_key(|task| task.paused_time(build.now))?;
     Some(format!(

@@ -297,7 +297,7 @@ fn read_profile(settings: &Settings) -> Result<Profile> {
 
 fn measured_in(build: &LoggedBuild) -> Profile {
     match StateDir::locate() {
-        Ok(state) => build_size::profile_of(&state, build),
+        Ok(state) => build_size::profile_of(&state, build).0,
         Err(error) => {
             log::debug!("the shard's profile is empty: {error}");
             Profile::default()

@@ -16,7 +16,6 @@ use super::thresholds::Thresholds;
 use crate::console::count;
 use crate::report::compare::{Comparison, FilePair, measured};
 use crate::report::model::build::LoggedBuild;
-use crate::report::model::part::BuildPart;
 use crate::report::model::totals::Totals;
 
 /// A reason names at most this many files for each rule. `GateResult::files` has them all.
@@ -96,8 +95,7 @@ fn count_unjudged(
     without_earlier_figure: usize,
     findings: &[GateFinding],
 ) -> Option<GateFinding> {
-    // An assembly's objects count as cache hits, but the shards have measured those.
-    let hits = if build.part == BuildPart::Assembly { 0 } else { totals.cache_hits };
+    let hits = measured::unmeasured_hits(build, totals);
     let (unseen, unfinished): (Vec<_>, Vec<_>) = measured::unmeasured_tasks(build)
         .partition(|task| matches!(task.outcome(), Some(Outcome::Succeeded | Outcome::Unknown)));
     // A file that ran out of memory needs more than it reached, so it can fail a rule but cannot pass one.

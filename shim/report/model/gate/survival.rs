@@ -25,7 +25,7 @@ use crate::report::model::totals::Totals;
 
 /// A warning for a build that has failed. Its own status fails the job, but the gate must not seem to vouch for it.
 pub fn judge_status(build: &LoggedBuild) -> Option<GateFinding> {
-    let status = build.status.exit_status().filter(|&status| status != 0)?;
+    let status = build.status.failure()?;
     Some(GateFinding::new(
         Verdict::Warn,
         format!("failed with status {status}, so only a part of it is judged"),
